@@ -1,0 +1,164 @@
+//! A job's command, and how values get into it.
+//!
+//! Without `--shell`, a value is spliced into an argument. With it, no value is ever part of the
+//! script: each is passed in a variable, and its placeholder becomes a reference to that, written
+//! to suit the quotes around it. So whatever a value holds, the shell cannot read it as code.
+
+use crate::template::{Cut, Part, Placeholder, Template};
+use crate::{Sweep, Text};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Command {
+    Direct(Vec<Template>),
+    Shell { script: Text, values: Vec<Placeholder> },
+}
+
+impl Command {
+    pub(crate) fn new(mut words: Vec<Template>, shell: bool, sweep: &Sweep) -> Self {
+        if words.iter().all(|word| word.placeholders().next().is_none()) && sweep.fields().next().is_some() {
+            if shell && let Some(Part::Literal(end)) = words.last_mut().and_then(|word| word.0.last_mut()) {
+                // After a line end, the values would be a command of their own.
+                end.truncate(end.trim_ascii_end().len());
+            }
+            words.push(Template(vec![Part::Value(Placeholder::All(Cut::Whole))]));
+        }
+        if shell { Self::script(&words, sweep) } else { Self::Direct(words) }
+    }
+
+    fn script(words: &[Template], sweep: &Sweep) -> Self {
+        let mut body = Script::default();
+        let mut values: Vec<Placeholder> = Vec::new();
+        for (position, word) in words.iter().enumerate() {
+            if position > 0 {
+                body.push(b" ");
+            }
+            for part in &word.0 {
+                let singles = match part {
+                    Part::Literal(literal) => {
+                        body.push(literal);
+                        continue;
+                    }
+                    Part::Value(Placeholder::All(cut)) => {
+                        sweep.fields().map(|field| Placeholder::One(field, *cut)).collect()
+                    }
+                    Part::Value(single) => vec![single.clone()],
+                };
+                for (position, single) in singles.into_iter().enumerate() {
+                    if position > 0 {
+                        body.push(b" ");
+                    }
+                    let known = values.iter().position(|value| *value == single);
+                    body.refer_to(known.unwrap_or(values.len()) + 1);
+                    values.extend(known.is_none().then_some(single));
+                }
+            }
+        }
+        // Functions and `set` change the positional parameters, so they are saved first.
+        let saves: String =
+            (1..=values.len()).map(|number| format!("troc_{number}=${{{number}}}; ")).collect();
+        let prelude = if saves.is_empty() { saves } else { saves + "set --; " };
+        Self::Shell { script: Text([prelude.into_bytes(), body.text].concat()), values }
+    }
+
+    /// The program and arguments of the task with this index.
+    pub(crate) fn expand(&self, sweep: &Sweep, index: u64) -> Vec<Text> {
+        match self {
+            Self::Direct(words) => {
+                words.iter().flat_map(|word| word.expand(sweep, index, |value| value)).collect()
+            }
+            Self::Shell { script, values } => {
+                let start = ["sh".into(), "-c".into(), script.clone(), "sh".into()];
+                start.into_iter().chain(values.iter().flat_map(|value| value.values(sweep, index))).collect()
+            }
+        }
+    }
+}
+
+/// What the shell is reading at some point of a script.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Context {
+    SingleQuotes,
+    DoubleQuotes,
+    Backticks,
+    Parentheses,
+    /// Inside `$((`, or parentheses within that. Quotes are not allowed there.
+    Arithmetic,
+    Comment,
+    /// The body of a here-document, with the word that ends it.
+    Document(Vec<u8>),
+}
+
+/// A script being written, with enough knowledge of its quoting to place a reference.
+#[derive(Default)]
+struct Script {
+    text: Vec<u8>,
+    nesting: Vec<Context>,
+    escaped: bool,
+    /// Where the word after a `<<` on this line starts.
+    document_word: Option<usize>,
+}
+
+impl Script {
+    fn push(&mut self, literal: &[u8]) {
+        for &byte in literal {
+            if !std::mem::take(&mut self.escaped) {
+                self.read(byte);
+            }
+            self.text.push(byte);
+        }
+    }
+
+    fn read(&mut self, byte: u8) {
+        use Context::{Arithmetic, Backticks, Comment, Document, DoubleQuotes, Parentheses, SingleQuotes};
+        let before = |suffix: &[u8]| self.text.ends_with(suffix);
+        let starts_word = self.text.last().is_none_or(|last| b" \t\n;&|(".contains(last));
+        match (self.nesting.last(), byte) {
+            (Some(SingleQuotes), b'\'')
+            | (Some(Comment), b'\n')
+            | (Some(DoubleQuotes), b'"')
+            | (Some(Backticks), b'`')
+            | (Some(Parentheses | Arithmetic), b')') => drop(self.nesting.pop()),
+            (Some(SingleQuotes | Comment), _) => {}
+            (Some(Document(end)), b'\n') => {
+                let line = self.text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+                if line.trim_ascii_start() == end {
+                    self.nesting.pop();
+                }
+            }
+            (_, b'\\') => self.escaped = true,
+            (_, b'`') => self.nesting.push(Backticks),
+            (_, b'(') if before(b"$") => self.nesting.push(Parentheses),
+            (Some(DoubleQuotes | Document(_)), _) => {}
+            (Some(Arithmetic), b'(') => self.nesting.push(Arithmetic),
+            (Some(Arithmetic), _) => {}
+            (_, b'(') => self.nesting.push(if before(b"$(") { Arithmetic } else { Parentheses }),
+            (_, b'\'') => self.nesting.push(SingleQuotes),
+            (_, b'"') => self.nesting.push(DoubleQuotes),
+            (_, b'#') if starts_word => self.nesting.push(Comment),
+            (_, b'<') if before(b"<") => self.document_word = Some(self.text.len() + 1),
+            (_, b'\n') => {
+                if let Some(start) = self.document_word.take() {
+                    let rest = &self.text[start..];
+                    let word = rest.strip_prefix(b"-").unwrap_or(rest).trim_ascii_start();
+                    let word = word.iter().take_while(|byte| !b" \t;&|<>)".contains(byte));
+                    self.nesting
+                        .push(Document(word.filter(|byte| !b"'\"\\".contains(byte)).copied().collect()));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn refer_to(&mut self, number: usize) {
+        if std::mem::take(&mut self.escaped) {
+            // The backslash was meant for the value, and must not swallow the reference's quote.
+            self.text.push(b'\\');
+        }
+        let (open, close) = match self.nesting.last() {
+            Some(Context::SingleQuotes) => ("'\"", "\"'"),
+            Some(Context::DoubleQuotes | Context::Arithmetic | Context::Document(_)) => ("", ""),
+            _ => ("\"", "\""),
+        };
+        self.text.extend(format!("{open}${{troc_{number}}}{close}").bytes());
+    }
+}

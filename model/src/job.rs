@@ -1,0 +1,328 @@
+//! A job: one command template, a sweep over its values, and the inputs that these name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Command;
+use crate::template::Template;
+use crate::{Group, Input, Output, RemoteUrl, Sweep, SweepError, Task, TaskNumber, Text};
+
+/// Linux refuses a longer argument.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+/// Keeps a task within one message, and its arguments within what Linux takes.
+const MAX_TASK_BYTES: usize = 2 << 20;
+const MAX_INPUTS: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 200;
+
+/// A job as its user describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSpec {
+    /// A label by which commands can refer to the job.
+    pub name: Option<String>,
+    /// The program and its arguments, or with `shell` the words of a script.
+    pub command: Vec<Text>,
+    /// Run the command with `sh`.
+    pub shell: bool,
+    /// Leave all braces as they are.
+    pub no_placeholders: bool,
+    /// The values.
+    pub sweep: Vec<Group>,
+    /// Paths or addresses of what tasks read.
+    pub inputs: Vec<Text>,
+    /// Paths or globs of what tasks bring back.
+    pub outputs: Vec<Text>,
+    /// Variables for each task.
+    pub env: Vec<(Text, Text)>,
+    /// How often a task runs again after a failure of its own.
+    pub retries: u32,
+    /// Keep tasks on the nodes of the owner's site.
+    pub site_only: bool,
+}
+
+impl JobSpec {
+    /// Removes the logins of these inputs wherever the job spells them, so that they reach neither
+    /// the journal nor a peer.
+    pub fn strip_logins<'a>(&mut self, inputs: impl IntoIterator<Item = &'a Text>) {
+        let logins: BTreeSet<&[u8]> =
+            inputs.into_iter().filter_map(|input| RemoteUrl::login(input)).collect();
+        let values = self.sweep.iter_mut().flat_map(|group| match group {
+            Group::Values(values) | Group::Paired(values) => values.iter_mut().collect(),
+            Group::Table(table) => table.rows.iter_mut().flatten().collect(),
+            Group::Range(_) => Vec::new(),
+        });
+        let env = self.env.iter_mut().map(|(_, value)| value);
+        for text in self.command.iter_mut().chain(&mut self.outputs).chain(env).chain(values) {
+            logins.iter().for_each(|login| text.0 = text.replace(login, "://"));
+        }
+        self.inputs.iter_mut().for_each(|input| *input = RemoteUrl::without_login(input));
+    }
+}
+
+/// Why a description is not a job.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JobError {
+    /// The sweep is wrong.
+    #[error(transparent)]
+    Sweep(#[from] SweepError),
+    /// Something else is, as the text says.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+fn invalid<T>(message: impl Into<String>) -> Result<T, JobError> {
+    Err(JobError::Invalid(message.into()))
+}
+
+/// A checked description, from which any task can be expanded without listing the others.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Its groups have moved to `sweep`.
+    spec: JobSpec,
+    sweep: Sweep,
+    command: Command,
+    inputs: Vec<Template>,
+    outputs: Vec<Template>,
+}
+
+/// Some of a job's tasks, which all read the same inputs.
+pub struct InputUse {
+    /// The inputs, as typed.
+    pub paths: Vec<Text>,
+    /// How many tasks read them.
+    pub tasks: u64,
+}
+
+impl Plan {
+    /// Checks a description.
+    pub fn new(mut spec: JobSpec) -> Result<Self, JobError> {
+        let sweep = Sweep::new(std::mem::take(&mut spec.sweep))?;
+        let parse = |texts: &[Text]| -> Vec<Template> {
+            let parse = |text: &Text| match spec.no_placeholders {
+                true => Template::literal(text),
+                false => Template::parse(text, &sweep),
+            };
+            texts.iter().map(parse).collect()
+        };
+        let (words, inputs, outputs) = (parse(&spec.command), parse(&spec.inputs), parse(&spec.outputs));
+        check_texts(&spec, &sweep, words.iter().chain(&inputs).chain(&outputs))?;
+        let command = Command::new(words, spec.shell, &sweep);
+        let plan = Self { spec, sweep, command, inputs, outputs };
+        for output in plan.outputs(1) {
+            output.matcher().map_err(JobError::Invalid)?;
+        }
+        Ok(plan)
+    }
+
+    /// The description, apart from its sweep.
+    pub fn spec(&self) -> &JobSpec {
+        &self.spec
+    }
+
+    /// The whole description.
+    pub fn to_spec(&self) -> JobSpec {
+        JobSpec { sweep: self.sweep.groups().to_vec(), ..self.spec.clone() }
+    }
+
+    /// How many tasks it has.
+    pub fn tasks(&self) -> u64 {
+        self.sweep.tasks()
+    }
+
+    /// A task's values.
+    pub fn values(&self, task: TaskNumber) -> Vec<Text> {
+        self.sweep.values(task - 1)
+    }
+
+    /// A task's program and arguments. The address of an input becomes the name of its file.
+    pub fn argv(&self, task: TaskNumber) -> Vec<Text> {
+        let mut argv = self.command.expand(&self.sweep, task - 1);
+        let mut addresses = self.input_paths(task);
+        addresses.retain(|path| RemoteUrl::is_url(path));
+        // One address may be the start of another.
+        addresses.sort_by_key(|address| std::cmp::Reverse(address.len()));
+        for address in addresses {
+            let name = local_path(&address);
+            for (position, word) in argv.iter_mut().enumerate() {
+                let is_script = self.spec.shell && position == 2;
+                word.0 =
+                    word.replace(&address.0, if is_script { name.shell_word().0 } else { name.0.clone() });
+            }
+        }
+        argv
+    }
+
+    /// A task's inputs as typed, each once.
+    pub fn input_paths(&self, task: TaskNumber) -> Vec<Text> {
+        let paths = self.inputs.iter().flat_map(|input| input.expand(&self.sweep, task - 1, |value| value));
+        paths.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// A task's outputs. Only wildcards that were typed in `-o` count, not those in values.
+    pub fn outputs(&self, task: TaskNumber) -> Vec<Output> {
+        let expand = |template: &Template| -> Vec<Output> {
+            if template.literals().any(Output::is_glob) {
+                let globs = template.expand(&self.sweep, task - 1, Output::escape);
+                globs.iter().map(|glob| Output::glob(glob)).collect()
+            } else {
+                template.expand(&self.sweep, task - 1, |value| value).into_iter().map(Output::Path).collect()
+            }
+        };
+        let mut outputs = Vec::new();
+        for output in self.outputs.iter().flat_map(expand) {
+            if !outputs.contains(&output) {
+                outputs.push(output);
+            }
+        }
+        outputs
+    }
+
+    /// Which tasks read what. The work follows the distinct inputs, not the tasks.
+    pub fn input_uses(&self) -> Result<impl Iterator<Item = InputUse> + '_, JobError> {
+        let (count, tasks) = self.representatives(&self.inputs);
+        if count > 10 * MAX_INPUTS as u64 {
+            return invalid(format!("the inputs vary in {count} ways; a job may have at most {MAX_INPUTS}"));
+        }
+        Ok(tasks.map(move |task| InputUse { paths: self.input_paths(task), tasks: self.tasks() / count }))
+    }
+
+    /// Every distinct input, with the number of tasks that read it.
+    pub fn sharing(&self) -> Result<BTreeMap<Text, u64>, JobError> {
+        let mut sharing = BTreeMap::new();
+        for InputUse { paths, tasks } in self.input_uses()? {
+            let mut places = BTreeSet::new();
+            for path in paths {
+                if path.is_empty() {
+                    return invalid("an input's path is empty; check the values that `-i` is made from");
+                }
+                if RemoteUrl::is_url(&path) {
+                    RemoteUrl::parse(&path).map_err(JobError::Invalid)?;
+                }
+                if !places.insert(local_path(&path)) {
+                    return invalid(format!(
+                        "two inputs of one task would both be named {}",
+                        local_path(&path)
+                    ));
+                }
+                *sharing.entry(path).or_default() += tasks;
+            }
+            if sharing.len() > MAX_INPUTS {
+                return invalid(format!("a job may have at most {MAX_INPUTS} inputs; ship a folder instead"));
+            }
+        }
+        Ok(sharing)
+    }
+
+    /// Tasks that between them have every distinct output, and whether that is all tasks.
+    pub fn tasks_with_distinct_outputs(&self) -> (impl Iterator<Item = TaskNumber> + '_, bool) {
+        let (count, tasks) = self.representatives(&self.outputs);
+        (tasks, count == self.tasks())
+    }
+
+    fn representatives(&self, templates: &[Template]) -> (u64, impl Iterator<Item = TaskNumber> + use<>) {
+        let chosen: Vec<bool> = (0..self.sweep.groups().len())
+            .map(|group| templates.iter().any(|template| template.depends_on(group)))
+            .collect();
+        let (count, indices) = self.sweep.representatives(&chosen);
+        (count, indices.map(|index| index + 1))
+    }
+}
+
+/// Where a task finds an input.
+fn local_path(input: &Text) -> Text {
+    let address = RemoteUrl::is_url(input).then(|| RemoteUrl::parse(input).ok()).flatten();
+    address.map_or_else(|| input.clone(), |address| address.file_name())
+}
+
+fn check_texts<'a>(
+    spec: &JobSpec,
+    sweep: &Sweep,
+    templates: impl Iterator<Item = &'a Template>,
+) -> Result<(), JobError> {
+    if spec.command.first().is_none_or(|program| program.is_empty()) {
+        return invalid("there is no command; put it after `--`");
+    }
+    if spec.outputs.iter().any(|output| output.is_empty()) {
+        return invalid("an output's path is empty");
+    }
+    if let Some(name) = &spec.name
+        && (name.is_empty()
+            || name == "last"
+            || name.len() > MAX_NAME_BYTES
+            || name.contains(char::is_control))
+    {
+        return invalid(format!(
+            "a job's name must be one line of 1 to {MAX_NAME_BYTES} bytes, and not `last`"
+        ));
+    }
+    if let Some((name, _)) = spec.env.iter().find(|(name, _)| name.is_empty() || name.contains(&b'=')) {
+        return invalid(format!("`{name}` cannot be the name of a variable"));
+    }
+    let env = || spec.env.iter().flat_map(|(name, value)| [name, value]);
+    for text in spec.command.iter().chain(&spec.inputs).chain(&spec.outputs).chain(env()).chain(sweep.texts())
+    {
+        let start = text[..text.len().min(40)].as_bstr();
+        if text.contains(&0) {
+            return invalid(format!(
+                "{start:?} holds a NUL byte, which no argument can; is the list plain text?"
+            ));
+        }
+        if text.len() > MAX_ARGUMENT_BYTES {
+            return invalid(format!("{start:?}... is longer than 128 KiB, the limit for one argument"));
+        }
+    }
+    // An upper bound, with room for what describes each input, taken without expanding any task.
+    const PER_WORD: usize = 64;
+    let value = sweep.texts().map(|text| text.len()).max().unwrap_or(0) + PER_WORD;
+    let fields = sweep.fields().count();
+    let size = |template: &Template| {
+        let values: usize = template.placeholders().map(|placeholder| placeholder.width(fields)).sum();
+        PER_WORD + template.literals().map(<[u8]>::len).sum::<usize>() + values * value
+    };
+    if templates.map(size).sum::<usize>() + env().map(|text| text.len()).sum::<usize>() > MAX_TASK_BYTES {
+        return invalid(
+            "one task's command, paths and variables may take at most 2 MiB; ship the data as a file",
+        );
+    }
+    Ok(())
+}
+
+/// A plan with a snapshot of every input.
+#[derive(Clone, Debug)]
+pub struct Job {
+    plan: Plan,
+    inputs: BTreeMap<Text, Input>,
+}
+
+impl Job {
+    /// Checks that the snapshots, keyed by the inputs as typed, are those that the plan needs.
+    pub fn new(plan: Plan, inputs: BTreeMap<Text, Input>) -> Result<Self, JobError> {
+        if !plan.sharing()?.keys().eq(inputs.keys()) {
+            return invalid("the snapshots are not those of the job's inputs");
+        }
+        Ok(Self { plan, inputs })
+    }
+
+    /// Its description.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Its snapshots, keyed by the inputs as typed.
+    pub fn inputs(&self) -> &BTreeMap<Text, Input> {
+        &self.inputs
+    }
+
+    /// Expands one task.
+    pub fn task(&self, task: TaskNumber) -> Task {
+        let inputs = self.plan.input_paths(task).into_iter();
+        Task {
+            argv: self.plan.argv(task),
+            env: self.plan.spec.env.clone(),
+            inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
+            outputs: self.plan.outputs(task),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The shared vocabulary of troc: ids, digests, job descriptions and sweep expansion.
+//!
+//! Nothing here does IO or reads a clock.
+
+pub mod codec;
+mod command;
+mod content;
+mod digest;
+mod ids;
+mod job;
+mod output;
+mod range_set;
+mod remote;
+mod sweep;
+mod sweep_file;
+mod task;
+mod template;
+mod text;
+mod tree;
+pub mod units;
+
+pub use content::{BlobRef, Content, INLINE_BYTES, Input, Stamp};
+pub use digest::{Digest, Hasher};
+pub use ids::{GridId, JobId, NodeId, ParseIdError, Scope, SiteId};
+pub use job::{InputUse, Job, JobError, JobSpec, Plan};
+pub use output::{Output, OutputMatcher};
+pub use range_set::RangeSet;
+pub use remote::RemoteUrl;
+pub use sweep::{Group, MAX_TASKS, Range, Sweep, SweepError, Table};
+pub use sweep_file::{MAX_SWEEP_FILE_BYTES, SweepFileError, parse_list, parse_table};
+pub use task::{Outcome, Report, Task, TaskNumber};
+pub use text::Text;
+pub use tree::{Entry, EntryKind, MAX_TREE_BYTES, MAX_TREE_ENTRIES, Tree, TreeError};
