@@ -1,0 +1,190 @@
+//! Blobs on their way in: written, hashed and read by others all at once.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+use troc_model::{BlobRef, Digest, Hasher, Scope};
+
+use crate::Store;
+use crate::disk::{CHUNK_BYTES, Disk};
+
+/// Why a download was not stored.
+#[derive(Debug, thiserror::Error)]
+pub enum ArrivalError {
+    /// The bytes are not the blob's. They have been deleted.
+    #[error("the bytes do not match their digest")]
+    Corrupt,
+    /// This node's disk failed.
+    #[error("cannot write to the cache: {0}")]
+    Disk(#[from] io::Error),
+}
+
+enum ToHash {
+    Bytes(Bytes),
+    /// What is in the file already.
+    Written(Range<u64>),
+}
+
+/// A download. Dropping it keeps what has arrived, for a later one to resume from.
+pub struct Incoming {
+    store: Store,
+    blob: BlobRef,
+    file: Arc<File>,
+    len: watch::Sender<u64>,
+    /// Hashing is the slowest step, so it has a thread of its own.
+    hashing: Option<(mpsc::Sender<ToHash>, JoinHandle<io::Result<Digest>>)>,
+}
+
+impl Store {
+    /// Starts or resumes the download of a blob, which the caller has pinned or holds.
+    pub async fn receive(&self, blob: BlobRef) -> io::Result<Incoming> {
+        let file = {
+            let mut arriving = self.0.arriving.lock();
+            let file = Arc::new(Disk::writable(&self.0.disk.partial(blob))?);
+            arriving
+                .insert(blob)
+                .then_some(file)
+                .ok_or_else(|| io::Error::other("it is already being fetched"))?
+        };
+        let (queue, chunks) = mpsc::channel(8);
+        let hashed = file.clone();
+        let hashing = Some((queue, tokio::task::spawn_blocking(move || hash(&hashed, chunks))));
+        let mut incoming = Incoming { store: self.clone(), blob, file, len: watch::channel(0).0, hashing };
+        let kept = incoming.file.metadata()?.len().min(blob.size);
+        incoming.advance_to(kept).await?;
+        Ok(incoming)
+    }
+
+    /// Reads a whole, verified blob.
+    pub fn reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
+        let file = Arc::new(self.open_blob(blob)?);
+        Ok(BlobReader { size: blob.size, file, len: watch::channel(blob.size).1 })
+    }
+}
+
+fn hash(file: &File, mut chunks: mpsc::Receiver<ToHash>) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    while let Some(chunk) = chunks.blocking_recv() {
+        match chunk {
+            ToHash::Bytes(bytes) => hasher.update(&bytes),
+            ToHash::Written(range) => {
+                for start in range.clone().step_by(CHUNK_BYTES) {
+                    hasher.update(&read_at(file, start, range.end)?);
+                }
+            }
+        }
+    }
+    Ok(hasher.finish())
+}
+
+fn read_at(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - start).min(CHUNK_BYTES as u64) as usize];
+    file.read_exact_at(&mut bytes, start)?;
+    Ok(bytes)
+}
+
+impl Incoming {
+    /// The blob that is expected.
+    pub fn blob(&self) -> BlobRef {
+        self.blob
+    }
+
+    /// How many bytes have arrived, from the start and without a gap.
+    pub fn received(&self) -> u64 {
+        *self.len.borrow()
+    }
+
+    /// Follows [`Incoming::received`].
+    pub fn watch(&self) -> watch::Receiver<u64> {
+        self.len.subscribe()
+    }
+
+    /// Reads the bytes as they arrive, before they are verified.
+    pub fn reader(&self) -> BlobReader {
+        BlobReader { size: self.blob.size, file: self.file.clone(), len: self.watch() }
+    }
+
+    /// Adds the next bytes. If the future is dropped, they were added either whole or not at all.
+    pub async fn append(&mut self, bytes: Bytes) -> io::Result<()> {
+        let end = self.received() + bytes.len() as u64;
+        self.file.write_all_at(&bytes, self.received())?;
+        self.hash(ToHash::Bytes(bytes), end).await
+    }
+
+    /// The file, for a protocol that writes out of order and then calls [`Incoming::advance_to`].
+    pub fn file(&self) -> Arc<File> {
+        self.file.clone()
+    }
+
+    /// Notes that the file has been written up to here.
+    pub async fn advance_to(&mut self, end: u64) -> io::Result<()> {
+        let start = self.received();
+        if end > start { self.hash(ToHash::Written(start..end), end).await } else { Ok(()) }
+    }
+
+    async fn hash(&mut self, chunk: ToHash, end: u64) -> io::Result<()> {
+        let sent = match &self.hashing {
+            Some((queue, _)) => queue.send(chunk).await.is_ok(),
+            None => false,
+        };
+        if !sent {
+            return Err(io::Error::other("cannot read back what was downloaded"));
+        }
+        self.len.send_replace(end);
+        Ok(())
+    }
+
+    /// Verifies the blob and makes it visible, kept for a scope or else only while it is held.
+    /// Only now is anything evicted for it.
+    pub async fn commit(mut self, scope: Option<Scope>) -> Result<(), ArrivalError> {
+        let Some((queue, hashing)) = self.hashing.take() else { return Err(ArrivalError::Corrupt) };
+        drop(queue);
+        let digest = hashing.await.map_err(io::Error::other)?;
+        let path = self.store.0.disk.partial(self.blob);
+        if !digest.is_ok_and(|digest| digest == self.blob.digest) || self.received() != self.blob.size {
+            crate::store::remove(&path);
+            return Err(ArrivalError::Corrupt);
+        }
+        self.file.set_len(self.blob.size)?;
+        Ok(self.store.publish(self.file.try_clone()?, &path, self.blob, scope)?)
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        let parked = self.hashing.is_some();
+        // Whatever lies past the first gap is of no use for resuming.
+        let cut = if parked { self.file.set_len(self.received()) } else { Ok(()) };
+        self.store.0.arriving.lock().remove(&self.blob);
+        let allowance = self.store.levels(|levels| levels.limits().max_bytes);
+        if parked && let Err(error) = cut.and_then(|()| self.store.trim_partials(allowance)) {
+            tracing::warn!(%error, "cannot tidy the interrupted downloads");
+        }
+    }
+}
+
+/// Reads a blob, waiting for bytes that have not arrived yet.
+#[derive(Clone)]
+pub struct BlobReader {
+    size: u64,
+    file: Arc<File>,
+    len: watch::Receiver<u64>,
+}
+
+impl BlobReader {
+    /// Some bytes from this offset on, or none at the end. It fails if the download is given up.
+    pub async fn read_at(&mut self, offset: u64, max_bytes: usize) -> io::Result<Bytes> {
+        if offset >= self.size {
+            return Ok(Bytes::new());
+        }
+        let given_up = |_| io::Error::new(io::ErrorKind::UnexpectedEof, "the download was given up");
+        let len = *self.len.wait_for(|&len| len > offset).await.map_err(given_up)?;
+        read_at(&self.file, offset, len.min(offset + max_bytes as u64)).map(Bytes::from)
+    }
+}

@@ -1,0 +1,151 @@
+//! The cache's folder.
+//!
+//! | path | holds |
+//! | --- | --- |
+//! | `blobs/DIGEST` | a blob. It is writable until it has been flushed, and verified if found so |
+//! | `scopes/DIGEST.SCOPE` | nothing; it says that the blob is kept for that scope |
+//! | `partial/DIGEST.SIZE` | the start of a download, from which it can resume |
+//! | `tmp/` | uploads, whose digest is not known yet |
+
+use std::collections::HashMap;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, BufReader};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use troc_model::{BlobRef, Digest, Hasher, Scope};
+
+/// How much is read or written at once.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Disk {
+    root: PathBuf,
+}
+
+impl Disk {
+    pub(crate) fn open(root: &Path) -> io::Result<Self> {
+        for folder in ["blobs", "scopes", "partial", "tmp"] {
+            fs::create_dir_all(root.join(folder))?;
+        }
+        for upload in fs::read_dir(root.join("tmp"))? {
+            fs::remove_file(upload?.path())?;
+        }
+        Ok(Self { root: root.into() })
+    }
+
+    pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
+        self.root.join(format!("blobs/{digest}"))
+    }
+
+    pub(crate) fn partial(&self, blob: BlobRef) -> PathBuf {
+        self.root.join(format!("partial/{}.{}", blob.digest, blob.size))
+    }
+
+    pub(crate) fn upload(&self, serial: u64) -> PathBuf {
+        self.root.join(format!("tmp/{serial}"))
+    }
+
+    pub(crate) fn marker(&self, digest: Digest, scope: Scope) -> PathBuf {
+        self.root.join(match scope {
+            Scope::Site => format!("scopes/{digest}.site"),
+            Scope::Grid(grid) => format!("scopes/{digest}.grid-{grid}"),
+            Scope::Jobs(site) => format!("scopes/{digest}.jobs-{site}"),
+        })
+    }
+
+    /// Opens a file for a blob that is being written.
+    pub(crate) fn writable(path: &Path) -> io::Result<File> {
+        OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+    }
+
+    /// Makes a blob's bytes durable, unless they already are.
+    pub(crate) fn flush(file: &File) -> io::Result<()> {
+        if !file.metadata()?.permissions().readonly() {
+            file.sync_data()?;
+            file.set_permissions(Permissions::from_mode(0o400))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the blobs' names durable.
+    pub(crate) fn flush_names(&self) -> io::Result<()> {
+        File::open(self.root.join("blobs"))?.sync_all()
+    }
+
+    pub(crate) fn is_intact(&self, digest: Digest) -> bool {
+        let mut hasher = Hasher::default();
+        let read = |file| io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, file), &mut hasher);
+        File::open(self.blob(digest)).and_then(read).is_ok() && hasher.finish() == digest
+    }
+
+    /// The blobs that are there, least recently used first.
+    pub(crate) fn scan(&self) -> io::Result<Vec<(BlobRef, Vec<Scope>)>> {
+        let mut scopes: HashMap<Digest, Vec<Scope>> = HashMap::new();
+        for marker in fs::read_dir(self.root.join("scopes"))? {
+            if let Some((digest, scope)) = marker?.file_name().to_str().and_then(parse_marker) {
+                scopes.entry(digest).or_default().push(scope);
+            }
+        }
+        let mut found = Vec::new();
+        for file in fs::read_dir(self.root.join("blobs"))? {
+            let file = file?;
+            let Some(digest) = file.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+            let metadata = file.metadata()?;
+            if metadata.permissions().readonly() || self.is_intact(digest) {
+                Self::flush(&File::open(file.path())?)?;
+                let blob = BlobRef { digest, size: metadata.len() };
+                found.push((metadata.modified()?, blob, scopes.remove(&digest).unwrap_or_default()));
+            } else {
+                tracing::warn!(%digest, "dropping a blob that a crash left incomplete");
+                fs::remove_file(file.path())?;
+            }
+        }
+        for (digest, scopes) in scopes {
+            scopes.into_iter().try_for_each(|scope| fs::remove_file(self.marker(digest, scope)))?;
+        }
+        found.sort();
+        Ok(found.into_iter().map(|(_, blob, scopes)| (blob, scopes)).collect())
+    }
+
+    /// Records a use, so that the order of eviction survives a restart.
+    pub(crate) fn touch(&self, digest: Digest) -> io::Result<()> {
+        File::open(self.blob(digest))?.set_modified(SystemTime::now())
+    }
+
+    /// Deletes the oldest partial downloads, other than the active ones, down to an allowance.
+    pub(crate) fn trim_partials(&self, max_bytes: u64, active: &[PathBuf]) -> io::Result<u64> {
+        const MAX_FILES: usize = 256;
+        let mut parked = Vec::new();
+        for file in fs::read_dir(self.root.join("partial"))? {
+            let path = file?.path();
+            if !active.contains(&path) {
+                let metadata = path.metadata()?;
+                parked.push((std::cmp::Reverse(metadata.modified()?), metadata.len(), path));
+            }
+        }
+        parked.sort();
+        let (mut kept, mut freed) = (0, 0);
+        for (position, (_, size, path)) in parked.into_iter().enumerate() {
+            if size > 0 && kept + size <= max_bytes && position < MAX_FILES {
+                kept += size;
+            } else {
+                fs::remove_file(path)?;
+                freed += size;
+            }
+        }
+        Ok(freed)
+    }
+}
+
+fn parse_marker(name: &str) -> Option<(Digest, Scope)> {
+    let (digest, scope) = name.split_once('.')?;
+    let scope = match scope.split_once('-') {
+        None if scope == "site" => Scope::Site,
+        Some(("grid", grid)) => Scope::Grid(grid.parse().ok()?),
+        Some(("jobs", site)) => Scope::Jobs(site.parse().ok()?),
+        _ => return None,
+    };
+    Some((digest.parse().ok()?, scope))
+}

@@ -1,0 +1,21 @@
+//! The blob store of a node.
+//!
+//! [`Levels`] decides what stays and does no IO. [`Store`] keeps the files. [`TreeBuilder`] turns
+//! folders into blobs, and [`Restorer`] turns them back.
+
+mod arrival;
+mod disk;
+mod guards;
+mod levels;
+mod restore;
+mod snapshot;
+mod store;
+mod writer;
+
+pub use arrival::{ArrivalError, BlobReader, Incoming};
+pub use guards::{Hold, Pins};
+pub use levels::{Level, Levels, Limits, Listing, Refusal, Usage};
+pub use restore::{Restorer, Source};
+pub use snapshot::{PathError, Sink, TreeBuilder, snapshot};
+pub use store::Store;
+pub use writer::{BlobWriter, HoldingSink};

@@ -1,0 +1,135 @@
+//! From blobs back to files and folders.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use troc_model::{BlobRef, Content, EntryKind, Input, MAX_TREE_BYTES, Stamp, Tree, TreeError};
+
+use crate::snapshot::MAX_PACK_BYTES;
+use crate::{PathError, Store};
+
+/// Where blobs come from.
+pub trait Source {
+    /// Writes out a whole blob.
+    fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()>;
+}
+
+impl Source for Store {
+    fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
+        io::copy(&mut self.open_blob(blob)?, out).map(drop)
+    }
+}
+
+/// Writes out contents, files and folders. It never replaces or writes through what is there.
+pub struct Restorer<'a, S> {
+    source: &'a S,
+    /// A pack's files follow each other in a tree, so one pack at a time is enough.
+    pack: Option<(BlobRef, Vec<u8>)>,
+}
+
+impl<'a, S: Source> Restorer<'a, S> {
+    /// Reads from this source.
+    pub fn new(source: &'a S) -> Self {
+        Self { source, pack: None }
+    }
+
+    /// Writes out some content.
+    pub fn write(&mut self, content: &Content, out: &mut impl Write) -> io::Result<()> {
+        match *content {
+            Content::Inline(ref bytes) => out.write_all(bytes),
+            Content::Blob(blob) => self.source.copy_to(blob, out),
+            Content::Packed { pack, offset, size } => {
+                let bytes = self.pack(pack)?;
+                let part = bytes.get(offset as usize..).and_then(|rest| rest.get(..size as usize));
+                out.write_all(part.ok_or_else(|| io::Error::other("a file lies outside its blob"))?)
+            }
+        }
+    }
+
+    fn pack(&mut self, pack: BlobRef) -> io::Result<&[u8]> {
+        if pack.size > MAX_PACK_BYTES {
+            return Err(io::Error::other("a pack of small files is larger than 8 MiB"));
+        }
+        let loaded = match self.pack.take() {
+            Some(loaded) if loaded.0 == pack => loaded,
+            _ => {
+                let mut bytes = Vec::with_capacity(pack.size as usize);
+                self.source.copy_to(pack, &mut bytes)?;
+                (pack, bytes)
+            }
+        };
+        Ok(&self.pack.insert(loaded).1)
+    }
+
+    /// Reads and checks an encoded tree.
+    pub fn tree(&mut self, encoded: &Content) -> io::Result<Tree> {
+        if encoded.size() > MAX_TREE_BYTES as u64 {
+            return Err(io::Error::other(TreeError::TooLarge));
+        }
+        let mut bytes = Vec::new();
+        self.write(encoded, &mut bytes)?;
+        Tree::decode(&bytes).map_err(io::Error::other)
+    }
+
+    /// Every blob that an input is made of.
+    pub fn blobs(&mut self, input: &Input) -> io::Result<BTreeSet<BlobRef>> {
+        let mut blobs = match input {
+            Input::File { .. } => BTreeSet::new(),
+            Input::Folder { tree, .. } => self.tree(tree)?.blobs(),
+        };
+        blobs.extend(input.content().blob());
+        Ok(blobs)
+    }
+
+    /// Creates a file or a link, or an empty folder that still lacks its [stamp](Self::stamp).
+    pub fn create(&mut self, path: &Path, kind: &EntryKind) -> Result<(), PathError> {
+        let created = match kind {
+            EntryKind::Folder(_) => fs::create_dir(path),
+            EntryKind::Link(target) => std::os::unix::fs::symlink(target.as_path(), path),
+            EntryKind::File(stamp, content) => {
+                OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).and_then(|mut file| {
+                    self.write(content, &mut file)?;
+                    apply(*stamp, &file)
+                })
+            }
+        };
+        created.map_err(PathError::at(path))
+    }
+
+    /// Sets a folder's mode and time, once nothing more will be put in it.
+    pub fn stamp(folder: &Path, stamp: Stamp) -> Result<(), PathError> {
+        File::open(folder).and_then(|folder| apply(stamp, &folder)).map_err(PathError::at(folder))
+    }
+
+    /// Creates a file, or a folder with all that is in it. A folder may be there already, empty.
+    pub fn input(&mut self, path: &Path, input: &Input) -> Result<(), PathError> {
+        let tree = match input {
+            Input::File { content, stamp } => {
+                return self.create(path, &EntryKind::File(*stamp, content.clone()));
+            }
+            Input::Folder { tree, .. } => self.tree(tree).map_err(PathError::at(path))?,
+        };
+        let exists = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        for entry in tree.entries().iter().skip(usize::from(exists)) {
+            self.create(&path.join(entry.path.as_path()), &entry.kind)?;
+        }
+        for entry in tree.entries().iter().rev() {
+            if let EntryKind::Folder(stamp) = entry.kind {
+                Self::stamp(&path.join(entry.path.as_path()), stamp)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn apply(stamp: Stamp, file: &File) -> io::Result<()> {
+    let since = Duration::from_nanos(stamp.modified_ns.unsigned_abs());
+    let epoch = SystemTime::UNIX_EPOCH;
+    file.set_modified(if stamp.modified_ns < 0 { epoch - since } else { epoch + since })?;
+    // No peer gets to set the user or group id bits.
+    file.set_permissions(Permissions::from_mode(stamp.mode & 0o777))
+}

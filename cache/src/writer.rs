@@ -1,0 +1,67 @@
+//! Storing bytes whose digest is not known yet.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+
+use troc_model::{BlobRef, Hasher};
+
+use crate::disk::{CHUNK_BYTES, Disk};
+use crate::{Hold, Sink, Store};
+
+/// Hashes what is written to it. Unless it is finished, nothing is kept.
+pub struct BlobWriter {
+    file: File,
+    path: PathBuf,
+    hasher: Hasher,
+    size: u64,
+}
+
+impl Store {
+    /// Starts a new blob.
+    pub fn writer(&self) -> io::Result<BlobWriter> {
+        let path = self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed));
+        Ok(BlobWriter { file: Disk::writable(&path)?, path, hasher: Hasher::default(), size: 0 })
+    }
+}
+
+impl BlobWriter {
+    /// Stores the blob, owned by this hold.
+    pub fn finish(self, hold: &mut Hold) -> io::Result<BlobRef> {
+        let blob = BlobRef { digest: self.hasher.clone().finish(), size: self.size };
+        hold.add(blob);
+        hold.store.publish(self.file.try_clone()?, &self.path, blob, None)?;
+        Ok(blob)
+    }
+}
+
+impl Write for BlobWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for BlobWriter {
+    fn drop(&mut self) {
+        crate::store::remove(&self.path);
+    }
+}
+
+/// Stores what it is given, owned by a hold.
+pub struct HoldingSink<'a>(pub &'a mut Hold);
+
+impl Sink for HoldingSink<'_> {
+    fn put(&mut self, source: impl Read + Send + 'static) -> io::Result<BlobRef> {
+        let mut writer = self.0.store.writer()?;
+        io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, source), &mut writer)?;
+        writer.finish(self.0)
+    }
+}
