@@ -1,0 +1,97 @@
+//! What a node knows of other nodes.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use troc_model::{NodeId, SiteId};
+
+use crate::address;
+
+const MAX_NODES: usize = 20_000;
+
+/// A node that has proved its membership.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// Its key.
+    pub id: NodeId,
+    /// Its label.
+    pub name: String,
+    /// Its site.
+    pub site: SiteId,
+    /// Its site's label.
+    pub site_name: String,
+    /// How many tasks it runs at once.
+    pub slots: u32,
+    /// Where it listens, as seen from here.
+    pub address: SocketAddr,
+}
+
+/// Where a node may be found. It is only a hint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    /// The node.
+    pub id: NodeId,
+    /// Its addresses, the likeliest first.
+    pub addresses: Vec<SocketAddr>,
+}
+
+#[derive(Default)]
+pub(crate) struct Page {
+    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) member: Option<Member>,
+    /// Whether it has ever proved itself a member, also before a restart.
+    pub(crate) met: bool,
+    /// Where its latest connection came from or went to.
+    pub(crate) seen_at: Option<IpAddr>,
+    /// The last dial failed, so the next tries QUIC as well as TCP.
+    pub(crate) dial_failed: bool,
+    /// It did not answer the last census.
+    pub(crate) silent: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Book {
+    pages: HashMap<NodeId, Page>,
+    /// This node's own addresses.
+    pub(crate) own: Vec<SocketAddr>,
+}
+
+impl Book {
+    pub(crate) fn get(&self, node: NodeId) -> Option<&Page> {
+        self.pages.get(&node)
+    }
+
+    pub(crate) fn page(&mut self, node: NodeId) -> &mut Page {
+        if self.pages.len() >= MAX_NODES && !self.pages.contains_key(&node) {
+            self.pages.retain(|_, page| page.met && !page.silent);
+        }
+        self.pages.entry(node).or_default()
+    }
+
+    /// Forgets a stranger whose connection has closed.
+    pub(crate) fn forget_stranger(&mut self, node: NodeId) {
+        if self.pages.get(&node).is_some_and(|page| !page.met && page.addresses.is_empty()) {
+            self.pages.remove(&node);
+        }
+    }
+
+    /// Notes what someone else said of a node, after what is known first hand.
+    pub(crate) fn hint(&mut self, contact: Contact) {
+        let page = self.page(contact.id);
+        let own_word = page.addresses.iter().copied().take(address::MAX_ADDRESSES / 2);
+        page.addresses = address::distinct(own_word.chain(contact.addresses).chain(page.addresses.clone()));
+    }
+
+    pub(crate) fn contact(&self, id: NodeId) -> Contact {
+        Contact { id, addresses: self.get(id).map(|page| page.addresses.clone()).unwrap_or_default() }
+    }
+
+    /// The members ever met, in a stable order.
+    pub(crate) fn met(&self) -> Vec<Contact> {
+        let mut met: Vec<_> =
+            self.pages.iter().filter(|(_, page)| page.met).map(|(id, _)| self.contact(*id)).collect();
+        met.sort_by_key(|contact| contact.id);
+        met
+    }
+}

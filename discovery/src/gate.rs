@@ -1,0 +1,124 @@
+//! Kademlia for members only, and the choice of addresses for every dial.
+//!
+//! libp2p's pre-shared keys cannot protect QUIC, so anyone can connect. What a peer asks of
+//! Kademlia is held back here until it has proved its membership, and is never answered otherwise.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use libp2p::core::Endpoint;
+use libp2p::core::transport::PortUse;
+use libp2p::kad::{self, store::MemoryStore};
+use libp2p::swarm::{
+    ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent, THandlerOutEvent,
+    ToSwarm,
+};
+use libp2p::{Multiaddr, PeerId};
+use parking_lot::Mutex;
+
+use crate::book::Book;
+use crate::{address, key};
+
+const MAX_HELD_EVENTS: usize = 32;
+
+type Kademlia = kad::Behaviour<MemoryStore>;
+
+pub(crate) struct Gate {
+    pub(crate) kademlia: Kademlia,
+    book: Arc<Mutex<Book>>,
+    listen: IpAddr,
+    held: HashMap<PeerId, Vec<(ConnectionId, THandlerOutEvent<Kademlia>)>>,
+}
+
+impl Gate {
+    pub(crate) fn new(kademlia: Kademlia, book: Arc<Mutex<Book>>, listen: IpAddr) -> Self {
+        Self { kademlia, book, listen, held: HashMap::new() }
+    }
+
+    pub(crate) fn is_member(&self, peer: PeerId) -> bool {
+        key::node_id(peer)
+            .is_some_and(|node| self.book.lock().get(node).is_some_and(|page| page.member.is_some()))
+    }
+
+    /// Lets Kademlia see what a new member sent while it was being checked.
+    pub(crate) fn open(&mut self, peer: PeerId) {
+        for (connection, event) in self.held.remove(&peer).unwrap_or_default() {
+            self.kademlia.on_connection_handler_event(peer, connection, event);
+        }
+    }
+}
+
+impl NetworkBehaviour for Gate {
+    type ConnectionHandler = THandler<Kademlia>;
+    type ToSwarm = kad::Event;
+
+    fn handle_pending_outbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        peer: Option<PeerId>,
+        given: &[Multiaddr],
+        role: Endpoint,
+    ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
+        let routed = self.kademlia.handle_pending_outbound_connection(connection, peer, given, role)?;
+        let book = self.book.lock();
+        let page = peer.and_then(key::node_id).and_then(|node| book.get(node));
+        let known = page.into_iter().flat_map(|page| page.addresses.iter().copied());
+        let all = known.chain(routed.iter().filter_map(address::socket));
+        let targets = address::distinct(all.filter(|&target| address::may_dial(self.listen, target)));
+        // TCP costs less per byte, and tells at once when the other process has died.
+        let quic = targets.iter().filter(|_| page.is_some_and(|page| page.dial_failed));
+        Ok(targets.iter().copied().map(address::tcp).chain(quic.copied().map(address::quic)).collect())
+    }
+
+    fn handle_established_inbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        peer: PeerId,
+        local: &Multiaddr,
+        remote: &Multiaddr,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        self.kademlia.handle_established_inbound_connection(connection, peer, local, remote)
+    }
+
+    fn handle_established_outbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        peer: PeerId,
+        address: &Multiaddr,
+        role: Endpoint,
+        port_use: PortUse,
+    ) -> Result<THandler<Self>, ConnectionDenied> {
+        self.kademlia.handle_established_outbound_connection(connection, peer, address, role, port_use)
+    }
+
+    fn on_swarm_event(&mut self, event: FromSwarm) {
+        if let FromSwarm::ConnectionClosed(closed) = event
+            && closed.remaining_established == 0
+        {
+            self.held.remove(&closed.peer_id);
+        }
+        self.kademlia.on_swarm_event(event);
+    }
+
+    fn on_connection_handler_event(
+        &mut self,
+        peer: PeerId,
+        connection: ConnectionId,
+        event: THandlerOutEvent<Self>,
+    ) {
+        if self.is_member(peer) {
+            self.open(peer);
+            return self.kademlia.on_connection_handler_event(peer, connection, event);
+        }
+        let held = self.held.entry(peer).or_default();
+        if held.len() < MAX_HELD_EVENTS {
+            held.push((connection, event));
+        }
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<ToSwarm<kad::Event, THandlerInEvent<Self>>> {
+        self.kademlia.poll(context)
+    }
+}

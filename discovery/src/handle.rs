@@ -1,0 +1,316 @@
+//! The running swarm, as the rest of a node sees it.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use libp2p::{PeerId, StreamProtocol};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use troc_model::{Digest, NodeId};
+
+use crate::book::{Book, Contact, Member};
+use crate::channel::Channel;
+use crate::streams::{self, Stream};
+use crate::swarm::{self, Command, Driver};
+use crate::{Credentials, Role, Token, address, key};
+
+/// Where what members send is delivered. It may outlive several swarms.
+#[derive(Clone)]
+pub struct Inbox {
+    /// Messages from channels, in order for each sender.
+    pub messages: mpsc::Sender<(Member, Vec<u8>)>,
+    /// Streams from [`Discovery::open`].
+    pub streams: mpsc::Sender<(Member, Stream)>,
+}
+
+/// How a node presents itself.
+pub struct Settings {
+    /// Its keys and certificates.
+    pub credentials: Credentials,
+    /// Its label.
+    pub name: String,
+    /// How many tasks it runs at once.
+    pub slots: u32,
+    /// Where it listens. Port 0 picks a free one.
+    pub listen: SocketAddr,
+    /// The members that it knew.
+    pub contacts: Vec<Contact>,
+}
+
+/// The swarm could not listen.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct StartError {
+    /// Where.
+    pub address: SocketAddr,
+    /// Why.
+    pub cause: io::Error,
+}
+
+pub(crate) struct Shared {
+    pub(crate) credentials: Credentials,
+    pub(crate) name: String,
+    pub(crate) slots: u32,
+    pub(crate) listen: SocketAddr,
+    pub(crate) incarnation: u64,
+    pub(crate) book: Arc<Mutex<Book>>,
+    pub(crate) channels: Mutex<HashMap<NodeId, Channel>>,
+    pub(crate) control: libp2p_stream::Control,
+    pub(crate) inbox: Inbox,
+    pub(crate) contacts_changed: Notify,
+    /// Canceled once the node has tried to reach the members that it knew.
+    pub(crate) first_attempt: CancellationToken,
+    commands: mpsc::Sender<Command>,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// A cheap handle to a running swarm.
+#[derive(Clone)]
+pub struct Discovery(Arc<Shared>);
+
+impl Discovery {
+    /// Listens, and starts to look for the members that it knew.
+    pub async fn start(settings: Settings, inbox: Inbox) -> Result<Self, StartError> {
+        let Settings { credentials, name, slots, listen, contacts } = settings;
+        let failed = |cause| StartError { address: listen, cause };
+        let book = Arc::new(Mutex::new(Book::default()));
+        for contact in contacts {
+            let mut book = book.lock();
+            book.page(contact.id).met = true;
+            book.hint(contact);
+        }
+        let mut swarm = swarm::build(&credentials.node_key, book.clone(), listen.ip()).map_err(failed)?;
+        let listen = swarm::listen(&mut swarm, listen).map_err(failed)?;
+        let ((commands, queue), (dialed, mut to_greet)) = (mpsc::channel(256), mpsc::channel(256));
+        let shared = Arc::new(Shared {
+            credentials,
+            name,
+            slots,
+            listen,
+            incarnation: fastrand::u64(..),
+            book: book.clone(),
+            channels: Mutex::default(),
+            control: swarm.behaviour().streams.new_control(),
+            inbox,
+            contacts_changed: Notify::new(),
+            first_attempt: CancellationToken::new(),
+            commands,
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        shared.accept(streams::JOIN, false, Shared::answer_join);
+        shared.accept(streams::CHANNEL, false, Shared::accept_channel);
+        shared.accept(streams::CENSUS, true, Shared::answer_census);
+        shared.accept(streams::DATA, true, Shared::deliver_stream);
+        let mut driver = Driver::new(swarm, book, dialed);
+        // A machine whose interfaces are all down has no address to wait for.
+        _ = tokio::time::timeout(Duration::from_secs(1), driver.until_listening()).await;
+        shared.spawn(driver.run(queue));
+        shared.spawn(shared.clone().stay_attached());
+        let greeter = shared.clone();
+        shared.spawn(async move {
+            while let Some(node) = to_greet.recv().await {
+                greeter.channel(node);
+            }
+        });
+        Ok(Self(shared))
+    }
+
+    /// Closes every connection and frees the port.
+    pub async fn stop(&self) {
+        self.0.stop.cancel();
+        self.0.first_attempt.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+
+    /// Waits until the node has found the grid, or has tried once.
+    pub async fn attached(&self) {
+        self.0.first_attempt.cancelled().await;
+    }
+
+    /// The node's keys and certificates.
+    pub fn credentials(&self) -> &Credentials {
+        &self.0.credentials
+    }
+
+    /// Where it listens.
+    pub fn listen_address(&self) -> SocketAddr {
+        self.0.listen
+    }
+
+    /// The addresses of the interfaces that it listens on, loopback last.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.0.own_addresses()
+    }
+
+    /// Makes a token, which any number of machines can present to this node until it expires.
+    pub fn invite(&self, role: Role, valid_for: Duration) -> Result<Token, &'static str> {
+        let credentials = self.credentials();
+        if credentials.grid_name().is_none() {
+            return Err("this node is in no grid; make one with `troc grid create NAME`");
+        }
+        if role != Role::Machine && !credentials.may_invite_sites() {
+            return Err(
+                "this site may not invite others; ask the founding site, or one invited with `--may-invite`",
+            );
+        }
+        Ok(Token::new(credentials, self.addresses(), role, valid_for))
+    }
+
+    /// The members ever met, to save for the next start.
+    pub fn contacts(&self) -> Vec<Contact> {
+        self.0.book.lock().met()
+    }
+
+    /// Waits for [`Discovery::contacts`] to change. It gives false once the swarm has stopped.
+    pub async fn contacts_changed(&self) -> bool {
+        self.0.stop.run_until_cancelled(self.0.contacts_changed.notified()).await.is_some()
+    }
+
+    /// What a node said of itself when it last proved its membership.
+    pub fn member(&self, node: NodeId) -> Option<Member> {
+        self.0.member(node)
+    }
+
+    /// Asks around, and tells of each other live member as it answers.
+    pub async fn census(&self, found: impl FnMut(Member)) {
+        self.0.stop.run_until_cancelled(self.0.census(found)).await;
+    }
+
+    /// Queues a message for a member. Messages arrive in order, but are lost when the member cannot
+    /// be reached or does not keep up, so the sender must be able to repeat them.
+    pub fn send(&self, node: NodeId, message: Vec<u8>) {
+        if self.0.channel(node).queue.try_send(message).is_err() {
+            tracing::debug!(?node, "dropped a message");
+        }
+    }
+
+    /// Opens a stream to a member, apart from its channel.
+    pub async fn open(&self, node: NodeId) -> io::Result<(Member, Stream)> {
+        self.0.open(node, streams::DATA).await
+    }
+
+    /// Announces this node under a key, and waits until the nodes nearest to that have been told.
+    pub async fn provide(&self, key: Digest) {
+        self.attached().await;
+        self.0.ask_swarm(|reply| Command::Provide(key, reply)).await;
+    }
+
+    /// Stops announcing this node under a key. What others remember expires in an hour.
+    pub async fn withdraw(&self, key: Digest) {
+        self.0.command(Command::Withdraw(key)).await;
+    }
+
+    /// The nodes that announced themselves under a key, as they are found and possibly repeated.
+    pub async fn providers(&self, key: Digest) -> mpsc::Receiver<NodeId> {
+        self.attached().await;
+        let (found, providers) = mpsc::channel(1024);
+        self.0.command(Command::Providers(key, found)).await;
+        providers
+    }
+}
+
+impl Shared {
+    pub(crate) fn id(&self) -> NodeId {
+        self.credentials.node_key.node_id()
+    }
+
+    pub(crate) fn own_addresses(&self) -> Vec<SocketAddr> {
+        address::distinct(self.book.lock().own.iter().copied())
+    }
+
+    pub(crate) fn member(&self, node: NodeId) -> Option<Member> {
+        self.book.lock().get(node)?.member.clone()
+    }
+
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    pub(crate) async fn command(&self, command: Command) {
+        // Once the swarm has stopped, whoever waits for a reply sees it dropped.
+        _ = self.commands.send(command).await;
+    }
+
+    pub(crate) async fn ask_swarm<T>(
+        &self,
+        command: impl FnOnce(oneshot::Sender<T>) -> Command,
+    ) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.command(command(reply)).await;
+        answer.await.ok()
+    }
+
+    pub(crate) async fn locate(&self, node: NodeId) {
+        if let Some(peer) = key::peer_id(node) {
+            self.ask_swarm(|reply| Command::Locate(peer, reply)).await;
+        }
+    }
+
+    pub(crate) async fn connect(&self, node: NodeId) -> io::Result<PeerId> {
+        let peer = key::peer_id(node).filter(|_| node != self.id());
+        let peer = peer.ok_or_else(|| io::Error::other("that is not another node"))?;
+        let (is_unknown, tries_quic) = {
+            let mut book = self.book.lock();
+            let page = book.page(node);
+            (page.addresses.is_empty() && page.seen_at.is_none(), page.dial_failed)
+        };
+        if is_unknown {
+            self.locate(node).await;
+        }
+        let dial = || self.ask_swarm(|reply| Command::Dial(peer, reply));
+        let dialed = match dial().await {
+            Some(Err(_)) if !tries_quic => dial().await,
+            dialed => dialed,
+        };
+        dialed.unwrap_or_else(|| Err("this node is stopping".into())).map(|()| peer).map_err(io::Error::other)
+    }
+
+    pub(crate) async fn open(
+        self: &Arc<Self>,
+        node: NodeId,
+        protocol: StreamProtocol,
+    ) -> io::Result<(Member, Stream)> {
+        let member = self.channel(node).member().await?;
+        let peer = key::peer_id(node).ok_or_else(|| io::Error::other("that is not a node"))?;
+        Ok((member, streams::open(&self.control, peer, protocol).await?))
+    }
+
+    async fn deliver_stream(self: Arc<Self>, node: NodeId, stream: Stream) -> io::Result<()> {
+        let member = self.member(node).ok_or_else(|| io::Error::other("not a member"))?;
+        self.inbox.streams.send((member, stream)).await.map_err(|_| io::Error::other("the node is stopping"))
+    }
+
+    fn accept<F>(
+        self: &Arc<Self>,
+        protocol: StreamProtocol,
+        members_only: bool,
+        serve: fn(Arc<Self>, NodeId, Stream) -> F,
+    ) where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let mut incoming = self.control.clone().accept(protocol).expect("each protocol is accepted once");
+        let shared = self.clone();
+        self.spawn(async move {
+            while let Some((peer, stream)) = incoming.next().await {
+                let node = key::node_id(peer).filter(|&node| !members_only || shared.member(node).is_some());
+                let (Some(node), server) = (node, shared.clone()) else { continue };
+                shared.spawn(async move {
+                    if let Err(error) =
+                        async { serve(server, node, streams::acknowledge(stream).await?).await }.await
+                    {
+                        tracing::debug!(?node, %error, "refused or lost a stream");
+                    }
+                });
+            }
+        });
+    }
+}

@@ -1,0 +1,151 @@
+//! Exchanging an invitation for a certificate.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use troc_model::{Digest, NodeId, SiteId};
+
+use crate::book::{Book, Contact};
+use crate::chain::{Chain, Site, Subject};
+use crate::credentials::check_name;
+use crate::handle::Shared;
+use crate::streams::{self, Stream};
+use crate::swarm::{self, Command, Driver};
+use crate::token::Invitation;
+use crate::{Credentials, Role, Token, address, key};
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    invitation: Invitation,
+    /// The newcomer's own site, in case it is invited as one.
+    site: SiteId,
+    site_name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Admission {
+    chain: Chain,
+    /// For a machine of the inviter's site.
+    site_secret: Option<Digest>,
+    contacts: Vec<Contact>,
+}
+
+/// Why a node did not get into a grid. Nothing has changed for it.
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    /// The request makes no sense, or the inviter refused it.
+    #[error("cannot join: {0}")]
+    Refused(String),
+    /// The inviter is not there.
+    #[error("cannot join: cannot reach the inviting node at {addresses}: {cause}")]
+    Unreachable {
+        /// Where the token says it is.
+        addresses: String,
+        /// What happened.
+        cause: io::Error,
+    },
+}
+
+/// Presents a token to the node that issued it, and gives the new credentials and some members.
+///
+/// `listen` is where this node will listen. `site_name` names a new site, and otherwise `node_name` does.
+pub async fn join(
+    own: &Credentials,
+    token: &Token,
+    listen: IpAddr,
+    site_name: Option<&str>,
+    node_name: &str,
+) -> Result<(Credentials, Vec<Contact>), JoinError> {
+    let site_key = own.own_site_key().map_err(JoinError::Refused)?;
+    if site_name.is_some() && token.invitation.role == Role::Machine {
+        let hint = "this token adds a machine to the inviter's site; for `--site`, get one with `--new-site`";
+        return Err(JoinError::Refused(hint.into()));
+    }
+    let site_name = site_name.unwrap_or(node_name);
+    check_name("site", site_name).map_err(JoinError::Refused)?;
+    let request =
+        Request { invitation: token.invitation.clone(), site: own.site(), site_name: site_name.into() };
+    let answer = present(own, token, listen, &request).await.map_err(|cause| {
+        let addresses: Vec<String> = token.addresses.iter().map(ToString::to_string).collect();
+        JoinError::Unreachable { addresses: addresses.join(", "), cause }
+    })?;
+    let Admission { chain, site_secret, mut contacts } = answer.map_err(|reason| {
+        JoinError::Refused(format!("the inviting node says that {}", reason.escape_debug()))
+    })?;
+    let node = own.node_key.node_id();
+    let joined = match site_secret {
+        Some(site_secret) => Credentials { site_key: None, site_secret, chain, ..own.clone() },
+        None => Credentials { chain: chain.extended(Subject::Node(node), site_key), ..own.clone() },
+    };
+    joined
+        .check()
+        .map_err(|reason| JoinError::Refused(format!("this node would not be a member: {reason}")))?;
+    contacts.retain(|contact| contact.id != node);
+    contacts.push(Contact { id: token.inviter, addresses: token.addresses.clone() });
+    Ok((joined, contacts))
+}
+
+/// Uses a swarm of its own, which listens nowhere.
+async fn present(
+    own: &Credentials,
+    token: &Token,
+    listen: IpAddr,
+    request: &Request,
+) -> io::Result<Result<Admission, String>> {
+    if !token.addresses.iter().any(|&target| address::may_dial(listen, target)) {
+        return Err(io::Error::other("this node listens on loopback only; change `--listen`"));
+    }
+    let peer = key::peer_id(token.inviter).ok_or_else(|| io::Error::other("the token names no node"))?;
+    let book = Arc::new(Mutex::new(Book::default()));
+    book.lock().hint(Contact { id: token.inviter, addresses: token.addresses.clone() });
+    let swarm = swarm::build(&own.node_key, book.clone(), listen)?;
+    let control = swarm.behaviour().streams.new_control();
+    let (commands, queue) = mpsc::channel(1);
+    tokio::spawn(Driver::new(swarm, book, mpsc::channel(1).0).run(queue));
+    let dial = || async {
+        let (reply, dialed) = oneshot::channel();
+        commands.send(Command::Dial(peer, reply)).await.map_err(|_| "the dial was given up".to_string())?;
+        dialed.await.map_err(|error| error.to_string())?
+    };
+    // The second dial tries QUIC too.
+    if dial().await.is_err() {
+        dial().await.map_err(io::Error::other)?;
+    }
+    let mut stream = streams::open(&control, peer, streams::JOIN).await?;
+    streams::send(&mut stream, request).await?;
+    streams::receive(&mut stream).await
+}
+
+impl Shared {
+    pub(crate) async fn answer_join(self: Arc<Self>, node: NodeId, mut stream: Stream) -> io::Result<()> {
+        let request = streams::receive(&mut stream).await?;
+        let answer = self.admit_newcomer(node, request).await;
+        match &answer {
+            Ok(_) => tracing::info!(?node, "admitted a node to the grid"),
+            Err(reason) => tracing::debug!(?node, reason, "refused an invitation"),
+        }
+        streams::send(&mut stream, &answer).await?;
+        tokio::io::AsyncWriteExt::shutdown(&mut stream).await
+    }
+
+    async fn admit_newcomer(&self, node: NodeId, request: Request) -> Result<Admission, String> {
+        let own = &self.credentials;
+        request.invitation.check(own)?;
+        check_name("site", &request.site_name)?;
+        let (subject, site_secret) = match request.invitation.role {
+            Role::Machine => (Subject::Node(node), Some(own.site_secret)),
+            Role::Site { may_invite } => {
+                (Subject::Site(Site { id: request.site, name: request.site_name, may_invite }), None)
+            }
+        };
+        Ok(Admission {
+            chain: own.chain.extended(subject, &own.node_key),
+            site_secret,
+            contacts: self.neighbours().await,
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! A node's place in its grid: identity, membership, Kademlia, and channels and streams to members.
+//!
+//! Everything here moves bytes between members, and knows nothing of what they mean. Membership is
+//! checked above the transport, when two nodes open their channel. Until then the other end gets
+//! no answer from Kademlia and no stream.
+
+mod address;
+mod book;
+mod census;
+mod chain;
+mod channel;
+mod credentials;
+mod gate;
+mod handle;
+mod join;
+mod key;
+mod streams;
+mod swarm;
+mod token;
+
+pub use book::{Contact, Member};
+pub use credentials::{Credentials, Role};
+pub use handle::{Discovery, Inbox, Settings, StartError};
+pub use join::{JoinError, join};
+pub use key::Key;
+pub use streams::Stream;
+pub use token::{Token, TokenError};

@@ -1,0 +1,165 @@
+//! Invitations, and the tokens that carry them.
+//!
+//! The inviter stores nothing. It recognises its own invitation by a code that only it can compute,
+//! and reads the expiry on its own clock.
+
+use std::net::SocketAddr;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use data_encoding::BASE64URL_NOPAD;
+use serde::{Deserialize, Serialize};
+use troc_model::{Digest, GridId, NodeId, codec};
+
+use crate::{Credentials, Role};
+
+/// The format's version is part of it.
+const PREFIX: &str = "troc1-";
+const CHECK_BYTES: usize = 4;
+const MAX_TOKEN_BYTES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Invitation {
+    pub(crate) role: Role,
+    expires_unix_ms: u64,
+    code: [u8; 16],
+}
+
+fn unix_ms(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+fn code(inviter: &Credentials, role: Role, expires_unix_ms: u64) -> [u8; 16] {
+    let terms = codec::encode(&("troc invitation 1", inviter.grid(), role, expires_unix_ms));
+    let code = inviter.node_key.authenticate(&terms);
+    std::array::from_fn(|index| code[index])
+}
+
+impl Invitation {
+    pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
+        // Comparing digests tells an observer of the timing nothing about the code.
+        if Digest::of(&self.code) != Digest::of(&code(inviter, self.role, self.expires_unix_ms)) {
+            return Err("it did not issue this token, or has left that grid since".into());
+        }
+        if unix_ms(SystemTime::now()) > self.expires_unix_ms {
+            return Err("the token has expired; get a new one with `troc grid invite`".into());
+        }
+        Ok(())
+    }
+}
+
+/// An invitation, with the node to present it to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub(crate) inviter: NodeId,
+    pub(crate) addresses: Vec<SocketAddr>,
+    grid_prefix: [u8; 8],
+    pub(crate) invitation: Invitation,
+}
+
+/// Why some text is not a token. It never repeats the text, which may be most of a secret.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    /// It is something else.
+    #[error("that is not a token: a token starts with `{PREFIX}`, and comes from `troc grid invite`")]
+    NotAToken,
+    /// It was changed or cut.
+    #[error("the token is damaged or incomplete; copy all of what `troc grid invite` printed")]
+    Damaged,
+}
+
+impl Token {
+    pub(crate) fn new(
+        inviter: &Credentials,
+        addresses: Vec<SocketAddr>,
+        role: Role,
+        valid_for: Duration,
+    ) -> Self {
+        let expires_unix_ms = unix_ms(SystemTime::now() + valid_for);
+        let grid = inviter.grid();
+        Self {
+            inviter: inviter.node_key.node_id(),
+            addresses,
+            grid_prefix: std::array::from_fn(|index| grid.0[index]),
+            invitation: Invitation { role, expires_unix_ms, code: code(inviter, role, expires_unix_ms) },
+        }
+    }
+
+    /// Whether it invites to this grid.
+    pub fn is_for(&self, grid: GridId) -> bool {
+        grid.0.starts_with(&self.grid_prefix)
+    }
+}
+
+impl std::fmt::Display for Token {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let body = codec::encode(self);
+        let bytes = [&Digest::of(&body).0[..CHECK_BYTES], &body].concat();
+        write!(f, "{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
+    }
+}
+
+impl FromStr for Token {
+    type Err = TokenError;
+
+    fn from_str(text: &str) -> Result<Self, TokenError> {
+        // Mail and terminals wrap long lines.
+        let text: String = text.split_whitespace().collect();
+        let encoded = text.strip_prefix(PREFIX).filter(|_| text.len() <= MAX_TOKEN_BYTES);
+        let bytes =
+            BASE64URL_NOPAD.decode(encoded.ok_or(TokenError::NotAToken)?.as_bytes()).unwrap_or_default();
+        match bytes.split_at_checked(CHECK_BYTES) {
+            Some((check, body)) if Digest::of(body).0.starts_with(check) => {
+                codec::decode(body).map_err(|_| TokenError::Damaged)
+            }
+            _ => Err(TokenError::Damaged),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Key;
+
+    fn invite() -> (Credentials, Token) {
+        let inviter = Credentials::alone(Key::generate()).create_grid("lab", "lab").unwrap();
+        let token =
+            Token::new(&inviter, vec![([127, 0, 0, 1], 7400).into()], Role::Machine, Duration::from_secs(60));
+        (inviter, token)
+    }
+
+    #[test]
+    fn a_token_survives_line_wrapping() {
+        let (inviter, token) = invite();
+        let text = token.to_string();
+        assert_eq!(format!(" {}\r\n{}\n", &text[..50], &text[50..]).parse().as_ref(), Ok(&token));
+        assert_eq!(token.invitation.check(&inviter), Ok(()));
+    }
+
+    #[test]
+    fn an_invitation_cannot_be_upgraded_or_prolonged() {
+        let (inviter, Token { invitation, .. }) = invite();
+        assert!(Invitation { role: Role::Site { may_invite: true }, ..invitation }.check(&inviter).is_err());
+        assert!(Invitation { expires_unix_ms: u64::MAX, ..invitation }.check(&inviter).is_err());
+        assert!(invitation.check(&invite().0).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_changed_or_cut_token_is_refused(at in any::<prop::sample::Index>(), by in "[!-~]") {
+            let text = invite().1.to_string();
+            let at = at.index(text.len());
+            let changed = format!("{}{by}{}", &text[..at], &text[at + 1..]);
+            prop_assert_eq!(changed.parse::<Token>().is_ok(), changed == text);
+            prop_assert!(text[..at].parse::<Token>().is_err());
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Real swarms on loopback.
+#![cfg(test)]
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use futures::StreamExt;
+use libp2p::kad;
+use libp2p::swarm::SwarmEvent;
+use tokio::sync::mpsc;
+use troc_discovery::{Contact, Credentials, Discovery, Inbox, Key, Member, Role, Settings, join};
+use troc_model::{Digest, NodeId};
+
+const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+const MINUTE: Duration = Duration::from_secs(60);
+
+struct Node {
+    discovery: Discovery,
+    messages: mpsc::Receiver<(Member, Vec<u8>)>,
+}
+
+impl Node {
+    async fn start(credentials: Credentials, contacts: Vec<Contact>) -> Self {
+        let (sender, messages) = mpsc::channel(16);
+        let settings = Settings { credentials, name: "node".into(), slots: 1, listen: LOOPBACK, contacts };
+        let inbox = Inbox { messages: sender, streams: mpsc::channel(1).0 };
+        let discovery = Discovery::start(settings, inbox).await.unwrap();
+        discovery.attached().await;
+        Self { discovery, messages }
+    }
+
+    async fn found(contacts: Vec<Contact>) -> Self {
+        Self::start(Credentials::alone(Key::generate()).create_grid("lab", "lab").unwrap(), contacts).await
+    }
+
+    async fn invite(&self, role: Role) -> Self {
+        let token = self.discovery.invite(role, MINUTE).unwrap();
+        let own = Credentials::alone(Key::generate());
+        let (credentials, contacts) = join(&own, &token, LOOPBACK.ip(), None, "guest").await.unwrap();
+        Self::start(credentials, contacts).await
+    }
+
+    fn id(&self) -> NodeId {
+        self.discovery.credentials().node_key().node_id()
+    }
+
+    fn contact(&self) -> Contact {
+        Contact { id: self.id(), addresses: self.discovery.addresses() }
+    }
+
+    async fn peers(&self) -> BTreeSet<NodeId> {
+        let mut peers = BTreeSet::new();
+        self.discovery.census(|member| _ = peers.insert(member.id)).await;
+        peers
+    }
+}
+
+#[tokio::test]
+async fn members_find_and_reach_each_other_without_the_founder() {
+    let first = Node::found(Vec::new()).await;
+    let second = first.invite(Role::Machine).await;
+    let mut third = second.invite(Role::Site { may_invite: false }).await;
+    let fourth = third.invite(Role::Machine).await;
+    assert!(fourth.discovery.invite(Role::Site { may_invite: false }, MINUTE).is_err());
+    first.discovery.stop().await;
+
+    assert_eq!(second.peers().await, [third.id(), fourth.id()].into());
+    (0..100).for_each(|number| second.discovery.send(third.id(), vec![number]));
+    for number in 0..100 {
+        let (sender, message) = third.messages.recv().await.unwrap();
+        assert_eq!((sender.id, sender.site_name.as_str(), message), (second.id(), "lab", vec![number]));
+    }
+    fourth.discovery.provide(Digest::of(b"key")).await;
+    assert_eq!(second.discovery.providers(Digest::of(b"key")).await.recv().await, Some(fourth.id()));
+}
+
+#[tokio::test]
+async fn a_node_of_another_grid_gets_no_peers_channel_or_stream() {
+    let mut member = Node::found(Vec::new()).await;
+    let _other = member.invite(Role::Machine).await;
+    let stranger = Node::found(vec![member.contact()]).await;
+    stranger.discovery.send(member.id(), b"let me in".into());
+    assert!(stranger.discovery.open(member.id()).await.is_err());
+    assert_eq!(stranger.peers().await, BTreeSet::new());
+    assert!(member.messages.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn kademlia_tells_a_stranger_nothing_over_either_transport() {
+    let member = Node::found(Vec::new()).await;
+    let _other = member.invite(Role::Machine).await;
+    let port = member.discovery.listen_address().port();
+    let key = libp2p::identity::ed25519::PublicKey::try_from_bytes(&member.id().0).unwrap();
+    let peer = libp2p::identity::PublicKey::from(key).to_peer_id();
+    for address in [format!("/ip4/127.0.0.1/tcp/{port}"), format!("/ip4/127.0.0.1/udp/{port}/quic-v1")] {
+        let mut config = kad::Config::new(libp2p::StreamProtocol::new("/troc/kad/1"));
+        config.set_substreams_timeout(Duration::from_millis(500));
+        let mut swarm = libp2p::SwarmBuilder::with_new_identity()
+            .with_tokio()
+            .with_tcp(Default::default(), libp2p::noise::Config::new, libp2p::yamux::Config::default)
+            .unwrap()
+            .with_quic()
+            .with_behaviour(|key| {
+                let id = key.public().to_peer_id();
+                kad::Behaviour::with_config(id, kad::store::MemoryStore::new(id), config)
+            })
+            .unwrap()
+            .build();
+        swarm.behaviour_mut().add_address(&peer, address.parse().unwrap());
+        let query = swarm.behaviour_mut().get_closest_peers(peer);
+        let mut connected = false;
+        let stats = loop {
+            match swarm.select_next_some().await {
+                SwarmEvent::ConnectionEstablished { .. } => connected = true,
+                SwarmEvent::Behaviour(kad::Event::OutboundQueryProgressed { id, stats, .. })
+                    if id == query =>
+                {
+                    break stats;
+                }
+                _ => {}
+            }
+        };
+        assert!(connected, "{address}");
+        assert_eq!((stats.num_requests(), stats.num_successes()), (1, 0), "{address}");
+    }
+}
+
+#[tokio::test]
+async fn an_expired_token_is_refused() {
+    let member = Node::found(Vec::new()).await;
+    let token = member.discovery.invite(Role::Machine, Duration::ZERO).unwrap();
+    let error =
+        join(&Credentials::alone(Key::generate()), &token, LOOPBACK.ip(), None, "late").await.err().unwrap();
+    assert!(error.to_string().contains("expired"), "{error}");
+}
