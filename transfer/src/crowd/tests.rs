@@ -1,0 +1,196 @@
+//! Crowds in virtual time, over links that each receiver and source shares fairly.
+
+use proptest::prelude::*;
+
+use super::*;
+
+const SIZE: u64 = 16 << 20;
+/// Bytes in a step, which makes one copy take 512 steps.
+const LINK: u64 = 32 << 10;
+const STEP: Duration = Duration::from_millis(10);
+const RELAY: Wishes = Wishes { prefer: Prefer::Fastest, relay: true, can_torrent: true };
+
+#[derive(Clone, Default)]
+struct Node {
+    site: u8,
+    uplink: u64,
+    downlink: u64,
+    joins_at: u64,
+    dies_at: Option<u64>,
+    seat: Option<SeatId>,
+    route: Option<Route>,
+    received: u64,
+    sent: u64,
+    from_other_sites: u64,
+    finished_at: Option<u64>,
+}
+
+fn id(index: usize) -> NodeId {
+    NodeId([index as u8; 32])
+}
+
+/// The origin first, then receivers of three sites in turn.
+fn grid(receivers: u8) -> Vec<Node> {
+    let node = |index: u8| Node { site: index % 3, uplink: LINK, downlink: LINK, ..Node::default() };
+    let mut nodes: Vec<Node> = (0..=receivers).map(node).collect();
+    (nodes[0].received, nodes[0].finished_at) = (SIZE, Some(0));
+    nodes
+}
+
+fn move_bytes(nodes: &mut [Node], step: u64) {
+    let before = nodes.to_vec();
+    let is_alive = |node: &Node| node.dies_at.is_none_or(|at| step < at);
+    let sources = |node: &Node| node.route.iter().flat_map(|route| route.sources.clone()).collect::<Vec<_>>();
+    for (index, node) in before.iter().enumerate().filter(|(_, node)| is_alive(node)) {
+        for source in sources(node).into_iter().map(|source| usize::from(source.0[0])) {
+            let takers = before.iter().filter(|other| sources(other).contains(&id(source))).count() as u64;
+            let available = before[source].received.saturating_sub(nodes[index].received);
+            let bytes = (before[source].uplink / takers)
+                .min(node.downlink / sources(node).len() as u64)
+                .min(available);
+            let bytes = if is_alive(&before[source]) { bytes } else { 0 };
+            nodes[index].received += bytes;
+            nodes[index].from_other_sites += if before[source].site == node.site { 0 } else { bytes };
+            nodes[source].sent += bytes;
+        }
+    }
+}
+
+fn run(nodes: &mut [Node], wishes: Wishes) {
+    let mut crowd = Crowd::new(SIZE, id(0), SiteId([0; 32]), true);
+    for step in 0..40 * SIZE / LINK {
+        let now = STEP * step as u32;
+        for (index, node) in nodes.iter_mut().enumerate().skip(1) {
+            let is_dead = node.dies_at.is_some_and(|at| step >= at);
+            match node.seat {
+                None if step == node.joins_at && !is_dead => {
+                    let site = SiteId([node.site; 32]);
+                    let receiver =
+                        Receiver { node: id(index), site, wishes, offer: Offer::Both, received: 0 };
+                    node.seat = Some(crowd.join(receiver, now));
+                }
+                Some(seat) if is_dead => crowd.leave(seat, now),
+                Some(seat) if node.received == SIZE => {
+                    node.finished_at = Some(step);
+                    crowd.done(seat, now);
+                }
+                Some(seat) if (step + index as u64).is_multiple_of(10) => {
+                    crowd.progress(seat, node.received, now)
+                }
+                _ => {}
+            }
+            if is_dead || node.finished_at.is_some() {
+                (node.seat, node.route) = (None, None);
+            }
+        }
+        for node in nodes.to_vec() {
+            let is_dead =
+                |source: &NodeId| nodes[usize::from(source.0[0])].dies_at.is_some_and(|at| step >= at);
+            if let Some((seat, route)) =
+                node.seat.zip(node.route).filter(|(_, route)| route.sources.iter().any(is_dead))
+            {
+                crowd.failed(seat, route.serial, now);
+            }
+        }
+        for (seat, route) in crowd.take_news() {
+            assert!(route.is_some(), "a receiver was turned away");
+            nodes
+                .iter_mut()
+                .filter(|node| node.seat == Some(seat))
+                .for_each(|node| node.route = route.clone());
+        }
+        if nodes.iter().all(|node| node.finished_at.is_some() || node.dies_at.is_some()) {
+            return;
+        }
+        move_bytes(nodes, step);
+    }
+    panic!("some never finished");
+}
+
+/// When the last of these finished, in copies' time.
+fn copies<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> f64 {
+    nodes.into_iter().filter_map(|node| node.finished_at).max().unwrap() as f64 / (SIZE / LINK) as f64
+}
+
+#[test]
+fn a_crowd_costs_the_origin_one_copy_and_crosses_into_each_site_once() {
+    let mut nodes = grid(24);
+    run(&mut nodes, RELAY);
+    assert!(copies(&nodes) < 1.1, "{}", copies(&nodes));
+    assert_eq!(nodes[0].sent, SIZE);
+    assert!(nodes.iter().map(|node| node.from_other_sites).sum::<u64>() <= 3 * SIZE);
+}
+
+#[test]
+fn without_the_relay_the_origin_sends_every_copy() {
+    let mut nodes = grid(8);
+    run(&mut nodes, Wishes { relay: false, ..RELAY });
+    assert_eq!(nodes[0].sent, 8 * SIZE);
+}
+
+#[test]
+fn torrents_go_in_waves_that_double() {
+    let mut nodes = grid(24);
+    run(&mut nodes, Wishes { prefer: Prefer::Bittorrent, ..RELAY });
+    assert!(copies(&nodes) < 5.1, "{}", copies(&nodes));
+}
+
+#[test]
+fn a_slow_or_dying_node_holds_up_nobody_wherever_it_sits() {
+    let faults: [fn(&mut Node); 4] = [
+        |node| (node.uplink, node.downlink) = (LINK / 5, LINK / 5),
+        |node| node.uplink = LINK / 5,
+        |node| node.downlink = LINK / 5,
+        |node| node.dies_at = Some(256),
+    ];
+    for (kind, fault) in faults.into_iter().enumerate() {
+        for odd in 1..=9 {
+            let mut nodes = grid(9);
+            fault(&mut nodes[odd]);
+            run(&mut nodes, RELAY);
+            nodes.remove(odd);
+            assert!(copies(&nodes) < 1.6, "fault {kind} at node {odd}: {}", copies(&nodes));
+        }
+    }
+}
+
+fn route_of(crowd: &mut Crowd, index: usize, wishes: Wishes) -> (SeatId, Route) {
+    let receiver =
+        Receiver { node: id(index), site: SiteId([0; 32]), wishes, offer: Offer::Both, received: 0 };
+    (crowd.join(receiver, Duration::ZERO), crowd.take_news().pop().unwrap().1.unwrap())
+}
+
+#[test]
+fn several_holders_are_used_together_and_the_origin_last() {
+    let mut crowd = Crowd::new(SIZE, id(0), SiteId([0; 32]), true);
+    [1, 2].into_iter().for_each(|holder| crowd.add_holder(id(holder), None));
+    let (seat, route) = route_of(&mut crowd, 3, RELAY);
+    assert_eq!((route.way, route.sources), (Way::Torrent, vec![id(1), id(2)]));
+    crowd.leave(seat, Duration::ZERO);
+
+    for holder in [1, 2, 0] {
+        let (seat, route) = route_of(&mut crowd, 3, Wishes { can_torrent: false, ..RELAY });
+        assert_eq!((route.way, route.sources), (Way::Ftp, vec![id(holder)]));
+        crowd.corrupt(seat, Duration::ZERO);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_receiver_that_lives_finishes(
+        lives in prop::collection::vec((0..900u64, 1..4u64, 1..4u64, prop::option::weighted(0.3, 0..1200u64)), 1..8),
+        prefer in prop::sample::select(vec![Prefer::Fastest, Prefer::Ftp, Prefer::Bittorrent]),
+    ) {
+        let mut nodes = grid(lives.len() as u8);
+        for (node, (joins_at, up, down, dies_at)) in nodes[1..].iter_mut().zip(lives) {
+            *node = Node { joins_at, uplink: LINK / up, downlink: LINK / down, dies_at, ..node.clone() };
+        }
+        run(&mut nodes, Wishes { prefer, ..RELAY });
+        prop_assert!(nodes.iter().all(|node| node.dies_at.is_some() || node.received == SIZE));
+    }
+}

@@ -1,0 +1,268 @@
+//! Getting blobs into the cache: which are needed, in what order, and what to try when one fails.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use troc_cache::{ArrivalError, Hold, Pins, Refusal, Restorer};
+use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId};
+
+use crate::access::{Claim, ShareId};
+use crate::crowd::Wishes;
+use crate::download::is_own_fault;
+use crate::manager::{DataManager, Inner};
+use crate::wire::{Ask, Request, Update};
+
+/// How many blobs of one task or folder are fetched at once.
+const AT_ONCE: usize = 4;
+/// How often a blob is tried again, beyond once with each holder.
+const RETRIES: usize = 2;
+const SHUN_TIME: Duration = Duration::from_secs(300);
+
+/// Why a blob is not in the cache.
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    /// Nobody has it for this node.
+    #[error(
+        "no live node holds {0} for this site or grid; is its holder running, and was it put with `--grid`?"
+    )]
+    NotFound(Digest),
+    /// Its holders could not deliver it.
+    #[error("cannot fetch blob {0:.12}: {1}")]
+    Unavailable(Digest, String),
+    /// What they delivered was something else.
+    #[error(
+        "cannot fetch blob {0:.12}: its holders sent bytes that do not match its digest; run `troc cache verify` there"
+    )]
+    Corrupt(Digest),
+    /// What was sent as a folder is none.
+    #[error("cannot read a folder's listing: {0}")]
+    Listing(io::Error),
+    /// It can never fit.
+    #[error(transparent)]
+    NoRoom(#[from] Refusal),
+    /// This node cannot store or read it.
+    #[error("the cache failed: {0}")]
+    Disk(#[from] io::Error),
+}
+
+/// Where and by what right to ask for blobs, and what to keep them for.
+pub(crate) struct Origin {
+    pub(crate) claim: Claim,
+    pub(crate) scope: Scope,
+    /// Who can direct the transfer, the best first.
+    pub(crate) holders: Vec<NodeId>,
+}
+
+impl DataManager {
+    /// Pins all blobs of a task's inputs, and fetches those that its site has not sent before.
+    pub async fn stage(
+        &self,
+        inputs: Vec<Input>,
+        owner: NodeId,
+        site: SiteId,
+        share: ShareId,
+    ) -> Result<Pins, FetchError> {
+        let origin = Origin {
+            claim: Claim::Share { origin: owner, id: share },
+            scope: Scope::Jobs(site),
+            holders: vec![owner],
+        };
+        self.run(|inner| async move { inner.gather(&inputs, &origin).await }).await
+    }
+
+    /// Fetches a task's results from the share of the node that ran it, and holds them. They come
+    /// by stream, so that a supplier needs no open port.
+    pub async fn collect(
+        &self,
+        blobs: Vec<BlobRef>,
+        tree: Option<Content>,
+        supplier: NodeId,
+        share: ShareId,
+    ) -> Result<Hold, FetchError> {
+        let claim = Claim::Share { origin: supplier, id: share };
+        self.run(|inner| async move {
+            let mut hold = inner.store.hold(blobs);
+            inner.collect_all(hold.blobs(), supplier, claim).await?;
+            if let Some(tree) = tree {
+                let tree = Restorer::new(&inner.store).tree(&tree).map_err(FetchError::Listing)?;
+                tree.blobs().into_iter().for_each(|blob| hold.add(blob));
+                inner.collect_all(hold.blobs(), supplier, claim).await?;
+            }
+            Ok(hold)
+        })
+        .await
+    }
+}
+
+async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> Result<(), FetchError>
+where
+    F: Future<Output = Result<(), FetchError>>,
+{
+    futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(AT_ONCE, work).await
+}
+
+impl Inner {
+    pub(crate) async fn gather(
+        self: &Arc<Self>,
+        inputs: &[Input],
+        origin: &Origin,
+    ) -> Result<Pins, FetchError> {
+        let mut blobs = BTreeSet::new();
+        for input in inputs {
+            // A folder's listing says what else to pin. It is let go again before that, as
+            // waiting for room while holding some could deadlock.
+            let listing = matches!(input, Input::Folder { .. }).then(|| input.content().blob()).flatten();
+            let _pins = match listing {
+                Some(listing) => Some(self.pin_and_fetch([listing].into(), origin).await?),
+                None => None,
+            };
+            blobs.append(&mut Restorer::new(&self.store).blobs(input)?);
+        }
+        self.pin_and_fetch(blobs, origin).await
+    }
+
+    pub(crate) async fn pin_and_fetch(
+        self: &Arc<Self>,
+        blobs: BTreeSet<BlobRef>,
+        origin: &Origin,
+    ) -> Result<Pins, FetchError> {
+        let pins = self.store.reserve(blobs.clone()).await?;
+        for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
+        Ok(pins)
+    }
+
+    async fn turn(&self, blob: BlobRef) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(&blob).and_then(std::sync::Weak::upgrade).unwrap_or_default();
+            turns.insert(blob, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    fn has(&self, blob: BlobRef, scope: Scope) -> bool {
+        match scope {
+            Scope::Jobs(site) => self.serves_site(blob, site),
+            _ => self.store.levels(|levels| levels.scopes(blob).contains(&scope)),
+        }
+    }
+
+    async fn fetch(self: &Arc<Self>, blob: BlobRef, origin: &Origin) -> Result<(), FetchError> {
+        let _turn = self.turn(blob).await;
+        if self.has(blob, origin.scope) {
+            return Ok(());
+        }
+        let own = self.network.identity().node;
+        let mut holders: Vec<NodeId> =
+            origin.holders.iter().copied().filter(|&holder| holder != own).collect();
+        let mut error = FetchError::Unavailable(blob.digest, "it is no longer in this node's cache".into());
+        let _permit = self.download_permits.acquire().await;
+        let attempts = if holders.is_empty() { 0 } else { holders.len() + RETRIES };
+        for attempt in 1..=attempts {
+            holders.sort_by_key(|&holder| self.shunned.contains(holder));
+            // The last try trusts no relay.
+            match self.attempt(blob, origin, &holders, attempt < attempts).await {
+                Err(failure @ (FetchError::Unavailable(..) | FetchError::Corrupt(_))) => error = failure,
+                finished => return finished,
+            }
+            holders.rotate_left(1);
+        }
+        Err(error)
+    }
+
+    async fn attempt(
+        self: &Arc<Self>,
+        blob: BlobRef,
+        origin: &Origin,
+        holders: &[NodeId],
+        may_relay: bool,
+    ) -> Result<(), FetchError> {
+        let mut incoming = self.store.receive(blob).await?;
+        let _listed = self.list(&incoming, Some(origin.scope));
+        let received = incoming.received();
+        let wishes = {
+            let policy = self.policy.read();
+            Wishes {
+                prefer: policy.prefer,
+                relay: policy.relay && may_relay,
+                can_torrent: may_relay && self.torrents.is_usable(),
+            }
+        };
+        let (tracker, others) =
+            (holders[0], holders[1..].iter().copied().filter(|&other| !self.shunned.contains(other)));
+        let join = Request::About {
+            blob,
+            claim: origin.claim,
+            ask: Ask::Join { wishes, received, holders: others.collect() },
+        };
+        let unavailable =
+            |error: io::Error| FetchError::Unavailable(blob.digest, format!("node {tracker:.12}: {error}"));
+        let (_, key, mut wire) = self.begin::<Option<Digest>>(tracker, &join).await.map_err(unavailable)?;
+        let mut used = BTreeSet::new();
+        self.follow(&mut incoming, origin.claim, (tracker, &mut wire), &mut used).await?;
+        let committed = self.commit(incoming, Some(origin.scope)).await;
+        let update = match committed {
+            Ok(()) => Some(Update::Done),
+            // After resuming, the wrong bytes may be those that were here before.
+            Err(FetchError::Corrupt(_)) if received == 0 => {
+                used.iter()
+                    .filter(|_| used.len() == 1)
+                    .for_each(|&source| self.shunned.add(source, SHUN_TIME));
+                Some(Update::Corrupt)
+            }
+            Err(_) => None,
+        };
+        if let Some(update) = update {
+            _ = async { wire.send(&update).await.and(wire.close().await) }.await;
+        }
+        if let (Ok(()), Some(key)) = (&committed, key) {
+            tokio::spawn(self.clone().announce_as(blob, key));
+        }
+        committed
+    }
+
+    async fn commit(&self, incoming: troc_cache::Incoming, scope: Option<Scope>) -> Result<(), FetchError> {
+        let digest = incoming.blob().digest;
+        incoming.commit(scope).await.map_err(|error| match error {
+            ArrivalError::Disk(error) => FetchError::Disk(error),
+            ArrivalError::Corrupt => {
+                tracing::warn!(%digest, "rejected a download that does not match its digest");
+                self.meter.rejected.fetch_add(1, Ordering::Relaxed);
+                FetchError::Corrupt(digest)
+            }
+        })
+    }
+
+    async fn collect_all(
+        &self,
+        blobs: &BTreeSet<BlobRef>,
+        supplier: NodeId,
+        claim: Claim,
+    ) -> Result<(), FetchError> {
+        for_each(blobs, |blob| async move {
+            let _turn = self.turn(blob).await;
+            let mut result = Ok(());
+            for _ in 0..=RETRIES {
+                if self.store.levels(|levels| levels.contains(blob)) {
+                    return Ok(());
+                }
+                let _permit = self.download_permits.acquire().await;
+                let mut incoming = self.store.receive(blob).await?;
+                let _listed = self.list(&incoming, None);
+                result = match self.read_stream(supplier, &mut incoming, claim).await {
+                    Ok(()) => self.commit(incoming, None).await,
+                    Err(error) if is_own_fault(&error) => return Err(error.into()),
+                    Err(error) => Err(FetchError::Unavailable(blob.digest, error.to_string())),
+                };
+            }
+            result
+        })
+        .await
+    }
+}

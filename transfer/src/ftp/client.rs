@@ -1,0 +1,114 @@
+//! Fetching from other nodes, over control connections that are kept for the next blob.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use suppaftp::tokio::{AsyncRustlsConnector, AsyncRustlsFtpStream, AsyncRustlsStream, TransferStream};
+use suppaftp::types::FileType;
+use suppaftp::{FtpError, FtpResult, Mode};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+use troc_model::{BlobRef, Digest};
+
+use super::{Login, tls};
+use crate::meter::unless_stalled;
+use crate::network::Peer;
+
+/// A firewall that drops packets should not cost a whole stall time-out.
+const CONNECT_TIME: Duration = Duration::from_secs(3);
+const IDLE_TIME: Duration = Duration::from_secs(20);
+const MAX_IDLE: usize = 64;
+
+struct Connection {
+    /// The certificate of the server, which is new at each of its starts.
+    server: Digest,
+    control: AsyncRustlsFtpStream,
+    used: Instant,
+}
+
+/// A blob that is being sent.
+pub(crate) struct Retrieval {
+    pub(crate) data: TransferStream<AsyncRustlsStream>,
+    connection: Connection,
+}
+
+#[derive(Default)]
+pub(crate) struct Pool(Mutex<Vec<Connection>>);
+
+impl Pool {
+    pub(crate) async fn retrieve(
+        &self,
+        peer: Peer,
+        login: Login,
+        blob: BlobRef,
+        offset: u64,
+        patience: Duration,
+    ) -> io::Result<Retrieval> {
+        let idle = {
+            let mut idle = self.0.lock();
+            idle.iter()
+                .rposition(|idle| idle.server == login.certificate)
+                .map(|position| idle.remove(position))
+        };
+        let start = |mut connection: Connection| async move {
+            connection.control.resume_transfer(offset as usize).await?;
+            let data = connection.control.retr_as_stream(blob.digest.to_string()).await?;
+            FtpResult::Ok(Retrieval { data, connection })
+        };
+        let retrieve = async {
+            if let Some(idle) = idle
+                && let Ok(retrieval) = start(idle).await
+            {
+                return Ok(retrieval);
+            }
+            async { start(connect(peer, &login).await?).await }.await.map_err(io::Error::other)
+        };
+        unless_stalled(patience, retrieve).await
+    }
+
+    /// Keeps the connection, but only after a clean end: an error leaves the server's offset set.
+    pub(crate) async fn finish(&self, Retrieval { mut data, mut connection }: Retrieval) {
+        let end = async {
+            tokio::io::copy(&mut data, &mut tokio::io::sink()).await?;
+            data.finish().await.map_err(io::Error::other)
+        };
+        if unless_stalled(CONNECT_TIME, end).await.is_ok() {
+            connection.used = Instant::now();
+            let mut idle = self.0.lock();
+            if idle.len() >= MAX_IDLE {
+                idle.remove(0);
+            }
+            idle.push(connection);
+        }
+    }
+
+    pub(crate) fn drop_idle(&self) {
+        self.0.lock().retain(|connection| connection.used.elapsed() < IDLE_TIME);
+    }
+}
+
+pub(crate) fn connect_data(
+    address: SocketAddr,
+) -> Pin<Box<dyn Future<Output = FtpResult<TcpStream>> + Send + Sync>> {
+    Box::pin(async move {
+        let stream = unless_stalled(CONNECT_TIME, TcpStream::connect(address)).await;
+        stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(FtpError::ConnectionError)
+    })
+}
+
+async fn connect(peer: Peer, login: &Login) -> FtpResult<Connection> {
+    let plain =
+        AsyncRustlsFtpStream::connect_with_stream(connect_data((peer.ip, login.port).into()).await?).await?;
+    let connector =
+        AsyncRustlsConnector::from(tokio_rustls::TlsConnector::from(tls::client_config(login.certificate)));
+    let mut control =
+        plain.into_secure(connector, tls::SERVER_NAME).await?.passive_stream_builder(connect_data);
+    // The answer to EPSV has no address, so a server cannot send this node to a third party.
+    control.set_mode(Mode::ExtendedPassive);
+    control.login(&login.user, &login.password).await?;
+    control.transfer_type(FileType::Binary).await?;
+    Ok(Connection { server: login.certificate, control, used: Instant::now() })
+}

@@ -1,0 +1,33 @@
+//! The data manager: it chooses a protocol for each blob, fetches it, and serves it to others.
+//!
+//! A receiver asks a holder, usually the blob's origin, where to fetch from. That holder's
+//! [`crowd`] of receivers answers with a route: itself, other holders, or the receiver before in a
+//! relay. The bytes then move by FTPS, by BitTorrent or, if neither port can be reached, over a
+//! stream of the [`Network`]. Each is checked against its digest before anything uses it.
+
+mod access;
+mod crowd;
+mod download;
+mod fetch;
+mod ftp;
+mod manager;
+mod meter;
+mod network;
+mod policy;
+mod ports;
+mod remote;
+mod serve;
+mod sharing;
+mod torrent;
+mod tracker;
+mod wire;
+
+pub use access::{Share, ShareId};
+pub use fetch::FetchError;
+pub use manager::DataManager;
+pub use meter::{Counters, Progress, Protocol, Traffic};
+pub use network::{Duplex, Identity, Network, Peer};
+pub use policy::{Offer, Policy, Prefer, ShareMode};
+pub use ports::{PORT_COUNT, PortError, Ports};
+pub use remote::fetch_url;
+pub use sharing::Holder;

@@ -1,0 +1,56 @@
+//! What the data manager needs of a grid.
+
+use std::io;
+use std::net::IpAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use troc_model::{Digest, GridId, NodeId, SiteId};
+
+/// Who this node is.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// Its id.
+    pub node: NodeId,
+    /// Its site.
+    pub site: SiteId,
+    /// Its grid.
+    pub grid: GridId,
+    /// Known to its site alone, so that no other can work out the site's provider keys.
+    pub site_secret: Digest,
+}
+
+/// A member at the other end of a stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    /// Its id.
+    pub node: NodeId,
+    /// Its site.
+    pub site: SiteId,
+    /// Where its data ports are.
+    pub ip: IpAddr,
+}
+
+/// A stream of bytes in both directions.
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+/// Authenticated, encrypted streams to the members of a grid, and a place to announce blobs.
+#[async_trait::async_trait]
+pub trait Network: Send + Sync {
+    /// Who this node is now.
+    fn identity(&self) -> Identity;
+
+    /// Opens a stream, which the other end hands to [`DataManager::serve`](crate::DataManager::serve).
+    async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)>;
+
+    /// Announces this node under a key.
+    async fn provide(&self, key: Digest);
+
+    /// Stops doing so.
+    async fn withdraw(&self, key: Digest);
+
+    /// The nodes that announced themselves under a key, as they are found.
+    async fn providers(&self, key: Digest) -> mpsc::Receiver<NodeId>;
+}

@@ -1,0 +1,48 @@
+//! The data ports, which follow a node's own port.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
+
+/// How many ports a node uses, its own first.
+pub const PORT_COUNT: u16 = 20;
+
+/// A data port cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address} (for {purpose}): {cause}")]
+pub struct PortError {
+    address: SocketAddr,
+    purpose: &'static str,
+    cause: io::Error,
+}
+
+/// The data ports of a node, with the one for FTP already bound.
+pub struct Ports {
+    pub(crate) ftp: TcpListener,
+    pub(crate) torrent: SocketAddr,
+    /// For the tracker that exported torrents name.
+    pub(crate) announce: SocketAddr,
+    pub(crate) passive: RangeInclusive<u16>,
+}
+
+impl Ports {
+    /// Takes the ports that follow a node's. After port 0, each is a free one.
+    pub fn bind(node: SocketAddr) -> Result<Self, PortError> {
+        let nth = |offset: u16| {
+            let port = if node.port() == 0 { 0 } else { node.port().saturating_add(offset) };
+            SocketAddr::new(node.ip(), port)
+        };
+        let bind = |address, purpose| {
+            TcpListener::bind(address).map_err(|cause| PortError { address, purpose, cause })
+        };
+        // BitTorrent starts on first use, but a clash is better found now.
+        bind(nth(2), "BitTorrent")?;
+        let ftp = bind(nth(1), "FTP")?;
+        Ok(Self {
+            ftp,
+            torrent: nth(2),
+            announce: nth(3),
+            passive: nth(4).port()..=nth(PORT_COUNT - 1).port(),
+        })
+    }
+}
