@@ -1,0 +1,7 @@
+//! Real tasks in real folders.
+#![cfg(test)]
+
+mod bench;
+mod namespaces;
+mod paths;
+mod processes;
