@@ -1,1 +1,67 @@
-fn main() {}
+//! `troc-testnet`: local grids, network labs, experiments and benchmarks of real `troc` processes.
+
+mod bench;
+mod experiment;
+mod grid;
+mod interrupt;
+mod lab;
+mod launcher;
+mod markdown;
+mod node;
+mod process;
+mod programs;
+mod provenance;
+mod sample;
+mod statistics;
+mod tune;
+mod up;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// Local grids, network labs, experiments and benchmarks for troc
+#[derive(Parser)]
+#[command(version)]
+enum Cli {
+    /// Run a grid on loopback until Ctrl-C
+    Up(up::Args),
+    /// Run a command in a grid whose nodes have their own hosts and shaped links
+    Lab(lab::shell::Args),
+    /// Compare classic FTP, BitTorrent and the defaults, and plot the result
+    Experiment(experiment::Args),
+    /// Suggest transfer thresholds from the CSV files of experiments
+    Tune(tune::Args),
+    /// Measure transfers against their targets, beside plain FTP and libtorrent
+    Bench(bench::Args),
+    #[command(hide = true)]
+    KeepLab { order: String },
+    #[command(hide = true)]
+    InLab { order: String, folder: PathBuf },
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    interrupt::watch(&[SIGINT, SIGTERM])?;
+    match cli {
+        Cli::Up(args) => up::run(args),
+        Cli::Lab(args) => lab::shell::run(args),
+        Cli::Experiment(args) => experiment::run(args),
+        Cli::Tune(args) => tune::run(args),
+        Cli::Bench(args) => bench::run(args),
+        Cli::KeepLab { order } => lab::keeper::keep(&order),
+        Cli::InLab { order, folder } => lab::order::carry_out(&order, &folder),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(code) => code,
+        Err(_) if interrupt::has_come() => ExitCode::from(130),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

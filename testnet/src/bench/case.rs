@@ -1,0 +1,153 @@
+//! The benchmarks: their work, and their targets.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use clap::{ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
+use troc_model::INLINE_BYTES;
+use troc_model::units::Size;
+
+use super::report::{Bound, Metric};
+use crate::lab::network::MAX_HOSTS;
+use crate::lab::rate::Rate;
+
+/// How many times slower the slow node's link is.
+pub(super) const SLOWDOWN: u64 = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Name {
+    /// 64 MiB to 8 nodes at 100 Mbit/s
+    #[value(name = "fan-out-8")]
+    FanOut8,
+    /// 16 MiB to 24 nodes at 25 Mbit/s
+    #[value(name = "fan-out-24")]
+    FanOut24,
+    /// The same, with a relaying node killed halfway
+    KilledRelay,
+    /// The same, with one node on a link 5 times slower
+    SlowNode,
+    /// The same, by BitTorrent only
+    Bittorrent,
+    /// `data get` of 2 GiB from one holder, unshaped
+    GetFile,
+    /// The same for a folder of 10,000 files of 4 KiB
+    GetFolder,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("none is hidden").get_name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Twist {
+    None,
+    KilledRelay,
+    SlowNode,
+    BittorrentOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct FanOut {
+    pub(super) size: Size,
+    pub(super) nodes: u8,
+    pub(super) rate: Rate,
+    pub(super) twist: Twist,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Workload {
+    FanOut(FanOut),
+    GetFile { size: Size },
+    GetFolder { files: u32, size: Size },
+}
+
+impl Name {
+    pub(super) fn workload(self) -> Workload {
+        let fan_out = |mib, nodes, mbit, twist| {
+            Workload::FanOut(FanOut { size: Size::mib(mib), nodes, rate: Rate::mbit(mbit), twist })
+        };
+        match self {
+            Self::FanOut8 => fan_out(64, 8, 100, Twist::None),
+            Self::FanOut24 => fan_out(16, 24, 25, Twist::None),
+            Self::KilledRelay => fan_out(16, 24, 25, Twist::KilledRelay),
+            Self::SlowNode => fan_out(16, 24, 25, Twist::SlowNode),
+            Self::Bittorrent => fan_out(16, 24, 25, Twist::BittorrentOnly),
+            Self::GetFile => Workload::GetFile { size: Size::mib(2048) },
+            Self::GetFolder => Workload::GetFolder { files: 10_000, size: Size(4 << 10) },
+        }
+    }
+
+    /// What troc is to reach on the unchanged workload.
+    pub(super) fn target(self, metric: Metric) -> Option<Bound> {
+        Some(match (self, metric) {
+            (Self::FanOut8 | Self::FanOut24, Metric::Copies) => Bound::AtMost(1.4),
+            (Self::FanOut8 | Self::FanOut24, Metric::OriginCopies) => Bound::AtMost(1.3),
+            (Self::KilledRelay | Self::SlowNode, Metric::Copies) => Bound::AtMost(2.0),
+            (Self::Bittorrent, Metric::Copies) => Bound::AtMost(6.0),
+            (Self::GetFile, Metric::PercentOfHashRate) => Bound::AtLeast(70.0),
+            (Self::GetFile | Self::GetFolder, Metric::NodeMemoryMib) => Bound::AtMost(150.0),
+            (Self::GetFolder, Metric::TimesTar) => Bound::AtMost(5.0),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::FanOut(FanOut { size, nodes, rate, twist }) => {
+                write!(f, "{size} to {nodes} nodes at {rate}")?;
+                match twist {
+                    Twist::None => Ok(()),
+                    Twist::KilledRelay => write!(f, ", one killed halfway, timed for the others"),
+                    Twist::SlowNode => write!(f, ", one {SLOWDOWN} times slower, timed for the others"),
+                    Twist::BittorrentOnly => write!(f, ", troc by BitTorrent only"),
+                }
+            }
+            Self::GetFile { size } => write!(f, "{size} from one holder, unshaped"),
+            Self::GetFolder { files, size } => write!(f, "{files} files of {size} from one holder, unshaped"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct Changes {
+    /// Another size for each file
+    #[arg(long)]
+    size: Option<Size>,
+    /// Another number of receivers, for the fan-outs
+    #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
+    nodes: Option<u8>,
+    /// Another speed of the links, for the fan-outs
+    #[arg(long)]
+    rate: Option<Rate>,
+    /// Another number of files, for get-folder
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    files: Option<u32>,
+}
+
+impl Changes {
+    pub(super) fn apply(&self, workload: Workload) -> Result<Workload> {
+        let resized = |size| {
+            let size = self.size.unwrap_or(size);
+            ensure!(
+                size.0 > INLINE_BYTES,
+                "--size must be over {INLINE_BYTES} bytes, or the file is not fetched"
+            );
+            Ok(size)
+        };
+        Ok(match workload {
+            Workload::FanOut(FanOut { size, nodes, rate, twist }) => {
+                let (nodes, rate) = (self.nodes.unwrap_or(nodes), self.rate.unwrap_or(rate));
+                Workload::FanOut(FanOut { size: resized(size)?, nodes, rate, twist })
+            }
+            Workload::GetFile { size } => Workload::GetFile { size: resized(size)? },
+            Workload::GetFolder { files, size } => {
+                Workload::GetFolder { files: self.files.unwrap_or(files), size: self.size.unwrap_or(size) }
+            }
+        })
+    }
+}

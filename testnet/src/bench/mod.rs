@@ -1,0 +1,131 @@
+//! `troc-testnet bench`: transfers against their targets, beside other programs.
+
+mod case;
+mod fan_out;
+mod folder;
+mod ftp;
+mod get;
+mod libtorrent;
+mod race;
+mod report;
+mod tcp;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use troc_model::units::Span;
+
+use self::case::{Changes, Name, Workload};
+use self::report::{Figure, Report};
+use crate::lab::order::{Labs, Place, Work};
+use crate::launcher::{Launcher, NodeArgs};
+use crate::{interrupt, provenance};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The benchmarks to run [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<Name>,
+    /// How often to run each, each time in a new lab
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// The other programs to run beside troc
+    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent")]
+    against: Vec<Rival>,
+    /// Run no other program beside troc
+    #[arg(long, conflicts_with = "against")]
+    alone: bool,
+    /// The longest that any one transfer may take
+    #[arg(long, default_value = "15m")]
+    timeout: Span,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    node: NodeArgs,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+enum Rival {
+    /// vsftpd at the origin, and curl on every other host
+    Ftp,
+    /// libtorrent on every host, each knowing all the others
+    Libtorrent,
+}
+
+impl Rival {
+    fn label(self) -> &'static str {
+        ["plain FTP", "libtorrent"][self as usize]
+    }
+
+    fn require(self) -> Result<()> {
+        match self {
+            Self::Ftp => ftp::require(),
+            Self::Libtorrent => libtorrent::python().map(drop),
+        }
+        .map_err(|error| anyhow::anyhow!("{error}, or leave it out with --against or --alone"))
+    }
+
+    fn run(self, race: &race::Race) -> Result<race::Outcome> {
+        match self {
+            Self::Ftp => ftp::run(race),
+            Self::Libtorrent => libtorrent::run(race),
+        }
+    }
+}
+
+/// One run of one benchmark.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Trial {
+    workload: Workload,
+    rivals: Vec<Rival>,
+    timeout: Duration,
+}
+
+impl Trial {
+    /// Runs it inside its lab.
+    pub(crate) fn run(&self, launcher: &Launcher, folder: &Path) -> Result<Vec<Figure>> {
+        match self.workload {
+            Workload::FanOut(work) => fan_out::run(work, self, launcher, folder),
+            Workload::GetFile { size } => get::file(size, self, launcher, folder),
+            Workload::GetFolder { files, size } => get::folder(files, size, self, launcher, folder),
+        }
+    }
+}
+
+pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    let names = if args.names.is_empty() { Name::value_variants() } else { &args.names };
+    let is_wanted = |rival: &Rival| !args.alone && args.against.contains(rival);
+    let rivals: Vec<Rival> = Rival::value_variants().iter().copied().filter(is_wanted).collect();
+    let workloads: Vec<Workload> =
+        names.iter().map(|name| args.changes.apply(name.workload())).collect::<Result<_>>()?;
+    if workloads.iter().any(|workload| !matches!(workload, Workload::GetFolder { .. })) {
+        rivals.iter().try_for_each(|rival| rival.require())?;
+    }
+    let labs = Labs::new(&args.node, &args.place)?;
+    provenance::warn_of_debug_build();
+    println!("{}", crate::markdown::verbatim(&[&provenance::command(), &provenance::hardware()]));
+
+    let mut has_failed = false;
+    for (&name, workload) in names.iter().zip(workloads) {
+        let mut runs = Vec::new();
+        for run in 1..=args.runs {
+            eprintln!("{name}, run {run} of {}: {workload}", args.runs);
+            let trial = Trial { workload, rivals: rivals.clone(), timeout: args.timeout.0 };
+            match labs.measure(Work::Bench(trial)) {
+                Ok(figures) => runs.push(figures),
+                Err(error) if interrupt::has_come() => return Err(error),
+                Err(error) => eprintln!("error: {name} failed: {error:#}"),
+            }
+        }
+        let failed_runs = args.runs as usize - runs.len();
+        has_failed |= failed_runs > 0;
+        println!("{}", Report { name, workload, runs, failed_runs });
+    }
+    Ok(ExitCode::from(u8::from(has_failed)))
+}

@@ -1,0 +1,145 @@
+//! A benchmark's figures, as a table with a row per metric and a column per program.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::case::{Name, Workload};
+use crate::markdown;
+use crate::statistics::Spread;
+
+pub(super) const TROC: &str = "troc";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Metric {
+    Seconds,
+    Copies,
+    OriginCopies,
+    MibPerSecond,
+    PercentOfHashRate,
+    TimesTar,
+    NodeMemoryMib,
+}
+
+impl Metric {
+    /// Its title, and how many decimals it deserves.
+    fn style(self) -> (&'static str, usize) {
+        match self {
+            Self::Seconds => ("seconds", 2),
+            Self::Copies => ("time, in copies", 2),
+            Self::OriginCopies => ("origin sends, in copies", 2),
+            Self::MibPerSecond => ("MiB/s", 0),
+            Self::PercentOfHashRate => ("% of the SHA-256 rate", 0),
+            Self::TimesTar => ("times tar's time", 2),
+            Self::NodeMemoryMib => ("a node's peak memory, MiB", 0),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Bound {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Bound {
+    fn verdict(self, value: f64) -> String {
+        let (words, bound, is_met) = match self {
+            Self::AtMost(bound) => ("at most", bound, value <= bound),
+            Self::AtLeast(bound) => ("at least", bound, value >= bound),
+        };
+        format!("{words} {bound}: {}", if is_met { "met" } else { "MISSED" })
+    }
+}
+
+/// One thing measured of one program in one run.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Figure {
+    program: String,
+    metric: Metric,
+    value: f64,
+}
+
+/// One program's figures. They also go to stderr at once, as a run takes minutes.
+pub(super) fn figures(program: &str, values: &[(Metric, f64)]) -> Vec<Figure> {
+    let show =
+        |&(metric, value): &(Metric, f64)| format!("{}: {value:.*}", metric.style().0, metric.style().1);
+    eprintln!("  {program}: {}", values.iter().map(show).collect::<Vec<_>>().join("; "));
+    values.iter().map(|&(metric, value)| Figure { program: program.into(), metric, value }).collect()
+}
+
+pub(super) struct Report {
+    pub(super) name: Name,
+    pub(super) workload: Workload,
+    pub(super) runs: Vec<Vec<Figure>>,
+    pub(super) failed_runs: usize,
+}
+
+impl Report {
+    fn spread(&self, program: &str, metric: Metric) -> Option<Spread> {
+        let figures =
+            self.runs.iter().flatten().filter(|figure| figure.program == program && figure.metric == metric);
+        Spread::of(figures.map(|figure| figure.value))
+    }
+
+    fn verdict(&self, metric: Metric) -> Option<String> {
+        let target = self.name.target(metric).filter(|_| self.workload == self.name.workload())?;
+        Some(target.verdict(self.spread(TROC, metric)?.median))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "## {}\n\n{}. Runs: {}.", self.name, self.workload, self.runs.len())?;
+        if self.failed_runs > 0 {
+            writeln!(f, "Runs that FAILED, and are not counted: {}.", self.failed_runs)?;
+        }
+        let Some(first) = self.runs.first() else { return Ok(()) };
+        let mut programs: Vec<&str> = first.iter().map(|figure| figure.program.as_str()).collect();
+        programs.dedup();
+        let row = |metric: Metric| {
+            let (title, digits) = metric.style();
+            let cell = |program| {
+                self.spread(program, metric).map_or("".into(), |spread| format!("{spread:.digits$}"))
+            };
+            let cells = programs.iter().copied().map(cell).chain([self.verdict(metric).unwrap_or_default()]);
+            std::iter::once(title.into()).chain(cells).collect()
+        };
+        let metrics: BTreeSet<Metric> = first.iter().map(|figure| figure.metric).collect();
+        let header = [&[""], programs.as_slice(), &["troc's target"]].concat();
+        writeln!(f, "\n{}", markdown::table(&header, metrics.into_iter().map(row)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(workload: Workload) -> String {
+        let run = |copies| {
+            let mut run = figures(TROC, &[(Metric::Copies, copies), (Metric::OriginCopies, 1.31)]);
+            run.extend(figures("other", &[(Metric::Copies, 8.0)]));
+            run
+        };
+        let report =
+            Report { name: Name::FanOut8, workload, runs: [1.1, 1.9, 1.4].map(run).into(), failed_runs: 1 };
+        report.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_target_is_judged_by_the_median_of_trocs_runs() {
+        let text = report(Name::FanOut8.workload());
+        assert!(
+            text.contains("| time, in copies | 1.40 (1.10 to 1.90) | 8.00 | at most 1.4: met |"),
+            "{text}"
+        );
+        assert!(text.contains("| origin sends, in copies | 1.31 | | at most 1.3: MISSED |"), "{text}");
+        assert!(text.contains("FAILED, and are not counted: 1."), "{text}");
+    }
+
+    #[test]
+    fn changed_work_gets_no_verdict() {
+        assert!(!report(Name::FanOut24.workload()).contains("at most"));
+    }
+}

@@ -1,0 +1,88 @@
+//! A private grid of real nodes.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use crate::interrupt::{COARSE, poll};
+use crate::launcher::Launcher;
+use crate::node::{Entry, Node, Role};
+use crate::process::PATIENCE;
+
+/// How long nodes get to stop before they are killed.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Its nodes stop when it is dropped.
+pub(crate) struct Grid {
+    /// `n0`, `n1` and so on, in the order of their roles.
+    pub(crate) nodes: Vec<Node>,
+}
+
+impl Grid {
+    /// Starts the nodes of each site, with their homes in `folder`, and waits until the first of
+    /// them sees all the others.
+    pub(crate) fn start(launcher: &Launcher, folder: &Path, sites: &[Vec<Role>]) -> Result<Self> {
+        let mut grid = Self { nodes: Vec::new() };
+        for (number, roles) in sites.iter().enumerate() {
+            grid.add_site(launcher, folder, &format!("site{number}"), roles)?;
+        }
+        let (others, mut seen) = (grid.nodes.len() - 1, 0);
+        let complete = poll(COARSE, PATIENCE, || {
+            grid.ensure_running()?;
+            seen = grid.nodes[0].peer_count()?;
+            Ok((seen == others).then_some(()))
+        })?;
+        ensure!(complete.is_some(), "node n0 sees {seen} of its {others} peers after {PATIENCE:?}");
+        Ok(grid)
+    }
+
+    fn add_site(&mut self, launcher: &Launcher, folder: &Path, site: &str, roles: &[Role]) -> Result<()> {
+        let (first_role, other_roles) = roles.split_first().context("a site needs a node")?;
+        let first = self.nodes.len();
+        let start = |index, role, entry| Node::start(launcher, folder, &format!("n{index}"), role, entry);
+
+        let site_token = self.nodes.first().map(|founder| invite(founder, &["--new-site"])).transpose()?;
+        let entry = match &site_token {
+            Some(token) => Entry::BringsSite { token: token.path(), site },
+            None => Entry::Founds { site },
+        };
+        self.nodes.push(start(first, first_role, entry)?);
+        self.nodes[first].wait_until_ready()?;
+
+        let token = invite(&self.nodes[first], &[])?;
+        for role in other_roles {
+            self.nodes.push(start(self.nodes.len(), role, Entry::JoinsSite { token: token.path() })?);
+        }
+        self.nodes[first + 1..].iter_mut().try_for_each(Node::wait_until_ready)
+    }
+
+    pub(crate) fn ensure_running(&mut self) -> Result<()> {
+        self.nodes.iter_mut().try_for_each(|node| node.process.ensure_running())
+    }
+}
+
+/// A token goes through a private file, as any user can read a command line.
+fn invite(node: &Node, options: &[&str]) -> Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(node.home.parent().expect("a home lies in the grid's folder"))?;
+    writeln!(file, "{}", node.ask(&[&["grid", "invite"], options].concat())?)?;
+    Ok(file)
+}
+
+impl Drop for Grid {
+    fn drop(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.process.terminate());
+        let asked = Instant::now();
+        for node in &mut self.nodes {
+            while let Ok(None) = node.process.status() {
+                if asked.elapsed() > GRACE {
+                    eprintln!("warning: node {} has not stopped within {GRACE:?}, and is killed", node.name);
+                    break;
+                }
+                std::thread::sleep(COARSE);
+            }
+        }
+    }
+}

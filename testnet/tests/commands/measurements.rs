@@ -1,0 +1,102 @@
+//! `experiment`, `tune` and `bench`, at small sizes. These check what is measured, never how fast.
+
+use std::collections::HashMap;
+use std::fs;
+
+use crate::terminal::Terminal;
+
+const SMALL_GRID: &str = "--sites 2 --site-nodes 1 --rate 50mbit --parallel 2";
+
+fn rows(terminal: &Terminal, name: &str) -> Vec<HashMap<String, String>> {
+    let mut reader =
+        csv::Reader::from_path(terminal.work.path().join(format!("results/{name}.csv"))).unwrap();
+    reader.deserialize().map(Result::unwrap).collect()
+}
+
+fn number(row: &HashMap<String, String>, column: &str) -> u64 {
+    row[column].parse().unwrap()
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn an_experiment_uses_each_curves_protocol_and_can_be_resumed_and_tuned() {
+    let terminal = Terminal::new();
+    let line = format!("experiment sdr --sdr 50 --tasks 4 --size 1MiB {SMALL_GRID}");
+    terminal.run(&line, &["--curves", "ftp"]).success();
+    let first = rows(&terminal, "sdr");
+    let table = terminal.run(&line, &["--resume"]).success();
+    assert!(table.contains("| 50%") && table.contains(&line), "{table}");
+
+    let [ftp, bittorrent, defaults] = &rows(&terminal, "sdr")[..] else { panic!("not a row per curve") };
+    assert_eq!(first, std::slice::from_ref(ftp));
+    assert!(number(ftp, "ftp_bytes") >= 2 << 20 && number(ftp, "bittorrent_bytes") == 0, "{ftp:?}");
+    assert!(
+        number(bittorrent, "bittorrent_bytes") >= 2 << 20 && number(bittorrent, "ftp_bytes") == 0,
+        "{bittorrent:?}"
+    );
+    assert!(number(defaults, "origin_bytes") >= 2 << 20, "{defaults:?}");
+    for plot in ["sdr.svg", "sdr-origin.svg"] {
+        assert!(
+            fs::read_to_string(terminal.work.path().join("results").join(plot))
+                .unwrap()
+                .contains("BitTorrent only")
+        );
+    }
+
+    assert!(terminal.run("tune results/sdr.csv", &[]).success().contains("\n[transfer]\nsmall = "));
+    let other = terminal.run(&line, &["--resume", "--cache", "1"]);
+    assert!(other.stderr.contains("has runs with other parameters"), "{}", other.stderr);
+    assert!(terminal.is_clean());
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn a_repeated_job_moves_its_file_again_only_without_a_cache() {
+    let terminal = Terminal::new();
+    let line =
+        "experiment cache --cache 0,1 --tasks 1 --jobs 2 --size 1MiB --sites 1 --site-nodes 1 --curves ftp";
+    terminal.run(line, &[]).success();
+    let moved: Vec<u64> = rows(&terminal, "cache").iter().map(|row| number(row, "ftp_bytes")).collect();
+    assert_eq!(moved, [1 << 20, 1 << 20, 1 << 20, 0]);
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn a_run_that_fails_is_reported_and_gives_no_row() {
+    let terminal = Terminal::new();
+    let ended = terminal
+        .run(&format!("experiment size --size 1MiB --tasks 2 --curves ftp --timeout 0s {SMALL_GRID}"), &[]);
+    assert_eq!(ended.code, Some(1), "{}", ended.stderr);
+    assert!(ended.stderr.contains("`troc run` does not end within"), "{}", ended.stderr);
+    assert!(!terminal.work.path().join("results/size.csv").exists() && terminal.is_clean());
+}
+
+/// The numbers in each table row that has this title.
+fn figures(report: &str, title: &str) -> Vec<Vec<f64>> {
+    let rows = report.lines().filter(|line| line.starts_with(&format!("| {title} ")));
+    rows.map(|row| row.split('|').filter_map(|cell| cell.trim().parse().ok()).collect()).collect()
+}
+
+#[test]
+#[ignore = "needs the troc binary, network namespaces, vsftpd, curl and python3-libtorrent"]
+fn a_fan_out_counts_what_each_program_sends() {
+    let terminal = Terminal::new();
+    let report = terminal.run("bench fan-out-8 --nodes 3 --size 4MiB --rate 25mbit", &[]).success();
+    let [troc, ftp, libtorrent] = figures(&report, "origin sends, in copies")[0][..] else {
+        panic!("{report}")
+    };
+    assert!(troc > 0.9 && (2.7..4.5).contains(&ftp) && libtorrent > 0.9, "{report}");
+    assert!(terminal.is_clean());
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn every_other_benchmark_gives_its_figures() {
+    let terminal = Terminal::new();
+    let fan_outs = "bench killed-relay slow-node bittorrent --alone --nodes 3 --size 4MiB --rate 8mbit";
+    let report = terminal.run(fan_outs, &[]).success();
+    assert_eq!(figures(&report, "time, in copies").concat().len(), 3, "{report}");
+    let report = terminal.run("bench get-file get-folder --alone --files 120 --size 64KiB", &[]).success();
+    let memory = figures(&report, "a node's peak memory, MiB").concat();
+    assert!(memory.len() == 2 && memory.iter().all(|&mib| mib > 1.0), "{report}");
+}
