@@ -24,8 +24,8 @@ pub(crate) fn probe() -> Result<()> {
     programs::require("nsenter", "util-linux")?;
     programs::require("ip", "iproute2")?;
     programs::require("tc", "iproute2")?;
-    let script = "ip link add switch type bridge && ip link add a type veth peer name b \
-                  && tc qdisc add dev a root tbf rate 1mbit burst 4096 latency 50ms";
+    let script = "ip link add switch type bridge && ip link add near type veth peer name far \
+                  && tc qdisc add dev near root tbf rate 1mbit burst 4096 latency 50ms";
     process::output("a trial lab", isolated().args(["sh", "-c", script])).map(drop).context(
         "labs need user namespaces (or root), and a kernel with bridge, veth and tbf; \
          `troc-testnet up` needs none of these",
