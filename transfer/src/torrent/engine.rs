@@ -11,7 +11,7 @@ use std::time::Duration;
 use librqbit::storage::StorageFactoryExt;
 use librqbit::{
     AddTorrent, AddTorrentOptions, AddTorrentResponse, ConnectionOptions, ListenerOptions, ManagedTorrent,
-    PeerConnectionOptions, Session, SessionOptions,
+    PeerConnectionOptions, Session, SessionOptions, TorrentStats,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -33,6 +33,9 @@ const IDLE_TIME: Duration = Duration::from_secs(60);
 const MAX_SEEDS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// A seed that has sent nothing by then is probably behind a firewall.
 const FIRST_BYTE_TIME: Duration = Duration::from_secs(5);
+/// librqbit gives no notice of a lost seed, or of a torrent that has left.
+const POLL_TIME: Duration = Duration::from_millis(25);
+const LEAVING_POLLS: usize = 40;
 
 /// A torrent, which leaves the session when this is dropped.
 struct Torrent {
@@ -45,7 +48,7 @@ struct Torrent {
 impl Drop for Torrent {
     fn drop(&mut self) {
         // The file may go to another protocol before librqbit has let go of it.
-        self.storage.0.is_live.store(false, Relaxed);
+        *self.storage.0.sealed.write() = u64::MAX;
         let (session, id) = (self.session.clone(), self.handle.id());
         self.runtime.spawn(async move { session.delete(id.into(), false).await });
     }
@@ -80,6 +83,13 @@ pub(crate) struct Engine {
 
 fn failure(error: anyhow::Error) -> io::Error {
     io::Error::other(format!("BitTorrent: {error:#}"))
+}
+
+/// Why a download cannot go on. Waiting for librqbit to dial a seed again would take 10 s or more.
+fn breakdown(stats: TorrentStats) -> Option<String> {
+    let peers = stats.live.map(|live| live.snapshot.peer_stats);
+    let is_alone = peers.is_some_and(|peers| peers.seen > 0 && peers.dead == peers.seen);
+    stats.error.or_else(|| is_alone.then(|| "no seed can be reached".into()))
 }
 
 fn apply_limits(session: &Session, (up, down): (Size, Size)) {
@@ -180,21 +190,23 @@ impl Engine {
         storage: Storage,
         peers: Vec<SocketAddr>,
     ) -> io::Result<Torrent> {
-        let (session, torrent) =
-            (self.session().await?, AddTorrent::from_bytes(metainfo.encode(blob, None)?));
-        let options = AddTorrentOptions {
-            overwrite: true,
-            disable_trackers: true,
-            initial_peers: Some(peers),
-            storage_factory: Some(storage.clone().boxed()),
-            ..Default::default()
-        };
-        match session.add_torrent(torrent, Some(options)).await.map_err(failure)? {
-            AddTorrentResponse::Added(_, handle) => {
-                Ok(Torrent { session, handle, storage, runtime: tokio::runtime::Handle::current() })
+        let (session, torrent) = (self.session().await?, metainfo.encode(blob, None)?);
+        // A torrent that has just been dropped, as a download is before it is seeded, takes a moment to leave.
+        for _ in 0..LEAVING_POLLS {
+            let options = AddTorrentOptions {
+                overwrite: true,
+                disable_trackers: true,
+                initial_peers: Some(peers.clone()),
+                storage_factory: Some(storage.clone().boxed()),
+                ..Default::default()
+            };
+            let added = session.add_torrent(AddTorrent::from_bytes(torrent.clone()), Some(options)).await;
+            if let AddTorrentResponse::Added(_, handle) = added.map_err(failure)? {
+                return Ok(Torrent { session, handle, storage, runtime: tokio::runtime::Handle::current() });
             }
-            _ => Err(io::Error::other("the torrent is in use")),
+            tokio::time::sleep(POLL_TIME).await;
         }
+        Err(io::Error::other("the torrent is in use"))
     }
 
     /// The torrent by which this node directs a blob's transfer.
@@ -225,10 +237,10 @@ impl Engine {
             seed.torrent.clone()
         };
         let start = || async {
-            let storage = Storage::new(Arc::new(self.store.open_blob(blob)?), self.meter.clone(), true);
+            let storage = Storage::new(Arc::new(self.store.open_blob(blob)?), self.meter.clone(), u64::MAX);
             let torrent = self.add(blob, metainfo, storage, Vec::new()).await?;
             torrent.handle.wait_until_initialized().await.map_err(failure)?;
-            torrent.storage.0.is_live.store(true, Relaxed);
+            torrent.storage.0.is_uploading.store(true, Relaxed);
             if torrent.handle.stats().finished {
                 Ok(torrent)
             } else {
@@ -273,32 +285,35 @@ impl Engine {
         if seeds.is_empty() {
             return Err(io::Error::other("no holder would seed it"));
         }
-        let (blob, storage) = (incoming.blob(), Storage::new(incoming.file(), self.meter.clone(), false));
-        storage.0.is_live.store(true, Relaxed);
+        let blob = incoming.blob();
+        let storage = Storage::new(incoming.file(), self.meter.clone(), incoming.received());
         let torrent = self.add(blob, metainfo, storage, seeds).await?;
         torrent.handle.wait_until_initialized().await.map_err(failure)?;
         let (pieces, piece) = (&torrent.storage.0, piece_bytes(blob));
-        let (mut completed, mut moved) = (BTreeSet::new(), 0);
+        let (mut completed, mut moved, mut moved_at) = (BTreeSet::new(), 0, Instant::now());
         loop {
             completed.extend(pieces.completed.lock().drain(..).map(u64::from));
-            while completed.remove(&(incoming.received() / piece)) {
-                incoming.advance_to(((incoming.received() / piece + 1) * piece).min(blob.size)).await?;
+            let (stats, mut end) = (torrent.handle.stats(), incoming.received());
+            while completed.remove(&(end / piece)) {
+                end = (end / piece + 1) * piece;
             }
             // Pieces that were in the file already are not reported one by one.
-            if torrent.handle.stats().finished {
-                incoming.advance_to(blob.size).await?;
-            }
-            if incoming.received() == blob.size {
+            end = if stats.finished { blob.size } else { end.min(blob.size) };
+            *pieces.sealed.write() = end;
+            incoming.advance_to(end).await?;
+            if end == blob.size {
                 return Ok(());
             }
-            let limit = if moved == 0 { patience.min(FIRST_BYTE_TIME) } else { patience };
-            let is_late = tokio::time::timeout(limit, pieces.on_completed.notified()).await.is_err();
             let before = std::mem::replace(&mut moved, pieces.moved.load(Relaxed));
-            if is_late && moved == before && !torrent.handle.stats().finished {
-                let reason =
-                    torrent.handle.stats().error.unwrap_or_else(|| format!("no progress for {limit:?}"));
+            if moved != before {
+                moved_at = Instant::now();
+            }
+            let limit = if moved == 0 { patience.min(FIRST_BYTE_TIME) } else { patience };
+            let stall = || (moved_at.elapsed() > limit).then(|| format!("no progress for {limit:?}"));
+            if let Some(reason) = breakdown(stats).or_else(stall) {
                 return Err(io::Error::other(format!("BitTorrent: {reason}")));
             }
+            _ = tokio::time::timeout(POLL_TIME, pieces.on_completed.notified()).await;
         }
     }
 

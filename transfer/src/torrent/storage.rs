@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use librqbit::storage::{BoxStorageFactory, StorageFactory, StorageFactoryExt, TorrentStorage};
 use librqbit::{ManagedTorrentShared, TorrentMetadata};
 use librqbit_core::lengths::ValidPieceIndex;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::Protocol;
@@ -19,9 +19,10 @@ use crate::meter::Meter;
 pub(super) struct Pieces {
     file: Arc<File>,
     meter: Arc<Meter>,
-    is_seed: bool,
-    /// False while librqbit checks the file, when reads are not uploads.
-    pub(super) is_live: AtomicBool,
+    /// False while librqbit checks a seed's file, when reads are not uploads.
+    pub(super) is_uploading: AtomicBool,
+    /// How much of the file must not change, as it has gone into the blob's digest.
+    pub(super) sealed: RwLock<u64>,
     /// Bytes written or uploaded, which shows whether anything moves.
     pub(super) moved: AtomicU64,
     /// The pieces that have been verified since the caller last took them.
@@ -33,14 +34,13 @@ pub(super) struct Pieces {
 pub(super) struct Storage(pub(super) Arc<Pieces>);
 
 impl Storage {
-    pub(super) fn new(file: Arc<File>, meter: Arc<Meter>, is_seed: bool) -> Self {
-        let (is_live, moved) = (AtomicBool::new(false), AtomicU64::new(0));
+    pub(super) fn new(file: Arc<File>, meter: Arc<Meter>, sealed: u64) -> Self {
         Self(Arc::new(Pieces {
             file,
             meter,
-            is_seed,
-            is_live,
-            moved,
+            is_uploading: AtomicBool::new(false),
+            sealed: RwLock::new(sealed),
+            moved: AtomicU64::new(0),
             completed: Mutex::default(),
             on_completed: Notify::new(),
         }))
@@ -67,7 +67,7 @@ impl TorrentStorage for Storage {
     /// Reading past the end of a new download fails, which ends librqbit's first check at once.
     fn pread_exact(&self, _: usize, offset: u64, buffer: &mut [u8]) -> Result<()> {
         self.0.file.read_exact_at(buffer, offset)?;
-        if self.0.is_seed && self.0.is_live.load(Relaxed) {
+        if self.0.is_uploading.load(Relaxed) {
             self.0.moved.fetch_add(buffer.len() as u64, Relaxed);
             self.0.meter.up.count(Protocol::Bittorrent, buffer.len());
         }
@@ -75,8 +75,13 @@ impl TorrentStorage for Storage {
     }
 
     fn pwrite_all(&self, _: usize, offset: u64, bytes: &[u8]) -> Result<()> {
-        ensure!(!self.0.is_seed && self.0.is_live.load(Relaxed), "the file is not to be written");
-        self.0.file.write_all_at(bytes, offset)?;
+        // Held throughout, so that no write lands after its place has been sealed.
+        let sealed = self.0.sealed.read();
+        let (old, new) = bytes.split_at(sealed.saturating_sub(offset).min(bytes.len() as u64) as usize);
+        let mut kept = vec![0; old.len()];
+        self.0.file.read_exact_at(&mut kept, offset)?;
+        ensure!(kept == old, "a seed contradicts the bytes that have arrived");
+        self.0.file.write_all_at(new, offset + old.len() as u64)?;
         self.0.moved.fetch_add(bytes.len() as u64, Relaxed);
         self.0.meter.down.count(Protocol::Bittorrent, bytes.len());
         Ok(())
