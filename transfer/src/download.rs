@@ -130,8 +130,10 @@ impl Inner {
                 answers.await.into_iter().flatten().map(|(peer, port)| (peer.ip, port).into()).collect();
             return self.torrents.download(incoming, &metainfo, seeds, self.stall_timeout()).await;
         }
-        if route.way == Way::Ftp && !self.walled.contains(source) {
-            let (peer, login) = self.ask(source, &about(Ask::Login)).await?;
+        if route.way == Way::Ftp
+            && !self.walled.contains(source)
+            && let (peer, Some(login)) = self.ask(source, &about(Ask::Login)).await?
+        {
             match self.ftp_pool.retrieve(peer, login, blob, incoming.received(), self.stall_timeout()).await {
                 Ok(mut retrieval) => {
                     self.fill(incoming, &mut retrieval.data).await?;

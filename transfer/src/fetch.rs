@@ -120,7 +120,7 @@ impl Inner {
                 Some(listing) => Some(self.pin_and_fetch([listing].into(), origin).await?),
                 None => None,
             };
-            blobs.append(&mut Restorer::new(&self.store).blobs(input)?);
+            blobs.append(&mut Restorer::new(&self.store).blobs(input).map_err(FetchError::Listing)?);
         }
         self.pin_and_fetch(blobs, origin).await
     }

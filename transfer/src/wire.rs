@@ -35,7 +35,7 @@ pub(crate) enum Ask {
     /// Joins the blob's crowd. The answer is the key under which to announce a copy, if it is worth
     /// it. Then [`Update`]s go one way and [`Direction`]s the other, until the stream closes.
     Join { wishes: Wishes, received: u64, holders: Vec<NodeId> },
-    /// The answer is an FTP login that can fetch the blob.
+    /// The answer is an FTP login that can fetch the blob, or none from a node that is not listening.
     Login,
     /// After the answer come the bytes from this offset on.
     Read { offset: u64 },

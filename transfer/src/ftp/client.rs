@@ -6,7 +6,9 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use suppaftp::tokio::{AsyncRustlsConnector, AsyncRustlsFtpStream, AsyncRustlsStream, TransferStream};
+use suppaftp::tokio::{
+    AsyncRustlsConnector, AsyncRustlsFtpStream, AsyncRustlsStream, AsyncTlsConnector, TransferStream,
+};
 use suppaftp::types::FileType;
 use suppaftp::{FtpError, FtpResult, Mode};
 use tokio::net::TcpStream;
@@ -20,6 +22,7 @@ use crate::network::Peer;
 /// A firewall that drops packets should not cost a whole stall time-out.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 const IDLE_TIME: Duration = Duration::from_secs(20);
+const MAX_HANDSHAKE_PAUSE: Duration = Duration::from_millis(512);
 const MAX_IDLE: usize = 64;
 
 struct Connection {
@@ -99,13 +102,37 @@ pub(crate) fn connect_data(
     })
 }
 
+/// Starts its handshake after a pause.
+#[derive(Debug)]
+struct LateConnector(Duration, AsyncRustlsConnector);
+
+#[async_trait::async_trait]
+impl AsyncTlsConnector for LateConnector {
+    type Stream = AsyncRustlsStream;
+
+    async fn connect(&self, domain: &str, stream: TcpStream) -> FtpResult<AsyncRustlsStream> {
+        tokio::time::sleep(self.0).await;
+        self.1.connect(domain, stream).await
+    }
+}
+
+/// libunftp accepts `AUTH TLS` a moment before it switches, and takes a handshake that comes sooner for a
+/// bad command. So the handshake waits, and longer after each failure.
+async fn connect_securely(address: SocketAddr, certificate: Digest) -> FtpResult<AsyncRustlsFtpStream> {
+    let mut pause = Duration::from_millis(1);
+    loop {
+        let plain = AsyncRustlsFtpStream::connect_with_stream(connect_data(address).await?).await?;
+        let connector = tokio_rustls::TlsConnector::from(tls::client_config(certificate));
+        match plain.into_secure(LateConnector(pause, connector.into()), tls::SERVER_NAME).await {
+            Err(FtpError::SecureError(_)) if pause < MAX_HANDSHAKE_PAUSE => pause *= 8,
+            secured => return secured,
+        }
+    }
+}
+
 async fn connect(peer: Peer, login: &Login) -> FtpResult<Connection> {
-    let plain =
-        AsyncRustlsFtpStream::connect_with_stream(connect_data((peer.ip, login.port).into()).await?).await?;
-    let connector =
-        AsyncRustlsConnector::from(tokio_rustls::TlsConnector::from(tls::client_config(login.certificate)));
-    let mut control =
-        plain.into_secure(connector, tls::SERVER_NAME).await?.passive_stream_builder(connect_data);
+    let secured = connect_securely((peer.ip, login.port).into(), login.certificate).await?;
+    let mut control = secured.passive_stream_builder(connect_data);
     // The answer to EPSV has no address, so a server cannot send this node to a third party.
     control.set_mode(Mode::ExtendedPassive);
     control.login(&login.user, &login.password).await?;

@@ -67,11 +67,12 @@ impl Server {
             .ok_or_else(|| io::Error::other("FTP is not listening"))
     }
 
-    /// Lets a node fetch a blob once, soon.
-    pub(crate) fn admit(&self, node: NodeId, blob: BlobRef, reader: BlobReader) -> io::Result<Login> {
+    /// Lets a node fetch a blob once, soon, if the server is listening.
+    pub(crate) fn admit(&self, node: NodeId, blob: BlobRef, reader: BlobReader) -> io::Result<Option<Login>> {
+        let Ok(port) = self.port() else { return Ok(None) };
         let user = node.to_string();
         let password = self.logins.grant(&user, true, blob, reader, GRANT_TIME)?;
-        Ok(Login { port: self.port()?, user, password, certificate: self.certificate })
+        Ok(Some(Login { port, user, password, certificate: self.certificate }))
     }
 
     pub(crate) fn export(&self, blob: BlobRef, reader: BlobReader, ip: IpAddr) -> io::Result<String> {
