@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use percent_encoding::percent_decode_str;
+use reqwest::StatusCode;
 use rustls_platform_verifier::ConfigVerifierExt;
 use suppaftp::tokio::{AsyncRustlsConnector, AsyncRustlsFtpStream};
 use suppaftp::types::FileType;
@@ -52,11 +53,14 @@ async fn fetch_http(url: &Url, out: &mut impl Write, patience: Duration) -> io::
         .user_agent(concat!("troc/", env!("CARGO_PKG_VERSION")))
         .build()
         .map_err(http_error)?;
-    let request = async {
-        client.get(url.clone()).send().await.and_then(reqwest::Response::error_for_status).map_err(http_error)
-    };
+    let request = async { client.get(url.clone()).send().await.map_err(http_error) };
+    let response = unless_stalled(patience, request).await?;
+    // The body of any other answer, such as a redirection that leads nowhere, is not the file.
+    if !matches!(response.status(), StatusCode::OK | StatusCode::NON_AUTHORITATIVE_INFORMATION) {
+        return Err(io::Error::other(format!("the server answered {}", response.status())));
+    }
     // hyper fails a body that ends before its announced length or last chunk.
-    let body = unless_stalled(patience, request).await?.bytes_stream().map_err(http_error);
+    let body = response.bytes_stream().map_err(http_error);
     copy(tokio_util::io::StreamReader::new(body), out, patience).await.map(drop)
 }
 
@@ -99,7 +103,13 @@ async fn connect_ftp(url: &Url) -> io::Result<AsyncRustlsFtpStream> {
         "" => ("anonymous".into(), "troc@".into()),
         user => (decoded(user)?, decoded(url.password().unwrap_or_default())?),
     };
-    control.login(user, password).await.map_err(ftp_error)?;
+    // A server may quote the password that it refuses.
+    control.login(user, password).await.map_err(|error| match error {
+        FtpError::UnexpectedResponse(response) => {
+            io::Error::other(format!("the server refused the login (reply {})", response.status.code()))
+        }
+        other => ftp_error(other),
+    })?;
     if is_secure && port == IMPLICIT_FTPS_PORT {
         for command in ["PBSZ 0", "PROT P"] {
             control.custom_command(command, &[suppaftp::Status::CommandOk]).await.map_err(ftp_error)?;
