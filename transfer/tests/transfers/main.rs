@@ -1,0 +1,11 @@
+//! Real data managers on the loopback interface, joined by pipes in place of libp2p.
+#![cfg(test)]
+
+mod access;
+mod crowds;
+mod data;
+mod faults;
+mod grid;
+mod node;
+mod remote;
+mod staging;
