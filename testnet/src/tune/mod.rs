@@ -131,7 +131,7 @@ mod tests {
         assert!(
             suggest(&[ftp.clone(), faster]).unwrap_err().to_string().contains("8 Mbit/s and at 100 Mbit/s")
         );
-        let other = Row { settings: "scheduler.affinity=false".into(), ..bittorrent };
+        let other = Row { settings: "transfer.relay=false".into(), ..bittorrent };
         assert!(suggest(&[ftp, other]).unwrap_err().to_string().contains("no point has both"));
     }
 }
