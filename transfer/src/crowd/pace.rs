@@ -107,12 +107,13 @@ impl Crowd {
 
     fn crawls(&mut self, id: SeatId, chain: usize, parent: Option<SeatId>, rate: f64, now: Duration) {
         let source = parent.map_or(self.chains[chain].sources[0], |parent| self.seats[&parent].receiver.node);
-        let is_alone = self.chains[chain].seats.len() == 1;
+        let mut behind = self.chains[chain].seats.iter().skip_while(|&&seat| seat != id).skip(1);
+        let is_last = behind.all(|seat| self.seats[seat].standing == Standing::Slow);
         let may_accuse =
             self.seats.get_mut(&id).is_some_and(|seat| !std::mem::replace(&mut seat.pace.has_accused, true));
         let earlier = if may_accuse { self.rates.accusers.insert(source, id) } else { None };
-        // With nobody to compare it with, a lone receiver gets the benefit of the doubt once.
-        let Some(earlier) = earlier.or(Some(id).filter(|_| is_alone && may_accuse)) else {
+        // With nobody behind it to try the same source, a receiver gets the benefit of the doubt once.
+        let Some(earlier) = earlier.or(Some(id).filter(|_| is_last && may_accuse)) else {
             return self.demote(id, Standing::Slow);
         };
         self.rates.accusers.remove(&source);
