@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use libp2p::kad;
 use libp2p::swarm::SwarmEvent;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
-use troc_discovery::{Contact, Credentials, Discovery, Inbox, Key, Member, Role, Settings, join};
+use troc_discovery::{Contact, Credentials, Discovery, Inbox, Key, Member, Role, Settings, Stream, join};
 use troc_model::{Digest, NodeId};
 
 const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -18,16 +19,17 @@ const MINUTE: Duration = Duration::from_secs(60);
 struct Node {
     discovery: Discovery,
     messages: mpsc::Receiver<(Member, Vec<u8>)>,
+    streams: mpsc::Receiver<(Member, Stream)>,
 }
 
 impl Node {
     async fn start(credentials: Credentials, contacts: Vec<Contact>) -> Self {
-        let (sender, messages) = mpsc::channel(16);
+        let ((sender, messages), (acceptor, streams)) = (mpsc::channel(16), mpsc::channel(16));
         let settings = Settings { credentials, name: "node".into(), slots: 1, listen: LOOPBACK, contacts };
-        let inbox = Inbox { messages: sender, streams: mpsc::channel(1).0 };
+        let inbox = Inbox { messages: sender, streams: acceptor };
         let discovery = Discovery::start(settings, inbox).await.unwrap();
         discovery.attached().await;
-        Self { discovery, messages }
+        Self { discovery, messages, streams }
     }
 
     async fn found(contacts: Vec<Contact>) -> Self {
@@ -73,6 +75,40 @@ async fn members_find_and_reach_each_other_without_the_founder() {
     }
     fourth.discovery.provide(Digest::of(b"key")).await;
     assert_eq!(second.discovery.providers(Digest::of(b"key")).await.recv().await, Some(fourth.id()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_burst_of_streams_all_open_and_carry_their_bytes() {
+    let mut server = Node::found(Vec::new()).await;
+    let (client, id) = (server.invite(Role::Machine).await, server.id());
+    tokio::spawn(async move {
+        while let Some((_, stream)) = server.streams.recv().await {
+            let (mut reader, mut writer) = tokio::io::split(stream);
+            tokio::spawn(async move { tokio::io::copy(&mut reader, &mut writer).await });
+        }
+    });
+    let echo = async |number: u8| {
+        let (_, mut stream) = client.discovery.open(id).await.unwrap();
+        let mut bytes = [number; 1000];
+        stream.write_all(&bytes).await.and(stream.flush().await).unwrap();
+        bytes.fill(!number);
+        stream.read_exact(&mut bytes).await.unwrap();
+        assert_eq!(bytes, [number; 1000]);
+    };
+    futures::future::join_all((0..200).map(echo)).await;
+}
+
+#[tokio::test]
+async fn a_node_that_restarts_on_another_port_is_reached_again() {
+    let first = Node::found(Vec::new()).await;
+    let second = first.invite(Role::Machine).await;
+    assert_eq!(first.peers().await, [second.id()].into());
+    second.discovery.stop().await;
+    assert_eq!(first.peers().await, BTreeSet::new());
+    let mut second = Node::start(second.discovery.credentials().clone(), second.discovery.contacts()).await;
+    assert_eq!(first.peers().await, [second.id()].into());
+    first.discovery.send(second.id(), b"again".into());
+    assert_eq!(tokio::time::timeout(MINUTE, second.messages.recv()).await.unwrap().unwrap().1, b"again");
 }
 
 #[tokio::test]
