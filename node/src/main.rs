@@ -1,1 +1,15 @@
-fn main() {}
+//! The `troc` binary: a node, and the command line that is its client.
+
+mod api;
+mod cli;
+mod config;
+mod daemon;
+mod failure;
+mod home;
+mod journal;
+mod membership;
+mod server;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

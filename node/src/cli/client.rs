@@ -1,0 +1,167 @@
+//! A blocking client of the node's API. It keeps one connection, as uploads last only as long as that.
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Result, anyhow};
+use axum::body::{Body, Bytes};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::{Method, Request, StatusCode, header};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use troc_cache::Source;
+use troc_model::BlobRef;
+
+use crate::api::Problem;
+use crate::failure::{Failure, refused, unreachable};
+use crate::home::Home;
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether Ctrl-C has ended a request. That error may have been wrapped in others since.
+pub(super) fn was_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
+
+pub(super) struct Client {
+    sender: RefCell<SendRequest<Body>>,
+    interrupts: RefCell<Signal>,
+    runtime: Runtime,
+}
+
+fn lost(error: hyper::Error) -> anyhow::Error {
+    // An upload fails this way when its file cannot be read.
+    match std::error::Error::source(&error) {
+        Some(cause) if error.is_user() => anyhow!("{cause}"),
+        _ => unreachable("the node has stopped; its jobs go on when it starts again"),
+    }
+}
+
+impl Client {
+    /// Gives `None` if no node is running. From here on, Ctrl-C ends requests rather than the process.
+    pub(super) fn connect(home: &Home) -> Result<Option<Self>> {
+        let stream = match home.with_socket(|path| UnixStream::connect(path)) {
+            Ok(stream) => stream,
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) =>
+            {
+                return Ok(None);
+            }
+            Err(error) => {
+                return Err(unreachable(format!("cannot reach {}: {error}", home.socket().display())));
+            }
+        };
+        stream.set_nonblocking(true)?;
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let (sender, interrupts) = runtime.block_on(async {
+            let (sender, connection) =
+                http1::handshake(TokioIo::new(tokio::net::UnixStream::from_std(stream)?)).await?;
+            tokio::spawn(connection);
+            anyhow::Ok((sender, signal(SignalKind::interrupt())?))
+        })?;
+        Ok(Some(Self { sender: sender.into(), interrupts: interrupts.into(), runtime }))
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call(Method::GET, path, Body::empty())
+    }
+
+    pub(super) fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call(Method::DELETE, path, Body::empty())
+    }
+
+    pub(super) fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(serde_json::from_slice(&self.post_for_bytes(path, body)?)?)
+    }
+
+    pub(super) fn post_for_bytes(&self, path: &str, body: &impl Serialize) -> Result<Bytes> {
+        let answer = self.send(Method::POST, path, serde_json::to_vec(body)?.into());
+        self.interruptibly(async { whole(answer.await?).await })
+    }
+
+    /// Puts off Ctrl-C until the next request, so that the caller learns what came of this one.
+    pub(super) fn post_to_the_end<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        let answer = self.send(Method::POST, path, serde_json::to_vec(body)?.into());
+        Ok(serde_json::from_slice(&self.runtime.block_on(async { whole(answer.await?).await })?)?)
+    }
+
+    /// Stores a blob, which lasts as long as this client unless something is made of it.
+    pub(super) fn upload(&self, mut source: impl Read + Send + 'static) -> Result<BlobRef> {
+        let chunks = std::iter::from_fn(move || {
+            let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
+            let read = source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk);
+            read.map(|length| (length > 0).then_some(chunk)).transpose()
+        });
+        self.call(Method::POST, "/blobs", Body::from_stream(futures::stream::iter(chunks)))
+    }
+
+    fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Body) -> Result<T> {
+        let bytes = self.interruptibly(async { whole(self.send(method, path, body).await?).await })?;
+        Ok(serde_json::from_slice(&bytes)?)
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Body) -> Result<Incoming> {
+        let request = Request::builder().method(method).uri(format!("/v1{path}"));
+        let request = request.header(header::HOST, "troc").header(header::CONTENT_TYPE, "application/json");
+        std::future::poll_fn(|context| self.sender.borrow_mut().poll_ready(context)).await.map_err(lost)?;
+        let response = self.sender.borrow_mut().send_request(request.body(body)?);
+        let response = response.await.map_err(lost)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response.into_body());
+        }
+        let bytes = whole(response.into_body()).await?;
+        let problem = serde_json::from_slice::<Problem>(&bytes).map(|problem| problem.error);
+        let problem =
+            problem.unwrap_or_else(|_| format!("the node says {status} {}", String::from_utf8_lossy(&bytes)));
+        Err(match status {
+            StatusCode::SERVICE_UNAVAILABLE => unreachable(problem),
+            _ if status.is_client_error() => refused(problem),
+            _ => anyhow!(problem),
+        })
+    }
+
+    fn interruptibly<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut interrupts = self.interrupts.borrow_mut();
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = interrupts.recv() => {
+                    INTERRUPTED.store(true, Relaxed);
+                    Err(Failure::Interrupted.into())
+                }
+                result = work => result,
+            }
+        })
+    }
+}
+
+async fn whole(body: Incoming) -> Result<Bytes> {
+    Ok(body.collect().await.map_err(lost)?.to_bytes())
+}
+
+impl Source for Client {
+    fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
+        let copied = self.interruptibly(async {
+            let mut body = self.send(Method::GET, &format!("/blobs/{}", blob.digest), Body::empty()).await?;
+            while let Some(frame) = body.frame().await {
+                out.write_all(&frame.map_err(lost)?.into_data().unwrap_or_default())?;
+            }
+            Ok(())
+        });
+        copied.map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
+    }
+}

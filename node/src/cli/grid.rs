@@ -1,0 +1,130 @@
+//! `troc grid` and `troc peers`.
+
+use std::io::Read;
+
+use anyhow::Result;
+use troc_discovery::Token;
+use troc_model::parse_list;
+use troc_model::units::Span;
+
+use super::client::Client;
+use super::print::out;
+use super::{Context, Succeeded};
+use crate::api::{GridChange, GridInfo, Invitation, Invite, PeerInfo};
+use crate::config::Source;
+use crate::failure::refused;
+use crate::membership::{self, Membership};
+
+const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Start a private grid, with this machine as its first member
+    Create {
+        /// The grid's name
+        name: String,
+        /// This site's name [default: the grid's]
+        #[arg(long, value_name = "NAME")]
+        site: Option<String>,
+    },
+    /// Print a token with which machines can join, while this node runs
+    Invite {
+        /// Invite another site, rather than a machine of this one
+        #[arg(long)]
+        new_site: bool,
+        /// Let that site invite further sites
+        #[arg(long, requires = "new_site")]
+        may_invite: bool,
+        /// How long the token works
+        #[arg(long, default_value = "1d", value_name = "DURATION")]
+        expires: Span,
+    },
+    /// Join a grid
+    Join {
+        /// From `troc grid invite`
+        #[arg(value_name = "TOKEN|@FILE")]
+        token: String,
+        /// The name of the new site, if the token invites one [default: the node's name]
+        #[arg(long, value_name = "NAME")]
+        site: Option<String>,
+    },
+    /// Leave the grid, keeping this node's jobs and cache
+    Leave {
+        /// The grid's name
+        name: Option<String>,
+    },
+    /// List the grids that this node is in
+    List,
+}
+
+pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
+    match command {
+        Command::Create { name, site } => change(context, &GridChange::Create { name, site })?,
+        Command::Join { token, site } => {
+            change(context, &GridChange::Join { token: read_token(&token)?, site })?
+        }
+        Command::Leave { name } => change(context, &GridChange::Leave { name })?,
+        Command::Invite { new_site, may_invite, expires } => {
+            let invite = Invite { new_site, may_invite, expires };
+            let invitation: Invitation = context.running_node()?.post("/invitations", &invite)?;
+            context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
+        }
+        Command::List => {
+            let grids = context.home.saved_credentials()?.as_ref().map(membership::grids).unwrap_or_default();
+            context.list(
+                &grids,
+                "this node is in no grid",
+                ["GRID", "SITE", "SITE ID", "MAY INVITE SITES"],
+                |grid| {
+                    let may_invite = if grid.may_invite { "yes" } else { "no" };
+                    [grid.name.clone(), grid.site.clone(), format!("{:.12}", grid.site_id), may_invite.into()]
+                },
+            )?;
+        }
+    }
+    Ok(true)
+}
+
+/// Checks a token, which may be in a file.
+pub(super) fn read_token(argument: &str) -> Result<String> {
+    let text = match argument.strip_prefix('@') {
+        Some(path) => {
+            let mut bytes = Vec::new();
+            let read = std::fs::File::open(path)
+                .and_then(|file| file.take(MAX_TOKEN_FILE_BYTES).read_to_end(&mut bytes));
+            read.map_err(|error| refused(format!("cannot read the token in {path}: {error}")))?;
+            parse_list(&bytes).iter().map(ToString::to_string).collect()
+        }
+        None => argument.to_string(),
+    };
+    Ok(text.parse::<Token>().map_err(refused)?.to_string())
+}
+
+fn change(context: &Context, change: &GridChange) -> Result<()> {
+    let (grids, next): (Vec<GridInfo>, _) = match Client::connect(&context.home)? {
+        Some(client) => (client.post("/grids", change)?, ""),
+        None => (change_offline(context, change)?, "; start it with `troc node --detach`"),
+    };
+    let place = |grid: &GridInfo| format!("the grid {}, at the site {}{next}", grid.name, grid.site);
+    context
+        .confirm(&grids, format!("this node is in {}", grids.first().map_or_else(|| "no grid".into(), place)))
+}
+
+fn change_offline(context: &Context, change: &GridChange) -> Result<Vec<GridInfo>> {
+    let home = &context.home;
+    let (config, lock) = (Source::of(home).load()?, home.lock()?);
+    let old = Membership::load(home, &lock)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let new = runtime.block_on(old.changed(change, &config.node))?.unwrap_or(old);
+    new.save(home, &lock)?;
+    Ok(membership::grids(&new.credentials))
+}
+
+pub(super) fn peers(context: &Context) -> Result<Succeeded> {
+    let peers: Vec<PeerInfo> = context.node()?.get("/peers")?;
+    context.list(&peers, "no other member answers", ["NAME", "SITE", "SLOTS", "ADDRESS", "ID"], |peer| {
+        let PeerInfo { id, name, site, slots, address, .. } = peer;
+        [name.clone(), site.clone(), slots.to_string(), address.to_string(), format!("{id:.12}")]
+    })?;
+    Ok(true)
+}

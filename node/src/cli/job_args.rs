@@ -1,0 +1,185 @@
+//! From a command line to a job's description.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Arg, ArgAction, ArgMatches, value_parser};
+use troc_model::units::Size;
+use troc_model::{Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
+
+use crate::failure::{refuse, refused};
+
+pub(super) const SWEEPS: &str = "\
+Sweeps, after the command:
+  ::: a b c     one task per value; several groups give their cross product
+  :::+ x y z    paired with the group before
+  :::: FILE     one task per non-empty line; `-` is stdin
+
+Placeholders, in the command, in -i and in -o:
+  {} the value     {1} {2} of one group   {column} of --table   {#} the task's number
+  {.} without its extension   {/} its file name   {//} its folder   {/.} its name without extension
+
+Example:
+  troc run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log";
+
+#[derive(clap::Args)]
+pub(super) struct JobArgs {
+    /// A file, folder or ftp(s)/http(s) address to ship, read-only
+    #[arg(short, long, value_name = "PATH|URL")]
+    input: Vec<OsString>,
+    /// A file, folder or glob to bring back
+    #[arg(short, long, value_name = "PATH")]
+    output: Vec<OsString>,
+    #[command(flatten)]
+    leading: LeadingGroups,
+    /// Run the command as an `sh` script; values still arrive as text
+    #[arg(long)]
+    shell: bool,
+    /// Leave all braces as typed
+    #[arg(long)]
+    no_placeholders: bool,
+    /// Give tasks a variable, by default with its value here
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// How often to rerun a task after its own failure
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Keep tasks on this site's nodes
+    #[arg(long)]
+    site_only: bool,
+    /// A name by which other commands can refer to the job
+    #[arg(long)]
+    name: Option<String>,
+    /// Print each task's command and each file's transfer plan, and submit nothing
+    #[arg(long)]
+    pub(super) dry_run: bool,
+    /// The program and its arguments, then any sweeps
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+enum Leading {
+    Range(Range),
+    Table(PathBuf),
+}
+
+/// Each `--range` and `--table`, in the order typed.
+struct LeadingGroups(Vec<Leading>);
+
+impl clap::Args for LeadingGroups {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let option = |name, value, help| {
+            Arg::new(name).long(name).value_name(value).help(help).action(ArgAction::Append)
+        };
+        let range = option("range", "FIRST-LAST[:STEP]", "One task per number").allow_hyphen_values(true);
+        let table = option("table", "FILE.csv", "One task per row, with {column} placeholders");
+        command.arg(range.value_parser(value_parser!(Range))).arg(table.value_parser(value_parser!(PathBuf)))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for LeadingGroups {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let ranges = matches.get_many("range").into_iter().flatten().copied().map(Leading::Range);
+        let tables = matches.get_many("table").into_iter().flatten().cloned().map(Leading::Table);
+        let mut groups: Vec<_> = places("range").zip(ranges).chain(places("table").zip(tables)).collect();
+        groups.sort_by_key(|(place, _)| *place);
+        Ok(Self(groups.into_iter().map(|(_, group)| group).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|groups| *self = groups)
+    }
+}
+
+impl JobArgs {
+    /// Reads the files that the sweep names.
+    pub(super) fn into_spec(self) -> Result<JobSpec> {
+        let texts = |words: Vec<OsString>| words.into_iter().map(Text::from).collect::<Vec<_>>();
+        let (words, inputs, outputs) = (texts(self.command), texts(self.input), texts(self.output));
+        let is_marker = |word: &Text| matches!(&word[..], b":::" | b":::+" | b"::::" | b"::::+");
+        let (command, sweeps) = words.split_at(words.iter().position(is_marker).unwrap_or(words.len()));
+
+        let mentioned = |column: &[u8]| {
+            let braces = command
+                .iter()
+                .chain(&inputs)
+                .chain(&outputs)
+                .flat_map(|text| text.split(|&b| b == b'{').skip(1));
+            let mut rests = braces.filter_map(|text| text.split_at_checked(column.len()));
+            rests.any(|(name, rest)| {
+                name.eq_ignore_ascii_case(column) && matches!(rest.first(), Some(b'}' | b'.' | b'/'))
+            })
+        };
+        let mut sweep = Vec::new();
+        for group in self.leading.0 {
+            sweep.push(match group {
+                Leading::Range(range) => Group::Range(range),
+                Leading::Table(path) => Group::Table(
+                    parse_table(&read(&path)?, mentioned)
+                        .map_err(|error| refused(format!("{}: {error}", path.display())))?,
+                ),
+            });
+        }
+        for words in sweeps.chunk_by(|_, next| !is_marker(next)) {
+            let (marker, values) = (&words[0], &words[1..]);
+            let group = if marker.ends_with(b"+") { Group::Paired } else { Group::Values };
+            if !marker.starts_with(b"::::") {
+                sweep.push(group(values.to_vec()));
+                continue;
+            }
+            if values.is_empty() {
+                refuse!("`{marker}` needs a file after it, or `-` for stdin");
+            }
+            for file in values {
+                sweep.push(group(parse_list(&read(file.as_path())?)));
+            }
+        }
+        Ok(JobSpec {
+            name: self.name,
+            command: command.to_vec(),
+            shell: self.shell,
+            no_placeholders: self.no_placeholders,
+            sweep,
+            inputs,
+            outputs,
+            env: texts(self.env).into_iter().map(variable).collect::<Result<_>>()?,
+            retries: self.retries,
+            site_only: self.site_only,
+        })
+    }
+}
+
+fn variable(text: Text) -> Result<(Text, Text)> {
+    if let Some(at) = text.iter().position(|&byte| byte == b'=') {
+        return Ok((text[..at].into(), text[at + 1..].into()));
+    }
+    match std::env::var_os(text.as_os_str()) {
+        Some(value) => Ok((text, value.into())),
+        None => {
+            refuse!("--env {text}: that variable is not set here; give it a value with --env {text}=VALUE")
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let (mut bytes, limit) = (Vec::new(), MAX_SWEEP_FILE_BYTES);
+    let read = match path == Path::new("-") {
+        true => io::stdin().take(limit + 1).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
+    };
+    match read {
+        Err(error) => refuse!("cannot read {}: {error}", path.display()),
+        Ok(length) if length as u64 > limit => {
+            refuse!("{} is over {}, the limit for a sweep", path.display(), Size(limit))
+        }
+        Ok(_) => Ok(bytes),
+    }
+}

@@ -1,0 +1,139 @@
+//! A node's settings, and their defaults.
+
+mod source;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use troc_cache::Limits;
+use troc_model::units::{Size, Span};
+use troc_transfer::{PORT_COUNT, Policy};
+
+pub(crate) use self::source::{Override, Source};
+
+const DEFAULT_PORT: u16 = 7400;
+const MAX_SLOTS: u32 = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Config {
+    pub(crate) node: Node,
+    pub(crate) cache: Cache,
+    pub(crate) transfer: Policy,
+    pub(crate) scheduler: troc_scheduler::Settings,
+    pub(crate) log: Log,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Node {
+    pub(crate) name: String,
+    pub(crate) slots: u32,
+    pub(crate) listen: Listen,
+    /// How long a node that a command started stays idle before it leaves.
+    pub(crate) idle_exit: Span,
+    /// How long a job that has ended is kept, with its inputs and results.
+    pub(crate) keep_jobs: Span,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+            listen: Listen(None),
+            idle_exit: Span::secs(300),
+            keep_jobs: Span::secs(14 * 86_400),
+        }
+    }
+}
+
+/// An address, or `auto`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Listen(Option<SocketAddr>);
+
+impl Listen {
+    pub(crate) fn address(self, in_grid: bool) -> SocketAddr {
+        let auto = if in_grid { (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT) } else { (Ipv4Addr::LOCALHOST, 0) };
+        self.0.unwrap_or(auto.into())
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.parse::<SocketAddr>() {
+            _ if text == "auto" => Ok(Self(None)),
+            Ok(address) if address.port().checked_add(PORT_COUNT - 1).is_some() => Ok(Self(Some(address))),
+            Ok(_) => Err(format!("a node needs {PORT_COUNT} ports from this one on, so choose a lower one")),
+            Err(_) => Err(format!("`{text}` is not an address; write it like 0.0.0.0:{DEFAULT_PORT}")),
+        }
+    }
+}
+
+impl From<Listen> for String {
+    fn from(listen: Listen) -> Self {
+        listen.0.map_or_else(|| "auto".into(), |address| address.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Cache {
+    max_bytes: Size,
+    max_files: u32,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { max_bytes: Size::mib(20 << 10), max_files: 100_000 }
+    }
+}
+
+impl Cache {
+    pub(crate) fn limits(&self) -> Limits {
+        Limits { max_bytes: self.max_bytes.0, max_files: self.max_files as usize }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Log {
+    pub(crate) format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Config {
+    /// Finds a setting that cannot work, and gives its key.
+    fn check(&self) -> Result<(), (String, String)> {
+        let within = |section: &'static str| move |(key, problem)| (format!("{section}.{key}"), problem);
+        let Node { name, slots, .. } = &self.node;
+        if name.trim().is_empty() || name.len() > 64 || name.contains(char::is_control) {
+            return Err(("node.name".into(), "it must be one line of 1 to 64 bytes".into()));
+        }
+        if *slots > MAX_SLOTS {
+            return Err(("node.slots".into(), format!("it may be at most {MAX_SLOTS}")));
+        }
+        self.transfer.check().map_err(within("transfer"))?;
+        self.scheduler.check().map_err(within("scheduler"))
+    }
+
+    /// What a running node makes of new settings: it keeps those that only a start can change.
+    pub(crate) fn updated(&self, new: Self) -> Self {
+        let node = Node { idle_exit: new.node.idle_exit, keep_jobs: new.node.keep_jobs, ..self.node.clone() };
+        Self { node, log: self.log.clone(), ..new }
+    }
+
+    pub(crate) fn needs_restart(key: &str) -> bool {
+        ["node.name", "node.slots", "node.listen", "log.format"].contains(&key)
+    }
+}

@@ -1,0 +1,236 @@
+//! Reading settings from a file and from flags, and changing one in the file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+use toml_edit::{Document, DocumentMut, Item};
+
+use super::Config;
+use crate::failure::{refuse, refused};
+use crate::home::{self, Home};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// One setting from the command line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Override {
+    pub(crate) key: String,
+    pub(crate) value: String,
+}
+
+impl std::str::FromStr for Override {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, like transfer.prefer=ftp")?;
+        Ok(Self { key: key.trim().to_lowercase(), value: value.trim().into() })
+    }
+}
+
+/// Where a node's settings come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub(crate) file: PathBuf,
+    overrides: Vec<Override>,
+}
+
+impl Source {
+    /// The home's own file alone.
+    pub(crate) fn of(home: &Home) -> Self {
+        Self { file: home.config(), overrides: Vec::new() }
+    }
+
+    /// The home's own file need not exist, but a chosen one must.
+    pub(crate) fn new(home: &Home, chosen: Option<PathBuf>, overrides: Vec<Override>) -> Result<Self> {
+        let find = |file: PathBuf| {
+            file.canonicalize().map_err(|error| refused(format!("cannot read {}: {error}", file.display())))
+        };
+        Ok(Self { file: chosen.map(find).transpose()?.unwrap_or_else(|| home.config()), overrides })
+    }
+
+    pub(crate) fn load(&self) -> Result<Config> {
+        self.layers(&self.read()?)?.finish()
+    }
+
+    /// Writes one setting into the file, unless it is wrong. It also ends that key's override.
+    pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
+        let text = self.read()?;
+        let mut document: DocumentMut = text.parse().map_err(|error| self.malformed(error))?;
+        let (section, name) = change.key.split_once('.').unwrap_or(("", &change.key));
+        let as_written = |table: &dyn toml_edit::TableLike, name: &str| -> String {
+            let mut keys = table.iter().map(|(key, _)| key);
+            keys.find(|key| key.eq_ignore_ascii_case(name)).unwrap_or(name).into()
+        };
+        let section = as_written(document.as_table(), section);
+        let Some(table) = document.entry(&section).or_insert(toml_edit::table()).as_table_like_mut() else {
+            refuse!("{}: `{section}` must be a section, written [{section}]", self.file.display());
+        };
+        let name = as_written(table, name);
+        let mut value: toml_edit::Value =
+            Layers::new()?.apply(&change.key, change.value.as_str().into(), "")?.to_string().parse()?;
+        let item = table.entry(&name).or_insert(Item::None);
+        if let Some(old) = item.as_value() {
+            *value.decor_mut() = old.decor().clone();
+        }
+        *item = Item::Value(value);
+        let overrides = self.overrides.iter().filter(|other| other.key != change.key).cloned().collect();
+        let (changed, text) = (Self { file: self.file.clone(), overrides }, document.to_string());
+        let config = changed.layers(&text)?.finish()?;
+        home::replace(&self.file, text.as_bytes())
+            .with_context(|| format!("cannot write {}", self.file.display()))?;
+        *self = changed;
+        Ok(config)
+    }
+
+    fn read(&self) -> Result<String> {
+        if self.file.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
+            refuse!("{} is larger than 1 MiB, the limit for a configuration", self.file.display());
+        }
+        let text = home::read_if_there(&self.file);
+        Ok(text
+            .map_err(|error| refused(format!("cannot read {}: {error}", self.file.display())))?
+            .unwrap_or_default())
+    }
+
+    fn malformed(&self, error: impl std::fmt::Display) -> anyhow::Error {
+        refused(format!("{}: {}", self.file.display(), error.to_string().trim_end()))
+    }
+
+    fn layers(&self, text: &str) -> Result<Layers> {
+        let document = Document::parse(text).map_err(|error| self.malformed(error))?;
+        let values: Table = text.parse().map_err(|error| self.malformed(error))?;
+        let place = |key: Option<&toml_edit::Key>| {
+            let start = key.and_then(toml_edit::Key::span).map_or(0, |span| span.start);
+            format!("{}, line {}: ", self.file.display(), text[..start].matches('\n').count() + 1)
+        };
+        let mut layers = Layers::new()?;
+        for (section, item) in document.iter() {
+            let Some(table) = item.as_table_like() else {
+                layers.apply(section, values[section].clone(), &place(document.key(section)))?;
+                continue;
+            };
+            for (name, _) in table.iter() {
+                layers.apply(
+                    &format!("{section}.{name}"),
+                    values[section][name].clone(),
+                    &place(table.key(name)),
+                )?;
+            }
+        }
+        for Override { key, value } in &self.overrides {
+            layers.apply(key, value.as_str().into(), "")?;
+        }
+        Ok(layers)
+    }
+}
+
+/// The defaults, with settings laid over them one at a time, so that an error can name its place.
+struct Layers {
+    values: Table,
+    places: BTreeMap<String, String>,
+}
+
+impl Layers {
+    fn new() -> Result<Self> {
+        Ok(Self { values: Table::try_from(Config::default())?, places: BTreeMap::new() })
+    }
+
+    /// Gives the value as it was understood: quotes and letter case are forgiven.
+    fn apply(&mut self, key: &str, value: Value, place: &str) -> Result<Value> {
+        let key = key.to_lowercase();
+        let (section, name) = key.split_once('.').unwrap_or(("", &key));
+        if self.values.get(section).and_then(|table| table.get(name)).is_none() {
+            refuse!("{place}unknown key `{key}`; {}", self.suggestion(section, name));
+        }
+        let readings = match value.as_str() {
+            Some(text) => [text.to_string(), text.to_lowercase()]
+                .into_iter()
+                .flat_map(|text| text.parse().into_iter().chain([Value::String(text)]))
+                .collect(),
+            None => vec![value],
+        };
+        let mut problem = None;
+        for reading in readings {
+            self.values[section][name] = reading.clone();
+            match self.values.clone().try_into::<Config>() {
+                Ok(_) => {
+                    self.places.insert(key.clone(), place.into());
+                    return Ok(reading);
+                }
+                Err(error) => _ = problem.get_or_insert_with(|| error.message().to_string()),
+            }
+        }
+        refuse!("{place}bad value for `{key}`: {}", problem.unwrap_or_default())
+    }
+
+    fn suggestion(&self, section: &str, name: &str) -> String {
+        let list = |table: &Table| table.keys().cloned().collect::<Vec<_>>().join(", ");
+        let elsewhere = self.values.iter().find(|(_, table)| table.get(name).is_some());
+        match (elsewhere, self.values.get(section).and_then(Value::as_table)) {
+            (Some((section, _)), _) => format!("did you mean `{section}.{name}`?"),
+            (None, Some(table)) => format!("[{section}] has {}", list(table)),
+            (None, None) => format!("the sections are {}", list(&self.values)),
+        }
+    }
+
+    fn finish(self) -> Result<Config> {
+        let config: Config = self.values.try_into()?;
+        if let Err((key, problem)) = config.check() {
+            refuse!("{}bad value for `{key}`: {problem}", self.places.get(&key).map_or("", String::as_str));
+        }
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Config, String> {
+        let source = Source { file: "c.toml".into(), overrides: Vec::new() };
+        source.layers(text).and_then(Layers::finish).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_file_as_people_type_it_means_the_same_as_a_clean_one() {
+        let clean = load("[transfer]\nprefer = \"bittorrent\"\nrelay = false\n[node]\nslots = 3").unwrap();
+        assert_ne!(clean, Config::default());
+        let typed =
+            "\u{feff}[Transfer]\r\nPrefer = 'BitTorrent'\r\nrelay = \"False\"\r\n\r\n[node]\r\nslots = \"3\"";
+        assert_eq!(load(typed).unwrap(), clean);
+    }
+
+    #[test]
+    fn an_error_names_the_key_and_the_line() {
+        for (text, expected) in [
+            (
+                "\n[cache]\nmax_byte = 1",
+                "line 3: unknown key `cache.max_byte`; [cache] has max_bytes, max_files",
+            ),
+            ("slots = 2", "line 1: unknown key `slots`; did you mean `node.slots`?"),
+            ("[cache]\nmax_bytes = 'big'", "line 2: bad value for `cache.max_bytes`: `big` is not a size"),
+            (
+                "[transfer]\n\nsmall = '1GiB'",
+                "line 3: bad value for `transfer.small`: it is above transfer.large",
+            ),
+            ("[node]\nslots = -1", "line 2: bad value for `node.slots`"),
+            ("[node\n", "line 1"),
+        ] {
+            let error = load(text).unwrap_err();
+            assert!(error.starts_with("c.toml") && error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn setting_a_key_keeps_comments_and_a_wrong_value_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut source = Source { file: folder.path().join("c.toml"), overrides: Vec::new() };
+        std::fs::write(&source.file, "# ours\n[transfer]\nprefer = \"oops\" # why\n").unwrap();
+        source.set(&"transfer.prefer=FTP".parse().unwrap()).unwrap();
+        source.set(&"transfer.small=1TiB".parse().unwrap()).unwrap_err();
+        assert_eq!(source.read().unwrap(), "# ours\n[transfer]\nprefer = \"ftp\" # why\n");
+    }
+}

@@ -1,0 +1,154 @@
+//! One run on this node: stage its inputs, run it, and keep what it left for its owner.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use tokio_util::sync::CancellationToken;
+use troc_cache::{Hold, HoldingSink, PathError, Restorer, Sink, TreeBuilder};
+use troc_model::{Content, NodeId, Outcome, Report, Task, Text};
+use troc_runner::{Ended, Launch, Produced, Workspace};
+use troc_scheduler::{Event, Peer, RunId};
+use troc_transfer::ShareId;
+
+use super::{Node, blocking};
+
+/// Names the share from which an owner fetches what a run left.
+pub(super) fn result_share(owner: NodeId, run: RunId) -> ShareId {
+    ShareId::of(&(owner, run))
+}
+
+impl Node {
+    pub(super) async fn execute(
+        self: Arc<Self>,
+        owner: Peer,
+        run: RunId,
+        attempt: u32,
+        task: Task,
+        discarded: CancellationToken,
+    ) {
+        let (report, hold) = self.run(owner, run, attempt, task, &discarded).await.unwrap_or_else(|error| {
+            (Report::bare(Outcome::Unable(format!("{error:#}"))), self.store.hold([]))
+        });
+        match &report.outcome {
+            outcome if outcome.blames_node() && !discarded.is_cancelled() => {
+                tracing::warn!(job = %run.job, task = run.task, %outcome, "cannot run a task");
+            }
+            outcome => tracing::debug!(job = %run.job, task = run.task, %outcome, "a task ended"),
+        }
+        let blobs = hold.blobs().iter().map(|&blob| (blob, 1)).collect();
+        let share = self.data.share(result_share(owner.node, run), blobs);
+        share.set_reader(owner.node, true);
+        self.handle(Event::Ended(owner.node, run, report));
+        discarded.cancelled().await;
+    }
+
+    async fn run(
+        self: &Arc<Self>,
+        owner: Peer,
+        run: RunId,
+        attempt: u32,
+        task: Task,
+        discarded: &CancellationToken,
+    ) -> Result<(Report, Hold)> {
+        let stopped = || anyhow!("it was stopped");
+        let inputs: Vec<_> = task.inputs.iter().map(|(_, input)| input.clone()).collect();
+        // An owner holds its job's inputs anyway.
+        let _pins = match owner.node == self.grid.id || inputs.is_empty() {
+            true => None,
+            false => {
+                let staging = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job));
+                let staged = discarded.run_until_cancelled(staging).await.ok_or_else(stopped)?;
+                Some(staged.context("cannot stage its inputs")?)
+            }
+        };
+        let own = [
+            ("TROC_JOB", run.job.to_string()),
+            ("TROC_TASK", run.task.to_string()),
+            ("TROC_ATTEMPT", attempt.to_string()),
+            ("TROC_NODE", self.config.read().node.name.clone()),
+            ("TROC_CPUS", "1".into()),
+        ];
+        let env =
+            task.env.iter().cloned().chain(own.map(|(name, value)| (name.into(), value.into()))).collect();
+        let (launch, outputs) = (Launch { argv: task.argv.clone(), env }, task.outputs.len());
+
+        let node = self.clone();
+        let workspace = blocking(move || node.lay_out(&task)).await?;
+        let ended = workspace.run(launch, discarded.cancelled()).await;
+        let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
+        blocking(move || {
+            let report =
+                is_wanted.then(|| gather(&workspace, ended, outputs, &mut hold)).ok_or_else(stopped)?;
+            Ok((report.context("cannot store what it left")?, hold))
+        })
+        .await
+    }
+
+    fn lay_out(&self, task: &Task) -> Result<Workspace> {
+        let paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
+        let workspace = self.runner.prepare(&paths, &task.outputs)?;
+        let mut restorer = Restorer::new(&self.store);
+        for (index, (typed, input)) in task.inputs.iter().enumerate() {
+            if let Some(path) = workspace.input_path(index) {
+                restorer
+                    .input(&path, input)
+                    .map_err(|error| anyhow!("cannot place {typed}: {}", error.cause))?;
+            }
+        }
+        Ok(workspace)
+    }
+}
+
+/// A task that failed returns its logs but no outputs, as those may be half written.
+fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) -> Result<Report> {
+    let mut sink = HoldingSink(hold);
+    let mut report = Report {
+        outcome: ended.outcome,
+        elapsed_ms: ended.elapsed.as_millis() as u64,
+        stdout: sink.put_content(File::open(workspace.stdout_path())?)?,
+        stderr: sink.put_content(File::open(workspace.stderr_path())?)?,
+        outputs: None,
+    };
+    if report.outcome.is_success() && outputs > 0 {
+        let produced: Result<Vec<_>, _> = (0..outputs).map(|index| workspace.output(index)).collect();
+        match produced.map(|produced| pack(&produced, workspace, &mut sink)) {
+            Ok(Ok(tree)) => report.outputs = Some(tree),
+            Ok(Err(error)) if error.cause.kind() == std::io::ErrorKind::StorageFull => {
+                return Err(error.cause.into());
+            }
+            Ok(Err(PathError { path, cause })) => {
+                let name = path.file_name().unwrap_or_default().display();
+                report.outcome = Outcome::Failed(format!("cannot bring back {name}: {cause}"));
+            }
+            Err(error) => report.outcome = Outcome::Failed(error.to_string()),
+        }
+    }
+    Ok(report)
+}
+
+/// Makes the tree that [`troc_model::Output`] describes.
+fn pack(produced: &[Produced], workspace: &Workspace, sink: &mut HoldingSink) -> Result<Content, PathError> {
+    let stdout = workspace.stdout_path();
+    let root = stdout.parent().unwrap_or(&stdout);
+    let mut tree = TreeBuilder::new(sink);
+    tree.add_empty(Path::new(""), root)?;
+    for (index, produced) in produced.iter().enumerate() {
+        let top = PathBuf::from(index.to_string());
+        match produced {
+            Produced::Path(path) => tree.add(&top, path)?,
+            Produced::Matches { base, names } => {
+                let parents = names.iter().flat_map(|name| name.ancestors().skip(1));
+                for folder in parents.collect::<std::collections::BTreeSet<_>>() {
+                    let name: PathBuf = top.components().chain(folder.components()).collect();
+                    tree.add_empty(&name, &base.join(folder))?;
+                }
+                names.iter().try_for_each(|name| tree.add(&top.join(name), &base.join(name)))?;
+            }
+        }
+    }
+    let at = PathError::at(Path::new("its outputs"));
+    let (_, encoded) = tree.finish().map_err(&at)?;
+    sink.put_content(std::io::Cursor::new(encoded)).map_err(at)
+}

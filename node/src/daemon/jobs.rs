@@ -1,0 +1,254 @@
+//! The jobs that this node owns: taking them, storing their results, and answering for them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use troc_cache::{Hold, Restorer};
+use troc_model::{BlobRef, Job, JobId, NodeId, Plan, RangeSet, Report};
+use troc_scheduler::{Event, RunId};
+
+use super::execute::result_share;
+use super::{Node, blocking};
+use crate::api::{JobStatus, ResultsPage, ResultsQuery, State, Submission, TaskResult};
+use crate::failure::{refuse, refused};
+use crate::journal::{jobs, results};
+
+/// How long an answer is held for a client that waits. It then shows the progress, and asks again.
+const HOLD_TIME: Duration = Duration::from_millis(250);
+
+impl Node {
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        Submission { spec, inputs }: Submission,
+    ) -> Result<JobStatus> {
+        let node = self.clone();
+        let (job, uses, mut hold) = blocking(move || {
+            let job =
+                Job::new(Plan::new(spec).map_err(refused)?, inputs.into_iter().collect()).map_err(refused)?;
+            let uses = node.uses(&job).map_err(refused)?;
+            let hold = node.hold_uploaded(uses.keys().copied())?;
+            Ok((Arc::new(job), uses, hold))
+        })
+        .await?;
+        let id = JobId(std::array::from_fn(|_| fastrand::u8(..)));
+        let (stored, blobs) = (job.clone(), Vec::from_iter(hold.blobs().iter().copied()));
+        let _changing = self.changing.lock().await;
+        let (status, blobs) = self
+            .journal
+            .call(move |db| {
+                jobs::insert(db, id, &stored, &blobs)?;
+                Ok((jobs::find(db, &id.to_string())?, blobs))
+            })
+            .await?;
+        hold.persist(&blobs);
+        tracing::info!(job = %id, tasks = status.total, "took a job");
+        self.open_job(id, job, uses, (1..status.total + 1).into());
+        Ok(status)
+    }
+
+    /// Owns blobs that a client says it has uploaded, and makes them durable. This blocks.
+    pub(super) fn hold_uploaded(&self, blobs: impl IntoIterator<Item = BlobRef>) -> Result<Hold> {
+        let hold = self.store.hold(blobs);
+        if let Some(blob) =
+            hold.blobs().iter().find(|&&blob| !self.store.levels(|levels| levels.contains(blob)))
+        {
+            refuse!("blob {} was not uploaded over this connection", blob.digest);
+        }
+        self.store.flush(hold.blobs()).context("cannot write to the cache")?;
+        Ok(hold)
+    }
+
+    /// How many tasks read each blob of a job's inputs. This blocks.
+    fn uses(&self, job: &Job) -> Result<HashMap<BlobRef, u64>> {
+        let (mut uses, mut restorer) = (HashMap::new(), Restorer::new(&self.store));
+        for (path, tasks) in job.plan().sharing()? {
+            for blob in
+                restorer.blobs(&job.inputs()[&path]).with_context(|| format!("cannot read input {path}"))?
+            {
+                let count = uses.entry(blob).or_insert(0);
+                *count = job.plan().tasks().min(*count + tasks);
+            }
+        }
+        Ok(uses)
+    }
+
+    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Job>, HashMap<BlobRef, u64>)> {
+        let (node, job) = (self.clone(), self.journal.call(move |db| jobs::load(db, id)).await?);
+        blocking(move || node.uses(&job).map(|uses| (Arc::new(job), uses))).await
+    }
+
+    /// Takes up the jobs that the last run of the node left. One that cannot be read is canceled.
+    pub(super) async fn resume_jobs(self: &Arc<Self>) -> Result<()> {
+        for id in self.journal.call(jobs::unfinished).await? {
+            match self.load(id).await {
+                Ok((job, uses)) => {
+                    let total = job.plan().tasks();
+                    let tasks =
+                        self.journal.call(move |db| jobs::tasks_without_result(db, id, total)).await?;
+                    tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
+                    self.open_job(id, job, uses, tasks);
+                }
+                Err(error) => {
+                    tracing::error!(job = %id, "canceled a job that cannot be resumed: {error:#}");
+                    self.journal.call(move |db| jobs::cancel(db, id)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn store_result(
+        self: Arc<Self>,
+        run: RunId,
+        supplier: NodeId,
+        attempt: u32,
+        report: Report,
+        closed: CancellationToken,
+    ) {
+        let stored = async {
+            let Some(hold) = closed.run_until_cancelled(self.fetch_result(run, supplier, &report)).await
+            else {
+                return anyhow::Ok(());
+            };
+            let (mut hold, (node, _)) = (hold?, self.names(supplier));
+            let result = TaskResult { seq: 0, task: run.task, attempt, node, node_id: supplier, report };
+            let blobs = Vec::from_iter(hold.blobs().iter().copied());
+            let insert = move |db: &_| Ok(results::insert(db, run.job, &result, &blobs)?.then_some(blobs));
+            hold.persist(&self.journal.call(insert).await?.unwrap_or_default());
+            Ok(())
+        };
+        match stored.await {
+            Ok(()) => self.handle(Event::Stored(run)),
+            Err(error) => {
+                tracing::warn!(job = %run.job, task = run.task, "cannot store a result: {error:#}");
+                // A full disk would otherwise use up the task's chances at once.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.handle(Event::NotStored(run, format!("its result could not be stored: {error:#}")));
+            }
+        }
+        self.result_stored.notify_waiters();
+    }
+
+    async fn fetch_result(&self, run: RunId, supplier: NodeId, report: &Report) -> Result<Hold> {
+        let mut hold = self.store.hold(report.blobs());
+        if supplier != self.grid.id && (report.outputs.is_some() || !hold.blobs().is_empty()) {
+            let share = result_share(self.grid.id, run);
+            hold =
+                self.data.collect(report.blobs().collect(), report.outputs.clone(), supplier, share).await?;
+        }
+        if report.outputs.is_none() && hold.blobs().is_empty() {
+            return Ok(hold);
+        }
+        let (store, local_tree) =
+            (self.store.clone(), report.outputs.clone().filter(|_| supplier == self.grid.id));
+        blocking(move || {
+            if let Some(tree) = local_tree {
+                Restorer::new(&store).tree(&tree)?.blobs().into_iter().for_each(|blob| hold.add(blob));
+            }
+            store.flush(hold.blobs())?;
+            Ok(hold)
+        })
+        .await
+    }
+
+    /// Adds what only the scheduler knows.
+    fn with_progress(&self, mut job: JobStatus) -> JobStatus {
+        if let Some(progress) = self.engine.lock().scheduler.progress(job.id) {
+            job.tasks.running = progress.running.min(job.tasks.queued);
+            job.tasks.queued -= job.tasks.running;
+            job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
+            if job.tasks.running > 0 {
+                job.state = State::Running;
+            }
+        }
+        job
+    }
+
+    pub(crate) async fn jobs(&self) -> Result<Vec<JobStatus>> {
+        Ok(self.journal.call(jobs::list).await?.into_iter().map(|job| self.with_progress(job)).collect())
+    }
+
+    pub(crate) async fn job(&self, job: &str) -> Result<JobStatus> {
+        let job = job.to_string();
+        Ok(self.with_progress(self.journal.call(move |db| jobs::find(db, &job)).await?))
+    }
+
+    pub(crate) async fn wait_for_job(&self, job: &str) -> Result<JobStatus> {
+        let closed = self.job_closed.notified();
+        if !self.job(job).await?.state.has_ended() {
+            _ = tokio::time::timeout(HOLD_TIME, closed).await;
+        }
+        self.job(job).await
+    }
+
+    pub(crate) async fn results(&self, job: &str, query: ResultsQuery) -> Result<ResultsPage> {
+        let deadline = Instant::now() + HOLD_TIME;
+        loop {
+            let (stored, job) = (self.result_stored.notified(), job.to_string());
+            let page = self.journal.call(move |db| results::page(db, &job, query)).await?;
+            let is_news = !query.wait || !page.results.is_empty() || page.job.state.has_ended();
+            if is_news || timeout_at(deadline, stored).await.is_err() || Instant::now() > deadline {
+                return Ok(ResultsPage { job: self.with_progress(page.job), ..page });
+            }
+        }
+    }
+
+    pub(crate) async fn cancel(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
+        let _changing = self.changing.lock().await;
+        let id = self.job(job).await?.id;
+        self.journal.call(move |db| jobs::cancel(db, id)).await?;
+        self.handle(Event::Canceled(id));
+        self.job(&id.to_string()).await
+    }
+
+    pub(crate) async fn retry(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
+        let _changing = self.changing.lock().await;
+        let id = self.job(job).await?.id;
+        let (job, uses) = self.load(id).await?;
+        let (tasks, blobs): (RangeSet, _) = self.journal.call(move |db| jobs::reopen(db, id)).await?;
+        self.store.release(blobs);
+        if !tasks.is_empty() {
+            self.open_job(id, job, uses, tasks);
+        }
+        self.job(&id.to_string()).await
+    }
+
+    pub(crate) async fn remove_job(&self, job: &str) -> Result<JobStatus> {
+        let _changing = self.changing.lock().await;
+        let job = self.job(job).await?;
+        if !job.state.has_ended() {
+            refuse!("job {0} has not ended; stop it first with `troc cancel {0}`", job.id);
+        }
+        self.forget(job.id).await?;
+        Ok(job)
+    }
+
+    async fn forget(&self, id: JobId) -> Result<()> {
+        let (store, blobs) = (self.store.clone(), self.journal.call(move |db| jobs::remove(db, id)).await?);
+        blocking(move || {
+            store.release(blobs);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Forgets the jobs that ended longer ago than `node.keep_jobs`.
+    pub(crate) async fn expire_jobs(&self) {
+        let _changing = self.changing.lock().await;
+        let age = self.config.read().node.keep_jobs.0;
+        let expired = async {
+            for id in self.journal.call(move |db| jobs::ended_before(db, age)).await? {
+                self.forget(id).await?;
+                tracing::info!(job = %id, "forgot a job older than node.keep_jobs");
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = expired.await {
+            tracing::warn!("cannot forget old jobs: {error:#}");
+        }
+    }
+}

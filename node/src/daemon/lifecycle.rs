@@ -1,0 +1,166 @@
+//! Starting and stopping a node.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixListener;
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use troc_cache::Store;
+use troc_discovery::Inbox;
+use troc_runner::Runner;
+use troc_scheduler::{Event, Peer, Scheduler};
+use troc_transfer::{DataManager, Network};
+
+use super::engine::Engine;
+use super::grid::Grid;
+use super::{Node, logging};
+use crate::api::GridChange;
+use crate::config::{Config, Source};
+use crate::failure::{Failure, unreachable};
+use crate::home::{Home, Lock};
+use crate::journal::{self, Journal};
+use crate::membership::Membership;
+use crate::server;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Mode {
+    Foreground,
+    Detached,
+    /// Detached by a command that needed a node. It leaves when it has been idle.
+    OnDemand,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Options {
+    pub(crate) mode: Mode,
+    pub(crate) source: Source,
+    pub(crate) join: Option<GridChange>,
+}
+
+/// Runs a node until it is told to stop. It calls `ready` once its API answers.
+pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<()> {
+    let config = options.source.load()?;
+    let lock = home.lock()?;
+    logging::start(config.log.format, (options.mode != Mode::Foreground).then(|| home.log()))?;
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8));
+    let runtime =
+        |name| Builder::new_multi_thread().worker_threads(threads).thread_name(name).enable_all().build();
+    // Bulk data has threads of its own, so that it never holds up a lease.
+    let (control, data) = (runtime("control")?, runtime("data")?);
+    let result = control.block_on(async {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let signaled = async {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
+        let mut signaled = std::pin::pin!(signaled);
+        let node = tokio::select! {
+            started = start(home, lock, options, config, data.handle().clone()) => started,
+            () = &mut signaled => return Err(Failure::Interrupted.into()),
+        };
+        let node = node.map_err(|error| if error.is::<Failure>() { error } else { unreachable(error) })?;
+        ready();
+        tokio::select! { () = signaled => {}, () = node.stop.cancelled() => {} }
+        node.shut_down().await;
+        Ok(node)
+    });
+    data.shutdown_background();
+    control.shutdown_background();
+    // The home stays locked until the process has gone, and its ports with it.
+    result.map(std::mem::forget)
+}
+
+async fn start(
+    home: Home,
+    lock: Lock,
+    options: Options,
+    config: Config,
+    runtime: Handle,
+) -> Result<Arc<Node>> {
+    let journal = Journal::open(&home.journal())?;
+    let owned = journal.call(journal::owned_blobs).await?;
+    let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
+    let runner = Runner::new(&home.work()).context("cannot prepare the folder for tasks")?;
+
+    let mut membership = Membership::load(&home, &lock)?;
+    let mut is_new = false;
+    if let Some(join) = &options.join
+        && let Some(joined) = membership.changed(join, &config.node).await?
+    {
+        (membership, is_new) = (joined, true);
+    }
+    let ((messages, message_queue), (streams, stream_queue)) = (mpsc::channel(256), mpsc::channel(256));
+    let (grid, ports) = Grid::start(membership.clone(), &config.node, Inbox { messages, streams }).await?;
+    let data = DataManager::new(store.clone(), grid.clone(), config.transfer.clone(), runtime)?;
+    data.listen(ports).await?;
+    if is_new {
+        membership.save(&home, &lock)?;
+    }
+
+    _ = fs::remove_file(home.socket());
+    let listener =
+        home.with_socket(|path| UnixListener::bind(path)).context("cannot open the node's socket")?;
+    match options.mode {
+        Mode::OnDemand => fs::write(home.on_demand_marker(), "")?,
+        _ => _ = fs::remove_file(home.on_demand_marker()),
+    }
+    let own = Peer { node: grid.id, site: grid.identity().site };
+    let scheduler = Scheduler::new(own, journal.incarnation, config.node.slots, config.scheduler.clone());
+    let node = Arc::new(Node {
+        home,
+        lock,
+        mode: options.mode,
+        source: Mutex::new(options.source),
+        config: RwLock::new(config),
+        store,
+        journal,
+        grid,
+        data,
+        runner,
+        engine: Mutex::new(Engine::new(scheduler)),
+        changing: Default::default(),
+        result_stored: Default::default(),
+        job_closed: Default::default(),
+        fetches: Default::default(),
+        clients: Default::default(),
+        runs: Default::default(),
+        stop: Default::default(),
+    });
+    tokio::spawn(node.clone().serve_streams(stream_queue));
+    tokio::spawn(node.clone().keep_contacts());
+    node.resume_jobs().await?;
+    tokio::spawn(node.clone().drive(message_queue));
+    tokio::spawn(node.clone().keep_up());
+    tokio::spawn(server::serve(node.clone(), listener));
+    let status = node.status();
+    tracing::info!(name = status.name, listen = %status.listen, grid = status.grid, slots = status.slots, "ready");
+    Ok(node)
+}
+
+impl Node {
+    /// Stops the node, so that it stays stopped.
+    pub(crate) fn stop_for_good(&self) {
+        _ = fs::remove_file(self.home.on_demand_marker());
+        self.stop.cancel();
+    }
+
+    async fn shut_down(self: &Arc<Self>) {
+        tracing::info!("stopping");
+        self.stop.cancel();
+        _ = fs::remove_file(self.home.socket());
+        self.handle(Event::Stopping);
+        self.runs.close();
+        // The pause lets the last messages and answers leave.
+        let tidy = async { tokio::join!(self.runs.wait(), tokio::time::sleep(Duration::from_millis(50))) };
+        _ = tokio::time::timeout(Duration::from_secs(10), tidy).await;
+        let discovery = self.grid.discovery();
+        _ = self.home.save_contacts(&self.lock, &discovery.contacts());
+        discovery.stop().await;
+    }
+}

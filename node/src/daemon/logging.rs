@@ -1,0 +1,63 @@
+//! Where a node's log goes.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+
+use crate::config::LogFormat;
+use crate::failure::refused;
+
+/// Past this, the log is renamed to `node.log.1`, which replaces the one before.
+const MAX_LOG_BYTES: u64 = 10 << 20;
+
+/// Logs to a file, or without one to stderr.
+pub(super) fn start(format: LogFormat, file: Option<PathBuf>) -> Result<()> {
+    let filter = std::env::var("TROC_LOG").unwrap_or_else(|_| "troc=info".into());
+    let filter = EnvFilter::try_new(filter).map_err(|error| refused(format!("TROC_LOG: {error}")))?;
+    let colours = file.is_none() && io::stderr().is_terminal();
+    let writer = match file {
+        Some(path) => BoxMakeWriter::new(std::sync::Mutex::new(LogFile::open(path)?)),
+        None => BoxMakeWriter::new(io::stderr),
+    };
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(colours).with_writer(writer);
+    // A lost terminal or a full disk must not stop the node.
+    let log = log.log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().init(),
+    }
+    Ok(())
+}
+
+struct LogFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl LogFile {
+    fn open(path: PathBuf) -> io::Result<Self> {
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+        // So that a panic's message is kept too.
+        rustix::stdio::dup2_stderr(&file)?;
+        Ok(Self { path, file })
+    }
+}
+
+impl Write for LogFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.file.metadata()?.len() > MAX_LOG_BYTES {
+            fs::rename(&self.path, self.path.with_extension("log.1"))?;
+            *self = Self::open(self.path.clone())?;
+        }
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

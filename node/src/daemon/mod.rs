@@ -1,0 +1,104 @@
+//! A running node: the wiring between the scheduler, the swarm, the cache, the runner and the journal.
+
+mod data;
+mod engine;
+mod execute;
+mod grid;
+mod jobs;
+mod lifecycle;
+mod logging;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use troc_cache::Store;
+use troc_runner::Runner;
+use troc_transfer::DataManager;
+
+use self::engine::Engine;
+use self::grid::Grid;
+pub(crate) use self::lifecycle::{Mode, Options, run};
+use crate::api::{CacheUsage, FetchProgress, NodeStatus, SettingChanged};
+use crate::config::{Config, Override, Source};
+use crate::home::{Home, Lock};
+use crate::journal::Journal;
+
+pub(crate) struct Node {
+    home: Home,
+    lock: Lock,
+    mode: Mode,
+    source: Mutex<Source>,
+    pub(crate) config: RwLock<Config>,
+    pub(crate) store: Store,
+    pub(crate) journal: Journal,
+    pub(crate) grid: Arc<Grid>,
+    data: DataManager,
+    runner: Runner,
+    engine: Mutex<Engine>,
+    /// Held through each change of a job, of published data or of the grid, so that the journal and
+    /// the rest see such changes in the same order.
+    changing: tokio::sync::Mutex<()>,
+    result_stored: Notify,
+    job_closed: Notify,
+    fetches: Mutex<BTreeMap<u64, FetchProgress>>,
+    /// Has a token for each connection to the API.
+    pub(crate) clients: TaskTracker,
+    runs: TaskTracker,
+    pub(crate) stop: CancellationToken,
+}
+
+impl Node {
+    pub(crate) fn status(&self) -> NodeStatus {
+        let (discovery, config) = (self.grid.discovery(), self.config.read().node.clone());
+        let credentials = discovery.credentials();
+        let (usage, limits) = self.store.levels(|levels| (levels.usage(), levels.limits()));
+        let running = self.engine.lock().scheduler.slots_in_use();
+        let fetches = self.fetches.lock().values().cloned().collect();
+        NodeStatus {
+            id: self.grid.id,
+            name: config.name,
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            site: credentials.site_name().into(),
+            site_id: credentials.site(),
+            grid: credentials.grid_name().map(Into::into),
+            listen: discovery.listen_address(),
+            slots: config.slots,
+            running,
+            on_demand: self.mode == Mode::OnDemand,
+            cache: CacheUsage {
+                owned_bytes: usage.owned,
+                copied_bytes: usage.copies,
+                pinned_bytes: usage.pinned,
+                max_bytes: limits.max_bytes,
+            },
+            transfer: self.data.counters(),
+            transfers: self.data.transfers(),
+            fetches,
+        }
+    }
+
+    /// Writes a setting to the node's file, and takes it up. This blocks.
+    pub(crate) fn set(&self, change: &Override) -> Result<SettingChanged> {
+        let mut source = self.source.lock();
+        let config = self.config.read().updated(source.set(change)?);
+        self.store.set_limits(config.cache.limits());
+        self.data.set_policy(config.transfer.clone());
+        self.engine.lock().scheduler.configure(config.scheduler.clone());
+        *self.config.write() = config;
+        Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
+    }
+}
+
+/// Runs work that blocks, apart from the tasks that keep the node responsive.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,41 @@
+//! The errors that have an exit status of their own. Any other exits with 1.
+
+/// An error that is not troc's, nor a task's.
+#[derive(Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Failure {
+    /// Wrong usage or input. Nothing was done.
+    #[error("{0}")]
+    Refused(String),
+    /// The node cannot be reached or started.
+    #[error("{0}")]
+    Unreachable(String),
+    /// Another node has the home folder.
+    #[error("{0}")]
+    Occupied(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Failure {
+    pub(crate) fn exit_status(&self) -> u8 {
+        match self {
+            Self::Refused(_) => 2,
+            Self::Unreachable(_) | Self::Occupied(_) => 3,
+            Self::Interrupted => 130,
+        }
+    }
+}
+
+pub(crate) fn refused(reason: impl std::fmt::Display) -> anyhow::Error {
+    Failure::Refused(format!("{reason:#}")).into()
+}
+
+pub(crate) fn unreachable(reason: impl std::fmt::Display) -> anyhow::Error {
+    Failure::Unreachable(format!("{reason:#}")).into()
+}
+
+/// Returns [`Failure::Refused`] with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err($crate::failure::refused(format!($($message)*))) };
+}
+pub(crate) use refuse;

@@ -1,0 +1,56 @@
+CREATE TABLE starts (incarnation INTEGER NOT NULL);
+INSERT INTO starts VALUES (0);
+
+CREATE TABLE jobs (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT,
+    command TEXT NOT NULL,
+    tasks INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL DEFAULT 0,
+    failed INTEGER NOT NULL DEFAULT 0,
+    canceled INTEGER NOT NULL DEFAULT 0,
+    submitted_ms INTEGER NOT NULL,
+    ended_ms INTEGER
+);
+CREATE INDEX jobs_by_name ON jobs (name) WHERE name IS NOT NULL;
+
+-- Apart from `jobs`, whose row is rewritten with each result. Both columns are JSON.
+CREATE TABLE descriptions (job TEXT PRIMARY KEY, spec TEXT NOT NULL, inputs TEXT NOT NULL);
+
+CREATE TABLE results (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    job TEXT NOT NULL,
+    task INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL,
+    attempt INTEGER NOT NULL,
+    node TEXT NOT NULL,
+    node_id TEXT NOT NULL,
+    ended_ms INTEGER NOT NULL,
+    report TEXT NOT NULL,
+    UNIQUE (job, task)
+);
+CREATE INDEX results_by_job ON results (job);
+CREATE INDEX failures ON results (job, task) WHERE NOT succeeded;
+
+-- Each row of the next two tables is one lasting hold on a blob in the cache.
+-- Task 0 stands for the job's inputs.
+CREATE TABLE holds (
+    job TEXT NOT NULL,
+    task INTEGER NOT NULL,
+    digest TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (job, task, digest)
+) WITHOUT ROWID;
+
+-- `root` is the digest that `data put` printed. `scope` is JSON.
+CREATE TABLE published (
+    root TEXT NOT NULL,
+    scope TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    PRIMARY KEY (root, scope, digest)
+) WITHOUT ROWID;
+CREATE INDEX published_by_digest ON published (digest, scope);
+
+PRAGMA user_version = 1;
