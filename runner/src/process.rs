@@ -57,7 +57,10 @@ impl Process {
             () = stopping => false,
         };
         let elapsed = self.started.elapsed();
-        if !heard || tokio::time::timeout(PATIENCE, self.keeper.wait()).await.is_err() {
+        // The keeper hangs up once nothing is left of the task.
+        if heard && tokio::time::timeout(PATIENCE, from_keeper.read_u8()).await.is_ok() {
+            tokio::spawn(async move { self.keeper.wait().await });
+        } else {
             let _ = self.keeper.kill().await;
         }
         // The task does not outlive a keeper that is killed.

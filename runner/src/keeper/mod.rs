@@ -68,6 +68,8 @@ impl Plan {
         if let Err(errno) = self.leave_node().and_then(|()| self.start()) {
             Verdict::NotIsolated(errno).send();
         }
+        // The task is gone. The node need not wait while the kernel frees this copy of its memory.
+        let _ = rustix::net::shutdown(rustix::stdio::stdin(), rustix::net::Shutdown::Both);
     }
 
     fn leave_node(&self) -> Result<(), Errno> {
