@@ -30,6 +30,17 @@ async fn without_a_relay_the_origin_sends_every_copy() {
 }
 
 #[tokio::test]
+async fn a_few_passive_ports_serve_many_more_transfers() {
+    let [owner, crowd @ ..] =
+        Grid::default().nodes::<5>(&Policy { relay: false, ..sending_at(4 * MIB) }).await;
+    owner.listen_on_a_range().await;
+    let files: Vec<_> = (0..32).map(|seed| random_bytes(seed, MIB / 32)).collect();
+    let jobs: Vec<_> = files.iter().map(|bytes| (owner.offer(bytes, &crowd), bytes)).collect();
+    join_all(crowd.iter().flat_map(|node| jobs.iter().map(|(job, bytes)| node.stage_file(job, bytes)))).await;
+    assert_eq!(crowd.each_ref().map(Node::received), [[MIB, 0, 0]; 4]);
+}
+
+#[tokio::test]
 async fn a_relay_closes_up_when_a_link_dies() {
     for position in [0, 2] {
         let [owner, crowd @ ..] = Grid::default().nodes::<6>(&sending_at(MIB / 8)).await;

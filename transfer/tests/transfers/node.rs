@@ -84,6 +84,14 @@ impl Node {
         self.grid.start(self.id, self.site, self.folder.clone(), policy).await
     }
 
+    /// Moves it to a fixed range of ports, as a node in a real grid has.
+    pub(crate) async fn listen_on_a_range(&self) {
+        self.data.stop_listening().await;
+        let free = || std::net::TcpListener::bind((LOOPBACK, 0)).unwrap().local_addr().unwrap();
+        let ports = (0..100).find_map(|_| Ports::bind(free()).ok());
+        self.data.listen(ports.unwrap()).await.unwrap();
+    }
+
     fn store_file(&self, bytes: &[u8]) -> (BlobRef, Hold) {
         let mut hold = self.store.hold([]);
         (HoldingSink(&mut hold).put(Cursor::new(bytes.to_vec())).unwrap(), hold)
