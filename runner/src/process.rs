@@ -81,7 +81,15 @@ pub(crate) fn rehearse(plan: Plan) -> Result<(), String> {
     };
     match hear().map_err(|error| error.to_string())? {
         Verdict::NotLaunched(Errno::NOENT) => Ok(()),
-        verdict => Err(outcome(verdict, &plan, &"a task".into()).to_string()),
+        // The kernel's word for a limit on their number is about disk space.
+        Verdict::NotIsolated(Errno::NOSPC) => {
+            Err("the sysctl user.max_user_namespaces allows no more".into())
+        }
+        Verdict::NotIsolated(errno) | Verdict::StepFailed(_, errno) => Err(format!(
+            "{errno}; check the sysctls kernel.unprivileged_userns_clone and \
+             kernel.apparmor_restrict_unprivileged_userns, and any container's seccomp profile"
+        )),
+        _ => Err("a trial run ended unexpectedly".into()),
     }
 }
 
