@@ -145,13 +145,14 @@ impl Layers {
         if self.values.get(section).and_then(|table| table.get(name)).is_none() {
             refuse!("{place}unknown key `{key}`; {}", self.suggestion(section, name));
         }
-        let readings = match value.as_str() {
+        let mut readings: Vec<Value> = match value.as_str() {
             Some(text) => [text.to_string(), text.to_lowercase()]
                 .into_iter()
                 .flat_map(|text| text.parse().into_iter().chain([Value::String(text)]))
                 .collect(),
             None => vec![value],
         };
+        readings.sort_by_key(|reading| !reading.same_type(&self.values[section][name]));
         let mut problem = None;
         for reading in readings {
             self.values[section][name] = reading.clone();

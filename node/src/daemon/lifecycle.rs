@@ -87,6 +87,9 @@ async fn start(
     let owned = journal.call(journal::owned_blobs).await?;
     let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
     let runner = Runner::new(&home.work()).context("cannot prepare the folder for tasks")?;
+    if let Some(reason) = runner.namespaces_denied() {
+        tracing::warn!("tasks get private copies of their inputs, and no absolute paths: {reason}");
+    }
 
     let mut membership = Membership::load(&home, &lock)?;
     let mut is_new = false;

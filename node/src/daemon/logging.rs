@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use tracing::subscriber::set_global_default;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
@@ -27,11 +28,11 @@ pub(super) fn start(format: LogFormat, file: Option<PathBuf>) -> Result<()> {
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(colours).with_writer(writer);
     // A lost terminal or a full disk must not stop the node.
     let log = log.log_internal_errors(false);
+    // Unlike `init`, this never forwards the `log` crate, through which suppaftp traces passwords.
     match format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().init(),
+        LogFormat::Text => Ok(set_global_default(log.finish())?),
+        LogFormat::Json => Ok(set_global_default(log.json().finish())?),
     }
-    Ok(())
 }
 
 struct LogFile {
