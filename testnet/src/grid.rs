@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
 
 use crate::interrupt::{COARSE, poll};
+use crate::lab::network::{Host, wait_for_quiet};
 use crate::launcher::Launcher;
 use crate::node::{Entry, Node, Role};
 use crate::process::PATIENCE;
@@ -23,7 +24,7 @@ pub(crate) struct Grid {
 
 impl Grid {
     /// Starts the nodes of each site, with their homes in `folder`, and waits until the first of
-    /// them sees all the others.
+    /// them sees all the others and, in a lab, until the links are quiet.
     pub(crate) fn start(launcher: &Launcher, folder: &Path, sites: &[Vec<Role>]) -> Result<Self> {
         let mut grid = Self { nodes: Vec::new() };
         for (number, roles) in sites.iter().enumerate() {
@@ -36,6 +37,10 @@ impl Grid {
             Ok((seen == others).then_some(()))
         })?;
         ensure!(complete.is_some(), "node n0 sees {seen} of its {others} peers after {PATIENCE:?}");
+        let hosts: Vec<Host> = sites.iter().flatten().filter_map(|role| role.host).collect();
+        if !hosts.is_empty() {
+            wait_for_quiet(&hosts)?;
+        }
         Ok(grid)
     }
 

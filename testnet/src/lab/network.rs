@@ -6,11 +6,13 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::rate::Rate;
+use crate::interrupt::poll;
 use crate::process::{PATIENCE, Process};
 
 pub(crate) const MAX_HOSTS: u8 = 250;
@@ -104,6 +106,23 @@ impl Network {
         }
         Ok(Self { hosts, _holders: holders })
     }
+}
+
+/// Waits for the links to fall quiet. A new grid's nodes go on dialling each other after they are
+/// ready, and a measurement is not to be charged for that.
+pub(crate) fn wait_for_quiet(hosts: &[Host]) -> Result<()> {
+    const WINDOW: Duration = Duration::from_millis(500);
+    /// Room for keep-alives, and less than one handshake a host.
+    const BYTES_PER_HOST: u64 = 300;
+    let mut before = None;
+    let quiet = poll(WINDOW, PATIENCE, || {
+        let sent = hosts.iter().map(|host| Ok(host.wire()?.sent)).sum::<Result<u64>>()?;
+        Ok(before.replace(sent).filter(|before| sent - before <= BYTES_PER_HOST * hosts.len() as u64))
+    })?;
+    if quiet.is_none() {
+        eprintln!("warning: the idle grid's links are still busy after {PATIENCE:?}; measuring anyway");
+    }
+    Ok(())
 }
 
 fn hold_namespace() -> Result<Process> {
