@@ -55,13 +55,22 @@ pub(super) fn origin_load(report: &Report) -> Result<String> {
     figure.render(report)
 }
 
+/// SVG does not wrap text by itself.
+fn wrap(note: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in note.split_inclusive(' ') {
+        match lines.last_mut() {
+            Some(line) if line.len() + word.len() <= NOTE_CHARS => line.push_str(word),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
 impl Figure {
     fn render(&self, report: &Report) -> Result<String> {
-        let mut notes: Vec<String> = Vec::new();
-        for note in report.provenance() {
-            notes
-                .extend(one_line(note).chars().collect::<Vec<_>>().chunks(NOTE_CHARS).map(String::from_iter));
-        }
+        let notes: Vec<String> =
+            report.provenance().into_iter().flat_map(|note| wrap(&one_line(note))).collect();
         let mut svg = String::new();
         {
             let height = CHART_HEIGHT + NOTE_HEIGHT * (notes.len() as u32 + 1);
