@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
-use troc_model::{NodeId, SiteId};
+use troc_model::{GridId, NodeId, SiteId};
 
 use crate::address;
 
@@ -21,6 +21,9 @@ pub struct Member {
     pub site: SiteId,
     /// Its site's label.
     pub site_name: String,
+    /// The grids that it has proved and that this node is in too. Only for a node of this site can
+    /// there be none.
+    pub grids: Vec<GridId>,
     /// How many tasks it runs at once.
     pub slots: u32,
     /// Where it listens, as seen from here.
@@ -60,6 +63,22 @@ pub(crate) struct Book {
 impl Book {
     pub(crate) fn get(&self, node: NodeId) -> Option<&Page> {
         self.pages.get(&node)
+    }
+
+    pub(crate) fn member(&self, node: NodeId) -> Option<&Member> {
+        self.get(node)?.member.as_ref()
+    }
+
+    /// Whether one member may hear of another: only if they are of one site or in one grid.
+    pub(crate) fn may_hear_of(&self, asker: NodeId, node: NodeId) -> bool {
+        self.member(asker).zip(self.member(node)).is_some_and(|(asker, other)| {
+            asker.site == other.site || asker.grids.iter().any(|grid| other.grids.contains(grid))
+        })
+    }
+
+    /// The nodes that have proved their membership since this one started.
+    pub(crate) fn members(&self) -> Vec<NodeId> {
+        self.pages.values().filter_map(|page| Some(page.member.as_ref()?.id)).collect()
     }
 
     pub(crate) fn page(&mut self, node: NodeId) -> &mut Page {

@@ -1,4 +1,5 @@
-//! Finding the live members, on demand: each one asked names its Kademlia neighbours.
+//! Finding the live members, on demand: each one asked names its Kademlia neighbours, as far as
+//! the asker shares a site or a grid with them.
 
 use std::collections::HashSet;
 use std::io;
@@ -9,7 +10,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use troc_model::NodeId;
 
-use crate::book::{Contact, Member};
+use crate::book::{Book, Contact, Member};
 use crate::handle::Shared;
 use crate::streams::{self, Stream};
 use crate::swarm::Command;
@@ -54,15 +55,32 @@ impl Shared {
         answer
     }
 
-    pub(crate) async fn neighbours(&self) -> Vec<Contact> {
+    pub(crate) async fn neighbours(&self, may_name: impl Fn(&Book, NodeId) -> bool) -> Vec<Contact> {
         let nodes = self.ask_swarm(Command::Neighbours).await.unwrap_or_default();
         let book = self.book.lock();
-        nodes.into_iter().take(MAX_NEIGHBOURS).map(|node| book.contact(node)).collect()
+        let named = nodes.into_iter().filter(|&node| may_name(&book, node));
+        named.take(MAX_NEIGHBOURS).map(|node| book.contact(node)).collect()
     }
 
-    pub(crate) async fn answer_census(self: Arc<Self>, _: NodeId, mut stream: Stream) -> io::Result<()> {
-        streams::send(&mut stream, &self.neighbours().await).await?;
+    pub(crate) async fn answer_census(self: Arc<Self>, asker: NodeId, mut stream: Stream) -> io::Result<()> {
+        let neighbours = self.neighbours(|book, node| book.may_hear_of(asker, node)).await;
+        streams::send(&mut stream, &neighbours).await?;
         tokio::io::AsyncWriteExt::shutdown(&mut stream).await
+    }
+
+    /// Greets the members again whenever this node has entered a grid. Those of that grid then know
+    /// it, and those of this site enter too.
+    pub(crate) async fn spread_grids(self: Arc<Self>) {
+        loop {
+            self.grids_changed.notified().await;
+            let members = self.book.lock().members();
+            let greet = |node| {
+                let greeting = self.greet(node);
+                async { _ = greeting.await }
+            };
+            futures::stream::iter(members).for_each_concurrent(AT_ONCE, greet).await;
+            self.locate(self.id()).await;
+        }
     }
 
     /// Keeps this node attached: it redials the members that it knew for ever, so that no member is

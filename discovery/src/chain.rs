@@ -1,19 +1,76 @@
-//! Certificate chains: how a node proves its grid and its site.
+//! Certificate chains: how a node proves its site, and a site its grids.
 //!
-//! A chain starts at the grid's charter, which names the founding site. A site's key certifies its
-//! first node. A node certifies further nodes of its site and, if its site may invite, other sites.
-//! Each signature covers all that comes before it, so no certificate can be moved to another chain.
+//! A [`Lineage`] leads from a site's key to one of its nodes. A [`Pass`] leads from a grid's charter,
+//! which names the founding site, to a member site. A pass is of use only with a lineage of that
+//! site, so the site's nodes hand it to each other as it is. Each signature covers all subjects
+//! before it, so no certificate can be moved to another chain.
 
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, SiteId, Text, codec};
 
 use crate::key::{self, Key};
 
-const MAX_CERTIFICATES: usize = 256;
+const MAX_CERTIFICATES: usize = 128;
+const TOO_LONG: &str = "its chain of invitations is longer than 128; invite it from an older member";
+const WRONG_SIGNATURE: &str = "a signature in its certificates is wrong";
 
 /// Whether a grid's, site's or node's name is fit to show.
 pub(crate) fn is_label(name: &str) -> bool {
     name.len() <= 64 && !name.contains(char::is_control)
+}
+
+/// What a node's certificate signs, given the same of the one before.
+fn node_statement(before: Digest, node: &NodeId) -> Digest {
+    Digest::of(&codec::encode(&("troc node certificate 1", before, node)))
+}
+
+/// What a site's certificate signs, given the same of the one before.
+fn site_statement(before: Digest, site: &Site) -> Digest {
+    Digest::of(&codec::encode(&("troc site certificate 1", before, site)))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    pub(crate) site: SiteId,
+    /// Each with the signature of the one before, and the first with the site's.
+    nodes: Vec<(NodeId, Text)>,
+}
+
+impl Lineage {
+    /// That of a site's first node.
+    pub(crate) fn new(site_key: &Key, node: NodeId) -> Self {
+        Self { site: SiteId(site_key.public()), nodes: Vec::new() }.extended(node, site_key)
+    }
+
+    /// Adds a node, with the key of the last one.
+    pub(crate) fn extended(&self, node: NodeId, issuer: &Key) -> Self {
+        let nodes = self.nodes.iter().map(|(node, _)| node).chain([&node]);
+        let signature = Text(issuer.sign(&nodes.fold(Digest(self.site.0), node_statement).0));
+        let mut lineage = self.clone();
+        lineage.nodes.push((node, signature));
+        lineage
+    }
+
+    /// Checks every signature, and gives the node that it ends in.
+    fn holder(&self) -> Result<NodeId, &'static str> {
+        if self.nodes.len() > MAX_CERTIFICATES {
+            return Err(TOO_LONG);
+        }
+        let (mut issuer, mut signed) = (self.site.0, Digest(self.site.0));
+        for (node, signature) in &self.nodes {
+            signed = node_statement(signed, node);
+            if !key::verify(&issuer, &signed.0, signature) {
+                return Err(WRONG_SIGNATURE);
+            }
+            issuer = node.0;
+        }
+        self.nodes.last().map(|(node, _)| *node).ok_or("it has no certificate")
+    }
+
+    /// Checks that this node is of the site.
+    pub(crate) fn verify(&self, node: NodeId) -> Result<(), &'static str> {
+        if self.holder()? == node { Ok(()) } else { Err("its certificates are another node's") }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,95 +82,89 @@ pub(crate) struct Site {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Charter {
-    pub(crate) name: String,
-    pub(crate) founder: Site,
+struct Charter {
+    name: String,
+    founder: Site,
     /// Tells apart two grids of one name and founder.
-    pub(crate) nonce: Digest,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Subject {
-    Site(Site),
-    Node(NodeId),
+    nonce: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Certificate {
-    subject: Subject,
+    site: Site,
+    /// The node that signed, of the site before.
+    inviter: Lineage,
     signature: Text,
 }
 
+/// A site's membership of one grid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Chain {
-    pub(crate) charter: Charter,
+pub struct Pass {
+    charter: Charter,
     certificates: Vec<Certificate>,
 }
 
-/// What a subject's certificate signs, given the same of the one before.
-fn statement(before: Digest, subject: &Subject) -> Digest {
-    Digest::of(&codec::encode(&("troc certificate 1", before, subject)))
-}
-
-impl Chain {
-    pub(crate) fn new(charter: Charter) -> Self {
+impl Pass {
+    /// That of the founder of a new grid.
+    pub(crate) fn found(name: &str, site: SiteId, site_name: &str) -> Self {
+        let founder = Site { id: site, name: site_name.into(), may_invite: true };
+        let charter = Charter { name: name.into(), founder, nonce: key::random_secret() };
         Self { charter, certificates: Vec::new() }
     }
 
-    pub(crate) fn grid(&self) -> GridId {
+    /// The grid's id.
+    pub fn grid(&self) -> GridId {
         GridId(Digest::of(&codec::encode(&("troc charter 1", &self.charter))).0)
     }
 
-    /// The site that the chain ends in.
+    /// The grid's label.
+    pub fn grid_name(&self) -> &str {
+        &self.charter.name
+    }
+
+    /// Whether the site may bring others into the grid.
+    pub fn may_invite_sites(&self) -> bool {
+        self.site().may_invite
+    }
+
+    /// The site that it ends in.
     pub(crate) fn site(&self) -> &Site {
-        let site = self.certificates.iter().rev().find_map(|certificate| match &certificate.subject {
-            Subject::Site(site) => Some(site),
-            Subject::Node(_) => None,
-        });
-        site.unwrap_or(&self.charter.founder)
+        self.certificates.last().map_or(&self.charter.founder, |certificate| &certificate.site)
     }
 
-    /// Adds a certificate, signed with the key of the last subject.
-    pub(crate) fn extended(&self, subject: Subject, issuer: &Key) -> Self {
-        let subjects = self.certificates.iter().map(|certificate| &certificate.subject).chain([&subject]);
-        let signature = Text(issuer.sign(&subjects.fold(Digest(self.grid().0), statement).0));
-        let mut chain = self.clone();
-        chain.certificates.push(Certificate { subject, signature });
-        chain
+    /// The pass of another site, signed by a node of this one.
+    pub(crate) fn extended(&self, site: Site, inviter: &Lineage, inviter_key: &Key) -> Self {
+        let sites = self.certificates.iter().map(|certificate| &certificate.site).chain([&site]);
+        let signature = Text(inviter_key.sign(&sites.fold(Digest(self.grid().0), site_statement).0));
+        let mut pass = self.clone();
+        pass.certificates.push(Certificate { site, inviter: inviter.clone(), signature });
+        pass
     }
 
-    /// Checks that the chain makes this node a member of this grid.
-    pub(crate) fn verify(&self, grid: GridId, node: NodeId) -> Result<(), &'static str> {
-        if self.grid() != grid {
-            return Err("it belongs to another grid");
+    /// Checks that this site is a member of the grid.
+    pub(crate) fn verify(&self, member: SiteId) -> Result<(), &'static str> {
+        let length: usize = self.certificates.iter().map(|each| 1 + each.inviter.nodes.len()).sum();
+        if length > MAX_CERTIFICATES {
+            return Err(TOO_LONG);
         }
-        if self.certificates.len() > MAX_CERTIFICATES {
-            return Err(
-                "it is more than 256 invitations away from the founder; invite it from an older member",
-            );
-        }
-        let mut site = &self.charter.founder;
-        let (mut issuer, mut issuer_is_node) = (site.id.0, false);
-        let mut signed = Digest(grid.0);
-        for Certificate { subject, signature } in &self.certificates {
-            signed = statement(signed, subject);
-            if !key::verify(&issuer, &signed.0, signature) {
-                return Err("a signature in its certificates is wrong");
+        let (mut last, mut signed) = (&self.charter.founder, Digest(self.grid().0));
+        for Certificate { site, inviter, signature } in &self.certificates {
+            if inviter.site != last.id || !last.may_invite {
+                return Err("its site was invited by one that may not invite");
             }
-            (issuer, issuer_is_node) = match subject {
-                Subject::Node(node) => (node.0, true),
-                Subject::Site(invited) if issuer_is_node && site.may_invite => {
-                    site = invited;
-                    (invited.id.0, false)
-                }
-                Subject::Site(_) => return Err("its site was invited by one that may not invite"),
-            };
+            signed = site_statement(signed, site);
+            if !key::verify(&inviter.holder()?.0, &signed.0, signature) {
+                return Err(WRONG_SIGNATURE);
+            }
+            last = site;
         }
-        if !is_label(&site.name) || !is_label(&self.charter.name) {
+        let sites = self.certificates.iter().map(|certificate| &certificate.site);
+        if !is_label(&self.charter.name)
+            || !sites.chain([&self.charter.founder]).all(|site| is_label(&site.name))
+        {
             return Err("a name in its certificates is not one short line");
         }
-        if issuer_is_node && issuer == node.0 { Ok(()) } else { Err("its certificates are another node's") }
+        if last.id == member { Ok(()) } else { Err("its certificates are another site's") }
     }
 }
 
@@ -121,53 +172,57 @@ impl Chain {
 mod tests {
     use super::*;
 
-    fn site(key: &Key, may_invite: bool) -> Site {
-        Site { id: SiteId(key.public()), name: "site".into(), may_invite }
+    struct Node {
+        key: Key,
+        lineage: Lineage,
+        pass: Pass,
     }
 
-    /// A grid's first node, with its chain.
-    fn founded() -> (Key, Chain) {
-        let (site_key, node) = (Key::generate(), Key::generate());
-        let charter =
-            Charter { name: "lab".into(), founder: site(&site_key, true), nonce: key::random_secret() };
-        let chain = Chain::new(charter).extended(Subject::Node(node.node_id()), &site_key);
-        (node, chain)
-    }
+    impl Node {
+        /// The first node of a new site.
+        fn new(pass: impl FnOnce(SiteId) -> Pass) -> Self {
+            let key = Key::generate();
+            let lineage = Lineage::new(&Key::generate(), key.node_id());
+            Self { pass: pass(lineage.site), key, lineage }
+        }
 
-    /// The first node of a site that this node invites.
-    fn invite_site((inviter, chain): &(Key, Chain), may_invite: bool) -> (Key, Chain) {
-        let (site_key, node) = (Key::generate(), Key::generate());
-        let chain = chain.extended(Subject::Site(site(&site_key, may_invite)), inviter);
-        let chain = chain.extended(Subject::Node(node.node_id()), &site_key);
-        (node, chain)
-    }
+        fn founder() -> Self {
+            Self::new(|site| Pass::found("lab", site, "site"))
+        }
 
-    fn verify((node, chain): &(Key, Chain)) -> Result<(), &'static str> {
-        chain.verify(chain.grid(), node.node_id())
+        fn invite_site(&self, may_invite: bool) -> Self {
+            let site = |id| Site { id, name: "site".into(), may_invite };
+            Self::new(|id| self.pass.extended(site(id), &self.lineage, &self.key))
+        }
+
+        fn verify(&self) -> Result<(), &'static str> {
+            self.lineage.verify(self.key.node_id()).and(self.pass.verify(self.lineage.site))
+        }
     }
 
     #[test]
     fn only_sites_that_may_invite_bring_in_others() {
-        let founder = founded();
-        assert_eq!(verify(&invite_site(&invite_site(&founder, true), false)), Ok(()));
-        assert!(verify(&invite_site(&invite_site(&founder, false), false)).is_err());
+        let founder = Node::founder();
+        assert_eq!(founder.invite_site(true).invite_site(false).verify(), Ok(()));
+        assert!(founder.invite_site(false).invite_site(false).verify().is_err());
     }
 
     #[test]
-    fn a_chain_proves_nothing_for_another_node_or_grid() {
-        let ((node, chain), (stranger, other)) = (founded(), founded());
-        assert!(chain.verify(chain.grid(), stranger.node_id()).is_err());
-        assert!(chain.verify(other.grid(), node.node_id()).is_err());
-        let self_signed = chain.extended(Subject::Node(stranger.node_id()), &stranger);
-        assert!(verify(&(stranger, self_signed)).is_err());
+    fn a_chain_proves_nothing_for_another_node_or_site() {
+        let (member, stranger) = (Node::founder(), Node::founder());
+        let id = stranger.key.node_id();
+        assert!(member.lineage.verify(id).is_err());
+        assert!(member.lineage.extended(id, &stranger.key).verify(id).is_err());
+        assert_eq!(member.lineage.extended(id, &member.key).verify(id), Ok(()));
+        assert!(member.pass.verify(stranger.lineage.site).is_err());
     }
 
     #[test]
-    fn an_inviter_cannot_pose_as_another_site() {
-        let founder = founded();
-        let (inviter, chain) = invite_site(&founder, true);
-        let posing = chain.extended(Subject::Site(founder.1.site().clone()), &inviter);
-        let posing = posing.extended(Subject::Node(inviter.node_id()), &inviter);
-        assert!(verify(&(inviter, posing)).is_err());
+    fn a_site_cannot_invite_with_the_pass_of_another() {
+        let founder = Node::founder();
+        let borrower = Node { pass: founder.pass.clone(), ..founder.invite_site(false) };
+        assert!(borrower.invite_site(false).verify().is_err());
+        let posing = Node { lineage: founder.lineage, ..borrower };
+        assert!(posing.invite_site(false).verify().is_err());
     }
 }

@@ -1,43 +1,28 @@
 //! The long-lived channel to each peer. Opening it is also how two nodes prove their membership.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use troc_model::NodeId;
 use troc_model::codec::MAX_MESSAGE_BYTES;
 
 use crate::book::Member;
-use crate::chain::{Chain, is_label};
+use crate::greeting::Greeted;
 use crate::handle::Shared;
 use crate::streams::{self, Stream};
-use crate::swarm::Command;
-use crate::{address, key};
 
 const QUEUE_MESSAGES: usize = 4096;
 /// A channel that carries nothing for this long is closed, so that an idle grid is silent.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
-#[derive(Serialize, Deserialize)]
-struct Hello {
-    chain: Chain,
-    name: String,
-    slots: u32,
-    /// Differs for each start of a node.
-    incarnation: u64,
-    listen: SocketAddr,
-    addresses: Vec<SocketAddr>,
-}
-
 #[derive(Clone)]
 enum State {
     Opening,
-    Open { member: Member, incarnation: u64 },
+    Open(Greeted),
     Failed(String),
 }
 
@@ -52,7 +37,7 @@ impl Channel {
     /// Waits for the other end to prove who it is.
     pub(crate) async fn member(mut self) -> io::Result<Member> {
         match self.state.wait_for(|state| !matches!(state, State::Opening)).await.as_deref() {
-            Ok(State::Open { member, .. }) => Ok(member.clone()),
+            Ok(State::Open(greeted)) => Ok(greeted.member.clone()),
             Ok(State::Failed(reason)) => Err(io::Error::other(reason.clone())),
             _ => Err(io::Error::other("the node is stopping")),
         }
@@ -73,8 +58,8 @@ impl Shared {
         let shared = self.clone();
         self.spawn(async move {
             match shared.greet(node).await {
-                Ok((stream, open)) => {
-                    announce.send_replace(open);
+                Ok((stream, greeted)) => {
+                    announce.send_replace(State::Open(greeted));
                     shared.carry(node, stream, outgoing).await;
                 }
                 Err(error) => {
@@ -88,26 +73,16 @@ impl Shared {
         channel
     }
 
-    async fn greet(&self, node: NodeId) -> io::Result<(Stream, State)> {
-        let peer = self.connect(node).await?;
-        let mut stream = streams::open(&self.control, peer, streams::CHANNEL).await?;
-        streams::send(&mut stream, &self.hello()).await?;
-        let refused = |_| io::Error::other("it does not count this node as a member");
-        let hello = streams::receive(&mut stream).await.map_err(refused)?;
-        Ok((stream, self.admit(node, hello).await?))
-    }
-
-    /// Serves a channel that another node opened. A stranger is told nothing.
+    /// Serves a channel that another node opened.
     pub(crate) async fn accept_channel(self: Arc<Self>, node: NodeId, mut stream: Stream) -> io::Result<()> {
-        let hello: Hello = streams::receive(&mut stream).await?;
-        let incarnation = hello.incarnation;
-        let (_announce, state) = watch::channel(self.admit(node, hello).await?);
-        streams::send(&mut stream, &self.hello()).await?;
+        let greeted = self.answer_greeting(node, &mut stream).await?;
+        let incarnation = greeted.incarnation;
+        let (_announce, state) = watch::channel(State::Open(greeted));
         let (queue, outgoing) = mpsc::channel(QUEUE_MESSAGES);
         // If both opened a channel at once, each keeps sending on its own, so order is kept.
         let is_current = |channel: &Channel| match *channel.state.borrow() {
             _ if channel.queue.is_closed() => false,
-            State::Open { incarnation: known, .. } => known == incarnation,
+            State::Open(Greeted { incarnation: known, .. }) => known == incarnation,
             State::Opening => true,
             State::Failed(_) => false,
         };
@@ -129,54 +104,6 @@ impl Shared {
         if channels.get(&node).is_some_and(|channel| channel.queue.is_closed()) {
             channels.remove(&node);
         }
-    }
-
-    fn hello(&self) -> Hello {
-        Hello {
-            chain: self.credentials.chain.clone(),
-            name: self.name.clone(),
-            slots: self.slots,
-            incarnation: self.incarnation,
-            listen: self.listen,
-            addresses: self.own_addresses(),
-        }
-    }
-
-    async fn admit(&self, node: NodeId, hello: Hello) -> io::Result<State> {
-        let refuse = |reason| io::Error::other(format!("it is not a member: {reason}"));
-        hello.chain.verify(self.credentials.grid(), node).map_err(refuse)?;
-        let peer = key::peer_id(node).filter(|_| is_label(&hello.name)).ok_or_else(|| refuse("bad name"))?;
-        let (member, addresses) = {
-            let mut book = self.book.lock();
-            let page = book.page(node);
-            let is_near = page.seen_at.is_some_and(|ip| ip.is_loopback());
-            let seen_at = page.seen_at.map(|ip| SocketAddr::new(ip, hello.listen.port()));
-            let listen = Some(hello.listen).filter(|listen| !listen.ip().is_unspecified());
-            let claimed = listen.into_iter().chain(seen_at).chain(hello.addresses);
-            let addresses =
-                address::distinct(claimed.filter(|address| is_near || !address.ip().is_loopback()));
-            let reachable = addresses.iter().find(|&&address| address::may_dial(self.listen.ip(), address));
-            let site = hello.chain.site();
-            let member = Member {
-                id: node,
-                name: hello.name,
-                site: site.id,
-                site_name: site.name.clone(),
-                slots: hello.slots,
-                address: reachable
-                    .copied()
-                    .or(seen_at)
-                    .ok_or_else(|| io::Error::other("its connection is gone"))?,
-            };
-            if !page.met || page.addresses != addresses {
-                self.contacts_changed.notify_one();
-            }
-            (page.member, page.met, page.silent) = (Some(member.clone()), true, false);
-            page.addresses = addresses.clone();
-            (member, addresses)
-        };
-        self.command(Command::Admit(peer, addresses)).await;
-        Ok(State::Open { member, incarnation: hello.incarnation })
     }
 
     /// Moves messages both ways until the stream breaks or falls idle.

@@ -3,23 +3,25 @@
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, SiteId};
 
-use crate::chain::{Chain, Charter, Site, Subject, is_label};
+use crate::chain::{Lineage, Pass, is_label};
 use crate::key::{Key, random_secret};
+
+/// The most grids that a node is in.
+pub(crate) const MAX_GRIDS: usize = 16;
 
 /// What an invitation lets a newcomer become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// A machine of the inviter's site.
+    /// A machine of the inviter's site, in all of the inviter's grids.
     Machine,
-    /// The first machine of another site.
+    /// Another site, in one grid.
     Site {
         /// Whether that site may bring in further ones.
         may_invite: bool,
     },
 }
 
-/// A node's keys and its proof of membership. A node on its own is the only member of a grid that
-/// has no name.
+/// A node's keys, and its proofs of membership.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     pub(crate) node_key: Key,
@@ -27,7 +29,11 @@ pub struct Credentials {
     pub(crate) site_key: Option<Key>,
     /// Known to every node of the site, and to no other.
     pub(crate) site_secret: Digest,
-    pub(crate) chain: Chain,
+    pub(crate) lineage: Lineage,
+    /// In the order in which this node got them.
+    pub(crate) passes: Vec<Pass>,
+    /// The grids that this node has left, and so does not take over from its site again.
+    pub(crate) left: Vec<GridId>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
@@ -40,43 +46,72 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
 impl Credentials {
     /// The credentials of a node that is in no grid, and so a new site of its own.
     pub fn alone(node_key: Key) -> Self {
-        Self::found(node_key, Key::generate(), random_secret(), "", "local")
-    }
-
-    /// Makes this node, which is in no grid, the founder of one.
-    pub fn create_grid(&self, name: &str, site_name: &str) -> Result<Self, String> {
-        check_name("grid", name)?;
-        check_name("site", site_name)?;
-        Ok(Self::found(
-            self.node_key.clone(),
-            self.own_site_key()?.clone(),
-            self.site_secret,
-            name,
-            site_name,
-        ))
-    }
-
-    fn found(node_key: Key, site_key: Key, site_secret: Digest, name: &str, site_name: &str) -> Self {
-        let founder = Site { id: SiteId(site_key.public()), name: site_name.into(), may_invite: true };
-        let charter = Charter { name: name.into(), founder, nonce: random_secret() };
-        let chain = Chain::new(charter).extended(Subject::Node(node_key.node_id()), &site_key);
-        Self { node_key, site_key: Some(site_key), site_secret, chain }
-    }
-
-    /// The key with which a node that is in no grid can enter one.
-    pub(crate) fn own_site_key(&self) -> Result<&Key, String> {
-        match (self.grid_name(), &self.site_key) {
-            (None, Some(key)) => Ok(key),
-            (name, _) => Err(format!(
-                "this node is already in the grid `{}`; `troc grid leave` takes it out",
-                name.unwrap_or_default()
-            )),
+        let site_key = Key::generate();
+        Self {
+            lineage: Lineage::new(&site_key, node_key.node_id()),
+            node_key,
+            site_key: Some(site_key),
+            site_secret: random_secret(),
+            passes: Vec::new(),
+            left: Vec::new(),
         }
+    }
+
+    /// Makes this node's site the founder of a grid. A site that has no name yet gets `site_name`,
+    /// or else the grid's.
+    pub fn create_grid(&self, name: &str, site_name: Option<&str>) -> Result<Self, String> {
+        check_name("grid", name)?;
+        if self.passes.iter().any(|pass| pass.grid_name() == name) {
+            return Err(format!("this node is already in a grid `{name}`; choose another name"));
+        }
+        let mut created = self.clone();
+        created.enter(Pass::found(name, self.site(), self.name_in_new_grid(site_name, name)?))?;
+        Ok(created)
+    }
+
+    /// A site has the same name in all its grids.
+    pub(crate) fn name_in_new_grid<'a>(
+        &'a self,
+        chosen: Option<&'a str>,
+        default: &'a str,
+    ) -> Result<&'a str, String> {
+        let own = self.is_in_a_grid().then(|| self.site_name());
+        let name = own.or(chosen).unwrap_or(default);
+        if chosen.is_some_and(|chosen| chosen != name) {
+            return Err(format!("this site is named `{name}` in all its grids; leave out `--site`"));
+        }
+        check_name("site", name).map(|()| name)
+    }
+
+    /// Adds a grid, unless the node is in it.
+    pub(crate) fn enter(&mut self, pass: Pass) -> Result<(), String> {
+        let grid = pass.grid();
+        if self.is_in(grid) {
+            return Ok(());
+        }
+        if self.passes.len() >= MAX_GRIDS {
+            return Err(format!(
+                "a node can be in at most {MAX_GRIDS} grids; leave one with `troc grid leave NAME`"
+            ));
+        }
+        pass.verify(self.site()).map_err(|reason| format!("this node would not be a member: {reason}"))?;
+        self.left.retain(|&left| left != grid);
+        self.passes.push(pass);
+        Ok(())
+    }
+
+    /// Takes this node out of a grid. With its last grid it leaves its site too.
+    pub fn leave_grid(&self, named: Option<&str>) -> Result<Self, String> {
+        let (grid, mut rest) = (self.grid(named)?.grid(), self.clone());
+        rest.passes.retain(|pass| pass.grid() != grid);
+        rest.left.push(grid);
+        Ok(if rest.is_in_a_grid() { rest } else { Self::alone(rest.node_key) })
     }
 
     /// Checks that the parts belong together, as they may not in a damaged file.
     pub fn check(&self) -> Result<(), &'static str> {
-        self.chain.verify(self.grid(), self.node_key.node_id())
+        self.lineage.verify(self.node_key.node_id())?;
+        self.passes.iter().try_for_each(|pass| pass.verify(self.site()))
     }
 
     /// The node's key.
@@ -84,29 +119,56 @@ impl Credentials {
         &self.node_key
     }
 
-    /// The grid's id.
-    pub fn grid(&self) -> GridId {
-        self.chain.grid()
+    /// The grids that the node is in, the oldest first.
+    pub fn grids(&self) -> &[Pass] {
+        &self.passes
     }
 
-    /// The grid's name, if the node is in one.
-    pub fn grid_name(&self) -> Option<&str> {
-        Some(self.chain.charter.name.as_str()).filter(|name| !name.is_empty())
+    /// Their ids.
+    pub fn grid_ids(&self) -> Vec<GridId> {
+        self.passes.iter().map(Pass::grid).collect()
+    }
+
+    /// Whether there is any.
+    pub fn is_in_a_grid(&self) -> bool {
+        !self.passes.is_empty()
+    }
+
+    pub(crate) fn is_in(&self, grid: GridId) -> bool {
+        self.passes.iter().any(|pass| pass.grid() == grid)
+    }
+
+    /// The grid with this name or id, or without either the only one.
+    pub fn grid(&self, named: Option<&str>) -> Result<&Pass, String> {
+        let fits = |pass: &&Pass| {
+            named.is_none_or(|named| {
+                pass.grid_name() == named || named.len() >= 8 && pass.grid().to_string().starts_with(named)
+            })
+        };
+        let found: Vec<&Pass> = self.passes.iter().filter(fits).collect();
+        let all: Vec<String> = self.passes.iter().map(|pass| format!("`{}`", pass.grid_name())).collect();
+        let all = all.join(", ");
+        Err(match (&found[..], named) {
+            ([pass], _) => return Ok(pass),
+            _ if !self.is_in_a_grid() => {
+                "this node is in no grid; make one with `troc grid create NAME`".into()
+            }
+            (_, None) => format!("this node is in several grids; name one of {all}"),
+            ([], Some(named)) => format!("this node is in {all}, not in `{named}`"),
+            (_, Some(named)) => {
+                format!("several grids are named `{named}`; give the id from `troc grid list`")
+            }
+        })
     }
 
     /// The site's id.
     pub fn site(&self) -> SiteId {
-        self.chain.site().id
+        self.lineage.site
     }
 
     /// The site's label.
     pub fn site_name(&self) -> &str {
-        &self.chain.site().name
-    }
-
-    /// Whether this site may bring in others.
-    pub fn may_invite_sites(&self) -> bool {
-        self.chain.site().may_invite
+        self.passes.first().map_or("local", |pass| &pass.site().name)
     }
 
     /// A secret that the site's nodes share.

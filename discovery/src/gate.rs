@@ -2,6 +2,8 @@
 //!
 //! libp2p's pre-shared keys cannot protect QUIC, so anyone can connect. What a peer asks of
 //! Kademlia is held back here until it has proved its membership, and is never answered otherwise.
+//! One routing table serves all of a node's grids, so each answer is cut down to the nodes that its
+//! asker may hear of.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -24,22 +26,43 @@ use crate::{address, key};
 const MAX_HELD_EVENTS: usize = 32;
 
 type Kademlia = kad::Behaviour<MemoryStore>;
+type ToHandler = THandlerInEvent<Kademlia>;
 
 pub(crate) struct Gate {
     pub(crate) kademlia: Kademlia,
+    own: PeerId,
     book: Arc<Mutex<Book>>,
     listen: IpAddr,
     held: HashMap<PeerId, Vec<(ConnectionId, THandlerOutEvent<Kademlia>)>>,
 }
 
 impl Gate {
-    pub(crate) fn new(kademlia: Kademlia, book: Arc<Mutex<Book>>, listen: IpAddr) -> Self {
-        Self { kademlia, book, listen, held: HashMap::new() }
+    pub(crate) fn new(kademlia: Kademlia, own: PeerId, book: Arc<Mutex<Book>>, listen: IpAddr) -> Self {
+        Self { kademlia, own, book, listen, held: HashMap::new() }
     }
 
     pub(crate) fn is_member(&self, peer: PeerId) -> bool {
-        key::node_id(peer)
-            .is_some_and(|node| self.book.lock().get(node).is_some_and(|page| page.member.is_some()))
+        key::node_id(peer).is_some_and(|node| self.book.lock().member(node).is_some())
+    }
+
+    fn censor(&self, asker: PeerId, answer: &mut ToHandler) {
+        let retain = |peers: &mut Vec<kad::KadPeer>| {
+            let (book, asker) = (self.book.lock(), key::node_id(asker));
+            peers.retain(|peer| {
+                let pair = asker.zip(key::node_id(peer.node_id));
+                peer.node_id == self.own || pair.is_some_and(|(asker, node)| book.may_hear_of(asker, node))
+            });
+        };
+        match answer {
+            ToHandler::FindNodeRes { closer_peers, .. } | ToHandler::GetRecordRes { closer_peers, .. } => {
+                retain(closer_peers);
+            }
+            ToHandler::GetProvidersRes { closer_peers, provider_peers, .. } => {
+                retain(closer_peers);
+                retain(provider_peers);
+            }
+            _ => {}
+        }
     }
 
     /// Lets Kademlia see what a new member sent while it was being checked.
@@ -119,6 +142,10 @@ impl NetworkBehaviour for Gate {
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<ToSwarm<kad::Event, THandlerInEvent<Self>>> {
-        self.kademlia.poll(context)
+        let mut polled = self.kademlia.poll(context);
+        if let Poll::Ready(ToSwarm::NotifyHandler { peer_id, event, .. }) = &mut polled {
+            self.censor(*peer_id, event);
+        }
+        polled
     }
 }

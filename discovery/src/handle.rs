@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use libp2p::{PeerId, StreamProtocol};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -18,7 +18,7 @@ use crate::book::{Book, Contact, Member};
 use crate::channel::Channel;
 use crate::streams::{self, Stream};
 use crate::swarm::{self, Command, Driver};
-use crate::{Credentials, Role, Token, address, key};
+use crate::{Credentials, Pass, Role, Token, address, key};
 
 /// Where what members send is delivered. It may outlive several swarms.
 #[derive(Clone)]
@@ -27,6 +27,8 @@ pub struct Inbox {
     pub messages: mpsc::Sender<(Member, Vec<u8>)>,
     /// Streams from [`Discovery::open`].
     pub streams: mpsc::Sender<(Member, Stream)>,
+    /// Streams from [`Discovery::open_in_site`]. Only nodes of this site get one accepted.
+    pub site_streams: mpsc::Sender<(Member, Stream)>,
 }
 
 /// How a node presents itself.
@@ -54,7 +56,9 @@ pub struct StartError {
 }
 
 pub(crate) struct Shared {
-    pub(crate) credentials: Credentials,
+    id: NodeId,
+    /// They gain grids while the swarm runs, and change in no other way.
+    credentials: RwLock<Arc<Credentials>>,
     pub(crate) name: String,
     pub(crate) slots: u32,
     pub(crate) listen: SocketAddr,
@@ -63,7 +67,9 @@ pub(crate) struct Shared {
     pub(crate) channels: Mutex<HashMap<NodeId, Channel>>,
     pub(crate) control: libp2p_stream::Control,
     pub(crate) inbox: Inbox,
-    pub(crate) contacts_changed: Notify,
+    /// The contacts or the credentials have changed.
+    pub(crate) changed: Notify,
+    pub(crate) grids_changed: Notify,
     /// Canceled once the node has tried to reach the members that it knew.
     pub(crate) first_attempt: CancellationToken,
     commands: mpsc::Sender<Command>,
@@ -90,7 +96,8 @@ impl Discovery {
         let listen = swarm::listen(&mut swarm, listen).map_err(failed)?;
         let ((commands, queue), (dialed, mut to_greet)) = (mpsc::channel(256), mpsc::channel(256));
         let shared = Arc::new(Shared {
-            credentials,
+            id: credentials.node_key.node_id(),
+            credentials: RwLock::new(credentials.into()),
             name,
             slots,
             listen,
@@ -99,7 +106,8 @@ impl Discovery {
             channels: Mutex::default(),
             control: swarm.behaviour().streams.new_control(),
             inbox,
-            contacts_changed: Notify::new(),
+            changed: Notify::new(),
+            grids_changed: Notify::new(),
             first_attempt: CancellationToken::new(),
             commands,
             stop: CancellationToken::new(),
@@ -109,11 +117,13 @@ impl Discovery {
         shared.accept(streams::CHANNEL, false, Shared::accept_channel);
         shared.accept(streams::CENSUS, true, Shared::answer_census);
         shared.accept(streams::DATA, true, Shared::deliver_stream);
+        shared.accept(streams::SITE, true, Shared::deliver_site_stream);
         let mut driver = Driver::new(swarm, book, dialed);
         // A machine whose interfaces are all down has no address to wait for.
         _ = tokio::time::timeout(Duration::from_secs(1), driver.until_listening()).await;
         shared.spawn(driver.run(queue));
         shared.spawn(shared.clone().stay_attached());
+        shared.spawn(shared.clone().spread_grids());
         let greeter = shared.clone();
         shared.spawn(async move {
             while let Some(node) = to_greet.recv().await {
@@ -137,8 +147,24 @@ impl Discovery {
     }
 
     /// The node's keys and certificates.
-    pub fn credentials(&self) -> &Credentials {
-        &self.0.credentials
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.0.credentials()
+    }
+
+    /// Enters further grids of this site, and waits until some of their members have been greeted.
+    pub async fn enter(&self, passes: &[Pass], mut contacts: Vec<Contact>) -> Result<(), String> {
+        const GREETED: usize = 32;
+        passes.iter().try_for_each(|pass| self.0.enter(pass))?;
+        contacts.drain(..contacts.len().saturating_sub(GREETED));
+        for contact in &contacts {
+            let mut book = self.0.book.lock();
+            book.page(contact.id).met = true;
+            book.hint(contact.clone());
+        }
+        let greetings = futures::future::join_all(contacts.iter().map(|contact| self.0.greet(contact.id)));
+        self.0.stop.run_until_cancelled(greetings).await;
+        self.0.locate(self.0.id).await;
+        Ok(())
     }
 
     /// Where it listens.
@@ -152,17 +178,24 @@ impl Discovery {
     }
 
     /// Makes a token, which any number of machines can present to this node until it expires.
-    pub fn invite(&self, role: Role, valid_for: Duration) -> Result<Token, &'static str> {
-        let credentials = self.credentials();
-        if credentials.grid_name().is_none() {
-            return Err("this node is in no grid; make one with `troc grid create NAME`");
-        }
-        if role != Role::Machine && !credentials.may_invite_sites() {
-            return Err(
-                "this site may not invite others; ask the founding site, or one invited with `--may-invite`",
-            );
-        }
-        Ok(Token::new(credentials, self.addresses(), role, valid_for))
+    ///
+    /// Another site is invited to the grid that is named, or else to the only one.
+    pub fn invite(&self, role: Role, grid: Option<&str>, valid_for: Duration) -> Result<Token, String> {
+        let own = self.credentials();
+        let target = match (role, grid) {
+            (Role::Machine, Some(_)) => {
+                return Err("a machine gets all of this node's grids; `--grid` goes with `--new-site`".into());
+            }
+            (Role::Machine, None) if own.is_in_a_grid() => own.site().0,
+            _ => match own.grid(grid)? {
+                pass if pass.may_invite_sites() => pass.grid().0,
+                _ => {
+                    let remedy = "ask the founding site, or one invited with `--may-invite`";
+                    return Err(format!("this site may not invite others; {remedy}"));
+                }
+            },
+        };
+        Ok(Token::new(&own, self.addresses(), role, target, valid_for))
     }
 
     /// The members ever met, to save for the next start.
@@ -170,9 +203,9 @@ impl Discovery {
         self.0.book.lock().met()
     }
 
-    /// Waits for [`Discovery::contacts`] to change. It gives false once the swarm has stopped.
-    pub async fn contacts_changed(&self) -> bool {
-        self.0.stop.run_until_cancelled(self.0.contacts_changed.notified()).await.is_some()
+    /// Waits for the contacts or the credentials to change. It gives false once the swarm has stopped.
+    pub async fn changed(&self) -> bool {
+        self.0.stop.run_until_cancelled(self.0.changed.notified()).await.is_some()
     }
 
     /// What a node said of itself when it last proved its membership.
@@ -198,6 +231,14 @@ impl Discovery {
         self.0.open(node, streams::DATA).await
     }
 
+    /// Opens a stream to a node of this site.
+    pub async fn open_in_site(&self, node: NodeId) -> io::Result<Stream> {
+        match self.0.open(node, streams::SITE).await? {
+            (member, stream) if member.site == self.credentials().site() => Ok(stream),
+            _ => Err(io::Error::other("it is of another site")),
+        }
+    }
+
     /// Announces this node under a key, and waits until the nodes nearest to that have been told.
     pub async fn provide(&self, key: Digest) {
         self.attached().await;
@@ -220,7 +261,22 @@ impl Discovery {
 
 impl Shared {
     pub(crate) fn id(&self) -> NodeId {
-        self.credentials.node_key.node_id()
+        self.id
+    }
+
+    pub(crate) fn credentials(&self) -> Arc<Credentials> {
+        self.credentials.read().clone()
+    }
+
+    pub(crate) fn enter(&self, pass: &Pass) -> Result<(), String> {
+        let mut credentials = self.credentials.write();
+        if !credentials.is_in(pass.grid()) {
+            Arc::make_mut(&mut credentials).enter(pass.clone())?;
+            tracing::info!(grid = pass.grid_name(), "entered a grid");
+            self.changed.notify_one();
+            self.grids_changed.notify_one();
+        }
+        Ok(())
     }
 
     pub(crate) fn own_addresses(&self) -> Vec<SocketAddr> {
@@ -228,7 +284,7 @@ impl Shared {
     }
 
     pub(crate) fn member(&self, node: NodeId) -> Option<Member> {
-        self.book.lock().get(node)?.member.clone()
+        self.book.lock().member(node).cloned()
     }
 
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
@@ -280,6 +336,8 @@ impl Shared {
         protocol: StreamProtocol,
     ) -> io::Result<(Member, Stream)> {
         let member = self.channel(node).member().await?;
+        // It may have entered a grid since the channel was opened.
+        let member = self.member(node).unwrap_or(member);
         let peer = key::peer_id(node).ok_or_else(|| io::Error::other("that is not a node"))?;
         Ok((member, streams::open(&self.control, peer, protocol).await?))
     }
@@ -287,6 +345,13 @@ impl Shared {
     async fn deliver_stream(self: Arc<Self>, node: NodeId, stream: Stream) -> io::Result<()> {
         let member = self.member(node).ok_or_else(|| io::Error::other("not a member"))?;
         self.inbox.streams.send((member, stream)).await.map_err(|_| io::Error::other("the node is stopping"))
+    }
+
+    async fn deliver_site_stream(self: Arc<Self>, node: NodeId, stream: Stream) -> io::Result<()> {
+        let member = self.member(node).filter(|member| member.site == self.credentials().site());
+        let member = member.ok_or_else(|| io::Error::other("not of this site"))?;
+        let delivered = self.inbox.site_streams.send((member, stream)).await;
+        delivered.map_err(|_| io::Error::other("the node is stopping"))
     }
 
     fn accept<F>(

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use troc_model::{Digest, NodeId, SiteId};
 
 use crate::book::{Book, Contact};
-use crate::chain::{Chain, Site, Subject};
+use crate::chain::{Lineage, Pass, Site};
 use crate::credentials::check_name;
 use crate::handle::Shared;
 use crate::streams::{self, Stream};
@@ -28,9 +28,9 @@ struct Request {
 
 #[derive(Serialize, Deserialize)]
 struct Admission {
-    chain: Chain,
-    /// For a machine of the inviter's site.
-    site_secret: Option<Digest>,
+    /// For a machine of the inviter's site, its lineage and the site's secret.
+    site: Option<(Lineage, Digest)>,
+    passes: Vec<Pass>,
     contacts: Vec<Contact>,
 }
 
@@ -50,7 +50,8 @@ pub enum JoinError {
     },
 }
 
-/// Presents a token to the node that issued it, and gives the new credentials and some members.
+/// Presents a token to the node that issued it, and gives the new credentials and some members, the
+/// inviter last.
 ///
 /// `listen` is where this node will listen. `site_name` names a new site, and otherwise `node_name` does.
 pub async fn join(
@@ -60,27 +61,35 @@ pub async fn join(
     site_name: Option<&str>,
     node_name: &str,
 ) -> Result<(Credentials, Vec<Contact>), JoinError> {
-    let site_key = own.own_site_key().map_err(JoinError::Refused)?;
-    if site_name.is_some() && token.invitation.role == Role::Machine {
+    let is_machine = token.invitation.role == Role::Machine;
+    let changes_site = is_machine && !token.invitation.is_to_site_of(own);
+    if changes_site && own.is_in_a_grid() {
+        return Err(JoinError::Refused(format!(
+            "this token adds a machine to another site, and this node is already in the site `{}`; \
+             get a token with `--new-site`, or first leave every grid with `troc grid leave`",
+            own.site_name()
+        )));
+    }
+    if site_name.is_some() && is_machine {
         let hint = "this token adds a machine to the inviter's site; for `--site`, get one with `--new-site`";
         return Err(JoinError::Refused(hint.into()));
     }
-    let site_name = site_name.unwrap_or(node_name);
-    check_name("site", site_name).map_err(JoinError::Refused)?;
+    let site_name = own.name_in_new_grid(site_name, node_name).map_err(JoinError::Refused)?;
     let request =
         Request { invitation: token.invitation.clone(), site: own.site(), site_name: site_name.into() };
     let answer = present(own, token, listen, &request).await.map_err(|cause| {
         let addresses: Vec<String> = token.addresses.iter().map(ToString::to_string).collect();
         JoinError::Unreachable { addresses: addresses.join(", "), cause }
     })?;
-    let Admission { chain, site_secret, mut contacts } = answer.map_err(|reason| {
+    let Admission { site, passes, mut contacts } = answer.map_err(|reason| {
         JoinError::Refused(format!("the inviting node says that {}", reason.escape_debug()))
     })?;
     let node = own.node_key.node_id();
-    let joined = match site_secret {
-        Some(site_secret) => Credentials { site_key: None, site_secret, chain, ..own.clone() },
-        None => Credentials { chain: chain.extended(Subject::Node(node), site_key), ..own.clone() },
+    let mut joined = match site.filter(|_| changes_site) {
+        Some((lineage, site_secret)) => Credentials { site_key: None, site_secret, lineage, ..own.clone() },
+        None => own.clone(),
     };
+    passes.into_iter().try_for_each(|pass| joined.enter(pass)).map_err(JoinError::Refused)?;
     joined
         .check()
         .map_err(|reason| JoinError::Refused(format!("this node would not be a member: {reason}")))?;
@@ -133,19 +142,24 @@ impl Shared {
     }
 
     async fn admit_newcomer(&self, node: NodeId, request: Request) -> Result<Admission, String> {
-        let own = &self.credentials;
+        let own = &self.credentials();
         request.invitation.check(own)?;
         check_name("site", &request.site_name)?;
-        let (subject, site_secret) = match request.invitation.role {
-            Role::Machine => (Subject::Node(node), Some(own.site_secret)),
-            Role::Site { may_invite } => {
-                (Subject::Site(Site { id: request.site, name: request.site_name, may_invite }), None)
-            }
+        let Role::Site { may_invite } = request.invitation.role else {
+            return Ok(Admission {
+                site: Some((own.lineage.extended(node, &own.node_key), own.site_secret)),
+                passes: own.passes.clone(),
+                contacts: self.neighbours(|_, _| true).await,
+            });
         };
+        let pass = request.invitation.grid(own).ok_or("it has left that grid since")?;
+        let (site, grid) = (Site { id: request.site, name: request.site_name, may_invite }, pass.grid());
+        let is_in_grid =
+            |book: &Book, node| book.member(node).is_some_and(|member| member.grids.contains(&grid));
         Ok(Admission {
-            chain: own.chain.extended(subject, &own.node_key),
-            site_secret,
-            contacts: self.neighbours().await,
+            site: None,
+            passes: vec![pass.extended(site, &own.lineage, &own.node_key)],
+            contacts: self.neighbours(is_in_grid).await,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A node's place in its grid: identity, membership, Kademlia, and channels and streams to members.
+//! A node's place in its grids: identity, membership, Kademlia, and channels and streams to members.
 //!
 //! Everything here moves bytes between members, and knows nothing of what they mean. Membership is
 //! checked above the transport, when two nodes open their channel. Until then the other end gets
@@ -11,14 +11,17 @@ mod chain;
 mod channel;
 mod credentials;
 mod gate;
+mod greeting;
 mod handle;
 mod join;
 mod key;
 mod streams;
 mod swarm;
+mod tags;
 mod token;
 
 pub use book::{Contact, Member};
+pub use chain::Pass;
 pub use credentials::{Credentials, Role};
 pub use handle::{Discovery, Inbox, Settings, StartError};
 pub use join::{JoinError, join};

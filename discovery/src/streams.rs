@@ -14,10 +14,11 @@ use troc_model::codec;
 pub(crate) const CHANNEL: StreamProtocol = StreamProtocol::new("/troc/channel/1");
 pub(crate) const CENSUS: StreamProtocol = StreamProtocol::new("/troc/census/1");
 pub(crate) const DATA: StreamProtocol = StreamProtocol::new("/troc/data/1");
+pub(crate) const SITE: StreamProtocol = StreamProtocol::new("/troc/site/1");
 pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
 
 /// The largest greeting or request, which may come from a stranger.
-const MAX_VALUE_BYTES: usize = 256 << 10;
+const MAX_VALUE_BYTES: usize = 512 << 10;
 pub(crate) const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// A reliable, encrypted stream of bytes to a member.

@@ -50,7 +50,7 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     let mut kademlia = kad::Behaviour::with_config(peer, MemoryStore::with_config(peer, limits), config);
     kademlia.set_mode(Some(kad::Mode::Server));
     let behaviour =
-        Behaviour { gate: Gate::new(kademlia, book, listen), streams: libp2p_stream::Behaviour::new() };
+        Behaviour { gate: Gate::new(kademlia, peer, book, listen), streams: libp2p_stream::Behaviour::new() };
     let builder = libp2p::SwarmBuilder::with_existing_identity(key.to_libp2p())
         .with_tokio()
         .with_tcp(tcp::Config::default().nodelay(true), noise::Config::new, yamux::Config::default)

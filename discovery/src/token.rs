@@ -9,9 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use data_encoding::BASE64URL_NOPAD;
 use serde::{Deserialize, Serialize};
-use troc_model::{Digest, GridId, NodeId, codec};
+use troc_model::{Digest, NodeId, codec};
 
-use crate::{Credentials, Role};
+use crate::{Credentials, Pass, Role};
 
 /// The format's version is part of it.
 const PREFIX: &str = "troc1-";
@@ -21,6 +21,8 @@ const MAX_TOKEN_BYTES: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub(crate) role: Role,
+    /// The start of the id of the site that a machine is invited to, or of the grid that a site is.
+    target: [u8; 8],
     expires_unix_ms: u64,
     code: [u8; 16],
 }
@@ -29,16 +31,26 @@ fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
-fn code(inviter: &Credentials, role: Role, expires_unix_ms: u64) -> [u8; 16] {
-    let terms = codec::encode(&("troc invitation 1", inviter.grid(), role, expires_unix_ms));
-    let code = inviter.node_key.authenticate(&terms);
-    std::array::from_fn(|index| code[index])
-}
-
 impl Invitation {
+    fn code(&self, inviter: &Credentials) -> [u8; 16] {
+        let terms = ("troc invitation 1", inviter.site(), self.role, self.target, self.expires_unix_ms);
+        let code = inviter.node_key.authenticate(&codec::encode(&terms));
+        std::array::from_fn(|index| code[index])
+    }
+
+    /// For an invitation of a site, this node's pass for that grid.
+    pub(crate) fn grid<'a>(&self, own: &'a Credentials) -> Option<&'a Pass> {
+        own.passes.iter().find(|pass| pass.grid().0.starts_with(&self.target))
+    }
+
+    /// For an invitation of a machine, whether it is to this node's site.
+    pub(crate) fn is_to_site_of(&self, own: &Credentials) -> bool {
+        own.site().0.starts_with(&self.target)
+    }
+
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
         // Comparing digests tells an observer of the timing nothing about the code.
-        if Digest::of(&self.code) != Digest::of(&code(inviter, self.role, self.expires_unix_ms)) {
+        if Digest::of(&self.code) != Digest::of(&self.code(inviter)) {
             return Err("it did not issue this token, or has left that grid since".into());
         }
         if unix_ms(SystemTime::now()) > self.expires_unix_ms {
@@ -53,7 +65,6 @@ impl Invitation {
 pub struct Token {
     pub(crate) inviter: NodeId,
     pub(crate) addresses: Vec<SocketAddr>,
-    grid_prefix: [u8; 8],
     pub(crate) invitation: Invitation,
 }
 
@@ -73,21 +84,22 @@ impl Token {
         inviter: &Credentials,
         addresses: Vec<SocketAddr>,
         role: Role,
+        target: [u8; 32],
         valid_for: Duration,
     ) -> Self {
         let expires_unix_ms = unix_ms(SystemTime::now() + valid_for);
-        let grid = inviter.grid();
-        Self {
-            inviter: inviter.node_key.node_id(),
-            addresses,
-            grid_prefix: std::array::from_fn(|index| grid.0[index]),
-            invitation: Invitation { role, expires_unix_ms, code: code(inviter, role, expires_unix_ms) },
-        }
+        let target = std::array::from_fn(|index| target[index]);
+        let mut invitation = Invitation { role, target, expires_unix_ms, code: [0; 16] };
+        invitation.code = invitation.code(inviter);
+        Self { inviter: inviter.node_key.node_id(), addresses, invitation }
     }
 
-    /// Whether it invites to this grid.
-    pub fn is_for(&self, grid: GridId) -> bool {
-        grid.0.starts_with(&self.grid_prefix)
+    /// Whether this node has all that the token could give it.
+    pub fn adds_nothing_to(&self, own: &Credentials) -> bool {
+        match self.invitation.role {
+            Role::Machine => self.invitation.is_to_site_of(own) && own.left.is_empty(),
+            Role::Site { .. } => self.invitation.grid(own).is_some(),
+        }
     }
 }
 
@@ -125,9 +137,14 @@ mod tests {
     use crate::Key;
 
     fn invite() -> (Credentials, Token) {
-        let inviter = Credentials::alone(Key::generate()).create_grid("lab", "lab").unwrap();
-        let token =
-            Token::new(&inviter, vec![([127, 0, 0, 1], 7400).into()], Role::Machine, Duration::from_secs(60));
+        let inviter = Credentials::alone(Key::generate()).create_grid("lab", None).unwrap();
+        let token = Token::new(
+            &inviter,
+            vec![([127, 0, 0, 1], 7400).into()],
+            Role::Machine,
+            inviter.site().0,
+            Duration::from_secs(60),
+        );
         (inviter, token)
     }
 
@@ -144,6 +161,7 @@ mod tests {
         let (inviter, Token { invitation, .. }) = invite();
         assert!(Invitation { role: Role::Site { may_invite: true }, ..invitation }.check(&inviter).is_err());
         assert!(Invitation { expires_unix_ms: u64::MAX, ..invitation }.check(&inviter).is_err());
+        assert!(Invitation { target: [0; 8], ..invitation }.check(&inviter).is_err());
         assert!(invitation.check(&invite().0).is_err());
     }
 

@@ -26,18 +26,22 @@ impl Node {
     async fn start(credentials: Credentials, contacts: Vec<Contact>) -> Self {
         let ((sender, messages), (acceptor, streams)) = (mpsc::channel(16), mpsc::channel(16));
         let settings = Settings { credentials, name: "node".into(), slots: 1, listen: LOOPBACK, contacts };
-        let inbox = Inbox { messages: sender, streams: acceptor };
+        let inbox = Inbox { messages: sender, streams: acceptor, site_streams: mpsc::channel(1).0 };
         let discovery = Discovery::start(settings, inbox).await.unwrap();
         discovery.attached().await;
         Self { discovery, messages, streams }
     }
 
     async fn found(contacts: Vec<Contact>) -> Self {
-        Self::start(Credentials::alone(Key::generate()).create_grid("lab", "lab").unwrap(), contacts).await
+        Self::start(Credentials::alone(Key::generate()).create_grid("lab", None).unwrap(), contacts).await
     }
 
     async fn invite(&self, role: Role) -> Self {
-        let token = self.discovery.invite(role, MINUTE).unwrap();
+        self.invite_to(role, None).await
+    }
+
+    async fn invite_to(&self, role: Role, grid: Option<&str>) -> Self {
+        let token = self.discovery.invite(role, grid, MINUTE).unwrap();
         let own = Credentials::alone(Key::generate());
         let (credentials, contacts) = join(&own, &token, LOOPBACK.ip(), None, "guest").await.unwrap();
         Self::start(credentials, contacts).await
@@ -64,7 +68,7 @@ async fn members_find_and_reach_each_other_without_the_founder() {
     let second = first.invite(Role::Machine).await;
     let mut third = second.invite(Role::Site { may_invite: false }).await;
     let fourth = third.invite(Role::Machine).await;
-    assert!(fourth.discovery.invite(Role::Site { may_invite: false }, MINUTE).is_err());
+    assert!(fourth.discovery.invite(Role::Site { may_invite: false }, None, MINUTE).is_err());
     first.discovery.stop().await;
 
     assert_eq!(second.peers().await, [third.id(), fourth.id()].into());
@@ -105,7 +109,8 @@ async fn a_node_that_restarts_on_another_port_is_reached_again() {
     assert_eq!(first.peers().await, [second.id()].into());
     second.discovery.stop().await;
     assert_eq!(first.peers().await, BTreeSet::new());
-    let mut second = Node::start(second.discovery.credentials().clone(), second.discovery.contacts()).await;
+    let mut second =
+        Node::start((*second.discovery.credentials()).clone(), second.discovery.contacts()).await;
     assert_eq!(first.peers().await, [second.id()].into());
     first.discovery.send(second.id(), b"again".into());
     assert_eq!(tokio::time::timeout(MINUTE, second.messages.recv()).await.unwrap().unwrap().1, b"again");
@@ -163,9 +168,29 @@ async fn kademlia_tells_a_stranger_nothing_over_either_transport() {
 }
 
 #[tokio::test]
+async fn neither_the_census_nor_kademlia_names_a_node_of_another_grid() {
+    let own = Credentials::alone(Key::generate()).create_grid("one", None).unwrap();
+    let bridge = Node::start(own.create_grid("two", None).unwrap(), Vec::new()).await;
+    let site = Role::Site { may_invite: false };
+    let (first, second) =
+        (bridge.invite_to(site, Some("one")).await, bridge.invite_to(site, Some("one")).await);
+    let other = bridge.invite_to(site, Some("two")).await;
+    assert_eq!(bridge.peers().await, [first.id(), second.id(), other.id()].into());
+    assert_eq!(other.peers().await, [bridge.id()].into());
+
+    let key = Digest::of(b"key");
+    first.discovery.provide(key).await;
+    assert_eq!(bridge.discovery.providers(key).await.recv().await, Some(first.id()));
+    assert_eq!(second.discovery.providers(key).await.recv().await, Some(first.id()));
+    assert_eq!(other.discovery.providers(key).await.recv().await, None);
+    let error = other.discovery.open(first.id()).await.err().unwrap().to_string();
+    assert!(error.contains("none of its addresses"), "{error}");
+}
+
+#[tokio::test]
 async fn an_expired_token_is_refused() {
     let member = Node::found(Vec::new()).await;
-    let token = member.discovery.invite(Role::Machine, Duration::ZERO).unwrap();
+    let token = member.discovery.invite(Role::Machine, None, Duration::ZERO).unwrap();
     let error =
         join(&Credentials::alone(Key::generate()), &token, LOOPBACK.ip(), None, "late").await.err().unwrap();
     assert!(error.to_string().contains("expired"), "{error}");

@@ -123,6 +123,8 @@ pub(crate) struct TaskResult {
     pub(crate) attempt: u32,
     pub(crate) node: String,
     pub(crate) node_id: NodeId,
+    /// With `verify`, the nodes that got another result.
+    pub(crate) dissenters: Vec<String>,
     pub(crate) report: Report,
 }
 
@@ -133,6 +135,39 @@ pub(crate) struct ResultsPage {
     pub(crate) results: Vec<TaskResult>,
     /// Whether the page was too small for all that there is.
     pub(crate) more: bool,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct ExplainQuery {
+    pub(crate) task: Option<TaskNumber>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Explained {
+    pub(crate) job: JobId,
+    pub(crate) task: Option<TaskNumber>,
+    /// The task's, or else the job's.
+    pub(crate) state: State,
+    pub(crate) reasons: Vec<Reason>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reason {
+    /// Its kind, for programs.
+    pub(crate) code: String,
+    pub(crate) text: String,
+    pub(crate) remedy: Option<String>,
+}
+
+/// This site's dealings with another, in slot-seconds.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LedgerLine {
+    pub(crate) site: String,
+    pub(crate) site_id: SiteId,
+    pub(crate) received: f64,
+    pub(crate) supplied: f64,
+    /// By this site to that one.
+    pub(crate) owed: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,10 +190,14 @@ pub(crate) struct NodeStatus {
     pub(crate) pid: u32,
     pub(crate) site: String,
     pub(crate) site_id: SiteId,
+    /// The first of `grids`.
     pub(crate) grid: Option<String>,
+    pub(crate) grids: Vec<String>,
     pub(crate) listen: SocketAddr,
     pub(crate) slots: u32,
     pub(crate) running: u32,
+    /// It takes no tasks, as less than `node.min_free_disk` is free.
+    pub(crate) disk_full: bool,
     /// Whether a command started it, so that it leaves when idle.
     pub(crate) on_demand: bool,
     pub(crate) cache: CacheUsage,
@@ -188,6 +227,8 @@ pub(crate) struct PeerInfo {
     pub(crate) name: String,
     pub(crate) site: String,
     pub(crate) site_id: SiteId,
+    /// The names of the grids that both nodes are in.
+    pub(crate) grids: Vec<String>,
     pub(crate) slots: u32,
     pub(crate) address: SocketAddr,
 }
@@ -215,6 +256,9 @@ pub(crate) struct Invite {
     pub(crate) new_site: bool,
     #[serde(default)]
     pub(crate) may_invite: bool,
+    /// The name or id of the grid for a new site.
+    #[serde(default)]
+    pub(crate) grid: Option<String>,
     pub(crate) expires: Span,
 }
 

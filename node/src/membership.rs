@@ -1,14 +1,15 @@
-//! Making, joining and leaving a grid, with or without a running node.
+//! Making, joining and leaving grids, with or without a running node.
 
 use anyhow::Result;
-use troc_discovery::{Contact, Credentials, JoinError, Token};
+use troc_discovery::{Contact, Credentials, JoinError, Pass, Token};
+use troc_model::GridId;
 
 use crate::api::{GridChange, GridInfo};
 use crate::config;
-use crate::failure::{refuse, refused, unreachable};
+use crate::failure::{refused, unreachable};
 use crate::home::{Home, Lock};
 
-/// A node's place in a grid.
+/// A node's place in its grids.
 #[derive(Clone)]
 pub(crate) struct Membership {
     pub(crate) credentials: Credentials,
@@ -26,15 +27,16 @@ impl Membership {
     }
 
     /// What a change would make of it, or `None` if that is nothing new. It saves nothing.
+    /// The members that the change brings come last among the contacts.
     pub(crate) async fn changed(&self, change: &GridChange, node: &config::Node) -> Result<Option<Self>> {
         let own = &self.credentials;
-        let (credentials, contacts) = match change {
+        let (credentials, new) = match change {
             GridChange::Create { name, site } => {
-                (own.create_grid(name, site.as_ref().unwrap_or(name)).map_err(refused)?, Vec::new())
+                (own.create_grid(name, site.as_deref()).map_err(refused)?, Vec::new())
             }
             GridChange::Join { token, site } => {
                 let token: Token = token.parse().map_err(refused)?;
-                if token.is_for(own.grid()) {
+                if token.adds_nothing_to(own) {
                     return Ok(None);
                 }
                 let ip = node.listen.address(true).ip();
@@ -44,33 +46,27 @@ impl Membership {
                     JoinError::Unreachable { .. } => unreachable(error),
                 })?
             }
-            GridChange::Leave { name } => {
-                check_grid(own, name.as_deref())?;
-                (Credentials::alone(own.node_key().clone()), Vec::new())
-            }
+            GridChange::Leave { name } => (own.leave_grid(name.as_deref()).map_err(refused)?, Vec::new()),
         };
+        let mut contacts = if credentials.site() == own.site() { self.contacts.clone() } else { Vec::new() };
+        contacts.extend(new);
         Ok(Some(Self { credentials, contacts }))
     }
 }
 
-/// Checks that the node is in a grid, and in the one that is named, if any.
-pub(crate) fn check_grid(credentials: &Credentials, named: Option<&str>) -> Result<()> {
-    match (credentials.grid_name(), named) {
-        (None, _) => refuse!("this node is in no grid"),
-        (Some(own), Some(named)) if own != named => {
-            refuse!("this node is in the grid `{own}`, not in `{named}`")
-        }
-        _ => Ok(()),
-    }
-}
-
 pub(crate) fn grids(credentials: &Credentials) -> Vec<GridInfo> {
-    let info = |name: &str| GridInfo {
-        name: name.into(),
-        id: credentials.grid(),
+    let info = |pass: &Pass| GridInfo {
+        name: pass.grid_name().into(),
+        id: pass.grid(),
         site: credentials.site_name().into(),
         site_id: credentials.site(),
-        may_invite: credentials.may_invite_sites(),
+        may_invite: pass.may_invite_sites(),
     };
-    credentials.grid_name().map(info).into_iter().collect()
+    credentials.grids().iter().map(info).collect()
+}
+
+/// The names of the grids among these that the node is in.
+pub(crate) fn grid_names(credentials: &Credentials, ids: &[GridId]) -> Vec<String> {
+    let passes = credentials.grids().iter().filter(|pass| ids.contains(&pass.grid()));
+    passes.map(|pass| pass.grid_name().into()).collect()
 }

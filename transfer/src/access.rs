@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troc_cache::BlobReader;
-use troc_model::{BlobRef, Digest, NodeId, Scope, SiteId, codec};
+use troc_model::{BlobRef, Digest, GridId, NodeId, Scope, SiteId, codec};
 
 use crate::manager::{DataManager, Inner};
 use crate::network::Peer;
@@ -28,8 +28,8 @@ impl ShareId {
 pub(crate) enum Claim {
     /// It is of the holder's site.
     Site,
-    /// It is of the holder's grid.
-    Grid,
+    /// It is in this grid, as the holder is.
+    Grid(GridId),
     /// The origin of a share has admitted it.
     Share { origin: NodeId, id: ShareId },
 }
@@ -48,6 +48,11 @@ pub struct Share {
 }
 
 impl DataManager {
+    /// Whether a task of this owner, which is of this site, would find a blob here without fetching it.
+    pub fn is_staged_for(&self, blob: BlobRef, owner: NodeId, site: SiteId) -> bool {
+        self.0.serves_site(blob, owner, site)
+    }
+
     /// Starts sharing blobs, each given with the number of tasks that use it.
     pub fn share(&self, id: ShareId, blobs: HashMap<BlobRef, u64>) -> Share {
         self.0.shares.lock().insert(id, ShareState { blobs, readers: HashSet::new() });
@@ -95,8 +100,10 @@ impl Inner {
         let own = self.network.identity();
         let (scope, sharing) = match claim {
             Claim::Site if peer.site == own.site => (Scope::Site, None),
-            Claim::Site => return Err(refusal()),
-            Claim::Grid => (Scope::Grid(own.grid), None),
+            Claim::Grid(grid) if self.network.shared_grids(peer.node).contains(&grid) => {
+                (Scope::Grid(grid), None)
+            }
+            Claim::Site | Claim::Grid(_) => return Err(refusal()),
             Claim::Share { origin, id } if origin == own.node => {
                 (Scope::Jobs(own.site), Some(self.admitted(id, blob, peer.node)?))
             }
@@ -133,12 +140,12 @@ impl Inner {
         }
     }
 
-    /// Whether a task of this site may use a blob that is here. If not, the site must send it.
-    pub(crate) fn serves_site(&self, blob: BlobRef, site: SiteId) -> bool {
-        let own = self.network.identity();
+    /// Whether a task of this owner and site may use a blob that is here. If not, the site must send it.
+    pub(crate) fn serves_site(&self, blob: BlobRef, owner: NodeId, site: SiteId) -> bool {
+        let (own, grids) = (self.network.identity(), self.network.shared_grids(owner));
         let serves = |scope: &Scope| match *scope {
             Scope::Site => site == own.site,
-            Scope::Grid(grid) => grid == own.grid,
+            Scope::Grid(grid) => grids.contains(&grid),
             Scope::Jobs(sender) => sender == site,
         };
         let is_own_input =

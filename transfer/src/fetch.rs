@@ -146,16 +146,16 @@ impl Inner {
         turn.lock_owned().await
     }
 
-    fn has(&self, blob: BlobRef, scope: Scope) -> bool {
-        match scope {
-            Scope::Jobs(site) => self.serves_site(blob, site),
-            _ => self.store.levels(|levels| levels.scopes(blob).contains(&scope)),
+    fn has(&self, blob: BlobRef, origin: &Origin) -> bool {
+        match (origin.claim, origin.scope) {
+            (Claim::Share { origin: owner, .. }, Scope::Jobs(site)) => self.serves_site(blob, owner, site),
+            (_, scope) => self.store.levels(|levels| levels.scopes(blob).contains(&scope)),
         }
     }
 
     async fn fetch(self: &Arc<Self>, blob: BlobRef, origin: &Origin) -> Result<(), FetchError> {
         let _turn = self.turn(blob).await;
-        if self.has(blob, origin.scope) {
+        if self.has(blob, origin) {
             return Ok(());
         }
         let own = self.network.identity().node;

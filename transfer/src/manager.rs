@@ -110,7 +110,7 @@ impl DataManager {
     pub async fn listen(&self, ports: Ports) -> io::Result<()> {
         self.0.torrents.set_addresses(ports.torrent, ports.announce);
         ftp::Server::listen(&self.0, ports)?;
-        self.0.runtime.spawn(self.0.clone().announce_all());
+        self.announce_all();
         Ok(())
     }
 

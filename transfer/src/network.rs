@@ -14,8 +14,6 @@ pub struct Identity {
     pub node: NodeId,
     /// Its site.
     pub site: SiteId,
-    /// Its grid.
-    pub grid: GridId,
     /// Known to its site alone, so that no other can work out the site's provider keys.
     pub site_secret: Digest,
 }
@@ -41,6 +39,10 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub trait Network: Send + Sync {
     /// Who this node is now.
     fn identity(&self) -> Identity;
+
+    /// The grids that both this node and a member are in, always in the same order. For this node's
+    /// own id, all its grids.
+    fn shared_grids(&self, node: NodeId) -> Vec<GridId>;
 
     /// Opens a stream, which the other end hands to [`DataManager::serve`](crate::DataManager::serve).
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)>;

@@ -46,6 +46,11 @@ impl DataManager {
         self.0.clone().announce_as(blob, self.0.provider_key(blob.digest, scope)).await;
     }
 
+    /// Announces all that this node holds for its site and grids, as it must after entering one.
+    pub fn announce_all(&self) {
+        self.0.runtime.spawn(self.0.clone().announce_all());
+    }
+
     /// The live nodes, this one too, that hold a blob which this node may have.
     pub async fn find(&self, digest: Digest) -> Vec<Holder> {
         self.run(|inner| async move {
@@ -106,8 +111,10 @@ impl DataManager {
 }
 
 impl Inner {
-    fn data_scopes(&self) -> [(Claim, Scope); 2] {
-        [(Claim::Site, Scope::Site), (Claim::Grid, Scope::Grid(self.network.identity().grid))]
+    fn data_scopes(&self) -> Vec<(Claim, Scope)> {
+        let grids = self.network.shared_grids(self.network.identity().node).into_iter();
+        let grids = grids.map(|grid| (Claim::Grid(grid), Scope::Grid(grid)));
+        [(Claim::Site, Scope::Site)].into_iter().chain(grids).collect()
     }
 
     fn own_copy(&self, digest: Digest) -> Option<Holder> {
@@ -244,7 +251,7 @@ impl Inner {
     }
 
     /// Provider records are not stored, so they are made again at each start.
-    pub(crate) async fn announce_all(self: Arc<Self>) {
+    async fn announce_all(self: Arc<Self>) {
         for (_, scope) in self.data_scopes() {
             let blobs: Vec<BlobRef> = self.store.levels(|levels| {
                 levels

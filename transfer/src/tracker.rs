@@ -10,7 +10,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use troc_model::{BlobRef, NodeId, Scope};
+use troc_model::{BlobRef, GridId, NodeId, Scope};
 
 use crate::Progress;
 use crate::access::{Claim, Right};
@@ -48,8 +48,11 @@ impl Tracker {
     }
 }
 
+/// Receivers are sent to each other, so those of different grids form different crowds.
+type CrowdKey = (BlobRef, Scope, Option<GridId>);
+
 /// A crowd is kept after its receivers have finished, as it knows who holds the blob.
-pub(crate) struct Trackers(Mutex<LruCache<(BlobRef, Scope), Tracker>>);
+pub(crate) struct Trackers(Mutex<LruCache<CrowdKey, Tracker>>);
 
 impl Default for Trackers {
     fn default() -> Self {
@@ -60,7 +63,7 @@ impl Default for Trackers {
 impl Trackers {
     pub(crate) fn progress(&self) -> Vec<Progress> {
         let mut transfers = Vec::new();
-        for (&(BlobRef { digest, size }, _), tracker) in self.0.lock().iter() {
+        for (&(BlobRef { digest, size }, ..), tracker) in self.0.lock().iter() {
             transfers.extend(tracker.state.lock().crowd.receivers().map(|(receiver, sources)| Progress {
                 digest,
                 size,
@@ -86,7 +89,12 @@ impl Drop for Seated {
 }
 
 impl Inner {
-    fn tracker(self: &Arc<Self>, blob: BlobRef, claim: Claim, right: Right) -> Tracker {
+    fn tracker(self: &Arc<Self>, blob: BlobRef, claim: Claim, right: Right, receiver: NodeId) -> Tracker {
+        let grid = match right.scope {
+            Scope::Site => None,
+            Scope::Grid(grid) => Some(grid),
+            Scope::Jobs(_) => self.network.shared_grids(receiver).first().copied(),
+        };
         let create = || {
             let own = self.network.identity();
             let crowd = Crowd::new(blob.size, own.node, own.site, right.sharing.is_some());
@@ -99,13 +107,16 @@ impl Inner {
                 let (inner, tracker) = (self.clone(), tracker.clone());
                 tokio::spawn(async move {
                     for holder in inner.search(blob.digest, &[(claim, right.scope)], false).await {
-                        tracker.tell(|tracked, _| tracked.crowd.add_holder(holder.node, Some(holder.site)));
+                        if grid.is_some_and(|grid| inner.network.shared_grids(holder.node).contains(&grid)) {
+                            tracker
+                                .tell(|tracked, _| tracked.crowd.add_holder(holder.node, Some(holder.site)));
+                        }
                     }
                 });
             }
             tracker
         };
-        self.trackers.0.lock().get_or_insert((blob, right.scope), create).clone()
+        self.trackers.0.lock().get_or_insert((blob, right.scope, grid), create).clone()
     }
 
     /// Directs one receiver until it has the blob or is gone.
@@ -126,7 +137,7 @@ impl Inner {
             // What was put on the data network is there to be shared widely.
             policy.offer(blob.size, right.sharing.unwrap_or(u64::MAX)).0
         };
-        let tracker = self.tracker(blob, claim, right);
+        let tracker = self.tracker(blob, claim, right, peer.node);
         let (sender, mut routes) = watch::channel(None);
         let seat = tracker.tell(|tracked, now| {
             holders.into_iter().take(MAX_HINTS).for_each(|holder| tracked.crowd.add_holder(holder, None));

@@ -24,7 +24,7 @@ pub(super) enum Command {
     Put {
         /// The file or folder
         path: PathBuf,
-        /// Let every site of the grid have it
+        /// Let every site of this grid have it; the name is needed if there are several
         #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
         grid: Option<String>,
     },

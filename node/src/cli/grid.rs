@@ -19,11 +19,11 @@ const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Start a private grid, with this machine as its first member
+    /// Start a private grid, with this site as its first member
     Create {
         /// The grid's name
         name: String,
-        /// This site's name [default: the grid's]
+        /// This site's name, if it has none yet [default: the grid's]
         #[arg(long, value_name = "NAME")]
         site: Option<String>,
     },
@@ -35,11 +35,14 @@ pub(super) enum Command {
         /// Let that site invite further sites
         #[arg(long, requires = "new_site")]
         may_invite: bool,
+        /// The grid to invite that site to, if this node is in several
+        #[arg(long, requires = "new_site", value_name = "NAME")]
+        grid: Option<String>,
         /// How long the token works
         #[arg(long, default_value = "1d", value_name = "DURATION")]
         expires: Span,
     },
-    /// Join a grid
+    /// Join a site, or bring this site into a grid
     Join {
         /// From `troc grid invite`
         #[arg(value_name = "TOKEN|@FILE")]
@@ -48,9 +51,9 @@ pub(super) enum Command {
         #[arg(long, value_name = "NAME")]
         site: Option<String>,
     },
-    /// Leave the grid, keeping this node's jobs and cache
+    /// Take this node out of a grid, keeping its jobs and cache
     Leave {
-        /// The grid's name
+        /// The grid's name, if this node is in several
         name: Option<String>,
     },
     /// List the grids that this node is in
@@ -64,8 +67,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             change(context, &GridChange::Join { token: read_token(&token)?, site })?
         }
         Command::Leave { name } => change(context, &GridChange::Leave { name })?,
-        Command::Invite { new_site, may_invite, expires } => {
-            let invite = Invite { new_site, may_invite, expires };
+        Command::Invite { new_site, may_invite, grid, expires } => {
+            let invite = Invite { new_site, may_invite, grid, expires };
             let invitation: Invitation = context.running_node()?.post("/invitations", &invite)?;
             context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
         }
@@ -74,10 +77,16 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             context.list(
                 &grids,
                 "this node is in no grid",
-                ["GRID", "SITE", "SITE ID", "MAY INVITE SITES"],
+                ["GRID", "ID", "SITE", "SITE ID", "MAY INVITE SITES"],
                 |grid| {
                     let may_invite = if grid.may_invite { "yes" } else { "no" };
-                    [grid.name.clone(), grid.site.clone(), format!("{:.12}", grid.site_id), may_invite.into()]
+                    [
+                        grid.name.clone(),
+                        format!("{:.12}", grid.id),
+                        grid.site.clone(),
+                        format!("{:.12}", grid.site_id),
+                        may_invite.into(),
+                    ]
                 },
             )?;
         }
@@ -105,9 +114,17 @@ fn change(context: &Context, change: &GridChange) -> Result<()> {
         Some(client) => (client.post("/grids", change)?, ""),
         None => (change_offline(context, change)?, "; start it with `troc node --detach`"),
     };
-    let place = |grid: &GridInfo| format!("the grid {}, at the site {}{next}", grid.name, grid.site);
-    context
-        .confirm(&grids, format!("this node is in {}", grids.first().map_or_else(|| "no grid".into(), place)))
+    let names: Vec<String> = grids.iter().map(|grid| grid.name.clone()).collect();
+    let site = grids.first().map(|grid| format!(", at the site {}{next}", grid.site)).unwrap_or_default();
+    context.confirm(&grids, format!("this node is in {}{site}", describe(&names)))
+}
+
+pub(super) fn describe(names: &[String]) -> String {
+    match names {
+        [] => "no grid".into(),
+        [name] => format!("the grid {name}"),
+        _ => format!("the grids {}", names.join(", ")),
+    }
 }
 
 fn change_offline(context: &Context, change: &GridChange) -> Result<Vec<GridInfo>> {
@@ -122,9 +139,17 @@ fn change_offline(context: &Context, change: &GridChange) -> Result<Vec<GridInfo
 
 pub(super) fn peers(context: &Context) -> Result<Succeeded> {
     let peers: Vec<PeerInfo> = context.node()?.get("/peers")?;
-    context.list(&peers, "no other member answers", ["NAME", "SITE", "SLOTS", "ADDRESS", "ID"], |peer| {
-        let PeerInfo { id, name, site, slots, address, .. } = peer;
-        [name.clone(), site.clone(), slots.to_string(), address.to_string(), format!("{id:.12}")]
+    let header = ["NAME", "SITE", "GRIDS", "SLOTS", "ADDRESS", "ID"];
+    context.list(&peers, "no other member answers", header, |peer| {
+        let PeerInfo { id, name, site, grids, slots, address, .. } = peer;
+        [
+            name.clone(),
+            site.clone(),
+            grids.join(", "),
+            slots.to_string(),
+            address.to_string(),
+            format!("{id:.12}"),
+        ]
     })?;
     Ok(true)
 }

@@ -29,6 +29,9 @@ pub(super) struct Args {
     /// How many tasks to run at once; 0 only submits and serves data [default: the cores]
     #[arg(long, value_name = "N")]
     slots: Option<u32>,
+    /// What the tasks that run at once may ask for between them [default: the machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
     /// What others see this node as [default: the host's name]
     #[arg(long)]
     name: Option<String>,
@@ -64,7 +67,12 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
 }
 
 fn start(context: &Context, mut args: Args) -> Result<()> {
-    let flags = [("listen", args.listen), ("slots", args.slots.map(|n| n.to_string())), ("name", args.name)];
+    let flags = [
+        ("listen", args.listen),
+        ("slots", args.slots.map(|n| n.to_string())),
+        ("name", args.name),
+        ("memory", args.memory),
+    ];
     let flag =
         |(key, value): (&str, Option<String>)| Some(Override { key: format!("node.{key}"), value: value? });
     args.set.extend(flags.into_iter().filter_map(flag));
@@ -82,7 +90,7 @@ fn start(context: &Context, mut args: Args) -> Result<()> {
     background::start(&context.home, &Options { mode: Mode::Detached, source, join })?;
     let status: NodeStatus = context.running_node()?.get("/node")?;
     let NodeStatus { name, listen, slots, .. } = &status;
-    let grid = status.grid.as_ref().map_or_else(|| "no grid".into(), |grid| format!("the grid {grid}"));
+    let grid = grid::describe(&status.grids);
     context.confirm(
         &status,
         format!("{name} is running on {listen}, with {}, in {grid}", count((*slots).into(), "slot")),
@@ -103,19 +111,20 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
     let NodeStatus { cache, transfer, .. } = status;
     let traffic = |Traffic { sent, received }| format!("{} sent, {} received", Size(sent), Size(received));
     let (owned, copied, max) = (Size(cache.owned_bytes), Size(cache.copied_bytes), Size(cache.max_bytes));
+    let paused = if status.disk_full { "; taking no tasks, as the disk is full" } else { "" };
     let mut fields = vec![
         ("name", status.name.clone()),
         ("id", status.id.to_string()),
         ("process", format!("{}{}", status.pid, if status.on_demand { ", leaves when idle" } else { "" })),
         (
             "grid",
-            status
-                .grid
-                .as_ref()
-                .map_or_else(|| "none".into(), |grid| format!("{grid}, site {}", status.site)),
+            status.grid.as_ref().map_or_else(
+                || "none".into(),
+                |_| format!("{}, site {}", status.grids.join(", "), status.site),
+            ),
         ),
         ("listening", status.listen.to_string()),
-        ("slots", format!("{} of {} in use", status.running, status.slots)),
+        ("slots", format!("{} of {} in use{paused}", status.running, status.slots)),
         ("cache", format!("{owned} owned, {copied} of {max} in copies")),
         ("FTP", traffic(transfer.ftp)),
         ("BitTorrent", traffic(transfer.bittorrent)),

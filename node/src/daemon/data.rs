@@ -15,7 +15,6 @@ use super::{Node, blocking};
 use crate::api::{Export, FetchProgress, HolderInfo, Publication, Published, Pushed};
 use crate::failure::{refuse, refused};
 use crate::journal::published;
-use crate::membership;
 
 /// The stamp of a file that has none of its own.
 fn new_stamp() -> Stamp {
@@ -28,14 +27,11 @@ impl Node {
         Publication { input, grid }: Publication,
     ) -> Result<Published> {
         let Content::Blob(root) = *input.content() else { refuse!("only a whole blob can be published") };
-        let discovery = self.grid.discovery();
         let scope = match grid {
             Some(name) => {
-                membership::check_grid(
-                    discovery.credentials(),
-                    Some(name.as_str()).filter(|name| !name.is_empty()),
-                )?;
-                Scope::Grid(discovery.credentials().grid())
+                let (own, name) =
+                    (self.grid.discovery().credentials(), Some(&*name).filter(|name| !name.is_empty()));
+                Scope::Grid(own.grid(name).map_err(refused)?.grid())
             }
             None => Scope::Site,
         };
@@ -70,7 +66,8 @@ impl Node {
     /// Stops offering a file or folder from this node, whether it was put here or is a copy.
     pub(crate) async fn withdraw(self: &Arc<Self>, digest: Digest) -> Result<()> {
         let _changing = self.changing.lock().await;
-        let scopes = [Scope::Site, Scope::Grid(self.grid.identity().grid)];
+        let grids = self.grid.shared_grids(self.grid.id).into_iter().map(Scope::Grid);
+        let scopes: Vec<Scope> = grids.chain([Scope::Site]).collect();
         let offered = self.store.levels(|levels| {
             levels.find(digest).filter(|&root| levels.scopes(root).iter().any(|scope| scopes.contains(scope)))
         });
@@ -88,7 +85,9 @@ impl Node {
             .call(move |db| {
                 let (released, mut withdrawn) = (published::remove(db, digest)?, Vec::new());
                 blobs.extend(&released);
-                for (blob, scope) in blobs.into_iter().flat_map(|blob| scopes.map(|scope| (blob, scope))) {
+                for (blob, scope) in
+                    blobs.into_iter().flat_map(|blob| scopes.iter().map(move |&scope| (blob, scope)))
+                {
                     if !published::contains(db, blob, scope)? {
                         withdrawn.push((blob, scope));
                     }

@@ -1,4 +1,4 @@
-//! The node's swarm, which is replaced when the node enters or leaves a grid.
+//! The node's swarm, which is replaced when the node enters its first grid or leaves one.
 
 use std::io;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use anyhow::Result;
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 use troc_discovery::{Discovery, Inbox, Member, Role, Settings, Stream};
-use troc_model::{Digest, NodeId};
+use troc_model::{Digest, GridId, NodeId};
 use troc_scheduler::Event;
 use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
 
@@ -38,6 +38,11 @@ impl Grid {
         self.discovery.read().clone()
     }
 
+    pub(super) fn membership(&self) -> Membership {
+        let discovery = self.discovery();
+        Membership { credentials: (*discovery.credentials()).clone(), contacts: discovery.contacts() }
+    }
+
     /// The other live members.
     pub(crate) async fn members(&self) -> Vec<Member> {
         let mut members = Vec::new();
@@ -46,9 +51,14 @@ impl Grid {
         members
     }
 
-    pub(crate) fn invite(&self, Invite { new_site, may_invite, expires }: Invite) -> Result<Invitation> {
+    pub(crate) fn invite(
+        &self,
+        Invite { new_site, may_invite, grid, expires }: Invite,
+    ) -> Result<Invitation> {
         let role = if new_site { Role::Site { may_invite } } else { Role::Machine };
-        Ok(Invitation { token: self.discovery().invite(role, expires.0).map_err(refused)?.to_string() })
+        Ok(Invitation {
+            token: self.discovery().invite(role, grid.as_deref(), expires.0).map_err(refused)?.to_string(),
+        })
     }
 }
 
@@ -56,7 +66,7 @@ async fn listen(membership: Membership, node: &config::Node, inbox: Inbox) -> Re
     let in_use =
         |error: &dyn std::error::Error| unreachable(format!("{error}; choose another with --listen"));
     let Membership { credentials, contacts } = membership;
-    let listen = node.listen.address(credentials.grid_name().is_some());
+    let listen = node.listen.address(credentials.is_in_a_grid());
     let settings = Settings { credentials, name: node.name.clone(), slots: node.slots, listen, contacts };
     let discovery = Discovery::start(settings, inbox).await.map_err(|error| in_use(&error))?;
     match Ports::bind(listen) {
@@ -75,9 +85,15 @@ fn peer(member: &Member) -> Peer {
 #[async_trait::async_trait]
 impl Network for Grid {
     fn identity(&self) -> Identity {
-        let discovery = self.discovery.read();
-        let own = discovery.credentials();
-        Identity { node: self.id, site: own.site(), grid: own.grid(), site_secret: own.site_secret() }
+        let own = self.discovery.read().credentials();
+        Identity { node: self.id, site: own.site(), site_secret: own.site_secret() }
+    }
+
+    fn shared_grids(&self, node: NodeId) -> Vec<GridId> {
+        match node == self.id {
+            true => self.discovery().credentials().grid_ids(),
+            false => self.discovery().member(node).map(|member| member.grids).unwrap_or_default(),
+        }
     }
 
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
@@ -105,14 +121,23 @@ impl Node {
         }
     }
 
-    /// Saves the members that the current swarm has met, for as long as it runs.
-    pub(super) async fn keep_contacts(self: Arc<Self>) {
+    /// Saves the members that the current swarm has met and the grids that it has entered, for as
+    /// long as it runs.
+    pub(super) async fn keep_membership(self: Arc<Self>) {
         let discovery = self.grid.discovery();
-        while discovery.contacts_changed().await {
+        let mut saved_grids = None;
+        while discovery.changed().await {
             let _changing = self.changing.lock().await;
-            let (node, contacts) = (self.clone(), self.grid.discovery().contacts());
-            if let Err(error) = blocking(move || node.home.save_contacts(&node.lock, &contacts)).await {
-                tracing::warn!("{error:#}");
+            let (node, membership) = (self.clone(), self.grid.membership());
+            let grids = Some(membership.credentials.grid_ids());
+            let has_entered = grids != saved_grids;
+            let saved = blocking(move || match has_entered {
+                true => membership.save(&node.home, &node.lock).map(|()| node.data.announce_all()),
+                false => node.home.save_contacts(&node.lock, &membership.contacts),
+            });
+            match saved.await {
+                Ok(()) => saved_grids = grids,
+                Err(error) => tracing::warn!("{error:#}"),
             }
         }
     }
@@ -120,9 +145,14 @@ impl Node {
     /// Enters or leaves a grid. If the new ports cannot be had, the node stays where it was.
     pub(crate) async fn change_grid(self: &Arc<Self>, change: GridChange) -> Result<()> {
         let _changing = self.changing.lock().await;
-        let (discovery, settings) = (self.grid.discovery(), self.config.read().node.clone());
-        let old = Membership { credentials: discovery.credentials().clone(), contacts: discovery.contacts() };
-        let Some(new) = old.changed(&change, &settings).await? else { return Ok(()) };
+        let (old, settings) = (self.grid.membership(), self.config.read().node.clone());
+        let Some(mut new) = old.changed(&change, &settings).await? else { return Ok(()) };
+        // A further grid interrupts nothing.
+        if old.credentials.is_in_a_grid() && !matches!(change, GridChange::Leave { .. }) {
+            new.save(&self.home, &self.lock)?;
+            let contacts = new.contacts.split_off(old.contacts.len());
+            return self.grid.discovery().enter(new.credentials.grids(), contacts).await.map_err(refused);
+        }
         let moved = async {
             self.move_to(new.clone(), &settings).await.and_then(|()| new.save(&self.home, &self.lock))
         };
@@ -139,11 +169,16 @@ impl Node {
     async fn move_to(self: &Arc<Self>, membership: Membership, settings: &config::Node) -> Result<()> {
         self.data.stop_listening().await;
         self.grid.discovery().stop().await;
-        let site = membership.credentials.site();
+        let (old, new) = (self.grid.discovery().credentials(), &membership.credentials);
+        let moved_to =
+            (old.site() != new.site() || old.grids().len() > new.grids().len()).then(|| new.site());
         let (discovery, ports) = listen(membership, settings, self.grid.inbox.clone()).await?;
         *self.grid.discovery.write() = discovery;
-        self.handle(Event::Moved(site));
-        tokio::spawn(self.clone().keep_contacts());
+        if let Some(site) = moved_to {
+            self.handle(Event::Moved(site));
+            self.load_ledger().await?;
+        }
+        tokio::spawn(self.clone().keep_membership());
         Ok(self.data.listen(ports).await?)
     }
 

@@ -19,7 +19,7 @@ use troc_transfer::{DataManager, Network};
 
 use super::engine::Engine;
 use super::grid::Grid;
-use super::{Node, logging};
+use super::{Node, capacity, logging};
 use crate::api::GridChange;
 use crate::config::{Config, Source};
 use crate::failure::{Failure, unreachable};
@@ -99,7 +99,9 @@ async fn start(
         (membership, is_new) = (joined, true);
     }
     let ((messages, message_queue), (streams, stream_queue)) = (mpsc::channel(256), mpsc::channel(256));
-    let (grid, ports) = Grid::start(membership.clone(), &config.node, Inbox { messages, streams }).await?;
+    let (site_streams, _site_queue) = mpsc::channel(256);
+    let inbox = Inbox { messages, streams, site_streams };
+    let (grid, ports) = Grid::start(membership.clone(), &config.node, inbox).await?;
     let data = DataManager::new(store.clone(), grid.clone(), config.transfer.clone(), runtime)?;
     data.listen(ports).await?;
     if is_new {
@@ -114,7 +116,8 @@ async fn start(
         _ => _ = fs::remove_file(home.on_demand_marker()),
     }
     let own = Peer { node: grid.id, site: grid.identity().site };
-    let scheduler = Scheduler::new(own, journal.incarnation, config.node.slots, config.scheduler.clone());
+    let capacity = capacity::measure(&home, &config.node);
+    let scheduler = Scheduler::new(own, journal.incarnation, capacity, config.scheduler.clone());
     let node = Arc::new(Node {
         home,
         lock,
@@ -126,7 +129,7 @@ async fn start(
         grid,
         data,
         runner,
-        engine: Mutex::new(Engine::new(scheduler)),
+        engine: Mutex::new(Engine::new(scheduler, own.site)),
         changing: Default::default(),
         result_stored: Default::default(),
         job_closed: Default::default(),
@@ -136,7 +139,8 @@ async fn start(
         stop: Default::default(),
     });
     tokio::spawn(node.clone().serve_streams(stream_queue));
-    tokio::spawn(node.clone().keep_contacts());
+    tokio::spawn(node.clone().keep_membership());
+    node.load_ledger().await?;
     node.resume_jobs().await?;
     tokio::spawn(node.clone().drive(message_queue));
     tokio::spawn(node.clone().keep_up());
@@ -162,8 +166,7 @@ impl Node {
         // The pause lets the last messages and answers leave.
         let tidy = async { tokio::join!(self.runs.wait(), tokio::time::sleep(Duration::from_millis(50))) };
         _ = tokio::time::timeout(Duration::from_secs(10), tidy).await;
-        let discovery = self.grid.discovery();
-        _ = self.home.save_contacts(&self.lock, &discovery.contacts());
-        discovery.stop().await;
+        _ = self.grid.membership().save(&self.home, &self.lock);
+        self.grid.discovery().stop().await;
     }
 }

@@ -1,12 +1,16 @@
 //! A running node: the wiring between the scheduler, the swarm, the cache, the runner and the journal.
 
+mod capacity;
 mod data;
 mod engine;
 mod execute;
+mod explain;
 mod grid;
 mod jobs;
+mod ledger;
 mod lifecycle;
 mod logging;
+mod results;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -57,6 +61,7 @@ impl Node {
     pub(crate) fn status(&self) -> NodeStatus {
         let (discovery, config) = (self.grid.discovery(), self.config.read().node.clone());
         let credentials = discovery.credentials();
+        let grids: Vec<String> = credentials.grids().iter().map(|pass| pass.grid_name().into()).collect();
         let (usage, limits) = self.store.levels(|levels| (levels.usage(), levels.limits()));
         let running = self.engine.lock().scheduler.slots_in_use();
         let fetches = self.fetches.lock().values().cloned().collect();
@@ -67,10 +72,12 @@ impl Node {
             pid: std::process::id(),
             site: credentials.site_name().into(),
             site_id: credentials.site(),
-            grid: credentials.grid_name().map(Into::into),
+            grid: grids.first().cloned(),
+            grids,
             listen: discovery.listen_address(),
             slots: config.slots,
             running,
+            disk_full: config.slots > 0 && self.capacity().disk == 0,
             on_demand: self.mode == Mode::OnDemand,
             cache: CacheUsage {
                 owned_bytes: usage.owned,

@@ -39,7 +39,7 @@ impl Node {
     }
 
     async fn serves_data(&self) -> bool {
-        self.grid.discovery().credentials().grid_name().is_some()
+        self.grid.discovery().credentials().is_in_a_grid()
             && self.journal.call(published::any).await.unwrap_or(true)
     }
 }

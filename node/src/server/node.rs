@@ -8,7 +8,9 @@ use axum::{Json, Router};
 use troc_discovery::Member;
 
 use super::{Answer, Shared, whole};
-use crate::api::{GridChange, GridInfo, Invitation, Invite, NodeStatus, PeerInfo, SettingChanged, Stop};
+use crate::api::{
+    GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo, SettingChanged, Stop,
+};
 use crate::config::{Config, Override};
 use crate::daemon::{Node, blocking};
 use crate::membership;
@@ -18,6 +20,7 @@ pub(super) fn routes() -> Router<Arc<Node>> {
         .route("/node", get(status))
         .route("/node/stop", post(stop))
         .route("/peers", get(peers))
+        .route("/ledger", get(ledger))
         .route("/grids", get(grids).post(change_grid))
         .route("/invitations", post(invite))
         .route("/config", get(config).post(set))
@@ -38,19 +41,25 @@ async fn stop(State(node): Shared, Json(Stop { if_idle }): Json<Stop>) -> Json<b
 }
 
 async fn peers(State(node): Shared) -> Json<Vec<PeerInfo>> {
-    let info = |Member { id, name, site, site_name, slots, address }| PeerInfo {
+    let (members, own) = (node.grid.members().await, node.grid.discovery().credentials());
+    let info = |Member { id, name, site, site_name, grids, slots, address }| PeerInfo {
         id,
         name,
         site: site_name,
         site_id: site,
+        grids: membership::grid_names(&own, &grids),
         slots,
         address,
     };
-    Json(node.grid.members().await.into_iter().map(info).collect())
+    Json(members.into_iter().map(info).collect())
+}
+
+async fn ledger(State(node): Shared) -> Answer<Vec<LedgerLine>> {
+    Ok(Json(node.ledger().await?))
 }
 
 async fn grids(State(node): Shared) -> Json<Vec<GridInfo>> {
-    Json(membership::grids(node.grid.discovery().credentials()))
+    Json(membership::grids(&node.grid.discovery().credentials()))
 }
 
 async fn change_grid(State(node): Shared, Json(change): Json<GridChange>) -> Answer<Vec<GridInfo>> {

@@ -9,5 +9,6 @@ mod harness;
 mod jobs;
 mod other_programs;
 mod refusals;
+mod several_grids;
 mod sweeps;
 mod transfers;

@@ -47,7 +47,11 @@ pub(crate) struct Link(pub(crate) Grid, pub(crate) Peer);
 impl Network for Link {
     fn identity(&self) -> Identity {
         let Peer { node, site: site @ SiteId(secret), .. } = self.1;
-        Identity { node, site, grid: GRID, site_secret: Digest::of(&secret) }
+        Identity { node, site, site_secret: Digest::of(&secret) }
+    }
+
+    fn shared_grids(&self, _: NodeId) -> Vec<GridId> {
+        vec![GRID]
     }
 
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
