@@ -3,14 +3,31 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
+use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use troc_model::units::Span;
 use troc_model::{Digest, GridId, Input, JobId, JobSpec, NodeId, Report, SiteId, TaskNumber, Text};
 use troc_transfer::{Counters, Progress};
 
+use crate::failure::{refused, unreachable};
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Problem {
     pub(crate) error: String,
+}
+
+impl Problem {
+    /// The error that a node's answer stands for.
+    pub(crate) fn read(status: StatusCode, body: &[u8]) -> anyhow::Error {
+        let problem = serde_json::from_slice::<Self>(body).map(|problem| problem.error);
+        let problem =
+            problem.unwrap_or_else(|_| format!("the node says {status} {}", String::from_utf8_lossy(body)));
+        match status {
+            StatusCode::SERVICE_UNAVAILABLE => unreachable(problem),
+            _ if status.is_client_error() => refused(problem),
+            _ => anyhow::anyhow!(problem),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +103,21 @@ pub(crate) struct JobStatus {
     /// RFC 3339, like `ended`.
     pub(crate) submitted: String,
     pub(crate) ended: Option<String>,
+}
+
+/// A node of this site that owns a job, or may.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub(crate) id: NodeId,
+    pub(crate) name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SiteJob {
+    #[serde(flatten)]
+    pub(crate) job: JobStatus,
+    pub(crate) owner: String,
+    pub(crate) owner_id: NodeId,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! A blocking client of the node's API. It keeps one connection, as uploads last only as long as that.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,17 +10,17 @@ use axum::body::{Body, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::{Method, Request, StatusCode, header};
+use hyper::{Method, Request, header};
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use troc_cache::Source;
-use troc_model::BlobRef;
+use troc_model::{BlobRef, JobId};
 
 use crate::api::Problem;
-use crate::failure::{Failure, refused, unreachable};
+use crate::failure::{Failure, unreachable};
 use crate::home::Home;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -36,6 +36,7 @@ pub(super) struct Client {
     sender: RefCell<SendRequest<Body>>,
     interrupts: RefCell<Signal>,
     runtime: Runtime,
+    job: Cell<Option<JobId>>,
 }
 
 fn lost(error: hyper::Error) -> anyhow::Error {
@@ -68,7 +69,12 @@ impl Client {
             tokio::spawn(connection);
             anyhow::Ok((sender, signal(SignalKind::interrupt())?))
         })?;
-        Ok(Some(Self { sender: sender.into(), interrupts: interrupts.into(), runtime }))
+        Ok(Some(Self { sender: sender.into(), interrupts: interrupts.into(), runtime, job: Cell::default() }))
+    }
+
+    /// From here on, blobs come from the owner of this job, which may be another node.
+    pub(super) fn read_blobs_of(&self, job: JobId) {
+        self.job.set(Some(job));
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -123,15 +129,7 @@ impl Client {
         if status.is_success() {
             return Ok(response.into_body());
         }
-        let bytes = whole(response.into_body()).await?;
-        let problem = serde_json::from_slice::<Problem>(&bytes).map(|problem| problem.error);
-        let problem =
-            problem.unwrap_or_else(|_| format!("the node says {status} {}", String::from_utf8_lossy(&bytes)));
-        Err(match status {
-            StatusCode::SERVICE_UNAVAILABLE => unreachable(problem),
-            _ if status.is_client_error() => refused(problem),
-            _ => anyhow!(problem),
-        })
+        Err(Problem::read(status, &whole(response.into_body()).await?))
     }
 
     fn interruptibly<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -155,8 +153,10 @@ async fn whole(body: Incoming) -> Result<Bytes> {
 
 impl Source for Client {
     fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
+        let job = self.job.get().map(|job| format!("/jobs/{job}")).unwrap_or_default();
         let copied = self.interruptibly(async {
-            let mut body = self.send(Method::GET, &format!("/blobs/{}", blob.digest), Body::empty()).await?;
+            let mut body =
+                self.send(Method::GET, &format!("{job}/blobs/{}", blob.digest), Body::empty()).await?;
             while let Some(frame) = body.frame().await {
                 out.write_all(&frame.map_err(lost)?.into_data().unwrap_or_default())?;
             }

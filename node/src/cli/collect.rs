@@ -59,6 +59,7 @@ pub(super) fn collect(
     plan: &Plan,
     options: &CollectArgs,
 ) -> Result<Succeeded> {
+    client.read_blobs_of(id);
     let (mut landing, mut progress) = (Landing::new(client, options.overwrite), JobProgress::new());
     let (order, mut after, mut all_landed) = (if options.keep_order { "task" } else { "ended" }, 0, true);
     let mut follow = || loop {
@@ -114,6 +115,7 @@ pub(super) fn collect(
 pub(super) fn logs(context: &Context, job: &JobName, only: Option<TaskNumber>) -> Result<Succeeded> {
     let client = context.node()?;
     let (job, plan) = job_and_plan(&client, job)?;
+    client.read_blobs_of(job.id);
     let page =
         |after| client.get::<ResultsPage>(&format!("/jobs/{}/results?order=task&after={after}", job.id));
     if let Some(task) = only {

@@ -38,7 +38,7 @@ fn commands<S: Serializer>(plan: &Plan, serializer: S) -> Result<S::Ok, S::Error
     )
 }
 
-pub(super) fn show(context: &Context, Draft { plan, inputs }: &Draft) -> Result<Succeeded> {
+pub(super) fn show(context: &Context, Draft { plan, inputs, .. }: &Draft) -> Result<Succeeded> {
     let config = config::current(context)?;
     let mut files = Vec::new();
     for (input, &sharing) in inputs {

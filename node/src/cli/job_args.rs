@@ -53,6 +53,9 @@ pub(super) struct JobArgs {
     /// A name by which other commands can refer to the job
     #[arg(long)]
     name: Option<String>,
+    /// Hand the job to this always-on node of the site, by its name or id
+    #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(super) owner: Option<String>,
     /// Print each task's command and each file's transfer plan, and submit nothing
     #[arg(long)]
     pub(super) dry_run: bool,

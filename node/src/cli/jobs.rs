@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::print::{self, count, note};
 use super::progress::JobProgress;
 use super::{Context, Succeeded};
-use crate::api::{JobStatus, ResultsPage, State};
+use crate::api::{JobStatus, ResultsPage, SiteJob, State};
 
 const FAILURES_SHOWN: usize = 5;
 
@@ -29,19 +29,29 @@ pub(super) enum Command {
     Rm(JobName),
 }
 
-pub(super) fn jobs(context: &Context, command: Option<Command>) -> Result<Succeeded> {
+pub(super) fn jobs(context: &Context, site: bool, command: Option<Command>) -> Result<Succeeded> {
     let client = context.node()?;
     if let Some(Command::Rm(job)) = command {
         let job: JobStatus = client.delete(&job.path())?;
         return context.confirm(&job, format!("forgot job {}", job.id)).map(|()| true);
     }
-    let (jobs, header): (Vec<JobStatus>, _) =
-        (client.get("/jobs")?, ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"]);
-    context.list(&jobs, "there are no jobs", header, |job| {
+    let row = |job: &JobStatus| {
         let done = format!("{}/{}", job.tasks.succeeded + job.tasks.failed, job.total);
         let (name, command) = (job.name.clone().unwrap_or_default(), job.command.chars().take(60).collect());
         [job.id.to_string(), name, job.state.to_string(), done, job.submitted.clone(), command]
-    })?;
+    };
+    if site {
+        let jobs: Vec<SiteJob> = client.get("/site/jobs")?;
+        let header = ["ID", "NAME", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
+        context.list(&jobs, "no live node of this site has a job", header, |listed| {
+            let [id, name, state, done, submitted, command] = row(&listed.job);
+            [id, name, listed.owner.clone(), state, done, submitted, command]
+        })?;
+    } else {
+        let (jobs, header): (Vec<JobStatus>, _) =
+            (client.get("/jobs")?, ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"]);
+        context.list(&jobs, "there are no jobs", header, row)?;
+    }
     Ok(true)
 }
 

@@ -69,6 +69,9 @@ enum Command {
     Submit(JobArgs),
     /// List jobs, or forget one
     Jobs {
+        /// List the jobs of every live node of this site
+        #[arg(long)]
+        site: bool,
         #[command(subcommand)]
         command: Option<jobs::Command>,
     },
@@ -141,7 +144,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
     match command {
         Command::Run { job, collect } => submit::run(context, job, &collect),
         Command::Submit(job) => submit::submit(context, job),
-        Command::Jobs { command } => jobs::jobs(context, command),
+        Command::Jobs { site, command } => jobs::jobs(context, site, command),
         Command::Status(job) => jobs::status(context, &job),
         Command::Wait(job) => jobs::wait(context, &job),
         Command::Results { job, collect } => collect::results(context, &job, &collect),

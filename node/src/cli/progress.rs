@@ -26,6 +26,13 @@ fn bar(template: &str) -> ProgressBar {
     ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear)
 }
 
+/// Shows what is going on, until it is dropped.
+pub(super) fn spinner(message: String) -> ProgressBar {
+    let bar = bar("{spinner} {elapsed} {wide_msg}").with_message(message);
+    bar.enable_steady_tick(REFRESH);
+    bar
+}
+
 /// What a node is fetching, or directing to others.
 fn moving(status: &NodeStatus) -> Option<String> {
     if let Some(fetch) = status.fetches.first() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use troc_model::{Input, Plan, RemoteUrl, Text};
 
 use super::client::{self, Client};
@@ -11,7 +12,7 @@ use super::job_args::JobArgs;
 use super::print::{self, note, out};
 use super::progress::{self, Uploader};
 use super::{Context, Succeeded, dry_run, precheck};
-use crate::api::{Fetch, JobStatus, Submission};
+use crate::api::{Fetch, JobStatus, Owner, Submission};
 use crate::failure::{refuse, refused};
 
 /// A job that has passed every check that needs no node.
@@ -20,10 +21,12 @@ pub(super) struct Draft {
     pub(super) plan: Plan,
     /// Each input as typed, with its login, and how many tasks read it.
     pub(super) inputs: BTreeMap<Text, u64>,
+    owner: Option<String>,
 }
 
 impl Draft {
     fn new(args: JobArgs) -> Result<Self> {
+        let owner = args.owner.clone();
         let mut plan = Plan::new(args.into_spec()?).map_err(refused)?;
         let inputs = plan.sharing().map_err(refused)?;
         for path in inputs.keys().filter(|path| !RemoteUrl::is_url(path)) {
@@ -37,10 +40,14 @@ impl Draft {
             plan = Plan::new(spec).map_err(refused)?;
         }
         precheck::warn_of_unshipped_files(&plan);
-        Ok(Self { plan, inputs })
+        Ok(Self { plan, inputs, owner })
     }
 
     fn submit(&self, context: &Context, client: &Client) -> Result<JobStatus> {
+        let owner: Option<Owner> = match &self.owner {
+            Some(name) => client.get(&format!("/owners/{}", utf8_percent_encode(name, NON_ALPHANUMERIC)))?,
+            None => None,
+        };
         let (urls, paths): (Vec<_>, Vec<_>) = self.inputs.keys().partition(|path| RemoteUrl::is_url(path));
         let (mut inputs, mut uploader) = (Vec::new(), Uploader::new(client));
         for path in paths {
@@ -52,7 +59,13 @@ impl Draft {
                 progress::while_moving(context, || client.post("/fetches", &Fetch { url: url.clone() }))?;
             inputs.push((RemoteUrl::without_login(url), input));
         }
-        client.post_to_the_end("/jobs", &Submission { spec: self.plan.to_spec(), inputs })
+        let mut at = String::new();
+        if let Some(Owner { id, name }) = owner {
+            at = format!("/owners/{id}");
+            let _spinner = progress::spinner(format!("sending the inputs to {name}"));
+            client.post::<()>(&format!("{at}/blobs"), &())?;
+        }
+        client.post_to_the_end(&format!("{at}/jobs"), &Submission { spec: self.plan.to_spec(), inputs })
     }
 }
 

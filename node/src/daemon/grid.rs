@@ -183,7 +183,7 @@ impl Node {
     }
 
     /// The name of this node or of another member, and its site's.
-    pub(super) fn names(&self, node: NodeId) -> (String, String) {
+    pub(crate) fn names(&self, node: NodeId) -> (String, String) {
         let discovery = self.grid.discovery();
         if node == self.grid.id {
             return (self.config.read().node.name.clone(), discovery.credentials().site_name().into());

@@ -99,7 +99,7 @@ async fn start(
         (membership, is_new) = (joined, true);
     }
     let ((messages, message_queue), (streams, stream_queue)) = (mpsc::channel(256), mpsc::channel(256));
-    let (site_streams, _site_queue) = mpsc::channel(256);
+    let (site_streams, site_queue) = mpsc::channel(256);
     let inbox = Inbox { messages, streams, site_streams };
     let (grid, ports) = Grid::start(membership.clone(), &config.node, inbox).await?;
     let data = DataManager::new(store.clone(), grid.clone(), config.transfer.clone(), runtime)?;
@@ -144,6 +144,7 @@ async fn start(
     node.resume_jobs().await?;
     tokio::spawn(node.clone().drive(message_queue));
     tokio::spawn(node.clone().keep_up());
+    tokio::spawn(server::serve_site(node.clone(), site_queue));
     tokio::spawn(server::serve(node.clone(), listener));
     let status = node.status();
     tracing::info!(name = status.name, listen = %status.listen, grid = status.grid, slots = status.slots, "ready");

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_model::{BlobRef, Job, JobId, JobSpec, Plan, RangeSet, TaskNumber, Text};
+use troc_model::{BlobRef, Digest, Job, JobId, JobSpec, Plan, RangeSet, TaskNumber, Text};
 
 use super::{blob, execute, json, now_ms, number, parsed, rows};
 use crate::api::{Counts, JobStatus, State};
@@ -38,6 +38,12 @@ pub(super) fn hold(db: &Connection, id: JobId, task: TaskNumber, blobs: &[BlobRe
         execute(db, "INSERT INTO holds VALUES (?, ?, ?, ?)", row)?;
     }
     Ok(())
+}
+
+/// Whether a blob is among a job's inputs or results.
+pub(crate) fn has_blob(db: &Connection, id: JobId, digest: Digest) -> Result<bool> {
+    let mut statement = db.prepare_cached("SELECT 1 FROM holds WHERE job = ? AND digest = ?")?;
+    Ok(statement.exists([id.to_string(), digest.to_string()])?)
 }
 
 /// Counts every task without a result as queued.

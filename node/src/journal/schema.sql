@@ -2,7 +2,7 @@ CREATE TABLE starts (incarnation INTEGER NOT NULL);
 INSERT INTO starts VALUES (0);
 
 CREATE TABLE jobs (
-    seq INTEGER PRIMARY KEY,
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     name TEXT,
     command TEXT NOT NULL,
@@ -14,6 +14,15 @@ CREATE TABLE jobs (
     ended_ms INTEGER
 );
 CREATE INDEX jobs_by_name ON jobs (name) WHERE name IS NOT NULL;
+
+-- Jobs that other nodes of the site took from this one. `after_job` is the last `seq` in `jobs` by then.
+CREATE TABLE handed (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT,
+    owner TEXT NOT NULL,
+    after_job INTEGER NOT NULL
+);
 
 -- Apart from `jobs`, whose row is rewritten with each result. Both columns are JSON.
 CREATE TABLE descriptions (job TEXT PRIMARY KEY, spec TEXT NOT NULL, inputs TEXT NOT NULL);
@@ -42,6 +51,7 @@ CREATE TABLE holds (
     size INTEGER NOT NULL,
     PRIMARY KEY (job, task, digest)
 ) WITHOUT ROWID;
+CREATE INDEX holds_by_digest ON holds (job, digest);
 
 -- `root` is the digest that `data put` printed. `scope` is JSON.
 CREATE TABLE published (

@@ -7,7 +7,7 @@ use anyhow::Context;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_LENGTH;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures::TryStreamExt;
@@ -32,7 +32,7 @@ pub(super) fn routes() -> Router<Arc<Node>> {
         .route("/cache/clear", post(clear))
 }
 
-async fn upload(State(node): Shared, kept: Connection, body: Body) -> Answer<BlobRef> {
+pub(super) async fn upload(State(node): Shared, kept: Connection, body: Body) -> Answer<BlobRef> {
     let source = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
     let stored = blocking(move || {
         let mut hold = node.store.hold([]);
@@ -49,9 +49,21 @@ async fn fetch(State(node): Shared, kept: Connection, Json(Fetch { url }): Json<
     Ok(Json(input))
 }
 
-async fn download(State(node): Shared, Path(digest): Path<Digest>) -> Result<impl IntoResponse, ApiError> {
+pub(super) async fn download(State(node): Shared, Path(digest): Path<Digest>) -> Result<Response, ApiError> {
     let blob = node.store.levels(|levels| levels.find(digest));
     let blob = blob.ok_or_else(|| refused(format!("blob {digest} is not in the cache")))?;
+    Ok(([(CONTENT_LENGTH, blob.size)], body(&node, blob)?).into_response())
+}
+
+/// The node's own user may read any blob, so the job serves only to find its owner.
+pub(super) async fn download_of_job(
+    node: Shared,
+    Path((_, digest)): Path<(String, Digest)>,
+) -> Result<Response, ApiError> {
+    download(node, Path(digest)).await
+}
+
+pub(super) fn body(node: &Node, blob: BlobRef) -> io::Result<Body> {
     let (mut file, (chunks, mut queue)) = (node.store.open_blob(blob)?, tokio::sync::mpsc::channel(4));
     tokio::task::spawn_blocking(move || {
         for offset in (0..blob.size).step_by(CHUNK_BYTES as usize) {
@@ -62,8 +74,7 @@ async fn download(State(node): Shared, Path(digest): Path<Digest>) -> Result<imp
             }
         }
     });
-    let body = Body::from_stream(futures::stream::poll_fn(move |context| queue.poll_recv(context)));
-    Ok(([(CONTENT_LENGTH, blob.size)], body))
+    Ok(Body::from_stream(futures::stream::poll_fn(move |context| queue.poll_recv(context))))
 }
 
 fn listings(node: &Node) -> Vec<Listing> {

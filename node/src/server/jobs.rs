@@ -1,4 +1,4 @@
-//! The routes for jobs.
+//! The routes for jobs. The other nodes of this site get all of [`routes`] too.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::journal::jobs;
 
 pub(super) fn routes() -> Router<Arc<Node>> {
     Router::new()
-        .route("/jobs", get(list).post(submit))
+        .route("/jobs", get(list))
         .route("/jobs/{job}", get(status).delete(remove))
         .route("/jobs/{job}/spec", get(spec))
         .route("/jobs/{job}/results", get(results))
@@ -26,7 +26,7 @@ async fn list(State(node): Shared) -> Answer<Vec<JobStatus>> {
     Ok(Json(node.jobs().await?))
 }
 
-async fn submit(State(node): Shared, Json(submission): Json<Submission>) -> Answer<JobStatus> {
+pub(super) async fn submit(State(node): Shared, Json(submission): Json<Submission>) -> Answer<JobStatus> {
     whole(async move { node.submit(submission).await }).await
 }
 

@@ -1,24 +1,34 @@
-//! The node's HTTP API, on a Unix socket that only the node's user can open.
+//! The node's HTTP API, on a Unix socket that only the node's user can open. The other nodes of
+//! its site get a part of it.
 //!
 //! No route takes a path: clients read and write their own files, and send or get the bytes.
 
 mod blobs;
 mod data;
+mod forward;
+mod handover;
 mod jobs;
+mod link;
 mod node;
+mod site;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixListener;
 use troc_cache::{Hold, Pins};
+use troc_model::BlobRef;
 
+pub(crate) use self::site::serve_site;
 use crate::api::Problem;
 use crate::daemon::Node;
 use crate::failure::Failure;
@@ -26,11 +36,20 @@ use crate::failure::Failure;
 /// The largest job description.
 const MAX_JSON_BYTES: usize = 1 << 30;
 
-/// What stays in the cache for a client until its connection closes.
+/// What is kept for a client until its connection closes.
 #[derive(Default)]
 struct Kept {
     uploaded: Mutex<Vec<Hold>>,
     obtained: Mutex<Vec<Pins>>,
+    link: tokio::sync::Mutex<Option<link::Link>>,
+    /// The job that it last asked about.
+    job: Mutex<Option<forward::Place>>,
+}
+
+impl Kept {
+    fn uploaded_blobs(&self) -> BTreeSet<BlobRef> {
+        self.uploaded.lock().iter().flat_map(Hold::blobs).copied().collect()
+    }
 }
 
 type Connection = axum::Extension<Arc<Kept>>;
@@ -38,21 +57,35 @@ type Shared = axum::extract::State<Arc<Node>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
 pub(crate) async fn serve(node: Arc<Node>, mut listener: UnixListener) {
-    let routes = jobs::routes().merge(node::routes()).merge(blobs::routes()).merge(data::routes());
-    let router = Router::new().nest("/v1", routes).layer(DefaultBodyLimit::max(MAX_JSON_BYTES));
-    let router: Router = router.with_state(node.clone());
+    let routes = jobs::routes()
+        .route("/jobs/{job}/blobs/{digest}", get(blobs::download_of_job))
+        .route_layer(middleware::from_fn_with_state(node.clone(), forward::to_owner))
+        .route("/jobs", post(jobs::submit))
+        .route("/site/jobs", get(forward::site_jobs))
+        .merge(handover::routes());
+    let router = versioned(routes.merge(node::routes()).merge(blobs::routes()).merge(data::routes()), &node);
     loop {
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(Kept::default()));
-        let service =
-            hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-                request.extensions_mut().insert(kept.clone());
-                hyper::service::Service::call(&service, request)
-            });
-        node.clients.spawn(
-            hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service),
-        );
+        node.clients.spawn(connection(&router, stream));
     }
+}
+
+fn versioned(routes: Router<Arc<Node>>, node: &Arc<Node>) -> Router {
+    Router::new().nest("/v1", routes).layer(DefaultBodyLimit::max(MAX_JSON_BYTES)).with_state(node.clone())
+}
+
+/// Serves one client.
+fn connection<S>(router: &Router, stream: S) -> impl Future<Output = ()> + use<S>
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(Kept::default()));
+    let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(kept.clone());
+        hyper::service::Service::call(&service, request)
+    });
+    let served = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    async { _ = served.await }
 }
 
 /// Makes a change whole, also if its client goes away meanwhile.

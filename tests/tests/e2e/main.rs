@@ -8,6 +8,7 @@ mod grid;
 mod harness;
 mod jobs;
 mod other_programs;
+mod owners;
 mod refusals;
 mod several_grids;
 mod sweeps;
