@@ -7,7 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::Command;
 use crate::template::Template;
-use crate::{Group, Input, Output, RemoteUrl, Sweep, SweepError, Task, TaskNumber, Text};
+use crate::units::Size;
+use crate::{
+    Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RemoteUrl, Sweep, SweepError, Task, TaskNumber,
+    Text,
+};
 
 /// Linux refuses a longer argument.
 const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
@@ -15,6 +19,7 @@ const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_TASK_BYTES: usize = 2 << 20;
 const MAX_INPUTS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 200;
+const MAX_VERIFY: u32 = 16;
 
 /// A job as its user describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +45,22 @@ pub struct JobSpec {
     pub retries: u32,
     /// Keep tasks on the nodes of the owner's site.
     pub site_only: bool,
+    /// Keep tasks on the owner's site and this grid.
+    pub grid: Option<GridId>,
+    /// How many slots a task takes. The default is one.
+    pub cpus: Option<u32>,
+    /// How much memory a task needs.
+    pub memory: Option<Size>,
+    /// How much disk a task needs.
+    pub disk: Option<Size>,
+    /// Among its site's jobs, a higher one is served first.
+    pub priority: i32,
+    /// The most tasks that run at once.
+    pub max_running: Option<u64>,
+    /// Cancel the job once so many tasks have failed.
+    pub halt_after: Option<u64>,
+    /// Accept a result only once so many different sites have got it.
+    pub verify: Option<u32>,
 }
 
 impl JobSpec {
@@ -108,6 +129,7 @@ impl Plan {
         };
         let (words, inputs, outputs) = (parse(&spec.command), parse(&spec.inputs), parse(&spec.outputs));
         check_texts(&spec, &sweep, words.iter().chain(&inputs).chain(&outputs))?;
+        check_numbers(&spec)?;
         let command = Command::new(words, spec.shell, &sweep);
         let plan = Self { spec, sweep, command, inputs, outputs };
         for output in plan.outputs(1) {
@@ -181,11 +203,12 @@ impl Plan {
 
     /// Which tasks read what. The work follows the distinct inputs, not the tasks.
     pub fn input_uses(&self) -> Result<impl Iterator<Item = InputUse> + '_, JobError> {
-        let (count, tasks) = self.representatives(&self.inputs);
+        let classes = self.input_classes();
+        let (count, tasks) = (classes.count(), classes.size());
         if count > 10 * MAX_INPUTS as u64 {
             return invalid(format!("the inputs vary in {count} ways; a job may have at most {MAX_INPUTS}"));
         }
-        Ok(tasks.map(move |task| InputUse { paths: self.input_paths(task), tasks: self.tasks() / count }))
+        Ok(classes.firsts().map(move |task| InputUse { paths: self.input_paths(task), tasks }))
     }
 
     /// Every distinct input, with the number of tasks that read it.
@@ -217,16 +240,28 @@ impl Plan {
 
     /// Tasks that between them have every distinct output, and whether that is all tasks.
     pub fn tasks_with_distinct_outputs(&self) -> (impl Iterator<Item = TaskNumber> + '_, bool) {
-        let (count, tasks) = self.representatives(&self.outputs);
-        (tasks, count == self.tasks())
+        let classes = self.classes(&self.outputs);
+        let all_distinct = classes.size() == 1;
+        (classes.firsts(), all_distinct)
     }
 
-    fn representatives(&self, templates: &[Template]) -> (u64, impl Iterator<Item = TaskNumber> + use<>) {
-        let chosen: Vec<bool> = (0..self.sweep.groups().len())
-            .map(|group| templates.iter().any(|template| template.depends_on(group)))
-            .collect();
-        let (count, indices) = self.sweep.representatives(&chosen);
-        (count, indices.map(|index| index + 1))
+    /// Sorts the tasks into classes that read the same inputs.
+    pub fn input_classes(&self) -> Classes {
+        self.classes(&self.inputs)
+    }
+
+    fn classes(&self, templates: &[Template]) -> Classes {
+        self.sweep.classes(|group| templates.iter().any(|template| template.depends_on(group)))
+    }
+
+    /// What each task needs of its node.
+    pub fn needs(&self) -> Needs {
+        let JobSpec { cpus, memory, disk, .. } = self.spec;
+        Needs {
+            cpus: cpus.unwrap_or(1),
+            memory: memory.unwrap_or_default().0,
+            disk: disk.unwrap_or_default().0,
+        }
     }
 }
 
@@ -234,6 +269,22 @@ impl Plan {
 fn local_path(input: &Text) -> Text {
     let address = RemoteUrl::is_url(input).then(|| RemoteUrl::parse(input).ok()).flatten();
     address.map_or_else(|| input.clone(), |address| address.file_name())
+}
+
+fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
+    if spec.cpus.is_some_and(|cpus| !(1..=MAX_SLOTS).contains(&cpus)) {
+        invalid(format!("--cpus must be from 1 to {MAX_SLOTS}"))
+    } else if spec.verify.is_some_and(|sites| !(1..=MAX_VERIFY).contains(&sites)) {
+        invalid(format!("--verify must be from 1 to {MAX_VERIFY}"))
+    } else if spec.site_only && spec.verify > Some(1) {
+        invalid("--verify needs several sites, and --site-only allows one")
+    } else if spec.max_running == Some(0) {
+        invalid("--max-running must be at least 1")
+    } else if spec.halt_after == Some(0) {
+        invalid("--halt-after must be at least 1")
+    } else {
+        Ok(())
+    }
 }
 
 fn check_texts<'a>(
@@ -323,6 +374,7 @@ impl Job {
             env: self.plan.spec.env.clone(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
+            needs: self.plan.needs(),
         }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! Nothing here does IO or reads a clock.
 
+mod classes;
 pub mod codec;
 mod command;
 mod content;
 mod digest;
 mod ids;
 mod job;
+mod needs;
 mod output;
 mod range_set;
 mod remote;
@@ -19,10 +21,12 @@ mod text;
 mod tree;
 pub mod units;
 
+pub use classes::Classes;
 pub use content::{BlobRef, Content, INLINE_BYTES, Input, Stamp};
 pub use digest::{Digest, Hasher};
 pub use ids::{GridId, JobId, NodeId, ParseIdError, Scope, SiteId};
 pub use job::{InputUse, Job, JobError, JobSpec, Plan};
+pub use needs::{MAX_SLOTS, Needs};
 pub use output::{Output, OutputMatcher};
 pub use range_set::RangeSet;
 pub use remote::RemoteUrl;

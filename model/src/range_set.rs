@@ -70,6 +70,25 @@ impl RangeSet {
         self.ranges.keys().next().copied()
     }
 
+    /// The parts of its ranges that lie within another, in order.
+    pub fn within(&self, Range { start, end }: Range<u64>) -> impl Iterator<Item = Range<u64>> + '_ {
+        let first = self.ranges.range(..=start).next_back().map_or(start, |(&first, _)| first);
+        let parts =
+            self.ranges.range(first..end.max(first)).map(move |(&from, &to)| from.max(start)..to.min(end));
+        parts.filter(|part| !part.is_empty())
+    }
+
+    /// The numbers of a range that it does not hold.
+    pub fn gaps(&self, Range { mut start, end }: Range<u64>) -> Self {
+        let mut gaps = Self::default();
+        for range in self.within(start..end) {
+            gaps.insert_range(start..range.start);
+            start = range.end;
+        }
+        gaps.insert_range(start..end);
+        gaps
+    }
+
     /// The ranges, in order.
     pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + '_ {
         self.ranges.iter().map(|(&start, &end)| start..end)

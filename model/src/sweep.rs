@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Text;
+use crate::{Classes, Text};
 
 /// The most tasks in one job.
 pub const MAX_TASKS: u64 = 1_000_000_000;
@@ -226,24 +226,16 @@ impl Sweep {
         })
     }
 
-    /// One task index for each combination of the chosen groups' values, and how many there are.
-    /// Each stands for the same number of tasks.
-    pub(crate) fn representatives(&self, chosen: &[bool]) -> (u64, impl Iterator<Item = u64> + use<>) {
-        let mut axes: Vec<(u64, u64)> = (0..self.groups.len())
-            .filter(|&group| chosen[group] && self.groups[group].len() > 1)
-            .map(|group| (self.strides[group], self.groups[group].len()))
-            .collect();
-        // Paired groups share an axis.
-        axes.dedup();
-        let count = axes.iter().map(|(_, len)| len).product();
-        let indices = (0..count).map(move |mut rest| {
-            let digits = axes.iter().rev().map(|(stride, len)| {
-                let digit = rest % len;
-                rest /= len;
-                digit * stride
-            });
-            digits.sum()
-        });
-        (count, indices)
+    /// Sorts the tasks by their values in the chosen groups.
+    pub(crate) fn classes(&self, is_chosen: impl Fn(usize) -> bool) -> Classes {
+        let mut axes: Vec<(u64, bool)> = Vec::new();
+        for (index, group) in self.groups.iter().enumerate() {
+            match (group, axes.last_mut()) {
+                (Group::Paired(_), Some((_, chosen))) => *chosen |= is_chosen(index),
+                _ => axes.push((group.len(), is_chosen(index))),
+            }
+        }
+        axes.reverse();
+        Classes::new(axes)
     }
 }

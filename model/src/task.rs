@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobRef, Content, Input, Output, Text};
+use crate::{
+    BlobRef, Content, Digest, Entry, EntryKind, Hasher, Input, Needs, Output, Stamp, Text, Tree, codec,
+};
 
 /// A task's place in its job, from 1.
 pub type TaskNumber = u64;
@@ -20,6 +22,8 @@ pub struct Task {
     pub inputs: Vec<(Text, Input)>,
     /// What to bring back.
     pub outputs: Vec<Output>,
+    /// What it takes of its node.
+    pub needs: Needs,
 }
 
 /// How a run of a task ended.
@@ -78,6 +82,23 @@ impl Report {
     /// A report of a run that left nothing.
     pub fn bare(outcome: Outcome) -> Self {
         Self { outcome, elapsed_ms: 0, stdout: Content::default(), stderr: Content::default(), outputs: None }
+    }
+
+    /// What two runs must have in common to agree: the outcome, stdout, and the names, bytes and
+    /// executability of the outputs, whose decoded tree is given. Times and stderr may differ.
+    pub fn fingerprint(&self, outputs: Option<&Tree>) -> Digest {
+        let plain = |stamp: &Stamp| Stamp { mode: stamp.mode & 0o100, modified_ns: 0 };
+        let mut hasher = Hasher::default();
+        hasher.update(&codec::encode(&(&self.outcome, &self.stdout)));
+        for Entry { path, kind } in outputs.map_or(&[][..], Tree::entries) {
+            let kind = match kind {
+                EntryKind::Folder(stamp) => EntryKind::Folder(plain(stamp)),
+                EntryKind::File(stamp, content) => EntryKind::File(plain(stamp), content.clone()),
+                EntryKind::Link(_) => kind.clone(),
+            };
+            hasher.update(&codec::encode(&(path, kind)));
+        }
+        hasher.finish()
     }
 
     /// The blobs that it names directly. The tree of outputs may name more.

@@ -1,13 +1,16 @@
-//! What owners and suppliers say to each other.
+//! What schedulers say to each other.
 //!
 //! A receiver ignores a message that is not newer than the last from that sender, so a repeated or
 //! late one is the same as a lost one. Losses are mended by state: each second the owner sends a
 //! `Demand` and the supplier answers with a `Lease`, and both list every run between the two.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{JobId, Report, Task, TaskNumber};
+use troc_model::{BlobRef, JobId, Needs, Task, TaskNumber};
+
+use crate::{Account, Ending};
 
 /// Orders all that one node ever sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,20 +24,31 @@ pub(crate) struct Serial {
 pub struct RunId {
     /// The job.
     pub job: JobId,
-    /// The task.
+    /// The task, or 0 for a run that only fetches inputs ahead.
     pub task: TaskNumber,
+    /// Which of the task's runs it is, from 1.
+    pub attempt: u32,
     incarnation: u64,
     count: u64,
 }
 
 impl RunId {
-    pub(crate) fn new(job: JobId, task: TaskNumber, Serial { incarnation, count }: Serial) -> Self {
-        Self { job, task, incarnation, count }
+    pub(crate) fn new(
+        job: JobId,
+        task: TaskNumber,
+        attempt: u32,
+        Serial { incarnation, count }: Serial,
+    ) -> Self {
+        Self { job, task, attempt, incarnation, count }
     }
 
     /// The serial of the message that assigned it.
     pub(crate) fn assigned(self) -> Serial {
         Serial { incarnation: self.incarnation, count: self.count }
+    }
+
+    pub(crate) fn is_prefetch(self) -> bool {
+        self.task == 0
     }
 }
 
@@ -49,36 +63,103 @@ impl Message {
     /// The task that it carries, so that the sender can put tiny inputs into it.
     pub fn task_mut(&mut self) -> Option<&mut Task> {
         match &mut self.body {
-            Body::ToSupplier(ToSupplier::Assign { task, .. }) => Some(task),
+            Body::Supplier(ToSupplier::Assign { task, .. }) => Some(task),
             _ => None,
         }
     }
 }
 
+/// By the machine that it is for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
-    ToSupplier(ToSupplier),
-    ToOwner(ToOwner),
+    Supplier(ToSupplier),
+    Owner(ToOwner),
+    Ledger(ToLedger),
+}
+
+/// What an owner could use at one supplier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Want {
+    /// Those in use included.
+    pub(crate) slots: u32,
+    /// How many its next task takes.
+    pub(crate) grain: u32,
+    /// Its next task's.
+    pub(crate) priority: i32,
+}
+
+/// What a supplier gives one owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    /// Those in use included.
+    pub(crate) slots: u32,
+    /// More, which it would take from guests.
+    pub(crate) reclaimable: u32,
+    /// Nobody else waits, so the owner may queue tasks behind its slots.
+    pub(crate) may_queue: bool,
+    /// The owner's site is not welcome.
+    pub(crate) refused: bool,
+}
+
+/// How far a run is, the least first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Staging,
+    Ready,
+    /// For so long.
+    Running(Duration),
+    Finished,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ToSupplier {
-    /// The owner could fill so many slots there, those in use included, and wants no runs but these.
-    Demand { wanted: u32, runs: BTreeSet<RunId> },
-    /// Run this in a leased slot. Without one, the supplier answers with a lease that lacks it.
-    Assign { run: RunId, attempt: u32, task: Task },
+    /// The owner has so many jobs waiting, and wants no runs but these. It lists none until it has
+    /// heard which the supplier has.
+    Demand { want: Want, jobs: u32, runs: Option<BTreeSet<RunId>> },
+    /// Run this. Without room for it, the supplier answers with a lease that lacks it.
+    Assign { run: RunId, task: Task },
+    /// Give this run back, unless it has started.
+    Recall { run: RunId },
     /// Stop this run, or forget its result.
-    Release { run: RunId },
+    Release { run: RunId, accepted: bool },
+    /// Which of a job's inputs are there already?
+    Probe { job: JobId, blobs: Vec<BlobRef> },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "a message is encoded or handled as soon as it is made")]
 pub(crate) enum ToOwner {
-    /// The owner may use `slots` of the supplier's `capacity`. Having read the owner's messages up
-    /// to `seen`, the supplier has these runs, at work or ended.
-    Lease { slots: u32, capacity: u32, seen: Serial, runs: BTreeSet<RunId> },
-    /// A run has ended. This is repeated until the run is released.
-    Finished { run: RunId, report: Report },
+    /// Having read the owner's messages up to `seen`, the supplier has these runs.
+    Lease {
+        grant: Grant,
+        capacity: Needs,
+        seen: Serial,
+        runs: BTreeMap<RunId, Phase>,
+    },
+    Reached {
+        run: RunId,
+        phase: Phase,
+    },
+    /// This is repeated until the run is released.
+    Finished {
+        run: RunId,
+        ending: Box<Ending>,
+    },
+    /// The places, in the probe, of the blobs that the supplier has.
+    Holding {
+        job: JobId,
+        places: Vec<u32>,
+    },
     /// The supplier is stopping, and has dropped all runs.
     Leaving,
+}
+
+/// Between the nodes of one site. These are safe in any order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum ToLedger {
+    /// A checksum of the sender's ledger. A node whose own differs answers with all of its accounts.
+    Summary {
+        checksum: u64,
+        is_answer: bool,
+    },
+    Accounts(Vec<Account>),
 }

@@ -1,14 +1,15 @@
-//! One node's owner and supplier, behind one door.
+//! One node's owner, supplier and ledger, behind one door.
 
 use std::time::Duration;
 
-use troc_model::JobId;
+use troc_model::{JobId, Needs, SiteId, TaskNumber};
 
-use crate::message::Body;
-use crate::outbox::Outbox;
+use crate::context::Context;
+use crate::ledger::{Gossip, Ledger};
+use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::supplier::Supplier;
-use crate::{Action, Event, Message, Peer, Progress, Settings};
+use crate::{Action, Event, Explanation, Favours, Message, Peer, Progress, Settings};
 
 /// How often a scheduler needs an [`Event::Tick`].
 pub const TICK: Duration = Duration::from_secs(1);
@@ -16,37 +17,39 @@ pub const TICK: Duration = Duration::from_secs(1);
 /// All of one node's decisions about work.
 ///
 /// Give it each event with [`handle`](Self::handle), then carry out what [`poll`](Self::poll)
-/// gives, in order. The time is any clock that never goes back and that counts suspension.
+/// gives, in order. The time is any clock that never goes back and that counts suspension. At a
+/// start, give it the recorded accounts and the unfinished jobs before any message.
 pub struct Scheduler {
-    own: Peer,
-    settings: Settings,
+    context: Context,
     owner: Owner,
     supplier: Supplier,
-    outbox: Outbox,
+    ledger: Ledger,
+    gossip: Gossip,
     last_tick: Option<Duration>,
 }
 
 impl Scheduler {
-    /// `incarnation` must be greater at each start of the node.
-    pub fn new(own: Peer, incarnation: u64, slots: u32, settings: Settings) -> Self {
+    /// `incarnation` must be greater at each start of the node. With the node's id, it is the seed.
+    pub fn new(own: Peer, incarnation: u64, capacity: Needs, settings: Settings) -> Self {
         Self {
-            own,
-            settings,
-            owner: Owner::new(own, slots),
-            supplier: Supplier::new(own.site, slots),
-            outbox: Outbox::new(own.node, incarnation),
+            context: Context::new(own, incarnation, settings),
+            owner: Owner::new(own, capacity.cpus),
+            supplier: Supplier::new(capacity),
+            ledger: Ledger::default(),
+            gossip: Gossip::new(own.node, incarnation),
             last_tick: None,
         }
     }
 
     /// Changes the settings.
     pub fn configure(&mut self, settings: Settings) {
-        self.settings = settings;
+        self.context.settings = settings;
     }
 
     /// Takes one event.
     pub fn handle(&mut self, now: Duration, event: Event) {
-        let Self { owner, supplier, outbox: out, .. } = self;
+        let Self { context: cx, owner, supplier, ledger, gossip, .. } = self;
+        cx.now = now;
         match event {
             Event::Tick => {
                 // A node that was suspended cannot blame others for the silence.
@@ -54,54 +57,83 @@ impl Scheduler {
                     owner.excuse_silence();
                     supplier.excuse_silence(now);
                 }
-                owner.on_tick(now, self.settings.lost_after.0, out);
-                supplier.on_tick(now, self.settings.abandon_after.0, out);
+                owner.on_tick(cx);
+                supplier.on_tick(ledger, cx);
+                gossip.on_tick(ledger, cx);
+                ledger.save(cx);
             }
-            Event::Received(from, message) => self.deliver(now, from, message),
-            Event::Opened(id, job, tasks) => owner.on_opened(now, id, job, &tasks, out),
-            Event::Canceled(id) => owner.on_canceled(now, id, out),
-            Event::Found(peer, slots) => owner.on_found(now, peer, slots, out),
-            Event::Surveyed => owner.on_surveyed(out),
-            Event::Stored(run) => owner.on_stored(run, out),
-            Event::NotStored(run, reason) => owner.on_not_stored(now, run, &reason, out),
-            Event::Ended(node, run, report) => supplier.on_ended(now, node, run, report, out),
+            Event::Woken => owner.on_woken(cx),
+            Event::Received(from, message) => self.deliver(from, message),
+            Event::Opened(opening) => owner.on_opened(opening, cx),
+            Event::Canceled(id) => owner.on_canceled(id, cx),
+            Event::Found(peer, slots, grids) => {
+                gossip.on_found(peer, cx);
+                owner.on_found(peer, slots, grids, cx);
+            }
+            Event::Surveyed => {
+                cx.is_surveying = false;
+                gossip.on_surveyed(ledger, cx);
+                owner.on_surveyed(cx);
+            }
+            Event::Stored(run) => owner.on_stored(run, cx),
+            Event::NotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
+            Event::Recorded(accounts) => ledger.on_recorded(accounts, cx.own.node),
+            Event::Looked(node, job, places) => cx.tell_owner(node, ToOwner::Holding { job, places }),
+            Event::Staged(node, run) => supplier.on_staged(node, run, ledger, cx),
+            Event::Ended(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
+            Event::Resized(capacity) => supplier.on_resized(capacity, ledger, cx),
             Event::Moved(site) => {
-                self.own.site = site;
-                owner.on_moved(now, site, out);
-                supplier.on_moved(now, self.own, out);
+                ledger.save(cx);
+                if std::mem::replace(&mut cx.own.site, site) != site {
+                    *ledger = Ledger::default();
+                }
+                gossip.on_moved();
+                owner.on_moved(cx);
+                supplier.on_moved(ledger, cx);
             }
             Event::Stopping => {
-                owner.on_stopping(now, out);
-                supplier.on_stopping(out);
+                owner.on_stopping(cx);
+                supplier.on_stopping(ledger, cx);
+                ledger.save(cx);
             }
         }
-        while let Some(message) = self.outbox.to_self.pop_front() {
-            self.deliver(now, self.own, message);
+        while let Some(message) = self.context.to_self.pop_front() {
+            self.deliver(self.context.own, message);
         }
     }
 
-    fn deliver(&mut self, now: Duration, from: Peer, Message { serial, body }: Message) {
+    fn deliver(&mut self, from: Peer, Message { serial, body }: Message) {
+        let Self { context: cx, ledger, .. } = self;
         match body {
-            Body::ToOwner(message) => self.owner.on_message(now, from, serial, message, &mut self.outbox),
-            Body::ToSupplier(message) => {
-                self.supplier.on_message(now, from, serial, message, &mut self.outbox);
-            }
+            Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
+            Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
+            Body::Ledger(message) => self.gossip.on_message(from, message, ledger, cx),
         }
     }
 
     /// The next thing to do.
     pub fn poll(&mut self) -> Option<Action> {
-        self.outbox.actions.pop_front()
+        self.context.actions.pop_front()
     }
 
     /// Where a job stands, if it is open.
     pub fn progress(&self, job: JobId) -> Option<Progress> {
-        self.owner.progress(job)
+        self.owner.progress(job, &self.context)
+    }
+
+    /// Why an open job, or one of its tasks that has no result, is where it is.
+    pub fn explain(&self, job: JobId, task: Option<TaskNumber>) -> Option<Explanation> {
+        self.owner.explain(job, task, &self.context)
+    }
+
+    /// This site's dealings with each other site, as far as this node has heard of them.
+    pub fn ledger(&self) -> impl Iterator<Item = (SiteId, Favours)> + '_ {
+        self.ledger.totals()
     }
 
     /// How many of this node's slots are in use.
     pub fn slots_in_use(&self) -> u32 {
-        self.supplier.slots_in_use()
+        self.supplier.in_use().cpus
     }
 
     /// Whether the node has no open job, and nothing of another's.

@@ -1,12 +1,56 @@
 //! The `[scheduler]` settings.
 
 use serde::{Deserialize, Serialize};
+use troc_model::SiteId;
 use troc_model::units::Span;
 
+/// How contended slots are shared between guests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sharing {
+    /// By what this site owes each.
+    Favours,
+    /// In equal shares.
+    Equal,
+    /// In equal shares between the sites in [`Settings::donate_to`], and to no other.
+    Donate,
+    /// No guests.
+    None,
+}
+
+/// What happens to guests when the site's own tasks wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preemption {
+    /// As many as needed are stopped, those with the least work to lose.
+    Limited,
+    /// They run to their end.
+    None,
+}
+
 /// The `[scheduler]` settings.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Settings {
+    /// Prefer the node that holds a task's inputs.
+    pub affinity: bool,
+    /// Start tasks that share an input together. A job keeps the value that it was opened with.
+    pub grouping: bool,
+    /// How many inputs an owner sends out for the first time at once, or 0 for any number.
+    pub admission: u32,
+    /// The share of idle nodes that fetch what waiting tasks will need.
+    pub idle_replication: f64,
+    /// Give a straggler a second run on an idle slot.
+    pub second_runs: bool,
+    /// How much work an owner queues behind each leased slot.
+    pub queue: Span,
+    /// Which guests get this node's slots.
+    pub sharing: Sharing,
+    /// For [`Sharing::Donate`].
+    pub donate_to: Vec<SiteId>,
+    /// Whether guests make way for the site's own tasks.
+    pub preemption: Preemption,
     /// How long a supplier may leave an owner unanswered before its tasks run elsewhere.
     pub lost_after: Span,
     /// How long a supplier keeps the tasks and results of an owner that has gone quiet.
@@ -15,17 +59,40 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { lost_after: Span::secs(10), abandon_after: Span::secs(3600) }
+        Self {
+            affinity: true,
+            grouping: true,
+            admission: 4,
+            idle_replication: 0.25,
+            second_runs: true,
+            queue: Span::secs(2),
+            sharing: Sharing::Favours,
+            donate_to: Vec::new(),
+            preemption: Preemption::Limited,
+            lost_after: Span::secs(10),
+            abandon_after: Span::secs(3600),
+        }
     }
 }
 
 impl Settings {
     /// Finds a setting that cannot work, and gives its key.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
+        if !(0.0..=1.0).contains(&self.idle_replication) {
+            return Err(("idle_replication", "it is a share, from 0 to 1".into()));
+        }
         let times = [("lost_after", self.lost_after), ("abandon_after", self.abandon_after)];
         match times.into_iter().find(|(_, time)| *time < Span::secs(3)) {
             Some((key, _)) => Err((key, "it must be at least 3s, as nodes report once a second".into())),
             None => Ok(()),
+        }
+    }
+
+    pub(crate) fn welcomes(&self, guest: SiteId) -> bool {
+        match self.sharing {
+            Sharing::Favours | Sharing::Equal => true,
+            Sharing::Donate => self.donate_to.contains(&guest),
+            Sharing::None => false,
         }
     }
 }

@@ -12,6 +12,7 @@ mod process;
 mod programs;
 mod provenance;
 mod sample;
+mod simulate;
 mod statistics;
 mod tune;
 mod up;
@@ -34,8 +35,10 @@ enum Cli {
     Experiment(experiment::Args),
     /// Suggest transfer thresholds from the CSV files of experiments
     Tune(tune::Args),
-    /// Measure transfers against their targets, beside plain FTP and libtorrent
+    /// Measure transfers and scheduling against their targets
     Bench(bench::Args),
+    /// Run the real scheduler on a scenario in virtual time, and check what must hold
+    Simulate(simulate::Args),
     #[command(hide = true)]
     KeepLab { order: String },
     #[command(hide = true)]
@@ -50,6 +53,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Cli::Experiment(args) => experiment::run(args),
         Cli::Tune(args) => tune::run(args),
         Cli::Bench(args) => bench::run(args),
+        Cli::Simulate(args) => simulate::run(args),
         Cli::KeepLab { order } => lab::keeper::keep(&order),
         Cli::InLab { order, folder } => lab::order::carry_out(&order, &folder),
     }

@@ -79,6 +79,12 @@ pub(super) fn collect(
                 all_landed = false;
                 progress.bar.suspend(|| note!("task {task}: {}", plain(format!("{error:#}"))));
             }
+            if !result.dissenters.is_empty() {
+                let others = plain(result.dissenters.join(" and "));
+                progress.bar.suspend(|| {
+                    note!("warning: task {task} got another result on {others}, which was outvoted")
+                });
+            }
             if context.json
                 || !report.outcome.is_success()
                 || report.stdout.size() > 0
@@ -170,6 +176,7 @@ struct TaskLine<'a> {
     error: Option<String>,
     node: &'a str,
     node_id: NodeId,
+    dissenters: &'a [String],
     attempt: u32,
     elapsed_ms: u64,
     stdout: Text,
@@ -194,6 +201,7 @@ impl<'a> TaskLine<'a> {
             error: (!report.outcome.is_success()).then(|| report.outcome.to_string()),
             node: &result.node,
             node_id: result.node_id,
+            dissenters: &result.dissenters,
             attempt: result.attempt,
             elapsed_ms: report.elapsed_ms,
             stdout: start(&report.stdout)?,

@@ -1,15 +1,17 @@
 //! `troc config`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use troc_model::SiteId;
 
 use super::client::Client;
 use super::print::out;
 use super::{Context, Succeeded};
-use crate::api::SettingChanged;
+use crate::api::{PeerInfo, SettingChanged};
 use crate::config::{Config, Override, Source};
-use crate::failure::refused;
+use crate::failure::{refuse, refused};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -50,8 +52,11 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             context.confirm(&source.load()?, format!("{} {verdict}", source.file.display()))?;
         }
         Command::Set { key, value } => {
-            let change: Override =
+            let mut change: Override =
                 value.map_or(key.clone(), |value| format!("{key}={value}")).parse().map_err(refused)?;
+            if change.key == "scheduler.donate_to" && !change.value.starts_with('[') {
+                change.value = site_ids(context, &change.value)?;
+            }
             let changed = match Client::connect(home)? {
                 Some(client) => client.post("/config", &change)?,
                 None => {
@@ -77,4 +82,28 @@ pub(super) fn current(context: &Context) -> Result<Config> {
         Some(client) => client.get("/config"),
         None => Source::of(&context.home).load(),
     }
+}
+
+/// Turns a list of sites into one of ids. A name is only a label, so it must be one site's alone.
+fn site_ids(context: &Context, list: &str) -> Result<String> {
+    let id = |site: &str| -> Result<String> {
+        if site.parse::<SiteId>().is_ok() {
+            return Ok(site.into());
+        }
+        let peers: Vec<PeerInfo> = context.running_node()?.get("/peers")?;
+        let ids: BTreeSet<SiteId> =
+            peers.iter().filter(|peer| peer.site == site).map(|peer| peer.site_id).collect();
+        match Vec::from_iter(ids)[..] {
+            [id] => Ok(id.to_string()),
+            [] => refuse!("no live site is named `{site}`; `troc peers --json` gives names and ids"),
+            _ => refuse!("several sites are named `{site}`; give the id from `troc peers --json`"),
+        }
+    };
+    Ok(list
+        .split(',')
+        .map(str::trim)
+        .filter(|site| !site.is_empty())
+        .map(id)
+        .collect::<Result<Vec<_>>>()?
+        .join(","))
 }

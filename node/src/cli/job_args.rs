@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_model::units::Size;
-use troc_model::{Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
+use troc_model::{GridId, Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
 
 use crate::failure::{refuse, refused};
+use crate::home::Home;
 
 pub(super) const SWEEPS: &str = "\
 Sweeps, after the command:
@@ -47,6 +48,30 @@ pub(super) struct JobArgs {
     /// How often to rerun a task after its own failure
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
+    /// How many slots a task takes
+    #[arg(long, value_name = "N")]
+    cpus: Option<u32>,
+    /// How much memory a task needs
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// How much free disk a task needs
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Size>,
+    /// Among this site's jobs, a higher one is served first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    /// Run at most so many tasks at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<u64>,
+    /// Cancel the job after so many tasks have failed
+    #[arg(long, value_name = "N")]
+    halt_after: Option<u64>,
+    /// Accept a result once so many different sites have got the same stdout and outputs
+    #[arg(long, value_name = "N")]
+    verify: Option<u32>,
+    /// Keep tasks on this site and this grid [default: every grid that the node is in]
+    #[arg(long, value_name = "NAME", conflicts_with = "site_only")]
+    grid: Option<String>,
     /// Keep tasks on this site's nodes
     #[arg(long)]
     site_only: bool,
@@ -104,7 +129,7 @@ impl clap::FromArgMatches for LeadingGroups {
 
 impl JobArgs {
     /// Reads the files that the sweep names.
-    pub(super) fn into_spec(self) -> Result<JobSpec> {
+    pub(super) fn into_spec(self, home: &Home) -> Result<JobSpec> {
         let texts = |words: Vec<OsString>| words.into_iter().map(Text::from).collect::<Vec<_>>();
         let (words, inputs, outputs) = (texts(self.command), texts(self.input), texts(self.output));
         let is_marker = |word: &Text| matches!(&word[..], b":::" | b":::+" | b"::::" | b"::::+");
@@ -156,8 +181,21 @@ impl JobArgs {
             env: texts(self.env).into_iter().map(variable).collect::<Result<_>>()?,
             retries: self.retries,
             site_only: self.site_only,
+            grid: self.grid.map(|name| grid_id(home, &name)).transpose()?,
+            cpus: self.cpus,
+            memory: self.memory,
+            disk: self.disk,
+            priority: self.priority,
+            max_running: self.max_running,
+            halt_after: self.halt_after,
+            verify: self.verify,
         })
     }
+}
+
+fn grid_id(home: &Home, name: &str) -> Result<GridId> {
+    let Some(credentials) = home.saved_credentials()? else { refuse!("this node is in no grid") };
+    Ok(credentials.grid(Some(name)).map_err(refused)?.grid())
 }
 
 fn variable(text: Text) -> Result<(Text, Text)> {

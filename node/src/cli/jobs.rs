@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::print::{self, count, note};
 use super::progress::JobProgress;
 use super::{Context, Succeeded};
-use crate::api::{JobStatus, ResultsPage, SiteJob, State};
+use crate::api::{Explained, JobStatus, ResultsPage, SiteJob, State};
 
 const FAILURES_SHOWN: usize = 5;
 
@@ -60,7 +60,7 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
         context.node()?.get(&format!("{}/results?order=task&failed=true", job.path()))?;
     let mut fields = vec![("job", job.id.to_string())];
     fields.extend(job.name.clone().map(|name| ("name", name)));
-    let waits = if job.lacks_nodes { "; no node with slots can take it" } else { "" };
+    let waits = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
     fields.extend([
         ("command", job.command.clone()),
         ("state", format!("{}{waits}", job.state)),
@@ -113,5 +113,20 @@ pub(super) fn retry(context: &Context, job: &JobName) -> Result<Succeeded> {
         _ => format!("running {} again; `troc results {id}` collects the job", count(again, "task")),
     };
     context.confirm(&job, verdict)?;
+    Ok(true)
+}
+
+pub(super) fn explain(context: &Context, job: &JobName, task: Option<u64>) -> Result<Succeeded> {
+    let query = task.map(|task| format!("?task={task}")).unwrap_or_default();
+    let explained: Explained = context.node()?.get(&format!("{}/explain{query}", job.path()))?;
+    context.report(&explained, || {
+        let task = task.map(|task| format!("task {task} of ")).unwrap_or_default();
+        print::out!("{task}job {}: {}", explained.job, explained.state)?;
+        for reason in &explained.reasons {
+            print::out!("- {}", print::plain(&reason.text))?;
+            reason.remedy.iter().try_for_each(|remedy| print::out!("  {remedy}"))?;
+        }
+        Ok(())
+    })?;
     Ok(true)
 }

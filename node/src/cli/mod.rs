@@ -11,6 +11,7 @@ mod grid;
 mod job_args;
 mod jobs;
 mod landing;
+mod ledger;
 mod node;
 mod precheck;
 mod print;
@@ -98,6 +99,13 @@ enum Command {
     Cancel(JobName),
     /// Run again the tasks that failed or were canceled
     Retry(JobName),
+    /// Say why a job or a task is not running yet, or why it failed, and what would help
+    Explain {
+        #[command(flatten)]
+        job: JobName,
+        /// A task's number, from 1
+        task: Option<u64>,
+    },
     /// Run a node, or ask or stop the running one
     Node(node::Args),
     /// Create, join or leave a grid, and invite others
@@ -105,6 +113,8 @@ enum Command {
     Grid(grid::Command),
     /// List the other live members of the grid
     Peers,
+    /// Show what this site has received from and supplied to each other one, in slot-seconds
+    Ledger,
     /// Share files and folders without a job
     #[command(subcommand)]
     Data(data::Command),
@@ -151,6 +161,8 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Logs { job, task } => collect::logs(context, &job, task),
         Command::Cancel(job) => jobs::cancel(context, &job),
         Command::Retry(job) => jobs::retry(context, &job),
+        Command::Explain { job, task } => jobs::explain(context, &job, task),
+        Command::Ledger => ledger::show(context),
         Command::Node(args) => node::run(context, args),
         Command::Grid(command) => grid::run(context, command),
         Command::Peers => grid::peers(context),

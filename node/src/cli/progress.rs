@@ -112,7 +112,7 @@ impl JobProgress {
         {
             *told = true;
             self.bar.suspend(|| {
-                note!("no node with slots can take job {}, so it waits; see `troc peers`", job.id)
+                note!("no node can take the job, so it waits; `troc explain {}` says why", job.id)
             });
         }
         if self.bar.is_hidden() {

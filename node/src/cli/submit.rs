@@ -25,9 +25,9 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    fn new(args: JobArgs) -> Result<Self> {
+    fn new(context: &Context, args: JobArgs) -> Result<Self> {
         let owner = args.owner.clone();
-        let mut plan = Plan::new(args.into_spec()?).map_err(refused)?;
+        let mut plan = Plan::new(args.into_spec(&context.home)?).map_err(refused)?;
         let inputs = plan.sharing().map_err(refused)?;
         for path in inputs.keys().filter(|path| !RemoteUrl::is_url(path)) {
             if let Err(error) = path.as_path().metadata() {
@@ -70,7 +70,7 @@ impl Draft {
 }
 
 pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
-    let (is_dry, draft) = (args.dry_run, Draft::new(args)?);
+    let (is_dry, draft) = (args.dry_run, Draft::new(context, args)?);
     if is_dry {
         return dry_run::show(context, &draft);
     }
@@ -80,7 +80,7 @@ pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
 }
 
 pub(super) fn run(context: &Context, args: JobArgs, options: &CollectArgs) -> Result<Succeeded> {
-    let (is_dry, draft) = (args.dry_run, Draft::new(args)?);
+    let (is_dry, draft) = (args.dry_run, Draft::new(context, args)?);
     if is_dry {
         return dry_run::show(context, &draft);
     }

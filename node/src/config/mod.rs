@@ -6,13 +6,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
+use troc_model::MAX_SLOTS;
 use troc_model::units::{Size, Span};
 use troc_transfer::{PORT_COUNT, Policy};
 
 pub(crate) use self::source::{Override, Source};
 
 const DEFAULT_PORT: u16 = 7400;
-const MAX_SLOTS: u32 = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,6 +29,10 @@ pub(crate) struct Config {
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) slots: u32,
+    /// What the tasks that run at once may ask for between them.
+    pub(crate) memory: Size,
+    /// With less free, the node takes no tasks.
+    pub(crate) min_free_disk: Size,
     pub(crate) listen: Listen,
     /// How long a node that a command started stays idle before it leaves.
     pub(crate) idle_exit: Span,
@@ -38,7 +42,10 @@ pub(crate) struct Node {
 
 impl Default for Node {
     fn default() -> Self {
+        let machine = rustix::system::sysinfo();
         Self {
+            memory: Size::mib((machine.totalram as u64 * u64::from(machine.mem_unit)) >> 20),
+            min_free_disk: Size::mib(64),
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             listen: Listen(None),
@@ -129,7 +136,8 @@ impl Config {
 
     /// What a running node makes of new settings: it keeps those that only a start can change.
     pub(crate) fn updated(&self, new: Self) -> Self {
-        let node = Node { idle_exit: new.node.idle_exit, keep_jobs: new.node.keep_jobs, ..self.node.clone() };
+        let Node { name, slots, listen, .. } = self.node.clone();
+        let node = Node { name, slots, listen, ..new.node };
         Self { node, log: self.log.clone(), ..new }
     }
 

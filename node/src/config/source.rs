@@ -145,13 +145,18 @@ impl Layers {
         if self.values.get(section).and_then(|table| table.get(name)).is_none() {
             refuse!("{place}unknown key `{key}`; {}", self.suggestion(section, name));
         }
-        let mut readings: Vec<Value> = match value.as_str() {
+        let value_text = value.as_str();
+        let mut readings: Vec<Value> = match value_text {
             Some(text) => [text.to_string(), text.to_lowercase()]
                 .into_iter()
                 .flat_map(|text| text.parse().into_iter().chain([Value::String(text)]))
                 .collect(),
-            None => vec![value],
+            None => vec![value.clone()],
         };
+        if let (Some(text), Value::Array(_)) = (value_text, &self.values[section][name]) {
+            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+            readings.push(items.collect::<Vec<_>>().into());
+        }
         readings.sort_by_key(|reading| !reading.same_type(&self.values[section][name]));
         let mut problem = None;
         for reading in readings {

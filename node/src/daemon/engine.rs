@@ -4,25 +4,37 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use troc_cache::Source;
 use troc_discovery::Member;
-use troc_model::{BlobRef, Content, INLINE_BYTES, Job, JobId, NodeId, RangeSet, Task, Text, codec};
-use troc_scheduler::{Action, Event, Peer, RunId, Scheduler, TICK};
+use troc_model::{BlobRef, Content, INLINE_BYTES, JobId, NodeId, SiteId, Task, Text, codec};
+use troc_scheduler::{Action, Event, Opening, Peer, RunId, Scheduler, TICK};
 use troc_transfer::{Share, ShareId};
 
 use super::Node;
 
 /// How many bytes of tiny inputs one task's message may carry.
 const MAX_INLINED_BYTES: u64 = 64 << 10;
+const MAX_SITE_NAMES: usize = 100_000;
 
 pub(super) struct Engine {
     pub(super) scheduler: Scheduler,
     open_jobs: HashMap<JobId, OpenJob>,
-    /// Dropping a guard stops the run, and frees what it left.
-    runs: HashMap<(NodeId, RunId), DropGuard>,
+    runs: HashMap<(NodeId, RunId), Controls>,
+    /// The site whose ledger the scheduler has.
+    site: SiteId,
+    /// The names of the sites heard from, each with whether the journal has been given it.
+    site_names: HashMap<SiteId, (String, bool)>,
+    pub(super) is_disk_full: bool,
+}
+
+struct Controls {
+    start: Option<oneshot::Sender<()>>,
+    /// Stops the run, and frees what it left.
+    _discard: DropGuard,
 }
 
 struct OpenJob {
@@ -32,8 +44,18 @@ struct OpenJob {
 }
 
 impl Engine {
-    pub(super) fn new(scheduler: Scheduler) -> Self {
-        Self { scheduler, open_jobs: HashMap::new(), runs: HashMap::new() }
+    pub(super) fn new(scheduler: Scheduler, site: SiteId) -> Self {
+        let (open_jobs, runs, site_names) = Default::default();
+        Self { scheduler, open_jobs, runs, site, site_names, is_disk_full: false }
+    }
+
+    /// The names of these sites that the journal lacks.
+    pub(super) fn names_to_record(&mut self, sites: impl Iterator<Item = SiteId>) -> Vec<(SiteId, String)> {
+        let take = |site| {
+            let (name, is_recorded) = self.site_names.get_mut(&site)?;
+            (!std::mem::replace(is_recorded, true)).then(|| (site, name.clone()))
+        };
+        sites.filter_map(take).collect()
     }
 }
 
@@ -48,12 +70,25 @@ impl Node {
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = ticks.tick() => self.handle(Event::Tick),
-                Some((member, bytes)) = messages.recv() => match codec::decode(&bytes) {
-                    Ok(message) => self.handle(Event::Received(Peer { node: member.id, site: member.site }, message)),
-                    Err(error) => tracing::debug!(from = member.name, %error, "ignored a message"),
-                },
+                _ = ticks.tick() => {
+                    self.remeasure();
+                    self.handle(Event::Tick);
+                }
+                Some((member, bytes)) = messages.recv() => self.receive(member, &bytes),
             }
+        }
+    }
+
+    fn receive(self: &Arc<Self>, member: Member, bytes: &[u8]) {
+        match codec::decode(bytes) {
+            Ok(message) => {
+                let mut engine = self.engine.lock();
+                if engine.site_names.len() < MAX_SITE_NAMES {
+                    engine.site_names.entry(member.site).or_insert((member.site_name, false));
+                }
+                self.step(&mut engine, Event::Received(Peer { node: member.id, site: member.site }, message));
+            }
+            Err(error) => tracing::debug!(from = member.name, %error, "ignored a message"),
         }
     }
 
@@ -62,26 +97,23 @@ impl Node {
     }
 
     /// Has tasks of a job run. `uses` says how many tasks read each blob of its inputs.
-    pub(super) fn open_job(
-        self: &Arc<Self>,
-        id: JobId,
-        job: Arc<Job>,
-        uses: HashMap<BlobRef, u64>,
-        tasks: RangeSet,
-    ) {
+    pub(super) fn open_job(self: &Arc<Self>, opening: Opening, uses: HashMap<BlobRef, u64>) {
+        let id = opening.id;
         let mut engine = self.engine.lock();
         engine.open_jobs.entry(id).or_insert_with(|| OpenJob {
             inputs: self.data.share(ShareId::of(&id), uses),
             closed: CancellationToken::new().drop_guard(),
         });
-        self.step(&mut engine, Event::Opened(id, job, tasks));
+        self.step(&mut engine, Event::Opened(opening));
     }
 
     fn step(self: &Arc<Self>, engine: &mut Engine, event: Event) {
+        let site = if let Event::Moved(site) = event { site } else { engine.site };
         engine.scheduler.handle(now(), event);
         while let Some(action) = engine.scheduler.poll() {
             self.perform(engine, action);
         }
+        engine.site = site;
     }
 
     fn perform(self: &Arc<Self>, engine: &mut Engine, action: Action) {
@@ -98,29 +130,53 @@ impl Node {
             Action::Survey => _ = tokio::spawn(self.clone().survey()),
             Action::Admit(job, node) => set_reader(job, node, true),
             Action::Dismiss(job, node) => set_reader(job, node, false),
-            Action::Store { run, supplier, attempt, report } => {
-                if let Some(job) = engine.open_jobs.get(&run.job) {
-                    let closed = job.closed.token().clone();
-                    tokio::spawn(self.clone().store_result(run, supplier, attempt, report, closed));
+            Action::Wake(delay) => {
+                let node = self.clone();
+                tokio::spawn(tokio::time::sleep(delay).map(move |()| node.handle(Event::Woken)));
+            }
+            Action::Store(verdict) => {
+                if let Some(job) = engine.open_jobs.get(&verdict.run.job) {
+                    tokio::spawn(self.clone().store_result(
+                        *verdict,
+                        engine.site,
+                        job.closed.token().clone(),
+                    ));
                 }
             }
+            Action::Halt(job) => _ = self.runs.spawn(self.clone().halt(job)),
+            Action::Record(accounts) => {
+                let names = engine.names_to_record(accounts.iter().map(|account| account.site));
+                self.runs.spawn(self.clone().record(engine.site, accounts, names));
+            }
+            Action::Look(owner, job, blobs) => _ = tokio::spawn(self.clone().look(owner, job, blobs)),
             Action::Close(job) => {
                 engine.open_jobs.remove(&job);
                 self.job_closed.notify_waiters();
                 self.result_stored.notify_waiters();
             }
-            Action::Start { owner, run, attempt, task } => {
-                let discarded = CancellationToken::new();
-                engine.runs.insert((owner.node, run), discarded.clone().drop_guard());
-                self.runs.spawn(self.clone().execute(owner, run, attempt, task, discarded));
+            Action::Stage(owner, run, task) => {
+                let (discarded, (start, started)) = (CancellationToken::new(), oneshot::channel());
+                let controls = Controls { start: Some(start), _discard: discarded.clone().drop_guard() };
+                engine.runs.insert((owner.node, run), controls);
+                self.runs.spawn(self.clone().execute(owner, run, task, started, discarded));
+            }
+            Action::Start(owner, run) => {
+                let start = engine.runs.get_mut(&(owner, run)).and_then(|controls| controls.start.take());
+                _ = start.map(|start| start.send(()));
             }
             Action::Discard(owner, run) => _ = engine.runs.remove(&(owner, run)),
         }
     }
 
+    async fn look(self: Arc<Self>, owner: Peer, job: JobId, blobs: Vec<BlobRef>) {
+        let held =
+            (0..).zip(blobs).filter(|&(_, blob)| self.data.is_staged_for(blob, owner.node, owner.site));
+        self.handle(Event::Looked(owner.node, job, held.map(|(place, _)| place).collect()));
+    }
+
     async fn survey(self: Arc<Self>) {
         let found = |member: Member| {
-            self.handle(Event::Found(Peer { node: member.id, site: member.site }, member.slots))
+            self.handle(Event::Found(Peer { node: member.id, site: member.site }, member.slots, member.grids))
         };
         self.grid.discovery().census(found).await;
         self.handle(Event::Surveyed);

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use troc_cache::{Hold, HoldingSink, PathError, Restorer, Sink, TreeBuilder};
-use troc_model::{Content, NodeId, Outcome, Report, Task, Text};
+use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder};
+use troc_model::{Content, NodeId, Outcome, Report, Task, Text, Tree};
 use troc_runner::{Ended, Launch, Produced, Workspace};
-use troc_scheduler::{Event, Peer, RunId};
+use troc_scheduler::{Ending, Event, Peer, RunId};
 use troc_transfer::ShareId;
 
 use super::{Node, blocking};
@@ -19,56 +20,77 @@ pub(super) fn result_share(owner: NodeId, run: RunId) -> ShareId {
     ShareId::of(&(owner, run))
 }
 
+/// What a run leaves.
+struct Left {
+    ending: Ending,
+    hold: Hold,
+    /// Still to be removed, which the next task need not wait for.
+    folder: Option<Workspace>,
+}
+
+fn stopped() -> anyhow::Error {
+    anyhow!("it was stopped")
+}
+
 impl Node {
+    /// Stages a run at once, and runs it when `started` says that it has its slot.
     pub(super) async fn execute(
         self: Arc<Self>,
         owner: Peer,
         run: RunId,
-        attempt: u32,
         task: Task,
+        started: oneshot::Receiver<()>,
         discarded: CancellationToken,
     ) {
-        let (report, hold) = self.run(owner, run, attempt, task, &discarded).await.unwrap_or_else(|error| {
-            (Report::bare(Outcome::Unable(format!("{error:#}"))), self.store.hold([]))
+        let ran = async {
+            let _pins =
+                discarded.run_until_cancelled(self.stage(owner, run, &task)).await.ok_or_else(stopped)??;
+            self.handle(Event::Staged(owner.node, run));
+            started.await.map_err(|_| stopped())?;
+            self.run(run, task, &discarded).await
+        };
+        let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
+            let report = Report::bare(Outcome::Unable(format!("{error:#}")));
+            Left {
+                ending: Ending { fingerprint: report.fingerprint(None), report },
+                hold: self.store.hold([]),
+                folder: None,
+            }
         });
-        match &report.outcome {
-            outcome if outcome.blames_node() && !discarded.is_cancelled() => {
+        let outcome = &ending.report.outcome;
+        tracing::debug!(job = %run.job, task = run.task, %outcome, "a run ended");
+        if !outcome.is_success() && !discarded.is_cancelled() {
+            if outcome.blames_node() {
                 tracing::warn!(job = %run.job, task = run.task, %outcome, "cannot run a task");
             }
-            outcome => tracing::debug!(job = %run.job, task = run.task, %outcome, "a task ended"),
+            // The disk may be to blame.
+            self.remeasure();
         }
         let blobs = hold.blobs().iter().map(|&blob| (blob, 1)).collect();
         let share = self.data.share(result_share(owner.node, run), blobs);
         share.set_reader(owner.node, true);
-        self.handle(Event::Ended(owner.node, run, report));
+        self.handle(Event::Ended(owner.node, run, ending));
+        _ = tokio::task::spawn_blocking(|| drop(folder)).await;
         discarded.cancelled().await;
     }
 
-    async fn run(
-        self: &Arc<Self>,
-        owner: Peer,
-        run: RunId,
-        attempt: u32,
-        task: Task,
-        discarded: &CancellationToken,
-    ) -> Result<(Report, Hold)> {
-        let stopped = || anyhow!("it was stopped");
+    async fn stage(&self, owner: Peer, run: RunId, task: &Task) -> Result<Option<Pins>> {
         let inputs: Vec<_> = task.inputs.iter().map(|(_, input)| input.clone()).collect();
         // An owner holds its job's inputs anyway.
-        let _pins = match owner.node == self.grid.id || inputs.is_empty() {
-            true => None,
-            false => {
-                let staging = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job));
-                let staged = discarded.run_until_cancelled(staging).await.ok_or_else(stopped)?;
-                Some(staged.context("cannot stage its inputs")?)
-            }
-        };
+        if owner.node == self.grid.id || inputs.is_empty() {
+            return Ok(None);
+        }
+        let pins = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job)).await;
+        pins.map(Some).context("cannot stage its inputs")
+    }
+
+    async fn run(self: &Arc<Self>, run: RunId, task: Task, discarded: &CancellationToken) -> Result<Left> {
         let own = [
             ("TROC_JOB", run.job.to_string()),
             ("TROC_TASK", run.task.to_string()),
-            ("TROC_ATTEMPT", attempt.to_string()),
+            ("TROC_ATTEMPT", run.attempt.to_string()),
             ("TROC_NODE", self.config.read().node.name.clone()),
-            ("TROC_CPUS", "1".into()),
+            ("TROC_CPUS", task.needs.cpus.to_string()),
         ];
         let env =
             task.env.iter().cloned().chain(own.map(|(name, value)| (name.into(), value.into()))).collect();
@@ -79,9 +101,12 @@ impl Node {
         let ended = workspace.run(launch, discarded.cancelled()).await;
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
         blocking(move || {
-            let report =
+            let ending =
                 is_wanted.then(|| gather(&workspace, ended, outputs, &mut hold)).ok_or_else(stopped)?;
-            Ok((report.context("cannot store what it left")?, hold))
+            let ending = ending.context("cannot store what it left")?;
+            // A task that filled the disk itself must not make the node seem to blame.
+            let folder = Some(workspace).filter(|_| ending.report.outcome.is_success());
+            Ok(Left { ending, hold, folder })
         })
         .await
     }
@@ -102,7 +127,7 @@ impl Node {
 }
 
 /// A task that failed returns its logs but no outputs, as those may be half written.
-fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) -> Result<Report> {
+fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) -> Result<Ending> {
     let mut sink = HoldingSink(hold);
     let mut report = Report {
         outcome: ended.outcome,
@@ -111,10 +136,11 @@ fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) 
         stderr: sink.put_content(File::open(workspace.stderr_path())?)?,
         outputs: None,
     };
+    let mut tree = None;
     if report.outcome.is_success() && outputs > 0 {
         let produced: Result<Vec<_>, _> = (0..outputs).map(|index| workspace.output(index)).collect();
         match produced.map(|produced| pack(&produced, workspace, &mut sink)) {
-            Ok(Ok(tree)) => report.outputs = Some(tree),
+            Ok(Ok((packed, encoded))) => (tree, report.outputs) = (Some(packed), Some(encoded)),
             Ok(Err(error)) if error.cause.kind() == std::io::ErrorKind::StorageFull => {
                 return Err(error.cause.into());
             }
@@ -125,11 +151,15 @@ fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) 
             Err(error) => report.outcome = Outcome::Failed(error.to_string()),
         }
     }
-    Ok(report)
+    Ok(Ending { fingerprint: report.fingerprint(tree.as_ref()), report })
 }
 
 /// Makes the tree that [`troc_model::Output`] describes.
-fn pack(produced: &[Produced], workspace: &Workspace, sink: &mut HoldingSink) -> Result<Content, PathError> {
+fn pack(
+    produced: &[Produced],
+    workspace: &Workspace,
+    sink: &mut HoldingSink,
+) -> Result<(Tree, Content), PathError> {
     let stdout = workspace.stdout_path();
     let root = stdout.parent().unwrap_or(&stdout);
     let mut tree = TreeBuilder::new(sink);
@@ -149,6 +179,6 @@ fn pack(produced: &[Produced], workspace: &Workspace, sink: &mut HoldingSink) ->
         }
     }
     let at = PathError::at(Path::new("its outputs"));
-    let (_, encoded) = tree.finish().map_err(&at)?;
-    sink.put_content(std::io::Cursor::new(encoded)).map_err(at)
+    let (tree, encoded) = tree.finish().map_err(&at)?;
+    Ok((tree, sink.put_content(std::io::Cursor::new(encoded)).map_err(at)?))
 }

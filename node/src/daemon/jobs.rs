@@ -1,4 +1,4 @@
-//! The jobs that this node owns: taking them, storing their results, and answering for them.
+//! The jobs that this node owns: taking them, steering them, and answering for them.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Restorer};
-use troc_model::{BlobRef, Job, JobId, NodeId, Plan, RangeSet, Report};
-use troc_scheduler::{Event, RunId};
+use troc_model::{BlobRef, Job, JobId, Plan, RangeSet};
+use troc_scheduler::{Event, Opening, Workload};
 
-use super::execute::result_share;
 use super::{Node, blocking};
-use crate::api::{JobStatus, ResultsPage, ResultsQuery, State, Submission, TaskResult};
+use crate::api::{Counts, JobStatus, ResultsPage, ResultsQuery, State, Submission};
 use crate::failure::{refuse, refused};
 use crate::journal::{jobs, results};
 
@@ -31,7 +29,7 @@ impl Node {
                 Job::new(Plan::new(spec).map_err(refused)?, inputs.into_iter().collect()).map_err(refused)?;
             let uses = node.uses(&job).map_err(refused)?;
             let hold = node.hold_uploaded(uses.keys().copied())?;
-            Ok((Arc::new(job), uses, hold))
+            Ok((Arc::new(Workload::new(job)), uses, hold))
         })
         .await?;
         let id = JobId(std::array::from_fn(|_| fastrand::u8(..)));
@@ -40,13 +38,14 @@ impl Node {
         let (status, blobs) = self
             .journal
             .call(move |db| {
-                jobs::insert(db, id, &stored, &blobs)?;
+                jobs::insert(db, id, stored.job(), &blobs)?;
                 Ok((jobs::find(db, &id.to_string())?, blobs))
             })
             .await?;
         hold.persist(&blobs);
         tracing::info!(job = %id, tasks = status.total, "took a job");
-        self.open_job(id, job, uses, (1..status.total + 1).into());
+        let tasks = (1..status.total + 1).into();
+        self.open_job(Opening { id, workload: job, tasks, failed: 0, resumed: false }, uses);
         Ok(status)
     }
 
@@ -76,21 +75,22 @@ impl Node {
         Ok(uses)
     }
 
-    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Job>, HashMap<BlobRef, u64>)> {
+    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Workload>, HashMap<BlobRef, u64>)> {
         let (node, job) = (self.clone(), self.journal.call(move |db| jobs::load(db, id)).await?);
-        blocking(move || node.uses(&job).map(|uses| (Arc::new(job), uses))).await
+        blocking(move || node.uses(&job).map(|uses| (Arc::new(Workload::new(job)), uses))).await
     }
 
     /// Takes up the jobs that the last run of the node left. One that cannot be read is canceled.
     pub(super) async fn resume_jobs(self: &Arc<Self>) -> Result<()> {
         for id in self.journal.call(jobs::unfinished).await? {
             match self.load(id).await {
-                Ok((job, uses)) => {
-                    let total = job.plan().tasks();
+                Ok((workload, uses)) => {
+                    let JobStatus { total, tasks: Counts { failed, .. }, .. } =
+                        self.job(&id.to_string()).await?;
                     let tasks =
                         self.journal.call(move |db| jobs::tasks_without_result(db, id, total)).await?;
                     tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
-                    self.open_job(id, job, uses, tasks);
+                    self.open_job(Opening { id, workload, tasks, failed, resumed: true }, uses);
                 }
                 Err(error) => {
                     tracing::error!(job = %id, "canceled a job that cannot be resumed: {error:#}");
@@ -99,60 +99,6 @@ impl Node {
             }
         }
         Ok(())
-    }
-
-    pub(super) async fn store_result(
-        self: Arc<Self>,
-        run: RunId,
-        supplier: NodeId,
-        attempt: u32,
-        report: Report,
-        closed: CancellationToken,
-    ) {
-        let stored = async {
-            let Some(hold) = closed.run_until_cancelled(self.fetch_result(run, supplier, &report)).await
-            else {
-                return anyhow::Ok(());
-            };
-            let (mut hold, (node, _)) = (hold?, self.names(supplier));
-            let result = TaskResult { seq: 0, task: run.task, attempt, node, node_id: supplier, report };
-            let blobs = Vec::from_iter(hold.blobs().iter().copied());
-            let insert = move |db: &_| Ok(results::insert(db, run.job, &result, &blobs)?.then_some(blobs));
-            hold.persist(&self.journal.call(insert).await?.unwrap_or_default());
-            Ok(())
-        };
-        match stored.await {
-            Ok(()) => self.handle(Event::Stored(run)),
-            Err(error) => {
-                tracing::warn!(job = %run.job, task = run.task, "cannot store a result: {error:#}");
-                // A full disk would otherwise use up the task's chances at once.
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                self.handle(Event::NotStored(run, format!("its result could not be stored: {error:#}")));
-            }
-        }
-        self.result_stored.notify_waiters();
-    }
-
-    async fn fetch_result(&self, run: RunId, supplier: NodeId, report: &Report) -> Result<Hold> {
-        let mut hold = self.store.hold(report.blobs());
-        if supplier != self.grid.id && (report.outputs.is_some() || !hold.blobs().is_empty()) {
-            let share = result_share(self.grid.id, run);
-            hold =
-                self.data.collect(report.blobs().collect(), report.outputs.clone(), supplier, share).await?;
-        }
-        if report.outputs.is_none() && hold.blobs().is_empty() {
-            return Ok(hold);
-        }
-        let (store, local_tree) =
-            (self.store.clone(), report.outputs.clone().filter(|_| supplier == self.grid.id));
-        blocking(move || {
-            if let Some(tree) = local_tree {
-                Restorer::new(&store).tree(&tree)?.blobs().into_iter().for_each(|blob| hold.add(blob));
-            }
-            store.flush(hold.blobs())?;
-            Ok(hold)
-        })
-        .await
     }
 
     /// Adds what only the scheduler knows.
@@ -205,14 +151,23 @@ impl Node {
         self.job(&id.to_string()).await
     }
 
+    pub(super) async fn halt(self: Arc<Self>, id: JobId) {
+        tracing::info!(job = %id, "halted a job, as too many of its tasks have failed");
+        if let Err(error) = self.journal.call(move |db| jobs::cancel(db, id)).await {
+            tracing::warn!(job = %id, "{error:#}");
+        }
+        self.job_closed.notify_waiters();
+        self.result_stored.notify_waiters();
+    }
+
     pub(crate) async fn retry(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
         let id = self.job(job).await?.id;
-        let (job, uses) = self.load(id).await?;
+        let (workload, uses) = self.load(id).await?;
         let (tasks, blobs): (RangeSet, _) = self.journal.call(move |db| jobs::reopen(db, id)).await?;
         self.store.release(blobs);
         if !tasks.is_empty() {
-            self.open_job(id, job, uses, tasks);
+            self.open_job(Opening { id, workload, tasks, failed: 0, resumed: false }, uses);
         }
         self.job(&id.to_string()).await
     }

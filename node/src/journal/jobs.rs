@@ -117,13 +117,7 @@ pub(crate) fn ended_before(db: &Connection, age: Duration) -> Result<Vec<JobId>>
 pub(crate) fn tasks_without_result(db: &Connection, id: JobId, tasks: u64) -> Result<RangeSet> {
     let sql = "SELECT task FROM results WHERE job = ?";
     let done: RangeSet = rows(db, sql, [id.to_string()], |row| number(row, "task"))?;
-    let (mut left, mut start) = (RangeSet::default(), 1);
-    for range in done.ranges() {
-        left.insert_range(start..range.start);
-        start = range.end;
-    }
-    left.insert_range(start..tasks + 1);
-    Ok(left)
+    Ok(done.gaps(1..tasks + 1))
 }
 
 /// A job that has ended stays as it is.

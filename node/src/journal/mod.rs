@@ -1,6 +1,7 @@
 //! What a node must not forget, in SQLite. One thread runs every query, and commits together all
 //! that queued up during the last commit.
 
+pub(crate) mod accounts;
 pub(crate) mod handed;
 pub(crate) mod jobs;
 pub(crate) mod published;

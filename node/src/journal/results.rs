@@ -12,15 +12,15 @@ const PAGE: usize = 256;
 /// Records a result, whose `seq` is ignored, unless the task has one or the job wants none. It says
 /// whether it did.
 pub(crate) fn insert(db: &Connection, id: JobId, result: &TaskResult, blobs: &[BlobRef]) -> Result<bool> {
-    let TaskResult { task, attempt, node, node_id, report, .. } = result;
+    let TaskResult { task, attempt, node, node_id, dissenters, report, .. } = result;
     let (key, succeeded, now) = (id.to_string(), report.outcome.is_success(), now_ms());
-    let sql = "INSERT OR IGNORE INTO results (job, task, succeeded, attempt, node, node_id, ended_ms, report) \
-               SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8 FROM jobs WHERE id = ?1 AND ended_ms IS NULL";
-    let report = serde_json::to_string(report)?;
+    let sql = "INSERT OR IGNORE INTO results SELECT NULL, id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 \
+               FROM jobs WHERE id = ?1 AND ended_ms IS NULL";
+    let (report, dissenters) = (serde_json::to_string(report)?, serde_json::to_string(dissenters)?);
     if execute(
         db,
         sql,
-        params![key, *task as i64, succeeded, attempt, node, node_id.to_string(), now, report],
+        params![key, *task as i64, succeeded, attempt, node, node_id.to_string(), now, report, dissenters],
     )? == 0
     {
         return Ok(false);
@@ -52,6 +52,7 @@ pub(crate) fn page(db: &Connection, job: &str, query: ResultsQuery) -> Result<Re
             attempt: row.get("attempt")?,
             node: row.get("node")?,
             node_id: parsed(row, "node_id")?,
+            dissenters: json(row, "dissenters")?,
             report: json(row, "report")?,
         });
     }

@@ -37,6 +37,7 @@ CREATE TABLE results (
     node_id TEXT NOT NULL,
     ended_ms INTEGER NOT NULL,
     report TEXT NOT NULL,
+    dissenters TEXT NOT NULL,
     UNIQUE (job, task)
 );
 CREATE INDEX results_by_job ON results (job);
@@ -62,5 +63,18 @@ CREATE TABLE published (
     PRIMARY KEY (root, scope, digest)
 ) WITHOUT ROWID;
 CREATE INDEX published_by_digest ON published (digest, scope);
+
+-- The ledger of the site `book`: each of its nodes' dealings with each other site, in slot-milliseconds.
+CREATE TABLE accounts (
+    book TEXT NOT NULL,
+    node TEXT NOT NULL,
+    site TEXT NOT NULL,
+    received INTEGER NOT NULL,
+    repaid INTEGER NOT NULL,
+    supplied INTEGER NOT NULL,
+    PRIMARY KEY (book, node, site)
+) WITHOUT ROWID;
+
+CREATE TABLE site_names (site TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID;
 
 PRAGMA user_version = 1;

@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use troc_model::JobSpec;
 
 use super::{Answer, Shared, whole};
-use crate::api::{JobStatus, ResultsPage, ResultsQuery, StatusQuery, Submission};
+use crate::api::{ExplainQuery, Explained, JobStatus, ResultsPage, ResultsQuery, StatusQuery, Submission};
 use crate::daemon::Node;
 use crate::journal::jobs;
 
@@ -18,6 +18,7 @@ pub(super) fn routes() -> Router<Arc<Node>> {
         .route("/jobs/{job}", get(status).delete(remove))
         .route("/jobs/{job}/spec", get(spec))
         .route("/jobs/{job}/results", get(results))
+        .route("/jobs/{job}/explain", get(explain))
         .route("/jobs/{job}/cancel", post(cancel))
         .route("/jobs/{job}/retry", post(retry))
 }
@@ -52,6 +53,14 @@ async fn results(
     query: Query<ResultsQuery>,
 ) -> Answer<ResultsPage> {
     Ok(Json(node.results(&job, query.0).await?))
+}
+
+async fn explain(
+    State(node): Shared,
+    Path(job): Path<String>,
+    query: Query<ExplainQuery>,
+) -> Answer<Explained> {
+    Ok(Json(node.explain(&job, query.task).await?))
 }
 
 async fn cancel(State(node): Shared, Path(job): Path<String>) -> Answer<JobStatus> {

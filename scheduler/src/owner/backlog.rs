@@ -1,180 +1,232 @@
-//! The tasks of one job that have no result yet, and whether each runs again after a mishap.
+//! The tasks of one job that have no result yet, and the runs that they have or need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Content, Job, NodeId, Outcome, RangeSet, Report, TaskNumber};
+use troc_model::{JobId, JobSpec, Needs, NodeId, Outcome, TaskNumber};
 
-use crate::RunId;
+use super::history::History;
+use super::pending::Pending;
+use super::timing::TaskTimes;
+use crate::message::Serial;
+use crate::workload::ItemId;
+use crate::{Peer, RunId, Workload};
 
-/// A task that was lost so often is taken for the cause.
-const MAX_LOSSES: u32 = 10;
-/// Past this, nodes that have failed the job get no new task of it until others have caught up.
-const MAX_BOUNCED: usize = 256;
+/// Past so many particular tasks, a node that could add to them gets no ordinary one.
+const MAX_PARTICULAR: usize = 256;
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
 
-/// What happened to a task before. Most tasks never get one.
-#[derive(Default)]
-struct History {
-    runs: u32,
-    failures: u32,
-    losses: u32,
-    unable: BTreeSet<NodeId>,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Staging,
+    /// Since then, as for the next.
+    Ready(Duration),
+    Running(Duration),
+    Storing {
+        has_failed: bool,
+    },
+}
+
+pub(super) struct Run {
+    pub(super) supplier: Peer,
+    /// Unknown for a run that was found at its supplier.
+    pub(super) assigned: Option<Duration>,
+    pub(super) state: State,
+    /// The inputs that it is bringing to its supplier.
+    pub(super) brings: Vec<ItemId>,
+    /// The idle node for which it has been recalled.
+    pub(super) heir: Option<NodeId>,
+}
+
+impl Run {
+    pub(super) fn new(supplier: Peer, assigned: Option<Duration>, brings: Vec<ItemId>) -> Self {
+        Self { supplier, assigned, state: State::Staging, brings, heir: None }
+    }
+
+    pub(super) fn is_storing(&self) -> bool {
+        matches!(self.state, State::Storing { .. })
+    }
+}
+
+/// Why a job holds back, with the time at which it stops doing so in any case.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hold {
+    /// It runs nothing until suppliers have said what they have of it.
+    Reconciling(Duration),
+    /// It moves no input until suppliers have said which they hold.
+    Probing(Duration),
 }
 
 /// A node that could not stage or launch a task of the job.
-struct Pause {
+pub(super) struct Pause {
     length: Duration,
     until: Duration,
-}
-
-/// A run that is at a supplier, or whose result is being stored.
-pub(super) struct Run {
-    pub(super) supplier: NodeId,
-    pub(super) storing: bool,
+    pub(super) outcome: Outcome,
 }
 
 pub(super) struct Backlog {
-    pub(super) job: Arc<Job>,
+    pub(super) id: JobId,
+    pub(super) workload: Arc<Workload>,
     /// Its place among the jobs, by age.
     pub(super) order: u64,
     /// Whether a survey has ended since it was opened. Until then there may be more nodes to try.
     pub(super) surveyed: bool,
+    /// Whether other nodes were known when it was opened.
+    pub(super) knew_suppliers: bool,
+    pub(super) hold: Option<Hold>,
+    /// The nodes that have yet to say which inputs they hold.
+    pub(super) probing: BTreeSet<NodeId>,
+    pub(super) waiting_since: Option<Duration>,
+    /// When a run last began or ended.
+    pub(super) stirred: Duration,
+    pub(super) failed: u64,
+    pub(super) pending: Pending,
+    /// Tasks that wait for another node or site than they have had.
+    pub(super) particular: BTreeSet<TaskNumber>,
+    /// Tasks that could use a second run.
+    pub(super) stragglers: BTreeSet<TaskNumber>,
     pub(super) runs: BTreeMap<RunId, Run>,
-    waiting: RangeSet,
-    /// Tasks that wait for another node than those that were unable, with the last such report.
-    bounced: BTreeMap<TaskNumber, (NodeId, Report)>,
-    histories: BTreeMap<TaskNumber, History>,
-    pauses: BTreeMap<NodeId, Pause>,
+    /// How many of those are not being stored.
+    pub(super) active: u64,
+    /// The runs that have started and are not yet taken for stragglers, the oldest first.
+    pub(super) started: BTreeSet<(Duration, RunId)>,
+    pub(super) histories: BTreeMap<TaskNumber, History>,
+    pub(super) pauses: BTreeMap<NodeId, Pause>,
+    pub(super) times: TaskTimes,
 }
 
 impl Backlog {
-    pub(super) fn new(job: Arc<Job>, order: u64) -> Self {
+    pub(super) fn new(id: JobId, workload: Arc<Workload>, order: u64, grouping: bool) -> Self {
         Self {
-            job,
+            id,
+            pending: Pending::new(workload.clone(), grouping),
+            workload,
             order,
             surveyed: false,
+            knew_suppliers: false,
+            hold: None,
+            probing: BTreeSet::new(),
+            waiting_since: None,
+            stirred: Duration::ZERO,
+            failed: 0,
+            particular: BTreeSet::new(),
+            stragglers: BTreeSet::new(),
             runs: BTreeMap::new(),
-            waiting: RangeSet::default(),
-            bounced: BTreeMap::new(),
+            active: 0,
+            started: BTreeSet::new(),
             histories: BTreeMap::new(),
             pauses: BTreeMap::new(),
+            times: TaskTimes::default(),
         }
     }
 
-    pub(super) fn add(&mut self, tasks: &RangeSet) {
-        tasks.ranges().for_each(|range| self.waiting.insert_range(range));
+    pub(super) fn spec(&self) -> &JobSpec {
+        self.workload.job.plan().spec()
+    }
+
+    pub(super) fn needs(&self) -> Needs {
+        self.workload.job.plan().needs()
+    }
+
+    /// How many sites must agree on a result.
+    pub(super) fn quorum(&self) -> u32 {
+        self.spec().verify.unwrap_or(1)
     }
 
     pub(super) fn has_waiting(&self) -> bool {
-        !self.waiting.is_empty() || !self.bounced.is_empty()
+        self.pending.len() > 0 || !self.particular.is_empty()
     }
 
-    /// Which of a task's runs the current one is.
-    pub(super) fn attempt(&self, task: TaskNumber) -> u32 {
-        self.histories.get(&task).map_or(0, |history| history.runs) + 1
-    }
-
-    /// Whether a node gets tasks that have not bounced. One that has failed the job gets a pause,
-    /// unless all have: then the fault may lie with some tasks, and the others must get their turn.
-    pub(super) fn trusts(&self, now: Duration, node: NodeId, mut all: impl Iterator<Item = NodeId>) -> bool {
-        self.pauses.get(&node).is_none_or(|pause| {
-            self.bounced.len() < MAX_BOUNCED
-                && (now >= pause.until || all.all(|other| self.pauses.contains_key(&other)))
-        })
-    }
-
-    /// The tasks that a node could take, the first first.
-    pub(super) fn offer(&self, node: NodeId, trusted: bool) -> impl Iterator<Item = TaskNumber> + '_ {
-        let bounced = self.bounced.keys().copied().filter(move |&task| !self.was_unable(node, task));
-        bounced.chain(trusted.then(|| self.waiting.ranges().flatten()).into_iter().flatten())
-    }
-
-    fn was_unable(&self, node: NodeId, task: TaskNumber) -> bool {
-        self.histories.get(&task).is_some_and(|history| history.unable.contains(&node))
-    }
-
-    pub(super) fn take(&mut self, task: TaskNumber) {
-        if self.bounced.remove(&task).is_none() {
-            self.waiting.remove(task);
+    /// How many more runs it may have now.
+    pub(super) fn headroom(&self) -> u64 {
+        match self.hold {
+            Some(Hold::Reconciling(_)) => 0,
+            _ => self.spec().max_running.unwrap_or(u64::MAX).saturating_sub(self.active),
         }
     }
 
-    /// A task never started, or its supplier left in good order.
-    pub(super) fn put_back(&mut self, task: TaskNumber) {
-        self.waiting.insert(task);
+    pub(super) fn runs_of(&self, task: TaskNumber) -> impl Iterator<Item = (RunId, &Run)> + Clone {
+        let first = RunId::new(self.id, task, 0, Serial::default());
+        self.runs.range(first..).take_while(move |(id, _)| id.task == task).map(|(&id, run)| (id, run))
     }
 
-    /// A run was lost. It gives the task's result if that has happened too often.
-    pub(super) fn on_lost(&mut self, task: TaskNumber, reason: &str) -> Option<Report> {
-        let history = self.histories.entry(task).or_default();
-        history.losses += 1;
-        if history.losses >= MAX_LOSSES {
-            let reason = format!("it was lost {MAX_LOSSES} times; the last time, {reason}");
-            return Some(Report::bare(Outcome::Failed(reason)));
+    pub(super) fn next_attempt(&self, task: TaskNumber) -> u32 {
+        let spent = self.histories.get(&task).map_or(0, |history| history.attempts);
+        self.runs_of(task).map(|(id, _)| id.attempt).fold(spent, u32::max).saturating_add(1)
+    }
+
+    pub(super) fn add_run(&mut self, id: RunId, run: Run) {
+        self.active += u64::from(!run.is_storing() && !id.is_prefetch());
+        self.runs.insert(id, run);
+        self.reconsider(id.task);
+    }
+
+    /// The caller must [reconsider](Self::reconsider) the task, unless it has its result.
+    pub(super) fn remove_run(&mut self, id: RunId) -> Option<Run> {
+        let run = self.runs.remove(&id)?;
+        self.active -= u64::from(!run.is_storing() && !id.is_prefetch());
+        match run.state {
+            State::Staging => self.pending.forget(run.supplier.node, &run.brings),
+            State::Running(since) => _ = self.started.remove(&(since, id)),
+            State::Ready(_) | State::Storing { .. } => {}
         }
-        history.runs += 1;
-        self.waiting.insert(task);
-        None
+        Some(run)
     }
 
-    /// A run has ended. It gives the report back if that is the task's result. `all` are the nodes
-    /// that may run the job.
-    pub(super) fn on_report(
-        &mut self,
-        now: Duration,
-        node: NodeId,
-        task: TaskNumber,
-        mut report: Report,
-        mut all: impl Iterator<Item = NodeId>,
-    ) -> Option<Report> {
-        if !report.outcome.blames_node() {
-            self.pauses.remove(&node);
-            let failures = self.histories.get(&task).map_or(0, |history| history.failures);
-            if report.outcome.is_success() || failures >= self.job.plan().spec().retries {
-                return Some(report);
+    /// Has a task without a result wait for as many runs as it lacks.
+    pub(super) fn reconsider(&mut self, task: TaskNumber) {
+        if task == 0 {
+            return;
+        }
+        let (history, runs) = (self.histories.get(&task), self.runs_of(task));
+        let (is_open, live) = (!runs.clone().any(|(_, run)| run.is_storing()), runs.count() as u32);
+        let votes = history.map_or(0, History::most_votes);
+        let lacks_run = is_open && live + votes < self.quorum();
+        let is_particular = live + votes > 0 || history.is_some_and(|history| !history.unable.is_empty());
+        let straggles = is_open && live == 1 && history.is_some_and(|history| history.straggles);
+        self.pending.set_waiting(task, lacks_run && !is_particular);
+        for (tasks, is_in) in
+            [(&mut self.particular, lacks_run && is_particular), (&mut self.stragglers, straggles)]
+        {
+            _ = if is_in { tasks.insert(task) } else { tasks.remove(&task) };
+        }
+    }
+
+    /// Whether a task's past lets it run on a node.
+    pub(super) fn allows(&self, task: TaskNumber, peer: Peer) -> bool {
+        let clashes = |other: Peer| other.node == peer.node || self.quorum() > 1 && other.site == peer.site;
+        let bars = |history: &History| history.unable.contains(&peer.node) || history.has_voted(peer.site);
+        !self.histories.get(&task).is_some_and(bars)
+            && !self.runs_of(task).any(|(_, run)| clashes(run.supplier))
+    }
+
+    /// Of these tasks, those that a node may run.
+    pub(super) fn allowed<'a>(
+        &'a self,
+        tasks: &'a BTreeSet<TaskNumber>,
+        peer: Peer,
+    ) -> impl Iterator<Item = TaskNumber> + 'a {
+        tasks.iter().copied().take(2 * MAX_PARTICULAR).filter(move |&task| self.allows(task, peer))
+    }
+
+    /// Whether a node gets ordinary tasks. One that has failed the job gets a pause, unless `all`
+    /// have: then the fault may lie with some tasks, and the others must get their turn.
+    pub(super) fn trusts(&self, now: Duration, node: NodeId, mut all: impl Iterator<Item = Peer>) -> bool {
+        let has_room = self.particular.len() < MAX_PARTICULAR;
+        match self.pauses.get(&node) {
+            Some(pause) => {
+                has_room && (now >= pause.until || all.all(|other| self.pauses.contains_key(&other.node)))
             }
-            let history = self.histories.entry(task).or_default();
-            history.failures += 1;
-            history.runs += 1;
-            self.waiting.insert(task);
-            return None;
+            None => has_room || self.quorum() == 1,
         }
-        let length = self.pauses.get(&node).map_or(Duration::from_secs(1), |pause| pause.length * 2);
-        self.pauses.insert(node, Pause { length: length.min(LONGEST_PAUSE / 2), until: now + length });
-        let history = self.histories.entry(task).or_default();
-        history.unable.insert(node);
-        if self.surveyed && all.all(|other| history.unable.contains(&other)) {
-            return Some(report);
-        }
-        history.runs += 1;
-        // The supplier is about to drop the blobs.
-        report.outputs = None;
-        for log in [&mut report.stdout, &mut report.stderr].into_iter().filter(|log| log.blob().is_some()) {
-            *log = Content::default();
-        }
-        self.bounced.insert(task, (node, report));
-        None
     }
 
-    /// Takes out the tasks that every one of these nodes was unable to run, with their last reports.
-    pub(super) fn take_hopeless(
-        &mut self,
-        all: impl Iterator<Item = NodeId> + Clone,
-    ) -> Vec<(TaskNumber, NodeId, Report)> {
-        let is_hopeless = |&task: &TaskNumber| all.clone().all(|node| self.was_unable(node, task));
-        let tasks: Vec<_> =
-            self.bounced.keys().copied().filter(|task| self.surveyed && is_hopeless(task)).collect();
-        let take = |task| {
-            self.histories.entry(task).and_modify(|history| history.runs -= 1);
-            self.bounced.remove(&task).map(|(node, report)| (task, node, report))
-        };
-        tasks.into_iter().filter_map(take).collect()
-    }
-
-    /// A task's result is on disk.
-    pub(super) fn on_stored(&mut self, task: TaskNumber) {
-        self.histories.remove(&task);
+    pub(super) fn pause(&mut self, now: Duration, node: NodeId, outcome: Outcome) {
+        let length = self
+            .pauses
+            .get(&node)
+            .map_or(Duration::from_secs(1), |pause| LONGEST_PAUSE.min(pause.length * 2));
+        self.pauses.insert(node, Pause { length, until: now + length, outcome });
     }
 }

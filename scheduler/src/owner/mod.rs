@@ -1,184 +1,216 @@
 //! The owner: it announces demand, fills the slots that it is leased, and accepts one result a task.
 
 mod backlog;
+mod explain;
+mod history;
+mod leases;
+mod pending;
 mod placement;
+mod relief;
+mod results;
 mod roster;
+mod timing;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Job, JobId, NodeId, RangeSet, Report, SiteId};
+use troc_model::{GridId, JobId, MAX_SLOTS, NodeId};
 
-use self::backlog::{Backlog, Run};
+use self::backlog::{Backlog, Hold};
 use self::placement::Turn;
 use self::roster::Roster;
-use crate::message::{Serial, ToOwner, ToSupplier};
-use crate::outbox::Outbox;
-use crate::{Action, Peer, Progress, RunId};
+use self::timing::Rate;
+use crate::context::Context;
+use crate::message::{ToSupplier, Want};
+use crate::{Action, Opening, Peer, RunId};
 
-/// How often an owner with waiting tasks looks for new members.
+/// How often an owner with waiting tasks looks for new members. A large grid is asked less often.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
+const SURVEY_TIME_PER_NODE: Duration = Duration::from_millis(50);
+/// How long a new job waits to hear where its inputs are.
+const PROBE_TIME: Duration = Duration::from_millis(300);
+/// How many of a job's inputs, the largest, suppliers are asked about.
+const MAX_PROBED: usize = 4096;
 
 pub(crate) struct Owner {
     jobs: BTreeMap<JobId, Backlog>,
-    /// The jobs that have waiting tasks, the next to be served first.
+    /// The jobs that could use a slot, the next to be served first.
     turns: BTreeSet<Turn>,
+    /// The jobs that have a [`Hold`].
+    held: BTreeSet<JobId>,
     roster: Roster,
+    /// The runs for which this node is sending an input out for the first time, each with the time
+    /// after which it is taken to be stuck.
+    admitted: BTreeMap<RunId, Duration>,
+    rate: Rate,
     opened: u64,
-    surveying: bool,
     next_survey: Duration,
+    survey_again: bool,
+    has_stopped: bool,
 }
 
 impl Owner {
     pub(crate) fn new(own: Peer, slots: u32) -> Self {
-        let mut roster = Roster::new(own);
+        let mut roster = Roster::default();
         roster.meet(own, slots);
         Self {
             jobs: BTreeMap::new(),
             turns: BTreeSet::new(),
+            held: BTreeSet::new(),
             roster,
+            admitted: BTreeMap::new(),
+            rate: Rate::default(),
             opened: 0,
-            surveying: false,
             next_survey: Duration::ZERO,
+            survey_again: false,
+            has_stopped: false,
         }
-    }
-
-    pub(crate) fn progress(&self, job: JobId) -> Option<Progress> {
-        let backlog = self.jobs.get(&job)?;
-        let has_supplier = self.roster.fit_for(&backlog.job).next().is_some();
-        Some(Progress { running: backlog.runs.len() as u64, has_supplier })
     }
 
     pub(crate) fn is_idle(&self) -> bool {
         self.jobs.is_empty()
     }
 
-    pub(crate) fn on_opened(
-        &mut self,
-        now: Duration,
-        id: JobId,
-        job: Arc<Job>,
-        tasks: &RangeSet,
-        out: &mut Outbox,
-    ) {
-        self.opened += 1;
-        self.jobs.entry(id).or_insert_with(|| Backlog::new(job, self.opened));
-        self.change(id, out, |backlog, _, _| backlog.add(tasks));
-        self.survey(now, out);
-        self.offer_work(now, out);
+    fn nodes(&self) -> Vec<NodeId> {
+        self.roster.links.keys().copied().collect()
     }
 
-    pub(crate) fn on_canceled(&mut self, now: Duration, id: JobId, out: &mut Outbox) {
-        for node in self.drop_job(id, out) {
-            self.fill(now, node, out);
+    pub(crate) fn on_opened(
+        &mut self,
+        Opening { id, workload, tasks, failed, resumed }: Opening,
+        cx: &mut Context,
+    ) {
+        self.opened += 1;
+        let is_new = !self.jobs.contains_key(&id);
+        self.jobs.entry(id).or_insert_with(|| {
+            let mut backlog = Backlog::new(id, workload, self.opened, cx.settings.grouping);
+            backlog.knew_suppliers = self.roster.links.len() > 1;
+            if resumed {
+                backlog.hold = Some(Hold::Reconciling(cx.now + cx.settings.lost_after.0));
+            } else if cx.settings.affinity && !backlog.workload.items.is_empty() {
+                backlog.hold = Some(Hold::Probing(cx.now + PROBE_TIME));
+                cx.wake_at(cx.now + PROBE_TIME);
+            }
+            self.held.extend(backlog.hold.map(|_| id));
+            backlog
+        });
+        self.change(id, cx, |backlog, _, _| {
+            backlog.failed = failed;
+            backlog.pending.add(&tasks);
+        });
+        // A survey that is under way may have passed over nodes, as no job needed them.
+        self.survey_again |= cx.is_surveying && self.jobs.len() == 1;
+        cx.survey();
+        self.make_way_for(id, cx);
+        for node in self.nodes() {
+            self.fill(node, cx);
+            if is_new {
+                self.probe(id, node, cx);
+            }
+        }
+    }
+
+    /// Asks a supplier which of a job's inputs it holds.
+    fn probe(&mut self, job: JobId, node: NodeId, cx: &mut Context) {
+        let (Some(backlog), Some(link)) = (self.jobs.get_mut(&job), self.roster.links.get(&node)) else {
+            return;
+        };
+        let blobs: Vec<_> = backlog.workload.items.iter().take(MAX_PROBED).map(|item| item.blob).collect();
+        if cx.settings.affinity
+            && !blobs.is_empty()
+            && node != cx.own.node
+            && link.unfitness(backlog, cx).is_none()
+        {
+            backlog.probing.insert(node);
+            cx.tell_supplier(node, ToSupplier::Probe { job, blobs });
+        }
+    }
+
+    /// Lets the jobs go on that have heard what they waited for.
+    fn lift_holds(&mut self, cx: &mut Context) {
+        let (mut lifted, unheard) = (false, &self.roster.unheard);
+        self.held.retain(|job| {
+            let Some(backlog) = self.jobs.get_mut(job) else { return false };
+            let is_over = match backlog.hold {
+                None => false,
+                Some(Hold::Reconciling(end) | Hold::Probing(end)) if cx.now >= end => true,
+                Some(Hold::Reconciling(_)) => backlog.surveyed && unheard.is_empty(),
+                Some(Hold::Probing(_)) => {
+                    (backlog.surveyed || backlog.knew_suppliers) && backlog.probing.is_empty()
+                }
+            };
+            lifted |= backlog.hold.take_if(|_| is_over).is_some();
+            backlog.hold.is_some()
+        });
+        if lifted {
+            self.offer_work(cx);
+        }
+    }
+
+    pub(crate) fn on_woken(&mut self, cx: &mut Context) {
+        self.lift_holds(cx);
+        self.offer_work(cx);
+    }
+
+    pub(crate) fn on_canceled(&mut self, id: JobId, cx: &mut Context) {
+        for node in self.drop_job(id, cx) {
+            self.fill(node, cx);
         }
     }
 
     /// Gives the suppliers that had runs of it.
-    fn drop_job(&mut self, id: JobId, out: &mut Outbox) -> BTreeSet<NodeId> {
+    fn drop_job(&mut self, id: JobId, cx: &mut Context) -> BTreeSet<NodeId> {
         let Some(backlog) = self.jobs.remove(&id) else { return BTreeSet::new() };
-        self.turns.remove(&Turn::of(id, &backlog));
-        for (&run, &Run { supplier, .. }) in &backlog.runs {
-            self.release(supplier, run, out);
+        self.turns.remove(&Turn::of(&backlog));
+        for (&run, at) in &backlog.runs {
+            self.admitted.remove(&run);
+            self.roster.release(at.supplier.node, run, false, cx);
         }
-        out.act(Action::Close(id));
-        backlog.runs.values().map(|run| run.supplier).collect()
+        cx.act(Action::Close(id));
+        backlog.runs.values().map(|run| run.supplier.node).collect()
     }
 
-    pub(crate) fn on_found(&mut self, now: Duration, peer: Peer, slots: u32, out: &mut Outbox) {
-        if slots > 0 {
-            self.roster.meet(peer, slots).capacity = slots;
-            self.fill(now, peer.node, out);
-        }
-    }
-
-    pub(crate) fn on_surveyed(&mut self, out: &mut Outbox) {
-        self.surveying = false;
-        self.jobs.values_mut().for_each(|backlog| backlog.surveyed = true);
-        self.fail_hopeless(out);
-    }
-
-    pub(crate) fn on_message(
-        &mut self,
-        now: Duration,
-        from: Peer,
-        serial: Serial,
-        message: ToOwner,
-        out: &mut Outbox,
-    ) {
-        let link = self.roster.meet(from, 0);
-        if serial <= link.seen {
+    pub(crate) fn on_found(&mut self, peer: Peer, slots: u32, grids: Vec<GridId>, cx: &mut Context) {
+        if slots == 0 || self.jobs.is_empty() {
             return;
         }
-        let restarted = link.seen != Serial::default() && serial.incarnation != link.seen.incarnation;
-        (link.site, link.seen, link.asked) = (from.site, serial, None);
-        match message {
-            ToOwner::Lease { slots, capacity, seen, runs } => {
-                (link.leased, link.capacity) = (slots.min(capacity), capacity);
-                for &run in runs.iter().filter(|run| !link.running.contains(run)) {
-                    if !link.delivering.contains(&run) {
-                        out.tell_supplier(from.node, ToSupplier::Release { run });
-                    }
-                }
-                let missing: Vec<RunId> =
-                    link.running.difference(&runs).copied().filter(|run| run.assigned() <= seen).collect();
-                self.take_back(now, from.node, missing, restarted.then_some("its node restarted"), out);
+        if self.roster.meet(peer, slots.min(MAX_SLOTS)).grids.replace(grids).is_none() {
+            self.fill(peer.node, cx);
+            for job in self.jobs.keys().copied().collect::<Vec<_>>() {
+                self.probe(job, peer.node, cx);
             }
-            ToOwner::Finished { run, report } => self.on_finished(now, from.node, run, report, out),
-            ToOwner::Leaving => self.drop_supplier(now, from.node, None, out),
-        }
-        self.fill(now, from.node, out);
-    }
-
-    fn on_finished(&mut self, now: Duration, node: NodeId, run: RunId, report: Report, out: &mut Outbox) {
-        let Some(link) = self.roster.links.get_mut(&node) else { return };
-        if link.end(node, run, out) {
-            link.delivering.insert(run);
-            let runs_again = self.change(run.job, out, |backlog, roster, out| {
-                let job = backlog.job.clone();
-                let result = backlog.on_report(now, node, run.task, report, roster.fit_for(&job));
-                settle(backlog, run, node, result, out)
-            });
-            if runs_again == Some(true) {
-                self.release(node, run, out);
-                self.offer_work(now, out);
-            }
-        } else if !link.delivering.contains(&run) {
-            out.tell_supplier(node, ToSupplier::Release { run });
         }
     }
 
-    pub(crate) fn on_stored(&mut self, run: RunId, out: &mut Outbox) {
-        let stored = self.change(run.job, out, |backlog, _, _| {
-            backlog.runs.remove(&run).inspect(|_| backlog.on_stored(run.task))
-        });
-        if let Some(Some(Run { supplier, .. })) = stored {
-            self.release(supplier, run, out);
+    pub(crate) fn on_surveyed(&mut self, cx: &mut Context) {
+        if std::mem::take(&mut self.survey_again) {
+            return cx.survey();
         }
+        self.next_survey =
+            cx.now + SURVEY_INTERVAL.max(SURVEY_TIME_PER_NODE * self.roster.links.len() as u32);
+        self.jobs.values_mut().for_each(|backlog| backlog.surveyed = true);
+        self.lift_holds(cx);
+        self.fail_hopeless(cx);
     }
 
-    pub(crate) fn on_not_stored(&mut self, now: Duration, run: RunId, reason: &str, out: &mut Outbox) {
-        let known = self.jobs.get(&run.job).and_then(|backlog| backlog.runs.get(&run));
-        if let Some(&Run { supplier, storing: true }) = known {
-            self.release(supplier, run, out);
-            self.take_back(now, supplier, vec![run], Some(reason), out);
-        }
-    }
-
-    pub(crate) fn on_tick(&mut self, now: Duration, lost_after: Duration, out: &mut Outbox) {
-        for node in self.roster.links.keys().copied().collect::<Vec<_>>() {
+    pub(crate) fn on_tick(&mut self, cx: &mut Context) {
+        self.admitted.retain(|_, stuck| cx.now < *stuck);
+        self.lift_holds(cx);
+        self.find_stragglers(cx);
+        for node in self.nodes() {
             let Some(link) = self.roster.links.get(&node) else { continue };
-            if link.asked.is_some_and(|asked| now >= asked + lost_after) {
-                self.drop_supplier(now, node, Some("its node stopped answering"), out);
-            } else if link.is_engaged() {
-                self.demand(now, node, true, out);
+            if link.asked.is_some_and(|asked| cx.now >= asked + cx.settings.lost_after.0) {
+                self.drop_supplier(node, Some("its node stopped answering"), cx);
+            } else if link.is_engaged() || !self.turns.is_empty() {
+                self.refill(node, true, cx);
+            } else if !self.roster.queueing.is_empty() {
+                self.fill(node, cx);
             }
         }
-        self.fail_hopeless(out);
-        self.offer_work(now, out);
-        if !self.turns.is_empty() && now >= self.next_survey {
-            self.survey(now, out);
+        self.fail_hopeless(cx);
+        self.replicate(cx);
+        if !self.turns.is_empty() && cx.now >= self.next_survey {
+            cx.survey();
         }
     }
 
@@ -186,120 +218,49 @@ impl Owner {
         self.roster.links.values_mut().for_each(|link| link.asked = None);
     }
 
-    pub(crate) fn on_moved(&mut self, now: Duration, site: SiteId, out: &mut Outbox) {
-        let own = self.roster.own.node;
-        self.roster.own.site = site;
-        self.roster.links.entry(own).and_modify(|link| link.site = site);
-        for node in self.roster.links.keys().copied().filter(|&node| node != own).collect::<Vec<_>>() {
-            self.drop_supplier(now, node, None, out);
-        }
-    }
-
-    pub(crate) fn on_stopping(&mut self, now: Duration, out: &mut Outbox) {
-        while let Some(&id) = self.jobs.keys().next() {
-            self.drop_job(id, out);
-        }
-        for (&node, link) in self.roster.links.iter_mut().filter(|(_, link)| link.wanted > 0) {
-            link.demand(now, node, 0, out);
-        }
-    }
-
-    fn survey(&mut self, now: Duration, out: &mut Outbox) {
-        if !std::mem::replace(&mut self.surveying, true) {
-            self.next_survey = now + SURVEY_INTERVAL;
-            out.act(Action::Survey);
-        }
-    }
-
-    /// Results that are being fetched from it are left to arrive or fail.
-    fn drop_supplier(&mut self, now: Duration, node: NodeId, loss: Option<&str>, out: &mut Outbox) {
-        let Some(link) = self.roster.links.get_mut(&node) else { return };
-        (link.capacity, link.leased) = (0, 0);
-        self.roster.spare.remove(&node);
-        let runs = link.running.iter().copied().collect();
-        self.take_back(now, node, runs, loss, out);
-        self.roster.links.remove(&node);
-    }
-
-    /// Makes tasks wait again. With a reason, each counts as lost.
-    fn take_back(
-        &mut self,
-        now: Duration,
-        node: NodeId,
-        runs: Vec<RunId>,
-        loss: Option<&str>,
-        out: &mut Outbox,
-    ) {
-        for &run in &runs {
-            if let Some(link) = self.roster.links.get_mut(&node) {
-                link.end(node, run, out);
+    pub(crate) fn on_moved(&mut self, cx: &mut Context) {
+        self.roster.links.entry(cx.own.node).and_modify(|link| link.peer = cx.own);
+        for node in self.nodes() {
+            if node != cx.own.node {
+                self.drop_supplier(node, None, cx);
             }
-            self.change(run.job, out, |backlog, _, out| {
-                let result = match loss {
-                    Some(reason) => backlog.on_lost(run.task, reason),
-                    None => {
-                        backlog.put_back(run.task);
-                        None
-                    }
-                };
-                settle(backlog, run, node, result, out)
-            });
-        }
-        if !runs.is_empty() {
-            self.offer_work(now, out);
         }
     }
 
-    fn fail_hopeless(&mut self, out: &mut Outbox) {
-        for id in self.turns.iter().map(|turn| turn.job).collect::<Vec<_>>() {
-            self.change(id, out, |backlog, roster, out| {
-                let job = backlog.job.clone();
-                for (task, node, report) in backlog.take_hopeless(roster.fit_for(&job)) {
-                    settle(backlog, RunId::new(id, task, out.next_serial()), node, Some(report), out);
-                }
-            });
+    /// Suppliers keep their runs, for this node's next start to find.
+    pub(crate) fn on_stopping(&mut self, cx: &mut Context) {
+        for node in self.nodes() {
+            if self.roster.links[&node].is_engaged() {
+                self.roster.demand(node, Want::default(), 0, false, cx);
+            }
         }
-    }
-
-    fn release(&mut self, node: NodeId, run: RunId, out: &mut Outbox) {
-        let Some(link) = self.roster.links.get_mut(&node) else { return };
-        if link.end(node, run, out) || link.delivering.remove(&run) {
-            out.tell_supplier(node, ToSupplier::Release { run });
-        }
+        (self.jobs, self.turns) = Default::default();
+        (self.roster, self.has_stopped) = (Roster::default(), true);
     }
 
     /// Changes a job, keeps its turn in step, and closes it when nothing is left of it.
     fn change<T>(
         &mut self,
         id: JobId,
-        out: &mut Outbox,
-        change: impl FnOnce(&mut Backlog, &Roster, &mut Outbox) -> T,
+        cx: &mut Context,
+        change: impl FnOnce(&mut Backlog, &mut Roster, &mut Context) -> T,
     ) -> Option<T> {
         let backlog = self.jobs.get_mut(&id)?;
-        self.turns.remove(&Turn::of(id, backlog));
-        let result = change(backlog, &self.roster, out);
-        if backlog.has_waiting() {
-            self.turns.insert(Turn::of(id, backlog));
-        } else if backlog.runs.is_empty() {
-            self.drop_job(id, out);
+        self.turns.remove(&Turn::of(backlog));
+        let runs = backlog.runs.len();
+        let result = change(backlog, &mut self.roster, cx);
+        if backlog.runs.len() != runs {
+            backlog.stirred = cx.now;
+        }
+        backlog.waiting_since = backlog.has_waiting().then(|| backlog.waiting_since.unwrap_or(cx.now));
+        if !backlog.has_waiting() && backlog.runs.keys().next_back().is_none_or(|run| run.is_prefetch()) {
+            self.drop_job(id, cx);
+        } else if backlog.spec().halt_after.is_some_and(|most| backlog.failed >= most) {
+            cx.act(Action::Halt(id));
+            self.drop_job(id, cx);
+        } else if backlog.has_waiting() || !backlog.stragglers.is_empty() {
+            self.turns.insert(Turn::of(backlog));
         }
         Some(result)
     }
-}
-
-/// Has a run's result stored if it is the task's, and otherwise says that the task runs again.
-fn settle(
-    backlog: &mut Backlog,
-    run: RunId,
-    supplier: NodeId,
-    result: Option<Report>,
-    out: &mut Outbox,
-) -> bool {
-    let Some(report) = result else {
-        backlog.runs.remove(&run);
-        return true;
-    };
-    backlog.runs.insert(run, Run { supplier, storing: true });
-    out.act(Action::Store { run, supplier, attempt: backlog.attempt(run.task), report });
-    false
 }

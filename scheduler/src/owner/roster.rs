@@ -3,103 +3,182 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::{Job, JobId, NodeId, SiteId};
+use troc_model::{GridId, JobId, Needs, NodeId};
 
-use crate::message::{Serial, ToSupplier};
-use crate::outbox::Outbox;
-use crate::{Action, Peer, RunId};
+use super::backlog::Backlog;
+use crate::context::Context;
+use crate::message::{Grant, Serial, ToSupplier, Want};
+use crate::{Action, Peer, RunId, Standing};
 
 /// A supplier, as an owner sees it.
 pub(super) struct Link {
-    pub(super) site: SiteId,
-    pub(super) capacity: u32,
+    pub(super) peer: Peer,
+    /// Unknown until a survey has found it.
+    pub(super) grids: Option<Vec<GridId>>,
+    /// Its memory and disk count as ample until it has said.
+    pub(super) capacity: Needs,
     pub(super) seen: Serial,
-    pub(super) leased: u32,
+    pub(super) grant: Grant,
     /// What the last demand asked for.
-    pub(super) wanted: u32,
+    pub(super) want: Option<Want>,
     /// When the oldest demand without an answer was sent.
     pub(super) asked: Option<Duration>,
-    pub(super) running: BTreeSet<RunId>,
+    /// When a queued run was last recalled for it, if that has not arrived.
+    pub(super) inheriting: Option<Duration>,
+    pub(super) running: BTreeMap<RunId, Needs>,
+    /// The sum of those.
+    pub(super) load: Needs,
     /// Runs whose results it must keep, as they are being fetched.
     pub(super) delivering: BTreeSet<RunId>,
-    /// How many runs of each job it has been given and not yet reported.
+    /// How many of `running` each job has.
     reading: BTreeMap<JobId, u32>,
 }
 
 impl Link {
-    pub(super) fn busy(&self) -> u32 {
-        self.running.len() as u32
+    pub(super) fn allowance(&self) -> u32 {
+        self.grant.slots.saturating_add(self.grant.reclaimable)
     }
 
     pub(super) fn is_engaged(&self) -> bool {
-        self.wanted > 0 || self.asked.is_some() || !self.running.is_empty() || !self.delivering.is_empty()
+        self.want.is_some_and(|want| want.slots > 0)
+            || self.asked.is_some()
+            || !self.running.is_empty()
+            || !self.delivering.is_empty()
     }
 
-    pub(super) fn demand(&mut self, now: Duration, node: NodeId, wanted: u32, out: &mut Outbox) {
-        self.wanted = wanted;
-        self.leased = self.leased.min(wanted);
-        self.asked.get_or_insert(now);
-        let runs = self.running.union(&self.delivering).copied().collect();
-        out.tell_supplier(node, ToSupplier::Demand { wanted, runs });
+    pub(super) fn has_runs_of(&self, job: JobId) -> bool {
+        self.reading.contains_key(&job)
     }
 
-    pub(super) fn start(&mut self, node: NodeId, run: RunId, out: &mut Outbox) {
-        self.running.insert(run);
-        let count = self.reading.entry(run.job).or_default();
-        *count += 1;
-        if *count == 1 {
-            out.act(Action::Admit(run.job, node));
+    pub(super) fn start(&mut self, run: RunId, needs: Needs, cx: &mut Context) {
+        self.running.insert(run, needs);
+        self.load = self.load + needs;
+        if *self.reading.entry(run.job).and_modify(|count| *count += 1).or_insert(1) == 1 {
+            cx.act(Action::Admit(run.job, self.peer.node));
         }
     }
 
     /// Says whether the run was at work there.
-    pub(super) fn end(&mut self, node: NodeId, run: RunId, out: &mut Outbox) -> bool {
-        if !self.running.remove(&run) {
-            return false;
-        }
+    pub(super) fn end(&mut self, run: RunId, cx: &mut Context) -> bool {
+        let Some(needs) = self.running.remove(&run) else { return false };
+        self.load = self.load - needs;
         if *self.reading.entry(run.job).and_modify(|count| *count -= 1).or_default() == 0 {
             self.reading.remove(&run.job);
-            out.act(Action::Dismiss(run.job, node));
+            cx.act(Action::Dismiss(run.job, self.peer.node));
         }
         true
     }
+
+    /// Why the job's submitter does not want it there, if so.
+    pub(super) fn exclusion(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+        let is_outside = |grid| !self.grids.as_ref().is_some_and(|grids| grids.contains(&grid));
+        match backlog.spec() {
+            _ if self.peer.site == cx.own.site => None,
+            spec if spec.site_only => Some(Standing::OtherSite),
+            spec => spec.grid.is_some_and(is_outside).then_some(Standing::OtherGrid),
+        }
+    }
+
+    /// Why it cannot run a job, however long that waits for a slot.
+    pub(super) fn unfitness(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+        let (needs, Needs { cpus, memory, disk }) = (backlog.needs(), self.capacity);
+        let lacks = [
+            (self.grant.refused, Standing::Refuses),
+            (needs.cpus > cpus, Standing::FewSlots(cpus)),
+            (disk == 0, Standing::DiskFull),
+            (needs.memory > memory, Standing::LittleMemory(memory)),
+            (needs.disk > disk, Standing::LittleDisk(disk)),
+        ];
+        self.exclusion(backlog, cx)
+            .or(lacks.into_iter().find(|(is_so, _)| *is_so).map(|(_, standing)| standing))
+    }
 }
 
+#[derive(Default)]
 pub(super) struct Roster {
-    pub(super) own: Peer,
     pub(super) links: BTreeMap<NodeId, Link>,
+    /// Those that have not yet said which runs they have.
+    pub(super) unheard: BTreeSet<NodeId>,
     /// Those that were asked for fewer slots than they have, and so must hear of new work.
     pub(super) spare: BTreeSet<NodeId>,
+    /// Those with a leased slot that has no task.
+    pub(super) idle: BTreeSet<NodeId>,
+    /// Those with more runs than slots.
+    pub(super) queueing: BTreeSet<NodeId>,
+    /// Until then a supplier that has gone quiet may come back, so no task fails for want of a node.
+    pub(super) hopes_until: Duration,
 }
 
 impl Roster {
-    pub(super) fn new(own: Peer) -> Self {
-        Self { own, links: BTreeMap::new(), spare: BTreeSet::new() }
-    }
-
-    pub(super) fn meet(&mut self, peer: Peer, capacity: u32) -> &mut Link {
+    pub(super) fn meet(&mut self, peer: Peer, slots: u32) -> &mut Link {
         self.links.entry(peer.node).or_insert_with(|| {
-            self.spare.insert(peer.node);
+            self.unheard.insert(peer.node);
             Link {
-                site: peer.site,
-                capacity,
+                peer,
+                grids: None,
+                capacity: Needs { cpus: slots, memory: u64::MAX, disk: u64::MAX },
                 seen: Serial::default(),
-                leased: 0,
-                wanted: 0,
+                grant: Grant::default(),
+                want: None,
                 asked: None,
-                running: BTreeSet::new(),
+                inheriting: None,
+                running: BTreeMap::new(),
+                load: Needs::default(),
                 delivering: BTreeSet::new(),
                 reading: BTreeMap::new(),
             }
         })
     }
 
-    pub(super) fn may_run(&self, job: &Job, link: &Link) -> bool {
-        link.capacity > 0 && (!job.plan().spec().site_only || link.site == self.own.site)
+    pub(super) fn remove(&mut self, node: NodeId) -> Option<Link> {
+        for set in [&mut self.unheard, &mut self.spare, &mut self.idle, &mut self.queueing] {
+            set.remove(&node);
+        }
+        self.links.remove(&node)
     }
 
-    /// The nodes that may run a job.
-    pub(super) fn fit_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = NodeId> + Clone + 'a {
-        self.links.iter().filter(|(_, link)| self.may_run(job, link)).map(|(&node, _)| node)
+    /// Sends a demand if it differs from the last, or to `renew` that.
+    pub(super) fn demand(&mut self, node: NodeId, want: Want, jobs: usize, renew: bool, cx: &mut Context) {
+        let Some(link) = self.links.get_mut(&node) else { return };
+        if link.want.replace(want) != Some(want) || renew {
+            link.grant.slots = link.grant.slots.min(want.slots);
+            link.grant.reclaimable = link.grant.reclaimable.min(want.slots - link.grant.slots);
+            link.asked.get_or_insert(cx.now);
+            let runs = || link.running.keys().chain(&link.delivering).copied().collect();
+            let runs = (!self.unheard.contains(&node)).then(runs);
+            cx.tell_supplier(node, ToSupplier::Demand { want, jobs: jobs as u32, runs });
+        }
+        for (set, is_in) in [
+            (&mut self.spare, want.slots < link.capacity.cpus),
+            (&mut self.idle, link.load.cpus < link.allowance()),
+            (&mut self.queueing, link.load.cpus > link.allowance()),
+        ] {
+            _ = if is_in { set.insert(node) } else { set.remove(&node) };
+        }
+    }
+
+    /// Tells a supplier to stop a run, or to forget its result.
+    pub(super) fn release(&mut self, node: NodeId, run: RunId, accepted: bool, cx: &mut Context) {
+        if self.links.get_mut(&node).is_some_and(|link| link.end(run, cx) || link.delivering.remove(&run)) {
+            cx.tell_supplier(node, ToSupplier::Release { run, accepted });
+        }
+    }
+
+    /// The nodes that can run a job.
+    pub(super) fn fit_for<'a>(
+        &'a self,
+        backlog: &'a Backlog,
+        cx: &'a Context,
+    ) -> impl Iterator<Item = Peer> + 'a {
+        self.links.values().filter(|link| link.unfitness(backlog, cx).is_none()).map(|link| link.peer)
+    }
+
+    /// Whether as many sites can run a job as must agree on its results.
+    pub(super) fn has_quorum(&self, backlog: &Backlog, cx: &Context) -> bool {
+        let mut sites = BTreeSet::new();
+        self.fit_for(backlog, cx)
+            .filter(|peer| sites.insert(peer.site))
+            .nth(backlog.quorum() as usize - 1)
+            .is_some()
     }
 }

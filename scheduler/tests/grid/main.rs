@@ -1,6 +1,10 @@
 //! Owners and suppliers together, stepped in virtual time.
 #![cfg(test)]
 
+mod favours;
+mod limits;
+mod placement;
+mod recovery;
 mod world;
 
 use proptest::prelude::*;
@@ -13,8 +17,8 @@ use crate::world::{World, ms};
 const OK: Outcome = Outcome::Exited(0);
 
 #[test]
-fn every_slot_works_and_an_idle_grid_is_silent() {
-    let mut world = World::new(1, &[(0, 0), (0, 2), (0, 3), (1, 5)]);
+fn every_slot_works_and_idle_sites_are_silent() {
+    let mut world = World::new(1, &[(0, 0), (1, 2), (2, 3), (3, 5)]);
     let job = world.submit(0, 100, JobSpec::default());
     world.run_to_rest();
     assert_eq!((world.of(job).len(), world.starts.len()), (100, 100));

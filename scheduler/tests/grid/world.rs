@@ -4,8 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Group, Job, JobId, JobSpec, NodeId, Outcome, Plan, RangeSet, Report, SiteId, TaskNumber};
-use troc_scheduler::{Action, Event, Peer, RunId, Scheduler, Settings, TICK};
+use troc_model::{
+    BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Needs, NodeId, Outcome, Plan, RangeSet,
+    Report, SiteId, Stamp, TaskNumber, Text,
+};
+use troc_scheduler::{
+    Account, Action, Ending, Event, Favours, Opening, Peer, RunId, Scheduler, Settings, TICK, Verdict,
+    Workload,
+};
+
+pub(crate) const GIB: u64 = 1 << 30;
+/// Every file has this size, and takes a second to fetch.
+const FILE_BYTES: u64 = 16 << 20;
 
 pub(crate) fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -21,7 +31,9 @@ struct Node {
     scheduler: Option<Scheduler>,
     processes: BTreeSet<(NodeId, RunId)>,
     kept: BTreeSet<(NodeId, RunId)>,
-    jobs: BTreeMap<JobId, Arc<Job>>,
+    jobs: BTreeMap<JobId, Arc<Workload>>,
+    files: BTreeSet<BlobRef>,
+    received: BTreeMap<SiteId, u64>,
 }
 
 /// A task's one result.
@@ -30,14 +42,14 @@ pub(crate) struct Stored {
     pub(crate) node: usize,
     pub(crate) attempt: u32,
     pub(crate) outcome: Outcome,
-    pub(crate) at: Duration,
+    pub(crate) dissenters: Vec<usize>,
 }
 
 enum Step {
     /// A message reaches whichever incarnation is up.
     Deliver(Event),
     Local(u64, Event),
-    Commit(u64, RunId, Stored),
+    Commit(u64, Box<Verdict>),
 }
 
 pub(crate) struct World {
@@ -47,6 +59,11 @@ pub(crate) struct World {
     pub(crate) results: BTreeMap<(JobId, TaskNumber), Stored>,
     pub(crate) starts: Vec<(usize, JobId, TaskNumber)>,
     pub(crate) messages: u64,
+    /// When each node began to fetch each file.
+    pub(crate) fetches: Vec<(Duration, usize, BlobRef)>,
+    pub(crate) halted: Vec<JobId>,
+    /// Nodes whose results differ from everyone else's.
+    pub(crate) liars: BTreeSet<usize>,
     /// Nodes that neither send nor receive.
     pub(crate) cut: BTreeSet<usize>,
     pub(crate) rng: fastrand::Rng,
@@ -66,6 +83,8 @@ impl World {
             processes: BTreeSet::new(),
             kept: BTreeSet::new(),
             jobs: BTreeMap::new(),
+            files: BTreeSet::new(),
+            received: BTreeMap::new(),
         };
         let mut world = Self {
             now: Duration::ZERO,
@@ -74,6 +93,9 @@ impl World {
             results: BTreeMap::new(),
             starts: Vec::new(),
             messages: 0,
+            fetches: Vec::new(),
+            halted: Vec::new(),
+            liars: BTreeSet::new(),
             cut: BTreeSet::new(),
             rng: fastrand::Rng::with_seed(seed),
             nodes: nodes.iter().enumerate().map(node).collect(),
@@ -96,22 +118,49 @@ impl World {
     pub(crate) fn start(&mut self, index: usize) {
         self.kill(index);
         let node = &mut self.nodes[index];
-        node.scheduler = Some(Scheduler::new(node.peer, node.incarnation, node.slots, Settings::default()));
-        for (id, job) in node.jobs.clone() {
-            let open: RangeSet =
-                (1..=job.plan().tasks()).filter(|&task| !self.results.contains_key(&(id, task))).collect();
-            self.handle(index, Event::Opened(id, job, open));
+        let capacity = Needs { cpus: node.slots, memory: 4 * GIB, disk: 100 * GIB };
+        node.scheduler = Some(Scheduler::new(node.peer, node.incarnation, capacity, Settings::default()));
+        for (id, workload) in node.jobs.clone() {
+            let tasks = 1..=workload.job().plan().tasks();
+            let tasks: RangeSet = tasks.filter(|&task| !self.results.contains_key(&(id, task))).collect();
+            self.handle(index, Event::Opened(Opening { id, workload, tasks, failed: 0, resumed: true }));
         }
-        self.after(TICK, index, Event::Tick);
+        self.after(Duration::ZERO, index, Event::Tick);
+    }
+
+    pub(crate) fn scheduler(&mut self, index: usize) -> &mut Scheduler {
+        self.nodes[index].scheduler.as_mut().unwrap()
+    }
+
+    pub(crate) fn configure(&mut self, index: usize, change: impl FnOnce(&mut Settings)) {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        self.scheduler(index).configure(settings);
     }
 
     pub(crate) fn submit(&mut self, index: usize, tasks: u64, spec: JobSpec) -> JobId {
         let sweep = vec![Group::Range(format!("1-{tasks}").parse().unwrap())];
-        let plan = Plan::new(JobSpec { command: vec!["true".into()], sweep, ..spec }).unwrap();
-        let job = Arc::new(Job::new(plan, BTreeMap::new()).unwrap());
+        self.open(index, JobSpec { sweep, ..spec })
+    }
+
+    /// Deals the files to the tasks round-robin.
+    pub(crate) fn submit_with_files(&mut self, index: usize, tasks: u64, files: u64, spec: JobSpec) -> JobId {
+        let sweep = vec![Group::Values((0..tasks).map(|task| format!("f{}", task % files).into()).collect())];
+        self.open(index, JobSpec { sweep, inputs: vec!["{}".into()], ..spec })
+    }
+
+    fn open(&mut self, index: usize, spec: JobSpec) -> JobId {
+        let plan = Plan::new(JobSpec { command: vec!["true".into()], ..spec }).unwrap();
+        let file = |name: Text| {
+            let content = Content::Blob(BlobRef { digest: Digest::of(&name), size: FILE_BYTES });
+            (name, Input::File { content, stamp: Stamp { mode: 0, modified_ns: 0 } })
+        };
+        let (inputs, tasks) =
+            (plan.sharing().unwrap().into_keys().map(file).collect(), (1..plan.tasks() + 1).into());
+        let workload = Arc::new(Workload::new(Job::new(plan, inputs).unwrap()));
         let id = JobId([index as u8, self.nodes[index].jobs.len() as u8, 0, 0, 0, 0]);
-        self.nodes[index].jobs.insert(id, job.clone());
-        self.handle(index, Event::Opened(id, job, (1..tasks + 1).into()));
+        self.nodes[index].jobs.insert(id, workload.clone());
+        self.handle(index, Event::Opened(Opening { id, workload, tasks, failed: 0, resumed: false }));
         id
     }
 
@@ -145,13 +194,33 @@ impl World {
                     self.handle(index, Event::Tick);
                 }
                 Step::Deliver(event) | Step::Local(_, event) => self.handle(index, event),
-                Step::Commit(_, run, stored) => {
-                    assert_eq!(self.results.insert((run.job, run.task), stored), None, "two results");
-                    self.handle(index, Event::Stored(run));
-                }
+                Step::Commit(_, verdict) => self.commit(index, *verdict),
             }
         }
         self.now = end;
+    }
+
+    fn commit(&mut self, index: usize, Verdict { run, supplier, report, dissenters, favours, .. }: Verdict) {
+        let dissenters = dissenters.iter().map(|node| node.0[0].into()).collect();
+        let stored =
+            Stored { node: supplier.0[0].into(), attempt: run.attempt, outcome: report.outcome, dissenters };
+        assert_eq!(self.results.insert((run.job, run.task), stored), None, "two results");
+        let node = &mut self.nodes[index];
+        let credit = |(site, worth)| {
+            let received = *node.received.entry(site).and_modify(|sum| *sum += worth).or_insert(worth);
+            Account { node: node.peer.node, site, favours: Favours { received, ..Default::default() } }
+        };
+        let accounts = favours.into_iter().map(credit).collect();
+        self.handle(index, Event::Recorded(accounts));
+        self.handle(index, Event::Stored(run));
+    }
+
+    fn ending(&self, index: usize, outcome: Outcome, time: Duration) -> Ending {
+        let fingerprint = Digest::of(format!("{outcome} {:?}", self.liars.get(&index)).as_bytes());
+        Ending {
+            report: Report { elapsed_ms: time.as_millis() as u64, ..Report::bare(outcome) },
+            fingerprint,
+        }
     }
 
     fn plan(&mut self, delay: Duration, index: usize, step: Step) {
@@ -194,33 +263,68 @@ impl World {
                         self.after(
                             ms(2),
                             index,
-                            Event::Found(self.nodes[other].peer, self.nodes[other].slots),
+                            Event::Found(self.nodes[other].peer, self.nodes[other].slots, Vec::new()),
                         );
                     }
                 }
                 self.after(ms(3), index, Event::Surveyed);
             }
-            Action::Store { run, supplier, attempt, report } => {
-                let stored =
-                    Stored { node: supplier.0[0].into(), attempt, outcome: report.outcome, at: self.now };
-                match self.rng.f64() < self.loss / 4.0 {
-                    true => self.after(ms(5), index, Event::NotStored(run, "the fetch broke".into())),
-                    false => self.plan(ms(5), index, Step::Commit(incarnation, run, stored)),
-                }
+            Action::Wake(delay) => self.after(delay, index, Event::Woken),
+            Action::Store(verdict) => match self.rng.f64() < self.loss / 4.0 {
+                true => self.after(ms(5), index, Event::NotStored(verdict.run, "the fetch broke".into())),
+                false => self.plan(ms(5), index, Step::Commit(incarnation, verdict)),
+            },
+            Action::Look(owner, job, blobs) => {
+                let held = (0..).zip(blobs).filter(|(_, blob)| self.nodes[index].files.contains(blob));
+                self.after(
+                    ms(1),
+                    index,
+                    Event::Looked(owner.node, job, held.map(|(place, _)| place).collect()),
+                );
             }
-            Action::Start { owner, run, attempt, .. } => {
+            Action::Stage(owner, run, task) => {
+                assert!(self.nodes[index].kept.insert((owner.node, run)));
+                let mut ready = self.now;
+                for blob in task
+                    .inputs
+                    .iter()
+                    .filter_map(|(_, input)| input.content().blob())
+                    .filter(|_| owner != peer)
+                {
+                    if self.nodes[index].files.insert(blob) {
+                        self.fetches.push((self.now, index, blob));
+                    }
+                    let (began, ..) =
+                        self.fetches.iter().find(|fetch| (fetch.1, fetch.2) == (index, blob)).unwrap();
+                    ready = ready.max(*began + ms(1000));
+                }
+                self.after(ready - self.now, index, Event::Staged(owner.node, run));
+            }
+            Action::Start(owner, run) => {
                 let node = &mut self.nodes[index];
-                assert!(node.processes.insert((owner.node, run)) && node.kept.insert((owner.node, run)));
-                assert!(node.processes.len() <= slots as usize, "more tasks than slots");
+                assert!(node.processes.insert((owner, run)) && node.kept.contains(&(owner, run)));
+                let processes = node.processes.clone().into_iter();
+                let taken = processes.map(|(owner, run)| {
+                    self.nodes[usize::from(owner.0[0])].jobs[&run.job].job().plan().needs()
+                });
+                assert!(
+                    taken.sum::<Needs>().fits(Needs { cpus: slots, memory: 4 * GIB, disk: 100 * GIB }),
+                    "overbooked"
+                );
                 self.starts.push((index, run.job, run.task));
-                let (time, outcome) = (self.script)(index, run.task, attempt);
-                self.after(time, index, Event::Ended(owner.node, run, Report::bare(outcome)));
+                let (time, outcome) = (self.script)(index, run.task, run.attempt);
+                self.after(time, index, Event::Ended(owner, run, self.ending(index, outcome, time)));
             }
             Action::Discard(owner, run) => {
                 assert!(self.nodes[index].kept.remove(&(owner, run)));
-                self.after(ms(2), index, Event::Ended(owner, run, Report::bare(Outcome::Signaled(9))));
+                self.after(
+                    ms(2),
+                    index,
+                    Event::Ended(owner, run, self.ending(index, Outcome::Signaled(9), ms(0))),
+                );
             }
-            Action::Admit(..) | Action::Dismiss(..) | Action::Close(_) => {}
+            Action::Halt(job) => self.halted.push(job),
+            Action::Admit(..) | Action::Dismiss(..) | Action::Close(_) | Action::Record(_) => {}
         }
     }
 }

@@ -9,6 +9,8 @@ use troc_model::INLINE_BYTES;
 use troc_model::units::Size;
 
 use super::report::{Bound, Metric};
+use super::simulated::TASKS_PER_NODE;
+use crate::experiment::Setup;
 use crate::lab::network::MAX_HOSTS;
 use crate::lab::rate::Rate;
 
@@ -33,6 +35,14 @@ pub(super) enum Name {
     GetFile,
     /// The same for a folder of 10,000 files of 4 KiB
     GetFolder,
+    /// 48 tasks over 12 files of 16 MiB, on 8 nodes at 100 Mbit/s
+    Affinity,
+    /// Submit, status and cancel of a job of 1,000,000 tasks
+    MillionTasks,
+    /// Simulated: 1,000,000 tasks of 10 s on 1,000 nodes
+    SimulatedScale,
+    /// Simulated: 100 sites, of which half are free riders
+    SimulatedFavours,
 }
 
 impl fmt::Display for Name {
@@ -62,6 +72,15 @@ pub(super) enum Workload {
     FanOut(FanOut),
     GetFile { size: Size },
     GetFolder { files: u32, size: Size },
+    Affinity(Setup),
+    LargeJob { tasks: u64 },
+    Simulated(Simulation),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Simulation {
+    Scale { tasks: u64 },
+    Favours,
 }
 
 impl Name {
@@ -77,6 +96,20 @@ impl Name {
             Self::Bittorrent => fan_out(16, 24, 25, Twist::BittorrentOnly),
             Self::GetFile => Workload::GetFile { size: Size::mib(2048) },
             Self::GetFolder => Workload::GetFolder { files: 10_000, size: Size(4 << 10) },
+            Self::Affinity => Workload::Affinity(Setup {
+                files: 12,
+                file_bytes: Size::mib(16).0,
+                cache_files: 100_000,
+                tasks: 48,
+                jobs: 1,
+                sites: 1,
+                site_nodes: 8,
+                rate: Rate::mbit(100),
+                scale: 1,
+            }),
+            Self::MillionTasks => Workload::LargeJob { tasks: 1_000_000 },
+            Self::SimulatedScale => Workload::Simulated(Simulation::Scale { tasks: 1_000_000 }),
+            Self::SimulatedFavours => Workload::Simulated(Simulation::Favours),
         }
     }
 
@@ -90,6 +123,14 @@ impl Name {
             (Self::GetFile, Metric::PercentOfHashRate) => Bound::AtLeast(70.0),
             (Self::GetFile | Self::GetFolder, Metric::NodeMemoryMib) => Bound::AtMost(150.0),
             (Self::GetFolder, Metric::TimesTar) => Bound::AtMost(5.0),
+            (Self::Affinity, Metric::TimesLimit) => Bound::AtMost(1.25),
+            (Self::Affinity, Metric::OriginCopies) => Bound::AtMost(1.15),
+            (Self::MillionTasks, Metric::NodeMemoryMib) => Bound::AtMost(150.0),
+            (_, Metric::SubmitSeconds | Metric::StatusSeconds | Metric::CancelSeconds) => Bound::AtMost(1.0),
+            (Self::SimulatedScale, Metric::PercentBusy) => Bound::AtLeast(95.0),
+            (_, Metric::TimesTenth) => Bound::AtMost(2.0),
+            (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
+            (_, Metric::PercentForNewcomer) => Bound::AtLeast(90.0),
             _ => return None,
         })
     }
@@ -109,6 +150,17 @@ impl fmt::Display for Workload {
             }
             Self::GetFile { size } => write!(f, "{size} from one holder, unshaped"),
             Self::GetFolder { files, size } => write!(f, "{files} files of {size} from one holder, unshaped"),
+            Self::Affinity(Setup { tasks, files, file_bytes, site_nodes, rate, .. }) => {
+                let size = Size(file_bytes);
+                write!(f, "{tasks} tasks over {files} files of {size}, on {site_nodes} nodes at {rate}")
+            }
+            Self::LargeJob { tasks } => write!(f, "{tasks} tasks, running on the 2 slots of their owner"),
+            Self::Simulated(Simulation::Scale { tasks }) => {
+                write!(f, "{tasks} tasks of 10 s on {} simulated nodes", tasks / TASKS_PER_NODE)
+            }
+            Self::Simulated(Simulation::Favours) => {
+                f.write_str("50 traders, 50 free riders and 2 newcomers, simulated for an hour")
+            }
         }
     }
 }
@@ -118,15 +170,18 @@ pub(super) struct Changes {
     /// Another size for each file
     #[arg(long)]
     size: Option<Size>,
-    /// Another number of receivers, for the fan-outs
+    /// Another number of receivers, for the fan-outs and affinity
     #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
     nodes: Option<u8>,
-    /// Another speed of the links, for the fan-outs
+    /// Another speed of the links, for the fan-outs and affinity
     #[arg(long)]
     rate: Option<Rate>,
     /// Another number of files, for get-folder
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
+    /// Another number of tasks, for million-tasks and simulated-scale
+    #[arg(long, value_parser = value_parser!(u64).range(10 * TASKS_PER_NODE..=10_000 * TASKS_PER_NODE))]
+    tasks: Option<u64>,
 }
 
 impl Changes {
@@ -148,6 +203,17 @@ impl Changes {
             Workload::GetFolder { files, size } => {
                 Workload::GetFolder { files: self.files.unwrap_or(files), size: self.size.unwrap_or(size) }
             }
+            Workload::Affinity(setup) => Workload::Affinity(Setup {
+                file_bytes: resized(Size(setup.file_bytes))?.0,
+                site_nodes: self.nodes.map_or(setup.site_nodes, u64::from),
+                rate: self.rate.unwrap_or(setup.rate),
+                ..setup
+            }),
+            Workload::LargeJob { tasks } => Workload::LargeJob { tasks: self.tasks.unwrap_or(tasks) },
+            Workload::Simulated(Simulation::Scale { tasks }) => {
+                Workload::Simulated(Simulation::Scale { tasks: self.tasks.unwrap_or(tasks) })
+            }
+            Workload::Simulated(Simulation::Favours) => workload,
         })
     }
 }

@@ -1,20 +1,23 @@
-//! `troc-testnet bench`: transfers against their targets, beside other programs.
+//! `troc-testnet bench`: transfers and scheduling against their targets.
 
+mod affinity;
 mod case;
 mod fan_out;
 mod folder;
 mod ftp;
 mod get;
+mod large_job;
 mod libtorrent;
 mod race;
 mod report;
+mod simulated;
 mod tcp;
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use troc_model::units::Span;
@@ -30,7 +33,7 @@ pub(crate) struct Args {
     /// The benchmarks to run [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<Name>,
-    /// How often to run each, each time in a new lab
+    /// How often to run each, each time in a new lab or with the next seed
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The other programs to run beside troc
@@ -94,6 +97,9 @@ impl Trial {
             Workload::FanOut(work) => fan_out::run(work, self, launcher, folder),
             Workload::GetFile { size } => get::file(size, self, launcher, folder),
             Workload::GetFolder { files, size } => get::folder(files, size, self, launcher, folder),
+            Workload::Affinity(setup) => affinity::run(setup, self, launcher, folder),
+            Workload::LargeJob { tasks } => large_job::run(tasks, self, launcher, folder),
+            Workload::Simulated(_) => bail!("a simulation needs no lab"),
         }
     }
 }
@@ -104,10 +110,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let rivals: Vec<Rival> = Rival::value_variants().iter().copied().filter(is_wanted).collect();
     let workloads: Vec<Workload> =
         names.iter().map(|name| args.changes.apply(name.workload())).collect::<Result<_>>()?;
-    if workloads.iter().any(|workload| !matches!(workload, Workload::GetFolder { .. })) {
+    if workloads.iter().any(|workload| matches!(workload, Workload::FanOut(_) | Workload::GetFile { .. })) {
         rivals.iter().try_for_each(|rival| rival.require())?;
     }
-    let labs = Labs::new(&args.node, &args.place)?;
+    let needs_labs = workloads.iter().any(|workload| !matches!(workload, Workload::Simulated(_)));
+    let labs = needs_labs.then(|| Labs::new(&args.node, &args.place)).transpose()?;
     provenance::warn_of_debug_build();
     println!("{}", crate::markdown::verbatim(&[&provenance::command(), &provenance::hardware()]));
 
@@ -117,7 +124,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         for run in 1..=args.runs {
             eprintln!("{name}, run {run} of {}: {workload}", args.runs);
             let trial = Trial { workload, rivals: rivals.clone(), timeout: args.timeout.0 };
-            match labs.measure(Work::Bench(trial)) {
+            let measured = match workload {
+                Workload::Simulated(simulation) => simulated::run(simulation, run.into()),
+                _ => labs.as_ref().expect("there are labs for such work").measure(Work::Bench(trial)),
+            };
+            match measured {
                 Ok(figures) => runs.push(figures),
                 Err(error) if interrupt::has_come() => return Err(error),
                 Err(error) => eprintln!("error: {name} failed: {error:#}"),

@@ -14,12 +14,23 @@ pub(super) const TROC: &str = "troc";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Metric {
     Seconds,
+    TimesLimit,
     Copies,
     OriginCopies,
     MibPerSecond,
     PercentOfHashRate,
     TimesTar,
+    SubmitSeconds,
+    StatusSeconds,
+    CancelSeconds,
     NodeMemoryMib,
+    PercentError,
+    PercentBusy,
+    MicrosPerTask,
+    TimesTenth,
+    PercentToFreeRiders,
+    PercentToNewIdentities,
+    PercentForNewcomer,
 }
 
 impl Metric {
@@ -33,6 +44,17 @@ impl Metric {
             Self::PercentOfHashRate => ("% of the SHA-256 rate", 0),
             Self::TimesTar => ("times tar's time", 2),
             Self::NodeMemoryMib => ("a node's peak memory, MiB", 0),
+            Self::TimesLimit => ("times the limit", 2),
+            Self::SubmitSeconds => ("submit, seconds", 3),
+            Self::StatusSeconds => ("slowest status, seconds", 3),
+            Self::CancelSeconds => ("cancel, seconds", 3),
+            Self::PercentError => ("error of the time, %", 1),
+            Self::PercentBusy => ("slots busy, %", 1),
+            Self::MicrosPerTask => ("scheduler time per task, µs", 1),
+            Self::TimesTenth => ("times that at a tenth of the size", 2),
+            Self::PercentToFreeRiders => ("free riders get, % of slots lent", 1),
+            Self::PercentToNewIdentities => ("the same, changing identities", 1),
+            Self::PercentForNewcomer => ("a newcomer gets, % of what a trader does", 0),
         }
     }
 }

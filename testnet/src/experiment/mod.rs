@@ -22,7 +22,7 @@ pub(crate) use self::record::{Row, read};
 use self::report::Report;
 pub(crate) use self::setup::{Curve, Setup, Thresholds};
 use self::trial::Job;
-pub(crate) use self::trial::Trial;
+pub(crate) use self::trial::{Trial, task_time};
 use crate::lab::order::{Labs, Place, Work};
 use crate::launcher::{NodeArgs, Setting};
 use crate::{interrupt, provenance};

@@ -17,7 +17,8 @@ const NOTE_HEIGHT: u32 = 15;
 const NOTE_CHARS: usize = 125;
 const FONT: &str = "sans-serif";
 /// One per curve. They stay apart for the colour-blind.
-const COLOURS: [RGBColor; 3] = [RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(0, 158, 115)];
+const COLOURS: [RGBColor; 4] =
+    [RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 const GREY: RGBColor = RGBColor(100, 100, 100);
 
 /// Values are given per point, and points stand at equal distances, at 0, 1 and so on.
@@ -25,7 +26,7 @@ struct Figure {
     title: String,
     unit: &'static str,
     is_logarithmic: bool,
-    curves: [Vec<(f64, Spread)>; 3],
+    curves: [Vec<(f64, Spread)>; 4],
     limit: Vec<(f64, f64)>,
 }
 

@@ -68,12 +68,12 @@ impl Report<'_> {
     pub(super) fn markdown(&self) -> String {
         let (name, axis, points) = (self.name, self.name.axis(), self.points());
         let shown = |spread: Option<Spread>| spread.map_or("-".into(), |spread| format!("{spread:.2}"));
-        let [ftp, bittorrent, defaults] = Curve::ALL.map(Curve::label);
+        let [ftp, bittorrent, defaults, no_affinity] = Curve::ALL.map(Curve::label);
 
         let time_row = |point: &Setup| {
             let times = Curve::ALL.map(|curve| self.seconds(point, curve));
             let limit = self.limit_seconds(point);
-            let [ftp, bittorrent, defaults] = times.map(|time| Some(time?.median));
+            let [ftp, bittorrent, defaults, _] = times.map(|time| Some(time?.median));
             let ratio = |a: Option<f64>, b: Option<f64>| Some(a? / b.filter(|&b| b > 0.0)?);
             let figures = [limit, ratio(ftp, bittorrent), ratio(ftp, defaults), ratio(defaults, limit)];
             let figures = figures.map(|figure| shown(Spread::of(figure)));
@@ -84,6 +84,7 @@ impl Report<'_> {
             ftp,
             bittorrent,
             defaults,
+            no_affinity,
             "limit",
             "FTP ÷ BitTorrent",
             "FTP ÷ defaults",
@@ -96,7 +97,7 @@ impl Report<'_> {
             [name.label(point), Size(point.distinct_bytes()).to_string()].into_iter().chain(copies).collect()
         };
         let loads = markdown::table(
-            &[axis, "distinct bytes", ftp, bittorrent, defaults],
+            &[axis, "distinct bytes", ftp, bittorrent, defaults, no_affinity],
             points.iter().map(load_row),
         );
 
@@ -133,7 +134,7 @@ mod tests {
         let text = Report { name: Name::Cache, rows: &rows }.markdown();
         let line = text.lines().find(|line| line.starts_with("| 5 files")).unwrap();
         let cells: Vec<&str> = line.trim_matches('|').split('|').map(str::trim).collect();
-        assert_eq!(cells, ["5 files", "6.00 (5.00 to 7.00)", "-", "2.00", "0.50", "-", "3.00", "4.00"]);
+        assert_eq!(cells, ["5 files", "6.00 (5.00 to 7.00)", "-", "2.00", "-", "0.50", "-", "3.00", "4.00"]);
         assert!(text.contains("\n    troc-testnet experiment sdr --sdr 1,25\n    2 cores\n"), "{text}");
     }
 }

@@ -8,7 +8,7 @@ use crate::lab::network::MAX_HOSTS;
 use crate::lab::rate::Rate;
 use crate::launcher::Setting;
 
-/// A way of moving files.
+/// A way of moving files and placing tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 pub(crate) enum Curve {
     /// Classic FTP: every node fetches from the origin
@@ -17,17 +17,19 @@ pub(crate) enum Curve {
     Bittorrent,
     /// The default settings
     Defaults,
+    /// The defaults, without affinity, grouping and admission
+    NoAffinity,
 }
 
 impl Curve {
-    pub(crate) const ALL: [Self; 3] = [Self::Ftp, Self::Bittorrent, Self::Defaults];
+    pub(crate) const ALL: [Self; 4] = [Self::Ftp, Self::Bittorrent, Self::Defaults, Self::NoAffinity];
 
     pub(crate) fn key(self) -> &'static str {
-        ["ftp", "bittorrent", "defaults"][self as usize]
+        ["ftp", "bittorrent", "defaults", "no-affinity"][self as usize]
     }
 
     pub(crate) fn label(self) -> &'static str {
-        ["classic FTP", "BitTorrent only", "defaults"][self as usize]
+        ["classic FTP", "BitTorrent only", "defaults", "no affinity"][self as usize]
     }
 
     pub(crate) fn settings(self) -> Vec<Setting> {
@@ -36,6 +38,11 @@ impl Curve {
             Self::Ftp => only.into_iter().chain([Setting::new("transfer.relay", false)]).collect(),
             Self::Bittorrent => only.into(),
             Self::Defaults => Vec::new(),
+            Self::NoAffinity => vec![
+                Setting::new("scheduler.affinity", false),
+                Setting::new("scheduler.grouping", false),
+                Setting::new("scheduler.admission", 0),
+            ],
         }
     }
 }

@@ -44,6 +44,10 @@ struct Input {
 }
 
 impl Trial {
+    pub(crate) fn with_defaults(setup: Setup, timeout: Span) -> Self {
+        Self { setup, curve: Curve::Defaults, run: 1, timeout: Some(timeout) }
+    }
+
     pub(crate) fn run(&self, launcher: &Launcher, folder: &Path) -> Result<Vec<Job>> {
         let setup = &self.setup;
         let input_folder = folder.join("inputs");
@@ -111,7 +115,7 @@ impl Trial {
 }
 
 /// How long one task takes with the machine to itself, at best.
-fn task_time(input: &Path) -> Result<Duration> {
+pub(crate) fn task_time(input: &Path) -> Result<Duration> {
     (0..3).try_fold(Duration::MAX, |best, _| {
         let started = Instant::now();
         ensure!(Command::new("sha1sum").arg(input).output()?.status.success(), "`sha1sum` fails");

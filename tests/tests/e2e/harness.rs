@@ -136,7 +136,7 @@ impl Bench {
         Node {
             name: name.into(),
             home: self.0.path().join(name),
-            log_filter: "troc=info",
+            env: Vec::new(),
             files: self.path(""),
             process: None,
         }
@@ -182,7 +182,8 @@ pub(crate) fn troc_binary() -> PathBuf {
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) home: PathBuf,
-    pub(crate) log_filter: &'static str,
+    /// For the node's process.
+    pub(crate) env: Vec<(&'static str, String)>,
     files: PathBuf,
     pub(crate) process: Option<Process>,
 }
@@ -273,7 +274,8 @@ impl Node {
         let log = File::options().append(true).create(true).open(self.log()).unwrap();
         let listen = if flags.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
         let mut command = self.command(&format!("node {listen} --name {} {flags}", self.name));
-        let mut process = Process(command.env("TROC_LOG", self.log_filter).stderr(log).spawn().unwrap());
+        let mut process =
+            Process(command.env_remove("TROC_LOG").envs(self.env.clone()).stderr(log).spawn().unwrap());
         wait_until("the node is ready", || {
             assert_eq!(process.0.try_wait().unwrap(), None, "the node ended");
             let status = self.troc("node status --json");

@@ -3,13 +3,16 @@
 
 mod cache;
 mod data;
+mod favours;
 mod files;
 mod grid;
 mod harness;
 mod jobs;
 mod other_programs;
 mod owners;
+mod recovery;
 mod refusals;
+mod scheduling;
 mod several_grids;
 mod sweeps;
 mod transfers;

@@ -123,7 +123,7 @@ fn a_job_takes_a_binary_input_from_vsftpd_and_no_password_is_kept() {
     let _server = server(&bench, port, "/usr/sbin/vsftpd ./vsftpd.conf");
     let (mut owner, mut supplier) = bench.pair("", "");
     owner.kill();
-    owner.log_filter = "trace";
+    owner.env.push(("TROC_LOG", "trace".into()));
     owner.start("--slots 0");
     let url = format!("ftp://anonymous:hunter2@127.0.0.1:{port}/data.bin");
     let sums = owner.troc(&format!("run -i {url} --range 1-3 -- env N={{}} sha256sum {url}")).ok();

@@ -1,0 +1,56 @@
+//! Amounts of slots, memory and disk.
+
+use serde::{Deserialize, Serialize};
+
+/// No node has more slots.
+pub const MAX_SLOTS: u32 = 4096;
+
+/// What tasks need, or what a node has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Needs {
+    /// Slots.
+    pub cpus: u32,
+    /// Bytes of memory.
+    pub memory: u64,
+    /// Bytes of disk.
+    pub disk: u64,
+}
+
+impl Needs {
+    /// Whether there is enough of each.
+    pub fn fits(self, room: Self) -> bool {
+        self.cpus <= room.cpus && self.memory <= room.memory && self.disk <= room.disk
+    }
+}
+
+/// It saturates, as a peer may name any amounts.
+impl std::ops::Add for Needs {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_add(other.cpus),
+            memory: self.memory.saturating_add(other.memory),
+            disk: self.disk.saturating_add(other.disk),
+        }
+    }
+}
+
+/// It stops at zero.
+impl std::ops::Sub for Needs {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_sub(other.cpus),
+            memory: self.memory.saturating_sub(other.memory),
+            disk: self.disk.saturating_sub(other.disk),
+        }
+    }
+}
+
+impl std::iter::Sum for Needs {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, needs| sum + needs)
+    }
+}

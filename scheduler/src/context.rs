@@ -1,0 +1,80 @@
+//! What every state machine has at hand: the time, the settings, and a place for its actions.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use troc_model::NodeId;
+
+use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
+use crate::{Action, Message, Peer, Settings};
+
+pub(crate) struct Context {
+    pub(crate) own: Peer,
+    pub(crate) now: Duration,
+    pub(crate) settings: Settings,
+    pub(crate) actions: VecDeque<Action>,
+    /// A node supplies itself by the same messages as it supplies others.
+    pub(crate) to_self: VecDeque<Message>,
+    pub(crate) is_surveying: bool,
+    next: Serial,
+    alarms: BTreeSet<Duration>,
+}
+
+impl Context {
+    pub(crate) fn new(own: Peer, incarnation: u64, settings: Settings) -> Self {
+        Self {
+            own,
+            now: Duration::ZERO,
+            settings,
+            actions: VecDeque::new(),
+            to_self: VecDeque::new(),
+            is_surveying: false,
+            next: Serial { incarnation, count: 1 },
+            alarms: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn act(&mut self, action: Action) {
+        self.actions.push_back(action);
+    }
+
+    pub(crate) fn survey(&mut self) {
+        if !std::mem::replace(&mut self.is_surveying, true) {
+            self.act(Action::Survey);
+        }
+    }
+
+    pub(crate) fn wake_at(&mut self, time: Duration) {
+        self.alarms.retain(|&alarm| alarm > self.now);
+        if self.alarms.insert(time) {
+            self.act(Action::Wake(time.saturating_sub(self.now)));
+        }
+    }
+
+    /// The serial that the next message gets.
+    pub(crate) fn next_serial(&self) -> Serial {
+        self.next
+    }
+
+    pub(crate) fn tell_supplier(&mut self, node: NodeId, message: ToSupplier) {
+        self.send(node, Body::Supplier(message));
+    }
+
+    pub(crate) fn tell_owner(&mut self, node: NodeId, message: ToOwner) {
+        self.send(node, Body::Owner(message));
+    }
+
+    pub(crate) fn tell_ledger(&mut self, node: NodeId, message: ToLedger) {
+        self.send(node, Body::Ledger(message));
+    }
+
+    fn send(&mut self, node: NodeId, body: Body) {
+        let message = Message { serial: self.next, body };
+        self.next.count += 1;
+        if node == self.own.node {
+            self.to_self.push_back(message);
+        } else {
+            self.act(Action::Send(node, message));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The scheduler's own reasons for where a job or a task stands.
+
+use std::time::Duration;
+
+use troc_model::{JobId, NodeId, Outcome};
+
+/// Why a job's tasks, or one task, are where they are.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What holds the job back, whichever node is free.
+    pub obstacles: Vec<Obstacle>,
+    /// Every known node with slots.
+    pub nodes: Vec<(NodeId, Standing)>,
+    /// The task's runs.
+    pub runs: Vec<(NodeId, Activity)>,
+    /// The last time that a node could not stage or launch the task, or any of the job's.
+    pub fault: Option<(NodeId, Outcome)>,
+}
+
+/// What holds a job back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The owner has restarted, and is asking suppliers what they have.
+    Reconciling,
+    /// As many tasks run as the job allows.
+    MaxRunning(u64),
+    /// Results must come from more sites than can run the job.
+    TooFewSites(u32),
+    /// The owner is sending as many inputs as it may at once.
+    Admission(u32),
+    /// Another job of this owner has a higher priority.
+    Behind(JobId),
+}
+
+/// What one node is to a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// It has runs of the job.
+    Working,
+    /// It has a free slot, but the tasks wait for their inputs or for a node that holds them.
+    Free,
+    /// Its slots run other jobs of this owner.
+    BusyWithOwn,
+    /// Its slots run other owners' tasks.
+    BusyWithOthers,
+    /// It has not answered lately.
+    Silent,
+    /// It could not stage or launch a task.
+    Avoided,
+    /// Its site has had its say on the task.
+    HasVoted,
+    /// The job is kept to this site.
+    OtherSite,
+    /// The job is kept to another grid.
+    OtherGrid,
+    /// It takes no guests, or none of this site.
+    Refuses,
+    /// Its disk is full.
+    DiskFull,
+    /// It has only so many slots.
+    FewSlots(u32),
+    /// It has only so many bytes of memory.
+    LittleMemory(u64),
+    /// It has only so many bytes of disk.
+    LittleDisk(u64),
+}
+
+/// What a run is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// Its inputs are on their way.
+    Staging,
+    /// It waits for the task before it.
+    Queued,
+    /// It has run for so long.
+    Running(Duration),
+    /// Its result is on its way.
+    Returning,
+}

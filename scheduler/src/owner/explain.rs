@@ -1,0 +1,87 @@
+//! Where a job stands, and why.
+
+use std::collections::BTreeSet;
+
+use troc_model::{JobId, TaskNumber};
+
+use super::Owner;
+use super::backlog::{Backlog, Hold, Run, State};
+use super::roster::Link;
+use crate::context::Context;
+use crate::{Activity, Explanation, Obstacle, Progress, Standing, TICK};
+
+impl Owner {
+    pub(crate) fn progress(&self, job: JobId, cx: &Context) -> Option<Progress> {
+        let backlog = self.jobs.get(&job)?;
+        let has_slot = |run: &Run| match run.state {
+            State::Staging | State::Ready(_) => !self.roster.queueing.contains(&run.supplier.node),
+            State::Running(_) | State::Storing { .. } => true,
+        };
+        let running = backlog.runs.iter().filter(|(id, run)| !id.is_prefetch() && has_slot(run));
+        let running = running.map(|(id, _)| id.task).collect::<BTreeSet<_>>().len() as u64;
+        Some(Progress { running, has_supplier: self.roster.has_quorum(backlog, cx) })
+    }
+
+    pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
+        let backlog = self.jobs.get(&job)?;
+        let activity = |run: &Run| match run.state {
+            State::Staging => Activity::Staging,
+            State::Ready(_) => Activity::Queued,
+            State::Running(since) => Activity::Running(cx.now - since),
+            State::Storing { .. } => Activity::Returning,
+        };
+        let runs = task.into_iter().flat_map(|task| backlog.runs_of(task));
+        let mut explanation = Explanation {
+            runs: runs.map(|(_, run)| (run.supplier.node, activity(run))).collect(),
+            ..Explanation::default()
+        };
+        let waits = task.map_or(backlog.has_waiting(), |task| {
+            backlog.pending.contains(task) || backlog.particular.contains(&task)
+        });
+        if waits {
+            explanation.obstacles = self.obstacles(backlog, cx);
+        }
+        let links = self.roster.links.values().filter(|link| link.capacity.cpus > 0);
+        let shown = links.filter(|link| waits || task.is_none() && link.has_runs_of(job));
+        explanation.nodes =
+            shown.map(|link| (link.peer.node, self.standing(backlog, task, link, cx))).collect();
+        let own_fault = task.and_then(|task| backlog.histories.get(&task)?.fault.as_ref());
+        let any_fault = backlog.pauses.iter().next().map(|(&node, pause)| (node, pause.outcome.clone()));
+        explanation.fault = own_fault.map(|(node, report)| (*node, report.outcome.clone())).or(any_fault);
+        Some(explanation)
+    }
+
+    fn obstacles(&self, backlog: &Backlog, cx: &Context) -> Vec<Obstacle> {
+        let first = self.turns.first().filter(|turn| turn.priority.0 > backlog.spec().priority);
+        let obstacles = [
+            matches!(backlog.hold, Some(Hold::Reconciling(_))).then_some(Obstacle::Reconciling),
+            backlog.spec().max_running.filter(|&most| backlog.active >= most).map(Obstacle::MaxRunning),
+            (backlog.quorum() > 1 && !self.roster.has_quorum(backlog, cx))
+                .then(|| Obstacle::TooFewSites(backlog.quorum())),
+            (!self.admits(cx) && !backlog.workload.items.is_empty())
+                .then_some(Obstacle::Admission(cx.settings.admission)),
+            first.map(|turn| Obstacle::Behind(turn.job)),
+        ];
+        obstacles.into_iter().flatten().collect()
+    }
+
+    fn standing(&self, backlog: &Backlog, task: Option<TaskNumber>, link: &Link, cx: &Context) -> Standing {
+        let node = link.peer.node;
+        let history = task.and_then(|task| backlog.histories.get(&task));
+        let is_asked = link.want.is_some_and(|want| want.slots > link.load.cpus);
+        let standings = [
+            (link.asked.is_some_and(|asked| cx.now > asked + 2 * TICK), Standing::Silent),
+            (
+                backlog.pauses.contains_key(&node) || history.is_some_and(|h| h.unable.contains(&node)),
+                Standing::Avoided,
+            ),
+            (task.is_some_and(|task| !backlog.allows(task, link.peer)), Standing::HasVoted),
+            (link.has_runs_of(backlog.id), Standing::Working),
+            (link.load.cpus + backlog.needs().cpus > link.capacity.cpus, Standing::BusyWithOwn),
+            (is_asked && link.allowance() < link.load.cpus + backlog.needs().cpus, Standing::BusyWithOthers),
+        ];
+        let passing =
+            standings.into_iter().find(|(is_so, _)| *is_so).map_or(Standing::Free, |(_, standing)| standing);
+        link.unfitness(backlog, cx).unwrap_or(passing)
+    }
+}

@@ -1,0 +1,146 @@
+//! An owner, as a supplier sees it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use troc_model::{Needs, SiteId};
+
+use crate::message::{Grant, Phase, Serial, ToOwner, Want};
+use crate::{Ending, RunId};
+
+/// How long a demand stands without renewal, and how long a lease may stay unused.
+const LAPSE_TIME: Duration = Duration::from_secs(3);
+/// An owner that has not fetched so many results gets no more slots.
+const MAX_UNDELIVERED: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Step {
+    Staging,
+    Ready,
+    /// Since then.
+    Running(Duration),
+}
+
+pub(super) struct Run {
+    /// Nothing, if it only fetches ahead.
+    pub(super) needs: Needs,
+    pub(super) step: Step,
+    /// Since when it has had its slots. Until then it is queued.
+    pub(super) seated: Option<Duration>,
+}
+
+impl Run {
+    pub(super) fn elapsed(&self, now: Duration) -> Duration {
+        if let Step::Running(since) = self.step { now - since } else { Duration::ZERO }
+    }
+
+    /// In slot-milliseconds.
+    pub(super) fn work(&self, now: Duration) -> u64 {
+        self.elapsed(now).as_millis() as u64 * u64::from(self.needs.cpus)
+    }
+}
+
+pub(super) struct Finished {
+    pub(super) ending: Box<Ending>,
+    pub(super) sent: Duration,
+    pub(super) worth: u64,
+}
+
+pub(super) struct Client {
+    pub(super) site: SiteId,
+    pub(super) seen: Serial,
+    pub(super) heard: Duration,
+    pub(super) want: Want,
+    pub(super) jobs: u32,
+    pub(super) grant: Grant,
+    /// The grant that it was last sent.
+    pub(super) told: Option<Grant>,
+    /// It wants more than it was granted.
+    pub(super) is_short: bool,
+    pub(super) unused_since: Option<Duration>,
+    /// Between equals, the one that has waited longest gets a slot.
+    pub(super) last_served: Duration,
+    pub(super) runs: BTreeMap<RunId, Run>,
+    pub(super) finished: BTreeMap<RunId, Finished>,
+}
+
+impl Client {
+    pub(super) fn new(site: SiteId, now: Duration) -> Self {
+        Self {
+            site,
+            seen: Serial::default(),
+            heard: now,
+            want: Want::default(),
+            jobs: 1,
+            grant: Grant::default(),
+            told: None,
+            is_short: false,
+            unused_since: None,
+            last_served: now,
+            runs: BTreeMap::new(),
+            finished: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.finished.is_empty()
+    }
+
+    pub(super) fn seated(&self) -> Needs {
+        self.runs.values().filter(|run| run.seated.is_some()).map(|run| run.needs).sum()
+    }
+
+    /// The slots that its runs take, and that its queued ones will.
+    pub(super) fn load(&self) -> u32 {
+        self.runs.values().map(|run| run.needs.cpus).sum()
+    }
+
+    pub(super) fn allowance(&self) -> u32 {
+        self.grant.slots + self.grant.reclaimable
+    }
+
+    pub(super) fn queued(&self) -> impl Iterator<Item = (RunId, &Run)> {
+        self.runs
+            .iter()
+            .filter(|(id, run)| run.seated.is_none() && !id.is_prefetch())
+            .map(|(&id, run)| (id, run))
+    }
+
+    /// The oldest queued run that can start at once, or else the oldest.
+    pub(super) fn next_in_queue(&self) -> Option<(RunId, &Run)> {
+        self.queued().min_by_key(|(id, run)| (run.step != Step::Ready, id.assigned()))
+    }
+
+    pub(super) fn is_quiet(&self, now: Duration) -> bool {
+        now > self.heard + LAPSE_TIME
+    }
+
+    pub(super) fn hoards(&self, now: Duration) -> bool {
+        self.unused_since.is_some_and(|since| now > since + LAPSE_TIME)
+    }
+
+    pub(super) fn takes_more(&self, now: Duration) -> bool {
+        !self.is_quiet(now) && self.finished.len() < MAX_UNDELIVERED
+    }
+
+    /// The slots that it could use. An owner that is away still has its queue worked through.
+    pub(super) fn usable(&self, now: Duration) -> u32 {
+        self.load().max(if self.takes_more(now) { self.want.slots } else { 0 })
+    }
+
+    pub(super) fn grain(&self) -> u32 {
+        self.next_in_queue().map_or(self.want.grain, |(_, run)| run.needs.cpus).max(1)
+    }
+
+    pub(super) fn lease(&mut self, capacity: Needs, now: Duration) -> ToOwner {
+        let phase = |run: &Run| match run.step {
+            Step::Staging => Phase::Staging,
+            Step::Ready => Phase::Ready,
+            Step::Running(_) => Phase::Running(run.elapsed(now)),
+        };
+        let runs = self.runs.iter().map(|(&id, run)| (id, phase(run)));
+        let runs = runs.chain(self.finished.keys().map(|&id| (id, Phase::Finished))).collect();
+        self.told = Some(self.grant);
+        ToOwner::Lease { grant: self.grant, capacity, seen: self.seen, runs }
+    }
+}

@@ -1,0 +1,98 @@
+//! What a job may ask for, and why it waits.
+
+use troc_model::units::Size;
+use troc_model::{JobSpec, Needs, Outcome};
+use troc_scheduler::{Event, Obstacle, Standing};
+
+use crate::world::{GIB, World, ms};
+
+fn standings(world: &mut World, job: troc_model::JobId) -> Vec<Standing> {
+    let explanation = world.scheduler(0).explain(job, None).unwrap();
+    explanation.nodes.into_iter().map(|(_, standing)| standing).collect()
+}
+
+#[test]
+fn slots_and_memory_bound_how_many_run_at_once() {
+    for (spec, seconds) in [
+        (JobSpec { cpus: Some(3), ..JobSpec::default() }, 6),
+        (JobSpec { memory: Some(Size(GIB)), ..JobSpec::default() }, 3),
+        (JobSpec { max_running: Some(3), ..JobSpec::default() }, 4),
+    ] {
+        let mut world = World::new(1, &[(0, 0), (0, 8)]);
+        world.submit(0, 12, spec);
+        world.run_to_rest();
+        assert_eq!((world.now.as_secs(), world.starts.len()), (seconds, 12));
+    }
+}
+
+#[test]
+fn a_job_that_fits_no_node_says_why_and_holds_up_no_other() {
+    let mut world = World::new(1, &[(0, 0), (0, 2), (0, 4)]);
+    let large = world.submit(
+        0,
+        1,
+        JobSpec { cpus: Some(3), memory: Some(Size(5 * GIB)), priority: 9, ..JobSpec::default() },
+    );
+    let small = world.submit(0, 12, JobSpec::default());
+    world.run_for(ms(2200));
+    assert_eq!(world.of(small).len(), 12);
+    assert_eq!(standings(&mut world, large), [Standing::FewSlots(2), Standing::LittleMemory(4 * GIB)]);
+}
+
+#[test]
+fn a_wide_task_is_not_starved_by_narrow_ones() {
+    for owner in [0, 2] {
+        let mut world = World::new(1, &[(0, 0), (0, 4), (0, 0)]);
+        world.script = Box::new(|_, task, _| (ms(700 + task * 130 % 600), crate::OK));
+        world.submit(0, 1000, JobSpec::default());
+        world.run_for(ms(3000));
+        let wide = world.submit(owner, 1, JobSpec { cpus: Some(4), ..JobSpec::default() });
+        world.run_for(ms(6000));
+        assert_eq!(world.of(wide).len(), 1, "from node {owner}");
+    }
+}
+
+#[test]
+fn a_higher_priority_goes_first_whichever_node_of_the_site_owns_it() {
+    for owner in [0, 2] {
+        let mut world = World::new(1, &[(0, 0), (0, 2), (0, 0)]);
+        let low = world.submit(0, 100, JobSpec::default());
+        world.run_for(ms(3500));
+        let high = world.submit(owner, 10, JobSpec { priority: 1, ..JobSpec::default() });
+        world.run_for(ms(5700));
+        assert_eq!((world.of(high).len(), world.of(low).len()), (10, 8));
+    }
+}
+
+#[test]
+fn a_job_halts_after_so_many_failures() {
+    let mut world = World::new(1, &[(0, 1)]);
+    world.script = Box::new(|_, task, _| (ms(100), Outcome::Exited((task % 2) as i32)));
+    let job = world.submit(0, 100, JobSpec { halt_after: Some(3), ..JobSpec::default() });
+    world.run_to_rest();
+    assert_eq!((world.of(job).len(), &world.halted[..]), (5, &[job][..]));
+}
+
+#[test]
+fn a_node_with_a_full_disk_takes_nothing_says_why_and_recovers() {
+    let mut world = World::new(1, &[(0, 0), (0, 1)]);
+    let with_disk = |disk| Event::Resized(Needs { cpus: 1, memory: GIB, disk });
+    world.script = Box::new(|_, _, attempt| (ms(1000), Outcome::Exited(i32::from(attempt == 1))));
+    let job = world.submit(0, 1, JobSpec::default());
+    world.run_for(ms(500));
+    world.handle(1, with_disk(0));
+    world.run_for(ms(30_000));
+    assert_eq!((world.starts.len(), standings(&mut world, job)), (1, vec![Standing::DiskFull]));
+    world.handle(1, with_disk(GIB));
+    world.run_to_rest();
+    assert_eq!(world.of(job)[0].outcome, crate::OK);
+}
+
+#[test]
+fn verifying_waits_for_enough_sites() {
+    let mut world = World::new(1, &[(0, 1), (0, 1)]);
+    let job = world.submit(0, 1, JobSpec { verify: Some(2), ..JobSpec::default() });
+    world.run_for(ms(5000));
+    assert_eq!(world.scheduler(0).explain(job, Some(1)).unwrap().obstacles, [Obstacle::TooFewSites(2)]);
+    assert!(world.starts.is_empty());
+}

@@ -1,0 +1,97 @@
+//! The simulator's own record of who did what, against which results and ledgers are checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use troc_model::{Content, Digest, JobId, NodeId, Report, SiteId, TaskNumber, codec};
+use troc_scheduler::{Account, Favours, Peer, RunId, Verdict};
+
+pub(super) fn right_answer(run: RunId) -> Content {
+    Content::Inline(format!("{} {}", run.job, run.task).into())
+}
+
+pub(super) fn fingerprint(report: &Report) -> Digest {
+    Digest::of(&codec::encode(&(&report.outcome, &report.stdout)))
+}
+
+#[derive(Default)]
+pub(super) struct Audit {
+    /// What the runs of each task without a result have given, and at which sites.
+    endings: BTreeMap<(JobId, TaskNumber), Vec<(SiteId, Digest)>>,
+    /// The slot-milliseconds that came with a node's results from each site.
+    credited: BTreeMap<(NodeId, SiteId), u64>,
+    /// Those of the runs that a node has finished for each site, and let go of.
+    delivered: BTreeMap<(NodeId, SiteId), u64>,
+}
+
+impl Audit {
+    pub(super) fn on_ended(&mut self, run: RunId, site: SiteId, fingerprint: Digest) {
+        self.endings.entry((run.job, run.task)).or_default().push((site, fingerprint));
+    }
+
+    pub(super) fn on_delivered(&mut self, supplier: NodeId, site: SiteId, work: u64) {
+        *self.delivered.entry((supplier, site)).or_default() += work;
+    }
+
+    /// A success must have been reached at `quorum` sites, and only those that reached it earn by it.
+    pub(super) fn on_result(&mut self, owner: Peer, verdict: &Verdict, quorum: u32) -> Result<()> {
+        let (RunId { job, task, .. }, report) = (verdict.run, &verdict.report);
+        let (endings, result) = (self.endings.remove(&(job, task)).unwrap_or_default(), fingerprint(report));
+        let mut agreeing: BTreeSet<SiteId> =
+            endings.into_iter().filter(|(_, ending)| *ending == result).map(|(site, _)| site).collect();
+        if report.outcome.is_success() {
+            let sites = agreeing.len();
+            ensure!(sites >= quorum as usize, "task {task} of job {job} has its result from {sites} sites");
+            let may_be_wrong = quorum == 1 || report.stdout == right_answer(verdict.run);
+            ensure!(may_be_wrong, "task {task} of job {job} is verified, and has a wrong result");
+        }
+        for &(site, worth) in &verdict.favours {
+            let has_earned = site != owner.site && agreeing.remove(&site);
+            ensure!(has_earned, "site {site} is credited twice or unearned for task {task} of job {job}");
+            *self.credited.entry((owner.node, site)).or_default() += worth;
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_account(&self, &Account { node, site, favours }: &Account) -> Result<()> {
+        let [credited, delivered] =
+            [&self.credited, &self.delivered].map(|books| books.get(&(node, site)).copied().unwrap_or(0));
+        let Favours { received, repaid, supplied } = favours;
+        ensure!(
+            received <= credited && repaid.max(supplied) <= delivered,
+            "a favour counts twice: node {node} has got {credited} from site {site} and given it {delivered}, \
+             but the account says {favours:?}"
+        );
+        Ok(())
+    }
+
+    /// What these nodes together have received from each site that gave them anything.
+    pub(super) fn received_by(&self, nodes: impl Iterator<Item = NodeId>) -> BTreeMap<SiteId, u64> {
+        let mut totals = BTreeMap::new();
+        for node in nodes {
+            let accounts = self.credited.range((node, SiteId([0; 32]))..=(node, SiteId([u8::MAX; 32])));
+            for (&(_, site), &worth) in accounts.filter(|(_, worth)| **worth > 0) {
+                *totals.entry(site).or_default() += worth;
+            }
+        }
+        totals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_may_not_exceed_the_work_done() {
+        let (node, site, mut audit) = (NodeId([1; 32]), SiteId([2; 32]), Audit::default());
+        audit.on_delivered(node, site, 500);
+        let passes = |received, repaid, supplied| {
+            audit
+                .check_account(&Account { node, site, favours: Favours { received, repaid, supplied } })
+                .is_ok()
+        };
+        assert!(passes(0, 500, 500));
+        assert!(!passes(1, 0, 0) && !passes(0, 501, 0) && !passes(0, 0, 1000));
+    }
+}

@@ -1,0 +1,184 @@
+//! A job's life at its owner, from its submission to its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use troc_model::units::Size;
+use troc_model::{
+    BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, RangeSet, Stamp, TaskNumber, Text,
+};
+use troc_scheduler::{Event, Opening, TICK, Workload};
+
+use super::journal::Write;
+use super::scenario::Jobs;
+use super::world::{Step, World};
+
+const COMMON_FILE: &str = "common";
+
+/// One submission that the scenario asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    /// The place of its table among the scenario's jobs.
+    table: usize,
+    pub(super) owner: usize,
+    /// From 1.
+    round: u32,
+}
+
+/// A job that is on its owner's disk.
+pub(super) struct Submission<'a> {
+    pub(super) order: Order,
+    pub(super) kind: &'a Jobs,
+    workload: Arc<Workload>,
+    submitted: Duration,
+    /// Seeds its tasks' times.
+    salt: u64,
+    /// The tasks that have a result.
+    pub(super) done: RangeSet,
+    pub(super) failed: u64,
+}
+
+impl Submission<'_> {
+    /// On a node of speed 1. It is the same for every run of the task.
+    pub(super) fn time_of(&self, task: TaskNumber) -> Duration {
+        let deviation = 2.0 * fastrand::Rng::with_seed(self.salt ^ task).f64() - 1.0;
+        self.kind.time.0.mul_f64(1.0 + self.kind.spread.0 * deviation)
+    }
+
+    /// How many tasks read one of its inputs.
+    pub(super) fn sharing(&self, blob: BlobRef) -> u64 {
+        let common = self.workload.job().inputs().get(&Text::from(COMMON_FILE));
+        let is_common = common.is_some_and(|input| input.content().blob() == Some(blob));
+        (self.kind.tasks.0 / if is_common { 1 } else { self.kind.files.0.max(1) }).into()
+    }
+}
+
+/// Files are dealt round-robin, and are the same in each round.
+fn describe(kind: &Jobs, order: Order) -> Result<Job> {
+    let (tasks, files) = (kind.tasks.0, kind.files.0);
+    let mut spec = JobSpec {
+        command: vec!["work".into()],
+        retries: kind.retries,
+        site_only: kind.site_only,
+        cpus: Some(kind.cpus.0),
+        memory: kind.memory,
+        priority: kind.priority,
+        max_running: kind.max_running.map(|most| most.0.into()),
+        halt_after: kind.halt_after.map(|most| most.0.into()),
+        verify: Some(kind.verify.0),
+        ..JobSpec::default()
+    };
+    let mut inputs: Vec<(String, Size)> =
+        (0..files).map(|file| (format!("f{file}"), kind.file_size)).collect();
+    if files > 0 {
+        let deal = inputs.iter().cycle().take(tasks as usize);
+        spec.sweep.push(Group::Values(deal.map(|(name, _)| name.as_str().into()).collect()));
+        spec.inputs.push("{}".into());
+    } else {
+        spec.sweep.push(Group::Range(format!("1-{tasks}").parse().map_err(anyhow::Error::msg)?));
+    }
+    if kind.common_size.0 > 0 {
+        spec.inputs.push(COMMON_FILE.into());
+        inputs.push((COMMON_FILE.into(), kind.common_size));
+    }
+    let snapshot = |(name, Size(size)): (String, Size)| {
+        let digest = Digest::of(format!("{} {} {name}", order.table, order.owner).as_bytes());
+        let stamp = Stamp { mode: 0o644, modified_ns: 0 };
+        (name.into(), Input::File { content: Content::Blob(BlobRef { digest, size }), stamp })
+    };
+    Ok(Job::new(Plan::new(spec)?, inputs.into_iter().map(snapshot).collect())?)
+}
+
+impl World<'_> {
+    pub(super) fn plan_jobs(&mut self) {
+        for (table, kind) in self.scenario.jobs.iter().map(|table| table.get_ref()).enumerate() {
+            let sites = self.sites.iter().filter(|nodes| self.nodes[nodes[0]].kind.site == kind.site);
+            let owners: Vec<usize> = sites.map(|nodes| nodes[kind.node.0 as usize]).collect();
+            for (&owner, place) in owners.iter().zip(0..) {
+                let start = kind.start.0 + kind.stagger.0 * place / owners.len() as u32;
+                self.plan(start, Step::Submit(Order { table, owner, round: 1 }));
+                self.jobs_left += u64::from(kind.repeats.0);
+            }
+        }
+    }
+
+    pub(super) fn submit(&mut self, order: Order) {
+        match self.nodes[order.owner].is_awake(self.now) {
+            true => self.write(order.owner, Write::Job(order)),
+            false => self.plan(TICK, Step::Submit(order)),
+        }
+    }
+
+    /// The job is on disk, and so acknowledged.
+    pub(super) fn add_job(&mut self, order: Order) -> Result<JobId> {
+        let kind = self.scenario.jobs[order.table].get_ref();
+        let [_, _, id @ ..] = (self.jobs.len() as u64).to_be_bytes();
+        let (id, workload) = (JobId(id), Arc::new(Workload::new(describe(kind, order)?)));
+        let (submitted, salt, done) = (self.now, self.rng.u64(..), RangeSet::default());
+        self.jobs.insert(id, Submission { order, kind, workload, submitted, salt, done, failed: 0 });
+        self.nodes[order.owner].unfinished.insert(id);
+        self.summary.on_submitted(self.now);
+        kind.cancel_after.inspect(|time| self.plan(time.0, Step::Cancel(id)));
+        Ok(id)
+    }
+
+    pub(super) fn open(&mut self, index: usize, id: JobId, resumed: bool) -> Result<()> {
+        if !self.nodes[index].unfinished.contains(&id) {
+            return Ok(());
+        }
+        let Submission { kind, workload, done, failed, .. } = &self.jobs[&id];
+        let tasks = done.gaps(1..u64::from(kind.tasks.0) + 1);
+        let opening = Opening { id, workload: workload.clone(), tasks, failed: *failed, resumed };
+        self.nodes[index].memory.readers.entry(id).or_default();
+        self.tell(index, Event::Opened(opening))
+    }
+
+    /// The user asks until the job has ended.
+    pub(super) fn cancel(&mut self, id: JobId) {
+        let owner = self.jobs[&id].order.owner;
+        if self.nodes[owner].unfinished.contains(&id) {
+            self.plan(TICK, Step::Cancel(id));
+            if self.nodes[owner].is_awake(self.now) {
+                self.write(owner, Write::Cancellation(id));
+            }
+        }
+    }
+
+    pub(super) fn halt(&mut self, id: JobId) -> Result<()> {
+        let Submission { kind, failed, .. } = self.jobs[&id];
+        let is_due = kind.halt_after.is_some_and(|most| failed >= most.0.into());
+        ensure!(is_due, "job {id} is halted after {failed} failures");
+        self.end_job(id);
+        Ok(())
+    }
+
+    /// The disk says that the job needs no more results.
+    pub(super) fn end_job(&mut self, id: JobId) {
+        let Submission { order, kind, submitted, .. } = self.jobs[&id];
+        if self.nodes[order.owner].unfinished.remove(&id) {
+            self.jobs_left -= 1;
+            self.summary.on_job_ended(submitted, self.now);
+            if order.round < kind.repeats.0 {
+                self.plan(kind.pause.0, Step::Submit(Order { round: order.round + 1, ..order }));
+            }
+        }
+    }
+
+    pub(super) fn close(&mut self, index: usize, id: JobId) -> Result<()> {
+        let (node, Submission { kind, done, .. }) = (&mut self.nodes[index], &self.jobs[&id]);
+        let (results, tasks) = (done.len(), kind.tasks.0);
+        ensure!(!node.unfinished.contains(&id), "job {id} is closed with {results} of its {tasks} results");
+        node.memory.readers.remove(&id);
+        Ok(())
+    }
+
+    pub(super) fn check_open_jobs(&self, index: usize) -> Result<()> {
+        let node = &self.nodes[index];
+        for &id in node.memory.readers.keys() {
+            let is_known = node.scheduler.as_ref().is_some_and(|scheduler| scheduler.progress(id).is_some());
+            ensure!(is_known, "n{index} has lost job {id}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! What one run of a scenario comes to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::Serialize;
+use troc_model::Needs;
+use troc_model::units::Size;
+use troc_scheduler::Verdict;
+
+use super::node::Node;
+use super::scenario::Scenario;
+use crate::markdown;
+
+/// All but `scheduler_time` follows from the scenario and the seed.
+#[derive(Default, Serialize)]
+pub(crate) struct Summary {
+    seed: u64,
+    /// From the first submission to the end of the last job, or of the scenario's `duration`.
+    pub(crate) seconds: f64,
+    pub(super) jobs_ended: u64,
+    mean_job_seconds: f64,
+    pub(crate) succeeded: u64,
+    pub(super) failed: u64,
+    /// Why tasks have failed, with how many each.
+    pub(super) failures: BTreeMap<String, u64>,
+    /// Runs whose results were outvoted.
+    pub(super) dissents: u64,
+    pub(super) runs: u64,
+    /// The share of all slots' time that processes took, from `measure_from` on.
+    pub(crate) slots_busy: f64,
+    pub(crate) origin_bytes: u64,
+    pub(super) fetched_bytes: u64,
+    pub(super) messages: u64,
+    pub(super) faults: u64,
+    pub(super) steps: u64,
+    /// By name, from `measure_from` on.
+    pub(crate) sites: BTreeMap<String, Trade>,
+    /// The real time that all schedulers together have taken.
+    #[serde(skip)]
+    pub(crate) scheduler_time: Duration,
+    #[serde(skip)]
+    first_submission: Option<Duration>,
+    #[serde(skip)]
+    last_end: Duration,
+    #[serde(skip)]
+    measure_from: Duration,
+}
+
+/// The slot-seconds of all sites of one name.
+#[derive(Default, Serialize)]
+pub(crate) struct Trade {
+    pub(crate) sites: u32,
+    own: f64,
+    pub(crate) borrowed: f64,
+    pub(crate) lent: f64,
+}
+
+impl Summary {
+    pub(super) fn new(seed: u64, scenario: &Scenario) -> Self {
+        let kinds = scenario.nodes.iter().map(|table| table.get_ref());
+        let sites = kinds.map(|kind| (kind.site.clone(), Trade { sites: kind.sites.0, ..Trade::default() }));
+        Self { seed, sites: sites.collect(), measure_from: scenario.measure_from.0, ..Self::default() }
+    }
+
+    pub(super) fn on_submitted(&mut self, now: Duration) {
+        self.first_submission.get_or_insert(now);
+    }
+
+    pub(super) fn on_job_ended(&mut self, submitted: Duration, now: Duration) {
+        (self.jobs_ended, self.last_end) = (self.jobs_ended + 1, now);
+        self.mean_job_seconds +=
+            ((now - submitted).as_secs_f64() - self.mean_job_seconds) / self.jobs_ended as f64;
+    }
+
+    pub(super) fn on_result(&mut self, verdict: &Verdict) {
+        self.dissents += verdict.dissenters.len() as u64;
+        if verdict.report.outcome.is_success() {
+            self.succeeded += 1;
+        } else {
+            self.failed += 1;
+            *self.failures.entry(verdict.report.outcome.to_string()).or_default() += 1;
+        }
+    }
+
+    pub(super) fn on_run_ended(
+        &mut self,
+        supplier: &Node,
+        owner: &Node,
+        needs: Needs,
+        time: Range<Duration>,
+    ) {
+        let seconds = time.end.saturating_sub(time.start.max(self.measure_from)).as_secs_f64();
+        let mut add = |node: &Node, column: fn(&mut Trade) -> &mut f64| {
+            if let Some(trade) = self.sites.get_mut(&node.kind.site) {
+                *column(trade) += seconds * f64::from(needs.cpus);
+            }
+        };
+        if supplier.site == owner.site {
+            add(owner, |trade| &mut trade.own);
+        } else {
+            add(owner, |trade| &mut trade.borrowed);
+            add(supplier, |trade| &mut trade.lent);
+        }
+    }
+
+    pub(super) fn finish(mut self, scenario: &Scenario, nodes: &[Node]) -> Self {
+        let start = self.first_submission.unwrap_or_default();
+        let end = scenario.duration.map_or(self.last_end, |duration| duration.0);
+        self.seconds = end.saturating_sub(start).as_secs_f64();
+        let offered = |node: &Node| {
+            let from = start.max(self.measure_from).max(node.kind.start.0);
+            end.saturating_sub(from).as_secs_f64() * f64::from(node.kind.capacity().cpus)
+        };
+        let offered: f64 = nodes.iter().map(offered).sum();
+        let used: f64 = self.sites.values().map(|trade| trade.own + trade.lent).sum();
+        self.slots_busy = if offered > 0.0 { used / offered } else { 0.0 };
+        self
+    }
+
+    pub(super) fn headline(&self) -> String {
+        let Self { seed, seconds, jobs_ended, succeeded, failed, runs, faults, .. } = self;
+        format!(
+            "seed {seed}: {seconds:.2} s; jobs ended: {jobs_ended}; tasks: {succeeded} succeeded, {failed} failed; \
+             runs: {runs}; faults: {faults}"
+        )
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.headline())?;
+        self.failures.iter().try_for_each(|(reason, count)| writeln!(f, "{count} failed: {reason}"))?;
+        writeln!(
+            f,
+            "mean job time: {:.2} s; slots busy: {:.1}%",
+            self.mean_job_seconds,
+            100.0 * self.slots_busy
+        )?;
+        writeln!(f, "fetched: {}; from origins: {}", Size(self.fetched_bytes), Size(self.origin_bytes))?;
+        let Self { messages, steps, scheduler_time, .. } = self;
+        writeln!(f, "messages: {messages}; steps: {steps}; real time in schedulers: {scheduler_time:.2?}")?;
+        let row = |(name, trade): (&String, &Trade)| {
+            let figures = [trade.own, trade.borrowed, trade.lent].map(|seconds| format!("{seconds:.0}"));
+            [name.clone(), trade.sites.to_string()].into_iter().chain(figures).collect()
+        };
+        let header = ["site", "sites", "own slot-seconds", "borrowed", "lent"];
+        write!(f, "\n{}", markdown::table(&header, self.sites.iter().map(row)))
+    }
+}

@@ -1,0 +1,94 @@
+use super::{Scenario, Summary, simulate};
+
+const FAULTS: &str = include_str!("../../scenarios/faults.toml");
+
+fn run(text: &str) -> Summary {
+    simulate(&Scenario::parse(text).unwrap(), 1, None).unwrap()
+}
+
+#[test]
+fn hundreds_of_seeds_full_of_faults_violate_nothing() {
+    let scenario = Scenario::parse(FAULTS).unwrap();
+    let (mut faults, mut dissents) = (0, 0);
+    for seed in 1..=200 {
+        let replay = format!("troc-testnet simulate testnet/scenarios/faults.toml --seed {seed} --trace");
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
+        assert!(summary.jobs_ended == 7 && summary.succeeded > summary.failed, "{summary}\n{replay}");
+        (faults, dissents) = (faults + summary.faults, dissents + summary.dissents);
+    }
+    assert!(faults > 2000 && dissents > 200, "{faults} faults, {dissents} dissents");
+}
+
+#[test]
+fn one_seed_gives_one_trace() {
+    let scenario = Scenario::parse(FAULTS).unwrap();
+    let trace = |seed| {
+        let mut trace = Vec::new();
+        simulate(&scenario, seed, Some(&mut trace)).unwrap();
+        trace
+    };
+    let first = trace(1);
+    assert!(first.len() > 100_000 && first == trace(1) && first != trace(2));
+}
+
+#[test]
+fn a_job_that_cannot_end_is_a_violation() {
+    let text = "patience = '1m'
+        nodes = [{ site = 'a', slots = 1 }]
+        jobs = [{ site = 'a', tasks = 3, time = '1s', cpus = 2 }]";
+    let error = simulate(&Scenario::parse(text).unwrap(), 7, None).err().unwrap();
+    let error = format!("{error:#}");
+    assert!(error.starts_with("seed 7, at 61.000 s") && error.contains("0 of its 3 results"), "{error}");
+}
+
+#[test]
+fn a_task_takes_its_time_divided_by_its_nodes_speed() {
+    let summary = run("nodes = [{ site = 'a', slots = 2, speed = 4 }]
+        jobs = [{ site = 'a', tasks = 10, time = '8s' }]");
+    assert!((10.0..10.1).contains(&summary.seconds) && summary.slots_busy > 0.99, "{summary}");
+}
+
+#[test]
+fn receivers_share_the_origins_link_unless_they_relay() {
+    // One copy takes a second.
+    let with = |transfer: &str| {
+        let summary = run(&format!(
+            "transfer = {{ {transfer} }}
+            nodes = [{{ site = 'a', slots = 0, rate = '100mbit' }}, {{ site = 'b', count = 7, slots = 1, rate = '100mbit' }}]
+            jobs = [{{ site = 'a', tasks = 7, time = '10s', common_size = 11955000 }}]"
+        ));
+        ((summary.seconds - 10.0).round(), summary.origin_bytes / 11_955_000)
+    };
+    assert_eq!(with("relay = false"), (7.0, 7));
+    assert_eq!(with("relay = true"), (1.0, 1));
+    assert_eq!(with("share = 'bittorrent'"), (3.0, 3));
+}
+
+#[test]
+fn a_repeated_job_finds_its_file_only_in_a_cache() {
+    let fetched = |cache_files: u32| {
+        let text = format!(
+            "nodes = [{{ site = 'a', slots = 0 }}, {{ site = 'b', slots = 1, cache_files = {cache_files} }}]
+            jobs = [{{ site = 'a', tasks = 1, time = '1s', files = 1, file_size = '1MiB', repeats = 3 }}]"
+        );
+        run(&text).fetched_bytes >> 20
+    };
+    assert_eq!([0, 1].map(fetched), [3, 1]);
+}
+
+#[test]
+fn a_broken_node_and_a_liar_cost_no_task() {
+    let summary = run("nodes = [
+            { site = 'honest', sites = 2, slots = 1 },
+            { site = 'broken', slots = 4, broken = true },
+            { site = 'liar', slots = 2, lies = true },
+        ]
+        jobs = [{ site = 'honest', tasks = 20, time = '1s', verify = 2 }]");
+    assert!(summary.succeeded == 40 && summary.dissents > 0, "{summary}");
+}
+
+#[test]
+fn the_origin_sends_each_shared_file_about_once() {
+    let summary = run(include_str!("../../scenarios/affinity.toml"));
+    assert!(summary.succeeded == 48 && summary.origin_bytes < (192 << 20) * 115 / 100, "{summary}");
+}
