@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -178,6 +179,20 @@ pub struct BlobReader {
 }
 
 impl BlobReader {
+    /// The size of the whole blob.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Whether both read one file, as they do if this one's download has become the other's blob.
+    pub fn is_same_file(&self, other: &Self) -> io::Result<bool> {
+        Ok(self.file.metadata()?.ino() == other.file.metadata()?.ino())
+    }
+
+    /// Lets the kernel write out the first so many bytes, and take back their memory.
+    pub fn page_out(&self, bytes: NonZeroU64) {
+        _ = rustix::fs::fadvise(&self.file, 0, Some(bytes), rustix::fs::Advice::DontNeed);
+    }
     /// Some bytes from this offset on, or none at the end. It fails if the download is given up.
     pub async fn read_at(&mut self, offset: u64, max_bytes: usize) -> io::Result<Bytes> {
         if offset >= self.size {

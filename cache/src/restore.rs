@@ -100,9 +100,9 @@ impl<'a, S: Source> Restorer<'a, S> {
         created.map_err(PathError::at(path))
     }
 
-    /// Sets a folder's mode and time, once nothing more will be put in it.
-    pub fn stamp(folder: &Path, stamp: Stamp) -> Result<(), PathError> {
-        File::open(folder).and_then(|folder| apply(stamp, &folder)).map_err(PathError::at(folder))
+    /// Sets the mode and time of a file, or of a folder once nothing more will be put in it.
+    pub fn stamp(path: &Path, stamp: Stamp) -> Result<(), PathError> {
+        File::open(path).and_then(|file| apply(stamp, &file)).map_err(PathError::at(path))
     }
 
     /// Creates a file, or a folder with all that is in it. A folder may be there already, empty.

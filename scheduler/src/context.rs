@@ -16,12 +16,18 @@ pub(crate) struct Context {
     /// A node supplies itself by the same messages as it supplies others.
     pub(crate) to_self: VecDeque<Message>,
     pub(crate) is_surveying: bool,
+    pub(crate) rng: fastrand::Rng,
     next: Serial,
     alarms: BTreeSet<Duration>,
 }
 
 impl Context {
     pub(crate) fn new(own: Peer, incarnation: u64, settings: Settings) -> Self {
+        let seed = own
+            .node
+            .0
+            .iter()
+            .fold(incarnation, |seed, &byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
         Self {
             own,
             now: Duration::ZERO,
@@ -29,6 +35,7 @@ impl Context {
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
             is_surveying: false,
+            rng: fastrand::Rng::with_seed(seed),
             next: Serial { incarnation, count: 1 },
             alarms: BTreeSet::new(),
         }

@@ -36,7 +36,7 @@ impl Scheduler {
             owner: Owner::new(own, capacity.cpus),
             supplier: Supplier::new(capacity),
             ledger: Ledger::default(),
-            gossip: Gossip::new(own.node, incarnation),
+            gossip: Gossip::default(),
             last_tick: None,
         }
     }

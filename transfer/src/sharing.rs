@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
-use troc_cache::Pins;
+use troc_cache::{BlobReader, Pins};
 use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId, Stamp, Tree};
 
 use crate::FetchError;
@@ -87,6 +87,12 @@ impl DataManager {
             result
         })
         .await
+    }
+
+    /// Reads a download that is under way. Its bytes are not verified yet.
+    pub fn arriving(&self, digest: Digest) -> Option<BlobReader> {
+        let downloads = self.0.downloads.lock();
+        downloads.iter().find(|(blob, _)| blob.digest == digest).map(|(_, download)| download.reader.clone())
     }
 
     /// Has a node of this site fetch what this one has [got](Self::get), and keep it in its working set.

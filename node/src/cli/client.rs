@@ -114,6 +114,16 @@ impl Client {
         self.call(Method::POST, "/blobs", Body::from_stream(futures::stream::iter(chunks)))
     }
 
+    pub(super) fn download(&self, path: &str, out: &mut impl Write) -> Result<()> {
+        self.interruptibly(async {
+            let mut body = self.send(Method::GET, path, Body::empty()).await?;
+            while let Some(frame) = body.frame().await {
+                out.write_all(&frame.map_err(lost)?.into_data().unwrap_or_default())?;
+            }
+            Ok(())
+        })
+    }
+
     fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Body) -> Result<T> {
         let bytes = self.interruptibly(async { whole(self.send(method, path, body).await?).await })?;
         Ok(serde_json::from_slice(&bytes)?)
@@ -154,14 +164,7 @@ async fn whole(body: Incoming) -> Result<Bytes> {
 impl Source for Client {
     fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
         let job = self.job.get().map(|job| format!("/jobs/{job}")).unwrap_or_default();
-        let copied = self.interruptibly(async {
-            let mut body =
-                self.send(Method::GET, &format!("{job}/blobs/{}", blob.digest), Body::empty()).await?;
-            while let Some(frame) = body.frame().await {
-                out.write_all(&frame.map_err(lost)?.into_data().unwrap_or_default())?;
-            }
-            Ok(())
-        });
+        let copied = self.download(&format!("{job}/blobs/{}", blob.digest), out);
         copied.map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
     }
 }

@@ -16,7 +16,7 @@ use super::print::out;
 use super::progress::{self, Uploader};
 use super::{Context, Succeeded};
 use crate::api::{Export, ExportedUrl, HolderInfo, Publication, Published, Pushed};
-use crate::failure::{refuse, refused};
+use crate::failure::{Failure, refuse, refused};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -160,10 +160,31 @@ fn get(context: &Context, digest: Digest, output: &Path, overwrite: bool) -> Res
     let draft = fs::create_dir_all(folder)
         .and_then(|()| tempfile::Builder::new().prefix(".troc-").tempdir_in(folder));
     let draft = draft.map_err(|error| refused(format!("{}: {error}", cannot_write())))?;
-    let (input, inside) = (obtain(&client)?, draft.path().join("data"));
+    let inside = draft.path().join("data");
+    let streamer = context.node()?;
+    let is_there = progress::while_moving(context, || write_as_it_arrives(&streamer, digest, &inside))?;
+    let input = obtain(&client)?;
     let whole = if matches!(input, Input::Folder { .. }) { draft.path() } else { &inside };
-    Restorer::new(&client).input(whole, &input).map_err(|error| error.cause).with_context(cannot_write)?;
+    let written = match &input {
+        Input::File { stamp, .. } if is_there => Restorer::<Client>::stamp(whole, *stamp),
+        _ => {
+            fs::remove_file(&inside).with_context(cannot_write)?;
+            Restorer::new(&client).input(whole, &input)
+        }
+    };
+    written.map_err(|error| error.cause).with_context(cannot_write)?;
     check_free(output, overwrite)?;
     fs::rename(whole, output).with_context(cannot_write)?;
     context.report(&Published { digest, size: input.bytes() }, || Ok(()))
+}
+
+/// Says whether the file is whole and right. If the download broke off or the disk failed, the caller's
+/// own attempt tells why.
+fn write_as_it_arrives(client: &Client, digest: Digest, path: &Path) -> Result<bool> {
+    match client.download(&format!("/data/{digest}"), &mut fs::File::create_new(path)?) {
+        Ok(()) => Ok(true),
+        Err(error) if error.is::<io::Error>() => Ok(false),
+        Err(error) if matches!(error.downcast_ref(), Some(Failure::Unreachable(_))) => Ok(false),
+        Err(error) => Err(error),
+    }
 }

@@ -111,6 +111,12 @@ impl Node {
         let site = if let Event::Moved(site) = event { site } else { engine.site };
         engine.scheduler.handle(now(), event);
         while let Some(action) = engine.scheduler.poll() {
+            // Said here rather than by the run itself, so that such tasks start in their order.
+            if let Action::Stage(owner, run, task) = &action
+                && !self.must_fetch(*owner, task)
+            {
+                engine.scheduler.handle(now(), Event::Staged(owner.node, *run));
+            }
             self.perform(engine, action);
         }
         engine.site = site;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder};
-use troc_model::{Content, NodeId, Outcome, Report, Task, Text, Tree};
+use troc_model::{Content, Input, NodeId, Outcome, Report, Task, Text, Tree};
 use troc_runner::{Ended, Launch, Produced, Workspace};
 use troc_scheduler::{Ending, Event, Peer, RunId};
 use troc_transfer::ShareId;
@@ -45,7 +45,6 @@ impl Node {
         let ran = async {
             let _pins =
                 discarded.run_until_cancelled(self.stage(owner, run, &task)).await.ok_or_else(stopped)??;
-            self.handle(Event::Staged(owner.node, run));
             started.await.map_err(|_| stopped())?;
             self.run(run, task, &discarded).await
         };
@@ -74,14 +73,21 @@ impl Node {
         discarded.cancelled().await;
     }
 
-    async fn stage(&self, owner: Peer, run: RunId, task: &Task) -> Result<Option<Pins>> {
-        let inputs: Vec<_> = task.inputs.iter().map(|(_, input)| input.clone()).collect();
-        // An owner holds its job's inputs anyway.
-        if owner.node == self.grid.id || inputs.is_empty() {
+    /// An owner holds its job's inputs anyway, and tiny files come with the task.
+    pub(super) fn must_fetch(&self, owner: Peer, task: &Task) -> bool {
+        let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
+        owner.node != self.grid.id && !task.inputs.iter().all(|(_, input)| is_inline(input))
+    }
+
+    async fn stage(self: &Arc<Self>, owner: Peer, run: RunId, task: &Task) -> Result<Option<Pins>> {
+        if !self.must_fetch(owner, task) {
             return Ok(None);
         }
+        let inputs = task.inputs.iter().map(|(_, input)| input.clone()).collect();
         let pins = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job)).await;
-        pins.map(Some).context("cannot stage its inputs")
+        let pins = pins.context("cannot stage its inputs")?;
+        self.handle(Event::Staged(owner.node, run));
+        Ok(Some(pins))
     }
 
     async fn run(self: &Arc<Self>, run: RunId, task: Task, discarded: &CancellationToken) -> Result<Left> {

@@ -42,7 +42,7 @@ pub(crate) struct Node {
     pub(crate) store: Store,
     pub(crate) journal: Journal,
     pub(crate) grid: Arc<Grid>,
-    data: DataManager,
+    pub(crate) data: DataManager,
     runner: Runner,
     engine: Mutex<Engine>,
     /// Held through each change of a job, of published data or of the grid, so that the journal and

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::routing::{delete, get, post};
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use troc_model::{Digest, Input};
 
-use super::{Answer, ApiError, Connection, Shared, whole};
+use super::{Answer, ApiError, Connection, Shared, arriving, whole};
 use crate::api::{Export, ExportedUrl, HolderInfo, Publication, Published, Pushed};
 use crate::daemon::Node;
 
 pub(super) fn routes() -> Router<Arc<Node>> {
     Router::new()
         .route("/data", post(publish))
-        .route("/data/{digest}", delete(withdraw))
+        .route("/data/{digest}", get(arriving::download).delete(withdraw))
         .route("/data/{digest}/get", post(obtain))
         .route("/data/{digest}/holders", get(holders))
         .route("/data/{digest}/push", post(push))

@@ -3,6 +3,7 @@
 //!
 //! No route takes a path: clients read and write their own files, and send or get the bytes.
 
+mod arriving;
 mod blobs;
 mod data;
 mod forward;

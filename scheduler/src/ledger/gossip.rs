@@ -20,8 +20,8 @@ const FIRST_SURVEY_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_SURVEY_PAUSE: Duration = Duration::from_secs(86_400);
 const ACCOUNTS_PER_MESSAGE: usize = 4096;
 
+#[derive(Default)]
 pub(crate) struct Gossip {
-    rng: fastrand::Rng,
     /// A random sample of the site's other nodes.
     mates: Vec<NodeId>,
     /// The sample that the survey under way is taking, and how many nodes it has had to choose from.
@@ -32,19 +32,11 @@ pub(crate) struct Gossip {
 }
 
 impl Gossip {
-    pub(crate) fn new(own: NodeId, incarnation: u64) -> Self {
-        let seed =
-            own.0.iter().fold(incarnation, |seed, &byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
-        let rng = fastrand::Rng::with_seed(seed);
-        let (mates, found, surveyed, survey_pause, compared) = Default::default();
-        Self { rng, mates, found, surveyed, survey_pause, compared }
-    }
-
-    pub(crate) fn on_found(&mut self, peer: Peer, cx: &Context) {
+    pub(crate) fn on_found(&mut self, peer: Peer, cx: &mut Context) {
         let (sample, seen) = &mut self.found;
         if peer.site == cx.own.site {
             *seen += 1;
-            match self.rng.usize(..*seen) {
+            match cx.rng.usize(..*seen) {
                 _ if sample.len() < MAX_MATES => sample.push(peer.node),
                 place if place < MAX_MATES => sample[place] = peer.node,
                 _ => {}
@@ -81,12 +73,12 @@ impl Gossip {
             cx.survey();
         }
         if !news.is_empty() {
-            self.rng.shuffle(&mut self.mates);
+            cx.rng.shuffle(&mut self.mates);
             let news = ledger.list(news);
             self.mates.iter().take(FAN_OUT).for_each(|&mate| send(mate, &news, cx));
         }
         if cx.now >= self.compared + COMPARE_INTERVAL
-            && let Some(&mate) = self.rng.choice(&self.mates)
+            && let Some(&mate) = cx.rng.choice(&self.mates)
         {
             self.compared = cx.now;
             compare(mate, ledger, false, cx);

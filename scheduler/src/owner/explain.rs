@@ -42,7 +42,7 @@ impl Owner {
             explanation.obstacles = self.obstacles(backlog, cx);
         }
         let links = self.roster.links.values().filter(|link| link.capacity.cpus > 0);
-        let shown = links.filter(|link| waits || task.is_none() && link.has_runs_of(job));
+        let shown = links.filter(|link| waits || task.is_none() && link.runs_of(job) > 0);
         explanation.nodes =
             shown.map(|link| (link.peer.node, self.standing(backlog, task, link, cx))).collect();
         let own_fault = task.and_then(|task| backlog.histories.get(&task)?.fault.as_ref());
@@ -76,7 +76,7 @@ impl Owner {
                 Standing::Avoided,
             ),
             (task.is_some_and(|task| !backlog.allows(task, link.peer)), Standing::HasVoted),
-            (link.has_runs_of(backlog.id), Standing::Working),
+            (link.runs_of(backlog.id) > 0, Standing::Working),
             (link.load.cpus + backlog.needs().cpus > link.capacity.cpus, Standing::BusyWithOwn),
             (is_asked && link.allowance() < link.load.cpus + backlog.needs().cpus, Standing::BusyWithOthers),
         ];

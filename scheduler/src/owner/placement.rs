@@ -187,6 +187,12 @@ impl Owner {
             {
                 if needs.cpus <= link.grant.slots { Room::Queue } else { Room::Later }
             }
+            // Slots that are too few to ever add a task of this job are left to others.
+            _ if (link.runs_of(backlog.id) + 1) * needs.cpus > link.capacity.cpus
+                && link.load.cpus < link.capacity.cpus =>
+            {
+                Room::None
+            }
             _ => Room::Later,
         }
     }

@@ -46,8 +46,8 @@ impl Link {
             || !self.delivering.is_empty()
     }
 
-    pub(super) fn has_runs_of(&self, job: JobId) -> bool {
-        self.reading.contains_key(&job)
+    pub(super) fn runs_of(&self, job: JobId) -> u32 {
+        self.reading.get(&job).copied().unwrap_or(0)
     }
 
     pub(super) fn start(&mut self, run: RunId, needs: Needs, cx: &mut Context) {

@@ -58,14 +58,14 @@ pub(super) struct Client {
     /// It wants more than it was granted.
     pub(super) is_short: bool,
     pub(super) unused_since: Option<Duration>,
-    /// Between equals, the one that has waited longest gets a slot.
-    pub(super) last_served: Duration,
+    /// Between equals, the earliest gets a slot.
+    pub(super) turn: Duration,
     pub(super) runs: BTreeMap<RunId, Run>,
     pub(super) finished: BTreeMap<RunId, Finished>,
 }
 
 impl Client {
-    pub(super) fn new(site: SiteId, now: Duration) -> Self {
+    pub(super) fn new(site: SiteId, now: Duration, turn: Duration) -> Self {
         Self {
             site,
             seen: Serial::default(),
@@ -76,7 +76,7 @@ impl Client {
             told: None,
             is_short: false,
             unused_since: None,
-            last_served: now,
+            turn,
             runs: BTreeMap::new(),
             finished: BTreeMap::new(),
         }

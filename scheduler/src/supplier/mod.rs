@@ -53,7 +53,8 @@ impl Supplier {
         ledger: &mut Ledger,
         cx: &mut Context,
     ) {
-        let client = self.clients.entry(from.node).or_insert_with(|| Client::new(from.site, cx.now));
+        let turn = if self.clients.contains_key(&from.node) { cx.now } else { self.draw_turn(from.node, cx) };
+        let client = self.clients.entry(from.node).or_insert_with(|| Client::new(from.site, cx.now, turn));
         if serial <= client.seen {
             return;
         }
@@ -252,12 +253,21 @@ impl Supplier {
         }
     }
 
+    /// A random place behind the first of those who wait. At the back, a site whose demand comes and goes
+    /// would never be served, and so never trade. At the front, a new identity would jump the queue.
+    fn draw_turn(&self, node: NodeId, cx: &mut Context) -> Duration {
+        let waiting = self.clients.iter().filter(|&(&other, client)| other != node && client.is_short);
+        let first = waiting.map(|(_, client)| client.turn).min().unwrap_or(cx.now);
+        cx.now - (cx.now - first).mul_f64(cx.rng.f64())
+    }
+
     /// Takes a run out, and charges its owner for the seat.
-    fn remove(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &Context) -> Option<Run> {
+    fn remove(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) -> Option<Run> {
+        let turn = self.draw_turn(node, cx);
         let client = self.clients.get_mut(&node)?;
         let (run, site) = (client.runs.remove(&id)?, client.site);
         if let Some(since) = run.seated {
-            client.last_served = cx.now;
+            client.turn = turn;
             let rivals = self.clients.iter().filter(|&(&other, client)| other != node && client.is_short);
             let rivals: Vec<_> = rivals.map(|(_, client)| client.site).collect();
             self.shares.charge((node, site), (run.needs.cpus, cx.now - since), &rivals, ledger, cx);

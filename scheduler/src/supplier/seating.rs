@@ -66,7 +66,7 @@ impl Supplier {
             priority: client.want.priority,
             jobs: client.jobs.max(1),
             hoards: client.hoards(cx.now),
-            last_served: client.last_served,
+            turn: client.turn,
         };
         let mut claims: Vec<Claim> = self.clients.iter().map(claim).collect();
         let guests: u32 =

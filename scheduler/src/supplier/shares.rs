@@ -38,7 +38,7 @@ pub(super) struct Claim {
     pub(super) priority: i32,
     pub(super) jobs: u32,
     pub(super) hoards: bool,
-    pub(super) last_served: Duration,
+    pub(super) turn: Duration,
 }
 
 pub(super) struct Shares {
@@ -127,7 +127,7 @@ impl Shares {
                 // Strangers take turns. By charges, a new identity would jump the queue.
                 (strangers.next_up(), f64::from(held(site)))
             };
-            (class, within, claim.has, claim.last_served)
+            (class, within, claim.has, claim.turn)
         };
         let ranked =
             open().filter(|(_, claim)| tier(claim) == first).map(|(place, claim)| (rank(claim), place));

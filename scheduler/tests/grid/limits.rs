@@ -53,6 +53,16 @@ fn a_wide_task_is_not_starved_by_narrow_ones() {
 }
 
 #[test]
+fn slots_that_a_wide_job_can_never_use_go_to_a_lower_priority() {
+    let mut world = World::new(1, &[(0, 0), (0, 6)]);
+    world.submit(0, 1000, JobSpec { cpus: Some(4), ..JobSpec::default() });
+    world.run_for(ms(3500));
+    let narrow = world.submit(0, 4, JobSpec { priority: -1, ..JobSpec::default() });
+    world.run_for(ms(4000));
+    assert_eq!(world.of(narrow).len(), 4);
+}
+
+#[test]
 fn a_higher_priority_goes_first_whichever_node_of_the_site_owns_it() {
     for owner in [0, 2] {
         let mut world = World::new(1, &[(0, 0), (0, 2), (0, 0)]);

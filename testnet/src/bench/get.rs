@@ -36,7 +36,11 @@ pub(super) fn file(size: Size, trial: &Trial, launcher: &Launcher, folder: &Path
     };
     let mut all = figures("SHA-256 alone", &rates(hashing));
 
-    let copy = folder.join("copy");
+    let (copy, started) = (folder.join("copy"), Instant::now());
+    fs::copy(race.source.join(FILE_NAME), folder.join("local"))?;
+    all.extend(figures("a local copy", &rates(started.elapsed())));
+    fs::remove_file(folder.join("local"))?;
+
     let (time, memory) =
         put_and_get(&network.hosts, &race.source.join(FILE_NAME), &copy, trial, launcher, folder)?;
     race.verify(&copy)?;

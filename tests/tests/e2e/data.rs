@@ -60,7 +60,8 @@ fn knowing_a_digest_grants_nothing_outside_its_scope() {
 fn a_holder_that_lies_costs_time_and_never_a_wrong_result() {
     let bench = Bench::new();
     let digest = bench.random_file("data", MIB);
-    let (liar, reader) = bench.pair("", "");
+    // Slow enough that the wrong bytes reach the command before they are found out.
+    let (liar, reader) = bench.pair("--set transfer.max_upload_rate=4MiB", "");
     liar.put("data");
     liar.damage(&digest);
     reader.troc(&format!("data get {digest} -o copy")).fails(1, "do not match its digest");
