@@ -39,6 +39,8 @@ pub struct Ending {
     pub report: Report,
     /// Equal for runs with equal outcomes, stdout and outputs.
     pub fingerprint: Digest,
+    /// Its inputs' sources could not deliver, which another try on the same node may mend.
+    pub lacked_source: bool,
 }
 
 /// A task's one result.

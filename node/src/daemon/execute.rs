@@ -11,7 +11,7 @@ use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder
 use troc_model::{Content, Input, NodeId, Outcome, Report, Task, Text, Tree};
 use troc_runner::{Ended, Launch, Produced, Workspace};
 use troc_scheduler::{Ending, Event, Peer, RunId};
-use troc_transfer::ShareId;
+use troc_transfer::{FetchError, ShareId};
 
 use super::{Node, blocking};
 
@@ -50,8 +50,9 @@ impl Node {
         };
         let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
             let report = Report::bare(Outcome::Unable(format!("{error:#}")));
+            let lacked_source = matches!(error.downcast_ref(), Some(FetchError::Unavailable(..)));
             Left {
-                ending: Ending { fingerprint: report.fingerprint(None), report },
+                ending: Ending { fingerprint: report.fingerprint(None), report, lacked_source },
                 hold: self.store.hold([]),
                 folder: None,
             }
@@ -157,7 +158,7 @@ fn gather(workspace: &Workspace, ended: Ended, outputs: usize, hold: &mut Hold) 
             Err(error) => report.outcome = Outcome::Failed(error.to_string()),
         }
     }
-    Ok(Ending { fingerprint: report.fingerprint(tree.as_ref()), report })
+    Ok(Ending { fingerprint: report.fingerprint(tree.as_ref()), report, lacked_source: false })
 }
 
 /// Makes the tree that [`troc_model::Output`] describes.

@@ -1,7 +1,7 @@
 //! Which task goes to which slot, and how many slots to ask for.
 
 use std::cmp::Reverse;
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use troc_model::{JobId, Needs, NodeId, Task, TaskNumber};
@@ -51,6 +51,8 @@ enum Room {
     Queue,
     /// Nothing yet. What frees up there is kept for this job, as it is the job's turn.
     Later,
+    /// Only slots that are too few to ever add one of its tasks. Other jobs may have those.
+    Remainder,
     None,
 }
 
@@ -65,15 +67,16 @@ impl Owner {
         }
     }
 
-    /// An input has left the origin, so idle nodes may begin on the next.
+    /// An input has left the origin, so idle nodes may begin on the next. They take turns, or a few
+    /// caches would get every input, and keep few for the next job.
     pub(super) fn admit_more(&mut self, cx: &mut Context) {
-        let mut last = None;
-        while let Some(&node) = self.roster.idle.range((last.map_or(Unbounded, Excluded), Unbounded)).next() {
+        let turn = |node: &NodeId| Some((self.roster.links.get(node)?.admitted, *node));
+        let mut idle: BinaryHeap<_> = self.roster.idle.iter().filter_map(turn).map(Reverse).collect();
+        while let Some(Reverse((_, node))) = idle.pop() {
             self.fill(node, cx);
             if self.roster.idle.contains(&node) && (!self.admits(cx) || self.turns.is_empty()) {
                 break;
             }
-            last = Some(node);
         }
     }
 
@@ -100,6 +103,7 @@ impl Owner {
 
     fn next_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
         let link = self.roster.links.get(&node).filter(|link| link.allowance() > 0)?;
+        let mut may_queue = true;
         for turn in &self.turns {
             let backlog = &self.jobs[&turn.job];
             if !self.may_give(backlog, link, cx) {
@@ -120,8 +124,12 @@ impl Owner {
                     }
                 }
                 Room::Later if self.available(backlog, link, 1, cx) > 0 => return None,
-                Room::Slot | Room::Queue if trusted => {}
-                _ => continue,
+                Room::Slot if trusted => {}
+                Room::Queue if trusted && may_queue => {}
+                _ => {
+                    may_queue &= room != Room::Remainder;
+                    continue;
+                }
             }
             let mut terms = self.terms(backlog, cx);
             // Fetching for a queue can wait while a free slot could use the same bytes at once.
@@ -182,16 +190,16 @@ impl Owner {
                 cx.wake_at(time);
                 Room::Later
             }
+            _ if self.turns.len() > 1
+                && !link.capacity.cpus.is_multiple_of(needs.cpus)
+                && link.runs_of(backlog.id) >= link.capacity.cpus / needs.cpus =>
+            {
+                Room::Remainder
+            }
             _ if link.grant.may_queue
                 && after.cpus <= link.grant.slots * (1 + self.queue_depth(backlog, cx)) =>
             {
                 if needs.cpus <= link.grant.slots { Room::Queue } else { Room::Later }
-            }
-            // Slots that are too few to ever add a task of this job are left to others.
-            _ if (link.runs_of(backlog.id) + 1) * needs.cpus > link.capacity.cpus
-                && link.load.cpus < link.capacity.cpus =>
-            {
-                Room::None
             }
             _ => Room::Later,
         }
@@ -269,6 +277,7 @@ impl Owner {
             from_origin
         });
         if let Some(bytes) = from_origin.flatten().filter(|&bytes| bytes >= ADMISSION_BYTES) {
+            self.roster.links.entry(node).and_modify(|link| link.admitted = Some(cx.now));
             self.admitted.insert(id, cx.now + Duration::from_secs(5) + 4 * self.rate.time_for(bytes));
         }
     }

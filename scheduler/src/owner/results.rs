@@ -90,9 +90,16 @@ fn judge(
     cx: &mut Context,
 ) -> bool {
     let Some(run) = backlog.remove_run(id) else { return false };
-    let (Ending { report, fingerprint }, task) = (ending, id.task);
+    let (Ending { report, fingerprint, lacked_source }, task) = (ending, id.task);
     let mut vote = None;
-    if report.outcome.blames_node() {
+    if lacked_source {
+        backlog.pause(cx.now, from.node, report.outcome.clone());
+        if let Some(report) = backlog.histories.entry(task).or_default().on_lost(&report.outcome.to_string())
+        {
+            settle(backlog, roster, id, from, report, None, cx);
+            return true;
+        }
+    } else if report.outcome.blames_node() {
         backlog.pause(cx.now, from.node, report.outcome.clone());
         backlog.histories.entry(task).or_default().unable.insert(from.node);
         let has_hope = !backlog.surveyed

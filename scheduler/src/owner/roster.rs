@@ -25,6 +25,8 @@ pub(super) struct Link {
     pub(super) asked: Option<Duration>,
     /// When a queued run was last recalled for it, if that has not arrived.
     pub(super) inheriting: Option<Duration>,
+    /// When it was last sent an input that no other node had.
+    pub(super) admitted: Option<Duration>,
     pub(super) running: BTreeMap<RunId, Needs>,
     /// The sum of those.
     pub(super) load: Needs,
@@ -122,6 +124,7 @@ impl Roster {
                 want: None,
                 asked: None,
                 inheriting: None,
+                admitted: None,
                 running: BTreeMap::new(),
                 load: Needs::default(),
                 delivering: BTreeSet::new(),

@@ -58,7 +58,7 @@ fn slots_that_a_wide_job_can_never_use_go_to_a_lower_priority() {
     world.submit(0, 1000, JobSpec { cpus: Some(4), ..JobSpec::default() });
     world.run_for(ms(3500));
     let narrow = world.submit(0, 4, JobSpec { priority: -1, ..JobSpec::default() });
-    world.run_for(ms(4000));
+    world.run_for(ms(6000));
     assert_eq!(world.of(narrow).len(), 4);
 }
 

@@ -220,6 +220,7 @@ impl World {
         Ending {
             report: Report { elapsed_ms: time.as_millis() as u64, ..Report::bare(outcome) },
             fingerprint,
+            lacked_source: false,
         }
     }
 

@@ -83,7 +83,7 @@ impl World<'_> {
             true => Report::bare(Outcome::Signaled(9)),
             false => Report { elapsed_ms: time.as_millis() as u64, ..self.report(index, id) },
         };
-        let ending = Ending { fingerprint: fingerprint(&report), report };
+        let ending = Ending { fingerprint: fingerprint(&report), report, lacked_source: false };
         if is_discarded {
             self.nodes[index].memory.runs.remove(&key);
         } else if !self.jobs[&id.job].done.contains(id.task) {
@@ -108,10 +108,16 @@ impl World<'_> {
         Report { outputs: (job.output_size.0 > INLINE_BYTES).then(output), ..report }
     }
 
-    pub(super) fn fail_staging(&mut self, index: usize, key: RunKey, reason: String) -> Result<()> {
+    pub(super) fn fail_staging(
+        &mut self,
+        index: usize,
+        key: RunKey,
+        reason: String,
+        lacked_source: bool,
+    ) -> Result<()> {
         self.retire(index, key, 0)?;
         let report = Report::bare(Outcome::Unable(reason));
-        let ending = Ending { fingerprint: fingerprint(&report), report };
+        let ending = Ending { fingerprint: fingerprint(&report), report, lacked_source };
         self.after(MOMENT, index, Local::Tell(Event::Ended(key.0, key.1, ending)));
         Ok(())
     }

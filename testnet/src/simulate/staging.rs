@@ -28,7 +28,7 @@ impl World<'_> {
             match node.cache.pin(&run.blobs) {
                 Ok(()) => run.state = State::Fetching,
                 Err(Refusal::Full) => return Ok(()),
-                Err(refusal) => return self.fail_staging(index, key, refusal.to_string()),
+                Err(refusal) => return self.fail_staging(index, key, refusal.to_string(), false),
             }
             run.blobs.iter().for_each(|&blob| *node.memory.pins.entry(blob).or_default() += 1);
         }
@@ -69,7 +69,7 @@ impl World<'_> {
         let runs = self.nodes[index].memory.runs.iter();
         let waiting = runs.filter(|(_, run)| run.state == State::Fetching && run.blobs.contains(&blob));
         for key in waiting.map(|(&key, _)| key).collect::<Vec<_>>() {
-            self.fail_staging(index, key, "the transfer of an input has stalled".into())?;
+            self.fail_staging(index, key, "the transfer of an input has stalled".into(), true)?;
         }
         self.advance_staging(index)
     }

@@ -9,14 +9,17 @@ fn run(text: &str) -> Summary {
 #[test]
 fn hundreds_of_seeds_full_of_faults_violate_nothing() {
     let scenario = Scenario::parse(FAULTS).unwrap();
-    let (mut faults, mut dissents) = (0, 0);
+    let (mut faults, mut dissents, mut succeeded, mut failed) = (0, 0, 0, 0);
     for seed in 1..=200 {
         let replay = format!("troc-testnet simulate testnet/scenarios/faults.toml --seed {seed} --trace");
         let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
-        assert!(summary.jobs_ended == 7 && summary.succeeded > summary.failed, "{summary}\n{replay}");
+        assert_eq!(summary.jobs_ended, 7, "{summary}\n{replay}");
+        (succeeded, failed) = (succeeded + summary.succeeded, failed + summary.failed);
         (faults, dissents) = (faults + summary.faults, dissents + summary.dissents);
     }
     assert!(faults > 2000 && dissents > 200, "{faults} faults, {dissents} dissents");
+    // A broken node that is cut off from all others fails its own job's tasks.
+    assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
 }
 
 #[test]
@@ -74,6 +77,16 @@ fn a_repeated_job_finds_its_file_only_in_a_cache() {
         run(&text).fetched_bytes >> 20
     };
     assert_eq!([0, 1].map(fetched), [3, 1]);
+}
+
+#[test]
+fn a_repeated_job_finds_its_files_spread_over_small_caches() {
+    let summary = run("nodes = [
+            { site = 'a', slots = 0, rate = '100mbit' },
+            { site = 'b', count = 20, slots = 1, cache_files = 1, rate = '100mbit' },
+        ]
+        jobs = [{ site = 'a', tasks = 20, time = '10ms', files = 20, file_size = '4MiB', repeats = 2, start = '1s' }]");
+    assert_eq!(summary.origin_bytes, 20 * (4 << 20), "{summary}");
 }
 
 #[test]
