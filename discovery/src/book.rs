@@ -1,12 +1,14 @@
 //! What a node knows of other nodes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use troc_model::{GridId, NodeId, SiteId};
 
 use crate::address;
+use crate::bans::Ancestry;
+use crate::limits::{Allowance, Limits};
 
 const MAX_NODES: usize = 20_000;
 
@@ -24,6 +26,8 @@ pub struct Member {
     /// The grids that it has proved and that this node is in too. Only for a node of this site can
     /// there be none.
     pub grids: Vec<GridId>,
+    /// Whether it is of another site, and those grids are all public.
+    pub is_stranger: bool,
     /// How many tasks it runs at once.
     pub slots: u32,
     /// Where it listens, as seen from here.
@@ -43,6 +47,9 @@ pub struct Contact {
 pub(crate) struct Page {
     pub(crate) addresses: Vec<SocketAddr>,
     pub(crate) member: Option<Member>,
+    pub(crate) ancestry: Option<Ancestry>,
+    pub(crate) messages: Allowance,
+    pub(crate) bytes: Allowance,
     /// Whether it has ever proved itself a member, also before a restart.
     pub(crate) met: bool,
     /// Where its latest connection came from or went to.
@@ -56,6 +63,8 @@ pub(crate) struct Page {
 #[derive(Default)]
 pub(crate) struct Book {
     pages: HashMap<NodeId, Page>,
+    pub(crate) limits: Limits,
+    pub(crate) expelled: HashSet<NodeId>,
     /// This node's own addresses.
     pub(crate) own: Vec<SocketAddr>,
 }
@@ -83,7 +92,9 @@ impl Book {
 
     pub(crate) fn page(&mut self, node: NodeId) -> &mut Page {
         if self.pages.len() >= MAX_NODES && !self.pages.contains_key(&node) {
-            self.pages.retain(|_, page| page.met && !page.silent);
+            // Anyone can be a stranger, as often as they like.
+            let is_stranger = |page: &Page| page.member.as_ref().is_some_and(|member| member.is_stranger);
+            self.pages.retain(|_, page| page.met && !page.silent && !is_stranger(page));
         }
         self.pages.entry(node).or_default()
     }

@@ -68,11 +68,11 @@ impl Shared {
         tokio::io::AsyncWriteExt::shutdown(&mut stream).await
     }
 
-    /// Greets the members again whenever this node has entered a grid. Those of that grid then know
-    /// it, and those of this site enter too.
-    pub(crate) async fn spread_grids(self: Arc<Self>) {
+    /// Greets the members again whenever this node has entered a grid or has a new ban. Those of
+    /// that grid then know it, and those of this site take over both.
+    pub(crate) async fn spread_news(self: Arc<Self>) {
         loop {
-            self.grids_changed.notified().await;
+            self.news_for_members.notified().await;
             let members = self.book.lock().members();
             let greet = |node| {
                 let greeting = self.greet(node);

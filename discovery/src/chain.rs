@@ -3,7 +3,8 @@
 //! A [`Lineage`] leads from a site's key to one of its nodes. A [`Pass`] leads from a grid's charter,
 //! which names the founding site, to a member site. A pass is of use only with a lineage of that
 //! site, so the site's nodes hand it to each other as it is. Each signature covers all subjects
-//! before it, so no certificate can be moved to another chain.
+//! before it, so no certificate can be moved to another chain. In a public grid a site needs no
+//! certificate, and names itself.
 
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, SiteId, Text, codec};
@@ -36,6 +37,12 @@ pub(crate) struct Lineage {
     nodes: Vec<(NodeId, Text)>,
 }
 
+/// A site, and each node from its first to the one in question.
+pub(crate) struct Descent {
+    pub(crate) site: SiteId,
+    pub(crate) nodes: Vec<NodeId>,
+}
+
 impl Lineage {
     /// That of a site's first node.
     pub(crate) fn new(site_key: &Key, node: NodeId) -> Self {
@@ -51,8 +58,13 @@ impl Lineage {
         lineage
     }
 
+    /// Who invited whom, without the signatures.
+    pub(crate) fn descent(&self) -> Descent {
+        Descent { site: self.site, nodes: self.nodes.iter().map(|(node, _)| *node).collect() }
+    }
+
     /// Checks every signature, and gives the node that it ends in.
-    fn holder(&self) -> Result<NodeId, &'static str> {
+    pub(crate) fn holder(&self) -> Result<NodeId, &'static str> {
         if self.nodes.len() > MAX_CERTIFICATES {
             return Err(TOO_LONG);
         }
@@ -87,6 +99,7 @@ struct Charter {
     founder: Site,
     /// Tells apart two grids of one name and founder.
     nonce: Digest,
+    is_public: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,14 +115,16 @@ struct Certificate {
 pub struct Pass {
     charter: Charter,
     certificates: Vec<Certificate>,
+    /// A site that has come into a public grid.
+    walk_in: Option<Site>,
 }
 
 impl Pass {
     /// That of the founder of a new grid.
-    pub(crate) fn found(name: &str, site: SiteId, site_name: &str) -> Self {
+    pub(crate) fn found(name: &str, site: SiteId, site_name: &str, is_public: bool) -> Self {
         let founder = Site { id: site, name: site_name.into(), may_invite: true };
-        let charter = Charter { name: name.into(), founder, nonce: key::random_secret() };
-        Self { charter, certificates: Vec::new() }
+        let charter = Charter { name: name.into(), founder, nonce: key::random_secret(), is_public };
+        Self { charter, certificates: Vec::new(), walk_in: None }
     }
 
     /// The grid's id.
@@ -122,6 +137,16 @@ impl Pass {
         &self.charter.name
     }
 
+    /// Whether the grid admits any site.
+    pub fn is_public(&self) -> bool {
+        self.charter.is_public
+    }
+
+    /// The nodes that invited the site, or a site that led to it.
+    pub(crate) fn sponsors(&self) -> Vec<Descent> {
+        self.certificates.iter().map(|certificate| certificate.inviter.descent()).collect()
+    }
+
     /// Whether the site may bring others into the grid.
     pub fn may_invite_sites(&self) -> bool {
         self.site().may_invite
@@ -129,11 +154,15 @@ impl Pass {
 
     /// The site that it ends in.
     pub(crate) fn site(&self) -> &Site {
-        self.certificates.last().map_or(&self.charter.founder, |certificate| &certificate.site)
+        let invited = self.certificates.last().map(|certificate| &certificate.site);
+        self.walk_in.as_ref().or(invited).unwrap_or(&self.charter.founder)
     }
 
     /// The pass of another site, signed by a node of this one.
     pub(crate) fn extended(&self, site: Site, inviter: &Lineage, inviter_key: &Key) -> Self {
+        if self.is_public() {
+            return Self { walk_in: Some(Site { may_invite: true, ..site }), ..self.clone() };
+        }
         let sites = self.certificates.iter().map(|certificate| &certificate.site).chain([&site]);
         let signature = Text(inviter_key.sign(&sites.fold(Digest(self.grid().0), site_statement).0));
         let mut pass = self.clone();
@@ -146,6 +175,9 @@ impl Pass {
         let length: usize = self.certificates.iter().map(|each| 1 + each.inviter.nodes.len()).sum();
         if length > MAX_CERTIFICATES {
             return Err(TOO_LONG);
+        }
+        if if self.is_public() { length > 0 } else { self.walk_in.is_some() } {
+            return Err("its certificates are not those of such a grid");
         }
         let (mut last, mut signed) = (&self.charter.founder, Digest(self.grid().0));
         for Certificate { site, inviter, signature } in &self.certificates {
@@ -160,11 +192,11 @@ impl Pass {
         }
         let sites = self.certificates.iter().map(|certificate| &certificate.site);
         if !is_label(&self.charter.name)
-            || !sites.chain([&self.charter.founder]).all(|site| is_label(&site.name))
+            || !sites.chain([&self.charter.founder]).chain(&self.walk_in).all(|site| is_label(&site.name))
         {
             return Err("a name in its certificates is not one short line");
         }
-        if last.id == member { Ok(()) } else { Err("its certificates are another site's") }
+        if self.site().id == member { Ok(()) } else { Err("its certificates are another site's") }
     }
 }
 
@@ -187,7 +219,7 @@ mod tests {
         }
 
         fn founder() -> Self {
-            Self::new(|site| Pass::found("lab", site, "site"))
+            Self::new(|site| Pass::found("lab", site, "site", false))
         }
 
         fn invite_site(&self, may_invite: bool) -> Self {
@@ -205,6 +237,16 @@ mod tests {
         let founder = Node::founder();
         assert_eq!(founder.invite_site(true).invite_site(false).verify(), Ok(()));
         assert!(founder.invite_site(false).invite_site(false).verify().is_err());
+    }
+
+    #[test]
+    fn only_a_public_grid_lets_a_site_name_itself() {
+        for is_public in [true, false] {
+            let founder = Node::new(|site| Pass::found("lab", site, "site", is_public));
+            let site = |id| Some(Site { id, name: "guest".into(), may_invite: true });
+            let guest = Node::new(|id| Pass { walk_in: site(id), ..founder.pass.clone() });
+            assert_eq!((guest.verify().is_ok(), guest.pass.grid()), (is_public, founder.pass.grid()));
+        }
     }
 
     #[test]

@@ -115,6 +115,8 @@ impl Shared {
             loop {
                 let message = streams::read_frame(&mut reader, MAX_MESSAGE_BYTES).await?;
                 used.store(true, Ordering::Relaxed);
+                self.spend(node, message.len() as u64)?;
+                self.pace(node).await;
                 let Some(member) = self.member(node) else { return io::Result::Ok(()) };
                 self.inbox.messages.send((member, message)).await.map_err(io::Error::other)?;
             }

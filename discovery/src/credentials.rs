@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, SiteId};
 
+use crate::bans::Bans;
 use crate::chain::{Lineage, Pass, is_label};
 use crate::key::{Key, random_secret};
 
@@ -25,8 +26,6 @@ pub enum Role {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     pub(crate) node_key: Key,
-    /// Only the machine that made the site has this. It never travels.
-    pub(crate) site_key: Option<Key>,
     /// Known to every node of the site, and to no other.
     pub(crate) site_secret: Digest,
     pub(crate) lineage: Lineage,
@@ -34,6 +33,7 @@ pub struct Credentials {
     pub(crate) passes: Vec<Pass>,
     /// The grids that this node has left, and so does not take over from its site again.
     pub(crate) left: Vec<GridId>,
+    pub(crate) bans: Bans,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
@@ -46,26 +46,35 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
 impl Credentials {
     /// The credentials of a node that is in no grid, and so a new site of its own.
     pub fn alone(node_key: Key) -> Self {
-        let site_key = Key::generate();
         Self {
-            lineage: Lineage::new(&site_key, node_key.node_id()),
+            // The site's key signs once and is dropped, so that a ban of the first node holds.
+            lineage: Lineage::new(&Key::generate(), node_key.node_id()),
             node_key,
-            site_key: Some(site_key),
             site_secret: random_secret(),
             passes: Vec::new(),
             left: Vec::new(),
+            bans: Bans::default(),
         }
     }
 
     /// Makes this node's site the founder of a grid. A site that has no name yet gets `site_name`,
     /// or else the grid's.
     pub fn create_grid(&self, name: &str, site_name: Option<&str>) -> Result<Self, String> {
+        self.found(name, site_name, false)
+    }
+
+    /// The same for a grid that admits any site.
+    pub fn create_public_grid(&self, name: &str, site_name: Option<&str>) -> Result<Self, String> {
+        self.found(name, site_name, true)
+    }
+
+    fn found(&self, name: &str, site_name: Option<&str>, is_public: bool) -> Result<Self, String> {
         check_name("grid", name)?;
         if self.passes.iter().any(|pass| pass.grid_name() == name) {
             return Err(format!("this node is already in a grid `{name}`; choose another name"));
         }
         let mut created = self.clone();
-        created.enter(Pass::found(name, self.site(), self.name_in_new_grid(site_name, name)?))?;
+        created.enter(Pass::found(name, self.site(), self.name_in_new_grid(site_name, name)?, is_public))?;
         Ok(created)
     }
 
@@ -132,6 +141,12 @@ impl Credentials {
     /// Whether there is any.
     pub fn is_in_a_grid(&self) -> bool {
         !self.passes.is_empty()
+    }
+
+    /// Whether a site that shares just these grids with this one is a stranger to it.
+    pub(crate) fn is_stranger(&self, site: SiteId, grids: &[GridId]) -> bool {
+        site != self.site()
+            && !self.passes.iter().any(|pass| !pass.is_public() && grids.contains(&pass.grid()))
     }
 
     pub(crate) fn is_in(&self, grid: GridId) -> bool {

@@ -4,8 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{GridId, NodeId};
+use troc_model::NodeId;
 
+use crate::bans::{Ancestry, Bans};
 use crate::book::Member;
 use crate::chain::{Lineage, Pass, is_label};
 use crate::credentials::MAX_GRIDS;
@@ -16,11 +17,14 @@ use crate::tags::Tags;
 use crate::{address, key};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
+const BANNED: &str = "this site has banned it, or one that invited it";
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
     lineage: Lineage,
     passes: Vec<Pass>,
+    /// Only for a node of the same site.
+    bans: Bans,
     name: String,
     slots: u32,
     /// Differs for each start of a node.
@@ -40,8 +44,8 @@ impl Shared {
     pub(crate) async fn greet(&self, node: NodeId) -> io::Result<(Stream, Greeted)> {
         let peer = self.connect(node).await?;
         let mut stream = streams::open(&self.control, peer, streams::CHANNEL).await?;
-        let passes = self.compare_tags(node, &mut stream).await?;
-        streams::send(&mut stream, &self.hello(passes)).await?;
+        let (passes, is_own_site) = self.compare_tags(node, &mut stream).await?;
+        streams::send(&mut stream, &self.hello(passes, is_own_site)).await?;
         let refused = |_| io::Error::other("it does not count this node as a member");
         let hello = streams::receive(&mut stream).await.map_err(refused)?;
         Ok((stream, self.admit(node, hello).await?))
@@ -53,16 +57,18 @@ impl Shared {
         let greeted = self.admit(node, streams::receive(stream).await?).await?;
         let (own, Member { site, grids, .. }) = (self.credentials(), &greeted.member);
         let shown = own.passes.iter().filter(|pass| *site == own.site() || grids.contains(&pass.grid()));
-        streams::send(stream, &self.hello(shown.cloned().collect())).await?;
+        streams::send(stream, &self.hello(shown.cloned().collect(), *site == own.site())).await?;
         Ok(greeted)
     }
 
-    /// Gives the passes that the other node may see. One that may see none is forgotten.
-    async fn compare_tags(&self, node: NodeId, stream: &mut Stream) -> io::Result<Vec<Pass>> {
+    /// Gives the passes that the other node may see, and whether it knows the site's secret. One that may
+    /// see none is forgotten.
+    async fn compare_tags(&self, node: NodeId, stream: &mut Stream) -> io::Result<(Vec<Pass>, bool)> {
         streams::send(stream, &Tags::new(&self.credentials(), node)).await?;
-        let passes = streams::receive::<Tags>(stream).await?.passes_to_show(&self.credentials(), node);
+        let (tags, own) = (streams::receive::<Tags>(stream).await?, self.credentials());
+        let passes = tags.passes_to_show(&own, node);
         if !passes.is_empty() {
-            return Ok(passes);
+            return Ok((passes, tags.are_of_site(&own, node)));
         }
         let mut book = self.book.lock();
         let page = book.page(node);
@@ -73,8 +79,9 @@ impl Shared {
         Err(io::Error::other(NOTHING_IN_COMMON))
     }
 
-    fn hello(&self, passes: Vec<Pass>) -> Hello {
+    fn hello(&self, passes: Vec<Pass>, is_own_site: bool) -> Hello {
         Hello {
+            bans: if is_own_site { self.credentials().bans.clone() } else { Bans::default() },
             lineage: self.credentials().lineage.clone(),
             passes,
             name: self.name.clone(),
@@ -85,10 +92,14 @@ impl Shared {
         }
     }
 
-    /// Gives the name of a node's site and the grids shared with it. From a node of this site, this
+    /// Gives the name of a node's site and how it came into the grids shared with it. From a node of this site, this
     /// one takes over the grids that it lacks.
-    fn check(&self, node: NodeId, hello: &Hello) -> Result<(String, Vec<GridId>), &'static str> {
+    fn check(&self, node: NodeId, hello: &Hello) -> Result<(String, Ancestry), &'static str> {
         hello.lineage.verify(node)?;
+        let descent = hello.lineage.descent();
+        if self.credentials().bans.cover(&descent) {
+            return Err(BANNED);
+        }
         let (site, passes) = (hello.lineage.site, &hello.passes[..hello.passes.len().min(MAX_GRIDS)]);
         let own = self.credentials();
         let mut site_name = (site == own.site()).then(|| own.site_name().to_string());
@@ -97,24 +108,31 @@ impl Shared {
                 tracing::warn!(grid = pass.grid_name(), reason, "cannot enter a grid of this site");
             }
         }
-        let mut grids = Vec::new();
+        let mut sponsors = Vec::new();
         for grid in self.credentials().grid_ids() {
             if let Some(pass) = passes.iter().find(|pass| pass.grid() == grid) {
                 pass.verify(site)?;
                 site_name.get_or_insert_with(|| pass.site().name.clone());
-                grids.push(grid);
+                sponsors.push((grid, pass.sponsors()));
             }
         }
-        Ok((site_name.ok_or(NOTHING_IN_COMMON)?, grids))
+        Ok((site_name.ok_or(NOTHING_IN_COMMON)?, Ancestry { descent, sponsors }))
     }
 
     async fn admit(&self, node: NodeId, hello: Hello) -> io::Result<Greeted> {
         let refuse = |reason| io::Error::other(format!("it is not a member: {reason}"));
-        let (site_name, grids) = self.check(node, &hello).map_err(refuse)?;
+        let (site_name, ancestry) = self.check(node, &hello).map_err(refuse)?;
+        if hello.lineage.site == self.credentials().site() {
+            self.learn_bans(hello.bans).await;
+        }
         let peer = key::peer_id(node).filter(|_| is_label(&hello.name)).ok_or_else(|| refuse("bad name"))?;
         let (member, addresses) = {
             let mut book = self.book.lock();
+            // Read under the book's lock, so that a ban made meanwhile finds the page.
+            let own = self.credentials();
+            let grids = own.grids_left_to(&ancestry).ok_or_else(|| refuse(BANNED))?;
             let page = book.page(node);
+            page.ancestry = Some(ancestry);
             let is_near = page.seen_at.is_some_and(|ip| ip.is_loopback());
             let seen_at = page.seen_at.map(|ip| SocketAddr::new(ip, hello.listen.port()));
             let listen = Some(hello.listen).filter(|listen| !listen.ip().is_unspecified());
@@ -127,6 +145,7 @@ impl Shared {
                 name: hello.name,
                 site: hello.lineage.site,
                 site_name,
+                is_stranger: own.is_stranger(hello.lineage.site, &grids),
                 grids,
                 slots: hello.slots,
                 address: reachable

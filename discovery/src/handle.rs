@@ -57,7 +57,7 @@ pub struct StartError {
 
 pub(crate) struct Shared {
     id: NodeId,
-    /// They gain grids while the swarm runs, and change in no other way.
+    /// They gain grids and bans while the swarm runs, and change in no other way.
     credentials: RwLock<Arc<Credentials>>,
     pub(crate) name: String,
     pub(crate) slots: u32,
@@ -69,7 +69,7 @@ pub(crate) struct Shared {
     pub(crate) inbox: Inbox,
     /// The contacts or the credentials have changed.
     pub(crate) changed: Notify,
-    pub(crate) grids_changed: Notify,
+    pub(crate) news_for_members: Notify,
     /// Canceled once the node has tried to reach the members that it knew.
     pub(crate) first_attempt: CancellationToken,
     commands: mpsc::Sender<Command>,
@@ -79,7 +79,7 @@ pub(crate) struct Shared {
 
 /// A cheap handle to a running swarm.
 #[derive(Clone)]
-pub struct Discovery(Arc<Shared>);
+pub struct Discovery(pub(crate) Arc<Shared>);
 
 impl Discovery {
     /// Listens, and starts to look for the members that it knew.
@@ -107,7 +107,7 @@ impl Discovery {
             control: swarm.behaviour().streams.new_control(),
             inbox,
             changed: Notify::new(),
-            grids_changed: Notify::new(),
+            news_for_members: Notify::new(),
             first_attempt: CancellationToken::new(),
             commands,
             stop: CancellationToken::new(),
@@ -123,7 +123,7 @@ impl Discovery {
         _ = tokio::time::timeout(Duration::from_secs(1), driver.until_listening()).await;
         shared.spawn(driver.run(queue));
         shared.spawn(shared.clone().stay_attached());
-        shared.spawn(shared.clone().spread_grids());
+        shared.spawn(shared.clone().spread_news());
         let greeter = shared.clone();
         shared.spawn(async move {
             while let Some(node) = to_greet.recv().await {
@@ -268,13 +268,17 @@ impl Shared {
         self.credentials.read().clone()
     }
 
+    pub(crate) fn change_credentials<T>(&self, change: impl FnOnce(&mut Credentials) -> T) -> T {
+        change(Arc::make_mut(&mut self.credentials.write()))
+    }
+
     pub(crate) fn enter(&self, pass: &Pass) -> Result<(), String> {
         let mut credentials = self.credentials.write();
         if !credentials.is_in(pass.grid()) {
             Arc::make_mut(&mut credentials).enter(pass.clone())?;
             tracing::info!(grid = pass.grid_name(), "entered a grid");
             self.changed.notify_one();
-            self.grids_changed.notify_one();
+            self.news_for_members.notify_one();
         }
         Ok(())
     }
@@ -369,6 +373,7 @@ impl Shared {
                 let node = key::node_id(peer).filter(|&node| !members_only || shared.member(node).is_some());
                 let (Some(node), server) = (node, shared.clone()) else { continue };
                 shared.spawn(async move {
+                    server.pace(node).await;
                     if let Err(error) =
                         async { serve(server, node, streams::acknowledge(stream).await?).await }.await
                     {

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use troc_model::{Digest, NodeId, SiteId};
 
 use crate::book::{Book, Contact};
-use crate::chain::{Lineage, Pass, Site};
+use crate::chain::{Descent, Lineage, Pass, Site};
 use crate::credentials::check_name;
 use crate::handle::Shared;
 use crate::streams::{self, Stream};
@@ -86,7 +86,9 @@ pub async fn join(
     })?;
     let node = own.node_key.node_id();
     let mut joined = match site.filter(|_| changes_site) {
-        Some((lineage, site_secret)) => Credentials { site_key: None, site_secret, lineage, ..own.clone() },
+        Some((lineage, site_secret)) => {
+            Credentials { site_secret, lineage, bans: Default::default(), ..own.clone() }
+        }
         None => own.clone(),
     };
     passes.into_iter().try_for_each(|pass| joined.enter(pass)).map_err(JoinError::Refused)?;
@@ -145,6 +147,9 @@ impl Shared {
         let own = &self.credentials();
         request.invitation.check(own)?;
         check_name("site", &request.site_name)?;
+        if own.bans.cover(&Descent { site: request.site, nodes: vec![node] }) {
+            return Err("its site has banned this node or its site".into());
+        }
         let Role::Site { may_invite } = request.invitation.role else {
             return Ok(Admission {
                 site: Some((own.lineage.extended(node, &own.node_key), own.site_secret)),

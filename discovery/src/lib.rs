@@ -5,6 +5,7 @@
 //! no answer from Kademlia and no stream.
 
 mod address;
+mod bans;
 mod book;
 mod census;
 mod chain;
@@ -15,16 +16,19 @@ mod greeting;
 mod handle;
 mod join;
 mod key;
+mod limits;
 mod streams;
 mod swarm;
 mod tags;
 mod token;
 
+pub use bans::Ban;
 pub use book::{Contact, Member};
 pub use chain::Pass;
 pub use credentials::{Credentials, Role};
 pub use handle::{Discovery, Inbox, Settings, StartError};
 pub use join::{JoinError, join};
 pub use key::Key;
+pub use limits::Limits;
 pub use streams::Stream;
 pub use token::{Token, TokenError};

@@ -81,6 +81,7 @@ pub(crate) fn listen(swarm: &mut Swarm, wanted: SocketAddr) -> io::Result<Socket
 pub(crate) enum Command {
     Dial(PeerId, oneshot::Sender<Result<(), String>>),
     Admit(PeerId, Vec<SocketAddr>),
+    Expel(PeerId),
     /// Asks Kademlia for the nodes nearest to one, and notes their addresses.
     Locate(PeerId, oneshot::Sender<()>),
     Neighbours(oneshot::Sender<Vec<NodeId>>),
@@ -170,6 +171,10 @@ impl Driver {
                     self.kademlia().add_address(&peer, address::tcp(address));
                 }
                 self.swarm.behaviour_mut().gate.open(peer);
+            }
+            Command::Expel(peer) => {
+                self.kademlia().remove_peer(&peer);
+                _ = self.swarm.disconnect_peer_id(peer);
             }
             Command::Locate(peer, reply) => {
                 let query = self.kademlia().get_closest_peers(peer);

@@ -31,9 +31,17 @@ impl Tags {
 
     /// The passes that their sender may see: all if it is of this site, else those of its grids.
     pub(crate) fn passes_to_show(&self, own: &Credentials, from: NodeId) -> Vec<Pass> {
-        let knows = |secret| self.0.contains(&tag(secret, 0, from, own.node_key.node_id()));
-        let is_own_site = knows(own.site_secret.0);
-        own.passes.iter().filter(|pass| is_own_site || knows(pass.grid().0)).cloned().collect()
+        let is_own_site = self.are_of_site(own, from);
+        let is_shown = |pass: &&Pass| is_own_site || self.show(pass.grid().0, own, from);
+        own.passes.iter().filter(is_shown).cloned().collect()
+    }
+
+    pub(crate) fn are_of_site(&self, own: &Credentials, from: NodeId) -> bool {
+        self.show(own.site_secret.0, own, from)
+    }
+
+    fn show(&self, secret: [u8; 32], own: &Credentials, from: NodeId) -> bool {
+        self.0.contains(&tag(secret, 0, from, own.node_key.node_id()))
     }
 }
 

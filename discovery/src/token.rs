@@ -49,6 +49,9 @@ impl Invitation {
     }
 
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
+        if self.role != Role::Machine && self.grid(inviter).is_some_and(Pass::is_public) {
+            return Ok(());
+        }
         // Comparing digests tells an observer of the timing nothing about the code.
         if Digest::of(&self.code) != Digest::of(&self.code(inviter)) {
             return Err("it did not issue this token, or has left that grid since".into());

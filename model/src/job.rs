@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::Command;
 use crate::template::Template;
-use crate::units::Size;
+use crate::units::{Size, Span};
 use crate::{
     Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RemoteUrl, Sweep, SweepError, Task, TaskNumber,
     Text,
@@ -19,6 +19,7 @@ const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 const MAX_TASK_BYTES: usize = 2 << 20;
 const MAX_INPUTS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 200;
+const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
 /// A job as its user describes it.
@@ -39,6 +40,12 @@ pub struct JobSpec {
     pub inputs: Vec<Text>,
     /// Paths or globs of what tasks bring back.
     pub outputs: Vec<Text>,
+    /// Absolute paths that tasks need to find on their nodes.
+    pub uses: Vec<Text>,
+    /// Whether tasks need the network.
+    pub network: bool,
+    /// How long a task may run.
+    pub time: Option<Span>,
     /// Variables for each task.
     pub env: Vec<(Text, Text)>,
     /// How often a task runs again after a failure of its own.
@@ -278,6 +285,13 @@ fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
         invalid(format!("--verify must be from 1 to {MAX_VERIFY}"))
     } else if spec.site_only && spec.verify > Some(1) {
         invalid("--verify needs several sites, and --site-only allows one")
+    } else if let Some((flag, _)) = [("--memory", spec.memory), ("--disk", spec.disk)]
+        .into_iter()
+        .find(|(_, size)| size.is_some_and(|size| size < Size::mib(1)))
+    {
+        invalid(format!("{flag} must be at least 1MiB; give it with a unit, like 512MiB"))
+    } else if spec.time.is_some_and(|time| time.0.is_zero()) {
+        invalid("--time must be more than 0s")
     } else if spec.max_running == Some(0) {
         invalid("--max-running must be at least 1")
     } else if spec.halt_after == Some(0) {
@@ -297,6 +311,15 @@ fn check_texts<'a>(
     }
     if spec.outputs.iter().any(|output| output.is_empty()) {
         return invalid("an output's path is empty");
+    }
+    if spec.uses.len() > MAX_USES {
+        return invalid(format!(
+            "a job may have at most {MAX_USES} --use paths; name a folder that holds them"
+        ));
+    }
+    let is_plain = |path: &Text| path.starts_with(b"/") && path.len() < 4096 && !path.contains(&0);
+    if let Some(path) = spec.uses.iter().find(|path| !is_plain(path)) {
+        return invalid(format!("--use {path}: give the absolute path at which the nodes have it"));
     }
     if let Some(name) = &spec.name
         && (name.is_empty()
@@ -375,6 +398,9 @@ impl Job {
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
             needs: self.plan.needs(),
+            time: self.plan.spec.time.map(|time| time.0),
+            network: self.plan.spec.network,
+            uses: self.plan.spec.uses.clone(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! One task, and what came of it.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,12 @@ pub struct Task {
     pub outputs: Vec<Output>,
     /// What it takes of its node.
     pub needs: Needs,
+    /// How long it may run.
+    pub time: Option<Duration>,
+    /// Whether it needs the network.
+    pub network: bool,
+    /// What it needs of the node's own files.
+    pub uses: Vec<Text>,
 }
 
 /// How a run of a task ended.

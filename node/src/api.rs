@@ -100,9 +100,17 @@ pub(crate) struct JobStatus {
     pub(crate) tasks: Counts,
     /// Tasks wait, and no known node with slots may run them.
     pub(crate) lacks_nodes: bool,
+    /// Nodes that were given a task of it and would or could not run that.
+    pub(crate) left_out: Vec<LeftOut>,
     /// RFC 3339, like `ended`.
     pub(crate) submitted: String,
     pub(crate) ended: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    pub(crate) node: String,
+    pub(crate) reason: String,
 }
 
 /// A node of this site that owns a job, or may.
@@ -268,9 +276,19 @@ pub(crate) struct PeerInfo {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum GridChange {
-    Create { name: String, site: Option<String> },
-    Join { token: String, site: Option<String> },
-    Leave { name: Option<String> },
+    Create {
+        name: String,
+        site: Option<String>,
+        #[serde(default)]
+        public: bool,
+    },
+    Join {
+        token: String,
+        site: Option<String>,
+    },
+    Leave {
+        name: Option<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -280,6 +298,21 @@ pub(crate) struct GridInfo {
     pub(crate) site: String,
     pub(crate) site_id: SiteId,
     pub(crate) may_invite: bool,
+    pub(crate) public: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum BanKind {
+    Node,
+    Site,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BanRequest {
+    /// The name or id of a node or site.
+    pub(crate) subject: String,
+    pub(crate) kind: Option<BanKind>,
 }
 
 #[derive(Serialize, Deserialize)]

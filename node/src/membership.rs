@@ -31,8 +31,9 @@ impl Membership {
     pub(crate) async fn changed(&self, change: &GridChange, node: &config::Node) -> Result<Option<Self>> {
         let own = &self.credentials;
         let (credentials, new) = match change {
-            GridChange::Create { name, site } => {
-                (own.create_grid(name, site.as_deref()).map_err(refused)?, Vec::new())
+            GridChange::Create { name, site, public } => {
+                let create = if *public { Credentials::create_public_grid } else { Credentials::create_grid };
+                (create(own, name, site.as_deref()).map_err(refused)?, Vec::new())
             }
             GridChange::Join { token, site } => {
                 let token: Token = token.parse().map_err(refused)?;
@@ -61,6 +62,7 @@ pub(crate) fn grids(credentials: &Credentials) -> Vec<GridInfo> {
         site: credentials.site_name().into(),
         site_id: credentials.site(),
         may_invite: pass.may_invite_sites(),
+        public: pass.is_public(),
     };
     credentials.grids().iter().map(info).collect()
 }

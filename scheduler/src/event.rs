@@ -15,6 +15,8 @@ pub struct Peer {
     pub node: NodeId,
     /// Its site.
     pub site: SiteId,
+    /// Whether it shares only public grids with this node.
+    pub is_stranger: bool,
 }
 
 /// Some tasks of a job, which is on disk, that need a result. The job may be open already.
@@ -87,6 +89,8 @@ pub enum Event {
     Recorded(Vec<Account>),
     /// The answer to an [`Action::Look`]: the places of the blobs that are here.
     Looked(NodeId, JobId, Vec<u32>),
+    /// This node will not stage an owner's run, for a reason that holds for all tasks of its job.
+    Declined(NodeId, RunId, String),
     /// The inputs of an owner's run are here.
     Staged(NodeId, RunId),
     /// An owner's run could not be staged, or no longer takes its slot. This comes once for each
@@ -96,6 +100,8 @@ pub enum Event {
     Resized(Needs),
     /// This node has left a grid or changed its site, which is now this.
     Moved(SiteId),
+    /// A node is no member any more.
+    Expelled(NodeId),
     /// This node is about to stop.
     Stopping,
 }
@@ -115,6 +121,8 @@ pub enum Action {
     Dismiss(JobId, NodeId),
     /// Fetch what a result names from its supplier, and record it.
     Store(Box<Verdict>),
+    /// Tell a job's user that a node gets none of its tasks, and why.
+    LeftOut(JobId, NodeId, String),
     /// Too many of a job's tasks have failed. Record it as canceled.
     Halt(JobId),
     /// A job has ended or was canceled, so its inputs need no longer be served.

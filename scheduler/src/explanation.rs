@@ -1,5 +1,6 @@
 //! The scheduler's own reasons for where a job or a task stands.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use troc_model::{JobId, NodeId, Outcome};
@@ -34,7 +35,7 @@ pub enum Obstacle {
 }
 
 /// What one node is to a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// It has runs of the job.
     Working,
@@ -54,6 +55,10 @@ pub enum Standing {
     OtherSite,
     /// The job is kept to another grid.
     OtherGrid,
+    /// It shares only public grids with the owner, and the job names none.
+    Stranger,
+    /// It will not run the job's tasks, for this reason.
+    Declines(Arc<str>),
     /// It takes no guests, or none of this site.
     Refuses,
     /// Its disk is full.

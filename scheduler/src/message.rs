@@ -149,6 +149,11 @@ pub(crate) enum ToOwner {
         job: JobId,
         places: Vec<u32>,
     },
+    /// The supplier has dropped a run, and would drop any other of that job.
+    Declined {
+        run: RunId,
+        reason: String,
+    },
     /// The supplier is stopping, and has dropped all runs.
     Leaving,
 }

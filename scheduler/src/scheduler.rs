@@ -79,6 +79,11 @@ impl Scheduler {
             Event::NotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
             Event::Recorded(accounts) => ledger.on_recorded(accounts, cx.own.node),
             Event::Looked(node, job, places) => cx.tell_owner(node, ToOwner::Holding { job, places }),
+            Event::Declined(node, run, reason) => supplier.on_declined(node, run, reason, ledger, cx),
+            Event::Expelled(node) => {
+                owner.drop_supplier(node, None, cx);
+                supplier.on_expelled(node, ledger, cx);
+            }
             Event::Staged(node, run) => supplier.on_staged(node, run, ledger, cx),
             Event::Ended(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
             Event::Resized(capacity) => supplier.on_resized(capacity, ledger, cx),

@@ -55,6 +55,9 @@ pub struct Settings {
     pub lost_after: Span,
     /// How long a supplier keeps the tasks and results of an owner that has gone quiet.
     pub abandon_after: Span,
+    /// The most slots that one stranger gets. It is set with the other limits on strangers.
+    #[serde(skip)]
+    pub stranger_slots: Option<u32>,
 }
 
 impl Default for Settings {
@@ -71,6 +74,7 @@ impl Default for Settings {
             preemption: Preemption::Limited,
             lost_after: Span::secs(10),
             abandon_after: Span::secs(3600),
+            stranger_slots: None,
         }
     }
 }

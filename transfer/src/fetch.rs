@@ -41,6 +41,9 @@ pub enum FetchError {
     /// What was sent as a folder is none.
     #[error("cannot read a folder's listing: {0}")]
     Listing(io::Error),
+    /// The node that it is for, or from, has had its share of bytes.
+    #[error(transparent)]
+    OverLimit(io::Error),
     /// It can never fit.
     #[error(transparent)]
     NoRoom(#[from] Refusal),
@@ -158,6 +161,9 @@ impl Inner {
         if self.has(blob, origin) {
             return Ok(());
         }
+        if let Claim::Share { origin: owner, .. } = origin.claim {
+            self.network.spend(owner, blob.size).map_err(FetchError::OverLimit)?;
+        }
         let own = self.network.identity().node;
         let mut holders: Vec<NodeId> =
             origin.holders.iter().copied().filter(|&holder| holder != own).collect();
@@ -252,6 +258,7 @@ impl Inner {
                 if self.store.levels(|levels| levels.contains(blob)) {
                     return Ok(());
                 }
+                self.network.spend(supplier, blob.size).map_err(FetchError::OverLimit)?;
                 let _permit = self.download_permits.acquire().await;
                 let mut incoming = self.store.receive(blob).await?;
                 let _listed = self.list(&incoming, None);

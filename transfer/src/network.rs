@@ -44,6 +44,9 @@ pub trait Network: Send + Sync {
     /// own id, all its grids.
     fn shared_grids(&self, node: NodeId) -> Vec<GridId>;
 
+    /// Counts bytes that are to move to or from a member, or says why they may not.
+    fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()>;
+
     /// Opens a stream, which the other end hands to [`DataManager::serve`](crate::DataManager::serve).
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)>;
 

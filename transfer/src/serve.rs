@@ -39,7 +39,13 @@ impl Inner {
             }
             Request::About { blob, claim, ask } => (blob, claim, ask),
         };
-        let right = match self.check(peer, blob, claim).await {
+        let bytes = match ask {
+            Ask::Login | Ask::Seed(_) => blob.size,
+            Ask::Read { offset } => blob.size.saturating_sub(offset),
+            Ask::Join { .. } | Ask::Metainfo | Ask::Prefetch => 0,
+        };
+        let checked = self.check(peer, blob, claim).await;
+        let right = match checked.and_then(|right| self.network.spend(peer.node, bytes).map(|()| right)) {
             Ok(right) => right,
             Err(error) => return wire.answer::<()>(async { Err(error) }).await,
         };

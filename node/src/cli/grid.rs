@@ -3,14 +3,15 @@
 use std::io::Read;
 
 use anyhow::Result;
-use troc_discovery::Token;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use troc_discovery::{Ban, Token};
 use troc_model::parse_list;
 use troc_model::units::Span;
 
 use super::client::Client;
 use super::print::out;
 use super::{Context, Succeeded};
-use crate::api::{GridChange, GridInfo, Invitation, Invite, PeerInfo};
+use crate::api::{BanKind, BanRequest, GridChange, GridInfo, Invitation, Invite, PeerInfo};
 use crate::config::Source;
 use crate::failure::refused;
 use crate::membership::{self, Membership};
@@ -19,10 +20,13 @@ const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Start a private grid, with this site as its first member
+    /// Start a grid, with this site as its first member
     Create {
         /// The grid's name
         name: String,
+        /// Admit any site. Only jobs whose --grid names it go there
+        #[arg(long)]
+        public: bool,
         /// This site's name, if it has none yet [default: the grid's]
         #[arg(long, value_name = "NAME")]
         site: Option<String>,
@@ -38,7 +42,7 @@ pub(super) enum Command {
         /// The grid to invite that site to, if this node is in several
         #[arg(long, requires = "new_site", value_name = "NAME")]
         grid: Option<String>,
-        /// How long the token works
+        /// How long the token works. One for a new site of a public grid always does
         #[arg(long, default_value = "1d", value_name = "DURATION")]
         expires: Span,
     },
@@ -58,11 +62,40 @@ pub(super) enum Command {
     },
     /// List the grids that this node is in
     List,
+    /// Have this site shun a node or a site, with all that it invited; or list the bans
+    Ban {
+        /// Its name or id
+        #[arg(value_name = "NODE|SITE")]
+        subject: Option<String>,
+        /// It is a node
+        #[arg(long, requires = "subject", conflicts_with = "site")]
+        node: bool,
+        /// It is a site
+        #[arg(long, requires = "subject")]
+        site: bool,
+    },
+    /// Lift a ban
+    Unban {
+        /// Its name or id
+        #[arg(value_name = "NODE|SITE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        subject: String,
+    },
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     match command {
-        Command::Create { name, site } => change(context, &GridChange::Create { name, site })?,
+        Command::Create { name, site, public } => {
+            change(context, &GridChange::Create { name, site, public })?
+        }
+        Command::Ban { subject: None, .. } => show_bans(context, &context.node()?.get::<Vec<Ban>>("/bans")?)?,
+        Command::Ban { subject: Some(subject), node, site } => {
+            let kind = node.then_some(BanKind::Node).or(site.then_some(BanKind::Site));
+            show_bans(context, &context.node()?.post::<Vec<Ban>>("/bans", &BanRequest { subject, kind })?)?;
+        }
+        Command::Unban { subject } => {
+            let path = format!("/bans/{}", utf8_percent_encode(&subject, NON_ALPHANUMERIC));
+            show_bans(context, &context.node()?.delete::<Vec<Ban>>(&path)?)?;
+        }
         Command::Join { token, site } => {
             change(context, &GridChange::Join { token: read_token(&token)?, site })?
         }
@@ -77,11 +110,12 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             context.list(
                 &grids,
                 "this node is in no grid",
-                ["GRID", "ID", "SITE", "SITE ID", "MAY INVITE SITES"],
+                ["GRID", "KIND", "ID", "SITE", "SITE ID", "MAY INVITE SITES"],
                 |grid| {
                     let may_invite = if grid.may_invite { "yes" } else { "no" };
                     [
                         grid.name.clone(),
+                        if grid.public { "public" } else { "private" }.into(),
                         format!("{:.12}", grid.id),
                         grid.site.clone(),
                         format!("{:.12}", grid.site_id),
@@ -92,6 +126,12 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         }
     }
     Ok(true)
+}
+
+fn show_bans(context: &Context, bans: &[Ban]) -> Result<()> {
+    context.list(bans, "this site bans nobody", ["BANNED", "ID"], |ban| {
+        [ban.label.clone(), format!("{:.12}", ban.id)]
+    })
 }
 
 /// Checks a token, which may be in a file.

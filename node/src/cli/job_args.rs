@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use troc_model::units::Size;
+use troc_model::units::{Size, Span};
 use troc_model::{GridId, Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
 
 use crate::failure::{refuse, refused};
@@ -34,6 +34,9 @@ pub(super) struct JobArgs {
     /// A file, folder or glob to bring back
     #[arg(short, long, value_name = "PATH")]
     output: Vec<OsString>,
+    /// A path that the nodes have already; only those that expose it are used
+    #[arg(long = "use", value_name = "PATH")]
+    uses: Vec<PathBuf>,
     #[command(flatten)]
     leading: LeadingGroups,
     /// Run the command as an `sh` script; values still arrive as text
@@ -51,12 +54,18 @@ pub(super) struct JobArgs {
     /// How many slots a task takes
     #[arg(long, value_name = "N")]
     cpus: Option<u32>,
-    /// How much memory a task needs
+    /// How much memory a task needs, and is held to
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
-    /// How much free disk a task needs
+    /// How much disk a task needs, and is held to
     #[arg(long, value_name = "SIZE")]
     disk: Option<Size>,
+    /// How long a task may run
+    #[arg(long, value_name = "DURATION")]
+    time: Option<Span>,
+    /// Tasks need the network, and run only where an administrator allows that
+    #[arg(long)]
+    network: bool,
     /// Among this site's jobs, a higher one is served first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
@@ -69,7 +78,7 @@ pub(super) struct JobArgs {
     /// Accept a result once so many different sites have got the same stdout and outputs
     #[arg(long, value_name = "N")]
     verify: Option<u32>,
-    /// Keep tasks on this site and this grid [default: every grid that the node is in]
+    /// Keep tasks on this site and this grid [default: every private grid that the node is in]
     #[arg(long, value_name = "NAME", conflicts_with = "site_only")]
     grid: Option<String>,
     /// Keep tasks on this site's nodes
@@ -170,7 +179,14 @@ impl JobArgs {
                 sweep.push(group(parse_list(&read(file.as_path())?)));
             }
         }
+        let absolute = |path: &PathBuf| match std::path::absolute(path) {
+            Ok(absolute) => Ok(Text::from(absolute.as_path())),
+            Err(error) => refuse!("--use {}: {error}", path.display()),
+        };
         Ok(JobSpec {
+            uses: self.uses.iter().map(absolute).collect::<Result<_>>()?,
+            network: self.network,
+            time: self.time,
             name: self.name,
             command: command.to_vec(),
             shell: self.shell,

@@ -68,6 +68,8 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
         ("submitted", job.submitted.clone()),
     ]);
     fields.extend(job.ended.clone().map(|date| ("ended", date)));
+    let left_out = job.left_out.iter().take(FAILURES_SHOWN);
+    fields.extend(left_out.map(|entry| ("left out", format!("{}: {}", entry.node, entry.reason))));
     let failures = results.iter().take(FAILURES_SHOWN);
     fields
         .extend(failures.map(|r| ("failed", format!("task {} on {}: {}", r.task, r.node, r.report.outcome))));

@@ -17,7 +17,9 @@ const SYSTEM_FOLDERS: [&str; 9] =
 /// Looks at the first task's arguments for a local file that the task will not find.
 pub(super) fn warn_of_unshipped_files(plan: &Plan) {
     let outputs = plan.outputs(1);
-    let named: Vec<PathBuf> = plan.input_paths(1).iter().map(|path| tidy(path.as_path())).collect();
+    let inputs = plan.input_paths(1);
+    let named: Vec<PathBuf> =
+        inputs.iter().chain(&plan.spec().uses).map(|path| tidy(path.as_path())).collect();
     let mut words = plan.argv(1);
     if plan.spec().shell {
         let script = words.get(2).cloned().unwrap_or_default();

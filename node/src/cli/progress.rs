@@ -13,13 +13,16 @@ use troc_model::{BlobRef, Input};
 
 use super::Context;
 use super::client::Client;
-use super::print::{count, note};
-use crate::api::{JobStatus, NodeStatus};
+use super::print::{count, note, plain};
+use crate::api::{JobStatus, LeftOut, NodeStatus};
 use crate::failure::{Failure, refused};
 
 const REFRESH: Duration = Duration::from_millis(250);
 /// How long a job may have nowhere to run before the user is told.
 const PATIENCE: Duration = Duration::from_secs(3);
+
+/// How many nodes that are left out for one reason are named.
+const LEFT_OUT_NAMED: usize = 3;
 
 fn bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -97,15 +100,25 @@ pub(super) struct JobProgress {
     /// Since when it has had nowhere to run, and whether the user knows.
     stranded: Option<(Instant, bool)>,
     transfers: (Instant, Option<String>),
+    /// The nodes that the user knows to be left out.
+    left_out: Vec<LeftOut>,
 }
 
 impl JobProgress {
     pub(super) fn new() -> Self {
         let bar = bar("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-        Self { bar, stranded: None, transfers: (Instant::now(), None) }
+        Self { bar, stranded: None, transfers: (Instant::now(), None), left_out: Vec::new() }
     }
 
     pub(super) fn update(&mut self, client: &Client, job: &JobStatus) -> Result<()> {
+        for entry @ LeftOut { node, reason } in &job.left_out {
+            let alike = self.left_out.iter().filter(|told| told.reason == *reason).count();
+            if alike <= LEFT_OUT_NAMED && !self.left_out.contains(entry) {
+                let who = if alike < LEFT_OUT_NAMED { format!("{node} is") } else { "more nodes are".into() };
+                self.bar.suspend(|| note!("warning: {} left out: {}", plain(who), plain(reason)));
+                self.left_out.push(entry.clone());
+            }
+        }
         self.stranded = job.lacks_nodes.then(|| self.stranded.unwrap_or((Instant::now(), false)));
         if let Some((since, told @ false)) = &mut self.stranded
             && since.elapsed() > PATIENCE

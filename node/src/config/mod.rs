@@ -21,6 +21,7 @@ pub(crate) struct Config {
     pub(crate) cache: Cache,
     pub(crate) transfer: Policy,
     pub(crate) scheduler: troc_scheduler::Settings,
+    pub(crate) public: troc_discovery::Limits,
     pub(crate) log: Log,
 }
 
@@ -131,7 +132,14 @@ impl Config {
             return Err(("node.slots".into(), format!("it may be at most {MAX_SLOTS}")));
         }
         self.transfer.check().map_err(within("transfer"))?;
+        self.public.check().map_err(within("public"))?;
         self.scheduler.check().map_err(within("scheduler"))
+    }
+
+    pub(crate) fn scheduling(&self) -> troc_scheduler::Settings {
+        let mut settings = self.scheduler.clone();
+        settings.stranger_slots = Some(self.public.max_slots);
+        settings
     }
 
     /// What a running node makes of new settings: it keeps those that only a start can change.

@@ -1,6 +1,6 @@
 //! Gives the scheduler its events, and carries out its actions. No action is waited for here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +15,12 @@ use troc_scheduler::{Action, Event, Opening, Peer, RunId, Scheduler, TICK};
 use troc_transfer::{Share, ShareId};
 
 use super::Node;
+use crate::api::LeftOut;
 
 /// How many bytes of tiny inputs one task's message may carry.
 const MAX_INLINED_BYTES: u64 = 64 << 10;
 const MAX_SITE_NAMES: usize = 100_000;
+const MAX_LEFT_OUT: usize = 256;
 
 pub(super) struct Engine {
     pub(super) scheduler: Scheduler,
@@ -28,6 +30,8 @@ pub(super) struct Engine {
     site: SiteId,
     /// The names of the sites heard from, each with whether the journal has been given it.
     site_names: HashMap<SiteId, (String, bool)>,
+    /// The latest. They outlast their jobs, as a short job may end before its user has asked.
+    left_out: VecDeque<(JobId, LeftOut)>,
     pub(super) is_disk_full: bool,
 }
 
@@ -39,14 +43,19 @@ struct Controls {
 
 struct OpenJob {
     inputs: Share,
+    is_from_here: bool,
     /// Ends the fetching of its results when the job is closed.
     closed: DropGuard,
 }
 
 impl Engine {
     pub(super) fn new(scheduler: Scheduler, site: SiteId) -> Self {
-        let (open_jobs, runs, site_names) = Default::default();
-        Self { scheduler, open_jobs, runs, site, site_names, is_disk_full: false }
+        let (open_jobs, runs, site_names, left_out) = Default::default();
+        Self { scheduler, open_jobs, runs, site, site_names, left_out, is_disk_full: false }
+    }
+
+    pub(super) fn left_out(&self, job: JobId) -> Vec<LeftOut> {
+        self.left_out.iter().filter(|(of, _)| *of == job).map(|(_, entry)| entry.clone()).collect()
     }
 
     /// The names of these sites that the journal lacks.
@@ -57,6 +66,10 @@ impl Engine {
         };
         sites.filter_map(take).collect()
     }
+}
+
+fn peer(member: &Member) -> Peer {
+    Peer { node: member.id, site: member.site, is_stranger: member.is_stranger }
 }
 
 /// Counts suspension, and ignores changes of the date.
@@ -82,11 +95,11 @@ impl Node {
     fn receive(self: &Arc<Self>, member: Member, bytes: &[u8]) {
         match codec::decode(bytes) {
             Ok(message) => {
-                let mut engine = self.engine.lock();
+                let (mut engine, from) = (self.engine.lock(), peer(&member));
                 if engine.site_names.len() < MAX_SITE_NAMES {
                     engine.site_names.entry(member.site).or_insert((member.site_name, false));
                 }
-                self.step(&mut engine, Event::Received(Peer { node: member.id, site: member.site }, message));
+                self.step(&mut engine, Event::Received(from, message));
             }
             Err(error) => tracing::debug!(from = member.name, %error, "ignored a message"),
         }
@@ -97,11 +110,17 @@ impl Node {
     }
 
     /// Has tasks of a job run. `uses` says how many tasks read each blob of its inputs.
-    pub(super) fn open_job(self: &Arc<Self>, opening: Opening, uses: HashMap<BlobRef, u64>) {
+    pub(super) fn open_job(
+        self: &Arc<Self>,
+        opening: Opening,
+        uses: HashMap<BlobRef, u64>,
+        is_from_here: bool,
+    ) {
         let id = opening.id;
         let mut engine = self.engine.lock();
         engine.open_jobs.entry(id).or_insert_with(|| OpenJob {
             inputs: self.data.share(ShareId::of(&id), uses),
+            is_from_here,
             closed: CancellationToken::new().drop_guard(),
         });
         self.step(&mut engine, Event::Opened(opening));
@@ -149,6 +168,12 @@ impl Node {
                     ));
                 }
             }
+            Action::LeftOut(job, node, reason) => {
+                if engine.left_out.len() == MAX_LEFT_OUT {
+                    engine.left_out.pop_front();
+                }
+                engine.left_out.push_back((job, LeftOut { node: self.names(node).0, reason }));
+            }
             Action::Halt(job) => _ = self.runs.spawn(self.clone().halt(job)),
             Action::Record(accounts) => {
                 let names = engine.names_to_record(accounts.iter().map(|account| account.site));
@@ -181,9 +206,7 @@ impl Node {
     }
 
     async fn survey(self: Arc<Self>) {
-        let found = |member: Member| {
-            self.handle(Event::Found(Peer { node: member.id, site: member.site }, member.slots, member.grids))
-        };
+        let found = |member: Member| self.handle(Event::Found(peer(&member), member.slots, member.grids));
         self.grid.discovery().census(found).await;
         self.handle(Event::Surveyed);
     }

@@ -65,7 +65,9 @@ impl Node {
             explanation.runs.iter().map(|&(node, activity)| run(&name(node), activity)).collect();
         reasons.extend(explanation.obstacles.iter().copied().map(obstacle));
         let mut alike: BTreeMap<Standing, Vec<NodeId>> = BTreeMap::new();
-        explanation.nodes.iter().for_each(|&(node, standing)| alike.entry(standing).or_default().push(node));
+        for (node, standing) in &explanation.nodes {
+            alike.entry(standing.clone()).or_default().push(*node);
+        }
         for (standing, nodes) in alike {
             let mut names: Vec<String> = nodes.iter().take(NAMES_SHOWN).map(|&node| name(node)).collect();
             names.sort();
@@ -173,6 +175,8 @@ fn nodes_that(names: &str, standing: Standing, spec: &JobSpec) -> Reason {
         Standing::OtherGrid => {
             ("other_grid", "outside the job's grid".into(), "submit the job without --grid")
         }
+        Standing::Stranger => ("stranger", "only in a public grid".into(), "name that grid with --grid"),
+        Standing::Declines(reason) => ("declines", reason.to_string(), ""),
         Standing::Refuses => {
             ("refuses", "closed to this site".into(), "its administrator sets that with scheduler.sharing")
         }

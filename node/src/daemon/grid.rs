@@ -96,6 +96,10 @@ impl Network for Grid {
         }
     }
 
+    fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()> {
+        self.discovery().spend(node, bytes)
+    }
+
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
         let (member, stream) = self.discovery().open(node).await?;
         Ok((peer(&member), Box::new(stream)))
@@ -121,22 +125,23 @@ impl Node {
         }
     }
 
-    /// Saves the members that the current swarm has met and the grids that it has entered, for as
+    /// Saves the members that the current swarm has met, its grids and its bans, for as
     /// long as it runs.
     pub(super) async fn keep_membership(self: Arc<Self>) {
         let discovery = self.grid.discovery();
-        let mut saved_grids = None;
+        let mut saved_terms = None;
         while discovery.changed().await {
+            discovery.take_expelled().into_iter().for_each(|node| self.handle(Event::Expelled(node)));
             let _changing = self.changing.lock().await;
             let (node, membership) = (self.clone(), self.grid.membership());
-            let grids = Some(membership.credentials.grid_ids());
-            let has_entered = grids != saved_grids;
-            let saved = blocking(move || match has_entered {
+            let terms = Some((membership.credentials.grid_ids(), membership.credentials.bans()));
+            let has_changed = terms != saved_terms;
+            let saved = blocking(move || match has_changed {
                 true => membership.save(&node.home, &node.lock).map(|()| node.data.announce_all()),
                 false => node.home.save_contacts(&node.lock, &membership.contacts),
             });
             match saved.await {
-                Ok(()) => saved_grids = grids,
+                Ok(()) => saved_terms = terms,
                 Err(error) => tracing::warn!("{error:#}"),
             }
         }
@@ -173,6 +178,7 @@ impl Node {
         let moved_to =
             (old.site() != new.site() || old.grids().len() > new.grids().len()).then(|| new.site());
         let (discovery, ports) = listen(membership, settings, self.grid.inbox.clone()).await?;
+        discovery.set_limits(self.config.read().public);
         *self.grid.discovery.write() = discovery;
         if let Some(site) = moved_to {
             self.handle(Event::Moved(site));

@@ -22,6 +22,7 @@ impl Node {
     pub(crate) async fn submit(
         self: &Arc<Self>,
         Submission { spec, inputs }: Submission,
+        is_from_here: bool,
     ) -> Result<JobStatus> {
         let node = self.clone();
         let (job, uses, mut hold) = blocking(move || {
@@ -38,14 +39,14 @@ impl Node {
         let (status, blobs) = self
             .journal
             .call(move |db| {
-                jobs::insert(db, id, stored.job(), &blobs)?;
+                jobs::insert(db, id, stored.job(), is_from_here, &blobs)?;
                 Ok((jobs::find(db, &id.to_string())?, blobs))
             })
             .await?;
         hold.persist(&blobs);
         tracing::info!(job = %id, tasks = status.total, "took a job");
         let tasks = (1..status.total + 1).into();
-        self.open_job(Opening { id, workload: job, tasks, failed: 0, resumed: false }, uses);
+        self.open_job(Opening { id, workload: job, tasks, failed: 0, resumed: false }, uses, is_from_here);
         Ok(status)
     }
 
@@ -75,22 +76,23 @@ impl Node {
         Ok(uses)
     }
 
-    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Workload>, HashMap<BlobRef, u64>)> {
-        let (node, job) = (self.clone(), self.journal.call(move |db| jobs::load(db, id)).await?);
-        blocking(move || node.uses(&job).map(|uses| (Arc::new(Workload::new(job)), uses))).await
+    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Workload>, HashMap<BlobRef, u64>, bool)> {
+        let loaded = self.journal.call(move |db| Ok((jobs::load(db, id)?, jobs::is_from_here(db, id)?)));
+        let (node, (job, is_from_here)) = (self.clone(), loaded.await?);
+        blocking(move || node.uses(&job).map(|uses| (Arc::new(Workload::new(job)), uses, is_from_here))).await
     }
 
     /// Takes up the jobs that the last run of the node left. One that cannot be read is canceled.
     pub(super) async fn resume_jobs(self: &Arc<Self>) -> Result<()> {
         for id in self.journal.call(jobs::unfinished).await? {
             match self.load(id).await {
-                Ok((workload, uses)) => {
+                Ok((workload, uses, is_from_here)) => {
                     let JobStatus { total, tasks: Counts { failed, .. }, .. } =
                         self.job(&id.to_string()).await?;
                     let tasks =
                         self.journal.call(move |db| jobs::tasks_without_result(db, id, total)).await?;
                     tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
-                    self.open_job(Opening { id, workload, tasks, failed, resumed: true }, uses);
+                    self.open_job(Opening { id, workload, tasks, failed, resumed: true }, uses, is_from_here);
                 }
                 Err(error) => {
                     tracing::error!(job = %id, "canceled a job that cannot be resumed: {error:#}");
@@ -103,7 +105,9 @@ impl Node {
 
     /// Adds what only the scheduler knows.
     fn with_progress(&self, mut job: JobStatus) -> JobStatus {
-        if let Some(progress) = self.engine.lock().scheduler.progress(job.id) {
+        let engine = self.engine.lock();
+        job.left_out = engine.left_out(job.id);
+        if let Some(progress) = engine.scheduler.progress(job.id) {
             job.tasks.running = progress.running.min(job.tasks.queued);
             job.tasks.queued -= job.tasks.running;
             job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
@@ -163,11 +167,11 @@ impl Node {
     pub(crate) async fn retry(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
         let id = self.job(job).await?.id;
-        let (workload, uses) = self.load(id).await?;
+        let (workload, uses, is_from_here) = self.load(id).await?;
         let (tasks, blobs): (RangeSet, _) = self.journal.call(move |db| jobs::reopen(db, id)).await?;
         self.store.release(blobs);
         if !tasks.is_empty() {
-            self.open_job(Opening { id, workload, tasks, failed: 0, resumed: false }, uses);
+            self.open_job(Opening { id, workload, tasks, failed: 0, resumed: false }, uses, is_from_here);
         }
         self.job(&id.to_string()).await
     }

@@ -115,9 +115,10 @@ async fn start(
         Mode::OnDemand => fs::write(home.on_demand_marker(), "")?,
         _ => _ = fs::remove_file(home.on_demand_marker()),
     }
-    let own = Peer { node: grid.id, site: grid.identity().site };
+    let own = Peer { node: grid.id, site: grid.identity().site, is_stranger: false };
     let capacity = capacity::measure(&home, &config.node);
-    let scheduler = Scheduler::new(own, journal.incarnation, capacity, config.scheduler.clone());
+    let scheduler = Scheduler::new(own, journal.incarnation, capacity, config.scheduling());
+    grid.discovery().set_limits(config.public);
     let node = Arc::new(Node {
         home,
         lock,

@@ -1,5 +1,6 @@
 //! A running node: the wiring between the scheduler, the swarm, the cache, the runner and the journal.
 
+mod bans;
 mod capacity;
 mod data;
 mod engine;
@@ -97,7 +98,8 @@ impl Node {
         let config = self.config.read().updated(source.set(change)?);
         self.store.set_limits(config.cache.limits());
         self.data.set_policy(config.transfer.clone());
-        self.engine.lock().scheduler.configure(config.scheduler.clone());
+        self.engine.lock().scheduler.configure(config.scheduling());
+        self.grid.discovery().set_limits(config.public);
         *self.config.write() = config;
         Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
     }

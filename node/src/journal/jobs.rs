@@ -12,7 +12,13 @@ use crate::failure::refused;
 
 const SHOWN_COMMAND_CHARS: usize = 200;
 
-pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, blobs: &[BlobRef]) -> Result<()> {
+pub(crate) fn insert(
+    db: &Connection,
+    id: JobId,
+    job: &Job,
+    is_from_here: bool,
+    blobs: &[BlobRef],
+) -> Result<()> {
     let (spec, key) = (job.plan().to_spec(), id.to_string());
     let is_plain = |word: &Text| spec.shell || !word.is_empty() && !word.iter().any(u8::is_ascii_whitespace);
     let shown = |word: &Text| if is_plain(word) { word.to_string() } else { word.shell_word().to_string() };
@@ -20,8 +26,8 @@ pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, blobs: &[BlobRef]) -
     let command: String = command.chars().take(SHOWN_COMMAND_CHARS).collect();
     execute(
         db,
-        "INSERT INTO jobs (id, name, command, tasks, submitted_ms) VALUES (?, ?, ?, ?, ?)",
-        params![key, spec.name, command, job.plan().tasks() as i64, now_ms()],
+        "INSERT INTO jobs (id, name, command, tasks, from_here, submitted_ms) VALUES (?, ?, ?, ?, ?, ?)",
+        params![key, spec.name, command, job.plan().tasks() as i64, is_from_here, now_ms()],
     )?;
     let inputs = serde_json::to_string(&job.inputs().iter().collect::<Vec<_>>())?;
     execute(
@@ -71,6 +77,7 @@ fn status(row: &Row) -> Result<JobStatus> {
         total,
         tasks,
         lacks_nodes: false,
+        left_out: Vec::new(),
         submitted: date(row.get("submitted_ms")?),
         ended: row.get::<_, Option<i64>>("ended_ms")?.map(date),
     })
@@ -103,6 +110,11 @@ pub(crate) fn load(db: &Connection, id: JobId) -> Result<Job> {
     let sql = "SELECT inputs FROM descriptions WHERE job = ?";
     let inputs: Vec<_> = db.query_row_and_then(sql, [id.to_string()], |row| json(row, "inputs"))?;
     Ok(Job::new(Plan::new(spec(db, id)?)?, inputs.into_iter().collect())?)
+}
+
+/// Whether this node's own user submitted it, rather than another node handing it over.
+pub(crate) fn is_from_here(db: &Connection, id: JobId) -> Result<bool> {
+    Ok(db.query_row("SELECT from_here FROM jobs WHERE id = ?", [id.to_string()], |row| row.get(0))?)
 }
 
 pub(crate) fn unfinished(db: &Connection) -> Result<Vec<JobId>> {

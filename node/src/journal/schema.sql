@@ -7,6 +7,7 @@ CREATE TABLE jobs (
     name TEXT,
     command TEXT NOT NULL,
     tasks INTEGER NOT NULL,
+    from_here INTEGER NOT NULL,
     succeeded INTEGER NOT NULL DEFAULT 0,
     failed INTEGER NOT NULL DEFAULT 0,
     canceled INTEGER NOT NULL DEFAULT 0,

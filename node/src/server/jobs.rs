@@ -28,7 +28,7 @@ async fn list(State(node): Shared) -> Answer<Vec<JobStatus>> {
 }
 
 pub(super) async fn submit(State(node): Shared, Json(submission): Json<Submission>) -> Answer<JobStatus> {
-    whole(async move { node.submit(submission).await }).await
+    whole(async move { node.submit(submission, true).await }).await
 }
 
 async fn status(

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::routing::{get, post};
+use axum::extract::{Path, State};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use troc_discovery::Member;
+use troc_discovery::{Ban, Member};
 
 use super::{Answer, Shared, whole};
 use crate::api::{
-    GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo, SettingChanged, Stop,
+    BanRequest, GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo, SettingChanged,
+    Stop,
 };
 use crate::config::{Config, Override};
 use crate::daemon::{Node, blocking};
@@ -22,6 +23,8 @@ pub(super) fn routes() -> Router<Arc<Node>> {
         .route("/peers", get(peers))
         .route("/ledger", get(ledger))
         .route("/grids", get(grids).post(change_grid))
+        .route("/bans", get(bans).post(ban))
+        .route("/bans/{subject}", delete(unban))
         .route("/invitations", post(invite))
         .route("/config", get(config).post(set))
 }
@@ -42,7 +45,7 @@ async fn stop(State(node): Shared, Json(Stop { if_idle }): Json<Stop>) -> Json<b
 
 async fn peers(State(node): Shared) -> Json<Vec<PeerInfo>> {
     let (members, own) = (node.grid.members().await, node.grid.discovery().credentials());
-    let info = |Member { id, name, site, site_name, grids, slots, address }| PeerInfo {
+    let info = |Member { id, name, site, site_name, grids, slots, address, .. }| PeerInfo {
         id,
         name,
         site: site_name,
@@ -68,6 +71,18 @@ async fn change_grid(State(node): Shared, Json(change): Json<GridChange>) -> Ans
         Ok(grids(State(node)).await.0)
     })
     .await
+}
+
+async fn bans(State(node): Shared) -> Json<Vec<Ban>> {
+    Json(node.grid.discovery().credentials().bans())
+}
+
+async fn ban(State(node): Shared, Json(request): Json<BanRequest>) -> Answer<Vec<Ban>> {
+    whole(async move { node.ban(request).await }).await
+}
+
+async fn unban(State(node): Shared, Path(subject): Path<String>) -> Answer<Vec<Ban>> {
+    whole(async move { node.unban(&subject).await }).await
 }
 
 async fn invite(State(node): Shared, Json(invite): Json<Invite>) -> Answer<Invitation> {

@@ -77,7 +77,7 @@ async fn take(
     let (submission, kept) = checked.await?;
     whole(async move {
         let _kept = kept;
-        node.submit(submission).await
+        node.submit(submission, false).await
     })
     .await
 }

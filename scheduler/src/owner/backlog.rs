@@ -93,6 +93,8 @@ pub(super) struct Backlog {
     pub(super) started: BTreeSet<(Duration, RunId)>,
     pub(super) histories: BTreeMap<TaskNumber, History>,
     pub(super) pauses: BTreeMap<NodeId, Pause>,
+    /// The nodes that have declined it, until when that holds, and why.
+    pub(super) declines: BTreeMap<NodeId, (Duration, Arc<str>)>,
     pub(super) times: TaskTimes,
 }
 
@@ -117,6 +119,7 @@ impl Backlog {
             started: BTreeSet::new(),
             histories: BTreeMap::new(),
             pauses: BTreeMap::new(),
+            declines: BTreeMap::new(),
             times: TaskTimes::default(),
         }
     }

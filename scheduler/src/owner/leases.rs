@@ -11,10 +11,13 @@ use super::results::settle;
 use crate::context::Context;
 use crate::message::{Phase, Serial, ToOwner, ToSupplier};
 use crate::workload::ItemId;
-use crate::{Peer, RunId, Standing};
+use crate::{Action, Peer, RunId, Standing};
 
 /// How many times `lost_after` a supplier that was given up is still hoped for.
 const RETURN_FACTOR: u32 = 6;
+/// After this, a node that declined a job is asked again, as its settings may have changed.
+const DECLINE_TIME: Duration = Duration::from_secs(5);
+const MAX_REASON_CHARS: usize = 500;
 
 impl Owner {
     pub(crate) fn on_message(&mut self, from: Peer, serial: Serial, message: ToOwner, cx: &mut Context) {
@@ -49,6 +52,7 @@ impl Owner {
                     backlog.pending.bring(node, link.capacity.cpus, &places);
                 }
             }
+            ToOwner::Declined { run, reason } => self.on_declined(node, run, &reason, cx),
             ToOwner::Leaving => self.drop_supplier(node, None, cx),
         }
         if self.admitted.len() < admitted {
@@ -79,7 +83,7 @@ impl Owner {
         let (Some(backlog), Some(link)) = (self.jobs.get(&id.job), self.roster.links.get(&from.node)) else {
             return false;
         };
-        let is_excluded = |why| why == Standing::OtherSite || link.grids.is_some();
+        let is_excluded = |why| why != Standing::OtherGrid || link.grids.is_some();
         if !(1..=backlog.workload.job.plan().tasks()).contains(&id.task)
             || backlog.runs.contains_key(&id)
             || link.exclusion(backlog, cx).is_some_and(is_excluded)
@@ -133,8 +137,18 @@ impl Owner {
         }
     }
 
+    fn on_declined(&mut self, node: NodeId, run: RunId, reason: &str, cx: &mut Context) {
+        let is_there = self.roster.links.get(&node).is_some_and(|link| link.running.contains_key(&run));
+        let Some(backlog) = self.jobs.get_mut(&run.job).filter(|_| is_there) else { return };
+        let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
+        if backlog.declines.insert(node, (cx.now + DECLINE_TIME, reason.as_str().into())).is_none() {
+            cx.act(Action::LeftOut(run.job, node, reason));
+        }
+        self.take_back(node, vec![run], None, cx);
+    }
+
     /// Results that are being fetched from it are left to arrive or fail.
-    pub(super) fn drop_supplier(&mut self, node: NodeId, loss: Option<&str>, cx: &mut Context) {
+    pub(crate) fn drop_supplier(&mut self, node: NodeId, loss: Option<&str>, cx: &mut Context) {
         let Some(mut link) = self.roster.remove(node) else { return };
         if loss.is_some() {
             self.roster.hopes_until = cx.now + RETURN_FACTOR * cx.settings.lost_after.0;

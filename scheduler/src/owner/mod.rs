@@ -174,7 +174,9 @@ impl Owner {
         if slots == 0 || self.jobs.is_empty() {
             return;
         }
-        if self.roster.meet(peer, slots.min(MAX_SLOTS)).grids.replace(grids).is_none() {
+        let link = self.roster.meet(peer, slots.min(MAX_SLOTS));
+        link.peer = peer;
+        if link.grids.replace(grids).is_none() {
             self.fill(peer.node, cx);
             for job in self.jobs.keys().copied().collect::<Vec<_>>() {
                 self.probe(job, peer.node, cx);

@@ -160,14 +160,8 @@ impl Owner {
             let backlog = &self.jobs[&job];
             let group = backlog.pending.choose_to_fetch(node, self.terms(backlog, cx));
             let Some(like) = group.and_then(|group| backlog.pending.first_of(group)) else { continue };
-            let inputs = backlog.workload.job.task(like).inputs;
-            let task = Task {
-                argv: Vec::new(),
-                env: Vec::new(),
-                inputs,
-                outputs: Vec::new(),
-                needs: Needs::default(),
-            };
+            let (argv, env, outputs, needs) = Default::default();
+            let task = Task { argv, env, outputs, needs, ..backlog.workload.job.task(like) };
             self.send(RunId::new(job, 0, 0, cx.next_serial()), like, task, node, cx);
         }
     }

@@ -72,7 +72,7 @@ impl Owner {
                         history.and_then(|h| Some((h.attempts, h.last_word()?)))
                     {
                         let id = RunId::new(job, task, attempt, cx.next_serial());
-                        settle(backlog, roster, id, Peer { node, site: cx.own.site }, report, None, cx);
+                        settle(backlog, roster, id, Peer { node, ..cx.own }, report, None, cx);
                     }
                 }
             });
@@ -100,6 +100,10 @@ fn judge(
             return true;
         }
     } else if report.outcome.blames_node() {
+        let is_untried = |peer: Peer| peer.node != from.node && !backlog.pauses.contains_key(&peer.node);
+        if !backlog.pauses.contains_key(&from.node) && roster.fit_for(backlog, cx).any(is_untried) {
+            cx.act(Action::LeftOut(id.job, from.node, report.outcome.to_string()));
+        }
         backlog.pause(cx.now, from.node, report.outcome.clone());
         backlog.histories.entry(task).or_default().unable.insert(from.node);
         let has_hope = !backlog.surveyed
@@ -138,7 +142,7 @@ fn judge(
 /// slow supplier, or one that says it is slow, earns no more for the same work.
 fn appraise(backlog: &mut Backlog, run: &Run, report: &Report, cx: &Context) -> u64 {
     let seen = run.assigned.map_or(LONGEST_UNSEEN, |assigned| cx.now - assigned);
-    let (time, Peer { node, site }) = (Duration::from_millis(report.elapsed_ms).min(seen), run.supplier);
+    let (time, Peer { node, site, .. }) = (Duration::from_millis(report.elapsed_ms).min(seen), run.supplier);
     let mut weight = backlog.times.relative_power(node).min(1.0);
     if report.outcome.is_success() {
         backlog.times.add(node, site == cx.own.site, time);

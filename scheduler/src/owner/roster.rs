@@ -77,6 +77,7 @@ impl Link {
         match backlog.spec() {
             _ if self.peer.site == cx.own.site => None,
             spec if spec.site_only => Some(Standing::OtherSite),
+            spec if spec.grid.is_none() => self.peer.is_stranger.then_some(Standing::Stranger),
             spec => spec.grid.is_some_and(is_outside).then_some(Standing::OtherGrid),
         }
     }
@@ -91,8 +92,10 @@ impl Link {
             (needs.memory > memory, Standing::LittleMemory(memory)),
             (needs.disk > disk, Standing::LittleDisk(disk)),
         ];
+        let decline = backlog.declines.get(&self.peer.node).filter(|(until, _)| cx.now < *until);
         self.exclusion(backlog, cx)
             .or(lacks.into_iter().find(|(is_so, _)| *is_so).map(|(_, standing)| standing))
+            .or_else(|| decline.map(|(_, reason)| Standing::Declines(reason.clone())))
     }
 }
 

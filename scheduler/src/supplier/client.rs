@@ -48,6 +48,7 @@ pub(super) struct Finished {
 
 pub(super) struct Client {
     pub(super) site: SiteId,
+    pub(super) is_stranger: bool,
     pub(super) seen: Serial,
     pub(super) heard: Duration,
     pub(super) want: Want,
@@ -68,6 +69,7 @@ impl Client {
     pub(super) fn new(site: SiteId, now: Duration, turn: Duration) -> Self {
         Self {
             site,
+            is_stranger: false,
             seen: Serial::default(),
             heard: now,
             want: Want::default(),

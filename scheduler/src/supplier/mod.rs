@@ -59,7 +59,8 @@ impl Supplier {
             return;
         }
         let was_heard = client.told.is_some() && !client.is_quiet(cx.now);
-        (client.site, client.seen, client.heard) = (from.site, serial, cx.now);
+        (client.site, client.is_stranger, client.seen, client.heard) =
+            (from.site, from.is_stranger, serial, cx.now);
         match message {
             ToSupplier::Demand { want, jobs, runs } => {
                 let is_renewal = was_heard && want == client.want;
@@ -135,6 +136,24 @@ impl Supplier {
         client.runs.insert(id, Run { needs, step: Step::Staging, seated: None });
         client.unused_since = None;
         cx.act(Action::Stage(from, id, task));
+    }
+
+    pub(crate) fn on_declined(
+        &mut self,
+        node: NodeId,
+        run: RunId,
+        reason: String,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        cx.tell_owner(node, ToOwner::Declined { run, reason });
+        self.discard(node, run, false, ledger, cx);
+        self.settle(ledger, cx);
+    }
+
+    pub(crate) fn on_expelled(&mut self, node: NodeId, ledger: &mut Ledger, cx: &mut Context) {
+        self.forget(node, ledger, cx);
+        self.settle(ledger, cx);
     }
 
     pub(crate) fn on_staged(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {

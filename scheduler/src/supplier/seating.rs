@@ -58,7 +58,8 @@ impl Supplier {
             site: client.site,
             has: client.seated().cpus,
             usable: if is_open && is_welcome(client) {
-                client.usable(cx.now).min(self.capacity.cpus)
+                let most = cx.settings.stranger_slots.filter(|_| client.is_stranger).unwrap_or(u32::MAX);
+                client.usable(cx.now).min(self.capacity.cpus).min(most)
             } else {
                 0
             },

@@ -76,7 +76,7 @@ impl World {
     /// Nodes are given as their site and slots.
     pub(crate) fn new(seed: u64, nodes: &[(u8, u32)]) -> Self {
         let node = |(index, &(site, slots)): (usize, &(u8, u32))| Node {
-            peer: Peer { node: NodeId([index as u8; 32]), site: SiteId([site; 32]) },
+            peer: Peer { node: NodeId([index as u8; 32]), site: SiteId([site; 32]), is_stranger: false },
             slots,
             incarnation: 0,
             scheduler: None,
@@ -325,7 +325,11 @@ impl World {
                 );
             }
             Action::Halt(job) => self.halted.push(job),
-            Action::Admit(..) | Action::Dismiss(..) | Action::Close(_) | Action::Record(_) => {}
+            Action::Admit(..)
+            | Action::Dismiss(..)
+            | Action::LeftOut(..)
+            | Action::Close(_)
+            | Action::Record(_) => {}
         }
     }
 }

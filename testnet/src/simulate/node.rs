@@ -81,7 +81,7 @@ pub(super) fn identity(index: usize, site: usize, salt: u64) -> Peer {
         bytes[30..].copy_from_slice(&(place as u16).to_be_bytes());
         bytes
     };
-    Peer { node: NodeId(id(index, salt)), site: SiteId(id(site, !salt)) }
+    Peer { node: NodeId(id(index, salt)), site: SiteId(id(site, !salt)), is_stranger: false }
 }
 
 pub(super) fn index_of(NodeId([.., high, low]): NodeId) -> usize {

@@ -221,6 +221,7 @@ impl<'a> World<'a> {
                 node.memory.readers.entry(job).and_modify(|readers| _ = readers.remove(&reader));
             }
             Action::Store(verdict) => self.store(index, verdict)?,
+            Action::LeftOut(..) => {}
             Action::Halt(job) => self.halt(job)?,
             Action::Close(job) => self.close(index, job)?,
             Action::Record(accounts) => {

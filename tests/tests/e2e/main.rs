@@ -10,6 +10,7 @@ mod harness;
 mod jobs;
 mod other_programs;
 mod owners;
+mod public;
 mod recovery;
 mod refusals;
 mod scheduling;

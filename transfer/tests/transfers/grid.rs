@@ -54,6 +54,10 @@ impl Network for Link {
         vec![GRID]
     }
 
+    fn spend(&self, _: NodeId, _: u64) -> io::Result<()> {
+        Ok(())
+    }
+
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
         let state = self.0.0.lock();
         let (peer, manager) =
