@@ -6,7 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 use troc_model::{GridId, NodeId, SiteId};
 
-use crate::address;
+use crate::nat::{Path, Reach};
+use crate::{Address, address};
 
 const MAX_NODES: usize = 20_000;
 
@@ -36,16 +37,17 @@ pub struct Contact {
     /// The node.
     pub id: NodeId,
     /// Its addresses, the likeliest first.
-    pub addresses: Vec<SocketAddr>,
+    pub addresses: Vec<Address>,
 }
 
 #[derive(Default)]
 pub(crate) struct Page {
-    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) path: Path,
     pub(crate) member: Option<Member>,
     /// Whether it has ever proved itself a member, also before a restart.
     pub(crate) met: bool,
-    /// Where its latest connection came from or went to.
+    /// Where its latest direct connection came from or went to.
     pub(crate) seen_at: Option<IpAddr>,
     /// The last dial failed, so the next tries QUIC as well as TCP.
     pub(crate) dial_failed: bool,
@@ -53,16 +55,28 @@ pub(crate) struct Page {
     pub(crate) silent: bool,
 }
 
+impl Page {
+    /// Where it can be dialed without a relay.
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = SocketAddr> {
+        self.addresses.iter().filter_map(Address::socket).chain(self.path.resolved.iter().copied())
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Book {
     pages: HashMap<NodeId, Page>,
-    /// This node's own addresses.
+    /// The addresses of this node's interfaces.
     pub(crate) own: Vec<SocketAddr>,
+    pub(crate) reach: Reach,
 }
 
 impl Book {
     pub(crate) fn get(&self, node: NodeId) -> Option<&Page> {
         self.pages.get(&node)
+    }
+
+    pub(crate) fn pages(&self) -> impl Iterator<Item = (NodeId, &Page)> {
+        self.pages.iter().map(|(id, page)| (*id, page))
     }
 
     pub(crate) fn member(&self, node: NodeId) -> Option<&Member> {
@@ -98,7 +112,7 @@ impl Book {
     /// Notes what someone else said of a node, after what is known first hand.
     pub(crate) fn hint(&mut self, contact: Contact) {
         let page = self.page(contact.id);
-        let own_word = page.addresses.iter().copied().take(address::MAX_ADDRESSES / 2);
+        let own_word = page.addresses.iter().cloned().take(address::MAX_ADDRESSES / 2);
         page.addresses = address::distinct(own_word.chain(contact.addresses).chain(page.addresses.clone()));
     }
 

@@ -59,7 +59,7 @@ impl Shared {
         let nodes = self.ask_swarm(Command::Neighbours).await.unwrap_or_default();
         let book = self.book.lock();
         let named = nodes.into_iter().filter(|&node| may_name(&book, node));
-        named.take(MAX_NEIGHBOURS).map(|node| book.contact(node)).collect()
+        named.take(MAX_NEIGHBOURS).map(|node| book.contact_for(node, &may_name)).collect()
     }
 
     pub(crate) async fn answer_census(self: Arc<Self>, asker: NodeId, mut stream: Stream) -> io::Result<()> {

@@ -87,7 +87,12 @@ impl NetworkBehaviour for Gate {
         let routed = self.kademlia.handle_pending_outbound_connection(connection, peer, given, role)?;
         let book = self.book.lock();
         let page = peer.and_then(key::node_id).and_then(|node| book.get(node));
-        let known = page.into_iter().flat_map(|page| page.addresses.iter().copied());
+        // AutoNAT and hole punching dial where the peer says. A relay has vouched for a relayed one.
+        let is_trusted = page.is_some_and(|page| page.member.is_some() || page.path.relay().is_some());
+        if !is_trusted && !given.iter().all(address::is_circuit) {
+            return Err(ConnectionDenied::new("not a member"));
+        }
+        let known = page.into_iter().flat_map(|page| page.sockets());
         let all = known.chain(routed.iter().filter_map(address::socket));
         let targets = address::distinct(all.filter(|&target| address::may_dial(self.listen, target)));
         // TCP costs less per byte, and tells at once when the other process has died.

@@ -1,7 +1,7 @@
 //! How two nodes prove their site and their grids to each other.
 
 use std::io;
-use std::net::SocketAddr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use troc_model::{GridId, NodeId};
@@ -10,10 +10,9 @@ use crate::book::Member;
 use crate::chain::{Lineage, Pass, is_label};
 use crate::credentials::MAX_GRIDS;
 use crate::handle::Shared;
+use crate::nat::Whereabouts;
 use crate::streams::{self, Stream};
-use crate::swarm::Command;
 use crate::tags::Tags;
-use crate::{address, key};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
 
@@ -25,8 +24,7 @@ struct Hello {
     slots: u32,
     /// Differs for each start of a node.
     incarnation: u64,
-    listen: SocketAddr,
-    addresses: Vec<SocketAddr>,
+    whereabouts: Whereabouts,
 }
 
 #[derive(Clone)]
@@ -37,11 +35,11 @@ pub(crate) struct Greeted {
 
 impl Shared {
     /// Opens a stream that can then serve as a channel.
-    pub(crate) async fn greet(&self, node: NodeId) -> io::Result<(Stream, Greeted)> {
+    pub(crate) async fn greet(self: &Arc<Self>, node: NodeId) -> io::Result<(Stream, Greeted)> {
         let peer = self.connect(node).await?;
         let mut stream = streams::open(&self.control, peer, streams::CHANNEL).await?;
         let passes = self.compare_tags(node, &mut stream).await?;
-        streams::send(&mut stream, &self.hello(passes)).await?;
+        streams::send(&mut stream, &self.hello(node, passes)).await?;
         let refused = |_| io::Error::other("it does not count this node as a member");
         let hello = streams::receive(&mut stream).await.map_err(refused)?;
         Ok((stream, self.admit(node, hello).await?))
@@ -53,7 +51,7 @@ impl Shared {
         let greeted = self.admit(node, streams::receive(stream).await?).await?;
         let (own, Member { site, grids, .. }) = (self.credentials(), &greeted.member);
         let shown = own.passes.iter().filter(|pass| *site == own.site() || grids.contains(&pass.grid()));
-        streams::send(stream, &self.hello(shown.cloned().collect())).await?;
+        streams::send(stream, &self.hello(node, shown.cloned().collect())).await?;
         Ok(greeted)
     }
 
@@ -73,15 +71,15 @@ impl Shared {
         Err(io::Error::other(NOTHING_IN_COMMON))
     }
 
-    fn hello(&self, passes: Vec<Pass>) -> Hello {
+    fn hello(&self, to: NodeId, passes: Vec<Pass>) -> Hello {
+        let is_shown = |relay: &Member| passes.iter().any(|pass| relay.grids.contains(&pass.grid()));
         Hello {
+            whereabouts: self.whereabouts(to, |book, relay| book.member(relay).is_some_and(is_shown)),
             lineage: self.credentials().lineage.clone(),
             passes,
             name: self.name.clone(),
             slots: self.slots,
             incarnation: self.incarnation,
-            listen: self.listen,
-            addresses: self.own_addresses(),
         }
     }
 
@@ -111,17 +109,14 @@ impl Shared {
     async fn admit(&self, node: NodeId, hello: Hello) -> io::Result<Greeted> {
         let refuse = |reason| io::Error::other(format!("it is not a member: {reason}"));
         let (site_name, grids) = self.check(node, &hello).map_err(refuse)?;
-        let peer = key::peer_id(node).filter(|_| is_label(&hello.name)).ok_or_else(|| refuse("bad name"))?;
-        let (member, addresses) = {
+        if !is_label(&hello.name) {
+            return Err(refuse("bad name"));
+        }
+        let whereabouts = self.resolve(hello.whereabouts).await;
+        let member = {
             let mut book = self.book.lock();
+            let address = self.place(&mut book, node, whereabouts);
             let page = book.page(node);
-            let is_near = page.seen_at.is_some_and(|ip| ip.is_loopback());
-            let seen_at = page.seen_at.map(|ip| SocketAddr::new(ip, hello.listen.port()));
-            let listen = Some(hello.listen).filter(|listen| !listen.ip().is_unspecified());
-            let claimed = listen.into_iter().chain(seen_at).chain(hello.addresses);
-            let addresses =
-                address::distinct(claimed.filter(|address| is_near || !address.ip().is_loopback()));
-            let reachable = addresses.iter().find(|&&address| address::may_dial(self.listen.ip(), address));
             let member = Member {
                 id: node,
                 name: hello.name,
@@ -129,19 +124,15 @@ impl Shared {
                 site_name,
                 grids,
                 slots: hello.slots,
-                address: reachable
-                    .copied()
-                    .or(seen_at)
-                    .ok_or_else(|| io::Error::other("its connection is gone"))?,
+                address,
             };
-            if !page.met || page.addresses != addresses {
+            if !page.met {
                 self.changed.notify_one();
             }
             (page.member, page.met, page.silent) = (Some(member.clone()), true, false);
-            page.addresses = addresses.clone();
-            (member, addresses)
+            member
         };
-        self.command(Command::Admit(peer, addresses)).await;
+        self.route(node).await;
         Ok(Greeted { member, incarnation: hello.incarnation })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use libp2p::{PeerId, StreamProtocol};
+use libp2p::StreamProtocol;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use crate::book::{Book, Contact, Member};
 use crate::channel::Channel;
 use crate::streams::{self, Stream};
 use crate::swarm::{self, Command, Driver};
-use crate::{Credentials, Pass, Role, Token, address, key};
+use crate::{Credentials, NetworkSettings, Pass, Role, Token, key, nat};
 
 /// Where what members send is delivered. It may outlive several swarms.
 #[derive(Clone)]
@@ -41,6 +41,8 @@ pub struct Settings {
     pub slots: u32,
     /// Where it listens. Port 0 picks a free one.
     pub listen: SocketAddr,
+    /// How it is reached.
+    pub network: NetworkSettings,
     /// The members that it knew.
     pub contacts: Vec<Contact>,
 }
@@ -72,21 +74,22 @@ pub(crate) struct Shared {
     pub(crate) grids_changed: Notify,
     /// Canceled once the node has tried to reach the members that it knew.
     pub(crate) first_attempt: CancellationToken,
-    commands: mpsc::Sender<Command>,
+    pub(crate) commands: mpsc::Sender<Command>,
     stop: CancellationToken,
     tasks: TaskTracker,
 }
 
 /// A cheap handle to a running swarm.
 #[derive(Clone)]
-pub struct Discovery(Arc<Shared>);
+pub struct Discovery(pub(crate) Arc<Shared>);
 
 impl Discovery {
     /// Listens, and starts to look for the members that it knew.
     pub async fn start(settings: Settings, inbox: Inbox) -> Result<Self, StartError> {
-        let Settings { credentials, name, slots, listen, contacts } = settings;
+        let Settings { credentials, name, slots, listen, network, contacts } = settings;
         let failed = |cause| StartError { address: listen, cause };
         let book = Arc::new(Mutex::new(Book::default()));
+        book.lock().reach.settings = network;
         for contact in contacts {
             let mut book = book.lock();
             book.page(contact.id).met = true;
@@ -118,12 +121,14 @@ impl Discovery {
         shared.accept(streams::CENSUS, true, Shared::answer_census);
         shared.accept(streams::DATA, true, Shared::deliver_stream);
         shared.accept(streams::SITE, true, Shared::deliver_site_stream);
+        shared.accept(nat::PROTOCOL, false, Shared::answer_reach);
         let mut driver = Driver::new(swarm, book, dialed);
         // A machine whose interfaces are all down has no address to wait for.
         _ = tokio::time::timeout(Duration::from_secs(1), driver.until_listening()).await;
         shared.spawn(driver.run(queue));
         shared.spawn(shared.clone().stay_attached());
         shared.spawn(shared.clone().spread_grids());
+        shared.stay_reachable();
         let greeter = shared.clone();
         shared.spawn(async move {
             while let Some(node) = to_greet.recv().await {
@@ -172,11 +177,6 @@ impl Discovery {
         self.0.listen
     }
 
-    /// The addresses of the interfaces that it listens on, loopback last.
-    pub fn addresses(&self) -> Vec<SocketAddr> {
-        self.0.own_addresses()
-    }
-
     /// Makes a token, which any number of machines can present to this node until it expires.
     ///
     /// Another site is invited to the grid that is named, or else to the only one.
@@ -195,7 +195,10 @@ impl Discovery {
                 }
             },
         };
-        Ok(Token::new(&own, self.addresses(), role, target, valid_for))
+        let is_shared = |relay: &Member| role == Role::Machine || relay.grids.iter().any(|id| id.0 == target);
+        let addresses =
+            self.0.book.lock().own_addresses(|book, relay| book.member(relay).is_some_and(is_shared));
+        Ok(Token::new(&own, addresses, role, target, valid_for))
     }
 
     /// The members ever met, to save for the next start.
@@ -279,10 +282,6 @@ impl Shared {
         Ok(())
     }
 
-    pub(crate) fn own_addresses(&self) -> Vec<SocketAddr> {
-        address::distinct(self.book.lock().own.iter().copied())
-    }
-
     pub(crate) fn member(&self, node: NodeId) -> Option<Member> {
         self.book.lock().member(node).cloned()
     }
@@ -311,25 +310,6 @@ impl Shared {
         }
     }
 
-    pub(crate) async fn connect(&self, node: NodeId) -> io::Result<PeerId> {
-        let peer = key::peer_id(node).filter(|_| node != self.id());
-        let peer = peer.ok_or_else(|| io::Error::other("that is not another node"))?;
-        let (is_unknown, tries_quic) = {
-            let mut book = self.book.lock();
-            let page = book.page(node);
-            (page.addresses.is_empty() && page.seen_at.is_none(), page.dial_failed)
-        };
-        if is_unknown {
-            self.locate(node).await;
-        }
-        let dial = || self.ask_swarm(|reply| Command::Dial(peer, reply));
-        let dialed = match dial().await {
-            Some(Err(_)) if !tries_quic => dial().await,
-            dialed => dialed,
-        };
-        dialed.unwrap_or_else(|| Err("this node is stopping".into())).map(|()| peer).map_err(io::Error::other)
-    }
-
     pub(crate) async fn open(
         self: &Arc<Self>,
         node: NodeId,
@@ -338,7 +318,8 @@ impl Shared {
         let member = self.channel(node).member().await?;
         // It may have entered a grid since the channel was opened.
         let member = self.member(node).unwrap_or(member);
-        let peer = key::peer_id(node).ok_or_else(|| io::Error::other("that is not a node"))?;
+        // The channel may not yet have noticed that a relay ended its circuit.
+        let peer = self.connect(node).await?;
         Ok((member, streams::open(&self.control, peer, protocol).await?))
     }
 

@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use troc_model::{Digest, NodeId, SiteId};
 
 use crate::book::{Book, Contact};
 use crate::chain::{Lineage, Pass, Site};
 use crate::credentials::check_name;
 use crate::handle::Shared;
+use crate::nat::{self, Dialer};
 use crate::streams::{self, Stream};
-use crate::swarm::{self, Command, Driver};
+use crate::swarm::{self, Driver};
 use crate::token::Invitation;
-use crate::{Credentials, Role, Token, address, key};
+use crate::{Address, Credentials, Role, Token};
 
 #[derive(Serialize, Deserialize)]
 struct Request {
@@ -105,26 +106,26 @@ async fn present(
     listen: IpAddr,
     request: &Request,
 ) -> io::Result<Result<Admission, String>> {
-    if !token.addresses.iter().any(|&target| address::may_dial(listen, target)) {
+    if listen.is_loopback() && !token.addresses.iter().any(Address::is_loopback) {
         return Err(io::Error::other("this node listens on loopback only; change `--listen`"));
     }
-    let peer = key::peer_id(token.inviter).ok_or_else(|| io::Error::other("the token names no node"))?;
     let book = Arc::new(Mutex::new(Book::default()));
     book.lock().hint(Contact { id: token.inviter, addresses: token.addresses.clone() });
     let swarm = swarm::build(&own.node_key, book.clone(), listen)?;
     let control = swarm.behaviour().streams.new_control();
     let (commands, queue) = mpsc::channel(1);
-    tokio::spawn(Driver::new(swarm, book, mpsc::channel(1).0).run(queue));
-    let dial = || async {
-        let (reply, dialed) = oneshot::channel();
-        commands.send(Command::Dial(peer, reply)).await.map_err(|_| "the dial was given up".to_string())?;
-        dialed.await.map_err(|error| error.to_string())?
+    tokio::spawn(Driver::new(swarm, book.clone(), mpsc::channel(1).0).run(queue));
+    let (dialer, control) = (&Dialer { book: &book, commands: &commands, listen }, &control);
+    let refusal = &Mutex::new(None);
+    let enter = |relay| async move {
+        *refusal.lock() = nat::knock(control, dialer.directly(relay).await?, token).await?.err();
+        refusal.lock().clone().map_or(Ok(()), |reason| Err(io::Error::other(reason)))
     };
-    // The second dial tries QUIC too.
-    if dial().await.is_err() {
-        dial().await.map_err(io::Error::other)?;
-    }
-    let mut stream = streams::open(&control, peer, streams::JOIN).await?;
+    let peer = match dialer.any_way(token.inviter, enter).await {
+        Ok(peer) => peer,
+        Err(error) => return refusal.lock().take().map(Err).ok_or(error),
+    };
+    let mut stream = streams::open(control, peer, streams::JOIN).await?;
     streams::send(&mut stream, request).await?;
     streams::receive(&mut stream).await
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use troc_model::{Digest, NodeId};
 
 use crate::book::{Book, Contact};
 use crate::gate::Gate;
-use crate::{Key, address, key};
+use crate::{Key, address, key, nat};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may last without a proof of membership.
@@ -29,6 +29,7 @@ const MAX_STRANGERS: usize = 1024;
 pub(crate) struct Behaviour {
     gate: Gate,
     pub(crate) streams: libp2p_stream::Behaviour,
+    pub(crate) nat: nat::Behaviour,
 }
 
 pub(crate) type Swarm = libp2p::Swarm<Behaviour>;
@@ -49,13 +50,20 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     };
     let mut kademlia = kad::Behaviour::with_config(peer, MemoryStore::with_config(peer, limits), config);
     kademlia.set_mode(Some(kad::Mode::Server));
-    let behaviour =
-        Behaviour { gate: Gate::new(kademlia, peer, book, listen), streams: libp2p_stream::Behaviour::new() };
+    let gate = Gate::new(kademlia, peer, book.clone(), listen);
     let builder = libp2p::SwarmBuilder::with_existing_identity(key.to_libp2p())
         .with_tokio()
         .with_tcp(tcp::Config::default().nodelay(true), noise::Config::new, yamux::Config::default)
         .map_err(io::Error::other)?;
-    let Ok(builder) = builder.with_quic().with_behaviour(|_| behaviour);
+    let builder = builder
+        .with_quic()
+        .with_relay_client(noise::Config::new, yamux::Config::default)
+        .map_err(io::Error::other)?
+        .with_behaviour(|_, client| {
+            let nat = nat::Behaviour::new(peer, &book, listen, client)?;
+            Ok(Behaviour { gate, streams: libp2p_stream::Behaviour::new(), nat })
+        })
+        .map_err(io::Error::other)?;
     Ok(builder
         .with_swarm_config(|config| config.with_idle_connection_timeout(Duration::from_secs(30)))
         .with_connection_timeout(DIAL_TIMEOUT)
@@ -68,7 +76,11 @@ pub(crate) fn listen(swarm: &mut Swarm, wanted: SocketAddr) -> io::Result<Socket
         // libp2p would share a TCP port with another node, so a plain socket tests it first.
         let address = std::net::TcpListener::bind(wanted)?.local_addr()?;
         std::net::UdpSocket::bind(address)?;
-        for listener in [address::quic(address), address::tcp(address)] {
+        // libp2p's IPv6 sockets take no IPv4, unlike the data ports.
+        let ipv4 =
+            (address.ip() == Ipv6Addr::UNSPECIFIED).then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+        for listener in ipv4.into_iter().chain([address]).flat_map(|at| [address::quic(at), address::tcp(at)])
+        {
             swarm.listen_on(listener).map_err(|error| io::Error::other(format!("{error:?}")))?;
         }
         Ok(address)
@@ -80,7 +92,9 @@ pub(crate) fn listen(swarm: &mut Swarm, wanted: SocketAddr) -> io::Result<Socket
 
 pub(crate) enum Command {
     Dial(PeerId, oneshot::Sender<Result<(), String>>),
+    /// With no addresses, it is taken out of the routing table.
     Admit(PeerId, Vec<SocketAddr>),
+    Nat(nat::Command),
     /// Asks Kademlia for the nodes nearest to one, and notes their addresses.
     Locate(PeerId, oneshot::Sender<()>),
     Neighbours(oneshot::Sender<Vec<NodeId>>),
@@ -103,11 +117,13 @@ pub(crate) struct Driver {
     dials: HashMap<PeerId, Vec<oneshot::Sender<Result<(), String>>>>,
     queries: HashMap<kad::QueryId, Query>,
     strangers: VecDeque<(Instant, PeerId)>,
+    nat: nat::Traversal,
 }
 
 impl Driver {
     pub(crate) fn new(swarm: Swarm, book: Arc<Mutex<Book>>, dialed: mpsc::Sender<NodeId>) -> Self {
         Self {
+            nat: nat::Traversal::new(book.clone(), dialed.clone()),
             swarm,
             book,
             dialed,
@@ -128,6 +144,7 @@ impl Driver {
     pub(crate) async fn run(mut self, mut commands: mpsc::Receiver<Command>) {
         loop {
             let deadline = self.strangers.front().map(|(deadline, _)| *deadline);
+            let retirement = self.nat.deadline();
             tokio::select! {
                 command = commands.recv() => match command {
                     Some(command) => self.on_command(command),
@@ -136,6 +153,9 @@ impl Driver {
                 event = self.swarm.select_next_some() => self.on_event(event),
                 () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     self.drop_oldest_stranger();
+                }
+                () = tokio::time::sleep_until(retirement.unwrap_or_else(Instant::now)), if retirement.is_some() => {
+                    self.nat.on_deadline(&mut self.swarm);
                 }
             }
         }
@@ -158,14 +178,20 @@ impl Driver {
             Command::Dial(peer, reply) if self.swarm.is_connected(&peer) => _ = reply.send(Ok(())),
             // From the listening port, two nodes that dial each other at once would collide.
             Command::Dial(peer, reply) => {
-                match self.swarm.dial(DialOpts::peer_id(peer).allocate_new_port().build()) {
+                let dial = DialOpts::peer_id(peer);
+                let dial = if self.nat.shows_port(peer) { dial } else { dial.allocate_new_port() };
+                match self.swarm.dial(dial.build()) {
                     Ok(()) | Err(DialError::DialPeerConditionFalse(_)) => {
                         self.dials.entry(peer).or_default().push(reply)
                     }
                     Err(error) => _ = reply.send(Err(explain(&error))),
                 }
             }
+            Command::Nat(command) => self.nat.on_command(&mut self.swarm, command),
             Command::Admit(peer, addresses) => {
+                if addresses.is_empty() {
+                    self.kademlia().remove_peer(&peer);
+                }
                 for address in addresses {
                     self.kademlia().add_address(&peer, address::tcp(address));
                 }
@@ -200,10 +226,12 @@ impl Driver {
     }
 
     fn on_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        self.nat.on_event(&mut self.swarm, &event);
         match event {
             SwarmEvent::NewListenAddr { address, .. } => {
                 let own = &mut self.book.lock().own;
-                own.extend(address::socket(&address).filter(|address| !own.contains(address)));
+                let usable = address::socket(&address).filter(|socket| !address::is_link_local(socket.ip()));
+                own.extend(usable.filter(|address| !own.contains(address)));
                 own.sort_by_key(|address| address.ip().is_loopback());
             }
             SwarmEvent::ExpiredListenAddr { address, .. } => {
@@ -247,7 +275,8 @@ impl Driver {
         if let Some(node) = key::node_id(peer) {
             let mut book = self.book.lock();
             let page = book.page(node);
-            page.seen_at = address::socket(endpoint.get_remote_address()).map(|address| address.ip());
+            let remote = address::socket(endpoint.get_remote_address());
+            page.seen_at = remote.map(|address| address.ip()).or(page.seen_at);
             page.dial_failed = false;
             if endpoint.is_dialer() {
                 _ = self.dialed.try_send(node);
@@ -266,7 +295,7 @@ impl Driver {
         match (result, self.queries.get(&query)) {
             (kad::QueryResult::GetClosestPeers(Ok(kad::GetClosestPeersOk { peers, .. })), _) => {
                 for found in peers {
-                    let addresses = found.addrs.iter().filter_map(address::socket).collect();
+                    let addresses = found.addrs.iter().filter_map(address::socket).map(Into::into).collect();
                     if let Some(id) = key::node_id(found.peer_id) {
                         self.book.lock().hint(Contact { id, addresses });
                     }

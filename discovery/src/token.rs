@@ -3,7 +3,6 @@
 //! The inviter stores nothing. It recognises its own invitation by a code that only it can compute,
 //! and reads the expiry on its own clock.
 
-use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
@@ -11,12 +10,13 @@ use data_encoding::BASE64URL_NOPAD;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId, codec};
 
-use crate::{Credentials, Pass, Role};
+use crate::{Address, Credentials, Pass, Role};
 
 /// The format's version is part of it.
 const PREFIX: &str = "troc1-";
+const NOT_ISSUED: &str = "it did not issue this token, or has left that grid since";
 const CHECK_BYTES: usize = 4;
-const MAX_TOKEN_BYTES: usize = 1024;
+const MAX_TOKEN_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
@@ -48,10 +48,22 @@ impl Invitation {
         own.site().0.starts_with(&self.target)
     }
 
+    /// A copy that the inviter can recognise, but that admits nobody.
+    pub(crate) fn blinded(&self) -> Self {
+        let code = Digest::of(&codec::encode(&("troc blinded 1", self.code)));
+        Self { code: std::array::from_fn(|index| code.0[index]), ..*self }
+    }
+
+    pub(crate) fn check_blinded(&self, inviter: &Credentials) -> Result<(), String> {
+        let whole = Self { code: self.code(inviter), ..*self };
+        let is_genuine = Digest::of(&whole.blinded().code) == Digest::of(&self.code);
+        is_genuine.then_some(&whole).ok_or(NOT_ISSUED)?.check(inviter)
+    }
+
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
         // Comparing digests tells an observer of the timing nothing about the code.
         if Digest::of(&self.code) != Digest::of(&self.code(inviter)) {
-            return Err("it did not issue this token, or has left that grid since".into());
+            return Err(NOT_ISSUED.into());
         }
         if unix_ms(SystemTime::now()) > self.expires_unix_ms {
             return Err("the token has expired; get a new one with `troc grid invite`".into());
@@ -64,7 +76,7 @@ impl Invitation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub(crate) inviter: NodeId,
-    pub(crate) addresses: Vec<SocketAddr>,
+    pub(crate) addresses: Vec<Address>,
     pub(crate) invitation: Invitation,
 }
 
@@ -82,7 +94,7 @@ pub enum TokenError {
 impl Token {
     pub(crate) fn new(
         inviter: &Credentials,
-        addresses: Vec<SocketAddr>,
+        addresses: Vec<Address>,
         role: Role,
         target: [u8; 32],
         valid_for: Duration,
@@ -140,7 +152,7 @@ mod tests {
         let inviter = Credentials::alone(Key::generate()).create_grid("lab", None).unwrap();
         let token = Token::new(
             &inviter,
-            vec![([127, 0, 0, 1], 7400).into()],
+            vec!["127.0.0.1:7400".parse().unwrap()],
             Role::Machine,
             inviter.site().0,
             Duration::from_secs(60),
@@ -163,6 +175,14 @@ mod tests {
         assert!(Invitation { expires_unix_ms: u64::MAX, ..invitation }.check(&inviter).is_err());
         assert!(Invitation { target: [0; 8], ..invitation }.check(&inviter).is_err());
         assert!(invitation.check(&invite().0).is_err());
+    }
+
+    #[test]
+    fn a_blinded_invitation_is_recognised_but_admits_nobody() {
+        let (inviter, Token { invitation, .. }) = invite();
+        assert_eq!(invitation.blinded().check_blinded(&inviter), Ok(()));
+        assert!(invitation.blinded().check(&inviter).is_err());
+        assert!(invitation.blinded().check_blinded(&invite().0).is_err());
     }
 
     proptest! {

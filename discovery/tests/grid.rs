@@ -25,7 +25,8 @@ struct Node {
 impl Node {
     async fn start(credentials: Credentials, contacts: Vec<Contact>) -> Self {
         let ((sender, messages), (acceptor, streams)) = (mpsc::channel(16), mpsc::channel(16));
-        let settings = Settings { credentials, name: "node".into(), slots: 1, listen: LOOPBACK, contacts };
+        let (name, network) = ("node".into(), Default::default());
+        let settings = Settings { credentials, name, slots: 1, listen: LOOPBACK, network, contacts };
         let inbox = Inbox { messages: sender, streams: acceptor, site_streams: mpsc::channel(1).0 };
         let discovery = Discovery::start(settings, inbox).await.unwrap();
         discovery.attached().await;

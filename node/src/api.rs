@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
+use troc_discovery::{Address, Reachability, Relaying};
 use troc_model::units::Span;
 use troc_model::{Digest, GridId, Input, JobId, JobSpec, NodeId, Report, SiteId, TaskNumber, Text};
 use troc_transfer::{Counters, Progress};
@@ -226,6 +227,12 @@ pub(crate) struct NodeStatus {
     pub(crate) grid: Option<String>,
     pub(crate) grids: Vec<String>,
     pub(crate) listen: SocketAddr,
+    pub(crate) reachability: Reachability,
+    /// Where it tells members to dial it, apart from its relays.
+    pub(crate) addresses: Vec<Address>,
+    /// The relays through which it can be reached.
+    pub(crate) relays: Vec<RelayInfo>,
+    pub(crate) relaying: Relaying,
     pub(crate) slots: u32,
     pub(crate) running: u32,
     /// It takes no tasks, as less than `node.min_free_disk` is free.
@@ -236,6 +243,13 @@ pub(crate) struct NodeStatus {
     pub(crate) transfer: Counters,
     pub(crate) transfers: Vec<Progress>,
     pub(crate) fetches: Vec<FetchProgress>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RelayInfo {
+    pub(crate) id: NodeId,
+    pub(crate) name: String,
+    pub(crate) address: Address,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -263,6 +277,8 @@ pub(crate) struct PeerInfo {
     pub(crate) grids: Vec<String>,
     pub(crate) slots: u32,
     pub(crate) address: SocketAddr,
+    /// The name of the relay, while the only connection to it passes one.
+    pub(crate) relay: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -39,7 +39,7 @@ impl Membership {
                 if token.adds_nothing_to(own) {
                     return Ok(None);
                 }
-                let ip = node.listen.address(true).ip();
+                let ip = node.listen.address(true).await?.ip();
                 let joined = troc_discovery::join(own, &token, ip, site.as_deref(), &node.name).await;
                 joined.map_err(|error| match error {
                     JoinError::Refused(_) => refused(error),

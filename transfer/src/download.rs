@@ -17,6 +17,7 @@ use crate::access::Claim;
 use crate::crowd::{Route, Way};
 use crate::manager::Inner;
 use crate::meter::unless_stalled;
+use crate::network::Peer;
 use crate::wire::{Ask, Direction, HEARTBEAT, Request, Update, Wire};
 use crate::{FetchError, Progress, Protocol};
 
@@ -126,15 +127,15 @@ impl Inner {
             let answers = futures::future::join_all(
                 route.sources.iter().take(16).map(|&node| self.ask::<u16>(node, &seed)),
             );
-            let seeds: Vec<_> =
-                answers.await.into_iter().flatten().map(|(peer, port)| (peer.ip, port).into()).collect();
+            let answers = answers.await.into_iter().flatten();
+            let seeds: Vec<_> = answers.filter_map(|(peer, port)| Some((peer.ip?, port).into())).collect();
             return self.torrents.download(incoming, &metainfo, seeds, self.stall_timeout()).await;
         }
         if route.way == Way::Ftp
             && !self.walled.contains(source)
-            && let (peer, Some(login)) = self.ask(source, &about(Ask::Login)).await?
+            && let (Peer { ip: Some(ip), .. }, Some(login)) = self.ask(source, &about(Ask::Login)).await?
         {
-            match self.ftp_pool.retrieve(peer, login, blob, incoming.received(), self.stall_timeout()).await {
+            match self.ftp_pool.retrieve(ip, login, blob, incoming.received(), self.stall_timeout()).await {
                 Ok(mut retrieval) => {
                     self.fill(incoming, &mut retrieval.data).await?;
                     self.ftp_pool.finish(retrieval).await;

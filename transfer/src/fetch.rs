@@ -20,6 +20,8 @@ use crate::wire::{Ask, Request, Update};
 const AT_ONCE: usize = 4;
 /// How often a blob is tried again, beyond once with each holder.
 const RETRIES: usize = 2;
+/// A try that gets this much further is not counted, as a relay may end any number of circuits.
+const HEADWAY_BYTES: u64 = 256 << 10;
 const SHUN_TIME: Duration = Duration::from_secs(300);
 
 /// Why a blob is not in the cache.
@@ -164,13 +166,16 @@ impl Inner {
         let mut error = FetchError::Unavailable(blob.digest, "it is no longer in this node's cache".into());
         let _permit = self.download_permits.acquire().await;
         let attempts = if holders.is_empty() { 0 } else { holders.len() + RETRIES };
-        for attempt in 1..=attempts {
+        let (mut attempt, mut furthest) = (1, 0);
+        while attempt <= attempts {
+            let before = furthest;
             holders.sort_by_key(|&holder| self.shunned.contains(holder));
             // The last try trusts no relay.
-            match self.attempt(blob, origin, &holders, attempt < attempts).await {
+            match self.attempt(blob, origin, &holders, attempt < attempts, &mut furthest).await {
                 Err(failure @ (FetchError::Unavailable(..) | FetchError::Corrupt(_))) => error = failure,
                 finished => return finished,
             }
+            attempt += usize::from(furthest < before + HEADWAY_BYTES);
             holders.rotate_left(1);
         }
         Err(error)
@@ -182,6 +187,7 @@ impl Inner {
         origin: &Origin,
         holders: &[NodeId],
         may_relay: bool,
+        furthest: &mut u64,
     ) -> Result<(), FetchError> {
         let mut incoming = self.store.receive(blob).await?;
         let _listed = self.list(&incoming, Some(origin.scope));
@@ -205,7 +211,8 @@ impl Inner {
             |error: io::Error| FetchError::Unavailable(blob.digest, format!("node {tracker:.12}: {error}"));
         let (_, key, mut wire) = self.begin::<Option<Digest>>(tracker, &join).await.map_err(unavailable)?;
         let mut used = BTreeSet::new();
-        self.follow(&mut incoming, origin.claim, (tracker, &mut wire), &mut used).await?;
+        let followed = self.follow(&mut incoming, origin.claim, (tracker, &mut wire), &mut used).await;
+        followed.inspect_err(|_| *furthest = incoming.received().max(*furthest))?;
         let committed = self.commit(incoming, Some(origin.scope)).await;
         let update = match committed {
             Ok(()) => Some(Update::Done),
@@ -247,8 +254,9 @@ impl Inner {
     ) -> Result<(), FetchError> {
         for_each(blobs, |blob| async move {
             let _turn = self.turn(blob).await;
-            let mut result = Ok(());
-            for _ in 0..=RETRIES {
+            let (mut result, mut failures, mut furthest) = (Ok(()), 0, 0);
+            while failures <= RETRIES {
+                let before = furthest;
                 if self.store.levels(|levels| levels.contains(blob)) {
                     return Ok(());
                 }
@@ -258,8 +266,12 @@ impl Inner {
                 result = match self.read_stream(supplier, &mut incoming, claim).await {
                     Ok(()) => self.commit(incoming, None).await,
                     Err(error) if is_own_fault(&error) => return Err(error.into()),
-                    Err(error) => Err(FetchError::Unavailable(blob.digest, error.to_string())),
+                    Err(error) => {
+                        furthest = incoming.received().max(furthest);
+                        Err(FetchError::Unavailable(blob.digest, error.to_string()))
+                    }
                 };
+                failures += usize::from(furthest < before + HEADWAY_BYTES);
             }
             result
         })

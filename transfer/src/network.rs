@@ -25,8 +25,8 @@ pub struct Peer {
     pub node: NodeId,
     /// Its site.
     pub site: SiteId,
-    /// Where its data ports are.
-    pub ip: IpAddr,
+    /// Where its data ports are, unless a NAT or a firewall is known to hide them.
+    pub ip: Option<IpAddr>,
 }
 
 /// A stream of bytes in both directions.

@@ -141,13 +141,13 @@ pub(super) fn peers(context: &Context) -> Result<Succeeded> {
     let peers: Vec<PeerInfo> = context.node()?.get("/peers")?;
     let header = ["NAME", "SITE", "GRIDS", "SLOTS", "ADDRESS", "ID"];
     context.list(&peers, "no other member answers", header, |peer| {
-        let PeerInfo { id, name, site, grids, slots, address, .. } = peer;
+        let PeerInfo { id, name, site, grids, slots, address, relay, .. } = peer;
         [
             name.clone(),
             site.clone(),
             grids.join(", "),
             slots.to_string(),
-            address.to_string(),
+            relay.as_ref().map_or_else(|| address.to_string(), |relay| format!("relayed by {relay}")),
             format!("{id:.12}"),
         ]
     })?;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use troc_discovery::{Reachability, Relaying};
 use troc_model::units::Size;
 use troc_transfer::Traffic;
 
@@ -18,7 +19,7 @@ pub(super) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// Where to listen; the next 19 ports carry data [default: loopback alone, 0.0.0.0:7400 in a grid]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// Join a grid, with a token from `troc grid invite`
     #[arg(long, value_name = "TOKEN|@FILE")]
@@ -112,6 +113,14 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
     let traffic = |Traffic { sent, received }| format!("{} sent, {} received", Size(sent), Size(received));
     let (owned, copied, max) = (Size(cache.owned_bytes), Size(cache.copied_bytes), Size(cache.max_bytes));
     let paused = if status.disk_full { "; taking no tasks, as the disk is full" } else { "" };
+    let reachability = match status.reachability {
+        Reachability::Reachable => "reachable",
+        Reachability::BehindNat => "behind NAT",
+        Reachability::Unknown => "unknown",
+    };
+    let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
+    let relays = status.relays.iter().map(|relay| format!("{} at {}", relay.name, relay.address));
+    let Relaying { circuits, refused, cut } = status.relaying;
     let mut fields = vec![
         ("name", status.name.clone()),
         ("id", status.id.to_string()),
@@ -124,6 +133,13 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
             ),
         ),
         ("listening", status.listen.to_string()),
+        ("reachability", reachability.into()),
+        ("addresses", list(status.addresses.iter().map(ToString::to_string).collect())),
+        ("relays", list(relays.collect())),
+        (
+            "relaying",
+            format!("{}; {refused} refused, {cut} cut at a limit", count(circuits.into(), "circuit")),
+        ),
         ("slots", format!("{} of {} in use{paused}", status.running, status.slots)),
         ("cache", format!("{owned} owned, {copied} of {max} in copies")),
         ("FTP", traffic(transfer.ftp)),

@@ -6,11 +6,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
+use troc_discovery::{Address, NetworkSettings};
 use troc_model::MAX_SLOTS;
 use troc_model::units::{Size, Span};
 use troc_transfer::{PORT_COUNT, Policy};
 
 pub(crate) use self::source::{Override, Source};
+use crate::failure::unreachable;
 
 const DEFAULT_PORT: u16 = 7400;
 
@@ -18,6 +20,7 @@ const DEFAULT_PORT: u16 = 7400;
 #[serde(default)]
 pub(crate) struct Config {
     pub(crate) node: Node,
+    pub(crate) network: NetworkSettings,
     pub(crate) cache: Cache,
     pub(crate) transfer: Policy,
     pub(crate) scheduler: troc_scheduler::Settings,
@@ -56,14 +59,16 @@ impl Default for Node {
 }
 
 /// An address, or `auto`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) struct Listen(Option<SocketAddr>);
+pub(crate) struct Listen(Option<Address>);
 
 impl Listen {
-    pub(crate) fn address(self, in_grid: bool) -> SocketAddr {
+    pub(crate) async fn address(&self, in_grid: bool) -> anyhow::Result<SocketAddr> {
         let auto = if in_grid { (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT) } else { (Ipv4Addr::LOCALHOST, 0) };
-        self.0.unwrap_or(auto.into())
+        let Some(address) = &self.0 else { return Ok(auto.into()) };
+        let unknown = || unreachable(format!("cannot listen on {address}: cannot look up that name"));
+        address.resolve().await.first().copied().ok_or_else(unknown)
     }
 }
 
@@ -71,11 +76,13 @@ impl TryFrom<String> for Listen {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match text.parse::<SocketAddr>() {
+        match text.parse::<Address>().ok().filter(Address::is_direct) {
             _ if text == "auto" => Ok(Self(None)),
-            Ok(address) if address.port().checked_add(PORT_COUNT - 1).is_some() => Ok(Self(Some(address))),
-            Ok(_) => Err(format!("a node needs {PORT_COUNT} ports from this one on, so choose a lower one")),
-            Err(_) => Err(format!("`{text}` is not an address; write it like 0.0.0.0:{DEFAULT_PORT}")),
+            Some(address) if address.port().checked_add(PORT_COUNT - 1).is_some() => Ok(Self(Some(address))),
+            Some(_) => {
+                Err(format!("a node needs {PORT_COUNT} ports from this one on, so choose a lower one"))
+            }
+            None => Err(format!("`{text}` is not an address; write it like 0.0.0.0:{DEFAULT_PORT}")),
         }
     }
 }
@@ -130,6 +137,7 @@ impl Config {
         if *slots > MAX_SLOTS {
             return Err(("node.slots".into(), format!("it may be at most {MAX_SLOTS}")));
         }
+        self.network.check().map_err(within("network"))?;
         self.transfer.check().map_err(within("transfer"))?;
         self.scheduler.check().map_err(within("scheduler"))
     }
@@ -138,10 +146,10 @@ impl Config {
     pub(crate) fn updated(&self, new: Self) -> Self {
         let Node { name, slots, listen, .. } = self.node.clone();
         let node = Node { name, slots, listen, ..new.node };
-        Self { node, log: self.log.clone(), ..new }
+        Self { node, network: self.network.clone(), log: self.log.clone(), ..new }
     }
 
     pub(crate) fn needs_restart(key: &str) -> bool {
-        ["node.name", "node.slots", "node.listen", "log.format"].contains(&key)
+        ["node.name", "node.slots", "node.listen", "log.format"].contains(&key) || key.starts_with("network.")
     }
 }

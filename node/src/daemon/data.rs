@@ -150,7 +150,7 @@ impl Node {
         let (Input::File { content: Content::Blob(blob), .. }, pins) = self.data.get(digest).await? else {
             refuse!("{digest} is a folder, and only a file can be exported; put an archive of it instead");
         };
-        let own = self.grid.discovery().addresses().first().map(|address| address.ip());
+        let own = self.grid.discovery().ip();
         Ok((blob, export.address.or(own).context("this node has no address; give one with --address")?, pins))
     }
 

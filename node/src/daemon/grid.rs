@@ -6,14 +6,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
-use troc_discovery::{Discovery, Inbox, Member, Role, Settings, Stream};
+use troc_discovery::{Address, Discovery, Inbox, Member, Role, Settings, Stream};
 use troc_model::{Digest, GridId, NodeId};
 use troc_scheduler::Event;
 use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
 
 use super::{Node, blocking};
-use crate::api::{GridChange, Invitation, Invite};
-use crate::config;
+use crate::api::{GridChange, Invitation, Invite, RelayInfo};
+use crate::config::Config;
 use crate::failure::{refused, unreachable};
 use crate::membership::Membership;
 
@@ -26,11 +26,11 @@ pub(crate) struct Grid {
 impl Grid {
     pub(super) async fn start(
         membership: Membership,
-        node: &config::Node,
+        config: &Config,
         inbox: Inbox,
     ) -> Result<(Arc<Self>, Ports)> {
         let id = membership.credentials.node_key().node_id();
-        let (discovery, ports) = listen(membership, node, inbox.clone()).await?;
+        let (discovery, ports) = listen(membership, config, inbox.clone()).await?;
         Ok((Arc::new(Self { id, discovery: RwLock::new(discovery), inbox }), ports))
     }
 
@@ -51,23 +51,31 @@ impl Grid {
         members
     }
 
-    pub(crate) fn invite(
+    fn peer(&self, member: &Member) -> Peer {
+        let ip = self.discovery().can_dial(member.id).then(|| member.address.ip());
+        Peer { node: member.id, site: member.site, ip }
+    }
+
+    pub(crate) async fn invite(
         &self,
         Invite { new_site, may_invite, grid, expires }: Invite,
     ) -> Result<Invitation> {
         let role = if new_site { Role::Site { may_invite } } else { Role::Machine };
+        self.discovery().settled().await;
         Ok(Invitation {
             token: self.discovery().invite(role, grid.as_deref(), expires.0).map_err(refused)?.to_string(),
         })
     }
 }
 
-async fn listen(membership: Membership, node: &config::Node, inbox: Inbox) -> Result<(Discovery, Ports)> {
+async fn listen(membership: Membership, config: &Config, inbox: Inbox) -> Result<(Discovery, Ports)> {
     let in_use =
         |error: &dyn std::error::Error| unreachable(format!("{error}; choose another with --listen"));
     let Membership { credentials, contacts } = membership;
-    let listen = node.listen.address(credentials.is_in_a_grid());
-    let settings = Settings { credentials, name: node.name.clone(), slots: node.slots, listen, contacts };
+    let (node, network) = (&config.node, config.network.clone());
+    let listen = node.listen.address(credentials.is_in_a_grid()).await?;
+    let settings =
+        Settings { credentials, name: node.name.clone(), slots: node.slots, listen, network, contacts };
     let discovery = Discovery::start(settings, inbox).await.map_err(|error| in_use(&error))?;
     match Ports::bind(listen) {
         Ok(ports) => Ok((discovery, ports)),
@@ -76,10 +84,6 @@ async fn listen(membership: Membership, node: &config::Node, inbox: Inbox) -> Re
             Err(in_use(&error))
         }
     }
-}
-
-fn peer(member: &Member) -> Peer {
-    Peer { node: member.id, site: member.site, ip: member.address.ip() }
 }
 
 #[async_trait::async_trait]
@@ -98,7 +102,7 @@ impl Network for Grid {
 
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
         let (member, stream) = self.discovery().open(node).await?;
-        Ok((peer(&member), Box::new(stream)))
+        Ok((self.peer(&member), Box::new(stream)))
     }
 
     async fn provide(&self, key: Digest) {
@@ -117,7 +121,7 @@ impl Network for Grid {
 impl Node {
     pub(super) async fn serve_streams(self: Arc<Self>, mut streams: mpsc::Receiver<(Member, Stream)>) {
         while let Some((member, stream)) = streams.recv().await {
-            self.data.serve(peer(&member), Box::new(stream));
+            self.data.serve(self.grid.peer(&member), Box::new(stream));
         }
     }
 
@@ -145,8 +149,8 @@ impl Node {
     /// Enters or leaves a grid. If the new ports cannot be had, the node stays where it was.
     pub(crate) async fn change_grid(self: &Arc<Self>, change: GridChange) -> Result<()> {
         let _changing = self.changing.lock().await;
-        let (old, settings) = (self.grid.membership(), self.config.read().node.clone());
-        let Some(mut new) = old.changed(&change, &settings).await? else { return Ok(()) };
+        let (old, settings) = (self.grid.membership(), self.config.read().clone());
+        let Some(mut new) = old.changed(&change, &settings.node).await? else { return Ok(()) };
         // A further grid interrupts nothing.
         if old.credentials.is_in_a_grid() && !matches!(change, GridChange::Leave { .. }) {
             new.save(&self.home, &self.lock)?;
@@ -166,7 +170,7 @@ impl Node {
         moved
     }
 
-    async fn move_to(self: &Arc<Self>, membership: Membership, settings: &config::Node) -> Result<()> {
+    async fn move_to(self: &Arc<Self>, membership: Membership, settings: &Config) -> Result<()> {
         self.data.stop_listening().await;
         self.grid.discovery().stop().await;
         let (old, new) = (self.grid.discovery().credentials(), &membership.credentials);
@@ -180,6 +184,10 @@ impl Node {
         }
         tokio::spawn(self.clone().keep_membership());
         Ok(self.data.listen(ports).await?)
+    }
+
+    pub(crate) fn relay_info(&self, (id, address): (NodeId, Address)) -> RelayInfo {
+        RelayInfo { id, name: self.names(id).0, address }
     }
 
     /// The name of this node or of another member, and its site's.

@@ -101,7 +101,7 @@ async fn start(
     let ((messages, message_queue), (streams, stream_queue)) = (mpsc::channel(256), mpsc::channel(256));
     let (site_streams, site_queue) = mpsc::channel(256);
     let inbox = Inbox { messages, streams, site_streams };
-    let (grid, ports) = Grid::start(membership.clone(), &config.node, inbox).await?;
+    let (grid, ports) = Grid::start(membership.clone(), &config, inbox).await?;
     let data = DataManager::new(store.clone(), grid.clone(), config.transfer.clone(), runtime)?;
     data.listen(ports).await?;
     if is_new {

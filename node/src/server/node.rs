@@ -50,6 +50,7 @@ async fn peers(State(node): Shared) -> Json<Vec<PeerInfo>> {
         grids: membership::grid_names(&own, &grids),
         slots,
         address,
+        relay: node.grid.discovery().relay_to(id).map(|relay| node.names(relay).0),
     };
     Json(members.into_iter().map(info).collect())
 }
@@ -71,7 +72,7 @@ async fn change_grid(State(node): Shared, Json(change): Json<GridChange>) -> Ans
 }
 
 async fn invite(State(node): Shared, Json(invite): Json<Invite>) -> Answer<Invitation> {
-    Ok(Json(node.grid.invite(invite)?))
+    Ok(Json(node.grid.invite(invite).await?))
 }
 
 async fn config(State(node): Shared) -> Json<Config> {

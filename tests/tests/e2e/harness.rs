@@ -137,6 +137,7 @@ impl Bench {
             name: name.into(),
             home: self.0.path().join(name),
             env: Vec::new(),
+            namespace: None,
             files: self.path(""),
             process: None,
         }
@@ -184,6 +185,8 @@ pub(crate) struct Node {
     pub(crate) home: PathBuf,
     /// For the node's process.
     pub(crate) env: Vec<(&'static str, String)>,
+    /// The name of the network namespace that it runs in.
+    pub(crate) namespace: Option<String>,
     files: PathBuf,
     pub(crate) process: Option<Process>,
 }
@@ -192,6 +195,10 @@ impl Node {
     /// `words` are split at spaces.
     pub(crate) fn command(&self, words: &str) -> Command {
         let mut command = Command::new(troc_binary());
+        if let Some(namespace) = &self.namespace {
+            command = Command::new("nsenter");
+            command.arg(format!("--net=/run/netns/{namespace}")).arg(troc_binary());
+        }
         command.env("TROC_HOME", &self.home).current_dir(&self.files).stdin(Stdio::null());
         command.args(words.split_whitespace());
         command

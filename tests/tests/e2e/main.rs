@@ -1,4 +1,5 @@
-//! The real binary, used as people use it. Every node listens on 127.0.0.1.
+//! The real binary, used as people use it. Every node listens on loopback, or in a network namespace
+//! with no route out.
 #![cfg(test)]
 
 mod cache;
@@ -8,6 +9,7 @@ mod files;
 mod grid;
 mod harness;
 mod jobs;
+mod nat;
 mod other_programs;
 mod owners;
 mod recovery;

@@ -10,7 +10,7 @@ use crate::harness::{Bench, KIB, Node, Ran, wait_until};
 
 /// Runs the calling test again in namespaces of its own, where the network is loopback alone. It
 /// says whether this is that run.
-fn in_own_namespaces() -> bool {
+pub(crate) fn in_own_namespaces() -> bool {
     if std::env::var_os("TROC_TEST_IN_NAMESPACES").is_some() {
         Ran::of(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
         return true;

@@ -1,7 +1,7 @@
 //! Fetching from other nodes, over control connections that are kept for the next blob.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -17,7 +17,6 @@ use troc_model::{BlobRef, Digest};
 
 use super::{Login, tls};
 use crate::meter::unless_stalled;
-use crate::network::Peer;
 
 /// A firewall that drops packets should not cost a whole stall time-out.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -44,7 +43,7 @@ pub(crate) struct Pool(Mutex<Vec<Connection>>);
 impl Pool {
     pub(crate) async fn retrieve(
         &self,
-        peer: Peer,
+        ip: IpAddr,
         login: Login,
         blob: BlobRef,
         offset: u64,
@@ -67,7 +66,7 @@ impl Pool {
             {
                 return Ok(retrieval);
             }
-            async { start(connect(peer, &login).await?).await }.await.map_err(io::Error::other)
+            async { start(connect(ip, &login).await?).await }.await.map_err(io::Error::other)
         };
         unless_stalled(patience, retrieve).await
     }
@@ -130,8 +129,8 @@ async fn connect_securely(address: SocketAddr, certificate: Digest) -> FtpResult
     }
 }
 
-async fn connect(peer: Peer, login: &Login) -> FtpResult<Connection> {
-    let secured = connect_securely((peer.ip, login.port).into(), login.certificate).await?;
+async fn connect(ip: IpAddr, login: &Login) -> FtpResult<Connection> {
+    let secured = connect_securely((ip, login.port).into(), login.certificate).await?;
     let mut control = secured.passive_stream_builder(connect_data);
     // The answer to EPSV has no address, so a server cannot send this node to a third party.
     control.set_mode(Mode::ExtendedPassive);

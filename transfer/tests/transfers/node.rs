@@ -61,7 +61,7 @@ impl Grid {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let (store, peer) =
-            (Store::open(folder.path(), CACHE, []).unwrap(), Peer { node: id, site, ip: LOOPBACK });
+            (Store::open(folder.path(), CACHE, []).unwrap(), Peer { node: id, site, ip: Some(LOOPBACK) });
         let link = Arc::new(Link(self.clone(), peer));
         let data = DataManager::new(store.clone(), link, policy.clone(), runtime.handle().clone()).unwrap();
         data.listen(Ports::bind((LOOPBACK, 0).into()).unwrap()).await.unwrap();

@@ -1,0 +1,70 @@
+//! What an administrator says about a node's addresses and relaying.
+
+use serde::{Deserialize, Serialize};
+use troc_model::units::{Size, Span};
+
+use crate::Address;
+
+const MAX_ADVERTISED: usize = 4;
+const MAX_CIRCUITS: u32 = 10_000;
+const MAX_CIRCUIT_DAYS: u64 = 365;
+
+/// The `[network]` table of a node's configuration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NetworkSettings {
+    /// The addresses that others are told, instead of those that the node learns.
+    pub advertise: Vec<Address>,
+    /// Whether it relays for members while it is reachable.
+    pub relay: bool,
+    /// How many circuits it carries at once.
+    pub relay_max_circuits: u32,
+    /// What one circuit may carry, both ways together.
+    pub relay_max_bytes: Size,
+    /// How long one circuit may last.
+    pub relay_max_time: Span,
+    /// Whether it looks for members on the LAN by multicast, and answers such queries.
+    pub mdns: bool,
+}
+
+impl Default for NetworkSettings {
+    fn default() -> Self {
+        Self {
+            advertise: Vec::new(),
+            relay: true,
+            relay_max_circuits: 256,
+            relay_max_bytes: Size::mib(16 << 10),
+            relay_max_time: Span::secs(6 * 3600),
+            mdns: false,
+        }
+    }
+}
+
+impl NetworkSettings {
+    /// Finds a setting that cannot work, and gives its key.
+    pub fn check(&self) -> Result<(), (&'static str, String)> {
+        let is_useless = |address: &&Address| {
+            let ip = address.socket().map(|socket| socket.ip());
+            !address.is_direct()
+                || address.port() == 0
+                || ip.is_some_and(|ip| ip.is_unspecified() || ip.is_multicast())
+        };
+        if let Some(address) = self.advertise.iter().find(is_useless) {
+            return Err(("advertise", format!("nobody can dial {address}; name this node's host and port")));
+        }
+        if self.advertise.len() > MAX_ADVERTISED {
+            return Err(("advertise", format!("it may hold at most {MAX_ADVERTISED} addresses")));
+        }
+        if !(1..=MAX_CIRCUITS).contains(&self.relay_max_circuits) {
+            let problem = format!("it must be from 1 to {MAX_CIRCUITS}; network.relay turns relaying off");
+            return Err(("relay_max_circuits", problem));
+        }
+        if self.relay_max_bytes.0 < 1 << 20 {
+            return Err(("relay_max_bytes", "it must be at least 1 MiB".into()));
+        }
+        if !(10..=MAX_CIRCUIT_DAYS * 86_400).contains(&self.relay_max_time.0.as_secs()) {
+            return Err(("relay_max_time", format!("it must be from 10 seconds to {MAX_CIRCUIT_DAYS} days")));
+        }
+        Ok(())
+    }
+}
