@@ -188,6 +188,17 @@ pub(crate) fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
+/// Whether it is routed on the Internet.
+pub(crate) fn is_public(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => {
+            let is_carriers = matches!(ip.octets(), [100, 64..128, ..]);
+            !(ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carriers)
+        }
+        IpAddr::V6(ip) => matches!(ip.segments(), [0x2000..0x4000, ..]),
+    }
+}
+
 /// A node that listens on loopback sends nothing beyond loopback.
 pub(crate) fn may_dial(listen: IpAddr, target: SocketAddr) -> bool {
     let ip = target.ip();

@@ -1,6 +1,7 @@
 //! Connecting to a node: directly, or through one of its relays.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ use crate::{Address, address, key, streams};
 const HEAD_START: Duration = Duration::from_millis(300);
 /// Streams stay on the connection that they were opened on, so a hole is worth a short wait.
 const PUNCH_WAIT: Duration = Duration::from_millis(400);
+/// How long a hidden node's own addresses are waited for, once its relays have failed.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 const RELAY_TIME: Duration = Duration::from_secs(10);
 /// libp2p drops all past 10 that are being opened at one relay.
 static OPENING_CIRCUITS: Semaphore = Semaphore::const_new(8);
@@ -28,7 +31,7 @@ static OPENING_CIRCUITS: Semaphore = Semaphore::const_new(8);
 pub(crate) struct Dialer<'a> {
     pub(crate) book: &'a Mutex<Book>,
     pub(crate) commands: &'a mpsc::Sender<Command>,
-    pub(crate) listen: std::net::IpAddr,
+    pub(crate) listen: IpAddr,
 }
 
 impl Dialer<'_> {
@@ -105,7 +108,7 @@ impl Dialer<'_> {
             },
             result = &mut relayed => match result {
                 Ok(peer) => peer,
-                Err(error) => direct.await.map_err(|_| error)?,
+                Err(error) => streams::within(LAST_CHANCE, direct).await.map_err(|_| error)?,
             },
         };
         let mut changes = self.book.lock().reach.changed.subscribe();

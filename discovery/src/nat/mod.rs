@@ -12,14 +12,18 @@ mod reach;
 mod requests;
 mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
+mod traversal;
 mod upkeep;
 mod whereabouts;
 
-pub(crate) use behaviour::{Behaviour, Command, Traversal};
+pub(crate) use behaviour::Behaviour;
 pub(crate) use dial::Dialer;
 pub(crate) use path::Path;
 pub(crate) use reach::Reach;
 pub(crate) use requests::{PROTOCOL, knock};
 pub use settings::NetworkSettings;
 pub use status::{Reachability, Relaying};
+pub(crate) use traversal::{Command, Traversal};
 pub(crate) use whereabouts::Whereabouts;

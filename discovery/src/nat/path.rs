@@ -75,6 +75,10 @@ impl Path {
         plain.max_by_key(|plain| plain.dialed)
     }
 
+    pub(super) fn has_inbound(&self) -> bool {
+        self.links.iter().any(|(_, link)| matches!(link, Link::Plain(Plain { dialed: false, .. })))
+    }
+
     /// The other end of a connection that passes no relay.
     pub(super) fn direct(&self) -> Option<SocketAddr> {
         self.links.iter().find_map(|(_, link)| match link {
@@ -92,8 +96,10 @@ impl Path {
 
     /// Where a hole to this node may be punched, going by where the other sees it. Most NATs keep
     /// the port if they can.
-    pub(super) fn candidates(&self, port: u16) -> Vec<Multiaddr> {
-        let Some((ip, _)) = self.sees.filter(|sees| sees.1 > Distance::Subnet) else { return Vec::new() };
+    pub(super) fn candidates(&self, port: u16, is_hidden: bool) -> Vec<Multiaddr> {
+        let Some((ip, _)) = self.sees.filter(|sees| !is_hidden || sees.1 > Distance::Subnet) else {
+            return Vec::new();
+        };
         let tcp_port = if self.showed_port { self.sees_port } else { port };
         vec![address::tcp((ip, tcp_port).into()), address::quic((ip, port).into())]
     }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::Relaying;
 use super::path::Distance;
-use crate::{Address, NetworkSettings, Reachability};
+use crate::{Address, NetworkSettings, Reachability, address};
 
 #[derive(Default)]
 pub(crate) struct Reach {
@@ -19,6 +19,8 @@ pub(crate) struct Reach {
     failed: Option<Distance>,
     /// The address outside its NAT at which it was dialed.
     pub(super) learned: Option<SocketAddr>,
+    /// A public address of its own interfaces, at which it was dialed from another subnet.
+    pub(super) public: Option<IpAddr>,
     /// Its addresses at the relays where it has a reservation.
     pub(super) relays: Vec<Address>,
     /// Goes up whenever members must be told anew.
@@ -75,6 +77,9 @@ impl Reach {
     pub(super) fn on_dialed(&mut self, at: SocketAddr, distance: Distance) {
         self.proved = self.proved.max(Some(distance));
         self.failed = self.failed.filter(|&failed| failed > distance);
+        if distance == Distance::Routed && address::is_public(at.ip()) {
+            self.public = Some(at.ip());
+        }
         if distance == Distance::Translated && self.settings.advertise.is_empty() {
             self.learned = Some(at);
         }

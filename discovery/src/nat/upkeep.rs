@@ -21,7 +21,9 @@ use crate::{Address, key, streams};
 /// On a LAN some member soon dials this node, which saves the probe.
 const PROBE_DELAY: Duration = Duration::from_secs(3);
 const PROBE_TIME: Duration = Duration::from_secs(20);
-const PROBE_AGAIN: Duration = Duration::from_secs(600);
+/// A verdict is checked soon, as a busy node can miss a dial, and then ever more rarely.
+const FIRST_RECHECK: Duration = Duration::from_secs(15);
+const LONGEST_RECHECK: Duration = Duration::from_secs(600);
 const RELAYS_PER_GRID: usize = 2;
 const MAX_RELAYS: usize = 4;
 /// Shorter than NATs remember a silent connection.
@@ -68,7 +70,7 @@ impl Shared {
     }
 
     async fn keep_probing(self: Arc<Self>) {
-        let (mut changes, mut pause) = (self.changes(), FIRST_PAUSE);
+        let (mut changes, mut pause, mut recheck) = (self.changes(), FIRST_PAUSE, FIRST_RECHECK);
         // A forwarded port may be closed again.
         let wanted = || {
             let reach = &self.book.lock().reach;
@@ -87,14 +89,17 @@ impl Shared {
             }
             if self.probe(distance).await.is_none() {
                 sleep(pause).await;
-                pause = (pause * 2).min(PROBE_AGAIN);
+                pause = (pause * 2).min(LONGEST_RECHECK);
                 continue;
             }
             pause = FIRST_PAUSE;
             let learned = || self.book.lock().reach.learned;
             let before = (wanted(), learned());
             let moved = async { while (wanted(), learned()) == before && changes.changed().await.is_ok() {} };
-            _ = timeout(PROBE_AGAIN, moved).await;
+            recheck = match timeout(recheck, moved).await {
+                Ok(()) => FIRST_RECHECK,
+                Err(_) => (recheck * 2).min(LONGEST_RECHECK),
+            };
             sleep(FIRST_PAUSE).await;
         }
     }
@@ -133,7 +138,8 @@ impl Shared {
             let now = Instant::now();
             resting.retain(|_, (until, _)| now < *until + 2 * LONGEST_PAUSE);
             let is_rested = |node| resting.get(&node).is_none_or(|(until, _)| *until <= now);
-            while let Some(relay) = { next_relay(&self.book.lock(), &held, is_rested) } {
+            let choose = |held: &HashSet<NodeId>| next_relay(&self.book.lock(), held, is_rested);
+            while let Some(relay) = choose(&held) {
                 held.insert(relay);
                 holding.push(async move { (relay, shared.hold(relay).await) });
             }
@@ -148,6 +154,16 @@ impl Shared {
                     let pause = failed.map_or(FIRST_PAUSE, |(_, pause)| (*pause * 2).min(LONGEST_PAUSE));
                     resting.insert(relay, (Instant::now() + pause, pause));
                 }
+            }
+        }
+    }
+
+    /// Returns when a member no longer answers.
+    async fn keep_alive(self: &Arc<Self>, node: NodeId) {
+        loop {
+            sleep(KEEP_ALIVE).await;
+            if self.tell(node).await.is_err() {
+                return;
             }
         }
     }
@@ -167,7 +183,7 @@ impl Shared {
                 tokio::select! {
                     _ = closed => {}
                     () = async { while is_wanted() && changes.changed().await.is_ok() {} } => {}
-                    () = async { while { sleep(KEEP_ALIVE).await; self.tell(relay).await.is_ok() } {} } => {}
+                    () = self.keep_alive(relay) => {}
                 }
                 self.book.lock().reach.update(|reach| reach.relays.retain(|other| *other != address));
             }

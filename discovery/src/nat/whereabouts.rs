@@ -50,9 +50,13 @@ impl Book {
     fn on_seen(&mut self, by: NodeId, Plain { remote: seen, dialed }: Plain) {
         let Some(link) = self.page(by).path.plain() else { return };
         let ip = seen.ip().to_canonical();
-        let distance = match self.own.iter().any(|own| own.ip() == ip) {
+        let is_own = |ip| self.own.iter().any(|own| own.ip() == ip);
+        let is_public = self.reach.public.is_some_and(|own| is_own(own) && own.is_ipv4() == ip.is_ipv4());
+        let distance = match is_own(ip) {
             _ if link.remote.ip().is_loopback() || ip.is_loopback() => return,
             true => Distance::between(ip, link.remote.ip()),
+            // No one member's word can take such a node out of service as a relay.
+            false if is_public => return,
             // An interface that this node does not listen on, or a temporary IPv6 address.
             false if UdpSocket::bind((ip, 0)).is_ok() => return,
             false => Distance::Translated,
@@ -62,6 +66,7 @@ impl Book {
         let has_neared = before.is_some_and(|(_, before)| before > distance);
         let farthest = has_neared.then(|| self.pages().filter_map(|(_, page)| Some(page.path.sees?.1)).max());
         self.page(by).path.sees_port = seen.port();
+        let dialed = dialed && self.page(by).path.has_inbound();
         self.reach.update(|reach| {
             reach.farthest = farthest.unwrap_or(reach.farthest);
             reach.on_seen(ip, distance);
@@ -97,8 +102,9 @@ impl Shared {
         let is_near = page.seen_at.is_some_and(|ip| ip.is_loopback());
         let seen_at = page.seen_at.map(|ip| SocketAddr::new(ip, said.listen.port()));
         let (mut claimed, path) = (address::distinct(said.addresses), &mut page.path);
+        let working = path.plain().map(|link| link.remote.ip());
+        let is_own = claimed.iter().filter_map(Address::socket).any(|own| Some(own.ip()) == working);
         if let Some(Plain { remote, dialed }) = path.plain() {
-            let is_own = claimed.iter().any(|own| own.socket().is_some_and(|own| own.ip() == remote.ip()));
             let seen = said.sees.map(|sees| Distance::between(sees.remote.ip(), remote.ip()));
             path.is_inside = dialed || seen.is_some_and(|seen| is_own && Some(seen) < said.hidden);
         }
@@ -115,9 +121,9 @@ impl Shared {
             self.changed.notify_one();
         }
         // Of several addresses, the one that is known to work.
-        let working = page.path.plain().map(|link| link.remote.ip());
         let usable = page.sockets().filter(|&socket| address::may_dial(self.listen.ip(), socket));
-        let best = usable.min_by_key(|socket| said.is_advertised && Some(socket.ip()) != working);
+        let has_choice = is_own || said.is_advertised || said.listen.ip().is_unspecified();
+        let best = usable.min_by_key(|socket| has_choice && Some(socket.ip()) != working);
         said.sees.inspect(|&sees| book.on_seen(node, sees));
         book.reach.wake();
         best.or(seen_at).unwrap_or(said.listen)
@@ -128,10 +134,11 @@ impl Shared {
     pub(crate) async fn route(&self, node: NodeId) {
         let (sockets, candidates) = {
             let mut book = self.book.lock();
+            let is_hidden = book.reach.hidden().is_some();
             let page = book.page(node);
             (
                 page.sockets().filter(|_| page.path.is_open()).collect(),
-                page.path.candidates(self.listen.port()),
+                page.path.candidates(self.listen.port(), is_hidden),
             )
         };
         if !candidates.is_empty() {

@@ -191,20 +191,17 @@ fn a_relay_keeps_to_its_limits_and_transfers_resume_when_it_cuts_them() {
 
 #[test]
 #[ignore = "needs user namespaces, iproute2 and nftables"]
-fn a_relay_serves_no_stranger_and_is_found_again_after_a_restart() {
+fn a_relay_passes_no_expired_token_ends_old_circuits_and_is_found_again_after_a_restart() {
     let Some(lab) = Lab::new() else { return };
-    let mut hub = lab.hub("");
+    let mut hub = lab.hub("--set network.relay_max_time=10s");
     let a = join(lab.behind(SYMMETRIC, "a", 2), &hub, "");
-    let (expired, mut stranger) = (a.troc("grid invite --expires 1ms").ok(), lab.public("stranger", 3));
+    let (expired, stranger) = (a.troc("grid invite --expires 1ms").ok(), lab.public("stranger", 3));
     stranger.troc(&format!("node {LISTEN} --join {expired}")).fails(2, "expired");
     assert_eq!(hub.status()["relaying"]["circuits"], 0);
 
-    stranger.troc("grid create other").ok();
-    let relayed = format!("{}@10.0.0.1:7400", hub.status()["id"].as_str().unwrap());
-    let contacts = json!([{ "id": a.status()["id"], "addresses": [relayed] }]);
-    std::fs::write(stranger.home.join("peers.json"), contacts.to_string()).unwrap();
-    stranger.start(LISTEN);
-    assert_eq!((stranger.json("peers"), &hub.status()["relaying"]["circuits"]), (json!([]), &json!(0)));
+    let b = join(lab.behind(SYMMETRIC, "b", 4), &hub, "");
+    assert_eq!(peer(&b, "a").unwrap()["relay"], "hub");
+    wait_until("its time is up", || hub.status()["relaying"]["cut"] != 0);
 
     hub.kill();
     wait_until("the relay is missed", || a.status()["relays"] == json!([]));
@@ -220,7 +217,7 @@ fn a_relay_serves_no_stranger_and_is_found_again_after_a_restart() {
 #[ignore = "needs user namespaces, iproute2 and nftables"]
 fn a_chain_of_receivers_passes_through_nodes_behind_nat() {
     let Some(lab) = Lab::new() else { return };
-    let hub = lab.hub("--set transfer.max_upload=2MiB");
+    let hub = lab.hub("--set transfer.max_upload_rate=2MiB");
     let machines = [lab.behind(CONE, "a", 2), lab.behind(SYMMETRIC, "b", 3), lab.behind(CONE, "c", 4)];
     let nodes = machines.map(|node| join(node, &hub, "--slots 1"));
     nodes.iter().for_each(wait_for_relay);
@@ -233,6 +230,25 @@ fn a_chain_of_receivers_passes_through_nodes_behind_nat() {
     }
     let passed_on: usize = nodes.iter().map(|node| node.traffic("sent")[2]).sum();
     assert!(passed_on >= 8 * MIB, "{passed_on}");
+}
+
+#[test]
+#[ignore = "needs user namespaces, iproute2 and nftables"]
+fn a_hidden_node_needs_no_relay_for_a_neighbour_or_for_a_reachable_node() {
+    let Some(lab) = Lab::new() else { return };
+    let hub = lab.hub("");
+    let a = join(lab.behind(SYMMETRIC, "a", 2), &hub, "");
+    let mut neighbour = lab.0.node("neighbour");
+    neighbour.namespace = a.namespace.clone();
+    neighbour.start(&format!("--listen 0.0.0.0:7500 --join {}", a.troc("grid invite").ok()));
+    wait_for_relay(&neighbour);
+    let digest = lab.0.random_file("data", MIB);
+    a.put("data");
+    neighbour.troc(&format!("data get {digest} -o copy")).ok();
+    assert_eq!(neighbour.traffic("received"), [MIB, 0, 0]);
+
+    let open = join(lab.public("open", 3), &hub, "--set network.relay=false");
+    wait_until("it is dialed back", || peer(&open, "a").is_some_and(|a| a["relay"].is_null()));
 }
 
 #[test]
@@ -330,7 +346,7 @@ fn an_advertised_name_goes_into_tokens_and_saved_contacts() {
     let flags = format!("--listen {address} --set network.advertise={address}");
     let (mut owner, mut supplier) = bench.pair(&flags, "");
     assert_eq!(owner.status()["addresses"], json!([address]));
-    let saved = || std::fs::read_to_string(supplier.home.join("peers.json")).unwrap();
+    let saved = || std::fs::read_to_string(supplier.home.join("state/peers.json")).unwrap();
     assert_eq!(serde_json::from_str::<Value>(&saved()).unwrap()[0]["addresses"], json!([address]));
     supplier.kill();
     supplier.start("");
