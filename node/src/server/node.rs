@@ -53,6 +53,7 @@ async fn peers(State(node): Shared) -> Json<Vec<PeerInfo>> {
         grids: membership::grid_names(&own, &grids),
         slots,
         address,
+        relay: node.grid.discovery().relay_to(id).map(|relay| node.names(relay).0),
     };
     Json(members.into_iter().map(info).collect())
 }
@@ -86,7 +87,7 @@ async fn unban(State(node): Shared, Path(subject): Path<String>) -> Answer<Vec<B
 }
 
 async fn invite(State(node): Shared, Json(invite): Json<Invite>) -> Answer<Invitation> {
-    Ok(Json(node.grid.invite(invite)?))
+    Ok(Json(node.grid.invite(invite).await?))
 }
 
 async fn config(State(node): Shared) -> Json<Config> {
