@@ -42,6 +42,9 @@ pub enum PrepareError {
          path, or allow user namespaces on the node"
     )]
     Absolute(Text),
+    /// This node does not give what the task's terms ask.
+    #[error("{0}")]
+    Refused(String),
     /// The node's disk failed.
     #[error("cannot make the task's folder: {0}")]
     Io(#[from] io::Error),

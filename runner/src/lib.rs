@@ -12,10 +12,14 @@ mod keeper;
 mod layout;
 mod process;
 mod runner;
+mod settings;
+mod terms;
 mod view;
 mod workspace;
 
 pub use collect::{OutputError, Produced};
 pub use layout::PrepareError;
 pub use runner::Runner;
+pub use settings::{Mode, Settings};
+pub use terms::{Terms, Trust};
 pub use workspace::{Ended, Launch, Workspace};

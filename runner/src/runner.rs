@@ -11,7 +11,7 @@ use troc_model::{Output, Text};
 
 use crate::keeper::{Namespaces, Plan, Program, Step, c_string};
 use crate::layout::Layout;
-use crate::{PrepareError, Workspace, folder, process};
+use crate::{PrepareError, Settings, Terms, Trust, Workspace, folder, process};
 
 /// Best first. A container that masks parts of `/proc` allows mounts, but no new `/proc`.
 const CANDIDATES: [Namespaces; 3] = [
@@ -30,7 +30,7 @@ pub struct Runner {
 impl Runner {
     /// Takes over `root`, removing what an earlier run left there, and probes once what isolation the
     /// machine allows.
-    pub fn new(root: &Path) -> io::Result<Self> {
+    pub fn new(root: &Path, _node_home: &Path, _settings: Settings) -> io::Result<Self> {
         let mut runner = Self::without_namespaces(root)?;
         for candidate in CANDIDATES {
             runner.namespaces = process::rehearse(probe(&runner.root, candidate)?).map(|()| candidate);
@@ -61,8 +61,31 @@ impl Runner {
         self.namespaces.as_ref().err().map(String::as_str)
     }
 
+    /// Blocking. Changes the settings for later tasks.
+    pub fn configure(&self, _settings: Settings) {}
+
+    /// Why tasks do not get the full sandbox, if so.
+    pub fn weakness(&self) -> Option<String> {
+        Some("tasks get only mount and PID namespaces".into())
+    }
+
+    /// One line on what confines tasks.
+    pub fn protections(&self) -> String {
+        "no Landlock, no cgroup".into()
+    }
+
+    /// Whether a path exists and a task would see it.
+    pub fn offers(&self, path: &Path, _trust: Trust) -> bool {
+        path.exists()
+    }
+
     /// Blocking. Checks a task's paths and makes its folder.
-    pub fn prepare(&self, inputs: &[Text], outputs: &[Output]) -> Result<Workspace, PrepareError> {
+    pub fn prepare(
+        &self,
+        inputs: &[Text],
+        outputs: &[Output],
+        _terms: Terms,
+    ) -> Result<Workspace, PrepareError> {
         let namespaces = self.namespaces.as_ref().ok().copied();
         let layout = Layout::new(inputs, outputs, namespaces.is_some())?;
         loop {

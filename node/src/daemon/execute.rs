@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder};
 use troc_model::{Content, NodeId, Outcome, Report, Task, Text, Tree};
-use troc_runner::{Ended, Launch, Produced, Workspace};
+use troc_runner::{Ended, Launch, Produced, Terms, Trust, Workspace};
 use troc_scheduler::{Ending, Event, Peer, RunId};
-use troc_transfer::ShareId;
+use troc_transfer::{Network, ShareId};
 
 use super::{Node, blocking};
 
@@ -47,7 +47,8 @@ impl Node {
                 discarded.run_until_cancelled(self.stage(owner, run, &task)).await.ok_or_else(stopped)??;
             self.handle(Event::Staged(owner.node, run));
             started.await.map_err(|_| stopped())?;
-            self.run(run, task, &discarded).await
+            let terms = self.terms(owner, &task);
+            self.run(run, task, terms, &discarded).await
         };
         let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
             let report = Report::bare(Outcome::Unable(format!("{error:#}")));
@@ -84,7 +85,13 @@ impl Node {
         pins.map(Some).context("cannot stage its inputs")
     }
 
-    async fn run(self: &Arc<Self>, run: RunId, task: Task, discarded: &CancellationToken) -> Result<Left> {
+    async fn run(
+        self: &Arc<Self>,
+        run: RunId,
+        task: Task,
+        terms: Terms,
+        discarded: &CancellationToken,
+    ) -> Result<Left> {
         let own = [
             ("TROC_JOB", run.job.to_string()),
             ("TROC_TASK", run.task.to_string()),
@@ -97,7 +104,7 @@ impl Node {
         let (launch, outputs) = (Launch { argv: task.argv.clone(), env }, task.outputs.len());
 
         let node = self.clone();
-        let workspace = blocking(move || node.lay_out(&task)).await?;
+        let workspace = blocking(move || node.lay_out(&task, terms)).await?;
         let ended = workspace.run(launch, discarded.cancelled()).await;
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
         blocking(move || {
@@ -111,9 +118,21 @@ impl Node {
         .await
     }
 
-    fn lay_out(&self, task: &Task) -> Result<Workspace> {
+    fn terms(&self, owner: Peer, task: &Task) -> Terms {
+        let trust = if owner.node == self.grid.id {
+            Trust::OwnUser
+        } else if owner.site == self.grid.identity().site {
+            Trust::Site
+        } else {
+            Trust::Guest
+        };
+        let limit = |bytes| Some(bytes).filter(|&bytes| bytes > 0);
+        Terms { memory: limit(task.needs.memory), disk: limit(task.needs.disk), ..Terms::new(trust) }
+    }
+
+    fn lay_out(&self, task: &Task, terms: Terms) -> Result<Workspace> {
         let paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
-        let workspace = self.runner.prepare(&paths, &task.outputs)?;
+        let workspace = self.runner.prepare(&paths, &task.outputs, terms)?;
         let mut restorer = Restorer::new(&self.store);
         for (index, (typed, input)) in task.inputs.iter().enumerate() {
             if let Some(path) = workspace.input_path(index) {

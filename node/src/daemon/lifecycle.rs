@@ -86,9 +86,10 @@ async fn start(
     let journal = Journal::open(&home.journal())?;
     let owned = journal.call(journal::owned_blobs).await?;
     let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
-    let runner = Runner::new(&home.work()).context("cannot prepare the folder for tasks")?;
-    if let Some(reason) = runner.namespaces_denied() {
-        tracing::warn!("tasks get private copies of their inputs, and no absolute paths: {reason}");
+    let runner = Runner::new(&home.work(), home.root(), Default::default())
+        .context("cannot prepare the folder for tasks")?;
+    if let Some(reason) = runner.weakness() {
+        tracing::warn!("this node takes no guests: {reason}");
     }
 
     let mut membership = Membership::load(&home, &lock)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 use troc_model::{Outcome, Output, Text};
-use troc_runner::{Launch, Produced, Runner, Workspace};
+use troc_runner::{Launch, Produced, Runner, Terms, Trust, Workspace};
 
 /// When every input was last modified, in seconds.
 pub(crate) const MODIFIED: u64 = 1_000_000_000;
@@ -20,11 +20,11 @@ pub(crate) struct Bench {
 impl Bench {
     /// With the best isolation that the machine allows, and with the least.
     pub(crate) fn both() -> [Self; 2] {
-        [Runner::new, Runner::without_namespaces].map(Self::with)
+        [new_runner, Runner::without_namespaces].map(Self::with)
     }
 
     pub(crate) fn with_namespaces() -> Self {
-        let bench = Self::with(Runner::new);
+        let bench = Self::with(new_runner);
         assert_eq!(bench.runner.namespaces_denied(), None);
         bench
     }
@@ -37,7 +37,7 @@ impl Bench {
     /// An input that ends in `/` is a read-only folder holding `in.txt`. Any other is a file that holds
     /// its own path.
     pub(crate) fn task(&self, inputs: &[&str], outputs: &[Output]) -> Workspace {
-        let workspace = self.runner.prepare(&texts(inputs), outputs).unwrap();
+        let workspace = self.runner.prepare(&texts(inputs), outputs, terms()).unwrap();
         for (index, typed) in inputs.iter().enumerate() {
             let Some(path) = workspace.input_path(index) else { continue };
             if typed.ends_with('/') {
@@ -110,4 +110,12 @@ pub(crate) async fn until(condition: impl Fn() -> bool) {
         assert!(Instant::now() < deadline, "the condition never held");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
+}
+
+pub(crate) fn terms() -> Terms {
+    Terms::new(Trust::OwnUser)
+}
+
+pub(crate) fn new_runner(root: &Path) -> std::io::Result<Runner> {
+    Runner::new(root, root, Default::default())
 }

@@ -82,7 +82,7 @@ fn the_root_and_the_kernels_folders_are_refused() {
     for (typed, expected) in
         [("/", "root"), ("/a/../..", "root"), ("/proc/a", "system"), ("/.troc", "system")]
     {
-        let error = bench.runner.prepare(&[], &[path(typed)]).err().unwrap().to_string();
+        let error = bench.runner.prepare(&[], &[path(typed)], terms()).err().unwrap().to_string();
         assert!(error.contains(expected), "{error}");
     }
 }

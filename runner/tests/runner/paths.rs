@@ -123,7 +123,7 @@ async fn nothing_is_collected_through_a_link() {
 async fn nothing_is_created_through_a_link_in_an_input() {
     let outside = tempfile::tempdir().unwrap();
     for bench in Bench::both() {
-        let task = bench.runner.prepare(&texts(&["data"]), &[path("data/link/new/o")]).unwrap();
+        let task = bench.runner.prepare(&texts(&["data"]), &[path("data/link/new/o")], terms()).unwrap();
         let data = task.input_path(0).unwrap();
         fs::create_dir(&data).unwrap();
         std::os::unix::fs::symlink(outside.path(), data.join("link")).unwrap();
@@ -146,10 +146,10 @@ fn paths_that_cannot_be_arranged_are_refused_and_leave_nothing() {
         (&bare, "/data/a", "`/data/a` needs a mount namespace"),
     ];
     for (bench, typed, expected) in cases {
-        let error = bench.runner.prepare(&texts(&[typed]), &[]).err().unwrap().to_string();
+        let error = bench.runner.prepare(&texts(&[typed]), &[], terms()).err().unwrap().to_string();
         assert!(error.contains(expected), "{error}");
         assert_eq!(bench.root.path().read_dir().unwrap().count(), 0);
     }
-    let error = best.runner.prepare(&[], &[glob("", "[")]).err().unwrap().to_string();
+    let error = best.runner.prepare(&[], &[glob("", "[")], terms()).err().unwrap().to_string();
     assert!(error.contains("is not a glob"), "{error}");
 }

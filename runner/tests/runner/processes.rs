@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use troc_model::{Outcome, Text};
-use troc_runner::{Launch, Runner};
+use troc_runner::Launch;
 
 use crate::bench::*;
 
@@ -170,7 +170,7 @@ async fn fresh_scripts_run_side_by_side_and_keep_their_results_apart() {
         for number in 0..50 {
             let bench = bench.clone();
             tasks.spawn(async move {
-                let task = bench.runner.prepare(&texts(&["run.sh"]), &[path("out.txt")]).unwrap();
+                let task = bench.runner.prepare(&texts(&["run.sh"]), &[path("out.txt")], terms()).unwrap();
                 let shebang = if number % 2 == 0 { "#!/bin/sh" } else { "" };
                 write(&task.input_path(0).unwrap(), format!("{shebang}\necho {number} > out.txt"), 0o755);
                 let argv: &[&str] = if number % 3 == 0 { &["sh", "-c", "./run.sh"] } else { &["./run.sh"] };
@@ -185,7 +185,7 @@ async fn fresh_scripts_run_side_by_side_and_keep_their_results_apart() {
 #[tokio::test]
 async fn a_program_that_is_still_open_for_writing_starts_once_it_is_closed() {
     for bench in Bench::both() {
-        let task = bench.runner.prepare(&texts(&["run.sh"]), &[]).unwrap();
+        let task = bench.runner.prepare(&texts(&["run.sh"]), &[], terms()).unwrap();
         write(&task.input_path(0).unwrap(), "#!/bin/sh\nexit 7", 0o755);
         let open = fs::File::options().append(true).open(task.input_path(0).unwrap()).unwrap();
         let mut holder = Command::new("sleep").arg("0.1").stdout(open).spawn().unwrap();
@@ -209,7 +209,7 @@ async fn folders_are_removed_whatever_a_task_left_in_them() {
         drop(dropped);
         std::mem::forget(abandoned);
         assert_eq!(bench.root.path().read_dir().unwrap().count(), 1);
-        Runner::new(bench.root.path()).unwrap();
+        new_runner(bench.root.path()).unwrap();
         assert_eq!(bench.root.path().read_dir().unwrap().count(), 0);
         assert!(outside.path().join("kept").exists());
     }
