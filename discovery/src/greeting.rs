@@ -81,7 +81,7 @@ impl Shared {
         let is_shown = |relay: &Member| passes.iter().any(|pass| relay.grids.contains(&pass.grid()));
         Hello {
             bans: if is_own_site { self.credentials().bans.clone() } else { Bans::default() },
- whereabouts: self.whereabouts(to, |book, relay| book.member(relay).is_some_and(is_shown)),
+            whereabouts: self.whereabouts(to, |book, relay| book.member(relay).is_some_and(is_shown)),
             lineage: self.credentials().lineage.clone(),
             passes,
             name: self.name.clone(),

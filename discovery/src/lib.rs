@@ -23,8 +23,8 @@ mod swarm;
 mod tags;
 mod token;
 
-pub use bans::Ban;
 pub use address::Address;
+pub use bans::Ban;
 pub use book::{Contact, Member};
 pub use chain::Pass;
 pub use credentials::{Credentials, Role};

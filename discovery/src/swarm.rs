@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::kad::{self, store::MemoryStore, store::MemoryStoreConfig};
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{DialError, NetworkBehaviour, SwarmEvent};
@@ -24,9 +25,13 @@ const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may last without a proof of membership.
 const STRANGER_TIME: Duration = Duration::from_secs(15);
 const MAX_STRANGERS: usize = 1024;
+/// Two nodes may have dialed each other at once, by TCP, by QUIC and through relays.
+const MAX_CONNECTIONS_PER_PEER: u32 = 8;
+const MAX_HANDSHAKES: u32 = 1024;
 
 #[derive(NetworkBehaviour)]
 pub(crate) struct Behaviour {
+    limits: connection_limits::Behaviour,
     gate: Gate,
     pub(crate) streams: libp2p_stream::Behaviour,
     pub(crate) nat: nat::Behaviour,
@@ -51,6 +56,9 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     let mut kademlia = kad::Behaviour::with_config(peer, MemoryStore::with_config(peer, limits), config);
     kademlia.set_mode(Some(kad::Mode::Server));
     let gate = Gate::new(kademlia, peer, book.clone(), listen);
+    let connections = ConnectionLimits::default()
+        .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER))
+        .with_max_pending_incoming(Some(MAX_HANDSHAKES));
     let builder = libp2p::SwarmBuilder::with_existing_identity(key.to_libp2p())
         .with_tokio()
         .with_tcp(tcp::Config::default().nodelay(true), noise::Config::new, yamux::Config::default)
@@ -61,7 +69,12 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
         .map_err(io::Error::other)?
         .with_behaviour(|_, client| {
             let nat = nat::Behaviour::new(peer, &book, listen, client)?;
-            Ok(Behaviour { gate, streams: libp2p_stream::Behaviour::new(), nat })
+            Ok(Behaviour {
+                limits: connection_limits::Behaviour::new(connections),
+                gate,
+                streams: libp2p_stream::Behaviour::new(),
+                nat,
+            })
         })
         .map_err(io::Error::other)?;
     Ok(builder

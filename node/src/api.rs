@@ -245,12 +245,26 @@ pub(crate) struct NodeStatus {
     pub(crate) running: u32,
     /// It takes no tasks, as less than `node.min_free_disk` is free.
     pub(crate) disk_full: bool,
+    pub(crate) sandbox: SandboxStatus,
     /// Whether a command started it, so that it leaves when idle.
     pub(crate) on_demand: bool,
     pub(crate) cache: CacheUsage,
     pub(crate) transfer: Counters,
     pub(crate) transfers: Vec<Progress>,
     pub(crate) fetches: Vec<FetchProgress>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SandboxStatus {
+    /// Why tasks do not get the full sandbox, so that the node takes no guests.
+    pub(crate) weakness: Option<String>,
+    pub(crate) protections: String,
+}
+
+impl SandboxStatus {
+    pub(crate) fn of(runner: &troc_runner::Runner) -> Self {
+        Self { weakness: runner.weakness(), protections: runner.protections() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -54,6 +54,15 @@ impl Home {
         self.0.join("work")
     }
 
+    /// The cache and the tasks' folders may be mounts of their own, or not exist yet.
+    pub(crate) fn free_bytes(&self) -> u64 {
+        let free = |folder: PathBuf| {
+            let disk = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok());
+            disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+        };
+        free(self.cache()).min(free(self.work()))
+    }
+
     pub(crate) fn journal(&self) -> PathBuf {
         self.0.join("state/journal.sqlite")
     }

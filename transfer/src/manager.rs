@@ -42,6 +42,8 @@ pub(crate) struct Inner {
     pub(crate) turns: Mutex<HashMap<BlobRef, Weak<tokio::sync::Mutex<()>>>>,
     pub(crate) download_permits: Semaphore,
     pub(crate) request_permits: Arc<Semaphore>,
+    /// So that no one node takes all of those.
+    pub(crate) node_permits: Mutex<LruCache<NodeId, Arc<Semaphore>>>,
     /// Nodes that sent wrong bytes.
     pub(crate) shunned: Avoided,
     /// Nodes whose FTP port cannot be reached.
@@ -96,6 +98,7 @@ impl DataManager {
             turns: Mutex::default(),
             download_permits: Semaphore::new(MAX_DOWNLOADS),
             request_permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            node_permits: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),
             shunned: Avoided::new(),
             walled: Avoided::new(),
             announced: Mutex::default(),

@@ -4,8 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::Semaphore;
 use troc_cache::BlobReader;
-use troc_model::{BlobRef, Digest};
+use troc_model::{BlobRef, Digest, NodeId};
 
 use crate::Protocol;
 use crate::access::{Claim, Right, refusal};
@@ -13,10 +14,13 @@ use crate::manager::{DataManager, Inner};
 use crate::network::{Duplex, Peer};
 use crate::wire::{Ask, Request, Stat, Wire};
 
+const MAX_REQUESTS_PER_NODE: usize = 256;
+
 impl DataManager {
     /// Serves a stream that a member opened with [`Network::open`](crate::Network::open).
     pub fn serve(&self, peer: Peer, stream: Box<dyn Duplex>) {
-        let Ok(permit) = self.0.request_permits.clone().try_acquire_owned() else {
+        let permits = [self.0.permits_of(peer.node), self.0.request_permits.clone()];
+        let [Ok(own_permit), Ok(permit)] = permits.map(Semaphore::try_acquire_owned) else {
             return tracing::debug!(node = ?peer.node, "too many requests at once");
         };
         let inner = self.0.clone();
@@ -25,12 +29,17 @@ impl DataManager {
             if let Err(error) = async { inner.answer(peer, &mut wire).await.and(wire.close().await) }.await {
                 tracing::debug!(node = ?peer.node, %error, "a request ended early");
             }
-            drop(permit);
+            drop((own_permit, permit));
         });
     }
 }
 
 impl Inner {
+    fn permits_of(&self, node: NodeId) -> Arc<Semaphore> {
+        let new = || Arc::new(Semaphore::new(MAX_REQUESTS_PER_NODE));
+        self.node_permits.lock().get_or_insert(node, new).clone()
+    }
+
     async fn answer(self: &Arc<Self>, peer: Peer, wire: &mut Wire) -> io::Result<()> {
         let (blob, claim, ask) = match wire.receive().await? {
             Request::Stat { digest, claim } => return wire.answer(self.stat(peer, digest, claim)).await,

@@ -6,6 +6,7 @@ mod client;
 mod collect;
 mod config;
 mod data;
+mod doctor;
 mod dry_run;
 mod grid;
 mod job_args;
@@ -124,6 +125,8 @@ enum Command {
     /// Show, check or change settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Check ports, reachability, the sandbox and the disk, and say how to mend each
+    Doctor,
 }
 
 /// What every command is given.
@@ -165,6 +168,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Ledger => ledger::show(context),
         Command::Node(args) => node::run(context, args),
         Command::Grid(command) => grid::run(context, command),
+        Command::Doctor => doctor::run(context),
         Command::Peers => grid::peers(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),

@@ -141,6 +141,10 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
             format!("{}; {refused} refused, {cut} cut at a limit", count(circuits.into(), "circuit")),
         ),
         ("slots", format!("{} of {} in use{paused}", status.running, status.slots)),
+        (
+            "sandbox",
+            status.sandbox.weakness.as_ref().map_or("full".into(), |why| format!("taking no guests: {why}")),
+        ),
         ("cache", format!("{owned} owned, {copied} of {max} in copies")),
         ("FTP", traffic(transfer.ftp)),
         ("BitTorrent", traffic(transfer.bittorrent)),

@@ -24,6 +24,7 @@ pub(crate) struct Config {
     pub(crate) cache: Cache,
     pub(crate) transfer: Policy,
     pub(crate) scheduler: troc_scheduler::Settings,
+    pub(crate) sandbox: troc_runner::Settings,
     pub(crate) public: troc_discovery::Limits,
     pub(crate) log: Log,
 }
@@ -140,6 +141,7 @@ impl Config {
         }
         self.network.check().map_err(within("network"))?;
         self.transfer.check().map_err(within("transfer"))?;
+        self.sandbox.check().map_err(within("sandbox"))?;
         self.public.check().map_err(within("public"))?;
         self.scheduler.check().map_err(within("scheduler"))
     }

@@ -11,10 +11,7 @@ use crate::config;
 use crate::home::Home;
 
 pub(super) fn measure(home: &Home, node: &config::Node) -> Needs {
-    // The cache and the tasks' folders may be mounts of their own.
-    let free =
-        |folder| rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-    let disk = free(home.cache()).min(free(home.work())).saturating_sub(node.min_free_disk.0);
+    let disk = home.free_bytes().saturating_sub(node.min_free_disk.0);
     Needs { cpus: node.slots, memory: node.memory.0, disk }
 }
 

@@ -11,10 +11,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use troc_cache::Source;
 use troc_discovery::Member;
 use troc_model::{BlobRef, Content, INLINE_BYTES, JobId, NodeId, SiteId, Task, Text, codec};
+use troc_runner::Trust;
 use troc_scheduler::{Action, Event, Opening, Peer, RunId, Scheduler, TICK};
 use troc_transfer::{Share, ShareId};
 
-use super::Node;
+use super::{Node, staging};
 use crate::api::LeftOut;
 
 /// How many bytes of tiny inputs one task's message may carry.
@@ -130,12 +131,6 @@ impl Node {
         let site = if let Event::Moved(site) = event { site } else { engine.site };
         engine.scheduler.handle(now(), event);
         while let Some(action) = engine.scheduler.poll() {
-            // Said here rather than by the run itself, so that such tasks start in their order.
-            if let Action::Stage(owner, run, task) = &action
-                && !self.must_fetch(*owner, task)
-            {
-                engine.scheduler.handle(now(), Event::Staged(owner.node, *run));
-            }
             self.perform(engine, action);
         }
         engine.site = site;
@@ -189,7 +184,18 @@ impl Node {
                 let (discarded, (start, started)) = (CancellationToken::new(), oneshot::channel());
                 let controls = Controls { start: Some(start), _discard: discarded.clone().drop_guard() };
                 engine.runs.insert((owner.node, run), controls);
-                self.runs.spawn(self.clone().execute(owner, run, task, started, discarded));
+                let is_from_here = engine.open_jobs.get(&run.job).is_some_and(|job| job.is_from_here);
+                let trust = match owner.site == engine.site {
+                    true if owner.node == self.grid.id && is_from_here => Trust::OwnUser,
+                    true => Trust::Site,
+                    false => Trust::Guest,
+                };
+                let terms = staging::terms(&task, trust);
+                // Said here, and not only by the run itself, so that such tasks start in their order.
+                if self.is_staged_at_once(owner, &task, &terms) {
+                    engine.scheduler.handle(now(), Event::Staged(owner.node, run));
+                }
+                self.runs.spawn(self.clone().execute(owner, run, task, terms, started, discarded));
             }
             Action::Start(owner, run) => {
                 let start = engine.runs.get_mut(&(owner, run)).and_then(|controls| controls.start.take());

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder};
-use troc_model::{Content, Input, NodeId, Outcome, Report, Task, Text, Tree};
-use troc_runner::{Ended, Launch, Produced, Workspace};
+use troc_cache::{Hold, HoldingSink, PathError, Restorer, Sink, TreeBuilder};
+use troc_model::{Content, NodeId, Outcome, Report, Task, Text, Tree};
+use troc_runner::{Ended, Launch, Produced, Terms, Workspace};
 use troc_scheduler::{Ending, Event, Peer, RunId};
 use troc_transfer::{FetchError, ShareId};
 
@@ -39,14 +39,15 @@ impl Node {
         owner: Peer,
         run: RunId,
         task: Task,
+        terms: Terms,
         started: oneshot::Receiver<()>,
         discarded: CancellationToken,
     ) {
         let ran = async {
-            let _pins =
-                discarded.run_until_cancelled(self.stage(owner, run, &task)).await.ok_or_else(stopped)??;
+            let staged = discarded.run_until_cancelled(self.stage(owner, run, &task, &terms));
+            let _pins = staged.await.ok_or_else(stopped)??;
             started.await.map_err(|_| stopped())?;
-            self.run(run, task, &discarded).await
+            self.run(run, task, terms, &discarded).await
         };
         let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
             let report = Report::bare(Outcome::Unable(format!("{error:#}")));
@@ -74,24 +75,13 @@ impl Node {
         discarded.cancelled().await;
     }
 
-    /// An owner holds its job's inputs anyway, and tiny files come with the task.
-    pub(super) fn must_fetch(&self, owner: Peer, task: &Task) -> bool {
-        let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
-        owner.node != self.grid.id && !task.inputs.iter().all(|(_, input)| is_inline(input))
-    }
-
-    async fn stage(self: &Arc<Self>, owner: Peer, run: RunId, task: &Task) -> Result<Option<Pins>> {
-        if !self.must_fetch(owner, task) {
-            return Ok(None);
-        }
-        let inputs = task.inputs.iter().map(|(_, input)| input.clone()).collect();
-        let pins = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job)).await;
-        let pins = pins.context("cannot stage its inputs")?;
-        self.handle(Event::Staged(owner.node, run));
-        Ok(Some(pins))
-    }
-
-    async fn run(self: &Arc<Self>, run: RunId, task: Task, discarded: &CancellationToken) -> Result<Left> {
+    async fn run(
+        self: &Arc<Self>,
+        run: RunId,
+        task: Task,
+        terms: Terms,
+        discarded: &CancellationToken,
+    ) -> Result<Left> {
         let own = [
             ("TROC_JOB", run.job.to_string()),
             ("TROC_TASK", run.task.to_string()),
@@ -104,7 +94,7 @@ impl Node {
         let (launch, outputs) = (Launch { argv: task.argv.clone(), env }, task.outputs.len());
 
         let node = self.clone();
-        let workspace = blocking(move || node.lay_out(&task)).await?;
+        let workspace = blocking(move || node.lay_out(&task, terms)).await?;
         let ended = workspace.run(launch, discarded.cancelled()).await;
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
         blocking(move || {
@@ -118,9 +108,9 @@ impl Node {
         .await
     }
 
-    fn lay_out(&self, task: &Task) -> Result<Workspace> {
+    fn lay_out(&self, task: &Task, terms: Terms) -> Result<Workspace> {
         let paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
-        let workspace = self.runner.prepare(&paths, &task.outputs)?;
+        let workspace = self.runner.prepare(&paths, &task.outputs, terms)?;
         let mut restorer = Restorer::new(&self.store);
         for (index, (typed, input)) in task.inputs.iter().enumerate() {
             if let Some(path) = workspace.input_path(index) {

@@ -12,6 +12,7 @@ mod ledger;
 mod lifecycle;
 mod logging;
 mod results;
+mod staging;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -29,7 +30,7 @@ use troc_transfer::DataManager;
 use self::engine::Engine;
 use self::grid::Grid;
 pub(crate) use self::lifecycle::{Mode, Options, run};
-use crate::api::{CacheUsage, FetchProgress, NodeStatus, SettingChanged};
+use crate::api::{CacheUsage, FetchProgress, NodeStatus, SandboxStatus, SettingChanged};
 use crate::config::{Config, Override, Source};
 use crate::home::{Home, Lock};
 use crate::journal::Journal;
@@ -83,6 +84,7 @@ impl Node {
             slots: config.slots,
             running,
             disk_full: config.slots > 0 && self.capacity().disk == 0,
+            sandbox: SandboxStatus::of(&self.runner),
             on_demand: self.mode == Mode::OnDemand,
             cache: CacheUsage {
                 owned_bytes: usage.owned,
@@ -102,6 +104,7 @@ impl Node {
         let config = self.config.read().updated(source.set(change)?);
         self.store.set_limits(config.cache.limits());
         self.data.set_policy(config.transfer.clone());
+        self.runner.configure(config.sandbox.clone());
         self.engine.lock().scheduler.configure(config.scheduling());
         self.grid.discovery().set_limits(config.public);
         *self.config.write() = config;

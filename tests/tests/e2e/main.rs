@@ -15,6 +15,7 @@ mod owners;
 mod public;
 mod recovery;
 mod refusals;
+mod sandbox;
 mod scheduling;
 mod several_grids;
 mod sweeps;
