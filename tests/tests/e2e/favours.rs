@@ -1,6 +1,6 @@
 //! Sites that trade.
 
-use crate::harness::{Bench, Node, wait_until};
+use crate::harness::{Bench, Node, is_running, wait_until};
 
 /// What a node's ledger says of a site: received, supplied and owed.
 pub(crate) fn account(node: &Node, site: &str) -> [f64; 3] {
@@ -14,6 +14,7 @@ fn done(node: &Node) -> u64 {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn the_site_that_supplied_earlier_is_served_ahead_of_a_free_rider() {
     let bench = Bench::new();
     let mut desk = bench.founder("desk", "--slots 0");
@@ -47,16 +48,18 @@ fn the_site_that_supplied_earlier_is_served_ahead_of_a_free_rider() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_sites_own_job_takes_back_only_the_slots_that_it_needs() {
     let bench = Bench::new();
     let (desk, worker) = bench.pair("", "--slots 3");
-    let (guest, log) = (bench.guest("guest", &desk, "--slots 0"), bench.path("starts").display().to_string());
-    bench.write("starts", "");
-    guest.script("submit --range 1-3", &format!("echo $TROC_ATTEMPT >> {log}; sleep 999")).ok();
-    wait_until("the guest has every slot", || bench.read("starts") == "1\n1\n1\n");
+    let guest = bench.guest("guest", &desk, "--slots 0");
+    guest.script("submit --range 1-3", "sleep 7711$1$TROC_ATTEMPT").ok();
+    let at_attempt =
+        |attempt: u32| (1..=3).filter(|task| is_running(&format!("7711{task}{attempt}"))).count();
+    wait_until("the guest has every slot", || at_attempt(1) == 3);
     desk.troc("run -- true").ok();
-    wait_until("the preempted task runs again", || bench.read("starts") == "1\n1\n1\n2\n");
-    assert_eq!((guest.count("running"), guest.count("failed")), (3, 0));
+    wait_until("the preempted task runs again", || at_attempt(2) == 1);
+    assert_eq!((at_attempt(1), guest.count("running"), guest.count("failed")), (2, 3, 0));
 
     worker.troc("config set scheduler.preemption none").ok();
     desk.troc("submit -- true").ok();
@@ -68,6 +71,7 @@ fn a_sites_own_job_takes_back_only_the_slots_that_it_needs() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_donor_serves_only_the_sites_that_it_lists() {
     let bench = Bench::new();
     let donor = bench.founder("donor", "--slots 1 --set scheduler.sharing=donate");
@@ -81,6 +85,7 @@ fn a_donor_serves_only_the_sites_that_it_lists() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_site_that_lies_is_outvoted_reported_and_earns_nothing() {
     let bench = Bench::new();
     let owner = bench.founder("owner", "--slots 0");

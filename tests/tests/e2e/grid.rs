@@ -53,7 +53,7 @@ fn a_node_without_an_invitation_gets_no_peer_no_blob_and_no_slot() {
     fs::write(outsider.home.join("state/peers.json"), json!(contacts).to_string()).unwrap();
     outsider.start("--slots 0");
 
-    outsider.troc(&format!("submit -- touch {}", bench.path("ran").display())).ok();
+    outsider.troc("submit -- true").ok();
     assert_eq!(outsider.json("peers"), json!([]));
     outsider.troc(&format!("data get {digest} -o stolen")).fails(1, "no live node holds");
     founder.troc("run -- true").ok();

@@ -13,6 +13,8 @@ use troc_model::Digest;
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
+/// For a node whose tasks leave marks in the test's folder.
+pub(crate) const UNCONFINED: &str = "--set sandbox.mode=none";
 pub(crate) const PROTOCOLS: [&str; 3] = ["ftp", "bittorrent", "stream"];
 
 pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
@@ -137,7 +139,7 @@ impl Bench {
             name: name.into(),
             home: self.0.path().join(name),
             env: Vec::new(),
-            namespace: None,
+            wrapper: Vec::new(),
             files: self.path(""),
             process: None,
         }
@@ -185,8 +187,8 @@ pub(crate) struct Node {
     pub(crate) home: PathBuf,
     /// For the node's process.
     pub(crate) env: Vec<(&'static str, String)>,
-    /// The name of the network namespace that it runs in.
-    pub(crate) namespace: Option<String>,
+    /// What its process and its commands are run through.
+    pub(crate) wrapper: Vec<String>,
     files: PathBuf,
     pub(crate) process: Option<Process>,
 }
@@ -194,11 +196,9 @@ pub(crate) struct Node {
 impl Node {
     /// `words` are split at spaces.
     pub(crate) fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(troc_binary());
-        if let Some(namespace) = &self.namespace {
-            command = Command::new("nsenter");
-            command.arg(format!("--net=/run/netns/{namespace}")).arg(troc_binary());
-        }
+        let mut line = self.wrapper.iter().map(PathBuf::from).chain([troc_binary()]);
+        let mut command = Command::new(line.next().unwrap());
+        command.args(line);
         command.env("TROC_HOME", &self.home).current_dir(&self.files).stdin(Stdio::null());
         command.args(words.split_whitespace());
         command

@@ -33,6 +33,7 @@ fn retries_rerun_a_tasks_own_failure() {
 fn a_job_is_found_by_id_name_or_last_and_retry_reruns_only_what_failed() {
     let bench = Bench::new();
     let (node, marks) = (bench.node("fresh"), bench.path("").display().to_string());
+    node.troc("config set sandbox.mode none").ok();
     let script = format!("echo >> {marks}/runs.$1; [ $1 != 2 ] || [ -e {marks}/mended ] && echo $1");
     let id = node.troc_with("submit --range 1-3 --name", &["my job/1", "--", "sh", "-c", &script, "sh"]).ok();
     node.troc(&format!("wait {id}")).fails(1, "2 succeeded, 1 failed");

@@ -40,7 +40,7 @@ impl Lab {
 
     fn node(&self, name: &str) -> Node {
         let mut node = self.0.node(name);
-        node.namespace = Some(name.into());
+        node.wrapper = vec!["nsenter".into(), format!("--net=/run/netns/{name}")];
         node
     }
 

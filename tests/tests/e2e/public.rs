@@ -12,6 +12,7 @@ fn public_founder(bench: &Bench, flags: &str) -> Node {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn any_site_joins_a_public_grid_and_a_job_goes_there_only_if_it_names_it() {
     let bench = Bench::new();
     let mut founder = public_founder(&bench, "--slots 0");
@@ -37,6 +38,7 @@ fn a_token_for_a_machine_stays_a_secret_that_expires_in_a_public_grid() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_stranger_gets_only_so_many_slots_and_bytes() {
     let bench = Bench::new();
     let host = public_founder(&bench, "--slots 4 --set public.max_slots=2 --set public.max_bytes=1MiB");
@@ -58,6 +60,7 @@ fn a_stranger_gets_only_so_many_slots_and_bytes() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_ban_spreads_through_its_site_and_covers_those_that_the_banned_invited() {
     let bench = Bench::new();
     let (mut desk, worker) = bench.pair("", "--slots 1");

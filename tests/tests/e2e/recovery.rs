@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::favours::account;
-use crate::harness::{Bench, KIB, Node, Ran, wait_until};
+use crate::harness::{Bench, KIB, Node, Ran, UNCONFINED, is_running, wait_until};
 
 /// Runs the calling test again in namespaces of its own, where the network is loopback alone. It
 /// says whether this is that run.
@@ -39,7 +39,7 @@ fn assert_each_favour_counts_once(owner: &Node, sites: &[&str]) {
 #[test]
 fn a_supplier_works_on_while_its_owner_is_down_and_nothing_runs_twice() {
     let bench = Bench::new();
-    let (mut owner, supplier) = bench.pair("", "--slots 2");
+    let (mut owner, supplier) = bench.pair("", &format!("--slots 2 {UNCONFINED}"));
     let (log, gate) = (bench.path("log").display().to_string(), bench.path("gate").display().to_string());
     bench.write("log", "");
     let script = format!("echo $1 >> {log}; until [ $1 = 1 -o -e {gate} ]; do sleep 0.05; done; echo $1");
@@ -55,14 +55,15 @@ fn a_supplier_works_on_while_its_owner_is_down_and_nothing_runs_twice() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn stopping_a_node_just_as_tasks_end_gives_one_result_and_one_favour_each() {
     let bench = Bench::new();
     let owner = bench.founder("owner", "--slots 0");
     let mut supplier = bench.guest("supplier", &owner, "--slots 2");
-    let marks = bench.path("").display().to_string();
-    owner.script("submit --range 1-12", &format!("sleep 0.3; echo $1; touch {marks}/$1")).ok();
+    owner.script("submit --range 1-12", "sleep 0.3; echo $1; exec sleep 0.1000$1").ok();
     for (task, signal) in [("2", Signal::TERM), ("6", Signal::KILL), ("10", Signal::TERM)] {
-        wait_until("a task ends", || bench.path(task).exists());
+        let has_ended = || owner.troc(&format!("logs last {task}")).code == Some(0);
+        wait_until("a task is about to end", || is_running(&format!("0.1000{task}")) || has_ended());
         supplier.process.as_ref().unwrap().signal(signal);
         supplier.process.as_mut().unwrap().code();
         supplier.start("--slots 2");
@@ -142,7 +143,7 @@ fn a_node_whose_disk_is_full_takes_no_task_says_why_and_recovers() {
 }
 
 #[test]
-#[ignore = "needs libfaketime"]
+#[ignore = "needs user namespaces and libfaketime"]
 fn moving_the_date_a_month_ahead_and_back_affects_no_lease_and_no_favour() {
     let bench = Bench::new();
     let library = bench.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim().to_string();

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::harness::{Bench, Node, Ran, troc_binary, wait_until};
+use crate::harness::{Bench, Node, wait_until};
 
 fn findings(ran: &str) -> Vec<String> {
     let findings: serde_json::Value = serde_json::from_str(ran).unwrap();
@@ -86,9 +86,7 @@ fn where_namespaces_are_denied_a_node_says_why_and_runs_no_guest() {
     let (guest, mut denied) = (bench.guest("guest", &desk, "--slots 0"), bench.node("denied"));
     let deny = "for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec \"$@\"";
     denied.wrapper = ["unshare", "--map-root-user", "sh", "-ec", deny, "sh"].map(String::from).into();
-    let mut doctor = bench.command("unshare");
-    doctor.args(&denied.wrapper[1..]).arg(troc_binary()).arg("doctor").env("TROC_HOME", &denied.home);
-    assert!(Ran::of(&mut doctor).fails(1, "").contains("max_user_namespaces"));
+    assert!(denied.troc("doctor").fails(1, "").contains("max_user_namespaces"));
 
     denied.start(&format!("--slots 1 --join {}", desk.troc("grid invite").ok()));
     guest.troc("submit -- true").ok();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Bench, MIB, Node, wait_until};
+use crate::harness::{Bench, MIB, Node, UNCONFINED, wait_until};
 
 fn reasons(node: &Node, words: &str) -> Vec<String> {
     let explained = node.json(&format!("explain {words}"));
@@ -59,7 +59,7 @@ fn a_higher_priority_goes_first() {
             .ok();
     }
     assert_eq!(reasons(&owner, "p0")[0], "priority");
-    let _supplier = bench.member("supplier", &owner, "--slots 1");
+    let _supplier = bench.member("supplier", &owner, &format!("--slots 1 {UNCONFINED}"));
     owner.troc("wait p-5").ok();
     assert_eq!(bench.read("log"), "5\n5\n0\n0\n-5\n-5\n");
 }

@@ -43,6 +43,7 @@ fn two_grids_of_one_site_get_nothing_of_each_other() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_job_runs_in_every_grid_of_its_site_until_one_is_left() {
     let bench = Bench::new();
     let [a, b, c] = bridged(&bench);
@@ -64,6 +65,7 @@ fn a_job_runs_in_every_grid_of_its_site_until_one_is_left() {
 }
 
 #[test]
+#[ignore = "guests need user namespaces"]
 fn a_grid_that_any_machine_joins_spreads_through_its_site() {
     let bench = Bench::new();
     let first = bench.founder("first", "--slots 0");

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use crate::harness::{Bench, Ran};
+use crate::harness::{Bench, Ran, UNCONFINED};
 
 #[test]
 fn each_sweep_form_gives_its_tasks_in_order() {
@@ -53,7 +53,7 @@ fn values_arrive_as_text_with_and_without_a_shell() {
 fn keep_order_prints_by_task_and_not_by_ending() {
     let bench = Bench::new();
     let mut node = bench.node("alone");
-    node.start("--slots 2");
+    node.start(&format!("--slots 2 {UNCONFINED}"));
     let gate = bench.path("gate").display().to_string();
     // The second slot reaches task 3 only after task 2 has been reported.
     let script =
