@@ -10,6 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_model::units::{Size, Span};
 use troc_model::{GridId, Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
 
+use super::precheck;
 use crate::failure::{refuse, refused};
 use crate::home::Home;
 
@@ -159,10 +160,12 @@ impl JobArgs {
         for group in self.leading.0 {
             sweep.push(match group {
                 Leading::Range(range) => Group::Range(range),
-                Leading::Table(path) => Group::Table(
-                    parse_table(&read(&path)?, mentioned)
-                        .map_err(|error| refused(format!("{}: {error}", path.display())))?,
-                ),
+                Leading::Table(path) => {
+                    let table = parse_table(&read(&path)?, mentioned)
+                        .map_err(|error| refused(format!("{}: {error}", path.display())))?;
+                    precheck::warn_of_empty_cells(&path, &table, mentioned);
+                    Group::Table(table)
+                }
             });
         }
         for words in sweeps.chunk_by(|_, next| !is_marker(next)) {
@@ -176,7 +179,9 @@ impl JobArgs {
                 refuse!("`{marker}` needs a file after it, or `-` for stdin");
             }
             for file in values {
-                sweep.push(group(parse_list(&read(file.as_path())?)));
+                let values = parse_list(&read(file.as_path())?);
+                precheck::warn_of_padded_values(file, &values);
+                sweep.push(group(values));
             }
         }
         let absolute = |path: &PathBuf| match std::path::absolute(path) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use troc_model::{Output, Plan, Text};
+use troc_model::{Output, Plan, Table, Text};
 
 use super::landing::{suffixed, tidy};
 use super::print::{note, plain};
@@ -42,6 +42,24 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan) {
     for word in unshipped.into_iter().take(3) {
         let typed = if plan.values(1) == [word.clone()] { "{}".into() } else { plain(word.shell_word()) };
         note!("warning: {} is a local file that is no input; to ship it, add -i {typed}", plain(word));
+    }
+}
+
+/// A space at either end of a line is easy to miss, and may yet be part of a file's name.
+pub(super) fn warn_of_padded_values(file: &Text, values: &[Text]) {
+    if let Some(value) = values.iter().find(|value| value.trim_ascii().len() < value.len()) {
+        note!("warning: {}: the spaces around {} are kept", plain(file), plain(value.shell_word()));
+    }
+}
+
+/// A row of units or totals shows itself by its empty cells.
+pub(super) fn warn_of_empty_cells(file: &Path, table: &Table, is_used: impl Fn(&[u8]) -> bool) {
+    let used: Vec<_> = table.columns.iter().enumerate().filter(|(_, name)| is_used(name)).collect();
+    let empty = |(row, number): (&Vec<Text>, u64)| {
+        used.iter().find(|(place, _)| row[*place].is_empty()).map(|(_, name)| (number, plain(name)))
+    };
+    if let Some((number, name)) = table.rows.iter().zip(1..).find_map(empty) {
+        note!("warning: {}: row {number} has no {name}, and is run all the same", plain(file.display()));
     }
 }
 

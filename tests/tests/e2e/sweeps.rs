@@ -30,6 +30,18 @@ fn each_sweep_form_gives_its_tasks_in_order() {
 }
 
 #[test]
+fn a_padded_line_and_a_row_of_totals_get_a_warning() {
+    let bench = Bench::new();
+    let node = bench.node("fresh");
+    bench.write("list", "a\nb \n");
+    bench.write("table", "name,mesh,steps\nfine,a.msh,100\nTotal,,100\n");
+    let listed =
+        node.troc("run --dry-run -- echo :::: list").fails(0, "list: the spaces around 'b ' are kept");
+    assert_eq!(listed, "echo a\necho 'b '\n");
+    node.troc("run --dry-run --table table -- echo {mesh}").fails(0, "table: row 2 has no mesh");
+}
+
+#[test]
 fn values_arrive_as_text_with_and_without_a_shell() {
     let bench = Bench::new();
     let (node, values) = (bench.node("fresh"), ["a b", "it's", "$HOME", "; rm x", "{}", "\"`id`\\", "-n"]);
