@@ -35,7 +35,7 @@ enum Cli {
     Experiment(experiment::Args),
     /// Suggest transfer thresholds from the CSV files of experiments
     Tune(tune::Args),
-    /// Measure transfers and scheduling against their targets
+    /// Measure transfers, scheduling and the cost of a task against their targets
     Bench(bench::Args),
     /// Run the real scheduler on a scenario in virtual time, and check what must hold
     Simulate(simulate::Args),

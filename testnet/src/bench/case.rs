@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use troc_model::INLINE_BYTES;
 use troc_model::units::Size;
 
-use super::report::{Bound, Metric};
+use super::one_task::{CALLS, IDLE_TIME};
+use super::report::{Bound, Metric, TROC};
 use super::simulated::TASKS_PER_NODE;
+use super::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX, SLOTS};
 use crate::experiment::Setup;
 use crate::lab::network::MAX_HOSTS;
 use crate::lab::rate::Rate;
@@ -39,6 +41,10 @@ pub(super) enum Name {
     Affinity,
     /// Submit, status and cancel of a job of 1,000,000 tasks
     MillionTasks,
+    /// 5,000 tasks of `true` on 2 slots, with and without the sandbox
+    TaskRate,
+    /// One task of `true` on a warm node, and then the idle node
+    OneTask,
     /// Simulated: 1,000,000 tasks of 10 s on 1,000 nodes
     SimulatedScale,
     /// Simulated: 100 sites, of which half are free riders
@@ -74,6 +80,8 @@ pub(super) enum Workload {
     GetFolder { files: u32, size: Size },
     Affinity(Setup),
     LargeJob { tasks: u64 },
+    TaskRate { tasks: u64 },
+    OneTask,
     Simulated(Simulation),
 }
 
@@ -108,8 +116,19 @@ impl Name {
                 scale: 1,
             }),
             Self::MillionTasks => Workload::LargeJob { tasks: 1_000_000 },
+            Self::TaskRate => Workload::TaskRate { tasks: 5000 },
+            Self::OneTask => Workload::OneTask,
             Self::SimulatedScale => Workload::Simulated(Simulation::Scale { tasks: 1_000_000 }),
             Self::SimulatedFavours => Workload::Simulated(Simulation::Favours),
+        }
+    }
+
+    /// The columns that a metric's target is for.
+    pub(super) fn judged(self, metric: Metric) -> &'static [&'static str] {
+        match (self, metric) {
+            (Self::TaskRate, Metric::TimesHyperqueue) => &[TROC, FROM_ANOTHER_NODE],
+            (Self::TaskRate, Metric::PercentOfXargs) => &[NO_SANDBOX],
+            _ => &[TROC],
         }
     }
 
@@ -127,6 +146,11 @@ impl Name {
             (Self::Affinity, Metric::OriginCopies) => Bound::AtMost(1.15),
             (Self::MillionTasks, Metric::NodeMemoryMib) => Bound::AtMost(150.0),
             (_, Metric::SubmitSeconds | Metric::StatusSeconds | Metric::CancelSeconds) => Bound::AtMost(1.0),
+            (Self::TaskRate, Metric::TimesHyperqueue) => Bound::AtLeast(1.2),
+            (Self::TaskRate, Metric::PercentOfXargs) => Bound::AtLeast(60.0),
+            (Self::OneTask, Metric::TimesXargs) => Bound::AtMost(10.0),
+            (Self::OneTask, Metric::IdleMemoryMib) => Bound::AtMost(40.0),
+            (Self::OneTask, Metric::IdlePercentOfCore) => Bound::AtMost(1.0),
             (Self::SimulatedScale, Metric::PercentBusy) => Bound::AtLeast(95.0),
             (_, Metric::TimesTenth) => Bound::AtMost(2.0),
             (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
@@ -155,6 +179,10 @@ impl fmt::Display for Workload {
                 write!(f, "{tasks} tasks over {files} files of {size}, on {site_nodes} nodes at {rate}")
             }
             Self::LargeJob { tasks } => write!(f, "{tasks} tasks, running on the 2 slots of their owner"),
+            Self::TaskRate { tasks } => write!(f, "{tasks} tasks of `true` on {SLOTS} slots"),
+            Self::OneTask => {
+                write!(f, "The median of {CALLS} jobs of one `true`, and then {IDLE_TIME:?} idle")
+            }
             Self::Simulated(Simulation::Scale { tasks }) => {
                 write!(f, "{tasks} tasks of 10 s on {} simulated nodes", tasks / TASKS_PER_NODE)
             }
@@ -179,8 +207,8 @@ pub(super) struct Changes {
     /// Another number of files, for get-folder
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
-    /// Another number of tasks, for million-tasks and simulated-scale
-    #[arg(long, value_parser = value_parser!(u64).range(10 * TASKS_PER_NODE..=10_000 * TASKS_PER_NODE))]
+    /// Another number of tasks, for million-tasks, task-rate and simulated-scale
+    #[arg(long, value_parser = value_parser!(u64).range(1..=10_000 * TASKS_PER_NODE))]
     tasks: Option<u64>,
 }
 
@@ -193,6 +221,11 @@ impl Changes {
                 "--size must be over {INLINE_BYTES} bytes, or the file is not fetched"
             );
             Ok(size)
+        };
+        let many = |tasks| {
+            let (tasks, least) = (self.tasks.unwrap_or(tasks), 10 * TASKS_PER_NODE);
+            ensure!(tasks >= least, "--tasks must be at least {least} for million-tasks and simulated-scale");
+            Ok(tasks)
         };
         Ok(match workload {
             Workload::FanOut(FanOut { size, nodes, rate, twist }) => {
@@ -209,11 +242,12 @@ impl Changes {
                 rate: self.rate.unwrap_or(setup.rate),
                 ..setup
             }),
-            Workload::LargeJob { tasks } => Workload::LargeJob { tasks: self.tasks.unwrap_or(tasks) },
+            Workload::LargeJob { tasks } => Workload::LargeJob { tasks: many(tasks)? },
+            Workload::TaskRate { tasks } => Workload::TaskRate { tasks: self.tasks.unwrap_or(tasks) },
             Workload::Simulated(Simulation::Scale { tasks }) => {
-                Workload::Simulated(Simulation::Scale { tasks: self.tasks.unwrap_or(tasks) })
+                Workload::Simulated(Simulation::Scale { tasks: many(tasks)? })
             }
-            Workload::Simulated(Simulation::Favours) => workload,
+            Workload::OneTask | Workload::Simulated(Simulation::Favours) => workload,
         })
     }
 }

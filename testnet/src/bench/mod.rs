@@ -1,4 +1,4 @@
-//! `troc-testnet bench`: transfers and scheduling against their targets.
+//! `troc-testnet bench`: transfers, scheduling and the cost of a task against their targets.
 
 mod affinity;
 mod case;
@@ -6,14 +6,19 @@ mod fan_out;
 mod folder;
 mod ftp;
 mod get;
+mod hyperqueue;
 mod large_job;
 mod libtorrent;
+mod one_task;
 mod race;
 mod report;
 mod simulated;
+mod stopwatch;
+mod task_rate;
 mod tcp;
+mod usage;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -37,12 +42,15 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The other programs to run beside troc
-    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent")]
-    against: Vec<Rival>,
+    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent,hyperqueue")]
+    against: Vec<Against>,
     /// Run no other program beside troc
     #[arg(long, conflicts_with = "against")]
     alone: bool,
-    /// The longest that any one transfer may take
+    /// The Python that has the hyperqueue package [default: the first python3 on PATH that does]
+    #[arg(long, value_name = "PATH", env = "TROC_HYPERQUEUE_PYTHON")]
+    hyperqueue_python: Option<PathBuf>,
+    /// The longest that any one transfer or job may take
     #[arg(long, default_value = "15m")]
     timeout: Span,
     #[command(flatten)]
@@ -53,12 +61,25 @@ pub(crate) struct Args {
     place: Place,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-enum Rival {
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Against {
     /// vsftpd at the origin, and curl on every other host
     Ftp,
     /// libtorrent on every host, each knowing all the others
     Libtorrent,
+    /// A HyperQueue server with one worker, for task-rate
+    Hyperqueue,
+}
+
+/// Another program that moves a file.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Rival {
+    Ftp,
+    Libtorrent,
+}
+
+fn or_leave_out(error: anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error}, or leave it out with --against or --alone")
 }
 
 impl Rival {
@@ -71,7 +92,7 @@ impl Rival {
             Self::Ftp => ftp::require(),
             Self::Libtorrent => libtorrent::python().map(drop),
         }
-        .map_err(|error| anyhow::anyhow!("{error}, or leave it out with --against or --alone"))
+        .map_err(or_leave_out)
     }
 
     fn run(self, race: &race::Race) -> Result<race::Outcome> {
@@ -87,6 +108,8 @@ impl Rival {
 pub(crate) struct Trial {
     workload: Workload,
     rivals: Vec<Rival>,
+    /// Without it, HyperQueue is left out.
+    hyperqueue_python: Option<PathBuf>,
     timeout: Duration,
 }
 
@@ -99,6 +122,8 @@ impl Trial {
             Workload::GetFolder { files, size } => get::folder(files, size, self, launcher, folder),
             Workload::Affinity(setup) => affinity::run(setup, self, launcher, folder),
             Workload::LargeJob { tasks } => large_job::run(tasks, self, launcher, folder),
+            Workload::TaskRate { tasks } => task_rate::run(tasks, self, launcher, folder),
+            Workload::OneTask => one_task::run(self, launcher, folder),
             Workload::Simulated(_) => bail!("a simulation needs no lab"),
         }
     }
@@ -106,13 +131,18 @@ impl Trial {
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let names = if args.names.is_empty() { Name::value_variants() } else { &args.names };
-    let is_wanted = |rival: &Rival| !args.alone && args.against.contains(rival);
-    let rivals: Vec<Rival> = Rival::value_variants().iter().copied().filter(is_wanted).collect();
+    let is_wanted = |program| !args.alone && args.against.contains(&program);
+    let rivals = [(Against::Ftp, Rival::Ftp), (Against::Libtorrent, Rival::Libtorrent)];
+    let rivals: Vec<Rival> =
+        rivals.into_iter().filter_map(|(name, rival)| is_wanted(name).then_some(rival)).collect();
     let workloads: Vec<Workload> =
         names.iter().map(|name| args.changes.apply(name.workload())).collect::<Result<_>>()?;
     if workloads.iter().any(|workload| matches!(workload, Workload::FanOut(_) | Workload::GetFile { .. })) {
         rivals.iter().try_for_each(|rival| rival.require())?;
     }
+    let hyperqueue_python = (is_wanted(Against::Hyperqueue) && names.contains(&Name::TaskRate))
+        .then(|| hyperqueue::python(args.hyperqueue_python.as_deref()).map_err(or_leave_out))
+        .transpose()?;
     let needs_labs = workloads.iter().any(|workload| !matches!(workload, Workload::Simulated(_)));
     let labs = needs_labs.then(|| Labs::new(&args.node, &args.place)).transpose()?;
     provenance::warn_of_debug_build();
@@ -123,7 +153,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         let mut runs = Vec::new();
         for run in 1..=args.runs {
             eprintln!("{name}, run {run} of {}: {workload}", args.runs);
-            let trial = Trial { workload, rivals: rivals.clone(), timeout: args.timeout.0 };
+            let trial = Trial {
+                workload,
+                rivals: rivals.clone(),
+                hyperqueue_python: hyperqueue_python.clone(),
+                timeout: args.timeout.0,
+            };
             let measured = match workload {
                 Workload::Simulated(simulation) => simulated::run(simulation, run.into()),
                 _ => labs.as_ref().expect("there are labs for such work").measure(Work::Bench(trial)),

@@ -31,6 +31,14 @@ pub(super) enum Metric {
     PercentToFreeRiders,
     PercentToNewIdentities,
     PercentForNewcomer,
+    TasksPerSecond,
+    TimesHyperqueue,
+    PercentOfXargs,
+    Milliseconds,
+    TimesXargs,
+    IdleProcesses,
+    IdleMemoryMib,
+    IdlePercentOfCore,
 }
 
 impl Metric {
@@ -55,6 +63,14 @@ impl Metric {
             Self::PercentToFreeRiders => ("free riders get, % of slots lent", 1),
             Self::PercentToNewIdentities => ("the same, changing identities", 1),
             Self::PercentForNewcomer => ("a newcomer gets, % of what a trader does", 0),
+            Self::TasksPerSecond => ("tasks a second", 0),
+            Self::TimesHyperqueue => ("times HyperQueue's rate", 2),
+            Self::PercentOfXargs => ("% of xargs's rate", 1),
+            Self::Milliseconds => ("milliseconds", 2),
+            Self::TimesXargs => ("times xargs's time", 1),
+            Self::IdleProcesses => ("idle: processes", 0),
+            Self::IdleMemoryMib => ("idle: their resident memory, MiB", 1),
+            Self::IdlePercentOfCore => ("idle: % of a core", 2),
         }
     }
 }
@@ -107,7 +123,12 @@ impl Report {
 
     fn verdict(&self, metric: Metric) -> Option<String> {
         let target = self.name.target(metric).filter(|_| self.workload == self.name.workload())?;
-        Some(target.verdict(self.spread(TROC, metric)?.median))
+        let judged = self.name.judged(metric);
+        let verdict = |&program: &&str| {
+            let verdict = target.verdict(self.spread(program, metric)?.median);
+            Some(if judged == [TROC] { verdict } else { format!("{program}: {verdict}") })
+        };
+        Some(judged.iter().filter_map(verdict).collect::<Vec<_>>().join("; "))
     }
 }
 
@@ -137,6 +158,7 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX};
 
     fn report(workload: Workload) -> String {
         let run = |copies| {
@@ -158,6 +180,21 @@ mod tests {
         );
         assert!(text.contains("| origin sends, in copies | 1.31 | | at most 1.3: MISSED |"), "{text}");
         assert!(text.contains("FAILED, and are not counted: 1."), "{text}");
+    }
+
+    #[test]
+    fn each_way_of_running_tasks_is_held_to_its_own_target() {
+        let column = |(program, times, percent)| {
+            figures(program, &[(Metric::TimesHyperqueue, times), (Metric::PercentOfXargs, percent)])
+        };
+        let columns = [(TROC, 1.3, 40.0), (FROM_ANOTHER_NODE, 1.1, 35.0), (NO_SANDBOX, 1.0, 61.0)];
+        let (name, runs) = (Name::TaskRate, vec![columns.into_iter().flat_map(column).collect()]);
+        let report = Report { name, workload: name.workload(), runs, failed_runs: 0 };
+        assert_eq!(
+            report.verdict(Metric::TimesHyperqueue).unwrap(),
+            "troc: at least 1.2: met; troc, from another node: at least 1.2: MISSED"
+        );
+        assert_eq!(report.verdict(Metric::PercentOfXargs).unwrap(), "troc, no sandbox: at least 60: met");
     }
 
     #[test]

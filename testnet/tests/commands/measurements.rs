@@ -100,3 +100,33 @@ fn every_other_benchmark_gives_its_figures() {
     let memory = figures(&report, "a node's peak memory, MiB").concat();
     assert!(memory.len() == 2 && memory.iter().all(|&mib| mib > 1.0), "{report}");
 }
+
+#[test]
+#[ignore = "needs the troc binary, network namespaces, and hyperqueue in TROC_HYPERQUEUE_PYTHON or python3"]
+fn the_task_rate_is_measured_for_each_program_and_sandbox() {
+    let terminal = Terminal::new();
+    let report = terminal.run("bench task-rate --tasks 20", &[]).success();
+    assert_eq!(figures(&report, "tasks a second").concat().len(), 5, "{report}");
+    assert_eq!(figures(&report, "times HyperQueue's rate").concat().len(), 3, "{report}");
+    assert!(terminal.is_clean());
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn one_task_and_the_idle_node_are_measured() {
+    let report = Terminal::new().run("bench one-task", &[]).success();
+    assert_eq!(figures(&report, "milliseconds").concat().len(), 2, "{report}");
+    assert!(figures(&report, "idle: their resident memory, MiB")[0][0] > 1.0, "{report}");
+    assert_eq!(figures(&report, "idle: % of a core").concat().len(), 1, "{report}");
+}
+
+#[test]
+fn a_python_without_hyperqueue_is_refused_with_the_remedy() {
+    let ended = Terminal::new().run("bench task-rate --hyperqueue-python /bin/false", &[]);
+    assert_eq!(ended.code, Some(2), "{}", ended.stderr);
+    assert!(
+        ended.stderr.contains("/bin/false cannot import hyperqueue; run `pip install"),
+        "{}",
+        ended.stderr
+    );
+}
