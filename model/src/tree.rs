@@ -100,7 +100,8 @@ impl Tree {
     /// Decodes and checks a tree.
     pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
         let body = bytes.strip_prefix(Self::MAGIC).ok_or(TreeError::Malformed)?;
-        Self::new(codec::decode_within::<_, MAX_TREE_BYTES>(body).map_err(|_| TreeError::Malformed)?)
+        let entries = codec::decode_within::<_, MAX_TREE_BYTES>(body, MAX_TREE_ENTRIES * size_of::<Entry>());
+        Self::new(entries.map_err(|_| TreeError::Malformed)?)
     }
 
     /// The bytes whose digest names the folder.
