@@ -9,7 +9,7 @@ use super::Owner;
 use super::backlog::{Run, State};
 use super::results::settle;
 use crate::context::Context;
-use crate::message::{Phase, Serial, ToOwner, ToSupplier};
+use crate::message::{Grant, Phase, Serial, ToOwner, ToSupplier};
 use crate::workload::ItemId;
 use crate::{Peer, RunId, Standing};
 
@@ -31,6 +31,8 @@ impl Owner {
         match message {
             ToOwner::Lease { grant, capacity, seen, runs } => {
                 let cpus = capacity.cpus.min(MAX_SLOTS);
+                let slots = grant.slots.min(cpus);
+                let grant = Grant { slots, reclaimable: grant.reclaimable.min(cpus - slots), ..grant };
                 (link.grant, link.capacity, link.asked) = (grant, Needs { cpus, ..capacity }, None);
                 let missing =
                     link.running.keys().filter(|run| !runs.contains_key(run) && run.assigned() <= seen);
