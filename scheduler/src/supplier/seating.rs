@@ -49,7 +49,7 @@ impl Supplier {
         }
     }
 
-    /// Free slots go to anyone. What guests hold is then offered to the owners of this site.
+    /// Free slots go to anyone. What guests hold or are leased is then offered to the owners of this site.
     fn deal(&mut self, ledger: &Ledger, cx: &Context) {
         let is_welcome = |client: &Client| client.site == cx.own.site || cx.settings.welcomes(client.site);
         let is_open = self.capacity.disk > 0;
@@ -69,9 +69,9 @@ impl Supplier {
             turn: client.turn,
         };
         let mut claims: Vec<Claim> = self.clients.iter().map(claim).collect();
+        let mut left = self.hand_out(&mut claims, (self.capacity - self.in_use()).cpus, false, ledger, cx);
         let guests: u32 =
             claims.iter().filter(|claim| claim.site != cx.own.site).map(|claim| claim.has).sum();
-        let mut left = self.hand_out(&mut claims, (self.capacity - self.in_use()).cpus, false, ledger, cx);
         let leased: Vec<u32> = claims.iter().map(|claim| claim.has).collect();
         if cx.settings.preemption == Preemption::Limited {
             left += guests + self.stopping().cpus;
