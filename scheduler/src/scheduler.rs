@@ -13,6 +13,9 @@ use crate::{Action, Event, Explanation, Favours, Message, Peer, Progress, Settin
 
 /// How often a scheduler needs an [`Event::Tick`].
 pub const TICK: Duration = Duration::from_secs(1);
+/// How often a node answers itself within one event, and how long it then pauses.
+const MAX_OWN_ROUNDS: usize = 32;
+const OWN_PAUSE: Duration = Duration::from_millis(50);
 
 /// All of one node's decisions about work.
 ///
@@ -97,9 +100,21 @@ impl Scheduler {
                 ledger.save(cx);
             }
         }
-        while let Some(message) = self.context.to_self.pop_front() {
-            self.deliver(self.context.own, message);
+        self.deliver_own();
+    }
+
+    /// The owner and the supplier may never agree, as when a demand shrinks the lease that prompted it.
+    /// Pausing lets in the events that end this.
+    fn deliver_own(&mut self) {
+        for _ in 0..MAX_OWN_ROUNDS {
+            if self.context.to_self.is_empty() {
+                return;
+            }
+            for message in std::mem::take(&mut self.context.to_self) {
+                self.deliver(self.context.own, message);
+            }
         }
+        self.context.wake_at(self.context.now + OWN_PAUSE);
     }
 
     fn deliver(&mut self, from: Peer, Message { serial, body }: Message) {
