@@ -76,8 +76,13 @@ pub(crate) async fn read_frame(
     if len > max_bytes {
         return Err(io::Error::other(format!("a message of {len} bytes is over the limit of {max_bytes}")));
     }
-    let mut frame = vec![0; len];
-    stream.read_exact(&mut frame).await?;
+    // A length costs its sender nothing, so memory is taken only as the bytes arrive.
+    let mut frame = Vec::new();
+    while frame.len() < len {
+        let (start, end) = (frame.len(), len.min((2 * frame.len()).max(16 << 10)));
+        frame.resize(end, 0);
+        stream.read_exact(&mut frame[start..]).await?;
+    }
     Ok(frame)
 }
 
