@@ -1,5 +1,8 @@
 //! How two nodes prove their site and their grids to each other.
 
+#[cfg(test)]
+mod hostile;
+
 use std::io;
 use std::net::SocketAddr;
 

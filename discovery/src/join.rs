@@ -1,5 +1,8 @@
 //! Exchanging an invitation for a certificate.
 
+#[cfg(test)]
+mod hostile;
+
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;

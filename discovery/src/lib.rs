@@ -13,6 +13,8 @@ mod credentials;
 mod gate;
 mod greeting;
 mod handle;
+#[cfg(test)]
+mod hostile;
 mod join;
 mod key;
 mod streams;

@@ -1,5 +1,8 @@
 //! What data managers say to each other. Each stream starts with one [`Request`].
 
+#[cfg(test)]
+mod hostile;
+
 use std::io;
 use std::time::Duration;
 

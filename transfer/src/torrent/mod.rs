@@ -2,6 +2,8 @@
 
 mod announce;
 mod engine;
+#[cfg(test)]
+mod hostile;
 mod metainfo;
 mod storage;
 

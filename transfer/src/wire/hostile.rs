@@ -1,0 +1,39 @@
+//! Requests and answers from a data manager that means harm.
+
+use std::io::Cursor;
+
+use troc_hostile::{besiege_type, peak_bytes};
+
+use super::*;
+use crate::ftp::Login;
+
+#[test]
+fn any_bytes_are_a_request_or_an_error() {
+    besiege_type::<Request>(MAX_FRAME_BYTES);
+    besiege_type::<Ask>(MAX_FRAME_BYTES);
+    besiege_type::<Update>(MAX_FRAME_BYTES);
+    besiege_type::<Direction>(MAX_FRAME_BYTES);
+}
+
+#[test]
+fn any_bytes_are_an_answer_or_an_error() {
+    besiege_type::<Reply<()>>(MAX_FRAME_BYTES);
+    besiege_type::<Reply<u16>>(MAX_FRAME_BYTES);
+    besiege_type::<Reply<Stat>>(MAX_FRAME_BYTES);
+    besiege_type::<Reply<Option<Digest>>>(MAX_FRAME_BYTES);
+    besiege_type::<Reply<Option<Login>>>(MAX_FRAME_BYTES);
+    besiege_type::<Reply<Metainfo>>(MAX_FRAME_BYTES);
+}
+
+#[test]
+fn whatever_length_a_frame_claims_it_takes_no_more_than_the_largest() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let most = MAX_FRAME_BYTES as u32;
+    for claimed in [0, 99, 100, 101, most, most + 1, 1 << 31, u32::MAX] {
+        let stream = Cursor::new([&claimed.to_be_bytes()[..], &[0; 100]].concat());
+        let mut wire = Wire::new(Box::new(stream), Duration::from_secs(60));
+        let (peak, frame) = peak_bytes(|| runtime.block_on(wire.receive_bytes()));
+        assert_eq!(frame.ok().map(|frame| frame.len() as u32), (claimed <= 100).then_some(claimed));
+        assert!(peak < MAX_FRAME_BYTES + (32 << 10), "{claimed}: {peak}");
+    }
+}
