@@ -54,6 +54,7 @@ impl Skirmish {
         let peers = std::array::from_fn(|index| Peer {
             node: NodeId([index as u8; 32]),
             site: SiteId([sites[index]; 32]),
+            is_stranger: false,
         });
         let capacity = Needs { cpus: SLOTS, memory: 1 << 30, disk: 1 << 40 };
         let mut skirmish = Self {
@@ -155,6 +156,7 @@ impl Skirmish {
 
     fn perform(&mut self, index: usize, action: Action) {
         let ending = |outcome| Ending {
+            lacked_source: false,
             report: Report { elapsed_ms: 700, ..Report::bare(outcome) },
             fingerprint: Digest([0; 32]),
         };
