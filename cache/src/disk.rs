@@ -12,12 +12,13 @@ use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, BufReader};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use troc_model::{BlobRef, Digest, Hasher, Scope};
 
 /// How much is read or written at once.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+pub(crate) const UNFLUSHED_MODE: u32 = 0o600;
+pub(crate) const FLUSHED_MODE: u32 = 0o400;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Disk {
@@ -57,16 +58,7 @@ impl Disk {
 
     /// Opens a file for a blob that is being written.
     pub(crate) fn writable(path: &Path) -> io::Result<File> {
-        OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
-    }
-
-    /// Makes a blob's bytes durable, unless they already are.
-    pub(crate) fn flush(file: &File) -> io::Result<()> {
-        if !file.metadata()?.permissions().readonly() {
-            file.sync_data()?;
-            file.set_permissions(Permissions::from_mode(0o400))?;
-        }
-        Ok(())
+        OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(UNFLUSHED_MODE).open(path)
     }
 
     /// Makes the blobs' names durable.
@@ -94,7 +86,10 @@ impl Disk {
             let Some(digest) = file.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
             let metadata = file.metadata()?;
             if metadata.permissions().readonly() || self.is_intact(digest) {
-                Self::flush(&File::open(file.path())?)?;
+                if !metadata.permissions().readonly() {
+                    File::open(file.path())?.sync_data()?;
+                    fs::set_permissions(file.path(), Permissions::from_mode(FLUSHED_MODE))?;
+                }
                 let blob = BlobRef { digest, size: metadata.len() };
                 found.push((metadata.modified()?, blob, scopes.remove(&digest).unwrap_or_default()));
             } else {
@@ -107,11 +102,6 @@ impl Disk {
         }
         found.sort();
         Ok(found.into_iter().map(|(_, blob, scopes)| (blob, scopes)).collect())
-    }
-
-    /// Records a use, so that the order of eviction survives a restart.
-    pub(crate) fn touch(&self, digest: Digest) -> io::Result<()> {
-        File::open(self.blob(digest))?.set_modified(SystemTime::now())
     }
 
     /// Deletes the oldest partial downloads, other than the active ones, down to an allowance.

@@ -1,12 +1,13 @@
 //! The blob store of a node.
 //!
 //! [`Levels`] decides what stays and does no IO. [`Store`] keeps the files. [`TreeBuilder`] turns
-//! folders into blobs, and [`Restorer`] turns them back.
+//! folders into blobs, and [`Restorer`] turns them back. A [`Loan`] spares a large file the copy.
 
 mod arrival;
 mod disk;
 mod guards;
 mod levels;
+mod loans;
 mod restore;
 mod snapshot;
 mod store;
@@ -15,6 +16,7 @@ mod writer;
 pub use arrival::{ArrivalError, BlobReader, Incoming};
 pub use guards::{Hold, Pins};
 pub use levels::{Level, Levels, Limits, Listing, Refusal, Usage};
+pub use loans::Loan;
 pub use restore::{Restorer, Source};
 pub use snapshot::{PathError, Sink, TreeBuilder, snapshot};
 pub use store::Store;

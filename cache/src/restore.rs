@@ -107,15 +107,34 @@ impl<'a, S: Source> Restorer<'a, S> {
 
     /// Creates a file, or a folder with all that is in it. A folder may be there already, empty.
     pub fn input(&mut self, path: &Path, input: &Input) -> Result<(), PathError> {
+        self.input_unless(path, input, |_, _, _| Ok(false))
+    }
+
+    /// Like [`input`](Self::input), but a file that is a whole blob is first offered to `places`, which says
+    /// whether it has put something at that path itself.
+    pub fn input_unless(
+        &mut self,
+        path: &Path,
+        input: &Input,
+        mut places: impl FnMut(&Path, BlobRef, Stamp) -> io::Result<bool>,
+    ) -> Result<(), PathError> {
+        let mut create = |restorer: &mut Self, path: &Path, kind: &EntryKind| match *kind {
+            EntryKind::File(stamp, Content::Blob(blob))
+                if places(path, blob, stamp).map_err(PathError::at(path))? =>
+            {
+                Ok(())
+            }
+            _ => restorer.create(path, kind),
+        };
         let tree = match input {
             Input::File { content, stamp } => {
-                return self.create(path, &EntryKind::File(*stamp, content.clone()));
+                return create(self, path, &EntryKind::File(*stamp, content.clone()));
             }
             Input::Folder { tree, .. } => self.tree(tree).map_err(PathError::at(path))?,
         };
         let exists = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         for entry in tree.entries().iter().skip(usize::from(exists)) {
-            self.create(&path.join(entry.path.as_path()), &entry.kind)?;
+            create(self, &path.join(entry.path.as_path()), &entry.kind)?;
         }
         for entry in tree.entries().iter().rev() {
             if let EntryKind::Folder(stamp) = entry.kind {
@@ -126,7 +145,7 @@ impl<'a, S: Source> Restorer<'a, S> {
     }
 }
 
-fn apply(stamp: Stamp, file: &File) -> io::Result<()> {
+pub(crate) fn apply(stamp: Stamp, file: &File) -> io::Result<()> {
     let since = Duration::from_nanos(stamp.modified_ns.unsigned_abs());
     let epoch = SystemTime::UNIX_EPOCH;
     file.set_modified(if stamp.modified_ns < 0 { epoch - since } else { epoch + since })?;

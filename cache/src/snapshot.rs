@@ -15,7 +15,7 @@ use troc_model::{
 };
 
 /// Files under this size are packed.
-const SMALL_BYTES: u64 = 64 << 10;
+pub(crate) const SMALL_BYTES: u64 = 64 << 10;
 /// No pack is larger.
 pub(crate) const MAX_PACK_BYTES: u64 = 8 << 20;
 

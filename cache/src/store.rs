@@ -12,11 +12,12 @@ use tokio::sync::{Notify, broadcast};
 use troc_model::{BlobRef, Digest, Scope};
 
 use crate::disk::Disk;
+use crate::loans::Loans;
 use crate::{Hold, Levels, Limits, Pins, Refusal};
 
 /// Slow work on a file that nobody needs to wait for.
 enum Chore {
-    Flush(File),
+    Flush(Digest, File),
     /// Closing the last handle of a large deleted file takes long.
     Close(File),
 }
@@ -25,6 +26,7 @@ pub(crate) struct Shared {
     pub(crate) disk: Disk,
     pub(crate) arriving: Mutex<BTreeSet<BlobRef>>,
     pub(crate) uploads: AtomicU64,
+    pub(crate) loans: Arc<Loans>,
     /// Files are renamed and deleted under this lock, so that index and folder agree.
     levels: Mutex<Levels>,
     /// What was pushed ahead of the tasks that will need it, by the digest that it was pushed as.
@@ -46,11 +48,13 @@ impl Store {
         let disk = Disk::open(root)?;
         let found = disk.scan()?;
         let (chores, queue) = mpsc::sync_channel(128);
+        let loans = Arc::new(Loans::default());
+        let flusher = loans.clone();
         std::thread::Builder::new().name("cache".into()).spawn(move || {
             for chore in queue {
                 match chore {
                     // A blob that stays unflushed is verified at the next start.
-                    Chore::Flush(file) => drop(Disk::flush(&file)),
+                    Chore::Flush(digest, file) => drop(flusher.flush(digest, &file)),
                     Chore::Close(file) => drop(file),
                 }
             }
@@ -59,6 +63,7 @@ impl Store {
             disk,
             arriving: Mutex::default(),
             uploads: AtomicU64::new(0),
+            loans,
             levels: Mutex::new(Levels::new(limits)),
             pushed: Mutex::default(),
             unpinned: Notify::new(),
@@ -172,7 +177,7 @@ impl Store {
         if blobs.is_empty() {
             return Ok(());
         }
-        blobs.iter().try_for_each(|&blob| Disk::flush(&self.open_blob(blob)?))?;
+        blobs.iter().try_for_each(|&blob| self.0.loans.flush(blob.digest, &self.open_blob(blob)?))?;
         self.0.disk.flush_names()
     }
 
@@ -213,16 +218,16 @@ impl Store {
     ) -> io::Result<()> {
         if self.levels(|levels| levels.owns(blob)) {
             // What it replaces may have been promised to be durable.
-            Disk::flush(&file)?;
+            self.0.loans.flush(blob.digest, &file)?;
         }
         self.change(|levels| {
-            fs::rename(path, self.0.disk.blob(blob.digest))?;
+            self.0.loans.replace(blob.digest, &file, path, &self.0.disk.blob(blob.digest))?;
             let marked = scope.map(|scope| File::create(self.0.disk.marker(blob.digest, scope))).transpose();
             levels.arrived(blob, scope.as_slice());
             marked
         })?;
         if scope.is_some() {
-            drop(self.0.chores.try_send(Chore::Flush(file)));
+            drop(self.0.chores.try_send(Chore::Flush(blob.digest, file)));
         }
         Ok(())
     }
@@ -230,7 +235,9 @@ impl Store {
     pub(crate) fn unpin(&self, blobs: &BTreeSet<BlobRef>) {
         self.change(|levels| {
             // A blob that never arrived has no time to record.
-            blobs.iter().for_each(|blob| drop(self.0.disk.touch(blob.digest)));
+            blobs
+                .iter()
+                .for_each(|blob| drop(self.0.loans.touch(blob.digest, &self.0.disk.blob(blob.digest))));
             levels.unpin(blobs);
         });
         self.0.unpinned.notify_waiters();

@@ -11,5 +11,6 @@ mod membership;
 mod server;
 
 fn main() -> std::process::ExitCode {
+    troc_runner::keep_if_asked();
     cli::main()
 }

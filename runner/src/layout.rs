@@ -12,9 +12,12 @@ use std::path::{Component, Path, PathBuf};
 use troc_model::{Output, Text};
 
 use crate::glob::Glob;
+use crate::sight::HOST;
 
 pub(crate) const RELATIVE: &str = "work";
 pub(crate) const ABSOLUTE: &str = "root";
+pub(crate) const HOME: &str = "home";
+pub(crate) const TMP: &str = "tmp";
 /// Where a task with a root of its own finds its folder, in that root.
 pub(crate) const MOUNTED: &str = ".troc";
 
@@ -42,11 +45,17 @@ pub enum PrepareError {
          path, or allow user namespaces on the node"
     )]
     Absolute(Text),
-    /// This node does not give what the task's terms ask.
-    #[error("{0}")]
-    Refused(String),
-    /// The node's disk failed.
-    #[error("cannot make the task's folder: {0}")]
+    /// The task is a guest, and would not get the full sandbox.
+    #[error("this node takes no guests: {0}")]
+    Guest(String),
+    /// The task asks for the network.
+    #[error("this node gives tasks no network; its administrator can set sandbox.network")]
+    Network,
+    /// The task would not find a path that it uses.
+    #[error("`{0}`, named by --use, does not exist on this node or is not in its sandbox.expose")]
+    NotOffered(Text),
+    /// The node's disk failed, or the sandbox cannot be made.
+    #[error("cannot make the task's sandbox: {0}")]
     Io(#[from] io::Error),
 }
 
@@ -138,11 +147,16 @@ impl Layout {
         }
         match place.strip_prefix(ABSOLUTE).map(|rest| rest.iter().next()) {
             Ok(None) if !is_base => refuse("is the root of the file system"),
-            Ok(Some(top)) if ["proc", "sys", MOUNTED].map(OsStr::new).contains(&top) => {
+            Ok(Some(top)) if ["proc", "sys", MOUNTED, HOST].map(OsStr::new).contains(&top) => {
                 refuse("lies in a folder that belongs to the system")
             }
             _ => Ok(place),
         }
+    }
+
+    /// Whether an input travels back as part of an output.
+    pub(crate) fn is_in_output(&self, input: &Path) -> bool {
+        self.outputs.iter().any(|output| output.glob.is_none() && input.starts_with(&output.place))
     }
 
     /// Whether the task is expected to change an input.

@@ -1,23 +1,33 @@
-//! Runs one task as a process in its own folder.
+//! Runs one task in a sandbox.
 //!
-//! A [`Runner`] makes a [`Workspace`] for each task. The caller copies the inputs in, runs the task and
-//! reads its outputs. `layout` decides where each path lies, `arrange` puts the files there, `view` plans
-//! the mounts, `keeper` starts and ends the processes, and `collect` finds what they made.
+//! A [`Runner`] makes a [`Workspace`] for each task. The caller puts the inputs in, runs the task and reads
+//! its outputs. `layout` decides where each path lies, `arrange` and `lent` put the files there, and
+//! `collect` finds what the task made. A workspace borrows a `cell` from the `pool`: a folder, and a `keeper`
+//! process that builds the sandbox and takes `orders`. `isolation` finds what the machine allows, and `sight`
+//! says what a task sees of it.
 
 mod arrange;
+mod cell;
+mod cgroup;
 mod collect;
 mod folder;
 mod glob;
+mod isolation;
 mod keeper;
 mod layout;
+mod lent;
+mod orders;
+mod outcome;
+mod pool;
 mod process;
 mod runner;
 mod settings;
+mod sight;
 mod terms;
-mod view;
 mod workspace;
 
 pub use collect::{OutputError, Produced};
+pub use keeper::keep_if_asked;
 pub use layout::PrepareError;
 pub use runner::Runner;
 pub use settings::{Mode, Settings};

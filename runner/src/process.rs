@@ -1,124 +1,121 @@
-//! The node's side of a keeper: forking it, hearing its verdict, and stopping it.
+//! The node's side of a keeper: starting it, giving it orders, and ending it.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
-use troc_model::{Outcome, Text};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 
-use crate::Ended;
-use crate::keeper::{self, Plan, Verdict};
+use crate::keeper;
+use crate::orders::{self, End, Order, Setup, Verdict};
 
 /// How long a keeper may take to end a task's processes, before it is killed itself.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How long it may take to start. Looking at an exposed path can wait for a file server.
+const START_PATIENCE: Duration = Duration::from_secs(60);
 
-/// A fork inherits the descriptors by which other tasks' inputs are being written, and a file that is open
-/// for writing cannot be executed. A keeper closes them before `spawn` returns, so with one fork at a time
-/// none is left when the task of such an input starts.
-static FORKING: Mutex<()> = Mutex::new(());
+/// Shared by the keepers that are starting. They inherit the descriptors by which inputs are being written,
+/// and a file that is open for writing cannot be executed.
+static STARTING: RwLock<()> = RwLock::new(());
 
-/// A running task. Dropping it hangs up on the keeper, which then ends the task.
-pub(crate) struct Process {
-    keeper: Child,
-    socket: tokio::net::UnixStream,
-    plan: Arc<Plan>,
-    started: Instant,
+/// Blocking. Returns once no keeper holds a descriptor that the node has closed.
+pub(crate) fn settle() {
+    drop(STARTING.write());
 }
 
-impl Process {
-    /// Blocking, and within a tokio runtime.
-    pub(crate) fn start(plan: Plan, stdout: File, stderr: File) -> io::Result<Self> {
-        let plan = Arc::new(plan);
-        let (mut command, socket) = command(&plan, stdout.into(), stderr.into())?;
-        socket.set_nonblocking(true)?;
-        let socket = tokio::net::UnixStream::from_std(socket)?;
-        let _alone = FORKING.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Self { started: Instant::now(), keeper: command.spawn()?, socket, plan })
+/// Dropping it blocks until the keeper is gone, and any task with it.
+pub(crate) struct Keeper {
+    process: Child,
+    /// `None` once it can take no more orders.
+    socket: Option<UnixStream>,
+}
+
+impl Keeper {
+    /// Blocking.
+    pub(crate) fn start(setup: &Setup) -> io::Result<Self> {
+        let (mut socket, theirs) = UnixStream::pair()?;
+        let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
+        let process = Command::new("/proc/self/exe")
+            .arg0(keeper::NAME)
+            .env_clear()
+            .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut keeper = Self { process, socket: None };
+        let mut greet = || {
+            socket.set_read_timeout(Some(START_PATIENCE))?;
+            socket.write_all(&orders::frame(setup)?)?;
+            orders::receive::<Result<(), String>>(&socket)
+        };
+        let answer = greet().unwrap_or_else(|error| Err(format!("its keeper did not answer: {error}")));
+        keeper.socket = answer.is_ok().then_some(socket);
+        answer.map(|()| keeper).map_err(io::Error::other)
     }
 
-    /// Returns once every process of the task is gone.
-    pub(crate) async fn finish(mut self, program: &Text, stop: impl Future<Output = ()>) -> Ended {
-        let (mut from_keeper, mut to_keeper) = self.socket.split();
+    /// Whether it can take an order.
+    pub(crate) fn is_ready(&mut self) -> bool {
+        self.socket.is_some() && matches!(self.process.try_wait(), Ok(None))
+    }
+
+    /// Blocking. For a task that ends by itself.
+    pub(crate) fn run_blocking(&mut self, order: &Order) -> io::Result<Verdict> {
+        let mut socket = self.socket.take().ok_or(io::ErrorKind::NotConnected)?;
+        socket.write_all(&orders::frame(order)?)?;
+        orders::receive(&socket)
+    }
+
+    /// Returns once every process of the task is gone. Dropping the future hangs up, which ends the task.
+    pub(crate) async fn run(&mut self, order: &Order, stop: impl Future<Output = ()>) -> io::Result<Verdict> {
+        let order = orders::frame(order)?;
+        let socket = self.socket.take().ok_or(io::ErrorKind::NotConnected)?;
+        socket.set_nonblocking(true)?;
+        let mut socket = tokio::net::UnixStream::from_std(socket)?;
+        let started = Instant::now();
+        socket.write_all(&order).await?;
+        let (from_keeper, mut to_keeper) = socket.split();
+        let hearing = async {
+            let mut from_keeper = BufReader::with_capacity(256, from_keeper);
+            let mut body = vec![0; from_keeper.read_u32_le().await? as usize];
+            from_keeper.read_exact(&mut body).await?;
+            orders::decode(&body)
+        };
+        let mut has_hung_up = false;
         let stopping = async {
             stop.await;
+            has_hung_up = true;
             let _ = to_keeper.shutdown().await;
             tokio::time::sleep(PATIENCE).await;
         };
-        let mut bytes = [0; Verdict::BYTES];
         let heard = tokio::select! {
-            read = from_keeper.read_exact(&mut bytes) => read.is_ok(),
-            () = stopping => false,
+            heard = hearing => heard.ok(),
+            () = stopping => None,
         };
-        let elapsed = self.started.elapsed();
-        // The keeper hangs up once nothing is left of the task.
-        if heard && tokio::time::timeout(PATIENCE, from_keeper.read_u8()).await.is_ok() {
-            tokio::spawn(async move { self.keeper.wait().await });
-        } else {
-            let _ = self.keeper.kill().await;
+        match heard {
+            Some(_) if has_hung_up => {}
+            Some(_) => self.socket = socket.into_std().ok(),
+            // The task does not outlive a keeper that is killed.
+            None => drop(self.process.kill()),
         }
-        // The task does not outlive a keeper that is killed.
-        let verdict = if heard { Verdict::decode(bytes) } else { Verdict::Signaled(libc::SIGKILL) };
-        Ended { outcome: outcome(verdict, &self.plan, program), elapsed }
+        Ok(heard.unwrap_or(Verdict { end: End::Signaled(libc::SIGKILL), elapsed: started.elapsed() }))
     }
 }
 
-/// Takes every step of a plan whose program does not exist, to learn whether the machine allows them.
-pub(crate) fn rehearse(plan: Plan) -> Result<(), String> {
-    let plan = Arc::new(plan);
-    let hear = || -> io::Result<Verdict> {
-        let (mut command, mut socket) = command(&plan, Stdio::null(), Stdio::null())?;
-        command.as_std_mut().spawn()?.wait()?;
-        drop(command);
-        let mut bytes = [0; Verdict::BYTES];
-        socket.read_exact(&mut bytes).map(|()| Verdict::decode(bytes))
-    };
-    match hear().map_err(|error| error.to_string())? {
-        Verdict::NotLaunched(Errno::NOENT) => Ok(()),
-        // The kernel's word for a limit on their number is about disk space.
-        Verdict::NotIsolated(Errno::NOSPC) => {
-            Err("the sysctl user.max_user_namespaces allows no more".into())
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.socket = None;
+        let deadline = Instant::now() + PATIENCE;
+        while matches!(self.process.try_wait(), Ok(None)) {
+            if Instant::now() > deadline {
+                let _ = self.process.kill().and_then(|()| self.process.wait());
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(1));
         }
-        Verdict::NotIsolated(errno) | Verdict::StepFailed(_, errno) => Err(format!(
-            "{errno}; check the sysctls kernel.unprivileged_userns_clone and \
-             kernel.apparmor_restrict_unprivileged_userns, and any container's seccomp profile"
-        )),
-        _ => Err("a trial run ended unexpectedly".into()),
     }
-}
-
-fn command(plan: &Arc<Plan>, stdout: Stdio, stderr: Stdio) -> io::Result<(Command, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new("task-keeper");
-    command.stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(stderr);
-    keeper::install(&mut command, plan.clone());
-    Ok((command, ours))
-}
-
-fn outcome(verdict: Verdict, plan: &Plan, program: &Text) -> Outcome {
-    let reason = match verdict {
-        Verdict::Exited(code) => return Outcome::Exited(code),
-        Verdict::Signaled(signal) => return Outcome::Signaled(signal),
-        Verdict::NotIsolated(errno) => format!("cannot isolate it: {errno}"),
-        Verdict::StepFailed(index, errno) => {
-            format!("cannot {}: {errno}", plan.step(index).map_or("prepare".into(), ToString::to_string))
-        }
-        Verdict::NotLaunched(Errno::NOENT) if program.contains(&b'/') => {
-            "it, or the interpreter that it names, does not exist; ship it with `-i`".into()
-        }
-        Verdict::NotLaunched(Errno::NOENT) => "no such program is in the task's PATH".into(),
-        Verdict::NotLaunched(Errno::ACCESS) => "it is not an executable file".into(),
-        Verdict::NotLaunched(errno) => errno.to_string(),
-    };
-    unable(program, reason)
-}
-
-pub(crate) fn unable(program: &Text, reason: impl std::fmt::Display) -> Outcome {
-    Outcome::Unable(format!("cannot run `{program}`: {reason}"))
 }

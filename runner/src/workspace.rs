@@ -1,26 +1,22 @@
 //! One task's folder, from its inputs to its outputs.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use troc_model::{Outcome, Text};
 
+use crate::cell::{Cell, LOGS, TASK};
 use crate::collect::{self, Shipped};
-use crate::keeper::{Namespaces, Plan, Program, Step, c_string};
+use crate::isolation::NOBODY;
 use crate::layout::Layout;
-use crate::process::{Process, unable};
-use crate::{OutputError, Produced, arrange, folder, view};
-
-const STDOUT: &str = "stdout";
-const STDERR: &str = "stderr";
-/// The private folders, by the variable that names each.
-const PRIVATE: [(&str, &str); 2] = [("HOME", "home"), ("TMPDIR", "tmp")];
-/// For a node that has no `PATH` itself.
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+use crate::lent::{self, Lent, MAX_LENT};
+use crate::orders::Order;
+use crate::outcome::{explain, unable};
+use crate::pool::Pool;
+use crate::{OutputError, Produced, arrange, folder, process};
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -40,61 +36,96 @@ pub struct Ended {
     pub elapsed: Duration,
 }
 
-/// The folder of one run of one task. Dropping it removes the folder, and blocks.
+/// The folder of one run of one task. Dropping it empties the folder, and blocks.
 pub struct Workspace(Arc<Inner>);
 
 struct Inner {
+    pool: Arc<Pool>,
+    /// `None` only while it is dropped.
+    cell: Option<Cell>,
     top: PathBuf,
     layout: Layout,
-    namespaces: Option<Namespaces>,
+    /// Until the task has run.
+    order: Mutex<Option<Order>>,
+    lent: Mutex<Vec<Lent>>,
     shipped: OnceLock<Shipped>,
+    filled: OnceLock<Result<(), String>>,
 }
 
 impl Workspace {
-    pub(crate) fn new(top: PathBuf, layout: Layout, namespaces: Option<Namespaces>) -> io::Result<Self> {
-        let inner = Inner { top, layout, namespaces, shipped: OnceLock::new() };
-        for (_, name) in PRIVATE {
-            fs::create_dir(inner.top.join(name))?;
-        }
-        for name in [STDOUT, STDERR] {
-            File::create_new(inner.top.join(name))?;
-        }
-        Ok(Self(Arc::new(inner)))
+    pub(crate) fn new(pool: Arc<Pool>, cell: Cell, layout: Layout, order: Order) -> Self {
+        Self(Arc::new(Inner {
+            pool,
+            top: cell.path(TASK),
+            cell: Some(cell),
+            layout,
+            order: Mutex::new(Some(order)),
+            lent: Mutex::default(),
+            shipped: OnceLock::new(),
+            filled: OnceLock::new(),
+        }))
     }
 
-    /// Where the caller must create input `index`, as a private copy with the original mode and time.
-    /// `None` if it lies inside, or equals, another input. [`run`](Self::run) moves it to its path.
+    /// Where the caller must create input `index`, with the original mode and time. `None` if it lies
+    /// inside, or equals, another input. [`run`](Self::run) moves it to its path.
     pub fn input_path(&self, index: usize) -> Option<PathBuf> {
         self.0.layout.inputs.get(index)?.as_ref().map(|_| arrange::staged(&self.0.top, index))
+    }
+
+    /// Whether input `index` will be read-only, so that [`mount`](Self::mount) is worth trying.
+    pub fn can_mount(&self, index: usize, is_folder: bool) -> bool {
+        let Inner { layout, .. } = &*self.0;
+        let Some(Some(input)) = layout.inputs.get(index) else { return false };
+        self.0.cell().profile.isolation.walls.namespaces().is_some()
+            && !layout.writes_to(&input.place, is_folder)
+            && !layout.is_in_output(&input.place)
+    }
+
+    /// Blocking. Lets the task see `source`, a file in the node's home, at `path`, which is or lies in
+    /// the [`input_path`](Self::input_path) of input `index`. `source` must stay as it is until the outputs
+    /// are read. Returns false if the caller must create a copy instead.
+    pub fn mount(&self, index: usize, path: &Path, source: &Path) -> io::Result<bool> {
+        let Some(Some(input)) = self.0.layout.inputs.get(index) else { return Ok(false) };
+        let inside = path.strip_prefix(arrange::staged(&self.0.top, index)).map_err(io::Error::other)?;
+        let mut all = self.0.lent.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() >= MAX_LENT || !self.can_mount(index, inside.iter().next().is_some()) {
+            return Ok(false);
+        }
+        let place = input.place.iter().chain(inside).collect();
+        Ok(Lent::new(source, path, place, &self.0.cell().profile)?.map(|lent| all.push(lent)).is_some())
     }
 
     /// Runs the task, once, and returns when all its processes are gone. They are killed when `stop`
     /// resolves, when this future is dropped, and when the node dies.
     pub async fn run(&self, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
-        let (inner, program) = (self.0.clone(), launch.argv.first().cloned().unwrap_or_default());
-        let name = program.clone();
-        let started = tokio::task::spawn_blocking(move || {
-            let read_only = arrange::arrange(&inner.top, &inner.layout)?;
-            inner.start(launch, &read_only).map_err(|error| unable(&name, error))
-        });
-        let ended = match started.await.unwrap_or_else(|error| Err(unable(&program, error))) {
-            Ok(process) => process.finish(&program, stop).await,
-            Err(outcome) => return Ended { outcome, elapsed: Duration::ZERO },
+        let program = launch.argv.first().cloned().unwrap_or_default();
+        let ran = async {
+            let order = self.0.order.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let mut order = order.ok_or_else(|| unable(&program, "it has run already"))?;
+            let path = ("PATH".into(), self.0.cell().search_path.clone());
+            order.env =
+                [path].into_iter().chain(launch.env).collect::<BTreeMap<_, _>>().into_iter().collect();
+            order.argv = launch.argv;
+            if !(self.0.layout.inputs.is_empty() && self.0.layout.outputs.is_empty()) {
+                let (inner, name) = (self.0.clone(), program.clone());
+                let arranged = tokio::task::spawn_blocking(move || inner.arrange(order, &name)).await;
+                order = arranged.map_err(|error| unable(&program, error))??;
+            }
+            let verdict = self.0.cell().keeper.lock().await.run(&order, stop).await;
+            let verdict = verdict.map_err(|error| unable(&program, error))?;
+            Ok(Ended { outcome: explain(verdict.end, &program, &order.limits), elapsed: verdict.elapsed })
         };
-        match self.0.check_logs() {
-            Ok(()) => ended,
-            Err(error) => Ended { outcome: Outcome::Failed(error.to_string()), ..ended },
-        }
+        ran.await.unwrap_or_else(|outcome| Ended { outcome, elapsed: Duration::ZERO })
     }
 
-    /// The file that the task prints to.
+    /// The file that holds what the task printed.
     pub fn stdout_path(&self) -> PathBuf {
-        self.0.top.join(STDOUT)
+        self.0.cell().path(LOGS[0])
     }
 
-    /// The file that the task prints errors to.
+    /// The file that holds what the task printed as errors.
     pub fn stderr_path(&self) -> PathBuf {
-        self.0.top.join(STDERR)
+        self.0.cell().path(LOGS[1])
     }
 
     /// Blocking, after [`run`](Self::run). What output `index` produced.
@@ -103,65 +134,50 @@ impl Workspace {
     ///
     /// If the task has no such output.
     pub fn output(&self, index: usize) -> Result<Produced, OutputError> {
-        let Inner { top, layout, shipped, .. } = &*self.0;
-        collect::collect(top, layout, &layout.outputs[index], shipped.get().unwrap_or(&Shipped::default()))
+        let Inner { top, layout, shipped, lent, filled, .. } = &*self.0;
+        let output = &layout.outputs[index];
+        let fill = || {
+            let lent = lent.lock().unwrap_or_else(PoisonError::into_inner);
+            lent::fill_moved(top, self.0.cell().profile.home.as_path(), &lent)
+                .map_err(|error| error.to_string())
+        };
+        if let Err(cause) = filled.get_or_init(fill) {
+            return Err(OutputError::Unusable(output.typed.clone(), io::Error::other(cause.clone())));
+        }
+        collect::collect(top, layout, output, shipped.get().unwrap_or(&Shipped::default()))
     }
 }
 
 impl Inner {
-    fn start(&self, launch: Launch, read_only: &[PathBuf]) -> io::Result<Process> {
-        let _ = self.shipped.set(Shipped::survey(&self.top, &self.layout)?);
-        let env = self.environment(launch.env);
-        let mut steps = Vec::new();
-        if self.layout.has_root {
-            let words = launch.argv.iter().chain(env.values());
-            let parts =
-                words.flat_map(|word| word.split(|byte| b" :=;\n'\"".contains(byte)).chain([&**word]));
-            let named: Vec<Text> = parts.filter(|part| part.starts_with(b"/")).map(Text::from).collect();
-            let named: Vec<&Path> = named.iter().map(Text::as_path).collect();
-            steps = view::merge_root(&self.top, &self.layout, &named)?;
-        }
-        for place in read_only.iter().filter(|_| self.namespaces.is_some()) {
-            steps.push(Step::ReadOnly(c_string(self.seen_at(place))?));
-        }
-        steps.push(Step::EnterFolder(c_string(self.seen_at(&self.layout.work))?));
-        let plan = Plan::new(self.namespaces, steps, Program::new(&launch.argv, &env)?);
-        let open = |name| File::options().append(true).open(self.top.join(name));
-        Process::start(plan, open(STDOUT)?, open(STDERR)?)
+    fn cell(&self) -> &Cell {
+        self.cell.as_ref().expect("a workspace has its cell until it is dropped")
     }
 
-    fn environment(&self, given: Vec<(Text, Text)>) -> BTreeMap<Text, Text> {
-        let path = std::env::var_os("PATH").map_or(DEFAULT_PATH.into(), Text::from);
-        let private =
-            PRIVATE.map(|(variable, name)| (variable.into(), self.seen_at(name.as_ref()).as_path().into()));
-        [("PATH".into(), path)].into_iter().chain(private).chain(given).collect()
-    }
-
-    /// The path at which the task finds a place.
-    fn seen_at(&self, place: &Path) -> PathBuf {
-        if self.layout.has_root { view::seen_at(place) } else { self.top.join(place) }
-    }
-
-    /// Makes sure that the caller reads plain files, whatever the task put in their place.
-    fn check_logs(&self) -> io::Result<()> {
-        let mut checked = Ok(());
-        for name in [STDOUT, STDERR] {
-            let path = self.top.join(name);
-            if !path.symlink_metadata().is_ok_and(|found| found.is_file()) {
-                folder::remove(&path)?;
-                File::create_new(path)?;
-                checked =
-                    Err(io::Error::other(format!("the task removed or replaced the file of its {name}")));
-            }
+    /// Puts the inputs in their places, and adds their mounts to the order.
+    fn arrange(&self, mut order: Order, program: &Text) -> Result<Order, Outcome> {
+        let read_only = arrange::arrange(&self.top, &self.layout)?;
+        let isolation = &self.cell().profile.isolation;
+        if isolation.as_nobody {
+            folder::give(&self.top, NOBODY).map_err(|error| unable(program, error))?;
         }
-        checked
+        let shipped = Shipped::survey(&self.top, &self.layout).map_err(|error| unable(program, error))?;
+        let _ = self.shipped.set(shipped);
+        if isolation.walls.namespaces().is_some() {
+            let lent = self.lent.lock().unwrap_or_else(PoisonError::into_inner);
+            let mounted: HashSet<_> = lent.iter().map(|lent| &lent.place).collect();
+            let text = |path: &PathBuf| Text::from(path.as_path());
+            order.lent = lent.iter().map(|lent| (text(&lent.source), text(&lent.place))).collect();
+            order.read_only = read_only.iter().filter(|place| !mounted.contains(place)).map(text).collect();
+        }
+        process::settle();
+        Ok(order)
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Err(error) = folder::remove(&self.top) {
-            tracing::warn!(path = %self.top.display(), %error, "cannot remove a task's folder");
+        if let Some(cell) = self.cell.take() {
+            self.pool.give_back(cell);
         }
     }
 }

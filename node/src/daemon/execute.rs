@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
-use troc_cache::{Hold, HoldingSink, PathError, Pins, Restorer, Sink, TreeBuilder};
-use troc_model::{Content, NodeId, Outcome, Report, Task, Text, Tree};
+use troc_cache::{Hold, HoldingSink, Loan, PathError, Pins, Restorer, Sink, TreeBuilder};
+use troc_model::{Content, Input, NodeId, Outcome, Report, Task, Text, Tree};
 use troc_runner::{Ended, Launch, Produced, Terms, Trust, Workspace};
 use troc_scheduler::{Ending, Event, Peer, RunId};
 use troc_transfer::{Network, ShareId};
@@ -104,12 +104,13 @@ impl Node {
         let (launch, outputs) = (Launch { argv: task.argv.clone(), env }, task.outputs.len());
 
         let node = self.clone();
-        let workspace = blocking(move || node.lay_out(&task, terms)).await?;
+        let (workspace, loans) = blocking(move || node.lay_out(&task, terms)).await?;
         let ended = workspace.run(launch, discarded.cancelled()).await;
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
         blocking(move || {
             let ending =
                 is_wanted.then(|| gather(&workspace, ended, outputs, &mut hold)).ok_or_else(stopped)?;
+            drop(loans);
             let ending = ending.context("cannot store what it left")?;
             // A task that filled the disk itself must not make the node seem to blame.
             let folder = Some(workspace).filter(|_| ending.report.outcome.is_success());
@@ -130,18 +131,23 @@ impl Node {
         Terms { memory: limit(task.needs.memory), disk: limit(task.needs.disk), ..Terms::new(trust) }
     }
 
-    fn lay_out(&self, task: &Task, terms: Terms) -> Result<Workspace> {
+    fn lay_out(&self, task: &Task, terms: Terms) -> Result<(Workspace, Vec<Loan>)> {
         let paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
         let workspace = self.runner.prepare(&paths, &task.outputs, terms)?;
-        let mut restorer = Restorer::new(&self.store);
+        let (mut restorer, mut loans) = (Restorer::new(&self.store), Vec::new());
         for (index, (typed, input)) in task.inputs.iter().enumerate() {
-            if let Some(path) = workspace.input_path(index) {
-                restorer
-                    .input(&path, input)
-                    .map_err(|error| anyhow!("cannot place {typed}: {}", error.cause))?;
-            }
+            let Some(path) = workspace.input_path(index) else { continue };
+            let can_mount = workspace.can_mount(index, matches!(input, Input::Folder { .. }));
+            let placed = restorer.input_unless(&path, input, |path, blob, stamp| {
+                let loan = if can_mount { self.store.lend(blob, stamp)? } else { None };
+                let Some(loan) = loan else { return Ok(false) };
+                let is_mounted = workspace.mount(index, path, loan.path())?;
+                loans.extend(is_mounted.then_some(loan));
+                Ok(is_mounted)
+            });
+            placed.map_err(|error| anyhow!("cannot place {typed}: {}", error.cause))?;
         }
-        Ok(workspace)
+        Ok((workspace, loans))
     }
 }
 

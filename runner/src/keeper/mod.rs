@@ -1,121 +1,125 @@
-//! The process that stands between the node and a task, and outlives every process of that task.
+//! The process that stands between the node and a cell's tasks, and outlives every process of theirs.
 //!
-//! A keeper is a fork of the node that never executes a program: it stays in the `pre_exec` hook. Its
-//! standard input is a socket to the node. It sends one [`Verdict`] there, and ends the task when the node
-//! hangs up, as a dead node does too. In a PID namespace the keeper's work is done by the first process,
-//! whose exit kills all others. Without one, the keeper adopts the task's orphans and kills them itself.
+//! A keeper is the node's program, executed again, with a socket to the node as its standard input. It has
+//! one thread and none of the node's secrets. It makes the costly parts of the sandbox once (`namespaces`,
+//! `root`, `filter`), and then runs one `task` after another, each with `mounts`, Landlock `rules` and
+//! `privileges` of its own. It ends the task when the node hangs up, as a dead node does too.
 //!
-//! The node has threads, so nothing that runs in a keeper may allocate or take a lock.
+//! In a PID namespace the keeper is the first process, whose exit kills all others. Without one, it adopts
+//! the task's orphans and kills them itself.
 
+mod filter;
+mod logs;
+mod merge;
+mod meter;
+mod mounts;
+mod namespaces;
+mod privileges;
 mod program;
-mod steps;
+mod root;
+mod rules;
+mod scratch;
 mod sys;
-mod verdict;
+mod task;
 mod watch;
 
-use std::ffi::{CString, OsStr};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Signal};
+use rustix::process::DumpableBehavior;
 
-pub(crate) use program::Program;
-pub(crate) use steps::Step;
-pub(crate) use sys::install;
-pub(crate) use verdict::Verdict;
+pub(crate) use sys::{has_no_writer, landlock_abi};
 
-/// The namespaces that a task gets, besides one for mounts.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Namespaces {
-    /// Gives a node without privileges the right to make the others.
-    pub(crate) user: bool,
-    pub(crate) pid: bool,
+use crate::cell::TASK;
+use crate::isolation::Walls;
+use crate::layout::MOUNTED;
+use crate::orders::{self, Profile, Setup};
+
+/// What a keeper is called, and knows itself by.
+pub(crate) const NAME: &str = "task-keeper";
+
+/// Never returns in a process that a [`Runner`](crate::Runner) started. A program that makes a runner must
+/// call this first of all, before it has any thread.
+pub fn keep_if_asked() {
+    if std::env::args_os().next().is_some_and(|name| name == NAME) {
+        std::process::exit(i32::from(keep().is_err()));
+    }
 }
 
-/// All that a keeper needs, made before the fork.
-pub(crate) struct Plan {
-    namespaces: Option<Namespaces>,
-    /// The files that keep the node's user and group ids in a user namespace.
-    id_maps: Vec<(&'static std::ffi::CStr, String)>,
-    steps: Vec<Step>,
-    program: Program,
+/// What lasts from task to task.
+struct Keeper {
+    profile: Profile,
+    node: UnixStream,
+    /// The cell's folder, which may lie outside the keeper's root.
+    cell: File,
+    /// The task's folder, as the keeper sees it.
+    top: PathBuf,
+    /// Where cgroups are made, and the name of this cell's.
+    cgroup: Option<(File, String)>,
+    child_exits: OwnedFd,
+    stack: sys::Stack,
 }
 
-impl Plan {
-    pub(crate) fn new(namespaces: Option<Namespaces>, steps: Vec<Step>, program: Program) -> Self {
-        let (mut id_maps, mut first) = (Vec::new(), Vec::new());
-        if let Some(Namespaces { user, pid }) = namespaces {
-            if user {
-                let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-                id_maps.push((c"/proc/self/setgroups", "deny".into()));
-                id_maps.push((c"/proc/self/uid_map", format!("{uid} {uid} 1")));
-                id_maps.push((c"/proc/self/gid_map", format!("{gid} {gid} 1")));
-            }
-            first.push(Step::Detach);
-            first.extend(pid.then_some(Step::MountProc));
-        }
-        first.extend(steps);
-        Self { namespaces, id_maps, steps: first, program }
+fn keep() -> io::Result<()> {
+    sys::close_inherited();
+    let node = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let tell = |answer: Result<(), String>| (&node).write_all(&orders::frame(&answer)?);
+    let keeper = match Keeper::new(orders::receive(&node)?, node.try_clone()?) {
+        Ok(keeper) => keeper,
+        Err(reason) => return tell(Err(reason)),
+    };
+    let mut renewal = namespaces::Renewal::new(&keeper.profile);
+    tell(Ok(()))?;
+    loop {
+        let verdict = task::run(&keeper, &orders::receive(&node)?, &mut renewal);
+        (&node).write_all(&orders::frame(&verdict)?)?;
     }
+}
 
-    pub(crate) fn step(&self, index: usize) -> Option<&Step> {
-        self.steps.get(index)
-    }
-
-    /// The keeper's whole life.
-    fn keep(&self) {
-        if let Err(errno) = self.leave_node().and_then(|()| self.start()) {
-            Verdict::NotIsolated(errno).send();
-        }
-        // The task is gone. The node need not wait while the kernel frees this copy of its memory.
-        let _ = rustix::net::shutdown(rustix::stdio::stdin(), rustix::net::Shutdown::Both);
-    }
-
-    fn leave_node(&self) -> Result<(), Errno> {
+impl Keeper {
+    fn new(Setup { profile, cell }: Setup, node: UnixStream) -> Result<Self, String> {
+        let (walls, cell) = (profile.isolation.walls, cell.as_path());
         sys::hold_signals();
-        sys::close_inherited();
-        rustix::process::setsid()?;
-        rustix::thread::set_name(c"task-keeper")?;
-        if let Some(namespaces) = self.namespaces {
-            sys::unshare(namespaces)?;
+        rustix::process::setsid().or_cannot("leave the node's session")?;
+        let _ = fs::write("/proc/self/comm", NAME);
+        if walls.confine() {
+            // When the machine runs out of memory, the kernel is to kill tasks first.
+            let _ = fs::write("/proc/self/oom_score_adj", "1000");
         }
-        for (path, text) in &self.id_maps {
-            let file = rustix::fs::open(*path, rustix::fs::OFlags::WRONLY, rustix::fs::Mode::empty())?;
-            rustix::io::write(file, text.as_bytes())?;
-        }
-        // The keeper's memory is a copy of the node's, keys and all.
-        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-    }
+        let cgroup = profile.isolation.cgroup.as_ref().map(|base| File::open(base.as_path()));
+        let cgroup = cgroup.transpose().or_cannot("open the node's cgroup")?;
+        let cgroup = cgroup.map(|base| (base, format!("task-{}", std::process::id())));
+        let (folder, mut top) = (File::open(cell).or_cannot("open the task's folder")?, cell.join(TASK));
 
-    fn start(&self) -> Result<(), Errno> {
-        if self.namespaces.is_some_and(|namespaces| namespaces.pid) {
-            return sys::run_child(&mut || {
-                let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-                self.run_task().0.send();
-            });
+        namespaces::enter(&profile)?;
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).or_cannot("forbid tracing")?;
+        // Lent files are named from the working folder, as that is carried into a new mount namespace.
+        if walls == Walls::Full {
+            root::enter(&profile, &top)?;
+            top = Path::new("/").join(MOUNTED);
+        } else {
+            std::env::set_current_dir(profile.home.as_path()).or_cannot("enter the node's home")?;
         }
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        let (verdict, task) = self.run_task();
-        verdict.send();
-        watch::kill_descendants(task);
-        Ok(())
-    }
-
-    fn run_task(&self) -> (Verdict, Option<rustix::process::Pid>) {
-        for (index, step) in self.steps.iter().enumerate() {
-            if let Err(errno) = step.take() {
-                return (Verdict::StepFailed(index, errno), None);
-            }
+        if walls.confine() {
+            filter::install(walls == Walls::Full || profile.network)?;
         }
-        match self.program.start() {
-            Ok(task) => (watch::wait_for(task).unwrap_or_else(Verdict::NotIsolated), Some(task)),
-            Err(errno) => (Verdict::NotLaunched(errno), None),
-        }
+        let child_exits = sys::child_exits().or_cannot("watch for exits")?;
+        let stack = sys::Stack::new().or_cannot("make a stack")?;
+        Ok(Self { profile, node, cell: folder, top, cgroup, child_exits, stack })
     }
 }
 
-pub(crate) fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
-    CString::new(text.as_ref().as_bytes())
-        .map_err(|_| io::Error::other("an argument, a variable or a path holds a NUL byte"))
+/// Says which step failed.
+trait OrCannot<T> {
+    fn or_cannot(self, what: impl Display) -> Result<T, String>;
+}
+
+impl<T, E: Display> OrCannot<T> for Result<T, E> {
+    fn or_cannot(self, what: impl Display) -> Result<T, String> {
+        self.map_err(|error| format!("cannot {what}: {error}"))
+    }
 }

@@ -1,23 +1,21 @@
-//! Starts a task's first process.
+//! Finds and executes a task's program.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal};
 use troc_model::Text;
 
-use super::c_string;
 use super::sys::{self, Strings};
 
 const BUSY_TRIES: usize = 200;
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 
-pub(crate) struct Program {
+pub(super) struct Program {
     /// Where it may be, in the order of the task's `PATH`.
     candidates: Vec<CString>,
     argv: Strings,
@@ -25,7 +23,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn new(argv: &[Text], env: &BTreeMap<Text, Text>) -> io::Result<Self> {
+    pub(super) fn new(argv: &[Text], env: &BTreeMap<Text, Text>) -> io::Result<Self> {
         let name = argv.first().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| io::Error::other("the command is empty"))?;
         let search = env.get(&"PATH".into()).filter(|_| !name.contains(&b'/'));
@@ -47,17 +45,8 @@ impl Program {
         })
     }
 
-    /// Returns once the program is running.
-    pub(super) fn start(&self) -> Result<Pid, Errno> {
-        let mut failure = None;
-        let task = sys::spawn_child(&self.argv, &mut || {
-            failure = Some(become_task().err().unwrap_or_else(|| self.execute()));
-        })?;
-        failure.map_or(Ok(task), Err)
-    }
-
     /// Returns only if no candidate can be executed.
-    fn execute(&self) -> Errno {
+    pub(super) fn execute(&self) -> Errno {
         let mut reason = Errno::NOENT;
         for candidate in &self.candidates {
             let mut errno = sys::execute(candidate, &self.argv, &self.env);
@@ -81,11 +70,7 @@ impl Program {
     }
 }
 
-fn become_task() -> Result<(), Errno> {
-    rustix::process::setpgid(None, None)?;
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let null = rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::stdio::dup2_stdin(null)?;
-    sys::release_signals();
-    Ok(())
+fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
+    CString::new(text.as_ref().as_bytes())
+        .map_err(|_| io::Error::other("an argument or a variable holds a NUL byte"))
 }

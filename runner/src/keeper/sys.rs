@@ -1,47 +1,33 @@
-//! The `pre_exec` hook that turns a fork into a keeper, and the raw calls made inside it.
+//! The raw calls that have no safe wrapper.
 //!
-//! All of this crate's unsafe code is here. The calls assume a process with one thread that never returns
-//! to the node's code, which is why they are private to the keeper.
+//! All of this crate's unsafe code is here. What is private to the keeper assumes a process with one thread.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_ulong, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
+use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::Path;
 use std::ptr;
-use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, WaitOptions};
-use tokio::process::Command;
-
-use super::{Namespaces, Plan};
-
-const STACK_BYTES: usize = 256 << 10;
-
-/// Makes the process that `command` forks a keeper. The command's own program is never executed.
-pub(crate) fn install(command: &mut Command, plan: Arc<Plan>) {
-    // SAFETY: `keep` only makes system calls on data prepared before the fork: it neither allocates nor
-    // locks. It closes descriptors that others own, but the process exits before any owner runs again.
-    unsafe {
-        command.pre_exec(move || {
-            plan.keep();
-            libc::_exit(0)
-        });
-    }
-}
+use rustix::net::{AddressFamily, SocketType};
+use rustix::path::Arg;
+use rustix::process::{Pid, Resource};
 
 /// Strings as `execve` takes them.
 pub(super) struct Strings {
-    /// Ends with a null. `AtomicPtr` is laid out as a pointer, and may be sent between threads.
-    pointers: Vec<AtomicPtr<c_char>>,
+    /// Ends with a null.
+    pointers: Vec<*const c_char>,
     _owned: Vec<CString>,
 }
 
 impl Strings {
     pub(super) fn new(owned: Vec<CString>) -> Self {
-        let pointers = owned.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]);
-        Self { pointers: pointers.map(AtomicPtr::new).collect(), _owned: owned }
+        Self {
+            pointers: owned.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect(),
+            _owned: owned,
+        }
     }
 }
 
@@ -53,7 +39,7 @@ fn check(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
 }
 
-/// Blocks every signal, and forgets the node's handlers and what it ignores.
+/// Blocks every signal, and forgets the handlers and what is ignored.
 pub(super) fn hold_signals() {
     let mut all = MaybeUninit::uninit();
     // SAFETY: the set is filled before it is read, and no handler is installed.
@@ -63,6 +49,18 @@ pub(super) fn hold_signals() {
         for signal in 1..=libc::SIGRTMAX() {
             libc::signal(signal, libc::SIG_DFL);
         }
+    }
+}
+
+/// For the first process of a PID namespace. The kernel drops the signals that it neither handles nor blocks,
+/// whereas blocked ones would queue up.
+pub(super) fn leave_signals_to_kernel() {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: the set is emptied before it is read.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
     }
 }
 
@@ -88,7 +86,7 @@ pub(super) fn child_exits() -> Result<OwnedFd, Errno> {
 
 /// Closes all but the standard descriptors, so that no keeper holds the node's ports or locks.
 pub(super) fn close_inherited() {
-    // SAFETY: the descriptors' owners never run in this process; see `install`.
+    // SAFETY: the program has only just started, so nothing owns a descriptor yet.
     unsafe {
         if libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0) != 0 {
             // Linux before 5.9.
@@ -100,69 +98,118 @@ pub(super) fn close_inherited() {
     }
 }
 
-pub(super) fn unshare(Namespaces { user, pid }: Namespaces) -> Result<(), Errno> {
-    let optional = if user { libc::CLONE_NEWUSER } else { 0 } | if pid { libc::CLONE_NEWPID } else { 0 };
-    // SAFETY: these flags affect neither memory nor descriptors.
-    check(unsafe { libc::unshare(libc::CLONE_NEWNS | optional) }).map(drop)
+/// `flags` name namespaces.
+pub(super) fn unshare(flags: c_int) -> Result<(), Errno> {
+    // SAFETY: new namespaces affect neither memory nor descriptors.
+    check(unsafe { libc::unshare(flags) }).map(drop)
 }
 
-/// The source also names the type, which only a mount of `proc` looks at.
-pub(super) fn mount(source: &CStr, target: &CStr, flags: c_ulong) -> Result<(), Errno> {
-    // SAFETY: the strings end in NUL, and the data may be null.
-    check(unsafe { libc::mount(source.as_ptr(), target.as_ptr(), source.as_ptr(), flags, ptr::null()) })
-        .map(drop)
+/// Like `fork`, with the child in the new namespaces that `flags` name. Returns `None` in the child.
+pub(super) fn fork_into(flags: c_int) -> Result<Option<Pid>, Errno> {
+    let (flags, none) = (c_long::from(flags | libc::SIGCHLD), ptr::null_mut::<c_void>());
+    // SAFETY: the child gets a copy of all memory, in which no lock is held as there is no other thread.
+    let child = unsafe { libc::syscall(libc::SYS_clone, flags, none, none, none, none) };
+    check(child as c_int).map(Pid::from_raw)
 }
 
-pub(super) fn unmount(target: &CStr) -> Result<(), Errno> {
-    // SAFETY: the string ends in NUL.
-    check(unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) }).map(drop)
+/// Adds `MOUNT_ATTR_*` restrictions to a mount, and if `deep` to those beneath it.
+pub(super) fn restrict_mount(mount: &Path, attributes: u64, deep: bool) -> Result<(), Errno> {
+    let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (flags, size) = (if deep { libc::AT_RECURSIVE } else { 0 }, size_of_val(&change));
+    mount.into_with_c_str(|mount| {
+        // SAFETY: the path ends in NUL, and the structure has the size that is given.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                mount.as_ptr(),
+                flags,
+                &raw const change,
+                size,
+            )
+        };
+        check(result as c_int).map(drop)
+    })
+}
+
+pub(super) fn raise_loopback() -> Result<(), Errno> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeros are a valid request, which is the type that this call takes.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as c_char));
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)).map(drop)
+    }
+}
+
+/// Kills every other process of the PID namespace, if this is its first. Returns whether it is.
+pub(super) fn kill_namespace() -> bool {
+    let is_first = rustix::process::getpid().is_init();
+    if is_first {
+        // SAFETY: it touches no memory.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+    is_first
+}
+
+/// The kernel's version of Landlock. The first is of no use, as it forbids moving a file to another folder.
+pub(crate) fn landlock_abi() -> Option<c_long> {
+    const ASK_VERSION: c_int = 1;
+    // SAFETY: with this flag the call takes no structure.
+    let abi = unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<c_void>(), 0_usize, ASK_VERSION)
+    };
+    Some(abi).filter(|&abi| abi >= 2)
+}
+
+/// Whether nobody has a file open for writing, which is when the kernel grants a lease for reading.
+pub(crate) fn has_no_writer(file: &File) -> bool {
+    const F_SETSIG: c_int = 10;
+    let file = file.as_raw_fd();
+    // SAFETY: these take only numbers. A lease that is broken sends `SIGURG`, which is ignored.
+    unsafe {
+        libc::fcntl(file, F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK) == 0
+            && libc::fcntl(file, libc::F_SETLEASE, libc::F_UNLCK) == 0
+    }
 }
 
 /// Returns only if it fails. A script with no `#!` line goes to `sh`, as it would from a shell.
 pub(super) fn execute(path: &CStr, argv: &Strings, env: &Strings) -> Errno {
     // SAFETY: both arrays end in a null, and point to strings that their `Strings` own.
-    unsafe { libc::execvpe(path.as_ptr(), argv.pointers.as_ptr().cast(), env.pointers.as_ptr().cast()) };
+    unsafe { libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), env.pointers.as_ptr()) };
     last_errno()
 }
 
-/// Runs `body` in a child process, and waits until that has exited.
-pub(super) fn run_child(mut body: &mut dyn FnMut()) -> Result<(), Errno> {
-    // SAFETY: until the child is gone this process only waits, with every signal blocked. `CLONE_VFORK`
-    // would do the same, but its wait counts towards the machine's load average.
-    let child = unsafe { clone(0, STACK_BYTES, &mut body) }?;
-    while matches!(rustix::process::waitpid(Some(child), WaitOptions::empty()), Err(Errno::INTR)) {}
-    Ok(())
-}
+/// The stack of a task's first process, until that executes its program. It is never unmapped.
+pub(super) struct Stack(*mut c_void);
 
-/// Runs `body` in a child process, and waits until that has exited or executed a program with `argv`.
-pub(super) fn spawn_child(argv: &Strings, mut body: &mut dyn FnMut()) -> Result<Pid, Errno> {
-    // `execvpe` copies the pointers onto the stack for `sh`.
-    let stack_bytes = (STACK_BYTES + size_of_val(argv.pointers.as_slice())).next_multiple_of(16);
-    // SAFETY: `CLONE_VFORK` suspends this process for as long as the child uses its memory.
-    unsafe { clone(libc::CLONE_VFORK, stack_bytes, &mut body) }
-}
+impl Stack {
+    /// `execvpe` copies the pointers to the arguments here for `sh`, and the kernel takes at most 6 MiB.
+    const BYTES: usize = 8 << 20;
 
-/// Starts a child that shares this process's memory, which spares copying the node's page tables again.
-///
-/// # Safety
-///
-/// Until the child has exited or executed a program, `body` must live and the caller must touch no memory
-/// but its own stack frame.
-unsafe fn clone(flags: c_int, stack_bytes: usize, body: &mut &mut dyn FnMut()) -> Result<Pid, Errno> {
-    extern "C" fn enter(body: *mut c_void) -> c_int {
-        // SAFETY: this is the reference that `clone` was given, and its caller is not using it.
-        unsafe { (*body.cast::<&mut dyn FnMut()>())() };
-        0
+    pub(super) fn new() -> Result<Self, Errno> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_STACK;
+        // SAFETY: a new mapping overlaps nothing.
+        let start = unsafe { libc::mmap(ptr::null_mut(), Self::BYTES, access, kind, -1, 0) };
+        if start == libc::MAP_FAILED { Err(last_errno()) } else { Ok(Self(start)) }
     }
-    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: the stack is a new mapping that lasts as long as the keeper, and it grows down from its end.
-    let child = unsafe {
-        let stack = libc::mmap(ptr::null_mut(), stack_bytes, access, kind, -1, 0);
-        if stack == libc::MAP_FAILED {
-            return Err(last_errno());
+
+    /// Runs `body` in a child that shares this process's memory, which spares copying page tables. Returns
+    /// once the child has exited or executed a program. `body` must not spawn.
+    pub(super) fn spawn(&self, mut body: &mut dyn FnMut()) -> Result<Pid, Errno> {
+        extern "C" fn enter(body: *mut c_void) -> c_int {
+            // SAFETY: this is the reference that `spawn` was given, and its caller is suspended.
+            unsafe { (*body.cast::<&mut dyn FnMut()>())() };
+            0
         }
-        let flags = flags | libc::CLONE_VM | libc::SIGCHLD;
-        libc::clone(enter, stack.byte_add(stack_bytes), flags, ptr::from_mut(body).cast())
-    };
-    Pid::from_raw(check(child)?).ok_or(Errno::CHILD)
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: `CLONE_VFORK` suspends the only thread for as long as the child uses its memory, so the
+        // child may even allocate. The stack is this call's alone, and grows down from its end.
+        let child =
+            unsafe { libc::clone(enter, self.0.byte_add(Self::BYTES), flags, (&raw mut body).cast()) };
+        Pid::from_raw(check(child)?).ok_or(Errno::CHILD)
+    }
 }

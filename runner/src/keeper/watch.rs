@@ -1,56 +1,100 @@
 //! How a keeper waits for a task, and ends what is left of it.
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::{Mode, OFlags};
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
-use super::{Verdict, sys};
+use super::logs::Logs;
+use super::meter::Meter;
+use super::{Keeper, sys};
+use crate::orders::{End, Excess};
 
-/// Reaps orphans until the task's first process ends, or the node hangs up.
-pub(super) fn wait_for(task: Pid) -> Result<Verdict, Errno> {
-    let (node, exits) = (rustix::stdio::stdin(), sys::child_exits()?);
+/// Returns when the task's first process ends, the task goes over a limit, or the node hangs up.
+pub(super) fn until_end(
+    keeper: &Keeper,
+    first: Pid,
+    time: Option<Duration>,
+    logs: &mut Logs,
+    meter: &mut Meter,
+) -> End {
+    let deadline = time.and_then(|time| Instant::now().checked_add(time));
+    let mut step = || -> Result<(), End> {
+        let wake = deadline.map_or(meter.due(), |deadline| deadline.min(meter.due()));
+        let timeout = Timespec::try_from(wake.saturating_duration_since(Instant::now())).unwrap_or_default();
+        let mut events = [
+            PollFd::new(&logs.pipes[0].0, PollFlags::IN),
+            PollFd::new(&logs.pipes[1].0, PollFlags::IN),
+            PollFd::new(&keeper.child_exits, PollFlags::IN),
+            PollFd::new(&keeper.node, PollFlags::IN),
+        ];
+        match poll(&mut events, Some(&timeout)) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => return Err(End::NotStarted(format!("cannot watch it: {errno}"))),
+        }
+        let [stdout, stderr, exits, node] = events.map(|event| !event.revents().is_empty());
+        for (stream, _) in [stdout, stderr].into_iter().enumerate().filter(|(_, is_ready)| *is_ready) {
+            logs.carry(stream)?;
+        }
+        if exits {
+            let _ = rustix::io::read(&keeper.child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+            reap(first)?;
+        }
+        if node {
+            return Err(End::Signaled(Signal::KILL.as_raw()));
+        }
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(End::Over(Excess::Time));
+        }
+        meter.look().map_err(End::Over)
+    };
     loop {
-        while let Some((pid, status)) = wait(WaitOptions::NOHANG)? {
-            if pid == task {
-                let exited = Verdict::Exited(status.exit_status().unwrap_or_default());
-                return Ok(status.terminating_signal().map_or(exited, Verdict::Signaled));
-            }
+        if let Err(end) = step() {
+            return end;
         }
-        let mut events = [PollFd::new(&node, PollFlags::IN), PollFd::new(&exits, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut events, None))?;
-        if !events[0].revents().is_empty() {
-            return Ok(Verdict::Signaled(Signal::KILL.as_raw()));
-        }
-        rustix::io::read(&exits, &mut [0; size_of::<libc::signalfd_siginfo>()])?;
     }
 }
 
-/// Kills the keeper's children, and then theirs as it adopts them, until none is left that it may kill.
-pub(super) fn kill_descendants(mut group: Option<Pid>) {
+/// Reaps orphans, until it meets the first process.
+fn reap(first: Pid) -> Result<(), End> {
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        let end = status.exit_status().map(End::Exited).or(status.terminating_signal().map(End::Signaled));
+        if let Some(end) = end.filter(|_| pid == first) {
+            return Err(end);
+        }
+    }
+    Ok(())
+}
+
+/// Reaps those that have ended, and says whether any is left.
+pub(super) fn has_children() -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => continue,
-            Ok(None) => {}
-            Err(_) => return,
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
         }
-        if let Some(group) = group.take() {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-        if kill_children() != Ok(true) {
-            return;
-        }
+    }
+}
+
+/// Returns when no process is left that the keeper may kill.
+pub(super) fn kill_all(group: Pid) {
+    if sys::kill_namespace() {
+        while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+        return;
+    }
+    let _ = kill_process_group(group, Signal::KILL);
+    // The keeper adopts the children of those that it kills.
+    while has_children() && kill_children() {
         let _ = wait(WaitOptions::empty());
     }
 }
 
 /// Returns whether any was killed. A child's id stays its own until the keeper reaps it.
-fn kill_children() -> Result<bool, Errno> {
-    let list = rustix::fs::open(c"/proc/thread-self/children", OFlags::RDONLY, Mode::empty())?;
-    let mut buffer = [0; 4096];
-    let length = rustix::io::read(list, &mut buffer)?;
-    // Each id ends in a space, unless the buffer cut it short.
-    let words = buffer[..length].split_inclusive(|&byte| byte == b' ');
-    let ids = words.filter_map(|word| str::from_utf8(word.strip_suffix(b" ")?).ok()?.parse().ok());
-    Ok(ids.filter_map(Pid::from_raw).filter(|&child| kill_process(child, Signal::KILL).is_ok()).count() > 0)
+fn kill_children() -> bool {
+    let ids = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
+    let children = ids.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
+    children.filter(|&child| kill_process(child, Signal::KILL).is_ok()).count() > 0
 }

@@ -3,41 +3,90 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 use troc_model::{Outcome, Output, Text};
-use troc_runner::{Launch, Produced, Runner, Terms, Trust, Workspace};
+use troc_runner::{Launch, Mode, PrepareError, Produced, Runner, Settings, Terms, Trust, Workspace};
 
 /// When every input was last modified, in seconds.
 pub(crate) const MODIFIED: u64 = 1_000_000_000;
 
 pub(crate) struct Bench {
     pub(crate) runner: Runner,
-    pub(crate) root: TempDir,
+    pub(crate) home: TempDir,
+    /// Of the next task.
+    pub(crate) terms: Terms,
 }
 
 impl Bench {
-    /// With the best isolation that the machine allows, and with the least.
-    pub(crate) fn both() -> [Self; 2] {
-        [new_runner, Runner::without_namespaces].map(Self::with)
+    /// With the best sandbox that the machine allows, with none, and with no namespaces.
+    pub(crate) fn all() -> [Self; 3] {
+        [Self::with(Runner::new, Mode::Full), Self::with(Runner::new, Mode::None), Self::bare()]
     }
 
-    pub(crate) fn with_namespaces() -> Self {
-        let bench = Self::with(new_runner);
-        assert_eq!(bench.runner.namespaces_denied(), None);
+    pub(crate) fn bare() -> Self {
+        Self::with(Runner::without_namespaces, Mode::Full)
+    }
+
+    pub(crate) fn sandboxed(trust: Trust) -> Self {
+        let bench = Self { terms: Terms::new(trust), ..Self::with(Runner::new, Mode::Full) };
+        assert_eq!(bench.runner.weakness(), None);
         bench
     }
 
-    fn with(new: fn(&Path) -> std::io::Result<Runner>) -> Self {
-        let root = TempDir::new().unwrap();
-        Self { runner: new(root.path()).unwrap(), root }
+    /// Those whose tasks see the host's files, and can have mounts.
+    pub(crate) fn with_namespaces() -> [Self; 2] {
+        [Self::sandboxed(Trust::OwnUser), Self::with(Runner::new, Mode::None)]
+    }
+
+    pub(crate) fn with(new: fn(&Path, &Path, Settings) -> std::io::Result<Runner>, mode: Mode) -> Self {
+        let (home, mut settings) = (TempDir::new().unwrap(), Settings::default());
+        settings.mode = mode;
+        let runner = new(&home.path().join("work"), home.path(), settings).unwrap();
+        Self { runner, home, terms: Terms::new(Trust::OwnUser) }
+    }
+
+    /// Changes settings from their defaults.
+    pub(crate) fn set(&self, change: impl FnOnce(&mut Settings)) {
+        let mut settings = Settings::default();
+        if self.runner.weakness().is_some_and(|reason| reason.contains("sandbox.mode")) {
+            settings.mode = Mode::None;
+        }
+        change(&mut settings);
+        self.runner.configure(settings);
+    }
+
+    pub(crate) fn folders(&self) -> usize {
+        self.home.path().join("work").read_dir().unwrap().count()
+    }
+
+    pub(crate) fn prepare(&self, inputs: &[&str], outputs: &[Output]) -> Result<Workspace, PrepareError> {
+        self.runner.prepare(&texts(inputs), outputs, self.terms.clone())
+    }
+
+    pub(crate) fn refusal(&self, inputs: &[&str], outputs: &[Output]) -> String {
+        self.prepare(inputs, outputs).err().unwrap().to_string()
+    }
+
+    /// Runs a script that must succeed, in a task with no paths.
+    pub(crate) async fn sh(&self, script: &str) -> String {
+        sh(&self.task(&[], &[]), script).await
+    }
+
+    /// Asserts that each script starts and fails.
+    pub(crate) async fn denies(&self, scripts: &[&str]) {
+        for script in scripts {
+            let outcome = run(&self.task(&[], &[]), &["sh", "-ec", script]).await;
+            assert!(matches!(outcome, Outcome::Exited(1..126)), "{script}: {outcome}");
+        }
     }
 
     /// An input that ends in `/` is a read-only folder holding `in.txt`. Any other is a file that holds
     /// its own path.
     pub(crate) fn task(&self, inputs: &[&str], outputs: &[Output]) -> Workspace {
-        let workspace = self.runner.prepare(&texts(inputs), outputs, terms()).unwrap();
+        let workspace = self.prepare(inputs, outputs).unwrap();
         for (index, typed) in inputs.iter().enumerate() {
             let Some(path) = workspace.input_path(index) else { continue };
             if typed.ends_with('/') {
@@ -112,10 +161,31 @@ pub(crate) async fn until(condition: impl Fn() -> bool) {
     }
 }
 
-pub(crate) fn terms() -> Terms {
-    Terms::new(Trust::OwnUser)
+/// A folder of the host's that anyone may write in, with a file `secret` that anyone may read and write.
+pub(crate) fn open_folder(parent: &str) -> (TempDir, String) {
+    let folder = tempfile::tempdir_in(parent).unwrap();
+    write(&folder.path().join("secret"), "secret", 0o666);
+    stamp(folder.path(), 0o777);
+    let path = folder.path().display().to_string();
+    (folder, path)
 }
 
-pub(crate) fn new_runner(root: &Path) -> std::io::Result<Runner> {
-    Runner::new(root, root, Default::default())
+/// A script that leaves its session and its parent, and a way to count its processes from outside.
+pub(crate) struct Sleepers(String);
+
+impl Sleepers {
+    pub(crate) fn new() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self(format!("100.{}0{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    pub(crate) fn script(&self) -> String {
+        format!("setsid sleep {0} & (setsid sh -c 'sleep {0} & wait' &); sleep {0} &", self.0)
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        let wanted = format!("sleep\0{}\0", self.0);
+        let commands = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("cmdline"));
+        commands.filter(|path| fs::read(path).is_ok_and(|command| command == wanted.as_bytes())).count()
+    }
 }

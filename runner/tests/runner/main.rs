@@ -2,6 +2,22 @@
 #![cfg(test)]
 
 mod bench;
-mod namespaces;
+mod limits;
+mod machines;
+mod mounts;
 mod paths;
 mod processes;
+mod programs;
+mod walls;
+
+/// The test harness owns `main`, so keepers are entered just before it.
+#[used]
+#[allow(unsafe_code)]
+// SAFETY: the C library calls each function in this section once, after Rust's own has saved the arguments.
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn enter() {
+        troc_runner::keep_if_asked();
+    }
+    enter
+};

@@ -10,7 +10,7 @@ use crate::bench::*;
 #[tokio::test]
 async fn inputs_appear_as_typed() {
     let inputs = ["a", "./b c/50%.dat", "../up", "../../troc0/a", "x/../y", "-x", "é\nz", "../work/a"];
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&inputs, &[]);
         assert_eq!(run(&task, &[&["cat", "--"], &inputs[..]].concat()).await, Outcome::Exited(0));
         assert_eq!(read(task.stdout_path()), inputs.concat());
@@ -19,7 +19,7 @@ async fn inputs_appear_as_typed() {
 
 #[tokio::test]
 async fn inputs_keep_their_mode_and_time() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let printed = sh(&bench.task(&["d/a", "data/"], &[]), "stat -c '%a %Y' d/a data data/in.txt").await;
         assert_eq!(printed, format!("640 {MODIFIED}\n555 {MODIFIED}\n644 {MODIFIED}\n"));
     }
@@ -30,7 +30,7 @@ async fn gzip_gives_the_bytes_of_a_local_run() {
     let local = tempfile::tempdir().unwrap();
     write(&local.path().join("a.log"), "logs/a.log", 0o640);
     assert!(Command::new("gzip").arg(local.path().join("a.log")).status().unwrap().success());
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&["logs/a.log"], &[path("logs/a.log.gz")]);
         assert_eq!(run(&task, &["gzip", "-k", "logs/a.log"]).await, Outcome::Exited(0));
         assert_eq!(fs::read(produced(&task, 0)).unwrap(), fs::read(local.path().join("a.log.gz")).unwrap());
@@ -39,7 +39,7 @@ async fn gzip_gives_the_bytes_of_a_local_run() {
 
 #[tokio::test]
 async fn an_input_inside_another_comes_with_it() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&["data/in.txt", "data/", "./data/", "database"], &[]);
         let own: Vec<_> = (0..4).map(|index| task.input_path(index).is_some()).collect();
         assert_eq!(own, [false, true, false, true]);
@@ -49,7 +49,7 @@ async fn an_input_inside_another_comes_with_it() {
 
 #[tokio::test]
 async fn the_working_folder_and_its_parent_can_be_inputs() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         assert_eq!(sh(&bench.task(&["./"], &[]), "cat in.txt").await, "in");
         assert_eq!(sh(&bench.task(&["a", "../"], &[path("o")]), "cat a ../in.txt; touch o").await, "ain");
     }
@@ -57,7 +57,7 @@ async fn the_working_folder_and_its_parent_can_be_inputs() {
 
 #[tokio::test]
 async fn outputs_can_be_written_beside_inside_and_over_inputs() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let outputs =
             [path("../new/deep/o"), path("data/sub/o"), path("a"), glob("", "m*/*.o"), path("empty")];
         let task = bench.task(&["data/", "a", "more/"], &outputs);
@@ -72,7 +72,7 @@ async fn outputs_can_be_written_beside_inside_and_over_inputs() {
 
 #[tokio::test]
 async fn a_glob_matches_only_what_the_task_made_or_changed() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let outputs = [glob("", "*"), glob("", "**/*.txt"), glob("data/", "*"), glob("../", "*")];
         let task = bench.task(&["a.txt", "logs/a.log", "data/", "same/"], &outputs);
         sh(&task, "mkdir -p d/e; touch z.txt d/e/f.txt logs/new ../up; echo >> data/in.txt; mkfifo pipe")
@@ -86,7 +86,7 @@ async fn a_glob_matches_only_what_the_task_made_or_changed() {
 
 #[tokio::test]
 async fn an_output_that_is_not_there_is_named() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&["a.txt"], &[path("out/o"), glob("", "*.txt"), path("pipe")]);
         sh(&task, "mkfifo pipe").await;
         let expected = [
@@ -102,7 +102,7 @@ async fn an_output_that_is_not_there_is_named() {
 async fn nothing_is_collected_through_a_link() {
     let outside = tempfile::tempdir().unwrap();
     write(&outside.path().join("o"), "outside", 0o600);
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&[], &[path("d/o"), glob("d/", "*"), glob("", "*/o"), path("d")]);
         sh(&task, &format!("rmdir d; ln -s {} d", outside.path().display())).await;
         for index in [0, 1] {
@@ -110,20 +110,14 @@ async fn nothing_is_collected_through_a_link() {
         }
         assert!(task.output(2).is_err());
         assert!(produced(&task, 3).is_symlink());
-
-        let task = bench.task(&[], &[]);
-        let target = outside.path().join("o");
-        let outcome = run(&task, &["ln", "-sf", target.to_str().unwrap(), "../stdout"]).await;
-        assert!(matches!(outcome, Outcome::Failed(_)), "{outcome:?}");
-        assert_eq!(read(task.stdout_path()), "");
     }
 }
 
 #[tokio::test]
 async fn nothing_is_created_through_a_link_in_an_input() {
     let outside = tempfile::tempdir().unwrap();
-    for bench in Bench::both() {
-        let task = bench.runner.prepare(&texts(&["data"]), &[path("data/link/new/o")], terms()).unwrap();
+    for bench in Bench::all() {
+        let task = bench.prepare(&["data"], &[path("data/link/new/o")]).unwrap();
         let data = task.input_path(0).unwrap();
         fs::create_dir(&data).unwrap();
         std::os::unix::fs::symlink(outside.path(), data.join("link")).unwrap();
@@ -137,7 +131,7 @@ async fn nothing_is_created_through_a_link_in_an_input() {
 #[test]
 fn paths_that_cannot_be_arranged_are_refused_and_leave_nothing() {
     let (long, high) = ("x".repeat(256), "../".repeat(65));
-    let [best, bare] = Bench::both();
+    let [best, _, bare] = Bench::all();
     let cases = [
         (&best, "", "is empty"),
         (&best, "a\0b", "NUL"),
@@ -146,10 +140,10 @@ fn paths_that_cannot_be_arranged_are_refused_and_leave_nothing() {
         (&bare, "/data/a", "`/data/a` needs a mount namespace"),
     ];
     for (bench, typed, expected) in cases {
-        let error = bench.runner.prepare(&texts(&[typed]), &[], terms()).err().unwrap().to_string();
+        let error = bench.refusal(&[typed], &[]);
         assert!(error.contains(expected), "{error}");
-        assert_eq!(bench.root.path().read_dir().unwrap().count(), 0);
+        assert_eq!(bench.folders(), 0);
     }
-    let error = best.runner.prepare(&[], &[glob("", "[")], terms()).err().unwrap().to_string();
+    let error = best.refusal(&[], &[glob("", "[")]);
     assert!(error.contains("is not a glob"), "{error}");
 }

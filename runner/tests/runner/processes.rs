@@ -3,36 +3,15 @@
 use std::fs;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use troc_model::{Outcome, Text};
-use troc_runner::Launch;
+use troc_runner::{Launch, Runner};
 
 use crate::bench::*;
 
-/// A script that leaves its session and its parent, and a way to count its processes from outside.
-struct Sleepers(String);
-
-impl Sleepers {
-    fn new() -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        Self(format!("100.{}0{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
-    }
-
-    fn script(&self) -> String {
-        format!("setsid sleep {0} & (setsid sh -c 'sleep {0} & wait' &); sleep {0} &", self.0)
-    }
-
-    fn count(&self) -> usize {
-        let wanted = format!("sleep\0{}\0", self.0);
-        let commands = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("cmdline"));
-        commands.filter(|path| fs::read(path).is_ok_and(|command| command == wanted.as_bytes())).count()
-    }
-}
-
 #[tokio::test]
 async fn a_failure_keeps_its_status_and_its_logs() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&["a"], &[]);
         assert_eq!(run(&task, &["sh", "-c", "echo bad; echo worse >&2; exit 2"]).await, Outcome::Exited(2));
         assert_eq!((read(task.stdout_path()), read(task.stderr_path())), ("bad\n".into(), "worse\n".into()));
@@ -41,7 +20,7 @@ async fn a_failure_keeps_its_status_and_its_logs() {
 
 #[tokio::test]
 async fn signals_act_as_they_do_in_a_shell() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         for (script, signal) in [("kill $$", 15), ("kill -PIPE $$", 13), ("kill -INT 0", 2)] {
             assert_eq!(run(&bench.task(&["a"], &[]), &["sh", "-c", script]).await, Outcome::Signaled(signal));
         }
@@ -50,7 +29,7 @@ async fn signals_act_as_they_do_in_a_shell() {
 
 #[tokio::test]
 async fn a_task_finds_itself_in_proc_with_three_descriptors_and_no_input() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let printed = sh(&bench.task(&["a"], &[]), "cat - /proc/$$/comm; ls /proc/$$/fd; true").await;
         assert_eq!(printed, "sh\n0\n1\n2\n");
     }
@@ -67,7 +46,7 @@ async fn a_program_that_cannot_start_is_named_with_the_cause() {
         (&["echo", &long], "cannot run `echo`: Argument list too long"),
         (&[], "the command is empty"),
     ];
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         for (argv, expected) in cases {
             let outcome = run(&bench.task(&["a"], &[]), argv).await;
             assert!(matches!(&outcome, Outcome::Unable(reason) if reason.contains(expected)), "{outcome:?}");
@@ -77,11 +56,12 @@ async fn a_program_that_cannot_start_is_named_with_the_cause() {
 
 #[tokio::test]
 async fn the_environment_is_clean_and_its_defaults_give_way() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&[], &[]);
         let env = vec![("TROC_TASK".into(), "7".into()), ("HOME".into(), "/mine".into())];
         task.run(Launch { env, ..launch(&["env"]) }, std::future::pending()).await;
-        let tmp = task.stdout_path().with_file_name("tmp");
+        let tmp = task.stdout_path().with_file_name("task/tmp");
+        let tmp = if bench.runner.protections().starts_with("all") { "/.troc/tmp".into() } else { tmp };
         let path = std::env::var("PATH").unwrap();
         let expected = format!("HOME=/mine\nPATH={path}\nTMPDIR={}\nTROC_TASK=7\n", tmp.display());
         assert_eq!(read(task.stdout_path()), expected);
@@ -94,7 +74,7 @@ async fn the_environment_is_clean_and_its_defaults_give_way() {
 
 #[tokio::test]
 async fn arguments_and_output_are_exact_bytes() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let task = bench.task(&[], &[]);
         let mut launch = launch(&["printf", "%s|", "a b", "it's", "$HOME", "; rm x", "{}", ""]);
         launch.argv.push(Text(vec![0xff, b'\r', b'\n']));
@@ -105,7 +85,7 @@ async fn arguments_and_output_are_exact_bytes() {
 
 #[tokio::test]
 async fn no_process_survives_a_stop() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let (task, sleepers) = (bench.task(&["a"], &[]), Sleepers::new());
         let script = format!("trap '' TERM; {} wait", sleepers.script());
         let ended = task.run(launch(&["sh", "-c", &script]), until(|| sleepers.count() == 3)).await;
@@ -115,10 +95,10 @@ async fn no_process_survives_a_stop() {
 
 #[tokio::test]
 async fn no_process_survives_the_end_of_the_task() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let (task, sleepers) = (bench.task(&["a"], &[]), Sleepers::new());
-        let go = bench.root.path().join("go");
-        let script = format!("{} until test -e {}; do sleep 0.01; done", sleepers.script(), go.display());
+        let go = task.stdout_path().with_file_name("task/work/go");
+        let script = format!("{} until test -e go; do sleep 0.01; done", sleepers.script());
         let release = async {
             until(|| sleepers.count() == 3).await;
             fs::write(&go, "").unwrap();
@@ -130,7 +110,7 @@ async fn no_process_survives_the_end_of_the_task() {
 
 #[tokio::test]
 async fn no_process_survives_a_dropped_run() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let (task, sleepers) = (bench.task(&["a"], &[]), Sleepers::new());
         let script = format!("{} wait", sleepers.script());
         tokio::select! {
@@ -145,8 +125,8 @@ async fn no_process_survives_a_dropped_run() {
 #[tokio::test]
 async fn no_process_survives_the_death_of_the_node() {
     if let Ok(script) = std::env::var("NODE_SCRIPT") {
-        let tasks = Bench::both().map(|bench| (bench.task(&["a"], &[]), bench));
-        tokio::join!(sh(&tasks[0].0, &script), sh(&tasks[1].0, &script));
+        let tasks = Bench::all().map(|bench| (bench.task(&["a"], &[]), bench));
+        tokio::join!(sh(&tasks[0].0, &script), sh(&tasks[1].0, &script), sh(&tasks[2].0, &script));
         panic!("the node was not killed");
     }
     let (sleepers, folder) = (Sleepers::new(), tempfile::tempdir().unwrap());
@@ -157,7 +137,7 @@ async fn no_process_survives_the_death_of_the_node() {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    until(|| sleepers.count() == 6).await;
+    until(|| sleepers.count() == 9).await;
     node.kill().unwrap();
     node.wait().unwrap();
     until(|| sleepers.count() == 0).await;
@@ -165,12 +145,12 @@ async fn no_process_survives_the_death_of_the_node() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn fresh_scripts_run_side_by_side_and_keep_their_results_apart() {
-    for bench in Bench::both().map(Arc::new) {
+    for bench in Bench::all().map(Arc::new) {
         let mut tasks = tokio::task::JoinSet::new();
         for number in 0..50 {
             let bench = bench.clone();
             tasks.spawn(async move {
-                let task = bench.runner.prepare(&texts(&["run.sh"]), &[path("out.txt")], terms()).unwrap();
+                let task = bench.prepare(&["run.sh"], &[path("out.txt")]).unwrap();
                 let shebang = if number % 2 == 0 { "#!/bin/sh" } else { "" };
                 write(&task.input_path(0).unwrap(), format!("{shebang}\necho {number} > out.txt"), 0o755);
                 let argv: &[&str] = if number % 3 == 0 { &["sh", "-c", "./run.sh"] } else { &["./run.sh"] };
@@ -184,8 +164,8 @@ async fn fresh_scripts_run_side_by_side_and_keep_their_results_apart() {
 
 #[tokio::test]
 async fn a_program_that_is_still_open_for_writing_starts_once_it_is_closed() {
-    for bench in Bench::both() {
-        let task = bench.runner.prepare(&texts(&["run.sh"]), &[], terms()).unwrap();
+    for bench in Bench::all() {
+        let task = bench.prepare(&["run.sh"], &[]).unwrap();
         write(&task.input_path(0).unwrap(), "#!/bin/sh\nexit 7", 0o755);
         let open = fs::File::options().append(true).open(task.input_path(0).unwrap()).unwrap();
         let mut holder = Command::new("sleep").arg("0.1").stdout(open).spawn().unwrap();
@@ -196,7 +176,7 @@ async fn a_program_that_is_still_open_for_writing_starts_once_it_is_closed() {
 
 #[tokio::test]
 async fn folders_are_removed_whatever_a_task_left_in_them() {
-    for bench in Bench::both() {
+    for bench in Bench::all() {
         let outside = tempfile::tempdir().unwrap();
         write(&outside.path().join("kept"), "", 0o600);
         let script =
@@ -208,9 +188,56 @@ async fn folders_are_removed_whatever_a_task_left_in_them() {
         let [dropped, abandoned] = tasks;
         drop(dropped);
         std::mem::forget(abandoned);
-        assert_eq!(bench.root.path().read_dir().unwrap().count(), 1);
-        new_runner(bench.root.path()).unwrap();
-        assert_eq!(bench.root.path().read_dir().unwrap().count(), 0);
+        assert_eq!(bench.folders(), 1);
+        Runner::new(&bench.home.path().join("work"), bench.home.path(), Default::default()).unwrap();
+        assert_eq!(bench.folders(), 0);
         assert!(outside.path().join("kept").exists());
+    }
+}
+
+#[tokio::test]
+async fn folders_are_removed_however_deep_they_are() {
+    for bench in Bench::all() {
+        // The deepest path is longer than the kernel takes.
+        let script = "p=a; for _ in 1 2 3 4 5 6 7 8 9 10; do p=$p/$p; done; mkdir top; \
+                      for _ in 1 2 3; do mkdir -p new/$p; mv top new/$p; mv new top; done";
+        bench.sh(script).await;
+        assert_eq!(bench.sh("ls -A").await, "");
+        assert_eq!(bench.folders(), 1);
+    }
+}
+
+#[tokio::test]
+async fn printing_to_the_devices_of_stdout_and_stderr_erases_nothing() {
+    for bench in Bench::all() {
+        let task = bench.task(&[], &[]);
+        assert_eq!(
+            sh(&task, "echo 1; echo 2 > /dev/stdout; echo 3 >&2; echo 4 > /dev/stderr").await,
+            "1\n2\n"
+        );
+        assert_eq!(read(task.stderr_path()), "3\n4\n");
+    }
+}
+
+#[tokio::test]
+async fn a_task_leaves_nothing_in_the_folders_of_the_next() {
+    let look = r#"for f in .. . "$HOME" "$TMPDIR"; do ls -A "$f"; stat -c %a "$f"; find "$f" -prune -mtime +1; done"#;
+    let scripts = [
+        r#"echo out; echo err >&2; mkdir ../d; touch a ../d/a "$HOME/.a" "$TMPDIR/a"; touch -d @1 .. . "$HOME""#,
+        r#"chmod 711 "$HOME""#,
+        r#"rmdir "$TMPDIR"; ln -s / "$TMPDIR""#,
+        r#"rmdir "$HOME""#,
+    ];
+    for bench in Bench::all() {
+        let new = bench.sh(look).await;
+        for script in scripts {
+            bench.sh(script).await;
+            let task = bench.task(&[], &[]);
+            assert_eq!(
+                (sh(&task, look).await, read(task.stderr_path())),
+                (new.clone(), "".into()),
+                "{script}"
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Plans the root that a task with absolute paths sees.
+//! Makes the root that a task with absolute paths sees.
 //!
 //! That root is a folder of the task's own. It holds the task's inputs and outputs, and the folders that
 //! lead to them. Whatever else the host has in those folders is mounted beside them, so the system's
@@ -6,11 +6,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::keeper::{Step, c_string};
+use rustix::mount::mount_bind_recursive;
+
+use super::mounts;
+use crate::cell::STANDING;
 use crate::layout::{ABSOLUTE, Layout, MOUNTED, PlacedOutput};
 
 /// Each entry costs a mount, so a fuller folder shows only the entries that the task names.
@@ -18,15 +21,16 @@ const MAX_SHOWN: usize = 256;
 /// Programs need what is under these without naming it.
 const ALWAYS_SHOWN: [&str; 8] = ["/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr"];
 
-/// Makes the mount points, and returns the steps that mount on them and enter the root.
+/// Returns the root, ready to be entered.
 /// `named` are the host's paths that appear in the task's command and environment.
-pub(crate) fn merge_root(top: &Path, layout: &Layout, named: &[&Path]) -> io::Result<Vec<Step>> {
+pub(super) fn make_root(top: &Path, layout: &Layout, named: &[&Path]) -> io::Result<PathBuf> {
     let root = top.join(ABSOLUTE);
-    fs::create_dir_all(root.join(MOUNTED))?;
-    let mut steps = vec![
-        Step::Bind { from: c_string(top)?, to: c_string(root.join(MOUNTED))?, deep: false },
-        Step::Bind { from: c_string(&root)?, to: c_string(&root)?, deep: true },
-    ];
+    mount_bind_recursive(&root, &root)?;
+    for name in STANDING {
+        let to = root.join(MOUNTED).join(name);
+        fs::create_dir_all(&to)?;
+        mount_bind_recursive(top.join(name), to)?;
+    }
     for folder in merged_folders(layout) {
         let host = Path::new("/").join(folder.strip_prefix(ABSOLUTE).map_err(io::Error::other)?);
         let Ok(real) = host.canonicalize() else { continue };
@@ -43,16 +47,15 @@ pub(crate) fn merge_root(top: &Path, layout: &Layout, named: &[&Path]) -> io::Re
                 std::os::unix::fs::symlink(if real == host { target } else { real.join(target) }, to)?;
                 continue;
             }
-            if found.is_dir() { fs::create_dir(&to) } else { File::create_new(&to).map(drop) }?;
-            steps.push(Step::Show { from: c_string(from)?, to: c_string(to)?, read_only: found.is_file() });
+            mounts::make_point(&to, found.is_dir())?;
+            mounts::show(&from, &to, found.is_file())?;
         }
     }
-    steps.push(Step::EnterRoot(c_string(root)?));
-    Ok(steps)
+    Ok(root)
 }
 
 /// The path at which a task with a root of its own finds a place.
-pub(crate) fn seen_at(place: &Path) -> PathBuf {
+pub(super) fn seen_at(place: &Path) -> PathBuf {
     let root = Path::new("/");
     place.strip_prefix(ABSOLUTE).map_or_else(|_| root.join(MOUNTED).join(place), |rest| root.join(rest))
 }

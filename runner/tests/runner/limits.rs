@@ -1,0 +1,114 @@
+//! Tasks that go over their limits. Each would end by itself, with success, if nothing stopped it.
+
+use std::time::Duration;
+
+use troc_model::Outcome;
+use troc_model::units::Size;
+use troc_runner::{Trust, Workspace};
+
+use crate::bench::*;
+
+const MIB: u64 = 1 << 20;
+
+async fn assert_over(task: &Workspace, script: &str, remedy: &str) {
+    let outcome = run(task, &["sh", "-c", script]).await;
+    let is_named = matches!(&outcome, Outcome::Failed(reason) if reason.contains(remedy));
+    assert!(is_named, "{script}: {outcome}: {}", read(task.stderr_path()));
+}
+
+/// `dd` fills a buffer, and keeps it while it waits for the pipe.
+fn hold(mib: u32, seconds: u32) -> String {
+    format!("dd if=/dev/zero bs={mib}M count=1 | sleep {seconds}")
+}
+
+#[tokio::test]
+async fn only_the_task_that_takes_too_much_memory_fails() {
+    for mut bench in Bench::all() {
+        bench.terms.memory = Some(64 * MIB);
+        let (greedy, modest) = (bench.task(&[], &[]), bench.task(&[], &[]));
+        let scripts = [hold(512, 60), hold(16, 1)];
+        let reason = "it used more than its 64.0 MiB of memory; raise --memory";
+        tokio::join!(assert_over(&greedy, &scripts[0], reason), sh(&modest, &scripts[1]));
+        let together = format!("for _ in 1 2 3 4; do ({} &); done; sleep 60", hold(30, 60));
+        assert_over(&bench.task(&[], &[]), &together, "--memory").await;
+    }
+}
+
+#[tokio::test]
+async fn memory_that_forks_share_counts_once() {
+    for mut bench in Bench::all() {
+        bench.terms.memory = Some(64 * MIB);
+        let script = "a=$(head -c 10000000 /dev/zero | tr '\\0' a); \
+                      for _ in 1 2 3 4 5 6 7 8 9 10; do (sleep 1; :) & done; wait; echo ${#a}";
+        assert_eq!(bench.sh(script).await, "10000000\n");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces, and python3"]
+async fn files_in_memory_count_as_memory() {
+    let mut bench = Bench::sandboxed(Trust::Guest);
+    bench.terms.memory = Some(64 * MIB);
+    let unnamed = "import os, time\nf = os.memfd_create('a')\nfor _ in range(128): os.write(f, bytes(1 << 20))\n\
+                   time.sleep(60)";
+    let scripts = [
+        "head -c 128M /dev/zero > /dev/shm/a; true",
+        "head -c 40M /dev/zero | tee /tmp/a > /dev/shm/a",
+        &format!("/usr/bin/python3 -c \"{unnamed}\""),
+    ];
+    for script in scripts {
+        assert_over(&bench.task(&[], &[]), script, "--memory").await;
+    }
+}
+
+#[tokio::test]
+async fn a_task_is_held_to_its_disk() {
+    let scripts = [
+        "head -c 64M /dev/zero > a; sleep 60",
+        r#"for f in a ../b "$HOME/c" "$TMPDIR/d"; do head -c 300K /dev/zero > "$f"; done"#,
+        "exec 3> a; rm a; head -c 1500K /dev/zero >&3; sleep 60",
+    ];
+    for mut bench in Bench::all() {
+        bench.terms.disk = Some(MIB);
+        for script in scripts {
+            assert_over(&bench.task(&[], &[]), script, "1.0 MiB of disk; raise --disk").await;
+        }
+        let task = bench.prepare(&["input"], &[]).unwrap();
+        write(&task.input_path(0).unwrap(), vec![1; 2 << 20], 0o644);
+        sh(&task, "head -c 900K input > a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_task_is_held_to_its_processes() {
+    for bench in Bench::all() {
+        bench.set(|settings| settings.max_processes = 8);
+        let script = |count| format!("i=0; while [ $i -lt {count} ]; do sleep 60 & i=$((i + 1)); done");
+        bench.sh(&script(7)).await;
+        assert_over(&bench.task(&[], &[]), &format!("{}; wait", script(40)), "sandbox.max_processes").await;
+    }
+}
+
+#[tokio::test]
+async fn what_a_task_prints_is_cut_at_the_limit() {
+    for bench in Bench::all() {
+        bench.set(|settings| settings.max_output = Size::mib(1));
+        assert_eq!(bench.sh("head -c 1M /dev/zero").await.len() as u64, MIB);
+        for script in ["head -c 64M /dev/zero", "head -c 1M /dev/zero; echo >&2"] {
+            let task = bench.task(&[], &[]);
+            assert_over(&task, script, "sandbox.max_output").await;
+            assert_eq!((read(task.stdout_path()).len() + read(task.stderr_path()).len()) as u64, MIB);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_task_is_held_to_its_time_and_no_process_survives() {
+    for mut bench in Bench::all() {
+        bench.terms.time = Some(Duration::from_millis(300));
+        let (task, sleepers) = (bench.task(&[], &[]), Sleepers::new());
+        let script = format!("trap '' TERM; {} wait", sleepers.script());
+        assert_over(&task, &script, "it ran for longer than its 300ms; raise --time").await;
+        assert_eq!(sleepers.count(), 0);
+    }
+}

@@ -1,0 +1,124 @@
+//! Other users, and machines that allow less.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use troc_runner::{Mode, Runner, Settings, Trust};
+
+use crate::bench::*;
+
+#[test]
+#[ignore = "needs root, and all that the other tests need"]
+fn every_test_passes_for_an_ordinary_user() {
+    const NOBODY: u32 = 65534;
+    let folder = tempfile::tempdir().unwrap();
+    fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
+    // A copy made by another process is never open for writing in a fork of this one.
+    let copy = folder.path().join("tests");
+    assert!(Command::new("cp").arg(std::env::current_exe().unwrap()).arg(&copy).status().unwrap().success());
+    let mut tests = Command::new(copy);
+    tests
+        .args(["--include-ignored", "--skip", "machines::"])
+        .env("PATH", "/usr/bin:/bin")
+        .current_dir("/")
+        .uid(NOBODY)
+        .gid(NOBODY);
+    let output = tests.output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && printed.contains("cannot_change_its_inputs ... ok"), "{printed}");
+}
+
+#[tokio::test]
+#[ignore = "needs root, and user namespaces"]
+async fn only_roots_own_tasks_read_what_only_root_can() {
+    let (folder, path) = open_folder("/var/tmp");
+    write(&folder.path().join("secret"), "secret", 0o600);
+    fs::set_permissions(folder.path(), Permissions::from_mode(0o700)).unwrap();
+    let own = Bench::sandboxed(Trust::OwnUser);
+    assert_eq!(
+        own.sh(&format!("id -u; env test -r {path}/secret; cat {path}/secret")).await,
+        "65534\nsecret"
+    );
+    let guest = Bench::sandboxed(Trust::Guest);
+    guest.set(|settings| settings.expose = vec![folder.path().into()]);
+    assert_eq!(guest.sh(&format!("test -d {path}; id -u; id -G")).await, "65534\n65534\n");
+    guest.denies(&[&format!("cat {path}/secret")]).await;
+}
+
+/// The test runs itself again, in a user namespace that may have no other inside it.
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_machine_that_denies_user_namespaces_is_diagnosed_and_takes_no_guests() {
+    if std::env::var_os("NAMESPACES_DENIED").is_none() {
+        let mut again = Command::new("unshare");
+        let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$@""#;
+        again.args(["--map-root-user", "sh", "-c", script, "sh"]).arg(std::env::current_exe().unwrap());
+        let output =
+            again.args(["--ignored", "denies_user_namespaces"]).env("NAMESPACES_DENIED", "1").output();
+        let printed = String::from_utf8(output.unwrap().stdout).unwrap();
+        return assert!(printed.contains("1 passed"), "{printed}");
+    }
+    let mut bench = Bench::with(Runner::new, Mode::Full);
+    bench.terms.trust = Trust::Site;
+    assert_eq!(
+        bench.sh("grep -E '^(Seccomp|CapEff):' /proc/self/status | tr -d '0\\t'").await,
+        "CapEff:\nSeccomp:2\n"
+    );
+    bench.terms.trust = Trust::Guest;
+    let refusal = bench.refusal(&[], &[]);
+    assert!(refusal.contains("no guests") && refusal.contains("user.max_user_namespaces"), "{refusal}");
+}
+
+#[test]
+fn a_guest_is_refused_without_the_full_sandbox() {
+    let cases = [(Bench::bare(), "namespaces"), (Bench::with(Runner::new, Mode::None), "sandbox.mode")];
+    for (mut bench, reason) in cases {
+        bench.terms.trust = Trust::Guest;
+        assert!(bench.runner.weakness().unwrap().contains(reason));
+        assert!(bench.refusal(&[], &[]).contains(reason));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Landlock, and python3"]
+async fn without_namespaces_a_task_is_still_kept_from_files_and_the_network() {
+    let (mut bench, (_folder, path)) = (Bench::bare(), open_folder("/tmp"));
+    let key = bench.home.path().join("key");
+    write(&key, "key", 0o644);
+    assert_eq!(bench.sh(&format!("test $(id -u) != 0; cat {path}/secret")).await, "secret");
+    let socket = "/usr/bin/python3 -c 'import socket; socket.socket()'";
+    bench.denies(&[&format!("cat {}", key.display()), &format!("echo >> {path}/secret"), socket]).await;
+    bench.terms.trust = Trust::Site;
+    bench.denies(&[&format!("cat {path}/secret")]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_change_of_mode_holds_for_the_next_task() {
+    let (bench, (_folder, path)) = (Bench::sandboxed(Trust::Site), open_folder("/tmp"));
+    let script = format!("echo >> {path}/secret");
+    bench.denies(&[&script]).await;
+    bench.set(|settings| settings.mode = Mode::None);
+    assert_eq!(
+        bench.sh(&format!("{script}; id -u")).await.trim(),
+        rustix::process::geteuid().as_raw().to_string()
+    );
+    bench.runner.configure(Settings::default());
+    bench.denies(&[&script]).await;
+}
+
+#[test]
+fn settings_that_cannot_work_are_named() {
+    let check = |change: &dyn Fn(&mut Settings)| {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        settings.check().map_err(|(key, _)| key)
+    };
+    for path in ["conda", "/", "/proc/1", "/dev", "/tmp/"] {
+        assert_eq!(check(&|settings| settings.expose = vec![path.into()]), Err("expose"), "{path}");
+    }
+    assert_eq!(check(&|settings| settings.max_processes = 0), Err("max_processes"));
+    assert_eq!(check(&|settings| settings.expose = vec!["/opt/conda".into()]), Ok(()));
+}
