@@ -29,15 +29,18 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::process::DumpableBehavior;
 
 pub(crate) use sys::{has_no_writer, landlock_abi};
 
+use self::scratch::Scratch;
+use crate::Trust;
 use crate::cell::TASK;
 use crate::isolation::Walls;
 use crate::layout::MOUNTED;
-use crate::orders::{self, Profile, Setup};
+use crate::orders::{self, End, Profile, Setup, Verdict};
 
 /// What a keeper is called, and knows itself by.
 pub(crate) const NAME: &str = "task-keeper";
@@ -73,10 +76,19 @@ fn keep() -> io::Result<()> {
         Err(reason) => return tell(Err(reason)),
     };
     let mut renewal = namespaces::Renewal::new(&keeper.profile);
+    let mut scratch = Scratch::default();
     tell(Ok(()))?;
     loop {
-        let verdict = task::run(&keeper, &orders::receive(&node)?, &mut renewal);
+        let (renewed, order) = (renewal.renew(), orders::receive(&node)?);
+        let verdict = renewed.and_then(|()| task::run(&keeper, &order, &mut scratch));
+        let verdict = verdict
+            .unwrap_or_else(|reason| Verdict { end: End::NotStarted(reason), elapsed: Duration::ZERO });
         (&node).write_all(&orders::frame(&verdict)?)?;
+        match keeper.profile.sight.trust {
+            // Where file times are coarse, a quick task could hide a change.
+            Trust::Guest => scratch = Scratch::default(),
+            Trust::OwnUser | Trust::Site => scratch.discard_used(),
+        }
     }
 }
 

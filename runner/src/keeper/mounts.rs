@@ -11,20 +11,15 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind, mount_bind_recursive, mount_remount, unmount};
 use troc_model::Text;
 
-use super::scratch::Scratch;
 use super::{OrCannot, merge, sys};
 use crate::layout::Layout;
 use crate::orders::Order;
 
-pub(super) fn make(top: &Path, order: &Order, scratch: Option<&Scratch>) -> Result<(), String> {
-    if scratch.is_none() && order.root.is_none() && order.lent.is_empty() && order.read_only.is_empty() {
+pub(super) fn make(top: &Path, order: &Order) -> Result<(), String> {
+    if order.root.is_none() && order.lent.is_empty() && order.read_only.is_empty() {
         return Ok(());
     }
     sys::unshare(libc::CLONE_NEWNS).or_cannot("make a mount namespace")?;
-    let named = named_paths(order);
-    if let Some(scratch) = scratch {
-        scratch.mount(&named).or_cannot("mount /tmp and /dev/shm")?;
-    }
     for place in &order.read_only {
         let path = top.join(place.as_path());
         let mounted = mount_bind(&path, &path).and_then(|()| protect(&path));
@@ -37,13 +32,13 @@ pub(super) fn make(top: &Path, order: &Order, scratch: Option<&Scratch>) -> Resu
     }
     if let Some((inputs, outputs)) = &order.root {
         let layout = Layout::new(inputs, outputs, true).map_err(|error| error.to_string())?;
-        pivot(&merge::make_root(top, &layout, &named).or_cannot("arrange its absolute paths")?)?;
+        pivot(&merge::make_root(top, &layout, &named_paths(order)).or_cannot("arrange its absolute paths")?)?;
     }
     Ok(())
 }
 
 /// The absolute paths in a task's command and environment, and those that it uses.
-fn named_paths(order: &Order) -> Vec<&Path> {
+pub(super) fn named_paths(order: &Order) -> Vec<&Path> {
     let words = order.argv.iter().chain(order.env.iter().map(|(_, value)| value)).chain(&order.uses);
     let parts = words.flat_map(|word| word.split(|byte| b" :=;\n'\"".contains(byte)).chain([&**word]));
     parts.filter(|part| part.starts_with(b"/")).map(|part| OsStr::from_bytes(part).as_ref()).collect()

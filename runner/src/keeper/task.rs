@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::process::Signal;
 use troc_model::Text;
 
 use super::logs::Logs;
 use super::meter::Meter;
-use super::namespaces::Renewal;
 use super::program::Program;
 use super::scratch::Scratch;
 use super::{Keeper, OrCannot, mounts, privileges, rules, sys, watch};
@@ -18,12 +17,8 @@ use crate::isolation::Walls;
 use crate::layout::{HOME, TMP};
 use crate::orders::{End, Excess, Order, Verdict};
 
-pub(super) fn run(keeper: &Keeper, order: &Order, renewal: &mut Renewal) -> Verdict {
-    let ran = renewal.renew().and_then(|()| try_run(keeper, order));
-    ran.unwrap_or_else(|reason| Verdict { end: End::NotStarted(reason), elapsed: Duration::ZERO })
-}
-
-fn try_run(keeper: &Keeper, order: &Order) -> Result<Verdict, String> {
+/// Fails if the task cannot be started.
+pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Result<Verdict, String> {
     let (Keeper { profile, top, .. }, limits) = (keeper, &order.limits);
     let seen_at = |place: &Text| mounts::seen_at(top, order, place);
     let private = [("HOME", HOME), ("TMPDIR", TMP)];
@@ -31,17 +26,19 @@ fn try_run(keeper: &Keeper, order: &Order) -> Result<Verdict, String> {
     let env: BTreeMap<Text, Text> = private.into_iter().chain(order.env.iter().cloned()).collect();
     let program = Program::new(&order.argv, &env).map_err(|error| error.to_string())?;
 
-    let scratch = (profile.isolation.walls == Walls::Full).then(|| Scratch::new(limits.memory));
-    let scratch = scratch.transpose().or_cannot("make /tmp and /dev/shm")?;
+    let has_scratch = profile.isolation.walls == Walls::Full;
+    if has_scratch {
+        scratch.provide(limits.memory, &mounts::named_paths(order)).or_cannot("mount /tmp and /dev/shm")?;
+    }
     let cgroup = keeper.cgroup.as_ref().zip(limits.memory);
     let cgroup = cgroup.map(|((base, name), memory)| Cgroup::new(base, name, memory));
     let cgroup = cgroup.transpose().or_cannot("make a cgroup")?;
     let mut logs =
         Logs::new(&keeper.cell, limits.output, profile.isolation.as_nobody).or_cannot("make pipes")?;
-    let mut meter = Meter::new(limits, top, scratch.as_ref(), cgroup.as_ref());
+    let mut meter = Meter::new(limits, top, has_scratch.then_some(scratch), cgroup.as_ref());
 
     let become_task = || -> Result<(), String> {
-        mounts::make(top, order, scratch.as_ref())?;
+        mounts::make(top, order)?;
         rustix::process::chdir(seen_at(&order.work)).or_cannot("enter the working folder")?;
         let null = File::open("/dev/null").or_cannot("open /dev/null")?;
         rustix::stdio::dup2_stdin(null)

@@ -45,7 +45,9 @@ async fn the_nodes_own_user_reads_the_hosts_files_and_changes_none() {
     for parent in ["/tmp", "/var/tmp"] {
         let (bench, (_folder, path)) = (Bench::sandboxed(Trust::OwnUser), open_folder(parent));
         assert_eq!(bench.sh(&format!("find {path} -type f -exec cat {{}} +")).await, "secret");
-        assert_eq!(bench.sh(&format!("cd /; cat .{path}/secret; touch /tmp/new$$")).await, "secret");
+        assert_eq!(bench.sh(&format!("cd /; cat .{path}/secret; touch tmp/troc-test")).await, "secret");
+        let (_later, later) = open_folder(parent);
+        assert_eq!(bench.sh(&format!("cd /; cat .{later}/secret; ! ls tmp/troc-test")).await, "secret");
         assert_eq!(bench.sh("printf %s \"$PATH\"").await, std::env::var("PATH").unwrap());
         let tries = ["echo >>", "rm -f", "chmod 600", "touch"].map(|verb| format!("{verb} {path}/secret"));
         bench.denies(&tries.each_ref().map(String::as_str)).await;
@@ -177,20 +179,22 @@ async fn a_task_reaches_its_own_sockets_and_none_of_the_hosts() {
 #[tokio::test]
 #[ignore = "needs user namespaces, and python3"]
 async fn a_task_leaves_nothing_in_the_kernel_for_the_next() {
-    let bench = Bench::sandboxed(Trust::Guest);
-    let look = format!(
-        "ls -A /tmp /dev/shm; cat /proc/sysvipc/* /proc/net/tcp; {}",
-        python("print(os.listxattr('.'))")
-    );
-    let new = bench.sh(&look).await;
-    let connect = "s = socket.create_server(('127.0.0.1', 7000)); socket.create_connection(('127.0.0.1', 7000)); s.accept()";
-    let scripts = [
-        "touch /tmp/a /dev/shm/a; ipcmk -M 4096 -Q -S 1",
-        &python(connect),
-        &python("os.setxattr('.', 'user.a', b'a')"),
-    ];
-    for script in scripts {
-        bench.sh(script).await;
-        assert_eq!(bench.sh(&look).await, new, "{script}");
+    for bench in [Trust::Site, Trust::Guest].map(Bench::sandboxed) {
+        let look = format!(
+            "ls -A /tmp /dev/shm; stat -c %a /tmp; cat /proc/sysvipc/* /proc/net/tcp; {}",
+            python("print(os.listxattr('.'))")
+        );
+        let new = bench.sh(&look).await;
+        let connect = "s = socket.create_server(('127.0.0.1', 7000)); socket.create_connection(('127.0.0.1', 7000)); s.accept()";
+        let scripts = [
+            "chmod 700 /tmp || true",
+            "touch /tmp/a /dev/shm/a; ipcmk -M 4096 -Q -S 1",
+            &python(connect),
+            &python("os.setxattr('.', 'user.a', b'a')"),
+        ];
+        for script in scripts {
+            bench.sh(script).await;
+            assert_eq!(bench.sh(&look).await, new, "{script}");
+        }
     }
 }
