@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
 use crate::interrupt::{COARSE, poll};
@@ -62,6 +62,13 @@ impl Grid {
             self.nodes.push(start(self.nodes.len(), role, Entry::JoinsSite { token: token.path() })?);
         }
         self.nodes[first + 1..].iter_mut().try_for_each(Node::wait_until_ready)
+    }
+
+    /// Nodes without the full sandbox take no guests, and start tasks sooner.
+    pub(crate) fn ensure_sandboxed(&self) -> Result<()> {
+        let node = self.nodes.last().expect("a grid has a node");
+        let weakness = node.status()?.sandbox.weakness;
+        weakness.map_or(Ok(()), |weakness| bail!("node {} has no full sandbox: {weakness}", node.name))
     }
 
     pub(crate) fn ensure_running(&mut self) -> Result<()> {

@@ -40,6 +40,12 @@ pub(crate) struct Status {
     pub(crate) id: String,
     pub(crate) transfer: Counters,
     pub(crate) transfers: Vec<Progress>,
+    pub(crate) sandbox: Sandbox,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Sandbox {
+    pub(crate) weakness: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -83,7 +83,9 @@ fn time_site(
     folder: &Path,
 ) -> Result<Duration> {
     fs::create_dir(folder)?;
+    let has_defaults = site.iter().all(|role| role.settings.is_empty());
     let grid = Grid::start(launcher, folder, &[site])?;
+    has_defaults.then(|| grid.ensure_sandboxed()).transpose()?;
     let node = &grid.nodes[0];
     let time_job = |tasks: u64| {
         let mut run = troc_run(launcher, node)?;

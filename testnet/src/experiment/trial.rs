@@ -57,6 +57,7 @@ impl Trial {
 
         let network = Network::build(&vec![Some(setup.rate); 1 + setup.workers() as usize])?;
         let mut grid = Grid::start(launcher, folder, &self.sites(&network.hosts))?;
+        grid.ensure_sandboxed()?;
         sample::settle(folder)?;
         let worst = setup.rate.time_for(setup.tasks * setup.file_bytes);
         let timeout = self.timeout.map_or(Duration::from_secs(300) + 3 * worst, |timeout| timeout.0);

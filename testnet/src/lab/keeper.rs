@@ -10,10 +10,14 @@ use super::order::Order;
 use crate::interrupt::{self, COARSE, poll};
 use crate::{process, programs};
 
-/// A command that runs as root of new user, network, mount and PID namespaces.
+/// A command that runs as root, in new network, mount and PID namespaces.
 fn isolated() -> Command {
     let mut command = programs::tethered("KILL", "unshare");
-    command.args(["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "--"]);
+    // A user namespace would leave root no other user to run tasks as.
+    if !rustix::process::geteuid().is_root() {
+        command.arg("--map-root-user");
+    }
+    command.args(["--net", "--pid", "--mount-proc", "--kill-child", "--"]);
     command.env("PATH", programs::search_path());
     command
 }

@@ -16,7 +16,9 @@ pub(crate) fn in_own_namespaces() -> bool {
         return true;
     }
     let mut again = Command::new("unshare");
-    again.args(["--map-root-user", "--net", "--mount"]).arg(std::env::current_exe().unwrap());
+    // A user namespace would leave root no other user to run tasks as.
+    again.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+    again.args(["--net", "--mount"]).arg(std::env::current_exe().unwrap());
     again.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
     assert!(Ran::of(again.env("TROC_TEST_IN_NAMESPACES", "1")).ok().contains("1 passed"));
     false
