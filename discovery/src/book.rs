@@ -63,6 +63,11 @@ pub(crate) struct Page {
 }
 
 impl Page {
+    /// A failed dial says nothing of a node that has relays.
+    pub(crate) fn seems_dead(&self) -> bool {
+        self.dial_failed && self.addresses.iter().all(Address::is_direct)
+    }
+
     /// Where it can be dialed without a relay.
     pub(crate) fn sockets(&self) -> impl Iterator<Item = SocketAddr> {
         self.addresses.iter().filter_map(Address::socket).chain(self.path.resolved.iter().copied())

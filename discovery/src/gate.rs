@@ -20,7 +20,7 @@ use libp2p::swarm::{
 use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
 
-use crate::book::Book;
+use crate::book::{Book, Page};
 use crate::{address, key};
 
 const MAX_HELD_EVENTS: usize = 32;
@@ -60,6 +60,9 @@ impl Gate {
             ToHandler::GetProvidersRes { closer_peers, provider_peers, .. } => {
                 retain(closer_peers);
                 retain(provider_peers);
+                let book = self.book.lock();
+                let page = |peer: &kad::KadPeer| key::node_id(peer.node_id).and_then(|node| book.get(node));
+                provider_peers.retain(|peer| !page(peer).is_some_and(Page::seems_dead));
             }
             _ => {}
         }

@@ -32,7 +32,7 @@ const MAX_HANDSHAKES: u32 = 1024;
 #[derive(NetworkBehaviour)]
 pub(crate) struct Behaviour {
     limits: connection_limits::Behaviour,
-    gate: Gate,
+    pub(crate) gate: Gate,
     pub(crate) streams: libp2p_stream::Behaviour,
     pub(crate) nat: nat::Behaviour,
 }
@@ -55,6 +55,7 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     };
     let mut kademlia = kad::Behaviour::with_config(peer, MemoryStore::with_config(peer, limits), config);
     kademlia.set_mode(Some(kad::Mode::Server));
+    nat::give_placeholder_address(&mut kademlia);
     let gate = Gate::new(kademlia, peer, book.clone(), listen);
     let connections = ConnectionLimits::default()
         .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER))

@@ -89,12 +89,13 @@ fn relay_for_members(own: PeerId, book: &Arc<Mutex<Book>>) -> relay::Behaviour {
         }),
     };
     let mut relay = relay::Behaviour::new(own, config);
-    switch_on(&mut relay);
+    give_placeholder_address(&mut relay);
     relay
 }
 
-/// A relay is off without an external address. Members know the real ones, so any will do.
-pub(super) fn switch_on(relay: &mut relay::Behaviour) {
+/// A relay is off without an external address, and Kademlia names a provider that has none only if
+/// that is in its routing table. Members learn the real ones elsewhere, so any will do.
+pub(crate) fn give_placeholder_address(behaviour: &mut impl NetworkBehaviour) {
     let addr = &address::tcp((Ipv4Addr::UNSPECIFIED, 0).into());
-    relay.on_swarm_event(FromSwarm::ExternalAddrConfirmed(ExternalAddrConfirmed { addr }));
+    behaviour.on_swarm_event(FromSwarm::ExternalAddrConfirmed(ExternalAddrConfirmed { addr }));
 }

@@ -18,7 +18,7 @@ mod traversal;
 mod upkeep;
 mod whereabouts;
 
-pub(crate) use behaviour::Behaviour;
+pub(crate) use behaviour::{Behaviour, give_placeholder_address};
 pub(crate) use dial::Dialer;
 pub(crate) use path::Path;
 pub(crate) use reach::Reach;

@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use troc_model::NodeId;
 
-use super::behaviour::{BehaviourEvent, switch_on};
+use super::behaviour::{BehaviourEvent, give_placeholder_address};
 use super::path::{Distance, Link, Plain};
 use crate::book::{Book, Contact};
 use crate::swarm::{self, Swarm};
@@ -171,8 +171,10 @@ impl Traversal {
             // Kademlia would put it in provider records, for members of any grid to see.
             SwarmEvent::ExternalAddrConfirmed { address } => {
                 swarm.remove_external_address(address);
+                // A witness may have named the placeholder itself.
+                give_placeholder_address(&mut swarm.behaviour_mut().gate.kademlia);
                 if let Some(relay) = swarm.behaviour_mut().nat.relay.as_mut() {
-                    switch_on(relay);
+                    give_placeholder_address(relay);
                 }
             }
             SwarmEvent::Behaviour(swarm::BehaviourEvent::Nat(event)) => match event {

@@ -200,6 +200,11 @@ fn a_relay_passes_no_expired_token_ends_old_circuits_and_is_found_again_after_a_
     assert_eq!(hub.status()["relaying"]["circuits"], 0);
 
     let b = join(lab.behind(SYMMETRIC, "b", 4), &hub, "");
+    wait_for_relay(&b);
+    // The earlier node has not heard of the later one, and must look for it.
+    let digest = lab.0.random_file("data", MIB);
+    b.put("data");
+    a.troc(&format!("data get {digest} -o copy")).ok();
     assert_eq!(peer(&b, "a").unwrap()["relay"], "hub");
     wait_until("its time is up", || hub.status()["relaying"]["cut"] != 0);
 
