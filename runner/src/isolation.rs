@@ -7,7 +7,7 @@ use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use troc_model::Text;
 
-use crate::{Mode, cgroup};
+use crate::{Mode, cgroup, keeper};
 
 /// The user and group of the tasks of a node that runs as root.
 pub(crate) const NOBODY: u32 = 65534;
@@ -89,6 +89,11 @@ pub(crate) fn find(
                               run it as another user, or where it may change users";
                 (walls, Some(reason.into()))
             }
+            Ok(walls) if keeper::landlock_abi().is_none() && !can_become_nobody() && can_change_program() => {
+                let reason = "the kernel lacks Landlock, and without it a task could change the node's program; \
+                              give that file to root, or use Linux 5.19 with Landlock turned on";
+                (walls, Some(reason.into()))
+            }
             Ok(walls) => (walls, None),
             Err(error) => {
                 let reason = format!("the sandbox cannot be made ({error}); {}", remedy());
@@ -122,6 +127,14 @@ fn is_hosts_root() -> bool {
     let user = rustix::process::geteuid().as_raw();
     // An owner that has no number here is shown as `NOBODY`.
     user != NOBODY && fs::metadata("/proc").is_ok_and(|found| found.uid() == user)
+}
+
+/// A task that names `/proc/self/exe` as its program gets hold of that file, outside any read-only mount.
+fn can_change_program() -> bool {
+    const PROGRAM: &str = "/proc/self/exe";
+    let is_own = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
+    fs::metadata(PROGRAM).is_ok_and(is_own)
+        || rustix::fs::access(PROGRAM, rustix::fs::Access::WRITE_OK).is_ok()
 }
 
 /// The ids, of the `kind` "uid" or "gid", that exist in this user namespace.

@@ -137,6 +137,9 @@ impl Layout {
         let mut place = if path.is_absolute() { ABSOLUTE.into() } else { self.work.clone() };
         for component in path.components() {
             match component {
+                Component::Normal(name) if place == Path::new(ABSOLUTE) && is_reserved(name) => {
+                    return refuse("lies in a folder that belongs to the system");
+                }
                 Component::Normal(name) => place.push(name),
                 Component::ParentDir if place != Path::new(ABSOLUTE) => {
                     self.detours.insert(place.clone());
@@ -145,12 +148,10 @@ impl Layout {
                 _ => {}
             }
         }
-        match place.strip_prefix(ABSOLUTE).map(|rest| rest.iter().next()) {
-            Ok(None) if !is_base => refuse("is the root of the file system"),
-            Ok(Some(top)) if ["proc", "sys", MOUNTED, HOST].map(OsStr::new).contains(&top) => {
-                refuse("lies in a folder that belongs to the system")
-            }
-            _ => Ok(place),
+        if place == Path::new(ABSOLUTE) && !is_base {
+            refuse("is the root of the file system")
+        } else {
+            Ok(place)
         }
     }
 
@@ -167,6 +168,11 @@ impl Layout {
         };
         (self.work.starts_with(input) && self.work != input) || self.outputs.iter().any(holds_output)
     }
+}
+
+/// Whether no path may enter this folder of the root, not even to leave it again.
+fn is_reserved(name: &OsStr) -> bool {
+    ["proc", "sys", MOUNTED, HOST].map(OsStr::new).contains(&name)
 }
 
 /// How far above its start a path goes.

@@ -34,7 +34,11 @@ pub(super) fn make_root(top: &Path, layout: &Layout, named: &[&Path]) -> io::Res
     for folder in merged_folders(layout) {
         let host = Path::new("/").join(folder.strip_prefix(ABSOLUTE).map_err(io::Error::other)?);
         let Ok(real) = host.canonicalize() else { continue };
-        for name in shown_names(&host, named) {
+        // A link such as `/dev/fd` leads to what the keeper has open.
+        if real.starts_with("/proc") || real.starts_with(Path::new("/").join(MOUNTED)) {
+            continue;
+        }
+        for name in shown_names(&host, &real, named) {
             let (from, place) = (real.join(&name), folder.join(&name));
             let to = top.join(&place);
             let Ok(found) = from.symlink_metadata() else { continue };
@@ -84,10 +88,10 @@ fn claims(output: &PlacedOutput, place: &Path, is_folder: bool) -> bool {
     }
 }
 
-fn shown_names(host: &Path, named: &[&Path]) -> BTreeSet<OsString> {
+fn shown_names(host: &Path, real: &Path, named: &[&Path]) -> BTreeSet<OsString> {
     let is_system = host.parent().is_none() || ALWAYS_SHOWN.iter().any(|system| host.starts_with(system));
     let limit = if is_system { usize::MAX } else { MAX_SHOWN + 1 };
-    let entries = host.read_dir().into_iter().flatten().flatten();
+    let entries = real.read_dir().into_iter().flatten().flatten();
     let mut names: BTreeSet<_> = entries.take(limit).map(|entry| entry.file_name()).collect();
     if names.len() == limit {
         names.clear();

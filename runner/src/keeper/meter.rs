@@ -11,6 +11,7 @@ use rustix::process::Pid;
 use walkdir::WalkDir;
 
 use super::scratch::Scratch;
+use super::sys;
 use crate::cgroup::Cgroup;
 use crate::orders::{Excess, Limits};
 
@@ -20,6 +21,7 @@ const DISK_PERIOD: Duration = Duration::from_millis(100);
 const PROCESS_PERIOD: Duration = Duration::from_millis(250);
 /// A look that takes long is followed by a pause this many times longer.
 const PAUSE_FACTOR: u32 = 20;
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// What an empty file counts for, so that a task cannot use up the inodes.
 const MIN_FILE_BYTES: u64 = 512;
 
@@ -54,8 +56,9 @@ impl<'a> Meter<'a> {
 
     /// Takes the measurements that are due.
     pub(super) fn look(&mut self) -> Result<(), Excess> {
-        let next =
-            |start: Instant, period: Duration| Instant::now() + period.max(start.elapsed() * PAUSE_FACTOR);
+        let next = |start: Instant, period: Duration| {
+            Instant::now() + (start.elapsed() * PAUSE_FACTOR).clamp(period, MAX_PAUSE)
+        };
         let start = Instant::now();
         if self.processes_due <= start {
             self.check_processes(&processes())?;
@@ -75,7 +78,7 @@ impl<'a> Meter<'a> {
         let mut processes = processes();
         let first = PathBuf::from(format!("/proc/{}", first.as_raw_pid()));
         if !first.exists() {
-            processes.push(Process { threads: vec![first] });
+            processes.push(Process { threads: vec![first], borrows_memory: false });
         }
         self.check_processes(&processes)
     }
@@ -107,17 +110,22 @@ impl<'a> Meter<'a> {
         }
         // Shared memory may be both mapped and in a file, and must not count twice.
         let is_over = |file, private: &[&str], shared: &str| {
-            let texts: Vec<String> =
-                processes.iter().filter_map(|process| process.read(file, shared)).collect();
+            let texts: Vec<String> = processes
+                .iter()
+                .filter(|process| !process.borrows_memory)
+                .filter_map(|process| process.read(file, shared))
+                .collect();
             let total = |key: &str| texts.iter().map(|text| field_bytes(text, key)).sum::<u64>();
             private.iter().map(|key| total(key)).sum::<u64>() + total(shared).max(in_files) > limit
         };
         // The first is quick, but counts the pages that forks share once for each.
         let may_be_over = is_over("status", &["RssAnon:", "VmSwap:"], "RssShmem:");
-        let is_over = may_be_over
-            && (is_over("smaps_rollup", &["Pss_Anon:", "SwapPss:"], "Pss_Shmem:")
-                || processes.iter().any(Process::hides_its_share));
-        if is_over { Err(Excess::Memory) } else { Ok(()) }
+        let is_over = || {
+            is_over("smaps_rollup", &["Pss_Anon:", "SwapPss:"], "Pss_Shmem:")
+                || processes.iter().any(Process::hides_its_share)
+        };
+        // Shares grow when a fork exits, so one pass can count a page more than once.
+        if may_be_over && is_over() && is_over() { Err(Excess::Memory) } else { Ok(()) }
     }
 
     fn check_disk(&self, processes: &[Process]) -> Result<(), Excess> {
@@ -129,9 +137,11 @@ impl<'a> Meter<'a> {
     }
 }
 
-/// The folders in `/proc` of a process's threads.
 struct Process {
+    /// Their folders in `/proc`.
     threads: Vec<PathBuf>,
+    /// From its parent, which it is counted with.
+    borrows_memory: bool,
 }
 
 impl Process {
@@ -152,18 +162,23 @@ impl Process {
 
 /// The keeper's descendants.
 fn processes() -> Vec<Process> {
-    let children = |thread: &Path| -> Vec<u32> {
+    // Each id comes with that of the thread that started it.
+    let children = |thread: &Path| -> Vec<(i32, Option<i32>)> {
+        let parent = thread.file_name().and_then(|name| name.to_str()?.parse().ok());
         let ids = fs::read_to_string(thread.join("children")).unwrap_or_default();
-        ids.split_whitespace().filter_map(|id| id.parse().ok()).collect()
+        ids.split_whitespace().filter_map(|id| Some((id.parse().ok()?, parent))).collect()
     };
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     let mut ids = children("/proc/thread-self".as_ref());
-    while let Some(id) = ids.pop() {
+    while let Some((id, parent)) = ids.pop() {
         if seen.insert(id) {
             let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
             let threads: Vec<PathBuf> = threads.map(|thread| thread.path()).collect();
             ids.extend(threads.iter().flat_map(|thread| children(thread)));
-            found.push(Process { threads });
+            // Two first threads that have exited compare as equal, whatever the others hold.
+            let borrows_memory =
+                threads.len() == 1 && parent.is_some_and(|parent| sys::share_memory(parent, id));
+            found.push(Process { threads, borrows_memory });
         }
     }
     found
@@ -199,7 +214,8 @@ fn segment_bytes() -> u64 {
 fn folder_bytes(top: &Path) -> u64 {
     let sizes = WalkDir::new(top).into_iter().map(|entry| match entry.and_then(|entry| entry.metadata()) {
         Ok(found) if found.is_dir() => (found.blocks() * 512).max(MIN_FILE_BYTES),
-        Ok(found) => (found.blocks() * 512 / found.nlink().max(1)).max(MIN_FILE_BYTES),
+        // A hole takes room too, once the file is stored as an output.
+        Ok(found) => (found.len().max(found.blocks() * 512) / found.nlink().max(1)).max(MIN_FILE_BYTES),
         // Folders nested too deep for a path could hide any amount.
         Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::InvalidFilename) => {
             u64::MAX

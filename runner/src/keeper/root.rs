@@ -63,6 +63,7 @@ pub(super) fn enter(profile: &Profile, top: &Path) -> Result<(), String> {
         sys::restrict_mount(&new.join("proc"), MOUNT_ATTR_RDONLY, false)?;
         let folder = new.join(MOUNTED);
         mount_bind_recursive(profile.home.as_path(), &folder)?;
+        sys::restrict_mount(&folder, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, true)?;
         let home = File::open(&folder)?;
         mount_bind(top, &folder)?;
         sys::restrict_mount(&folder, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, false)?;

@@ -86,7 +86,8 @@ pub(super) fn child_exits() -> Result<OwnedFd, Errno> {
 
 /// Closes all but the standard descriptors, so that no keeper holds the node's ports or locks.
 pub(super) fn close_inherited() {
-    // SAFETY: the program has only just started, so nothing owns a descriptor yet.
+    // SAFETY: it is called when a keeper starts and when a task is about to execute its program. No owner of
+    // a descriptor exists yet in the first, or runs again in the second.
     unsafe {
         if libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0) != 0 {
             // Linux before 5.9.
@@ -151,6 +152,13 @@ pub(super) fn kill_namespace() -> bool {
         unsafe { libc::kill(-1, libc::SIGKILL) };
     }
     is_first
+}
+
+/// Whether two threads have the same memory, as a parent and its child do during `vfork`.
+pub(super) fn share_memory(one: i32, other: i32) -> bool {
+    const KCMP_VM: c_int = 1;
+    // SAFETY: it takes only numbers.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0_usize, 0_usize) == 0 }
 }
 
 /// The kernel's version of Landlock. The first is of no use, as it forbids moving a file to another folder.

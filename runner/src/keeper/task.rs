@@ -26,8 +26,8 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
     let env: BTreeMap<Text, Text> = private.into_iter().chain(order.env.iter().cloned()).collect();
     let program = Program::new(&order.argv, &env).map_err(|error| error.to_string())?;
 
-    let has_scratch = profile.isolation.walls == Walls::Full;
-    if has_scratch {
+    let is_full = profile.isolation.walls == Walls::Full;
+    if is_full {
         scratch.provide(limits.memory, &mounts::named_paths(order)).or_cannot("mount /tmp and /dev/shm")?;
     }
     let cgroup = keeper.cgroup.as_ref().zip(limits.memory);
@@ -35,7 +35,7 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
     let cgroup = cgroup.transpose().or_cannot("make a cgroup")?;
     let mut logs =
         Logs::new(&keeper.cell, limits.output, profile.isolation.as_nobody).or_cannot("make pipes")?;
-    let mut meter = Meter::new(limits, top, has_scratch.then_some(scratch), cgroup.as_ref());
+    let mut meter = Meter::new(limits, top, is_full.then_some(scratch), cgroup.as_ref());
 
     let become_task = || -> Result<(), String> {
         mounts::make(top, order)?;
@@ -57,6 +57,10 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
     let (started, mut failure) = (Instant::now(), None);
     let first = keeper.stack.spawn(&mut || {
         failure = Some(become_task().map_or_else(End::NotStarted, |()| {
+            if is_full {
+                // They would close only after the program is found, and its path may start `/proc/self/fd`.
+                sys::close_inherited();
+            }
             sys::release_signals();
             End::NotExecuted(program.execute().raw_os_error())
         }));

@@ -45,6 +45,17 @@ async fn memory_that_forks_share_counts_once() {
 }
 
 #[tokio::test]
+#[ignore = "needs user namespaces, python3, and a kernel with kcmp"]
+async fn memory_that_a_starting_child_borrows_counts_once() {
+    let mut bench = Bench::sandboxed(Trust::Guest);
+    bench.terms.memory = Some(64 * MIB);
+    // The child waits, before it executes, for the pipe to be opened.
+    let code = "import os; a = b'a' * (40 << 20)\n\
+                os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, 'pipe', 0, 0)])";
+    bench.sh(&format!("mkfifo pipe; (sleep 2; : > pipe) & /usr/bin/python3 -c \"{code}\"")).await;
+}
+
+#[tokio::test]
 #[ignore = "needs user namespaces, and python3"]
 async fn files_in_memory_count_as_memory() {
     let mut bench = Bench::sandboxed(Trust::Guest);
@@ -66,6 +77,7 @@ async fn a_task_is_held_to_its_disk() {
     let scripts = [
         "head -c 64M /dev/zero > a; sleep 60",
         r#"for f in a ../b "$HOME/c" "$TMPDIR/d"; do head -c 300K /dev/zero > "$f"; done"#,
+        "truncate -s 1500K a",
         "exec 3> a; rm a; head -c 1500K /dev/zero >&3; sleep 60",
     ];
     for mut bench in Bench::all() {

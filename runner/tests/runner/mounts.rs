@@ -79,9 +79,13 @@ async fn an_input_may_cover_the_folder_that_tasks_run_in() {
 #[ignore = "needs user namespaces"]
 fn the_root_and_the_kernels_folders_are_refused() {
     for bench in Bench::with_namespaces() {
-        for (typed, expected) in
-            [("/", "root"), ("/a/../..", "root"), ("/proc/a", "system"), ("/.troc", "system")]
-        {
+        for (typed, expected) in [
+            ("/", "root"),
+            ("/a/../..", "root"),
+            ("/proc/a", "system"),
+            ("/.troc", "system"),
+            ("/proc/1/../../a", "system"),
+        ] {
             let error = bench.refusal(&[], &[path(typed)]);
             assert!(error.contains(expected), "{error}");
         }

@@ -198,3 +198,17 @@ async fn a_task_leaves_nothing_in_the_kernel_for_the_next() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs user namespaces, and Landlock"]
+async fn a_tasks_paths_do_not_lead_through_what_its_keeper_has_open() {
+    let bench = Bench::sandboxed(Trust::Guest);
+    write(&bench.home.path().join("tool"), "#!/bin/sh", 0o755);
+    for number in 3..16 {
+        let outcome = run(&bench.task(&[], &[]), &[&format!("/proc/self/fd/{number}/../../tool")]).await;
+        assert!(matches!(&outcome, Outcome::Unable(reason) if reason.contains("not exist")), "{outcome}");
+    }
+    let outcome = run(&bench.task(&[], &[]), &["/proc/self/exe", "--list"]).await;
+    assert!(matches!(outcome, Outcome::Unable(_)), "{outcome}");
+    assert_eq!(sh(&bench.task(&["/dev/fd/a"], &[]), "ls /dev/fd").await, "a\n");
+}
