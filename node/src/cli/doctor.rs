@@ -83,8 +83,8 @@ fn examine(home: &Home, config: &Config) -> Result<Vec<Finding>> {
                 false => Finding::ok("node", "none is running; `troc run` starts one"),
             });
             findings.push(ports(config, is_in_grid)?);
-            let work = tempfile::tempdir()?;
-            SandboxStatus::of(&Runner::new(work.path(), home.root(), config.sandbox.clone())?)
+            let trial = tempfile::tempdir()?;
+            SandboxStatus::of(&Runner::new(&trial.path().join("work"), trial.path(), config.sandbox.clone())?)
         }
     };
     findings.push(sandbox(sandbox_status, config));

@@ -244,7 +244,7 @@ fn a_hidden_node_needs_no_relay_for_a_neighbour_or_for_a_reachable_node() {
     let hub = lab.hub("");
     let a = join(lab.behind(SYMMETRIC, "a", 2), &hub, "");
     let mut neighbour = lab.0.node("neighbour");
-    neighbour.namespace = a.namespace.clone();
+    neighbour.wrapper = a.wrapper.clone();
     neighbour.start(&format!("--listen 0.0.0.0:7500 --join {}", a.troc("grid invite").ok()));
     wait_for_relay(&neighbour);
     let digest = lab.0.random_file("data", MIB);
