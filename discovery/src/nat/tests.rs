@@ -40,7 +40,16 @@ impl Node {
 
     fn admit(&self, &Self { id, address, .. }: &Self) {
         let (name, site_name, grids) = Default::default();
-        let member = Member { id, name, site: SiteId([0; 32]), site_name, grids, slots: 0, address };
+        let member = Member {
+            id,
+            name,
+            site: SiteId([0; 32]),
+            site_name,
+            grids,
+            slots: 0,
+            address,
+            is_stranger: false,
+        };
         self.book.lock().page(id).member = Some(member);
     }
 
