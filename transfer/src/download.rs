@@ -18,6 +18,7 @@ use crate::crowd::{Route, Way};
 use crate::manager::Inner;
 use crate::meter::unless_stalled;
 use crate::network::Peer;
+use crate::progress::bytes_per_second;
 use crate::wire::{Ask, Direction, HEARTBEAT, Request, Update, Wire};
 use crate::{FetchError, Progress, Protocol};
 
@@ -31,11 +32,17 @@ pub(crate) struct Download {
     pub(crate) reader: BlobReader,
     received: watch::Receiver<u64>,
     sources: Vec<NodeId>,
+    protocol: Option<Protocol>,
+    /// When it got its first source, and how much it had then.
+    start: Option<(Instant, u64)>,
 }
 
 impl Download {
     pub(crate) fn progress(&self, BlobRef { digest, size }: BlobRef, to: NodeId) -> Progress {
-        Progress { digest, size, received: *self.received.borrow(), to, from: self.sources.clone() }
+        let received = *self.received.borrow();
+        let rate = |(since, had): (Instant, u64)| bytes_per_second(received.saturating_sub(had), since.elapsed());
+        let (from, bytes_per_second) = (self.sources.clone(), self.start.map_or(0, rate));
+        Progress { digest, size, received, to, from, protocol: self.protocol, bytes_per_second }
     }
 }
 
@@ -51,9 +58,16 @@ impl Drop for Listed<'_> {
 impl Inner {
     pub(crate) fn list(&self, incoming: &Incoming, scope: Option<Scope>) -> Listed<'_> {
         let download =
-            Download { scope, reader: incoming.reader(), received: incoming.watch(), sources: Vec::new() };
+            Download { scope, reader: incoming.reader(), received: incoming.watch(), sources: Vec::new(), protocol: None, start: None };
         self.downloads.lock().insert(incoming.blob(), download);
         Listed(self, incoming.blob())
+    }
+
+    fn note_way(&self, incoming: &Incoming, sources: &[NodeId], protocol: Protocol) {
+        if let Some(download) = self.downloads.lock().get_mut(&incoming.blob()) {
+            (download.sources, download.protocol) = (sources.into(), Some(protocol));
+            download.start.get_or_insert((Instant::now(), incoming.received()));
+        }
     }
 
     /// Fills a download from wherever the tracker says, and notes the sources in `used`. If the
@@ -87,7 +101,7 @@ impl Inner {
                 continue;
             };
             used.extend(&route.sources);
-            self.downloads.lock().entry(blob).and_modify(|download| download.sources = route.sources.clone());
+            self.note_way(incoming, &route.sources, route.way.protocol());
             tracing::debug!(digest = ?blob.digest, ?route, from = incoming.received(), "fetching");
             let result = tokio::select! {
                 result = self.take(&route, incoming, claim, tracker) => result,
@@ -157,6 +171,7 @@ impl Inner {
         claim: Claim,
     ) -> io::Result<()> {
         let (blob, offset) = (incoming.blob(), incoming.received());
+        self.note_way(incoming, &[source], Protocol::Stream);
         let (_, (), mut wire) =
             self.begin(source, &Request::About { blob, claim, ask: Ask::Read { offset } }).await?;
         while incoming.received() < blob.size {

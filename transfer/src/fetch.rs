@@ -241,7 +241,8 @@ impl Inner {
     }
 
     async fn commit(&self, incoming: troc_cache::Incoming, scope: Option<Scope>) -> Result<(), FetchError> {
-        let digest = incoming.blob().digest;
+        let (blob @ BlobRef { digest, .. }, own) = (incoming.blob(), self.network.identity().node);
+        let transfer = self.downloads.lock().get(&blob).map(|download| download.progress(blob, own));
         incoming.commit(scope).await.map_err(|error| match error {
             ArrivalError::Disk(error) => FetchError::Disk(error),
             ArrivalError::Corrupt => {
@@ -249,7 +250,9 @@ impl Inner {
                 self.meter.rejected.fetch_add(1, Ordering::Relaxed);
                 FetchError::Corrupt(digest)
             }
-        })
+        })?;
+        transfer.into_iter().for_each(|transfer| self.history.add(transfer));
+        Ok(())
     }
 
     async fn collect_all(

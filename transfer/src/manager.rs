@@ -21,9 +21,10 @@ use crate::access::{ShareId, ShareState};
 use crate::download::Download;
 use crate::meter::Meter;
 use crate::network::{Network, Peer};
+use crate::progress::History;
 use crate::tracker::Trackers;
 use crate::wire::{Request, Wire};
-use crate::{Counters, Policy, Ports, Progress, ftp, torrent};
+use crate::{Counters, Finished, Policy, Ports, Progress, ftp, torrent};
 
 /// How many blobs a node downloads at once.
 const MAX_DOWNLOADS: usize = 16;
@@ -38,6 +39,7 @@ pub(crate) struct Inner {
     pub(crate) meter: Arc<Meter>,
     pub(crate) shares: Mutex<HashMap<ShareId, ShareState>>,
     pub(crate) downloads: Mutex<HashMap<BlobRef, Download>>,
+    pub(crate) history: History,
     /// Tasks that need the same blob take turns, and all but the first find it there.
     pub(crate) turns: Mutex<HashMap<BlobRef, Weak<tokio::sync::Mutex<()>>>>,
     pub(crate) download_permits: Semaphore,
@@ -95,6 +97,7 @@ impl DataManager {
             meter,
             shares: Mutex::default(),
             downloads: Mutex::default(),
+            history: History::default(),
             turns: Mutex::default(),
             download_permits: Semaphore::new(MAX_DOWNLOADS),
             request_permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
@@ -144,6 +147,11 @@ impl DataManager {
         transfers
             .extend(self.0.downloads.lock().iter().map(|(blob, download)| download.progress(*blob, own)));
         transfers
+    }
+
+    /// The latest hundred of those that have finished, the newest first.
+    pub fn finished_transfers(&self) -> Vec<Finished> {
+        self.0.history.list()
     }
 
     /// Runs work on the data runtime for as long as the caller waits for it.

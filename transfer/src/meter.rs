@@ -6,7 +6,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use troc_model::{Digest, NodeId};
 
 /// How bytes move between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,21 +39,6 @@ pub struct Counters {
     pub stream: Traffic,
     /// How many downloads were thrown away because they did not match their digest.
     pub rejected: u64,
-}
-
-/// A transfer under way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress {
-    /// The blob.
-    pub digest: Digest,
-    /// Its size.
-    pub size: u64,
-    /// How much of it has arrived.
-    pub received: u64,
-    /// The receiver.
-    pub to: NodeId,
-    /// Where it comes from. It is empty while the receiver waits for its turn.
-    pub from: Vec<NodeId>,
 }
 
 /// One direction of a node's traffic.

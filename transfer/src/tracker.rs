@@ -63,14 +63,8 @@ impl Default for Trackers {
 impl Trackers {
     pub(crate) fn progress(&self) -> Vec<Progress> {
         let mut transfers = Vec::new();
-        for (&(BlobRef { digest, size }, ..), tracker) in self.0.lock().iter() {
-            transfers.extend(tracker.state.lock().crowd.receivers().map(|(receiver, sources)| Progress {
-                digest,
-                size,
-                received: receiver.received,
-                to: receiver.node,
-                from: sources.into(),
-            }));
+        for ((blob, ..), tracker) in self.0.lock().iter() {
+            transfers.extend(tracker.state.lock().crowd.transfers(blob.digest, tracker.started.elapsed()));
         }
         transfers
     }
@@ -160,7 +154,10 @@ impl Inner {
                     Update::Received(received) => tracker.tell(|tracked, now| tracked.crowd.progress(seat, received, now)),
                     Update::Failed(serial) => tracker.tell(|tracked, now| tracked.crowd.failed(seat, serial, now)),
                     Update::Corrupt => break tracker.tell(|tracked, now| tracked.crowd.corrupt(seat, now)),
-                    Update::Done => break tracker.tell(|tracked, now| tracked.crowd.done(seat, now)),
+                    Update::Done => break tracker.tell(|Tracked { crowd, .. }, now| {
+                        crowd.whole_transfer(seat, blob.digest, now).into_iter().for_each(|whole| self.history.add(whole));
+                        crowd.done(seat, now);
+                    }),
                 },
             }
             if spoke.elapsed() >= HEARTBEAT / 2 {

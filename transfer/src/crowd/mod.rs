@@ -13,9 +13,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{NodeId, SiteId};
+use troc_model::{Digest, NodeId, SiteId};
 
-use crate::{Offer, Prefer};
+use crate::progress::bytes_per_second;
+use crate::{Offer, Prefer, Progress, Protocol};
 
 /// Under this size, setting up a relay takes longer than the bytes do.
 const RELAY_BYTES: u64 = 256 << 10;
@@ -53,6 +54,16 @@ pub(crate) enum Way {
     Stream,
 }
 
+impl Way {
+    pub(crate) fn protocol(self) -> Protocol {
+        match self {
+            Self::Ftp => Protocol::Ftp,
+            Self::Torrent => Protocol::Bittorrent,
+            Self::Stream => Protocol::Stream,
+        }
+    }
+}
+
 pub(crate) struct Receiver {
     pub(crate) node: NodeId,
     pub(crate) site: SiteId,
@@ -81,9 +92,24 @@ struct Seat {
     /// All its sources so far, which are the suspects if its bytes are wrong.
     used: BTreeSet<NodeId>,
     pace: pace::Pace,
+    /// When it got its first route, and how much it had then.
+    start: Option<(Duration, u64)>,
 }
 
 impl Seat {
+    fn progress(&self, digest: Digest, size: u64, received: u64, now: Duration) -> Progress {
+        let rate = |(since, had)| bytes_per_second(received.saturating_sub(had), now.saturating_sub(since));
+        Progress {
+            digest,
+            size,
+            received,
+            to: self.receiver.node,
+            from: self.route.as_ref().map(|route| route.sources.clone()).unwrap_or_default(),
+            protocol: self.route.as_ref().map(|route| route.way.protocol()),
+            bytes_per_second: self.start.map_or(0, rate),
+        }
+    }
+
     fn can_torrent(&self) -> bool {
         self.receiver.wishes.can_torrent && self.receiver.offer != Offer::Ftp
     }
@@ -147,11 +173,14 @@ impl Crowd {
         std::mem::take(&mut self.news)
     }
 
-    /// Each receiver, with its sources.
-    pub(crate) fn receivers(&self) -> impl Iterator<Item = (&Receiver, &[NodeId])> {
-        self.seats
-            .values()
-            .map(|seat| (&seat.receiver, seat.route.as_ref().map_or(&[][..], |route| &route.sources)))
+    /// How far each receiver of the blob with this digest is.
+    pub(crate) fn transfers(&self, digest: Digest, now: Duration) -> impl Iterator<Item = Progress> {
+        self.seats.values().map(move |seat| seat.progress(digest, self.size, seat.receiver.received, now))
+    }
+
+    /// The same for one that has all of it, which it may not have reported.
+    pub(crate) fn whole_transfer(&self, id: SeatId, digest: Digest, now: Duration) -> Option<Progress> {
+        Some(self.seats.get(&id)?.progress(digest, self.size, self.size, now))
     }
 
     pub(crate) fn add_holder(&mut self, node: NodeId, site: Option<SiteId>) {
@@ -181,6 +210,7 @@ impl Crowd {
             failures: 0,
             avoids: BTreeSet::new(),
             used: BTreeSet::new(),
+            start: None,
         };
         self.seats.insert(self.next_seat, seat);
         self.waiting.push(self.next_seat);
@@ -319,6 +349,7 @@ impl Crowd {
                 if std::mem::take(&mut seat.needs_route) || !is_same {
                     seat.used.extend(&sources);
                     seat.pace.restart();
+                    seat.start.get_or_insert((now, seat.receiver.received));
                     let serial = seat.route.as_ref().map_or(0, |route| route.serial + 1);
                     seat.route = Some(Route { serial, sources, way });
                     self.news.push((id, seat.route.clone()));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use troc_model::units::Size;
 use troc_model::{BlobRef, SiteId};
-use troc_transfer::{FetchError, Policy, Prefer, ShareMode};
+use troc_transfer::{FetchError, Policy, Prefer, Protocol, ShareMode};
 
 use crate::grid::Grid;
 use crate::node::*;
@@ -177,9 +177,36 @@ async fn a_limit_can_be_lifted_during_a_transfer() {
     let job = owner.offer(&bytes, [&supplier]);
     let lifting = async {
         until(|| supplier.data.transfers().iter().any(|progress| progress.received > 0)).await;
-        assert_eq!(supplier.data.transfers()[0].from, [owner.id]);
+        let transfer = supplier.data.transfers().remove(0);
+        assert_eq!((transfer.from, transfer.protocol), (vec![owner.id], Some(Protocol::Ftp)));
+        assert!(transfer.bytes_per_second > 0);
         owner.data.set_policy(Policy::default());
     };
     tokio::join!(supplier.stage_file(&job, &bytes), lifting);
     until(|| owner.data.transfers().is_empty() && supplier.data.transfers().is_empty()).await;
+}
+
+#[tokio::test]
+async fn both_ends_remember_a_finished_transfer_and_the_receiver_how_it_really_came() {
+    let cases = [
+        (Policy::default(), false, Protocol::Ftp),
+        (by_torrent(), false, Protocol::Bittorrent),
+        (Policy::default(), true, Protocol::Stream),
+    ];
+    for (policy, has_closed_ports, protocol) in cases {
+        let grid = Grid::default();
+        let [owner, supplier] = grid.nodes(&policy).await;
+        if has_closed_ports {
+            grid.close_ports(owner.id);
+        }
+        let bytes = random_bytes(1, MIB);
+        supplier.stage_file(&owner.offer(&bytes, [&supplier]), &bytes).await;
+        until(|| !owner.data.finished_transfers().is_empty()).await;
+        let [sent, got] = [&owner, &supplier].map(|node| node.data.finished_transfers().remove(0).transfer);
+        assert_eq!(got.protocol, Some(protocol));
+        for transfer in [sent, got] {
+            assert_eq!((transfer.received, transfer.to, transfer.from), (MIB, supplier.id, vec![owner.id]));
+            assert!(transfer.bytes_per_second > 0);
+        }
+    }
 }
