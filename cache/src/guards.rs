@@ -49,6 +49,13 @@ pub struct Pins {
     pub(crate) blobs: BTreeSet<BlobRef>,
 }
 
+impl Pins {
+    /// Whether it keeps this blob.
+    pub fn contains(&self, blob: BlobRef) -> bool {
+        self.blobs.contains(&blob)
+    }
+}
+
 impl Drop for Pins {
     fn drop(&mut self) {
         self.store.unpin(&self.blobs);

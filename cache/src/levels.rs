@@ -5,6 +5,7 @@
 //! evicted. A blob with no hold, pin or scope is garbage, and goes at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use lru::LruCache;
 use troc_model::units::Size;
@@ -81,6 +82,15 @@ struct Entry {
 }
 
 impl Entry {
+    /// `None` unless it is on disk.
+    fn level(&self) -> Option<Level> {
+        self.on_disk.then_some(match (self.pins, self.holds) {
+            (1.., _) => Level::Working,
+            (0, 0) => Level::Supplying,
+            (0, 1..) => Level::Known,
+        })
+    }
+
     /// What a blob of this size adds to each total.
     fn usage(&self, size: u64) -> Usage {
         let when = |condition: bool| if condition { size } else { 0 };
@@ -104,6 +114,8 @@ pub struct Levels {
     valued: LruCache<BlobRef, u64>,
     clock: u64,
     usage: Usage,
+    /// The number and size of the blobs at each level.
+    tallies: [(u64, u64); 3],
     dropped: Vec<(BlobRef, Vec<Scope>)>,
 }
 
@@ -117,6 +129,7 @@ impl Levels {
             valued: LruCache::unbounded(),
             clock: 0,
             usage: Usage::default(),
+            tallies: Default::default(),
             dropped: Vec::new(),
         }
     }
@@ -135,6 +148,11 @@ impl Levels {
     /// The totals.
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// The number and the size of the blobs at a level.
+    pub fn tally(&self, level: Level) -> (u64, u64) {
+        self.tallies[level as usize]
     }
 
     /// Whether a blob is on disk.
@@ -160,13 +178,16 @@ impl Levels {
 
     /// Every blob on disk.
     pub fn list(&self) -> impl Iterator<Item = Listing> + '_ {
-        self.entries.iter().filter(|(_, entry)| entry.on_disk).map(|(&blob, entry)| {
-            let level = match (entry.pins, entry.holds) {
-                (1.., _) => Level::Working,
-                (0, 0) => Level::Supplying,
-                (0, 1..) => Level::Known,
-            };
-            Listing { blob, level, owned: entry.holds > 0 }
+        self.list_after(None)
+    }
+
+    /// Those whose digest is greater than this, in order.
+    pub fn list_after(&self, digest: Option<Digest>) -> impl Iterator<Item = Listing> + '_ {
+        let start =
+            digest.map_or(Bound::Unbounded, |digest| Bound::Excluded(BlobRef { digest, size: u64::MAX }));
+        let entries = self.entries.range((start, Bound::Unbounded));
+        entries.filter_map(|(&blob, entry)| {
+            Some(Listing { blob, level: entry.level()?, owned: entry.holds > 0 })
         })
     }
 
@@ -254,7 +275,7 @@ impl Levels {
     /// Every change goes through here, which keeps the totals and lists true.
     fn change(&mut self, blob: BlobRef, change: impl FnOnce(&mut Entry)) {
         let entry = self.entries.entry(blob).or_default();
-        let before = entry.usage(blob.size);
+        let (before, old_level) = (entry.usage(blob.size), entry.level());
         change(entry);
         let unused = entry.holds == 0 && entry.pins == 0;
         if unused && entry.scopes.is_empty() && std::mem::take(&mut entry.on_disk) {
@@ -266,6 +287,12 @@ impl Levels {
         adjust(&mut self.usage.owned, before.owned, after.owned);
         adjust(&mut self.usage.copies, before.copies, after.copies);
         adjust(&mut self.usage.pinned, before.pinned, after.pinned);
+        for (level, (blobs, bytes)) in self.tallies.iter_mut().enumerate() {
+            let [was, is] =
+                [old_level, entry.level()].map(|at| u64::from(at.is_some_and(|at| at as usize == level)));
+            adjust(blobs, was, is);
+            adjust(bytes, was * blob.size, is * blob.size);
+        }
 
         self.ordinary.pop(&blob);
         self.valued.pop(&blob);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -21,6 +21,23 @@ pub trait Source {
 impl Source for Store {
     fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
         io::copy(&mut self.open_blob(blob)?, out).map(drop)
+    }
+}
+
+impl Store {
+    /// Reads some content from an offset on.
+    pub fn read(&self, content: &Content, from: u64) -> io::Result<Box<dyn Read + Send>> {
+        let from = from.min(content.size());
+        let (blob, start) = match *content {
+            Content::Inline(ref bytes) => {
+                return Ok(Box::new(io::Cursor::new(bytes[from as usize..].to_vec())));
+            }
+            Content::Blob(blob) => (blob, from),
+            Content::Packed { pack, offset, .. } => (pack, offset.saturating_add(from)),
+        };
+        let mut file = self.open_blob(blob)?;
+        file.seek(SeekFrom::Start(start))?;
+        Ok(Box::new(file.take(content.size() - from)))
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, Text, codec};
 
@@ -18,7 +19,7 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_LABEL_BYTES: usize = 160;
 
 /// Who is banned.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Ban {
     /// The id of a node or of a site.

@@ -29,6 +29,8 @@ pub struct Inbox {
     pub streams: mpsc::Sender<(Member, Stream)>,
     /// Streams from [`Discovery::open_in_site`]. Only nodes of this site get one accepted.
     pub site_streams: mpsc::Sender<(Member, Stream)>,
+    /// Streams from [`Discovery::open_for_logs`].
+    pub log_streams: mpsc::Sender<(Member, Stream)>,
 }
 
 /// How a node presents itself.
@@ -119,8 +121,16 @@ impl Discovery {
         shared.accept(streams::JOIN, false, Shared::answer_join);
         shared.accept(streams::CHANNEL, false, Shared::accept_channel);
         shared.accept(streams::CENSUS, true, Shared::answer_census);
-        shared.accept(streams::DATA, true, Shared::deliver_stream);
-        shared.accept(streams::SITE, true, Shared::deliver_site_stream);
+        shared.accept(streams::DATA, true, |shared, node, stream| async move {
+            deliver(&shared.inbox.streams, shared.member(node), stream).await
+        });
+        shared.accept(streams::LOGS, true, |shared, node, stream| async move {
+            deliver(&shared.inbox.log_streams, shared.member(node), stream).await
+        });
+        shared.accept(streams::SITE, true, |shared, node, stream| async move {
+            let member = shared.member(node).filter(|member| member.site == shared.credentials().site());
+            deliver(&shared.inbox.site_streams, member, stream).await
+        });
         shared.accept(nat::PROTOCOL, false, Shared::answer_reach);
         let mut driver = Driver::new(swarm, book, dialed);
         // A machine whose interfaces are all down has no address to wait for.
@@ -234,6 +244,11 @@ impl Discovery {
         self.0.open(node, streams::DATA).await
     }
 
+    /// Opens a stream to a member, on which to ask what a task has printed.
+    pub async fn open_for_logs(&self, node: NodeId) -> io::Result<Stream> {
+        Ok(self.0.open(node, streams::LOGS).await?.1)
+    }
+
     /// Opens a stream to a node of this site.
     pub async fn open_in_site(&self, node: NodeId) -> io::Result<Stream> {
         match self.0.open(node, streams::SITE).await? {
@@ -327,18 +342,6 @@ impl Shared {
         Ok((member, streams::open(&self.control, peer, protocol).await?))
     }
 
-    async fn deliver_stream(self: Arc<Self>, node: NodeId, stream: Stream) -> io::Result<()> {
-        let member = self.member(node).ok_or_else(|| io::Error::other("not a member"))?;
-        self.inbox.streams.send((member, stream)).await.map_err(|_| io::Error::other("the node is stopping"))
-    }
-
-    async fn deliver_site_stream(self: Arc<Self>, node: NodeId, stream: Stream) -> io::Result<()> {
-        let member = self.member(node).filter(|member| member.site == self.credentials().site());
-        let member = member.ok_or_else(|| io::Error::other("not of this site"))?;
-        let delivered = self.inbox.site_streams.send((member, stream)).await;
-        delivered.map_err(|_| io::Error::other("the node is stopping"))
-    }
-
     fn accept<F>(
         self: &Arc<Self>,
         protocol: StreamProtocol,
@@ -364,4 +367,13 @@ impl Shared {
             }
         });
     }
+}
+
+async fn deliver(
+    to: &mpsc::Sender<(Member, Stream)>,
+    from: Option<Member>,
+    stream: Stream,
+) -> io::Result<()> {
+    let member = from.ok_or_else(|| io::Error::other("it may not open such a stream"))?;
+    to.send((member, stream)).await.map_err(|_| io::Error::other("the node is stopping"))
 }

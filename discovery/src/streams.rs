@@ -15,6 +15,7 @@ pub(crate) const CHANNEL: StreamProtocol = StreamProtocol::new("/troc/channel/1"
 pub(crate) const CENSUS: StreamProtocol = StreamProtocol::new("/troc/census/1");
 pub(crate) const DATA: StreamProtocol = StreamProtocol::new("/troc/data/1");
 pub(crate) const SITE: StreamProtocol = StreamProtocol::new("/troc/site/1");
+pub(crate) const LOGS: StreamProtocol = StreamProtocol::new("/troc/logs/1");
 pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
 
 /// The largest greeting or request, which may come from a stranger.

@@ -27,7 +27,12 @@ impl Node {
         let ((sender, messages), (acceptor, streams)) = (mpsc::channel(16), mpsc::channel(16));
         let (name, network) = ("node".into(), Default::default());
         let settings = Settings { credentials, name, slots: 1, listen: LOOPBACK, network, contacts };
-        let inbox = Inbox { messages: sender, streams: acceptor, site_streams: mpsc::channel(1).0 };
+        let inbox = Inbox {
+            messages: sender,
+            streams: acceptor,
+            site_streams: mpsc::channel(1).0,
+            log_streams: mpsc::channel(1).0,
+        };
         let discovery = Discovery::start(settings, inbox).await.unwrap();
         discovery.attached().await;
         Self { discovery, messages, streams }

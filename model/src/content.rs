@@ -1,5 +1,6 @@
 //! How files and folders are referred to.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Text};
@@ -8,7 +9,7 @@ use crate::{Digest, Text};
 pub const INLINE_BYTES: u64 = 4096;
 
 /// A blob's name and size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct BlobRef {
     /// The SHA-256 of its bytes.
     pub digest: Digest,
@@ -24,7 +25,7 @@ impl BlobRef {
 }
 
 /// Some bytes, or where they are.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     /// The bytes themselves.
@@ -68,7 +69,7 @@ impl Content {
 }
 
 /// A file's mode and modification time. They belong to whatever names the file, not to its blob.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Stamp {
     /// The permission bits.
     pub mode: u32,
@@ -77,7 +78,7 @@ pub struct Stamp {
 }
 
 /// A snapshot of a file or folder that tasks read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Input {
     /// A file.

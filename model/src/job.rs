@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Command;
 use crate::template::Template;
 use crate::units::{Size, Span};
 use crate::{
-    Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RemoteUrl, Sweep, SweepError, Task, TaskNumber,
-    Text,
+    Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RangeSet, RemoteUrl, Sweep, SweepError, Task,
+    TaskNumber, Text,
 };
 
 /// Linux refuses a longer argument.
@@ -18,12 +19,14 @@ const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 /// Keeps a task within one message, and its arguments within what Linux takes.
 const MAX_TASK_BYTES: usize = 2 << 20;
 const MAX_INPUTS: usize = 1_000_000;
+const MAX_LISTED: usize = 100_000;
+const MAX_SKIPPED: u64 = 100_000_000;
 const MAX_NAME_BYTES: usize = 200;
 const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
 /// A job as its user describes it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
     /// A label by which commands can refer to the job.
@@ -36,6 +39,10 @@ pub struct JobSpec {
     pub no_placeholders: bool,
     /// The values.
     pub sweep: Vec<Group>,
+    /// Unlike tasks, in place of a command and a sweep.
+    pub tasks: Vec<ListedTask>,
+    /// The first and last of each range of tasks that are not to run. The others keep their numbers.
+    pub skip: Vec<[TaskNumber; 2]>,
     /// Paths or addresses of what tasks read.
     pub inputs: Vec<Text>,
     /// Paths or globs of what tasks bring back.
@@ -70,7 +77,35 @@ pub struct JobSpec {
     pub verify: Option<u32>,
 }
 
+/// One of a job's unlike tasks. Its paths and variables add to the job's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListedTask {
+    /// The program and its arguments, or with `shell` the words of a script.
+    pub command: Vec<Text>,
+    /// Run the command with `sh`.
+    pub shell: bool,
+    /// Paths or addresses of what it reads.
+    pub inputs: Vec<Text>,
+    /// Paths or globs of what it brings back.
+    pub outputs: Vec<Text>,
+    /// Its variables.
+    pub env: Vec<(Text, Text)>,
+    /// How long it may run, if not as long as the job says.
+    pub time: Option<Span>,
+}
+
 impl JobSpec {
+    /// The description of a job that has only this task.
+    fn with_only(&self, task: &ListedTask) -> Self {
+        let mut spec = Self { command: task.command.clone(), shell: task.shell, ..self.clone() };
+        spec.inputs.extend_from_slice(&task.inputs);
+        spec.outputs.extend_from_slice(&task.outputs);
+        spec.env.extend_from_slice(&task.env);
+        spec.time = task.time.or(spec.time);
+        spec
+    }
+
     /// Removes the logins of these inputs wherever the job spells them, so that they reach neither
     /// the journal nor a peer.
     pub fn strip_logins<'a>(&mut self, inputs: impl IntoIterator<Item = &'a Text>) {
@@ -82,7 +117,11 @@ impl JobSpec {
             Group::Range(_) => Vec::new(),
         });
         let env = self.env.iter_mut().map(|(_, value)| value);
-        for text in self.command.iter_mut().chain(&mut self.outputs).chain(env).chain(values) {
+        let listed =
+            self.tasks.iter_mut().flat_map(|ListedTask { command, inputs, outputs, env, .. }| {
+                command.iter_mut().chain(inputs).chain(outputs).chain(env.iter_mut().map(|(_, value)| value))
+            });
+        for text in self.command.iter_mut().chain(&mut self.outputs).chain(env).chain(values).chain(listed) {
             logins.iter().for_each(|login| text.0 = text.replace(login, "://"));
         }
         self.inputs.iter_mut().for_each(|input| *input = RemoteUrl::without_login(input));
@@ -107,12 +146,52 @@ fn invalid<T>(message: impl Into<String>) -> Result<T, JobError> {
 /// A checked description, from which any task can be expanded without listing the others.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// Its groups have moved to `sweep`.
+    /// Its groups have moved to `sweep`, and its `skip` to `skipped`.
     spec: JobSpec,
     sweep: Sweep,
+    /// One for all tasks, or one for each if they are listed.
+    forms: Vec<Form>,
+    skipped: RangeSet,
+}
+
+#[derive(Clone, Debug)]
+struct Form {
     command: Command,
     inputs: Vec<Template>,
     outputs: Vec<Template>,
+}
+
+impl Form {
+    fn new(spec: &JobSpec, sweep: &Sweep) -> Result<Self, JobError> {
+        let parse = |texts: &[Text]| -> Vec<Template> {
+            let parse = |text: &Text| match spec.no_placeholders {
+                true => Template::literal(text),
+                false => Template::parse(text, sweep),
+            };
+            texts.iter().map(parse).collect()
+        };
+        let (words, inputs, outputs) = (parse(&spec.command), parse(&spec.inputs), parse(&spec.outputs));
+        check_texts(spec, sweep, words.iter().chain(&inputs).chain(&outputs))?;
+        check_numbers(spec)?;
+        Ok(Self { command: Command::new(words, spec.shell, sweep), inputs, outputs })
+    }
+
+    fn all(spec: &JobSpec, listed: &[ListedTask], sweep: &Sweep) -> Result<Vec<Self>, JobError> {
+        if listed.is_empty() {
+            return Ok(vec![Self::new(spec, sweep)?]);
+        }
+        if !spec.command.is_empty() || !sweep.groups().is_empty() {
+            return invalid("a job has either a list of tasks, or a command and a sweep");
+        }
+        if listed.len() > MAX_LISTED {
+            return invalid(format!("a job may list at most {MAX_LISTED} tasks; a sweep can have more"));
+        }
+        let form = |(task, number): (&ListedTask, TaskNumber)| {
+            Self::new(&spec.with_only(task), sweep)
+                .or_else(|error| invalid(format!("task {number}: {error}")))
+        };
+        listed.iter().zip(1..).map(form).collect()
+    }
 }
 
 /// Some of a job's tasks, which all read the same inputs.
@@ -127,37 +206,78 @@ impl Plan {
     /// Checks a description.
     pub fn new(mut spec: JobSpec) -> Result<Self, JobError> {
         let sweep = Sweep::new(std::mem::take(&mut spec.sweep))?;
-        let parse = |texts: &[Text]| -> Vec<Template> {
-            let parse = |text: &Text| match spec.no_placeholders {
-                true => Template::literal(text),
-                false => Template::parse(text, &sweep),
-            };
-            texts.iter().map(parse).collect()
-        };
-        let (words, inputs, outputs) = (parse(&spec.command), parse(&spec.inputs), parse(&spec.outputs));
-        check_texts(&spec, &sweep, words.iter().chain(&inputs).chain(&outputs))?;
-        check_numbers(&spec)?;
-        let command = Command::new(words, spec.shell, &sweep);
-        let plan = Self { spec, sweep, command, inputs, outputs };
-        for output in plan.outputs(1) {
+        let (listed, skip) = (std::mem::take(&mut spec.tasks), std::mem::take(&mut spec.skip));
+        let forms = Form::all(&spec, &listed, &sweep)?;
+        let spec = JobSpec { tasks: listed, ..spec };
+        let mut plan = Self { spec, sweep, forms, skipped: RangeSet::default() };
+        for output in (1..=plan.forms.len() as u64).flat_map(|task| plan.outputs(task)) {
             output.matcher().map_err(JobError::Invalid)?;
+        }
+        for [first, last] in skip {
+            if first == 0 || last < first || last > plan.tasks() {
+                return invalid(format!("the job has no tasks {first} to {last} to skip"));
+            }
+            plan.skipped.insert_range(first..last + 1);
+        }
+        if plan.skipped.len() > MAX_SKIPPED.min(plan.tasks() - 1) {
+            return invalid(format!("a job may skip at most {MAX_SKIPPED} tasks, and not all of them"));
         }
         Ok(plan)
     }
 
-    /// The description, apart from its sweep.
+    /// The same job, of which these tasks are not to run.
+    pub fn skipping(self, skipped: RangeSet) -> Result<Self, JobError> {
+        Self::new(Self { skipped, ..self }.to_spec())
+    }
+
+    /// The tasks that are not to run.
+    pub fn skipped(&self) -> &RangeSet {
+        &self.skipped
+    }
+
+    fn listed(&self, task: TaskNumber) -> Option<&ListedTask> {
+        self.spec.tasks.get(task as usize - 1)
+    }
+
+    fn form(&self, task: TaskNumber) -> &Form {
+        &self.forms[self.listed(task).map_or(0, |_| task as usize - 1)]
+    }
+
+    /// Whether a task's command is a script.
+    pub fn is_script(&self, task: TaskNumber) -> bool {
+        matches!(self.form(task).command, Command::Shell { .. })
+    }
+
+    /// A task's command as it was typed, for people.
+    pub fn typed_command(&self, task: TaskNumber) -> String {
+        let is_plain = |word: &Text| {
+            self.is_script(task) || !word.is_empty() && !word.iter().any(u8::is_ascii_whitespace)
+        };
+        let shown =
+            |word: &Text| if is_plain(word) { word.to_string() } else { word.shell_word().to_string() };
+        let words = self.listed(task).map_or(&self.spec.command, |listed| &listed.command);
+        words.iter().map(shown).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The description, apart from its sweep and what it skips.
     pub fn spec(&self) -> &JobSpec {
         &self.spec
     }
 
     /// The whole description.
     pub fn to_spec(&self) -> JobSpec {
-        JobSpec { sweep: self.sweep.groups().to_vec(), ..self.spec.clone() }
+        let skip = self.skipped.within(0..u64::MAX).map(|range| [range.start, range.end - 1]).collect();
+        JobSpec { sweep: self.sweep.groups().to_vec(), skip, ..self.spec.clone() }
     }
 
     /// How many tasks it has.
     pub fn tasks(&self) -> u64 {
-        self.sweep.tasks()
+        self.sweep.tasks().max(self.forms.len() as u64)
+    }
+
+    /// For each of a task's values, the name of its column if it comes from a table.
+    pub fn columns(&self) -> Vec<Option<&Text>> {
+        self.sweep.fields().map(|field| self.sweep.name(field)).collect()
     }
 
     /// A task's values.
@@ -167,7 +287,7 @@ impl Plan {
 
     /// A task's program and arguments. The address of an input becomes the name of its file.
     pub fn argv(&self, task: TaskNumber) -> Vec<Text> {
-        let mut argv = self.command.expand(&self.sweep, task - 1);
+        let mut argv = self.form(task).command.expand(&self.sweep, task - 1);
         let mut addresses = self.input_paths(task);
         addresses.retain(|path| RemoteUrl::is_url(path));
         // One address may be the start of another.
@@ -175,7 +295,7 @@ impl Plan {
         for address in addresses {
             let name = local_path(&address);
             for (position, word) in argv.iter_mut().enumerate() {
-                let is_script = self.spec.shell && position == 2;
+                let is_script = self.is_script(task) && position == 2;
                 word.0 =
                     word.replace(&address.0, if is_script { name.shell_word().0 } else { name.0.clone() });
             }
@@ -185,7 +305,11 @@ impl Plan {
 
     /// A task's inputs as typed, each once.
     pub fn input_paths(&self, task: TaskNumber) -> Vec<Text> {
-        let paths = self.inputs.iter().flat_map(|input| input.expand(&self.sweep, task - 1, |value| value));
+        let paths = self
+            .form(task)
+            .inputs
+            .iter()
+            .flat_map(|input| input.expand(&self.sweep, task - 1, |value| value));
         paths.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -200,7 +324,7 @@ impl Plan {
             }
         };
         let mut outputs = Vec::new();
-        for output in self.outputs.iter().flat_map(expand) {
+        for output in self.form(task).outputs.iter().flat_map(expand) {
             if !outputs.contains(&output) {
                 outputs.push(output);
             }
@@ -215,7 +339,14 @@ impl Plan {
         if count > 10 * MAX_INPUTS as u64 {
             return invalid(format!("the inputs vary in {count} ways; a job may have at most {MAX_INPUTS}"));
         }
-        Ok(classes.firsts().map(move |task| InputUse { paths: self.input_paths(task), tasks }))
+        let mut skipped = BTreeMap::<u64, u64>::new();
+        for task in self.skipped.within(0..u64::MAX).flatten() {
+            *skipped.entry(classes.locate(task).0).or_default() += 1;
+        }
+        Ok(classes.firsts().zip(0..).filter_map(move |(task, class)| {
+            let tasks = tasks - skipped.get(&class).unwrap_or(&0);
+            (tasks > 0).then(|| InputUse { paths: self.input_paths(task), tasks })
+        }))
     }
 
     /// Every distinct input, with the number of tasks that read it.
@@ -247,18 +378,21 @@ impl Plan {
 
     /// Tasks that between them have every distinct output, and whether that is all tasks.
     pub fn tasks_with_distinct_outputs(&self) -> (impl Iterator<Item = TaskNumber> + '_, bool) {
-        let classes = self.classes(&self.outputs);
+        let classes = self.classes(&self.forms[0].outputs);
         let all_distinct = classes.size() == 1;
         (classes.firsts(), all_distinct)
     }
 
     /// Sorts the tasks into classes that read the same inputs.
     pub fn input_classes(&self) -> Classes {
-        self.classes(&self.inputs)
+        self.classes(&self.forms[0].inputs)
     }
 
     fn classes(&self, templates: &[Template]) -> Classes {
-        self.sweep.classes(|group| templates.iter().any(|template| template.depends_on(group)))
+        match self.spec.tasks.len() as u64 {
+            0 => self.sweep.classes(|group| templates.iter().any(|template| template.depends_on(group))),
+            listed => Classes::new(vec![(listed, true)]),
+        }
     }
 
     /// What each task needs of its node.
@@ -389,16 +523,16 @@ impl Job {
         &self.inputs
     }
 
-    /// Expands one task.
+    /// Expands one task, which is not skipped.
     pub fn task(&self, task: TaskNumber) -> Task {
-        let inputs = self.plan.input_paths(task).into_iter();
+        let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
         Task {
             argv: self.plan.argv(task),
-            env: self.plan.spec.env.clone(),
+            env: self.plan.spec.env.iter().chain(listed.iter().flat_map(|task| &task.env)).cloned().collect(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
             needs: self.plan.needs(),
-            time: self.plan.spec.time.map(|time| time.0),
+            time: listed.and_then(|task| task.time).or(self.plan.spec.time).map(|time| time.0),
             network: self.plan.spec.network,
             uses: self.plan.spec.uses.clone(),
         }

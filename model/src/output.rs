@@ -1,6 +1,6 @@
 //! What a task brings back.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobMatcher};
@@ -61,6 +61,29 @@ impl Output {
     pub fn base(&self) -> &Path {
         let (Self::Path(base) | Self::Glob { base, .. }) = self;
         if base.is_empty() { Path::new(".") } else { base.as_path() }
+    }
+
+    /// The same output within another folder. Each `..` becomes `_up`, so that it stays there.
+    pub fn under(&self, folder: &Path) -> Self {
+        let names = self.base().components().filter_map(|part| match part {
+            Component::Normal(name) => Some(name),
+            Component::ParentDir => Some("_up".as_ref()),
+            _ => None,
+        });
+        let base: PathBuf = folder.iter().chain(names).collect();
+        match self {
+            Self::Path(_) => Self::Path(base.as_path().into()),
+            Self::Glob { pattern, .. } => {
+                Self::Glob { base: base.join("").as_path().into(), pattern: pattern.clone() }
+            }
+        }
+    }
+
+    /// Which output an entry of a task's tree belongs to, and its path under that one's base.
+    pub fn locate<'a>(outputs: &[Self], entry: &'a Path) -> Option<(usize, &'a Path)> {
+        let mut parts = entry.components();
+        let index: usize = parts.next()?.as_os_str().to_str()?.parse().ok()?;
+        (index < outputs.len()).then(|| (index, parts.as_path()))
     }
 
     /// The folder that must exist before the task starts.

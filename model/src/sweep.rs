@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Classes, Text};
@@ -36,7 +37,7 @@ pub enum SweepError {
 }
 
 /// Evenly spaced whole numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Range {
     first: i64,
     last: i64,
@@ -88,7 +89,7 @@ impl FromStr for Range {
 }
 
 /// Rows of values under named columns.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Table {
     /// The names in the header.
     pub columns: Vec<Text>,
@@ -97,7 +98,7 @@ pub struct Table {
 }
 
 /// One source of values.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Group {
     /// `:::` and `::::`.
@@ -202,6 +203,11 @@ impl Sweep {
             })
         };
         find(|a, b| a == b).or_else(|| find(<[u8]>::eq_ignore_ascii_case))
+    }
+
+    pub(crate) fn name(&self, field: Field) -> Option<&Text> {
+        let Group::Table(table) = &self.groups[field.group] else { return None };
+        Some(&table.columns[field.column]).filter(|name| !name.is_empty())
     }
 
     pub(crate) fn value(&self, index: u64, field: Field) -> Cow<'_, [u8]> {

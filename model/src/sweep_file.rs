@@ -46,7 +46,7 @@ pub enum SweepFileError {
 
 /// A byte-order mark says which encoding the file is in. Without one its bytes are kept as they
 /// are, since they may be file names.
-fn without_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
+pub fn without_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
     match encoding_rs::Encoding::for_bom(bytes) {
         Some((encoding, _)) => Cow::Owned(encoding.decode(bytes).0.into_owned().into_bytes()),
         None => Cow::Borrowed(bytes),

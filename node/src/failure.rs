@@ -6,6 +6,12 @@ pub(crate) enum Failure {
     /// Wrong usage or input. Nothing was done.
     #[error("{0}")]
     Refused(String),
+    /// There is no such job, task or blob, or it is another user's.
+    #[error("{0}")]
+    Unknown(String),
+    /// Only the node's own user may do that.
+    #[error("{0}")]
+    Forbidden(String),
     /// The node cannot be reached or started.
     #[error("{0}")]
     Unreachable(String),
@@ -19,7 +25,7 @@ pub(crate) enum Failure {
 impl Failure {
     pub(crate) fn exit_status(&self) -> u8 {
         match self {
-            Self::Refused(_) => 2,
+            Self::Refused(_) | Self::Unknown(_) | Self::Forbidden(_) => 2,
             Self::Unreachable(_) | Self::Occupied(_) => 3,
             Self::Interrupted => 130,
         }
@@ -28,6 +34,10 @@ impl Failure {
 
 pub(crate) fn refused(reason: impl std::fmt::Display) -> anyhow::Error {
     Failure::Refused(format!("{reason:#}")).into()
+}
+
+pub(crate) fn unknown(what: String) -> anyhow::Error {
+    Failure::Unknown(what).into()
 }
 
 pub(crate) fn unreachable(reason: impl std::fmt::Display) -> anyhow::Error {

@@ -1,14 +1,17 @@
 //! The `troc` binary: a node, and the command line that is its client.
 
 mod api;
+mod caller;
 mod cli;
 mod config;
 mod daemon;
+mod dashboard;
 mod failure;
 mod home;
 mod journal;
 mod membership;
 mod server;
+mod sheet;
 
 fn main() -> std::process::ExitCode {
     troc_runner::keep_if_asked();

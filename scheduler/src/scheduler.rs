@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use troc_model::{JobId, Needs, SiteId, TaskNumber};
+use troc_model::{JobId, Needs, NodeId, SiteId, TaskNumber};
 
 use crate::context::Context;
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::supplier::Supplier;
-use crate::{Action, Event, Explanation, Favours, Message, Peer, Progress, Settings};
+use crate::{Action, Event, Explanation, Favours, Message, Peer, Progress, RunId, Settings};
 
 /// How often a scheduler needs an [`Event::Tick`].
 pub const TICK: Duration = Duration::from_secs(1);
@@ -139,6 +139,11 @@ impl Scheduler {
     /// Where a job stands, if it is open.
     pub fn progress(&self, job: JobId) -> Option<Progress> {
         self.owner.progress(job, &self.context)
+    }
+
+    /// The runs of a job that have a slot: where, and for how long if that is known.
+    pub fn running(&self, job: JobId) -> Vec<(RunId, NodeId, Option<Duration>)> {
+        self.owner.running(job, &self.context).collect()
     }
 
     /// Why an open job, or one of its tasks that has no result, is where it is.

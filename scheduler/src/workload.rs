@@ -54,7 +54,7 @@ impl Workload {
         let mut keys: Vec<_> = job.inputs().values().filter_map(key).collect();
         keys.sort_unstable();
         keys.dedup();
-        let item = |path: &Text| Some(keys.binary_search(&key(&job.inputs()[path])?).ok()? as ItemId);
+        let item = |path: &Text| Some(keys.binary_search(&key(job.inputs().get(path)?)?).ok()? as ItemId);
         let classes =
             if keys.is_empty() { Classes::one(job.plan().tasks()) } else { job.plan().input_classes() };
 

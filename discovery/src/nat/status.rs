@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
 
@@ -11,7 +12,7 @@ use crate::{Address, Discovery};
 const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 /// Whether members can dial a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reachability {
     /// One of the farthest did.
@@ -23,7 +24,7 @@ pub enum Reachability {
 }
 
 /// What a node does as a relay.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Relaying {
     /// The circuits that it carries now.
     pub circuits: u32,

@@ -27,10 +27,10 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     };
     match command {
         Command::Ls => {
-            let blobs: Vec<CachedBlob> = client.get("/blobs")?;
+            let blobs = client.get_all("/blobs", |blob: &CachedBlob| blob.digest.to_string())?;
             context.list(&blobs, "the cache is empty", ["DIGEST", "SIZE", "LEVEL", "OWNED"], |blob| {
                 let owned = if blob.owned { "yes" } else { "no" };
-                [blob.digest.to_string(), Size(blob.size).to_string(), blob.level.clone(), owned.into()]
+                [blob.digest.to_string(), Size(blob.size).to_string(), blob.level.to_string(), owned.into()]
             })?;
         }
         Command::Verify => {

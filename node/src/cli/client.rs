@@ -19,7 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use troc_cache::Source;
 use troc_model::{BlobRef, JobId};
 
-use crate::api::Problem;
+use crate::api::{Limit, Problem};
 use crate::failure::{Failure, unreachable};
 use crate::home::Home;
 
@@ -79,6 +79,24 @@ impl Client {
 
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.call(Method::GET, path, Body::empty())
+    }
+
+    /// Every page of a list. `key` gives what the next page comes after.
+    pub(super) fn get_all<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        key: impl Fn(&T) -> String,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        loop {
+            let after = all.last().map(|last| format!("&after={}", key(last))).unwrap_or_default();
+            let page: Vec<T> = self.get(&format!("{path}?limit={}{after}", Limit::MOST))?;
+            let is_last = page.len() < Limit::MOST as usize;
+            all.extend(page);
+            if is_last {
+                return Ok(all);
+            }
+        }
     }
 
     pub(super) fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

@@ -197,6 +197,8 @@ impl JobArgs {
             shell: self.shell,
             no_placeholders: self.no_placeholders,
             sweep,
+            tasks: Vec::new(),
+            skip: Vec::new(),
             inputs,
             outputs,
             env: texts(self.env).into_iter().map(variable).collect::<Result<_>>()?,

@@ -36,7 +36,7 @@ pub(super) fn jobs(context: &Context, site: bool, command: Option<Command>) -> R
         return context.confirm(&job, format!("forgot job {}", job.id)).map(|()| true);
     }
     let row = |job: &JobStatus| {
-        let done = format!("{}/{}", job.tasks.succeeded + job.tasks.failed, job.total);
+        let done = format!("{}/{}", job.tasks.done(), job.total);
         let (name, command) = (job.name.clone().unwrap_or_default(), job.command.chars().take(60).collect());
         [job.id.to_string(), name, job.state.to_string(), done, job.submitted.clone(), command]
     };
@@ -48,8 +48,8 @@ pub(super) fn jobs(context: &Context, site: bool, command: Option<Command>) -> R
             [id, name, listed.owner.clone(), state, done, submitted, command]
         })?;
     } else {
-        let (jobs, header): (Vec<JobStatus>, _) =
-            (client.get("/jobs")?, ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"]);
+        let jobs = client.get_all("/jobs", |job: &JobStatus| job.seq.to_string())?;
+        let header = ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"];
         context.list(&jobs, "there are no jobs", header, row)?;
     }
     Ok(true)
@@ -62,6 +62,7 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
     fields.extend(job.name.clone().map(|name| ("name", name)));
     let waits = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
     fields.extend([
+        ("user", job.user.clone()),
         ("command", job.command.clone()),
         ("state", format!("{}{waits}", job.state)),
         ("tasks", job.tasks.to_string()),

@@ -5,6 +5,7 @@ mod cache;
 mod client;
 mod collect;
 mod config;
+mod dashboard;
 mod data;
 mod doctor;
 mod dry_run;
@@ -127,6 +128,8 @@ enum Command {
     Config(config::Command),
     /// Check ports, reachability, the sandbox and the disk, and say how to mend each
     Doctor,
+    /// Print the address of this node's dashboard, for a browser
+    Dashboard(dashboard::Args),
 }
 
 /// What every command is given.
@@ -169,6 +172,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Node(args) => node::run(context, args),
         Command::Grid(command) => grid::run(context, command),
         Command::Doctor => doctor::run(context),
+        Command::Dashboard(args) => dashboard::run(context, args),
         Command::Peers => grid::peers(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),

@@ -135,7 +135,7 @@ impl JobProgress {
             self.transfers = (Instant::now(), moving(&client.get("/node")?));
         }
         self.bar.set_length(job.total);
-        self.bar.set_position(job.tasks.succeeded + job.tasks.failed);
+        self.bar.set_position(job.tasks.done());
         let transfers = self.transfers.1.as_ref().map(|transfers| format!("; {transfers}"));
         self.bar.set_message(format!("{}{}", job.tasks, transfers.unwrap_or_default()));
         Ok(())

@@ -3,6 +3,7 @@
 mod source;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
@@ -26,7 +27,15 @@ pub(crate) struct Config {
     pub(crate) scheduler: troc_scheduler::Settings,
     pub(crate) sandbox: troc_runner::Settings,
     pub(crate) public: troc_discovery::Limits,
+    pub(crate) dashboard: Dashboard,
     pub(crate) log: Log,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Dashboard {
+    /// With 0 it listens only once it is asked for, on a free port.
+    pub(crate) port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +48,8 @@ pub(crate) struct Node {
     /// With less free, the node takes no tasks.
     pub(crate) min_free_disk: Size,
     pub(crate) listen: Listen,
+    /// Where the machine's other users reach the node, unless it is empty.
+    pub(crate) shared_socket: PathBuf,
     /// How long a node that a command started stays idle before it leaves.
     pub(crate) idle_exit: Span,
     /// How long a job that has ended is kept, with its inputs and results.
@@ -54,6 +65,7 @@ impl Default for Node {
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             listen: Listen(None),
+            shared_socket: PathBuf::new(),
             idle_exit: Span::secs(300),
             keep_jobs: Span::secs(14 * 86_400),
         }
@@ -139,6 +151,9 @@ impl Config {
         if *slots > MAX_SLOTS {
             return Err(("node.slots".into(), format!("it may be at most {MAX_SLOTS}")));
         }
+        if self.node.shared_socket.iter().next().is_some_and(|first| first != "/") {
+            return Err(("node.shared_socket".into(), "it must be an absolute path".into()));
+        }
         self.network.check().map_err(within("network"))?;
         self.transfer.check().map_err(within("transfer"))?;
         self.sandbox.check().map_err(within("sandbox"))?;
@@ -154,12 +169,14 @@ impl Config {
 
     /// What a running node makes of new settings: it keeps those that only a start can change.
     pub(crate) fn updated(&self, new: Self) -> Self {
-        let Node { name, slots, listen, .. } = self.node.clone();
-        let node = Node { name, slots, listen, ..new.node };
-        Self { node, network: self.network.clone(), log: self.log.clone(), ..new }
+        let Self { node: Node { name, slots, listen, shared_socket, .. }, network, dashboard, log, .. } =
+            self.clone();
+        Self { node: Node { name, slots, listen, shared_socket, ..new.node }, network, dashboard, log, ..new }
     }
 
     pub(crate) fn needs_restart(key: &str) -> bool {
-        ["node.name", "node.slots", "node.listen", "log.format"].contains(&key) || key.starts_with("network.")
+        ["node.name", "node.slots", "node.listen", "node.shared_socket", "dashboard.port", "log.format"]
+            .contains(&key)
+            || key.starts_with("network.")
     }
 }

@@ -15,7 +15,7 @@ use crate::home::{self, Home};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// One setting from the command line.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub(crate) struct Override {
     pub(crate) key: String,
     pub(crate) value: String,

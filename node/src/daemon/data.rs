@@ -25,6 +25,7 @@ impl Node {
     pub(crate) async fn publish(
         self: &Arc<Self>,
         Publication { input, grid }: Publication,
+        user: String,
     ) -> Result<Published> {
         let Content::Blob(root) = *input.content() else { refuse!("only a whole blob can be published") };
         let scope = match grid {
@@ -49,7 +50,7 @@ impl Node {
             let blobs = Vec::from_iter(hold.blobs().iter().copied());
             let (store, shared) = (self.store.clone(), blobs.clone());
             hold.persist(
-                &self.journal.call(move |db| published::insert(db, root.digest, scope, blobs)).await?,
+                &self.journal.call(move |db| published::insert(db, root.digest, scope, &user, blobs)).await?,
             );
             blocking(move || Ok(shared.into_iter().try_for_each(|blob| store.share(blob, scope))?)).await?;
         }

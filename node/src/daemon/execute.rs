@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::oneshot;
@@ -47,7 +48,7 @@ impl Node {
             let staged = discarded.run_until_cancelled(self.stage(owner, run, &task, &terms));
             let _pins = staged.await.ok_or_else(stopped)??;
             started.await.map_err(|_| stopped())?;
-            self.run(run, task, terms, &discarded).await
+            self.run(owner.node, run, task, terms, &discarded).await
         };
         let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
             let report = Report::bare(Outcome::Unable(format!("{error:#}")));
@@ -60,6 +61,9 @@ impl Node {
         });
         let outcome = &ending.report.outcome;
         tracing::debug!(job = %run.job, task = run.task, %outcome, "a run ended");
+        if !discarded.is_cancelled() {
+            self.runs_ended[usize::from(outcome.is_success())].fetch_add(1, Relaxed);
+        }
         if !outcome.is_success() && !discarded.is_cancelled() {
             if outcome.blames_node() {
                 tracing::warn!(job = %run.job, task = run.task, %outcome, "cannot run a task");
@@ -77,6 +81,7 @@ impl Node {
 
     async fn run(
         self: &Arc<Self>,
+        owner: NodeId,
         run: RunId,
         task: Task,
         terms: Terms,
@@ -95,7 +100,9 @@ impl Node {
 
         let node = self.clone();
         let (workspace, loans) = blocking(move || node.lay_out(&task, terms)).await?;
+        let watched = self.live_logs.watch(owner, run, &workspace);
         let ended = workspace.run(launch, discarded.cancelled()).await;
+        drop(watched);
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
         blocking(move || {
             let ending =

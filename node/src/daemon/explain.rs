@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use troc_model::units::{Size, Span};
-use troc_model::{JobSpec, NodeId, Outcome, TaskNumber};
+use troc_model::{JobId, JobSpec, NodeId, Outcome, TaskNumber};
 use troc_scheduler::{Activity, Explanation, Obstacle, Standing};
 
 use super::Node;
@@ -21,14 +21,24 @@ fn reason(code: &str, text: String, remedy: &str) -> Reason {
 }
 
 impl Node {
-    pub(crate) async fn explain(&self, job: &str, task: Option<TaskNumber>) -> Result<Explained> {
+    pub(crate) async fn explain(&self, job: JobId, task: Option<TaskNumber>) -> Result<Explained> {
         let after = task.map_or(0, |task| task.saturating_sub(1));
         let page = self
-            .results(job, ResultsQuery { order: Order::Task, after, failed: task.is_none(), wait: false })
+            .results(
+                job,
+                ResultsQuery { order: Order::Task, after, failed: task.is_none(), ..Default::default() },
+            )
             .await?;
         let JobStatus { id, total, tasks, mut state, .. } = page.job;
         if task.is_some_and(|task| !(1..=total).contains(&task)) {
             refuse!("the tasks of job {id} are numbered from 1 to {total}");
+        }
+        if let Some(task) = task
+            && self.journal.call(move |db| jobs::skipped_until(db, id, task)).await?.is_some()
+        {
+            let text = "its results were there already, and the job has --skip-existing".into();
+            let reasons = vec![reason("skipped", text, "")];
+            return Ok(Explained { job: id, task: Some(task), state: State::Skipped, reasons });
         }
         let spec = self.journal.call(move |db| jobs::spec(db, id)).await?;
         let results = page.results.iter().filter(|result| task.is_none_or(|task| task == result.task));

@@ -11,7 +11,7 @@ use troc_model::{BlobRef, Job, JobId, Plan, RangeSet};
 use troc_scheduler::{Event, Opening, Workload};
 
 use super::{Node, blocking};
-use crate::api::{Counts, JobStatus, ResultsPage, ResultsQuery, State, Submission};
+use crate::api::{Counts, JobStatus, JobsQuery, ResultsPage, ResultsQuery, State, Submission};
 use crate::failure::{refuse, refused};
 use crate::journal::{jobs, results};
 
@@ -22,6 +22,7 @@ impl Node {
     pub(crate) async fn submit(
         self: &Arc<Self>,
         Submission { spec, inputs }: Submission,
+        user: String,
         is_from_here: bool,
     ) -> Result<JobStatus> {
         let node = self.clone();
@@ -39,13 +40,13 @@ impl Node {
         let (status, blobs) = self
             .journal
             .call(move |db| {
-                jobs::insert(db, id, stored.job(), is_from_here, &blobs)?;
-                Ok((jobs::find(db, &id.to_string())?, blobs))
+                jobs::insert(db, id, stored.job(), (&user, is_from_here), &blobs)?;
+                Ok((jobs::find(db, id)?, blobs))
             })
             .await?;
         hold.persist(&blobs);
         tracing::info!(job = %id, tasks = status.total, "took a job");
-        let tasks = (1..status.total + 1).into();
+        let tasks = job.job().plan().skipped().gaps(1..status.total + 1);
         self.open_job(Opening { id, workload: job, tasks, failed: 0, resumed: false }, uses, is_from_here);
         Ok(status)
     }
@@ -84,11 +85,10 @@ impl Node {
 
     /// Takes up the jobs that the last run of the node left. One that cannot be read is canceled.
     pub(super) async fn resume_jobs(self: &Arc<Self>) -> Result<()> {
-        for id in self.journal.call(jobs::unfinished).await? {
+        for JobStatus { id, total, tasks: Counts { failed, .. }, .. } in self.journal.call(jobs::open).await?
+        {
             match self.load(id).await {
                 Ok((workload, uses, is_from_here)) => {
-                    let JobStatus { total, tasks: Counts { failed, .. }, .. } =
-                        self.job(&id.to_string()).await?;
                     let tasks =
                         self.journal.call(move |db| jobs::tasks_without_result(db, id, total)).await?;
                     tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
@@ -104,7 +104,7 @@ impl Node {
     }
 
     /// Adds what only the scheduler knows.
-    fn with_progress(&self, mut job: JobStatus) -> JobStatus {
+    pub(crate) fn with_progress(&self, mut job: JobStatus) -> JobStatus {
         let engine = self.engine.lock();
         job.left_out = engine.left_out(job.id);
         if let Some(progress) = engine.scheduler.progress(job.id) {
@@ -118,28 +118,28 @@ impl Node {
         job
     }
 
-    pub(crate) async fn jobs(&self) -> Result<Vec<JobStatus>> {
-        Ok(self.journal.call(jobs::list).await?.into_iter().map(|job| self.with_progress(job)).collect())
+    pub(crate) async fn jobs(&self, user: Option<String>, query: JobsQuery) -> Result<Vec<JobStatus>> {
+        let listed = self.journal.call(move |db| jobs::list(db, user.as_deref(), query)).await?;
+        Ok(listed.into_iter().map(|job| self.with_progress(job)).collect())
     }
 
-    pub(crate) async fn job(&self, job: &str) -> Result<JobStatus> {
-        let job = job.to_string();
-        Ok(self.with_progress(self.journal.call(move |db| jobs::find(db, &job)).await?))
+    pub(crate) async fn job(&self, id: JobId) -> Result<JobStatus> {
+        Ok(self.with_progress(self.journal.call(move |db| jobs::find(db, id)).await?))
     }
 
-    pub(crate) async fn wait_for_job(&self, job: &str) -> Result<JobStatus> {
+    pub(crate) async fn wait_for_job(&self, id: JobId) -> Result<JobStatus> {
         let closed = self.job_closed.notified();
-        if !self.job(job).await?.state.has_ended() {
+        if !self.job(id).await?.state.has_ended() {
             _ = tokio::time::timeout(HOLD_TIME, closed).await;
         }
-        self.job(job).await
+        self.job(id).await
     }
 
-    pub(crate) async fn results(&self, job: &str, query: ResultsQuery) -> Result<ResultsPage> {
+    pub(crate) async fn results(&self, id: JobId, query: ResultsQuery) -> Result<ResultsPage> {
         let deadline = Instant::now() + HOLD_TIME;
         loop {
-            let (stored, job) = (self.result_stored.notified(), job.to_string());
-            let page = self.journal.call(move |db| results::page(db, &job, query)).await?;
+            let stored = self.result_stored.notified();
+            let page = self.journal.call(move |db| results::page(db, id, query)).await?;
             let is_news = !query.wait || !page.results.is_empty() || page.job.state.has_ended();
             if is_news || timeout_at(deadline, stored).await.is_err() || Instant::now() > deadline {
                 return Ok(ResultsPage { job: self.with_progress(page.job), ..page });
@@ -147,12 +147,11 @@ impl Node {
         }
     }
 
-    pub(crate) async fn cancel(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
+    pub(crate) async fn cancel(self: &Arc<Self>, id: JobId) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
-        let id = self.job(job).await?.id;
         self.journal.call(move |db| jobs::cancel(db, id)).await?;
         self.handle(Event::Canceled(id));
-        self.job(&id.to_string()).await
+        self.job(id).await
     }
 
     pub(super) async fn halt(self: Arc<Self>, id: JobId) {
@@ -164,21 +163,20 @@ impl Node {
         self.result_stored.notify_waiters();
     }
 
-    pub(crate) async fn retry(self: &Arc<Self>, job: &str) -> Result<JobStatus> {
+    pub(crate) async fn retry(self: &Arc<Self>, id: JobId) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
-        let id = self.job(job).await?.id;
         let (workload, uses, is_from_here) = self.load(id).await?;
         let (tasks, blobs): (RangeSet, _) = self.journal.call(move |db| jobs::reopen(db, id)).await?;
         self.store.release(blobs);
         if !tasks.is_empty() {
             self.open_job(Opening { id, workload, tasks, failed: 0, resumed: false }, uses, is_from_here);
         }
-        self.job(&id.to_string()).await
+        self.job(id).await
     }
 
-    pub(crate) async fn remove_job(&self, job: &str) -> Result<JobStatus> {
+    pub(crate) async fn remove_job(&self, id: JobId) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
-        let job = self.job(job).await?;
+        let job = self.job(id).await?;
         if !job.state.has_ended() {
             refuse!("job {0} has not ended; stop it first with `troc cancel {0}`", job.id);
         }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use tokio::net::UnixListener;
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -26,7 +25,7 @@ use crate::failure::{Failure, unreachable};
 use crate::home::{Home, Lock};
 use crate::journal::{self, Journal};
 use crate::membership::Membership;
-use crate::server;
+use crate::{dashboard, server};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Mode {
@@ -100,8 +99,8 @@ async fn start(
         (membership, is_new) = (joined, true);
     }
     let ((messages, message_queue), (streams, stream_queue)) = (mpsc::channel(256), mpsc::channel(256));
-    let (site_streams, site_queue) = mpsc::channel(256);
-    let inbox = Inbox { messages, streams, site_streams };
+    let ((site_streams, site_queue), (log_streams, log_queue)) = (mpsc::channel(256), mpsc::channel(256));
+    let inbox = Inbox { messages, streams, site_streams, log_streams };
     let (grid, ports) = Grid::start(membership.clone(), &config, inbox).await?;
     let data = DataManager::new(store.clone(), grid.clone(), config.transfer.clone(), runtime)?;
     data.listen(ports).await?;
@@ -109,9 +108,7 @@ async fn start(
         membership.save(&home, &lock)?;
     }
 
-    _ = fs::remove_file(home.socket());
-    let listener =
-        home.with_socket(|path| UnixListener::bind(path)).context("cannot open the node's socket")?;
+    let sockets = server::Sockets::open(&home, &config.node.shared_socket)?;
     match options.mode {
         Mode::OnDemand => fs::write(home.on_demand_marker(), "")?,
         _ => _ = fs::remove_file(home.on_demand_marker()),
@@ -137,7 +134,10 @@ async fn start(
         job_closed: Default::default(),
         fetches: Default::default(),
         clients: Default::default(),
+        dashboard: Default::default(),
         runs: Default::default(),
+        runs_ended: Default::default(),
+        live_logs: Default::default(),
         stop: Default::default(),
     });
     tokio::spawn(node.clone().serve_streams(stream_queue));
@@ -147,7 +147,9 @@ async fn start(
     tokio::spawn(node.clone().drive(message_queue));
     tokio::spawn(node.clone().keep_up());
     tokio::spawn(server::serve_site(node.clone(), site_queue));
-    tokio::spawn(server::serve(node.clone(), listener));
+    tokio::spawn(node.clone().serve_logs(log_queue));
+    dashboard::start(&node).await?;
+    tokio::spawn(sockets.serve(node.clone()));
     let status = node.status();
     tracing::info!(name = status.name, listen = %status.listen, grid = status.grid, slots = status.slots, "ready");
     Ok(node)
@@ -164,6 +166,7 @@ impl Node {
         tracing::info!("stopping");
         self.stop.cancel();
         _ = fs::remove_file(self.home.socket());
+        _ = fs::remove_file(&self.config.read().node.shared_socket);
         self.handle(Event::Stopping);
         self.runs.close();
         // The pause lets the last messages and answers leave.

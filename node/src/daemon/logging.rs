@@ -20,7 +20,9 @@ const MAX_LOG_BYTES: u64 = 10 << 20;
 pub(super) fn start(format: LogFormat, file: Option<PathBuf>) -> Result<()> {
     let filter = std::env::var("TROC_LOG").unwrap_or_else(|_| "troc=info".into());
     let filter = EnvFilter::try_new(filter).map_err(|error| refused(format!("TROC_LOG: {error}")))?;
-    let colours = file.is_none() && io::stderr().is_terminal();
+    let colours = file.is_none()
+        && io::stderr().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     let writer = match file {
         Some(path) => BoxMakeWriter::new(std::sync::Mutex::new(LogFile::open(path)?)),
         None => BoxMakeWriter::new(io::stderr),

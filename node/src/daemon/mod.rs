@@ -10,33 +10,37 @@ mod grid;
 mod jobs;
 mod ledger;
 mod lifecycle;
+mod live_logs;
 mod logging;
 mod results;
 mod staging;
+mod tasks;
 mod upkeep;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::Result;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use troc_cache::Store;
+use troc_cache::{Level, Store};
 use troc_runner::Runner;
 use troc_transfer::DataManager;
 
 use self::engine::Engine;
 use self::grid::Grid;
 pub(crate) use self::lifecycle::{Mode, Options, run};
-use crate::api::{CacheUsage, FetchProgress, NodeStatus, SandboxStatus, SettingChanged};
+use crate::api::{CacheLevels, CacheUsage, FetchProgress, NodeStatus, SandboxStatus, SettingChanged, Tally};
 use crate::config::{Config, Override, Source};
+use crate::dashboard::Dashboard;
 use crate::home::{Home, Lock};
 use crate::journal::Journal;
 
 pub(crate) struct Node {
-    home: Home,
+    pub(crate) home: Home,
     lock: Lock,
     mode: Mode,
     source: Mutex<Source>,
@@ -55,7 +59,11 @@ pub(crate) struct Node {
     fetches: Mutex<BTreeMap<u64, FetchProgress>>,
     /// Has a token for each connection to the API.
     pub(crate) clients: TaskTracker,
+    pub(crate) dashboard: Dashboard,
     runs: TaskTracker,
+    /// How many runs here have failed, and how many have succeeded.
+    pub(crate) runs_ended: [AtomicU64; 2],
+    live_logs: live_logs::LiveLogs,
     pub(crate) stop: CancellationToken,
 }
 
@@ -65,6 +73,10 @@ impl Node {
         let credentials = discovery.credentials();
         let grids: Vec<String> = credentials.grids().iter().map(|pass| pass.grid_name().into()).collect();
         let (usage, limits) = self.store.levels(|levels| (levels.usage(), levels.limits()));
+        let [known, supplying, working] = [Level::Known, Level::Supplying, Level::Working].map(|level| {
+            let (blobs, bytes) = self.store.levels(|levels| levels.tally(level));
+            Tally { blobs, bytes }
+        });
         let running = self.engine.lock().scheduler.slots_in_use();
         let fetches = self.fetches.lock().values().cloned().collect();
         NodeStatus {
@@ -91,6 +103,7 @@ impl Node {
                 copied_bytes: usage.copies,
                 pinned_bytes: usage.pinned,
                 max_bytes: limits.max_bytes,
+                levels: CacheLevels { known, supplying, working },
             },
             transfer: self.data.counters(),
             transfers: self.data.transfers(),

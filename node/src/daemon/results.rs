@@ -60,6 +60,7 @@ impl Node {
             node,
             node_id: supplier,
             dissenters,
+            ended_ms: 0,
             report,
         };
         let (own, blobs) = (self.grid.id, Vec::from_iter(hold.blobs().iter().copied()));

@@ -4,11 +4,11 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_model::{BlobRef, Digest, Job, JobId, JobSpec, Plan, RangeSet, TaskNumber, Text};
+use troc_model::{BlobRef, Digest, Job, JobId, JobSpec, Plan, RangeSet, TaskNumber};
 
-use super::{blob, execute, json, now_ms, number, parsed, rows};
-use crate::api::{Counts, JobStatus, State};
-use crate::failure::refused;
+use super::{blob, execute, json, now_ms, number, parsed, rows, signed};
+use crate::api::{Age, Counts, JobStatus, JobsQuery, Limit, State};
+use crate::failure::unknown;
 
 const SHOWN_COMMAND_CHARS: usize = 200;
 
@@ -16,19 +16,24 @@ pub(crate) fn insert(
     db: &Connection,
     id: JobId,
     job: &Job,
-    is_from_here: bool,
+    (user, is_from_here): (&str, bool),
     blobs: &[BlobRef],
 ) -> Result<()> {
-    let (spec, key) = (job.plan().to_spec(), id.to_string());
-    let is_plain = |word: &Text| spec.shell || !word.is_empty() && !word.iter().any(u8::is_ascii_whitespace);
-    let shown = |word: &Text| if is_plain(word) { word.to_string() } else { word.shell_word().to_string() };
-    let command = spec.command.iter().map(shown).collect::<Vec<_>>().join(" ");
-    let command: String = command.chars().take(SHOWN_COMMAND_CHARS).collect();
+    let (plan, key) = (job.plan(), id.to_string());
+    let (spec, tasks, skipped) = (plan.to_spec(), plan.tasks() as i64, plan.skipped().len() as i64);
+    let mut command: String = plan.typed_command(1).chars().take(SHOWN_COMMAND_CHARS).collect();
+    if spec.tasks.len() > 1 {
+        command += &format!(" (and {} more)", spec.tasks.len() - 1);
+    }
     execute(
         db,
-        "INSERT INTO jobs (id, name, command, tasks, from_here, submitted_ms) VALUES (?, ?, ?, ?, ?, ?)",
-        params![key, spec.name, command, job.plan().tasks() as i64, is_from_here, now_ms()],
+        "INSERT INTO jobs (id, name, user, command, tasks, skipped, from_here, submitted_ms) \
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        params![key, spec.name, user, command, tasks, skipped, is_from_here, now_ms()],
     )?;
+    for &[first, last] in &spec.skip {
+        execute(db, "INSERT INTO skipped VALUES (?, ?, ?)", params![key, first as i64, last as i64])?;
+    }
     let inputs = serde_json::to_string(&job.inputs().iter().collect::<Vec<_>>())?;
     execute(
         db,
@@ -56,12 +61,13 @@ pub(crate) fn has_blob(db: &Connection, id: JobId, digest: Digest) -> Result<boo
 fn status(row: &Row) -> Result<JobStatus> {
     let (total, succeeded, failed) =
         (number(row, "tasks")?, number(row, "succeeded")?, number(row, "failed")?);
-    let (mut tasks, left) = (Counts { succeeded, failed, ..Counts::default() }, total - succeeded - failed);
+    let mut tasks = Counts { succeeded, failed, skipped: number(row, "skipped")?, ..Counts::default() };
+    let left = total - tasks.done();
     let state = match (row.get("canceled")?, left, failed) {
         (true, ..) => State::Canceled,
         (_, 0, 0) => State::Succeeded,
         (_, 0, _) => State::Failed,
-        _ if left < total => State::Running,
+        _ if succeeded + failed > 0 => State::Running,
         _ => State::Queued,
     };
     *(if state == State::Canceled { &mut tasks.canceled } else { &mut tasks.queued }) = left;
@@ -71,7 +77,9 @@ fn status(row: &Row) -> Result<JobStatus> {
     };
     Ok(JobStatus {
         id: parsed(row, "id")?,
+        seq: number(row, "seq")?,
         name: row.get("name")?,
+        user: row.get("user")?,
         command: row.get("command")?,
         state,
         total,
@@ -83,21 +91,39 @@ fn status(row: &Row) -> Result<JobStatus> {
     })
 }
 
-pub(crate) fn list(db: &Connection) -> Result<Vec<JobStatus>> {
-    rows(db, "SELECT * FROM jobs ORDER BY seq", [], status)
+/// `user`, here and below, leaves out everyone else's jobs.
+pub(crate) fn list(db: &Connection, user: Option<&str>, query: JobsQuery) -> Result<Vec<JobStatus>> {
+    let (beyond, order) = if query.order == Age::Newest { ("<", "DESC") } else { (">", "ASC") };
+    let sql = format!(
+        "SELECT * FROM jobs WHERE user = ifnull(?, user) AND seq {beyond} ? ORDER BY seq {order} LIMIT ?"
+    );
+    let after = query.after.unwrap_or(if query.order == Age::Newest { u64::MAX } else { 0 });
+    rows(db, &sql, params![user, signed(after), Limit::or(query.limit, 1000) as i64], status)
 }
 
 /// Finds a job by its id, as the latest of that name, or as `last`.
-pub(crate) fn find(db: &Connection, job: &str) -> Result<JobStatus> {
-    let mut found: Vec<_> = match job {
-        "last" => rows(db, "SELECT * FROM jobs ORDER BY seq DESC LIMIT 1", [], status)?,
-        _ => {
-            let sql = "SELECT * FROM jobs WHERE id = lower(?1) OR name = ?1 \
-                       ORDER BY id = lower(?1) DESC, seq DESC LIMIT 1";
-            rows(db, sql, [job], status)?
-        }
-    };
-    found.pop().ok_or_else(|| refused(format!("there is no job `{job}`; `troc jobs` lists them")))
+pub(crate) fn resolve(db: &Connection, job: &str, user: Option<&str>) -> Result<JobId> {
+    let sql = "SELECT id FROM jobs WHERE (?1 = 'last' OR id = lower(?1) OR name = ?1) AND user = ifnull(?2, user) \
+               ORDER BY id = lower(?1) DESC, seq DESC LIMIT 1";
+    let mut found: Vec<_> = rows(db, sql, params![job, user], |row| parsed(row, "id"))?;
+    found.pop().ok_or_else(|| no_such(job))
+}
+
+pub(crate) fn no_such(job: &str) -> anyhow::Error {
+    unknown(format!("there is no job `{job}`; `troc jobs` lists them"))
+}
+
+pub(crate) fn find(db: &Connection, id: JobId) -> Result<JobStatus> {
+    let key = id.to_string();
+    let mut found: Vec<_> = rows(db, "SELECT * FROM jobs WHERE id = ?", [&key], status)?;
+    found.pop().ok_or_else(|| no_such(&key))
+}
+
+/// The last task of the skipped range that a task is in.
+pub(crate) fn skipped_until(db: &Connection, id: JobId, task: TaskNumber) -> Result<Option<TaskNumber>> {
+    let sql = "SELECT last FROM skipped WHERE job = ? AND first <= ? ORDER BY first DESC LIMIT 1";
+    let mut found: Vec<_> = rows(db, sql, params![id.to_string(), signed(task)], |row| number(row, "last"))?;
+    Ok(found.pop().filter(|&last| task <= last))
 }
 
 pub(crate) fn spec(db: &Connection, id: JobId) -> Result<JobSpec> {
@@ -117,8 +143,8 @@ pub(crate) fn is_from_here(db: &Connection, id: JobId) -> Result<bool> {
     Ok(db.query_row("SELECT from_here FROM jobs WHERE id = ?", [id.to_string()], |row| row.get(0))?)
 }
 
-pub(crate) fn unfinished(db: &Connection) -> Result<Vec<JobId>> {
-    rows(db, "SELECT id FROM jobs WHERE ended_ms IS NULL ORDER BY seq", [], |row| parsed(row, "id"))
+pub(crate) fn open(db: &Connection) -> Result<Vec<JobStatus>> {
+    rows(db, "SELECT * FROM jobs WHERE ended_ms IS NULL ORDER BY seq", [], status)
 }
 
 pub(crate) fn ended_before(db: &Connection, age: Duration) -> Result<Vec<JobId>> {
@@ -128,7 +154,12 @@ pub(crate) fn ended_before(db: &Connection, age: Duration) -> Result<Vec<JobId>>
 
 pub(crate) fn tasks_without_result(db: &Connection, id: JobId, tasks: u64) -> Result<RangeSet> {
     let sql = "SELECT task FROM results WHERE job = ?";
-    let done: RangeSet = rows(db, sql, [id.to_string()], |row| number(row, "task"))?;
+    let mut done: RangeSet = rows(db, sql, [id.to_string()], |row| number(row, "task"))?;
+    let skip = |row: &Row| {
+        done.insert_range(number(row, "first")?..number(row, "last")? + 1);
+        Ok(())
+    };
+    rows::<_, ()>(db, "SELECT first, last FROM skipped WHERE job = ?", [id.to_string()], skip)?;
     Ok(done.gaps(1..tasks + 1))
 }
 
@@ -142,7 +173,7 @@ pub(crate) fn cancel(db: &Connection, id: JobId) -> Result<()> {
 /// scheduler again, and the blobs to release.
 pub(crate) fn reopen(db: &Connection, id: JobId) -> Result<(RangeSet, Vec<BlobRef>)> {
     let key = id.to_string();
-    let before = find(db, &key)?;
+    let before = find(db, id)?;
     let sql = "DELETE FROM holds WHERE job = ?1 AND task IN \
                (SELECT task FROM results WHERE job = ?1 AND NOT succeeded) RETURNING digest, size";
     let blobs = rows(db, sql, [&key], blob)?;
@@ -162,6 +193,7 @@ pub(crate) fn remove(db: &Connection, id: JobId) -> Result<Vec<BlobRef>> {
     let key = id.to_string();
     execute(db, "DELETE FROM jobs WHERE id = ?", [&key])?;
     execute(db, "DELETE FROM descriptions WHERE job = ?", [&key])?;
+    execute(db, "DELETE FROM skipped WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM results WHERE job = ?", [&key])?;
     rows(db, "DELETE FROM holds WHERE job = ? RETURNING digest, size", [&key], blob)
 }

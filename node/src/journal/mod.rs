@@ -125,11 +125,16 @@ fn number(row: &Row, column: &str) -> Result<u64> {
     Ok(row.get::<_, i64>(column)?.try_into()?)
 }
 
+/// SQLite's numbers are signed.
+fn signed(number: u64) -> i64 {
+    number.min(i64::MAX as u64) as i64
+}
+
 fn blob(row: &Row) -> Result<BlobRef> {
     Ok(BlobRef { digest: parsed(row, "digest")?, size: number(row, "size")? })
 }
 
-fn now_ms() -> i64 {
+pub(crate) fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 

@@ -11,16 +11,23 @@ pub(crate) fn insert(
     db: &Connection,
     root: Digest,
     scope: Scope,
+    user: &str,
     blobs: Vec<BlobRef>,
 ) -> Result<Vec<BlobRef>> {
     let (root, scope, mut new) = (root.to_string(), serde_json::to_string(&scope)?, Vec::new());
     for blob in blobs {
-        let row = params![root, scope, blob.digest.to_string(), blob.size as i64];
-        if execute(db, "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?)", row)? > 0 {
+        let row = params![root, scope, blob.digest.to_string(), blob.size as i64, user];
+        if execute(db, "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?, ?)", row)? > 0 {
             new.push(blob);
         }
     }
     Ok(new)
+}
+
+/// Whether it was put here, and by nobody else first.
+pub(crate) fn is_of(db: &Connection, root: Digest, user: &str) -> Result<bool> {
+    let sql = "SELECT ifnull(min(user = ?), 0) FROM published WHERE root = ?";
+    Ok(db.query_row(sql, [user, &root.to_string()], |row| row.get(0))?)
 }
 
 /// Gives the blobs to release.

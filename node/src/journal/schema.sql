@@ -5,8 +5,10 @@ CREATE TABLE jobs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
     name TEXT,
+    user TEXT NOT NULL,
     command TEXT NOT NULL,
     tasks INTEGER NOT NULL,
+    skipped INTEGER NOT NULL,
     from_here INTEGER NOT NULL,
     succeeded INTEGER NOT NULL DEFAULT 0,
     failed INTEGER NOT NULL DEFAULT 0,
@@ -21,12 +23,21 @@ CREATE TABLE handed (
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     name TEXT,
+    user TEXT NOT NULL,
     owner TEXT NOT NULL,
     after_job INTEGER NOT NULL
 );
 
 -- Apart from `jobs`, whose row is rewritten with each result. Both columns are JSON.
 CREATE TABLE descriptions (job TEXT PRIMARY KEY, spec TEXT NOT NULL, inputs TEXT NOT NULL);
+
+-- The ranges of tasks that a job does not run.
+CREATE TABLE skipped (
+    job TEXT NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    PRIMARY KEY (job, first)
+) WITHOUT ROWID;
 
 CREATE TABLE results (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -61,6 +72,7 @@ CREATE TABLE published (
     scope TEXT NOT NULL,
     digest TEXT NOT NULL,
     size INTEGER NOT NULL,
+    user TEXT NOT NULL,
     PRIMARY KEY (root, scope, digest)
 ) WITHOUT ROWID;
 CREATE INDEX published_by_digest ON published (digest, scope);

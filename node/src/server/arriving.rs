@@ -7,13 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
-use axum::http::header::CONTENT_LENGTH;
-use axum::response::{IntoResponse, Response};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use troc_cache::BlobReader;
 use troc_model::Digest;
 
+use super::octets::Octets;
 use super::{ApiError, Connection, Shared, blobs};
 use crate::daemon::Node;
 
@@ -27,8 +26,9 @@ pub(super) async fn download(
     State(node): Shared,
     kept: Connection,
     Path(digest): Path<Digest>,
-) -> Result<Response, ApiError> {
-    let fetcher = node.clone();
+) -> Result<Octets, ApiError> {
+    // What is arriving may be for a job, and so not for every user.
+    let (fetcher, may_watch) = (node.clone(), kept.caller.is_admin);
     let mut obtaining = AbortOnDropHandle::new(tokio::spawn(async move {
         let (_, pins) = fetcher.obtain(digest).await?;
         kept.obtained.lock().push(pins);
@@ -37,9 +37,9 @@ pub(super) async fn download(
     let reader = loop {
         if let Ok(obtained) = tokio::time::timeout(LOOK_EVERY, &mut obtaining).await {
             obtained??;
-            return blobs::download(State(node), Path(digest)).await;
+            return Ok(blobs::read(&node, blobs::find(&node, digest)?)?);
         }
-        if let Some(reader) = node.data.arriving(digest).filter(|reader| reader.size() > 0) {
+        if let Some(reader) = node.data.arriving(digest).filter(|reader| may_watch && reader.size() > 0) {
             break reader;
         }
     };
@@ -52,7 +52,7 @@ pub(super) async fn download(
     };
     tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(work));
     let body = Body::from_stream(futures::stream::poll_fn(move |context| queue.poll_recv(context)));
-    Ok(([(CONTENT_LENGTH, size)], body).into_response())
+    Ok(Octets { body, size: Some(size) })
 }
 
 /// Sends all chunks but the last, and gives that one.

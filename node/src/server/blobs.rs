@@ -1,35 +1,39 @@
 //! The routes for blobs and the cache.
 
 use std::io;
-use std::sync::Arc;
 
-use anyhow::Context;
+use aide::axum::routing::{get_with, post_with};
+use anyhow::{Context, Result};
+use axum::Json;
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, State};
-use axum::http::header::CONTENT_LENGTH;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::extract::{Path, Query, State};
 use futures::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use troc_cache::{HoldingSink, Level, Listing, Sink};
+use troc_cache::{HoldingSink, Listing, Sink};
 use troc_model::{BlobRef, Digest, Input};
 
-use super::{Answer, ApiError, Connection, Shared};
-use crate::api::{CachedBlob, Fetch, Freed, Verified};
+use super::octets::Octets;
+use super::rights::Admin;
+use super::{Answer, ApiError, Connection, Routes, Shared, says};
+use crate::api::{BlobsQuery, CachedBlob, Fetch, Freed, Level, Limit, Verified};
 use crate::daemon::{Node, blocking};
-use crate::failure::refused;
+use crate::failure::unknown;
 
-const CHUNK_BYTES: u64 = 512 << 10;
-
-pub(super) fn routes() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/blobs", get(list).post(upload))
-        .route("/blobs/{digest}", get(download))
-        .route("/fetches", post(fetch))
-        .route("/cache/verify", post(verify))
-        .route("/cache/prune", post(prune))
-        .route("/cache/clear", post(clear))
+pub(super) fn routes() -> Routes {
+    let store = "Store the body, for as long as the connection lasts or a job or /data needs it";
+    Routes::new()
+        .api_route(
+            "/blobs",
+            get_with(list, says("List the cache")).post_with(upload, |it| it.summary(store).input::<Bytes>()),
+        )
+        .api_route("/blobs/{digest}", get_with(download, says("Download a blob")))
+        .api_route("/fetches", post_with(fetch, says("Store what is at an address, as for an upload")))
+        .api_route(
+            "/cache/verify",
+            post_with(verify, says("Read every blob, and drop those that are damaged")),
+        )
+        .api_route("/cache/prune", post_with(prune, says("Drop interrupted downloads and old jobs")))
+        .api_route("/cache/clear", post_with(clear, says("Drop every copy that may be evicted")))
 }
 
 pub(super) async fn upload(State(node): Shared, kept: Connection, body: Body) -> Answer<BlobRef> {
@@ -49,53 +53,54 @@ async fn fetch(State(node): Shared, kept: Connection, Json(Fetch { url }): Json<
     Ok(Json(input))
 }
 
-pub(super) async fn download(State(node): Shared, Path(digest): Path<Digest>) -> Result<Response, ApiError> {
-    let blob = node.store.levels(|levels| levels.find(digest));
-    let blob = blob.ok_or_else(|| refused(format!("blob {digest} is not in the cache")))?;
-    Ok(([(CONTENT_LENGTH, blob.size)], body(&node, blob)?).into_response())
+fn no_such(digest: Digest) -> anyhow::Error {
+    unknown(format!("blob {digest} is not in the cache"))
 }
 
-/// The node's own user may read any blob, so the job serves only to find its owner.
-pub(super) async fn download_of_job(
-    node: Shared,
-    Path((_, digest)): Path<(String, Digest)>,
-) -> Result<Response, ApiError> {
-    download(node, Path(digest)).await
+pub(super) fn find(node: &Node, digest: Digest) -> Result<BlobRef> {
+    node.store.levels(|levels| levels.find(digest)).ok_or_else(|| no_such(digest))
 }
 
-pub(super) fn body(node: &Node, blob: BlobRef) -> io::Result<Body> {
-    let (mut file, (chunks, mut queue)) = (node.store.open_blob(blob)?, tokio::sync::mpsc::channel(4));
-    tokio::task::spawn_blocking(move || {
-        for offset in (0..blob.size).step_by(CHUNK_BYTES as usize) {
-            let mut chunk = vec![0; CHUNK_BYTES.min(blob.size - offset) as usize];
-            let read = io::Read::read_exact(&mut file, &mut chunk).map(|()| Bytes::from(chunk));
-            if chunks.blocking_send(read).is_err() {
-                break;
-            }
-        }
-    });
-    Ok(Body::from_stream(futures::stream::poll_fn(move |context| queue.poll_recv(context))))
+pub(super) fn read(node: &Node, blob: BlobRef) -> io::Result<Octets> {
+    Ok(Octets { size: Some(blob.size), ..Octets::read_from(node.store.open_blob(blob)?) })
 }
 
-fn listings(node: &Node) -> Vec<Listing> {
-    node.store.levels(|levels| levels.list().collect())
+/// Other users get only what the data network has given them.
+pub(super) async fn download(
+    State(node): Shared,
+    kept: Connection,
+    Path(digest): Path<Digest>,
+) -> Result<Octets, ApiError> {
+    let blob = find(&node, digest)?;
+    match kept.caller.is_admin || kept.obtained.lock().iter().any(|pins| pins.contains(blob)) {
+        true => Ok(read(&node, blob)?),
+        false => Err(no_such(digest).into()),
+    }
 }
 
-async fn list(State(node): Shared) -> Json<Vec<CachedBlob>> {
+async fn list(_: Admin, State(node): Shared, Query(query): Query<BlobsQuery>) -> Json<Vec<CachedBlob>> {
     let describe = |Listing { blob, level, owned }| {
         let level = match level {
-            Level::Known => "known",
-            Level::Supplying => "supplying",
-            Level::Working => "working",
+            troc_cache::Level::Known => Level::Known,
+            troc_cache::Level::Supplying => Level::Supplying,
+            troc_cache::Level::Working => Level::Working,
         };
-        CachedBlob { digest: blob.digest, size: blob.size, level: level.into(), owned }
+        CachedBlob { digest: blob.digest, size: blob.size, level, owned }
     };
-    Json(listings(&node).into_iter().map(describe).collect())
+    let is_wanted = |blob: &CachedBlob| query.level.is_none_or(|level| level == blob.level);
+    Json(node.store.levels(|levels| {
+        levels
+            .list_after(query.after)
+            .map(describe)
+            .filter(is_wanted)
+            .take(Limit::or(query.limit, 1000))
+            .collect()
+    }))
 }
 
-async fn verify(State(node): Shared) -> Answer<Verified> {
+async fn verify(_: Admin, State(node): Shared) -> Answer<Verified> {
     let verified = blocking(move || {
-        let all = listings(&node);
+        let all: Vec<Listing> = node.store.levels(|levels| levels.list().collect());
         let damaged = all.iter().filter(|listing| !node.store.verify(listing.blob));
         Ok(Verified {
             checked: all.len() as u64,
@@ -105,7 +110,7 @@ async fn verify(State(node): Shared) -> Answer<Verified> {
     Ok(Json(verified.await?))
 }
 
-async fn prune(State(node): Shared) -> Answer<Freed> {
+async fn prune(_: Admin, State(node): Shared) -> Answer<Freed> {
     let used = |node: &Node| node.store.levels(|levels| levels.usage().owned + levels.usage().copies);
     let before = used(&node);
     node.expire_jobs().await;
@@ -113,7 +118,7 @@ async fn prune(State(node): Shared) -> Answer<Freed> {
     Ok(Json(Freed { freed_bytes: expired + blocking(move || Ok(node.store.trim_partials(0)?)).await? }))
 }
 
-async fn clear(State(node): Shared) -> Answer<Freed> {
+async fn clear(_: Admin, State(node): Shared) -> Answer<Freed> {
     let evicted = blocking(move || Ok(node.store.clear())).await?;
     Ok(Json(Freed { freed_bytes: evicted.iter().map(|blob| blob.size).sum() }))
 }

@@ -16,10 +16,11 @@ use troc_model::{JobId, NodeId};
 
 use super::link::Link;
 use super::{Answer, ApiError, Connection, Kept, Shared};
-use crate::api::{JobStatus, SiteJob};
+use crate::api::{Age, JobStatus, JobsQuery, SiteJob};
+use crate::caller::Caller;
 use crate::daemon::Node;
 use crate::failure::{Failure, refuse};
-use crate::journal::handed;
+use crate::journal::{handed, jobs};
 
 /// A job, and its owner unless that is this node.
 pub(super) type Place = (JobId, Option<NodeId>);
@@ -29,17 +30,20 @@ pub(super) async fn to_owner(
     State(node): Shared,
     kept: Connection,
     Path(names): Path<HashMap<String, String>>,
-    request: Request,
+    mut request: Request,
     here: Next,
 ) -> Result<Response, ApiError> {
     let Some(job) = names.get("job") else { return Ok(here.run(request).await) };
     let known = kept.job.lock().filter(|(id, _)| id.to_string() == *job);
     let place = match known {
-        Some(place) => Some(place),
-        None => locate(&node, &kept, job).await?,
+        Some(place) => place,
+        None => locate(&node, &kept, job).await?.ok_or_else(|| jobs::no_such(job))?,
     };
-    *kept.job.lock() = place;
-    let Some((id, Some(owner))) = place else { return Ok(here.run(request).await) };
+    *kept.job.lock() = Some(place);
+    let (id, Some(owner)) = place else {
+        request.extensions_mut().insert(place.0);
+        return Ok(here.run(request).await);
+    };
     let (head, body) = request.into_parts();
     let rest: String = head.uri.path().split('/').skip(3).flat_map(|part| ["/", part]).collect();
     let path = format!("/jobs/{id}{rest}?{}", head.uri.query().unwrap_or_default());
@@ -47,16 +51,17 @@ pub(super) async fn to_owner(
 }
 
 fn is_unknown(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Failure::Refused(_)))
+    matches!(error.downcast_ref(), Some(Failure::Unknown(_)))
 }
 
 /// What was submitted here comes first, and only then is the site asked.
 async fn locate(node: &Arc<Node>, kept: &Kept, job: &str) -> Result<Option<Place>> {
     loop {
-        let named = job.to_string();
-        let (id, owner) = match node.journal.call(move |db| handed::find(db, &named)).await? {
+        let (named, user) = (job.to_string(), kept.caller.only());
+        let (id, owner) = match node.journal.call(move |db| handed::find(db, &named, user.as_deref())).await?
+        {
             Some((id, Some(owner))) => (id, owner),
-            None if job != "last" => return search(node, job).await,
+            None if job != "last" => return search(node, &kept.caller, job).await,
             here => return Ok(here),
         };
         let asked = async { kept.link(node, owner).await?.get::<JobStatus>(&format!("/jobs/{id}")).await };
@@ -67,10 +72,10 @@ async fn locate(node: &Arc<Node>, kept: &Kept, job: &str) -> Result<Option<Place
     }
 }
 
-async fn search(node: &Arc<Node>, job: &str) -> Result<Option<Place>> {
+async fn search(node: &Arc<Node>, caller: &Caller, job: &str) -> Result<Option<Place>> {
     let path = format!("/jobs/{}", utf8_percent_encode(job, NON_ALPHANUMERIC));
     let (mut found, mut failure) = (Vec::new(), None);
-    for (member, answer) in ask_site::<JobStatus>(node, &path).await {
+    for (member, answer) in ask_site::<JobStatus>(node, caller, &path).await {
         match answer {
             Ok(status) => found.push((status.id, member)),
             Err(error) if is_unknown(&error) => {}
@@ -89,24 +94,29 @@ async fn search(node: &Arc<Node>, job: &str) -> Result<Option<Place>> {
 }
 
 /// Asks every other live node of this site at once.
-async fn ask_site<T: DeserializeOwned>(node: &Arc<Node>, path: &str) -> Vec<(Member, Result<T>)> {
+async fn ask_site<T: DeserializeOwned>(
+    node: &Arc<Node>,
+    caller: &Caller,
+    path: &str,
+) -> Vec<(Member, Result<T>)> {
     let site = node.grid.discovery().credentials().site();
     let members = node.grid.members().await.into_iter().filter(|member| member.site == site);
     let ask = |member: Member| async move {
-        let answer = async { Link::open(node, member.id).await?.get(path).await }.await;
+        let answer = async { Link::open(node, member.id, caller).await?.get(path).await }.await;
         (member, answer)
     };
     futures::future::join_all(members.map(ask)).await
 }
 
-pub(super) async fn site_jobs(State(node): Shared) -> Answer<Vec<SiteJob>> {
-    let mut lists = vec![(node.grid.id, node.names(node.grid.id).0, node.jobs().await?)];
-    for (member, jobs) in ask_site(&node, "/jobs").await {
+pub(super) async fn site_jobs(State(node): Shared, caller: Caller) -> Answer<Vec<SiteJob>> {
+    let own = node.jobs(caller.only(), JobsQuery { order: Age::Newest, ..Default::default() }).await?;
+    let mut lists = vec![(node.grid.id, node.names(node.grid.id).0, own)];
+    for (member, jobs) in ask_site(&node, &caller, "/jobs?order=newest").await {
         lists.push((member.id, member.name, jobs?));
     }
     let mut all = Vec::new();
     for (owner_id, owner, jobs) in lists {
-        all.extend(jobs.into_iter().map(|job| SiteJob { job, owner: owner.clone(), owner_id }));
+        all.extend(jobs.into_iter().rev().map(|job| SiteJob { job, owner: owner.clone(), owner_id }));
     }
     all.sort_by(|a, b| a.job.submitted.cmp(&b.job.submitted));
     Ok(Json(all))

@@ -2,18 +2,15 @@
 //!
 //! The client stores the inputs here first, so the login of an address stays on this machine.
 
-use std::sync::Arc;
-
+use aide::axum::routing::{get_with, post_with};
 use anyhow::{Context, Result};
-use axum::body::{Body, Bytes};
+use axum::Json;
 use axum::extract::{Path, State};
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use hyper::Method;
 use troc_model::{BlobRef, NodeId};
 
-use super::{Answer, Connection, Shared, blobs, whole};
-use crate::api::{JobStatus, Owner};
+use super::{Answer, Connection, Routes, Shared, blobs, says, whole};
+use crate::api::{JobStatus, Owner, Submission};
 use crate::daemon::Node;
 use crate::failure::{Failure, refuse, unreachable};
 use crate::journal::handed;
@@ -21,11 +18,14 @@ use crate::journal::handed;
 /// The fewest digits of an id that name a node.
 const MIN_ID_DIGITS: usize = 8;
 
-pub(super) fn routes() -> Router<Arc<Node>> {
-    Router::new()
-        .route("/owners/{node}", get(owner))
-        .route("/owners/{node}/blobs", post(send_uploads))
-        .route("/owners/{node}/jobs", post(hand_over))
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .api_route("/owners/{node}", get_with(owner, says("Find a node of the site that can take a job")))
+        .api_route(
+            "/owners/{node}/blobs",
+            post_with(send_uploads, says("Pass this connection's uploads on to it")),
+        )
+        .api_route("/owners/{node}/jobs", post_with(hand_over, says("Submit a job to it")))
 }
 
 /// Answers with the node that a name or id means, or with nothing if that is this one.
@@ -69,7 +69,8 @@ async fn find(node: &Node, named: &str) -> Result<Owner> {
 async fn send_uploads(State(node): Shared, kept: Connection, Path(owner): Path<NodeId>) -> Answer<()> {
     let mut link = kept.link(&node, owner).await?;
     for blob in kept.uploaded_blobs() {
-        let sent = link.call::<BlobRef>(Method::POST, "/handover/blobs", blobs::body(&node, blob)?).await;
+        let sent =
+            link.call::<BlobRef>(Method::POST, "/handover/blobs", blobs::read(&node, blob)?.body).await;
         sent.with_context(|| format!("cannot store the inputs at {}", link.name))?;
     }
     Ok(Json(()))
@@ -79,11 +80,11 @@ async fn hand_over(
     State(node): Shared,
     kept: Connection,
     Path(owner): Path<NodeId>,
-    submission: Bytes,
+    Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
     whole(async move {
-        let taken =
-            kept.link(&node, owner).await?.call(Method::POST, "/handover", Body::from(submission)).await;
+        let body = serde_json::to_vec(&submission)?.into();
+        let taken = kept.link(&node, owner).await?.call(Method::POST, "/handover", body).await;
         let job: JobStatus = taken.map_err(|error| match error.downcast_ref() {
             Some(Failure::Unreachable(cause)) => {
                 unreachable(format!("{cause}; `troc jobs --site` shows whether it took the job"))

@@ -9,21 +9,26 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MappedMutexGuard, MutexGuard};
 use troc_model::NodeId;
 
 use super::Kept;
 use crate::api::Problem;
+use crate::caller::Caller;
 use crate::daemon::Node;
 use crate::failure::unreachable;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+/// Says on whose behalf a node asks, as JSON in percent-encoding.
+pub(super) const CALLER: &str = "troc-caller";
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub(super) struct Link {
     to: NodeId,
     pub(super) name: String,
+    caller: String,
     sender: SendRequest<Body>,
 }
 
@@ -38,7 +43,7 @@ pub(super) async fn until_silent(node: &Node, other: NodeId) {
 }
 
 impl Link {
-    pub(super) async fn open(node: &Arc<Node>, to: NodeId) -> Result<Self> {
+    pub(super) async fn open(node: &Arc<Node>, to: NodeId, caller: &Caller) -> Result<Self> {
         let discovery = node.grid.discovery();
         let mut stream = discovery.open_in_site(to).await;
         if stream.is_err() {
@@ -53,7 +58,8 @@ impl Link {
         tokio::spawn(async move {
             tokio::select! { _ = connection => {}, () = until_silent(&node, to) => {} }
         });
-        Ok(Self { to, name, sender })
+        let caller = percent_encode(&serde_json::to_vec(caller)?, NON_ALPHANUMERIC).to_string();
+        Ok(Self { to, name, caller, sender })
     }
 
     pub(super) async fn send(
@@ -64,7 +70,7 @@ impl Link {
     ) -> Result<Response<Incoming>> {
         let request = Request::builder().method(method).uri(format!("/v1{path}"));
         let request = request.header(header::HOST, "troc").header(header::CONTENT_TYPE, "application/json");
-        let request = request.body(body)?;
+        let request = request.header(CALLER, &self.caller).body(body)?;
         let sent = async {
             self.sender.ready().await?;
             self.sender.send_request(request).await
@@ -104,7 +110,7 @@ impl Kept {
         let mut kept = self.link.lock().await;
         let link = match kept.take().filter(|link| link.to == to && !link.sender.is_closed()) {
             Some(link) => link,
-            None => Link::open(node, to).await?,
+            None => Link::open(node, to, &self.caller).await?,
         };
         Ok(MutexGuard::map(kept, |kept| kept.insert(link)))
     }

@@ -1,86 +1,89 @@
-//! The node's HTTP API, on a Unix socket that only the node's user can open. The other nodes of
-//! its site get a part of it.
+//! The node's HTTP API. It is served on Unix sockets, and by the dashboard. The other nodes of the site
+//! get a part of it.
 //!
 //! No route takes a path: clients read and write their own files, and send or get the bytes.
 
+mod archive;
 mod arriving;
 mod blobs;
 mod data;
+mod errors;
 mod forward;
 mod handover;
 mod jobs;
+mod kept;
 mod link;
+mod metrics;
 mod node;
+mod octets;
+mod openapi;
+mod rights;
 mod site;
+mod sockets;
+mod tasks;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use aide::axum::ApiRouter;
+use aide::axum::routing::{get_with, post_with};
 use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixListener;
-use troc_cache::{Hold, Pins};
-use troc_model::BlobRef;
 
+use self::errors::ApiError;
+pub(crate) use self::kept::Kept;
+use self::openapi::says;
 pub(crate) use self::site::serve_site;
-use crate::api::Problem;
+pub(crate) use self::sockets::Sockets;
+use crate::caller::Caller;
 use crate::daemon::Node;
-use crate::failure::Failure;
 
 /// The largest job description.
 const MAX_JSON_BYTES: usize = 1 << 30;
 
-/// What is kept for a client until its connection closes.
-#[derive(Default)]
-struct Kept {
-    uploaded: Mutex<Vec<Hold>>,
-    obtained: Mutex<Vec<Pins>>,
-    link: tokio::sync::Mutex<Option<link::Link>>,
-    /// The job that it last asked about.
-    job: Mutex<Option<forward::Place>>,
-}
-
-impl Kept {
-    fn uploaded_blobs(&self) -> BTreeSet<BlobRef> {
-        self.uploaded.lock().iter().flat_map(Hold::blobs).copied().collect()
-    }
-}
-
+type Routes = ApiRouter<Arc<Node>>;
 type Connection = axum::Extension<Arc<Kept>>;
 type Shared = axum::extract::State<Arc<Node>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
-pub(crate) async fn serve(node: Arc<Node>, mut listener: UnixListener) {
-    let routes = jobs::routes()
-        .route("/jobs/{job}/blobs/{digest}", get(blobs::download_of_job))
-        .route_layer(middleware::from_fn_with_state(node.clone(), forward::to_owner))
-        .route("/jobs", post(jobs::submit))
-        .route("/site/jobs", get(forward::site_jobs))
-        .merge(handover::routes());
-    let router = versioned(routes.merge(node::routes()).merge(blobs::routes()).merge(data::routes()), &node);
-    loop {
-        let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
-        node.clients.spawn(connection(&router, stream));
-    }
+/// Each request needs an `Arc<Kept>` among its extensions.
+pub(crate) fn router(node: &Arc<Node>) -> Router {
+    finish(routes(node), node)
 }
 
-fn versioned(routes: Router<Arc<Node>>, node: &Arc<Node>) -> Router {
-    Router::new().nest("/v1", routes).layer(DefaultBodyLimit::max(MAX_JSON_BYTES)).with_state(node.clone())
+fn routes(node: &Arc<Node>) -> Routes {
+    let versioned = jobs::routes()
+        .route_layer(middleware::from_fn_with_state(node.clone(), forward::to_owner))
+        .api_route("/jobs", post_with(jobs::submit, says("Submit a job")))
+        .api_route(
+            "/site/jobs",
+            get_with(forward::site_jobs, says("List the latest jobs of each node of the site")),
+        )
+        .api_route("/openapi.json", get_with(openapi::describe, says("Get this description")))
+        .merge(handover::routes())
+        .merge(node::routes())
+        .merge(blobs::routes())
+        .merge(data::routes());
+    let metrics = get_with(metrics::scrape, says("Get metrics, for Prometheus"));
+    Routes::new().nest("/v1", versioned).api_route("/metrics", metrics)
+}
+
+fn finish(routes: Routes, node: &Arc<Node>) -> Router {
+    aide::generate::reset_context();
+    Router::from(routes)
+        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
+        .layer(middleware::map_response(errors::as_json))
+        .with_state(node.clone())
 }
 
 /// Serves one client.
-fn connection<S>(router: &Router, stream: S) -> impl Future<Output = ()> + use<S>
+fn connection<S>(router: &Router, stream: S, caller: Caller) -> impl Future<Output = ()> + use<S>
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(Kept::default()));
+    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(Kept::new(caller)));
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(kept.clone());
         hyper::service::Service::call(&service, request)
@@ -94,23 +97,4 @@ async fn whole<T: Send + 'static>(
     change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
 ) -> Answer<T> {
     Ok(Json(tokio::spawn(change).await??))
-}
-
-struct ApiError(anyhow::Error);
-
-impl<E: Into<anyhow::Error>> From<E> for ApiError {
-    fn from(error: E) -> Self {
-        Self(error.into())
-    }
-}
-
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
-        let status = match self.0.downcast_ref() {
-            Some(Failure::Refused(_)) => StatusCode::BAD_REQUEST,
-            Some(Failure::Unreachable(_)) => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, Json(Problem { error: format!("{:#}", self.0) })).into_response()
-    }
 }

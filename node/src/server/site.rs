@@ -1,49 +1,53 @@
 //! The part of the API that the other nodes of this site get: this node's jobs, and their blobs.
-//!
-//! The cache also holds guests' data, so a digest alone neither fetches a blob nor makes it an input.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::Result;
-use axum::extract::{Path, State};
-use axum::response::Response;
+use anyhow::Context;
+use axum::extract::{Path, Request, State};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Json, middleware};
+use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
-use troc_cache::Restorer;
 use troc_discovery::{Member, Stream};
-use troc_model::{BlobRef, Digest};
 
-use super::{Answer, ApiError, Connection, Shared, blobs, link, whole};
+use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link};
 use crate::api::{JobStatus, Submission};
-use crate::daemon::{Node, blocking};
-use crate::failure::{refuse, refused};
+use crate::caller::Caller;
+use crate::daemon::Node;
+use crate::failure::refused;
 use crate::journal::jobs;
 
 pub(crate) async fn serve_site(node: Arc<Node>, mut streams: mpsc::Receiver<(Member, Stream)>) {
     let routes = super::jobs::routes()
-        .route("/jobs/{job}/blobs/{digest}", get(download))
         .route("/handover", get(check_lasts).post(take))
-        .route("/handover/blobs", post(blobs::upload));
-    let router: Router = super::versioned(routes, &node);
+        .route("/handover/blobs", post(blobs::upload))
+        .route_layer(middleware::map_request_with_state(node.clone(), identify));
+    let router = super::finish(Routes::new().nest("/v1", routes), &node);
     while let Some((member, stream)) = streams.recv().await {
-        let (served, watcher) = (super::connection(&router, stream), node.clone());
+        let (served, watcher) = (super::connection(&router, stream, Caller::own()), node.clone());
         node.clients.spawn(async move {
             tokio::select! { () = served => {}, () = link::until_silent(&watcher, member.id) => {} }
         });
     }
 }
 
-async fn download(
+/// Finds whom the other node asks for, and which of that user's jobs it means.
+async fn identify(
     State(node): Shared,
-    Path((job, digest)): Path<(String, Digest)>,
-) -> Result<Response, ApiError> {
-    let check = move |db: &_| match jobs::has_blob(db, jobs::find(db, &job)?.id, digest)? {
-        true => Ok(()),
-        false => refuse!("job {job} has no blob {digest}"),
-    };
-    node.journal.call(check).await?;
-    blobs::download(State(node), Path(digest)).await
+    Path(mut names): Path<HashMap<String, String>>,
+    mut request: Request,
+) -> Result<Request, ApiError> {
+    let named = request.headers().get(link::CALLER).context("the request names no user")?;
+    let caller: Caller = serde_json::from_slice(&Vec::from_iter(percent_decode(named.as_bytes())))?;
+    if let Some(job) = names.remove("job") {
+        let user = caller.only();
+        request
+            .extensions_mut()
+            .insert(node.journal.call(move |db| jobs::resolve(db, &job, user.as_deref())).await?);
+    }
+    request.extensions_mut().insert(caller);
+    Ok(request)
 }
 
 /// A node that leaves when it is idle would take the results with it.
@@ -57,27 +61,10 @@ async fn check_lasts(State(node): Shared) -> Answer<()> {
 }
 
 async fn take(
-    State(node): Shared,
+    node: Shared,
     kept: Connection,
+    caller: Caller,
     Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
-    let store = node.store.clone();
-    let checked = blocking(move || {
-        let uploaded = kept.uploaded_blobs();
-        let check = |blob: BlobRef| match uploaded.contains(&blob) {
-            true => Ok(()),
-            false => refuse!("blob {} was not uploaded over this connection", blob.digest),
-        };
-        for (_, input) in &submission.inputs {
-            input.content().blob().map(check).transpose()?;
-            Restorer::new(&store).blobs(input).map_err(refused)?.into_iter().try_for_each(check)?;
-        }
-        Ok((submission, kept))
-    });
-    let (submission, kept) = checked.await?;
-    whole(async move {
-        let _kept = kept;
-        node.submit(submission, false).await
-    })
-    .await
+    super::jobs::take(node, kept, submission, caller.user, false).await
 }

@@ -1,24 +1,36 @@
 //! Where a job stands, and why.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use troc_model::{JobId, TaskNumber};
+use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::backlog::{Backlog, Hold, Run, State};
 use super::roster::Link;
 use crate::context::Context;
-use crate::{Activity, Explanation, Obstacle, Progress, Standing, TICK};
+use crate::{Activity, Explanation, Obstacle, Progress, RunId, Standing, TICK};
 
 impl Owner {
+    pub(crate) fn running(
+        &self,
+        job: JobId,
+        cx: &Context,
+    ) -> impl Iterator<Item = (RunId, NodeId, Option<Duration>)> {
+        let runs = self.jobs.get(&job).into_iter().flat_map(|backlog| &backlog.runs);
+        runs.filter(|(id, _)| !id.is_prefetch()).filter_map(|(&id, run)| {
+            let node = run.supplier.node;
+            match run.state {
+                State::Staging | State::Ready(_) if self.roster.queueing.contains(&node) => None,
+                State::Running(since) => Some((id, node, Some(cx.now - since))),
+                _ => Some((id, node, None)),
+            }
+        })
+    }
+
     pub(crate) fn progress(&self, job: JobId, cx: &Context) -> Option<Progress> {
         let backlog = self.jobs.get(&job)?;
-        let has_slot = |run: &Run| match run.state {
-            State::Staging | State::Ready(_) => !self.roster.queueing.contains(&run.supplier.node),
-            State::Running(_) | State::Storing { .. } => true,
-        };
-        let running = backlog.runs.iter().filter(|(id, run)| !id.is_prefetch() && has_slot(run));
-        let running = running.map(|(id, _)| id.task).collect::<BTreeSet<_>>().len() as u64;
+        let running = self.running(job, cx).map(|(id, ..)| id.task).collect::<BTreeSet<_>>().len() as u64;
         Some(Progress { running, has_supplier: self.roster.has_quorum(backlog, cx) })
     }
 

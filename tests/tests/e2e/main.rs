@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cache;
+mod dashboard;
 mod data;
 mod favours;
 mod files;
