@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId};
 
@@ -13,7 +14,7 @@ use crate::Protocol;
 const MAX_FINISHED: usize = 100;
 
 /// A transfer under way.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// The blob.
     pub digest: Digest,
