@@ -1,16 +1,28 @@
 //! `troc dashboard`.
 
+use std::io::IsTerminal;
+
 use anyhow::Result;
 
-use super::print::out;
+use super::print::{note, out};
 use super::{Context, Succeeded};
 use crate::dashboard::Access;
 
 #[derive(clap::Args)]
-pub(super) struct Args {}
+pub(super) struct Args {
+    /// Print your token for programs, such as Prometheus, in place of an address for a browser
+    #[arg(long)]
+    token: bool,
+}
 
-pub(super) fn run(context: &Context, Args {}: Args) -> Result<Succeeded> {
+pub(super) fn run(context: &Context, Args { token }: Args) -> Result<Succeeded> {
     let access: Access = context.any_node()?.post("/dashboard", &())?;
-    context.report(&access, || Ok(out!("{}", access.url)?))?;
+    context.report(&access, || {
+        out!("{}", if token { &access.token } else { &access.url })?;
+        if !token && std::io::stdout().is_terminal() {
+            note!("open it within 15 minutes; it signs in one browser");
+        }
+        Ok(())
+    })?;
     Ok(true)
 }

@@ -1,0 +1,75 @@
+//! The routes that the page may use: a part of the API, and some of its own.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{Method, Uri};
+use axum::routing::{delete, get, post};
+use axum::{Extension, Json, Router};
+use troc_model::Digest;
+use troc_transfer::Finished;
+
+use super::client::{Client, Refusal};
+use super::tokens::Purpose;
+use super::{drafts, form, outputs};
+use crate::daemon::Node;
+
+/// The largest form, with its values and the names of its files.
+const MAX_JSON_BYTES: usize = 32 << 20;
+
+pub(super) type Shared = State<Arc<Node>>;
+pub(super) type Answer<T> = Result<Json<T>, Refusal>;
+
+/// Each request brings its [`Client`] as an extension.
+pub(super) fn router(node: &Arc<Node>) -> Router {
+    Router::new()
+        .route("/page/presence", get(presence))
+        .route("/page/transfers", get(finished_transfers))
+        .route("/page/downloads", post(ticket))
+        .route("/page/preview", post(form::preview))
+        .route("/page/drafts", post(drafts::begin))
+        .route("/page/drafts/{draft}", delete(drafts::abandon))
+        .route("/page/drafts/{draft}/blobs", post(drafts::upload))
+        .route("/page/drafts/{draft}/job", post(drafts::submit))
+        .route("/page/jobs/{job}/tasks/{task}/outputs", get(outputs::list))
+        .route("/page/jobs/{job}/tasks/{task}/outputs/{index}", get(outputs::download))
+        .fallback(async |client: Extension<Client>, request: Request| client.send(request).await)
+        .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
+        .with_state(node.clone())
+}
+
+/// A session cannot change settings, invite, ban, stop the node, or read a blob by its digest.
+pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
+    let parts: Vec<&str> = path.split('/').skip(1).collect();
+    matches!(
+        (method.as_str(), &parts[..]),
+        (_, ["page", ..])
+            | ("GET", ["v1", "node" | "peers" | "ledger" | "blobs" | "jobs"])
+            | ("GET" | "DELETE", ["v1", "jobs", _])
+            | ("GET", ["v1", "jobs", _, "results" | "timeline" | "explain" | "archive"])
+            | ("GET", ["v1", "jobs", _, "tasks", _] | ["v1", "jobs", _, "tasks", _, "stdout" | "stderr"])
+            | ("POST", ["v1", "jobs", _, "cancel" | "retry"])
+    )
+}
+
+/// Never ends, so that its connection keeps a node that leaves when idle.
+async fn presence() -> Body {
+    Body::from_stream(futures::stream::pending::<Result<Bytes, Infallible>>())
+}
+
+async fn finished_transfers(State(node): Shared) -> Json<Vec<Finished>> {
+    Json(node.data.finished_transfers())
+}
+
+async fn ticket(
+    State(node): Shared,
+    client: Extension<Client>,
+    Json(target): Json<String>,
+) -> Answer<Digest> {
+    let uri = target.parse::<Uri>().ok().filter(|uri| is_for_page(&Method::GET, uri.path()));
+    let uri = uri.ok_or_else(|| Refusal::bad_request(format!("the page cannot download {target}")))?;
+    Ok(Json(node.dashboard.tokens.lock().issue(client.0.caller, Purpose::Download(uri), Instant::now())?))
+}

@@ -1,0 +1,97 @@
+// Numbers, times and bytes as people read them.
+
+/** @import { Bytes, Content, Outcome } from "./types.js" */
+
+const whole = new Intl.NumberFormat("en");
+const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+/** @param {number} value */
+export function number(value) {
+  return (Math.abs(value) < 100 ? rough : whole).format(Math.abs(value) < 100 ? value : Math.round(value));
+}
+
+/**
+ * @param {number} value
+ * @param {string} noun
+ */
+export function count(value, noun) {
+  return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${number(Math.round(bytes) / 1024 ** power)} ${units[power]}`;
+}
+
+/** @param {number} bytesPerSecond */
+export function rate(bytesPerSecond) {
+  return `${size(bytesPerSecond)}/s`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 999.5) return `${Math.max(0, Math.round(ms))} ms`;
+  if (ms < 9950) return `${Math.round(ms / 100) / 10} s`;
+  const seconds = Math.round(ms / 1000);
+  /** @type {(large: number, largeUnit: string, small: number, smallUnit: string) => string} */
+  const pair = (large, largeUnit, small, smallUnit) =>
+    `${number(Math.floor(large))} ${largeUnit}${small >= 1 ? ` ${Math.floor(small)} ${smallUnit}` : ""}`;
+  if (seconds < 60) return `${seconds} s`;
+  if (seconds < 3600) return pair(seconds / 60, "min", seconds % 60, "s");
+  if (seconds < 86_400) return pair(seconds / 3600, "h", (seconds % 3600) / 60, "min");
+  return pair(seconds / 86_400, "d", (seconds % 86_400) / 3600, "h");
+}
+
+/** @param {number} ms How long ago. */
+export function ago(ms) {
+  return ms < 10_000 ? "just now" : `${duration(ms).split(" ", 2).join(" ")} ago`;
+}
+
+/** @param {Bytes} bytes */
+export function text(bytes) {
+  return typeof bytes === "string" ? bytes : new TextDecoder().decode(Uint8Array.from(bytes));
+}
+
+/**
+ * A command as one would type it.
+ * @param {Bytes[]} words
+ */
+export function commandLine(words) {
+  /** @param {string} word */
+  const quoted = (word) => (/^[\w./:,+@%=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+  return words.map(text).map(quoted).join(" ");
+}
+
+/**
+ * What a terminal would leave of some output: no colour codes, and only the last state of a redrawn line.
+ * @param {string} output
+ */
+export function printed(output) {
+  const lines = output.replaceAll(/\p{Cc}\[[\d;?]*[A-Za-z]/gu, (code) => (code[0] === "\x1b" ? "" : code));
+  return lines
+    .split("\n")
+    .map((line) => line.split("\r").findLast(Boolean) ?? "")
+    .join("\n");
+}
+
+/** @param {Outcome} ending */
+export function outcome(ending) {
+  if ("exited" in ending) return `exit code ${ending.exited}`;
+  if ("signaled" in ending) return `killed by signal ${ending.signaled}`;
+  return "failed" in ending ? ending.failed : ending.unable;
+}
+
+/** @param {Content} content */
+export function contentBytes(content) {
+  if ("blob" in content) return content.blob.size;
+  if ("packed" in content) return content.packed.size;
+  return (typeof content.inline === "string" ? new TextEncoder().encode(content.inline) : content.inline)
+    .length;
+}
+
+/** @param {string} sentence */
+export function capitalized(sentence) {
+  return sentence.replace(/^[a-z]/, (letter) => letter.toUpperCase());
+}

@@ -1,0 +1,99 @@
+// What the node answers, as far as the page reads it. Only the type checker loads this file.
+
+/** @typedef {"queued" | "running" | "succeeded" | "failed" | "canceled" | "skipped"} State */
+/** @typedef {"ftp" | "bittorrent" | "stream"} Protocol */
+/** @typedef {"known" | "supplying" | "working"} Level */
+/** @typedef {string | number[]} Bytes Numbers, if they are not UTF-8. */
+/** @typedef {{digest: string, size: number}} BlobRef */
+/** @typedef {{inline: Bytes} | {blob: BlobRef} | {packed: {size: number}}} Content */
+/** @typedef {{exited: number} | {signaled: number} | {failed: string} | {unable: string}} Outcome */
+
+/**
+ * @typedef {object} Job
+ * @property {string} id
+ * @property {number} seq
+ * @property {string | null} name
+ * @property {string} user
+ * @property {string} command
+ * @property {State} state
+ * @property {number} total
+ * @property {Record<State, number>} tasks
+ * @property {{node: string, reason: string}[]} left_out
+ * @property {string} submitted
+ * @property {string | null} ended
+ */
+
+/**
+ * @typedef {object} Result
+ * @property {number} task
+ * @property {number} attempt
+ * @property {string} node
+ * @property {number} ended_ms
+ * @property {{outcome: Outcome, elapsed_ms: number, stdout: Content, stderr: Content, outputs: Content | null}} report
+ */
+
+/** @typedef {{task: number, state: State, values: Bytes[], command: Bytes[], result: Result | null}} Task */
+/** @typedef {{code: string, text: string, remedy: string | null}} Reason */
+/** @typedef {{task: number, node: string, node_id: string, started_ms: number}} Run */
+/** @typedef {Run & {seq: number, state: State, ended_ms: number}} EndedRun */
+/** @typedef {{now_ms: number, ended: EndedRun[], running: Run[], more: boolean}} Timeline */
+
+/**
+ * @typedef {object} Transfer
+ * @property {string} digest
+ * @property {number} size
+ * @property {number} received
+ * @property {string} to
+ * @property {string[]} from
+ * @property {Protocol | null} protocol
+ * @property {number} bytes_per_second
+ */
+
+/**
+ * @typedef {object} Member
+ * @property {string} id
+ * @property {string} name
+ * @property {string} site
+ * @property {string} site_id
+ * @property {number} slots
+ * @property {number | null} [running]
+ * @property {string | null} [unavailable]
+ * @property {string} [address]
+ * @property {string | null} [relay]
+ * @property {number | null} [performance]
+ * @property {number | null} [mobility]
+ * @property {number | null} [link]
+ */
+
+/** @typedef {{name: string, value: number | string | boolean | null, quality: number}} Observation */
+
+/**
+ * @typedef {object} OwnDetails
+ * @property {string} version
+ * @property {string[]} grids
+ * @property {string} listen
+ * @property {"reachable" | "behind_nat" | "unknown"} reachability
+ * @property {number} running
+ * @property {boolean} disk_full
+ * @property {{weakness: string | null}} sandbox
+ * @property {Observation[]} [context]
+ * @property {CacheUsage} cache
+ * @property {Record<Protocol, {sent: number, received: number}> & {rejected: number}} transfer
+ * @property {Transfer[]} transfers
+ * @property {{url: string, received: number}[]} fetches
+ */
+
+/** @typedef {Member & OwnDetails} NodeStatus */
+
+/**
+ * @typedef {object} CacheUsage
+ * @property {number} owned_bytes
+ * @property {number} copied_bytes
+ * @property {number} max_bytes
+ * @property {Record<Level, {blobs: number, bytes: number}>} levels
+ */
+
+/** @typedef {BlobRef & {level: Level, owned: boolean}} CachedBlob */
+/** @typedef {{site: string, site_id: string, received: number, supplied: number, owed: number}} LedgerLine */
+
+export {};

@@ -1,0 +1,80 @@
+// The cache, by level.
+
+import { get } from "../api.js";
+import { h, update } from "../dom.js";
+import { capitalized, count, size } from "../format.js";
+import { Pager } from "../pager.js";
+import { watchStatus } from "../status.js";
+import { bar, card, choices, empty, figure, pill, prose, table } from "../widgets.js";
+
+/** @import { Page } from "../page.js" */
+/** @import { CachedBlob, Level } from "../types.js" */
+
+/** @type {[Level, string][]} */
+const LEVELS = [
+  ["known", "inputs and results that this node owns"],
+  ["supplying", "copies that may be evicted"],
+  ["working", "pinned for tasks, or pushed"],
+];
+
+/** @param {Page} page */
+export function cacheView(page) {
+  const [pager, usage, list] = [new Pager(20), h("div", "stack"), h("div", "stack")];
+  /** @type {Level | ""} */
+  let level = "";
+  page.head("Cache", { note: "Each blob counts at the innermost level that it is in." });
+  page.body.append(usage, list);
+
+  watchStatus(page.signal, ({ cache: { levels, copied_bytes, max_bytes, owned_bytes } }) => {
+    const figures = LEVELS.map(([name, meaning]) =>
+      figure(
+        capitalized(name),
+        size(levels[name].bytes),
+        `${count(levels[name].blobs, "blob")} · ${meaning}`,
+      ),
+    );
+    const copies = `${size(copied_bytes)} of ${size(max_bytes)}`;
+    update(
+      usage,
+      h("div", "figures", figures),
+      h(
+        "section",
+        "card padded stack",
+        h("div", "row spread", h("h2", "", "Room for copies"), h("span", "", copies)),
+        bar(copies, [["supplying", copied_bytes]], Math.max(max_bytes, copied_bytes)),
+        prose(
+          `\`cache.max_bytes\` sets it. The ${size(owned_bytes)} that this node owns count against no limit.`,
+          "muted small",
+        ),
+      ),
+    );
+  });
+
+  const reload = page.poll(2000, async () => {
+    /** @type {CachedBlob[]} */
+    const blobs = await get(`/v1/blobs?${pager.query}${level && `&level=${level}`}`);
+    const { rows, buttons } = pager.page(blobs, (blob) => blob.digest, reload);
+    /** @type {[Level | "", string][]} */
+    const options = [
+      ["", "All"],
+      ...LEVELS.map(([name]) => /** @type {[Level, string]} */ ([name, capitalized(name)])),
+    ];
+    const filter = choices("Level", options, level, (chosen) => {
+      level = chosen;
+      pager.rewind();
+      reload();
+    });
+    const none = empty("cache", level ? "No blob is at this level" : "The cache is empty");
+    update(list, card("Blobs", filter, rows.length ? blobTable(rows) : none, buttons));
+  });
+}
+
+/** @param {CachedBlob[]} blobs */
+function blobTable(blobs) {
+  return table(blobs, (blob) => blob.digest, [
+    ["SHA-256", "wide", (blob) => h("span", "cut mono", blob.digest)],
+    ["Level", "", (blob) => pill(blob.level)],
+    ["Held as", "optional", (blob) => (blob.owned ? "owned" : "copy")],
+    ["Size", "end", (blob) => size(blob.size)],
+  ]);
+}

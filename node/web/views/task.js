@@ -1,0 +1,113 @@
+// One task: its command, how it went, its files and its logs.
+
+import { download, get } from "../api.js";
+import { h, update } from "../dom.js";
+import { commandLine, duration, number, outcome, size, text } from "../format.js";
+import { icon } from "../icons.js";
+import { button, card, facts, pill, reasonList, table } from "../widgets.js";
+import { jobTitle } from "./jobs.js";
+import { Log } from "./log.js";
+
+/** @import { Page } from "../page.js" */
+/** @import { Job, Reason, Task } from "../types.js" */
+/** @typedef {{files: {path: string, size: number}[], total: number}} Outputs */
+
+/**
+ * @param {Page} page
+ * @param {string} id
+ * @param {string} digits
+ */
+export function taskView(page, id, digits) {
+  const path = `/v1/jobs/${id}/tasks/${digits}`;
+  const [details, title] = [h("div", "stack"), `Task ${number(Number(digits))}`];
+  const logs = [new Log(page, path, "stdout"), new Log(page, path, "stderr")];
+  let shown = "";
+  page.head(title, {
+    trail: [
+      ["#/jobs", "Jobs"],
+      [`#/jobs/${id}`, id],
+    ],
+  });
+
+  page.poll(1000, async () => {
+    /** @type {[Job, Task]} */
+    const [job, task] = await Promise.all([get(`/v1/jobs/${id}`), get(path)]);
+    const version = `${task.state} ${task.result?.ended_ms}`;
+    if (task.result && version === shown) return;
+    page.head(title, {
+      trail: [
+        ["#/jobs", "Jobs"],
+        [`#/jobs/${id}`, jobTitle(job)],
+      ],
+      badge: pill(task.state),
+      actions: [neighbour(job, task.task - 1, "previous"), neighbour(job, task.task + 1, "next")],
+    });
+    /** @type {Reason[]} */
+    const reasons = ["succeeded", "skipped"].includes(task.state)
+      ? []
+      : (await get(`/v1/jobs/${id}/explain?task=${digits}`)).reasons;
+    const outputsPath = `/page/jobs/${id}/tasks/${digits}/outputs`;
+    /** @type {Outputs | null} */
+    const outputs = task.result?.report.outputs ? await get(outputsPath) : null;
+    update(
+      details,
+      summaryCard(task),
+      reasons.length > 0 &&
+        card(task.state === "failed" ? "Why it failed" : "Where it stands", null, reasonList(reasons)),
+      outputs && outputsCard(page, outputs, outputsPath),
+    );
+    if (!details.isConnected) page.body.append(details, ...logs.map((log) => log.element));
+    await Promise.all(logs.map((log) => log.read(task, version !== shown)));
+    shown = version;
+  });
+}
+
+/**
+ * @param {Job} job
+ * @param {number} task
+ * @param {"previous" | "next"} way
+ */
+function neighbour(job, task, way) {
+  const href = task >= 1 && task <= job.total && `#/jobs/${job.id}/tasks/${task}`;
+  const labels = { "aria-label": `${way} task`, title: `${way} task`, "aria-disabled": `${!href}` };
+  return h("a", { class: "button square", href, ...labels }, icon(way));
+}
+
+/** @param {Task} task */
+function summaryCard({ command, values, result }) {
+  const shownValues = values.map((value) => h("code", "", text(value)));
+  return h(
+    "section",
+    "card padded stack task-summary",
+    h("pre", "command", commandLine(command)),
+    facts([
+      values.length > 0 && [values.length > 1 ? "Values" : "Value", h("span", "row wrap", shownValues)],
+      result && ["Outcome", outcome(result.report.outcome)],
+      result && ["Node", result.node],
+      result && ["Attempt", result.attempt],
+      result && ["Time", duration(result.report.elapsed_ms)],
+      result && ["Ended", new Date(result.ended_ms).toLocaleString()],
+    ]),
+  );
+}
+
+/**
+ * @param {Page} page
+ * @param {Outputs} outputs
+ * @param {string} path
+ */
+function outputsCard(page, { files, total }, path) {
+  /** @param {Outputs["files"][number]} file */
+  const save = (file) =>
+    page.act(() => download(`${path}/${files.indexOf(file)}`, file.path.split("/").at(-1) ?? ""));
+  const more = `${number(files.length)} of ${number(total)} files; the job's archive has all`;
+  return card(
+    "Outputs",
+    total > files.length && h("span", "muted", more),
+    table(files, (file) => file.path, [
+      ["File", "wide", (file) => h("span", "cut mono", file.path)],
+      ["Size", "end", (file) => size(file.size)],
+      ["", "end", (file) => button("download", "Download", () => save(file), "quiet")],
+    ]),
+  );
+}
