@@ -48,12 +48,15 @@ export class Page {
   }
 
   /**
-   * Does what the user asked for, and shows why if it fails.
+   * Does what the user asked for, one thing at a time, and shows why if it fails.
    * @param {() => Promise<unknown>} action
    */
   async act(action) {
+    if (this.element.ariaBusy) return;
+    this.element.ariaBusy = "true";
     this.#report("action", null);
     await action().catch((error) => this.#report("action", error));
+    this.element.ariaBusy = null;
   }
 
   /**

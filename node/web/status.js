@@ -5,7 +5,7 @@ import { get } from "./api.js";
 /** @import { NodeStatus, Protocol } from "./types.js" */
 /** @typedef {{at: number, rates: Record<string, {sent: number, received: number}>}} Sample */
 
-export const HISTORY_MS = 120_000;
+const HISTORY_MS = 120_000;
 /** @type {Record<Protocol, string>} */
 export const PROTOCOLS = { ftp: "FTP", bittorrent: "BitTorrent", stream: "Stream" };
 

@@ -18,6 +18,7 @@
  * @property {State} state
  * @property {number} total
  * @property {Record<State, number>} tasks
+ * @property {boolean} lacks_nodes
  * @property {{node: string, reason: string}[]} left_out
  * @property {string} submitted
  * @property {string | null} ended

@@ -40,7 +40,8 @@ pub(crate) struct Download {
 impl Download {
     pub(crate) fn progress(&self, BlobRef { digest, size }: BlobRef, to: NodeId) -> Progress {
         let received = *self.received.borrow();
-        let rate = |(since, had): (Instant, u64)| bytes_per_second(received.saturating_sub(had), since.elapsed());
+        let rate =
+            |(since, had): (Instant, u64)| bytes_per_second(received.saturating_sub(had), since.elapsed());
         let (from, bytes_per_second) = (self.sources.clone(), self.start.map_or(0, rate));
         Progress { digest, size, received, to, from, protocol: self.protocol, bytes_per_second }
     }
@@ -57,8 +58,14 @@ impl Drop for Listed<'_> {
 
 impl Inner {
     pub(crate) fn list(&self, incoming: &Incoming, scope: Option<Scope>) -> Listed<'_> {
-        let download =
-            Download { scope, reader: incoming.reader(), received: incoming.watch(), sources: Vec::new(), protocol: None, start: None };
+        let download = Download {
+            scope,
+            reader: incoming.reader(),
+            received: incoming.watch(),
+            sources: Vec::new(),
+            protocol: None,
+            start: None,
+        };
         self.downloads.lock().insert(incoming.blob(), download);
         Listed(self, incoming.blob())
     }

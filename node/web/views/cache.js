@@ -1,6 +1,6 @@
 // The cache, by level.
 
-import { get } from "../api.js";
+import { ApiError, get } from "../api.js";
 import { h, update } from "../dom.js";
 import { capitalized, count, size } from "../format.js";
 import { Pager } from "../pager.js";
@@ -51,8 +51,12 @@ export function cacheView(page) {
   });
 
   const reload = page.poll(2000, async () => {
-    /** @type {CachedBlob[]} */
-    const blobs = await get(`/v1/blobs?${pager.query}${level && `&level=${level}`}`);
+    /** @type {CachedBlob[] | null} */
+    const blobs = await get(`/v1/blobs?${pager.query}${level && `&level=${level}`}`).catch((error) => {
+      if (error instanceof ApiError && error.status === 403) return null;
+      throw error;
+    });
+    if (!blobs) return update(list, card("Blobs", null, empty("lock", "Only the node's own user may list them")));
     const { rows, buttons } = pager.page(blobs, (blob) => blob.digest, reload);
     /** @type {[Level | "", string][]} */
     const options = [

@@ -31,7 +31,7 @@ export function gridView(page) {
     };
     const members = [own, ...(peers ?? [])];
     const sites = [...Map.groupBy(members, (member) => member.site_id)];
-    const [busy, slots] = [sum(members, "running"), sum(members, "slots")];
+    const slots = sum(members, "slots");
     const resting = members.filter((member) => member.unavailable).length;
     const siteCards = sites.map(([id, nodes]) =>
       siteCard(nodes, node, opened.has(id), () => (opened.add(id), redraw())),
@@ -51,7 +51,7 @@ export function gridView(page) {
           resting ? `${resting} not taking work` : "all available",
         ),
         figure("Slots", peers ? number(slots) : "…", `${number(node.slots)} on this node`),
-        figure("In use", `${slots ? Math.round((100 * busy) / slots) : 0}%`, count(busy, "slot")),
+        useFigure(members),
       ),
       h(
         "div",
@@ -78,6 +78,15 @@ function sum(members, field) {
   return members.reduce((total, member) => total + (member[field] ?? 0), 0);
 }
 
+/** @param {Member[]} members Some may not say how many of their slots are in use. */
+function useFigure(members) {
+  const telling = members.filter((member) => member.running != null);
+  const [busy, slots] = [sum(telling, "running"), sum(telling, "slots")];
+  const share = slots ? Math.round((100 * busy) / slots) : 0;
+  const known = slots < sum(members, "slots") ? " whose use is known" : "";
+  return figure("In use", `${share}%`, `${number(busy)} of ${count(slots, "slot")}${known}`);
+}
+
 /**
  * @param {Member[]} nodes Of one site.
  * @param {NodeStatus} own
@@ -86,7 +95,10 @@ function sum(members, field) {
  */
 function siteCard(nodes, own, isOpen, open) {
   const shown = isOpen ? nodes : nodes.slice(0, NODES_SHOWN);
-  const use = `${number(sum(nodes, "running"))} of ${count(sum(nodes, "slots"), "slot")} in use`;
+  const slots = count(sum(nodes, "slots"), "slot");
+  const use = nodes.every((node) => node.running != null)
+    ? `${number(sum(nodes, "running"))} of ${slots} in use`
+    : slots;
   return card(
     nodes[0]?.site ?? "",
     h("span", "muted", `${count(nodes.length, "node")} · ${use}`),

@@ -48,9 +48,12 @@ export function jobView(page, id) {
     update(summary, progressCard(job, pace), leftOut.slice(0, 3));
     if (parts.length === 0) {
       const [timeline, tasks] = [timelineCard(page, job), taskList(page, job)];
+      tasks.element.style.order = "2";
       page.body.append(summary, reasons, timeline.element, tasks.element);
       parts = [timeline.follow, tasks.follow, explain(page, job, reasons)];
     }
+    // While tasks run, reasons come and go, and would make the timeline jump.
+    reasons.style.order = job.state === "running" && !job.lacks_nodes ? "1" : "";
     for (const follow of parts) follow(job);
   });
 }

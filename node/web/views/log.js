@@ -59,7 +59,7 @@ export class Log {
     );
     if (isAtEnd) output.scrollTop = output.scrollHeight;
     const extent = `${this.#offset > TAIL_BYTES ? "the end of " : ""}${size(this.#offset)}${result ? "" : " so far"}`;
-    const save = () => this.page.act(() => download(this.path, `${task}.${this.stream.slice(3)}`));
+    const save = () => this.page.act(() => download(this.path, `task-${task}-${this.stream}.txt`));
     update(
       this.#tools,
       this.#offset > 0 && h("span", "muted", extent),

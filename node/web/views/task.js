@@ -43,15 +43,17 @@ export function taskView(page, id, digits) {
       actions: [neighbour(job, task.task - 1, "previous"), neighbour(job, task.task + 1, "next")],
     });
     /** @type {Reason[]} */
-    const reasons = ["succeeded", "skipped"].includes(task.state)
+    const all = ["succeeded", "skipped"].includes(task.state)
       ? []
       : (await get(`/v1/jobs/${id}/explain?task=${digits}`)).reasons;
+    // The outcome and the logs say more of a plain failure.
+    const reasons = all.filter(({ code }) => code !== "failed");
     const outputsPath = `/page/jobs/${id}/tasks/${digits}/outputs`;
     /** @type {Outputs | null} */
     const outputs = task.result?.report.outputs ? await get(outputsPath) : null;
     update(
       details,
-      summaryCard(task),
+      summaryCard(job, task),
       reasons.length > 0 &&
         card(task.state === "failed" ? "Why it failed" : "Where it stands", null, reasonList(reasons)),
       outputs && outputsCard(page, outputs, outputsPath),
@@ -73,21 +75,28 @@ function neighbour(job, task, way) {
   return h("a", { class: "button square", href, ...labels }, icon(way));
 }
 
-/** @param {Task} task */
-function summaryCard({ command, values, result }) {
+/**
+ * @param {Job} job
+ * @param {Task} task
+ */
+function summaryCard(job, { state, command, values, result }) {
+  // A script gets its values through variables, which makes it hard to read.
+  const isWrapped = text(command[2] ?? "").startsWith("troc_1=");
+  const asRun = h("pre", "command", commandLine(command));
   const shownValues = values.map((value) => h("code", "", text(value)));
   return h(
     "section",
     "card padded stack task-summary",
-    h("pre", "command", commandLine(command)),
+    isWrapped ? h("pre", "command", job.command) : asRun,
     facts([
       values.length > 0 && [values.length > 1 ? "Values" : "Value", h("span", "row wrap", shownValues)],
-      result && ["Outcome", outcome(result.report.outcome)],
+      result && ["Outcome", h("span", state === "failed" ? "bad" : "", outcome(result.report.outcome))],
       result && ["Node", result.node],
       result && ["Attempt", result.attempt],
       result && ["Time", duration(result.report.elapsed_ms)],
       result && ["Ended", new Date(result.ended_ms).toLocaleString()],
     ]),
+    isWrapped && h("details", "", h("summary", "muted small", "The command as it runs"), asRun),
   );
 }
 

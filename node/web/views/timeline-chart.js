@@ -110,15 +110,16 @@ export class Chart {
       pen.fillText(count(band.tasks, "task"), 0, middle + 12);
       band.lanes.forEach((lane, index) => {
         const y = Math.round(middle + (index - band.lanes.length / 2) * laneHeight);
-        for (const span of lane) {
-          const box = {
+        lane.forEach((span, place) => {
+          const until = Math.min(span.ended_ms, lane[place + 1]?.started_ms ?? Infinity);
+          this.#boxes.push({
             x: x(span.started_ms),
             y,
-            width: x(span.ended_ms) - x(span.started_ms),
+            width: x(until) - x(span.started_ms),
             height: laneHeight,
-          };
-          this.#boxes.push({ ...box, span });
-        }
+            span,
+          });
+        });
       });
       top += heightOf(band);
       paint("line");
@@ -154,18 +155,18 @@ export class Chart {
 }
 
 /**
- * Puts each run in the first lane that is free. A run's times are those at which its result was stored, so
+ * Puts each run in the lane that has been free longest. A run's times are those at which its result was stored, so
  * runs of one slot may seem to overlap a little.
  * @param {Span[]} runs
  */
 function pack(runs) {
   /** @type {Span[][]} */
   const lanes = [];
+  const endOf = (/** @type {Span[] | undefined} */ lane) => lane?.at(-1)?.ended_ms ?? 0;
   for (const run of runs.toSorted((a, b) => a.started_ms - b.started_ms)) {
     const slack = Math.min(500, (run.ended_ms - run.started_ms) / 2);
-    const free = lanes.find((lane) => (lane.at(-1)?.ended_ms ?? 0) <= run.started_ms + slack);
-    const lane = free ?? (lanes.length < MAX_LANES ? undefined : lanes[run.task % MAX_LANES]);
-    if (lane) lane.push(run);
+    const first = lanes.reduce((best, lane) => (endOf(lane) < endOf(best) ? lane : best), lanes[0]);
+    if (first && (endOf(first) <= run.started_ms + slack || lanes.length === MAX_LANES)) first.push(run);
     else lanes.push([run]);
   }
   return lanes;

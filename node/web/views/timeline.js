@@ -56,27 +56,34 @@ export function timelineCard(page, job) {
     const hiddenNodes = chart.show(spans);
     const all = job.tasks.succeeded + job.tasks.failed;
     const choose = (/** @type {number} */ chosen) => ((limit = chosen), reload());
-    const windows = WINDOWS.filter((_, index) => all > (WINDOWS[index - 1] ?? 0) || WINDOWS[index] === limit);
     /** @type {[number, string][]} */
-    const options = windows.map((size) => [size, size >= all ? "All" : number(size)]);
-    const chosen = windows.find((size) => size >= Math.min(all, limit)) ?? limit;
-    const offered = options.filter(([size]) => size <= chosen || all > chosen);
+    const windows = WINDOWS.filter((_, index) => all > (WINDOWS[index - 1] ?? 0)).map((size) => [
+      size,
+      size >= all ? "All" : number(size),
+    ]);
+    const chosen = Math.min(limit, windows.at(-1)?.[0] ?? limit);
     update(
       tools,
-      offered.length > 1 && [
+      windows.length > 1 && [
         h("span", "muted", "Latest tasks"),
-        choices("How many tasks", offered, chosen, choose),
+        choices("How many tasks", windows, chosen, choose),
       ],
     );
-    const longest = running.toSorted((a, b) => a.started_ms - b.started_ms).slice(0, LINKS);
-    const links = longest.map(({ task }) => h("a", { href: address(task), "data-key": task }, number(task)));
+    const first = running.toSorted((a, b) => a.task - b.task).slice(0, LINKS);
+    const links = first.map(({ task }) => h("a", { href: address(task), "data-key": task }, number(task)));
     update(
       under,
       plot.hidden && empty("jobs", job.ended ? "No task ran to its end" : "No task has started"),
       hiddenNodes > 0 &&
         h("p", "under muted small", `${count(hiddenNodes, "node")} with fewer tasks are not drawn.`),
       links.length > 0 &&
-        h("div", "under row wrap small", h("span", "muted", "Running"), links, running.length > LINKS && "…"),
+        h(
+          "div",
+          "under row wrap small",
+          h("span", "muted", "Running"),
+          links,
+          running.length > LINKS && h("span", "muted", `and ${number(running.length - LINKS)} more`),
+        ),
     );
   }
 

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { h, svg, update } from "../dom.js";
 import { ago, count, number, rate, size } from "../format.js";
-import { HISTORY_MS, PROTOCOLS, traffic, watchStatus } from "../status.js";
+import { PROTOCOLS, traffic, watchStatus } from "../status.js";
 import { bar, card, empty, notice, pill, prose, shortId, table } from "../widgets.js";
 
 /** @import { Page } from "../page.js" */
@@ -33,7 +33,7 @@ export function transfersView(page) {
       ],
       ["Source", "", ({ from }) => from.map(name).join(", ")],
       ["Receiver", "", ({ to }) => name(to)],
-      ["Size", "end", (transfer) => size(transfer.size)],
+      ["Size", "optional end", (transfer) => size(transfer.size)],
       ["Rate", "end", (transfer) => transfer.protocol && rate(transfer.bytes_per_second)],
     ];
     const key = (/** @type {Transfer} */ { digest, to }) => digest + to;
@@ -43,7 +43,7 @@ export function transfersView(page) {
       page.body,
       h(
         "div",
-        "figures",
+        "figures protocols",
         /** @type {Protocol[]} */ (Object.keys(PROTOCOLS)).map((protocol) => protocolCard(protocol, node)),
       ),
       rejected > 0 &&
@@ -64,7 +64,7 @@ export function transfersView(page) {
         card(
           "Finished lately",
           null,
-          table(finished, key, [...columns, ["Ended", "end", ({ age_ms }) => ago(age_ms)]]),
+          table(finished, key, [...columns, ["Ended", "optional end", ({ age_ms }) => ago(age_ms)]]),
         ),
     );
   });
@@ -120,10 +120,7 @@ function protocolCard(protocol, node) {
 /** @param {{at: number, both: number}[]} samples */
 function sparkline(samples) {
   const [first, last] = [samples[0]?.at ?? 0, samples.at(-1)?.at ?? 0];
-  const [peak, span] = [
-    Math.max(1, ...samples.map(({ both }) => both)),
-    Math.max(HISTORY_MS / 8, last - first),
-  ];
+  const [peak, span] = [Math.max(1, ...samples.map(({ both }) => both)), Math.max(1, last - first)];
   const x = (/** @type {number} */ at) => (100 - (100 * (last - at)) / span).toFixed(2);
   const points = samples.map(({ at, both }) => `${x(at)},${(29 - (26 * both) / peak).toFixed(2)}`).join(" ");
   return svg(

@@ -1,1 +1,6 @@
 //! The dashboard.
+
+mod browser;
+mod http;
+mod page;
+mod port;
