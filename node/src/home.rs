@@ -189,7 +189,7 @@ fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<String>> {
+fn read_if_there(path: &Path) -> io::Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some),

@@ -12,6 +12,7 @@ mod journal;
 mod membership;
 mod server;
 mod sheet;
+mod toml_file;
 
 fn main() -> std::process::ExitCode {
     troc_runner::keep_if_asked();

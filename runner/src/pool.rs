@@ -11,18 +11,19 @@ use crate::cell::Cell;
 use crate::orders::Profile;
 
 /// A cell shows the host's mounts and single files as they were when it was made, and takes memory.
-const LIFETIME: Duration = Duration::from_secs(20);
+const LIFETIME: Duration = Duration::from_secs(10);
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 
 pub(crate) struct Pool {
     root: PathBuf,
     next: AtomicU64,
     idle: Mutex<Vec<Cell>>,
+    warming: Mutex<()>,
 }
 
 impl Pool {
     pub(crate) fn new(root: PathBuf) -> io::Result<Arc<Self>> {
-        let pool = Arc::new(Self { root, next: 0.into(), idle: Mutex::default() });
+        let pool = Arc::new(Self { root, next: 0.into(), idle: Mutex::default(), warming: Mutex::default() });
         let weak = Arc::downgrade(&pool);
         std::thread::Builder::new().name("cells".into()).spawn(move || {
             loop {
@@ -46,6 +47,16 @@ impl Pool {
             }
         }
         self.make(profile)
+    }
+
+    /// Blocking. Makes a cell for the next task, unless one is idle or being made ahead.
+    pub(crate) fn warm(&self, profile: Profile) {
+        if let Ok(_warming) = self.warming.try_lock()
+            && !self.idle().iter().any(|cell| cell.profile == profile)
+            && let Ok(cell) = self.make(profile)
+        {
+            self.idle().push(cell);
+        }
     }
 
     /// Blocking.

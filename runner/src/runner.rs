@@ -104,6 +104,11 @@ impl Runner {
         offered(&self.profile(&self.state(), trust, false))(path)
     }
 
+    /// Blocking. Builds a sandbox ahead, for a task whose inputs are on their way.
+    pub fn warm(&self, trust: Trust, network: bool) {
+        self.machine.pool.warm(self.profile(&self.state(), trust, network));
+    }
+
     /// Blocking. Checks a task's terms and paths, and finds it a folder.
     pub fn prepare(
         &self,

@@ -52,6 +52,7 @@ pub(crate) struct NodeStatus {
     pub(crate) running: u32,
     /// It takes no tasks, as less than `node.min_free_disk` is free.
     pub(crate) disk_full: bool,
+    pub(crate) free_disk_bytes: u64,
     pub(crate) sandbox: SandboxStatus,
     /// Whether a command started it, so that it leaves when idle.
     pub(crate) on_demand: bool,

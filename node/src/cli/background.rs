@@ -46,9 +46,17 @@ pub(super) fn serve(home: Home) -> Result<()> {
 }
 
 impl Context {
+    /// This user's node if that runs, or else the system's.
+    pub(super) fn connect(&self) -> Result<Option<Client>> {
+        match (Client::connect(&self.home)?, &self.shared_socket) {
+            (None, Some(socket)) => Client::connect_shared(socket),
+            (own, _) => Ok(own),
+        }
+    }
+
     /// The running node.
     pub(super) fn running_node(&self) -> Result<Client> {
-        Client::connect(&self.home)?.ok_or_else(|| {
+        self.connect()?.ok_or_else(|| {
             let home = self.home.root().display();
             unreachable(format!("no node is running on {home}; start one with `troc node --detach`"))
         })
@@ -63,7 +71,7 @@ impl Context {
     pub(super) fn any_node(&self) -> Result<Client> {
         let deadline = Instant::now() + START_TIME;
         loop {
-            if let Some(client) = Client::connect(&self.home)? {
+            if let Some(client) = self.connect()? {
                 return Ok(client);
             }
             let source = Source::of(&self.home);

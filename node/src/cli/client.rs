@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Result, anyhow};
@@ -37,6 +38,8 @@ pub(super) struct Client {
     interrupts: RefCell<Signal>,
     runtime: Runtime,
     job: Cell<Option<JobId>>,
+    /// Its node is a system service, whose home folder is not this user's.
+    pub(super) is_shared: bool,
 }
 
 fn lost(error: hyper::Error) -> anyhow::Error {
@@ -61,6 +64,15 @@ impl Client {
                 return Err(unreachable(format!("cannot reach {}: {error}", home.socket().display())));
             }
         };
+        Self::over(stream, false).map(Some)
+    }
+
+    /// Gives `None` if no system service answers there, or if this user is not of its group.
+    pub(super) fn connect_shared(socket: &Path) -> Result<Option<Self>> {
+        UnixStream::connect(socket).ok().map(|stream| Self::over(stream, true)).transpose()
+    }
+
+    fn over(stream: UnixStream, is_shared: bool) -> Result<Self> {
         stream.set_nonblocking(true)?;
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (sender, interrupts) = runtime.block_on(async {
@@ -69,7 +81,13 @@ impl Client {
             tokio::spawn(connection);
             anyhow::Ok((sender, signal(SignalKind::interrupt())?))
         })?;
-        Ok(Some(Self { sender: sender.into(), interrupts: interrupts.into(), runtime, job: Cell::default() }))
+        Ok(Self {
+            sender: sender.into(),
+            interrupts: interrupts.into(),
+            runtime,
+            job: Cell::default(),
+            is_shared,
+        })
     }
 
     /// From here on, blobs come from the owner of this job, which may be another node.

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use troc_model::SiteId;
 
-use super::client::Client;
 use super::print::out;
 use super::{Context, Succeeded};
 use crate::api::{PeerInfo, SettingChanged};
@@ -57,7 +56,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             if change.key == "scheduler.donate_to" && !change.value.starts_with('[') {
                 change.value = site_ids(context, &change.value)?;
             }
-            let changed = match Client::connect(home)? {
+            let changed = match context.connect()? {
                 Some(client) => client.post("/config", &change)?,
                 None => {
                     let (_lock, mut source) = (home.lock()?, Source::of(home));
@@ -78,7 +77,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
 
 /// The running node's settings, or else those that it would start with.
 pub(super) fn current(context: &Context) -> Result<Config> {
-    match Client::connect(&context.home)? {
+    match context.connect()? {
         Some(client) => client.get("/config"),
         None => Source::of(&context.home).load(),
     }

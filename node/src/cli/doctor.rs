@@ -1,6 +1,8 @@
 //! `troc doctor`: what stands between this machine and useful work, and how to mend it.
 
+use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,12 +11,10 @@ use troc_model::units::Size;
 use troc_runner::{Mode, Runner};
 use troc_transfer::{PORT_COUNT, Ports};
 
-use super::client::Client;
 use super::print::{count, out, plain};
 use super::{Context, Succeeded, config};
 use crate::api::{NodeStatus, PeerInfo, SandboxStatus};
 use crate::config::Config;
-use crate::home::Home;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,7 +45,7 @@ impl Finding {
 
 pub(super) fn run(context: &Context) -> Result<Succeeded> {
     let findings = match config::current(context) {
-        Ok(config) => examine(&context.home, &config)?,
+        Ok(config) => examine(context, &config)?,
         Err(error) => {
             vec![Finding::new("settings", State::Problem, format!("{error:#}"), "mend it, and ask again")]
         }
@@ -61,14 +61,26 @@ pub(super) fn run(context: &Context) -> Result<Succeeded> {
     Ok(findings.iter().all(|finding| finding.state != State::Problem))
 }
 
-fn examine(home: &Home, config: &Config) -> Result<Vec<Finding>> {
-    let mut findings = Vec::new();
-    let sandbox_status = match Client::connect(home)? {
+fn examine(context: &Context, config: &Config) -> Result<Vec<Finding>> {
+    let (home, mut findings, mut free) = (&context.home, Vec::new(), context.home.free_bytes());
+    let is_denied =
+        |socket: &PathBuf| socket.metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    if context.shared_socket.as_ref().is_some_and(is_denied) {
+        let remedy = "to use it, run `sudo adduser $USER troc` and log in again";
+        findings.push(Finding::new(
+            "node",
+            State::Warning,
+            "this machine's troc service is closed to you",
+            remedy,
+        ));
+    }
+    let sandbox_status = match context.connect()? {
         Some(client) => {
             let status: NodeStatus = client.get("/node")?;
             findings.push(Finding::ok("node", format!("{} is running", status.name)));
             findings.push(Finding::ok("ports", format!("listening on {}", status.listen)));
             findings.push(reachability(&status, &client.get::<Vec<PeerInfo>>("/peers")?));
+            free = status.free_disk_bytes;
             status.sandbox
         }
         None => {
@@ -97,7 +109,7 @@ fn examine(home: &Home, config: &Config) -> Result<Vec<Finding>> {
             "mount it, or take it out of sandbox.expose",
         ));
     }
-    findings.push(disk(home, config));
+    findings.push(disk(free, config));
     Ok(findings)
 }
 
@@ -174,10 +186,9 @@ fn sandbox(SandboxStatus { weakness, protections }: SandboxStatus, config: &Conf
     )
 }
 
-fn disk(home: &Home, config: &Config) -> Finding {
-    let (free, least) = (home.free_bytes(), config.node.min_free_disk);
-    let (detail, cache) =
-        (format!("{} is free in {}", Size(free), home.root().display()), config.cache.limits());
+fn disk(free: u64, config: &Config) -> Finding {
+    let (least, cache) = (config.node.min_free_disk, config.cache.limits());
+    let detail = format!("{} is free for the cache and for tasks", Size(free));
     if free <= least.0 {
         let remedy = format!("it takes no tasks under node.min_free_disk ({least}); try `troc cache clear`");
         Finding::new("disk", State::Problem, detail, remedy)

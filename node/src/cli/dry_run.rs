@@ -32,10 +32,13 @@ struct Report<'a> {
     files: &'a [FilePlan],
 }
 
+fn tasks(plan: &Plan) -> impl Iterator<Item = u64> {
+    (1..=plan.tasks()).filter(|&task| !plan.skipped().contains(task))
+}
+
 fn commands<S: Serializer>(plan: &Plan, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(
-        (1..=plan.tasks()).map(|task| serde_json::json!({ "task": task, "command": plan.argv(task) })),
-    )
+    serializer
+        .collect_seq(tasks(plan).map(|task| serde_json::json!({ "task": task, "command": plan.argv(task) })))
 }
 
 pub(super) fn show(context: &Context, Draft { plan, inputs, .. }: &Draft) -> Result<Succeeded> {
@@ -46,7 +49,7 @@ pub(super) fn show(context: &Context, Draft { plan, inputs, .. }: &Draft) -> Res
     }
     context.report(&Report { tasks: plan, files: &files }, || {
         let mut out = BufWriter::new(io::stdout().lock());
-        for task in 1..=plan.tasks() {
+        for task in tasks(plan) {
             let words: Vec<Vec<u8>> = plan.argv(task).iter().map(|word| word.shell_word().0).collect();
             out.write_all(&words.join(&b' '))?;
             writeln!(out)?;

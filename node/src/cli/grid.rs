@@ -5,15 +5,14 @@ use std::io::Read;
 use anyhow::Result;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use troc_discovery::{Ban, Token};
-use troc_model::parse_list;
 use troc_model::units::Span;
+use troc_model::{GridId, parse_list};
 
-use super::client::Client;
 use super::print::out;
 use super::{Context, Succeeded};
 use crate::api::{BanKind, BanRequest, GridChange, GridInfo, Invitation, Invite, PeerInfo};
 use crate::config::Source;
-use crate::failure::refused;
+use crate::failure::{refuse, refused};
 use crate::membership::{self, Membership};
 
 const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
@@ -106,7 +105,10 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
         }
         Command::List => {
-            let grids = context.home.saved_credentials()?.as_ref().map(membership::grids).unwrap_or_default();
+            let grids = match context.connect()? {
+                Some(client) => client.get("/grids")?,
+                None => context.home.saved_credentials()?.as_ref().map(membership::grids).unwrap_or_default(),
+            };
             context.list(
                 &grids,
                 "this node is in no grid",
@@ -126,6 +128,14 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         }
     }
     Ok(true)
+}
+
+pub(super) fn id(context: &Context, name: &str) -> Result<GridId> {
+    if let Some(client) = context.connect()? {
+        return client.get(&format!("/grids/{}/id", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+    }
+    let Some(credentials) = context.home.saved_credentials()? else { refuse!("this node is in no grid") };
+    Ok(credentials.grid(Some(name)).map_err(refused)?.grid())
 }
 
 fn show_bans(context: &Context, bans: &[Ban]) -> Result<()> {
@@ -150,7 +160,7 @@ pub(super) fn read_token(argument: &str) -> Result<String> {
 }
 
 fn change(context: &Context, change: &GridChange) -> Result<()> {
-    let (grids, next): (Vec<GridInfo>, _) = match Client::connect(&context.home)? {
+    let (grids, next): (Vec<GridInfo>, _) = match context.connect()? {
         Some(client) => (client.post("/grids", change)?, ""),
         None => (change_offline(context, change)?, "; start it with `troc node --detach`"),
     };

@@ -8,27 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_model::units::{Size, Span};
-use troc_model::{GridId, Group, JobSpec, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
+use troc_model::{Group, JobSpec, ListedTask, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
 
-use super::precheck;
+use super::job_file::{JobFile, Work};
+use super::{Context, grid, precheck};
 use crate::failure::{refuse, refused};
-use crate::home::Home;
-
-pub(super) const SWEEPS: &str = "\
-Sweeps, after the command:
-  ::: a b c     one task per value; several groups give their cross product
-  :::+ x y z    paired with the group before
-  :::: FILE     one task per non-empty line; `-` is stdin
-
-Placeholders, in the command, in -i and in -o:
-  {} the value     {1} {2} of one group   {column} of --table   {#} the task's number
-  {.} without its extension   {/} its file name   {//} its folder   {/.} its name without extension
-
-Example:
-  troc run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log";
 
 #[derive(clap::Args)]
 pub(super) struct JobArgs {
+    /// Read the job from a file, whose keys are these options; those typed here override them
+    #[arg(long, value_name = "JOB.toml")]
+    pub(super) file: Option<PathBuf>,
+    #[arg(skip)]
+    pub(super) described: Option<JobFile>,
     /// A file, folder or ftp(s)/http(s) address to ship, read-only
     #[arg(short, long, value_name = "PATH|URL")]
     input: Vec<OsString>,
@@ -95,7 +87,7 @@ pub(super) struct JobArgs {
     #[arg(long)]
     pub(super) dry_run: bool,
     /// The program and its arguments, then any sweeps
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present = "file", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
@@ -139,11 +131,17 @@ impl clap::FromArgMatches for LeadingGroups {
 
 impl JobArgs {
     /// Reads the files that the sweep names.
-    pub(super) fn into_spec(self, home: &Home) -> Result<JobSpec> {
+    pub(super) fn into_spec(self, context: &Context) -> Result<JobSpec> {
         let texts = |words: Vec<OsString>| words.into_iter().map(Text::from).collect::<Vec<_>>();
         let (words, inputs, outputs) = (texts(self.command), texts(self.input), texts(self.output));
         let is_marker = |word: &Text| matches!(&word[..], b":::" | b":::+" | b"::::" | b"::::+");
         let (command, sweeps) = words.split_at(words.iter().position(is_marker).unwrap_or(words.len()));
+        let Work { command: described, is_script, groups, tasks } =
+            self.described.map(|file| file.work).unwrap_or_default();
+        if !command.is_empty() && !(described.is_empty() && tasks.is_empty()) {
+            refuse!("the job file says what to run, so give no command here");
+        }
+        let command = [command, &described].concat();
 
         let mentioned = |column: &[u8]| {
             let braces = command
@@ -168,6 +166,7 @@ impl JobArgs {
                 }
             });
         }
+        sweep.extend(groups);
         for words in sweeps.chunk_by(|_, next| !is_marker(next)) {
             let (marker, values) = (&words[0], &words[1..]);
             let group = if marker.ends_with(b"+") { Group::Paired } else { Group::Values };
@@ -179,9 +178,7 @@ impl JobArgs {
                 refuse!("`{marker}` needs a file after it, or `-` for stdin");
             }
             for file in values {
-                let values = parse_list(&read(file.as_path())?);
-                precheck::warn_of_padded_values(file, &values);
-                sweep.push(group(values));
+                sweep.push(group(lines(file)?));
             }
         }
         let absolute = |path: &PathBuf| match std::path::absolute(path) {
@@ -193,18 +190,21 @@ impl JobArgs {
             network: self.network,
             time: self.time,
             name: self.name,
-            command: command.to_vec(),
-            shell: self.shell,
+            command,
+            shell: self.shell || is_script,
             no_placeholders: self.no_placeholders,
             sweep,
-            tasks: Vec::new(),
+            tasks: tasks
+                .into_iter()
+                .map(|task| ListedTask { shell: task.shell || self.shell, ..task })
+                .collect(),
             skip: Vec::new(),
             inputs,
             outputs,
             env: texts(self.env).into_iter().map(variable).collect::<Result<_>>()?,
             retries: self.retries,
             site_only: self.site_only,
-            grid: self.grid.map(|name| grid_id(home, &name)).transpose()?,
+            grid: self.grid.map(|name| grid::id(context, &name)).transpose()?,
             cpus: self.cpus,
             memory: self.memory,
             disk: self.disk,
@@ -216,12 +216,13 @@ impl JobArgs {
     }
 }
 
-fn grid_id(home: &Home, name: &str) -> Result<GridId> {
-    let Some(credentials) = home.saved_credentials()? else { refuse!("this node is in no grid") };
-    Ok(credentials.grid(Some(name)).map_err(refused)?.grid())
+pub(super) fn lines(file: &Text) -> Result<Vec<Text>> {
+    let values = parse_list(&read(file.as_path())?);
+    precheck::warn_of_padded_values(file, &values);
+    Ok(values)
 }
 
-fn variable(text: Text) -> Result<(Text, Text)> {
+pub(super) fn variable(text: Text) -> Result<(Text, Text)> {
     if let Some(at) = text.iter().position(|&byte| byte == b'=') {
         return Ok((text[..at].into(), text[at + 1..].into()));
     }

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use troc_model::Plan;
 
+use super::client::Client;
 use super::print::{self, count, note};
 use super::progress::JobProgress;
 use super::{Context, Succeeded};
@@ -20,6 +22,12 @@ pub(super) struct JobName {
 impl JobName {
     pub(super) fn path(&self) -> String {
         format!("/jobs/{}", utf8_percent_encode(&self.job, NON_ALPHANUMERIC))
+    }
+
+    pub(super) fn with_plan(&self, client: &Client) -> Result<(JobStatus, Plan)> {
+        let job: JobStatus = client.get(&self.path())?;
+        let plan = Plan::new(client.get(&format!("/jobs/{}/spec", job.id))?)?;
+        Ok((job, plan))
     }
 }
 

@@ -23,9 +23,17 @@ pub(super) fn suffixed(path: &Path, task: TaskNumber) -> PathBuf {
     name.into()
 }
 
+/// What becomes of a file that is in an output's way.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Existing {
+    Refuse,
+    Replace,
+    Keep,
+}
+
 pub(super) struct Landing<'a, S> {
     restorer: Restorer<'a, S>,
-    overwrite: bool,
+    existing: Existing,
     /// Which task's file is at each path. `None` marks a path that several tasks returned.
     landed: HashMap<PathBuf, Option<TaskNumber>>,
     /// Made last, so that no task's output can be led through another's link.
@@ -37,10 +45,10 @@ pub(super) struct Landing<'a, S> {
 }
 
 impl<'a, S: Source> Landing<'a, S> {
-    pub(super) fn new(source: &'a S, overwrite: bool) -> Self {
+    pub(super) fn new(source: &'a S, existing: Existing) -> Self {
         Self {
             restorer: Restorer::new(source),
-            overwrite,
+            existing,
             landed: HashMap::new(),
             links: BTreeMap::new(),
             new_folders: Vec::new(),
@@ -52,12 +60,10 @@ impl<'a, S: Source> Landing<'a, S> {
         let matchers =
             outputs.iter().map(Output::matcher).collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?;
         for entry in self.restorer.tree(tree)?.entries().iter().skip(1) {
-            let mut parts = entry.path.as_path().components();
-            let index = parts.next().and_then(|index| index.as_os_str().to_str()?.parse::<usize>().ok());
-            let Some(index) = index.filter(|&index| index < outputs.len()) else {
+            let Some((index, inside)) = Output::locate(outputs, entry.path.as_path()) else {
                 bail!("its node returned an output that the job does not have");
             };
-            let (output, inside) = (&outputs[index], parts.as_path());
+            let output = &outputs[index];
             let path = tidy(&output.join(inside));
             if inside.as_os_str().is_empty() {
                 fs::create_dir_all(output.folder())
@@ -107,6 +113,7 @@ impl<'a, S: Source> Landing<'a, S> {
                 }
                 self.file(task, suffixed(&path, task), kind)
             }
+            None if self.existing == Existing::Keep && path.symlink_metadata().is_ok() => Ok(()),
             None => {
                 match kind {
                     EntryKind::Link(_) => _ = self.links.insert(path.clone(), kind.clone()),
@@ -132,7 +139,8 @@ impl<'a, S: Source> Landing<'a, S> {
         Ok(())
     }
 
-    fn create(&mut self, path: &Path, kind: &EntryKind) -> Result<()> {
+    /// Writes a file whole, or not at all.
+    pub(super) fn create(&mut self, path: &Path, kind: &EntryKind) -> Result<()> {
         let draft = path.with_file_name(format!(".troc-{:016x}", fastrand::u64(..)));
         let created = self.restorer.create(&draft, kind).map_err(|error| error.cause);
         let created = created.with_context(|| format!("cannot write {}", path.display()));
@@ -140,7 +148,7 @@ impl<'a, S: Source> Landing<'a, S> {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        if !self.overwrite && to.symlink_metadata().is_ok() {
+        if self.existing != Existing::Replace && to.symlink_metadata().is_ok() {
             bail!("{} exists already; --overwrite replaces it", to.display());
         }
         fs::rename(from, to).with_context(|| format!("cannot write {}", to.display()))
@@ -190,7 +198,7 @@ mod tests {
     fn a_file_that_does_not_match_the_users_glob_does_not_land() {
         let folder = tempfile::tempdir().unwrap();
         let glob = [Output::Glob { base: folder.path().into(), pattern: "*.txt".into() }];
-        let mut landing = Landing::new(&NoBlobs, true);
+        let mut landing = Landing::new(&NoBlobs, Existing::Replace);
         for stray in ["0/.bashrc", "1"] {
             let returned = tree(&[("0", EntryKind::Folder(STAMP)), (stray, file())]);
             assert!(
@@ -205,14 +213,14 @@ mod tests {
         let (folder, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let at = |name: &str| [Output::Path(folder.path().join(name).as_path().into())];
         let link = tree(&[("0", EntryKind::Link(outside.path().into()))]);
-        let mut landing = Landing::new(&NoBlobs, true);
+        let mut landing = Landing::new(&NoBlobs, Existing::Replace);
         landing.land(1, &at("a"), &link).unwrap();
         landing.land(2, &at("a/x"), &tree(&[("0", file())])).unwrap();
         landing.land(3, &at("b"), &link).unwrap();
         assert_eq!(landing.finish().len(), 1);
 
         let later = tree(&[("0", EntryKind::Folder(STAMP)), ("0/x", file())]);
-        Landing::new(&NoBlobs, true).land(1, &at("b"), &later).unwrap_err();
+        Landing::new(&NoBlobs, Existing::Replace).land(1, &at("b"), &later).unwrap_err();
         assert_eq!(outside.path().read_dir().unwrap().count(), 0);
     }
 }

@@ -10,42 +10,42 @@ mod data;
 mod doctor;
 mod dry_run;
 mod grid;
+mod help;
 mod job_args;
+mod job_file;
 mod jobs;
 mod landing;
 mod ledger;
+mod logs;
 mod node;
 mod precheck;
 mod print;
 mod progress;
+mod results_folder;
 mod submit;
+mod task_report;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::collect::CollectArgs;
 use self::job_args::JobArgs;
+use self::job_file::JobFile;
 use self::jobs::JobName;
 use self::print::note;
 use crate::failure::Failure;
 use crate::home::Home;
 
-const EXAMPLES: &str = "\
-Examples:
-  troc run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log   one task per file, here or on the grid
-  troc grid create lab && troc node --detach             on the first machine
-  troc grid invite                                       prints a token
-  troc node --detach --join TOKEN                        on every other machine
-
-Exit status: 0 success; 1 a task or an operation failed; 2 wrong usage or input;
-3 the node cannot be reached or started; 130 interrupted.";
+/// Where a system service listens, unless `TROC_SOCKET` names another place.
+const SHARED_SOCKET: &str = "/run/troc/api.sock";
 
 /// Run bags of tasks on a grid of idle machines, with no server.
 #[derive(Parser)]
-#[command(name = "troc", version, after_help = EXAMPLES)]
+#[command(name = "troc", version, max_term_width = 110)]
 struct Cli {
     /// The node's folder [default: ~/.local/state/troc]
     #[arg(long, global = true, env = "TROC_HOME", value_name = "DIR", display_order = 900)]
@@ -60,7 +60,6 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Submit a job, wait for it, and collect its results
-    #[command(after_help = job_args::SWEEPS)]
     Run {
         #[command(flatten)]
         job: JobArgs,
@@ -68,7 +67,6 @@ enum Command {
         collect: CollectArgs,
     },
     /// Submit a job, and print its id
-    #[command(after_help = job_args::SWEEPS)]
     Submit(JobArgs),
     /// List jobs, or forget one
     Jobs {
@@ -89,14 +87,8 @@ enum Command {
         #[command(flatten)]
         collect: CollectArgs,
     },
-    /// Print the stdout and stderr of tasks that have ended
-    Logs {
-        #[command(flatten)]
-        job: JobName,
-        /// A task's number, from 1 [default: all]
-        #[arg(value_parser = clap::value_parser!(u64).range(1..))]
-        task: Option<u64>,
-    },
+    /// Print the stdout and stderr of tasks
+    Logs(logs::Args),
     /// Stop a job's tasks, and keep the results so far
     Cancel(JobName),
     /// Run again the tasks that failed or were canceled
@@ -130,11 +122,23 @@ enum Command {
     Doctor,
     /// Print the address of this node's dashboard, for a browser
     Dashboard(dashboard::Args),
+    /// Print a script with which a shell completes troc's commands and options
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command
+    Man {
+        /// Where to put them
+        folder: PathBuf,
+    },
 }
 
 /// What every command is given.
 struct Context {
     home: Home,
+    /// `None` if a home folder was named.
+    shared_socket: Option<PathBuf>,
     json: bool,
 }
 
@@ -144,7 +148,7 @@ type Succeeded = bool;
 pub(crate) fn main() -> ExitCode {
     /// What a shell reports for a process that SIGPIPE ended.
     const BROKEN_PIPE: u8 = 141;
-    ExitCode::from(match run(Cli::parse()) {
+    ExitCode::from(match parse().and_then(run) {
         Ok(succeeded) => u8::from(!succeeded),
         Err(_) if client::was_interrupted() => Failure::Interrupted.exit_status(),
         Err(error) if print::is_broken_pipe(&error) => BROKEN_PIPE,
@@ -155,8 +159,36 @@ pub(crate) fn main() -> ExitCode {
     })
 }
 
+impl Command {
+    fn job(&mut self) -> Option<(&'static str, &mut JobArgs)> {
+        match self {
+            Self::Run { job, .. } => Some(("run", job)),
+            Self::Submit(job) => Some(("submit", job)),
+            _ => None,
+        }
+    }
+}
+
+/// A job file's options count as if they were typed before the others.
+fn parse() -> Result<Cli> {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let mut cli = Cli::from_arg_matches(&help::command().get_matches_from(&words))?;
+    let Some((name, JobArgs { file: Some(path), .. })) = cli.command.job() else { return Ok(cli) };
+    let parser = help::command().mut_subcommand(name, |command| command.args_override_self(true));
+    let file = JobFile::read(path, name == "run")?;
+    let at = words.windows(2).position(|pair| pair[0] != "--home" && pair[1] == name).map_or(1, |at| at + 2);
+    words.splice(at..at, file.options().cloned());
+    let mut cli = Cli::from_arg_matches(&parser.get_matches_from(words))?;
+    if let Some((_, job)) = cli.command.job() {
+        job.described = Some(file);
+    }
+    Ok(cli)
+}
+
 fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
-    let context = &Context { home: Home::locate(home)?, json };
+    let shared_socket =
+        home.is_none().then(|| std::env::var_os("TROC_SOCKET").unwrap_or(SHARED_SOCKET.into()).into());
+    let context = &Context { home: Home::locate(home)?, shared_socket, json };
     match command {
         Command::Run { job, collect } => submit::run(context, job, &collect),
         Command::Submit(job) => submit::submit(context, job),
@@ -164,7 +196,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Status(job) => jobs::status(context, &job),
         Command::Wait(job) => jobs::wait(context, &job),
         Command::Results { job, collect } => collect::results(context, &job, &collect),
-        Command::Logs { job, task } => collect::logs(context, &job, task),
+        Command::Logs(args) => logs::run(context, &args),
         Command::Cancel(job) => jobs::cancel(context, &job),
         Command::Retry(job) => jobs::retry(context, &job),
         Command::Explain { job, task } => jobs::explain(context, &job, task),
@@ -173,6 +205,8 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Grid(command) => grid::run(context, command),
         Command::Doctor => doctor::run(context),
         Command::Dashboard(args) => dashboard::run(context, args),
+        Command::Completions { shell } => help::completions(shell),
+        Command::Man { folder } => help::man(&folder),
         Command::Peers => grid::peers(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),

@@ -86,7 +86,8 @@ fn start(context: &Context, mut args: Args) -> Result<()> {
         stop(context, &client, Stop { if_idle: true })?;
     }
     if !args.detach {
-        return daemon::run(context.home.clone(), Options { mode: Mode::Foreground, source, join }, || {});
+        let ready = || _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        return daemon::run(context.home.clone(), Options { mode: Mode::Foreground, source, join }, ready);
     }
     background::start(&context.home, &Options { mode: Mode::Detached, source, join })?;
     let status: NodeStatus = context.running_node()?.get("/node")?;
@@ -99,7 +100,7 @@ fn start(context: &Context, mut args: Args) -> Result<()> {
 }
 
 fn stop(context: &Context, client: &Client, request: Stop) -> Result<()> {
-    if client.post("/node/stop", &request)? {
+    if client.post("/node/stop", &request)? && !client.is_shared {
         context.home.wait_until_free()?;
     }
     if !request.if_idle {

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use troc_model::{Output, Plan, Table, Text};
+use troc_model::{Output, Plan, RangeSet, Table, Text};
 
 use super::landing::{suffixed, tidy};
 use super::print::{note, plain};
 use crate::failure::{refuse, refused};
 
+pub(super) const REMEDY: &str = "--overwrite replaces it, and --skip-existing does only what is missing";
 /// Every node is expected to have its own.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
@@ -21,7 +22,7 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan) {
     let named: Vec<PathBuf> =
         inputs.iter().chain(&plan.spec().uses).map(|path| tidy(path.as_path())).collect();
     let mut words = plan.argv(1);
-    if plan.spec().shell {
+    if plan.is_script(1) {
         let script = words.get(2).cloned().unwrap_or_default();
         let is_break = |byte: &u8| byte.is_ascii_whitespace() || b";|&<>()'\"".contains(byte);
         words = script.split(is_break).filter(|word| !word.is_empty()).map(Text::from).collect();
@@ -77,11 +78,38 @@ pub(super) fn outputs_are_free(plan: &Plan) -> Result<()> {
                 Output::Glob { pattern, .. } => globs.first_match(plan, &output, pattern)?,
             };
             if let Some(path) = found {
-                refuse!("the output {} exists already; --overwrite replaces it", plain(path.display()));
+                refuse!("the output {} exists already; {REMEDY}", plain(path.display()));
             }
         }
     }
     Ok(())
+}
+
+/// The tasks all of whose outputs exist.
+pub(super) fn tasks_with_outputs(plan: &Plan) -> Result<RangeSet> {
+    let (mut globs, mut done) = (Globs { inputs: None, listings: HashMap::new() }, RangeSet::default());
+    let all_distinct = plan.tasks_with_distinct_outputs().1;
+    if plan.spec().tasks.is_empty() && plan.spec().outputs.is_empty() {
+        refuse!(
+            "--skip-existing tells a task that is done by its files; name those with -o, or give --results"
+        );
+    }
+    for task in 1..=plan.tasks() {
+        let mut exists = |output: &Output| match output {
+            Output::Path(_) => {
+                Ok(all_distinct && is_taken(output.base()) || is_taken(&suffixed(output.base(), task)))
+            }
+            // The matches of a glob that several tasks have may be any one's.
+            Output::Glob { pattern, .. } => {
+                Ok(all_distinct && globs.first_match(plan, output, pattern)?.is_some())
+            }
+        };
+        let found = plan.outputs(task).iter().map(&mut exists).collect::<Result<Vec<bool>>>()?;
+        if !found.is_empty() && !found.contains(&false) {
+            done.insert(task);
+        }
+    }
+    Ok(done)
 }
 
 /// An empty folder holds nothing that could be lost.

@@ -1,9 +1,9 @@
 //! Data goes to stdout, and everything else to stderr.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
+use comfy_table::{ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use super::Context;
@@ -48,10 +48,16 @@ pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// On a terminal, cells wrap so that it fits. Elsewhere a row is one line.
 fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(plain)));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if io::stdout().is_terminal() {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, if column.index + 1 < N { 2 } else { 0 }));
+    }
     Ok(out!("{}", table.trim_fmt())?)
 }
 

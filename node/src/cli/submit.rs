@@ -9,6 +9,7 @@ use troc_model::{Input, Plan, RemoteUrl, Text};
 use super::client::{self, Client};
 use super::collect::{self, CollectArgs};
 use super::job_args::JobArgs;
+use super::job_file::JobFile;
 use super::print::{self, note, out};
 use super::progress::{self, Uploader};
 use super::{Context, Succeeded, dry_run, precheck};
@@ -24,10 +25,16 @@ pub(super) struct Draft {
     owner: Option<String>,
 }
 
+fn plan(context: &Context, args: JobArgs) -> Result<Plan> {
+    let blame = args.described.as_ref().map(JobFile::blame);
+    Plan::new(args.into_spec(context)?).map_err(|error| match blame {
+        Some(blame) => refused(blame(error.to_string())),
+        None => refused(error),
+    })
+}
+
 impl Draft {
-    fn new(context: &Context, args: JobArgs) -> Result<Self> {
-        let owner = args.owner.clone();
-        let mut plan = Plan::new(args.into_spec(&context.home)?).map_err(refused)?;
+    fn new(mut plan: Plan, owner: Option<String>) -> Result<Self> {
         let inputs = plan.sharing().map_err(refused)?;
         for path in inputs.keys().filter(|path| !RemoteUrl::is_url(path)) {
             if let Err(error) = path.as_path().metadata() {
@@ -70,7 +77,8 @@ impl Draft {
 }
 
 pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
-    let (is_dry, draft) = (args.dry_run, Draft::new(context, args)?);
+    let (is_dry, owner) = (args.dry_run, args.owner.clone());
+    let draft = Draft::new(plan(context, args)?, owner)?;
     if is_dry {
         return dry_run::show(context, &draft);
     }
@@ -80,14 +88,28 @@ pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
 }
 
 pub(super) fn run(context: &Context, args: JobArgs, options: &CollectArgs) -> Result<Succeeded> {
-    let (is_dry, draft) = (args.dry_run, Draft::new(context, args)?);
+    let (is_dry, owner) = (args.dry_run, args.owner.clone());
+    let mut plan = plan(context, args)?;
+    let earlier = options.earlier(&plan)?;
+    if earlier.done.len() == plan.tasks() {
+        note!("every task has its results already, so nothing is submitted");
+        return Ok(true);
+    } else if !earlier.done.is_empty() {
+        note!(
+            "skipping {} of {}, whose results exist",
+            earlier.done.len(),
+            print::count(plan.tasks(), "task")
+        );
+        plan = plan.skipping(earlier.done.clone()).map_err(refused)?;
+    }
+    let draft = Draft::new(plan, owner)?;
     if is_dry {
         return dry_run::show(context, &draft);
     }
     options.check(&draft.plan)?;
     let client = context.any_node()?;
     let id = draft.submit(context, &client)?.id;
-    let collected = collect::collect(context, &client, id, &draft.plan, options);
+    let collected = collect::collect(context, &client, id, &draft.plan, options, earlier);
     if client::was_interrupted() {
         context.running_node()?.post_to_the_end::<JobStatus>(&format!("/jobs/{id}/cancel"), &())?;
         note!("canceled job {id}; `troc retry {id}` takes it up again");

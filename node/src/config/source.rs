@@ -7,12 +7,14 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 use toml_edit::{Document, DocumentMut, Item};
+use troc_model::units::Size;
 
 use super::Config;
 use crate::failure::{refuse, refused};
 use crate::home::{self, Home};
+use crate::toml_file;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE: Size = Size::mib(1);
 
 /// One setting from the command line.
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
@@ -86,25 +88,18 @@ impl Source {
     }
 
     fn read(&self) -> Result<String> {
-        if self.file.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
-            refuse!("{} is larger than 1 MiB, the limit for a configuration", self.file.display());
-        }
-        let text = home::read_if_there(&self.file);
-        Ok(text
-            .map_err(|error| refused(format!("cannot read {}: {error}", self.file.display())))?
-            .unwrap_or_default())
+        Ok(toml_file::read(&self.file, MAX_FILE)?.unwrap_or_default())
     }
 
     fn malformed(&self, error: impl std::fmt::Display) -> anyhow::Error {
-        refused(format!("{}: {}", self.file.display(), error.to_string().trim_end()))
+        toml_file::malformed(&self.file, error)
     }
 
     fn layers(&self, text: &str) -> Result<Layers> {
         let document = Document::parse(text).map_err(|error| self.malformed(error))?;
         let values: Table = text.parse().map_err(|error| self.malformed(error))?;
         let place = |key: Option<&toml_edit::Key>| {
-            let start = key.and_then(toml_edit::Key::span).map_or(0, |span| span.start);
-            format!("{}, line {}: ", self.file.display(), text[..start].matches('\n').count() + 1)
+            toml_file::place(&self.file, text, key.and_then(toml_edit::Key::span))
         };
         let mut layers = Layers::new()?;
         for (section, item) in document.iter() {
@@ -174,9 +169,14 @@ impl Layers {
 
     fn suggestion(&self, section: &str, name: &str) -> String {
         let list = |table: &Table| table.keys().cloned().collect::<Vec<_>>().join(", ");
-        let elsewhere = self.values.iter().find(|(_, table)| table.get(name).is_some());
-        match (elsewhere, self.values.get(section).and_then(Value::as_table)) {
-            (Some((section, _)), _) => format!("did you mean `{section}.{name}`?"),
+        let tables = self.values.iter().filter_map(|(section, table)| Some((section, table.as_table()?)));
+        let keys: Vec<String> = tables
+            .flat_map(|(section, table)| table.keys().map(move |name| format!("{section}.{name}")))
+            .collect();
+        let meant = toml_file::nearest(&format!("{section}.{name}"), &keys)
+            .or_else(|| keys.iter().find(|key| key.ends_with(&format!(".{name}"))));
+        match (meant, self.values.get(section).and_then(Value::as_table)) {
+            (Some(key), _) => format!("did you mean `{key}`?"),
             (None, Some(table)) => format!("[{section}] has {}", list(table)),
             (None, None) => format!("the sections are {}", list(&self.values)),
         }
@@ -214,8 +214,14 @@ mod tests {
         for (text, expected) in [
             (
                 "\n[cache]\nmax_byte = 1",
-                "line 3: unknown key `cache.max_byte`; [cache] has max_bytes, max_files",
+                "line 3: unknown key `cache.max_byte`; did you mean `cache.max_bytes`?",
             ),
+            (
+                "[tranfser]\nrelay = true",
+                "line 2: unknown key `tranfser.relay`; did you mean `transfer.relay`?",
+            ),
+            ("[cache]\nsize = 1", "line 2: unknown key `cache.size`; [cache] has max_bytes, max_files"),
+            ("[node]\nname = \u{201c}a\u{201d}", "curly quotes"),
             ("slots = 2", "line 1: unknown key `slots`; did you mean `node.slots`?"),
             ("[cache]\nmax_bytes = 'big'", "line 2: bad value for `cache.max_bytes`: `big` is not a size"),
             (

@@ -96,6 +96,7 @@ impl Node {
             slots: config.slots,
             running,
             disk_full: config.slots > 0 && self.capacity().disk == 0,
+            free_disk_bytes: self.home.free_bytes(),
             sandbox: SandboxStatus::of(&self.runner),
             on_demand: self.mode == Mode::OnDemand,
             cache: CacheUsage {

@@ -62,6 +62,8 @@ impl Node {
         }
         let mut pins = None;
         if self.must_fetch(owner, task) {
+            let (node, &Terms { trust, network, .. }) = (self.clone(), terms);
+            tokio::task::spawn_blocking(move || node.runner.warm(trust, network));
             let inputs = task.inputs.iter().map(|(_, input)| input.clone()).collect();
             let staged = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job)).await;
             pins = Some(staged.context("cannot stage its inputs")?);

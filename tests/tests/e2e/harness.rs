@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -194,12 +196,17 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// `words` are split at spaces.
-    pub(crate) fn command(&self, words: &str) -> Command {
-        let mut line = self.wrapper.iter().map(PathBuf::from).chain([troc_binary()]);
+    fn through_wrapper(&self, program: PathBuf) -> Command {
+        let mut line = self.wrapper.iter().map(PathBuf::from).chain([program]);
         let mut command = Command::new(line.next().unwrap());
         command.args(line);
         command.env("TROC_HOME", &self.home).current_dir(&self.files).stdin(Stdio::null());
+        command
+    }
+
+    /// `words` are split at spaces.
+    pub(crate) fn command(&self, words: &str) -> Command {
+        let mut command = self.through_wrapper(troc_binary());
         command.args(words.split_whitespace());
         command
     }
@@ -215,6 +222,32 @@ impl Node {
     /// Runs or submits `sh -c SCRIPT`, with `words` before the `--`.
     pub(crate) fn script(&self, words: &str, script: &str) -> Ran {
         self.troc_with(words, &["--", "sh", "-c", script, "sh"])
+    }
+
+    /// Runs a script in which `troc` is this node's.
+    pub(crate) fn shell(&self, script: &str) -> Ran {
+        let path =
+            format!("{}:{}", troc_binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let mut command = self.through_wrapper("sh".into());
+        Ran::of(command.env("PATH", path).args(["-ec", script]))
+    }
+
+    /// Gives the status and the body of the API's answer.
+    pub(crate) fn api(&self, method: &str, path: &str, body: &str) -> (u16, Vec<u8>) {
+        let mut socket = UnixStream::connect(self.home.join("run/api.sock")).unwrap();
+        let head = format!("content-type: application/json\r\ncontent-length: {}", body.len());
+        write!(socket, "{method} {path} HTTP/1.0\r\n{head}\r\n\r\n{body}").unwrap();
+        let mut answer = Vec::new();
+        socket.read_to_end(&mut answer).unwrap();
+        let start = answer.windows(4).position(|end| end == b"\r\n\r\n").unwrap() + 4;
+        (str::from_utf8(&answer[9..12]).unwrap().parse().unwrap(), answer.split_off(start))
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Value {
+        let (status, body) = self.api("GET", &format!("/v1{path}"), "");
+        assert_eq!(status, 200, "{}", String::from_utf8_lossy(&body));
+        serde_json::from_slice(&body).unwrap()
     }
 
     pub(crate) fn spawn(&self, words: &str) -> Process {
@@ -323,4 +356,10 @@ pub(crate) fn is_running(word: &str) -> bool {
 
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The `sh` blocks of a page of the manual.
+pub(crate) fn shell_blocks(page: &str) -> Vec<String> {
+    let text = fs::read_to_string(repository().join(page)).unwrap();
+    text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }

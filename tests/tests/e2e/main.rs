@@ -2,22 +2,30 @@
 //! with no route out.
 #![cfg(test)]
 
+mod api;
 mod cache;
 mod dashboard;
 mod data;
+mod examples;
 mod favours;
 mod files;
 mod grid;
 mod harness;
+mod job_files;
 mod jobs;
+mod logs;
+mod manual;
 mod nat;
 mod other_programs;
 mod owners;
 mod public;
 mod recovery;
 mod refusals;
+mod results_folder;
 mod sandbox;
 mod scheduling;
+mod service;
 mod several_grids;
 mod sweeps;
+mod terminal;
 mod transfers;

@@ -14,11 +14,11 @@ const LISTEN: &str = "--listen 0.0.0.0:7400";
 
 /// A switch that stands for the Internet. Machine `N` is 10.0.0.N on it, or 192.168.N.2 behind a
 /// router that is.
-struct Lab(Bench);
+pub(crate) struct Lab(pub(crate) Bench);
 
 impl Lab {
     /// There is none in the run that only starts the test again in namespaces.
-    fn new() -> Option<Self> {
+    pub(crate) fn new() -> Option<Self> {
         let bench = in_own_namespaces().then(Bench::new)?;
         bench.sh("mount -t tmpfs lab /run; ip link add switch up type bridge");
         Some(Self(bench))
@@ -44,7 +44,7 @@ impl Lab {
         node
     }
 
-    fn public(&self, name: &str, number: u8) -> Node {
+    pub(crate) fn public(&self, name: &str, number: u8) -> Node {
         self.plug(name, number);
         self.node(name)
     }

@@ -1,0 +1,135 @@
+//! What the command line says of itself: an example in each `--help`, completions and man pages.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+use super::{Cli, Succeeded};
+
+const STATUSES: &str = "\
+Exit status: 0 success; 1 a task or an operation failed; 2 wrong usage or input;
+3 the node cannot be reached or started; 130 interrupted.";
+
+const SWEEPS: &str = "\
+Sweeps, after the command:
+  ::: a b c     one task per value; several groups give their cross product
+  :::+ x y z    paired with the group before
+  :::: FILE     one task per non-empty line; `-` is stdin
+
+Placeholders, in the command, in -i and in -o:
+  {} the value    {1} {2} of one group    {column} of --table
+  {.} without its extension    {/} its file name    {//} its folder
+  {/.} its name without extension    {#} the task's number";
+
+/// A command's help shows the first three that call it.
+const EXAMPLES: &[&str] = &[
+    "run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log",
+    "run --table cases.csv --results out -i sim.py -- python3 sim.py {seed}",
+    "run --file job.toml --skip-existing",
+    "submit --name night --range 1-1000 -i sim -- ./sim --seed {}",
+    "jobs",
+    "jobs rm night",
+    "status last",
+    "wait night && echo done",
+    "results night --results out",
+    "logs last 3",
+    "logs night --follow",
+    "cancel last",
+    "retry night",
+    "explain last 3",
+    "grid create lab",
+    "grid invite --expires 2h > token",
+    "grid join @token",
+    "grid leave lab",
+    "grid list",
+    "grid ban lost-laptop",
+    "grid unban lost-laptop",
+    "node --detach --join @token --slots 8",
+    "node status",
+    "node stop",
+    "peers --json",
+    "ledger",
+    "data put genome.fa > digest",
+    "data get $DIGEST -o genome.fa",
+    "data find $DIGEST",
+    "data push $DIGEST",
+    "data rm $DIGEST",
+    "data export $DIGEST --torrent genome.torrent",
+    "cache ls",
+    "cache verify",
+    "cache prune",
+    "cache clear",
+    "config set transfer.max_upload_rate 10MiB",
+    "config show",
+    "config check room.toml",
+    "doctor",
+    "dashboard",
+    "completions bash > ~/.local/share/bash-completion/completions/troc",
+    "man ~/.local/share/man/man1",
+];
+
+const FIRST_STEPS: &str = "\
+Examples:
+  troc run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log    # here, or on the grid
+  troc grid create lab && troc node --detach              # on the first machine
+  troc grid invite                                        # prints a token
+  troc node --detach --join TOKEN                         # on every other one";
+
+pub(super) fn command() -> Command {
+    let command = Cli::command().after_help(format!("{FIRST_STEPS}\n\n{STATUSES}"));
+    command.mut_subcommands(|command| with_examples(command, ""))
+}
+
+fn with_examples(command: Command, above: &str) -> Command {
+    let path = format!("{above}{} ", command.get_name());
+    let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&path));
+    let lines: String = own.take(3).map(|example| format!("\n  troc {example}")).collect();
+    let sweeps = if matches!(&*path, "run " | "submit ") { format!("{SWEEPS}\n\n") } else { String::new() };
+    command
+        .after_help(format!("{sweeps}Examples:{lines}"))
+        .mut_subcommands(|command| with_examples(command, &path))
+}
+
+pub(super) fn completions(shell: Shell) -> Result<Succeeded> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "troc", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(true)
+}
+
+pub(super) fn man(folder: &Path) -> Result<Succeeded> {
+    let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command(), folder));
+    written.with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(command: &Command, path: &str) {
+        let help = command.get_after_help().unwrap().to_string();
+        assert!(help.contains(&format!("\n  {path}")), "`{path} --help` has no example");
+        for inner in command.get_subcommands() {
+            check(inner, &format!("{path} {}", inner.get_name()));
+        }
+    }
+
+    #[test]
+    fn every_command_has_an_example() {
+        check(&command(), "troc");
+    }
+
+    #[test]
+    fn every_example_is_a_right_command_line() {
+        for example in EXAMPLES {
+            let words = shlex::split(&format!("troc {example}").replace("$DIGEST", &"0".repeat(64))).unwrap();
+            let words = words.iter().take_while(|word| !matches!(word.as_str(), ">" | "&&"));
+            command().try_get_matches_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+        }
+    }
+}
