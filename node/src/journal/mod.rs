@@ -9,7 +9,7 @@ pub(crate) mod results;
 
 use std::path::Path;
 use std::str::FromStr;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rusqlite::{Connection, Params, Row};
@@ -18,6 +18,10 @@ use troc_model::BlobRef;
 
 const VERSION: i64 = 1;
 const MAX_GROUP: usize = 256;
+/// A flush costs a good part of a short task. So after this many writes close together, the thread lingers
+/// after each, and the next ones share a flush.
+const BUSY_STREAK: u32 = 32;
+const LINGER: Duration = Duration::from_millis(5);
 
 /// Takes what became of the commit.
 type Reply = Box<dyn FnOnce(&Result<()>) + Send>;
@@ -32,22 +36,8 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let (db, incarnation) = connect(path).with_context(|| format!("cannot open {}", path.display()))?;
-        let (queries, mut queue) = mpsc::channel::<Query>(MAX_GROUP);
-        std::thread::Builder::new().name("journal".into()).spawn(move || {
-            let mut group = Vec::new();
-            while queue.blocking_recv_many(&mut group, MAX_GROUP) > 0 {
-                let mut replies = Vec::new();
-                let committed = (|| {
-                    let transaction = db.unchecked_transaction()?;
-                    // A full disk ends the transaction, and what follows must not run outside it.
-                    let queries = std::mem::take(&mut group).into_iter().take_while(|_| !db.is_autocommit());
-                    replies.extend(queries.map(|query| query(&db)));
-                    Ok(transaction.commit()?)
-                })();
-                group.clear();
-                replies.into_iter().for_each(|reply| reply(&committed));
-            }
-        })?;
+        let (queries, queue) = mpsc::channel(MAX_GROUP);
+        std::thread::Builder::new().name("journal".into()).spawn(move || serve(&db, queue))?;
         Ok(Self { queries, incarnation })
     }
 
@@ -68,6 +58,33 @@ impl Journal {
         _ = self.queries.send(query).await;
         answer.await.context("cannot write the journal; is the disk full?")?
     }
+}
+
+fn serve(db: &Connection, mut queue: mpsc::Receiver<Query>) {
+    let (mut group, mut streak, mut rested) = (Vec::new(), 0, Instant::now());
+    while queue.blocking_recv_many(&mut group, MAX_GROUP) > 0 {
+        let (size, waited, changes) = (group.len(), rested.elapsed(), db.total_changes());
+        commit(db, std::mem::take(&mut group));
+        if db.total_changes() > changes {
+            let was_in_vain = streak >= BUSY_STREAK && size == 1;
+            streak = if waited > LINGER || was_in_vain { 0 } else { BUSY_STREAK.min(streak + 1) };
+            if streak == BUSY_STREAK && queue.len() < MAX_GROUP / 2 {
+                std::thread::sleep(LINGER);
+            }
+            rested = Instant::now();
+        }
+    }
+}
+
+fn commit(db: &Connection, group: Vec<Query>) {
+    let mut replies = Vec::new();
+    let committed = (|| {
+        let transaction = db.unchecked_transaction()?;
+        // A full disk ends the transaction, and what follows must not run outside it.
+        replies.extend(group.into_iter().take_while(|_| !db.is_autocommit()).map(|query| query(db)));
+        Ok(transaction.commit()?)
+    })();
+    replies.into_iter().for_each(|reply| reply(&committed));
 }
 
 fn connect(path: &Path) -> Result<(Connection, u64)> {
