@@ -461,9 +461,7 @@ fn check_texts<'a>(
             || name.len() > MAX_NAME_BYTES
             || name.contains(char::is_control))
     {
-        return invalid(format!(
-            "a job's name must be one line of 1 to {MAX_NAME_BYTES} bytes, and not `last`"
-        ));
+        return invalid(format!("--name must be one line of 1 to {MAX_NAME_BYTES} bytes, and not `last`"));
     }
     if let Some((name, _)) = spec.env.iter().find(|(name, _)| name.is_empty() || name.contains(&b'=')) {
         return invalid(format!("`{name}` cannot be the name of a variable"));

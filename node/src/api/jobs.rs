@@ -132,8 +132,10 @@ pub(crate) struct JobsQuery {
     /// Which come first.
     pub(crate) order: Age,
     /// The last `seq` of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) after: Option<u64>,
     /// By default 1,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<Limit>,
 }
 
@@ -160,6 +162,7 @@ pub(crate) struct ResultsQuery {
     pub(crate) order: Order,
     pub(crate) after: u64,
     /// By default 256, which is also the most.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<Limit>,
     /// Only those of failed tasks.
     pub(crate) failed: bool,
@@ -219,8 +222,10 @@ pub(crate) struct LogQuery {
     /// How many bytes to leave out.
     pub(crate) offset: u64,
     /// The most bytes to give. A task that still runs gives at most 256 KiB at a time.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<u64>,
     /// Give nothing of any other attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) attempt: Option<u32>,
 }
 

@@ -13,6 +13,7 @@ use troc_model::{Group, ListedTask, Text};
 
 use super::collect::CollectArgs;
 use super::job_args::{self, JobArgs};
+use super::print::note;
 use crate::failure::{refuse, refused};
 use crate::toml_file;
 
@@ -23,6 +24,7 @@ const SOURCES: [&str; 3] = ["values", "lines", "files"];
 const TASK_KEYS: [&str; 6] = ["command", "shell", "input", "output", "env", "time"];
 
 pub(super) struct JobFile {
+    path: PathBuf,
     /// Each as a word of a command line, with the start of an error about it.
     options: Vec<(OsString, String)>,
     pub(super) work: Work,
@@ -43,7 +45,7 @@ impl JobFile {
             refuse!("there is no job file {}", path.display())
         };
         let document = Document::parse(&*text).map_err(|error| toml_file::malformed(path, error))?;
-        let source = Source { path: path.into(), text: &text };
+        let source = Source { path, text: &text };
         let for_job = JobArgs::augment_args(Command::new("troc"));
         let mut parser = CollectArgs::augment_args(for_job.clone());
         let longs = |command: &Command| -> Vec<String> {
@@ -56,7 +58,7 @@ impl JobFile {
         };
         let (options, kept) = (longs(&parser), longs(if collects { &parser } else { &for_job }));
         let known = options.iter().map(String::as_str).chain(["command", "sweep", "tasks"]).chain(SOURCES);
-        let mut file = Self { options: Vec::new(), work: Work::default() };
+        let mut file = Self { path: path.into(), options: Vec::new(), work: Work::default() };
         for entry in
             source.entries(document.as_table(), &Vec::from_iter(known), "`troc run --help` lists them")?
         {
@@ -67,8 +69,11 @@ impl JobFile {
                 key if SOURCES.contains(&key) => file.work.groups.push(Group::Values(entry.values()?)),
                 key => {
                     let (words, place) = (entry.option(&mut parser)?, entry.place());
-                    let words = words.into_iter().filter(|_| kept.iter().any(|long| long == key));
-                    file.options.extend(words.map(|word| (word, place.clone())));
+                    if kept.iter().any(|long| long == key) {
+                        file.options.extend(words.into_iter().map(|word| (word, place.clone())));
+                    } else {
+                        note!("{place}this command does not collect, so give --{key} to `troc results`");
+                    }
                 }
             }
         }
@@ -79,19 +84,20 @@ impl JobFile {
         self.options.iter().map(|(word, _)| word)
     }
 
-    /// Gives what puts the line of the option that an error is about in front of it.
+    /// Gives what starts an error with the file, and with the line if it is about an option.
     pub(super) fn blame(&self) -> impl Fn(String) -> String + use<> {
         let flag = |word: &OsString| word.to_string_lossy().split('=').take(1).collect::<String>() + " ";
         let places: Vec<_> = self.options.iter().map(|(word, place)| (flag(word), place.clone())).collect();
+        let path = self.path.display().to_string();
         move |error| match places.iter().find(|(flag, _)| error.starts_with(flag)) {
             Some((_, place)) => format!("{place}{error}"),
-            None => error,
+            None => format!("{path}: {error}"),
         }
     }
 }
 
 struct Source<'a> {
-    path: PathBuf,
+    path: &'a Path,
     text: &'a str,
 }
 
@@ -101,7 +107,7 @@ impl<'a> Source<'a> {
         let mut entries = Vec::<Entry>::new();
         for (typed, item) in table.iter() {
             let span = table.key(typed).and_then(toml_edit::Key::span).or(item.span());
-            let place = || toml_file::place(&self.path, self.text, span.clone());
+            let place = || toml_file::place(self.path, self.text, span.clone());
             let plain = typed.to_lowercase().replace('_', "-");
             let spellings = [plain.clone(), format!("{plain}s"), plain.trim_end_matches('s').into()];
             let found = spellings.iter().find_map(|spelling| known.iter().find(|key| *key == spelling));
@@ -130,7 +136,7 @@ struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     fn place(&self) -> String {
-        toml_file::place(&self.source.path, self.source.text, self.span.clone())
+        toml_file::place(self.source.path, self.source.text, self.span.clone())
     }
 
     fn wrong(&self, problem: impl std::fmt::Display) -> anyhow::Error {

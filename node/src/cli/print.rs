@@ -3,10 +3,12 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use comfy_table::{ContentArrangement, Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use super::Context;
+
+const SHORT_CELL: u16 = 21;
 
 /// Prints a line of data.
 macro_rules! out {
@@ -55,7 +57,14 @@ fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<
     if io::stdout().is_terminal() {
         table.set_content_arrangement(ContentArrangement::Dynamic);
     }
+    // Ids, states and dates stay whole, if that leaves room for the rest.
+    let widths = table.column_max_content_widths();
+    let least: u16 = widths.iter().map(|&width| if width <= SHORT_CELL { width + 2 } else { 10 }).sum();
+    let has_room = table.width().is_some_and(|width| least <= width);
     for column in table.column_iter_mut() {
+        if has_room && widths[column.index] <= SHORT_CELL {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
         column.set_padding((0, if column.index + 1 < N { 2 } else { 0 }));
     }
     Ok(out!("{}", table.trim_fmt())?)
