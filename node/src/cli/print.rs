@@ -1,12 +1,14 @@
 //! Data goes to stdout, and everything else to stderr.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use super::Context;
+
+const SHORT_CELL: u16 = 21;
 
 /// Prints a line of data.
 macro_rules! out {
@@ -48,10 +50,23 @@ pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// On a terminal, cells wrap so that it fits. Elsewhere a row is one line.
 fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(plain)));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if io::stdout().is_terminal() {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
+    // Ids, states and dates stay whole, if that leaves room for the rest.
+    let widths = table.column_max_content_widths();
+    let least: u16 = widths.iter().map(|&width| if width <= SHORT_CELL { width + 2 } else { 10 }).sum();
+    let has_room = table.width().is_some_and(|width| least <= width);
+    for column in table.column_iter_mut() {
+        if has_room && widths[column.index] <= SHORT_CELL {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+        column.set_padding((0, if column.index + 1 < N { 2 } else { 0 }));
+    }
     Ok(out!("{}", table.trim_fmt())?)
 }
 
