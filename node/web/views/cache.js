@@ -56,7 +56,8 @@ export function cacheView(page) {
       if (error instanceof ApiError && error.status === 403) return null;
       throw error;
     });
-    if (!blobs) return update(list, card("Blobs", null, empty("lock", "Only the node's own user may list them")));
+    if (!blobs)
+      return update(list, card("Blobs", null, empty("lock", "Only the node's own user may list them")));
     const { rows, buttons } = pager.page(blobs, (blob) => blob.digest, reload);
     /** @type {[Level | "", string][]} */
     const options = [

@@ -132,7 +132,7 @@ function nodeTile(node, isOwn) {
     h(
       "div",
       "row spread",
-      h("h3", { class: "cut", title: `${node.name}\n${node.id}` }, node.name),
+      h("h3", { title: node.id }, node.name),
       statePill(node),
     ),
     slotMeter(node, use),

@@ -38,6 +38,7 @@ export function submitView(page) {
     const stop = new AbortController();
     const signal = AbortSignal.any([page.signal, stop.signal]);
     submit.disabled = true;
+    showPreview();
     try {
       const job = await send(form, signal, (sent, total) => {
         const label = `Sending ${size(sent)} of ${size(total)}`;
@@ -51,9 +52,12 @@ export function submitView(page) {
       });
       if (!page.signal.aborted) location.hash = `#/jobs/${job.id}`;
     } catch (error) {
-      const message = !signal.aborted && error instanceof Error && capitalized(error.message);
-      update(state, message && h("div", { role: "alert" }, notice("failed", message)));
+      // It takes the place of the preview until the next edit.
+      clearTimeout(timer);
+      edits++;
+      if (!signal.aborted && error instanceof Error) update(preview, notice("failed", capitalized(error.message)));
     }
+    update(state);
     submit.disabled = false;
   };
 

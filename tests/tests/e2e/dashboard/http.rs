@@ -50,7 +50,7 @@ impl Reply {
     }
 
     #[track_caller]
-    pub(super) fn is_refused(&self, status: u16, reason: &str) {
+    pub(super) fn assert_refused(&self, status: u16, reason: &str) {
         assert!(self.status == status && self.body.contains(reason), "{}: {}", self.status, self.body);
     }
 }

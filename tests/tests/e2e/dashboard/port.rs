@@ -56,14 +56,14 @@ fn a_request_needs_a_token_a_loopback_host_and_no_other_origin() {
     let guessed = format!("authorization: Bearer {}", "0".repeat(64));
     for path in ["/v1/node", "/metrics", "/page/transfers", "/downloads/0"] {
         for headers in [&[][..], &[&*guessed], &["authorization: Bearer é"]] {
-            port.get_with(path, headers).is_refused(401, "troc dashboard");
+            port.get_with(path, headers).assert_refused(401, "troc dashboard");
         }
     }
     for host in
         ["host: rebound.example", "host: 127.0.0.1.example", "host: rebound.example@localhost", "host:"]
     {
-        port.get_with("/v1/node", &[token, host]).is_refused(403, "answers only to");
-        port.get_with("/", &[host]).is_refused(403, "answers only to");
+        port.get_with("/v1/node", &[token, host]).assert_refused(403, "answers only to");
+        port.get_with("/", &[host]).assert_refused(403, "answers only to");
     }
     for page in [
         "origin: https://other.example",
@@ -72,7 +72,7 @@ fn a_request_needs_a_token_a_loopback_host_and_no_other_origin() {
         "sec-fetch-site: same-site",
     ] {
         let reply = port.get_with("/v1/node", &[token, page]);
-        reply.is_refused(403, "other web pages");
+        reply.assert_refused(403, "other web pages");
         assert_eq!(reply.header("access-control-allow-origin"), None);
     }
     let page = port.get_with("/", &[]);
@@ -88,20 +88,20 @@ fn a_request_needs_a_token_a_loopback_host_and_no_other_origin() {
 fn an_address_signs_in_once_and_a_session_gets_only_what_the_page_needs() {
     let bench = Bench::new();
     let node = bench.founder("alone", "");
-    Port::of(&node).call("GET", "/v1/jobs", None).is_refused(403, "not for this route");
+    Port::of(&node).call("GET", "/v1/jobs", None).assert_refused(403, "not for this route");
     let link = Port::of(&node);
     let signed_in = link.call("POST", "/sessions", None);
     assert_eq!(signed_in.header("set-cookie"), None);
-    link.call("POST", "/sessions", None).is_refused(401, "valid token");
+    link.call("POST", "/sessions", None).assert_refused(401, "valid token");
 
     let session = link.with(&signed_in.json());
     assert_eq!(session.call("GET", "/v1/jobs", None).json(), json!([]));
     for path in
         ["/v1/node/stop", "/v1/invitations", "/v1/config", "/v1/dashboard", "/v1/fetches", "/sessions"]
     {
-        session.call("POST", path, Some("{}")).is_refused(403, "not for this route");
+        session.call("POST", path, Some("{}")).assert_refused(403, "not for this route");
     }
-    session.call("POST", "/page/downloads", Some(r#""/v1/config""#)).is_refused(400, "cannot download");
+    session.call("POST", "/page/downloads", Some(r#""/v1/config""#)).assert_refused(400, "cannot download");
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_log_is_downloaded_once_for_each_ticket_and_never_as_a_page() {
         ["application/octet-stream", "attachment", "nosniff"]
     );
     assert!(saved.header("content-security-policy").unwrap().contains("sandbox"));
-    session.get_with(&path, &[]).is_refused(401, "valid token");
+    session.get_with(&path, &[]).assert_refused(401, "valid token");
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn uploads_outlast_their_connections_but_not_their_draft() {
     session.call("POST", &format!("{dropped}/blobs"), Some("dropped")).json();
     session.call("DELETE", &dropped, None).json();
     assert_eq!(node.column("cache ls", "digest"), [blob["digest"].as_str().unwrap()]);
-    session.call("POST", &format!("{dropped}/blobs"), Some("late")).is_refused(404, "expired");
+    session.call("POST", &format!("{dropped}/blobs"), Some("late")).assert_refused(404, "expired");
 
     let upload = json!({"path": "in.txt", "blob": blob, "executable": false, "modified_ms": 0});
     let job = json!({"form": {"command": "cat in.txt", "shared": ["in.txt"]}, "uploads": [upload]});
@@ -142,7 +142,7 @@ fn uploads_outlast_their_connections_but_not_their_draft() {
     assert_eq!(node.troc("results last").ok(), "kept");
 
     let huge = [&*session.authorization, "content-length: 100000000000"];
-    request("POST", &format!("{}{kept}/blobs", session.origin), &huge, None).is_refused(413, "64.0 GiB");
+    request("POST", &format!("{}{kept}/blobs", session.origin), &huge, None).assert_refused(413, "64.0 GiB");
     assert_eq!([(); 8].map(|()| begin().status), [200, 200, 200, 200, 200, 200, 200, 429]);
 }
 
@@ -166,7 +166,7 @@ fn a_scraper_keeps_its_token_and_port_over_a_restart() {
     let metrics = scraper.call("GET", "/metrics", None);
     assert!(metrics.status == 200 && metrics.body.contains("troc_"), "{}", metrics.body);
     assert_eq!(scraper.call("GET", "/v1/config", None).json()["dashboard"]["port"], address.port());
-    session.call("GET", "/v1/node", None).is_refused(401, "valid token");
+    session.call("GET", "/v1/node", None).assert_refused(401, "valid token");
 }
 
 #[test]
