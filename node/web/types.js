@@ -66,7 +66,7 @@
  * @property {number | null} [link]
  */
 
-/** @typedef {{name: string, value: number | string | boolean | null, quality: number}} Observation */
+/** @typedef {{name: string, value: string | null, quality: number, problem?: string | null}} Observation */
 
 /**
  * @typedef {object} OwnDetails

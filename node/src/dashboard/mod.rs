@@ -78,7 +78,8 @@ async fn listen(node: &Arc<Node>) -> Result<SocketAddr> {
 fn lasting_token(home: &Home) -> Result<Digest> {
     let path = home.root().join("state/dashboard-token");
     let shown = path.display();
-    if let Some(saved) = home::read_if_there(&path).with_context(|| format!("cannot read {shown}"))? {
+    if path.exists() {
+        let saved = std::fs::read_to_string(&path).with_context(|| format!("cannot read {shown}"))?;
         return saved
             .trim()
             .parse()

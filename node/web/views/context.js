@@ -1,20 +1,10 @@
 // What this node observes of its machine.
 
 import { h } from "../dom.js";
-import { capitalized, duration, number, size } from "../format.js";
+import { capitalized } from "../format.js";
 import { card, facts } from "../widgets.js";
 
 /** @import { Observation } from "../types.js" */
-
-/** How the built-in observations that are not plain numbers read. @type {Map<string, (value: number) => string>} */
-const UNITS = new Map([
-  ["free_memory", size],
-  ["free_disk", size],
-  ["temperature", (degrees) => `${number(degrees)} °C`],
-  ["battery", (percent) => `${number(percent)}%`],
-  ["user_idle", (seconds) => duration(1000 * seconds)],
-  ["time_of_day", (seconds) => new Date(1000 * seconds).toISOString().slice(11, 16)],
-]);
 
 /** @param {Observation[]} context */
 export function contextCard(context) {
@@ -26,8 +16,8 @@ export function contextCard(context) {
 }
 
 /** @param {Observation} observation */
-function reading({ name, value, quality }) {
-  if (value === null) return h("span", "muted", "missing");
+function reading({ value, quality, problem }) {
+  if (value === null) return h("span", { class: "muted", title: problem }, "missing");
   const label = `quality ${Math.round(100 * quality)}%`;
   const dial = h("i", {
     class: "dial",
@@ -36,5 +26,5 @@ function reading({ name, value, quality }) {
     title: label,
     style: `--full: ${quality}`,
   });
-  return h("span", "row", typeof value === "number" ? (UNITS.get(name) ?? number)(value) : `${value}`, dial);
+  return h("span", "row", value, dial);
 }

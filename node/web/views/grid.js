@@ -14,6 +14,11 @@ import { contextCard } from "./context.js";
 const NODES_SHOWN = 48;
 /** More slots than this are drawn as one bar. */
 const SLOTS_DRAWN = 32;
+const INDICES = /** @type {const} */ ([
+  ["performance", "About 1 for a common machine, and higher for a better one"],
+  ["mobility", "How often it would leave during a task of an hour"],
+  ["link", "The cost of the link to it: at least 1, and higher for a worse one"],
+]);
 const REACH = { reachable: "others can dial it", behind_nat: "behind NAT", unknown: "not tested" };
 
 /** @param {Page} page */
@@ -118,23 +123,16 @@ function siteCard(nodes, own, isOpen, open) {
  */
 function nodeTile(node, isOwn) {
   const { slots, running, unavailable } = node;
-  const indices = /** @type {const} */ (["performance", "mobility", "link"]).map((name) => {
+  const indices = INDICES.map(([name, title]) => {
     const value = node[name];
-    return (
-      value != null && h("div", "", h("dt", "", name), h("dd", "", number(Math.round(value * 100) / 100)))
-    );
+    return value != null && h("div", { title }, h("dt", "", name), h("dd", "", number(Math.round(value * 100) / 100)));
   });
   const use = running == null ? count(slots, "slot") : `${number(running)} of ${count(slots, "slot")}`;
   const where = isOwn ? "this node" : node.relay ? `through ${node.relay}` : node.address;
   return h(
     "article",
     { class: "node", "data-key": node.id },
-    h(
-      "div",
-      "row spread",
-      h("h3", { title: node.id }, node.name),
-      statePill(node),
-    ),
+    h("div", "row spread", h("h3", { title: node.id }, node.name), statePill(node)),
     slotMeter(node, use),
     h("div", "row spread muted small", h("span", "", slots ? use : "only submits"), h("span", "cut", where)),
     unavailable && prose(capitalized(unavailable), "small"),

@@ -39,7 +39,12 @@ export function jobView(page, id) {
     page.head(jobTitle(job), {
       trail: [["#/jobs", "Jobs"]],
       badge: h("span", { role: "status" }, pill(job.state)),
-      note: [job.name && h("span", "mono", job.id), job.name ? " · submitted " : "Submitted ", submittedAgo(job), ` by ${job.user}`],
+      note: [
+        job.name && h("span", "mono", job.id),
+        job.name ? " · submitted " : "Submitted ",
+        submittedAgo(job),
+        ` by ${job.user}`,
+      ],
       actions: actions(page, job, reload),
     });
     const leftOut = job.left_out.map(({ node, reason }) =>

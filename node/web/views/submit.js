@@ -55,7 +55,8 @@ export function submitView(page) {
       // It takes the place of the preview until the next edit.
       clearTimeout(timer);
       edits++;
-      if (!signal.aborted && error instanceof Error) update(preview, notice("failed", capitalized(error.message)));
+      if (!signal.aborted && error instanceof Error)
+        update(preview, notice("failed", capitalized(error.message)));
     }
     update(state);
     submit.disabled = false;
