@@ -125,7 +125,10 @@ function nodeTile(node, isOwn) {
   const { slots, running, unavailable } = node;
   const indices = INDICES.map(([name, title]) => {
     const value = node[name];
-    return value != null && h("div", { title }, h("dt", "", name), h("dd", "", number(Math.round(value * 100) / 100)));
+    return (
+      value != null &&
+      h("div", { title }, h("dt", "", name), h("dd", "", number(Math.round(value * 100) / 100)))
+    );
   });
   const use = running == null ? count(slots, "slot") : `${number(running)} of ${count(slots, "slot")}`;
   const where = isOwn ? "this node" : node.relay ? `through ${node.relay}` : node.address;

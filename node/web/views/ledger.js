@@ -64,7 +64,7 @@ function accounts(lines) {
     ),
     card(
       "Sites",
-      h("div", "row legend", more, swatch("received", "received"), swatch("supplied", "supplied")),
+      h("div", "row legend optional", more, swatch("received", "received"), swatch("supplied", "supplied")),
       table(lines.slice(0, ROWS), (line) => line.site_id, [
         [
           "Site",

@@ -52,7 +52,7 @@ export function transfersView(page) {
         "Under way",
         moving.length > ROWS && h("span", "muted", `the largest ${ROWS} of ${number(moving.length)}`),
         moving.length
-          ? table(moving.slice(0, ROWS), key, [...columns, ["Progress", "progress", progress]])
+          ? table(moving.slice(0, ROWS), key, [...columns, ["Done", "progress", progress]])
           : empty(
               "transfers",
               "Nothing is moving",

@@ -149,7 +149,9 @@ fn uploads_outlast_their_connections_but_not_their_draft() {
 #[test]
 fn a_scraper_keeps_its_token_and_port_over_a_restart() {
     let bench = Bench::new();
-    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    // Below the ports that the system hands out, so that no other test gets it meanwhile.
+    let taken =
+        (0..100).find_map(|_| TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..30_000))).ok()).unwrap();
     let address = taken.local_addr().unwrap();
     let setting = format!("--set dashboard.port={}", address.port());
     let mut node = bench.node("alone");
