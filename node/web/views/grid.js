@@ -135,7 +135,7 @@ function nodeTile(node, isOwn) {
   return h(
     "article",
     { class: "node", "data-key": node.id },
-    h("div", "row spread", h("h3", { title: node.id }, node.name), statePill(node)),
+    h("div", "row spread wrap", h("h3", { title: node.id }, node.name), statePill(node)),
     slotMeter(node, use),
     h("div", "row spread muted small", h("span", "", slots ? use : "only submits"), h("span", "cut", where)),
     unavailable && prose(capitalized(unavailable), "small"),
