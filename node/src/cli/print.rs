@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::Context;
 
+const NARROWEST: u16 = 40;
 const SHORT_CELL: u16 = 21;
 
 /// Prints a line of data.
@@ -54,7 +55,8 @@ pub(super) fn count(number: u64, noun: &str) -> String {
 fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(plain)));
-    if io::stdout().is_terminal() {
+    // A serial console says that it is 0 wide.
+    if io::stdout().is_terminal() && table.width() >= Some(NARROWEST) {
         table.set_content_arrangement(ContentArrangement::Dynamic);
     }
     // Ids, states and dates stay whole, if that leaves room for the rest.
