@@ -239,6 +239,12 @@ impl Discovery {
         }
     }
 
+    /// Drops the connections to a member, so that the next message dials it anew. When either end has
+    /// changed its address, TCP takes a quarter of an hour to notice.
+    pub fn redial(&self, node: NodeId) {
+        key::peer_id(node).inspect(|&peer| _ = self.0.commands.try_send(Command::Disconnect(peer)));
+    }
+
     /// Opens a stream to a member, apart from its channel.
     pub async fn open(&self, node: NodeId) -> io::Result<(Member, Stream)> {
         self.0.open(node, streams::DATA).await

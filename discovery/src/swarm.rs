@@ -109,6 +109,7 @@ pub(crate) enum Command {
     /// With no addresses, it is taken out of the routing table.
     Admit(PeerId, Vec<SocketAddr>),
     Expel(PeerId),
+    Disconnect(PeerId),
     Nat(nat::Command),
     /// Asks Kademlia for the nodes nearest to one, and notes their addresses.
     Locate(PeerId, oneshot::Sender<()>),
@@ -216,6 +217,7 @@ impl Driver {
                 self.kademlia().remove_peer(&peer);
                 _ = self.swarm.disconnect_peer_id(peer);
             }
+            Command::Disconnect(peer) => _ = self.swarm.disconnect_peer_id(peer),
             Command::Locate(peer, reply) => {
                 let query = self.kademlia().get_closest_peers(peer);
                 self.queries.insert(query, Query::Wait(reply));

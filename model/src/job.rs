@@ -10,8 +10,8 @@ use crate::command::Command;
 use crate::template::Template;
 use crate::units::{Size, Span};
 use crate::{
-    Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RangeSet, RemoteUrl, Sweep, SweepError, Task,
-    TaskNumber, Text,
+    Checkpointing, Classes, GridId, Group, Input, MAX_SLOTS, Needs, Output, RangeSet, RemoteUrl, Request,
+    Sweep, SweepError, Task, TaskNumber, Text,
 };
 
 /// Linux refuses a longer argument.
@@ -21,7 +21,7 @@ const MAX_TASK_BYTES: usize = 2 << 20;
 const MAX_INPUTS: usize = 1_000_000;
 const MAX_LISTED: usize = 100_000;
 const MAX_SKIPPED: u64 = 100_000_000;
-const MAX_NAME_BYTES: usize = 200;
+pub(crate) const MAX_NAME_BYTES: usize = 200;
 const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
@@ -75,6 +75,18 @@ pub struct JobSpec {
     pub halt_after: Option<u64>,
     /// Accept a result only once so many different sites have got it.
     pub verify: Option<u32>,
+    /// Rules that a node must meet. Each is hard unless it ends in a weight.
+    pub require: Vec<String>,
+    /// Rules that a node must not meet.
+    pub avoid: Vec<String>,
+    /// Properties that rules see as `job.KEY`.
+    pub labels: BTreeMap<String, String>,
+    /// The file or folder in which a task keeps its state, which goes with it from node to node.
+    pub checkpoint: Option<Text>,
+    /// How often that is also saved while the task runs.
+    pub checkpoint_every: Option<Span>,
+    /// How soon after its submission the job should end. It takes no more nodes than that needs.
+    pub deadline: Option<Span>,
 }
 
 /// One of a job's unlike tasks. Its paths and variables add to the job's.
@@ -159,6 +171,7 @@ struct Form {
     command: Command,
     inputs: Vec<Template>,
     outputs: Vec<Template>,
+    checkpoint: Option<Template>,
 }
 
 impl Form {
@@ -171,9 +184,10 @@ impl Form {
             texts.iter().map(parse).collect()
         };
         let (words, inputs, outputs) = (parse(&spec.command), parse(&spec.inputs), parse(&spec.outputs));
-        check_texts(spec, sweep, words.iter().chain(&inputs).chain(&outputs))?;
+        let checkpoint = parse(spec.checkpoint.as_slice()).pop();
+        check_texts(spec, sweep, words.iter().chain(&inputs).chain(&outputs).chain(&checkpoint))?;
         check_numbers(spec)?;
-        Ok(Self { command: Command::new(words, spec.shell, sweep), inputs, outputs })
+        Ok(Self { command: Command::new(words, spec.shell, sweep), inputs, outputs, checkpoint })
     }
 
     fn all(spec: &JobSpec, listed: &[ListedTask], sweep: &Sweep) -> Result<Vec<Self>, JobError> {
@@ -213,6 +227,7 @@ impl Plan {
         for output in (1..=plan.forms.len() as u64).flat_map(|task| plan.outputs(task)) {
             output.matcher().map_err(JobError::Invalid)?;
         }
+        Request::of(&plan, false).rules().map_err(JobError::Invalid)?;
         for [first, last] in skip {
             if first == 0 || last < first || last > plan.tasks() {
                 return invalid(format!("the job has no tasks {first} to {last} to skip"));
@@ -332,6 +347,12 @@ impl Plan {
         outputs
     }
 
+    /// Where a task keeps its state.
+    pub fn checkpoint(&self, task: TaskNumber) -> Option<Text> {
+        let words = self.form(task).checkpoint.as_ref()?.expand(&self.sweep, task - 1, |value| value);
+        words.into_iter().next()
+    }
+
     /// Which tasks read what. The work follows the distinct inputs, not the tasks.
     pub fn input_uses(&self) -> Result<impl Iterator<Item = InputUse> + '_, JobError> {
         let classes = self.input_classes();
@@ -426,6 +447,14 @@ fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
         invalid(format!("{flag} must be at least 1MiB; give it with a unit, like 512MiB"))
     } else if spec.time.is_some_and(|time| time.0.is_zero()) {
         invalid("--time must be more than 0s")
+    } else if spec.deadline.is_some_and(|time| time.0.is_zero()) {
+        invalid("--deadline must be more than 0s")
+    } else if spec.checkpoint_every.is_some() && spec.checkpoint.is_none() {
+        invalid("--checkpoint-every needs --checkpoint, the path in which a task keeps its state")
+    } else if spec.checkpoint_every.is_some_and(|time| time < Span::secs(1)) {
+        invalid("--checkpoint-every must be at least 1s")
+    } else if spec.checkpoint.is_some() && spec.verify > Some(1) {
+        invalid("--verify needs runs that owe nothing to each other, so it cannot go with --checkpoint")
     } else if spec.max_running == Some(0) {
         invalid("--max-running must be at least 1")
     } else if spec.halt_after == Some(0) {
@@ -445,6 +474,10 @@ fn check_texts<'a>(
     }
     if spec.outputs.iter().any(|output| output.is_empty()) {
         return invalid("an output's path is empty");
+    }
+    if spec.checkpoint.as_ref().is_some_and(|path| path.as_path().file_name().is_none() || path.contains(&0))
+    {
+        return invalid("--checkpoint must name a file or folder, like state.bin");
     }
     if spec.uses.len() > MAX_USES {
         return invalid(format!(
@@ -533,6 +566,11 @@ impl Job {
             time: listed.and_then(|task| task.time).or(self.plan.spec.time).map(|time| time.0),
             network: self.plan.spec.network,
             uses: self.plan.spec.uses.clone(),
+            checkpoint: self.plan.checkpoint(task).map(|path| Checkpointing {
+                path,
+                every: self.plan.spec.checkpoint_every.map(|time| time.0),
+                from: None,
+            }),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does IO or reads a clock.
 
+mod checkpoint;
 mod classes;
 pub mod codec;
 mod command;
@@ -13,6 +14,8 @@ mod needs;
 mod output;
 mod range_set;
 mod remote;
+mod request;
+pub mod rules;
 mod schemas;
 mod sweep;
 mod sweep_file;
@@ -22,6 +25,7 @@ mod text;
 mod tree;
 pub mod units;
 
+pub use checkpoint::{Checkpoint, Checkpointing};
 pub use classes::Classes;
 pub use content::{BlobRef, Content, INLINE_BYTES, Input, Stamp};
 pub use digest::{Digest, Hasher};
@@ -31,6 +35,7 @@ pub use needs::{MAX_SLOTS, Needs};
 pub use output::{Output, OutputMatcher};
 pub use range_set::RangeSet;
 pub use remote::RemoteUrl;
+pub use request::Request;
 pub use sweep::{Group, MAX_TASKS, Range, Sweep, SweepError, Table};
 pub use sweep_file::{MAX_SWEEP_FILE_BYTES, SweepFileError, parse_list, parse_table, without_mark};
 pub use task::{Outcome, Report, Task, TaskNumber};

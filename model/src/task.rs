@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlobRef, Content, Digest, Entry, EntryKind, Hasher, Input, Needs, Output, Stamp, Text, Tree, codec,
+    BlobRef, Checkpointing, Content, Digest, Entry, EntryKind, Hasher, Input, Needs, Output, Stamp, Text,
+    Tree, codec,
 };
 
 /// A task's place in its job, from 1.
@@ -32,6 +33,20 @@ pub struct Task {
     pub network: bool,
     /// What it needs of the node's own files.
     pub uses: Vec<Text>,
+    /// How it goes on from an earlier run, if it can.
+    pub checkpoint: Option<Checkpointing>,
+}
+
+impl Task {
+    /// The state that an earlier run has left for it.
+    pub fn saved_state(&self) -> Option<&Input> {
+        Some(&self.checkpoint.as_ref()?.from.as_ref()?.state)
+    }
+
+    /// All that must be on its node before it starts.
+    pub fn shipped(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().map(|(_, input)| input).chain(self.saved_state())
+    }
 }
 
 /// How a run of a task ended.

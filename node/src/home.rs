@@ -175,12 +175,20 @@ impl Home {
 
     /// The members that the node knew. They are only hints, so a damaged list is an empty one.
     pub(crate) fn contacts(&self) -> Vec<Contact> {
-        let saved = fs::read(self.0.join("state/peers.json")).unwrap_or_default();
-        serde_json::from_slice(&saved).unwrap_or_default()
+        self.state("peers.json").unwrap_or_default()
     }
 
-    pub(crate) fn save_contacts(&self, _: &Lock, contacts: &[Contact]) -> Result<()> {
-        save_json(&self.0.join("state/peers.json"), &contacts)
+    /// A small record of the node's, which it can do without. So a damaged one is none.
+    pub(crate) fn state<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.0.join("state").join(name)).ok()?).ok()
+    }
+
+    pub(crate) fn save_state(&self, _: &Lock, name: &str, value: &impl serde::Serialize) -> Result<()> {
+        save_json(&self.0.join("state").join(name), value)
+    }
+
+    pub(crate) fn save_contacts(&self, lock: &Lock, contacts: &[Contact]) -> Result<()> {
+        self.save_state(lock, "peers.json", &contacts)
     }
 }
 

@@ -10,6 +10,7 @@ mod failure;
 mod home;
 mod journal;
 mod membership;
+mod sensors;
 mod server;
 mod sheet;
 mod toml_file;

@@ -43,6 +43,17 @@ pub(crate) fn arrange(top: &Path, layout: &Layout) -> Result<Vec<PathBuf>, Outco
     Ok(read_only)
 }
 
+/// Where the caller creates a checkpoint.
+pub(crate) fn staged_checkpoint(top: &Path) -> PathBuf {
+    top.join("checkpoint")
+}
+
+/// Puts a checkpoint in place of whatever was shipped there.
+pub(crate) fn restore(top: &Path, place: &Path) -> Result<(), Outcome> {
+    let moved = folder::remove(&top.join(place)).and_then(|()| move_in(top, &staged_checkpoint(top), place));
+    moved.map(drop).map_err(|error| blame("cannot place its checkpoint".into(), &error))
+}
+
 /// Returns whether the input is a folder.
 fn move_in(top: &Path, staged: &Path, place: &Path) -> io::Result<bool> {
     let found = staged.symlink_metadata()?;

@@ -9,6 +9,7 @@
 mod arrange;
 mod cell;
 mod cgroup;
+mod checkpoint;
 mod collect;
 mod folder;
 mod glob;
@@ -26,9 +27,11 @@ mod sight;
 mod terms;
 mod workspace;
 
+pub use checkpoint::SavedCopy;
 pub use collect::{OutputError, Produced};
 pub use keeper::keep_if_asked;
 pub use layout::PrepareError;
+pub use orders::Cue;
 pub use runner::Runner;
 pub use settings::{Mode, Settings};
 pub use terms::{Terms, Trust};

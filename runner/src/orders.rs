@@ -1,7 +1,8 @@
 //! What the node and a keeper say to each other.
 //!
 //! The node sends a [`Setup`], and the keeper answers with a `Result<(), String>`. From then on it answers
-//! each [`Order`] with a [`Verdict`]. A message is its length and then its encoding.
+//! each [`Order`] with a [`Verdict`]. A message is its length and then its encoding. While a task
+//! runs, the node may send a [`Cue`], which is one byte, and the keeper answers that with [`DONE`].
 
 use std::io::{self, Read};
 use std::time::Duration;
@@ -53,6 +54,20 @@ pub(crate) struct Order {
     pub(crate) limits: Limits,
 }
 
+/// What a running task can be made to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cue {
+    /// Stop all its processes, and its clock.
+    Pause,
+    /// Let them go on.
+    Resume,
+    /// Send them all `SIGTERM`, and let them go on.
+    Terminate,
+}
+
+/// An empty message.
+pub(crate) const DONE: [u8; 4] = [0; 4];
+
 /// A limit that a task can go over.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Excess {
@@ -80,6 +95,13 @@ pub(crate) enum End {
 pub(crate) struct Verdict {
     pub(crate) end: End,
     pub(crate) elapsed: Duration,
+    pub(crate) was_terminated: bool,
+}
+
+impl Verdict {
+    pub(crate) fn bare(end: End, elapsed: Duration) -> Self {
+        Self { end, elapsed, was_terminated: false }
+    }
 }
 
 pub(crate) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -62,12 +62,16 @@ impl Pool {
     /// Blocking.
     pub(crate) fn make(&self, profile: Profile) -> io::Result<Cell> {
         loop {
-            let folder = self.root.join(self.next.fetch_add(1, Ordering::Relaxed).to_string());
+            let folder = self.new_path();
             match fs::create_dir(&folder) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 made => return made.and_then(|()| Cell::new(folder, profile)),
             }
         }
+    }
+
+    pub(crate) fn new_path(&self) -> PathBuf {
+        self.root.join(self.next.fetch_add(1, Ordering::Relaxed).to_string())
     }
 
     /// Blocking.

@@ -9,14 +9,19 @@ use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::{Notify, mpsc, oneshot};
+use troc_model::codec;
 
 use crate::keeper;
-use crate::orders::{self, End, Order, Setup, Verdict};
+use crate::orders::{self, Cue, End, Order, Setup, Verdict};
 
 /// How long a keeper may take to end a task's processes, before it is killed itself.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long it may take to start. Looking at an exposed path can wait for a file server.
 const START_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Each with a way to say that it has been carried out.
+pub(crate) type Cues = mpsc::Receiver<(Cue, oneshot::Sender<()>)>;
 
 /// Shared by the keepers that are starting. They inherit the descriptors by which inputs are being written,
 /// and a file that is open for writing cannot be executed.
@@ -71,24 +76,44 @@ impl Keeper {
     }
 
     /// Returns once every process of the task is gone. Dropping the future hangs up, which ends the task.
-    pub(crate) async fn run(&mut self, order: &Order, stop: impl Future<Output = ()>) -> io::Result<Verdict> {
+    pub(crate) async fn run(
+        &mut self,
+        order: &Order,
+        mut cues: Cues,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<Verdict> {
         let order = orders::frame(order)?;
         let socket = self.socket.take().ok_or(io::ErrorKind::NotConnected)?;
         socket.set_nonblocking(true)?;
         let mut socket = tokio::net::UnixStream::from_std(socket)?;
-        let started = Instant::now();
+        let (started, done) = (Instant::now(), Notify::new());
         socket.write_all(&order).await?;
         let (from_keeper, mut to_keeper) = socket.split();
         let hearing = async {
             let mut from_keeper = BufReader::with_capacity(256, from_keeper);
-            let mut body = vec![0; from_keeper.read_u32_le().await? as usize];
-            from_keeper.read_exact(&mut body).await?;
-            orders::decode(&body)
+            loop {
+                let mut body = vec![0; from_keeper.read_u32_le().await? as usize];
+                if body.is_empty() {
+                    done.notify_one();
+                } else {
+                    return from_keeper.read_exact(&mut body).await.and_then(|_| orders::decode(&body));
+                }
+            }
         };
-        let mut has_hung_up = false;
+        // A cue that comes too late for its task would be taken for the start of an order.
+        let mut is_spent = false;
         let stopping = async {
-            stop.await;
-            has_hung_up = true;
+            let cueing = async {
+                while let Some((cue, reply)) = cues.recv().await {
+                    is_spent = true;
+                    let _ = to_keeper.write_all(&codec::encode(&cue)).await;
+                    done.notified().await;
+                    let _ = reply.send(());
+                }
+                std::future::pending().await
+            };
+            tokio::select! { () = stop => {}, () = cueing => {} }
+            is_spent = true;
             let _ = to_keeper.shutdown().await;
             tokio::time::sleep(PATIENCE).await;
         };
@@ -97,12 +122,12 @@ impl Keeper {
             () = stopping => None,
         };
         match heard {
-            Some(_) if has_hung_up => {}
+            Some(_) if is_spent => {}
             Some(_) => self.socket = socket.into_std().ok(),
             // The task does not outlive a keeper that is killed.
             None => drop(self.process.kill()),
         }
-        Ok(heard.unwrap_or(Verdict { end: End::Signaled(libc::SIGKILL), elapsed: started.elapsed() }))
+        Ok(heard.unwrap_or(Verdict::bare(End::Signaled(libc::SIGKILL), started.elapsed())))
     }
 }
 

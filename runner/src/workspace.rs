@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::{mpsc, oneshot};
 use troc_model::{Outcome, Text};
 
 use crate::cell::{Cell, LOGS, TASK};
@@ -13,10 +14,11 @@ use crate::collect::{self, Shipped};
 use crate::isolation::NOBODY;
 use crate::layout::Layout;
 use crate::lent::{self, Lent, MAX_LENT};
-use crate::orders::Order;
+use crate::orders::{Order, Verdict};
 use crate::outcome::{explain, unable};
 use crate::pool::Pool;
-use crate::{OutputError, Produced, arrange, folder, process};
+use crate::process::{self, Cues};
+use crate::{Cue, OutputError, Produced, SavedCopy, arrange, folder};
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -32,11 +34,14 @@ pub struct Launch {
 pub struct Ended {
     /// A task that was stopped ends by `SIGKILL`.
     pub outcome: Outcome,
-    /// How long its first process ran.
+    /// How long its first process ran, apart from pauses.
     pub elapsed: Duration,
+    /// Whether [`Cue::Terminate`] reached it, so that its outcome says nothing of its work.
+    pub was_terminated: bool,
 }
 
-/// The folder of one run of one task. Dropping it empties the folder, and blocks.
+/// The folder of one run of one task. Dropping its last clone empties the folder, and blocks.
+#[derive(Clone)]
 pub struct Workspace(Arc<Inner>);
 
 struct Inner {
@@ -46,7 +51,10 @@ struct Inner {
     top: PathBuf,
     layout: Layout,
     /// Until the task has run.
-    order: Mutex<Option<Order>>,
+    order: Mutex<Option<(Order, Cues)>>,
+    cues: mpsc::Sender<(Cue, oneshot::Sender<()>)>,
+    /// The output that starts as a checkpoint.
+    restored: OnceLock<usize>,
     lent: Mutex<Vec<Lent>>,
     shipped: OnceLock<Shipped>,
     filled: OnceLock<Result<(), String>>,
@@ -54,12 +62,15 @@ struct Inner {
 
 impl Workspace {
     pub(crate) fn new(pool: Arc<Pool>, cell: Cell, layout: Layout, order: Order) -> Self {
+        let (cues, to_follow) = mpsc::channel(1);
         Self(Arc::new(Inner {
             pool,
             top: cell.path(TASK),
             cell: Some(cell),
             layout,
-            order: Mutex::new(Some(order)),
+            order: Mutex::new(Some((order, to_follow))),
+            cues,
+            restored: OnceLock::new(),
             lent: Mutex::default(),
             shipped: OnceLock::new(),
             filled: OnceLock::new(),
@@ -95,13 +106,35 @@ impl Workspace {
         Ok(Lent::new(source, path, place, &self.0.cell().profile)?.map(|lent| all.push(lent)).is_some())
     }
 
+    /// Where the caller must create what output `index` is to start as. It replaces any input at that path.
+    pub fn restore_path(&self, index: usize) -> PathBuf {
+        let _ = self.0.restored.set(index);
+        arrange::staged_checkpoint(&self.0.top)
+    }
+
+    /// Blocking. Copies what is at the path of output `index`, if anything is. The task may be running.
+    ///
+    /// # Panics
+    ///
+    /// If the task has no such output.
+    pub fn save(&self, index: usize) -> io::Result<Option<SavedCopy>> {
+        SavedCopy::take(&self.0.top, &self.0.layout.outputs[index].place, self.0.pool.new_path())
+    }
+
+    /// Returns once the task that is being [run](Self::run) has had the cue, or has ended.
+    pub async fn cue(&self, cue: Cue) {
+        let (reply, done) = oneshot::channel();
+        let _ = self.0.cues.send((cue, reply)).await;
+        let _ = done.await;
+    }
+
     /// Runs the task, once, and returns when all its processes are gone. They are killed when `stop`
     /// resolves, when this future is dropped, and when the node dies.
     pub async fn run(&self, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
         let program = launch.argv.first().cloned().unwrap_or_default();
         let ran = async {
             let order = self.0.order.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let mut order = order.ok_or_else(|| unable(&program, "it has run already"))?;
+            let (mut order, cues) = order.ok_or_else(|| unable(&program, "it has run already"))?;
             let path = ("PATH".into(), self.0.cell().search_path.clone());
             order.env =
                 [path].into_iter().chain(launch.env).collect::<BTreeMap<_, _>>().into_iter().collect();
@@ -111,11 +144,12 @@ impl Workspace {
                 let arranged = tokio::task::spawn_blocking(move || inner.arrange(order, &name)).await;
                 order = arranged.map_err(|error| unable(&program, error))??;
             }
-            let verdict = self.0.cell().keeper.lock().await.run(&order, stop).await;
-            let verdict = verdict.map_err(|error| unable(&program, error))?;
-            Ok(Ended { outcome: explain(verdict.end, &program, &order.limits), elapsed: verdict.elapsed })
+            let verdict = self.0.cell().keeper.lock().await.run(&order, cues, stop).await;
+            let Verdict { end, elapsed, was_terminated } =
+                verdict.map_err(|error| unable(&program, error))?;
+            Ok(Ended { outcome: explain(end, &program, &order.limits), elapsed, was_terminated })
         };
-        ran.await.unwrap_or_else(|outcome| Ended { outcome, elapsed: Duration::ZERO })
+        ran.await.unwrap_or_else(|outcome| Ended { outcome, elapsed: Duration::ZERO, was_terminated: false })
     }
 
     /// The file that holds what the task printed.
@@ -155,13 +189,18 @@ impl Inner {
 
     /// Puts the inputs in their places, and adds their mounts to the order.
     fn arrange(&self, mut order: Order, program: &Text) -> Result<Order, Outcome> {
-        let read_only = arrange::arrange(&self.top, &self.layout)?;
+        let mut read_only = arrange::arrange(&self.top, &self.layout)?;
+        // What a checkpoint brings is the task's own work, so it comes after this.
+        let shipped = Shipped::survey(&self.top, &self.layout).map_err(|error| unable(program, error))?;
+        let _ = self.shipped.set(shipped);
+        if let Some(output) = self.restored.get().and_then(|&index| self.layout.outputs.get(index)) {
+            arrange::restore(&self.top, &output.place)?;
+            read_only.retain(|place| !place.starts_with(&output.place));
+        }
         let isolation = &self.cell().profile.isolation;
         if isolation.as_nobody {
             folder::give(&self.top, NOBODY).map_err(|error| unable(program, error))?;
         }
-        let shipped = Shipped::survey(&self.top, &self.layout).map_err(|error| unable(program, error))?;
-        let _ = self.shipped.set(shipped);
         if isolation.walls.namespaces().is_some() {
             let lent = self.lent.lock().unwrap_or_else(PoisonError::into_inner);
             let mounted: HashSet<_> = lent.iter().map(|lent| &lent.place).collect();

@@ -6,12 +6,13 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
-use crate::{Action, Message, Peer, Settings};
+use crate::{Action, Message, Peer, Settings, SiteRules};
 
 pub(crate) struct Context {
     pub(crate) own: Peer,
     pub(crate) now: Duration,
     pub(crate) settings: Settings,
+    pub(crate) site_rules: SiteRules,
     pub(crate) actions: VecDeque<Action>,
     /// A node supplies itself by the same messages as it supplies others.
     pub(crate) to_self: VecDeque<Message>,
@@ -32,6 +33,7 @@ impl Context {
             own,
             now: Duration::ZERO,
             settings,
+            site_rules: SiteRules::default(),
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
             is_surveying: false,
@@ -75,7 +77,7 @@ impl Context {
         self.send(node, Body::Ledger(message));
     }
 
-    fn send(&mut self, node: NodeId, body: Body) {
+    pub(crate) fn send(&mut self, node: NodeId, body: Body) {
         let message = Message { serial: self.next, body };
         self.next.count += 1;
         if node == self.own.node {

@@ -1,12 +1,18 @@
 //! What goes into a scheduler, and what comes out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{BlobRef, Digest, GridId, JobId, Needs, NodeId, RangeSet, Report, SiteId, Task};
+use troc_model::{
+    BlobRef, Checkpoint, Digest, GridId, Input, JobId, Needs, NodeId, RangeSet, Report, SiteId, Task,
+    TaskNumber,
+};
 
-use crate::{Account, Message, RunId, Workload};
+use crate::{
+    Account, Attendance, Gauges, Message, Observation, Portrait, Rulebook, RunId, SiteRules, Workload,
+};
 
 /// A node that has proved its membership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +38,46 @@ pub struct Opening {
     pub failed: u64,
     /// Whether an earlier start of this node had it open, so that suppliers may have runs of it.
     pub resumed: bool,
+    /// Whether it was submitted on this node, rather than handed to it.
+    pub is_from_here: bool,
+    /// How long ago it was submitted.
+    pub age: Duration,
+    /// What earlier runs have saved.
+    pub checkpoints: BTreeMap<TaskNumber, Checkpoint>,
+}
+
+impl Opening {
+    /// That of a job which has just been submitted on this node.
+    pub fn new(id: JobId, workload: Arc<Workload>, tasks: RangeSet) -> Self {
+        let (age, checkpoints) = Default::default();
+        Self { id, workload, tasks, failed: 0, resumed: false, is_from_here: true, age, checkpoints }
+    }
+}
+
+/// Whether a node runs tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// It does, as far as the rules allow.
+    Open,
+    /// It takes none. Those that can checkpoint are handed back, and the others paused first.
+    Drained,
+    /// It hands all back, as it is about to stop. Nothing ends this.
+    Leaving,
+}
+
+/// What is to be done to a run that has been started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cue {
+    /// Stop its processes.
+    Pause,
+    /// Let them go on.
+    Resume,
+    /// Take a snapshot of its checkpoint, keep that until the next, and give an [`Event::Saved`].
+    Save,
+    /// Ask it to end. If that reaches it, it gives an [`Event::Vacated`] in place of [`Event::Ended`].
+    Terminate,
+    /// End it, after it was asked to.
+    Kill,
 }
 
 /// What came of a run.
@@ -96,6 +142,26 @@ pub enum Event {
     /// An owner's run could not be staged, or no longer takes its slot. This comes once for each
     /// that was [started](Action::Start), also if it was discarded.
     Ended(NodeId, RunId, Ending),
+    /// The answer to a [`Cue::Save`]. There is no state if the task has written none.
+    Saved(NodeId, RunId, Option<Input>),
+    /// A run that was asked to end has done so, and has left this state.
+    Vacated(NodeId, RunId, Option<Input>),
+    /// The answer to an [`Action::Keep`]: its checkpoint, if that is on disk.
+    Kept(RunId, Option<Checkpoint>),
+    /// These are now the node's properties, sensors and rules.
+    Ruled(Box<Rulebook>),
+    /// These rules of the site were on disk, or have been stated on this node.
+    SiteRuled(SiteRules),
+    /// A sensor has been read.
+    Observed(String, Observation),
+    /// The machine has been measured.
+    Gauged(Gauges),
+    /// The node's attendance when it last stopped.
+    Remembered(Attendance),
+    /// The node is to run tasks, or not.
+    Serving(Service),
+    /// Someone wants to know how a member is.
+    Enquired(NodeId),
     /// What this node has for tasks has changed. No disk means that it is full.
     Resized(Needs),
     /// This node has left a grid or changed its site, which is now this.
@@ -135,6 +201,18 @@ pub enum Action {
     Stage(Peer, RunId, Task),
     /// Run what was staged, and keep what it leaves until it is discarded.
     Start(NodeId, RunId),
+    /// Act on a run that was started.
+    Cue(NodeId, RunId, Cue),
+    /// Fetch a run's checkpoint from its supplier, record it in place of the task's last, and serve it.
+    Keep(NodeId, RunId, Checkpoint),
+    /// Read these sensors from now on, and no others.
+    Watch(BTreeSet<String>),
+    /// Another node has newer rules for the site. Record them.
+    RecordSiteRules(SiteRules),
+    /// The answer to an [`Event::Enquired`], if the member gives one.
+    Portray(NodeId, Portrait),
+    /// Messages do not reach a node. Drop the connections to it, as either end may have moved.
+    Redial(NodeId),
     /// Stop an owner's run if it has not ended, and drop its inputs and what it left.
     Discard(NodeId, RunId),
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use troc_model::{JobId, NodeId, Outcome};
 
+use crate::Assessment;
+
 /// Why a job's tasks, or one task, are where they are.
 #[derive(Debug, Default)]
 #[non_exhaustive]
@@ -17,6 +19,10 @@ pub struct Explanation {
     pub runs: Vec<(NodeId, Activity)>,
     /// The last time that a node could not stage or launch the task, or any of the job's.
     pub fault: Option<(NodeId, Outcome)>,
+    /// What the rules say of the job, on each node where there are any.
+    pub assessments: Vec<(NodeId, Assessment)>,
+    /// How long the task had run at the checkpoint that its next run would start from.
+    pub checkpoint: Option<Duration>,
 }
 
 /// What holds a job back.
@@ -59,6 +65,14 @@ pub enum Standing {
     Stranger,
     /// It will not run the job's tasks, for this reason.
     Declines(Arc<str>),
+    /// Rules keep the job's tasks from it, for this reason.
+    Objects(Arc<str>),
+    /// It has yet to say what the rules make of the job.
+    Assessing,
+    /// It takes no tasks until it is told to again.
+    Drained,
+    /// Better nodes are enough for the job's deadline.
+    NotNeeded,
     /// It takes no guests, or none of this site.
     Refuses,
     /// Its disk is full.
@@ -80,6 +94,10 @@ pub enum Activity {
     Queued,
     /// It has run for so long.
     Running(Duration),
+    /// It has been paused after so long.
+    Paused(Duration),
+    /// It is being handed back, with its checkpoint.
+    Leaving,
     /// Its result is on its way.
     Returning,
 }

@@ -3,20 +3,26 @@
 //! Nothing here does IO, reads a clock or depends on hash order. [`Scheduler`] states the contract.
 
 mod context;
+mod enquiry;
 mod event;
 mod explanation;
+mod indices;
 mod ledger;
 mod message;
 mod owner;
+mod rules;
 mod scheduler;
 mod settings;
 mod supplier;
 mod workload;
 
-pub use event::{Action, Ending, Event, Opening, Peer, Progress, Verdict};
+pub use enquiry::Portrait;
+pub use event::{Action, Cue, Ending, Event, Opening, Peer, Progress, Service, Verdict};
 pub use explanation::{Activity, Explanation, Obstacle, Standing};
+pub use indices::{Attendance, Gauges};
 pub use ledger::{Account, Favours};
 pub use message::{Message, RunId};
+pub use rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules};
 pub use scheduler::{Scheduler, TICK};
 pub use settings::{Preemption, Settings, Sharing};
 pub use workload::Workload;

@@ -5,12 +5,14 @@
 //! `Demand` and the supplier answers with a `Lease`, and both list every run between the two.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{BlobRef, JobId, Needs, Task, TaskNumber};
+use troc_model::{BlobRef, Checkpoint, JobId, Needs, Request, Task, TaskNumber};
 
-use crate::{Account, Ending};
+use crate::indices::Vitals;
+use crate::{Account, Assessment, Ending, SiteRules};
 
 /// Orders all that one node ever sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -60,10 +62,10 @@ pub struct Message {
 }
 
 impl Message {
-    /// The task that it carries, so that the sender can put tiny inputs into it.
-    pub fn task_mut(&mut self) -> Option<&mut Task> {
+    /// The task that it carries, with its run, so that the sender can put tiny inputs into it.
+    pub fn task_mut(&mut self) -> Option<(RunId, &mut Task)> {
         match &mut self.body {
-            Body::Supplier(ToSupplier::Assign { task, .. }) => Some(task),
+            Body::Supplier(ToSupplier::Assign { run, task, .. }) => Some((*run, task)),
             _ => None,
         }
     }
@@ -75,6 +77,19 @@ pub(crate) enum Body {
     Supplier(ToSupplier),
     Owner(ToOwner),
     Ledger(ToLedger),
+    /// Between the nodes of one site. One that has newer rules answers with those.
+    SiteRules(SiteRules),
+    /// It is answered with a card.
+    Enquiry,
+    Card(Card),
+}
+
+/// How a node is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Card {
+    pub(crate) running: u32,
+    pub(crate) unavailable: Option<String>,
+    pub(crate) vitals: Vitals,
 }
 
 /// What an owner could use at one supplier.
@@ -99,25 +114,44 @@ pub(crate) struct Grant {
     pub(crate) may_queue: bool,
     /// The owner's site is not welcome.
     pub(crate) refused: bool,
+    /// The supplier takes no tasks for now.
+    pub(crate) is_drained: bool,
+    /// It has rules, and so must be consulted about each job.
+    pub(crate) is_ruled: bool,
 }
 
-/// How far a run is, the least first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// How far a run is. A time is how long its task has run, in this run and up to its checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {
     Staging,
     Ready,
-    /// For so long.
     Running(Duration),
+    Paused(Duration),
+    /// It is saving its last checkpoint, or has.
+    Leaving(Duration),
     Finished,
+}
+
+impl Phase {
+    pub(crate) fn work(self) -> Option<Duration> {
+        match self {
+            Self::Running(work) | Self::Paused(work) | Self::Leaving(work) => Some(work),
+            Self::Staging | Self::Ready | Self::Finished => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ToSupplier {
     /// The owner has so many jobs waiting, and wants no runs but these. It lists none until it has
-    /// heard which the supplier has.
-    Demand { want: Want, jobs: u32, runs: Option<BTreeSet<RunId>> },
-    /// Run this. Without room for it, the supplier answers with a lease that lacks it.
-    Assign { run: RunId, task: Task },
+    /// heard which the supplier has. `was_missed` says that it had given the supplier up.
+    Demand { want: Want, jobs: u32, was_missed: bool, runs: Option<BTreeSet<RunId>> },
+    /// Run this. Without room for it, or against the rules, the supplier answers with a lease that lacks it.
+    Assign { run: RunId, task: Box<Task>, request: Arc<Request> },
+    /// What do the rules say of this job?
+    Consult { job: JobId, request: Arc<Request> },
+    /// The owner is done with the checkpoint that this run last saved.
+    Taken { run: RunId },
     /// Give this run back, unless it has started.
     Recall { run: RunId },
     /// Stop this run, or forget its result.
@@ -132,6 +166,7 @@ pub(crate) enum ToOwner {
     Lease {
         grant: Grant,
         capacity: Needs,
+        vitals: Vitals,
         seen: Serial,
         runs: BTreeMap<RunId, Phase>,
     },
@@ -143,6 +178,17 @@ pub(crate) enum ToOwner {
     Finished {
         run: RunId,
         ending: Box<Ending>,
+    },
+    /// This is repeated until it is taken, or if it is the last, until the run is released.
+    Saved {
+        run: RunId,
+        checkpoint: Checkpoint,
+        is_last: bool,
+    },
+    /// There is none while sensors have yet to be read.
+    Assessed {
+        job: JobId,
+        assessment: Option<Assessment>,
     },
     /// The places, in the probe, of the blobs that the supplier has.
     Holding {
@@ -164,6 +210,8 @@ pub(crate) enum ToLedger {
     /// A checksum of the sender's ledger. A node whose own differs answers with all of its accounts.
     Summary {
         checksum: u64,
+        /// That of its site rules.
+        rules_version: u64,
         is_answer: bool,
     },
     Accounts(Vec<Account>),

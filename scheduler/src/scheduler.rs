@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
+use troc_model::rules::Value;
 use troc_model::{JobId, Needs, NodeId, SiteId, TaskNumber};
 
 use crate::context::Context;
+use crate::enquiry::Enquiries;
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::supplier::Supplier;
-use crate::{Action, Event, Explanation, Favours, Message, Peer, Progress, RunId, Settings};
+use crate::{
+    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, RunId, Service,
+    Settings, SiteRules,
+};
 
 /// How often a scheduler needs an [`Event::Tick`].
 pub const TICK: Duration = Duration::from_secs(1);
@@ -28,6 +33,7 @@ pub struct Scheduler {
     supplier: Supplier,
     ledger: Ledger,
     gossip: Gossip,
+    enquiries: Enquiries,
     last_tick: Option<Duration>,
 }
 
@@ -40,6 +46,7 @@ impl Scheduler {
             supplier: Supplier::new(capacity),
             ledger: Ledger::default(),
             gossip: Gossip::default(),
+            enquiries: Enquiries::default(),
             last_tick: None,
         }
     }
@@ -51,7 +58,7 @@ impl Scheduler {
 
     /// Takes one event.
     pub fn handle(&mut self, now: Duration, event: Event) {
-        let Self { context: cx, owner, supplier, ledger, gossip, .. } = self;
+        let Self { context: cx, owner, supplier, ledger, gossip, enquiries, .. } = self;
         cx.now = now;
         match event {
             Event::Tick => {
@@ -63,6 +70,7 @@ impl Scheduler {
                 owner.on_tick(cx);
                 supplier.on_tick(ledger, cx);
                 gossip.on_tick(ledger, cx);
+                enquiries.on_tick(now);
                 ledger.save(cx);
             }
             Event::Woken => owner.on_woken(cx),
@@ -89,11 +97,27 @@ impl Scheduler {
             }
             Event::Staged(node, run) => supplier.on_staged(node, run, ledger, cx),
             Event::Ended(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
+            Event::Saved(node, run, state) => supplier.on_saved(node, run, state, cx),
+            Event::Vacated(node, run, state) => supplier.on_vacated(node, run, state, ledger, cx),
+            Event::Kept(run, checkpoint) => owner.on_kept(run, checkpoint, cx),
+            Event::Ruled(book) => supplier.on_conditions(|conditions| conditions.book = *book, ledger, cx),
+            Event::SiteRuled(rules) => _ = self.adopt(rules),
+            Event::Observed(sensor, observation) => {
+                supplier.on_conditions(|conditions| conditions.observe(sensor, observation, now), ledger, cx);
+            }
+            Event::Gauged(gauges) => supplier.on_gauged(gauges),
+            Event::Remembered(attendance) => {
+                supplier.attendance = attendance;
+                supplier.attendance.depart(now);
+            }
+            Event::Serving(service) => supplier.on_service(service, ledger, cx),
+            Event::Enquired(node) => enquiries.ask(node, cx),
             Event::Resized(capacity) => supplier.on_resized(capacity, ledger, cx),
             Event::Moved(site) => {
                 ledger.save(cx);
                 if std::mem::replace(&mut cx.own.site, site) != site {
-                    *ledger = Ledger::default();
+                    (*ledger, cx.site_rules) = Default::default();
+                    supplier.on_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
                 }
                 gossip.on_moved();
                 owner.on_moved(cx);
@@ -128,7 +152,30 @@ impl Scheduler {
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
             Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
             Body::Ledger(message) => self.gossip.on_message(from, message, ledger, cx),
+            Body::SiteRules(_) if from.site != cx.own.site => {}
+            Body::SiteRules(rules) if rules.version < cx.site_rules.version => {
+                cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+            }
+            Body::SiteRules(rules) => {
+                if self.adopt(rules) {
+                    self.context.act(Action::RecordSiteRules(self.context.site_rules.clone()));
+                }
+            }
+            Body::Enquiry => cx.send(from.node, Body::Card(self.supplier.card(from, cx))),
+            Body::Card(card) => self.enquiries.on_card(from.node, card, self.owner.indices(from.node), cx),
         }
+    }
+
+    /// Takes up the site's rules if they are newer, and says whether they were.
+    fn adopt(&mut self, rules: SiteRules) -> bool {
+        let cx = &mut self.context;
+        let Some(parsed) = rules.parse().filter(|_| rules.version > cx.site_rules.version) else {
+            return false;
+        };
+        cx.site_rules = rules;
+        self.supplier.on_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);
+        self.gossip.spread_site_rules(cx);
+        true
     }
 
     /// The next thing to do.
@@ -159,6 +206,42 @@ impl Scheduler {
     /// How many of this node's slots are in use.
     pub fn slots_in_use(&self) -> u32 {
         self.supplier.in_use().cpus
+    }
+
+    /// How many tasks are paused here.
+    pub fn paused(&self) -> u32 {
+        self.supplier.paused()
+    }
+
+    /// Whether it runs tasks.
+    pub fn service(&self) -> Service {
+        self.supplier.service
+    }
+
+    /// Why it takes no work from other nodes, if so.
+    pub fn unavailable(&self) -> Option<String> {
+        self.supplier.unavailable(false, &self.context)
+    }
+
+    /// Whether every checkpoint and result that this node has, or is waiting for, has gone to its owner,
+    /// apart from owners that do not answer.
+    pub fn has_handed_over(&self) -> bool {
+        self.supplier.has_handed_over(self.context.now)
+    }
+
+    /// This node's context by name, each with its value and quality unless it is missing.
+    pub fn context(&self) -> Vec<(String, Option<(Value, f64)>)> {
+        self.supplier.context(&self.context)
+    }
+
+    /// What the rules of this node and its site say of any new job. Those that depend on the job are left out.
+    pub fn assessment(&self) -> Assessment {
+        self.supplier.assess_any(&self.context)
+    }
+
+    /// What to give the node's next start.
+    pub fn attendance(&self) -> Attendance {
+        self.supplier.attendance
     }
 
     /// Whether the node has no open job, and nothing of another's.

@@ -55,6 +55,22 @@ pub struct Settings {
     pub lost_after: Span,
     /// How long a supplier keeps the tasks and results of an owner that has gone quiet.
     pub abandon_after: Span,
+    /// The score of the soft rules at which a task runs here.
+    pub run_threshold: f64,
+    /// The score at which a task that does not is forwarded, rather than left to wait.
+    pub forward_threshold: f64,
+    /// How long a guest waits for its priority here to rise by 1. The site's own tasks take half that.
+    pub ageing: Span,
+    /// How long a task stays paused before it is handed back.
+    pub pause_for: Span,
+    /// How long a task that checkpoints has between `SIGTERM` and its end.
+    pub grace: Span,
+    /// The exponent of performance in a node's worth.
+    pub performance_weight: f64,
+    /// That of the link's cost.
+    pub link_weight: f64,
+    /// That of mobility.
+    pub mobility_weight: f64,
     /// The most slots that one stranger gets. It is set with the other limits on strangers.
     #[serde(skip)]
     pub stranger_slots: Option<u32>,
@@ -74,6 +90,14 @@ impl Default for Settings {
             preemption: Preemption::Limited,
             lost_after: Span::secs(10),
             abandon_after: Span::secs(3600),
+            run_threshold: 0.5,
+            forward_threshold: -0.75,
+            ageing: Span::secs(600),
+            pause_for: Span::secs(30),
+            grace: Span::secs(20),
+            performance_weight: 1.0,
+            link_weight: 0.05,
+            mobility_weight: 0.1,
             stranger_slots: None,
         }
     }
@@ -84,6 +108,19 @@ impl Settings {
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         if !(0.0..=1.0).contains(&self.idle_replication) {
             return Err(("idle_replication", "it is a share, from 0 to 1".into()));
+        }
+        let ranges = [
+            ("run_threshold", self.run_threshold, -1.0..=100.0),
+            ("forward_threshold", self.forward_threshold, -1.0..=100.0),
+            ("performance_weight", self.performance_weight, 0.0..=10.0),
+            ("link_weight", self.link_weight, 0.0..=10.0),
+            ("mobility_weight", self.mobility_weight, 0.0..=10.0),
+        ];
+        if let Some((key, _, range)) = ranges.into_iter().find(|(_, value, range)| !range.contains(value)) {
+            return Err((key, format!("it must be from {} to {}", range.start(), range.end())));
+        }
+        if self.ageing < Span::secs(1) {
+            return Err(("ageing", "it must be at least 1s".into()));
         }
         let times = [("lost_after", self.lost_after), ("abandon_after", self.abandon_after)];
         match times.into_iter().find(|(_, time)| *time < Span::secs(3)) {

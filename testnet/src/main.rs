@@ -31,7 +31,7 @@ enum Cli {
     Up(up::Args),
     /// Run a command in a grid whose nodes have their own hosts and shaped links
     Lab(lab::shell::Args),
-    /// Compare classic FTP, BitTorrent and the defaults, and plot the result
+    /// Compare ways of moving files, or of coping with nodes that leave, and plot the result
     Experiment(experiment::Args),
     /// Suggest transfer thresholds from the CSV files of experiments
     Tune(tune::Args),

@@ -281,6 +281,8 @@ pub(crate) struct Explained {
     /// The task's, or else the job's.
     pub(crate) state: State,
     pub(crate) reasons: Vec<Reason>,
+    /// Each rule's score on each node, while the job is open.
+    pub(crate) assessments: Vec<super::NodeAssessment>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 mod data;
 mod jobs;
 mod node;
+mod rules;
 
 use hyper::StatusCode;
 use schemars::JsonSchema;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::data::*;
 pub(crate) use self::jobs::*;
 pub(crate) use self::node::*;
+pub(crate) use self::rules::*;
 use crate::failure::{Failure, refused, unreachable};
 
 /// How many items a page may have at most.

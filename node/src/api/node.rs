@@ -1,5 +1,6 @@
 //! The node, its grids and its settings.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -8,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use troc_discovery::{Address, Reachability, Relaying};
 use troc_model::units::Span;
 use troc_model::{GridId, NodeId, SiteId};
+use troc_scheduler::Scored;
 use troc_transfer::{Counters, Progress};
 
-use super::CacheLevels;
+use super::{CacheLevels, ContextValue};
 
 /// This site's dealings with another, in slot-seconds.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -50,6 +52,15 @@ pub(crate) struct NodeStatus {
     pub(crate) relaying: Relaying,
     pub(crate) slots: u32,
     pub(crate) running: u32,
+    /// Tasks that stand still, and take no slot.
+    pub(crate) paused: u32,
+    /// Why it takes no work from other nodes, if so.
+    pub(crate) unavailable: Option<String>,
+    /// Rules know them as `node.KEY`.
+    pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) context: Vec<ContextValue>,
+    /// How the rules of the node and its site score now, apart from those that depend on the job.
+    pub(crate) rules: Vec<Scored>,
     /// It takes no tasks, as less than `node.min_free_disk` is free.
     pub(crate) disk_full: bool,
     pub(crate) free_disk_bytes: u64,
@@ -110,6 +121,16 @@ pub(crate) struct PeerInfo {
     pub(crate) address: SocketAddr,
     /// The name of the relay, while the only connection to it passes one.
     pub(crate) relay: Option<String>,
+    /// Its slots in use. This and the rest are unknown if it does not say in time.
+    pub(crate) running: Option<u32>,
+    /// Why it takes no work, if so.
+    pub(crate) unavailable: Option<String>,
+    /// About 1 for a common machine, and higher for a better one.
+    pub(crate) performance: Option<f64>,
+    /// How often it would leave during a task of an hour.
+    pub(crate) mobility: Option<f64>,
+    /// The cost of the link to it: at least 1, and higher for a worse one.
+    pub(crate) link: Option<f64>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -189,16 +189,23 @@ fn change_offline(context: &Context, change: &GridChange) -> Result<Vec<GridInfo
 
 pub(super) fn peers(context: &Context) -> Result<Succeeded> {
     let peers: Vec<PeerInfo> = context.node()?.get("/peers")?;
-    let header = ["NAME", "SITE", "GRIDS", "SLOTS", "ADDRESS", "ID"];
+    let header =
+        ["NAME", "SITE", "GRIDS", "SLOTS", "PERF", "MOBILITY", "LINK", "ADDRESS", "ID", "TAKING WORK"];
     context.list(&peers, "no other member answers", header, |peer| {
         let PeerInfo { id, name, site, grids, slots, address, relay, .. } = peer;
+        let index = |index: Option<f64>| index.map_or("-".into(), |index| format!("{index:.2}"));
+        let available = if peer.running.is_some() { "yes" } else { "-" };
         [
             name.clone(),
             site.clone(),
             grids.join(", "),
-            slots.to_string(),
+            peer.running.map_or_else(|| slots.to_string(), |running| format!("{running}/{slots}")),
+            index(peer.performance),
+            index(peer.mobility),
+            index(peer.link),
             relay.as_ref().map_or_else(|| address.to_string(), |relay| format!("relayed by {relay}")),
             format!("{id:.12}"),
+            peer.unavailable.as_ref().map_or(available.into(), |reason| format!("no: {reason}")),
         ]
     })?;
     Ok(true)

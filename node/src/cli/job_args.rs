@@ -71,6 +71,24 @@ pub(super) struct JobArgs {
     /// Accept a result once so many different sites have got the same stdout and outputs
     #[arg(long, value_name = "N")]
     verify: Option<u32>,
+    /// Use only nodes where this holds, like 'node.arch = x86_64'; it is soft if it ends in 'weight N'
+    #[arg(long, value_name = "RULE")]
+    require: Vec<String>,
+    /// Use no node where this holds, like 'context.battery < 40 ~ 10 weight 2'
+    #[arg(long, value_name = "RULE")]
+    avoid: Vec<String>,
+    /// A property of the job, which rules see as job.KEY
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// The file or folder in which a task keeps its state, and which goes with it to the next node
+    #[arg(long, value_name = "PATH")]
+    checkpoint: Option<OsString>,
+    /// Also save the checkpoint this often, for nodes that leave without warning
+    #[arg(long, value_name = "DURATION")]
+    checkpoint_every: Option<Span>,
+    /// Take only as many nodes, the best first, as it needs to end within this time
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
     /// Keep tasks on this site and this grid [default: every private grid that the node is in]
     #[arg(long, value_name = "NAME", conflicts_with = "site_only")]
     grid: Option<String>,
@@ -212,6 +230,12 @@ impl JobArgs {
             max_running: self.max_running,
             halt_after: self.halt_after,
             verify: self.verify,
+            require: self.require,
+            avoid: self.avoid,
+            labels: self.label.into_iter().collect(),
+            checkpoint: self.checkpoint.map(Text::from),
+            checkpoint_every: self.checkpoint_every,
+            deadline: self.deadline,
         })
     }
 }
@@ -220,6 +244,11 @@ pub(super) fn lines(file: &Text) -> Result<Vec<Text>> {
     let values = parse_list(&read(file.as_path())?);
     precheck::warn_of_padded_values(file, &values);
     Ok(values)
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, like project=genome")?;
+    Ok((key.trim().to_lowercase(), value.trim().into()))
 }
 
 pub(super) fn variable(text: Text) -> Result<(Text, Text)> {

@@ -86,10 +86,10 @@ impl JobFile {
 
     /// Gives what starts an error with the file, and with the line if it is about an option.
     pub(super) fn blame(&self) -> impl Fn(String) -> String + use<> {
-        let flag = |word: &OsString| word.to_string_lossy().split('=').take(1).collect::<String>() + " ";
+        let flag = |word: &OsString| word.to_string_lossy().split('=').take(1).collect::<String>();
         let places: Vec<_> = self.options.iter().map(|(word, place)| (flag(word), place.clone())).collect();
         let path = self.path.display().to_string();
-        move |error| match places.iter().find(|(flag, _)| error.starts_with(flag)) {
+        move |error| match places.iter().find(|(flag, _)| error.split([' ', ':']).next() == Some(flag)) {
             Some((_, place)) => format!("{place}{error}"),
             None => format!("{path}: {error}"),
         }
@@ -160,7 +160,9 @@ impl<'a> Entry<'a> {
             Ok(format!("{name}={}", self.word(item.as_value().ok_or_else(|| self.wrong("expected text"))?)?))
         };
         match (self.item.as_value(), self.item.as_table_like()) {
-            (_, Some(variables)) if self.key == "env" => variables.iter().map(variable).collect(),
+            (_, Some(variables)) if ["env", "label"].contains(&self.key) => {
+                variables.iter().map(variable).collect()
+            }
             (Some(Value::Array(values)), _) => values.iter().map(|value| self.word(value)).collect(),
             (Some(value), _) => Ok(vec![self.word(value)?]),
             (None, _) => Err(self.wrong(format!("expected `{} = ...`, not a section", self.typed))),

@@ -137,7 +137,7 @@ pub(super) fn explain(context: &Context, job: &JobName, task: Option<u64>) -> Re
             print::out!("- {}", print::plain(&reason.text))?;
             reason.remedy.iter().try_for_each(|remedy| print::out!("  {remedy}"))?;
         }
-        Ok(())
+        super::rules::print_assessments(&explained.assessments)
     })?;
     Ok(true)
 }

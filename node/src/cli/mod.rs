@@ -22,6 +22,7 @@ mod precheck;
 mod print;
 mod progress;
 mod results_folder;
+mod rules;
 mod submit;
 mod task_report;
 

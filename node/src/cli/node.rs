@@ -9,7 +9,7 @@ use troc_transfer::Traffic;
 
 use super::client::Client;
 use super::print::{self, count, note};
-use super::{Context, Succeeded, background, grid};
+use super::{Context, Succeeded, background, grid, rules};
 use crate::api::{GridChange, NodeStatus, Stop};
 use crate::config::{Override, Source};
 use crate::daemon::{self, Mode, Options};
@@ -36,6 +36,9 @@ pub(super) struct Args {
     /// What others see this node as [default: the host's name]
     #[arg(long)]
     name: Option<String>,
+    /// Ready-made rules for when others may use this machine [default: none]
+    #[arg(long, value_parser = ["desktop", "laptop", "server", "none"], ignore_case = true)]
+    profile: Option<String>,
     /// The settings [default: config.toml in the home folder]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -53,6 +56,10 @@ pub(super) struct Args {
 enum Command {
     /// Show the running node; exits with 0 once it is ready
     Status,
+    /// Hand the node's tasks back, with their checkpoints, and take no more
+    Drain,
+    /// Take tasks again after a drain
+    Resume,
     /// Stop the running node; its unfinished jobs go on at its next start
     Stop,
 }
@@ -60,6 +67,8 @@ enum Command {
 pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
     match args.command {
         Some(Command::Status) => show(context, &context.running_node()?.get("/node")?)?,
+        Some(Command::Drain) => return rules::drain(context),
+        Some(Command::Resume) => return rules::resume(context),
         Some(Command::Stop) => stop(context, &context.running_node()?, Stop::default())?,
         None if args.background => background::serve(context.home.clone())?,
         None => start(context, args)?,
@@ -73,6 +82,7 @@ fn start(context: &Context, mut args: Args) -> Result<()> {
         ("slots", args.slots.map(|n| n.to_string())),
         ("name", args.name),
         ("memory", args.memory),
+        ("profile", args.profile),
     ];
     let flag =
         |(key, value): (&str, Option<String>)| Some(Override { key: format!("node.{key}"), value: value? });
@@ -113,7 +123,11 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
     let NodeStatus { cache, transfer, .. } = status;
     let traffic = |Traffic { sent, received }| format!("{} sent, {} received", Size(sent), Size(received));
     let (owned, copied, max) = (Size(cache.owned_bytes), Size(cache.copied_bytes), Size(cache.max_bytes));
-    let paused = if status.disk_full { "; taking no tasks, as the disk is full" } else { "" };
+    let paused = if status.paused > 0 {
+        format!("; {} paused", count(status.paused.into(), "task"))
+    } else {
+        String::new()
+    };
     let reachability = match status.reachability {
         Reachability::Reachable => "reachable",
         Reachability::BehindNat => "behind NAT",
@@ -142,6 +156,7 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
             format!("{}; {refused} refused, {cut} cut at a limit", count(circuits.into(), "circuit")),
         ),
         ("slots", format!("{} of {} in use{paused}", status.running, status.slots)),
+        ("taking work", status.unavailable.as_ref().map_or("yes".into(), |reason| format!("no: {reason}"))),
         (
             "sandbox",
             status.sandbox.weakness.as_ref().map_or("full".into(), |why| format!("taking no guests: {why}")),
@@ -156,5 +171,6 @@ fn show(context: &Context, status: &NodeStatus) -> Result<()> {
         let (received, size) = (Size(transfer.received), Size(transfer.size));
         ("moving", format!("{:.12} to {:.12}, {received} of {size}", transfer.digest, transfer.to))
     }));
+    fields.extend(rules::status_fields(status));
     context.report(status, || print::fields(fields))
 }

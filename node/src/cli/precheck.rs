@@ -19,8 +19,12 @@ const SYSTEM_FOLDERS: [&str; 9] =
 pub(super) fn warn_of_unshipped_files(plan: &Plan) {
     let outputs = plan.outputs(1);
     let inputs = plan.input_paths(1);
-    let named: Vec<PathBuf> =
-        inputs.iter().chain(&plan.spec().uses).map(|path| tidy(path.as_path())).collect();
+    let named: Vec<PathBuf> = inputs
+        .iter()
+        .chain(&plan.spec().uses)
+        .chain(&plan.checkpoint(1))
+        .map(|path| tidy(path.as_path()))
+        .collect();
     let mut words = plan.argv(1);
     if plan.is_script(1) {
         let script = words.get(2).cloned().unwrap_or_default();

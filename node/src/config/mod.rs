@@ -1,7 +1,10 @@
 //! A node's settings, and their defaults.
 
+mod lending;
+mod profile;
 mod source;
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -9,9 +12,12 @@ use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
 use troc_discovery::{Address, NetworkSettings};
 use troc_model::MAX_SLOTS;
+use troc_model::rules::RuleSpec;
 use troc_model::units::{Size, Span};
 use troc_transfer::{PORT_COUNT, Policy};
 
+pub(crate) use self::lending::Sensor;
+use self::profile::Profile;
 pub(crate) use self::source::{Override, Source};
 use crate::failure::unreachable;
 
@@ -29,6 +35,12 @@ pub(crate) struct Config {
     pub(crate) public: troc_discovery::Limits,
     pub(crate) dashboard: Dashboard,
     pub(crate) log: Log,
+    /// Nested ones have dots in their keys.
+    pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) sensors: BTreeMap<String, Sensor>,
+    rules: Vec<RuleSpec>,
+    /// What this node states for its whole site.
+    pub(crate) site_rules: Vec<RuleSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +60,7 @@ pub(crate) struct Node {
     /// With less free, the node takes no tasks.
     pub(crate) min_free_disk: Size,
     pub(crate) listen: Listen,
+    profile: Profile,
     /// Where the machine's other users reach the node, unless it is empty.
     pub(crate) shared_socket: PathBuf,
     /// How long a node that a command started stays idle before it leaves.
@@ -65,6 +78,7 @@ impl Default for Node {
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             listen: Listen(None),
+            profile: Profile::None,
             shared_socket: PathBuf::new(),
             idle_exit: Span::secs(300),
             keep_jobs: Span::secs(14 * 86_400),

@@ -10,6 +10,7 @@ use toml_edit::{Document, DocumentMut, Item};
 use troc_model::units::Size;
 
 use super::Config;
+use super::lending::{self, Draft};
 use crate::failure::{refuse, refused};
 use crate::home::{self, Home};
 use crate::toml_file;
@@ -61,6 +62,20 @@ impl Source {
     pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
         let text = self.read()?;
         let mut document: DocumentMut = text.parse().map_err(|error| self.malformed(error))?;
+        match lending::owns(&change.key) {
+            true => lending::write(&mut document, change)?,
+            false => self.write(&mut document, change)?,
+        }
+        let overrides = self.overrides.iter().filter(|other| other.key != change.key).cloned().collect();
+        let (changed, text) = (Self { file: self.file.clone(), overrides }, document.to_string());
+        let config = changed.layers(&text)?.finish()?;
+        home::replace(&self.file, text.as_bytes())
+            .with_context(|| format!("cannot write {}", self.file.display()))?;
+        *self = changed;
+        Ok(config)
+    }
+
+    fn write(&self, document: &mut DocumentMut, change: &Override) -> Result<()> {
         let (section, name) = change.key.split_once('.').unwrap_or(("", &change.key));
         let as_written = |table: &dyn toml_edit::TableLike, name: &str| -> String {
             let mut keys = table.iter().map(|(key, _)| key);
@@ -78,13 +93,7 @@ impl Source {
             *value.decor_mut() = old.decor().clone();
         }
         *item = Item::Value(value);
-        let overrides = self.overrides.iter().filter(|other| other.key != change.key).cloned().collect();
-        let (changed, text) = (Self { file: self.file.clone(), overrides }, document.to_string());
-        let config = changed.layers(&text)?.finish()?;
-        home::replace(&self.file, text.as_bytes())
-            .with_context(|| format!("cannot write {}", self.file.display()))?;
-        *self = changed;
-        Ok(config)
+        Ok(())
     }
 
     fn read(&self) -> Result<String> {
@@ -103,6 +112,11 @@ impl Source {
         };
         let mut layers = Layers::new()?;
         for (section, item) in document.iter() {
+            if lending::owns(section) {
+                let span = document.key(section).and_then(toml_edit::Key::span);
+                layers.draft.apply(section, item, span, &|span| toml_file::place(&self.file, text, span))?;
+                continue;
+            }
             let Some(table) = item.as_table_like() else {
                 layers.apply(section, values[section].clone(), &place(document.key(section)))?;
                 continue;
@@ -115,8 +129,11 @@ impl Source {
                 )?;
             }
         }
-        for Override { key, value } in &self.overrides {
-            layers.apply(key, value.as_str().into(), "")?;
+        for change @ Override { key, value } in &self.overrides {
+            match lending::owns(key) {
+                true => layers.draft.apply_override(change)?,
+                false => _ = layers.apply(key, value.as_str().into(), "")?,
+            }
         }
         Ok(layers)
     }
@@ -126,11 +143,16 @@ impl Source {
 struct Layers {
     values: Table,
     places: BTreeMap<String, String>,
+    draft: Draft,
 }
 
 impl Layers {
     fn new() -> Result<Self> {
-        Ok(Self { values: Table::try_from(Config::default())?, places: BTreeMap::new() })
+        Ok(Self {
+            values: Table::try_from(Config::default())?,
+            places: BTreeMap::new(),
+            draft: Draft::default(),
+        })
     }
 
     /// Gives the value as it was understood: quotes and letter case are forgiven.
@@ -183,7 +205,8 @@ impl Layers {
     }
 
     fn finish(self) -> Result<Config> {
-        let config: Config = self.values.try_into()?;
+        let mut config: Config = self.values.try_into()?;
+        self.draft.finish(&mut config)?;
         if let Err((key, problem)) = config.check() {
             refuse!("{}bad value for `{key}`: {problem}", self.places.get(&key).map_or("", String::as_str));
         }
@@ -230,6 +253,44 @@ mod tests {
             ),
             ("[node]\nslots = -1", "line 2: bad value for `node.slots`"),
             ("[node\n", "line 1"),
+        ] {
+            let error = load(text).unwrap_err();
+            assert!(error.starts_with("c.toml") && error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn rules_as_people_type_them_mean_the_same_as_clean_ones() {
+        let clean = "[properties.gpu]\ncount = 2\n[sensors.seen]\ncommand = ['sh', '-c', 'who']\n\
+            [[rules]]\nrequire = ['context.seen > 1']\nweight = 2.0\nhard = false";
+        let typed = "Rules = [{ Require = 'context.seen > 1', Weight = '2', hard = 'False' }]\n\
+            Properties.GPU.count = '2'\nSensors.Seen = { Command = 'who', every = '5s' }";
+        let config = load(clean).unwrap();
+        assert_eq!((config.rules.len(), &*config.properties["gpu.count"]), (1, "2"));
+        assert_eq!(load(typed).unwrap(), config);
+        assert_eq!(load(&toml::to_string(&config).unwrap()).unwrap(), config);
+        for (profile, rules) in [("desktop", 2), ("laptop", 4), ("server", 2)] {
+            assert_eq!(load(&format!("node.profile = '{profile}'")).unwrap().node_rules().len(), rules);
+        }
+    }
+
+    #[test]
+    fn a_wrong_rule_or_sensor_is_refused_with_its_place() {
+        for (text, expected) in [
+            (
+                "[[rules]]\nrequire = [\n'load < 1',\n'load << 2']",
+                "line 4: bad rule: column 7 of `load << 2`",
+            ),
+            ("[[rules]]\nrestrict = ['context.batery < 4']", "line 2: bad rule: column 1 of"),
+            ("[[rules]]\nrestrict = ['batery < 4']", "did you mean context.battery?"),
+            ("[[rules]]\nrequire = ['context.presence > 4']", "add [sensors.presence]"),
+            ("\n[[site_rules]]\nhard = true", "line 2: bad rule: it needs `require` or `restrict`"),
+            ("[[rules]]\nrequire = ['load < 1']\nweight = 0", "line 1: bad rule: a weight is above 0"),
+            ("[[rules]]\nrequire = ['load < 1']\nhardd = true", "line 3: bad `hardd` in a rule"),
+            ("rules = ['load < 1']", "line 1: bad rules: each is a table"),
+            ("\n[sensors.seen]\nevery = '1s'", "line 2: bad sensor `seen`: it needs a command"),
+            ("[sensors.seen]\ncommand = 'who'\nevery = 5", "line 3: bad value for `sensors.seen.every`"),
+            ("[properties]\ncores = 99", "line 2: bad value for `properties.cores`: every node has"),
         ] {
             let error = load(text).unwrap_err();
             assert!(error.starts_with("c.toml") && error.contains(expected), "{error}");

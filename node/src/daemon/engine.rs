@@ -12,9 +12,12 @@ use troc_cache::Source;
 use troc_discovery::Member;
 use troc_model::{BlobRef, Content, INLINE_BYTES, JobId, NodeId, SiteId, Task, Text, codec};
 use troc_runner::Trust;
-use troc_scheduler::{Action, Event, Opening, Peer, RunId, Scheduler, TICK};
+use troc_scheduler::{Action, Cue, Event, Opening, Peer, RunId, Scheduler, TICK, Workload};
 use troc_transfer::{Share, ShareId};
 
+use super::checkpoints::Served;
+use super::execute::Signals;
+use super::indices::Enquirers;
 use super::{Node, staging};
 use crate::api::LeftOut;
 
@@ -33,17 +36,21 @@ pub(super) struct Engine {
     site_names: HashMap<SiteId, (String, bool)>,
     /// The latest. They outlast their jobs, as a short job may end before its user has asked.
     left_out: VecDeque<(JobId, LeftOut)>,
+    pub(super) enquirers: Enquirers,
     pub(super) is_disk_full: bool,
 }
 
 struct Controls {
     start: Option<oneshot::Sender<()>>,
+    cues: mpsc::UnboundedSender<Cue>,
     /// Stops the run, and frees what it left.
     _discard: DropGuard,
 }
 
 struct OpenJob {
+    workload: Arc<Workload>,
     inputs: Share,
+    checkpoints: Served,
     is_from_here: bool,
     /// Ends the fetching of its results when the job is closed.
     closed: DropGuard,
@@ -51,8 +58,14 @@ struct OpenJob {
 
 impl Engine {
     pub(super) fn new(scheduler: Scheduler, site: SiteId) -> Self {
-        let (open_jobs, runs, site_names, left_out) = Default::default();
-        Self { scheduler, open_jobs, runs, site, site_names, left_out, is_disk_full: false }
+        let (open_jobs, runs, site_names, left_out, enquirers) = Default::default();
+        Self { scheduler, open_jobs, runs, site, site_names, left_out, enquirers, is_disk_full: false }
+    }
+
+    /// There are none unless the job is open, and its tasks checkpoint.
+    pub(super) fn checkpoints_of(&mut self, job: JobId) -> Option<&mut Served> {
+        let open = self.open_jobs.get_mut(&job)?;
+        open.workload.job().plan().spec().checkpoint.is_some().then_some(&mut open.checkpoints)
     }
 
     pub(super) fn left_out(&self, job: JobId) -> Vec<LeftOut> {
@@ -115,13 +128,15 @@ impl Node {
         self: &Arc<Self>,
         opening: Opening,
         uses: HashMap<BlobRef, u64>,
-        is_from_here: bool,
+        checkpoints: Served,
     ) {
         let id = opening.id;
         let mut engine = self.engine.lock();
         engine.open_jobs.entry(id).or_insert_with(|| OpenJob {
+            workload: opening.workload.clone(),
             inputs: self.data.share(ShareId::of(&id), uses),
-            is_from_here,
+            checkpoints,
+            is_from_here: opening.is_from_here,
             closed: CancellationToken::new().drop_guard(),
         });
         self.step(&mut engine, Event::Opened(opening));
@@ -137,19 +152,46 @@ impl Node {
     }
 
     fn perform(self: &Arc<Self>, engine: &mut Engine, action: Action) {
-        let set_reader = |job, node, may_read| {
-            engine.open_jobs.get(&job).inspect(|job| job.inputs.set_reader(node, may_read));
-        };
         match action {
             Action::Send(node, mut message) => {
-                if let Some(task) = message.task_mut() {
+                if let Some((run, task)) = message.task_mut() {
+                    let from = task.checkpoint.as_ref().and_then(|terms| terms.from.as_ref());
+                    from.zip(engine.checkpoints_of(run.job))
+                        .inspect(|(from, served)| served.admit(run, from, node));
                     self.inline_tiny_inputs(task);
                 }
                 self.grid.discovery().send(node, codec::encode(&message));
             }
             Action::Survey => _ = tokio::spawn(self.clone().survey()),
-            Action::Admit(job, node) => set_reader(job, node, true),
-            Action::Dismiss(job, node) => set_reader(job, node, false),
+            Action::Admit(job, node) => {
+                _ = engine.open_jobs.get(&job).inspect(|job| job.inputs.set_reader(node, true))
+            }
+            Action::Dismiss(job, node) => {
+                if let Some(job) = engine.open_jobs.get(&job) {
+                    job.inputs.set_reader(node, false);
+                    job.checkpoints.dismiss(node);
+                }
+            }
+            Action::Keep(supplier, run, checkpoint) => {
+                if let Some(OpenJob { workload, closed, .. }) = engine.open_jobs.get(&run.job) {
+                    let (workload, closed) = (workload.clone(), closed.token().clone());
+                    tokio::spawn(self.clone().keep_checkpoint((supplier, run), checkpoint, workload, closed));
+                }
+            }
+            Action::Watch(sensors) => self.watch_sensors(sensors),
+            Action::RecordSiteRules(rules) => {
+                let node = self.clone();
+                self.runs.spawn_blocking(move || node.record_site_rules(rules));
+            }
+            Action::Portray(node, portrait) => {
+                engine
+                    .enquirers
+                    .remove(&node)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|reply| _ = reply.send(portrait.clone()));
+            }
+            Action::Redial(node) => self.grid.discovery().redial(node),
             Action::Wake(delay) => {
                 let node = self.clone();
                 tokio::spawn(tokio::time::sleep(delay).map(move |()| node.handle(Event::Woken)));
@@ -176,13 +218,15 @@ impl Node {
             }
             Action::Look(owner, job, blobs) => _ = tokio::spawn(self.clone().look(owner, job, blobs)),
             Action::Close(job) => {
-                engine.open_jobs.remove(&job);
+                engine.open_jobs.remove(&job).into_iter().for_each(|job| job.checkpoints.free());
                 self.job_closed.notify_waiters();
                 self.result_stored.notify_waiters();
             }
             Action::Stage(owner, run, task) => {
                 let (discarded, (start, started)) = (CancellationToken::new(), oneshot::channel());
-                let controls = Controls { start: Some(start), _discard: discarded.clone().drop_guard() };
+                let (cue, cues) = mpsc::unbounded_channel();
+                let controls =
+                    Controls { start: Some(start), cues: cue, _discard: discarded.clone().drop_guard() };
                 engine.runs.insert((owner.node, run), controls);
                 let is_from_here = engine.open_jobs.get(&run.job).is_some_and(|job| job.is_from_here);
                 let trust = match owner.site == engine.site {
@@ -195,11 +239,20 @@ impl Node {
                 if self.is_staged_at_once(owner, &task, &terms) {
                     engine.scheduler.handle(now(), Event::Staged(owner.node, run));
                 }
-                self.runs.spawn(self.clone().execute(owner, run, task, terms, started, discarded));
+                self.runs.spawn(self.clone().execute(
+                    owner,
+                    run,
+                    task,
+                    terms,
+                    Signals { started, cues, discarded },
+                ));
             }
             Action::Start(owner, run) => {
                 let start = engine.runs.get_mut(&(owner, run)).and_then(|controls| controls.start.take());
                 _ = start.map(|start| start.send(()));
+            }
+            Action::Cue(owner, run, cue) => {
+                _ = engine.runs.get(&(owner, run)).map(|controls| controls.cues.send(cue))
             }
             Action::Discard(owner, run) => _ = engine.runs.remove(&(owner, run)),
         }
@@ -219,7 +272,8 @@ impl Node {
 
     fn inline_tiny_inputs(&self, task: &mut Task) {
         let mut room = MAX_INLINED_BYTES;
-        for (_, input) in &mut task.inputs {
+        let saved = task.checkpoint.iter_mut().flat_map(|terms| &mut terms.from).map(|from| &mut from.state);
+        for input in task.inputs.iter_mut().map(|(_, input)| input).chain(saved) {
             let mut bytes = Vec::new();
             if let Content::Blob(blob) = *input.content()
                 && blob.size <= INLINE_BYTES.min(room)

@@ -6,19 +6,33 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, HoldingSink, Loan, PathError, Restorer, Sink, TreeBuilder};
-use troc_model::{Content, Input, NodeId, Outcome, Report, Task, Text, Tree};
+use troc_model::{Content, Input, NodeId, Outcome, Output, Report, Task, Text, Tree};
 use troc_runner::{Ended, Launch, Produced, Terms, Workspace};
-use troc_scheduler::{Ending, Event, Peer, RunId};
+use troc_scheduler::{Cue, Ending, Event, Peer, RunId};
 use troc_transfer::{FetchError, ShareId};
 
+use super::steering::Offers;
 use super::{Node, blocking};
 
 /// Names the share from which an owner fetches what a run left.
 pub(super) fn result_share(owner: NodeId, run: RunId) -> ShareId {
     ShareId::of(&(owner, run))
+}
+
+/// How the scheduler's actions reach a run.
+pub(super) struct Signals {
+    pub(super) started: oneshot::Receiver<()>,
+    pub(super) cues: mpsc::UnboundedReceiver<Cue>,
+    pub(super) discarded: CancellationToken,
+}
+
+enum End {
+    Own(Box<Left>),
+    /// It was asked to end, and has left this state.
+    Vacated(Option<Input>),
 }
 
 /// What a run leaves.
@@ -41,16 +55,25 @@ impl Node {
         run: RunId,
         task: Task,
         terms: Terms,
-        started: oneshot::Receiver<()>,
-        discarded: CancellationToken,
+        Signals { started, cues, discarded }: Signals,
     ) {
+        let offers = Offers::new(owner.node, run);
         let ran = async {
             let staged = discarded.run_until_cancelled(self.stage(owner, run, &task, &terms));
             let _pins = staged.await.ok_or_else(stopped)??;
             started.await.map_err(|_| stopped())?;
-            self.run(owner.node, run, task, terms, &discarded).await
+            self.run(&offers, task, terms, cues, &discarded).await
         };
-        let Left { ending, hold, folder } = ran.await.unwrap_or_else(|error| {
+        let left = match ran.await {
+            Ok(End::Own(left)) => Ok(*left),
+            Ok(End::Vacated(state)) => {
+                tracing::info!(job = %run.job, task = run.task, saved = state.is_some(), "handing a task back");
+                self.handle(Event::Vacated(owner.node, run, state));
+                return discarded.cancelled().await;
+            }
+            Err(error) => Err(error),
+        };
+        let Left { ending, hold, folder } = left.unwrap_or_else(|error| {
             let report = Report::bare(Outcome::Unable(format!("{error:#}")));
             let lacked_source = matches!(error.downcast_ref(), Some(FetchError::Unavailable(..)));
             Left {
@@ -81,12 +104,13 @@ impl Node {
 
     async fn run(
         self: &Arc<Self>,
-        owner: NodeId,
-        run: RunId,
+        offers: &Offers,
         task: Task,
         terms: Terms,
+        cues: mpsc::UnboundedReceiver<Cue>,
         discarded: &CancellationToken,
-    ) -> Result<Left> {
+    ) -> Result<End> {
+        let Offers { owner, run, .. } = *offers;
         let own = [
             ("TROC_JOB", run.job.to_string()),
             ("TROC_TASK", run.task.to_string()),
@@ -94,31 +118,40 @@ impl Node {
             ("TROC_NODE", self.config.read().node.name.clone()),
             ("TROC_CPUS", task.needs.cpus.to_string()),
         ];
-        let env =
-            task.env.iter().cloned().chain(own.map(|(name, value)| (name.into(), value.into()))).collect();
+        let own = own.map(|(name, value)| (name.into(), value.into()));
+        let checkpoint = task.checkpoint.iter().map(|terms| ("TROC_CHECKPOINT".into(), terms.path.clone()));
+        let env = task.env.iter().cloned().chain(own).chain(checkpoint).collect();
         let (launch, outputs) = (Launch { argv: task.argv.clone(), env }, task.outputs.len());
 
         let node = self.clone();
         let (workspace, loans) = blocking(move || node.lay_out(&task, terms)).await?;
         let watched = self.live_logs.watch(owner, run, &workspace);
-        let ended = workspace.run(launch, discarded.cancelled()).await;
+        // A task's checkpoint comes after its outputs.
+        let steered = discarded.run_until_cancelled(self.steer(&workspace, outputs, offers, cues));
+        let ended = workspace.run(launch, async { _ = steered.await }).await;
         drop(watched);
         let (mut hold, is_wanted) = (self.store.hold([]), !discarded.is_cancelled());
+        let (node, offers) = (self.clone(), offers.clone());
         blocking(move || {
+            if ended.was_terminated && is_wanted {
+                return Ok(End::Vacated(node.offer(workspace.save(outputs), &offers)));
+            }
             let ending =
                 is_wanted.then(|| gather(&workspace, ended, outputs, &mut hold)).ok_or_else(stopped)?;
             drop(loans);
             let ending = ending.context("cannot store what it left")?;
             // A task that filled the disk itself must not make the node seem to blame.
             let folder = Some(workspace).filter(|_| ending.report.outcome.is_success());
-            Ok(Left { ending, hold, folder })
+            Ok(End::Own(Left { ending, hold, folder }.into()))
         })
         .await
     }
 
     fn lay_out(&self, task: &Task, terms: Terms) -> Result<(Workspace, Vec<Loan>)> {
         let paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
-        let workspace = self.runner.prepare(&paths, &task.outputs, terms)?;
+        let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
+        let written: Vec<Output> = task.outputs.iter().cloned().chain(checkpoint).collect();
+        let workspace = self.runner.prepare(&paths, &written, terms)?;
         let (mut restorer, mut loans) = (Restorer::new(&self.store), Vec::new());
         for (index, (typed, input)) in task.inputs.iter().enumerate() {
             let Some(path) = workspace.input_path(index) else { continue };
@@ -131,6 +164,10 @@ impl Node {
                 Ok(is_mounted)
             });
             placed.map_err(|error| anyhow!("cannot place {typed}: {}", error.cause))?;
+        }
+        if let Some(state) = task.saved_state() {
+            let placed = restorer.input(&workspace.restore_path(task.outputs.len()), state);
+            placed.map_err(|error| anyhow!("cannot place its checkpoint: {}", error.cause))?;
         }
         Ok((workspace, loans))
     }

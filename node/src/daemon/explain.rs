@@ -9,7 +9,7 @@ use troc_model::{JobId, JobSpec, NodeId, Outcome, TaskNumber};
 use troc_scheduler::{Activity, Explanation, Obstacle, Standing};
 
 use super::Node;
-use crate::api::{Explained, JobStatus, Order, Reason, ResultsQuery, State, TaskResult};
+use crate::api::{Explained, JobStatus, NodeAssessment, Order, Reason, ResultsQuery, State, TaskResult};
 use crate::failure::refuse;
 use crate::journal::jobs;
 
@@ -38,17 +38,34 @@ impl Node {
         {
             let text = "its results were there already, and the job has --skip-existing".into();
             let reasons = vec![reason("skipped", text, "")];
-            return Ok(Explained { job: id, task: Some(task), state: State::Skipped, reasons });
+            return Ok(Explained {
+                job: id,
+                task: Some(task),
+                state: State::Skipped,
+                reasons,
+                assessments: Vec::new(),
+            });
         }
         let spec = self.journal.call(move |db| jobs::spec(db, id)).await?;
         let results = page.results.iter().filter(|result| task.is_none_or(|task| task == result.task));
         let mut reasons: Vec<Reason> =
             results.clone().take(FAILURES_SHOWN).map(|result| ended(result, &spec)).collect();
         if let Some(result) = results.clone().find(|_| task.is_some()) {
-            return Ok(Explained { job: id, task, state: State::of(&result.report), reasons });
+            return Ok(Explained {
+                job: id,
+                task,
+                state: State::of(&result.report),
+                reasons,
+                assessments: Vec::new(),
+            });
         }
         let explanation = self.engine.lock().scheduler.explain(id, task);
-        if let Some(explanation) = explanation {
+        let mut assessments = Vec::new();
+        if let Some(mut explanation) = explanation {
+            let named =
+                |(node_id, assessment)| NodeAssessment { node: self.names(node_id).0, node_id, assessment };
+            assessments.extend(explanation.assessments.drain(..).map(named));
+            assessments.sort_by(|one, other| one.node.cmp(&other.node));
             if task.is_some() {
                 let runs = |(_, activity): &(NodeId, Activity)| !matches!(activity, Activity::Queued);
                 state = if explanation.runs.iter().any(runs) { State::Running } else { State::Queued };
@@ -66,13 +83,20 @@ impl Node {
                 },
             );
         }
-        Ok(Explained { job: id, task, state, reasons })
+        Ok(Explained { job: id, task, state, reasons, assessments })
     }
 
     fn waiting(&self, explanation: Explanation, spec: &JobSpec, waits: bool) -> Vec<Reason> {
         let name = |node| self.names(node).0;
         let mut reasons: Vec<Reason> =
             explanation.runs.iter().map(|&(node, activity)| run(&name(node), activity)).collect();
+        reasons.extend(explanation.checkpoint.map(|work| {
+            reason(
+                "checkpoint",
+                format!("its owner has a checkpoint from {} into its work", whole_seconds(work)),
+                "",
+            )
+        }));
         reasons.extend(explanation.obstacles.iter().copied().map(obstacle));
         let mut alike: BTreeMap<Standing, Vec<NodeId>> = BTreeMap::new();
         for (node, standing) in &explanation.nodes {
@@ -119,15 +143,25 @@ fn ended(result: &TaskResult, spec: &JobSpec) -> Reason {
     reason(code, format!("task {task} ended on {node}, at attempt {attempt}: {outcome}{outvoted}"), remedy)
 }
 
+fn whole_seconds(time: Duration) -> Span {
+    Span::secs(time.as_secs())
+}
+
 fn run(node: &str, activity: Activity) -> Reason {
     let (code, text) = match activity {
         Activity::Staging => ("staging", format!("its inputs are on their way to {node}")),
         Activity::Queued => {
             ("queued_at_node", format!("it is queued at {node}, behind a task that runs there"))
         }
-        Activity::Running(time) => {
-            ("running", format!("it has run on {node} for {}", Span(Duration::from_secs(time.as_secs()))))
-        }
+        Activity::Running(time) => ("running", format!("it has run on {node} for {}", whole_seconds(time))),
+        Activity::Paused(time) => (
+            "paused",
+            format!(
+                "it is paused on {node} after {}, and is handed back unless it can go on soon",
+                whole_seconds(time)
+            ),
+        ),
+        Activity::Leaving => ("leaving", format!("{node} is handing it back, with its checkpoint")),
         Activity::Returning => ("returning", format!("its result is on its way from {node}")),
     };
     reason(code, text, "")
@@ -187,6 +221,10 @@ fn nodes_that(names: &str, standing: Standing, spec: &JobSpec) -> Reason {
         }
         Standing::Stranger => ("stranger", "only in a public grid".into(), "name that grid with --grid"),
         Standing::Declines(reason) => ("declines", reason.to_string(), ""),
+        Standing::Objects(reason) => ("rules", reason.to_string(), ""),
+        Standing::Assessing => ("assessing", "reading its sensors, to hold the job to the rules".into(), ""),
+        Standing::Drained => ("drained", "drained".into(), "`troc node resume` there ends that"),
+        Standing::NotNeeded => ("not_needed", "not needed to meet the job's --deadline".into(), ""),
         Standing::Refuses => {
             ("refuses", "closed to this site".into(), "its administrator sets that with scheduler.sharing")
         }

@@ -188,6 +188,8 @@ impl Node {
             self.handle(Event::Moved(site));
             self.load_ledger().await?;
         }
+        let node = self.clone();
+        blocking(move || node.take_up_rules()).await?;
         tokio::spawn(self.clone().keep_membership());
         Ok(self.data.listen(ports).await?)
     }

@@ -10,10 +10,11 @@ use troc_cache::{Hold, Restorer};
 use troc_model::{BlobRef, Job, JobId, Plan, RangeSet};
 use troc_scheduler::{Event, Opening, Workload};
 
+use super::checkpoints::Served;
 use super::{Node, blocking};
 use crate::api::{Counts, JobStatus, JobsQuery, ResultsPage, ResultsQuery, State, Submission};
 use crate::failure::{refuse, refused};
-use crate::journal::{jobs, results};
+use crate::journal::{checkpoints, jobs, results};
 
 /// How long an answer is held for a client that waits. It then shows the progress, and asks again.
 const HOLD_TIME: Duration = Duration::from_millis(250);
@@ -47,7 +48,7 @@ impl Node {
         hold.persist(&blobs);
         tracing::info!(job = %id, tasks = status.total, "took a job");
         let tasks = job.job().plan().skipped().gaps(1..status.total + 1);
-        self.open_job(Opening { id, workload: job, tasks, failed: 0, resumed: false }, uses, is_from_here);
+        self.open_job(Opening { is_from_here, ..Opening::new(id, job, tasks) }, uses, Served::default());
         Ok(status)
     }
 
@@ -77,10 +78,29 @@ impl Node {
         Ok(uses)
     }
 
-    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Arc<Workload>, HashMap<BlobRef, u64>, bool)> {
-        let loaded = self.journal.call(move |db| Ok((jobs::load(db, id)?, jobs::is_from_here(db, id)?)));
-        let (node, (job, is_from_here)) = (self.clone(), loaded.await?);
-        blocking(move || node.uses(&job).map(|uses| (Arc::new(Workload::new(job)), uses, is_from_here))).await
+    /// The opening has no tasks yet.
+    async fn load(self: &Arc<Self>, id: JobId) -> Result<(Opening, HashMap<BlobRef, u64>, Served)> {
+        let loaded = self.journal.call(move |db| {
+            Ok((
+                jobs::load(db, id)?,
+                jobs::is_from_here(db, id)?,
+                jobs::age(db, id)?,
+                checkpoints::of_job(db, id)?,
+            ))
+        });
+        let (node, (job, is_from_here, age, checkpoints)) = (self.clone(), loaded.await?);
+        // Those of a job that is open are served already.
+        let is_open = self.engine.lock().checkpoints_of(id).is_some();
+        blocking(move || {
+            let served = node.serve_checkpoints((id, &job), checkpoints.iter().filter(|_| !is_open))?;
+            let (uses, workload) = (node.uses(&job)?, Arc::new(Workload::new(job)));
+            Ok((
+                Opening { is_from_here, age, checkpoints, ..Opening::new(id, workload, RangeSet::default()) },
+                uses,
+                served,
+            ))
+        })
+        .await
     }
 
     /// Takes up the jobs that the last run of the node left. One that cannot be read is canceled.
@@ -88,11 +108,11 @@ impl Node {
         for JobStatus { id, total, tasks: Counts { failed, .. }, .. } in self.journal.call(jobs::open).await?
         {
             match self.load(id).await {
-                Ok((workload, uses, is_from_here)) => {
+                Ok((opening, uses, served)) => {
                     let tasks =
                         self.journal.call(move |db| jobs::tasks_without_result(db, id, total)).await?;
                     tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
-                    self.open_job(Opening { id, workload, tasks, failed, resumed: true }, uses, is_from_here);
+                    self.open_job(Opening { tasks, failed, resumed: true, ..opening }, uses, served);
                 }
                 Err(error) => {
                     tracing::error!(job = %id, "canceled a job that cannot be resumed: {error:#}");
@@ -165,11 +185,11 @@ impl Node {
 
     pub(crate) async fn retry(self: &Arc<Self>, id: JobId) -> Result<JobStatus> {
         let _changing = self.changing.lock().await;
-        let (workload, uses, is_from_here) = self.load(id).await?;
+        let (opening, uses, served) = self.load(id).await?;
         let (tasks, blobs): (RangeSet, _) = self.journal.call(move |db| jobs::reopen(db, id)).await?;
         self.store.release(blobs);
         if !tasks.is_empty() {
-            self.open_job(Opening { id, workload, tasks, failed: 0, resumed: false }, uses, is_from_here);
+            self.open_job(Opening { tasks, ..opening }, uses, served);
         }
         self.job(id).await
     }

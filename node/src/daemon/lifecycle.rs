@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use troc_cache::Store;
 use troc_discovery::Inbox;
 use troc_runner::Runner;
-use troc_scheduler::{Event, Peer, Scheduler};
+use troc_scheduler::{Event, Peer, Scheduler, Service};
 use troc_transfer::{DataManager, Network};
 
 use super::engine::Engine;
@@ -55,17 +55,19 @@ pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<
     let result = control.block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let signaled = async {
+        let mut signaled = async || {
             tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         };
-        let mut signaled = std::pin::pin!(signaled);
         let node = tokio::select! {
             started = start(home, lock, options, config, data.handle().clone()) => started,
-            () = &mut signaled => return Err(Failure::Interrupted.into()),
+            () = signaled() => return Err(Failure::Interrupted.into()),
         };
         let node = node.map_err(|error| if error.is::<Failure>() { error } else { unreachable(error) })?;
         ready();
-        tokio::select! { () = signaled => {}, () = node.stop.cancelled() => {} }
+        tokio::select! { () = signaled() => {}, () = node.stop.cancelled() => {} }
+        node.stop.cancel();
+        // A further signal does not wait for the tasks to be handed over.
+        tokio::select! { biased; _ = node.serve_as(Service::Leaving) => {}, () = signaled() => {} }
         node.shut_down().await;
         Ok(node)
     });
@@ -121,6 +123,7 @@ async fn start(
         home,
         lock,
         mode: options.mode,
+        config_file: options.source.file.clone(),
         source: Mutex::new(options.source),
         config: RwLock::new(config),
         store,
@@ -130,6 +133,8 @@ async fn start(
         runner,
         engine: Mutex::new(Engine::new(scheduler, own.site)),
         changing: Default::default(),
+        changing_site_rules: Default::default(),
+        sensing: Default::default(),
         result_stored: Default::default(),
         job_closed: Default::default(),
         fetches: Default::default(),
@@ -142,10 +147,13 @@ async fn start(
     });
     tokio::spawn(node.clone().serve_streams(stream_queue));
     tokio::spawn(node.clone().keep_membership());
+    node.take_up_rules()?;
+    node.remember_attendance();
     node.load_ledger().await?;
     node.resume_jobs().await?;
     tokio::spawn(node.clone().drive(message_queue));
     tokio::spawn(node.clone().keep_up());
+    tokio::spawn(node.clone().keep_gauging());
     tokio::spawn(server::serve_site(node.clone(), site_queue));
     tokio::spawn(node.clone().serve_logs(log_queue));
     dashboard::start(&node).await?;
@@ -164,7 +172,6 @@ impl Node {
 
     async fn shut_down(self: &Arc<Self>) {
         tracing::info!("stopping");
-        self.stop.cancel();
         _ = fs::remove_file(self.home.socket());
         _ = fs::remove_file(&self.config.read().node.shared_socket);
         self.handle(Event::Stopping);
@@ -172,6 +179,7 @@ impl Node {
         // The pause lets the last messages and answers leave.
         let tidy = async { tokio::join!(self.runs.wait(), tokio::time::sleep(Duration::from_millis(50))) };
         _ = tokio::time::timeout(Duration::from_secs(10), tidy).await;
+        self.save_attendance();
         _ = self.grid.membership().save(&self.home, &self.lock);
         self.grid.discovery().stop().await;
     }

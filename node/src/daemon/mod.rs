@@ -2,22 +2,29 @@
 
 mod bans;
 mod capacity;
+mod checkpoints;
 mod data;
 mod engine;
 mod execute;
 mod explain;
 mod grid;
+mod indices;
 mod jobs;
+mod leaving;
 mod ledger;
 mod lifecycle;
 mod live_logs;
 mod logging;
 mod results;
+mod rules;
+mod sensing;
 mod staging;
+mod steering;
 mod tasks;
 mod upkeep;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -44,6 +51,8 @@ pub(crate) struct Node {
     lock: Lock,
     mode: Mode,
     source: Mutex<Source>,
+    /// The source's, to be had without its lock.
+    config_file: PathBuf,
     pub(crate) config: RwLock<Config>,
     pub(crate) store: Store,
     pub(crate) journal: Journal,
@@ -54,6 +63,8 @@ pub(crate) struct Node {
     /// Held through each change of a job, of published data or of the grid, so that the journal and
     /// the rest see such changes in the same order.
     changing: tokio::sync::Mutex<()>,
+    changing_site_rules: Mutex<()>,
+    sensing: sensing::Sensing,
     result_stored: Notify,
     job_closed: Notify,
     fetches: Mutex<BTreeMap<u64, FetchProgress>>,
@@ -77,7 +88,10 @@ impl Node {
             let (blobs, bytes) = self.store.levels(|levels| levels.tally(level));
             Tally { blobs, bytes }
         });
-        let running = self.engine.lock().scheduler.slots_in_use();
+        let (running, paused, unavailable, assessment) = {
+            let scheduler = &self.engine.lock().scheduler;
+            (scheduler.slots_in_use(), scheduler.paused(), scheduler.unavailable(), scheduler.assessment())
+        };
         let fetches = self.fetches.lock().values().cloned().collect();
         NodeStatus {
             id: self.grid.id,
@@ -95,6 +109,11 @@ impl Node {
             relaying: discovery.relaying(),
             slots: config.slots,
             running,
+            paused,
+            unavailable,
+            properties: self.properties().into_iter().map(|(key, value)| (key, value.to_string())).collect(),
+            context: self.context(),
+            rules: assessment.rules,
             disk_full: config.slots > 0 && self.capacity().disk == 0,
             free_disk_bytes: self.home.free_bytes(),
             sandbox: SandboxStatus::of(&self.runner),
@@ -113,7 +132,7 @@ impl Node {
     }
 
     /// Writes a setting to the node's file, and takes it up. This blocks.
-    pub(crate) fn set(&self, change: &Override) -> Result<SettingChanged> {
+    pub(crate) fn set(self: &Arc<Self>, change: &Override) -> Result<SettingChanged> {
         let mut source = self.source.lock();
         let config = self.config.read().updated(source.set(change)?);
         self.store.set_limits(config.cache.limits());
@@ -121,7 +140,12 @@ impl Node {
         self.runner.configure(config.sandbox.clone());
         self.engine.lock().scheduler.configure(config.scheduling());
         self.grid.discovery().set_limits(config.public);
-        *self.config.write() = config;
+        let sensors = config.sensors.clone();
+        let before = std::mem::replace(&mut *self.config.write(), config);
+        if before.sensors != sensors {
+            self.restart_sensors();
+        }
+        self.take_up_rules()?;
         Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
     }
 }

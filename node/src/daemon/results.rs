@@ -12,7 +12,7 @@ use troc_scheduler::{Event, Verdict};
 use super::execute::result_share;
 use super::{Node, blocking};
 use crate::api::TaskResult;
-use crate::journal::{accounts, results};
+use crate::journal::{accounts, checkpoints, results};
 
 impl Node {
     /// `book` is the site in whose ledger the favour goes.
@@ -65,15 +65,28 @@ impl Node {
         };
         let (own, blobs) = (self.grid.id, Vec::from_iter(hold.blobs().iter().copied()));
         let names = self.engine.lock().names_to_record(favours.iter().map(|(site, _)| *site));
+        let checkpoints = self.engine.lock().checkpoints_of(run.job).is_some();
         let recorded = self.journal.call(move |db| {
             names.iter().try_for_each(|(site, name)| accounts::name_site(db, *site, name))?;
             match results::insert(db, run.job, &result, &blobs)? {
-                true => Ok((blobs, accounts::credit(db, book, own, &favours)?)),
+                true => {
+                    let spent =
+                        checkpoints.then(|| checkpoints::remove(db, run.job, run.task)).transpose()?;
+                    Ok((blobs, accounts::credit(db, book, own, &favours)?, spent))
+                }
                 false => Ok(Default::default()),
             }
         });
-        let (blobs, accounts): (Vec<_>, Vec<_>) = recorded.await?;
+        let (blobs, accounts, spent): (Vec<_>, Vec<_>, Option<Vec<_>>) = recorded.await?;
         hold.persist(&blobs);
+        if let Some(spent) = spent {
+            self.store.release(spent);
+            self.engine
+                .lock()
+                .checkpoints_of(run.job)
+                .into_iter()
+                .for_each(|served| served.take(run.task).free());
+        }
         if !accounts.is_empty() {
             self.handle(Event::Recorded(accounts));
         }

@@ -9,6 +9,7 @@ use troc_runner::{Mode, Terms, Trust};
 use troc_scheduler::{Event, Peer, RunId};
 use troc_transfer::ShareId;
 
+use super::checkpoints::resumption_share;
 use super::{Node, blocking};
 
 pub(super) fn terms(task: &Task, trust: Trust) -> Terms {
@@ -20,7 +21,7 @@ impl Node {
     /// An owner holds its job's inputs anyway, and tiny files come with the task.
     fn must_fetch(&self, owner: Peer, task: &Task) -> bool {
         let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
-        owner.node != self.grid.id && !task.inputs.iter().all(|(_, input)| is_inline(input))
+        owner.node != self.grid.id && !task.shipped().all(is_inline)
     }
 
     fn objection(&self, terms: &Terms) -> Option<&'static str> {
@@ -64,8 +65,11 @@ impl Node {
         if self.must_fetch(owner, task) {
             let (node, &Terms { trust, network, .. }) = (self.clone(), terms);
             tokio::task::spawn_blocking(move || node.runner.warm(trust, network));
-            let inputs = task.inputs.iter().map(|(_, input)| input.clone()).collect();
-            let staged = self.data.stage(inputs, owner.node, owner.site, ShareId::of(&run.job)).await;
+            let inputs = task.shipped().cloned().collect();
+            let from = task.checkpoint.as_ref().and_then(|terms| terms.from.as_ref());
+            let share =
+                from.map_or_else(|| ShareId::of(&run.job), |from| resumption_share(run.job, run.task, from));
+            let staged = self.data.stage(inputs, owner.node, owner.site, share).await;
             pins = Some(staged.context("cannot stage its inputs")?);
         }
         self.handle(Event::Staged(owner.node, run));

@@ -143,6 +143,13 @@ pub(crate) fn is_from_here(db: &Connection, id: JobId) -> Result<bool> {
     Ok(db.query_row("SELECT from_here FROM jobs WHERE id = ?", [id.to_string()], |row| row.get(0))?)
 }
 
+/// How long ago it was submitted.
+pub(crate) fn age(db: &Connection, id: JobId) -> Result<Duration> {
+    let sql = "SELECT submitted_ms FROM jobs WHERE id = ?";
+    let submitted: i64 = db.query_row(sql, [id.to_string()], |row| row.get(0))?;
+    Ok(Duration::from_millis((now_ms() - submitted).max(0) as u64))
+}
+
 pub(crate) fn open(db: &Connection) -> Result<Vec<JobStatus>> {
     rows(db, "SELECT * FROM jobs WHERE ended_ms IS NULL ORDER BY seq", [], status)
 }
@@ -193,6 +200,7 @@ pub(crate) fn remove(db: &Connection, id: JobId) -> Result<Vec<BlobRef>> {
     let key = id.to_string();
     execute(db, "DELETE FROM jobs WHERE id = ?", [&key])?;
     execute(db, "DELETE FROM descriptions WHERE job = ?", [&key])?;
+    execute(db, "DELETE FROM checkpoints WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM skipped WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM results WHERE job = ?", [&key])?;
     rows(db, "DELETE FROM holds WHERE job = ? RETURNING digest, size", [&key], blob)

@@ -2,6 +2,7 @@
 //! that queued up during the last commit.
 
 pub(crate) mod accounts;
+pub(crate) mod checkpoints;
 pub(crate) mod handed;
 pub(crate) mod jobs;
 pub(crate) mod published;

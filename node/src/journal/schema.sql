@@ -55,8 +55,16 @@ CREATE TABLE results (
 CREATE INDEX results_by_job ON results (job);
 CREATE INDEX failures ON results (job, task) WHERE NOT succeeded;
 
+-- The last of each task that has no result, as JSON.
+CREATE TABLE checkpoints (
+    job TEXT NOT NULL,
+    task INTEGER NOT NULL,
+    checkpoint TEXT NOT NULL,
+    PRIMARY KEY (job, task)
+) WITHOUT ROWID;
+
 -- Each row of the next two tables is one lasting hold on a blob in the cache.
--- Task 0 stands for the job's inputs.
+-- Task 0 stands for the job's inputs, and task -N for the checkpoint of task N.
 CREATE TABLE holds (
     job TEXT NOT NULL,
     task INTEGER NOT NULL,

@@ -5,12 +5,13 @@ use axum::Json;
 use axum::extract::{Path, State};
 use troc_discovery::{Ban, Member};
 use troc_model::GridId;
+use troc_scheduler::{Portrait, Service};
 
 use super::rights::Admin;
 use super::{Answer, Routes, Shared, says, whole};
 use crate::api::{
-    BanRequest, GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo, SettingChanged,
-    Stop,
+    BanRequest, Drained, GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo,
+    SettingChanged, Stop,
 };
 use crate::caller::Caller;
 use crate::config::{Config, Override};
@@ -23,6 +24,8 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .api_route("/node", get_with(status, says("Get the node's status")))
         .api_route("/node/stop", post_with(stop, says("Stop the node")))
+        .api_route("/node/drain", post_with(drain, says("Hand tasks back, and take no more")))
+        .api_route("/node/resume", post_with(resume, says("Take tasks again")))
         .api_route("/peers", get_with(peers, says("List the other live members")))
         .api_route("/ledger", get_with(ledger, says("List this site's dealings with each other one")))
         .api_route("/grids", get_with(grids, says("List the node's grids")))
@@ -50,6 +53,7 @@ async fn grid_id(State(node): Shared, Path(name): Path<String>) -> Answer<GridId
 }
 
 async fn status(State(node): Shared, caller: Caller) -> Json<NodeStatus> {
+    node.read_all_sensors().await;
     let mut status = node.status();
     // An address may be a secret, and may be another user's.
     status.fetches.iter_mut().filter(|_| !caller.is_admin).for_each(|fetch| fetch.url = "an input".into());
@@ -66,19 +70,37 @@ async fn stop(_: Admin, State(node): Shared, Json(Stop { if_idle }): Json<Stop>)
     Json(node.stop.is_cancelled())
 }
 
+/// Answers once checkpoints and results have reached their owners.
+async fn drain(_: Admin, State(node): Shared) -> Json<Drained> {
+    Json(node.serve_as(Service::Drained).await)
+}
+
+async fn resume(_: Admin, State(node): Shared) -> Json<Drained> {
+    Json(node.serve_as(Service::Open).await)
+}
+
 async fn peers(State(node): Shared) -> Json<Vec<PeerInfo>> {
     let (members, own) = (node.grid.members().await, node.grid.discovery().credentials());
-    let info = |Member { id, name, site, site_name, grids, slots, address, .. }| PeerInfo {
-        id,
-        name,
-        site: site_name,
-        site_id: site,
-        grids: membership::grid_names(&own, &grids),
-        slots,
-        address,
-        relay: node.grid.discovery().relay_to(id).map(|relay| node.names(relay).0),
-    };
-    Json(members.into_iter().map(info).collect())
+    let portraits = futures::future::join_all(members.iter().map(|member| node.portrait(member.id))).await;
+    let info =
+        |(Member { id, name, site, site_name, grids, slots, address, .. }, seen): (_, Option<Portrait>)| {
+            PeerInfo {
+                id,
+                name,
+                site: site_name,
+                site_id: site,
+                grids: membership::grid_names(&own, &grids),
+                slots,
+                address,
+                relay: node.grid.discovery().relay_to(id).map(|relay| node.names(relay).0),
+                running: seen.as_ref().map(|seen| seen.running),
+                performance: seen.as_ref().and_then(|seen| seen.performance),
+                mobility: seen.as_ref().map(|seen| seen.mobility),
+                link: seen.as_ref().map(|seen| seen.link),
+                unavailable: seen.and_then(|seen| seen.unavailable),
+            }
+        };
+    Json(members.into_iter().zip(portraits).map(info).collect())
 }
 
 async fn ledger(State(node): Shared) -> Answer<Vec<LedgerLine>> {

@@ -78,7 +78,7 @@ impl<'a> Meter<'a> {
         let mut processes = processes();
         let first = PathBuf::from(format!("/proc/{}", first.as_raw_pid()));
         if !first.exists() {
-            processes.push(Process { threads: vec![first], borrows_memory: false });
+            processes.push(Process { id: None, threads: vec![first], borrows_memory: false });
         }
         self.check_processes(&processes)
     }
@@ -138,6 +138,7 @@ impl<'a> Meter<'a> {
 }
 
 struct Process {
+    id: Option<Pid>,
     /// Their folders in `/proc`.
     threads: Vec<PathBuf>,
     /// From its parent, which it is counted with.
@@ -160,7 +161,11 @@ impl Process {
     }
 }
 
-/// The keeper's descendants.
+pub(super) fn process_ids() -> impl Iterator<Item = Pid> {
+    processes().into_iter().filter_map(|process| process.id)
+}
+
+/// The keeper's descendants, each after its parent.
 fn processes() -> Vec<Process> {
     // Each id comes with that of the thread that started it.
     let children = |thread: &Path| -> Vec<(i32, Option<i32>)> {
@@ -178,7 +183,7 @@ fn processes() -> Vec<Process> {
             // Two first threads that have exited compare as equal, whatever the others hold.
             let borrows_memory =
                 threads.len() == 1 && parent.is_some_and(|parent| sys::share_memory(parent, id));
-            found.push(Process { threads, borrows_memory });
+            found.push(Process { id: Pid::from_raw(id), threads, borrows_memory });
         }
     }
     found

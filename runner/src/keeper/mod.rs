@@ -8,6 +8,7 @@
 //! In a PID namespace the keeper is the first process, whose exit kills all others. Without one, it adopts
 //! the task's orphans and kills them itself.
 
+mod course;
 mod filter;
 mod logs;
 mod merge;
@@ -81,8 +82,7 @@ fn keep() -> io::Result<()> {
     loop {
         let (renewed, order) = (renewal.renew(), orders::receive(&node)?);
         let verdict = renewed.and_then(|()| task::run(&keeper, &order, &mut scratch));
-        let verdict = verdict
-            .unwrap_or_else(|reason| Verdict { end: End::NotStarted(reason), elapsed: Duration::ZERO });
+        let verdict = verdict.unwrap_or_else(|reason| Verdict::bare(End::NotStarted(reason), Duration::ZERO));
         (&node).write_all(&orders::frame(&verdict)?)?;
         match keeper.profile.sight.trust {
             // Where file times are coarse, a quick task could hide a change.

@@ -144,12 +144,12 @@ pub(super) fn raise_loopback() -> Result<(), Errno> {
     }
 }
 
-/// Kills every other process of the PID namespace, if this is its first. Returns whether it is.
-pub(super) fn kill_namespace() -> bool {
+/// Signals every other process of the PID namespace, if this is its first. Returns whether it is.
+pub(super) fn signal_namespace(signal: rustix::process::Signal) -> bool {
     let is_first = rustix::process::getpid().is_init();
     if is_first {
         // SAFETY: it touches no memory.
-        unsafe { libc::kill(-1, libc::SIGKILL) };
+        unsafe { libc::kill(-1, signal.as_raw()) };
     }
     is_first
 }

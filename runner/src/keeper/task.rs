@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::time::Instant;
 
 use rustix::process::Signal;
 use troc_model::Text;
 
+use super::course::Course;
 use super::logs::Logs;
 use super::meter::Meter;
 use super::program::Program;
@@ -54,7 +54,7 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
         rustix::process::setpgid(None, None).or_cannot("make a process group")?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("tie it to its keeper")
     };
-    let (started, mut failure) = (Instant::now(), None);
+    let (mut course, mut failure) = (Course::begin(), None);
     let first = keeper.stack.spawn(&mut || {
         failure = Some(become_task().map_or_else(End::NotStarted, |()| {
             if is_full {
@@ -67,8 +67,9 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
     });
     let first = first.or_cannot("start a process")?;
 
-    let end = failure.unwrap_or_else(|| watch::until_end(keeper, first, limits.time, &mut logs, &mut meter));
-    let elapsed = started.elapsed();
+    let end = failure
+        .unwrap_or_else(|| watch::until_end(keeper, first, limits.time, &mut course, &mut logs, &mut meter));
+    let elapsed = course.elapsed();
     let mut orphans = Ok(());
     if watch::has_children() {
         orphans = meter.look_at_orphans(first);
@@ -82,5 +83,5 @@ pub(super) fn run(keeper: &Keeper, order: &Order, scratch: &mut Scratch) -> Resu
         End::Exited(_) | End::Signaled(_) => excess().unwrap_or(end),
         _ => end,
     };
-    Ok(Verdict { end, elapsed })
+    Ok(Verdict { end, elapsed, was_terminated: course.is_terminated })
 }

@@ -7,21 +7,24 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
+use super::course::Course;
 use super::logs::Logs;
 use super::meter::Meter;
 use super::{Keeper, sys};
 use crate::orders::{End, Excess};
 
 /// Returns when the task's first process ends, the task goes over a limit, or the node hangs up.
+/// A task that was asked to end has until its last process does, as a shell goes before its children.
 pub(super) fn until_end(
     keeper: &Keeper,
     first: Pid,
     time: Option<Duration>,
+    course: &mut Course,
     logs: &mut Logs,
     meter: &mut Meter,
 ) -> End {
-    let deadline = time.and_then(|time| Instant::now().checked_add(time));
     let mut step = || -> Result<(), End> {
+        let deadline = time.and_then(|time| course.reaches(time));
         let wake = deadline.map_or(meter.due(), |deadline| deadline.min(meter.due()));
         let timeout = Timespec::try_from(wake.saturating_duration_since(Instant::now())).unwrap_or_default();
         let mut events = [
@@ -40,14 +43,19 @@ pub(super) fn until_end(
         }
         if exits {
             let _ = rustix::io::read(&keeper.child_exits, &mut [0; size_of::<libc::signalfd_siginfo>()]);
-            reap(first)?;
+            if !course.is_terminated {
+                reap(first)?;
+            } else if !has_children() {
+                return Err(End::Signaled(Signal::TERM.as_raw()));
+            }
         }
-        if node {
+        if node && course.follow(&keeper.node).is_none() {
             return Err(End::Signaled(Signal::KILL.as_raw()));
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(End::Over(Excess::Time));
         }
+        course.enforce();
         meter.look().map_err(End::Over)
     };
     loop {
@@ -81,7 +89,7 @@ pub(super) fn has_children() -> bool {
 
 /// Returns when no process is left that the keeper may kill.
 pub(super) fn kill_all(group: Pid) {
-    if sys::kill_namespace() {
+    if sys::signal_namespace(Signal::KILL) {
         while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
         return;
     }

@@ -183,9 +183,17 @@ impl Sleepers {
         format!("setsid sleep {0} & (setsid sh -c 'sleep {0} & wait' &); sleep {0} &", self.0)
     }
 
-    pub(crate) fn count(&self) -> usize {
+    fn folders(&self) -> impl Iterator<Item = PathBuf> {
         let wanted = format!("sleep\0{}\0", self.0);
-        let commands = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path().join("cmdline"));
-        commands.filter(|path| fs::read(path).is_ok_and(|command| command == wanted.as_bytes())).count()
+        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        all.filter(move |path| fs::read(path.join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.folders().count()
+    }
+
+    pub(crate) fn stopped(&self) -> usize {
+        self.folders().filter(|path| read(path.join("stat")).contains(") T ")).count()
     }
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod bench;
+mod cues;
 mod limits;
 mod machines;
 mod mounts;

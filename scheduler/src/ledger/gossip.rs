@@ -1,5 +1,5 @@
 //! How a site's nodes come to see one ledger: each passes news to a few others, and now and then
-//! compares checksums with one, which mends what was lost.
+//! compares checksums with one, which mends what was lost. The site's rules go the same way.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use troc_model::NodeId;
 use super::{Account, Ledger, MAX_ACCOUNTS};
 use crate::Peer;
 use crate::context::Context;
-use crate::message::ToLedger;
+use crate::message::{Body, ToLedger};
 
 const MAX_MATES: usize = 16;
 const FAN_OUT: usize = 3;
@@ -56,6 +56,10 @@ impl Gossip {
         }
     }
 
+    pub(crate) fn spread_site_rules(&self, cx: &mut Context) {
+        self.mates.iter().for_each(|&mate| cx.send(mate, Body::SiteRules(cx.site_rules.clone())));
+    }
+
     pub(crate) fn on_moved(&mut self) {
         (self.mates, self.found, self.surveyed) = Default::default();
     }
@@ -99,6 +103,10 @@ impl Gossip {
         if self.mates.len() < MAX_MATES && !self.mates.contains(&from.node) {
             self.mates.push(from.node);
         }
+        if matches!(message, ToLedger::Summary { rules_version, .. } if rules_version != cx.site_rules.version)
+        {
+            cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+        }
         match message {
             ToLedger::Summary { checksum, .. } if checksum == ledger.checksum => {}
             ToLedger::Summary { is_answer, .. } => {
@@ -121,7 +129,8 @@ impl Gossip {
 }
 
 fn compare(mate: NodeId, ledger: &Ledger, is_answer: bool, cx: &mut Context) {
-    cx.tell_ledger(mate, ToLedger::Summary { checksum: ledger.checksum, is_answer });
+    let rules_version = cx.site_rules.version;
+    cx.tell_ledger(mate, ToLedger::Summary { checksum: ledger.checksum, rules_version, is_answer });
 }
 
 fn send(mate: NodeId, accounts: &[Account], cx: &mut Context) {

@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{JobId, JobSpec, Needs, NodeId, Outcome, TaskNumber};
+use troc_model::{Checkpoint, JobId, JobSpec, Needs, NodeId, Outcome, Request, TaskNumber};
 
+use super::checkpoints::Handover;
 use super::history::History;
+use super::opinions::Opinion;
 use super::pending::Pending;
 use super::timing::TaskTimes;
-use crate::message::Serial;
+use crate::message::{Phase, Serial};
 use crate::workload::ItemId;
 use crate::{Peer, RunId, Workload};
 
 /// Past so many particular tasks, a node that could add to them gets no ordinary one.
 const MAX_PARTICULAR: usize = 256;
+/// The most work that is believed of a run whose start this node did not see.
+const MOST_UNSEEN_WORK: Duration = Duration::from_secs(366 * 86_400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(64);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,11 +41,32 @@ pub(super) struct Run {
     pub(super) brings: Vec<ItemId>,
     /// The idle node for which it has been recalled.
     pub(super) heir: Option<NodeId>,
+    /// The work in the checkpoint that it was given.
+    pub(super) base: Duration,
+    /// What its supplier last said of it, and when.
+    pub(super) reported: (Phase, Duration),
+    pub(super) handover: Handover,
 }
 
 impl Run {
     pub(super) fn new(supplier: Peer, assigned: Option<Duration>, brings: Vec<ItemId>) -> Self {
-        Self { supplier, assigned, state: State::Staging, brings, heir: None }
+        let (base, handover, reported) =
+            (Duration::ZERO, Handover::default(), (Phase::Staging, Duration::ZERO));
+        Self { supplier, assigned, state: State::Staging, brings, heir: None, base, reported, handover }
+    }
+
+    /// No more of what its supplier claims than there has been time for.
+    pub(super) fn believable(&self, work: Duration, now: Duration) -> Duration {
+        work.min(self.assigned.map_or(MOST_UNSEEN_WORK, |assigned| self.base + (now - assigned)))
+    }
+
+    /// How long its task has run, in this run and before.
+    pub(super) fn progress(&self, now: Duration) -> Duration {
+        let work = match self.reported {
+            (Phase::Running(work), time) => work.saturating_add(now - time),
+            (phase, _) => phase.work().unwrap_or(self.base),
+        };
+        self.believable(work, now)
     }
 
     pub(super) fn is_storing(&self) -> bool {
@@ -56,6 +81,8 @@ pub(super) enum Hold {
     Reconciling(Duration),
     /// It moves no input until suppliers have said which they hold.
     Probing(Duration),
+    /// It runs nothing until suppliers have said how good they are, and what the rules make of it.
+    Choosing(Duration),
 }
 
 /// A node that could not stage or launch a task of the job.
@@ -68,6 +95,12 @@ pub(super) struct Pause {
 pub(super) struct Backlog {
     pub(super) id: JobId,
     pub(super) workload: Arc<Workload>,
+    pub(super) request: Arc<Request>,
+    pub(super) has_soft_rules: bool,
+    pub(super) opinions: BTreeMap<NodeId, Opinion>,
+    pub(super) deadline: Option<Duration>,
+    /// The nodes that are enough for that, unless it takes all.
+    pub(super) recruits: Option<BTreeSet<NodeId>>,
     /// Its place among the jobs, by age.
     pub(super) order: u64,
     /// Whether a survey has ended since it was opened. Until then there may be more nodes to try.
@@ -99,9 +132,21 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn new(id: JobId, workload: Arc<Workload>, order: u64, grouping: bool) -> Self {
+    pub(super) fn new(
+        id: JobId,
+        workload: Arc<Workload>,
+        is_from_here: bool,
+        order: u64,
+        grouping: bool,
+    ) -> Self {
+        let request = Request::of(workload.job.plan(), is_from_here);
         Self {
             id,
+            has_soft_rules: request.rules().is_ok_and(|rules| rules.iter().any(|rule| rule.weight.is_some())),
+            request: request.into(),
+            opinions: BTreeMap::new(),
+            deadline: None,
+            recruits: None,
             pending: Pending::new(workload.clone(), grouping),
             workload,
             order,
@@ -141,10 +186,28 @@ impl Backlog {
         self.pending.len() > 0 || !self.particular.is_empty()
     }
 
+    pub(super) fn has_rules(&self) -> bool {
+        !self.request.require.is_empty() || !self.request.avoid.is_empty()
+    }
+
+    /// Whether a task lacks a run.
+    pub(super) fn waits(&self, task: TaskNumber) -> bool {
+        self.pending.contains(task) || self.particular.contains(&task)
+    }
+
+    pub(super) fn checkpoint(&self, task: TaskNumber) -> Option<&Checkpoint> {
+        self.histories.get(&task)?.checkpoint.as_ref()
+    }
+
+    /// The work in that.
+    pub(super) fn saved_work(&self, task: TaskNumber) -> Duration {
+        self.checkpoint(task).map_or(Duration::ZERO, |checkpoint| checkpoint.work)
+    }
+
     /// How many more runs it may have now.
     pub(super) fn headroom(&self) -> u64 {
         match self.hold {
-            Some(Hold::Reconciling(_)) => 0,
+            Some(Hold::Reconciling(_) | Hold::Choosing(_)) => 0,
             _ => self.spec().max_running.unwrap_or(u64::MAX).saturating_sub(self.active),
         }
     }

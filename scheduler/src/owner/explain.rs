@@ -9,6 +9,7 @@ use super::Owner;
 use super::backlog::{Backlog, Hold, Run, State};
 use super::roster::Link;
 use crate::context::Context;
+use crate::message::Phase;
 use crate::{Activity, Explanation, Obstacle, Progress, RunId, Standing, TICK};
 
 impl Owner {
@@ -31,7 +32,9 @@ impl Owner {
     pub(crate) fn progress(&self, job: JobId, cx: &Context) -> Option<Progress> {
         let backlog = self.jobs.get(&job)?;
         let running = self.running(job, cx).map(|(id, ..)| id.task).collect::<BTreeSet<_>>().len() as u64;
-        Some(Progress { running, has_supplier: self.roster.has_quorum(backlog, cx) })
+        let is_willing = |link: &Link| link.runs_of(job) > 0 || link.hindrance(backlog, cx).is_none();
+        let has_supplier = self.roster.has_quorum(backlog, cx) && self.roster.links.values().any(is_willing);
+        Some(Progress { running, has_supplier })
     }
 
     pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
@@ -39,21 +42,27 @@ impl Owner {
         let activity = |run: &Run| match run.state {
             State::Staging => Activity::Staging,
             State::Ready(_) => Activity::Queued,
-            State::Running(since) => Activity::Running(cx.now - since),
+            State::Running(_) => match run.reported.0 {
+                Phase::Paused(_) => Activity::Paused(run.progress(cx.now)),
+                Phase::Leaving(_) => Activity::Leaving,
+                _ => Activity::Running(run.progress(cx.now)),
+            },
             State::Storing { .. } => Activity::Returning,
         };
         let runs = task.into_iter().flat_map(|task| backlog.runs_of(task));
         let mut explanation = Explanation {
             runs: runs.map(|(_, run)| (run.supplier.node, activity(run))).collect(),
+            checkpoint: task.and_then(|task| Some(backlog.checkpoint(task)?.work)),
             ..Explanation::default()
         };
-        let waits = task.map_or(backlog.has_waiting(), |task| {
-            backlog.pending.contains(task) || backlog.particular.contains(&task)
-        });
+        let waits = task.map_or(backlog.has_waiting(), |task| backlog.waits(task));
         if waits {
             explanation.obstacles = self.obstacles(backlog, cx);
         }
         let links = self.roster.links.values().filter(|link| link.capacity.cpus > 0);
+        let assessed =
+            links.clone().filter_map(|link| Some((link.peer.node, link.assessment(backlog)?.clone())));
+        explanation.assessments = assessed.filter(|(_, assessment)| !assessment.rules.is_empty()).collect();
         let shown = links.filter(|link| waits || task.is_none() && link.runs_of(job) > 0);
         explanation.nodes =
             shown.map(|link| (link.peer.node, self.standing(backlog, task, link, cx))).collect();
@@ -94,6 +103,8 @@ impl Owner {
         ];
         let passing =
             standings.into_iter().find(|(is_so, _)| *is_so).map_or(Standing::Free, |(_, standing)| standing);
-        link.unfitness(backlog, cx).unwrap_or(passing)
+        let is_passed_over =
+            |standing: &Standing| *standing != Standing::NotNeeded || passing != Standing::Working;
+        link.hindrance(backlog, cx).filter(is_passed_over).unwrap_or(passing)
     }
 }

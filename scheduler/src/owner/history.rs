@@ -1,8 +1,9 @@
 //! What has happened to one task so far, and whether that settles its result.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use troc_model::{Content, Digest, NodeId, Outcome, Report, SiteId};
+use troc_model::{Checkpoint, Content, Digest, NodeId, Outcome, Report, SiteId};
 
 use crate::Peer;
 
@@ -31,6 +32,10 @@ pub(super) struct History {
     pub(super) votes: Vec<Vote>,
     /// Its run is slow, and should get a second.
     pub(super) straggles: bool,
+    /// Whether its last run may live on, at a node that has gone quiet, and when that was given up.
+    pub(super) interrupted: Option<(bool, Duration)>,
+    /// What its next run starts from.
+    pub(super) checkpoint: Option<Checkpoint>,
 }
 
 impl History {
@@ -39,6 +44,11 @@ impl History {
         self.losses += 1;
         let failure = || Outcome::Failed(format!("it was lost {MAX_LOSSES} times; the last time, {reason}"));
         (self.losses >= MAX_LOSSES).then(|| Report::bare(failure()))
+    }
+
+    /// A task that gets further is not what takes its nodes down.
+    pub(super) fn on_checkpoint(&mut self, checkpoint: Checkpoint) {
+        (self.checkpoint, self.losses) = (Some(checkpoint), 0);
     }
 
     /// Keeps what needs no blob, as the supplier is about to drop those.

@@ -7,6 +7,7 @@ use troc_model::{MAX_SLOTS, Needs, NodeId};
 
 use super::Owner;
 use super::backlog::{Run, State};
+use super::pending::ADMISSION_BYTES;
 use super::results::settle;
 use crate::context::Context;
 use crate::message::{Grant, Phase, Serial, ToOwner, ToSupplier};
@@ -32,7 +33,13 @@ impl Owner {
         (link.peer, link.seen) = (from, serial);
         let (admitted, mut renew) = (self.admitted.len(), false);
         match message {
-            ToOwner::Lease { grant, capacity, seen, runs } => {
+            ToOwner::Lease { grant, capacity, vitals, seen, runs } => {
+                link.indices.vitals = vitals.believable();
+                if let Some((_, sent)) = link.unread.take_if(|(demand, _)| *demand <= seen) {
+                    link.indices.on_round_trip(cx.now - sent);
+                    link.was_missed = false;
+                }
+                let is_news = grant.is_ruled && !link.grant.is_ruled;
                 let cpus = capacity.cpus.min(MAX_SLOTS);
                 let slots = grant.slots.min(cpus);
                 let grant = Grant { slots, reclaimable: grant.reclaimable.min(cpus - slots), ..grant };
@@ -43,9 +50,14 @@ impl Owner {
                 renew = self.roster.unheard.remove(&node) && !runs.is_empty();
                 self.on_listed(from, runs, renew, cx);
                 self.take_back(node, missing, restarted.then_some("its node restarted"), cx);
+                if is_news {
+                    self.consult(node, None, cx);
+                }
             }
             ToOwner::Reached { run, phase } => self.on_reached(node, run, phase, cx),
             ToOwner::Finished { run, ending } => self.on_finished(from, run, *ending, cx),
+            ToOwner::Saved { run, checkpoint, is_last } => self.on_saved(node, run, checkpoint, is_last, cx),
+            ToOwner::Assessed { job, assessment } => self.on_assessed(node, job, assessment, cx),
             ToOwner::Holding { job, mut places } => {
                 if let Some(backlog) = self.jobs.get_mut(&job)
                     && backlog.probing.remove(&node)
@@ -80,7 +92,8 @@ impl Owner {
         }
     }
 
-    /// Keeps a run if its task lacks one, or if it is further along than the task's others.
+    /// Keeps a run if its task lacks one, or if it is further along than the task's others. It must not
+    /// be behind the task's checkpoint.
     fn adopt(&mut self, from: Peer, id: RunId, phase: Phase, cx: &mut Context) -> bool {
         let (Some(backlog), Some(link)) = (self.jobs.get(&id.job), self.roster.links.get(&from.node)) else {
             return false;
@@ -93,12 +106,11 @@ impl Owner {
         {
             return false;
         }
-        let lacks_run = backlog.pending.contains(id.task) || backlog.particular.contains(&id.task);
-        let is_behind = |run: &Run| match run.state {
-            State::Staging | State::Ready(_) => phase > Phase::Ready,
-            State::Running(since) => phase > Phase::Running(cx.now - since),
-            State::Storing { .. } => false,
-        };
+        let work = if phase == Phase::Finished { Duration::MAX } else { phase.work().unwrap_or_default() };
+        let lacks_run = backlog.waits(id.task) && work >= backlog.saved_work(id.task);
+        // One that is paused may yet be dropped, with all its work.
+        let is_safe = !matches!(phase, Phase::Paused(_)) || backlog.request.checkpoints;
+        let is_behind = |run: &Run| is_safe && !run.is_storing() && work > run.progress(cx.now);
         let others = backlog.runs_of(id.task).filter(|_| backlog.quorum() == 1);
         let is_ahead = others.clone().next().is_some() && others.clone().all(|(_, run)| is_behind(run));
         if !lacks_run && !is_ahead {
@@ -117,7 +129,7 @@ impl Owner {
     }
 
     pub(super) fn on_reached(&mut self, node: NodeId, id: RunId, phase: Phase, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get_mut(&id.job).filter(|_| phase > Phase::Staging) else { return };
+        let Some(backlog) = self.jobs.get_mut(&id.job).filter(|_| phase != Phase::Staging) else { return };
         let Some(run) = backlog.runs.get_mut(&id).filter(|run| run.supplier.node == node) else { return };
         if run.state == State::Staging {
             run.state = State::Ready(cx.now);
@@ -126,9 +138,16 @@ impl Owner {
                 std::mem::take(&mut run.brings).into_iter().map(|item| backlog.workload.bytes(item)).sum();
             if let Some(assigned) = run.assigned.filter(|_| bytes > 0) {
                 self.rate.add(bytes, cx.now - assigned);
+                if let Some(link) = self.roster.links.get_mut(&node).filter(|_| bytes >= ADMISSION_BYTES) {
+                    link.indices.on_transfer(bytes, cx.now - assigned);
+                }
             }
         }
-        if let (State::Ready(_), Phase::Running(elapsed)) = (run.state, phase) {
+        if phase.work().is_some() {
+            run.reported = (phase, cx.now);
+        }
+        if let (State::Ready(_), Some(work)) = (run.state, phase.work()) {
+            let elapsed = work.saturating_sub(run.base);
             let since = cx.now.saturating_sub(elapsed).max(run.assigned.unwrap_or(Duration::ZERO));
             run.state = State::Running(since);
             backlog.started.insert((since, id));
@@ -153,6 +172,7 @@ impl Owner {
     pub(crate) fn drop_supplier(&mut self, node: NodeId, loss: Option<&str>, cx: &mut Context) {
         let Some(mut link) = self.roster.remove(node) else { return };
         if loss.is_some() {
+            self.roster.miss(node);
             self.roster.hopes_until = cx.now + RETURN_FACTOR * cx.settings.lost_after.0;
         }
         let runs: Vec<RunId> = link.running.keys().copied().collect();
@@ -160,6 +180,7 @@ impl Owner {
         for backlog in self.jobs.values_mut() {
             backlog.pending.forget_node(node);
             backlog.probing.remove(&node);
+            backlog.opinions.remove(&node);
         }
         self.take_back(node, runs, loss, cx);
     }
@@ -178,6 +199,7 @@ impl Owner {
                 if had_started || loss.is_some() {
                     let history = backlog.histories.entry(id.task).or_default();
                     (history.attempts, history.straggles) = (history.attempts.max(id.attempt), false);
+                    history.interrupted = Some((loss.is_some() && !roster.links.contains_key(&node), cx.now));
                     result = loss.and_then(|reason| history.on_lost(reason));
                 }
                 match result {

@@ -1,11 +1,14 @@
 //! The owner: it announces demand, fills the slots that it is leased, and accepts one result a task.
 
 mod backlog;
+mod checkpoints;
 mod explain;
 mod history;
 mod leases;
+mod opinions;
 mod pending;
 mod placement;
+mod preference;
 mod relief;
 mod results;
 mod roster;
@@ -21,6 +24,7 @@ use self::placement::Turn;
 use self::roster::Roster;
 use self::timing::Rate;
 use crate::context::Context;
+use crate::indices::Indices;
 use crate::message::{ToSupplier, Want};
 use crate::{Action, Opening, Peer, RunId};
 
@@ -29,6 +33,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
 const SURVEY_TIME_PER_NODE: Duration = Duration::from_millis(50);
 /// How long a new job waits to hear where its inputs are.
 const PROBE_TIME: Duration = Duration::from_millis(300);
+/// How long one that is particular about its nodes waits to hear from them.
+const CHOOSING_TIME: Duration = Duration::from_secs(1);
 /// How many of a job's inputs, the largest, suppliers are asked about.
 const MAX_PROBED: usize = 4096;
 
@@ -71,22 +77,30 @@ impl Owner {
         self.jobs.is_empty()
     }
 
+    pub(crate) fn indices(&self, node: NodeId) -> Indices {
+        self.roster.links.get(&node).map(|link| link.indices).unwrap_or_default()
+    }
+
     fn nodes(&self) -> Vec<NodeId> {
         self.roster.links.keys().copied().collect()
     }
 
     pub(crate) fn on_opened(
         &mut self,
-        Opening { id, workload, tasks, failed, resumed }: Opening,
+        Opening { id, workload, tasks, failed, resumed, is_from_here, age, checkpoints }: Opening,
         cx: &mut Context,
     ) {
         self.opened += 1;
         let is_new = !self.jobs.contains_key(&id);
         self.jobs.entry(id).or_insert_with(|| {
-            let mut backlog = Backlog::new(id, workload, self.opened, cx.settings.grouping);
+            let mut backlog = Backlog::new(id, workload, is_from_here, self.opened, cx.settings.grouping);
             backlog.knew_suppliers = self.roster.links.len() > 1;
+            backlog.deadline = backlog.spec().deadline.map(|time| cx.now + time.0.saturating_sub(age));
             if resumed {
                 backlog.hold = Some(Hold::Reconciling(cx.now + cx.settings.lost_after.0));
+            } else if backlog.is_choosy() {
+                backlog.hold = Some(Hold::Choosing(cx.now + CHOOSING_TIME));
+                cx.wake_at(cx.now + CHOOSING_TIME);
             } else if cx.settings.affinity && !backlog.workload.items.is_empty() {
                 backlog.hold = Some(Hold::Probing(cx.now + PROBE_TIME));
                 cx.wake_at(cx.now + PROBE_TIME);
@@ -97,6 +111,9 @@ impl Owner {
         self.change(id, cx, |backlog, _, _| {
             backlog.failed = failed;
             backlog.pending.add(&tasks);
+            for (task, checkpoint) in checkpoints.into_iter().filter(|(task, _)| tasks.contains(*task)) {
+                backlog.histories.entry(task).or_default().on_checkpoint(checkpoint);
+            }
         });
         // A survey that is under way may have passed over nodes, as no job needed them.
         self.survey_again |= cx.is_surveying && self.jobs.len() == 1;
@@ -107,6 +124,7 @@ impl Owner {
             if is_new {
                 self.probe(id, node, cx);
             }
+            self.consult(node, Some(id), cx);
         }
     }
 
@@ -133,8 +151,14 @@ impl Owner {
             let Some(backlog) = self.jobs.get_mut(job) else { return false };
             let is_over = match backlog.hold {
                 None => false,
-                Some(Hold::Reconciling(end) | Hold::Probing(end)) if cx.now >= end => true,
+                Some(Hold::Reconciling(end) | Hold::Probing(end) | Hold::Choosing(end)) if cx.now >= end => {
+                    true
+                }
                 Some(Hold::Reconciling(_)) => backlog.surveyed && unheard.is_empty(),
+                Some(Hold::Choosing(_)) => {
+                    let has_judged = backlog.opinions.values().all(|opinion| opinion.assessment.is_some());
+                    backlog.surveyed && unheard.is_empty() && backlog.probing.is_empty() && has_judged
+                }
                 Some(Hold::Probing(_)) => {
                     (backlog.surveyed || backlog.knew_suppliers) && backlog.probing.is_empty()
                 }
@@ -143,6 +167,7 @@ impl Owner {
             backlog.hold.is_some()
         });
         if lifted {
+            self.recruit(cx);
             self.offer_work(cx);
         }
     }
@@ -181,6 +206,7 @@ impl Owner {
             for job in self.jobs.keys().copied().collect::<Vec<_>>() {
                 self.probe(job, peer.node, cx);
             }
+            self.consult(peer.node, None, cx);
         }
     }
 
@@ -199,14 +225,26 @@ impl Owner {
         self.admitted.retain(|_, stuck| cx.now < *stuck);
         self.lift_holds(cx);
         self.find_stragglers(cx);
+        if !self.turns.is_empty() {
+            self.recruit(cx);
+        }
+        let any_has_rules = self.jobs.values().any(Backlog::has_rules);
         for node in self.nodes() {
-            let Some(link) = self.roster.links.get(&node) else { continue };
+            let Some(link) = self.roster.links.get_mut(&node) else { continue };
+            // Its own messages may still arrive, on a new connection from a new address.
+            if link.unread.take_if(|(_, sent)| cx.now >= *sent + cx.settings.lost_after.0).is_some() {
+                cx.act(Action::Redial(node));
+            }
+            let judges = any_has_rules || link.grant.is_ruled;
             if link.asked.is_some_and(|asked| cx.now >= asked + cx.settings.lost_after.0) {
                 self.drop_supplier(node, Some("its node stopped answering"), cx);
             } else if link.is_engaged() || !self.turns.is_empty() {
                 self.refill(node, true, cx);
             } else if !self.roster.queueing.is_empty() {
                 self.fill(node, cx);
+            }
+            if judges {
+                self.consult(node, None, cx);
             }
         }
         self.fail_hopeless(cx);
@@ -217,7 +255,7 @@ impl Owner {
     }
 
     pub(crate) fn excuse_silence(&mut self) {
-        self.roster.links.values_mut().for_each(|link| link.asked = None);
+        self.roster.links.values_mut().for_each(|link| (link.asked, link.unread) = (None, None));
     }
 
     pub(crate) fn on_moved(&mut self, cx: &mut Context) {

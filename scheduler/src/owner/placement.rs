@@ -124,6 +124,7 @@ impl Owner {
                     }
                 }
                 Room::Later if self.available(backlog, link, 1, cx) > 0 => return None,
+                Room::Slot | Room::Queue if self.defers(backlog, link, cx) => continue,
                 Room::Slot if trusted => {}
                 Room::Queue if trusted && may_queue => {}
                 _ => {
@@ -140,7 +141,7 @@ impl Owner {
             let task =
                 if node == cx.own.node { pending.choose_for_origin() } else { pending.choose(node, terms) };
             if let Some(task) = task {
-                return Some((turn.job, task));
+                return Some((turn.job, self.jobs[&turn.job].most_urgent(task)));
             }
         }
         None
@@ -149,7 +150,7 @@ impl Owner {
     /// Whether a job may have one more run, and on this node.
     pub(super) fn may_give(&self, backlog: &Backlog, link: &Link, cx: &Context) -> bool {
         backlog.headroom() > 0
-            && link.unfitness(backlog, cx).is_none()
+            && link.hindrance(backlog, cx).is_none()
             && (backlog.quorum() == 1 || self.roster.has_quorum(backlog, cx))
     }
 
@@ -197,7 +198,7 @@ impl Owner {
                 Room::Remainder
             }
             _ if link.grant.may_queue
-                && after.cpus <= link.grant.slots * (1 + self.queue_depth(backlog, cx)) =>
+                && after.cpus <= link.grant.slots * (1 + self.queue_depth(backlog, link, cx)) =>
             {
                 if needs.cpus <= link.grant.slots { Room::Queue } else { Room::Later }
             }
@@ -205,8 +206,8 @@ impl Owner {
         }
     }
 
-    /// How many tasks to queue behind each slot: some seconds of work, and at least one task.
-    fn queue_depth(&self, backlog: &Backlog, cx: &Context) -> u32 {
+    /// How many tasks to queue behind each slot: some seconds of work, more on a better node, and at least one task.
+    fn queue_depth(&self, backlog: &Backlog, link: &Link, cx: &Context) -> u32 {
         let queue = cx.settings.queue.0;
         match backlog.times.mean() {
             Some(time)
@@ -216,7 +217,9 @@ impl Owner {
                 // the inputs make it worth the wait.
                 let nodes = if backlog.workload.items.is_empty() { self.roster.links.len() } else { 1 };
                 let share = backlog.pending.len() / nodes as u64 + 1;
-                (queue.div_duration_f64(time).ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32
+                ((queue.div_duration_f64(time) * self.relative_worth(backlog, link, cx)).ceil() as u64)
+                    .min(share)
+                    .min(MAX_QUEUE.into()) as u32
             }
             _ => 0,
         }
@@ -260,7 +263,9 @@ impl Owner {
     pub(super) fn assign(&mut self, job: JobId, task: TaskNumber, node: NodeId, cx: &mut Context) {
         let Some(backlog) = self.jobs.get(&job) else { return };
         let id = RunId::new(job, task, backlog.next_attempt(task), cx.next_serial());
-        self.send(id, task, backlog.workload.job.task(task), node, cx);
+        let mut expanded = backlog.workload.job.task(task);
+        expanded.checkpoint.iter_mut().for_each(|terms| terms.from = backlog.checkpoint(task).cloned());
+        self.send(id, task, expanded, node, cx);
     }
 
     /// Gives a node a run, which needs the inputs of the task `like`.
@@ -271,9 +276,15 @@ impl Owner {
             let items = if node == cx.own.node { &[] } else { workload.items_of(group) };
             let from_origin = (!items.is_empty()).then(|| backlog.pending.cost(node, group).from_origin);
             let brings = backlog.pending.bring(node, link.capacity.cpus, items);
-            backlog.add_run(id, Run::new(link.peer, Some(cx.now), brings));
+            backlog.add_run(
+                id,
+                Run { base: backlog.saved_work(id.task), ..Run::new(link.peer, Some(cx.now), brings) },
+            );
             link.start(id, task.needs, cx);
-            cx.tell_supplier(node, ToSupplier::Assign { run: id, task });
+            cx.tell_supplier(
+                node,
+                ToSupplier::Assign { run: id, task: task.into(), request: backlog.request.clone() },
+            );
             from_origin
         });
         if let Some(bytes) = from_origin.flatten().filter(|&bytes| bytes >= ADMISSION_BYTES) {

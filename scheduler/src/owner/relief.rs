@@ -148,7 +148,7 @@ impl Owner {
                 && link.want.is_some_and(|want| want.slots == 0 || link.grant.slots > 0)
                 && link.peer.node != cx.own.node
                 && !self.roster.unheard.contains(&link.peer.node)
-                && link.unfitness(backlog, cx).is_none()
+                && link.hindrance(backlog, cx).is_none()
                 && !backlog.pauses.contains_key(&link.peer.node)
         };
         let (free, fetching): (Vec<&Link>, Vec<&Link>) =
@@ -160,8 +160,8 @@ impl Owner {
             let backlog = &self.jobs[&job];
             let group = backlog.pending.choose_to_fetch(node, self.terms(backlog, cx));
             let Some(like) = group.and_then(|group| backlog.pending.first_of(group)) else { continue };
-            let (argv, env, outputs, needs) = Default::default();
-            let task = Task { argv, env, outputs, needs, ..backlog.workload.job.task(like) };
+            let (argv, env, outputs, needs, checkpoint) = Default::default();
+            let task = Task { argv, env, outputs, needs, checkpoint, ..backlog.workload.job.task(like) };
             self.send(RunId::new(job, 0, 0, cx.next_serial()), like, task, node, cx);
         }
     }

@@ -122,7 +122,9 @@ fn judge(
         if !report.outcome.is_success()
             && history.map_or(0, |history| history.failures) < backlog.spec().retries
         {
-            backlog.histories.entry(task).or_default().failures += 1;
+            // Its checkpoint may be what it failed on.
+            let history = backlog.histories.entry(task).or_default();
+            (history.failures, history.checkpoint) = (history.failures + 1, None);
         } else if history.map_or(0, |history| history.votes_for(fingerprint)) + 1 >= backlog.quorum() {
             settle(backlog, roster, id, from, report, Some(Vote { from, fingerprint, worth }), cx);
             return true;
@@ -145,7 +147,10 @@ fn appraise(backlog: &mut Backlog, run: &Run, report: &Report, cx: &Context) -> 
     let (time, Peer { node, site, .. }) = (Duration::from_millis(report.elapsed_ms).min(seen), run.supplier);
     let mut weight = backlog.times.relative_power(node).min(1.0);
     if report.outcome.is_success() {
-        backlog.times.add(node, site == cx.own.site, time);
+        // A run that was found at its supplier does not say how much of its work is from a checkpoint.
+        let whole =
+            if backlog.request.checkpoints { (run.base + time).max(run.progress(cx.now)) } else { time };
+        backlog.times.add(node, site == cx.own.site, whole);
         weight = backlog.times.relative_power(node);
     }
     (time.as_secs_f64() * 1000.0 * weight * f64::from(backlog.needs().cpus)).round() as u64

@@ -7,8 +7,12 @@ use troc_model::{GridId, JobId, Needs, NodeId};
 
 use super::backlog::Backlog;
 use crate::context::Context;
+use crate::indices::{Indices, Vitals};
 use crate::message::{Grant, Serial, ToSupplier, Want};
-use crate::{Action, Peer, RunId, Standing};
+use crate::{Action, Assessment, Peer, RunId, Standing};
+
+/// How many suppliers that were given up are remembered.
+const MAX_MISSED: usize = 4096;
 
 /// A supplier, as an owner sees it.
 pub(super) struct Link {
@@ -23,6 +27,11 @@ pub(super) struct Link {
     pub(super) want: Option<Want>,
     /// When the oldest demand without an answer was sent.
     pub(super) asked: Option<Duration>,
+    /// The oldest demand that it is not known to have read, and when that was sent.
+    pub(super) unread: Option<(Serial, Duration)>,
+    pub(super) indices: Indices,
+    /// It was given up, and has yet to read a demand that says so.
+    pub(super) was_missed: bool,
     /// When a queued run was last recalled for it, if that has not arrived.
     pub(super) inheriting: Option<Duration>,
     /// When it was last sent an input that no other node had.
@@ -84,6 +93,25 @@ impl Link {
 
     /// Why it cannot run a job, however long that waits for a slot.
     pub(super) fn unfitness(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+        let is_barred = || self.assessment(backlog).is_some_and(Assessment::is_barred_by_job);
+        self.lack(backlog, cx).or_else(|| is_barred().then(|| self.objection(backlog)).flatten())
+    }
+
+    /// Why it runs none of a job for now, though it could.
+    pub(super) fn reluctance(&self, backlog: &Backlog) -> Option<Standing> {
+        self.grant.is_drained.then_some(Standing::Drained).or_else(|| self.objection(backlog))
+    }
+
+    /// Any reason why it gets no task of a job.
+    pub(super) fn hindrance(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+        let is_spare = backlog.recruits.as_ref().is_some_and(|recruits| !recruits.contains(&self.peer.node));
+        self.unfitness(backlog, cx)
+            .or_else(|| self.reluctance(backlog))
+            .or(is_spare.then_some(Standing::NotNeeded))
+    }
+
+    /// Its unfitness apart from rules.
+    pub(super) fn lack(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
         let (needs, Needs { cpus, memory, disk }) = (backlog.needs(), self.capacity);
         let lacks = [
             (self.grant.refused, Standing::Refuses),
@@ -112,6 +140,12 @@ pub(super) struct Roster {
     pub(super) queueing: BTreeSet<NodeId>,
     /// Until then a supplier that has gone quiet may come back, so no task fails for want of a node.
     pub(super) hopes_until: Duration,
+    /// Those that were given up, and have not been heard from since.
+    missed: BTreeSet<NodeId>,
+    /// The slots of all, as last [counted](Self::recount).
+    pub(super) slots: u64,
+    /// A node with the mean indices of those that have slots.
+    pub(super) average: Indices,
 }
 
 impl Roster {
@@ -126,6 +160,9 @@ impl Roster {
                 grant: Grant::default(),
                 want: None,
                 asked: None,
+                unread: None,
+                indices: Indices::default(),
+                was_missed: self.missed.remove(&peer.node),
                 inheriting: None,
                 admitted: None,
                 running: BTreeMap::new(),
@@ -143,6 +180,28 @@ impl Roster {
         self.links.remove(&node)
     }
 
+    pub(super) fn miss(&mut self, node: NodeId) {
+        if self.missed.len() == MAX_MISSED {
+            self.missed.pop_first();
+        }
+        self.missed.insert(node);
+    }
+
+    pub(super) fn recount(&mut self) {
+        self.slots = self.links.values().map(|link| u64::from(link.capacity.cpus)).sum();
+        let all = self.links.values().filter(|link| link.capacity.cpus > 0).map(|link| &link.indices);
+        let count = all.clone().count() as f64;
+        if count == 0.0 {
+            return;
+        }
+        let mean = |index: fn(&Indices) -> f64| all.clone().map(index).sum::<f64>() / count;
+        let vitals = Vitals {
+            performance: Some(mean(Indices::performance) as f32),
+            departures_per_second: mean(|indices| indices.vitals.departures_per_second.into()) as f32,
+        };
+        self.average = Indices::with_link_cost(vitals.believable(), mean(Indices::link_cost));
+    }
+
     /// Sends a demand if it differs from the last, or to `renew` that.
     pub(super) fn demand(&mut self, node: NodeId, want: Want, jobs: usize, renew: bool, cx: &mut Context) {
         let Some(link) = self.links.get_mut(&node) else { return };
@@ -150,9 +209,13 @@ impl Roster {
             link.grant.slots = link.grant.slots.min(want.slots);
             link.grant.reclaimable = link.grant.reclaimable.min(want.slots - link.grant.slots);
             link.asked.get_or_insert(cx.now);
+            link.unread.get_or_insert((cx.next_serial(), cx.now));
             let runs = || link.running.keys().chain(&link.delivering).copied().collect();
             let runs = (!self.unheard.contains(&node)).then(runs);
-            cx.tell_supplier(node, ToSupplier::Demand { want, jobs: jobs as u32, runs });
+            cx.tell_supplier(
+                node,
+                ToSupplier::Demand { want, jobs: jobs as u32, was_missed: link.was_missed, runs },
+            );
         }
         for (set, is_in) in [
             (&mut self.spare, want.slots < link.capacity.cpus),

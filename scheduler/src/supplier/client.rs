@@ -3,45 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::{Needs, SiteId};
+use troc_model::{JobId, Needs, SiteId};
 
+use super::judging::Petition;
+use super::run::{Run, Step};
+use crate::RunId;
+use crate::indices::Vitals;
 use crate::message::{Grant, Phase, Serial, ToOwner, Want};
-use crate::{Ending, RunId};
 
 /// How long a demand stands without renewal, and how long a lease may stay unused.
 const LAPSE_TIME: Duration = Duration::from_secs(3);
 /// An owner that has not fetched so many results gets no more slots.
 const MAX_UNDELIVERED: usize = 256;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
-    Staging,
-    Ready,
-    /// Since then.
-    Running(Duration),
-}
-
-pub(super) struct Run {
-    /// Nothing, if it only fetches ahead.
-    pub(super) needs: Needs,
-    pub(super) step: Step,
-    /// Since when it has had its slots. Until then it is queued.
-    pub(super) seated: Option<Duration>,
-}
-
-impl Run {
-    pub(super) fn elapsed(&self, now: Duration) -> Duration {
-        if let Step::Running(since) = self.step { now - since } else { Duration::ZERO }
-    }
-
-    /// In slot-milliseconds.
-    pub(super) fn work(&self, now: Duration) -> u64 {
-        self.elapsed(now).as_millis() as u64 * u64::from(self.needs.cpus)
-    }
-}
-
+/// A run that has ended, and whose result or checkpoint is kept for its owner.
 pub(super) struct Finished {
-    pub(super) ending: Box<Ending>,
+    pub(super) news: ToOwner,
+    pub(super) phase: Phase,
     pub(super) sent: Duration,
     pub(super) worth: u64,
 }
@@ -51,6 +29,8 @@ pub(super) struct Client {
     pub(super) is_stranger: bool,
     pub(super) seen: Serial,
     pub(super) heard: Duration,
+    /// When the connections to it were last dropped for its silence.
+    pub(super) redialed: Duration,
     pub(super) want: Want,
     pub(super) jobs: u32,
     pub(super) grant: Grant,
@@ -63,6 +43,7 @@ pub(super) struct Client {
     pub(super) turn: Duration,
     pub(super) runs: BTreeMap<RunId, Run>,
     pub(super) finished: BTreeMap<RunId, Finished>,
+    pub(super) petitions: BTreeMap<JobId, Petition>,
 }
 
 impl Client {
@@ -72,6 +53,7 @@ impl Client {
             is_stranger: false,
             seen: Serial::default(),
             heard: now,
+            redialed: now,
             want: Want::default(),
             jobs: 1,
             grant: Grant::default(),
@@ -81,6 +63,7 @@ impl Client {
             turn,
             runs: BTreeMap::new(),
             finished: BTreeMap::new(),
+            petitions: BTreeMap::new(),
         }
     }
 
@@ -101,16 +84,17 @@ impl Client {
         self.grant.slots + self.grant.reclaimable
     }
 
+    /// The runs that wait for slots, to begin or to go on.
     pub(super) fn queued(&self) -> impl Iterator<Item = (RunId, &Run)> {
         self.runs
             .iter()
-            .filter(|(id, run)| run.seated.is_none() && !id.is_prefetch())
+            .filter(|(id, run)| run.seated.is_none() && !run.is_stalled() && !id.is_prefetch())
             .map(|(&id, run)| (id, run))
     }
 
-    /// The oldest queued run that can start at once, or else the oldest.
+    /// The oldest queued run that is paused, or else that can start at once, or else the oldest.
     pub(super) fn next_in_queue(&self) -> Option<(RunId, &Run)> {
-        self.queued().min_by_key(|(id, run)| (run.step != Step::Ready, id.assigned()))
+        self.queued().min_by_key(|(id, run)| (!run.is_paused(), run.step != Step::Ready, id.assigned()))
     }
 
     pub(super) fn is_quiet(&self, now: Duration) -> bool {
@@ -127,22 +111,18 @@ impl Client {
 
     /// The slots that it could use. An owner that is away still has its queue worked through.
     pub(super) fn usable(&self, now: Duration) -> u32 {
-        self.load().max(if self.takes_more(now) { self.want.slots } else { 0 })
+        let stalled: u32 = self.runs.values().filter(|run| run.is_stalled()).map(|run| run.needs.cpus).sum();
+        self.load().max(if self.takes_more(now) { self.want.slots } else { 0 }) - stalled
     }
 
     pub(super) fn grain(&self) -> u32 {
         self.next_in_queue().map_or(self.want.grain, |(_, run)| run.needs.cpus).max(1)
     }
 
-    pub(super) fn lease(&mut self, capacity: Needs, now: Duration) -> ToOwner {
-        let phase = |run: &Run| match run.step {
-            Step::Staging => Phase::Staging,
-            Step::Ready => Phase::Ready,
-            Step::Running(_) => Phase::Running(run.elapsed(now)),
-        };
-        let runs = self.runs.iter().map(|(&id, run)| (id, phase(run)));
-        let runs = runs.chain(self.finished.keys().map(|&id| (id, Phase::Finished))).collect();
+    pub(super) fn lease(&mut self, capacity: Needs, vitals: Vitals, now: Duration) -> ToOwner {
+        let runs = self.runs.iter().map(|(&id, run)| (id, run.phase(now)));
+        let runs = runs.chain(self.finished.iter().map(|(&id, finished)| (id, finished.phase))).collect();
         self.told = Some(self.grant);
-        ToOwner::Lease { grant: self.grant, capacity, seen: self.seen, runs }
+        ToOwner::Lease { grant: self.grant, capacity, vitals, seen: self.seen, runs }
     }
 }

@@ -1,20 +1,27 @@
 //! The supplier: it leases its slots to owners, and keeps results until they are released.
 
 mod client;
+mod judging;
+mod leaving;
+mod run;
 mod seating;
 mod shares;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Needs, NodeId, Task};
+use troc_model::{Needs, NodeId, Request, Task};
 
-use self::client::{Client, Finished, Run, Step};
+use self::client::{Client, Finished};
+use self::run::{Run, Step};
 use self::shares::Shares;
 use crate::context::Context;
+use crate::indices::Vitals;
 use crate::ledger::Ledger;
 use crate::message::{Phase, Serial, ToOwner, ToSupplier};
-use crate::{Action, Ending, Peer, RunId};
+use crate::rules::Conditions;
+use crate::{Action, Attendance, Ending, Gauges, Peer, RunId, Service};
 
 const RESEND_TIME: Duration = Duration::from_secs(2);
 /// How many tasks an owner may queue behind each slot.
@@ -26,11 +33,48 @@ pub(crate) struct Supplier {
     /// Runs that were discarded, but whose process still takes its room.
     stopping: BTreeMap<(NodeId, RunId), Needs>,
     shares: Shares,
+    conditions: Conditions,
+    /// Whether any job that an owner has mentioned lately has.
+    jobs_have_rules: bool,
+    pub(crate) service: Service,
+    performance: Option<f64>,
+    pub(crate) attendance: Attendance,
 }
 
 impl Supplier {
     pub(crate) fn new(capacity: Needs) -> Self {
-        Self { capacity, clients: BTreeMap::new(), stopping: BTreeMap::new(), shares: Shares::new() }
+        Self {
+            capacity,
+            clients: BTreeMap::new(),
+            stopping: BTreeMap::new(),
+            shares: Shares::new(),
+            conditions: Conditions::default(),
+            jobs_have_rules: false,
+            service: Service::Open,
+            performance: None,
+            attendance: Attendance::default(),
+        }
+    }
+
+    fn vitals(&self) -> Vitals {
+        let departures_per_second = self.attendance.departures_per_second() as f32;
+        Vitals { performance: self.performance.map(|index| index as f32), departures_per_second }
+    }
+
+    pub(crate) fn on_gauged(&mut self, gauges: Gauges) {
+        self.performance = Some(gauges.performance(self.capacity.cpus));
+    }
+
+    pub(crate) fn on_conditions(
+        &mut self,
+        change: impl FnOnce(&mut Conditions),
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        change(&mut self.conditions);
+        self.watch(cx);
+        self.review(ledger, cx);
+        self.settle(ledger, cx);
     }
 
     fn stopping(&self) -> Needs {
@@ -38,7 +82,8 @@ impl Supplier {
     }
 
     pub(crate) fn in_use(&self) -> Needs {
-        self.clients.values().map(Client::seated).sum::<Needs>() + self.stopping()
+        self.clients.values().flat_map(|client| client.runs.values()).map(Run::taken).sum::<Needs>()
+            + self.stopping()
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -62,7 +107,11 @@ impl Supplier {
         (client.site, client.is_stranger, client.seen, client.heard) =
             (from.site, from.is_stranger, serial, cx.now);
         match message {
-            ToSupplier::Demand { want, jobs, runs } => {
+            ToSupplier::Demand { want, jobs, was_missed, runs } => {
+                // Anyone can be a stranger, and could spoil this node's name with everyone else.
+                if was_missed && !from.is_stranger {
+                    self.attendance.depart(cx.now);
+                }
                 let is_renewal = was_heard && want == client.want;
                 (client.want, client.jobs, client.told) = (want, jobs, None);
                 let dropped_any = runs.is_some_and(|runs| self.keep_only(from.node, &runs, ledger, cx));
@@ -70,9 +119,15 @@ impl Supplier {
                     return self.send_lease(from.node, cx);
                 }
             }
-            ToSupplier::Assign { run, task } => self.on_assign(from, run, task, cx),
+            ToSupplier::Assign { run, task, request } => self.on_assign(from, run, *task, request, cx),
+            ToSupplier::Consult { job, request } => {
+                if self.note(from.node, job, request, cx) {
+                    self.judge(from.node, job, |_| true, cx);
+                }
+            }
+            ToSupplier::Taken { run } => return self.on_taken(from.node, run),
             ToSupplier::Recall { run } => {
-                if client.runs.get(&run).is_some_and(|run| !matches!(run.step, Step::Running(_))) {
+                if client.runs.get(&run).is_some_and(|run| !run.has_started()) {
                     self.give_back(from.node, run, ledger, cx);
                 }
             }
@@ -97,10 +152,10 @@ impl Supplier {
         cx: &mut Context,
     ) -> bool {
         let Some(client) = self.clients.get_mut(&node) else { return false };
-        for (&run, finished) in &mut client.finished {
-            if wanted.contains(&run) && cx.now >= finished.sent + RESEND_TIME {
+        for (run, finished) in &mut client.finished {
+            if wanted.contains(run) && cx.now >= finished.sent + RESEND_TIME {
                 finished.sent = cx.now;
-                cx.tell_owner(node, ToOwner::Finished { run, ending: finished.ending.clone() });
+                cx.tell_owner(node, finished.news.clone());
             }
         }
         let all = client.runs.keys().chain(client.finished.keys());
@@ -109,7 +164,14 @@ impl Supplier {
         !unwanted.is_empty()
     }
 
-    fn on_assign(&mut self, from: Peer, id: RunId, task: Task, cx: &mut Context) {
+    fn on_assign(&mut self, from: Peer, id: RunId, task: Task, mut request: Arc<Request>, cx: &mut Context) {
+        // Rules must see what the task will get, whatever its owner has said of the job.
+        if !id.is_prefetch() && !request.covers(&task) {
+            Arc::make_mut(&mut request).fit_to(&task);
+        }
+        let is_allowed = self.service == Service::Open
+            && self.note(from.node, id.job, request, cx)
+            && (!self.has_rules() || self.judge(from.node, id.job, |may_run| !may_run, cx));
         let Some(client) = self.clients.get_mut(&from.node) else { return };
         let is_known = client.runs.contains_key(&id)
             || client.finished.contains_key(&id)
@@ -129,11 +191,11 @@ impl Supplier {
             }
             false => needs.fits(self.capacity) && client.load() + needs.cpus <= room,
         };
-        if is_known || !has_room {
+        if is_known || !has_room || !is_allowed {
             client.told = None;
             return;
         }
-        client.runs.insert(id, Run { needs, step: Step::Staging, seated: None });
+        client.runs.insert(id, Run::new(needs, task.checkpoint.as_ref()));
         client.unused_since = None;
         cx.act(Action::Stage(from, id, task));
     }
@@ -186,9 +248,12 @@ impl Supplier {
                 cx.act(Action::Discard(node, id));
             } else {
                 let worth = if outcome.blames_node() { 0 } else { run.work(cx.now) };
-                client.finished.insert(id, Finished { ending: ending.clone(), sent: cx.now, worth });
-                news = Some(ToOwner::Finished { run: id, ending });
+                let news = news.insert(ToOwner::Finished { run: id, ending }).clone();
+                client.finished.insert(id, Finished { news, phase: Phase::Finished, sent: cx.now, worth });
             }
+        }
+        if self.has_rules() {
+            self.review(ledger, cx);
         }
         // A smaller lease must arrive before the news that a slot is free.
         self.settle(ledger, cx);
@@ -207,6 +272,13 @@ impl Supplier {
 
     pub(crate) fn on_tick(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         self.shares.on_tick();
+        self.attendance.on_tick();
+        for (&node, client) in self.clients.iter_mut().filter(|(_, client)| !client.is_empty()) {
+            if node != cx.own.node && cx.now >= client.heard.max(client.redialed) + cx.settings.lost_after.0 {
+                client.redialed = cx.now;
+                cx.act(Action::Redial(node));
+            }
+        }
         let quiet = self.clients.iter().filter(|(_, client)| client.is_quiet(cx.now));
         for (node, is_over) in quiet
             .map(|(&node, client)| {
@@ -217,11 +289,17 @@ impl Supplier {
             // The owner may have given this node up, or restarted. A lease tells it what is here.
             if is_over { self.forget(node, ledger, cx) } else { self.send_lease(node, cx) }
         }
+        self.age_petitions(cx);
+        if self.has_rules() {
+            self.review(ledger, cx);
+        }
+        self.keep_time(ledger, cx);
         self.settle(ledger, cx);
     }
 
     pub(crate) fn excuse_silence(&mut self, now: Duration) {
         self.clients.values_mut().for_each(|client| client.heard = now);
+        self.attendance.depart(now);
     }
 
     pub(crate) fn on_moved(&mut self, ledger: &mut Ledger, cx: &mut Context) {
@@ -242,8 +320,9 @@ impl Supplier {
     }
 
     fn send_lease(&mut self, node: NodeId, cx: &mut Context) {
+        let vitals = self.vitals();
         if let Some(client) = self.clients.get_mut(&node) {
-            cx.tell_owner(node, client.lease(self.capacity, cx.now));
+            cx.tell_owner(node, client.lease(self.capacity, vitals, cx.now));
         }
     }
 
@@ -260,7 +339,7 @@ impl Supplier {
 
     fn discard(&mut self, node: NodeId, id: RunId, accepted: bool, ledger: &mut Ledger, cx: &mut Context) {
         if let Some(run) = self.remove(node, id, ledger, cx) {
-            self.stopping.extend(matches!(run.step, Step::Running(_)).then_some(((node, id), run.needs)));
+            self.stopping.extend(run.has_started().then(|| ((node, id), run.taken())));
             cx.act(Action::Discard(node, id));
         } else if let Some(client) = self.clients.get_mut(&node)
             && let Some(Finished { worth, .. }) = client.finished.remove(&id)
@@ -280,17 +359,22 @@ impl Supplier {
         cx.now - (cx.now - first).mul_f64(cx.rng.f64())
     }
 
-    /// Takes a run out, and charges its owner for the seat.
+    /// Takes a run out, as it was, and charges its owner for the seat.
     fn remove(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) -> Option<Run> {
+        let seated = self.unseat(node, id, ledger, cx);
+        Some(Run { seated, ..self.clients.get_mut(&node)?.runs.remove(&id)? })
+    }
+
+    /// Frees a run's slots, and charges its owner for them. It gives since when it had them.
+    fn unseat(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) -> Option<Duration> {
         let turn = self.draw_turn(node, cx);
         let client = self.clients.get_mut(&node)?;
-        let (run, site) = (client.runs.remove(&id)?, client.site);
-        if let Some(since) = run.seated {
-            client.turn = turn;
-            let rivals = self.clients.iter().filter(|&(&other, client)| other != node && client.is_short);
-            let rivals: Vec<_> = rivals.map(|(_, client)| client.site).collect();
-            self.shares.charge((node, site), (run.needs.cpus, cx.now - since), &rivals, ledger, cx);
-        }
-        Some(run)
+        let (run, site) = (client.runs.get_mut(&id)?, client.site);
+        let (since, slots) = (run.seated.take()?, run.needs.cpus);
+        client.turn = turn;
+        let rivals = self.clients.iter().filter(|&(&other, client)| other != node && client.is_short);
+        let rivals: Vec<_> = rivals.map(|(_, client)| client.site).collect();
+        self.shares.charge((node, site), (slots, cx.now - since), &rivals, ledger, cx);
+        Some(since)
     }
 }

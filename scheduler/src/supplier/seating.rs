@@ -3,12 +3,20 @@
 use troc_model::{Needs, NodeId};
 
 use super::Supplier;
-use super::client::{Client, Step};
+use super::client::Client;
+use super::run::{Run, Step};
 use super::shares::Claim;
 use crate::context::Context;
 use crate::ledger::Ledger;
-use crate::message::{Grant, Phase, ToOwner};
-use crate::{Action, Preemption, RunId};
+use crate::message::{Grant, ToOwner};
+use crate::{Action, Cue, Preemption, RunId, Service};
+
+/// What a guest must give up. A pause frees only its slots.
+#[derive(PartialEq)]
+enum Lack {
+    Slots,
+    Room,
+}
 
 impl Supplier {
     /// Brings leases and runs up to date with a change, and tells the owners that it concerns.
@@ -22,19 +30,21 @@ impl Supplier {
             // A queue that does not move would keep its inputs pinned, and its tasks from other nodes.
             if !client.grant.may_queue {
                 let mut queue: Vec<_> = client.queued().collect();
-                queue.sort_by_key(|(id, _)| id.assigned());
+                queue.sort_by_key(|(id, run)| (!run.is_paused(), id.assigned()));
                 let mut load = client.seated().cpus;
                 for (id, run) in queue {
                     load += run.needs.cpus;
-                    surplus.extend((load > client.allowance()).then_some((node, id)));
+                    surplus.extend((load > client.allowance() && !run.is_paused()).then_some((node, id)));
                 }
             }
-            for (&id, run) in
-                client.runs.iter_mut().filter(|(_, run)| run.seated.is_some() && run.step == Step::Ready)
-            {
-                run.step = Step::Running(cx.now);
-                cx.act(Action::Start(node, id));
-                cx.tell_owner(node, ToOwner::Reached { run: id, phase: Phase::Running(run.elapsed(cx.now)) });
+            for (&id, run) in client.runs.iter_mut().filter(|(_, run)| run.seated.is_some()) {
+                match run.step {
+                    Step::Ready => cx.act(Action::Start(node, id)),
+                    Step::Paused { .. } => cx.act(Action::Cue(node, id, Cue::Resume)),
+                    _ => continue,
+                }
+                run.step = Step::Running(cx.now - run.elapsed(cx.now));
+                cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now) });
             }
             if client.load() >= client.grant.slots.max(1) || client.want.slots <= client.load() {
                 client.unused_since = None;
@@ -43,16 +53,18 @@ impl Supplier {
             }
         }
         surplus.into_iter().for_each(|(node, run)| self.give_back(node, run, ledger, cx));
+        let vitals = self.vitals();
         for (&node, client) in self.clients.iter_mut().filter(|(_, client)| client.told != Some(client.grant))
         {
-            cx.tell_owner(node, client.lease(self.capacity, cx.now));
+            cx.tell_owner(node, client.lease(self.capacity, vitals, cx.now));
         }
     }
 
     /// Free slots go to anyone. What guests hold or are leased is then offered to the owners of this site.
     fn deal(&mut self, ledger: &Ledger, cx: &Context) {
         let is_welcome = |client: &Client| client.site == cx.own.site || cx.settings.welcomes(client.site);
-        let is_open = self.capacity.disk > 0;
+        let (is_drained, is_ruled) = (self.service != Service::Open, self.conditions.is_ruled());
+        let is_open = self.capacity.disk > 0 && !is_drained;
         let claim = |(&node, client): (&NodeId, &Client)| Claim {
             node,
             site: client.site,
@@ -83,8 +95,14 @@ impl Supplier {
         for ((client, claim), slots) in self.clients.values_mut().zip(claims).zip(leased) {
             client.is_short = is_short(&claim, slots);
             let may_queue = slots > 0 && claim.usable > 0 && short == usize::from(client.is_short);
-            client.grant =
-                Grant { slots, reclaimable: claim.has - slots, may_queue, refused: !is_welcome(client) };
+            client.grant = Grant {
+                slots,
+                reclaimable: claim.has - slots,
+                may_queue,
+                refused: !is_welcome(client),
+                is_drained,
+                is_ruled,
+            };
         }
     }
 
@@ -121,7 +139,8 @@ impl Supplier {
             while let Some((id, needs)) = self.next_to_seat(node) {
                 if !(self.in_use() + needs).fits(self.capacity) {
                     match self.victim(needs, cx).filter(|_| !is_guest) {
-                        Some((guest, run)) => self.give_back(guest, run, ledger, cx),
+                        Some((guest, run, Lack::Slots)) => self.displace(guest, run, ledger, cx),
+                        Some((guest, run, Lack::Room)) => self.hand_back(guest, run, ledger, cx),
                         None => break,
                     }
                     return true;
@@ -134,34 +153,39 @@ impl Supplier {
         false
     }
 
+    /// With what it would take that it does not have yet.
     fn next_to_seat(&mut self, node: NodeId) -> Option<(RunId, Needs)> {
         let client = self.clients.get_mut(&node)?;
-        let (id, needs, step) = client.next_in_queue().map(|(id, run)| (id, run.needs, run.step))?;
+        let (id, needs, step) =
+            client.next_in_queue().map(|(id, run)| (id, run.needs - run.taken(), run.step))?;
         if client.seated().cpus + needs.cpus <= client.allowance() {
             return Some((id, needs));
         }
         // A run that can start takes the seat of one whose inputs are still on their way.
         let mut seated = client.runs.values_mut().filter(|run| run.seated.is_some());
         seated
-            .find(|run| step == Step::Ready && run.step == Step::Staging && needs.fits(run.needs))?
+            .find(|run| step != Step::Staging && run.step == Step::Staging && needs.fits(run.needs))?
             .seated = None;
         Some((id, needs))
     }
 
     /// The guest's run with the least work to lose, if stopping guests is what it takes to make room.
-    fn victim(&self, needs: Needs, cx: &Context) -> Option<(NodeId, RunId)> {
-        let guests = || self.clients.iter().filter(|(_, client)| client.site != cx.own.site);
-        let staying = self.in_use() - self.stopping();
-        let own = staying - guests().map(|(_, client)| client.seated()).sum();
-        if cx.settings.preemption == Preemption::None
-            || (staying + needs).fits(self.capacity)
-            || !(own + needs).fits(self.capacity)
-        {
+    fn victim(&self, needs: Needs, cx: &Context) -> Option<(NodeId, RunId, Lack)> {
+        let runs = self.clients.iter().flat_map(|(&node, client)| {
+            client.runs.iter().map(move |(&id, run)| (node, id, run, client.site != cx.own.site))
+        });
+        let staying = runs.filter(|(_, _, run, _)| !run.is_leaving());
+        let taken = |of_guests: bool| -> Needs {
+            staying.clone().filter(|run| run.3 == of_guests).map(|(_, _, run, _)| run.taken()).sum()
+        };
+        let (own, all) = (needs + taken(false), needs + taken(false) + taken(true));
+        if cx.settings.preemption == Preemption::None || all.fits(self.capacity) || !own.fits(self.capacity) {
             return None;
         }
-        let runs =
-            guests().flat_map(|(&node, client)| client.runs.iter().map(move |(&id, run)| (node, id, run)));
-        let seated = runs.filter(|(_, _, run)| run.seated.is_some());
-        seated.min_by_key(|(_, _, run)| run.work(cx.now)).map(|(node, id, _)| (node, id))
+        let lack = if (Needs { cpus: 0, ..all }).fits(self.capacity) { Lack::Slots } else { Lack::Room };
+        let is_in_the_way = |run: &Run| run.seated.is_some() || lack == Lack::Room && run.is_paused();
+        let guests = staying.filter(|(_, _, run, is_guest)| *is_guest && is_in_the_way(run));
+        let (node, id, ..) = guests.min_by_key(|(_, _, run, _)| run.work(cx.now))?;
+        Some((node, id, lack))
     }
 }

@@ -82,16 +82,19 @@ fn contended_slots_go_by_the_sharing_policy() {
 
 #[test]
 fn a_sites_own_job_preempts_only_as_many_guests_as_it_needs() {
-    for (preemption, done, reruns) in [(Preemption::Limited, 2, 2), (Preemption::None, 0, 0)] {
+    // A guest goes on after a pause that is shorter than it has run.
+    for (preemption, time, done, reruns) in
+        [(Preemption::Limited, 1000, 2, 0), (Preemption::Limited, 9000, 2, 2), (Preemption::None, 1000, 0, 0)]
+    {
         let mut world = World::new(1, &[(0, 0), (0, 2), (0, 2), (0, 2), (1, 0)]);
         (1..4).for_each(|node| world.configure(node, |settings| settings.preemption = preemption));
         world.script = Box::new(|_, _, _| (ms(60_000), OK));
         world.configure(4, |settings| settings.second_runs = false);
         let guest = world.submit(4, 6, JobSpec::default());
         world.run_for(ms(5000));
-        world.script = Box::new(|_, _, _| (ms(1000), OK));
+        world.script = Box::new(move |_, _, _| (ms(time), OK));
         let own = world.submit(0, 2, JobSpec::default());
-        world.run_for(ms(1500));
+        world.run_for(ms(time + 500));
         assert_eq!(world.of(own).len(), done);
         world.run_to_rest();
         assert_eq!(

@@ -5,6 +5,7 @@ mod favours;
 mod limits;
 mod placement;
 mod recovery;
+mod rules;
 mod world;
 
 use proptest::prelude::*;

@@ -9,7 +9,7 @@ use troc_model::{
     Report, SiteId, Stamp, TaskNumber, Text,
 };
 use troc_scheduler::{
-    Account, Action, Ending, Event, Favours, Opening, Peer, RunId, Scheduler, Settings, TICK, Verdict,
+    Account, Action, Cue, Ending, Event, Favours, Opening, Peer, RunId, Scheduler, Settings, TICK, Verdict,
     Workload,
 };
 
@@ -24,12 +24,19 @@ pub(crate) fn ms(count: u64) -> Duration {
 /// How a task's attempt behaves on a node.
 type Script = Box<dyn Fn(usize, TaskNumber, u32) -> (Duration, Outcome)>;
 
+struct Process {
+    ending: Ending,
+    ends: Duration,
+    /// Since when.
+    paused: Option<Duration>,
+}
+
 struct Node {
     peer: Peer,
     slots: u32,
     incarnation: u64,
     scheduler: Option<Scheduler>,
-    processes: BTreeSet<(NodeId, RunId)>,
+    processes: BTreeMap<(NodeId, RunId), Process>,
     kept: BTreeSet<(NodeId, RunId)>,
     jobs: BTreeMap<JobId, Arc<Workload>>,
     files: BTreeSet<BlobRef>,
@@ -80,7 +87,7 @@ impl World {
             slots,
             incarnation: 0,
             scheduler: None,
-            processes: BTreeSet::new(),
+            processes: BTreeMap::new(),
             kept: BTreeSet::new(),
             jobs: BTreeMap::new(),
             files: BTreeSet::new(),
@@ -123,7 +130,7 @@ impl World {
         for (id, workload) in node.jobs.clone() {
             let tasks = 1..=workload.job().plan().tasks();
             let tasks: RangeSet = tasks.filter(|&task| !self.results.contains_key(&(id, task))).collect();
-            self.handle(index, Event::Opened(Opening { id, workload, tasks, failed: 0, resumed: true }));
+            self.handle(index, Event::Opened(Opening { resumed: true, ..Opening::new(id, workload, tasks) }));
         }
         self.after(Duration::ZERO, index, Event::Tick);
     }
@@ -160,7 +167,7 @@ impl World {
         let workload = Arc::new(Workload::new(Job::new(plan, inputs).unwrap()));
         let id = JobId([index as u8, self.nodes[index].jobs.len() as u8, 0, 0, 0, 0]);
         self.nodes[index].jobs.insert(id, workload.clone());
-        self.handle(index, Event::Opened(Opening { id, workload, tasks, failed: 0, resumed: false }));
+        self.handle(index, Event::Opened(Opening::new(id, workload, tasks)));
         id
     }
 
@@ -188,7 +195,16 @@ impl World {
             let node = &mut self.nodes[index];
             match step {
                 Step::Local(life, _) | Step::Commit(life, ..) if life != node.incarnation => {}
-                Step::Local(_, Event::Ended(owner, run, _)) if !node.processes.remove(&(owner, run)) => {}
+                Step::Local(_, event @ Event::Ended(owner, run, _)) => {
+                    let is_over = |process: &Process| {
+                        process.ends <= self.now
+                            && (process.paused.is_none() || !node.kept.contains(&(owner, run)))
+                    };
+                    if node.processes.get(&(owner, run)).is_some_and(is_over) {
+                        node.processes.remove(&(owner, run));
+                        self.handle(index, event);
+                    }
+                }
                 Step::Local(_, Event::Tick) => {
                     self.after(TICK, index, Event::Tick);
                     self.handle(index, Event::Tick);
@@ -245,8 +261,23 @@ impl World {
         !self.cut.contains(&from) && !self.cut.contains(&to) && self.nodes[to].scheduler.is_some()
     }
 
+    /// Lets a process run until it ends, and checks that the node has room for it.
+    fn launch(&mut self, index: usize, key @ (owner, run): (NodeId, RunId), ending: Ending, time: Duration) {
+        self.after(time, index, Event::Ended(owner, run, ending.clone()));
+        self.nodes[index].processes.insert(key, Process { ending, ends: self.now + time, paused: None });
+        let Node { processes, slots, .. } = &self.nodes[index];
+        let taken = processes.iter().map(|((owner, run), process)| {
+            let needs = self.nodes[usize::from(owner.0[0])].jobs[&run.job].job().plan().needs();
+            Needs { cpus: if process.paused.is_some() { 0 } else { needs.cpus }, ..needs }
+        });
+        assert!(
+            taken.sum::<Needs>().fits(Needs { cpus: *slots, memory: 4 * GIB, disk: 100 * GIB }),
+            "overbooked"
+        );
+    }
+
     fn perform(&mut self, index: usize, action: Action) {
-        let Node { peer, slots, incarnation, .. } = self.nodes[index];
+        let Node { peer, incarnation, .. } = self.nodes[index];
         match action {
             Action::Send(to, message) => {
                 self.messages += 1;
@@ -302,32 +333,39 @@ impl World {
                 self.after(ready - self.now, index, Event::Staged(owner.node, run));
             }
             Action::Start(owner, run) => {
-                let node = &mut self.nodes[index];
-                assert!(node.processes.insert((owner, run)) && node.kept.contains(&(owner, run)));
-                let processes = node.processes.clone().into_iter();
-                let taken = processes.map(|(owner, run)| {
-                    self.nodes[usize::from(owner.0[0])].jobs[&run.job].job().plan().needs()
-                });
-                assert!(
-                    taken.sum::<Needs>().fits(Needs { cpus: slots, memory: 4 * GIB, disk: 100 * GIB }),
-                    "overbooked"
-                );
+                let node = &self.nodes[index];
+                assert!(!node.processes.contains_key(&(owner, run)) && node.kept.contains(&(owner, run)));
                 self.starts.push((index, run.job, run.task));
                 let (time, outcome) = (self.script)(index, run.task, run.attempt);
-                self.after(time, index, Event::Ended(owner, run, self.ending(index, outcome, time)));
+                self.launch(index, (owner, run), self.ending(index, outcome, time), time);
+            }
+            Action::Cue(owner, run, cue) => {
+                let process = self.nodes[index].processes.get_mut(&(owner, run)).unwrap();
+                match (cue, process.paused.replace(self.now)) {
+                    (Cue::Pause, None) => {}
+                    (Cue::Resume, Some(since)) => {
+                        let (ending, left) = (process.ending.clone(), process.ends.saturating_sub(since));
+                        self.launch(index, (owner, run), ending, left);
+                    }
+                    _ => panic!("{cue:?} is out of turn"),
+                }
             }
             Action::Discard(owner, run) => {
-                assert!(self.nodes[index].kept.remove(&(owner, run)));
-                self.after(
-                    ms(2),
-                    index,
-                    Event::Ended(owner, run, self.ending(index, Outcome::Signaled(9), ms(0))),
-                );
+                let node = &mut self.nodes[index];
+                assert!(node.kept.remove(&(owner, run)));
+                let dying = node.processes.get_mut(&(owner, run)).map(|process| process.ends = self.now);
+                let ending = self.ending(index, Outcome::Signaled(9), ms(0));
+                dying.inspect(|()| self.after(ms(2), index, Event::Ended(owner, run, ending)));
             }
             Action::Halt(job) => self.halted.push(job),
             Action::Admit(..)
             | Action::Dismiss(..)
             | Action::LeftOut(..)
+            | Action::Keep(..)
+            | Action::Watch(_)
+            | Action::RecordSiteRules(_)
+            | Action::Portray(..)
+            | Action::Redial(_)
             | Action::Close(_)
             | Action::Record(_) => {}
         }

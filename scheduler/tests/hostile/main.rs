@@ -13,7 +13,7 @@ use crate::skirmish::{Skirmish, body};
 
 /// The tags of the machine that a message is for, and of what it says.
 fn kind(message: &[u8]) -> &[u8] {
-    &body(message)[..2]
+    body(message).chunks(2).next().unwrap()
 }
 
 #[test]

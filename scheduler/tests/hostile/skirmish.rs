@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use troc_hostile::{mutate, peak_bytes};
+use troc_model::units::Span;
 use troc_model::{
     BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, MAX_SLOTS, Needs, NodeId, Outcome, Plan,
     Report, SiteId, Stamp, TaskNumber, Text, codec,
 };
-use troc_scheduler::{Action, Ending, Event, Opening, Peer, RunId, Scheduler, Settings, TICK, Workload};
+use troc_scheduler::{
+    Action, Cue, Ending, Event, Opening, Peer, RunId, Scheduler, Service, Settings, TICK, Workload,
+};
 
 const NODES: usize = 3;
 const FORGER: usize = NODES - 1;
@@ -72,6 +75,10 @@ impl Skirmish {
         };
         for index in 0..NODES {
             skirmish.plan(0, index, Event::Tick);
+            let drain_ms = skirmish.rng.u64(..40_000);
+            skirmish.plan(drain_ms, index, Event::Serving(Service::Drained));
+            skirmish.plan(drain_ms + 1000, index, Event::Serving(Service::Open));
+            skirmish.plan(drain_ms / 4, index, Event::Enquired(peers[(index + 1) % NODES].node));
             (0..2).for_each(|number| skirmish.plan_job(index, number));
         }
         for _ in 0..MAX_EVENTS {
@@ -99,7 +106,11 @@ impl Skirmish {
                     vec![Group::Values((0..16).map(|task| format!("f{}", task % 4).into()).collect())];
                 spec.inputs = vec!["{}".into()];
             }
-            _ => {}
+            6 => {
+                (spec.checkpoint, spec.checkpoint_every) = (Some("state".into()), Some(Span::secs(1)));
+                spec.deadline = Some(Span::secs(9));
+            }
+            _ => spec.require = vec!["guests < 2".into(), "job.cpus * 2 > 1 ~ 3 weight 2".into()],
         }
         let plan = Plan::new(spec).unwrap();
         let file = |name: Text| {
@@ -110,7 +121,7 @@ impl Skirmish {
         let (id, tasks) = (JobId([index as u8, number, 0, 0, 0, 0]), (1..plan.tasks() + 1).into());
         let workload = Arc::new(Workload::new(Job::new(plan, inputs).unwrap()));
         let (start_ms, resumed) = (self.rng.u64(..12_000), self.rng.u8(..4) == 0);
-        self.plan(start_ms, index, Event::Opened(Opening { id, workload, tasks, failed: 0, resumed }));
+        self.plan(start_ms, index, Event::Opened(Opening { resumed, ..Opening::new(id, workload, tasks) }));
     }
 
     fn plan(&mut self, delay_ms: u64, index: usize, event: Event) {
@@ -121,7 +132,11 @@ impl Skirmish {
     fn step(&mut self, index: usize, event: Event) {
         match &event {
             Event::Tick => self.plan(TICK.as_millis() as u64, index, Event::Tick),
-            Event::Ended(owner, run, _) if !self.processes.remove(&(index, *owner, *run)) => return,
+            Event::Ended(owner, run, _) | Event::Vacated(owner, run, _)
+                if !self.processes.remove(&(index, *owner, *run)) =>
+            {
+                return;
+            }
             _ => {}
         }
         let (is_tick, scheduler) = (matches!(event, Event::Tick), &mut self.schedulers[index]);
@@ -202,6 +217,16 @@ impl Skirmish {
                     (self.rng.u64(300..2000), [0, 0, 0, 0, 0, 0, 1, 127][self.rng.usize(..8)]);
                 self.plan(time_ms, index, Event::Ended(owner, run, ending(Outcome::Exited(code))));
             }
+            Action::Cue(owner, run, cue @ (Cue::Save | Cue::Terminate)) => {
+                let content = Content::Blob(BlobRef::of(&self.planned.to_le_bytes()));
+                let state = Some(Input::File { content, stamp: Stamp { mode: 0, modified_ns: 0 } });
+                self.plan(
+                    30,
+                    index,
+                    if cue == Cue::Save { Event::Saved } else { Event::Vacated }(owner, run, state),
+                );
+            }
+            Action::Keep(_, run, checkpoint) => self.plan(100, index, Event::Kept(run, Some(checkpoint))),
             Action::Discard(owner, run) => {
                 self.plan(2, index, Event::Ended(owner, run, ending(Outcome::Signaled(9))))
             }

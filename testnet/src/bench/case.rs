@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use troc_model::INLINE_BYTES;
 use troc_model::units::Size;
 
+use super::borrowed::{PAUSES, SENSOR_PERIOD, STEP, STEPS};
 use super::one_task::{CALLS, IDLE_TIME};
 use super::report::{Bound, Metric, TROC};
-use super::simulated::TASKS_PER_NODE;
+use super::simulated::{MOBILITY_SEEDS, TASKS_PER_NODE};
 use super::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX, SLOTS};
 use crate::experiment::Setup;
 use crate::lab::network::MAX_HOSTS;
@@ -45,10 +46,16 @@ pub(super) enum Name {
     TaskRate,
     /// One task of `true` on a warm node, and then the idle node
     OneTask,
+    /// How soon a task stops once its machine's user is back
+    Pause,
+    /// What a task that checkpoints loses when its node is drained
+    Drain,
     /// Simulated: 1,000,000 tasks of 10 s on 1,000 nodes
     SimulatedScale,
     /// Simulated: 100 sites, of which half are free riders
     SimulatedFavours,
+    /// Simulated: 24 tasks of an hour on 30 nodes that stay, and on 30 that come and go
+    SimulatedMobility,
 }
 
 impl fmt::Display for Name {
@@ -82,6 +89,8 @@ pub(super) enum Workload {
     LargeJob { tasks: u64 },
     TaskRate { tasks: u64 },
     OneTask,
+    Pause,
+    Drain,
     Simulated(Simulation),
 }
 
@@ -89,6 +98,7 @@ pub(super) enum Workload {
 pub(super) enum Simulation {
     Scale { tasks: u64 },
     Favours,
+    Mobility,
 }
 
 impl Name {
@@ -118,6 +128,9 @@ impl Name {
             Self::MillionTasks => Workload::LargeJob { tasks: 1_000_000 },
             Self::TaskRate => Workload::TaskRate { tasks: 5000 },
             Self::OneTask => Workload::OneTask,
+            Self::Pause => Workload::Pause,
+            Self::Drain => Workload::Drain,
+            Self::SimulatedMobility => Workload::Simulated(Simulation::Mobility),
             Self::SimulatedScale => Workload::Simulated(Simulation::Scale { tasks: 1_000_000 }),
             Self::SimulatedFavours => Workload::Simulated(Simulation::Favours),
         }
@@ -155,6 +168,10 @@ impl Name {
             (_, Metric::TimesTenth) => Bound::AtMost(2.0),
             (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
             (_, Metric::PercentForNewcomer) => Bound::AtLeast(90.0),
+            (_, Metric::SlowestPauseSeconds) => Bound::AtMost(1.0),
+            (_, Metric::PercentLost) => Bound::AtMost(5.0),
+            (_, Metric::PercentSoonerMobile) => Bound::AtLeast(30.0),
+            (_, Metric::PercentSoonerStable) => Bound::AtLeast(0.0),
             _ => return None,
         })
     }
@@ -182,6 +199,13 @@ impl fmt::Display for Workload {
             Self::TaskRate { tasks } => write!(f, "{tasks} tasks of `true` on {SLOTS} slots"),
             Self::OneTask => {
                 write!(f, "The median of {CALLS} jobs of one `true`, and then {IDLE_TIME:?} idle")
+            }
+            Self::Pause => {
+                write!(f, "{PAUSES} changes of a file that a sensor reads every {SENSOR_PERIOD:?}")
+            }
+            Self::Drain => write!(f, "A task of {STEPS} steps of {STEP:?}, whose node is drained halfway"),
+            Self::Simulated(Simulation::Mobility) => {
+                write!(f, "24 tasks of an hour on 30 simulated nodes, the mean of {MOBILITY_SEEDS} seeds")
             }
             Self::Simulated(Simulation::Scale { tasks }) => {
                 write!(f, "{tasks} tasks of 10 s on {} simulated nodes", tasks / TASKS_PER_NODE)
@@ -247,7 +271,10 @@ impl Changes {
             Workload::Simulated(Simulation::Scale { tasks }) => {
                 Workload::Simulated(Simulation::Scale { tasks: many(tasks)? })
             }
-            Workload::OneTask | Workload::Simulated(Simulation::Favours) => workload,
+            Workload::OneTask
+            | Workload::Pause
+            | Workload::Drain
+            | Workload::Simulated(Simulation::Favours | Simulation::Mobility) => workload,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! `troc-testnet bench`: transfers, scheduling and the cost of a task against their targets.
 
 mod affinity;
+mod borrowed;
 mod case;
 mod fan_out;
 mod folder;
@@ -124,6 +125,8 @@ impl Trial {
             Workload::LargeJob { tasks } => large_job::run(tasks, self, launcher, folder),
             Workload::TaskRate { tasks } => task_rate::run(tasks, self, launcher, folder),
             Workload::OneTask => one_task::run(self, launcher, folder),
+            Workload::Pause => borrowed::pause(self, launcher, folder),
+            Workload::Drain => borrowed::drain(self, launcher, folder),
             Workload::Simulated(_) => bail!("a simulation needs no lab"),
         }
     }

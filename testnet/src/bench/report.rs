@@ -39,6 +39,14 @@ pub(super) enum Metric {
     IdleProcesses,
     IdleMemoryMib,
     IdlePercentOfCore,
+    MedianPauseSeconds,
+    SlowestPauseSeconds,
+    SecondsLost,
+    PercentLost,
+    MinutesStable,
+    MinutesMobile,
+    PercentSoonerStable,
+    PercentSoonerMobile,
 }
 
 impl Metric {
@@ -71,6 +79,14 @@ impl Metric {
             Self::IdleProcesses => ("idle: processes", 0),
             Self::IdleMemoryMib => ("idle: their resident memory, MiB", 1),
             Self::IdlePercentOfCore => ("idle: % of a core", 2),
+            Self::MedianPauseSeconds => ("until it stops, median seconds", 3),
+            Self::SlowestPauseSeconds => ("until it stops, most seconds", 3),
+            Self::SecondsLost => ("lost, seconds", 3),
+            Self::PercentLost => ("lost, % of its run time", 2),
+            Self::MinutesStable => ("stable: job time, minutes", 2),
+            Self::MinutesMobile => ("mobile: job time, minutes", 2),
+            Self::PercentSoonerStable => ("stable: % sooner than the baseline", 3),
+            Self::PercentSoonerMobile => ("mobile: % sooner than the baseline", 1),
         }
     }
 }

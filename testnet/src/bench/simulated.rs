@@ -4,9 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::case::Simulation;
 use super::report::{Figure, Metric, TROC, figures};
+use crate::experiment::mobility::{Case, Environment, Mechanisms, Work};
 use crate::simulate::{Scenario, Summary, simulate};
 
 pub(super) const TASKS_PER_NODE: u64 = 1000;
+
+pub(super) const MOBILITY_SEEDS: u64 = 30;
 
 const FAVOURS: &str = include_str!("../../scenarios/favours.toml");
 const CHANGING_IDENTITIES: &str = "new_identity_every";
@@ -15,6 +18,7 @@ pub(super) fn run(simulation: Simulation, seed: u64) -> Result<Vec<Figure>> {
     match simulation {
         Simulation::Scale { tasks } => scale(tasks, seed),
         Simulation::Favours => favours(seed),
+        Simulation::Mobility => mobility(seed),
     }
 }
 
@@ -56,4 +60,29 @@ fn favours(seed: u64) -> Result<Vec<Figure>> {
         (Metric::PercentForNewcomer, 100.0 * per_site("newcomer") / per_site("trader")),
     ];
     Ok(figures(TROC, &values))
+}
+
+/// Each run of the benchmark takes the next seeds.
+fn mobility(run: u64) -> Result<Vec<Figure>> {
+    let minutes = |environment, mechanisms| -> Result<f64> {
+        let case = Case { environment, work: Work::Reference, mechanisms };
+        let seeds = (1..=MOBILITY_SEEDS).map(|seed| seed + (run - 1) * MOBILITY_SEEDS);
+        Ok(seeds.map(|seed| Ok(case.run(seed, 1)?.minutes)).sum::<Result<f64>>()? / MOBILITY_SEEDS as f64)
+    };
+    let both = |mechanisms| {
+        anyhow::Ok((minutes(Environment::Stable, mechanisms)?, minutes(Environment::Mobile, mechanisms)?))
+    };
+    let (baseline, (stable, mobile)) = (both(Mechanisms::NONE)?, both(Mechanisms::ALL)?);
+    let values = [
+        (Metric::MinutesStable, stable),
+        (Metric::MinutesMobile, mobile),
+        (Metric::PercentSoonerStable, 100.0 * (1.0 - stable / baseline.0)),
+        (Metric::PercentSoonerMobile, 100.0 * (1.0 - mobile / baseline.1)),
+    ];
+    let mut all = figures(TROC, &values);
+    all.extend(figures(
+        "baseline",
+        &[(Metric::MinutesStable, baseline.0), (Metric::MinutesMobile, baseline.1)],
+    ));
+    Ok(all)
 }

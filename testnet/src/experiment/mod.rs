@@ -1,6 +1,7 @@
 //! `troc-testnet experiment`: one parameter varied, for three ways of moving files.
 
 mod limit;
+pub(crate) mod mobility;
 mod plan;
 mod plot;
 mod record;
@@ -28,8 +29,16 @@ use crate::launcher::{NodeArgs, Setting};
 use crate::{interrupt, provenance};
 
 #[derive(clap::Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    disable_help_subcommand = true
+)]
 pub(crate) struct Args {
-    name: Name,
+    #[command(subcommand)]
+    simulated: Option<Simulated>,
+    #[arg(required = true)]
+    name: Option<Name>,
     #[command(flatten)]
     parameters: Parameters,
     /// The curves to measure
@@ -60,7 +69,16 @@ pub(crate) struct Args {
     place: Place,
 }
 
+#[derive(clap::Subcommand)]
+enum Simulated {
+    /// Simulate nodes that leave and come back, with each mechanism against that on and off
+    Mobility(mobility::Args),
+}
+
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
+    if let Some(Simulated::Mobility(args)) = &args.simulated {
+        return mobility::run(args).map(|()| ExitCode::SUCCESS);
+    }
     let mut trials = args.trials()?;
     let mut rows = args.earlier_rows(&trials)?;
     trials.retain(|trial| !rows.iter().any(|row| is_of(row, trial)));
@@ -79,7 +97,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             scope.spawn(move || std::iter::from_fn(next).try_for_each(|t| sender.send((t, measure(t)))));
         }
         for (done, (trial, answer)) in answers.into_iter().enumerate() {
-            let point = args.name.label(&trial.setup);
+            let point = args.name().label(&trial.setup);
             let title = format!("[{}/{}] {point}, {}", done + 1, trials.len(), trial.curve.label());
             match answer {
                 Ok(jobs) => {
@@ -87,7 +105,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                     eprintln!("{title}: {}", times.join(", "));
                     rows.extend(jobs.iter().zip(1..).map(|(job, number)| args.row(trial, number, job)));
                     rows.sort_by_key(|row| (row.setup, row.curve, row.run, row.job));
-                    save(args.name, &rows, &args.out)?;
+                    save(args.name(), &rows, &args.out)?;
                 }
                 Err(error) if interrupt::has_come() => return Err(error),
                 Err(error) => {
@@ -101,7 +119,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     ensure!(!interrupt::has_come(), "interrupted");
 
     if !rows.is_empty() {
-        print!("{}", save(args.name, &rows, &args.out)?);
+        print!("{}", save(args.name(), &rows, &args.out)?);
     }
     if failures > 0 {
         eprintln!("error: {failures} of {} runs failed; --resume measures only those again", trials.len());
@@ -114,8 +132,12 @@ fn is_of(row: &Row, trial: &Trial) -> bool {
 }
 
 impl Args {
+    fn name(&self) -> Name {
+        self.name.expect("it is required without a subcommand")
+    }
+
     fn trials(&self) -> Result<Vec<Trial>> {
-        let setups = self.parameters.setups(self.name)?;
+        let setups = self.parameters.setups(self.name())?;
         let mut trials = Vec::new();
         for run in 1..=self.runs {
             for curve in Curve::ALL.into_iter().filter(|curve| self.curves.contains(curve)) {
@@ -130,7 +152,7 @@ impl Args {
     }
 
     fn earlier_rows(&self, trials: &[Trial]) -> Result<Vec<Row>> {
-        let path = self.out.join(format!("{}.csv", self.name));
+        let path = self.out.join(format!("{}.csv", self.name()));
         if self.overwrite || !path.exists() {
             return Ok(Vec::new());
         }
@@ -138,7 +160,7 @@ impl Args {
         let rows = read(&path)?;
         let fits = |row: &Row| {
             let differs_only_as_varied =
-                |trial: &Trial| self.name.align(row.setup, &trial.setup) == trial.setup;
+                |trial: &Trial| self.name().align(row.setup, &trial.setup) == trial.setup;
             row.settings == self.settings() && trials.iter().any(differs_only_as_varied)
         };
         if let Some(row) = rows.iter().find(|row| !fits(row)) {

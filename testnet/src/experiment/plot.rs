@@ -15,11 +15,11 @@ const WIDTH: u32 = 760;
 const CHART_HEIGHT: u32 = 440;
 const NOTE_HEIGHT: u32 = 15;
 const NOTE_CHARS: usize = 125;
-const FONT: &str = "sans-serif";
+pub(super) const FONT: &str = "sans-serif";
 /// One per curve. They stay apart for the colour-blind.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
-const GREY: RGBColor = RGBColor(100, 100, 100);
+pub(super) const GREY: RGBColor = RGBColor(100, 100, 100);
 
 /// Values are given per point, and points stand at equal distances, at 0, 1 and so on.
 struct Figure {
@@ -68,34 +68,39 @@ fn wrap(note: &str) -> Vec<String> {
     lines
 }
 
+/// A chart under a title, and over notes on where it comes from.
+pub(super) fn page<'a>(
+    title: &str,
+    notes: impl IntoIterator<Item = &'a str>,
+    draw: impl FnOnce(&DrawingArea<SVGBackend, Shift>) -> Result<()>,
+) -> Result<String> {
+    let notes: Vec<String> = notes.into_iter().flat_map(|note| wrap(&one_line(note))).collect();
+    let mut svg = String::new();
+    {
+        let height = CHART_HEIGHT + NOTE_HEIGHT * (notes.len() as u32 + 1);
+        let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        root.fill(&WHITE)?;
+        let (chart, foot) = root.split_vertically(CHART_HEIGHT);
+        draw(&chart.margin(10, 0, 0, 0).titled(title, (FONT, 22))?)?;
+        for (note, line) in notes.iter().zip(0..) {
+            foot.draw_text(note, &(FONT, 13).into_font().color(&GREY), (12, line * NOTE_HEIGHT as i32))?;
+        }
+        root.present()?;
+    }
+    Ok(svg)
+}
+
 impl Figure {
     fn render(&self, report: &Report) -> Result<String> {
-        let notes: Vec<String> =
-            report.provenance().into_iter().flat_map(|note| wrap(&one_line(note))).collect();
-        let mut svg = String::new();
-        {
-            let height = CHART_HEIGHT + NOTE_HEIGHT * (notes.len() as u32 + 1);
-            let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
-            root.fill(&WHITE)?;
-            let (chart, foot) = root.split_vertically(CHART_HEIGHT);
-            let chart = chart.margin(10, 0, 0, 0).titled(&self.title, (FONT, 22))?;
-
-            let spreads =
-                self.curves.iter().flatten().flat_map(|(_, spread)| [spread.least, spread.greatest]);
-            let values =
-                Spread::of(spreads.chain(self.limit.iter().map(|(_, y)| *y))).expect("there is a row");
-            if self.is_logarithmic {
-                self.draw(report, &chart, (values.least.max(1e-3) / 1.5..values.greatest * 4.0).log_scale())?;
-            } else {
-                // The legend needs room above the curves.
-                self.draw(report, &chart, 0.0..values.greatest.max(1e-3) * 1.35)?;
+        let spreads = self.curves.iter().flatten().flat_map(|(_, spread)| [spread.least, spread.greatest]);
+        let values = Spread::of(spreads.chain(self.limit.iter().map(|(_, y)| *y))).expect("there is a row");
+        page(&self.title, report.provenance(), |chart| match self.is_logarithmic {
+            true => {
+                self.draw(report, chart, (values.least.max(1e-3) / 1.5..values.greatest * 4.0).log_scale())
             }
-            for (note, line) in notes.iter().zip(0..) {
-                foot.draw_text(note, &(FONT, 13).into_font().color(&GREY), (12, line * NOTE_HEIGHT as i32))?;
-            }
-            root.present()?;
-        }
-        Ok(svg)
+            // The legend needs room above the curves.
+            false => self.draw(report, chart, 0.0..values.greatest.max(1e-3) * 1.35),
+        })
     }
 
     fn draw<Y>(&self, report: &Report, area: &DrawingArea<SVGBackend, Shift>, y_range: Y) -> Result<()>

@@ -1,9 +1,10 @@
 //! The simulator's own record of who did what, against which results and ledgers are checked.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use troc_model::{Content, Digest, JobId, NodeId, Report, SiteId, TaskNumber, codec};
+use anyhow::{Context, Result, ensure};
+use troc_model::{Content, Digest, Input, JobId, NodeId, Report, SiteId, TaskNumber, codec};
 use troc_scheduler::{Account, Favours, Peer, RunId, Verdict};
 
 pub(super) fn right_answer(run: RunId) -> Content {
@@ -22,9 +23,22 @@ pub(super) struct Audit {
     credited: BTreeMap<(NodeId, SiteId), u64>,
     /// Those of the runs that a node has finished for each site, and let go of.
     delivered: BTreeMap<(NodeId, SiteId), u64>,
+    /// Each checkpoint that a run has made: its task, and how much of that was done.
+    saved: BTreeMap<Digest, ((JobId, TaskNumber), Duration)>,
 }
 
 impl Audit {
+    pub(super) fn on_saved(&mut self, digest: Digest, run: RunId, done: Duration) {
+        self.saved.insert(digest, ((run.job, run.task), done));
+    }
+
+    /// How much is done of the task of a run that starts from this state.
+    pub(super) fn done_in(&self, state: &Input, run: RunId) -> Result<Duration> {
+        let saved = state.content().blob().and_then(|blob| self.saved.get(&blob.digest));
+        let own = saved.filter(|(task, _)| *task == (run.job, run.task));
+        Ok(own.with_context(|| format!("{run:?} starts from a checkpoint that its task has not made"))?.1)
+    }
+
     pub(super) fn on_ended(&mut self, run: RunId, site: SiteId, fingerprint: Digest) {
         self.endings.entry((run.job, run.task)).or_default().push((site, fingerprint));
     }

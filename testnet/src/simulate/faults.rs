@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use troc_scheduler::Event;
+use troc_scheduler::{Event, Service};
 
 use super::node::identity;
 use super::scenario::Episodes;
 use super::values::Share;
-use super::world::{Step, World};
+use super::world::{Local, Step, World};
 
 /// How long a node stays down, on average, after a crash at a write.
 const RESTART_TIME: Duration = Duration::from_secs(2);
@@ -19,6 +19,8 @@ enum Kind {
     Suspension,
     Partition,
     Departure,
+    Drain,
+    Visit,
 }
 
 #[derive(Clone, Copy)]
@@ -35,6 +37,8 @@ impl World<'_> {
             (Kind::Suspension, &faults.suspensions),
             (Kind::Partition, &faults.partitions),
             (Kind::Departure, &faults.churn),
+            (Kind::Drain, &faults.drains),
+            (Kind::Visit, &faults.visits),
         ] {
             if let Some(table) = table {
                 self.plan_fault(Fault { kind, episodes: *table.get_ref() });
@@ -76,6 +80,14 @@ impl World<'_> {
                 self.note(index, format_args!("! muted: {is_muted:?}"))?;
                 self.partitions.insert(partition, is_muted);
                 self.plan(length, Step::Mend(partition));
+            }
+            Kind::Drain => {
+                self.tell(index, Event::Serving(Service::Drained))?;
+                self.after(length, index, Local::Tell(Event::Serving(Service::Open)));
+            }
+            Kind::Visit => {
+                self.nodes[index].visited_until = self.now + length;
+                self.observe(index)?;
             }
             Kind::Departure => {
                 self.tell(index, Event::Stopping)?;

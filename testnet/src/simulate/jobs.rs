@@ -1,12 +1,14 @@
 //! A job's life at its owner, from its submission to its end.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use troc_model::units::Size;
 use troc_model::{
-    BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, RangeSet, Stamp, TaskNumber, Text,
+    BlobRef, Checkpoint, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, RangeSet, Stamp,
+    TaskNumber, Text,
 };
 use troc_scheduler::{Event, Opening, TICK, Workload};
 
@@ -37,6 +39,7 @@ pub(super) struct Submission<'a> {
     /// The tasks that have a result.
     pub(super) done: RangeSet,
     pub(super) failed: u64,
+    pub(super) checkpoints: BTreeMap<TaskNumber, Checkpoint>,
 }
 
 impl Submission<'_> {
@@ -67,6 +70,11 @@ fn describe(kind: &Jobs, order: Order) -> Result<Job> {
         max_running: kind.max_running.map(|most| most.0.into()),
         halt_after: kind.halt_after.map(|most| most.0.into()),
         verify: Some(kind.verify.0),
+        time: kind.time_hint,
+        deadline: kind.deadline,
+        require: kind.require.clone(),
+        checkpoint: kind.checkpoints.then(|| "state".into()),
+        checkpoint_every: kind.checkpoint_every,
         ..JobSpec::default()
     };
     let mut inputs: Vec<(String, Size)> =
@@ -116,7 +124,19 @@ impl World<'_> {
         let [_, _, id @ ..] = (self.jobs.len() as u64).to_be_bytes();
         let (id, workload) = (JobId(id), Arc::new(Workload::new(describe(kind, order)?)));
         let (submitted, salt, done) = (self.now, self.rng.u64(..), RangeSet::default());
-        self.jobs.insert(id, Submission { order, kind, workload, submitted, salt, done, failed: 0 });
+        self.jobs.insert(
+            id,
+            Submission {
+                order,
+                kind,
+                workload,
+                submitted,
+                salt,
+                done,
+                failed: 0,
+                checkpoints: BTreeMap::new(),
+            },
+        );
         self.nodes[order.owner].unfinished.insert(id);
         self.summary.on_submitted(self.now);
         kind.cancel_after.inspect(|time| self.plan(time.0, Step::Cancel(id)));
@@ -127,9 +147,15 @@ impl World<'_> {
         if !self.nodes[index].unfinished.contains(&id) {
             return Ok(());
         }
-        let Submission { kind, workload, done, failed, .. } = &self.jobs[&id];
+        let Submission { kind, workload, done, failed, submitted, checkpoints, .. } = &self.jobs[&id];
         let tasks = done.gaps(1..u64::from(kind.tasks.0) + 1);
-        let opening = Opening { id, workload: workload.clone(), tasks, failed: *failed, resumed };
+        let opening = Opening {
+            failed: *failed,
+            resumed,
+            age: self.now - *submitted,
+            checkpoints: checkpoints.clone(),
+            ..Opening::new(id, workload.clone(), tasks)
+        };
         self.nodes[index].memory.readers.entry(id).or_default();
         self.tell(index, Event::Opened(opening))
     }

@@ -1,8 +1,8 @@
 //! A node's writes. Each takes time, and a crash may come before it is durable or just after.
 
 use anyhow::{Result, ensure};
-use troc_model::JobId;
-use troc_scheduler::{Account, Event, Favours, Verdict};
+use troc_model::{Checkpoint, JobId};
+use troc_scheduler::{Account, Event, Favours, RunId, Verdict};
 
 use super::jobs::Order;
 use super::node::index_of;
@@ -12,6 +12,7 @@ pub(super) enum Write {
     Job(Order),
     Cancellation(JobId),
     Result(Box<Verdict>),
+    Checkpoint(RunId, Checkpoint),
     Accounts(Vec<Account>),
 }
 
@@ -55,6 +56,13 @@ impl World<'_> {
                 self.after(MOMENT, index, Local::Tell(Event::Canceled(job)));
             }
             Write::Result(verdict) => self.add_result(index, &verdict)?,
+            Write::Checkpoint(run, checkpoint) => {
+                self.summary.checkpoints += 1;
+                self.jobs
+                    .entry(run.job)
+                    .and_modify(|job| _ = job.checkpoints.insert(run.task, checkpoint.clone()));
+                self.after(MOMENT, index, Local::Tell(Event::Kept(run, Some(checkpoint))));
+            }
             Write::Accounts(accounts) => {
                 for Account { node, site, favours } in accounts {
                     let old = self.nodes[index].accounts.entry((node, site)).or_default();

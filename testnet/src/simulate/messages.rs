@@ -14,7 +14,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(15);
 
 impl World<'_> {
     fn is_cut(&self, from: usize, to: usize) -> bool {
-        self.partitions.values().any(|is_muted| is_muted[from] && !is_muted[to])
+        from != to && [from, to].iter().any(|&node| self.now < self.nodes[node].offline_until)
+            || self.partitions.values().any(|is_muted| is_muted[from] && !is_muted[to])
     }
 
     /// Whether two nodes can hold a connection, which takes both directions.

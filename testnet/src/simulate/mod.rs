@@ -4,6 +4,8 @@
 //! order. An error from a step is a violation: something that must always hold does not.
 
 mod audit;
+mod borrowed;
+mod checkpoints;
 mod faults;
 mod jobs;
 mod journal;

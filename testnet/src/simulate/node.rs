@@ -20,6 +20,14 @@ pub(super) struct Node<'a> {
     /// Grows at each stop, so that what was planned before comes to nothing.
     pub(super) life: u64,
     pub(super) asleep_until: Duration,
+    /// Until then it works on, but no message passes.
+    pub(super) offline_until: Duration,
+    /// Until then its user is at it.
+    pub(super) visited_until: Duration,
+    /// It has left for good.
+    pub(super) is_gone: bool,
+    /// Its mean time between departures before the scenario, if it has had any.
+    pub(super) past: Option<Duration>,
     pub(super) cache: Levels,
     /// The size of the copies on disk, counted apart from the cache's own books.
     pub(super) cached_bytes: u64,
@@ -55,6 +63,10 @@ impl<'a> Node<'a> {
             peer: identity(index, site, salt),
             life: 1,
             asleep_until: Duration::ZERO,
+            offline_until: Duration::ZERO,
+            visited_until: Duration::ZERO,
+            is_gone: false,
+            past: None,
             cache: Levels::new(limits),
             cached_bytes: 0,
             unfinished: BTreeSet::new(),

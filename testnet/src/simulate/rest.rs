@@ -34,7 +34,7 @@ impl World<'_> {
     fn busy_node(&self) -> Option<String> {
         let index = self.nodes.iter().position(|node| {
             let is_idle = node.scheduler.as_ref().is_some_and(Scheduler::is_idle);
-            !is_idle || !node.memory.runs.is_empty() || node.cache.usage().pinned > 0
+            !node.is_gone && (!is_idle || !node.memory.runs.is_empty() || node.cache.usage().pinned > 0)
         })?;
         Some(format!("every job has ended, but n{index} is down or still keeps a job, a run or a pin"))
     }
@@ -42,8 +42,9 @@ impl World<'_> {
     fn wrong_ledger(&self) -> Option<String> {
         let ledger = |index: usize| self.nodes[index].scheduler.iter().flat_map(Scheduler::ledger);
         self.sites.iter().find_map(|nodes| {
-            let first = nodes[0];
-            if let Some(other) = nodes.iter().find(|&&other| !ledger(other).eq(ledger(first))) {
+            let mut staying = nodes.iter().filter(|&&index| !self.nodes[index].is_gone);
+            let first = *staying.next()?;
+            if let Some(other) = staying.find(|&&other| !ledger(other).eq(ledger(first))) {
                 return Some(format!("n{first} and n{other} disagree on their site's ledger"));
             }
             let received = ledger(first).map(|(site, favours)| (site, favours.received));

@@ -21,8 +21,11 @@ pub(super) enum State {
     Fetching,
     Ready,
     Running {
-        since: Duration,
-        is_discarded: bool,
+        /// When it last began or went on, unless it stands still.
+        since: Option<Duration>,
+        /// How long it had run before that.
+        ran: Duration,
+        fate: Fate,
     },
     /// After so many slot-milliseconds.
     Ended {
@@ -30,23 +33,45 @@ pub(super) enum State {
     },
 }
 
+/// What ends a process.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Own,
+    /// It saves its state first.
+    Terminated,
+    /// It was too slow at that.
+    Killed,
+    Discarded,
+}
+
 pub(super) struct Run {
-    /// Orders runs by age, and tells apart two with one key.
+    /// Orders runs by age, and tells apart two with one key. It changes when a planned end is called off.
     pub(super) serial: u64,
     pub(super) state: State,
     /// What must be in the cache.
     pub(super) blobs: BTreeSet<BlobRef>,
     owner: Peer,
     needs: Needs,
+    /// How much of its task was done when it started, on a node of speed 1.
+    base: Duration,
+}
+
+impl Run {
+    /// How much of its task is done.
+    pub(super) fn done(&self, now: Duration, speed: f64) -> Duration {
+        let State::Running { since, ran, .. } = self.state else { return self.base };
+        self.base + (ran + since.map_or(Duration::ZERO, |since| now - since)).mul_f64(speed)
+    }
 }
 
 impl World<'_> {
     pub(super) fn stage(&mut self, index: usize, owner: Peer, id: RunId, task: &Task) -> Result<()> {
         let (serial, node) = (self.serial(), &mut self.nodes[index]);
-        let blobs = task.inputs.iter().filter_map(|(_, input)| input.content().blob());
+        let blobs = task.shipped().filter_map(|input| input.content().blob());
+        let base = task.saved_state().map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?;
         // An owner has its inputs, and tiny ones come with the task.
         let blobs = blobs.filter(|blob| blob.size > INLINE_BYTES && owner.node != node.peer.node).collect();
-        let run = Run { serial, state: State::Unpinned, blobs, owner, needs: task.needs };
+        let run = Run { serial, state: State::Unpinned, blobs, owner, needs: task.needs, base };
         ensure!(node.memory.runs.insert((owner.node, id), run).is_none(), "n{index} stages {id:?} twice");
         self.advance_staging(index)
     }
@@ -55,28 +80,77 @@ impl World<'_> {
         let node = &mut self.nodes[index];
         let run = node.memory.runs.get_mut(&key).filter(|run| run.state == State::Ready);
         let run = run.with_context(|| format!("n{index} starts {id:?}, which is not staged"))?;
-        run.state = State::Running { since: self.now, is_discarded: false };
-        node.memory.in_use = node.memory.in_use + run.needs;
-        let (in_use, capacity) = (node.memory.in_use, node.kind.capacity());
-        ensure!(in_use.fits(capacity), "n{index} uses {in_use:?} of {capacity:?}");
-        let job = &self.jobs[&id.job];
+        run.state = State::Running { since: None, ran: Duration::ZERO, fate: Fate::Own };
+        node.memory.in_use = node.memory.in_use + Needs { cpus: 0, ..run.needs };
         let is_guest = run.owner.site != node.peer.site;
-        ensure!(!(is_guest && job.kind.site_only), "n{index} runs {id:?}, which is kept to its site");
-
-        let time = job.time_of(id.task).div_f64(node.kind.speed.map_or(1.0, |speed| speed.0));
-        let (time, serial) = (if node.kind.broken { MOMENT } else { time.max(MOMENT) }, run.serial);
+        ensure!(
+            !(is_guest && self.jobs[&id.job].kind.site_only),
+            "n{index} runs {id:?}, which is kept to its site"
+        );
         self.summary.runs += 1;
+        self.summary.resumed += u64::from(!run.base.is_zero());
+        self.run_process(index, key)
+    }
+
+    /// Gives a process that stands still its slots, and plans its end.
+    pub(super) fn run_process(&mut self, index: usize, key @ (_, id): RunKey) -> Result<()> {
+        let node = &mut self.nodes[index];
+        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
+        if let State::Running { since, .. } = &mut run.state {
+            *since = Some(self.now);
+        }
+        node.memory.in_use.cpus += run.needs.cpus;
+        let (in_use, capacity, speed) = (node.memory.in_use, node.kind.capacity(), node.kind.speed());
+        ensure!(in_use.fits(capacity), "n{index} uses {in_use:?} of {capacity:?}");
+
+        let time =
+            self.jobs[&id.job].time_of(id.task).saturating_sub(run.done(self.now, speed)).div_f64(speed);
+        let (time, serial) = (if node.kind.broken { MOMENT } else { time.max(MOMENT) }, run.serial);
         self.after(time, index, Local::End(key, serial));
-        Ok(())
+        self.check_user_is_alone(index)
+    }
+
+    /// Stops a process's work and frees its slots. It ends after a while, if one is given.
+    pub(super) fn halt_process(
+        &mut self,
+        index: usize,
+        key @ (owner, _): RunKey,
+        new: Fate,
+        end: Option<Duration>,
+    ) {
+        let (serial, memory) = (self.serial(), &mut self.nodes[index].memory);
+        let Some(run) = memory.runs.get_mut(&key) else { return };
+        let State::Running { since, ran, fate } = &mut run.state else { return };
+        (*fate, run.serial) = (new, serial);
+        if let Some(since) = since.take() {
+            let needs = run.needs;
+            *ran += self.now - since;
+            memory.in_use.cpus -= needs.cpus;
+            self.summary.on_run_ended(
+                &self.nodes[index],
+                &self.nodes[index_of(owner)],
+                needs,
+                since..self.now,
+            );
+        }
+        end.inspect(|&time| self.after(time, index, Local::End(key, serial)));
     }
 
     pub(super) fn end_run(&mut self, index: usize, key @ (owner, id): RunKey, serial: u64) -> Result<()> {
+        let run = self.nodes[index].memory.runs.get(&key).filter(|run| run.serial == serial);
+        let Some(&Run { state: State::Running { since, ran, fate }, needs, .. }) = run else { return Ok(()) };
+        let (time, is_discarded) =
+            (ran + since.map_or(Duration::ZERO, |since| self.now - since), fate == Fate::Discarded);
+        self.halt_process(index, key, fate, None);
         let node = &mut self.nodes[index];
-        let Some(run) = node.memory.runs.get(&key).filter(|run| run.serial == serial) else { return Ok(()) };
-        let State::Running { since, is_discarded } = run.state else { return Ok(()) };
-        let (needs, time, site) = (run.needs, self.now - since, node.peer.site);
-        node.memory.in_use = node.memory.in_use - needs;
-        self.summary.on_run_ended(&self.nodes[index], &self.nodes[index_of(owner)], needs, since..self.now);
+        let site = node.peer.site;
+        node.memory.in_use = node.memory.in_use - Needs { cpus: 0, ..needs };
+        if matches!(fate, Fate::Terminated | Fate::Killed) {
+            let state = self.snapshot(index, key).filter(|_| fate == Fate::Terminated);
+            self.retire(index, key, 0)?;
+            self.advance_staging(index)?;
+            return self.tell(index, Event::Vacated(owner, id, state));
+        }
         self.retire(index, key, time.as_millis() as u64 * u64::from(needs.cpus))?;
 
         let report = match is_discarded {
@@ -137,10 +211,8 @@ impl World<'_> {
         let run = node.memory.runs.get_mut(&key);
         let run = run.with_context(|| format!("n{index} discards {id:?}, which it does not have"))?;
         match &mut run.state {
-            State::Running { is_discarded, .. } => {
-                *is_discarded = true;
-                let serial = run.serial;
-                self.after(MOMENT, index, Local::End(key, serial));
+            State::Running { .. } => {
+                self.halt_process(index, key, Fate::Discarded, Some(MOMENT));
                 return Ok(());
             }
             State::Ended { work } => self.audit.on_delivered(node.peer.node, run.owner.site, *work),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow, ensure};
 use serde::Deserialize;
 use toml::Spanned;
+use troc_model::rules::Rule;
 use troc_model::units::{Size, Span};
 use troc_model::{MAX_SLOTS, Needs};
 use troc_scheduler::Settings;
@@ -56,7 +57,7 @@ pub(super) struct Nodes {
     pub(super) count: Count<1, MAX_NODES>,
     slots: Count<0, MAX_SLOTS>,
     memory: Option<Size>,
-    pub(super) speed: Option<Speed>,
+    speed: Option<Speed>,
     pub(super) rate: Option<Link>,
     pub(super) cache_bytes: Option<Size>,
     pub(super) cache_files: Option<Count<0, { u32::MAX }>>,
@@ -68,9 +69,46 @@ pub(super) struct Nodes {
     #[serde(default)]
     pub(super) lies: bool,
     pub(super) new_identity_every: Option<Span>,
+    pub(super) departures: Option<Departures>,
+}
+
+/// Some of the nodes disconnect, once each.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Departures {
+    pub(super) share: Share,
+    /// Of those, like the next.
+    #[serde(default)]
+    pub(super) softly: Share,
+    #[serde(default)]
+    pub(super) back: Share,
+    pub(super) within: Span,
+    /// The least and the most.
+    #[serde(default)]
+    pub(super) away: [Span; 2],
+    /// Whether one that leaves softly first hands over its checkpoints.
+    #[serde(default = "yes")]
+    pub(super) hands_over: bool,
+    /// Whether one that is cut off works on, and has its runs when it is back.
+    #[serde(default = "yes")]
+    pub(super) keeps_runs: bool,
+    /// How often each has left before.
+    pub(super) past: Option<Span>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn a_kibibyte() -> Size {
+    Size(1 << 10)
 }
 
 impl Nodes {
+    pub(super) fn speed(&self) -> f64 {
+        self.speed.map_or(1.0, |speed| speed.0)
+    }
+
     pub(super) fn capacity(&self) -> Needs {
         Needs { cpus: self.slots.0, memory: self.memory.map_or(u64::MAX, |size| size.0), disk: u64::MAX }
     }
@@ -119,6 +157,18 @@ pub(super) struct Jobs {
     pub(super) repeats: Count<1, 1_000_000>,
     #[serde(default)]
     pub(super) pause: Span,
+    pub(super) time_hint: Option<Span>,
+    pub(super) deadline: Option<Span>,
+    #[serde(default)]
+    pub(super) require: Vec<String>,
+    #[serde(default)]
+    pub(super) checkpoints: bool,
+    pub(super) checkpoint_every: Option<Span>,
+    #[serde(default = "a_kibibyte")]
+    pub(super) checkpoint_size: Size,
+    /// How long a task takes to save its state once it is asked to end.
+    #[serde(default)]
+    pub(super) save_time: Span,
 }
 
 #[derive(Default, Deserialize)]
@@ -137,6 +187,8 @@ pub(super) struct Faults {
     pub(super) suspensions: Option<Spanned<Episodes>>,
     pub(super) partitions: Option<Spanned<Episodes>>,
     pub(super) churn: Option<Spanned<Episodes>>,
+    pub(super) drains: Option<Spanned<Episodes>>,
+    pub(super) visits: Option<Spanned<Episodes>>,
 }
 
 /// Both times are means.
@@ -185,8 +237,8 @@ impl Scenario {
         for table in &self.jobs {
             self.check_jobs(table.get_ref()).map_err(|flaw| locate(text, table.span(), flaw))?;
         }
-        let Faults { crashes, suspensions, partitions, churn, .. } = &self.faults;
-        let mut episodes = [crashes, suspensions, partitions, churn].into_iter().flatten();
+        let Faults { crashes, suspensions, partitions, churn, drains, visits, .. } = &self.faults;
+        let mut episodes = [crashes, suspensions, partitions, churn, drains, visits].into_iter().flatten();
         match episodes.find(|table| table.get_ref().every < a_millisecond()) {
             Some(table) => Err(locate(text, table.span(), ("every", "it must be at least 1ms".into()))),
             None => Ok(()),
@@ -220,6 +272,7 @@ impl Scenario {
             ("file_size", jobs.file_size),
             ("common_size", jobs.common_size),
             ("output_size", jobs.output_size),
+            ("checkpoint_size", jobs.checkpoint_size),
         ];
         if size == 0 {
             Err(("site", format!("no [[nodes]] table has the site `{site}`")))
@@ -235,6 +288,17 @@ impl Scenario {
             Err(("file_size", "give the number of `files` too".into()))
         } else if jobs.site_only && jobs.verify.0 > 1 {
             Err(("verify", "it needs several sites, and `site_only` allows one".into()))
+        } else if jobs.checkpoints && jobs.verify.0 > 1 {
+            Err(("verify", "it cannot go with `checkpoints`".into()))
+        } else if jobs.checkpoint_every.is_some_and(|time| !jobs.checkpoints || time < Span::secs(1)) {
+            Err(("checkpoint_every", "it needs `checkpoints = true`, and must be at least 1s".into()))
+        } else if let Some((key, _)) = [("deadline", jobs.deadline), ("time_hint", jobs.time_hint)]
+            .into_iter()
+            .find(|(_, time)| *time == Some(Span::secs(0)))
+        {
+            Err((key, "it must be more than 0s".into()))
+        } else if let Err(problem) = Rule::of_job(&jobs.require, &[]) {
+            Err(("require", problem))
         } else if let Some((key, _)) = sizes.into_iter().find(|(_, size)| *size > MAX_FILE_SIZE) {
             Err((key, format!("it must be at most {MAX_FILE_SIZE}")))
         } else {

@@ -28,7 +28,12 @@ pub(crate) struct Summary {
     pub(super) failures: BTreeMap<String, u64>,
     /// Runs whose results were outvoted.
     pub(super) dissents: u64,
-    pub(super) runs: u64,
+    pub(crate) runs: u64,
+    /// The runs that started from a checkpoint.
+    pub(crate) resumed: u64,
+    /// Those that reached an owner's disk.
+    pub(crate) checkpoints: u64,
+    pub(super) pauses: u64,
     /// The share of all slots' time that processes took, from `measure_from` on.
     pub(crate) slots_busy: f64,
     pub(crate) origin_bytes: u64,
@@ -139,6 +144,8 @@ impl fmt::Display for Summary {
             self.mean_job_seconds,
             100.0 * self.slots_busy
         )?;
+        let Self { pauses, checkpoints, resumed, .. } = self;
+        writeln!(f, "pauses: {pauses}; checkpoints: {checkpoints}; runs that went on from one: {resumed}")?;
         writeln!(f, "fetched: {}; from origins: {}", Size(self.fetched_bytes), Size(self.origin_bytes))?;
         let Self { messages, steps, scheduler_time, .. } = self;
         writeln!(f, "messages: {messages}; steps: {steps}; real time in schedulers: {scheduler_time:.2?}")?;

@@ -10,13 +10,16 @@ fn run(text: &str) -> Summary {
 fn hundreds_of_seeds_full_of_faults_violate_nothing() {
     let scenario = Scenario::parse(FAULTS).unwrap();
     let (mut faults, mut dissents, mut succeeded, mut failed) = (0, 0, 0, 0);
+    let (mut pauses, mut resumed) = (0, 0);
     for seed in 1..=200 {
         let replay = format!("troc-testnet simulate testnet/scenarios/faults.toml --seed {seed} --trace");
         let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
-        assert_eq!(summary.jobs_ended, 7, "{summary}\n{replay}");
+        assert_eq!(summary.jobs_ended, 8, "{summary}\n{replay}");
         (succeeded, failed) = (succeeded + summary.succeeded, failed + summary.failed);
         (faults, dissents) = (faults + summary.faults, dissents + summary.dissents);
+        (pauses, resumed) = (pauses + summary.pauses, resumed + summary.resumed);
     }
+    assert!(pauses > 200 && resumed > 200, "{pauses} pauses, {resumed} runs from a checkpoint");
     assert!(faults > 2000 && dissents > 200, "{faults} faults, {dissents} dissents");
     // A broken node that is cut off from all others fails its own job's tasks.
     assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
@@ -104,4 +107,57 @@ fn a_broken_node_and_a_liar_cost_no_task() {
 fn the_origin_sends_each_shared_file_about_once() {
     let summary = run(include_str!("../../scenarios/affinity.toml"));
     assert!(summary.succeeded == 48 && summary.origin_bytes < (192 << 20) * 115 / 100, "{summary}");
+}
+
+#[test]
+fn what_a_departure_costs_depends_on_the_mechanisms() {
+    // The node leaves about 60 s into its task, and the other is not there before 100 s.
+    let seconds = |departure: &str, job: &str| {
+        let text = format!(
+            "nodes = [
+                {{ site = 'a', slots = 0 }},
+                {{ site = 'a', slots = 1, departures = {{ share = 1, within = '100s', away = ['200s', '200s'], {departure} }} }},
+                {{ site = 'a', slots = 1, start = '100s' }},
+            ]
+            jobs = [{{ site = 'a', tasks = 1, time = '400s', {job} }}]"
+        );
+        run(&text).seconds
+    };
+    let (anew, handed_over) = (seconds("softly = 1", ""), seconds("softly = 1", "checkpoints = true"));
+    assert!(anew > 500.0 && handed_over < anew - 10.0, "{anew} {handed_over}");
+    let from_periodic = seconds("softly = 0", "checkpoints = true, checkpoint_every = '5s'");
+    assert!(
+        (handed_over - 3.0..handed_over + 16.0).contains(&from_periodic),
+        "{from_periodic} {handed_over}"
+    );
+    assert!(seconds("back = 1", "") < 402.0 && seconds("back = 1, keeps_runs = false", "") > 500.0);
+}
+
+#[test]
+fn long_tasks_go_to_the_fast_and_the_steady() {
+    for (other, used) in
+        [("speed = 0.5", 600.0), ("departures = { share = 1, within = '9m', past = '5m' }", 600.0)]
+    {
+        let text = format!(
+            "nodes = [{{ site = 'a', slots = 0 }}, {{ site = 'worse', count = 6, slots = 1, {other} }}, {{ site = 'better', count = 2, slots = 1 }}]
+            jobs = [{{ site = 'a', tasks = 2, time = '5m', time_hint = '5m' }}]"
+        );
+        let summary = run(&text);
+        assert_eq!((summary.sites["better"].lent.round(), summary.runs), (used, 2), "{summary}");
+    }
+}
+
+#[test]
+fn a_deadline_recruits_the_best_nodes_and_more_if_the_job_falls_behind() {
+    let with = |job: &str| {
+        run(&format!(
+            "nodes = [{{ site = 'a', slots = 0 }}, {{ site = 'slow', count = 8, slots = 1 }}, {{ site = 'fast', count = 2, slots = 1, speed = 2 }}]
+            jobs = [{{ site = 'a', tasks = 40, time = '10s', {job} }}]"
+        ))
+    };
+    let easy = with("deadline = '5m'");
+    assert!(easy.seconds < 300.0 && easy.sites["slow"].lent == 0.0, "{easy}");
+    let misled = with("deadline = '70s', time_hint = '1s'");
+    assert!(misled.seconds < 70.0 && misled.sites["slow"].lent > 0.0, "{misled}");
+    assert!(with("").seconds < misled.seconds);
 }

@@ -5,10 +5,11 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use troc_model::{JobId, NodeId};
-use troc_scheduler::{Action, Event, Message, Peer, Scheduler, TICK, Verdict};
+use troc_model::{Checkpoint, JobId, NodeId};
+use troc_scheduler::{Action, Event, Message, Peer, RunId, Scheduler, TICK, Verdict};
 
 use super::audit::Audit;
+use super::borrowed::Trip;
 use super::faults::Fault;
 use super::jobs::{Order, Submission};
 use super::journal::Write;
@@ -35,6 +36,7 @@ pub(super) enum Step {
     MoveBytes,
     Strike(Fault),
     Mend(u64),
+    Depart(usize, Trip),
     LookForRest,
 }
 
@@ -44,6 +46,8 @@ pub(super) enum Local {
     Survey,
     Open(JobId),
     Fetch(Box<Verdict>),
+    /// From that supplier.
+    FetchCheckpoint(NodeId, RunId, Checkpoint),
     Commit,
     /// With the run's serial.
     End(RunKey, u64),
@@ -104,6 +108,7 @@ impl<'a> World<'a> {
 
     /// Runs to the scenario's end, or to the first violation.
     pub(super) fn run(&mut self) -> Result<()> {
+        self.plan_trips();
         for index in 0..self.nodes.len() {
             let kind = self.nodes[index].kind;
             self.plan(kind.start.0, Step::Start(index));
@@ -147,6 +152,7 @@ impl<'a> World<'a> {
             Step::MoveBytes => self.move_bytes()?,
             Step::Strike(fault) => self.strike(fault)?,
             Step::Mend(partition) => _ = self.partitions.remove(&partition),
+            Step::Depart(index, trip) => self.depart(index, trip)?,
             Step::LookForRest if self.is_at_rest()? => self.agenda.clear(),
             Step::LookForRest => self.plan(TICK, step),
         }
@@ -157,6 +163,7 @@ impl<'a> World<'a> {
         match local {
             Local::Tick => {
                 self.after(TICK, index, Local::Tick);
+                self.observe(index)?;
                 self.tell(index, Event::Tick)?;
                 self.check_open_jobs(index)
             }
@@ -164,6 +171,9 @@ impl<'a> World<'a> {
             Local::Survey => self.survey(index),
             Local::Open(job) => self.open(index, job, false),
             Local::Fetch(verdict) => self.fetch_result(index, verdict),
+            Local::FetchCheckpoint(supplier, run, checkpoint) => {
+                self.fetch_checkpoint(index, supplier, run, checkpoint)
+            }
             Local::Commit => self.commit(index),
             Local::End(key, serial) => self.end_run(index, key, serial),
         }
@@ -221,7 +231,11 @@ impl<'a> World<'a> {
                 node.memory.readers.entry(job).and_modify(|readers| _ = readers.remove(&reader));
             }
             Action::Store(verdict) => self.store(index, verdict)?,
-            Action::LeftOut(..) => {}
+            Action::LeftOut(..)
+            | Action::Watch(_)
+            | Action::RecordSiteRules(_)
+            | Action::Portray(..)
+            | Action::Redial(_) => {}
             Action::Halt(job) => self.halt(job)?,
             Action::Close(job) => self.close(index, job)?,
             Action::Record(accounts) => {
@@ -235,6 +249,8 @@ impl<'a> World<'a> {
             }
             Action::Stage(owner, run, task) => self.stage(index, owner, run, &task)?,
             Action::Start(owner, run) => self.start_run(index, (owner, run))?,
+            Action::Cue(owner, run, cue) => self.cue(index, (owner, run), cue)?,
+            Action::Keep(supplier, run, checkpoint) => self.keep(index, supplier, run, checkpoint),
             Action::Discard(owner, run) => self.discard(index, (owner, run))?,
         }
         Ok(())
@@ -243,12 +259,14 @@ impl<'a> World<'a> {
     /// Starts a node from what it has on disk, unless it is up.
     pub(super) fn start(&mut self, index: usize) -> Result<()> {
         let node = &mut self.nodes[index];
-        if node.scheduler.is_some() {
+        if node.scheduler.is_some() || node.is_gone {
             return Ok(());
         }
         let (peer, settings) = (node.peer, self.scenario.settings(node.kind));
         node.scheduler = Some(Scheduler::new(peer, node.life, node.kind.capacity(), settings));
         self.note(index, format_args!("starts as {peer:?}"))?;
+        self.introduce(index)?;
+        self.observe(index)?;
         self.read_journal(index)?;
         self.tell(index, Event::Tick)?;
         // Nodes do not tick in step.

@@ -130,3 +130,25 @@ fn a_python_without_hyperqueue_is_refused_with_the_remedy() {
         ended.stderr
     );
 }
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn a_pause_and_a_drain_are_measured() {
+    let report = Terminal::new().run("bench pause drain", &[]).success();
+    assert!(figures(&report, "until it stops, most seconds")[0][0] > 0.0, "{report}");
+    assert_eq!(figures(&report, "lost, % of its run time").concat().len(), 1, "{report}");
+}
+
+#[test]
+fn the_mobility_experiment_gives_a_row_for_each_case_and_seed() {
+    let terminal = Terminal::new();
+    let line = "experiment mobility --seeds 1 --scale 60 --environments mobile";
+    let table = terminal.run(line, &[]).success();
+    let rows = rows(&terminal, "mobility");
+    assert!(rows.len() == 14 && table.contains("| all but return"), "{table}");
+    let resumed = |name: &str| number(rows.iter().find(|row| row["mechanisms"] == name).unwrap(), "resumed");
+    assert!(resumed("baseline") == 0 && resumed("all") > 0, "{rows:?}");
+    let plot = fs::read_to_string(terminal.work.path().join("results/mobility.svg")).unwrap();
+    assert!(plot.contains("only hand-over") && plot.contains(line));
+    assert!(terminal.run(line, &[]).stderr.contains("exists; add --overwrite"));
+}

@@ -58,6 +58,10 @@ fn a_sites_own_job_takes_back_only_the_slots_that_it_needs() {
         |attempt: u32| (1..=3).filter(|task| is_running(&format!("7711{task}{attempt}"))).count();
     wait_until("the guest has every slot", || at_attempt(1) == 3);
     desk.troc("run -- true").ok();
+    wait_until("the preempted task goes on", || worker.status()["running"] == 3);
+    desk.troc("submit -- sleep 600").ok();
+    wait_until("it is handed back", || at_attempt(1) < 3);
+    desk.troc("cancel last").ok();
     wait_until("the preempted task runs again", || at_attempt(2) == 1);
     assert_eq!((at_attempt(1), guest.count("running"), guest.count("failed")), (2, 3, 0));
 

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod api;
+mod borrowed;
 mod cache;
 mod dashboard;
 mod data;

@@ -1,0 +1,82 @@
+//! A job, as rules see it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::rules::{JOB_PROPERTIES, MAX_LABELS, Rule, Value, check_name};
+use crate::{Needs, Plan, Task};
+
+/// What a node must know of a job to judge whether its tasks may run there.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// The job's name.
+    pub name: Option<String>,
+    /// Whether it was submitted on its owner, whose own rules then spare it.
+    pub is_from_here: bool,
+    /// What a task takes.
+    pub needs: Needs,
+    /// How long the longest may run.
+    pub time: Option<Duration>,
+    /// Whether it needs the network.
+    pub network: bool,
+    /// Whether it can go on from a checkpoint.
+    pub checkpoints: bool,
+    /// Further properties.
+    pub labels: BTreeMap<String, String>,
+    /// The job's requirements.
+    pub require: Vec<String>,
+    /// The job's restrictions.
+    pub avoid: Vec<String>,
+}
+
+impl Request {
+    /// That of a job.
+    pub fn of(plan: &Plan, is_from_here: bool) -> Self {
+        let spec = plan.spec();
+        let listed: Option<Vec<_>> = spec.tasks.iter().map(|task| task.time.or(spec.time)).collect();
+        Self {
+            name: spec.name.clone(),
+            is_from_here,
+            needs: plan.needs(),
+            time: listed.and_then(|times| times.into_iter().max().or(spec.time)).map(|time| time.0),
+            network: spec.network,
+            checkpoints: spec.checkpoint.is_some(),
+            labels: spec.labels.clone(),
+            require: spec.require.clone(),
+            avoid: spec.avoid.clone(),
+        }
+    }
+
+    /// Whether a task takes what this says, and no longer.
+    pub fn covers(&self, task: &Task) -> bool {
+        (self.needs, self.network, self.checkpoints) == (task.needs, task.network, task.checkpoint.is_some())
+            && self.time.is_none_or(|most| task.time.is_some_and(|time| time <= most))
+    }
+
+    /// Makes it say what a task takes.
+    pub fn fit_to(&mut self, task: &Task) {
+        (self.needs, self.time) = (task.needs, task.time);
+        (self.network, self.checkpoints) = (task.network, task.checkpoint.is_some());
+    }
+
+    /// Checks it, and gives the job's rules.
+    pub fn rules(&self) -> Result<Vec<Rule>, String> {
+        if self.labels.len() > MAX_LABELS {
+            return Err(format!("a job may have at most {MAX_LABELS} labels"));
+        }
+        if self.name.as_ref().is_some_and(|name| name.len() > crate::job::MAX_NAME_BYTES) {
+            return Err("the job's name is too long".into());
+        }
+        for (key, value) in &self.labels {
+            let checked = match JOB_PROPERTIES.iter().any(|(name, _)| name == key) {
+                true => Err("every job has a property of that name".into()),
+                false => check_name(key).and_then(|()| value.parse::<Value>()),
+            };
+            checked
+                .map_err(|problem| format!("--label {:.64}: {problem}", key.escape_debug().to_string()))?;
+        }
+        Rule::of_job(&self.require, &self.avoid)
+    }
+}

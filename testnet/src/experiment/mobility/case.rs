@@ -1,0 +1,142 @@
+//! The environments, workloads and mechanisms, and the scenario that they make.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use troc_model::units::Span;
+
+use crate::simulate::{Scenario, simulate};
+
+const NODES: u32 = 30;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Environment {
+    /// No node disconnects
+    Stable,
+    /// 20% do; 80% of those softly, and 20% come back
+    SlightlyDynamic,
+    /// 50% do; 50% of those softly, and 50% come back
+    Dynamic,
+    /// 80% do; 20% of those softly, and 80% come back
+    Mobile,
+}
+
+impl fmt::Display for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["stable", "slightly dynamic", "dynamic", "mobile"][*self as usize])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Work {
+    Reference,
+    /// A task for every node, so that none is spare.
+    Full,
+    NoCheckpoints,
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["24 tasks", "30 tasks", "24 tasks that cannot checkpoint"][*self as usize])
+    }
+}
+
+/// Which of [`Mechanisms::NAMES`] are on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Mechanisms([bool; 4]);
+
+impl Mechanisms {
+    const NAMES: [&str; 4] = ["hand-over", "periodic checkpoints", "return", "indices"];
+    pub(crate) const NONE: Self = Self([false; 4]);
+    pub(crate) const ALL: Self = Self([true; 4]);
+
+    /// These, with each in turn switched the other way.
+    pub(super) fn variations(self) -> [Self; 4] {
+        std::array::from_fn(|switched| {
+            Self(std::array::from_fn(|place| self.0[place] != (place == switched)))
+        })
+    }
+}
+
+impl fmt::Display for Mechanisms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = |is_on: bool| -> Vec<&str> {
+            Self::NAMES.into_iter().zip(self.0).filter(|(_, on)| *on == is_on).map(|(name, _)| name).collect()
+        };
+        match (&named(true)[..], &named(false)[..]) {
+            ([], _) => f.write_str("baseline"),
+            (_, []) => f.write_str("all"),
+            (_, [off]) => write!(f, "all but {off}"),
+            (on, _) => write!(f, "only {}", on.join(" and ")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Case {
+    pub(crate) environment: Environment,
+    pub(crate) work: Work,
+    pub(crate) mechanisms: Mechanisms,
+}
+
+pub(crate) struct Measured {
+    /// The job's time, at full scale.
+    pub(crate) minutes: f64,
+    pub(super) runs: u64,
+    pub(super) resumed: u64,
+    pub(super) checkpoints: u64,
+}
+
+impl Case {
+    /// All times are divided by `scale`, but for the scheduler's own second.
+    pub(crate) fn run(self, seed: u64, scale: u32) -> Result<Measured> {
+        let tasks = if self.work == Work::Full { NODES } else { 24 };
+        let summary = simulate(&Scenario::parse(&self.scenario(tasks, scale))?, seed, None)?;
+        ensure!(summary.succeeded == u64::from(tasks), "the simulated job fails:\n{summary}");
+        let minutes = summary.seconds * f64::from(scale) / 60.0;
+        Ok(Measured {
+            minutes,
+            runs: summary.runs,
+            resumed: summary.resumed,
+            checkpoints: summary.checkpoints,
+        })
+    }
+
+    fn scenario(self, tasks: u32, scale: u32) -> String {
+        let [hour, within, every, least, most] =
+            [60, 48, 5, 2, 10].map(|minutes| Span(Duration::from_secs(60 * minutes) / scale));
+        let shares = [[0.0, 0.0, 0.0], [0.2, 0.8, 0.2], [0.5, 0.5, 0.5], [0.8, 0.2, 0.8]];
+        let [share, softly, back] = shares[self.environment as usize];
+        let [hands_over, saves, keeps_runs, indices] = self.mechanisms.0;
+        let checkpoints = (hands_over || saves) && self.work != Work::NoCheckpoints;
+        let only_if = |is_on: bool, text: String| if is_on { text } else { String::new() };
+        let every = only_if(saves && checkpoints, format!("checkpoint_every = '{every}'"));
+        let past = only_if(indices, format!(", past = '{hour}'"));
+        let weights =
+            only_if(!indices, "performance_weight = 0.0\nlink_weight = 0.0\nmobility_weight = 0.0".into());
+        let lost_after = Span::secs((10 / u64::from(scale)).max(3));
+        format!(
+            "[scheduler]
+            lost_after = '{lost_after}'
+            {weights}
+            [[nodes]]
+            site = 'lab'
+            slots = 0
+            [[nodes]]
+            site = 'lab'
+            slots = 1
+            count = {NODES}
+            departures = {{ share = {share:?}, softly = {softly:?}, back = {back:?}, within = '{within}', \
+                away = ['{least}', '{most}'], hands_over = {hands_over}, keeps_runs = {keeps_runs}{past} }}
+            [[jobs]]
+            site = 'lab'
+            tasks = {tasks}
+            time = '{hour}'
+            time_hint = '{hour}'
+            checkpoints = {checkpoints}
+            {every}"
+        )
+    }
+}

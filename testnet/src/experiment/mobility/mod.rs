@@ -1,0 +1,79 @@
+//! `troc-testnet experiment mobility`: how long a job takes on simulated nodes that come and go.
+
+mod case;
+mod report;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+
+use self::case::Measured;
+pub(crate) use self::case::{Case, Environment, Mechanisms, Work};
+use self::report::Report;
+use crate::provenance;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// How many seeds to run for each case, from 1
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u64).range(1..=10_000))]
+    seeds: u64,
+    /// Divide the tasks' and the nodes' times by this, which runs so much faster. Results are multiplied by it
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=60))]
+    scale: u32,
+    /// The environments to simulate
+    #[arg(long, value_delimiter = ',', default_value = "stable,slightly-dynamic,dynamic,mobile")]
+    environments: Vec<Environment>,
+    /// The folder for the CSV file, the plots and the table
+    #[arg(long, default_value = "results")]
+    out: PathBuf,
+    /// Replace the results that are already there
+    #[arg(long)]
+    overwrite: bool,
+}
+
+/// The rows of the table: each mechanism on and off for the reference, and all or none for the others.
+fn variants() -> Vec<(Work, Mechanisms)> {
+    let ends = [Mechanisms::NONE, Mechanisms::ALL];
+    let reference =
+        [&ends[..1], &Mechanisms::NONE.variations(), &Mechanisms::ALL.variations(), &ends[1..]].concat();
+    let others = [Work::Full, Work::NoCheckpoints].into_iter().flat_map(|work| ends.map(|end| (work, end)));
+    reference.into_iter().map(|mechanisms| (Work::Reference, mechanisms)).chain(others).collect()
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let path = |suffix: &str| args.out.join(format!("mobility{suffix}"));
+    let csv = path(".csv");
+    ensure!(
+        args.overwrite || !csv.exists(),
+        "{} exists; add --overwrite, or give another --out",
+        csv.display()
+    );
+    fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
+    tempfile::tempfile_in(&args.out).with_context(|| format!("cannot write in {}", args.out.display()))?;
+
+    let mut environments = args.environments.clone();
+    environments.sort_by_key(|&environment| environment as usize);
+    environments.dedup();
+    let mut cases: Vec<(Case, Vec<Measured>)> = Vec::new();
+    for &environment in &environments {
+        for (work, mechanisms) in variants() {
+            let case = Case { environment, work, mechanisms };
+            eprintln!("{environment}, {work}, {mechanisms}");
+            cases.push((
+                case,
+                (1..=args.seeds).map(|seed| case.run(seed, args.scale)).collect::<Result<_>>()?,
+            ));
+        }
+    }
+    let report =
+        Report { environments, cases, seeds: args.seeds, scale: args.scale, command: provenance::command() };
+    let table = report.markdown();
+    for (suffix, text) in [(".csv", report.csv()?), (".md", table.clone())].into_iter().chain(report.plots()?)
+    {
+        fs::write(path(suffix), text).with_context(|| format!("cannot write {}", path(suffix).display()))?;
+    }
+    print!("{table}");
+    Ok(())
+}
