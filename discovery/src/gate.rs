@@ -12,7 +12,8 @@ use std::task::{Context, Poll};
 
 use libp2p::core::Endpoint;
 use libp2p::core::transport::PortUse;
-use libp2p::kad::{self, store::MemoryStore};
+use libp2p::kad;
+use libp2p::kad::store::{MemoryStore, RecordStore};
 use libp2p::swarm::{
     ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent, THandlerOutEvent,
     ToSwarm,
@@ -21,11 +22,13 @@ use libp2p::{Multiaddr, PeerId};
 use parking_lot::Mutex;
 
 use crate::book::{Book, Page};
+use crate::swarm::MAX_PROVIDERS;
 use crate::{address, key};
 
 const MAX_HELD_EVENTS: usize = 32;
 
 type Kademlia = kad::Behaviour<MemoryStore>;
+type FromHandler = THandlerOutEvent<Kademlia>;
 type ToHandler = THandlerInEvent<Kademlia>;
 
 pub(crate) struct Gate {
@@ -65,6 +68,17 @@ impl Gate {
                 provider_peers.retain(|peer| !page(peer).is_some_and(Page::seems_dead));
             }
             _ => {}
+        }
+    }
+
+    /// A full store would refuse a new provider, and go on naming ones that may be long gone.
+    fn make_room(&mut self, key: &kad::RecordKey, newcomer: PeerId) {
+        let (store, own) = (self.kademlia.store_mut(), self.own);
+        let records = store.providers(key);
+        if records.len() >= MAX_PROVIDERS && records.iter().all(|record| record.provider != newcomer) {
+            let oldest =
+                records.iter().filter(|record| record.provider != own).min_by_key(|record| record.expires);
+            oldest.inspect(|oldest| store.remove_provider(key, &oldest.provider));
         }
     }
 
@@ -141,6 +155,9 @@ impl NetworkBehaviour for Gate {
     ) {
         if self.is_member(peer) {
             self.open(peer);
+            if let FromHandler::AddProvider { key, .. } = &event {
+                self.make_room(key, peer);
+            }
             return self.kademlia.on_connection_handler_event(peer, connection, event);
         }
         let held = self.held.entry(peer).or_default();

@@ -19,6 +19,7 @@ mod hostile;
 mod join;
 mod key;
 mod limits;
+mod masters;
 mod nat;
 mod streams;
 mod swarm;

@@ -28,6 +28,7 @@ const MAX_STRANGERS: usize = 1024;
 /// Two nodes may have dialed each other at once, by TCP, by QUIC and through relays.
 const MAX_CONNECTIONS_PER_PEER: u32 = 8;
 const MAX_HANDSHAKES: u32 = 1024;
+pub(crate) const MAX_PROVIDERS: usize = 64;
 
 #[derive(NetworkBehaviour)]
 pub(crate) struct Behaviour {
@@ -50,7 +51,7 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     let limits = MemoryStoreConfig {
         max_records: 0,
         max_value_bytes: 0,
-        max_providers_per_key: 64,
+        max_providers_per_key: MAX_PROVIDERS,
         max_provided_keys: 100_000,
     };
     let mut kademlia = kad::Behaviour::with_config(peer, MemoryStore::with_config(peer, limits), config);

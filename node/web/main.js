@@ -13,10 +13,12 @@ import { ledgerView } from "./views/ledger.js";
 import { submitView } from "./views/submit.js";
 import { taskView } from "./views/task.js";
 import { transfersView } from "./views/transfers.js";
+import { treeView } from "./views/tree.js";
 
 /** @type {[RegExp, (page: Page, ...parts: string[]) => void][]} */
 const ROUTES = [
   [/^#\/grid$/, gridView],
+  [/^#\/tree$/, treeView],
   [/^#\/jobs$/, jobsView],
   [/^#\/jobs\/(\w+)$/, jobView],
   [/^#\/jobs\/(\w+)\/tasks\/(\d+)$/, taskView],

@@ -97,4 +97,17 @@
 /** @typedef {BlobRef & {level: Level, owned: boolean}} CachedBlob */
 /** @typedef {{site: string, site_id: string, received: number, supplied: number, owed: number}} LedgerLine */
 
+/**
+ * @typedef {object} TreeRow
+ * @property {string} id
+ * @property {"master" | "agent" | "worker"} role
+ * @property {string} node
+ * @property {string} node_id
+ * @property {string | null} parent
+ * @property {number} slots
+ * @property {number} free
+ * @property {number} guests
+ * @property {boolean} stable
+ */
+
 export {};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
+use crate::tree::ToTree;
 use crate::{Action, Message, Peer, Settings, SiteRules};
 
 pub(crate) struct Context {
@@ -16,7 +17,6 @@ pub(crate) struct Context {
     pub(crate) actions: VecDeque<Action>,
     /// A node supplies itself by the same messages as it supplies others.
     pub(crate) to_self: VecDeque<Message>,
-    pub(crate) is_surveying: bool,
     pub(crate) rng: fastrand::Rng,
     next: Serial,
     alarms: BTreeSet<Duration>,
@@ -36,7 +36,6 @@ impl Context {
             site_rules: SiteRules::default(),
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
-            is_surveying: false,
             rng: fastrand::Rng::with_seed(seed),
             next: Serial { incarnation, count: 1 },
             alarms: BTreeSet::new(),
@@ -45,12 +44,6 @@ impl Context {
 
     pub(crate) fn act(&mut self, action: Action) {
         self.actions.push_back(action);
-    }
-
-    pub(crate) fn survey(&mut self) {
-        if !std::mem::replace(&mut self.is_surveying, true) {
-            self.act(Action::Survey);
-        }
     }
 
     pub(crate) fn wake_at(&mut self, time: Duration) {
@@ -75,6 +68,10 @@ impl Context {
 
     pub(crate) fn tell_ledger(&mut self, node: NodeId, message: ToLedger) {
         self.send(node, Body::Ledger(message));
+    }
+
+    pub(crate) fn tell_tree(&mut self, node: NodeId, message: ToTree) {
+        self.send(node, Body::Tree(message));
     }
 
     pub(crate) fn send(&mut self, node: NodeId, body: Body) {

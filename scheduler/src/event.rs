@@ -110,6 +110,15 @@ pub struct Verdict {
     pub favours: Vec<(SiteId, u64)>,
 }
 
+/// Whom to look for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// A few other nodes of this site, at best its masters.
+    Site,
+    /// A node or two of each other site, at best its master.
+    OtherSites,
+}
+
 /// Something that has happened.
 #[derive(Debug)]
 pub enum Event {
@@ -123,10 +132,11 @@ pub enum Event {
     Opened(Opening),
     /// A job needs no more results.
     Canceled(JobId),
-    /// A [survey](Action::Survey) has found a member, with its slots and the grids shared with it.
-    Found(Peer, u32, Vec<GridId>),
-    /// The survey is over.
-    Surveyed,
+    /// A member has been [searched for](Action::Search) or [identified](Action::Identify), and shares these
+    /// grids with this node.
+    Found(Peer, Vec<GridId>),
+    /// That search is over.
+    Searched(Search),
     /// The result that was to be [stored](Action::Store) is on disk.
     Stored(RunId),
     /// It could not be fetched or written, for this reason.
@@ -179,8 +189,12 @@ pub enum Action {
     Send(NodeId, Message),
     /// Give an [`Event::Woken`] after so long.
     Wake(Duration),
-    /// Ask who is in the grid.
-    Survey,
+    /// Ask Kademlia. What it names may be dead, or no master any more.
+    Search(Search),
+    /// Have Kademlia name this node as the master of its site, or no longer.
+    Announce(bool),
+    /// Give an [`Event::Found`] for a member that has just sent a message.
+    Identify(NodeId),
     /// Let a node read a job's inputs.
     Admit(JobId, NodeId),
     /// Stop letting it.

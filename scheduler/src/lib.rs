@@ -1,4 +1,4 @@
-//! Every decision about work: the owner, supplier and ledger state machines, and their messages.
+//! Every decision about work: the owner, supplier, ledger and tree state machines, and their messages.
 //!
 //! Nothing here does IO, reads a clock or depends on hash order. [`Scheduler`] states the contract.
 
@@ -14,10 +14,11 @@ mod rules;
 mod scheduler;
 mod settings;
 mod supplier;
+mod tree;
 mod workload;
 
 pub use enquiry::Portrait;
-pub use event::{Action, Cue, Ending, Event, Opening, Peer, Progress, Service, Verdict};
+pub use event::{Action, Cue, Ending, Event, Opening, Peer, Progress, Search, Service, Verdict};
 pub use explanation::{Activity, Explanation, Obstacle, Standing};
 pub use indices::{Attendance, Gauges};
 pub use ledger::{Account, Favours};
@@ -25,4 +26,5 @@ pub use message::{Message, RunId};
 pub use rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules};
 pub use scheduler::{Scheduler, TICK};
 pub use settings::{Preemption, Settings, Sharing};
+pub use tree::{Role, RoleId, TreeSettings, unstable_nodes};
 pub use workload::Workload;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::{BlobRef, Checkpoint, JobId, Needs, Request, Task, TaskNumber};
 
 use crate::indices::Vitals;
+use crate::tree::ToTree;
 use crate::{Account, Assessment, Ending, SiteRules};
 
 /// Orders all that one node ever sends.
@@ -77,6 +78,18 @@ pub(crate) enum Body {
     Supplier(ToSupplier),
     Owner(ToOwner),
     Ledger(ToLedger),
+    Tree(ToTree),
+    /// A worker has heard of an owner's demand.
+    Offer {
+        round: u64,
+        slots: u32,
+    },
+    /// A master has passed that demand on, and so many offers should come.
+    Sought {
+        round: u64,
+        nodes: u32,
+        coverage: Coverage,
+    },
     /// Between the nodes of one site. One that has newer rules answers with those.
     SiteRules(SiteRules),
     /// It is answered with a card.
@@ -202,6 +215,16 @@ pub(crate) enum ToOwner {
     },
     /// The supplier is stopping, and has dropped all runs.
     Leaving,
+}
+
+/// How much of a site a demand has gone to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Coverage {
+    All,
+    /// All of its tree, which is healing.
+    Unsure,
+    /// As much as was asked for.
+    Part,
 }
 
 /// Between the nodes of one site. These are safe in any order.

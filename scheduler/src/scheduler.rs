@@ -1,4 +1,4 @@
-//! One node's owner, supplier and ledger, behind one door.
+//! One node's owner, supplier, ledger and place in the tree, behind one door.
 
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::supplier::Supplier;
+use crate::tree::Tree;
 use crate::{
-    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, RunId, Service,
-    Settings, SiteRules,
+    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
+    Search, Service, Settings, SiteRules,
 };
 
 /// How often a scheduler needs an [`Event::Tick`].
@@ -33,6 +34,7 @@ pub struct Scheduler {
     supplier: Supplier,
     ledger: Ledger,
     gossip: Gossip,
+    tree: Tree,
     enquiries: Enquiries,
     last_tick: Option<Duration>,
 }
@@ -46,6 +48,7 @@ impl Scheduler {
             supplier: Supplier::new(capacity),
             ledger: Ledger::default(),
             gossip: Gossip::default(),
+            tree: Tree::default(),
             enquiries: Enquiries::default(),
             last_tick: None,
         }
@@ -58,7 +61,7 @@ impl Scheduler {
 
     /// Takes one event.
     pub fn handle(&mut self, now: Duration, event: Event) {
-        let Self { context: cx, owner, supplier, ledger, gossip, enquiries, .. } = self;
+        let Self { context: cx, owner, supplier, ledger, gossip, tree, enquiries, .. } = self;
         cx.now = now;
         match event {
             Event::Tick => {
@@ -66,10 +69,12 @@ impl Scheduler {
                 if self.last_tick.replace(now).is_some_and(|last| now > last + 3 * TICK) {
                     owner.excuse_silence();
                     supplier.excuse_silence(now);
+                    tree.excuse_silence(now);
                 }
+                tree.on_tick(supplier.summary(cx), cx);
                 owner.on_tick(cx);
                 supplier.on_tick(ledger, cx);
-                gossip.on_tick(ledger, cx);
+                gossip.on_tick(tree, ledger, cx);
                 enquiries.on_tick(now);
                 ledger.save(cx);
             }
@@ -77,15 +82,10 @@ impl Scheduler {
             Event::Received(from, message) => self.deliver(from, message),
             Event::Opened(opening) => owner.on_opened(opening, cx),
             Event::Canceled(id) => owner.on_canceled(id, cx),
-            Event::Found(peer, slots, grids) => {
-                gossip.on_found(peer, cx);
-                owner.on_found(peer, slots, grids, cx);
-            }
-            Event::Surveyed => {
-                cx.is_surveying = false;
-                gossip.on_surveyed(ledger, cx);
-                owner.on_surveyed(cx);
-            }
+            Event::Found(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
+            Event::Found(peer, _) => tree.on_found(peer, cx),
+            Event::Searched(Search::Site) => tree.on_searched(),
+            Event::Searched(Search::OtherSites) => owner.on_searched(cx),
             Event::Stored(run) => owner.on_stored(run, cx),
             Event::NotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
             Event::Recorded(accounts) => ledger.on_recorded(accounts, cx.own.node),
@@ -119,11 +119,12 @@ impl Scheduler {
                     (*ledger, cx.site_rules) = Default::default();
                     supplier.on_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
                 }
-                gossip.on_moved();
+                tree.on_moved(cx);
                 owner.on_moved(cx);
                 supplier.on_moved(ledger, cx);
             }
             Event::Stopping => {
+                tree.on_stopping(cx);
                 owner.on_stopping(cx);
                 supplier.on_stopping(ledger, cx);
                 ledger.save(cx);
@@ -148,10 +149,19 @@ impl Scheduler {
 
     fn deliver(&mut self, from: Peer, Message { serial, body }: Message) {
         let Self { context: cx, ledger, .. } = self;
+        self.tree.on_heard(from.node);
         match body {
+            Body::Tree(message) => {
+                self.tree.on_message(from, message, ledger, cx);
+                self.tree.met.drain(..).for_each(|mate| Gossip::greet(mate, ledger, cx));
+            }
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
             Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
-            Body::Ledger(message) => self.gossip.on_message(from, message, ledger, cx),
+            Body::Offer { round, slots } => self.owner.on_offer(from, round, slots, cx),
+            Body::Sought { round, nodes, coverage } => {
+                self.owner.on_sought(from, round, (nodes, coverage), cx)
+            }
+            Body::Ledger(message) => Gossip::on_message(from, message, ledger, cx),
             Body::SiteRules(_) if from.site != cx.own.site => {}
             Body::SiteRules(rules) if rules.version < cx.site_rules.version => {
                 cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
@@ -174,7 +184,10 @@ impl Scheduler {
         };
         cx.site_rules = rules;
         self.supplier.on_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);
-        self.gossip.spread_site_rules(cx);
+        self.tree
+            .neighbours(cx)
+            .into_iter()
+            .for_each(|mate| cx.send(mate, Body::SiteRules(cx.site_rules.clone())));
         true
     }
 
@@ -201,6 +214,16 @@ impl Scheduler {
     /// This site's dealings with each other site, as far as this node has heard of them.
     pub fn ledger(&self) -> impl Iterator<Item = (SiteId, Favours)> + '_ {
         self.ledger.totals()
+    }
+
+    /// This node's roles in the tree of its site.
+    pub fn roles(&self) -> Vec<Role> {
+        self.tree.roles(&self.context)
+    }
+
+    /// Whether the node has found that tree, or that it is alone.
+    pub fn is_placed(&self) -> bool {
+        self.tree.is_placed(&self.context)
     }
 
     /// How many of this node's slots are in use.

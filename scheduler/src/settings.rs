@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 use troc_model::SiteId;
 use troc_model::units::Span;
 
+use crate::TreeSettings;
+
 /// How contended slots are shared between guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,6 +76,9 @@ pub struct Settings {
     /// The most slots that one stranger gets. It is set with the other limits on strangers.
     #[serde(skip)]
     pub stranger_slots: Option<u32>,
+    /// They have a section of their own.
+    #[serde(skip)]
+    pub tree: TreeSettings,
 }
 
 impl Default for Settings {
@@ -99,6 +104,7 @@ impl Default for Settings {
             link_weight: 0.05,
             mobility_weight: 0.1,
             stranger_slots: None,
+            tree: TreeSettings::default(),
         }
     }
 }

@@ -72,6 +72,14 @@ pub(crate) struct Progress {
     pub(crate) from: Vec<String>,
 }
 
+/// The same of `troc tree --json`.
+#[derive(Deserialize)]
+pub(crate) struct TreeRow {
+    pub(crate) role: String,
+    pub(crate) node: String,
+    pub(crate) stable: bool,
+}
+
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) home: PathBuf,
@@ -133,6 +141,10 @@ impl Node {
 
     pub(crate) fn status(&self) -> Result<Status> {
         self.ask_json(&["node", "status", "--json"])
+    }
+
+    pub(crate) fn tree(&self) -> Result<Vec<TreeRow>> {
+        self.ask_json(&["tree", "--json"])
     }
 
     pub(crate) fn peer_count(&self) -> Result<usize> {

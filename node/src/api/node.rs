@@ -198,3 +198,29 @@ pub(crate) struct SettingChanged {
     /// Whether a running node has taken it up.
     pub(crate) applied: bool,
 }
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RoleKind {
+    Master,
+    Agent,
+    Worker,
+}
+
+/// A role in the site's tree. The slots are those under it, as last reported.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TreeRow {
+    pub(crate) id: String,
+    pub(crate) role: RoleKind,
+    /// The name of the node that has it.
+    pub(crate) node: String,
+    pub(crate) node_id: NodeId,
+    /// A master has none.
+    pub(crate) parent: Option<String>,
+    pub(crate) slots: u32,
+    pub(crate) free: u32,
+    /// Those that other sites hold.
+    pub(crate) guests: u32,
+    /// Whether its node's roles are all in the largest tree, and have as many children as they may.
+    pub(crate) stable: bool,
+}

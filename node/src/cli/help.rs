@@ -54,6 +54,7 @@ const EXAMPLES: &[&str] = &[
     "node resume",
     "node stop",
     "peers --json",
+    "tree",
     "ledger",
     "data put genome.fa > digest",
     "data get $DIGEST -o genome.fa",

@@ -25,6 +25,7 @@ mod results_folder;
 mod rules;
 mod submit;
 mod task_report;
+mod tree;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -108,6 +109,8 @@ enum Command {
     Grid(grid::Command),
     /// List the other live members of the grid
     Peers,
+    /// Draw the tree of agents in which this site's nodes have arranged themselves
+    Tree,
     /// Show what this site has received from and supplied to each other one, in slot-seconds
     Ledger,
     /// Share files and folders without a job
@@ -208,6 +211,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Dashboard(args) => dashboard::run(context, args),
         Command::Completions { shell } => help::completions(shell),
         Command::Man { folder } => help::man(&folder),
+        Command::Tree => tree::show(context),
         Command::Peers => grid::peers(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),

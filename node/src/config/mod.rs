@@ -31,6 +31,7 @@ pub(crate) struct Config {
     pub(crate) cache: Cache,
     pub(crate) transfer: Policy,
     pub(crate) scheduler: troc_scheduler::Settings,
+    pub(crate) tree: troc_scheduler::TreeSettings,
     pub(crate) sandbox: troc_runner::Settings,
     pub(crate) public: troc_discovery::Limits,
     pub(crate) dashboard: Dashboard,
@@ -170,6 +171,7 @@ impl Config {
         }
         self.network.check().map_err(within("network"))?;
         self.transfer.check().map_err(within("transfer"))?;
+        self.tree.check().map_err(within("tree"))?;
         self.sandbox.check().map_err(within("sandbox"))?;
         self.public.check().map_err(within("public"))?;
         self.scheduler.check().map_err(within("scheduler"))
@@ -177,7 +179,7 @@ impl Config {
 
     pub(crate) fn scheduling(&self) -> troc_scheduler::Settings {
         let mut settings = self.scheduler.clone();
-        settings.stranger_slots = Some(self.public.max_slots);
+        (settings.stranger_slots, settings.tree) = (Some(self.public.max_slots), self.tree);
         settings
     }
 

@@ -82,7 +82,7 @@ impl Engine {
     }
 }
 
-fn peer(member: &Member) -> Peer {
+pub(super) fn peer(member: &Member) -> Peer {
     Peer { node: member.id, site: member.site, is_stranger: member.is_stranger }
 }
 
@@ -162,7 +162,16 @@ impl Node {
                 }
                 self.grid.discovery().send(node, codec::encode(&message));
             }
-            Action::Survey => _ = tokio::spawn(self.clone().survey()),
+            Action::Search(search) => _ = tokio::spawn(self.clone().search(search)),
+            Action::Announce(is_master) => {
+                let discovery = self.grid.discovery();
+                tokio::spawn(async move { discovery.announce(is_master).await });
+            }
+            Action::Identify(node) => {
+                if let Some(member) = self.grid.discovery().member(node) {
+                    engine.scheduler.handle(now(), Event::Found(peer(&member), member.grids));
+                }
+            }
             Action::Admit(job, node) => {
                 _ = engine.open_jobs.get(&job).inspect(|job| job.inputs.set_reader(node, true))
             }
@@ -262,12 +271,6 @@ impl Node {
         let held =
             (0..).zip(blobs).filter(|&(_, blob)| self.data.is_staged_for(blob, owner.node, owner.site));
         self.handle(Event::Looked(owner.node, job, held.map(|(place, _)| place).collect()));
-    }
-
-    async fn survey(self: Arc<Self>) {
-        let found = |member: Member| self.handle(Event::Found(peer(&member), member.slots, member.grids));
-        self.grid.discovery().census(found).await;
-        self.handle(Event::Surveyed);
     }
 
     fn inline_tiny_inputs(&self, task: &mut Task) {

@@ -191,7 +191,9 @@ impl Node {
         let node = self.clone();
         blocking(move || node.take_up_rules()).await?;
         tokio::spawn(self.clone().keep_membership());
-        Ok(self.data.listen(ports).await?)
+        self.data.listen(ports).await?;
+        self.until_placed().await;
+        Ok(())
     }
 
     pub(crate) fn relay_info(&self, (id, address): (NodeId, Address)) -> RelayInfo {

@@ -157,6 +157,7 @@ async fn start(
     tokio::spawn(server::serve_site(node.clone(), site_queue));
     tokio::spawn(node.clone().serve_logs(log_queue));
     dashboard::start(&node).await?;
+    node.until_placed().await;
     tokio::spawn(sockets.serve(node.clone()));
     let status = node.status();
     tracing::info!(name = status.name, listen = %status.listen, grid = status.grid, slots = status.slots, "ready");

@@ -21,6 +21,7 @@ mod sensing;
 mod staging;
 mod steering;
 mod tasks;
+mod tree;
 mod upkeep;
 
 use std::collections::BTreeMap;

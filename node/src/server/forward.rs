@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use futures::StreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use troc_discovery::Member;
@@ -21,6 +22,8 @@ use crate::caller::Caller;
 use crate::daemon::Node;
 use crate::failure::{Failure, refuse};
 use crate::journal::{handed, jobs};
+
+const ASKED_AT_ONCE: usize = 64;
 
 /// A job, and its owner unless that is this node.
 pub(super) type Place = (JobId, Option<NodeId>);
@@ -93,8 +96,8 @@ async fn search(node: &Arc<Node>, caller: &Caller, job: &str) -> Result<Option<P
     }
 }
 
-/// Asks every other live node of this site at once.
-async fn ask_site<T: DeserializeOwned>(
+/// Asks every other live node of this site.
+pub(super) async fn ask_site<T: DeserializeOwned>(
     node: &Arc<Node>,
     caller: &Caller,
     path: &str,
@@ -105,7 +108,10 @@ async fn ask_site<T: DeserializeOwned>(
         let answer = async { Link::open(node, member.id, caller).await?.get(path).await }.await;
         (member, answer)
     };
-    futures::future::join_all(members.map(ask)).await
+    futures::stream::iter(members.map(ask).collect::<Vec<_>>())
+        .buffer_unordered(ASKED_AT_ONCE)
+        .collect()
+        .await
 }
 
 pub(super) async fn site_jobs(State(node): Shared, caller: Caller) -> Answer<Vec<SiteJob>> {

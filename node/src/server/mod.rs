@@ -21,6 +21,7 @@ mod rights;
 mod site;
 mod sockets;
 mod tasks;
+mod tree;
 
 use std::sync::Arc;
 
@@ -61,6 +62,7 @@ fn routes(node: &Arc<Node>) -> Routes {
             "/site/jobs",
             get_with(forward::site_jobs, says("List the latest jobs of each node of the site")),
         )
+        .api_route("/tree", get_with(tree::whole_tree, says("List the roles in the tree of the site")))
         .api_route("/openapi.json", get_with(openapi::describe, says("Get this description")))
         .merge(handover::routes())
         .merge(node::routes())

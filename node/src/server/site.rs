@@ -1,4 +1,4 @@
-//! The part of the API that the other nodes of this site get: this node's jobs, and their blobs.
+//! The part of the API that the other nodes of this site get: this node's jobs, their blobs, and its roles.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
 use troc_discovery::{Member, Stream};
 
-use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link};
+use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link, tree};
 use crate::api::{JobStatus, Submission};
 use crate::caller::Caller;
 use crate::daemon::Node;
@@ -20,6 +20,7 @@ use crate::journal::jobs;
 
 pub(crate) async fn serve_site(node: Arc<Node>, mut streams: mpsc::Receiver<(Member, Stream)>) {
     let routes = super::jobs::routes()
+        .route("/roles", get(tree::own_roles))
         .route("/handover", get(check_lasts).post(take))
         .route("/handover/blobs", post(blobs::upload))
         .route_layer(middleware::map_request_with_state(node.clone(), identify));

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Checkpoint, JobId, JobSpec, Needs, NodeId, Outcome, Request, TaskNumber};
+use troc_model::{Checkpoint, GridId, JobId, JobSpec, Needs, NodeId, Outcome, Request, TaskNumber};
 
 use super::checkpoints::Handover;
 use super::history::History;
 use super::opinions::Opinion;
 use super::pending::Pending;
 use super::timing::TaskTimes;
+use crate::context::Context;
 use crate::message::{Phase, Serial};
 use crate::workload::ItemId;
-use crate::{Peer, RunId, Workload};
+use crate::{Peer, RunId, Standing, Workload};
 
 /// Past so many particular tasks, a node that could add to them gets no ordinary one.
 const MAX_PARTICULAR: usize = 256;
@@ -85,6 +86,15 @@ pub(super) enum Hold {
     Choosing(Duration),
 }
 
+/// Which nodes have heard of the owner's demand since a job was opened.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Reach {
+    None,
+    /// There may be more to try.
+    Some,
+    All,
+}
+
 /// A node that could not stage or launch a task of the job.
 pub(super) struct Pause {
     length: Duration,
@@ -103,8 +113,7 @@ pub(super) struct Backlog {
     pub(super) recruits: Option<BTreeSet<NodeId>>,
     /// Its place among the jobs, by age.
     pub(super) order: u64,
-    /// Whether a survey has ended since it was opened. Until then there may be more nodes to try.
-    pub(super) surveyed: bool,
+    pub(super) reach: Reach,
     /// Whether other nodes were known when it was opened.
     pub(super) knew_suppliers: bool,
     pub(super) hold: Option<Hold>,
@@ -150,7 +159,7 @@ impl Backlog {
             pending: Pending::new(workload.clone(), grouping),
             workload,
             order,
-            surveyed: false,
+            reach: Reach::None,
             knew_suppliers: false,
             hold: None,
             probing: BTreeSet::new(),
@@ -175,6 +184,17 @@ impl Backlog {
 
     pub(super) fn needs(&self) -> Needs {
         self.workload.job.plan().needs()
+    }
+
+    /// Why the job's submitter does not want it on a node that is in these grids, if so.
+    pub(super) fn exclusion(&self, peer: Peer, grids: Option<&[GridId]>, cx: &Context) -> Option<Standing> {
+        let is_outside = |grid| !grids.is_some_and(|grids| grids.contains(&grid));
+        match self.spec() {
+            _ if peer.site == cx.own.site => None,
+            spec if spec.site_only => Some(Standing::OtherSite),
+            spec if spec.grid.is_none() => peer.is_stranger.then_some(Standing::Stranger),
+            spec => spec.grid.is_some_and(is_outside).then_some(Standing::OtherGrid),
+        }
     }
 
     /// How many sites must agree on a result.

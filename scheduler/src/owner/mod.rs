@@ -1,6 +1,7 @@
 //! The owner: it announces demand, fills the slots that it is leased, and accepts one result a task.
 
 mod backlog;
+mod canvass;
 mod checkpoints;
 mod explain;
 mod history;
@@ -17,9 +18,10 @@ mod timing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::{GridId, JobId, MAX_SLOTS, NodeId};
+use troc_model::{JobId, NodeId};
 
-use self::backlog::{Backlog, Hold};
+use self::backlog::{Backlog, Hold, Reach};
+use self::canvass::Canvass;
 use self::placement::Turn;
 use self::roster::Roster;
 use self::timing::Rate;
@@ -28,9 +30,6 @@ use crate::indices::Indices;
 use crate::message::{ToSupplier, Want};
 use crate::{Action, Opening, Peer, RunId};
 
-/// How often an owner with waiting tasks looks for new members. A large grid is asked less often.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
-const SURVEY_TIME_PER_NODE: Duration = Duration::from_millis(50);
 /// How long a new job waits to hear where its inputs are.
 const PROBE_TIME: Duration = Duration::from_millis(300);
 /// How long one that is particular about its nodes waits to hear from them.
@@ -50,8 +49,7 @@ pub(crate) struct Owner {
     admitted: BTreeMap<RunId, Duration>,
     rate: Rate,
     opened: u64,
-    next_survey: Duration,
-    survey_again: bool,
+    canvass: Canvass,
     has_stopped: bool,
 }
 
@@ -67,8 +65,7 @@ impl Owner {
             admitted: BTreeMap::new(),
             rate: Rate::default(),
             opened: 0,
-            next_survey: Duration::ZERO,
-            survey_again: false,
+            canvass: Canvass::default(),
             has_stopped: false,
         }
     }
@@ -115,9 +112,7 @@ impl Owner {
                 backlog.histories.entry(task).or_default().on_checkpoint(checkpoint);
             }
         });
-        // A survey that is under way may have passed over nodes, as no job needed them.
-        self.survey_again |= cx.is_surveying && self.jobs.len() == 1;
-        cx.survey();
+        self.canvass(true, cx);
         self.make_way_for(id, cx);
         for node in self.nodes() {
             self.fill(node, cx);
@@ -154,13 +149,16 @@ impl Owner {
                 Some(Hold::Reconciling(end) | Hold::Probing(end) | Hold::Choosing(end)) if cx.now >= end => {
                     true
                 }
-                Some(Hold::Reconciling(_)) => backlog.surveyed && unheard.is_empty(),
+                Some(Hold::Reconciling(_)) => backlog.reach == Reach::All && unheard.is_empty(),
                 Some(Hold::Choosing(_)) => {
                     let has_judged = backlog.opinions.values().all(|opinion| opinion.assessment.is_some());
-                    backlog.surveyed && unheard.is_empty() && backlog.probing.is_empty() && has_judged
+                    backlog.reach > Reach::None
+                        && unheard.is_empty()
+                        && backlog.probing.is_empty()
+                        && has_judged
                 }
                 Some(Hold::Probing(_)) => {
-                    (backlog.surveyed || backlog.knew_suppliers) && backlog.probing.is_empty()
+                    (backlog.reach > Reach::None || backlog.knew_suppliers) && backlog.probing.is_empty()
                 }
             };
             lifted |= backlog.hold.take_if(|_| is_over).is_some();
@@ -195,32 +193,6 @@ impl Owner {
         backlog.runs.values().map(|run| run.supplier.node).collect()
     }
 
-    pub(crate) fn on_found(&mut self, peer: Peer, slots: u32, grids: Vec<GridId>, cx: &mut Context) {
-        if slots == 0 || self.jobs.is_empty() {
-            return;
-        }
-        let link = self.roster.meet(peer, slots.min(MAX_SLOTS));
-        link.peer = peer;
-        if link.grids.replace(grids).is_none() {
-            self.fill(peer.node, cx);
-            for job in self.jobs.keys().copied().collect::<Vec<_>>() {
-                self.probe(job, peer.node, cx);
-            }
-            self.consult(peer.node, None, cx);
-        }
-    }
-
-    pub(crate) fn on_surveyed(&mut self, cx: &mut Context) {
-        if std::mem::take(&mut self.survey_again) {
-            return cx.survey();
-        }
-        self.next_survey =
-            cx.now + SURVEY_INTERVAL.max(SURVEY_TIME_PER_NODE * self.roster.links.len() as u32);
-        self.jobs.values_mut().for_each(|backlog| backlog.surveyed = true);
-        self.lift_holds(cx);
-        self.fail_hopeless(cx);
-    }
-
     pub(crate) fn on_tick(&mut self, cx: &mut Context) {
         self.admitted.retain(|_, stuck| cx.now < *stuck);
         self.lift_holds(cx);
@@ -249,9 +221,8 @@ impl Owner {
         }
         self.fail_hopeless(cx);
         self.replicate(cx);
-        if !self.turns.is_empty() && cx.now >= self.next_survey {
-            cx.survey();
-        }
+        self.conclude_round(cx);
+        if self.jobs.is_empty() { self.rest(cx) } else { self.canvass(false, cx) }
     }
 
     pub(crate) fn excuse_silence(&mut self) {
@@ -259,6 +230,7 @@ impl Owner {
     }
 
     pub(crate) fn on_moved(&mut self, cx: &mut Context) {
+        self.canvass = Canvass::default();
         self.roster.links.entry(cx.own.node).and_modify(|link| link.peer = cx.own);
         for node in self.nodes() {
             if node != cx.own.node {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use troc_model::Report;
 
 use super::Owner;
-use super::backlog::{Backlog, Run, State};
+use super::backlog::{Backlog, Reach, Run, State};
 use super::history::{History, Vote};
 use super::roster::Roster;
 use crate::context::Context;
@@ -61,7 +61,10 @@ impl Owner {
         if cx.now < self.roster.hopes_until {
             return;
         }
-        let jobs = self.jobs.values().filter(|backlog| backlog.surveyed && !backlog.particular.is_empty());
+        let jobs = self
+            .jobs
+            .values()
+            .filter(|backlog| backlog.reach == Reach::All && !backlog.particular.is_empty());
         for job in jobs.map(|backlog| backlog.id).collect::<Vec<_>>() {
             self.change(job, cx, |backlog, roster, cx| {
                 for task in backlog.particular.clone() {
@@ -106,7 +109,7 @@ fn judge(
         }
         backlog.pause(cx.now, from.node, report.outcome.clone());
         backlog.histories.entry(task).or_default().unable.insert(from.node);
-        let has_hope = !backlog.surveyed
+        let has_hope = backlog.reach < Reach::All
             || cx.now < roster.hopes_until
             || backlog.runs_of(task).next().is_some()
             || roster.fit_for(backlog, cx).any(|peer| backlog.allows(task, peer));

@@ -17,7 +17,7 @@ const MAX_MISSED: usize = 4096;
 /// A supplier, as an owner sees it.
 pub(super) struct Link {
     pub(super) peer: Peer,
-    /// Unknown until a survey has found it.
+    /// Unknown until it has offered itself.
     pub(super) grids: Option<Vec<GridId>>,
     /// Its memory and disk count as ample until it has said.
     pub(super) capacity: Needs,
@@ -36,6 +36,8 @@ pub(super) struct Link {
     pub(super) inheriting: Option<Duration>,
     /// When it was last sent an input that no other node had.
     pub(super) admitted: Option<Duration>,
+    /// When it was last given a run.
+    pub(super) used: Option<Duration>,
     pub(super) running: BTreeMap<RunId, Needs>,
     /// The sum of those.
     pub(super) load: Needs,
@@ -63,7 +65,7 @@ impl Link {
 
     pub(super) fn start(&mut self, run: RunId, needs: Needs, cx: &mut Context) {
         self.running.insert(run, needs);
-        self.load = self.load + needs;
+        (self.load, self.used) = (self.load + needs, Some(cx.now));
         if *self.reading.entry(run.job).and_modify(|count| *count += 1).or_insert(1) == 1 {
             cx.act(Action::Admit(run.job, self.peer.node));
         }
@@ -82,13 +84,7 @@ impl Link {
 
     /// Why the job's submitter does not want it there, if so.
     pub(super) fn exclusion(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
-        let is_outside = |grid| !self.grids.as_ref().is_some_and(|grids| grids.contains(&grid));
-        match backlog.spec() {
-            _ if self.peer.site == cx.own.site => None,
-            spec if spec.site_only => Some(Standing::OtherSite),
-            spec if spec.grid.is_none() => self.peer.is_stranger.then_some(Standing::Stranger),
-            spec => spec.grid.is_some_and(is_outside).then_some(Standing::OtherGrid),
-        }
+        backlog.exclusion(self.peer, self.grids.as_deref(), cx)
     }
 
     /// Why it cannot run a job, however long that waits for a slot.
@@ -165,6 +161,7 @@ impl Roster {
                 was_missed: self.missed.remove(&peer.node),
                 inheriting: None,
                 admitted: None,
+                used: None,
                 running: BTreeMap::new(),
                 load: Needs::default(),
                 delivering: BTreeSet::new(),

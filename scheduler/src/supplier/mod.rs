@@ -21,6 +21,7 @@ use crate::indices::Vitals;
 use crate::ledger::Ledger;
 use crate::message::{Phase, Serial, ToOwner, ToSupplier};
 use crate::rules::Conditions;
+use crate::tree::Summary;
 use crate::{Action, Attendance, Ending, Gauges, Peer, RunId, Service};
 
 const RESEND_TIME: Duration = Duration::from_secs(2);
@@ -84,6 +85,18 @@ impl Supplier {
     pub(crate) fn in_use(&self) -> Needs {
         self.clients.values().flat_map(|client| client.runs.values()).map(Run::taken).sum::<Needs>()
             + self.stopping()
+    }
+
+    pub(crate) fn summary(&self, cx: &Context) -> Summary {
+        let is_open = self.service == Service::Open && self.capacity.disk > 0;
+        let free = if is_open { (self.capacity - self.in_use()).cpus } else { 0 };
+        let guests = self.clients.values().filter(|client| client.site != cx.own.site);
+        let host = (self.service == Service::Open).then(|| (cx.own.node, self.vitals()));
+        Summary::of_node(
+            (self.capacity.cpus, free),
+            guests.map(|guest| (guest.site, guest.seated().cpus)),
+            host,
+        )
     }
 
     pub(crate) fn is_idle(&self) -> bool {

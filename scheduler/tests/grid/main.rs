@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod favours;
+mod large_sites;
 mod limits;
 mod placement;
 mod recovery;

@@ -9,8 +9,8 @@ use troc_model::{
     Report, SiteId, Stamp, TaskNumber, Text,
 };
 use troc_scheduler::{
-    Account, Action, Cue, Ending, Event, Favours, Opening, Peer, RunId, Scheduler, Settings, TICK, Verdict,
-    Workload,
+    Account, Action, Cue, Ending, Event, Favours, Opening, Peer, RunId, Scheduler, Search, Settings, TICK,
+    Verdict, Workload,
 };
 
 pub(crate) const GIB: u64 = 1 << 30;
@@ -77,6 +77,8 @@ pub(crate) struct World {
     nodes: Vec<Node>,
     steps: BTreeMap<(Duration, u64), (usize, Step)>,
     planned: u64,
+    /// What the schedulers' clocks are ahead of `now`.
+    epoch: Duration,
 }
 
 impl World {
@@ -108,8 +110,16 @@ impl World {
             nodes: nodes.iter().enumerate().map(node).collect(),
             steps: BTreeMap::new(),
             planned: 0,
+            epoch: Duration::ZERO,
         };
         (0..nodes.len()).for_each(|index| world.start(index));
+        // The test's time begins once the trees have formed.
+        world.run_for(3 * TICK - ms(1));
+        world.epoch = 3 * TICK;
+        let steps = std::mem::take(&mut world.steps).into_iter();
+        world.steps =
+            steps.map(|((at, planned), step)| ((at.saturating_sub(3 * TICK), planned), step)).collect();
+        (world.now, world.messages) = (Duration::ZERO, 0);
         world
     }
 
@@ -251,7 +261,7 @@ impl World {
 
     pub(crate) fn handle(&mut self, index: usize, event: Event) {
         let Some(scheduler) = &mut self.nodes[index].scheduler else { return };
-        scheduler.handle(self.now, event);
+        scheduler.handle(self.epoch + self.now, event);
         for action in std::iter::from_fn(|| scheduler.poll()).collect::<Vec<_>>() {
             self.perform(index, action);
         }
@@ -289,18 +299,22 @@ impl World {
                     }
                 }
             }
-            Action::Survey => {
+            Action::Search(search) => {
                 for other in 0..self.nodes.len() {
-                    if other != index && self.reaches(index, other) {
-                        self.after(
-                            ms(2),
-                            index,
-                            Event::Found(self.nodes[other].peer, self.nodes[other].slots, Vec::new()),
-                        );
+                    let found = self.nodes[other].peer;
+                    if other != index
+                        && self.reaches(index, other)
+                        && (found.site == peer.site) == (search == Search::Site)
+                    {
+                        self.after(ms(2), index, Event::Found(found, Vec::new()));
                     }
                 }
-                self.after(ms(3), index, Event::Surveyed);
+                self.after(ms(3), index, Event::Searched(search));
             }
+            Action::Identify(node) => {
+                self.handle(index, Event::Found(self.nodes[usize::from(node.0[0])].peer, Vec::new()))
+            }
+            Action::Announce(_) => {}
             Action::Wake(delay) => self.after(delay, index, Event::Woken),
             Action::Store(verdict) => match self.rng.f64() < self.loss / 4.0 {
                 true => self.after(ms(5), index, Event::NotStored(verdict.run, "the fetch broke".into())),

@@ -185,13 +185,19 @@ impl Skirmish {
                         self.forged += 1;
                     }
                 }
-                self.plan(20, to.0[0].into(), Event::Received(self.peers[index], message));
-            }
-            Action::Survey => {
-                for other in (0..NODES).filter(|&other| other != index) {
-                    self.plan(2, index, Event::Found(self.peers[other], SLOTS, Vec::new()));
+                // A forgery may name a node that does not exist.
+                if let Some(to) = self.peers.iter().position(|peer| peer.node == to) {
+                    self.plan(20, to, Event::Received(self.peers[index], message));
                 }
-                self.plan(3, index, Event::Surveyed);
+            }
+            Action::Search(search) => {
+                for other in (0..NODES).filter(|&other| other != index) {
+                    self.plan(2, index, Event::Found(self.peers[other], Vec::new()));
+                }
+                self.plan(3, index, Event::Searched(search));
+            }
+            Action::Identify(node) => {
+                self.plan(0, index, Event::Found(self.peers[usize::from(node.0[0])], Vec::new()))
             }
             Action::Wake(delay) => self.plan(delay.as_millis() as u64 + 1, index, Event::Woken),
             Action::Store(verdict) if self.rng.u8(..10) == 0 => {

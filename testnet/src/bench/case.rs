@@ -13,6 +13,7 @@ use super::one_task::{CALLS, IDLE_TIME};
 use super::report::{Bound, Metric, TROC};
 use super::simulated::{MOBILITY_SEEDS, TASKS_PER_NODE};
 use super::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX, SLOTS};
+use super::tree;
 use crate::experiment::Setup;
 use crate::lab::network::MAX_HOSTS;
 use crate::lab::rate::Rate;
@@ -50,6 +51,12 @@ pub(super) enum Name {
     Pause,
     /// What a task that checkpoints loses when its node is drained
     Drain,
+    /// How soon a tree of 32 nodes is stable once its master, and then a third of them, are killed
+    TreeKills,
+    /// The same once it is split in two, and once that is mended
+    TreeSplit,
+    /// Simulated: the trees of 100 to 10,000 nodes that all start alone
+    SimulatedTree,
     /// Simulated: 1,000,000 tasks of 10 s on 1,000 nodes
     SimulatedScale,
     /// Simulated: 100 sites, of which half are free riders
@@ -91,6 +98,8 @@ pub(super) enum Workload {
     OneTask,
     Pause,
     Drain,
+    TreeKills,
+    TreeSplit,
     Simulated(Simulation),
 }
 
@@ -98,6 +107,7 @@ pub(super) enum Workload {
 pub(super) enum Simulation {
     Scale { tasks: u64 },
     Favours,
+    Tree,
     Mobility,
 }
 
@@ -130,6 +140,9 @@ impl Name {
             Self::OneTask => Workload::OneTask,
             Self::Pause => Workload::Pause,
             Self::Drain => Workload::Drain,
+            Self::TreeKills => Workload::TreeKills,
+            Self::TreeSplit => Workload::TreeSplit,
+            Self::SimulatedTree => Workload::Simulated(Simulation::Tree),
             Self::SimulatedMobility => Workload::Simulated(Simulation::Mobility),
             Self::SimulatedScale => Workload::Simulated(Simulation::Scale { tasks: 1_000_000 }),
             Self::SimulatedFavours => Workload::Simulated(Simulation::Favours),
@@ -141,6 +154,7 @@ impl Name {
         match (self, metric) {
             (Self::TaskRate, Metric::TimesHyperqueue) => &[TROC, FROM_ANOTHER_NODE],
             (Self::TaskRate, Metric::PercentOfXargs) => &[NO_SANDBOX],
+            (Self::SimulatedTree, _) => &[TROC, tree::IN_SITES],
             _ => &[TROC],
         }
     }
@@ -172,6 +186,11 @@ impl Name {
             (_, Metric::PercentLost) => Bound::AtMost(5.0),
             (_, Metric::PercentSoonerMobile) => Bound::AtLeast(30.0),
             (_, Metric::PercentSoonerStable) => Bound::AtLeast(0.0),
+            (_, Metric::SecondsWithoutMaster | Metric::SecondsWithoutThird | Metric::SecondsMended) => {
+                Bound::AtMost(15.0)
+            }
+            (_, Metric::OtherTasksLost) => Bound::AtMost(0.0),
+            (_, Metric::TimesHundredNodes) => Bound::AtMost(2.0),
             _ => return None,
         })
     }
@@ -204,6 +223,21 @@ impl fmt::Display for Workload {
                 write!(f, "{PAUSES} changes of a file that a sensor reads every {SENSOR_PERIOD:?}")
             }
             Self::Drain => write!(f, "A task of {STEPS} steps of {STEP:?}, whose node is drained halfway"),
+            Self::TreeKills => {
+                write!(f, "{} nodes with a fan-out of {}, and a task on each", tree::NODES, tree::FANOUT)
+            }
+            Self::TreeSplit => write!(
+                f,
+                "{} nodes with a fan-out of {}, in two halves for {:?}",
+                tree::NODES,
+                tree::FANOUT,
+                tree::SPLIT_TIME
+            ),
+            Self::Simulated(Simulation::Tree) => write!(
+                f,
+                "Up to {} simulated nodes that all start alone, and are then idle",
+                tree::SIMULATED_NODES
+            ),
             Self::Simulated(Simulation::Mobility) => {
                 write!(f, "24 tasks of an hour on 30 simulated nodes, the mean of {MOBILITY_SEEDS} seeds")
             }
@@ -271,10 +305,7 @@ impl Changes {
             Workload::Simulated(Simulation::Scale { tasks }) => {
                 Workload::Simulated(Simulation::Scale { tasks: many(tasks)? })
             }
-            Workload::OneTask
-            | Workload::Pause
-            | Workload::Drain
-            | Workload::Simulated(Simulation::Favours | Simulation::Mobility) => workload,
+            _ => workload,
         })
     }
 }

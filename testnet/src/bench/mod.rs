@@ -17,6 +17,7 @@ mod simulated;
 mod stopwatch;
 mod task_rate;
 mod tcp;
+mod tree;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -127,6 +128,8 @@ impl Trial {
             Workload::OneTask => one_task::run(self, launcher, folder),
             Workload::Pause => borrowed::pause(self, launcher, folder),
             Workload::Drain => borrowed::drain(self, launcher, folder),
+            Workload::TreeKills => tree::kills(self, launcher, folder),
+            Workload::TreeSplit => tree::split(self, launcher, folder),
             Workload::Simulated(_) => bail!("a simulation needs no lab"),
         }
     }

@@ -17,6 +17,7 @@ const CHANGING_IDENTITIES: &str = "new_identity_every";
 pub(super) fn run(simulation: Simulation, seed: u64) -> Result<Vec<Figure>> {
     match simulation {
         Simulation::Scale { tasks } => scale(tasks, seed),
+        Simulation::Tree => super::tree::simulated(seed),
         Simulation::Favours => favours(seed),
         Simulation::Mobility => mobility(seed),
     }
@@ -27,7 +28,7 @@ fn scale(tasks: u64, seed: u64) -> Result<Vec<Figure>> {
         let nodes = tasks / TASKS_PER_NODE;
         let text = format!(
             "nodes = [{{ site = 'all', count = {nodes}, slots = 1 }}]
-            jobs = [{{ site = 'all', tasks = {tasks}, time = '10s', spread = 0.2, start = '1s' }}]"
+            jobs = [{{ site = 'all', tasks = {tasks}, time = '10s', spread = 0.2, start = '10s' }}]"
         );
         let summary = simulate(&Scenario::parse(&text)?, seed, None)?;
         ensure!(summary.succeeded == tasks, "the simulated job fails:\n{summary}");

@@ -7,6 +7,8 @@ mod plot;
 mod record;
 mod report;
 mod setup;
+mod simulated_output;
+mod stabilise;
 mod trial;
 
 use std::fs;
@@ -73,11 +75,17 @@ pub(crate) struct Args {
 enum Simulated {
     /// Simulate nodes that leave and come back, with each mechanism against that on and off
     Mobility(mobility::Args),
+    /// Simulate a site whose nodes are killed and added, and count those that are not in a stable tree
+    Stabilise(stabilise::Args),
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    if let Some(Simulated::Mobility(args)) = &args.simulated {
-        return mobility::run(args).map(|()| ExitCode::SUCCESS);
+    if let Some(simulated) = &args.simulated {
+        match simulated {
+            Simulated::Mobility(args) => mobility::run(args)?,
+            Simulated::Stabilise(args) => stabilise::run(args)?,
+        }
+        return Ok(ExitCode::SUCCESS);
     }
     let mut trials = args.trials()?;
     let mut rows = args.earlier_rows(&trials)?;

@@ -106,14 +106,27 @@ impl Network {
         }
         Ok(Self { hosts, _holders: holders })
     }
+
+    /// Moves the hosts from this place on to a switch of their own, or back. Packets between the two are lost
+    /// without a word.
+    pub(crate) fn set_apart(&self, first: usize, is_apart: bool) -> Result<()> {
+        let (start, switch) = if is_apart {
+            ("link add apart up type bridge\n", "apart")
+        } else {
+            ("link delete apart\n", "switch")
+        };
+        let moves =
+            self.hosts[first..].iter().map(|host| format!("link set port{} master {switch}\n", host.index));
+        batch(Command::new("ip"), &moves.fold(start.to_string(), |script, line| script + &line))
+    }
 }
 
 /// Waits for the links to fall quiet. A new grid's nodes go on dialling each other after they are
 /// ready, and a measurement is not to be charged for that.
 pub(crate) fn wait_for_quiet(hosts: &[Host]) -> Result<()> {
-    const WINDOW: Duration = Duration::from_millis(500);
-    /// Room for keep-alives, and less than one handshake a host.
-    const BYTES_PER_HOST: u64 = 300;
+    const WINDOW: Duration = Duration::from_secs(1);
+    /// Room for the tree's reports and for keep-alives, and less than one handshake more a host.
+    const BYTES_PER_HOST: u64 = 1500;
     let mut before = None;
     let quiet = poll(WINDOW, PATIENCE, || {
         let sent = hosts.iter().map(|host| Ok(host.wire()?.sent)).sum::<Result<u64>>()?;

@@ -1,4 +1,4 @@
-//! The network between schedulers: messages, and surveys of the grid.
+//! The network between schedulers.
 
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ impl World<'_> {
 
     pub(super) fn send(&mut self, from: usize, to: NodeId, message: Message) {
         self.summary.messages += 1;
+        self.nodes[from].messages += 1;
         let (faults, sender) = (&self.scenario.faults, self.nodes[from].peer);
         if self.is_cut(from, index_of(to)) || self.befalls(faults.lost) {
             return;
@@ -46,20 +47,11 @@ impl World<'_> {
         let node = &self.nodes[index];
         let sleep = node.asleep_until.saturating_sub(self.now);
         if node.peer.node == to && node.is_awake(self.now) {
+            self.nodes[index].messages += 1;
             self.tell(index, Event::Received(from, *message))?;
         } else if !sleep.is_zero() && sleep < LONGEST_DELAY {
             self.plan(sleep, Step::Deliver(to, from, message));
         }
         Ok(())
-    }
-
-    pub(super) fn survey(&mut self, index: usize) -> Result<()> {
-        for other in 0..self.nodes.len() {
-            if other != index && self.connects(index, other) && !self.befalls(self.scenario.faults.lost) {
-                let node = &self.nodes[other];
-                self.tell(index, Event::Found(node.peer, node.kind.capacity().cpus, Vec::new()))?;
-            }
-        }
-        self.tell(index, Event::Surveyed)
     }
 }

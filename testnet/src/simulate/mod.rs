@@ -6,7 +6,9 @@
 mod audit;
 mod borrowed;
 mod checkpoints;
+mod directory;
 mod faults;
+mod forest;
 mod jobs;
 mod journal;
 mod messages;
@@ -32,6 +34,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow};
 use troc_model::Text;
 
+pub(crate) use self::forest::{Census, Forest};
 pub(crate) use self::scenario::Scenario;
 pub(crate) use self::summary::Summary;
 use self::world::World;

@@ -36,6 +36,8 @@ pub(super) struct Node<'a> {
     /// There is none while the node is down.
     pub(super) scheduler: Option<Scheduler>,
     pub(super) memory: Memory,
+    /// Those that it has sent and received.
+    pub(super) messages: u64,
 }
 
 /// What a node loses when it stops, beside its scheduler.
@@ -73,6 +75,7 @@ impl<'a> Node<'a> {
             accounts: BTreeMap::new(),
             scheduler: None,
             memory: Memory::default(),
+            messages: 0,
         }
     }
 

@@ -15,7 +15,12 @@ impl World<'_> {
         if self.jobs_left > 0 && !is_overdue {
             return Ok(false);
         }
-        match self.open_job().or_else(|| self.busy_node()).or_else(|| self.wrong_ledger()) {
+        match self
+            .open_job()
+            .or_else(|| self.busy_node())
+            .or_else(|| self.wrong_ledger())
+            .or_else(|| self.broken_tree())
+        {
             Some(unrest) if is_overdue => bail!("after {patience} without faults, {unrest}"),
             unrest => Ok(unrest.is_none()),
         }
@@ -37,6 +42,12 @@ impl World<'_> {
             !node.is_gone && (!is_idle || !node.memory.runs.is_empty() || node.cache.usage().pinned > 0)
         })?;
         Some(format!("every job has ended, but n{index} is down or still keeps a job, a run or a pin"))
+    }
+
+    fn broken_tree(&self) -> Option<String> {
+        Some(self.unstable())
+            .filter(|&nodes| nodes > 0)
+            .map(|nodes| format!("{nodes} nodes are not in a stable tree"))
     }
 
     fn wrong_ledger(&self) -> Option<String> {

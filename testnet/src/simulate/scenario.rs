@@ -9,7 +9,7 @@ use toml::Spanned;
 use troc_model::rules::Rule;
 use troc_model::units::{Size, Span};
 use troc_model::{MAX_SLOTS, Needs};
-use troc_scheduler::Settings;
+use troc_scheduler::{Settings, TreeSettings};
 use troc_transfer::Policy;
 
 use super::values::{Count, Link, Share, Speed};
@@ -32,7 +32,10 @@ pub(crate) struct Scenario {
     pub(super) latency: Span,
     scheduler: Option<Spanned<Settings>>,
     transfer: Option<Spanned<Policy>>,
+    #[serde(default)]
+    tree: TreeSettings,
     pub(super) nodes: Vec<Spanned<Nodes>>,
+    #[serde(default)]
     pub(super) jobs: Vec<Spanned<Jobs>>,
     #[serde(default)]
     pub(super) faults: Faults,
@@ -208,7 +211,9 @@ impl Scenario {
 
     pub(super) fn settings(&self, nodes: &Nodes) -> Settings {
         let table = nodes.scheduler.as_ref().or(self.scheduler.as_ref());
-        table.map(|table| table.get_ref().clone()).unwrap_or_default()
+        let mut settings: Settings = table.map(|table| table.get_ref().clone()).unwrap_or_default();
+        settings.tree = self.tree;
+        settings
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -220,7 +225,8 @@ impl Scenario {
     }
 
     fn check(&self, text: &str) -> Result<()> {
-        ensure!(!self.jobs.is_empty(), "`jobs` is empty; add a [[jobs]] table");
+        ensure!(!self.jobs.is_empty() || self.duration.is_some(), "there is no job; add a [[jobs]] table");
+        self.tree.check().map_err(|(key, reason)| anyhow!("bad value for `tree.{key}`: {reason}"))?;
         let own_settings = self.nodes.iter().filter_map(|nodes| nodes.get_ref().scheduler.as_ref());
         for table in self.scheduler.iter().chain(own_settings) {
             table.get_ref().check().map_err(|flaw| locate(text, table.span(), flaw))?;

@@ -1,19 +1,19 @@
 //! The nodes, the clock, and the loop that takes one step after another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use troc_model::{Checkpoint, JobId, NodeId};
-use troc_scheduler::{Action, Event, Message, Peer, RunId, Scheduler, TICK, Verdict};
+use troc_scheduler::{Action, Event, Message, Peer, RunId, Scheduler, Search, TICK, Verdict};
 
 use super::audit::Audit;
 use super::borrowed::Trip;
 use super::faults::Fault;
 use super::jobs::{Order, Submission};
 use super::journal::Write;
-use super::node::{Memory, Node};
+use super::node::{Memory, Node, index_of};
 use super::runs::RunKey;
 use super::scenario::Scenario;
 use super::summary::Summary;
@@ -43,7 +43,7 @@ pub(super) enum Step {
 pub(super) enum Local {
     Tick,
     Tell(Event),
-    Survey,
+    Search(Search),
     Open(JobId),
     Fetch(Box<Verdict>),
     /// From that supplier.
@@ -60,6 +60,8 @@ pub(super) struct World<'a> {
     pub(super) nodes: Vec<Node<'a>>,
     /// Each site's nodes.
     pub(super) sites: Vec<Vec<usize>>,
+    /// Those of each that Kademlia names as its master, the latest first.
+    pub(super) records: Vec<VecDeque<usize>>,
     pub(super) jobs: BTreeMap<JobId, Submission<'a>>,
     /// The jobs that have yet to end, those still to be submitted included.
     pub(super) jobs_left: u64,
@@ -95,6 +97,7 @@ impl<'a> World<'a> {
             now: Duration::ZERO,
             rng,
             nodes,
+            records: vec![VecDeque::new(); sites.len()],
             sites,
             jobs: BTreeMap::new(),
             jobs_left: 0,
@@ -123,11 +126,18 @@ impl<'a> World<'a> {
             let starts = self.nodes.iter().map(|node| node.kind.start.0);
             self.plan(starts.fold(self.scenario.faults.until.0, Duration::max), Step::LookForRest);
         }
+        self.run_until(self.scenario.duration.map_or(Duration::MAX, |end| end.0))
+    }
+
+    /// It ends sooner if nothing is left to happen.
+    pub(super) fn run_until(&mut self, end: Duration) -> Result<()> {
         let mut steps_at_once = 0;
-        while let Some(((time, _), step)) = self.agenda.pop_first() {
-            if self.scenario.duration.is_some_and(|end| time > end.0) {
+        while let Some(next) = self.agenda.first_entry() {
+            if next.key().0 > end {
+                self.now = end;
                 break;
             }
+            let ((time, _), step) = next.remove_entry();
             steps_at_once = if time == self.now { steps_at_once + 1 } else { 0 };
             ensure!(steps_at_once < MAX_STEPS_AT_ONCE, "time stands still for {MAX_STEPS_AT_ONCE} steps");
             ensure!(!self.summary.steps.is_multiple_of(4096) || !interrupt::has_come(), "interrupted");
@@ -168,7 +178,7 @@ impl<'a> World<'a> {
                 self.check_open_jobs(index)
             }
             Local::Tell(event) => self.tell(index, event),
-            Local::Survey => self.survey(index),
+            Local::Search(search) => self.search(index, search),
             Local::Open(job) => self.open(index, job, false),
             Local::Fetch(verdict) => self.fetch_result(index, verdict),
             Local::FetchCheckpoint(supplier, run, checkpoint) => {
@@ -223,7 +233,15 @@ impl<'a> World<'a> {
         match action {
             Action::Send(to, message) => self.send(index, to, message),
             Action::Wake(delay) => self.after(delay, index, Local::Tell(Event::Woken)),
-            Action::Survey => self.after(4 * self.scenario.latency.0 + MOMENT, index, Local::Survey),
+            Action::Search(search) => {
+                self.after(4 * self.scenario.latency.0 + MOMENT, index, Local::Search(search))
+            }
+            Action::Announce(true) => self.announce(index),
+            // What others have stored of it stays.
+            Action::Announce(false) => {}
+            Action::Identify(other) => {
+                self.tell(index, Event::Found(self.nodes[index_of(other)].peer, Vec::new()))?
+            }
             Action::Admit(job, reader) => {
                 node.memory.readers.entry(job).and_modify(|readers| _ = readers.insert(reader));
             }

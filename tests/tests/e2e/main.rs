@@ -30,3 +30,4 @@ mod several_grids;
 mod sweeps;
 mod terminal;
 mod transfers;
+mod tree;

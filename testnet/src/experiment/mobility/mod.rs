@@ -3,15 +3,15 @@
 mod case;
 mod report;
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::value_parser;
 
 use self::case::Measured;
 pub(crate) use self::case::{Case, Environment, Mechanisms, Work};
 use self::report::Report;
+use super::simulated_output::Output;
 use crate::provenance;
 
 #[derive(clap::Args)]
@@ -43,16 +43,7 @@ fn variants() -> Vec<(Work, Mechanisms)> {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let path = |suffix: &str| args.out.join(format!("mobility{suffix}"));
-    let csv = path(".csv");
-    ensure!(
-        args.overwrite || !csv.exists(),
-        "{} exists; add --overwrite, or give another --out",
-        csv.display()
-    );
-    fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
-    tempfile::tempfile_in(&args.out).with_context(|| format!("cannot write in {}", args.out.display()))?;
-
+    let output = Output::new(&args.out, "mobility", args.overwrite)?;
     let mut environments = args.environments.clone();
     environments.sort_by_key(|&environment| environment as usize);
     environments.dedup();
@@ -69,11 +60,5 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     let report =
         Report { environments, cases, seeds: args.seeds, scale: args.scale, command: provenance::command() };
-    let table = report.markdown();
-    for (suffix, text) in [(".csv", report.csv()?), (".md", table.clone())].into_iter().chain(report.plots()?)
-    {
-        fs::write(path(suffix), text).with_context(|| format!("cannot write {}", path(suffix).display()))?;
-    }
-    print!("{table}");
-    Ok(())
+    output.write([(".csv", report.csv()?)].into_iter().chain(report.plots()?), &report.markdown())
 }
