@@ -101,6 +101,8 @@ impl Credentials {
         let issuer = word.issuer.holder()?;
         if word.issuer.site != self.site() || !key::verify(&issuer.0, &word.statement(), &word.signature) {
             Err("it is not signed by a node of this site")
+        } else if word.issuer.rental().is_some() {
+            Err("a rented node cannot ban")
         } else if word.covers(&self.lineage.descent()) {
             Err("a node cannot ban itself or its own site")
         } else if self.bans.cover(&word.issuer.descent()) {

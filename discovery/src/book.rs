@@ -9,7 +9,7 @@ use troc_model::{GridId, NodeId, SiteId};
 use crate::bans::Ancestry;
 use crate::limits::{Allowance, Limits};
 use crate::nat::{Path, Reach};
-use crate::{Address, address};
+use crate::{Address, Rental, address};
 
 const MAX_NODES: usize = 20_000;
 
@@ -29,6 +29,8 @@ pub struct Member {
     pub grids: Vec<GridId>,
     /// Whether it is of another site, and those grids are all public.
     pub is_stranger: bool,
+    /// Who rents it, if anyone does.
+    pub rental: Option<Rental>,
     /// How many tasks it runs at once.
     pub slots: u32,
     /// Where it listens, as seen from here.
@@ -128,7 +130,7 @@ impl Book {
     /// Notes what someone else said of a node, after what is known first hand.
     pub(crate) fn hint(&mut self, contact: Contact) {
         let page = self.page(contact.id);
-        let own_word = page.addresses.iter().cloned().take(address::MAX_ADDRESSES / 2);
+        let own_word = page.addresses.iter().take(address::MAX_ADDRESSES / 2).cloned();
         page.addresses = address::distinct(own_word.chain(contact.addresses).chain(page.addresses.clone()));
     }
 
@@ -138,8 +140,11 @@ impl Book {
 
     /// The members ever met, in a stable order.
     pub(crate) fn met(&self) -> Vec<Contact> {
+        // Rented nodes come and go without end, and find their manager themselves.
+        let lasts =
+            |page: &Page| page.met && page.member.as_ref().is_none_or(|member| member.rental.is_none());
         let mut met: Vec<_> =
-            self.pages.iter().filter(|(_, page)| page.met).map(|(id, _)| self.contact(*id)).collect();
+            self.pages.iter().filter(|(_, page)| lasts(page)).map(|(id, _)| self.contact(*id)).collect();
         met.sort_by_key(|contact| contact.id);
         met
     }

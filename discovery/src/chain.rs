@@ -4,7 +4,8 @@
 //! which names the founding site, to a member site. A pass is of use only with a lineage of that
 //! site, so the site's nodes hand it to each other as it is. Each signature covers all subjects
 //! before it, so no certificate can be moved to another chain. In a public grid a site needs no
-//! certificate, and names itself.
+//! certificate, and names itself. A rented node's certificate is good only at the end of a lineage, so
+//! that node can invite nobody.
 
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, SiteId, Text, codec};
@@ -25,6 +26,11 @@ fn node_statement(before: Digest, node: &NodeId) -> Digest {
     Digest::of(&codec::encode(&("troc node certificate 1", before, node)))
 }
 
+/// What a node's certificate signs instead if the node is rented.
+fn rental_statement(plain: Digest, ticket: u64) -> Digest {
+    Digest::of(&codec::encode(&("troc rental certificate 1", plain, ticket)))
+}
+
 /// What a site's certificate signs, given the same of the one before.
 fn site_statement(before: Digest, site: &Site) -> Digest {
     Digest::of(&codec::encode(&("troc site certificate 1", before, site)))
@@ -35,6 +41,17 @@ pub(crate) struct Lineage {
     pub(crate) site: SiteId,
     /// Each with the signature of the one before, and the first with the site's.
     nodes: Vec<(NodeId, Text)>,
+    /// There if the last node is rented.
+    ticket: Option<u64>,
+}
+
+/// What a rented node's certificate says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rental {
+    /// The node that rented it.
+    pub manager: NodeId,
+    /// What that node put in its invitation.
+    pub ticket: u64,
 }
 
 /// A site, and each node from its first to the one in question.
@@ -46,16 +63,26 @@ pub(crate) struct Descent {
 impl Lineage {
     /// That of a site's first node.
     pub(crate) fn new(site_key: &Key, node: NodeId) -> Self {
-        Self { site: SiteId(site_key.public()), nodes: Vec::new() }.extended(node, site_key)
+        Self { site: SiteId(site_key.public()), nodes: Vec::new(), ticket: None }.extended(node, site_key)
     }
 
     /// Adds a node, with the key of the last one.
     pub(crate) fn extended(&self, node: NodeId, issuer: &Key) -> Self {
+        self.extended_for(node, None, issuer)
+    }
+
+    /// With a ticket, that node is rented.
+    pub(crate) fn extended_for(&self, node: NodeId, ticket: Option<u64>, issuer: &Key) -> Self {
         let nodes = self.nodes.iter().map(|(node, _)| node).chain([&node]);
-        let signature = Text(issuer.sign(&nodes.fold(Digest(self.site.0), node_statement).0));
-        let mut lineage = self.clone();
-        lineage.nodes.push((node, signature));
+        let statement =
+            ticket.into_iter().fold(nodes.fold(Digest(self.site.0), node_statement), rental_statement);
+        let mut lineage = Self { ticket, ..self.clone() };
+        lineage.nodes.push((node, Text(issuer.sign(&statement.0))));
         lineage
+    }
+
+    pub(crate) fn rental(&self) -> Option<Rental> {
+        Some(Rental { ticket: self.ticket?, manager: self.nodes.iter().nth_back(1)?.0 })
     }
 
     /// Who invited whom, without the signatures.
@@ -69,8 +96,9 @@ impl Lineage {
             return Err(TOO_LONG);
         }
         let (mut issuer, mut signed) = (self.site.0, Digest(self.site.0));
-        for (node, signature) in &self.nodes {
-            signed = node_statement(signed, node);
+        for (length, (node, signature)) in (1..).zip(&self.nodes) {
+            let ticket = self.ticket.filter(|_| length == self.nodes.len());
+            signed = ticket.into_iter().fold(node_statement(signed, node), rental_statement);
             if !key::verify(&issuer, &signed.0, signature) {
                 return Err(WRONG_SIGNATURE);
             }
@@ -181,7 +209,7 @@ impl Pass {
         }
         let (mut last, mut signed) = (&self.charter.founder, Digest(self.grid().0));
         for Certificate { site, inviter, signature } in &self.certificates {
-            if inviter.site != last.id || !last.may_invite {
+            if inviter.site != last.id || !last.may_invite || inviter.ticket.is_some() {
                 return Err("its site was invited by one that may not invite");
             }
             signed = site_statement(signed, site);
@@ -257,6 +285,20 @@ mod tests {
         assert!(member.lineage.extended(id, &stranger.key).verify(id).is_err());
         assert_eq!(member.lineage.extended(id, &member.key).verify(id), Ok(()));
         assert!(member.pass.verify(stranger.lineage.site).is_err());
+    }
+
+    #[test]
+    fn a_rented_node_can_neither_invite_nor_hide_that_it_is_rented() {
+        let (manager, key, other) = (Node::founder(), Key::generate(), Key::generate().node_id());
+        let lineage = manager.lineage.extended_for(key.node_id(), Some(7), &manager.key);
+        let rented = Node { key, lineage, pass: manager.pass };
+        assert_eq!(rented.verify(), Ok(()));
+        assert_eq!(rented.lineage.rental(), Some(Rental { manager: manager.key.node_id(), ticket: 7 }));
+        for ticket in [None, Some(8)] {
+            assert!(Lineage { ticket, ..rented.lineage.clone() }.holder().is_err());
+            assert!(rented.lineage.extended_for(other, ticket, &rented.key).verify(other).is_err());
+        }
+        assert!(rented.invite_site(false).verify().is_err());
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, SiteId};
 
 use crate::bans::Bans;
-use crate::chain::{Lineage, Pass, is_label};
+use crate::chain::{Lineage, Pass, Rental, is_label};
 use crate::key::{Key, random_secret};
 
 /// The most grids that a node is in.
@@ -20,6 +20,17 @@ pub enum Role {
         /// Whether that site may bring in further ones.
         may_invite: bool,
     },
+    /// A machine that the inviter rents. It cannot invite or ban.
+    Rented {
+        /// Its certificate tells this to every member.
+        ticket: u64,
+    },
+}
+
+impl Role {
+    pub(crate) fn is_machine(self) -> bool {
+        !matches!(self, Self::Site { .. })
+    }
 }
 
 /// A node's keys, and its proofs of membership.
@@ -69,6 +80,7 @@ impl Credentials {
     }
 
     fn found(&self, name: &str, site_name: Option<&str>, is_public: bool) -> Result<Self, String> {
+        self.check_may_choose_grids()?;
         check_name("grid", name)?;
         if self.passes.iter().any(|pass| pass.grid_name() == name) {
             return Err(format!("this node is already in a grid `{name}`; choose another name"));
@@ -76,6 +88,10 @@ impl Credentials {
         let mut created = self.clone();
         created.enter(Pass::found(name, self.site(), self.name_in_new_grid(site_name, name)?, is_public))?;
         Ok(created)
+    }
+
+    pub(crate) fn check_may_choose_grids(&self) -> Result<(), String> {
+        self.rental().map_or(Ok(()), |_| Err("a rented node is in its site's grids, and in no other".into()))
     }
 
     /// A site has the same name in all its grids.
@@ -179,6 +195,11 @@ impl Credentials {
     /// The site's id.
     pub fn site(&self) -> SiteId {
         self.lineage.site
+    }
+
+    /// Who rents this node, if anyone does.
+    pub fn rental(&self) -> Option<Rental> {
+        self.lineage.rental()
     }
 
     /// The site's label.

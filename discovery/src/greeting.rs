@@ -104,7 +104,8 @@ impl Shared {
         let (site, passes) = (hello.lineage.site, &hello.passes[..hello.passes.len().min(MAX_GRIDS)]);
         let own = self.credentials();
         let mut site_name = (site == own.site()).then(|| own.site_name().to_string());
-        for pass in passes.iter().filter(|pass| site == own.site() && !own.left.contains(&pass.grid())) {
+        let may_choose = site == own.site() && hello.lineage.rental().is_none();
+        for pass in passes.iter().filter(|pass| may_choose && !own.left.contains(&pass.grid())) {
             if let Err(reason) = self.enter(pass) {
                 tracing::warn!(grid = pass.grid_name(), reason, "cannot enter a grid of this site");
             }
@@ -145,6 +146,7 @@ impl Shared {
                 site_name,
                 is_stranger: own.is_stranger(hello.lineage.site, &grids),
                 grids,
+                rental: hello.lineage.rental(),
                 slots: hello.slots,
                 address,
             };

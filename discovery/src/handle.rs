@@ -193,10 +193,11 @@ impl Discovery {
     pub fn invite(&self, role: Role, grid: Option<&str>, valid_for: Duration) -> Result<Token, String> {
         let own = self.credentials();
         let target = match (role, grid) {
-            (Role::Machine, Some(_)) => {
+            _ if own.rental().is_some() => return Err("a rented node cannot invite; ask another".into()),
+            (_, Some(_)) if role.is_machine() => {
                 return Err("a machine gets all of this node's grids; `--grid` goes with `--new-site`".into());
             }
-            (Role::Machine, None) if own.is_in_a_grid() => own.site().0,
+            (_, None) if role.is_machine() && own.is_in_a_grid() => own.site().0,
             _ => match own.grid(grid)? {
                 pass if pass.may_invite_sites() => pass.grid().0,
                 _ => {
@@ -205,7 +206,7 @@ impl Discovery {
                 }
             },
         };
-        let is_shared = |relay: &Member| role == Role::Machine || relay.grids.iter().any(|id| id.0 == target);
+        let is_shared = |relay: &Member| role.is_machine() || relay.grids.iter().any(|id| id.0 == target);
         let addresses =
             self.0.book.lock().own_addresses(|book, relay| book.member(relay).is_some_and(is_shared));
         Ok(Token::new(&own, addresses, role, target, valid_for))

@@ -65,7 +65,8 @@ pub async fn join(
     site_name: Option<&str>,
     node_name: &str,
 ) -> Result<(Credentials, Vec<Contact>), JoinError> {
-    let is_machine = token.invitation.role == Role::Machine;
+    own.check_may_choose_grids().map_err(JoinError::Refused)?;
+    let is_machine = token.invitation.role.is_machine();
     let changes_site = is_machine && !token.invitation.is_to_site_of(own);
     if changes_site && own.is_in_a_grid() {
         return Err(JoinError::Refused(format!(
@@ -155,8 +156,10 @@ impl Shared {
             return Err("its site has banned this node or its site".into());
         }
         let Role::Site { may_invite } = request.invitation.role else {
+            let ticket =
+                if let Role::Rented { ticket } = request.invitation.role { Some(ticket) } else { None };
             return Ok(Admission {
-                site: Some((own.lineage.extended(node, &own.node_key), own.site_secret)),
+                site: Some((own.lineage.extended_for(node, ticket, &own.node_key), own.site_secret)),
                 passes: own.passes.clone(),
                 contacts: self.neighbours(|_, _| true).await,
             });

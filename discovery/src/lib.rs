@@ -29,7 +29,7 @@ mod token;
 pub use address::Address;
 pub use bans::Ban;
 pub use book::{Contact, Member};
-pub use chain::Pass;
+pub use chain::{Pass, Rental};
 pub use credentials::{Credentials, Role};
 pub use handle::{Discovery, Inbox, Settings, StartError};
 pub use join::{JoinError, join};

@@ -12,8 +12,6 @@ use troc_model::{Digest, NodeId, codec};
 
 use crate::{Address, Credentials, Pass, Role};
 
-/// The format's version is part of it.
-const PREFIX: &str = "troc1-";
 const NOT_ISSUED: &str = "it did not issue this token, or has left that grid since";
 const CHECK_BYTES: usize = 4;
 const MAX_TOKEN_BYTES: usize = 4096;
@@ -61,7 +59,7 @@ impl Invitation {
     }
 
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
-        if self.role != Role::Machine && self.grid(inviter).is_some_and(Pass::is_public) {
+        if !self.role.is_machine() && self.grid(inviter).is_some_and(Pass::is_public) {
             return Ok(());
         }
         // Comparing digests tells an observer of the timing nothing about the code.
@@ -87,7 +85,10 @@ pub struct Token {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
     /// It is something else.
-    #[error("that is not a token: a token starts with `{PREFIX}`, and comes from `troc grid invite`")]
+    #[error(
+        "that is not a token: a token starts with `{}`, and comes from `troc grid invite`",
+        Token::PREFIX
+    )]
     NotAToken,
     /// It was changed or cut.
     #[error("the token is damaged or incomplete; copy all of what `troc grid invite` printed")]
@@ -95,6 +96,9 @@ pub enum TokenError {
 }
 
 impl Token {
+    /// What every token starts with. The format's version is part of it.
+    pub const PREFIX: &str = "troc1-";
+
     pub(crate) fn new(
         inviter: &Credentials,
         addresses: Vec<Address>,
@@ -112,7 +116,7 @@ impl Token {
     /// Whether this node has all that the token could give it.
     pub fn adds_nothing_to(&self, own: &Credentials) -> bool {
         match self.invitation.role {
-            Role::Machine => self.invitation.is_to_site_of(own) && own.left.is_empty(),
+            Role::Machine | Role::Rented { .. } => self.invitation.is_to_site_of(own) && own.left.is_empty(),
             Role::Site { .. } => self.invitation.grid(own).is_some(),
         }
     }
@@ -122,7 +126,7 @@ impl std::fmt::Display for Token {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let body = codec::encode(self);
         let bytes = [&Digest::of(&body).0[..CHECK_BYTES], &body].concat();
-        write!(f, "{PREFIX}{}", BASE64URL_NOPAD.encode(&bytes))
+        write!(f, "{}{}", Self::PREFIX, BASE64URL_NOPAD.encode(&bytes))
     }
 }
 
@@ -132,7 +136,7 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, TokenError> {
         // Mail and terminals wrap long lines.
         let text: String = text.split_whitespace().collect();
-        let encoded = text.strip_prefix(PREFIX).filter(|_| text.len() <= MAX_TOKEN_BYTES);
+        let encoded = text.strip_prefix(Self::PREFIX).filter(|_| text.len() <= MAX_TOKEN_BYTES);
         let bytes =
             BASE64URL_NOPAD.decode(encoded.ok_or(TokenError::NotAToken)?.as_bytes()).unwrap_or_default();
         match bytes.split_at_checked(CHECK_BYTES) {

@@ -83,7 +83,7 @@ impl Output {
     pub fn locate<'a>(outputs: &[Self], entry: &'a Path) -> Option<(usize, &'a Path)> {
         let mut parts = entry.components();
         let index: usize = parts.next()?.as_os_str().to_str()?.parse().ok()?;
-        (index < outputs.len()).then(|| (index, parts.as_path()))
+        (index < outputs.len()).then_some((index, parts.as_path()))
     }
 
     /// The folder that must exist before the task starts.

@@ -67,6 +67,11 @@ impl Home {
         self.0.join("state/journal.sqlite")
     }
 
+    /// Where the nodes of `local` pools have their homes.
+    pub(crate) fn rented(&self) -> PathBuf {
+        self.0.join("state/rented")
+    }
+
     pub(crate) fn socket(&self) -> PathBuf {
         self.0.join("run/api.sock")
     }
@@ -107,6 +112,11 @@ impl Home {
                 }
             }
         }
+    }
+
+    /// Whether a node runs on it.
+    pub(crate) fn is_taken(&self) -> bool {
+        self.lock_file().is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub(crate) fn wait_until_free(&self) -> io::Result<()> {

@@ -10,6 +10,8 @@ mod failure;
 mod home;
 mod journal;
 mod membership;
+mod pools;
+mod process_group;
 mod sensors;
 mod server;
 mod sheet;

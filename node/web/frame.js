@@ -6,7 +6,7 @@ import { icon } from "./icons.js";
 import { watchStatus } from "./status.js";
 import { empty, notice, prose } from "./widgets.js";
 
-const SECTIONS = /** @type {const} */ (["grid", "tree", "jobs", "transfers", "cache", "ledger"]);
+const SECTIONS = /** @type {const} */ (["grid", "tree", "jobs", "transfers", "cache", "ledger", "pools"]);
 const THEMES = ["auto", "light", "dark"];
 const THEME = "troc-theme";
 

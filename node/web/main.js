@@ -10,6 +10,7 @@ import { gridView } from "./views/grid.js";
 import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { ledgerView } from "./views/ledger.js";
+import { poolsView } from "./views/pools.js";
 import { submitView } from "./views/submit.js";
 import { taskView } from "./views/task.js";
 import { transfersView } from "./views/transfers.js";
@@ -26,6 +27,7 @@ const ROUTES = [
   [/^#\/transfers$/, transfersView],
   [/^#\/cache$/, cacheView],
   [/^#\/ledger$/, ledgerView],
+  [/^#\/pools$/, poolsView],
 ];
 
 let session = new AbortController();

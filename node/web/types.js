@@ -110,4 +110,29 @@
  * @property {boolean} stable
  */
 
+/**
+ * @typedef {object} RentedNode
+ * @property {string} name
+ * @property {"planned" | "starting" | "ready" | "draining" | "stopping"} state
+ * @property {number} running
+ * @property {string} requested
+ * @property {number} cost
+ */
+
+/**
+ * @typedef {object} Pool
+ * @property {string} name
+ * @property {string} provider
+ * @property {number} min
+ * @property {number} max
+ * @property {string} release
+ * @property {number} cost
+ * @property {number | null} budget
+ * @property {number | null} delay_ms
+ * @property {string | null} verdict
+ * @property {{text: string, retry_in_ms: number}[]} problems
+ * @property {RentedNode[]} nodes
+ * @property {{time: string, action: string, nodes: string[], reason: string}[]} decisions
+ */
+
 export {};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
+use crate::pool::Served;
 use crate::tree::ToTree;
 use crate::{Action, Message, Peer, Settings, SiteRules};
 
@@ -17,6 +18,8 @@ pub(crate) struct Context {
     pub(crate) actions: VecDeque<Action>,
     /// A node supplies itself by the same messages as it supplies others.
     pub(crate) to_self: VecDeque<Message>,
+    /// The tasks that this node has owned.
+    pub(crate) served: Served,
     pub(crate) rng: fastrand::Rng,
     next: Serial,
     alarms: BTreeSet<Duration>,
@@ -36,6 +39,7 @@ impl Context {
             site_rules: SiteRules::default(),
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
+            served: Served::default(),
             rng: fastrand::Rng::with_seed(seed),
             next: Serial { incarnation, count: 1 },
             alarms: BTreeSet::new(),

@@ -54,11 +54,13 @@ impl Opening {
     }
 }
 
-/// Whether a node runs tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Whether a node runs tasks, the most willing first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
     /// It does, as far as the rules allow.
     Open,
+    /// It takes none, and finishes those that have begun.
+    Finishing,
     /// It takes none. Those that can checkpoint are handed back, and the others paused first.
     Drained,
     /// It hands all back, as it is about to stop. Nothing ends this.

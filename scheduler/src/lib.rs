@@ -1,4 +1,4 @@
-//! Every decision about work: the owner, supplier, ledger and tree state machines, and their messages.
+//! Every decision about work: the owner, supplier, ledger, tree and pool state machines, and their messages.
 //!
 //! Nothing here does IO, reads a clock or depends on hash order. [`Scheduler`] states the contract.
 
@@ -10,6 +10,7 @@ mod indices;
 mod ledger;
 mod message;
 mod owner;
+pub mod pool;
 mod rules;
 mod scheduler;
 mod settings;

@@ -10,6 +10,7 @@ use crate::enquiry::Enquiries;
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
+use crate::pool::Load;
 use crate::supplier::Supplier;
 use crate::tree::Tree;
 use crate::{
@@ -250,6 +251,15 @@ impl Scheduler {
     /// apart from owners that do not answer.
     pub fn has_handed_over(&self) -> bool {
         self.supplier.has_handed_over(self.context.now)
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.supplier.is_awaited(self.context.now)
+    }
+
+    /// What the site's pools need to know of this node's jobs.
+    pub fn load(&self) -> Load {
+        self.owner.load(&self.context)
     }
 
     /// This node's context by name, each with its value and quality unless it is missing.

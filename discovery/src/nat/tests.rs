@@ -47,6 +47,7 @@ impl Node {
             site_name,
             grids,
             slots: 0,
+            rental: None,
             address,
             is_stranger: false,
         };

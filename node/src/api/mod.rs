@@ -3,6 +3,7 @@
 mod data;
 mod jobs;
 mod node;
+mod pools;
 mod rules;
 
 use hyper::StatusCode;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::data::*;
 pub(crate) use self::jobs::*;
 pub(crate) use self::node::*;
+pub(crate) use self::pools::*;
 pub(crate) use self::rules::*;
 use crate::failure::{Failure, refused, unreachable};
 

@@ -56,6 +56,7 @@ const EXAMPLES: &[&str] = &[
     "peers --json",
     "tree",
     "ledger",
+    "pool status",
     "data put genome.fa > digest",
     "data get $DIGEST -o genome.fa",
     "data find $DIGEST",

@@ -18,6 +18,7 @@ mod landing;
 mod ledger;
 mod logs;
 mod node;
+mod pool;
 mod precheck;
 mod print;
 mod progress;
@@ -113,6 +114,9 @@ enum Command {
     Tree,
     /// Show what this site has received from and supplied to each other one, in slot-seconds
     Ledger,
+    /// Look at the pools from which this node rents others
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Share files and folders without a job
     #[command(subcommand)]
     Data(data::Command),
@@ -212,6 +216,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Completions { shell } => help::completions(shell),
         Command::Man { folder } => help::man(&folder),
         Command::Tree => tree::show(context),
+        Command::Pool(command) => pool::run(context, command),
         Command::Peers => grid::peers(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),

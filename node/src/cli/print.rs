@@ -72,6 +72,13 @@ fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<
     Ok(out!("{}", table.trim_fmt())?)
 }
 
+pub(super) fn headed_table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    table([header.map(Into::into)].into_iter().chain(rows))
+}
+
 /// Prints labelled values, one to a line.
 pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
     table(fields.into_iter().map(|(label, value)| [format!("{label}:"), value]))
@@ -102,6 +109,6 @@ impl Context {
         if items.is_empty() {
             return self.confirm(&items, none);
         }
-        self.report(&items, || table([header.map(Into::into)].into_iter().chain(items.iter().map(row))))
+        self.report(&items, || headed_table(header, items.iter().map(row)))
     }
 }

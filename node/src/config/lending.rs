@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use toml_edit::{DocumentMut, Item, TableLike};
+use toml_edit::{Item, TableLike};
 use troc_model::rules::{
     ANY_NAME, BUILT_IN_CONTEXT, BUILT_IN_PROPERTIES, Kind, MAX_LABELS, MAX_RULES, Name, Realm, Rule,
     RuleError, RuleSpec, Value, check_name,
 };
 use troc_model::units::Span;
 
-use super::{Config, Override};
+use super::Config;
 use crate::failure::{refuse, refused};
 use crate::toml_file;
 
@@ -58,29 +58,6 @@ pub(super) fn owns(key: &str) -> bool {
         .any(|section| key.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(section)))
 }
 
-fn item_of(change: &Override) -> Item {
-    Item::Value(change.value.parse().unwrap_or_else(|_| change.value.as_str().into()))
-}
-
-/// Puts a setting in a file, whose keys may be in any letter case.
-pub(super) fn write(document: &mut DocumentMut, change: &Override) -> Result<()> {
-    let mut item = document.as_item_mut();
-    for name in change.key.split('.') {
-        if item.is_none() {
-            let mut table = toml_edit::Table::new();
-            table.set_implicit(true);
-            *item = Item::Table(table);
-        }
-        let Some(table) = item.as_table_like_mut() else {
-            refuse!("`{}` is not a key that can be set", change.key)
-        };
-        let written = table.iter().map(|(key, _)| key).find(|key| key.eq_ignore_ascii_case(name));
-        item = table.entry(&written.unwrap_or(name).to_owned()).or_insert(Item::None);
-    }
-    *item = item_of(change);
-    Ok(())
-}
-
 /// Quotes around a number are forgiven, and so is their lack.
 fn scalar(item: &Item) -> Result<String, String> {
     match item.as_value() {
@@ -108,10 +85,6 @@ fn texts(item: &Item) -> Result<Vec<(String, Option<Range<usize>>)>, String> {
 }
 
 impl Draft {
-    pub(super) fn apply_override(&mut self, change: &Override) -> Result<()> {
-        self.apply(&change.key, &item_of(change), None, &|_| String::new())
-    }
-
     pub(super) fn apply(
         &mut self,
         key: &str,

@@ -1,6 +1,7 @@
 //! A node's settings, and their defaults.
 
 mod lending;
+mod pools;
 mod profile;
 mod source;
 
@@ -17,6 +18,7 @@ use troc_model::units::{Size, Span};
 use troc_transfer::{PORT_COUNT, Policy};
 
 pub(crate) use self::lending::Sensor;
+pub(crate) use self::pools::{PoolConfig, ProviderKind};
 use self::profile::Profile;
 pub(crate) use self::source::{Override, Source};
 use crate::failure::unreachable;
@@ -39,6 +41,7 @@ pub(crate) struct Config {
     /// Nested ones have dots in their keys.
     pub(crate) properties: BTreeMap<String, String>,
     pub(crate) sensors: BTreeMap<String, Sensor>,
+    pub(crate) pools: BTreeMap<String, PoolConfig>,
     rules: Vec<RuleSpec>,
     /// What this node states for its whole site.
     pub(crate) site_rules: Vec<RuleSpec>,
@@ -177,9 +180,13 @@ impl Config {
         self.scheduler.check().map_err(within("scheduler"))
     }
 
-    pub(crate) fn scheduling(&self) -> troc_scheduler::Settings {
+    /// A site does not pay rent for its guests.
+    pub(crate) fn scheduling(&self, is_rented: bool) -> troc_scheduler::Settings {
         let mut settings = self.scheduler.clone();
         (settings.stranger_slots, settings.tree) = (Some(self.public.max_slots), self.tree);
+        if is_rented {
+            settings.sharing = troc_scheduler::Sharing::None;
+        }
         settings
     }
 

@@ -1,6 +1,7 @@
 //! Reading settings from a file and from flags, and changing one in the file.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -9,8 +10,7 @@ use toml::{Table, Value};
 use toml_edit::{Document, DocumentMut, Item};
 use troc_model::units::Size;
 
-use super::Config;
-use super::lending::{self, Draft};
+use super::{Config, lending, pools};
 use crate::failure::{refuse, refused};
 use crate::home::{self, Home};
 use crate::toml_file;
@@ -62,8 +62,8 @@ impl Source {
     pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
         let text = self.read()?;
         let mut document: DocumentMut = text.parse().map_err(|error| self.malformed(error))?;
-        match lending::owns(&change.key) {
-            true => lending::write(&mut document, change)?,
+        match is_nested(&change.key) {
+            true => write_nested(&mut document, change)?,
             false => self.write(&mut document, change)?,
         }
         let overrides = self.overrides.iter().filter(|other| other.key != change.key).cloned().collect();
@@ -112,9 +112,9 @@ impl Source {
         };
         let mut layers = Layers::new()?;
         for (section, item) in document.iter() {
-            if lending::owns(section) {
+            if is_nested(section) {
                 let span = document.key(section).and_then(toml_edit::Key::span);
-                layers.draft.apply(section, item, span, &|span| toml_file::place(&self.file, text, span))?;
+                layers.apply_nested(section, item, span, &|span| toml_file::place(&self.file, text, span))?;
                 continue;
             }
             let Some(table) = item.as_table_like() else {
@@ -130,8 +130,8 @@ impl Source {
             }
         }
         for change @ Override { key, value } in &self.overrides {
-            match lending::owns(key) {
-                true => layers.draft.apply_override(change)?,
+            match is_nested(key) {
+                true => layers.apply_nested(key, &item_of(change), None, &|_| String::new())?,
                 false => _ = layers.apply(key, value.as_str().into(), "")?,
             }
         }
@@ -139,11 +139,60 @@ impl Source {
     }
 }
 
+fn item_of(change: &Override) -> Item {
+    Item::Value(change.value.parse().unwrap_or_else(|_| change.value.as_str().into()))
+}
+
+/// Puts a setting in a file, whose keys may be in any letter case.
+fn write_nested(document: &mut DocumentMut, change: &Override) -> Result<()> {
+    let mut item = document.as_item_mut();
+    for name in change.key.split('.') {
+        if item.is_none() {
+            let mut table = toml_edit::Table::new();
+            table.set_implicit(true);
+            *item = Item::Table(table);
+        }
+        let Some(table) = item.as_table_like_mut() else {
+            refuse!("`{}` is not a key that can be set", change.key)
+        };
+        let written = table.iter().map(|(key, _)| key).find(|key| key.eq_ignore_ascii_case(name));
+        item = table.entry(&written.unwrap_or(name).to_owned()).or_insert(Item::None);
+    }
+    *item = item_of(change);
+    Ok(())
+}
+
+/// Whether a key is in a section whose keys are the administrator's own.
+fn is_nested(key: &str) -> bool {
+    lending::owns(key) || pools::owns(key)
+}
+
+/// What a value may mean, the default's type first: quotes and letter case are forgiven.
+pub(super) fn readings(value: &Value, default: &Value) -> Vec<Value> {
+    let Some(text) = value.as_str() else { return vec![value.clone()] };
+    let mut readings: Vec<Value> = [text.to_string(), text.to_lowercase()]
+        .into_iter()
+        .flat_map(|text| text.parse().into_iter().chain([Value::String(text)]))
+        .collect();
+    if default.is_array() {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        readings.push(items.collect::<Vec<_>>().into());
+    }
+    readings.sort_by_key(|reading| !reading.same_type(default));
+    readings
+}
+
+/// Checks that a node would start with these over the defaults.
+pub(super) fn check(overrides: Vec<Override>) -> Result<()> {
+    Source { file: PathBuf::new(), overrides }.layers("")?.finish().map(drop)
+}
+
 /// The defaults, with settings laid over them one at a time, so that an error can name its place.
 struct Layers {
     values: Table,
     places: BTreeMap<String, String>,
-    draft: Draft,
+    lending: lending::Draft,
+    pools: pools::Draft,
 }
 
 impl Layers {
@@ -151,32 +200,33 @@ impl Layers {
         Ok(Self {
             values: Table::try_from(Config::default())?,
             places: BTreeMap::new(),
-            draft: Draft::default(),
+            lending: Default::default(),
+            pools: Default::default(),
         })
     }
 
-    /// Gives the value as it was understood: quotes and letter case are forgiven.
+    fn apply_nested(
+        &mut self,
+        key: &str,
+        item: &Item,
+        span: Option<Range<usize>>,
+        place: &dyn Fn(Option<Range<usize>>) -> String,
+    ) -> Result<()> {
+        match pools::owns(key) {
+            true => self.pools.apply(key, item, span, place),
+            false => self.lending.apply(key, item, span, place),
+        }
+    }
+
+    /// Gives the value as it was understood.
     fn apply(&mut self, key: &str, value: Value, place: &str) -> Result<Value> {
         let key = key.to_lowercase();
         let (section, name) = key.split_once('.').unwrap_or(("", &key));
         if self.values.get(section).and_then(|table| table.get(name)).is_none() {
             refuse!("{place}unknown key `{key}`; {}", self.suggestion(section, name));
         }
-        let value_text = value.as_str();
-        let mut readings: Vec<Value> = match value_text {
-            Some(text) => [text.to_string(), text.to_lowercase()]
-                .into_iter()
-                .flat_map(|text| text.parse().into_iter().chain([Value::String(text)]))
-                .collect(),
-            None => vec![value.clone()],
-        };
-        if let (Some(text), Value::Array(_)) = (value_text, &self.values[section][name]) {
-            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-            readings.push(items.collect::<Vec<_>>().into());
-        }
-        readings.sort_by_key(|reading| !reading.same_type(&self.values[section][name]));
         let mut problem = None;
-        for reading in readings {
+        for reading in readings(&value, &self.values[section][name]) {
             self.values[section][name] = reading.clone();
             match self.values.clone().try_into::<Config>() {
                 Ok(_) => {
@@ -206,7 +256,8 @@ impl Layers {
 
     fn finish(self) -> Result<Config> {
         let mut config: Config = self.values.try_into()?;
-        self.draft.finish(&mut config)?;
+        self.lending.finish(&mut config)?;
+        config.pools = self.pools.finish()?;
         if let Err((key, problem)) = config.check() {
             refuse!("{}bad value for `{key}`: {problem}", self.places.get(&key).map_or("", String::as_str));
         }

@@ -87,7 +87,7 @@ pub(super) fn peer(member: &Member) -> Peer {
 }
 
 /// Counts suspension, and ignores changes of the date.
-fn now() -> Duration {
+pub(super) fn now() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 

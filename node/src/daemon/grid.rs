@@ -14,7 +14,7 @@ use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
 use super::{Node, blocking};
 use crate::api::{GridChange, Invitation, Invite, RelayInfo};
 use crate::config::Config;
-use crate::failure::{refused, unreachable};
+use crate::failure::{refuse, refused, unreachable};
 use crate::membership::Membership;
 
 pub(crate) struct Grid {
@@ -156,6 +156,9 @@ impl Node {
         let _changing = self.changing.lock().await;
         let (old, settings) = (self.grid.membership(), self.config.read().clone());
         let Some(mut new) = old.changed(&change, &settings.node).await? else { return Ok(()) };
+        if new.credentials.rental().is_some() && old.credentials.rental().is_none() {
+            refuse!("this token is for a rented node; start one with `troc node --join`");
+        }
         // A further grid interrupts nothing.
         if old.credentials.is_in_a_grid() && !matches!(change, GridChange::Leave { .. }) {
             new.save(&self.home, &self.lock)?;

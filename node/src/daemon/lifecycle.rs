@@ -18,6 +18,7 @@ use troc_transfer::{DataManager, Network};
 
 use super::engine::Engine;
 use super::grid::Grid;
+use super::pools::Pools;
 use super::{Node, capacity, logging};
 use crate::api::GridChange;
 use crate::config::{Config, Source};
@@ -84,6 +85,8 @@ async fn start(
     config: Config,
     runtime: Handle,
 ) -> Result<Arc<Node>> {
+    // It may come while the node joins.
+    let warning = signal(SignalKind::user_defined1())?;
     let journal = Journal::open(&home.journal())?;
     let owned = journal.call(journal::owned_blobs).await?;
     let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
@@ -117,7 +120,8 @@ async fn start(
     }
     let own = Peer { node: grid.id, site: grid.identity().site, is_stranger: false };
     let capacity = capacity::measure(&home, &config.node);
-    let scheduler = Scheduler::new(own, journal.incarnation, capacity, config.scheduling());
+    let rental = membership.credentials.rental();
+    let scheduler = Scheduler::new(own, journal.incarnation, capacity, config.scheduling(rental.is_some()));
     grid.discovery().set_limits(config.public);
     let node = Arc::new(Node {
         home,
@@ -135,6 +139,7 @@ async fn start(
         changing: Default::default(),
         changing_site_rules: Default::default(),
         sensing: Default::default(),
+        pools: Pools::new()?,
         result_stored: Default::default(),
         job_closed: Default::default(),
         fetches: Default::default(),
@@ -151,11 +156,16 @@ async fn start(
     node.remember_attendance();
     node.load_ledger().await?;
     node.resume_jobs().await?;
+    node.load_pools().await?;
     tokio::spawn(node.clone().drive(message_queue));
     tokio::spawn(node.clone().keep_up());
     tokio::spawn(node.clone().keep_gauging());
     tokio::spawn(server::serve_site(node.clone(), site_queue));
     tokio::spawn(node.clone().serve_logs(log_queue));
+    tokio::spawn(node.clone().keep_pools());
+    if let Some(rental) = rental {
+        tokio::spawn(node.clone().serve_rented(rental.manager, warning));
+    }
     dashboard::start(&node).await?;
     node.until_placed().await;
     tokio::spawn(sockets.serve(node.clone()));

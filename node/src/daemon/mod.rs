@@ -15,6 +15,8 @@ mod ledger;
 mod lifecycle;
 mod live_logs;
 mod logging;
+mod pools;
+mod rented;
 mod results;
 mod rules;
 mod sensing;
@@ -25,7 +27,7 @@ mod tree;
 mod upkeep;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -66,6 +68,7 @@ pub(crate) struct Node {
     changing: tokio::sync::Mutex<()>,
     changing_site_rules: Mutex<()>,
     sensing: sensing::Sensing,
+    pools: pools::Pools,
     result_stored: Notify,
     job_closed: Notify,
     fetches: Mutex<BTreeMap<u64, FetchProgress>>,
@@ -132,6 +135,11 @@ impl Node {
         }
     }
 
+    /// Where the administrator's commands run.
+    fn config_folder(&self) -> &Path {
+        self.config_file.parent().unwrap_or(&self.config_file)
+    }
+
     /// Writes a setting to the node's file, and takes it up. This blocks.
     pub(crate) fn set(self: &Arc<Self>, change: &Override) -> Result<SettingChanged> {
         let mut source = self.source.lock();
@@ -139,13 +147,14 @@ impl Node {
         self.store.set_limits(config.cache.limits());
         self.data.set_policy(config.transfer.clone());
         self.runner.configure(config.sandbox.clone());
-        self.engine.lock().scheduler.configure(config.scheduling());
+        self.engine.lock().scheduler.configure(config.scheduling(self.rental().is_some()));
         self.grid.discovery().set_limits(config.public);
         let sensors = config.sensors.clone();
         let before = std::mem::replace(&mut *self.config.write(), config);
         if before.sensors != sensors {
             self.restart_sensors();
         }
+        self.configure_pools();
         self.take_up_rules()?;
         Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
     }

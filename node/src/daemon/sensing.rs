@@ -87,7 +87,7 @@ impl Node {
         let command = self.config.read().sensors.get(name).cloned();
         let read = async {
             if let Some(command) = &command {
-                return command::read(command, self.config_file.parent().unwrap_or(&self.config_file)).await;
+                return command::read(command, self.config_folder()).await;
             }
             let (home, name) = (self.home.clone(), name.to_string());
             let read = tokio::task::spawn_blocking(move || sensor.built_in.read(&name, is_watched, &home));

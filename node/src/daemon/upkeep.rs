@@ -35,7 +35,10 @@ impl Node {
 
     /// Whether a command started the node, and nothing but so many connections needs it.
     pub(crate) fn is_idle(&self, clients: usize) -> bool {
-        self.mode == Mode::OnDemand && self.clients.len() <= clients && self.engine.lock().scheduler.is_idle()
+        self.mode == Mode::OnDemand
+            && self.clients.len() <= clients
+            && !self.pools.has_nodes()
+            && self.engine.lock().scheduler.is_idle()
     }
 
     async fn serves_data(&self) -> bool {

@@ -47,7 +47,7 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
     matches!(
         (method.as_str(), &parts[..]),
         (_, ["page", ..])
-            | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "blobs" | "jobs"])
+            | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
             | ("GET", ["v1", "jobs", _, "results" | "timeline" | "explain" | "archive"])
             | ("GET", ["v1", "jobs", _, "tasks", _] | ["v1", "jobs", _, "tasks", _, "stdout" | "stderr"])

@@ -5,6 +5,7 @@ pub(crate) mod accounts;
 pub(crate) mod checkpoints;
 pub(crate) mod handed;
 pub(crate) mod jobs;
+pub(crate) mod pools;
 pub(crate) mod published;
 pub(crate) mod results;
 

@@ -98,4 +98,7 @@ CREATE TABLE accounts (
 
 CREATE TABLE site_names (site TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID;
 
+-- Each pool's settings, and its nodes and bills. Both are JSON.
+CREATE TABLE pools (name TEXT PRIMARY KEY, config TEXT NOT NULL, book TEXT NOT NULL) WITHOUT ROWID;
+
 PRAGMA user_version = 1;

@@ -17,6 +17,7 @@ mod metrics;
 mod node;
 mod octets;
 mod openapi;
+mod pools;
 mod rights;
 mod site;
 mod sockets;
@@ -36,6 +37,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use self::errors::ApiError;
 pub(crate) use self::kept::Kept;
 use self::openapi::says;
+pub(crate) use self::pools::{ManagerLink, site_loads};
 pub(crate) use self::site::serve_site;
 pub(crate) use self::sockets::Sockets;
 use crate::caller::Caller;
@@ -66,6 +68,7 @@ fn routes(node: &Arc<Node>) -> Routes {
         .api_route("/openapi.json", get_with(openapi::describe, says("Get this description")))
         .merge(handover::routes())
         .merge(node::routes())
+        .merge(pools::routes())
         .merge(blobs::routes())
         .merge(data::routes());
     let metrics = get_with(metrics::scrape, says("Get metrics, for Prometheus"));

@@ -1,4 +1,5 @@
-//! The part of the API that the other nodes of this site get: this node's jobs, their blobs, and its roles.
+//! The part of the API that the other nodes of this site get: this node's jobs, their blobs, its roles
+//! and its pools.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,12 +7,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use axum::extract::{Path, Request, State};
 use axum::routing::{get, post};
-use axum::{Json, middleware};
+use axum::{Extension, Json, middleware};
 use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
 use troc_discovery::{Member, Stream};
 
-use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link, tree};
+use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link, pools, tree};
 use crate::api::{JobStatus, Submission};
 use crate::caller::Caller;
 use crate::daemon::Node;
@@ -23,9 +24,11 @@ pub(crate) async fn serve_site(node: Arc<Node>, mut streams: mpsc::Receiver<(Mem
         .route("/roles", get(tree::own_roles))
         .route("/handover", get(check_lasts).post(take))
         .route("/handover/blobs", post(blobs::upload))
+        .merge(pools::site_routes())
         .route_layer(middleware::map_request_with_state(node.clone(), identify));
     let router = super::finish(Routes::new().nest("/v1", routes), &node);
     while let Some((member, stream)) = streams.recv().await {
+        let router = router.clone().layer(Extension(member.clone()));
         let (served, watcher) = (super::connection(&router, stream, Caller::own()), node.clone());
         node.clients.spawn(async move {
             tokio::select! { () = served => {}, () = link::until_silent(&watcher, member.id) => {} }
@@ -54,6 +57,9 @@ async fn identify(
 /// A node that leaves when it is idle would take the results with it.
 async fn check_lasts(State(node): Shared) -> Answer<()> {
     let status = node.status();
+    if node.rental().is_some() {
+        return Err(refused(format!("the node {} is rented, and may be released", status.name)).into());
+    }
     if status.on_demand {
         let remedy = "start it there with `troc node --detach`";
         return Err(refused(format!("the node {} leaves when it is idle; {remedy}", status.name)).into());

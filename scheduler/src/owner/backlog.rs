@@ -113,6 +113,8 @@ pub(super) struct Backlog {
     pub(super) recruits: Option<BTreeSet<NodeId>>,
     /// Its place among the jobs, by age.
     pub(super) order: u64,
+    /// When it was opened.
+    pub(super) arrived: Duration,
     pub(super) reach: Reach,
     /// Whether other nodes were known when it was opened.
     pub(super) knew_suppliers: bool,
@@ -159,6 +161,7 @@ impl Backlog {
             pending: Pending::new(workload.clone(), grouping),
             workload,
             order,
+            arrived: Duration::ZERO,
             reach: Reach::None,
             knew_suppliers: false,
             hold: None,

@@ -6,6 +6,7 @@ mod checkpoints;
 mod explain;
 mod history;
 mod leases;
+mod load;
 mod opinions;
 mod pending;
 mod placement;
@@ -88,9 +89,11 @@ impl Owner {
         cx: &mut Context,
     ) {
         self.opened += 1;
+        cx.served.arrived += tasks.len();
         let is_new = !self.jobs.contains_key(&id);
         self.jobs.entry(id).or_insert_with(|| {
             let mut backlog = Backlog::new(id, workload, is_from_here, self.opened, cx.settings.grouping);
+            backlog.arrived = cx.now;
             backlog.knew_suppliers = self.roster.links.len() > 1;
             backlog.deadline = backlog.spec().deadline.map(|time| cx.now + time.0.saturating_sub(age));
             if resumed {

@@ -173,6 +173,7 @@ pub(super) fn settle(
     for other in backlog.runs_of(id.task).map(|(other, _)| other).collect::<Vec<_>>() {
         backlog.remove_run(other).inspect(|run| roster.release(run.supplier.node, other, false, cx));
     }
+    backlog.count_finished(Duration::from_millis(report.elapsed_ms), cx);
     let earlier = backlog.histories.get(&id.task).map_or(&[][..], |history: &History| &history.votes);
     let (agreeing, dissenting): (Vec<&Vote>, Vec<&Vote>) = earlier
         .iter()

@@ -151,7 +151,8 @@ impl Supplier {
             let client = &self.clients[&node];
             let bars =
                 |petition: &Petition| self.conditions.bars(&petition.candidate(client.peer(node)), usage, cx);
-            let is_barred = self.service != Service::Open || client.petitions.get(&id.job).is_some_and(bars);
+            let is_barred =
+                self.service > Service::Finishing || client.petitions.get(&id.job).is_some_and(bars);
             if !is_barred {
                 usage.slots += client.runs[&id].needs.cpus;
                 usage.guests += u32::from(client.site != cx.own.site);
@@ -187,6 +188,7 @@ impl Supplier {
         let reason = match self.service {
             Service::Leaving => "it is stopping",
             _ if self.capacity.cpus == 0 => "it has no slots",
+            Service::Finishing => "it is being released",
             Service::Drained => "it is drained; `troc node resume` there ends that",
             Service::Open if self.capacity.disk == 0 => "its disk is full",
             Service::Open => {

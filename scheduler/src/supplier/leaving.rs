@@ -35,6 +35,11 @@ impl Supplier {
         })
     }
 
+    /// Whether an owner that is still heard from has a run or a result here.
+    pub(crate) fn is_awaited(&self, now: Duration) -> bool {
+        self.clients.values().any(|client| !client.is_quiet(now) && !client.is_empty())
+    }
+
     pub(crate) fn paused(&self) -> u32 {
         self.clients.values().flat_map(|client| client.runs.values()).filter(|run| run.is_paused()).count()
             as u32
@@ -52,7 +57,7 @@ impl Supplier {
         let Some(run) = self.run_mut(node, id) else { return };
         run.is_barred = is_barred;
         // A drain is not expected to pass, so only what would lose its work waits for that.
-        let may_wait = service == Service::Open || service == Service::Drained && !run.checkpoints;
+        let may_wait = service <= Service::Finishing || service == Service::Drained && !run.checkpoints;
         if is_barred && may_wait && run.has_started() {
             self.pause(node, id, cx.settings.pause_for.0, ledger, cx);
         } else if is_barred {

@@ -1,11 +1,13 @@
 //! `troc-testnet experiment`: one parameter varied, for three ways of moving files.
 
+mod bars;
 mod limit;
 pub(crate) mod mobility;
 mod plan;
 mod plot;
 mod record;
 mod report;
+mod scaling;
 mod setup;
 mod simulated_output;
 mod stabilise;
@@ -75,6 +77,8 @@ pub(crate) struct Args {
 enum Simulated {
     /// Simulate nodes that leave and come back, with each mechanism against that on and off
     Mobility(mobility::Args),
+    /// Simulate a day of requests at a site that rents nodes, with each release policy
+    Scaling(scaling::Args),
     /// Simulate a site whose nodes are killed and added, and count those that are not in a stable tree
     Stabilise(stabilise::Args),
 }
@@ -83,6 +87,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if let Some(simulated) = &args.simulated {
         match simulated {
             Simulated::Mobility(args) => mobility::run(args)?,
+            Simulated::Scaling(args) => scaling::run(args)?,
             Simulated::Stabilise(args) => stabilise::run(args)?,
         }
         return Ok(ExitCode::SUCCESS);

@@ -1,7 +1,5 @@
 //! `troc-testnet experiment stabilise`: how soon a simulated site's tree is stable after nodes come and go.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::value_parser;
 use plotters::prelude::*;
@@ -33,19 +31,15 @@ pub(super) struct Args {
     /// The seed
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The folder for the CSV file, the plot and the table
-    #[arg(long, default_value = "results")]
-    out: PathBuf,
-    /// Replace the results that are already there
-    #[arg(long)]
-    overwrite: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let Args { nodes, churn, times, fanout, seed, .. } = *args;
     anyhow::ensure!(churn < FIRST_NODES + nodes, "--churn must leave a node alive");
     let scenario = Forest::scenario(1, FIRST_NODES + nodes + times * churn, fanout)?;
-    let output = Output::new(&args.out, "stabilise", args.overwrite)?;
+    args.output.prepare("stabilise")?;
     let (mut forest, mut series, mut rows) = (Forest::new(&scenario, seed), Vec::new(), Vec::new());
     forest.add(FIRST_NODES as usize)?;
     forest.settle(1, drop)?;
@@ -76,7 +70,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         markdown::verbatim(&[&command]),
         markdown::table(&header, rows),
     );
-    output.write([(".csv", csv), (".svg", plot(&series, &command)?)], &text)
+    args.output.save("stabilise", csv, &text, [(".svg", plot(&series, &command)?)])
 }
 
 fn plot(series: &[Census], command: &str) -> Result<String> {

@@ -19,6 +19,7 @@ mod manual;
 mod nat;
 mod other_programs;
 mod owners;
+mod pools;
 mod public;
 mod recovery;
 mod refusals;

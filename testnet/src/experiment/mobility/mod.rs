@@ -3,8 +3,6 @@
 mod case;
 mod report;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::value_parser;
 
@@ -25,12 +23,8 @@ pub(super) struct Args {
     /// The environments to simulate
     #[arg(long, value_delimiter = ',', default_value = "stable,slightly-dynamic,dynamic,mobile")]
     environments: Vec<Environment>,
-    /// The folder for the CSV file, the plots and the table
-    #[arg(long, default_value = "results")]
-    out: PathBuf,
-    /// Replace the results that are already there
-    #[arg(long)]
-    overwrite: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 /// The rows of the table: each mechanism on and off for the reference, and all or none for the others.
@@ -43,7 +37,7 @@ fn variants() -> Vec<(Work, Mechanisms)> {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let output = Output::new(&args.out, "mobility", args.overwrite)?;
+    args.output.prepare("mobility")?;
     let mut environments = args.environments.clone();
     environments.sort_by_key(|&environment| environment as usize);
     environments.dedup();
@@ -60,5 +54,5 @@ pub(super) fn run(args: &Args) -> Result<()> {
     }
     let report =
         Report { environments, cases, seeds: args.seeds, scale: args.scale, command: provenance::command() };
-    output.write([(".csv", report.csv()?)].into_iter().chain(report.plots()?), &report.markdown())
+    args.output.save("mobility", report.csv()?, &report.markdown(), report.plots()?)
 }

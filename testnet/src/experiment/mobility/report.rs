@@ -1,23 +1,10 @@
 //! The experiment's CSV file, table and plots.
 
 use anyhow::Result;
-use plotters::prelude::*;
 
 use super::{Case, Environment, Measured, Mechanisms, Work, variants};
-use crate::experiment::plot::{FONT, GREY, page};
+use crate::experiment::bars::Bars;
 use crate::markdown;
-
-/// They stay apart for the colour-blind.
-const COLOURS: [RGBColor; 6] = [
-    RGBColor(150, 150, 150),
-    RGBColor(230, 159, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(204, 121, 167),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-];
-/// The part of an environment's width that its bars take.
-const GROUP_WIDTH: f64 = 0.8;
 
 pub(super) struct Report {
     pub(super) environments: Vec<Environment>,
@@ -125,56 +112,17 @@ impl Report {
         ])
     }
 
-    /// A bar is the mean, and its line spans the seeds.
     fn plot(&self, title: &str, series: &[(String, (Work, Mechanisms))]) -> Result<String> {
-        let all = series
-            .iter()
-            .flat_map(|(_, variant)| self.environments.iter().flat_map(|&at| self.minutes(at, *variant)));
-        let (highest, count) = (all.fold(0.0, f64::max), self.environments.len());
-        page(title, [self.command.as_str()], |area| {
-            // The legend needs room above the bars.
-            let mut chart = ChartBuilder::on(area)
-                .caption(self.conditions(), (FONT, 15))
-                .margin(12)
-                .x_label_area_size(28)
-                .y_label_area_size(60)
-                .build_cartesian_2d(-0.5..count as f64 - 0.5, 0.0..highest * 1.3)?;
-            let label =
-                |x: &f64| self.environments.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6);
-            chart
-                .configure_mesh()
-                .disable_x_mesh()
-                .max_light_lines(0)
-                .bold_line_style(BLACK.mix(0.1))
-                .x_labels(count + 1)
-                .x_label_formatter(&|x| label(x).map(ToString::to_string).unwrap_or_default())
-                .y_label_formatter(&|y| format!("{y:.0}"))
-                .y_desc("minutes")
-                .label_style((FONT, 15))
-                .draw()?;
-            let width = GROUP_WIDTH / series.len() as f64;
-            for (place, ((name, variant), colour)) in series.iter().zip(COLOURS).enumerate() {
-                let left = |group: usize| group as f64 - GROUP_WIDTH / 2.0 + place as f64 * width;
-                let groups = self.environments.iter().enumerate().map(|(group, &at)| (left(group), at));
-                let bar = |(x, at)| {
-                    Rectangle::new([(x, 0.0), (x + 0.9 * width, self.mean(at, *variant))], colour.filled())
-                };
-                chart
-                    .draw_series(groups.clone().map(bar))?
-                    .label(name)
-                    .legend(move |(x, y)| Rectangle::new([(x, y - 5), (x + 16, y + 5)], colour.filled()));
-                chart.draw_series(groups.map(|(x, at): (f64, Environment)| {
-                    let ends = [f64::min, f64::max]
-                        .map(|pick| self.minutes(at, *variant).reduce(pick).unwrap_or(0.0));
-                    PathElement::new(ends.map(|y| (x + 0.45 * width, y)), GREY)
-                }))?;
-            }
-            let mut legend = chart.configure_series_labels();
-            legend
-                .position(SeriesLabelPosition::UpperLeft)
-                .label_font((FONT, 14))
-                .background_style(WHITE.mix(0.8));
-            Ok(legend.draw()?)
-        })
+        let values =
+            |variant| self.environments.iter().map(|&at| self.minutes(at, variant).collect()).collect();
+        let bars = Bars {
+            title,
+            conditions: self.conditions(),
+            command: &self.command,
+            unit: "minutes",
+            groups: self.environments.iter().map(ToString::to_string).collect(),
+            series: series.iter().map(|(name, variant)| (name.clone(), values(*variant))).collect(),
+        };
+        bars.render()
     }
 }
