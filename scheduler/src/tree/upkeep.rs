@@ -63,8 +63,11 @@ impl Tree {
         round_trip: Option<Duration>,
         cx: &mut Context,
     ) {
+        // A worker that its own node refused would come straight back.
         let has_room = |seat: &&mut Seat| {
-            seat.children.len() < MAX_OVERLOAD * fanout(cx) || seat.children.contains_key(&from)
+            from.node == cx.own.node
+                || seat.children.len() < MAX_OVERLOAD * fanout(cx)
+                || seat.children.contains_key(&from)
         };
         let Some(seat) = self.inner(to).filter(has_room) else {
             return cx.tell_tree(from.node, ToTree::Gone { from: to, to: from.number });
@@ -95,8 +98,8 @@ impl Tree {
         }
         let old = std::mem::replace(&mut up.position, position);
         up.heard = cx.now;
-        // In a cycle there is no master to start the count, so the depth grows with each lap.
-        if position.depth >= MAX_DEPTH {
+        // In a cycle there is no master to start the count, so the depth grows with each lap. A worker is in none.
+        if position.depth >= MAX_DEPTH && to != WORKER {
             leave(to, from, Vec::new(), cx);
             self.detach(to, cx);
         } else if (old.root.role, old.depth) != (position.root.role, position.depth) {

@@ -63,6 +63,10 @@ fn a_repeated_job_goes_to_where_its_inputs_are_even_after_its_owner_restarts() {
     world.run_to_rest();
     let before = world.fetches.len();
     world.start(0);
+    // A node takes jobs only from then on.
+    while !world.scheduler(0).is_placed() {
+        world.run_for(ms(10));
+    }
     world.submit_with_files(0, 8, 8, JobSpec::default());
     world.run_to_rest();
     assert_eq!(world.fetches.len(), before);

@@ -175,7 +175,7 @@ fn site_rules_reach_a_node_that_was_away_and_no_other_site() {
     let counts = |world: &mut World| [0, 1, 2, 3].map(|node| world.scheduler(node).assessment().rules.len());
     world.cut.insert(2);
     world.handle(0, Event::SiteRuled(SiteRules { version: 7, rules: vec![hard("guests < 1")] }));
-    world.run_for(ms(100));
+    world.run_for(ms(11_000));
     assert_eq!(counts(&mut world), [1, 1, 0, 0]);
     world.cut.clear();
     world.run_for(ms(11_000));
