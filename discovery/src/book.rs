@@ -140,11 +140,8 @@ impl Book {
 
     /// The members ever met, in a stable order.
     pub(crate) fn met(&self) -> Vec<Contact> {
-        // Rented nodes come and go without end, and find their manager themselves.
-        let lasts =
-            |page: &Page| page.met && page.member.as_ref().is_none_or(|member| member.rental.is_none());
         let mut met: Vec<_> =
-            self.pages.iter().filter(|(_, page)| lasts(page)).map(|(id, _)| self.contact(*id)).collect();
+            self.pages.iter().filter(|(_, page)| page.met).map(|(id, _)| self.contact(*id)).collect();
         met.sort_by_key(|contact| contact.id);
         met
     }

@@ -51,7 +51,13 @@ impl Shared {
             Ok((member, streams::receive(&mut stream).await?))
         });
         let answer = answer.await;
-        self.book.lock().page(node).silent = answer.is_err();
+        let mut book = self.book.lock();
+        let page = book.page(node);
+        page.silent = answer.is_err();
+        // Rented nodes come and go without end.
+        if page.member.as_ref().is_some_and(|member| member.rental.is_some()) {
+            page.met = !(was_silent && page.silent);
+        }
         answer
     }
 

@@ -40,7 +40,10 @@ impl Grid {
 
     pub(super) fn membership(&self) -> Membership {
         let discovery = self.discovery();
-        Membership { credentials: (*discovery.credentials()).clone(), contacts: discovery.contacts() }
+        let mut contacts = discovery.contacts();
+        // A rented node finds its manager itself, for as long as it lasts.
+        contacts.retain(|contact| discovery.member(contact.id).is_none_or(|member| member.rental.is_none()));
+        Membership { credentials: (*discovery.credentials()).clone(), contacts }
     }
 
     /// The other live members.

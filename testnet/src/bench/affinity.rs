@@ -47,7 +47,7 @@ fn scenario(setup: &Setup, task_time: Duration) -> String {
             {{ site = 'workers', count = {site_nodes}, slots = 1, rate = '{rate}' }},
         ]
         jobs = [
-            {{ site = 'origin', start = '1s', tasks = {tasks}, time = '{micros}us', files = {files}, file_size = '{size}' }},
+            {{ site = 'origin', start = '3s', tasks = {tasks}, time = '{micros}us', files = {files}, file_size = '{size}' }},
         ]"
     )
 }

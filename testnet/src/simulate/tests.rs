@@ -61,7 +61,7 @@ fn receivers_share_the_origins_link_unless_they_relay() {
         let summary = run(&format!(
             "transfer = {{ {transfer} }}
             nodes = [{{ site = 'a', slots = 0, rate = '100mbit' }}, {{ site = 'b', count = 7, slots = 1, rate = '100mbit' }}]
-            jobs = [{{ site = 'a', tasks = 7, time = '10s', common_size = 11955000 }}]"
+            jobs = [{{ site = 'a', start = '3s', tasks = 7, time = '10s', common_size = 11955000 }}]"
         ));
         ((summary.seconds - 10.0).round(), summary.origin_bytes / 11_955_000)
     };

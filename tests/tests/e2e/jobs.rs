@@ -42,7 +42,7 @@ fn a_job_is_found_by_id_name_or_last_and_retry_reruns_only_what_failed() {
     assert_eq!((&status["id"], &status["state"]), (&json!(id.trim()), &json!("failed")));
     assert_eq!(
         status["tasks"],
-        json!({ "queued": 0, "running": 0, "succeeded": 2, "failed": 1, "canceled": 0 })
+        json!({ "skipped": 0, "queued": 0, "running": 0, "succeeded": 2, "failed": 1, "canceled": 0 })
     );
 
     bench.write("mended", "");

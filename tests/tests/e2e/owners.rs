@@ -105,7 +105,7 @@ fn a_digest_gets_nothing_from_an_owner_but_the_blobs_of_the_job() {
     laptop.troc("run --owner supplier -i own -- true").ok();
 
     let read = |digest| ask(&laptop, "GET", &format!("/jobs/last/blobs/{digest}"), "");
-    assert_eq!([read(&own), read(&secret)], ["HTTP/1.1 200 OK", "HTTP/1.1 400 Bad Request"]);
+    assert_eq!([read(&own), read(&secret)], ["HTTP/1.1 200 OK", "HTTP/1.1 404 Not Found"]);
     let submit = |content| {
         let input = json!({ "file": { "content": content, "stamp": { "mode": 0o644, "modified_ns": 0 } } });
         let job = json!({ "spec": { "command": ["cat", "x"], "inputs": ["x"] }, "inputs": [["x", input]] });
