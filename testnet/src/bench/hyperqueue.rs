@@ -50,6 +50,8 @@ pub(super) fn time(
             LABEL,
             command
                 .arg(number.to_string())
+                // It leaves a socket there, whose path must be short.
+                .env("TMPDIR", ".")
                 .envs([("LC_ALL", "C"), ("RUST_BACKTRACE", "0")])
                 .current_dir(&folder),
         )

@@ -14,7 +14,7 @@ fn ask(node: &Node, method: &str, path: &str, body: &str) -> String {
     let mut socket = UnixStream::connect(node.home.join("run/api.sock")).unwrap();
     write!(
         socket,
-        "{method} /v1{path} HTTP/1.1\r\nhost: troc\r\ncontent-length: {}\r\n\r\n{body}",
+        "{method} /v1{path} HTTP/1.1\r\nhost: troc\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()
     )
     .unwrap();
