@@ -22,7 +22,7 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 enum State {
     Opening,
-    Open(Greeted),
+    Open(Box<Greeted>),
     Failed(String),
 }
 
@@ -59,7 +59,7 @@ impl Shared {
         self.spawn(async move {
             match shared.greet(node).await {
                 Ok((stream, greeted)) => {
-                    announce.send_replace(State::Open(greeted));
+                    announce.send_replace(State::Open(greeted.into()));
                     shared.carry(node, stream, outgoing).await;
                 }
                 Err(error) => {
@@ -77,12 +77,12 @@ impl Shared {
     pub(crate) async fn accept_channel(self: Arc<Self>, node: NodeId, mut stream: Stream) -> io::Result<()> {
         let greeted = self.answer_greeting(node, &mut stream).await?;
         let incarnation = greeted.incarnation;
-        let (_announce, state) = watch::channel(State::Open(greeted));
+        let (_announce, state) = watch::channel(State::Open(greeted.into()));
         let (queue, outgoing) = mpsc::channel(QUEUE_MESSAGES);
         // If both opened a channel at once, each keeps sending on its own, so order is kept.
         let is_current = |channel: &Channel| match *channel.state.borrow() {
             _ if channel.queue.is_closed() => false,
-            State::Open(Greeted { incarnation: known, .. }) => known == incarnation,
+            State::Open(ref known) => known.incarnation == incarnation,
             State::Opening => true,
             State::Failed(_) => false,
         };

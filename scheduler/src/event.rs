@@ -214,7 +214,7 @@ pub enum Action {
     /// Find which of these blobs of a job the cache has for the owner's site.
     Look(Peer, JobId, Vec<BlobRef>),
     /// Pin and fetch the inputs of an owner's run.
-    Stage(Peer, RunId, Task),
+    Stage(Peer, RunId, Box<Task>),
     /// Run what was staged, and keep what it leaves until it is discarded.
     Start(NodeId, RunId),
     /// Act on a run that was started.

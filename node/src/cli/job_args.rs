@@ -156,7 +156,8 @@ impl JobArgs {
         let (command, sweeps) = words.split_at(words.iter().position(is_marker).unwrap_or(words.len()));
         let Work { command: described, is_script, groups, tasks } =
             self.described.map(|file| file.work).unwrap_or_default();
-        if !command.is_empty() && !(described.is_empty() && tasks.is_empty()) {
+        let has_own = !described.is_empty() || !tasks.is_empty();
+        if has_own && !command.is_empty() {
             refuse!("the job file says what to run, so give no command here");
         }
         let command = [command, &described].concat();

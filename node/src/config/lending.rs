@@ -73,8 +73,10 @@ fn flag(item: &Item) -> Result<bool, String> {
     scalar(item)?.to_lowercase().parse().map_err(|_| "expected true or false".into())
 }
 
-/// A list of texts, or one alone, each with its span.
-fn texts(item: &Item) -> Result<Vec<(String, Option<Range<usize>>)>, String> {
+type Spanned = (String, Option<Range<usize>>);
+
+/// A list of texts, or one alone.
+fn texts(item: &Item) -> Result<Vec<Spanned>, String> {
     let values: Vec<_> =
         item.as_array().map_or_else(|| item.as_value().into_iter().collect(), |all| all.iter().collect());
     let texts = values.into_iter().map(|value| Some((value.as_str()?.into(), value.span())));

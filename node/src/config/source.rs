@@ -156,7 +156,8 @@ fn write_nested(document: &mut DocumentMut, change: &Override) -> Result<()> {
             refuse!("`{}` is not a key that can be set", change.key)
         };
         let written = table.iter().map(|(key, _)| key).find(|key| key.eq_ignore_ascii_case(name));
-        item = table.entry(&written.unwrap_or(name).to_owned()).or_insert(Item::None);
+        let name = written.unwrap_or(name).to_owned();
+        item = table.entry(&name).or_insert(Item::None);
     }
     *item = item_of(change);
     Ok(())

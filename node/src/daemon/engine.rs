@@ -251,7 +251,7 @@ impl Node {
                 self.runs.spawn(self.clone().execute(
                     owner,
                     run,
-                    task,
+                    *task,
                     terms,
                     Signals { started, cues, discarded },
                 ));

@@ -13,7 +13,9 @@ const OPEN_NODES = 200;
 
 /** @param {Page} page */
 export function treeView(page) {
-  page.head("Tree", { note: "Free slots are summed on the way up, and demand is shared out on the way down." });
+  page.head("Tree", {
+    note: "Free slots are summed on the way up, and demand is shared out on the way down.",
+  });
   /** The agents that the user has opened or closed. @type {Map<string, boolean>} */
   const chosen = new Map();
   page.poll(3000, async () => {
@@ -32,16 +34,31 @@ function totals(rows) {
   return h(
     "div",
     "figures",
-    figure("Nodes", number(workers.length), count(rows.filter((row) => row.role === "agent").length, "agent")),
+    figure(
+      "Nodes",
+      number(workers.length),
+      count(rows.filter((row) => row.role === "agent").length, "agent"),
+    ),
     figure("Free slots", number(sum("free")), `of ${number(sum("slots"))}`),
-    figure("State", astray ? "Healing" : "Stable", astray ? `${count(astray, "node")} out of place` : "one master"),
+    figure(
+      "State",
+      astray ? "Healing" : "Stable",
+      astray ? `${count(astray, "node")} out of place` : "one master",
+    ),
   );
 }
 
 /** @param {TreeRow} row */
 function load({ slots, free, guests }) {
   const label = `${number(free)} of ${count(slots, "slot")} free`;
-  return bar(label, [["running", Math.max(0, slots - free - guests)], ["supplied", guests]], slots);
+  return bar(
+    label,
+    [
+      ["running", Math.max(0, slots - free - guests)],
+      ["supplied", guests],
+    ],
+    slots,
+  );
 }
 
 /**
@@ -57,7 +74,12 @@ function drawing(rows, chosen, redraw) {
     const children = under.get(parent) ?? [];
     const workers = children.filter((row) => row.role === "worker");
     const chip = (/** @type {TreeRow} */ row) =>
-      h("div", { class: "worker", "data-key": row.id }, h("span", "cut", row.node), row.slots > 0 && load(row));
+      h(
+        "div",
+        { class: "worker", "data-key": row.id },
+        h("span", "cut", row.node),
+        row.slots > 0 && load(row),
+      );
     return h(
       "ul",
       "branches",

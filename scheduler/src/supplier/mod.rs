@@ -132,7 +132,7 @@ impl Supplier {
                     return self.send_lease(from.node, cx);
                 }
             }
-            ToSupplier::Assign { run, task, request } => self.on_assign(from, run, *task, request, cx),
+            ToSupplier::Assign { run, task, request } => self.on_assign(from, run, task, request, cx),
             ToSupplier::Consult { job, request } => {
                 if self.note(from.node, job, request, cx) {
                     self.judge(from.node, job, |_| true, cx);
@@ -177,7 +177,14 @@ impl Supplier {
         !unwanted.is_empty()
     }
 
-    fn on_assign(&mut self, from: Peer, id: RunId, task: Task, mut request: Arc<Request>, cx: &mut Context) {
+    fn on_assign(
+        &mut self,
+        from: Peer,
+        id: RunId,
+        task: Box<Task>,
+        mut request: Arc<Request>,
+        cx: &mut Context,
+    ) {
         // Rules must see what the task will get, whatever its owner has said of the job.
         if !id.is_prefetch() && !request.covers(&task) {
             Arc::make_mut(&mut request).fit_to(&task);

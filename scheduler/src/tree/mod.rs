@@ -16,6 +16,7 @@ mod tests;
 mod upkeep;
 mod view;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -133,8 +134,8 @@ impl Tree {
             return;
         }
         self.own = own;
-        if !self.seats.contains_key(&WORKER) {
-            self.seats.insert(WORKER, Seat::default());
+        if let Entry::Vacant(worker) = self.seats.entry(WORKER) {
+            worker.insert(Seat::default());
             self.adopt_own_worker(cx);
         }
         for number in self.numbers() {

@@ -16,7 +16,7 @@ const SITE: SiteId = SiteId([0; 32]);
 
 enum Step {
     Tick,
-    Deliver(Peer, ToTree),
+    Deliver(Peer, Box<ToTree>),
     Search,
 }
 
@@ -80,7 +80,7 @@ impl Site {
         for action in Vec::from_iter(to_self.chain(cx.actions.drain(..))) {
             match action {
                 Action::Send(to, Message { body: Body::Tree(message), .. }) if self.connects(node, to) => {
-                    self.plan(if to == node { 0 } else { 5 }, to, Step::Deliver(own, message));
+                    self.plan(if to == node { 0 } else { 5 }, to, Step::Deliver(own, message.into()));
                 }
                 Action::Send(_, Message { body: Body::Offer { .. }, .. }) => self.offers.push(node),
                 Action::Search(_) => self.plan(30, node, Step::Search),
@@ -114,7 +114,7 @@ impl Site {
                 }
                 Step::Deliver(from, message) => self.act(node, |tree, cx| {
                     tree.on_heard(from.node);
-                    tree.on_message(from, message, &Ledger::default(), cx);
+                    tree.on_message(from, *message, &Ledger::default(), cx);
                 }),
                 Step::Search => {
                     for other in self.rng.choose_multiple(self.records.clone(), 8) {
@@ -177,7 +177,7 @@ impl Site {
         let (owner, round) = (Peer { node: NodeId([1; 32]), site, is_stranger: false }, self.planned);
         let first = self.nodes()[0];
         self.offers.clear();
-        self.plan(0, first, Step::Deliver(owner, ToTree::Seek(Seek { round, slots, nodes: 0 })));
+        self.plan(0, first, Step::Deliver(owner, ToTree::Seek(Seek { round, slots, nodes: 0 }).into()));
         self.run_for(TICK);
         let mut offers = std::mem::take(&mut self.offers);
         offers.sort();
@@ -293,7 +293,7 @@ fn scramble(site: &mut Site, kind: u64) {
         site.plan(
             delay,
             to.node,
-            Step::Deliver(Peer { node: from.node, site: SITE, is_stranger: false }, message),
+            Step::Deliver(Peer { node: from.node, site: SITE, is_stranger: false }, message.into()),
         );
     }
 }
@@ -382,7 +382,10 @@ fn no_role_is_taken_from_another_site() {
         site.plan(
             0,
             to.node,
-            Step::Deliver(Peer { node: from.node, site: SiteId([9; 32]), is_stranger: false }, message),
+            Step::Deliver(
+                Peer { node: from.node, site: SiteId([9; 32]), is_stranger: false },
+                message.into(),
+            ),
         );
     }
     assert_eq!((site.settle(0, "besieged"), site.edges()), (0, edges));

@@ -27,7 +27,7 @@ const MAX_STEPS_AT_ONCE: u64 = 10_000_000;
 
 pub(super) enum Step {
     /// It happens within one life of a node, and waits while that is suspended.
-    Local(usize, u64, Local),
+    Local(usize, u64, Box<Local>),
     Deliver(NodeId, Peer, Box<Message>),
     Start(usize),
     NewIdentity(usize),
@@ -153,7 +153,7 @@ impl<'a> World<'a> {
             Step::Local(index, ..) if self.now < self.nodes[index].asleep_until => {
                 self.plan(self.nodes[index].asleep_until - self.now, step);
             }
-            Step::Local(index, _, local) => self.take_local(index, local)?,
+            Step::Local(index, _, local) => self.take_local(index, *local)?,
             Step::Deliver(to, from, message) => self.deliver(to, from, message)?,
             Step::Start(index) => self.start(index)?,
             Step::NewIdentity(index) => self.change_identity(index)?,
@@ -201,7 +201,7 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn after(&mut self, delay: Duration, index: usize, local: Local) {
-        self.plan(delay, Step::Local(index, self.nodes[index].life, local));
+        self.plan(delay, Step::Local(index, self.nodes[index].life, local.into()));
     }
 
     pub(super) fn note(&mut self, index: usize, what: std::fmt::Arguments) -> Result<()> {
