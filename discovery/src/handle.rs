@@ -240,8 +240,8 @@ impl Discovery {
         }
     }
 
-    /// Drops the connections to a member, so that the next message dials it anew. When either end has
-    /// changed its address, TCP takes a quarter of an hour to notice.
+    /// Drops the connections to a member, so that the next message dials it anew. An end that only
+    /// listens does not notice when either has changed its address.
     pub fn redial(&self, node: NodeId) {
         key::peer_id(node).inspect(|&peer| _ = self.0.commands.try_send(Command::Disconnect(peer)));
     }

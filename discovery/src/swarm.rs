@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::core::upgrade::Version;
 use libp2p::kad::{self, store::MemoryStore, store::MemoryStoreConfig};
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{PeerId, StreamProtocol, noise, tcp, yamux};
+use libp2p::{PeerId, StreamProtocol, Transport, noise, tcp, yamux};
 use parking_lot::Mutex;
+use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use troc_model::{Digest, NodeId};
@@ -22,6 +24,8 @@ use crate::gate::Gate;
 use crate::{Key, address, key, nat};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that was cut for longer is closed. TCP would be as slow to notice the mending as the cut was long.
+const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(10);
 /// How long a connection may last without a proof of membership.
 const STRANGER_TIME: Duration = Duration::from_secs(15);
 const MAX_STRANGERS: usize = 1024;
@@ -61,12 +65,18 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
     let connections = ConnectionLimits::default()
         .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER))
         .with_max_pending_incoming(Some(MAX_HANDSHAKES));
+    let tcp = tcp::tokio::Transport::new(tcp::Config::default().nodelay(true))
+        .and_then(async |stream, _| {
+            set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32).map(|()| stream)
+        })
+        .upgrade(Version::V1Lazy)
+        .authenticate(noise::Config::new(&key.to_libp2p()).map_err(io::Error::other)?)
+        .multiplex(yamux::Config::default());
     let builder = libp2p::SwarmBuilder::with_existing_identity(key.to_libp2p())
         .with_tokio()
-        .with_tcp(tcp::Config::default().nodelay(true), noise::Config::new, yamux::Config::default)
-        .map_err(io::Error::other)?;
-    let builder = builder
         .with_quic()
+        .with_other_transport(|_| tcp)
+        .map_err(io::Error::other)?
         .with_relay_client(noise::Config::new, yamux::Config::default)
         .map_err(io::Error::other)?
         .with_behaviour(|_, client| {
