@@ -30,7 +30,7 @@ pub use classes::Classes;
 pub use content::{BlobRef, Content, INLINE_BYTES, Input, Stamp};
 pub use digest::{Digest, Hasher};
 pub use ids::{GridId, JobId, NodeId, ParseIdError, Scope, SiteId};
-pub use job::{InputUse, Job, JobError, JobSpec, ListedTask, Plan};
+pub use job::{Job, JobError, JobSpec, ListedTask, Plan};
 pub use needs::{MAX_SLOTS, Needs};
 pub use output::{Output, OutputMatcher};
 pub use range_set::RangeSet;

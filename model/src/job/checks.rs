@@ -1,0 +1,110 @@
+//! What a description must keep to.
+
+use bstr::ByteSlice;
+
+use super::{JobError, JobSpec, MAX_NAME_BYTES, invalid};
+use crate::template::Template;
+use crate::units::{Size, Span};
+use crate::{MAX_SLOTS, Sweep, Text};
+
+/// Linux refuses a longer argument.
+const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+/// Keeps a task within one message, and its arguments within what Linux takes.
+const MAX_TASK_BYTES: usize = 2 << 20;
+const MAX_USES: usize = 64;
+const MAX_VERIFY: u32 = 16;
+
+pub(super) fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
+    if spec.cpus.is_some_and(|cpus| !(1..=MAX_SLOTS).contains(&cpus)) {
+        invalid(format!("--cpus must be from 1 to {MAX_SLOTS}"))
+    } else if spec.verify.is_some_and(|sites| !(1..=MAX_VERIFY).contains(&sites)) {
+        invalid(format!("--verify must be from 1 to {MAX_VERIFY}"))
+    } else if spec.site_only && spec.verify > Some(1) {
+        invalid("--verify needs several sites, and --site-only allows one")
+    } else if let Some((flag, _)) = [("--memory", spec.memory), ("--disk", spec.disk)]
+        .into_iter()
+        .find(|(_, size)| size.is_some_and(|size| size < Size::mib(1)))
+    {
+        invalid(format!("{flag} must be at least 1MiB; give it with a unit, like 512MiB"))
+    } else if spec.time.is_some_and(|time| time.0.is_zero()) {
+        invalid("--time must be more than 0s")
+    } else if spec.deadline.is_some_and(|time| time.0.is_zero()) {
+        invalid("--deadline must be more than 0s")
+    } else if spec.checkpoint_every.is_some() && spec.checkpoint.is_none() {
+        invalid("--checkpoint-every needs --checkpoint, the path in which a task keeps its state")
+    } else if spec.checkpoint_every.is_some_and(|time| time < Span::secs(1)) {
+        invalid("--checkpoint-every must be at least 1s")
+    } else if spec.checkpoint.is_some() && spec.verify > Some(1) {
+        invalid("--verify needs runs that owe nothing to each other, so it cannot go with --checkpoint")
+    } else if spec.max_running == Some(0) {
+        invalid("--max-running must be at least 1")
+    } else if spec.halt_after == Some(0) {
+        invalid("--halt-after must be at least 1")
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn check_texts<'a>(
+    spec: &JobSpec,
+    sweep: &Sweep,
+    templates: impl Iterator<Item = &'a Template>,
+) -> Result<(), JobError> {
+    if spec.command.first().is_none_or(|program| program.is_empty()) {
+        return invalid("there is no command; put it after `--`");
+    }
+    if spec.outputs.iter().any(|output| output.is_empty()) {
+        return invalid("an output's path is empty");
+    }
+    if spec.checkpoint.as_ref().is_some_and(|path| path.as_path().file_name().is_none() || path.contains(&0))
+    {
+        return invalid("--checkpoint must name a file or folder, like state.bin");
+    }
+    if spec.uses.len() > MAX_USES {
+        return invalid(format!(
+            "a job may have at most {MAX_USES} --use paths; name a folder that holds them"
+        ));
+    }
+    let is_plain = |path: &Text| path.starts_with(b"/") && path.len() < 4096 && !path.contains(&0);
+    if let Some(path) = spec.uses.iter().find(|path| !is_plain(path)) {
+        return invalid(format!("--use {path}: give the absolute path at which the nodes have it"));
+    }
+    if let Some(name) = &spec.name
+        && (name.is_empty()
+            || name == "last"
+            || name.len() > MAX_NAME_BYTES
+            || name.contains(char::is_control))
+    {
+        return invalid(format!("--name must be one line of 1 to {MAX_NAME_BYTES} bytes, and not `last`"));
+    }
+    if let Some((name, _)) = spec.env.iter().find(|(name, _)| name.is_empty() || name.contains(&b'=')) {
+        return invalid(format!("`{name}` cannot be the name of a variable"));
+    }
+    let env = || spec.env.iter().flat_map(|(name, value)| [name, value]);
+    for text in spec.command.iter().chain(&spec.inputs).chain(&spec.outputs).chain(env()).chain(sweep.texts())
+    {
+        let start = text[..text.len().min(40)].as_bstr();
+        if text.contains(&0) {
+            return invalid(format!(
+                "{start:?} holds a NUL byte, which no argument can; is the list plain text?"
+            ));
+        }
+        if text.len() > MAX_ARGUMENT_BYTES {
+            return invalid(format!("{start:?}... is longer than 128 KiB, the limit for one argument"));
+        }
+    }
+    // An upper bound, with room for what describes each input, taken without expanding any task.
+    const PER_WORD: usize = 64;
+    let value = sweep.texts().map(|text| text.len()).max().unwrap_or(0) + PER_WORD;
+    let fields = sweep.fields().count();
+    let size = |template: &Template| {
+        let values: usize = template.placeholders().map(|placeholder| placeholder.width(fields)).sum();
+        PER_WORD + template.literals().map(<[u8]>::len).sum::<usize>() + values * value
+    };
+    if templates.map(size).sum::<usize>() + env().map(|text| text.len()).sum::<usize>() > MAX_TASK_BYTES {
+        return invalid(
+            "one task's command, paths and variables may take at most 2 MiB; ship the data as a file",
+        );
+    }
+    Ok(())
+}

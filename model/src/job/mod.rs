@@ -1,0 +1,88 @@
+//! A job: one command template, a sweep over its values, and the inputs that these name.
+
+mod checks;
+mod plan;
+mod spec;
+
+use std::collections::BTreeMap;
+
+pub use self::plan::Plan;
+pub use self::spec::{JobSpec, ListedTask};
+use crate::{Checkpointing, Input, RemoteUrl, SweepError, Task, TaskNumber, Text};
+
+pub(crate) const MAX_NAME_BYTES: usize = 200;
+
+/// Why a description is not a job.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JobError {
+    /// The sweep is wrong.
+    #[error(transparent)]
+    Sweep(#[from] SweepError),
+    /// Something else is, as the text says.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+fn invalid<T>(message: impl Into<String>) -> Result<T, JobError> {
+    Err(JobError::Invalid(message.into()))
+}
+
+/// Where a task finds an input.
+fn local_path(input: &Text) -> Text {
+    let address = RemoteUrl::is_url(input).then(|| RemoteUrl::parse(input).ok()).flatten();
+    address.map_or_else(|| input.clone(), |address| address.file_name())
+}
+
+/// A plan with a snapshot of every input.
+#[derive(Clone, Debug)]
+pub struct Job {
+    plan: Plan,
+    inputs: BTreeMap<Text, Input>,
+}
+
+impl Job {
+    /// Checks that the snapshots, keyed by the inputs as typed, are those that the plan needs.
+    pub fn new(plan: Plan, inputs: BTreeMap<Text, Input>) -> Result<Self, JobError> {
+        if !plan.sharing()?.keys().eq(inputs.keys()) {
+            return invalid("the snapshots are not those of the job's inputs");
+        }
+        Ok(Self { plan, inputs })
+    }
+
+    /// Its description.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Its snapshots, keyed by the inputs as typed.
+    pub fn inputs(&self) -> &BTreeMap<Text, Input> {
+        &self.inputs
+    }
+
+    /// Expands one task, which is not skipped.
+    pub fn task(&self, task: TaskNumber) -> Task {
+        let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
+        Task {
+            argv: self.plan.argv(task),
+            env: self
+                .plan
+                .spec()
+                .env
+                .iter()
+                .chain(listed.iter().flat_map(|task| &task.env))
+                .cloned()
+                .collect(),
+            inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
+            outputs: self.plan.outputs(task),
+            needs: self.plan.needs(),
+            time: listed.and_then(|task| task.time).or(self.plan.spec().time).map(|time| time.0),
+            network: self.plan.spec().network,
+            uses: self.plan.spec().uses.clone(),
+            checkpoint: self.plan.checkpoint(task).map(|path| Checkpointing {
+                path,
+                every: self.plan.spec().checkpoint_every.map(|time| time.0),
+                from: None,
+            }),
+        }
+    }
+}
