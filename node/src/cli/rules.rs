@@ -13,7 +13,7 @@ const NODES_SHOWN: usize = 20;
 fn describe(Scored { author, rule, weight, score, missing, bars }: &Scored) -> String {
     let kind = match weight {
         Some(weight) => format!("weight {weight}"),
-        None => if *bars { "hard, NOT MET" } else { "hard, met" }.into(),
+        None => if *bars { "hard, BARS" } else { "hard, allows" }.into(),
     };
     let missing =
         if missing.is_empty() { String::new() } else { format!("; missing: {}", missing.join(", ")) };

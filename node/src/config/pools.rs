@@ -159,7 +159,10 @@ impl Draft {
                 pool.places.insert(field.to_string(), here);
                 Ok(())
             }
-            _ => refuse!("{here}bad value for `{key}`: a pool is a table with a name, like [pools.cluster]"),
+            _ => refuse!(
+                "{here}bad value for `{key}`: a pool is a table with a name, like [pools.cluster], or \
+                 {{ provider = \"local\", max = 4 }} with quotes around text"
+            ),
         }
     }
 
@@ -203,6 +206,9 @@ impl Written {
         let value: Value =
             value.clone().decorated("", "").to_string().parse().map_err(|_| "it cannot be read")?;
         let readings = match (&self.values[key], value) {
+            (_, Value::String(text)) if key == "sbatch" => {
+                vec![shlex::split(&text).ok_or("a quote is not closed")?.into()]
+            }
             // Commas do not part the items, as options have them.
             (Value::Array(_), text @ Value::String(_)) => vec![Value::Array(vec![text])],
             (Value::String(_), flag @ Value::Boolean(_)) => vec![flag.to_string().into()],

@@ -112,6 +112,10 @@ impl Node {
             let remedy = "start a node with --slots, or join a grid; `troc peers` lists those that answer";
             reasons.push(reason("no_nodes", "no node with slots is known".into(), remedy));
         }
+        if waits && !self.pool_statuses().is_empty() {
+            let text = "this node's pools rent more nodes when tasks wait for too long".into();
+            reasons.push(reason("pools", text, "`troc pool status` says what they are doing"));
+        }
         let fault = |(node, outcome): (NodeId, Outcome)| {
             reason(
                 "node_fault",

@@ -93,7 +93,15 @@ impl Pool {
     fn shortfall(&self, signal: &Signal, serving: usize) -> usize {
         let horizon = (self.settings.startup.0 + self.settings.interval.0).as_secs_f64();
         let for_work = ((signal.work / horizon).ceil() as usize).saturating_sub(serving);
-        let starting = self.numbers(|rental| rental.stage < Stage::Ready).len();
+        // One that has just joined has yet to get its first task.
+        let is_unused = |rental: &Rental| {
+            signal.waiting > 0.0 && rental.node.is_some_and(|node| !signal.suppliers.contains_key(&node))
+        };
+        let starting = self
+            .numbers(|rental| {
+                rental.stage < Stage::Ready || rental.stage == Stage::Ready && is_unused(rental)
+            })
+            .len();
         let usable = (signal.room.ceil() as usize).saturating_sub(starting);
         for_work.min(usable).max(usize::from(starting == 0))
     }

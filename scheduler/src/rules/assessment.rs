@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troc_model::rules::{MAX_RULES, Rule};
+use troc_model::rules::{MAX_RULES, Name, Rule};
 
 use super::score::{Facts, grade};
 use crate::Settings;
@@ -98,12 +98,16 @@ impl Assessment {
                     heaviest[side] = (weight, grade.permits(rule));
                 }
             }
+            let missing = |name: &&Name| match grade.mistaken.contains(name) {
+                true => format!("{name} without its unit"),
+                false => name.to_string(),
+            };
             scored.push(Scored {
                 author,
                 rule: rule.to_string(),
                 weight: rule.weight,
                 score: grade.score,
-                missing: grade.missing.iter().take(MAX_MISSING).map(ToString::to_string).collect(),
+                missing: grade.missing.iter().take(MAX_MISSING).map(missing).collect(),
                 bars: rule.weight.is_none() && !grade.permits(rule),
             });
         }
@@ -130,7 +134,8 @@ impl Assessment {
         Some(match self.rules.iter().rfind(|rule| rule.bars) {
             _ if self.decision == Decision::Run => return None,
             Some(Scored { author, rule, missing, .. }) if missing.is_empty() => {
-                format!("the {author}'s rule `{rule}` is not met")
+                let verdict = if rule.starts_with("restrict") { "applies" } else { "is not met" };
+                format!("the {author}'s rule `{rule}` {verdict}")
             }
             Some(Scored { author, rule, missing, .. }) => {
                 format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use troc_model::rules::{Comparison, Constraint, Expression, Name, Operator, Rule, Value};
+use troc_model::rules::{Comparison, Constraint, Expression, Name, Operator, Rule, Unit, Value};
 
 /// What a name stands for.
 #[derive(Clone, Debug)]
@@ -23,6 +23,8 @@ pub(super) struct Grade<'a> {
     /// Whether all its constraints do, with no tolerance.
     pub(super) holds: bool,
     pub(super) missing: BTreeSet<&'a Name>,
+    /// Those of them that are there, but have a unit and are compared with a plain number.
+    pub(super) mistaken: BTreeSet<&'a Name>,
 }
 
 impl Grade<'_> {
@@ -34,14 +36,34 @@ impl Grade<'_> {
 
 pub(super) fn grade<'a>(rule: &'a Rule, facts: Facts) -> Grade<'a> {
     let (mut sum, mut holds, mut missing) = (0.0, true, BTreeSet::new());
+    let mut mistaken = BTreeSet::new();
     for constraint in &rule.constraints {
+        if let Some(name) = lacks_unit(constraint, facts) {
+            holds = false;
+            mistaken.insert(name);
+            continue;
+        }
         let mut reader = Reader { facts, quality: 1.0, context: Vec::new(), missing: &mut missing };
         let (degree, is_true) = reader.judge(constraint).unwrap_or((0.0, false));
         (sum, holds) = (sum + degree * reader.quality, holds && is_true);
     }
     let used = rule.names.iter().filter(|name| name.may_be_context()).count().max(1);
     let score = sum / rule.constraints.len() as f64 * (1.0 - missing.len() as f64 / used as f64);
-    Grade { score, holds, missing }
+    missing.extend(&mistaken);
+    Grade { score, holds, missing, mistaken }
+}
+
+/// `gpu.memory > 20` is not meant in bytes, and only the node knows that its label is a size.
+fn lacks_unit<'a>(Constraint { left, right, .. }: &'a Constraint, facts: Facts) -> Option<&'a Name> {
+    [(left, right), (right, left)].into_iter().find_map(|sides| match sides {
+        (Expression::Named(name), Expression::Constant(Value::Amount(number, Unit::Plain)))
+            if *number != 0.0 =>
+        {
+            matches!(facts(name), Fact::Known(Value::Amount(_, unit), _) if unit != Unit::Plain)
+                .then_some(name)
+        }
+        _ => None,
+    })
 }
 
 /// Reads one constraint.

@@ -67,6 +67,17 @@ fn a_hard_restriction_bars_when_all_of_it_holds_or_its_context_is_missing() {
 }
 
 #[test]
+fn a_plain_number_is_not_taken_for_a_size() {
+    let rule = ["node.gpu.memory >= 80"];
+    for assessment in
+        [assess(&rule, &[], "gpu.memory=40GiB", 0.0), assess(&[], &rule, "gpu.memory=40GiB", 0.0)]
+    {
+        assert!(assessment.objection().unwrap().ends_with("node.gpu.memory without its unit"));
+    }
+    assert_eq!(assess(&rule, &[], "gpu.memory=96", 0.0).decision, Decision::Run);
+}
+
+#[test]
 fn quality_falls_with_age() {
     let observation = Observation { value: None, period: Duration::from_secs(5) };
     let qualities = [0, 10, 20, 30, 99].map(|age| observation.quality(Duration::from_secs(age)));

@@ -22,7 +22,7 @@ use crate::ledger::Ledger;
 use crate::message::{Phase, Serial, ToOwner, ToSupplier};
 use crate::rules::Conditions;
 use crate::tree::Summary;
-use crate::{Action, Attendance, Ending, Gauges, Peer, RunId, Service};
+use crate::{Action, Attendance, Decision, Ending, Gauges, Peer, RunId, Service};
 
 const RESEND_TIME: Duration = Duration::from_secs(2);
 /// How many tasks an owner may queue behind each slot.
@@ -88,7 +88,8 @@ impl Supplier {
     }
 
     pub(crate) fn summary(&self, cx: &Context) -> Summary {
-        let is_open = self.service == Service::Open && self.capacity.disk > 0;
+        let is_barred = self.conditions.is_ruled() && self.assess_any(cx).decision == Decision::Barred;
+        let is_open = self.service == Service::Open && self.capacity.disk > 0 && !is_barred;
         let free = if is_open { (self.capacity - self.in_use()).cpus } else { 0 };
         let guests = self.clients.values().filter(|client| client.site != cx.own.site);
         let host = (self.service == Service::Open).then(|| (cx.own.node, self.vitals()));
