@@ -66,7 +66,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let (command, header) =
         (provenance::command(), ["change", "seconds until stable", "nodes", "most unstable", "depth"]);
     let text = format!(
-        "# The `stabilise` experiment\n\nOne simulated site, with a fan-out of {fanout}.\n\n{}\n{}\n![Unstable nodes](stabilise.svg)\n",
+        "# The `stabilise` experiment\n\nOne simulated site, with a fan-out of {fanout}.\n\n{}\n{}\n\n![Unstable nodes](stabilise.svg)\n",
         markdown::verbatim(&[&command]),
         markdown::table(&header, rows),
     );
