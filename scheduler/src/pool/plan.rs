@@ -89,21 +89,17 @@ impl Pool {
     }
 
     /// Enough nodes to clear the waiting work by the time that more could be asked for and arrive. That is
-    /// at least one more, unless one is on its way.
+    /// at least one more, unless one is on its way or free for it.
     fn shortfall(&self, signal: &Signal, serving: usize) -> usize {
         let horizon = (self.settings.startup.0 + self.settings.interval.0).as_secs_f64();
         let for_work = ((signal.work / horizon).ceil() as usize).saturating_sub(serving);
+        let starting = self.numbers(|rental| rental.stage < Stage::Ready).len();
         // One that has just joined has yet to get its first task.
-        let is_unused = |rental: &Rental| {
-            signal.waiting > 0.0 && rental.node.is_some_and(|node| !signal.suppliers.contains_key(&node))
-        };
-        let starting = self
-            .numbers(|rental| {
-                rental.stage < Stage::Ready || rental.stage == Stage::Ready && is_unused(rental)
-            })
-            .len();
-        let usable = (signal.room.ceil() as usize).saturating_sub(starting);
-        for_work.min(usable).max(usize::from(starting == 0))
+        let lacks_task = |node| signal.waiting > 0.0 && !signal.suppliers.contains_key(&node);
+        let unused =
+            self.numbers(|rental| rental.stage == Stage::Ready && rental.node.is_some_and(lacks_task)).len();
+        let usable = (signal.room.ceil() as usize).saturating_sub(starting + unused);
+        for_work.min(usable).max(usize::from(starting == 0 && (unused == 0 || usable > 0)))
     }
 
     fn rent(&mut self, count: usize, reason: String) -> String {
