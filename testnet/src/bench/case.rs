@@ -245,7 +245,7 @@ impl fmt::Display for Workload {
                 write!(f, "{tasks} tasks of 10 s on {} simulated nodes", tasks / TASKS_PER_NODE)
             }
             Self::Simulated(Simulation::Favours) => {
-                f.write_str("50 traders, 50 free riders and 2 newcomers, simulated for an hour")
+                f.write_str("50 traders, 50 free riders and 10 newcomers, simulated for an hour")
             }
         }
     }
