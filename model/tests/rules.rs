@@ -68,9 +68,9 @@ fn a_wrong_constraint_is_refused_with_its_column() {
 fn a_jobs_rule_is_hard_unless_it_ends_in_a_weight() {
     let read =
         |text: &str| Rule::of_job(&[], &[text.into()]).map(|rules| (rules[0].to_string(), rules[0].weight));
-    assert_eq!(read("presence  > 5"), Ok(("restrict presence > 5".into(), None)));
+    assert_eq!(read("presence  > 5"), Ok(("avoid presence > 5".into(), None)));
     for text in ["presence > 5 weight 3", "presence > 5, weight=3"] {
-        assert_eq!(read(text), Ok(("restrict presence > 5".into(), Some(3.0))));
+        assert_eq!(read(text), Ok(("avoid presence > 5".into(), Some(3.0))));
     }
     assert!(read("load > 5 weight 0").unwrap_err().starts_with("--avoid: column 17 of `load > 5 weight 0`"));
 }

@@ -24,7 +24,7 @@ pub use explanation::{Activity, Explanation, Obstacle, Standing};
 pub use indices::{Attendance, Gauges};
 pub use ledger::{Account, Favours};
 pub use message::{Message, RunId};
-pub use rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules};
+pub use rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
 pub use scheduler::{Scheduler, TICK};
 pub use settings::{Preemption, Settings, Sharing};
 pub use tree::{Role, RoleId, TreeSettings, unstable_nodes};

@@ -15,7 +15,7 @@ use crate::supplier::Supplier;
 use crate::tree::Tree;
 use crate::{
     Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
-    Search, Service, Settings, SiteRules,
+    Search, Service, Settings, SiteRules, Unscored,
 };
 
 /// How often a scheduler needs an [`Event::Tick`].
@@ -270,6 +270,11 @@ impl Scheduler {
     /// What the rules of this node and its site say of any new job. Those that depend on the job are left out.
     pub fn assessment(&self) -> Assessment {
         self.supplier.assess_any(&self.context)
+    }
+
+    /// The rules that [`Self::assessment`] leaves out.
+    pub fn rules_per_job(&self) -> Vec<Unscored> {
+        self.supplier.rules_per_job()
     }
 
     /// What to give the node's next start.

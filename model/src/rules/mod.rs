@@ -68,6 +68,8 @@ pub struct Constraint {
     pub tolerance: f64,
 }
 
+const REQUIRE: &str = "require";
+
 /// A requirement or a restriction.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -79,6 +81,8 @@ pub struct Rule {
     pub constraints: Vec<Constraint>,
     /// All that they read.
     pub names: Vec<Name>,
+    /// The key or flag that it was written with.
+    verb: &'static str,
     text: String,
 }
 
@@ -135,7 +139,8 @@ impl RuleSpec {
         };
         let weight = self.weight.unwrap_or(1.0);
         check_weight(weight).or_else(whole)?;
-        let mut rule = Rule::empty(self.require.is_empty(), (!self.hard).then_some(weight));
+        let verb = if self.require.is_empty() { "restrict" } else { REQUIRE };
+        let mut rule = Rule::empty(verb, (!self.hard).then_some(weight));
         for text in texts {
             rule.read(text, false, vocabulary)?;
         }
@@ -151,8 +156,15 @@ fn check_weight(weight: f64) -> Result<(), String> {
 }
 
 impl Rule {
-    fn empty(is_restriction: bool, weight: Option<f64>) -> Self {
-        Self { is_restriction, weight, constraints: Vec::new(), names: Vec::new(), text: String::new() }
+    fn empty(verb: &'static str, weight: Option<f64>) -> Self {
+        Self {
+            is_restriction: verb != REQUIRE,
+            verb,
+            weight,
+            constraints: Vec::new(),
+            names: Vec::new(),
+            text: String::new(),
+        }
     }
 
     /// Reads a job's `--require` and `--avoid`, each of which is hard unless it ends in a weight.
@@ -160,12 +172,13 @@ impl Rule {
         if require.len() + avoid.len() > MAX_RULES {
             return Err(format!("a job may have at most {MAX_RULES} of --require and --avoid"));
         }
-        let read = |(text, is_restriction): (&String, bool)| {
-            let (mut rule, flag) = (Self::empty(is_restriction, None), ["--require", "--avoid"]);
+        let read = |(text, verb): (&String, &'static str)| {
+            let mut rule = Self::empty(verb, None);
             let read = rule.read(text, true, ANY_NAME);
-            read.map(|()| rule).map_err(|error| format!("{}: {error}", flag[usize::from(is_restriction)]))
+            read.map(|()| rule).map_err(|error| format!("--{verb}: {error}"))
         };
-        let texts = require.iter().map(|text| (text, false)).chain(avoid.iter().map(|text| (text, true)));
+        let texts =
+            require.iter().map(|text| (text, REQUIRE)).chain(avoid.iter().map(|text| (text, "avoid")));
         texts.map(read).collect()
     }
 
@@ -192,6 +205,6 @@ impl Rule {
 /// Its kind and its constraints.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.is_restriction { "restrict" } else { "require" }, self.text)
+        write!(f, "{} {}", self.verb, self.text)
     }
 }

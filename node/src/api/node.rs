@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use troc_discovery::{Address, Reachability, Relaying};
 use troc_model::units::Span;
 use troc_model::{GridId, NodeId, SiteId};
-use troc_scheduler::Scored;
+use troc_scheduler::{Scored, Unscored};
 use troc_transfer::{Counters, Progress};
 
 use super::{CacheLevels, ContextValue};
@@ -61,6 +61,8 @@ pub(crate) struct NodeStatus {
     pub(crate) context: Vec<ContextValue>,
     /// How the rules of the node and its site score now, apart from those that depend on the job.
     pub(crate) rules: Vec<Scored>,
+    /// Those that depend on the job.
+    pub(crate) rules_per_job: Vec<Unscored>,
     /// It takes no tasks, as less than `node.min_free_disk` is free.
     pub(crate) disk_full: bool,
     pub(crate) free_disk_bytes: u64,

@@ -1,7 +1,7 @@
 //! Context, rules and draining, as the command line shows them.
 
 use anyhow::Result;
-use troc_scheduler::{Assessment, Decision, Scored};
+use troc_scheduler::{Assessment, Decision, Scored, Unscored};
 
 use super::print::{count, out, plain};
 use super::{Context, Succeeded};
@@ -34,6 +34,10 @@ pub(super) fn status_fields(status: &NodeStatus) -> Vec<(&'static str, String)> 
     let mut fields = vec![("properties", properties.join(", "))];
     fields.extend(context.map(|line| ("context", line)));
     fields.extend(status.rules.iter().map(|rule| ("rule", describe(rule))));
+    fields.extend(status.rules_per_job.iter().map(|Unscored { author, rule, weight }| {
+        let kind = weight.map_or("hard".into(), |weight| format!("weight {weight}"));
+        ("rule", format!("   -  {rule}  ({author}, {kind}; depends on the job)"))
+    }));
     fields
 }
 

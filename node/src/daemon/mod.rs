@@ -92,9 +92,10 @@ impl Node {
             let (blobs, bytes) = self.store.levels(|levels| levels.tally(level));
             Tally { blobs, bytes }
         });
-        let (running, paused, unavailable, assessment) = {
+        let (running, paused, unavailable, (rules, rules_per_job)) = {
             let scheduler = &self.engine.lock().scheduler;
-            (scheduler.slots_in_use(), scheduler.paused(), scheduler.unavailable(), scheduler.assessment())
+            let rules = (scheduler.assessment().rules, scheduler.rules_per_job());
+            (scheduler.slots_in_use(), scheduler.paused(), scheduler.unavailable(), rules)
         };
         let fetches = self.fetches.lock().values().cloned().collect();
         NodeStatus {
@@ -117,7 +118,8 @@ impl Node {
             unavailable,
             properties: self.properties().into_iter().map(|(key, value)| (key, value.to_string())).collect(),
             context: self.context(),
-            rules: assessment.rules,
+            rules,
+            rules_per_job,
             disk_full: config.slots > 0 && self.capacity().disk == 0,
             free_disk_bytes: self.home.free_bytes(),
             sandbox: SandboxStatus::of(&self.runner),

@@ -51,7 +51,7 @@ impl std::fmt::Display for Decision {
 pub struct Scored {
     /// Whose it is.
     pub author: Author,
-    /// Its text, which starts with `require` or `restrict`.
+    /// Its text, which starts with `require`, `restrict` or `avoid`.
     pub rule: String,
     /// A hard rule has none.
     pub weight: Option<f64>,
@@ -61,6 +61,17 @@ pub struct Scored {
     pub missing: Vec<String>,
     /// Whether it is hard, and forbids the tasks.
     pub bars: bool,
+}
+
+/// A rule of a node or site that has no score until there is a job to hold to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unscored {
+    /// Whose it is.
+    pub author: Author,
+    /// Its text.
+    pub rule: String,
+    /// A hard rule has none.
+    pub weight: Option<f64>,
 }
 
 /// A node's judgement of a job.
@@ -134,7 +145,7 @@ impl Assessment {
         Some(match self.rules.iter().rfind(|rule| rule.bars) {
             _ if self.decision == Decision::Run => return None,
             Some(Scored { author, rule, missing, .. }) if missing.is_empty() => {
-                let verdict = if rule.starts_with("restrict") { "applies" } else { "is not met" };
+                let verdict = if rule.starts_with("require") { "is not met" } else { "applies" };
                 format!("the {author}'s rule `{rule}` {verdict}")
             }
             Some(Scored { author, rule, missing, .. }) => {

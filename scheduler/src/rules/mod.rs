@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::Request;
 use troc_model::rules::{ANY_NAME, BUILT_IN_CONTEXT, MAX_RULES, Name, Realm, Rule, RuleSpec, Value};
 
-pub use self::assessment::{Assessment, Author, Decision, Scored};
+pub use self::assessment::{Assessment, Author, Decision, Scored, Unscored};
 use self::score::{Fact, grade};
 use crate::context::Context;
 use crate::{Action, Peer};
@@ -21,6 +21,10 @@ use crate::{Action, Peer};
 const LEAST_FRESH_TIME: Duration = Duration::from_secs(2);
 /// What a task uses up by running, so that its job's rules on these only say where it may start.
 const USED_UP: [&str; 2] = ["free_memory", "free_disk"];
+
+fn reads_job(rule: &Rule) -> bool {
+    rule.names.iter().any(|name| name.realm == Realm::Job)
+}
 
 /// What a node's administrator has said of it.
 #[derive(Clone, Debug, Default)]
@@ -167,9 +171,18 @@ impl Conditions {
 
     /// What the rules that are the same for every job say of a new one.
     pub(crate) fn assess_any(&self, usage: Usage, cx: &Context) -> Assessment {
-        let is_general = |rule: &Rule| rule.names.iter().all(|name| name.realm != Realm::Job);
-        let rules = self.own_rules().filter(|(_, rule)| is_general(rule));
+        let rules = self.own_rules().filter(|(_, rule)| !reads_job(rule));
         Assessment::new(rules, &|name| self.fact(name, None, usage, cx), 0.0, &cx.settings)
+    }
+
+    /// The rules that `assess_any` leaves out.
+    pub(crate) fn per_job(&self) -> Vec<Unscored> {
+        let unscored = |(author, rule): (Author, &Rule)| Unscored {
+            author,
+            rule: rule.to_string(),
+            weight: rule.weight,
+        };
+        self.own_rules().filter(|(_, rule)| reads_job(rule)).map(unscored).collect()
     }
 
     /// All context by name, each with its value and quality unless it is missing.

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::ledger::Ledger;
 use crate::message::{Card, ToOwner};
 use crate::rules::{Candidate, Usage};
-use crate::{Assessment, Decision, Peer, Service};
+use crate::{Assessment, Decision, Peer, Service, Unscored};
 
 /// How many of an owner's jobs are remembered, beside those that have runs here.
 const MAX_PETITIONS: usize = 256;
@@ -182,6 +182,10 @@ impl Supplier {
 
     pub(crate) fn assess_any(&self, cx: &Context) -> Assessment {
         self.conditions.assess_any(self.usage(cx), cx)
+    }
+
+    pub(crate) fn rules_per_job(&self) -> Vec<Unscored> {
+        self.conditions.per_job()
     }
 
     pub(crate) fn unavailable(&self, for_stranger: bool, cx: &Context) -> Option<String> {

@@ -112,6 +112,7 @@ fn a_guests_task_goes_past_the_server_and_the_laptop_to_the_kiosk() {
         "kiosk: drained",
         "rules on server: forward, with a score of -0.60",
         "0.00  require context.presence > 5  (job, weight 3; missing: context.presence)",
+        "1.00  avoid node.security = weak  (job, weight 1)",
         "0.80  restrict context.free_cores < 2 and context.temperature > 50 ~ 5  (site, weight 2)",
     ] {
         assert!(explained.contains(line), "{explained}");
@@ -123,6 +124,19 @@ fn a_guests_task_goes_past_the_server_and_the_laptop_to_the_kiosk() {
     laptop.kill();
     laptop.start("");
     assert_eq!(laptop.status()["rules"][2]["author"], "site");
+}
+
+#[test]
+fn a_nodes_status_lists_a_rule_that_depends_on_the_job_without_a_score() {
+    let bench = Bench::new();
+    let rules = "[[rules]]\nrestrict = ['job.guest', 'node.cores > 0']\nhard = true";
+    let node = bench.founder("desk", &settings(&bench, "desk", rules, &[]));
+    let status = node.troc("node status").ok();
+    assert!(
+        status.contains("-  restrict job.guest and node.cores > 0  (node, hard; depends on the job)"),
+        "{status}"
+    );
+    assert!(node.status()["unavailable"].is_null());
 }
 
 #[test]
