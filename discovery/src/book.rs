@@ -60,6 +60,8 @@ pub(crate) struct Page {
     pub(crate) seen_at: Option<IpAddr>,
     /// The last dial failed, so the next tries QUIC as well as TCP.
     pub(crate) dial_failed: bool,
+    /// A new address has been heard of since the last dial began.
+    pub(crate) has_untried_address: bool,
     /// It did not answer the last census.
     pub(crate) silent: bool,
 }
@@ -89,6 +91,10 @@ pub(crate) struct Book {
 impl Book {
     pub(crate) fn get(&self, node: NodeId) -> Option<&Page> {
         self.pages.get(&node)
+    }
+
+    pub(crate) fn get_mut(&mut self, node: NodeId) -> Option<&mut Page> {
+        self.pages.get_mut(&node)
     }
 
     pub(crate) fn pages(&self) -> impl Iterator<Item = (NodeId, &Page)> {
@@ -131,7 +137,9 @@ impl Book {
     pub(crate) fn hint(&mut self, contact: Contact) {
         let page = self.page(contact.id);
         let own_word = page.addresses.iter().take(address::MAX_ADDRESSES / 2).cloned();
-        page.addresses = address::distinct(own_word.chain(contact.addresses).chain(page.addresses.clone()));
+        let addresses = address::distinct(own_word.chain(contact.addresses).chain(page.addresses.clone()));
+        page.has_untried_address |= addresses.iter().any(|address| !page.addresses.contains(address));
+        page.addresses = addresses;
     }
 
     pub(crate) fn contact(&self, id: NodeId) -> Contact {

@@ -102,8 +102,11 @@ impl NetworkBehaviour for Gate {
         role: Endpoint,
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
         let routed = self.kademlia.handle_pending_outbound_connection(connection, peer, given, role)?;
-        let book = self.book.lock();
-        let page = peer.and_then(key::node_id).and_then(|node| book.get(node));
+        let mut book = self.book.lock();
+        let page = peer.and_then(key::node_id).and_then(|node| book.get_mut(node)).map(|page| {
+            page.has_untried_address = false;
+            &*page
+        });
         // AutoNAT and hole punching dial where the peer says. A relay has vouched for a relayed one.
         let is_trusted = page.is_some_and(|page| page.member.is_some() || page.path.relay().is_some());
         if !is_trusted && !given.iter().all(address::is_circuit) {

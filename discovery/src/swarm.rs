@@ -66,8 +66,10 @@ pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Re
         .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER))
         .with_max_pending_incoming(Some(MAX_HANDSHAKES));
     let tcp = tcp::tokio::Transport::new(tcp::Config::default().nodelay(true))
-        .and_then(async |stream, _| {
-            set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32).map(|()| stream)
+        // An async closure here crashes incremental builds with Rust 1.95.
+        .and_then(|stream, _| {
+            let limited = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
+            std::future::ready(limited.map(|()| stream))
         })
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&key.to_libp2p()).map_err(io::Error::other)?)

@@ -62,11 +62,15 @@ impl Dialer<'_> {
             page.dial_failed
         };
         let dial = || self.ask(|reply| Command::Dial(peer, reply));
-        match dial().await {
-            Err(_) if !tries_quic => dial().await,
-            dialed => dialed,
+        let mut dialed = dial().await;
+        if dialed.is_err() && !tries_quic {
+            dialed = dial().await;
         }
-        .map(|()| peer)
+        // A dial takes seconds to fail, and tries only the addresses that were known when it began.
+        if dialed.is_err() && self.book.lock().page(node).has_untried_address {
+            dialed = dial().await;
+        }
+        dialed.map(|()| peer)
     }
 
     /// Tries a node's own addresses and its relays. `enter` gets this node accepted by a relay.
