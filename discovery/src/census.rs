@@ -50,7 +50,8 @@ impl Shared {
             let (member, mut stream) = self.open(node, streams::CENSUS).await?;
             Ok((member, streams::receive(&mut stream).await?))
         });
-        let answer = answer.await;
+        let answer =
+            answer.await.inspect_err(|error| tracing::debug!(?node, %error, "no answer to a census"));
         let mut book = self.book.lock();
         let page = book.page(node);
         page.silent = answer.is_err();

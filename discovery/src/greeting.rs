@@ -5,8 +5,10 @@ mod hostile;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use troc_model::NodeId;
 
 use crate::bans::{Ancestry, Bans};
@@ -14,12 +16,15 @@ use crate::book::Member;
 use crate::chain::{Lineage, Pass, is_label};
 use crate::credentials::MAX_GRIDS;
 use crate::handle::Shared;
-use crate::nat::Whereabouts;
+use crate::nat::{self, Whereabouts};
 use crate::streams::{self, Stream};
+use crate::swarm::Command;
 use crate::tags::Tags;
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
 const BANNED: &str = "this site has banned it, or one that invited it";
+/// By then the connections to a node's earlier process have timed out, and two clocks may have drifted apart.
+const JUST_STARTED: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
@@ -31,6 +36,7 @@ struct Hello {
     slots: u32,
     /// Differs for each start of a node.
     incarnation: u64,
+    uptime: Duration,
     whereabouts: Whereabouts,
 }
 
@@ -44,18 +50,20 @@ impl Shared {
     /// Opens a stream that can then serve as a channel.
     pub(crate) async fn greet(self: &Arc<Self>, node: NodeId) -> io::Result<(Stream, Greeted)> {
         let peer = self.connect(node).await?;
+        let began = Instant::now();
         let mut stream = streams::open(&self.control, peer, streams::CHANNEL).await?;
         let (passes, is_own_site) = self.compare_tags(node, &mut stream).await?;
         streams::send(&mut stream, &self.hello(node, passes, is_own_site)).await?;
         let refused = |_| io::Error::other("it does not count this node as a member");
         let hello = streams::receive(&mut stream).await.map_err(refused)?;
-        Ok((stream, self.admit(node, hello).await?))
+        Ok((stream, self.admit(node, hello, began).await?))
     }
 
     /// The other end of [`Self::greet`]. A stranger gets only tags, which mean nothing to it.
     pub(crate) async fn answer_greeting(&self, node: NodeId, stream: &mut Stream) -> io::Result<Greeted> {
+        let began = Instant::now();
         self.compare_tags(node, stream).await?;
-        let greeted = self.admit(node, streams::receive(stream).await?).await?;
+        let greeted = self.admit(node, streams::receive(stream).await?, began).await?;
         let (own, Member { site, grids, .. }) = (self.credentials(), &greeted.member);
         let shown = own.passes.iter().filter(|pass| *site == own.site() || grids.contains(&pass.grid()));
         streams::send(stream, &self.hello(node, shown.cloned().collect(), *site == own.site())).await?;
@@ -90,6 +98,7 @@ impl Shared {
             name: self.name.clone(),
             slots: self.slots,
             incarnation: self.incarnation,
+            uptime: self.started.elapsed(),
         }
     }
 
@@ -121,7 +130,8 @@ impl Shared {
         Ok((site_name.ok_or(NOTHING_IN_COMMON)?, Ancestry { descent, sponsors }))
     }
 
-    async fn admit(&self, node: NodeId, hello: Hello) -> io::Result<Greeted> {
+    /// The greeting `began` before the other node wrote its hello.
+    async fn admit(&self, node: NodeId, hello: Hello, began: Instant) -> io::Result<Greeted> {
         let refuse = |reason| io::Error::other(format!("it is not a member: {reason}"));
         let (site_name, ancestry) = self.check(node, &hello).map_err(refuse)?;
         if hello.lineage.site == self.credentials().site() {
@@ -129,6 +139,12 @@ impl Shared {
         }
         if !is_label(&hello.name) {
             return Err(refuse("bad name"));
+        }
+        // A killed node closes no QUIC connection, and libp2p opens each stream on any that it has.
+        if hello.uptime < JUST_STARTED
+            && let Some(started) = began.checked_sub(hello.uptime)
+        {
+            self.command(Command::Nat(nat::Command::CloseBefore(node, started))).await;
         }
         let whereabouts = self.resolve(hello.whereabouts).await;
         let member = {

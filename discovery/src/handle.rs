@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use libp2p::StreamProtocol;
@@ -67,6 +67,7 @@ pub(crate) struct Shared {
     pub(crate) slots: u32,
     pub(crate) listen: SocketAddr,
     pub(crate) incarnation: u64,
+    pub(crate) started: Instant,
     pub(crate) book: Arc<Mutex<Book>>,
     pub(crate) channels: Mutex<HashMap<NodeId, Channel>>,
     pub(crate) control: libp2p_stream::Control,
@@ -89,6 +90,7 @@ impl Discovery {
     /// Listens, and starts to look for the members that it knew.
     pub async fn start(settings: Settings, inbox: Inbox) -> Result<Self, StartError> {
         let Settings { credentials, name, slots, listen, network, contacts } = settings;
+        let started = Instant::now();
         let failed = |cause| StartError { address: listen, cause };
         let book = Arc::new(Mutex::new(Book::default()));
         book.lock().reach.settings = network;
@@ -107,6 +109,7 @@ impl Discovery {
             slots,
             listen,
             incarnation: fastrand::u64(..),
+            started,
             book: book.clone(),
             channels: Mutex::default(),
             control: swarm.behaviour().streams.new_control(),

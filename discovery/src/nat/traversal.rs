@@ -45,6 +45,8 @@ pub(crate) enum Command {
         open: oneshot::Sender<Infallible>,
     },
     Release(NodeId),
+    /// Closes the connections to a node that were made before a time.
+    CloseBefore(NodeId, Instant),
     /// The reply says whether the witness could dial that port, and is dropped if it did not try.
     Probe {
         witness: PeerId,
@@ -65,6 +67,7 @@ pub(crate) struct Traversal {
     book: Arc<Mutex<Book>>,
     /// Told of each node that mDNS finds. The greeting decides whether it is a member.
     found: mpsc::Sender<NodeId>,
+    established: HashMap<ConnectionId, Instant>,
     circuits: HashMap<ConnectionId, Reply>,
     reservations: HashMap<ListenerId, Reservation>,
     probe: Option<(PeerId, oneshot::Sender<bool>)>,
@@ -73,8 +76,8 @@ pub(crate) struct Traversal {
 
 impl Traversal {
     pub(crate) fn new(book: Arc<Mutex<Book>>, found: mpsc::Sender<NodeId>) -> Self {
-        let (circuits, reservations) = Default::default();
-        Self { book, found, circuits, reservations, probe: None, retiring: VecDeque::new() }
+        let (established, circuits, reservations) = Default::default();
+        Self { book, found, established, circuits, reservations, probe: None, retiring: VecDeque::new() }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -131,6 +134,14 @@ impl Traversal {
                     _ = swarm.disconnect_peer_id(peer);
                 }
             }
+            Command::CloseBefore(node, time) => {
+                let links = self.book.lock().page(node).path.links.clone();
+                for (id, _) in links {
+                    if self.established.get(&id).is_some_and(|&established| established < time) {
+                        swarm.close_connection(id);
+                    }
+                }
+            }
             Command::Probe { witness, port, reply } => {
                 let Some(autonat) = swarm.behaviour_mut().nat.autonat.as_mut() else { return };
                 if let Some((earlier, _)) = self.probe.replace((witness, reply)) {
@@ -154,10 +165,12 @@ impl Traversal {
     pub(crate) fn on_event(&mut self, swarm: &mut Swarm, event: &SwarmEvent<swarm::BehaviourEvent>) {
         match event {
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                self.established.insert(*connection_id, Instant::now());
                 self.on_connected(swarm, *peer_id, *connection_id, endpoint);
                 _ = self.circuits.remove(connection_id).map(|reply| reply.send(Ok(())));
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
+                self.established.remove(connection_id);
                 if let Some(node) = key::node_id(*peer_id) {
                     self.book.lock().page(node).path.links.retain(|(id, _)| id != connection_id);
                 }
