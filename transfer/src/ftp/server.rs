@@ -143,7 +143,8 @@ impl Binder for NextPort {
                 let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
                 socket.set_reuseaddr(true)?;
                 socket.set_nodelay(true)?;
-                if socket.bind(SocketAddr::new(ip, port)).is_ok() {
+                // Two sockets can bind one port, and libunftp ends the session of the one that then cannot listen.
+                if socket.bind(SocketAddr::new(ip, port)).is_ok() && rustix::net::listen(&socket, 1).is_ok() {
                     return Ok(socket);
                 }
             }
