@@ -1,6 +1,7 @@
 //! `troc node`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use troc_discovery::{Reachability, Relaying};
@@ -69,6 +70,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
         Some(Command::Status) => show(context, &context.running_node()?.get("/node")?)?,
         Some(Command::Drain) => return rules::drain(context),
         Some(Command::Resume) => return rules::resume(context),
+        Some(Command::Stop) if context.home.is_taken() => stop_own(context)?,
         Some(Command::Stop) => stop(context, &context.running_node()?, Stop::default())?,
         None if args.background => background::serve(context.home.clone())?,
         None => start(context, args)?,
@@ -107,6 +109,21 @@ fn start(context: &Context, mut args: Args) -> Result<()> {
         &status,
         format!("{name} is running on {listen}, with {}, in {grid}", count((*slots).into(), "slot")),
     )
+}
+
+/// A node that is starting or stopping has no socket, yet still writes to its home folder.
+fn stop_own(context: &Context) -> Result<()> {
+    while context.home.is_taken() {
+        if let Some(client) = Client::connect(&context.home)? {
+            let stopped = stop(context, &client, Stop::default());
+            if stopped.is_ok() || context.home.socket().exists() {
+                return stopped;
+            }
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    note!("the node has stopped");
+    Ok(())
 }
 
 fn stop(context: &Context, client: &Client, request: Stop) -> Result<()> {

@@ -137,6 +137,19 @@ fn a_node_that_a_command_started_leaves_when_idle_and_comes_back_when_needed() {
 }
 
 #[test]
+fn stop_waits_for_a_node_that_has_its_home_but_no_socket() {
+    let bench = Bench::new();
+    let node = bench.founder("node", "");
+    let (socket, aside) = (node.home.join("run/api.sock"), node.home.join("run/aside"));
+    fs::rename(&socket, &aside).unwrap();
+    let mut stop = node.spawn("node stop");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    fs::rename(&aside, &socket).unwrap();
+    assert_eq!(stop.code(), Some(0));
+    node.troc("node stop").fails(3, "no node is running");
+}
+
+#[test]
 fn commands_that_start_a_node_at_once_share_one() {
     let bench = Bench::new();
     let node = bench.node("fresh");
