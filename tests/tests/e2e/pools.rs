@@ -146,6 +146,9 @@ fn slurm_jobs_serve_a_backlog_and_lose_no_task_when_their_time_ends() {
     assert_a_backlog_is_served(&manager, &manager);
     assert_eq!(bench.sh("squeue --noheader"), "");
 
+    // So that the pool has no reason of its own to release a node.
+    manager.troc("config set pools.p.max 1").ok();
+    manager.troc("config set pools.p.min 1").ok();
     // This is the signal that Slurm sends ahead of a time limit.
     let script = format!("cd {:?}; echo $TROC_NODE >> runs; [ -e go ] || sleep 600", bench.path(""));
     manager.script("submit", &script).ok();
@@ -156,6 +159,7 @@ fn slurm_jobs_serve_a_backlog_and_lose_no_task_when_their_time_ends() {
     manager.troc("wait last").ok();
     assert_eq!(bench.sh("sort -u runs | wc -l"), "2\n");
     assert!(manager.troc("pool status").ok().contains("its time at the provider is ending"));
+    manager.troc("config set pools.p.min 0").ok();
     wait_until_all_are_released(&manager);
 
     manager.troc("config set pools.p.sbatch=--partition=none").ok();
