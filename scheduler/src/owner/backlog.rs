@@ -73,6 +73,10 @@ impl Run {
     pub(super) fn is_storing(&self) -> bool {
         matches!(self.state, State::Storing { .. })
     }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.state == State::Storing { has_failed: true }
+    }
 }
 
 /// Why a job holds back, with the time at which it stops doing so in any case.
@@ -124,7 +128,10 @@ pub(super) struct Backlog {
     pub(super) waiting_since: Option<Duration>,
     /// When a run last began or ended.
     pub(super) stirred: Duration,
+    /// How many failures are stored.
     pub(super) failed: u64,
+    /// How many are being stored.
+    failing: u64,
     pub(super) pending: Pending,
     /// Tasks that wait for another node or site than they have had.
     pub(super) particular: BTreeSet<TaskNumber>,
@@ -169,6 +176,7 @@ impl Backlog {
             waiting_since: None,
             stirred: Duration::ZERO,
             failed: 0,
+            failing: 0,
             particular: BTreeSet::new(),
             stragglers: BTreeSet::new(),
             runs: BTreeMap::new(),
@@ -231,6 +239,8 @@ impl Backlog {
     pub(super) fn headroom(&self) -> u64 {
         match self.hold {
             Some(Hold::Reconciling(_) | Hold::Choosing(_)) => 0,
+            // It is halted as soon as those failures are stored.
+            _ if self.spec().halt_after.is_some_and(|most| self.failed + self.failing >= most) => 0,
             _ => self.spec().max_running.unwrap_or(u64::MAX).saturating_sub(self.active),
         }
     }
@@ -247,6 +257,7 @@ impl Backlog {
 
     pub(super) fn add_run(&mut self, id: RunId, run: Run) {
         self.active += u64::from(!run.is_storing() && !id.is_prefetch());
+        self.failing += u64::from(run.has_failed());
         self.runs.insert(id, run);
         self.reconsider(id.task);
     }
@@ -255,6 +266,7 @@ impl Backlog {
     pub(super) fn remove_run(&mut self, id: RunId) -> Option<Run> {
         let run = self.runs.remove(&id)?;
         self.active -= u64::from(!run.is_storing() && !id.is_prefetch());
+        self.failing -= u64::from(run.has_failed());
         match run.state {
             State::Staging => self.pending.forget(run.supplier.node, &run.brings),
             State::Running(since) => _ = self.started.remove(&(since, id)),

@@ -40,10 +40,10 @@ impl Owner {
 
     pub(crate) fn on_stored(&mut self, id: RunId, cx: &mut Context) {
         self.change(id.job, cx, |backlog, roster, cx| {
-            if let Some(Run { supplier, state, .. }) = backlog.remove_run(id) {
-                backlog.failed += u64::from(state == State::Storing { has_failed: true });
+            if let Some(run) = backlog.remove_run(id) {
+                backlog.failed += u64::from(run.has_failed());
                 backlog.histories.remove(&id.task);
-                roster.release(supplier.node, id, true, cx);
+                roster.release(run.supplier.node, id, true, cx);
             }
         });
     }

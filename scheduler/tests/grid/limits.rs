@@ -84,6 +84,32 @@ fn a_job_halts_after_so_many_failures() {
 }
 
 #[test]
+fn no_task_starts_while_the_failure_that_halts_its_job_is_being_stored() {
+    for nodes in [&[(0, 2)][..], &[(0, 0), (0, 1), (0, 1)]] {
+        let mut world = World::new(1, nodes);
+        world.storing = ms(2000);
+        world.script = Box::new(|_, _, _| (ms(100), Outcome::Exited(1)));
+        let spec = JobSpec { halt_after: Some(3), max_running: Some(1), ..JobSpec::default() };
+        let job = world.submit(0, 100, spec);
+        world.run_to_rest();
+        assert_eq!((world.starts.len(), world.of(job).len(), &world.halted[..]), (3, 3, &[job][..]));
+    }
+}
+
+#[test]
+fn a_job_goes_on_to_its_halt_when_a_failure_could_not_be_stored() {
+    for seed in 0..30 {
+        let mut world = World::new(seed, &[(0, 1)]);
+        world.loss = 0.9;
+        world.script = Box::new(|_, _, _| (ms(100), Outcome::Exited(1)));
+        let spec = JobSpec { halt_after: Some(3), max_running: Some(1), ..JobSpec::default() };
+        let job = world.submit(0, 100, spec);
+        world.run_to_rest();
+        assert_eq!((world.of(job).len(), &world.halted[..]), (3, &[job][..]), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_node_with_a_full_disk_takes_nothing_says_why_and_recovers() {
     let mut world = World::new(1, &[(0, 0), (0, 1)]);
     let with_disk = |disk| Event::Resized(Needs { cpus: 1, memory: GIB, disk });

@@ -62,6 +62,8 @@ enum Step {
 pub(crate) struct World {
     pub(crate) now: Duration,
     pub(crate) loss: f64,
+    /// How long a result takes to reach its owner's disk.
+    pub(crate) storing: Duration,
     pub(crate) script: Script,
     pub(crate) results: BTreeMap<(JobId, TaskNumber), Stored>,
     pub(crate) starts: Vec<(usize, JobId, TaskNumber)>,
@@ -98,6 +100,7 @@ impl World {
         let mut world = Self {
             now: Duration::ZERO,
             loss: 0.0,
+            storing: ms(5),
             script: Box::new(|_, _, _| (ms(1000), Outcome::Exited(0))),
             results: BTreeMap::new(),
             starts: Vec::new(),
@@ -318,7 +321,7 @@ impl World {
             Action::Wake(delay) => self.after(delay, index, Event::Woken),
             Action::Store(verdict) => match self.rng.f64() < self.loss / 4.0 {
                 true => self.after(ms(5), index, Event::NotStored(verdict.run, "the fetch broke".into())),
-                false => self.plan(ms(5), index, Step::Commit(incarnation, verdict)),
+                false => self.plan(self.storing, index, Step::Commit(incarnation, verdict)),
             },
             Action::Look(owner, job, blobs) => {
                 let held = (0..).zip(blobs).filter(|(_, blob)| self.nodes[index].files.contains(blob));
