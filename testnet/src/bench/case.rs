@@ -244,9 +244,9 @@ impl fmt::Display for Workload {
             Self::Simulated(Simulation::Scale { tasks }) => {
                 write!(f, "{tasks} tasks of 10 s on {} simulated nodes", tasks / TASKS_PER_NODE)
             }
-            Self::Simulated(Simulation::Favours) => {
-                f.write_str("50 traders, 50 free riders and 10 newcomers, simulated for an hour")
-            }
+            Self::Simulated(Simulation::Favours) => f.write_str(
+                "50 traders, 50 free riders and 10 newcomers, over the last 20 of 80 simulated minutes",
+            ),
         }
     }
 }
