@@ -121,10 +121,8 @@ fn a_running_node_can_create_join_and_leave_a_grid() {
     founder.troc("grid create lab --site physics").ok();
     bench.write("token", format!("\u{feff}{}\r\n", founder.troc("grid invite --new-site").ok().trim()));
     other.troc("grid join @token --site biology").ok();
-    assert_eq!(
-        (founder.column("peers", "site"), other.column("grid list", "name")),
-        (vec!["biology".into()], vec!["lab".into()])
-    );
+    assert_eq!(other.column("grid list", "name"), ["lab"]);
+    wait_until("the founder has met the new site", || founder.column("peers", "site") == ["biology"]);
     other.troc("grid invite --new-site").fails(2, "may not invite");
 
     founder.troc("submit --name private --site-only -- true").ok();
