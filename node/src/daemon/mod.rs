@@ -44,6 +44,7 @@ use self::engine::Engine;
 use self::grid::Grid;
 pub(crate) use self::lifecycle::{Mode, Options, run};
 use crate::api::{CacheLevels, CacheUsage, FetchProgress, NodeStatus, SandboxStatus, SettingChanged, Tally};
+use crate::blocking::blocking;
 use crate::config::{Config, Override, Source};
 use crate::dashboard::Dashboard;
 use crate::home::{Home, Lock};
@@ -160,11 +161,4 @@ impl Node {
         self.take_up_rules()?;
         Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
     }
-}
-
-/// Runs work that blocks, apart from the tasks that keep the node responsive.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

@@ -15,19 +15,19 @@ use serde::de::DeserializeOwned;
 
 use crate::api::Problem;
 use crate::caller::Caller;
-use crate::server::Kept;
+use crate::server::ConnectionState;
 
 /// What it uploads lasts as long as any clone of it.
 #[derive(Clone)]
 pub(super) struct Client {
     pub(super) caller: Caller,
     api: Router,
-    kept: Arc<Kept>,
+    kept: Arc<ConnectionState>,
 }
 
 impl Client {
     pub(super) fn new(api: Router, caller: Caller) -> Self {
-        Self { kept: Arc::new(Kept::new(caller.clone())), api, caller }
+        Self { kept: Arc::new(ConnectionState::new(caller.clone())), api, caller }
     }
 
     /// One of the same user, with uploads of its own.

@@ -26,8 +26,9 @@ use troc_model::Digest;
 
 use self::drafts::Drafts;
 use self::tokens::{Purpose, Tokens};
+use crate::blocking::blocking;
 use crate::caller::Caller;
-use crate::daemon::{Node, blocking};
+use crate::daemon::Node;
 use crate::home::{self, Home};
 
 #[derive(Default)]

@@ -16,7 +16,8 @@ use troc_model::{Content, Entry, EntryKind, JobId, Output, TaskNumber};
 use super::client::{Client, Refusal};
 use super::routes::{Answer, Shared};
 use crate::api::TaskStatus;
-use crate::daemon::{Node, blocking};
+use crate::blocking::blocking;
+use crate::daemon::Node;
 
 const FILES_LISTED: usize = 100;
 

@@ -5,7 +5,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::Provider;
-use crate::daemon::blocking;
+use crate::blocking::blocking;
 use crate::home::Home;
 
 fn home(provider: &Provider, name: &str) -> Result<Home> {

@@ -16,7 +16,8 @@ use super::octets::Octets;
 use super::rights::Admin;
 use super::{Answer, ApiError, Connection, Routes, Shared, says};
 use crate::api::{BlobsQuery, CachedBlob, Fetch, Freed, Level, Limit, Verified};
-use crate::daemon::{Node, blocking};
+use crate::blocking::blocking;
+use crate::daemon::Node;
 use crate::failure::unknown;
 
 pub(super) fn routes() -> Routes {

@@ -16,7 +16,7 @@ use troc_discovery::Member;
 use troc_model::{JobId, NodeId};
 
 use super::link::Link;
-use super::{Answer, ApiError, Connection, Kept, Shared};
+use super::{Answer, ApiError, Connection, ConnectionState, Shared};
 use crate::api::{Age, JobStatus, JobsQuery, SiteJob};
 use crate::caller::Caller;
 use crate::daemon::Node;
@@ -58,7 +58,7 @@ fn is_unknown(error: &anyhow::Error) -> bool {
 }
 
 /// What was submitted here comes first, and only then is the site asked.
-async fn locate(node: &Arc<Node>, kept: &Kept, job: &str) -> Result<Option<Place>> {
+async fn locate(node: &Arc<Node>, kept: &ConnectionState, job: &str) -> Result<Option<Place>> {
     loop {
         let (named, user) = (job.to_string(), kept.caller.only());
         let (id, owner) = match node.journal.call(move |db| handed::find(db, &named, user.as_deref())).await?

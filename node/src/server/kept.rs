@@ -9,11 +9,12 @@ use troc_cache::{Hold, Pins, Restorer};
 use troc_model::{BlobRef, Input, JobId, Plan};
 
 use super::{forward, link};
+use crate::blocking::blocking;
 use crate::caller::Caller;
-use crate::daemon::{Node, blocking};
+use crate::daemon::Node;
 use crate::failure::{refuse, refused};
 
-pub(crate) struct Kept {
+pub(crate) struct ConnectionState {
     pub(super) caller: Caller,
     pub(super) uploaded: Mutex<Vec<Hold>>,
     pub(super) obtained: Mutex<Vec<Pins>>,
@@ -23,7 +24,7 @@ pub(crate) struct Kept {
     plan: Mutex<Option<(JobId, Arc<Plan>)>>,
 }
 
-impl Kept {
+impl ConnectionState {
     pub(crate) fn new(caller: Caller) -> Self {
         let (uploaded, obtained, link, job, plan) = Default::default();
         Self { caller, uploaded, obtained, link, job, plan }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{MappedMutexGuard, MutexGuard};
 use troc_model::NodeId;
 
-use super::Kept;
+use super::ConnectionState;
 use crate::api::Problem;
 use crate::caller::Caller;
 use crate::daemon::Node;
@@ -104,7 +104,7 @@ impl Link {
     }
 }
 
-impl Kept {
+impl ConnectionState {
     /// This client's link to a node. What is uploaded over it lasts as long as the client.
     pub(super) async fn link(&self, node: &Arc<Node>, to: NodeId) -> Result<MappedMutexGuard<'_, Link>> {
         let mut kept = self.link.lock().await;

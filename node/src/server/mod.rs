@@ -35,7 +35,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::errors::ApiError;
-pub(crate) use self::kept::Kept;
+pub(crate) use self::kept::ConnectionState;
 use self::openapi::says;
 pub(crate) use self::pools::{ManagerLink, site_loads};
 pub(crate) use self::site::serve_site;
@@ -47,11 +47,11 @@ use crate::daemon::Node;
 const MAX_JSON_BYTES: usize = 1 << 30;
 
 type Routes = ApiRouter<Arc<Node>>;
-type Connection = axum::Extension<Arc<Kept>>;
+type Connection = axum::Extension<Arc<ConnectionState>>;
 type Shared = axum::extract::State<Arc<Node>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
-/// Each request needs an `Arc<Kept>` among its extensions.
+/// Each request needs an `Arc<ConnectionState>` among its extensions.
 pub(crate) fn router(node: &Arc<Node>) -> Router {
     finish(routes(node), node)
 }
@@ -88,7 +88,7 @@ fn connection<S>(router: &Router, stream: S, caller: Caller) -> impl Future<Outp
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(Kept::new(caller)));
+    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(ConnectionState::new(caller)));
     let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(kept.clone());
         hyper::service::Service::call(&service, request)

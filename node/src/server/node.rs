@@ -13,9 +13,9 @@ use crate::api::{
     BanRequest, Drained, GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus, PeerInfo,
     SettingChanged, Stop,
 };
+use crate::blocking::blocking;
 use crate::caller::Caller;
 use crate::config::{Config, Override};
-use crate::daemon::blocking;
 use crate::dashboard::{self, Access};
 use crate::failure::refused;
 use crate::membership;

@@ -9,7 +9,7 @@ use anyhow::Context;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 
-use super::{ApiError, Kept};
+use super::{ApiError, ConnectionState};
 use crate::caller::Caller;
 use crate::failure::Failure;
 
@@ -18,7 +18,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
 
     /// Another node of the site names its user in each request. Elsewhere a client is one user.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let of_client = || parts.extensions.get::<Arc<Kept>>().map(|kept| &kept.caller);
+        let of_client = || parts.extensions.get::<Arc<ConnectionState>>().map(|kept| &kept.caller);
         Ok(parts.extensions.get::<Self>().or_else(of_client).context("the request has no user")?.clone())
     }
 }

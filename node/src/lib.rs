@@ -1,0 +1,29 @@
+//! The `troc` program: a node, and the command line that is its client. This library offers no Rust API.
+
+mod api;
+mod blocking;
+mod caller;
+mod cli;
+mod config;
+mod daemon;
+mod dashboard;
+mod failure;
+mod home;
+mod journal;
+mod membership;
+mod pools;
+mod process_group;
+mod sensors;
+mod server;
+mod sheet;
+mod toml_file;
+
+/// What the `troc` binary needs from this library. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    /// Runs the command that the process's arguments give.
+    pub fn main() -> std::process::ExitCode {
+        troc_runner::keep_if_asked();
+        crate::cli::main()
+    }
+}
