@@ -2,7 +2,7 @@
 
 use data_encoding::BASE64URL_NOPAD;
 use futures::executor::block_on;
-use troc_hostile::{besiege, besiege_type, mutate, peak_bytes, samples};
+use troc_hostile::{fuzz_decoder, fuzz_type, mutate, peak_bytes, samples};
 use troc_model::Digest;
 use troc_model::codec::{self, MAX_MESSAGE_BYTES};
 
@@ -22,7 +22,7 @@ fn framed(message: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_frame_takes_memory_only_as_its_bytes_arrive() {
-    besiege(&[framed(b""), framed(&[7; 300])], MAX_MESSAGE_BYTES, |stream| read(stream).is_ok());
+    fuzz_decoder(&[framed(b""), framed(&[7; 300])], MAX_MESSAGE_BYTES, |stream| read(stream).is_ok());
     let largest = framed(&vec![7; MAX_MESSAGE_BYTES]);
     let (peak, cut) = peak_bytes(|| read(&largest[..100]));
     assert!(cut.is_err() && peak < 32 << 10, "{peak}");
@@ -41,7 +41,7 @@ fn a_value_from_a_stranger_is_refused_by_its_length_alone() {
 
 #[test]
 fn any_bytes_are_a_census_answer_or_an_error() {
-    besiege_type::<Vec<Contact>>(MAX_MESSAGE_BYTES);
+    fuzz_type::<Vec<Contact>>(MAX_MESSAGE_BYTES);
 }
 
 /// Anyone can compute a token's checksum, so it keeps nothing from the decoder.
@@ -50,9 +50,9 @@ fn any_text_is_a_token_or_an_error() {
     let text =
         |body: &[u8]| format!("troc1-{}", BASE64URL_NOPAD.encode(&[&Digest::of(body).0[..4], body].concat()));
     let bodies = samples::<Token>();
-    besiege(&bodies, 700, |body| text(body).parse::<Token>().is_ok());
+    fuzz_decoder(&bodies, 700, |body| text(body).parse::<Token>().is_ok());
     let parses = |bytes: &[u8]| String::from_utf8_lossy(bytes).parse::<Token>().is_ok();
-    besiege(&[text(&bodies[0]).into_bytes()], 700, parses);
+    fuzz_decoder(&[text(&bodies[0]).into_bytes()], 700, parses);
 
     let huge = text(&vec![0; 1 << 20]);
     let (peak, token) = peak_bytes(|| huge.parse::<Token>());

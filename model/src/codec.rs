@@ -1,6 +1,7 @@
 //! The one binary encoding, used on the wire and in stored blobs.
 //!
-//! It is not self-describing: whatever is encoded with it needs a version number beside it.
+//! The encoding does not describe itself, so an encoded type can never change. What must grow is sent in
+//! frames, each of which holds one such value.
 
 mod budget;
 
@@ -15,12 +16,12 @@ use self::budget::Budgeted;
 /// The largest message.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The most memory that the items of a message's lists and maps may take, beside their texts.
-const MAX_LIST_BYTES: usize = 8 << 20;
+pub(crate) const MAX_LIST_BYTES: usize = 8 << 20;
 
 /// The bytes are not a value of the expected type, or are too large.
 #[derive(Debug, thiserror::Error)]
 #[error("malformed data: {0}")]
-pub struct DecodeError(String);
+pub struct DecodeError(pub(crate) String);
 
 /// Encodes a value.
 pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
@@ -30,16 +31,20 @@ pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
 
 /// Decodes a message of at most [`MAX_MESSAGE_BYTES`].
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    decode_within::<T, MAX_MESSAGE_BYTES>(bytes, MAX_LIST_BYTES)
+    decode_within::<T, MAX_MESSAGE_BYTES>(bytes, &Cell::new(MAX_LIST_BYTES))
 }
 
+/// Decodes at most `LIMIT` bytes, and takes the memory of lists and maps from `list_bytes_left`.
 pub(crate) fn decode_within<T: DeserializeOwned, const LIMIT: usize>(
     bytes: &[u8],
-    list_bytes: usize,
+    list_bytes_left: &Cell<usize>,
 ) -> Result<T, DecodeError> {
     let config = bincode::config::standard().with_limit::<LIMIT>();
-    let budget = Cell::new(list_bytes);
-    match bincode::serde::seed_decode_from_slice(Budgeted::new(PhantomData::<T>, &budget), bytes, config) {
+    match bincode::serde::seed_decode_from_slice(
+        Budgeted::new(PhantomData::<T>, list_bytes_left),
+        bytes,
+        config,
+    ) {
         Ok((value, used)) if used == bytes.len() => Ok(value),
         Ok(_) => Err(DecodeError("bytes after the end".into())),
         Err(error) => Err(DecodeError(error.to_string())),

@@ -100,7 +100,8 @@ impl Tree {
     /// Decodes and checks a tree.
     pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
         let body = bytes.strip_prefix(Self::MAGIC).ok_or(TreeError::Malformed)?;
-        let entries = codec::decode_within::<_, MAX_TREE_BYTES>(body, MAX_TREE_ENTRIES * size_of::<Entry>());
+        let list_bytes_left = std::cell::Cell::new(MAX_TREE_ENTRIES * size_of::<Entry>());
+        let entries = codec::decode_within::<_, MAX_TREE_BYTES>(body, &list_bytes_left);
         Self::new(entries.map_err(|_| TreeError::Malformed)?)
     }
 

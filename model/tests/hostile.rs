@@ -3,7 +3,7 @@
 
 use std::path::Component;
 
-use troc_hostile::{besiege, besiege_type, peak_bytes};
+use troc_hostile::{fuzz_decoder, fuzz_type, peak_bytes};
 use troc_model::codec::{self, MAX_MESSAGE_BYTES};
 use troc_model::{BlobRef, Content, Entry, EntryKind, MAX_TREE_BYTES, Report, Stamp, Task, Text, Tree};
 
@@ -22,7 +22,7 @@ fn tree() -> Tree {
 
 #[test]
 fn any_bytes_are_a_safe_tree_or_an_error() {
-    besiege(&[tree().encode()], MAX_TREE_BYTES, |bytes| {
+    fuzz_decoder(&[tree().encode()], MAX_TREE_BYTES, |bytes| {
         let Ok(tree) = Tree::decode(bytes) else { return false };
         let mut parts = tree.entries().iter().flat_map(|entry| entry.path.as_path().components());
         assert!(parts.all(|part| matches!(part, Component::Normal(_))));
@@ -33,8 +33,8 @@ fn any_bytes_are_a_safe_tree_or_an_error() {
 
 #[test]
 fn any_bytes_are_a_task_a_report_or_an_error() {
-    besiege_type::<Task>(MAX_MESSAGE_BYTES);
-    besiege_type::<Report>(MAX_MESSAGE_BYTES);
+    fuzz_type::<Task>(MAX_MESSAGE_BYTES);
+    fuzz_type::<Report>(MAX_MESSAGE_BYTES);
 }
 
 #[test]

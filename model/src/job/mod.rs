@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 
 pub use self::plan::Plan;
 pub use self::spec::{JobSpec, ListedTask};
-use crate::{Checkpointing, Input, RemoteUrl, SweepError, Task, TaskNumber, Text};
+use crate::internal::Task;
+use crate::{Checkpointing, Input, RemoteUrl, SweepError, TaskNumber, Text};
 
 pub(crate) const MAX_NAME_BYTES: usize = 200;
 
@@ -60,7 +61,8 @@ impl Job {
     }
 
     /// Expands one task, which is not skipped.
-    pub fn task(&self, task: TaskNumber) -> Task {
+    #[doc(hidden)]
+    pub fn expand_task(&self, task: TaskNumber) -> Task {
         let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
         Task {
             argv: self.plan.argv(task),
@@ -74,7 +76,7 @@ impl Job {
                 .collect(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
-            needs: self.plan.needs(),
+            needs: self.plan.task_needs(),
             time: listed.and_then(|task| task.time).or(self.plan.spec().time).map(|time| time.0),
             network: self.plan.spec().network,
             uses: self.plan.spec().uses.clone(),

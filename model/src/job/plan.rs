@@ -7,8 +7,9 @@ use bstr::ByteSlice;
 use super::checks::{check_numbers, check_texts};
 use super::{JobError, JobSpec, ListedTask, invalid, local_path};
 use crate::command::Command;
+use crate::internal::{Needs, Request};
 use crate::template::Template;
-use crate::{Classes, Needs, Output, RangeSet, RemoteUrl, Request, Sweep, TaskNumber, Text};
+use crate::{Classes, Output, RangeSet, RemoteUrl, Sweep, TaskNumber, Text};
 
 const MAX_INPUTS: usize = 1_000_000;
 const MAX_LISTED: usize = 100_000;
@@ -276,7 +277,8 @@ impl Plan {
     }
 
     /// What each task needs of its node.
-    pub fn needs(&self) -> Needs {
+    #[doc(hidden)]
+    pub fn task_needs(&self) -> Needs {
         let JobSpec { cpus, memory, disk, .. } = self.spec;
         Needs {
             cpus: cpus.unwrap_or(1),

@@ -5,7 +5,7 @@ mod skirmish;
 
 use std::collections::BTreeSet;
 
-use troc_hostile::{besiege, besiege_type};
+use troc_hostile::{fuzz_decoder, fuzz_type};
 use troc_model::codec::{self, MAX_MESSAGE_BYTES};
 use troc_scheduler::Message;
 
@@ -18,14 +18,14 @@ fn kind(message: &[u8]) -> &[u8] {
 
 #[test]
 fn any_bytes_are_a_message_or_an_error() {
-    besiege_type::<Message>(MAX_MESSAGE_BYTES);
+    fuzz_type::<Message>(MAX_MESSAGE_BYTES);
 
     let mut real: Vec<Vec<u8>> = (0..4).flat_map(|seed| Skirmish::run(seed, 0.0).said).collect();
     real.sort_by_key(|message| std::cmp::Reverse(message.len()));
     let mut kinds = BTreeSet::new();
     real.retain(|message| kinds.insert(kind(message).to_vec()));
     assert!(kinds.len() >= 10, "{kinds:?}");
-    besiege(&real, MAX_MESSAGE_BYTES, |bytes| codec::decode::<Message>(bytes).is_ok());
+    fuzz_decoder(&real, MAX_MESSAGE_BYTES, |bytes| codec::decode::<Message>(bytes).is_ok());
 }
 
 /// The skirmish checks each step. The dev profile makes an overflow a panic.

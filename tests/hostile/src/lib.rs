@@ -1,7 +1,10 @@
-//! Hostile input for the tests of decoders. A test binary that uses this counts its allocations.
+//! What the tests of encodings share: hostile input for decoders, and golden bytes.
+//!
+//! A test binary that uses this crate counts its allocations.
 
+mod fuzz;
+pub mod golden;
 mod input;
-mod siege;
 
+pub use fuzz::{fuzz_decoder, fuzz_type, peak_bytes};
 pub use input::{mutate, samples};
-pub use siege::{besiege, besiege_type, peak_bytes};

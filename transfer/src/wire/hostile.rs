@@ -2,27 +2,27 @@
 
 use std::io::Cursor;
 
-use troc_hostile::{besiege_type, peak_bytes};
+use troc_hostile::{fuzz_type, peak_bytes};
 
 use super::*;
 use crate::ftp::Login;
 
 #[test]
 fn any_bytes_are_a_request_or_an_error() {
-    besiege_type::<Request>(MAX_FRAME_BYTES);
-    besiege_type::<Ask>(MAX_FRAME_BYTES);
-    besiege_type::<Update>(MAX_FRAME_BYTES);
-    besiege_type::<Direction>(MAX_FRAME_BYTES);
+    fuzz_type::<Request>(MAX_FRAME_BYTES);
+    fuzz_type::<Ask>(MAX_FRAME_BYTES);
+    fuzz_type::<Update>(MAX_FRAME_BYTES);
+    fuzz_type::<Direction>(MAX_FRAME_BYTES);
 }
 
 #[test]
 fn any_bytes_are_an_answer_or_an_error() {
-    besiege_type::<Reply<()>>(MAX_FRAME_BYTES);
-    besiege_type::<Reply<u16>>(MAX_FRAME_BYTES);
-    besiege_type::<Reply<Stat>>(MAX_FRAME_BYTES);
-    besiege_type::<Reply<Option<Digest>>>(MAX_FRAME_BYTES);
-    besiege_type::<Reply<Option<Login>>>(MAX_FRAME_BYTES);
-    besiege_type::<Reply<Metainfo>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<()>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<u16>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<Stat>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<Option<Digest>>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<Option<Login>>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<Metainfo>>(MAX_FRAME_BYTES);
 }
 
 #[test]

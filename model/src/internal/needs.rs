@@ -1,12 +1,10 @@
 //! Amounts of slots, memory and disk.
 
-use serde::{Deserialize, Serialize};
-
 /// No node has more slots.
 pub const MAX_SLOTS: u32 = 4096;
 
 /// What tasks need, or what a node has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
     /// Slots.
     pub cpus: u32,
@@ -23,7 +21,7 @@ impl Needs {
     }
 }
 
-/// It saturates, as a peer may name any amounts.
+/// The sum saturates, as a peer may name any amounts.
 impl std::ops::Add for Needs {
     type Output = Self;
 
@@ -36,7 +34,7 @@ impl std::ops::Add for Needs {
     }
 }
 
-/// It stops at zero.
+/// The difference stops at zero.
 impl std::ops::Sub for Needs {
     type Output = Self;
 

@@ -29,7 +29,7 @@ pub fn peak_bytes<T>(work: impl FnOnce() -> T) -> (usize, T) {
 /// Feeds a decoder arbitrary bytes, mutations of valid encodings, huge lengths at each place in
 /// them, and floods of up to `max_bytes`. It must not panic, and may allocate 32 KiB and 128 times
 /// its input, but never 24 MiB more than its input. `decode` says whether it accepts the bytes.
-pub fn besiege(valid: &[Vec<u8>], max_bytes: usize, decode: impl Fn(&[u8]) -> bool) {
+pub fn fuzz_decoder(valid: &[Vec<u8>], max_bytes: usize, decode: impl Fn(&[u8]) -> bool) {
     let feed = |bytes: &[u8]| {
         let (peak, accepted) = peak_bytes(|| catch_unwind(AssertUnwindSafe(|| decode(bytes))));
         let (len, start) = (bytes.len(), &bytes[..bytes.len().min(600)]);
@@ -71,10 +71,10 @@ fn could_be_length(valid: &[u8], at: usize, decode: impl Fn(&[u8]) -> bool) -> b
     !decode(&changed)
 }
 
-/// [`besiege`] for a type of the codec. Whatever is accepted must survive another encoding.
-pub fn besiege_type<T: Serialize + DeserializeOwned>(max_bytes: usize) {
+/// [`fuzz_decoder`] for a type of the codec. Whatever is accepted must survive another encoding.
+pub fn fuzz_type<T: Serialize + DeserializeOwned>(max_bytes: usize) {
     let valid = samples::<T>();
-    besiege(&valid, max_bytes, |bytes| codec::decode::<T>(bytes).is_ok());
+    fuzz_decoder(&valid, max_bytes, |bytes| codec::decode::<T>(bytes).is_ok());
     let again = |bytes: &[u8]| codec::decode::<T>(bytes).ok().map(|value| codec::encode(&value));
     let mut rng = Rng::with_seed(2);
     for bytes in valid.iter().cycle().take(200).filter_map(|bytes| again(&mutate(bytes, &mut rng))) {

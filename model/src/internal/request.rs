@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use super::{Needs, Task};
+use crate::Plan;
 use crate::rules::{JOB_PROPERTIES, MAX_LABELS, Rule, Value, check_name};
-use crate::{Needs, Plan, Task};
 
 /// What a node must know of a job to judge whether its tasks may run there.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Request {
     /// The job's name.
     pub name: Option<String>,
@@ -17,7 +16,7 @@ pub struct Request {
     pub is_from_here: bool,
     /// What a task takes.
     pub needs: Needs,
-    /// How long the longest may run.
+    /// How long the longest task may run.
     pub time: Option<Duration>,
     /// Whether it needs the network.
     pub network: bool,
@@ -32,14 +31,14 @@ pub struct Request {
 }
 
 impl Request {
-    /// That of a job.
+    /// Describes a job.
     pub fn of(plan: &Plan, is_from_here: bool) -> Self {
         let spec = plan.spec();
         let listed: Option<Vec<_>> = spec.tasks.iter().map(|task| task.time.or(spec.time)).collect();
         Self {
             name: spec.name.clone(),
             is_from_here,
-            needs: plan.needs(),
+            needs: plan.task_needs(),
             time: listed.and_then(|times| times.into_iter().max().or(spec.time)).map(|time| time.0),
             network: spec.network,
             checkpoints: spec.checkpoint.is_some(),
@@ -49,19 +48,21 @@ impl Request {
         }
     }
 
-    /// Whether a task takes what this says, and no longer.
+    /// Whether a task takes what this request says, and runs for no longer than it says.
     pub fn covers(&self, task: &Task) -> bool {
         (self.needs, self.network, self.checkpoints) == (task.needs, task.network, task.checkpoint.is_some())
             && self.time.is_none_or(|most| task.time.is_some_and(|time| time <= most))
     }
 
-    /// Makes it say what a task takes.
+    /// Makes this request say what a task really takes.
     pub fn fit_to(&mut self, task: &Task) {
-        (self.needs, self.time) = (task.needs, task.time);
-        (self.network, self.checkpoints) = (task.network, task.checkpoint.is_some());
+        self.needs = task.needs;
+        self.time = task.time;
+        self.network = task.network;
+        self.checkpoints = task.checkpoint.is_some();
     }
 
-    /// Checks it, and gives the job's rules.
+    /// Checks the name and the labels, and gives the job's rules.
     pub fn rules(&self) -> Result<Vec<Rule>, String> {
         if self.labels.len() > MAX_LABELS {
             return Err(format!("a job may have at most {MAX_LABELS} labels"));

@@ -1,0 +1,157 @@
+//! What a node says of its own program: its version, and what it understands.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Plan;
+
+/// The version of troc that a node runs. It is shown to people, and decides nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Version {
+    pub major: u16,
+    pub minor: u16,
+    pub patch: u16,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
+    }
+}
+
+/// Something that a node may or may not understand. Its number is its bit on the wire, and never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Capability {
+    /// Tasks that save their state and continue from it.
+    Checkpoints = 0,
+    /// Tasks that use paths of the node's own.
+    NodePaths = 1,
+    /// Jobs that have rules, in the first release's language.
+    JobRules = 2,
+    /// Messages that are made of [frames](super::frames).
+    Frames = 3,
+    /// The node takes up site rules that it cannot read, and runs no task under such a rule if it is hard.
+    UnreadableSiteRules = 4,
+}
+
+impl Capability {
+    const ALL: [Self; 5] =
+        [Self::Checkpoints, Self::NodePaths, Self::JobRules, Self::Frames, Self::UnreadableSiteRules];
+}
+
+/// Completes the sentence "The node does not understand …".
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Checkpoints => "--checkpoint",
+            Self::NodePaths => "--uses",
+            Self::JobRules => "--require and --avoid",
+            Self::Frames => "this node's messages",
+            Self::UnreadableSiteRules => "its site's rules",
+        })
+    }
+}
+
+/// A set of capabilities. A later version's set may have bits that mean nothing to this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Capabilities(u64);
+
+impl Capabilities {
+    /// The set of these capabilities.
+    pub const fn of(mut capabilities: &[Capability]) -> Self {
+        let mut set = Self(0);
+        while let [first, rest @ ..] = capabilities {
+            set = set.with(*first);
+            capabilities = rest;
+        }
+        set
+    }
+
+    /// What a node must understand to run the tasks of a job. An option that a released node would
+    /// ignore must add a capability here, when the job uses it.
+    pub fn required_by(plan: &Plan) -> Self {
+        let spec = plan.spec();
+        let uses = [
+            (Capability::Checkpoints, spec.checkpoint.is_some()),
+            (Capability::NodePaths, !spec.uses.is_empty()),
+            (Capability::JobRules, !spec.require.is_empty() || !spec.avoid.is_empty()),
+        ];
+        let used = uses.into_iter().filter(|(_, is_used)| *is_used);
+        used.fold(Self::default(), |set, (capability, _)| set.with(capability))
+    }
+
+    /// This set, and one capability more.
+    pub const fn with(self, capability: Capability) -> Self {
+        Self(self.0 | 1 << capability as u8)
+    }
+
+    /// The capabilities of this set that `other` does not have.
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// Whether a capability is in the set.
+    pub const fn contains(self, capability: Capability) -> bool {
+        self.0 & 1 << capability as u8 != 0
+    }
+
+    /// Whether the set has no capability, known or unknown.
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// The capabilities of the set that this version knows.
+    pub fn iter(self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.into_iter().filter(move |&capability| self.contains(capability))
+    }
+}
+
+/// The program that a node runs, as its greeting describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Build {
+    /// Its version.
+    pub version: Version,
+    /// What it understands.
+    pub capabilities: Capabilities,
+}
+
+impl Build {
+    /// The first release, whose greeting says neither its version nor its capabilities.
+    pub const FIRST: Self = Self {
+        version: Version { major: 0, minor: 1, patch: 0 },
+        capabilities: Capabilities::of(&[
+            Capability::Checkpoints,
+            Capability::NodePaths,
+            Capability::JobRules,
+        ]),
+    };
+
+    /// This program.
+    pub const CURRENT: Self = Self {
+        version: Version {
+            major: version_number(env!("CARGO_PKG_VERSION_MAJOR")),
+            minor: version_number(env!("CARGO_PKG_VERSION_MINOR")),
+            patch: version_number(env!("CARGO_PKG_VERSION_PATCH")),
+        },
+        capabilities: Capabilities::of(&Capability::ALL),
+    };
+
+    /// Whether the program has a capability.
+    pub const fn has(self, capability: Capability) -> bool {
+        self.capabilities.contains(capability)
+    }
+
+    /// The capabilities among `required` that the program does not have.
+    pub const fn lacks(self, required: Capabilities) -> Capabilities {
+        required.without(self.capabilities)
+    }
+}
+
+const fn version_number(digits: &str) -> u16 {
+    match u16::from_str_radix(digits, 10) {
+        Ok(number) => number,
+        Err(_) => panic!("each part of the package's version must fit in 16 bits"),
+    }
+}

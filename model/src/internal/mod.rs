@@ -1,0 +1,19 @@
+//! What troc's own crates share. It is not offered to other programs, and may change in any version.
+//!
+//! The tasks and reports here have no encoding. The wire, the journal and the API each convert them to
+//! types of their own, so a field can be added here without changing a format.
+
+mod build;
+pub mod frames;
+mod instant;
+pub(crate) mod needs;
+mod outcome;
+mod request;
+pub(crate) mod task;
+
+pub use build::{Build, Capabilities, Capability, Version};
+pub use instant::Instant;
+pub use needs::Needs;
+pub use outcome::{Failure, FailureKind, Outcome, Report};
+pub use request::Request;
+pub use task::Task;

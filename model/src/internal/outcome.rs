@@ -1,0 +1,168 @@
+//! What came of one run of a task.
+
+use std::fmt;
+
+use crate::{BlobRef, Content, Digest, Entry, EntryKind, Hasher, Stamp, Tree, codec};
+
+/// How a run of a task ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The process exited with this status.
+    Exited(i32),
+    /// This signal ended the process.
+    Signaled(i32),
+    /// The task failed for a reason of its own, such as a missing output.
+    Failed(Failure),
+    /// The node could not stage or launch the task, for this reason.
+    Unable(String),
+}
+
+/// Why a task failed, other than by its exit status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// What code decides by.
+    pub kind: FailureKind,
+    /// What people read: the cause, with its figures, and a remedy. It is part of the run's
+    /// [fingerprint](Report::fingerprint), so nodes that word it differently do not agree on a result.
+    pub message: String,
+}
+
+/// The kinds of [`Failure`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The task used more than its `--memory`.
+    OutOfMemory,
+    /// The task used more than its `--disk`.
+    OutOfDisk,
+    /// The task ran for longer than its `--time`.
+    OutOfTime,
+    /// The task had more processes and threads than its node allows.
+    TooManyProcesses,
+    /// The task printed more than its node keeps.
+    TooMuchOutput,
+    /// The task did not create one of its outputs.
+    MissingOutput,
+    /// An output exists, but cannot be brought back.
+    UnusableOutput,
+    /// Too many runs of the task were lost.
+    Lost,
+    /// The sites that ran the task did not agree on its result.
+    NoAgreement,
+    /// Any other failure, and every failure whose kind was not told or is not known to this version.
+    Other,
+}
+
+impl FailureKind {
+    /// The names under which kinds are sent and stored. A name never changes.
+    const NAMES: [(Self, &str); 9] = [
+        (Self::OutOfMemory, "out_of_memory"),
+        (Self::OutOfDisk, "out_of_disk"),
+        (Self::OutOfTime, "out_of_time"),
+        (Self::TooManyProcesses, "too_many_processes"),
+        (Self::TooMuchOutput, "too_much_output"),
+        (Self::MissingOutput, "missing_output"),
+        (Self::UnusableOutput, "unusable_output"),
+        (Self::Lost, "lost"),
+        (Self::NoAgreement, "no_agreement"),
+    ];
+
+    /// The name under which this kind is sent and stored.
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(kind, _)| *kind == self).map_or("other", |(_, name)| name)
+    }
+
+    /// The kind of that name, or [`Self::Other`] for a name that only a later version knows.
+    pub fn named(name: &str) -> Self {
+        Self::NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Other, |(kind, _)| *kind)
+    }
+}
+
+impl Outcome {
+    /// The outcome of a task that failed for a reason of its own.
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure { kind, message: message.into() })
+    }
+
+    /// The kind of the failure, if the task failed for a reason of its own.
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        match self {
+            Self::Failed(failure) => Some(failure.kind),
+            Self::Exited(_) | Self::Signaled(_) | Self::Unable(_) => None,
+        }
+    }
+
+    /// Restores the kind of a failure that was sent or stored as text alone. Other outcomes have no kind.
+    pub fn set_failure_kind(&mut self, kind: FailureKind) {
+        if let Self::Failed(failure) = self {
+            failure.kind = kind;
+        }
+    }
+
+    /// Whether the task succeeded.
+    pub fn is_success(&self) -> bool {
+        *self == Self::Exited(0)
+    }
+
+    /// Whether another node might do better. A shell exits with 126 or 127 for a program that it
+    /// cannot run or find.
+    pub fn blames_node(&self) -> bool {
+        matches!(self, Self::Unable(_) | Self::Exited(126 | 127))
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exit code {code}"),
+            Self::Signaled(signal) => write!(f, "killed by signal {signal}"),
+            Self::Failed(failure) => f.write_str(&failure.message),
+            Self::Unable(reason) => f.write_str(reason),
+        }
+    }
+}
+
+/// The result of one run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// How the run ended.
+    pub outcome: Outcome,
+    /// How long the task's process ran, in milliseconds.
+    pub elapsed_ms: u64,
+    /// What the task printed.
+    pub stdout: Content,
+    /// What the task printed as errors.
+    pub stderr: Content,
+    /// The encoded tree of the task's outputs, laid out as [`Output`](crate::Output) says.
+    pub outputs: Option<Content>,
+}
+
+impl Report {
+    /// A report of a run that left nothing.
+    pub fn bare(outcome: Outcome) -> Self {
+        Self { outcome, elapsed_ms: 0, stdout: Content::default(), stderr: Content::default(), outputs: None }
+    }
+
+    /// What two runs must have in common to agree: the outcome, stdout, and the names, bytes and
+    /// executability of the outputs, whose decoded tree is given. Times and stderr may differ.
+    pub fn fingerprint(&self, outputs: Option<&Tree>) -> Digest {
+        // Nodes of every version compare fingerprints, so the outcome is hashed as the first release had it.
+        let outcome = crate::released::Outcome::from(self.outcome.clone());
+        let plain = |stamp: &Stamp| Stamp { mode: stamp.mode & 0o100, modified_ns: 0 };
+        let mut hasher = Hasher::default();
+        hasher.update(&codec::encode(&(&outcome, &self.stdout)));
+        for Entry { path, kind } in outputs.map_or(&[][..], Tree::entries) {
+            let kind = match kind {
+                EntryKind::Folder(stamp) => EntryKind::Folder(plain(stamp)),
+                EntryKind::File(stamp, content) => EntryKind::File(plain(stamp), content.clone()),
+                EntryKind::Link(_) => kind.clone(),
+            };
+            hasher.update(&codec::encode(&(path, kind)));
+        }
+        hasher.finish()
+    }
+
+    /// The blobs that the report names directly. The tree of outputs may name more.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobRef> + '_ {
+        [&self.stdout, &self.stderr].into_iter().chain(&self.outputs).filter_map(Content::blob)
+    }
+}

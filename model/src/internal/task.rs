@@ -1,0 +1,44 @@
+//! One task of a job.
+
+use std::time::Duration;
+
+use super::Needs;
+use crate::{Checkpointing, Input, Output, Text};
+
+/// A task's place in its job, from 1.
+pub type TaskNumber = u64;
+
+/// All that a supplier needs to know to run one task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Task {
+    /// The program and its arguments.
+    pub argv: Vec<Text>,
+    /// Variables to add to a clean environment.
+    pub env: Vec<(Text, Text)>,
+    /// What must appear at which path.
+    pub inputs: Vec<(Text, Input)>,
+    /// What to bring back.
+    pub outputs: Vec<Output>,
+    /// The slots, memory and disk that the task takes.
+    pub needs: Needs,
+    /// How long the task may run.
+    pub time: Option<Duration>,
+    /// Whether the task needs the network.
+    pub network: bool,
+    /// The paths of the node's own files that the task needs.
+    pub uses: Vec<Text>,
+    /// How the task saves its state and continues from it, if it can.
+    pub checkpoint: Option<Checkpointing>,
+}
+
+impl Task {
+    /// The state that an earlier run has saved for this task.
+    pub fn saved_state(&self) -> Option<&Input> {
+        Some(&self.checkpoint.as_ref()?.from.as_ref()?.state)
+    }
+
+    /// The inputs and the saved state, which must be on the node before the task starts.
+    pub fn shipped(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().map(|(_, input)| input).chain(self.saved_state())
+    }
+}
