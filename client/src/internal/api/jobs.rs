@@ -1,0 +1,190 @@
+//! Jobs: submitting and listing them, and why they wait.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use troc_model::{Input, JobId, JobSpec, NodeId, Report, TaskNumber, Text};
+
+use super::{Limit, NodeAssessment};
+
+/// A job to be run.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Submission {
+    pub spec: JobSpec,
+    /// Each input's path as it was typed, with a snapshot of the input. The snapshots' blobs must have been
+    /// uploaded over the same connection.
+    #[serde(default)]
+    pub inputs: Vec<(Text, Input)>,
+}
+
+/// The state of a job or of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Canceled,
+    /// The job was told not to run this task.
+    Skipped,
+}
+
+impl State {
+    /// Whether nothing more will happen, unless the job is retried.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// The state of a task that has ended with this report.
+    pub fn of(report: &Report) -> Self {
+        if report.outcome.is_success() { Self::Succeeded } else { Self::Failed }
+    }
+}
+
+display_as_in_json!(State);
+
+/// How many of a job's tasks are in each state.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Counts {
+    pub queued: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub canceled: u64,
+    pub skipped: u64,
+}
+
+impl Counts {
+    /// How many tasks have a result or were skipped.
+    pub fn done(&self) -> u64 {
+        self.succeeded + self.failed + self.skipped
+    }
+}
+
+/// Prints the counts that are not zero, such as "3 succeeded, 1 running".
+impl std::fmt::Display for Counts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let counts = [
+            (self.succeeded, State::Succeeded),
+            (self.failed, State::Failed),
+            (self.canceled, State::Canceled),
+            (self.skipped, State::Skipped),
+            (self.running, State::Running),
+            (self.queued, State::Queued),
+        ];
+        let parts =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
+        f.write_str(&parts.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Where a job stands.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobStatus {
+    pub id: JobId,
+    /// The job's number among the jobs of its owner, in the order of submission.
+    pub seq: u64,
+    pub name: Option<String>,
+    /// The user who submitted the job.
+    pub user: String,
+    /// The start of the command, for people.
+    pub command: String,
+    pub state: State,
+    /// How many tasks the job has.
+    pub total: u64,
+    pub tasks: Counts,
+    /// Whether tasks are waiting, and no known node with slots may run them.
+    pub lacks_nodes: bool,
+    /// The nodes that were given a task of this job, and would not or could not run it.
+    pub left_out: Vec<LeftOut>,
+    /// When the job was submitted, in RFC 3339.
+    pub submitted: String,
+    /// When the job ended, in RFC 3339.
+    pub ended: Option<String>,
+}
+
+/// A node that gets no more tasks of a job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LeftOut {
+    /// The node's name.
+    pub node: String,
+    pub reason: String,
+}
+
+/// A node of this site that owns a job, or that can be given one to own.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Owner {
+    pub id: NodeId,
+    pub name: String,
+}
+
+/// A job of any node of this site.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SiteJob {
+    #[serde(flatten)]
+    pub job: JobStatus,
+    /// The name of the node that owns the job.
+    pub owner: String,
+    pub owner_id: NodeId,
+}
+
+/// Which jobs come first in a list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Age {
+    #[default]
+    Oldest,
+    Newest,
+}
+
+/// Which page of jobs to list.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobsQuery {
+    /// Which jobs come first.
+    pub order: Age,
+    /// The `seq` of the last job of the previous page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+    /// The most jobs to list, by default 1,000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+/// When to answer with a job's status.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StatusQuery {
+    /// Delay the answer for a moment, or until the job ends.
+    pub wait: bool,
+}
+
+/// What to explain.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ExplainQuery {
+    /// Explain this task, and not the whole job.
+    pub task: Option<TaskNumber>,
+}
+
+/// Why a job or a task waits, or why it failed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Explained {
+    pub job: JobId,
+    pub task: Option<TaskNumber>,
+    /// The state of the task if one was asked about, and otherwise of the job.
+    pub state: State,
+    pub reasons: Vec<Reason>,
+    /// Each rule's score on each node. There are none once the job has ended.
+    pub assessments: Vec<NodeAssessment>,
+}
+
+/// One reason why a job or a task waits, or why it failed.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Reason {
+    /// The kind of reason, for programs.
+    pub code: String,
+    /// The reason, for people.
+    pub text: String,
+    /// What would help.
+    pub remedy: Option<String>,
+}
