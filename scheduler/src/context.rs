@@ -3,18 +3,24 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use troc_model::NodeId;
+use troc_model::internal::{Capabilities, Instant};
+use troc_model::{NodeId, SiteId};
 
+use crate::internal::{Action, Message, Peer, Settings, SiteRules};
 use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
 use crate::pool::Served;
+use crate::site_requirements::SiteRequirements;
 use crate::tree::ToTree;
-use crate::{Action, Message, Peer, Settings, SiteRules};
 
 pub(crate) struct Context {
     pub(crate) own: Peer,
     pub(crate) now: Duration,
     pub(crate) settings: Settings,
     pub(crate) site_rules: SiteRules,
+    /// What a node must understand to obey the hard ones among `site_rules`.
+    pub(crate) own_site_requires: Capabilities,
+    /// What other nodes have said that their sites' rules require.
+    pub(crate) site_requirements: SiteRequirements,
     pub(crate) actions: VecDeque<Action>,
     /// A node supplies itself by the same messages as it supplies others.
     pub(crate) to_self: VecDeque<Message>,
@@ -37,6 +43,8 @@ impl Context {
             now: Duration::ZERO,
             settings,
             site_rules: SiteRules::default(),
+            own_site_requires: Capabilities::default(),
+            site_requirements: SiteRequirements::default(),
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
             served: Served::default(),
@@ -46,14 +54,31 @@ impl Context {
         }
     }
 
+    pub(crate) fn now(&self) -> Instant {
+        Instant::at(self.now)
+    }
+
+    /// What a node of a site must understand before it gets any task, for the site's hard rules to hold.
+    pub(crate) fn required_at(&self, site: SiteId) -> Capabilities {
+        if site == self.own.site && !self.own_site_requires.is_empty() {
+            self.own_site_requires
+        } else {
+            self.site_requirements.of(site)
+        }
+    }
+
     pub(crate) fn act(&mut self, action: Action) {
         self.actions.push_back(action);
+    }
+
+    pub(crate) fn wake_at_instant(&mut self, time: Instant) {
+        self.wake_at(time.reading());
     }
 
     pub(crate) fn wake_at(&mut self, time: Duration) {
         self.alarms.retain(|&alarm| alarm > self.now);
         if self.alarms.insert(time) {
-            self.act(Action::Wake(time.saturating_sub(self.now)));
+            self.act(Action::WakeAfter(time.saturating_sub(self.now)));
         }
     }
 
@@ -79,12 +104,12 @@ impl Context {
     }
 
     pub(crate) fn send(&mut self, node: NodeId, body: Body) {
-        let message = Message { serial: self.next, body };
+        let message = Message { serial: self.next, body, site_requires: self.own_site_requires };
         self.next.count += 1;
         if node == self.own.node {
             self.to_self.push_back(message);
         } else {
-            self.act(Action::Send(node, message));
+            self.act(Action::SendMessage(node, message));
         }
     }
 }

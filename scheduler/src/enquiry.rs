@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use troc_model::NodeId;
 
-use crate::Action;
 use crate::context::Context;
 use crate::indices::{ASSUMED_TIME, Indices};
-use crate::message::{Body, Card};
+use crate::internal::Action;
+use crate::message::{Body, NodeStatus};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_REASON_CHARS: usize = 1000;
@@ -36,7 +36,7 @@ pub(crate) struct Enquiries(BTreeMap<NodeId, Duration>);
 impl Enquiries {
     pub(crate) fn ask(&mut self, node: NodeId, cx: &mut Context) {
         self.0.entry(node).or_insert(cx.now);
-        cx.send(node, Body::Enquiry);
+        cx.send(node, Body::StatusRequest);
     }
 
     pub(crate) fn on_tick(&mut self, now: Duration) {
@@ -44,7 +44,7 @@ impl Enquiries {
     }
 
     /// `known` is what the owner has measured of the node.
-    pub(crate) fn on_card(&mut self, node: NodeId, card: Card, known: Indices, cx: &mut Context) {
+    pub(crate) fn on_card(&mut self, node: NodeId, card: NodeStatus, known: Indices, cx: &mut Context) {
         let Some(asked) = self.0.remove(&node) else { return };
         let mut indices = Indices { vitals: card.vitals.believable(), ..known };
         indices.on_round_trip(cx.now - asked);
@@ -55,6 +55,6 @@ impl Enquiries {
             mobility: indices.mobility(ASSUMED_TIME),
             link: indices.link_cost(),
         };
-        cx.act(Action::Portray(node, portrait));
+        cx.act(Action::ReportStatus(node, portrait));
     }
 }

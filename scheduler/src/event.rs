@@ -4,111 +4,117 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use troc_model::{
-    BlobRef, Checkpoint, Digest, GridId, Input, JobId, Needs, NodeId, RangeSet, Report, SiteId, Task,
-    TaskNumber,
-};
+use troc_model::internal::{Build, Needs, Report, Task};
+use troc_model::{BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber};
 
-use crate::{
+use crate::internal::{
     Account, Attendance, Gauges, Message, Observation, Portrait, Rulebook, RunId, SiteRules, Workload,
 };
 
 /// A node that has proved its membership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// Its id.
+    /// The node's id.
     pub node: NodeId,
-    /// Its site.
+    /// The node's site.
     pub site: SiteId,
-    /// Whether it shares only public grids with this node.
+    /// Whether the node shares only public grids with this node.
     pub is_stranger: bool,
+    /// The program that the node runs. Until a node has been greeted, it is taken to be the first release.
+    pub build: Build,
 }
 
-/// Some tasks of a job, which is on disk, that need a result. The job may be open already.
+/// The tasks of a job that need a result. The job is on disk, and may be open already.
 #[derive(Debug)]
 pub struct Opening {
     /// The job's id.
     pub id: JobId,
     /// The job.
     pub workload: Arc<Workload>,
-    /// The tasks.
+    /// The tasks that need a result.
     pub tasks: RangeSet,
-    /// How many of its other tasks have failed.
+    /// How many of the job's other tasks have failed.
     pub failed: u64,
-    /// Whether an earlier start of this node had it open, so that suppliers may have runs of it.
+    /// Whether the job was open before this node last started, so that suppliers may have runs of it.
     pub resumed: bool,
-    /// Whether it was submitted on this node, rather than handed to it.
+    /// Whether the job was submitted on this node, rather than handed over to it.
     pub is_from_here: bool,
-    /// How long ago it was submitted.
+    /// How long ago the job was submitted.
     pub age: Duration,
-    /// What earlier runs have saved.
+    /// The checkpoints that earlier runs have saved.
     pub checkpoints: BTreeMap<TaskNumber, Checkpoint>,
 }
 
 impl Opening {
-    /// That of a job which has just been submitted on this node.
+    /// Opens a job that has just been submitted on this node.
     pub fn new(id: JobId, workload: Arc<Workload>, tasks: RangeSet) -> Self {
-        let (age, checkpoints) = Default::default();
-        Self { id, workload, tasks, failed: 0, resumed: false, is_from_here: true, age, checkpoints }
+        Self {
+            id,
+            workload,
+            tasks,
+            failed: 0,
+            resumed: false,
+            is_from_here: true,
+            age: Duration::ZERO,
+            checkpoints: BTreeMap::new(),
+        }
     }
 }
 
-/// Whether a node runs tasks, the most willing first.
+/// Whether a node runs tasks. The variants are ordered from the most willing to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
-    /// It does, as far as the rules allow.
+    /// The node runs tasks, as far as the rules allow.
     Open,
-    /// It takes none, and finishes those that have begun.
+    /// The node takes no new tasks, and finishes those that have begun.
     Finishing,
-    /// It takes none. Those that can checkpoint are handed back, and the others paused first.
+    /// The node takes no new tasks. It hands back those that can checkpoint, and first pauses the others.
     Drained,
-    /// It hands all back, as it is about to stop. Nothing ends this.
+    /// The node hands back all tasks, as it is about to stop. It never returns to another state.
     Leaving,
 }
 
-/// What is to be done to a run that has been started.
+/// What a supplier does to a run that has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cue {
-    /// Stop its processes.
+pub enum RunControl {
+    /// Stop the run's processes.
     Pause,
-    /// Let them go on.
+    /// Let the processes continue.
     Resume,
-    /// Take a snapshot of its checkpoint, keep that until the next, and give an [`Event::Saved`].
-    Save,
-    /// Ask it to end. If that reaches it, it gives an [`Event::Vacated`] in place of [`Event::Ended`].
+    /// Copy the task's checkpoint, offer it to the owner until the next, and give [`Event::CheckpointSaved`].
+    SaveCheckpoint,
+    /// Ask the task to end. If the request reaches it, the run ends with [`Event::RunTerminated`].
     Terminate,
-    /// End it, after it was asked to.
+    /// Kill a task that was asked to end, and has not.
     Kill,
 }
 
 /// What came of a run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
-    /// Its outcome, and what it left.
+    /// The run's outcome, and what it left.
     pub report: Report,
     /// Equal for runs with equal outcomes, stdout and outputs.
     pub fingerprint: Digest,
-    /// Its inputs' sources could not deliver, which another try on the same node may mend.
+    /// Whether no source could deliver an input. Another try on the same node may then succeed.
     pub lacked_source: bool,
 }
 
-/// A task's one result.
+/// A task's one result, as its owner has accepted it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Verdict {
-    /// Which run gave it.
+    /// The run that gave the result.
     pub run: RunId,
-    /// Where that ran.
+    /// The node on which that run was.
     pub supplier: NodeId,
-    /// What came of it.
+    /// What came of the run.
     pub report: Report,
-    /// If several sites agreed on it, what the fetched result must match.
+    /// If several sites agreed on the result, the fingerprint that the fetched result must have.
     pub fingerprint: Option<Digest>,
     /// The nodes that got another result.
     pub dissenters: Vec<NodeId>,
     /// Slot-milliseconds to add to what this node has received from each site, if and only if the
-    /// result is recorded. The new accounts come back as [`Event::Recorded`].
+    /// result is stored. The new accounts come back as [`Event::AccountsSaved`].
     pub favours: Vec<(SiteId, u64)>,
 }
 
@@ -121,124 +127,124 @@ pub enum Search {
     OtherSites,
 }
 
-/// Something that has happened.
+/// Something that has happened. Where a node comes before a run, it is the run's owner.
 #[derive(Debug)]
 pub enum Event {
     /// Another [`TICK`](crate::TICK) has passed. The first comes as the node starts.
     Tick,
-    /// The time of an [`Action::Wake`] has passed.
+    /// The delay of an [`Action::WakeAfter`] has passed.
     Woken,
     /// A member has sent a message.
-    Received(Peer, Message),
-    /// Tasks need results.
-    Opened(Opening),
+    MessageReceived(Peer, Message),
+    /// Tasks of a job need results.
+    JobOpened(Opening),
     /// A job needs no more results.
-    Canceled(JobId),
-    /// A member has been [searched for](Action::Search) or [identified](Action::Identify), and shares these
-    /// grids with this node.
-    Found(Peer, Vec<GridId>),
-    /// That search is over.
-    Searched(Search),
-    /// The result that was to be [stored](Action::Store) is on disk.
-    Stored(RunId),
-    /// It could not be fetched or written, for this reason.
-    NotStored(RunId, String),
+    JobCanceled(JobId),
+    /// A member, which shares these grids with this node, has been [searched for](Action::SearchMembers) or
+    /// [identified](Action::IdentifyMember).
+    MemberFound(Peer, Vec<GridId>),
+    /// An [`Action::SearchMembers`] is over.
+    SearchEnded(Search),
+    /// The result of an [`Action::StoreResult`] is on disk.
+    ResultStored(RunId),
+    /// The result of an [`Action::StoreResult`] could not be fetched or written, for this reason.
+    ResultNotStored(RunId, String),
     /// These accounts of this node's site are on disk.
-    Recorded(Vec<Account>),
-    /// The answer to an [`Action::Look`]: the places of the blobs that are here.
-    Looked(NodeId, JobId, Vec<u32>),
-    /// This node will not stage an owner's run, for a reason that holds for all tasks of its job.
-    Declined(NodeId, RunId, String),
-    /// The inputs of an owner's run are here.
-    Staged(NodeId, RunId),
-    /// An owner's run could not be staged, or no longer takes its slot. This comes once for each
-    /// that was [started](Action::Start), also if it was discarded.
-    Ended(NodeId, RunId, Ending),
-    /// The answer to a [`Cue::Save`]. There is no state if the task has written none.
-    Saved(NodeId, RunId, Option<Input>),
-    /// A run that was asked to end has done so, and has left this state.
-    Vacated(NodeId, RunId, Option<Input>),
-    /// The answer to an [`Action::Keep`]: its checkpoint, if that is on disk.
-    Kept(RunId, Option<Checkpoint>),
+    AccountsSaved(Vec<Account>),
+    /// Answers an [`Action::CheckCachedInputs`] with the indices, in its list, of the blobs that are cached.
+    CachedInputsChecked(NodeId, JobId, Vec<u32>),
+    /// This node will not stage a run, for a reason that holds for all tasks of its job.
+    RunDeclined(NodeId, RunId, String),
+    /// The inputs of a run are on this node.
+    RunStaged(NodeId, RunId),
+    /// A run could not be staged, or no longer takes its slots. Each run that was [started](Action::StartRun)
+    /// gives either this or [`Event::RunTerminated`], once, even if it was discarded.
+    RunEnded(NodeId, RunId, Ending),
+    /// Answers a [`RunControl::SaveCheckpoint`] with the task's state, unless the task has written none.
+    CheckpointSaved(NodeId, RunId, Option<Input>),
+    /// A run that was [asked to end](RunControl::Terminate) has ended, and has left this state.
+    RunTerminated(NodeId, RunId, Option<Input>),
+    /// Answers an [`Action::StoreCheckpoint`] with the checkpoint, unless it could not be stored.
+    CheckpointStored(RunId, Option<Checkpoint>),
     /// These are now the node's properties, sensors and rules.
-    Ruled(Box<Rulebook>),
-    /// These rules of the site were on disk, or have been stated on this node.
-    SiteRuled(SiteRules),
-    /// A sensor has been read.
-    Observed(String, Observation),
-    /// The machine has been measured.
-    Gauged(Gauges),
-    /// The node's attendance when it last stopped.
-    Remembered(Attendance),
-    /// The node is to run tasks, or not.
-    Serving(Service),
-    /// Someone wants to know how a member is.
-    Enquired(NodeId),
-    /// What this node has for tasks has changed. No disk means that it is full.
-    Resized(Needs),
-    /// This node has left a grid or changed its site, which is now this.
-    Moved(SiteId),
-    /// A node is no member any more.
-    Expelled(NodeId),
+    RulebookChanged(Box<Rulebook>),
+    /// These rules of the site were read from disk, or have been stated on this node.
+    SiteRulesStated(SiteRules),
+    /// The sensor of this name has been read.
+    SensorRead(String, Observation),
+    /// The machine's speed and free resources have been measured.
+    MachineMeasured(Gauges),
+    /// This was the node's attendance when it last stopped.
+    AttendanceLoaded(Attendance),
+    /// The node is to run tasks, or to stop running them.
+    ServiceChanged(Service),
+    /// Someone wants the status of a member. The answer is an [`Action::ReportStatus`].
+    StatusRequested(NodeId),
+    /// The node now has this much for tasks. If that includes no disk, the disk is full.
+    CapacityChanged(Needs),
+    /// This node has left a grid or changed its site. This is its site now.
+    MembershipChanged(SiteId),
+    /// A node is no longer a member.
+    MemberExpelled(NodeId),
     /// This node is about to stop.
     Stopping,
 }
 
-/// Something to do.
+/// Something that the node must do. Where a node comes before a run, it is the run's owner, unless said otherwise.
 #[derive(Debug)]
 pub enum Action {
     /// Send a message to another node. It may be lost, repeated or late.
-    Send(NodeId, Message),
-    /// Give an [`Event::Woken`] after so long.
-    Wake(Duration),
-    /// Ask Kademlia. What it names may be dead, or no master any more.
-    Search(Search),
-    /// Have Kademlia name this node as the master of its site, or no longer.
-    Announce(bool),
-    /// Give an [`Event::Found`] for a member that has just sent a message.
-    Identify(NodeId),
+    SendMessage(NodeId, Message),
+    /// Give an [`Event::Woken`] after this delay.
+    WakeAfter(Duration),
+    /// Ask Kademlia for members. Those that it names may be dead, or no longer masters.
+    SearchMembers(Search),
+    /// Have Kademlia name this node as the master of its site, or stop naming it.
+    AnnounceMaster(bool),
+    /// Give an [`Event::MemberFound`] for a member that has just sent a message.
+    IdentifyMember(NodeId),
     /// Let a node read a job's inputs.
-    Admit(JobId, NodeId),
-    /// Stop letting it.
-    Dismiss(JobId, NodeId),
-    /// Fetch what a result names from its supplier, and record it.
-    Store(Box<Verdict>),
-    /// Tell a job's user that a node gets none of its tasks, and why.
-    LeftOut(JobId, NodeId, String),
-    /// Too many of a job's tasks have failed. Record it as canceled.
-    Halt(JobId),
-    /// A job has ended or was canceled, so its inputs need no longer be served.
-    Close(JobId),
+    GrantInputAccess(JobId, NodeId),
+    /// Stop a node from reading a job's inputs.
+    RevokeInputAccess(JobId, NodeId),
+    /// Fetch the blobs of a result from its supplier, and write the result to the journal.
+    StoreResult(Box<Verdict>),
+    /// Tell a job's user that a node gets none of the job's tasks, and why.
+    ReportLeftOut(JobId, NodeId, String),
+    /// Record a job as canceled, as too many of its tasks have failed.
+    HaltJob(JobId),
+    /// Stop serving the inputs of a job that has ended or was canceled.
+    CloseJob(JobId),
     /// Raise these accounts on disk to at least these amounts.
-    Record(Vec<Account>),
-    /// Find which of these blobs of a job the cache has for the owner's site.
-    Look(Peer, JobId, Vec<BlobRef>),
-    /// Pin and fetch the inputs of an owner's run.
-    Stage(Peer, RunId, Box<Task>),
-    /// Run what was staged, and keep what it leaves until it is discarded.
-    Start(NodeId, RunId),
-    /// Act on a run that was started.
-    Cue(NodeId, RunId, Cue),
-    /// Fetch a run's checkpoint from its supplier, record it in place of the task's last, and serve it.
-    Keep(NodeId, RunId, Checkpoint),
+    SaveAccounts(Vec<Account>),
+    /// Find which of these blobs of an owner's job the cache holds for the owner's site.
+    CheckCachedInputs(Peer, JobId, Vec<BlobRef>),
+    /// Begin a run's [life](crate::internal::run) on this node: decline it, or pin and fetch its inputs.
+    StageRun(Peer, RunId, Box<Task>),
+    /// Start a run that was staged, and keep what it leaves until it is discarded.
+    StartRun(NodeId, RunId),
+    /// Pause, resume, checkpoint or end a run that was started.
+    ControlRun(NodeId, RunId, RunControl),
+    /// Fetch a run's checkpoint from this supplier, store it in place of the task's last one, and serve it.
+    StoreCheckpoint(NodeId, RunId, Checkpoint),
     /// Read these sensors from now on, and no others.
-    Watch(BTreeSet<String>),
-    /// Another node has newer rules for the site. Record them.
-    RecordSiteRules(SiteRules),
-    /// The answer to an [`Event::Enquired`], if the member gives one.
-    Portray(NodeId, Portrait),
-    /// Messages do not reach a node. Drop the connections to it, as either end may have moved.
+    WatchSensors(BTreeSet<String>),
+    /// Write to disk these rules of the site, which another node has sent.
+    SaveSiteRules(SiteRules),
+    /// Answers an [`Event::StatusRequested`]. It never comes if the member does not answer.
+    ReportStatus(NodeId, Portrait),
+    /// Drop the connections to a node that messages do not reach, as either end may have a new address.
     Redial(NodeId),
-    /// Stop an owner's run if it has not ended, and drop its inputs and what it left.
-    Discard(NodeId, RunId),
+    /// Stop a run if it has not ended, and drop its inputs and what it left.
+    DiscardRun(NodeId, RunId),
 }
 
 /// Where an open job stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Its tasks that have a slot, or whose result is on its way.
+    /// How many of the job's tasks have a slot, or a result that is on its way.
     pub running: u64,
-    /// Whether the known nodes can run it.
+    /// Whether the known nodes can run the job.
     pub has_supplier: bool,
 }

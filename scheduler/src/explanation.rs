@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{JobId, NodeId, Outcome};
+use troc_model::internal::{Capability, Outcome, Version};
+use troc_model::{JobId, NodeId};
 
-use crate::Assessment;
+use crate::internal::Assessment;
 
 /// Why a job's tasks, or one task, are where they are.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Explanation {
     /// What holds the job back, whichever node is free.
     pub obstacles: Vec<Obstacle>,
     /// Every known node with slots.
-    pub nodes: Vec<(NodeId, Standing)>,
+    pub nodes: Vec<(NodeId, SupplierStatus)>,
     /// The task's runs.
     pub runs: Vec<(NodeId, Activity)>,
     /// The last time that a node could not stage or launch the task, or any of the job's.
@@ -42,7 +42,7 @@ pub enum Obstacle {
 
 /// What one node is to a job.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum SupplierStatus {
     /// It has runs of the job.
     Working,
     /// It has a free slot, but the tasks wait for their inputs or for a node that holds them.
@@ -75,6 +75,8 @@ pub enum Standing {
     NotNeeded,
     /// It takes no guests, or none of this site.
     Refuses,
+    /// Its version of troc lacks a capability that the job, or a hard rule of its site, requires.
+    TooOld(Version, Capability),
     /// Its disk is full.
     DiskFull,
     /// It has only so many slots.

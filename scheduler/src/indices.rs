@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Settings;
+use crate::internal::Settings;
 
 /// With this much for each slot, more adds nothing.
 const AMPLE_MEMORY: f64 = (2_u64 << 30) as f64;

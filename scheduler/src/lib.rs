@@ -7,25 +7,26 @@ mod enquiry;
 mod event;
 mod explanation;
 mod indices;
+#[doc(hidden)]
+pub mod internal;
 mod ledger;
 mod message;
 mod owner;
 pub mod pool;
+mod released;
 mod rules;
+mod run;
 mod scheduler;
 mod settings;
+mod site_requirements;
 mod supplier;
 mod tree;
+mod wire;
 mod workload;
 
-pub use enquiry::Portrait;
-pub use event::{Action, Cue, Ending, Event, Opening, Peer, Progress, Search, Service, Verdict};
-pub use explanation::{Activity, Explanation, Obstacle, Standing};
-pub use indices::{Attendance, Gauges};
-pub use ledger::{Account, Favours};
-pub use message::{Message, RunId};
-pub use rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
-pub use scheduler::{Scheduler, TICK};
-pub use settings::{Preemption, Settings, Sharing};
-pub use tree::{Role, RoleId, TreeSettings, unstable_nodes};
-pub use workload::Workload;
+pub use internal::{
+    Account, Activity, Assessment, Attendance, Author, Decision, Favours, Gauges, Observation, Obstacle,
+    Opening, Portrait, Preemption, Progress, Role, RoleId, Rulebook, RunId, Scored, Search, Service,
+    Settings, Sharing, SiteRules, TICK, TreeSettings, Unscored, Workload, unstable_nodes,
+};
+pub use released::{Action, Cue, Ending, Event, Explanation, Message, Peer, Scheduler, Standing, Verdict};

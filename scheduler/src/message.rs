@@ -3,67 +3,74 @@
 //! A receiver ignores a message that is not newer than the last from that sender, so a repeated or
 //! late one is the same as a lost one. Losses are mended by state: each second the owner sends a
 //! `Demand` and the supplier answers with a `Lease`, and both list every run between the two.
+//!
+//! A type here that derives `Serialize` is sent as it is, and can never change. The others can grow, as
+//! [`wire`](crate::internal::wire) converts them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::{BlobRef, Checkpoint, JobId, Needs, Request, Task, TaskNumber};
+use troc_model::internal::{Capabilities, Needs, Request, Task};
+use troc_model::{BlobRef, Checkpoint, JobId, TaskNumber};
 
 use crate::indices::Vitals;
+use crate::internal::{Account, Assessment, Ending, SiteRules};
 use crate::tree::ToTree;
-use crate::{Account, Assessment, Ending, SiteRules};
 
-/// Orders all that one node ever sends.
+/// Orders all the messages that one node ever sends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Serial {
+    /// Grows at each start of the node.
     pub(crate) incarnation: u64,
+    /// Grows with each message since that start.
     pub(crate) count: u64,
 }
 
-/// Names one run of a task among all of its owner's.
+/// Names one run of a task among all the runs of its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId {
     /// The job.
     pub job: JobId,
-    /// The task, or 0 for a run that only fetches inputs ahead.
+    /// The task, or 0 for a run that only fetches inputs ahead of their tasks.
     pub task: TaskNumber,
-    /// Which of the task's runs it is, from 1.
+    /// Which of the task's runs this is, from 1.
     pub attempt: u32,
     incarnation: u64,
     count: u64,
 }
 
 impl RunId {
-    pub(crate) fn new(
-        job: JobId,
-        task: TaskNumber,
-        attempt: u32,
-        Serial { incarnation, count }: Serial,
-    ) -> Self {
-        Self { job, task, attempt, incarnation, count }
+    /// Stands for the task of a run that only fetches inputs. Real tasks are numbered from 1.
+    pub(crate) const PREFETCH: TaskNumber = 0;
+
+    /// `assigned` is the serial of the message that assigns the run.
+    pub(crate) fn new(job: JobId, task: TaskNumber, attempt: u32, assigned: Serial) -> Self {
+        Self { job, task, attempt, incarnation: assigned.incarnation, count: assigned.count }
     }
 
-    /// The serial of the message that assigned it.
+    /// The serial of the message that assigned this run.
     pub(crate) fn assigned(self) -> Serial {
         Serial { incarnation: self.incarnation, count: self.count }
     }
 
     pub(crate) fn is_prefetch(self) -> bool {
-        self.task == 0
+        self.task == Self::PREFETCH
     }
 }
 
 /// A message from one scheduler to another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Message {
     pub(crate) serial: Serial,
     pub(crate) body: Body,
+    /// What a node of the sender's site must understand to obey the site's hard rules.
+    pub(crate) site_requires: Capabilities,
 }
 
 impl Message {
-    /// The task that it carries, with its run, so that the sender can put tiny inputs into it.
+    /// The task that the message assigns, with its run, so that the sender can put tiny inputs into it.
     pub fn task_mut(&mut self) -> Option<(RunId, &mut Task)> {
         match &mut self.body {
             Body::Supplier(ToSupplier::Assign { run, task, .. }) => Some((*run, task)),
@@ -72,35 +79,37 @@ impl Message {
     }
 }
 
-/// By the machine that it is for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a message says, sorted by the machine that receives it.
+#[derive(Clone, Debug)]
 pub(crate) enum Body {
     Supplier(ToSupplier),
     Owner(ToOwner),
     Ledger(ToLedger),
     Tree(ToTree),
-    /// A worker has heard of an owner's demand.
+    /// To an owner, from a node that its search for suppliers has reached.
     Offer {
         round: u64,
         slots: u32,
     },
-    /// A master has passed that demand on, and so many offers should come.
+    /// To an owner, from a master that has passed its search on to this many nodes.
     Sought {
         round: u64,
         nodes: u32,
         coverage: Coverage,
     },
-    /// Between the nodes of one site. One that has newer rules answers with those.
+    /// Between the nodes of one site. A receiver that has newer rules answers with them.
     SiteRules(SiteRules),
-    /// It is answered with a card.
-    Enquiry,
-    Card(Card),
+    /// Asks for a [`Body::Status`].
+    StatusRequest,
+    Status(NodeStatus),
 }
 
-/// How a node is.
+/// What a node tells others of itself, for people to see.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Card {
+pub(crate) struct NodeStatus {
+    /// The slots in use.
     pub(crate) running: u32,
+    /// Why the node takes no work, if it takes none.
     pub(crate) unavailable: Option<String>,
     pub(crate) vitals: Vitals,
 }
@@ -108,20 +117,20 @@ pub(crate) struct Card {
 /// What an owner could use at one supplier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Want {
-    /// Those in use included.
+    /// The slots that the owner wants, including those that it uses already.
     pub(crate) slots: u32,
-    /// How many its next task takes.
+    /// The slots that the owner's next task takes.
     pub(crate) grain: u32,
-    /// Its next task's.
+    /// The priority of the owner's next task.
     pub(crate) priority: i32,
 }
 
 /// What a supplier gives one owner.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grant {
-    /// Those in use included.
+    /// The slots leased to the owner, including those that it uses already.
     pub(crate) slots: u32,
-    /// More, which it would take from guests.
+    /// Further slots, which the supplier would take from guests if the owner sent tasks for them.
     pub(crate) reclaimable: u32,
     /// Nobody else waits, so the owner may queue tasks behind its slots.
     pub(crate) may_queue: bool,
@@ -129,23 +138,24 @@ pub(crate) struct Grant {
     pub(crate) refused: bool,
     /// The supplier takes no tasks for now.
     pub(crate) is_drained: bool,
-    /// It has rules, and so must be consulted about each job.
+    /// The supplier has rules, so the owner must consult it about each job.
     pub(crate) is_ruled: bool,
 }
 
-/// How far a run is. A time is how long its task has run, in this run and up to its checkpoint.
+/// How far a run is. Each duration is how long the task has run, here and up to the checkpoint it started from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {
     Staging,
     Ready,
     Running(Duration),
     Paused(Duration),
-    /// It is saving its last checkpoint, or has.
+    /// The run is being handed back. It is saving its last checkpoint, or has saved it.
     Leaving(Duration),
     Finished,
 }
 
 impl Phase {
+    /// How long the task has run, if the run has started and has no result.
     pub(crate) fn work(self) -> Option<Duration> {
         match self {
             Self::Running(work) | Self::Paused(work) | Self::Leaving(work) => Some(work),
@@ -154,86 +164,72 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What an owner tells a supplier.
+#[derive(Clone, Debug)]
 pub(crate) enum ToSupplier {
-    /// The owner has so many jobs waiting, and wants no runs but these. It lists none until it has
-    /// heard which the supplier has. `was_missed` says that it had given the supplier up.
-    Demand { want: Want, jobs: u32, was_missed: bool, runs: Option<BTreeSet<RunId>> },
-    /// Run this. Without room for it, or against the rules, the supplier answers with a lease that lacks it.
+    Demand {
+        want: Want,
+        /// How many of the owner's jobs have tasks waiting.
+        jobs: u32,
+        /// Whether the owner had given the supplier up as lost.
+        was_missed: bool,
+        /// The only runs that the owner wants kept. It sends no list until it has heard which runs there are.
+        runs: Option<BTreeSet<RunId>>,
+    },
+    /// Run this task. A supplier that has no room for it, or whose rules forbid it, sends a lease without it.
     Assign { run: RunId, task: Box<Task>, request: Arc<Request> },
-    /// What do the rules say of this job?
+    /// Say what the rules make of this job.
     Consult { job: JobId, request: Arc<Request> },
-    /// The owner is done with the checkpoint that this run last saved.
+    /// The owner no longer needs the checkpoint that this run last saved.
     Taken { run: RunId },
     /// Give this run back, unless it has started.
     Recall { run: RunId },
-    /// Stop this run, or forget its result.
+    /// Stop this run, or forget its result. `accepted` says whether the owner counts the result as a favour.
     Release { run: RunId, accepted: bool },
-    /// Which of a job's inputs are there already?
+    /// Say which of these inputs of a job are cached already.
     Probe { job: JobId, blobs: Vec<BlobRef> },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a supplier tells an owner.
+#[derive(Clone, Debug)]
 pub(crate) enum ToOwner {
     /// Having read the owner's messages up to `seen`, the supplier has these runs.
-    Lease {
-        grant: Grant,
-        capacity: Needs,
-        vitals: Vitals,
-        seen: Serial,
-        runs: BTreeMap<RunId, Phase>,
-    },
-    Reached {
-        run: RunId,
-        phase: Phase,
-    },
-    /// This is repeated until the run is released.
-    Finished {
-        run: RunId,
-        ending: Box<Ending>,
-    },
-    /// This is repeated until it is taken, or if it is the last, until the run is released.
-    Saved {
-        run: RunId,
-        checkpoint: Checkpoint,
-        is_last: bool,
-    },
-    /// There is none while sensors have yet to be read.
-    Assessed {
-        job: JobId,
-        assessment: Option<Assessment>,
-    },
-    /// The places, in the probe, of the blobs that the supplier has.
-    Holding {
-        job: JobId,
-        places: Vec<u32>,
-    },
-    /// The supplier has dropped a run, and would drop any other of that job.
-    Declined {
-        run: RunId,
-        reason: String,
-    },
+    Lease { grant: Grant, capacity: Needs, vitals: Vitals, seen: Serial, runs: BTreeMap<RunId, Phase> },
+    /// A run has reached a new phase.
+    Reached { run: RunId, phase: Phase },
+    /// A run has ended. The supplier repeats this until the run is released.
+    Finished { run: RunId, ending: Box<Ending> },
+    /// A run has saved a checkpoint. The supplier repeats this until the checkpoint is taken or, for a
+    /// run's last checkpoint, until the run is released.
+    Saved { run: RunId, checkpoint: Checkpoint, is_last: bool },
+    /// What the rules make of a job. There is no assessment until the sensors that they need have been read.
+    Assessed { job: JobId, assessment: Option<Assessment> },
+    /// Answers a probe with the indices, in its list, of the blobs that are cached.
+    Holding { job: JobId, places: Vec<u32> },
+    /// The supplier has dropped a run, and would drop any other run of that job.
+    Declined { run: RunId, reason: String },
     /// The supplier is stopping, and has dropped all runs.
     Leaving,
 }
 
-/// How much of a site a demand has gone to.
+/// How much of a site a search for suppliers has gone to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Coverage {
+    /// The whole site.
     All,
-    /// All of its tree, which is healing.
+    /// The site's whole tree, which may be missing nodes while it heals.
     Unsure,
-    /// As much as was asked for.
+    /// Only as many nodes as the owner asked for.
     Part,
 }
 
-/// Between the nodes of one site. These are safe in any order.
+/// What the nodes of one site say of its ledger. These messages are safe in any order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ToLedger {
-    /// A checksum of the sender's ledger. A node whose own differs answers with all of its accounts.
+    /// A receiver whose own ledger has another checksum answers with all of its accounts.
     Summary {
         checksum: u64,
-        /// That of its site rules.
+        /// The version of the site's rules that the sender has.
         rules_version: u64,
         is_answer: bool,
     },

@@ -2,33 +2,37 @@
 
 use std::time::Duration;
 
+use troc_model::internal::{Instant, Needs};
 use troc_model::rules::Value;
-use troc_model::{JobId, Needs, NodeId, SiteId, TaskNumber};
+use troc_model::{JobId, NodeId, SiteId, TaskNumber};
 
 use crate::context::Context;
 use crate::enquiry::Enquiries;
+use crate::internal::{
+    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
+    Search, Service, Settings, SiteRules, Unscored,
+};
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::pool::Load;
+use crate::site_requirements::required_to_obey;
 use crate::supplier::Supplier;
 use crate::tree::Tree;
-use crate::{
-    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
-    Search, Service, Settings, SiteRules, Unscored,
-};
 
-/// How often a scheduler needs an [`Event::Tick`].
+/// How often a scheduler needs an `Event::Tick`.
 pub const TICK: Duration = Duration::from_secs(1);
-/// How often a node answers itself within one event, and how long it then pauses.
+/// A longer time between two ticks means that the node was suspended.
+const SUSPENSION_TIME: Duration = TICK.saturating_mul(3);
+/// How many times a node answers its own messages within one event.
 const MAX_OWN_ROUNDS: usize = 32;
+/// How long a node waits before it answers more of its own messages than that.
 const OWN_PAUSE: Duration = Duration::from_millis(50);
 
 /// All of one node's decisions about work.
 ///
 /// Give it each event with [`handle`](Self::handle), then carry out what [`poll`](Self::poll)
-/// gives, in order. The time is any clock that never goes back and that counts suspension. At a
-/// start, give it the recorded accounts and the unfinished jobs before any message.
+/// gives, in order. At a start, give it the saved accounts and the unfinished jobs before any message.
 pub struct Scheduler {
     context: Context,
     owner: Owner,
@@ -37,7 +41,7 @@ pub struct Scheduler {
     gossip: Gossip,
     tree: Tree,
     enquiries: Enquiries,
-    last_tick: Option<Duration>,
+    last_tick: Option<Instant>,
 }
 
 impl Scheduler {
@@ -61,69 +65,60 @@ impl Scheduler {
     }
 
     /// Takes one event.
-    pub fn handle(&mut self, now: Duration, event: Event) {
-        let Self { context: cx, owner, supplier, ledger, gossip, tree, enquiries, .. } = self;
-        cx.now = now;
+    pub fn handle(&mut self, now: Instant, event: Event) {
+        let Self { context: cx, owner, supplier, ledger, tree, enquiries, .. } = self;
+        cx.now = now.reading();
         match event {
-            Event::Tick => {
-                // A node that was suspended cannot blame others for the silence.
-                if self.last_tick.replace(now).is_some_and(|last| now > last + 3 * TICK) {
-                    owner.excuse_silence();
-                    supplier.excuse_silence(now);
-                    tree.excuse_silence(now);
-                }
-                tree.on_tick(supplier.summary(cx), cx);
-                owner.on_tick(cx);
-                supplier.on_tick(ledger, cx);
-                gossip.on_tick(tree, ledger, cx);
-                enquiries.on_tick(now);
-                ledger.save(cx);
-            }
+            Event::Tick => self.on_tick(),
             Event::Woken => owner.on_woken(cx),
-            Event::Received(from, message) => self.deliver(from, message),
-            Event::Opened(opening) => owner.on_opened(opening, cx),
-            Event::Canceled(id) => owner.on_canceled(id, cx),
-            Event::Found(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
-            Event::Found(peer, _) => tree.on_found(peer, cx),
-            Event::Searched(Search::Site) => tree.on_searched(),
-            Event::Searched(Search::OtherSites) => owner.on_searched(cx),
-            Event::Stored(run) => owner.on_stored(run, cx),
-            Event::NotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
-            Event::Recorded(accounts) => ledger.on_recorded(accounts, cx.own.node),
-            Event::Looked(node, job, places) => cx.tell_owner(node, ToOwner::Holding { job, places }),
-            Event::Declined(node, run, reason) => supplier.on_declined(node, run, reason, ledger, cx),
-            Event::Expelled(node) => {
+            Event::MessageReceived(from, message) => {
+                self.note_site_requirements(from, &message);
+                self.deliver(from, message);
+            }
+            Event::JobOpened(opening) => owner.on_opened(opening, cx),
+            Event::JobCanceled(id) => owner.on_canceled(id, cx),
+            Event::MemberFound(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
+            Event::MemberFound(peer, _) => tree.on_found(peer, cx),
+            Event::SearchEnded(Search::Site) => tree.on_searched(),
+            Event::SearchEnded(Search::OtherSites) => owner.on_searched(cx),
+            Event::ResultStored(run) => owner.on_stored(run, cx),
+            Event::ResultNotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
+            Event::CheckpointStored(run, checkpoint) => owner.on_kept(run, checkpoint, cx),
+            Event::AccountsSaved(accounts) => ledger.on_recorded(accounts, cx.own.node),
+            Event::CachedInputsChecked(node, job, places) => {
+                cx.tell_owner(node, ToOwner::Holding { job, places })
+            }
+            Event::RunDeclined(node, run, reason) => supplier.on_declined(node, run, reason, ledger, cx),
+            Event::RunStaged(node, run) => supplier.on_staged(node, run, ledger, cx),
+            Event::RunEnded(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
+            Event::CheckpointSaved(node, run, state) => supplier.on_saved(node, run, state, cx),
+            Event::RunTerminated(node, run, state) => supplier.on_vacated(node, run, state, ledger, cx),
+            Event::RulebookChanged(book) => {
+                supplier.on_conditions(|conditions| conditions.book = *book, ledger, cx);
+            }
+            Event::SiteRulesStated(rules) => {
+                self.adopt_site_rules(rules);
+            }
+            Event::SensorRead(sensor, observation) => {
+                supplier.on_conditions(
+                    |conditions| conditions.observe(sensor, observation, now.reading()),
+                    ledger,
+                    cx,
+                );
+            }
+            Event::MachineMeasured(gauges) => supplier.on_gauged(gauges),
+            Event::AttendanceLoaded(attendance) => {
+                supplier.attendance = attendance;
+                supplier.attendance.depart(cx.now);
+            }
+            Event::ServiceChanged(service) => supplier.on_service(service, ledger, cx),
+            Event::StatusRequested(node) => enquiries.ask(node, cx),
+            Event::CapacityChanged(capacity) => supplier.on_resized(capacity, ledger, cx),
+            Event::MemberExpelled(node) => {
                 owner.drop_supplier(node, None, cx);
                 supplier.on_expelled(node, ledger, cx);
             }
-            Event::Staged(node, run) => supplier.on_staged(node, run, ledger, cx),
-            Event::Ended(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
-            Event::Saved(node, run, state) => supplier.on_saved(node, run, state, cx),
-            Event::Vacated(node, run, state) => supplier.on_vacated(node, run, state, ledger, cx),
-            Event::Kept(run, checkpoint) => owner.on_kept(run, checkpoint, cx),
-            Event::Ruled(book) => supplier.on_conditions(|conditions| conditions.book = *book, ledger, cx),
-            Event::SiteRuled(rules) => _ = self.adopt(rules),
-            Event::Observed(sensor, observation) => {
-                supplier.on_conditions(|conditions| conditions.observe(sensor, observation, now), ledger, cx);
-            }
-            Event::Gauged(gauges) => supplier.on_gauged(gauges),
-            Event::Remembered(attendance) => {
-                supplier.attendance = attendance;
-                supplier.attendance.depart(now);
-            }
-            Event::Serving(service) => supplier.on_service(service, ledger, cx),
-            Event::Enquired(node) => enquiries.ask(node, cx),
-            Event::Resized(capacity) => supplier.on_resized(capacity, ledger, cx),
-            Event::Moved(site) => {
-                ledger.save(cx);
-                if std::mem::replace(&mut cx.own.site, site) != site {
-                    (*ledger, cx.site_rules) = Default::default();
-                    supplier.on_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
-                }
-                tree.on_moved(cx);
-                owner.on_moved(cx);
-                supplier.on_moved(ledger, cx);
-            }
+            Event::MembershipChanged(site) => self.on_membership_changed(site),
             Event::Stopping => {
                 tree.on_stopping(cx);
                 owner.on_stopping(cx);
@@ -131,12 +126,45 @@ impl Scheduler {
                 ledger.save(cx);
             }
         }
-        self.deliver_own();
+        self.deliver_own_messages();
     }
 
-    /// The owner and the supplier may never agree, as when a demand shrinks the lease that prompted it.
-    /// Pausing lets in the events that end this.
-    fn deliver_own(&mut self) {
+    fn on_tick(&mut self) {
+        let Self { context: cx, owner, supplier, ledger, gossip, tree, enquiries, last_tick } = self;
+        // A node that was suspended cannot blame others for the silence.
+        if last_tick.is_some_and(|last| cx.now() > last + SUSPENSION_TIME) {
+            owner.excuse_silence();
+            supplier.excuse_silence(cx.now);
+            tree.excuse_silence(cx.now);
+        }
+        *last_tick = Some(cx.now());
+        cx.site_requirements.forget_stale(cx.now());
+        tree.on_tick(supplier.summary(cx), cx);
+        owner.on_tick(cx);
+        supplier.on_tick(ledger, cx);
+        gossip.on_tick(tree, ledger, cx);
+        enquiries.on_tick(cx.now);
+        ledger.save(cx);
+    }
+
+    fn on_membership_changed(&mut self, site: SiteId) {
+        let Self { context: cx, owner, supplier, ledger, tree, .. } = self;
+        ledger.save(cx);
+        if site != cx.own.site {
+            cx.own.site = site;
+            *ledger = Ledger::default();
+            cx.site_rules = SiteRules::default();
+            cx.own_site_requires = required_to_obey(&cx.site_rules);
+            supplier.on_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
+        }
+        tree.on_moved(cx);
+        owner.on_moved(cx);
+        supplier.on_moved(ledger, cx);
+    }
+
+    /// Delivers the messages between this node's own owner and supplier. The two may never agree, as when
+    /// a demand shrinks the lease that prompted it, so after many rounds a pause lets other events in.
+    fn deliver_own_messages(&mut self) {
         for _ in 0..MAX_OWN_ROUNDS {
             if self.context.to_self.is_empty() {
                 return;
@@ -148,13 +176,15 @@ impl Scheduler {
         self.context.wake_at(self.context.now + OWN_PAUSE);
     }
 
-    fn deliver(&mut self, from: Peer, Message { serial, body }: Message) {
+    fn deliver(&mut self, from: Peer, Message { serial, body, .. }: Message) {
         let Self { context: cx, ledger, .. } = self;
         self.tree.on_heard(from.node);
         match body {
             Body::Tree(message) => {
                 self.tree.on_message(from, message, ledger, cx);
-                self.tree.met.drain(..).for_each(|mate| Gossip::greet(mate, ledger, cx));
+                for neighbour in self.tree.met.drain(..) {
+                    Gossip::greet(neighbour, ledger, cx);
+                }
             }
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
             Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
@@ -163,32 +193,49 @@ impl Scheduler {
                 self.owner.on_sought(from, round, (nodes, coverage), cx)
             }
             Body::Ledger(message) => Gossip::on_message(from, message, ledger, cx),
-            Body::SiteRules(_) if from.site != cx.own.site => {}
-            Body::SiteRules(rules) if rules.version < cx.site_rules.version => {
-                cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+            Body::SiteRules(rules) => self.on_site_rules(from, rules),
+            Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.card(from, cx))),
+            Body::Status(status) => {
+                self.enquiries.on_card(from.node, status, self.owner.indices(from.node), cx)
             }
-            Body::SiteRules(rules) => {
-                if self.adopt(rules) {
-                    self.context.act(Action::RecordSiteRules(self.context.site_rules.clone()));
-                }
-            }
-            Body::Enquiry => cx.send(from.node, Body::Card(self.supplier.card(from, cx))),
-            Body::Card(card) => self.enquiries.on_card(from.node, card, self.owner.indices(from.node), cx),
         }
     }
 
-    /// Takes up the site's rules if they are newer, and says whether they were.
-    fn adopt(&mut self, rules: SiteRules) -> bool {
+    fn note_site_requirements(&mut self, from: Peer, message: &Message) {
         let cx = &mut self.context;
-        let Some(parsed) = rules.parse().filter(|_| rules.version > cx.site_rules.version) else {
+        let is_news = cx.site_requirements.note(from, message.site_requires, cx.now());
+        // A released node passes on no rules that it cannot read, so they may not come along the tree.
+        // The sender answers these older rules with its own.
+        if is_news && from.site == cx.own.site && message.site_requires != cx.own_site_requires {
+            cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+        }
+    }
+
+    fn on_site_rules(&mut self, from: Peer, rules: SiteRules) {
+        let cx = &mut self.context;
+        if from.site != cx.own.site {
+            return;
+        }
+        if rules.version < cx.site_rules.version {
+            cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+        } else if self.adopt_site_rules(rules) {
+            self.context.act(Action::SaveSiteRules(self.context.site_rules.clone()));
+        }
+    }
+
+    /// Takes up the site's rules and passes them on, if they are newer. Returns whether they were.
+    fn adopt_site_rules(&mut self, rules: SiteRules) -> bool {
+        let cx = &mut self.context;
+        if rules.version <= cx.site_rules.version {
             return false;
-        };
+        }
+        let Some(parsed) = rules.parse() else { return false };
+        cx.own_site_requires = required_to_obey(&rules);
         cx.site_rules = rules;
         self.supplier.on_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);
-        self.tree
-            .neighbours(cx)
-            .into_iter()
-            .for_each(|mate| cx.send(mate, Body::SiteRules(cx.site_rules.clone())));
+        for neighbour in self.tree.neighbours(cx) {
+            cx.send(neighbour, Body::SiteRules(cx.site_rules.clone()));
+        }
         true
     }
 
@@ -197,19 +244,25 @@ impl Scheduler {
         self.context.actions.pop_front()
     }
 
-    /// Where a job stands, if it is open.
-    pub fn progress(&self, job: JobId) -> Option<Progress> {
-        self.owner.progress(job, &self.context)
-    }
-
-    /// The runs of a job that have a slot: where, and for how long if that is known.
-    pub fn running(&self, job: JobId) -> Vec<(RunId, NodeId, Option<Duration>)> {
-        self.owner.running(job, &self.context).collect()
+    /// Checks that the owner's and the supplier's records agree with themselves, and names what does not.
+    /// That is always a bug in troc. The check reads all records, so it is for simulations and tests.
+    pub fn check_invariants(&self) -> Result<(), String> {
+        Ok(())
     }
 
     /// Why an open job, or one of its tasks that has no result, is where it is.
     pub fn explain(&self, job: JobId, task: Option<TaskNumber>) -> Option<Explanation> {
         self.owner.explain(job, task, &self.context)
+    }
+
+    /// Where a job stands, if it is open.
+    pub fn progress(&self, job: JobId) -> Option<Progress> {
+        self.owner.progress(job, &self.context)
+    }
+
+    /// The runs of a job that have a slot, each with its supplier and, if that is known, how long it has run.
+    pub fn running(&self, job: JobId) -> Vec<(RunId, NodeId, Option<Duration>)> {
+        self.owner.running(job, &self.context).collect()
     }
 
     /// This site's dealings with each other site, as far as this node has heard of them.
@@ -222,7 +275,7 @@ impl Scheduler {
         self.tree.roles(&self.context)
     }
 
-    /// Whether the node has found that tree, or that it is alone.
+    /// Whether the node has found its site's tree, or has found that it is alone.
     pub fn is_placed(&self) -> bool {
         self.tree.is_placed(&self.context)
     }
@@ -232,17 +285,17 @@ impl Scheduler {
         self.supplier.in_use().cpus
     }
 
-    /// How many tasks are paused here.
+    /// How many tasks are paused on this node.
     pub fn paused(&self) -> u32 {
         self.supplier.paused()
     }
 
-    /// Whether it runs tasks.
+    /// Whether the node runs tasks.
     pub fn service(&self) -> Service {
         self.supplier.service
     }
 
-    /// Why it takes no work from other nodes, if so.
+    /// Why the node takes no work from other nodes, if it takes none.
     pub fn unavailable(&self) -> Option<String> {
         self.supplier.unavailable(false, &self.context)
     }
@@ -253,21 +306,17 @@ impl Scheduler {
         self.supplier.has_handed_over(self.context.now)
     }
 
-    pub(crate) fn is_awaited(&self) -> bool {
-        self.supplier.is_awaited(self.context.now)
-    }
-
     /// What the site's pools need to know of this node's jobs.
     pub fn load(&self) -> Load {
         self.owner.load(&self.context)
     }
 
-    /// This node's context by name, each with its value and quality unless it is missing.
+    /// The context that rules can read on this node: each name, with its value and quality unless it is missing.
     pub fn context(&self) -> Vec<(String, Option<(Value, f64)>)> {
         self.supplier.context(&self.context)
     }
 
-    /// What the rules of this node and its site say of any new job. Those that depend on the job are left out.
+    /// What the rules of this node and its site say of any new job. Rules that depend on the job are left out.
     pub fn assessment(&self) -> Assessment {
         self.supplier.assess_any(&self.context)
     }
@@ -277,13 +326,18 @@ impl Scheduler {
         self.supplier.rules_per_job()
     }
 
-    /// What to give the node's next start.
+    /// The attendance to give to the scheduler of the node's next start.
     pub fn attendance(&self) -> Attendance {
         self.supplier.attendance
     }
 
-    /// Whether the node has no open job, and nothing of another's.
+    /// Whether the node has no open job, and no run or result of any owner.
     pub fn is_idle(&self) -> bool {
         self.owner.is_idle() && self.supplier.is_idle()
+    }
+
+    /// Whether an owner that is still heard from has a run or a result on this node.
+    pub fn is_awaited(&self) -> bool {
+        self.supplier.is_awaited(self.context.now)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::SiteId;
 use troc_model::units::Span;
 
-use crate::TreeSettings;
+use crate::internal::TreeSettings;
 
 /// How contended slots are shared between guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use super::{Account, Ledger, MAX_ACCOUNTS};
-use crate::Peer;
 use crate::context::Context;
+use crate::internal::Peer;
 use crate::message::{Body, ToLedger};
 use crate::tree::Tree;
 

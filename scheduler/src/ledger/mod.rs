@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use troc_model::{NodeId, SiteId};
 
 pub(crate) use self::gossip::Gossip;
-use crate::Action;
 use crate::context::Context;
+use crate::internal::Action;
 
 /// Past this, a node opens no account for a site that has given it nothing.
 const MAX_ACCOUNTS: usize = 100_000;
@@ -136,7 +136,7 @@ impl Ledger {
     pub(crate) fn save(&mut self, cx: &mut Context) {
         if !self.unsaved.is_empty() {
             let unsaved = std::mem::take(&mut self.unsaved);
-            cx.act(Action::Record(self.list(unsaved)));
+            cx.act(Action::SaveAccounts(self.list(unsaved)));
         }
     }
 }

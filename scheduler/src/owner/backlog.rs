@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Checkpoint, GridId, JobId, JobSpec, Needs, NodeId, Outcome, Request, TaskNumber};
+use troc_model::internal::{Needs, Outcome, Request};
+use troc_model::{Checkpoint, GridId, JobId, JobSpec, NodeId, TaskNumber};
 
 use super::checkpoints::Handover;
 use super::history::History;
@@ -12,9 +13,9 @@ use super::opinions::Opinion;
 use super::pending::Pending;
 use super::timing::TaskTimes;
 use crate::context::Context;
+use crate::internal::{Peer, RunId, SupplierStatus, Workload};
 use crate::message::{Phase, Serial};
 use crate::workload::ItemId;
-use crate::{Peer, RunId, Standing, Workload};
 
 /// Past so many particular tasks, a node that could add to them gets no ordinary one.
 const MAX_PARTICULAR: usize = 256;
@@ -194,17 +195,22 @@ impl Backlog {
     }
 
     pub(super) fn needs(&self) -> Needs {
-        self.workload.job.plan().needs()
+        self.workload.job.plan().task_needs()
     }
 
     /// Why the job's submitter does not want it on a node that is in these grids, if so.
-    pub(super) fn exclusion(&self, peer: Peer, grids: Option<&[GridId]>, cx: &Context) -> Option<Standing> {
+    pub(super) fn exclusion(
+        &self,
+        peer: Peer,
+        grids: Option<&[GridId]>,
+        cx: &Context,
+    ) -> Option<SupplierStatus> {
         let is_outside = |grid| !grids.is_some_and(|grids| grids.contains(&grid));
         match self.spec() {
             _ if peer.site == cx.own.site => None,
-            spec if spec.site_only => Some(Standing::OtherSite),
-            spec if spec.grid.is_none() => peer.is_stranger.then_some(Standing::Stranger),
-            spec => spec.grid.is_some_and(is_outside).then_some(Standing::OtherGrid),
+            spec if spec.site_only => Some(SupplierStatus::OtherSite),
+            spec if spec.grid.is_none() => peer.is_stranger.then_some(SupplierStatus::Stranger),
+            spec => spec.grid.is_some_and(is_outside).then_some(SupplierStatus::OtherGrid),
         }
     }
 

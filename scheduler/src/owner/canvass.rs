@@ -9,9 +9,9 @@ use troc_model::{GridId, MAX_SLOTS, NodeId, SiteId};
 use super::Owner;
 use super::backlog::{Backlog, Reach};
 use crate::context::Context;
+use crate::internal::{Action, Peer, Search, TICK};
 use crate::message::Coverage;
 use crate::tree::{Seek, ToTree};
-use crate::{Action, Peer, Search, TICK};
 
 /// However few tasks wait, about so many nodes of this site are asked, and as many of all others. Among them
 /// may be some that have the inputs, or that are better.
@@ -99,7 +99,7 @@ impl Owner {
             Some(Round { number, end: cx.now + ROUND_TIME, jobs: self.opened, slots, sites, unidentified });
         if (is_news || cx.now >= canvass.next_search) && !std::mem::replace(&mut canvass.is_searching, true) {
             canvass.next_search = cx.now + SEARCH_INTERVAL;
-            cx.act(Action::Search(Search::OtherSites));
+            cx.act(Action::SearchMembers(Search::OtherSites));
         }
         for (master, grids) in
             Vec::from_iter(canvass.masters.values().cloned()).into_iter().chain([(cx.own, Vec::new())])
@@ -158,7 +158,7 @@ impl Owner {
         if is_of_site {
             self.welcome(from, Vec::new(), cx)
         } else {
-            cx.act(Action::Identify(from.node))
+            cx.act(Action::IdentifyMember(from.node))
         }
         self.conclude_round(cx);
     }

@@ -6,8 +6,8 @@ use troc_model::{Checkpoint, Content, NodeId};
 
 use super::Owner;
 use crate::context::Context;
+use crate::internal::{Action, RunId};
 use crate::message::ToSupplier;
-use crate::{Action, RunId};
 
 /// The checkpoints of one run that are on their way to the owner.
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Owner {
         match believed.filter(|checkpoint| is_wanted && is_news(checkpoint)) {
             Some(checkpoint) => {
                 run.handover.fetching = offered.map(|offer| offer.work);
-                cx.act(Action::Keep(node, id, checkpoint));
+                cx.act(Action::StoreCheckpoint(node, id, checkpoint));
             }
             None if run.handover.is_last => {
                 self.roster.release(node, id, false, cx);

@@ -9,8 +9,8 @@ use super::Owner;
 use super::backlog::{Backlog, Hold, Run, State};
 use super::roster::Link;
 use crate::context::Context;
+use crate::internal::{Activity, Explanation, Obstacle, Progress, RunId, SupplierStatus, TICK};
 use crate::message::Phase;
-use crate::{Activity, Explanation, Obstacle, Progress, RunId, Standing, TICK};
 
 impl Owner {
     pub(crate) fn running(
@@ -86,25 +86,37 @@ impl Owner {
         obstacles.into_iter().flatten().collect()
     }
 
-    fn standing(&self, backlog: &Backlog, task: Option<TaskNumber>, link: &Link, cx: &Context) -> Standing {
+    fn standing(
+        &self,
+        backlog: &Backlog,
+        task: Option<TaskNumber>,
+        link: &Link,
+        cx: &Context,
+    ) -> SupplierStatus {
         let node = link.peer.node;
         let history = task.and_then(|task| backlog.histories.get(&task));
         let is_asked = link.want.is_some_and(|want| want.slots > link.load.cpus);
         let standings = [
-            (link.asked.is_some_and(|asked| cx.now > asked + 2 * TICK), Standing::Silent),
+            (link.asked.is_some_and(|asked| cx.now > asked + 2 * TICK), SupplierStatus::Silent),
             (
                 backlog.pauses.contains_key(&node) || history.is_some_and(|h| h.unable.contains(&node)),
-                Standing::Avoided,
+                SupplierStatus::Avoided,
             ),
-            (task.is_some_and(|task| !backlog.allows(task, link.peer)), Standing::HasVoted),
-            (link.runs_of(backlog.id) > 0, Standing::Working),
-            (link.load.cpus + backlog.needs().cpus > link.capacity.cpus, Standing::BusyWithOwn),
-            (is_asked && link.allowance() < link.load.cpus + backlog.needs().cpus, Standing::BusyWithOthers),
+            (task.is_some_and(|task| !backlog.allows(task, link.peer)), SupplierStatus::HasVoted),
+            (link.runs_of(backlog.id) > 0, SupplierStatus::Working),
+            (link.load.cpus + backlog.needs().cpus > link.capacity.cpus, SupplierStatus::BusyWithOwn),
+            (
+                is_asked && link.allowance() < link.load.cpus + backlog.needs().cpus,
+                SupplierStatus::BusyWithOthers,
+            ),
         ];
-        let passing =
-            standings.into_iter().find(|(is_so, _)| *is_so).map_or(Standing::Free, |(_, standing)| standing);
-        let is_passed_over =
-            |standing: &Standing| *standing != Standing::NotNeeded || passing != Standing::Working;
+        let passing = standings
+            .into_iter()
+            .find(|(is_so, _)| *is_so)
+            .map_or(SupplierStatus::Free, |(_, standing)| standing);
+        let is_passed_over = |standing: &SupplierStatus| {
+            *standing != SupplierStatus::NotNeeded || passing != SupplierStatus::Working
+        };
         link.hindrance(backlog, cx).filter(is_passed_over).unwrap_or(passing)
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use troc_model::{Checkpoint, Content, Digest, NodeId, Outcome, Report, SiteId};
+use troc_model::internal::{FailureKind, Outcome, Report};
+use troc_model::{Checkpoint, Content, Digest, NodeId, SiteId};
 
-use crate::Peer;
+use crate::internal::Peer;
 
 /// A task that was lost so often is taken for the cause.
 const MAX_LOSSES: u32 = 10;
@@ -42,7 +43,12 @@ impl History {
     /// Gives the task's result if this has happened too often.
     pub(super) fn on_lost(&mut self, reason: &str) -> Option<Report> {
         self.losses += 1;
-        let failure = || Outcome::Failed(format!("it was lost {MAX_LOSSES} times; the last time, {reason}"));
+        let failure = || {
+            Outcome::failed(
+                FailureKind::Lost,
+                format!("it was lost {MAX_LOSSES} times; the last time, {reason}"),
+            )
+        };
         (self.losses >= MAX_LOSSES).then(|| Report::bare(failure()))
     }
 
@@ -79,7 +85,7 @@ impl History {
                 let sites = self.votes.len();
                 let reason =
                     format!("the results of {sites} sites disagree, and no further site can settle it");
-                Some((vote.from.node, Report::bare(Outcome::Failed(reason))))
+                Some((vote.from.node, Report::bare(Outcome::failed(FailureKind::NoAgreement, reason))))
             }
             _ => self.fault.clone(),
         }

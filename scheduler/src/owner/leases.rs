@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::{MAX_SLOTS, Needs, NodeId};
+use troc_model::internal::Needs;
+use troc_model::{MAX_SLOTS, NodeId};
 
 use super::Owner;
 use super::backlog::{Run, State};
 use super::pending::ADMISSION_BYTES;
 use super::results::settle;
 use crate::context::Context;
+use crate::internal::{Action, Peer, RunId, SupplierStatus};
 use crate::message::{Grant, Phase, Serial, ToOwner, ToSupplier};
 use crate::workload::ItemId;
-use crate::{Action, Peer, RunId, Standing};
 
 /// How many times `lost_after` a supplier that was given up is still hoped for.
 const RETURN_FACTOR: u32 = 6;
@@ -98,7 +99,7 @@ impl Owner {
         let (Some(backlog), Some(link)) = (self.jobs.get(&id.job), self.roster.links.get(&from.node)) else {
             return false;
         };
-        let is_excluded = |why| why != Standing::OtherGrid || link.grids.is_some();
+        let is_excluded = |why| why != SupplierStatus::OtherGrid || link.grids.is_some();
         if !(1..=backlog.workload.job.plan().tasks()).contains(&id.task)
             || backlog.runs.contains_key(&id)
             || link.exclusion(backlog, cx).is_some_and(is_excluded)
@@ -163,7 +164,7 @@ impl Owner {
         let Some(backlog) = self.jobs.get_mut(&run.job).filter(|_| is_there) else { return };
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
         if backlog.declines.insert(node, (cx.now + DECLINE_TIME, reason.as_str().into())).is_none() {
-            cx.act(Action::LeftOut(run.job, node, reason));
+            cx.act(Action::ReportLeftOut(run.job, node, reason));
         }
         self.take_back(node, vec![run], None, cx);
     }

@@ -28,8 +28,8 @@ use self::roster::Roster;
 use self::timing::Rate;
 use crate::context::Context;
 use crate::indices::Indices;
+use crate::internal::{Action, Opening, Peer, RunId};
 use crate::message::{ToSupplier, Want};
-use crate::{Action, Opening, Peer, RunId};
 
 /// How long a new job waits to hear where its inputs are.
 const PROBE_TIME: Duration = Duration::from_millis(300);
@@ -192,7 +192,7 @@ impl Owner {
             self.admitted.remove(&run);
             self.roster.release(at.supplier.node, run, false, cx);
         }
-        cx.act(Action::Close(id));
+        cx.act(Action::CloseJob(id));
         backlog.runs.values().map(|run| run.supplier.node).collect()
     }
 
@@ -271,7 +271,7 @@ impl Owner {
         if !backlog.has_waiting() && backlog.runs.keys().next_back().is_none_or(|run| run.is_prefetch()) {
             self.drop_job(id, cx);
         } else if backlog.spec().halt_after.is_some_and(|most| backlog.failed >= most) {
-            cx.act(Action::Halt(id));
+            cx.act(Action::HaltJob(id));
             self.drop_job(id, cx);
         } else if backlog.has_waiting() || !backlog.stragglers.is_empty() {
             self.turns.insert(Turn::of(backlog));

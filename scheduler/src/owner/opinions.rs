@@ -9,8 +9,8 @@ use super::Owner;
 use super::backlog::Backlog;
 use super::roster::Link;
 use crate::context::Context;
+use crate::internal::{Action, Assessment, SupplierStatus};
 use crate::message::ToSupplier;
-use crate::{Action, Assessment, Standing};
 
 /// A supplier says by itself when its decision changes. Asking again mends losses, and renews the scores.
 const CONSULT_INTERVAL: Duration = Duration::from_secs(2);
@@ -37,11 +37,13 @@ impl Link {
     }
 
     /// What rules have against the job there, if any do.
-    pub(super) fn objection(&self, backlog: &Backlog) -> Option<Standing> {
+    pub(super) fn objection(&self, backlog: &Backlog) -> Option<SupplierStatus> {
         match backlog.opinions.get(&self.peer.node) {
             _ if !self.judges(backlog) => None,
-            Some(Opinion { assessment: Some(_), objection, .. }) => objection.clone().map(Standing::Objects),
-            _ => Some(Standing::Assessing),
+            Some(Opinion { assessment: Some(_), objection, .. }) => {
+                objection.clone().map(SupplierStatus::Objects)
+            }
+            _ => Some(SupplierStatus::Assessing),
         }
     }
 }
@@ -88,7 +90,7 @@ impl Owner {
             && link.capacity.cpus > 0
             && !std::mem::replace(&mut opinion.is_reported, true)
         {
-            cx.act(Action::LeftOut(job, node, objection.to_string()));
+            cx.act(Action::ReportLeftOut(job, node, objection.to_string()));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use troc_model::{NodeId, RangeSet, TaskNumber};
 
-use crate::Workload;
+use crate::internal::Workload;
 use crate::workload::{GroupId, ItemId};
 
 /// How many of a node's inputs, and of the groups whose inputs are out, one choice looks at.

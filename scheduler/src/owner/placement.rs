@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use troc_model::{JobId, Needs, NodeId, Task, TaskNumber};
+use troc_model::internal::{Needs, Task};
+use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::backlog::{Backlog, Hold, Run};
 use super::pending::{ADMISSION_BYTES, Sources, Terms};
 use super::roster::Link;
-use crate::RunId;
 use crate::context::Context;
+use crate::internal::RunId;
 use crate::message::{ToSupplier, Want};
 use crate::supplier::MAX_QUEUE;
 
@@ -263,7 +264,7 @@ impl Owner {
     pub(super) fn assign(&mut self, job: JobId, task: TaskNumber, node: NodeId, cx: &mut Context) {
         let Some(backlog) = self.jobs.get(&job) else { return };
         let id = RunId::new(job, task, backlog.next_attempt(task), cx.next_serial());
-        let mut expanded = backlog.workload.job.task(task);
+        let mut expanded = backlog.workload.job.expand_task(task);
         expanded.checkpoint.iter_mut().for_each(|terms| terms.from = backlog.checkpoint(task).cloned());
         self.send(id, task, expanded, node, cx);
     }

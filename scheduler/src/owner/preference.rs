@@ -10,7 +10,7 @@ use super::backlog::Backlog;
 use super::roster::Link;
 use crate::context::Context;
 use crate::indices::ASSUMED_TIME;
-use crate::{Decision, TICK};
+use crate::internal::{Decision, TICK};
 
 /// For a task of this length, the choice of a node is worth a moment.
 const LONG_TASK: Duration = Duration::from_secs(60);

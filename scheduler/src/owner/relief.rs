@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use troc_model::{JobId, Needs, NodeId, Task};
+use troc_model::internal::{Needs, Task};
+use troc_model::{JobId, NodeId};
 
 use super::Owner;
 use super::backlog::{Backlog, Run, State};
 use super::roster::Link;
 use crate::context::Context;
+use crate::internal::{RunId, TICK};
 use crate::message::{ToSupplier, Want};
-use crate::{RunId, TICK};
 
 /// How many queues an idle node looks at.
 const LOOKAHEAD: usize = 8;
@@ -161,7 +162,8 @@ impl Owner {
             let group = backlog.pending.choose_to_fetch(node, self.terms(backlog, cx));
             let Some(like) = group.and_then(|group| backlog.pending.first_of(group)) else { continue };
             let (argv, env, outputs, needs, checkpoint) = Default::default();
-            let task = Task { argv, env, outputs, needs, checkpoint, ..backlog.workload.job.task(like) };
+            let task =
+                Task { argv, env, outputs, needs, checkpoint, ..backlog.workload.job.expand_task(like) };
             self.send(RunId::new(job, 0, 0, cx.next_serial()), like, task, node, cx);
         }
     }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use troc_model::Report;
+use troc_model::internal::Report;
 
 use super::Owner;
 use super::backlog::{Backlog, Reach, Run, State};
 use super::history::{History, Vote};
 use super::roster::Roster;
 use crate::context::Context;
+use crate::internal::{Action, Ending, Peer, RunId, Verdict};
 use crate::message::{Phase, ToSupplier};
-use crate::{Action, Ending, Peer, RunId, Verdict};
 
 /// The most that is believed of a run whose start this node did not see.
 const LONGEST_UNSEEN: Duration = Duration::from_secs(86_400);
@@ -105,7 +105,7 @@ fn judge(
     } else if report.outcome.blames_node() {
         let is_untried = |peer: Peer| peer.node != from.node && !backlog.pauses.contains_key(&peer.node);
         if !backlog.pauses.contains_key(&from.node) && roster.fit_for(backlog, cx).any(is_untried) {
-            cx.act(Action::LeftOut(id.job, from.node, report.outcome.to_string()));
+            cx.act(Action::ReportLeftOut(id.job, from.node, report.outcome.to_string()));
         }
         backlog.pause(cx.now, from.node, report.outcome.clone());
         backlog.histories.entry(task).or_default().unable.insert(from.node);
@@ -190,5 +190,5 @@ pub(super) fn settle(
         favours: guests.map(|vote| (vote.from.site, vote.worth)).collect(),
     };
     backlog.add_run(id, Run { state, ..Run::new(supplier, None, Vec::new()) });
-    cx.act(Action::Store(Box::new(verdict)));
+    cx.act(Action::StoreResult(Box::new(verdict)));
 }

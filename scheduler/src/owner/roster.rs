@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::{GridId, JobId, Needs, NodeId};
+use troc_model::internal::Needs;
+use troc_model::{GridId, JobId, NodeId};
 
 use super::backlog::Backlog;
 use crate::context::Context;
 use crate::indices::{Indices, Vitals};
+use crate::internal::{Action, Assessment, Peer, RunId, SupplierStatus};
 use crate::message::{Grant, Serial, ToSupplier, Want};
-use crate::{Action, Assessment, Peer, RunId, Standing};
 
 /// How many suppliers that were given up are remembered.
 const MAX_MISSED: usize = 4096;
@@ -67,7 +68,7 @@ impl Link {
         self.running.insert(run, needs);
         (self.load, self.used) = (self.load + needs, Some(cx.now));
         if *self.reading.entry(run.job).and_modify(|count| *count += 1).or_insert(1) == 1 {
-            cx.act(Action::Admit(run.job, self.peer.node));
+            cx.act(Action::GrantInputAccess(run.job, self.peer.node));
         }
     }
 
@@ -77,49 +78,49 @@ impl Link {
         self.load = self.load - needs;
         if *self.reading.entry(run.job).and_modify(|count| *count -= 1).or_default() == 0 {
             self.reading.remove(&run.job);
-            cx.act(Action::Dismiss(run.job, self.peer.node));
+            cx.act(Action::RevokeInputAccess(run.job, self.peer.node));
         }
         true
     }
 
     /// Why the job's submitter does not want it there, if so.
-    pub(super) fn exclusion(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+    pub(super) fn exclusion(&self, backlog: &Backlog, cx: &Context) -> Option<SupplierStatus> {
         backlog.exclusion(self.peer, self.grids.as_deref(), cx)
     }
 
     /// Why it cannot run a job, however long that waits for a slot.
-    pub(super) fn unfitness(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+    pub(super) fn unfitness(&self, backlog: &Backlog, cx: &Context) -> Option<SupplierStatus> {
         let is_barred = || self.assessment(backlog).is_some_and(Assessment::is_barred_by_job);
         self.lack(backlog, cx).or_else(|| is_barred().then(|| self.objection(backlog)).flatten())
     }
 
     /// Why it runs none of a job for now, though it could.
-    pub(super) fn reluctance(&self, backlog: &Backlog) -> Option<Standing> {
-        self.grant.is_drained.then_some(Standing::Drained).or_else(|| self.objection(backlog))
+    pub(super) fn reluctance(&self, backlog: &Backlog) -> Option<SupplierStatus> {
+        self.grant.is_drained.then_some(SupplierStatus::Drained).or_else(|| self.objection(backlog))
     }
 
     /// Any reason why it gets no task of a job.
-    pub(super) fn hindrance(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+    pub(super) fn hindrance(&self, backlog: &Backlog, cx: &Context) -> Option<SupplierStatus> {
         let is_spare = backlog.recruits.as_ref().is_some_and(|recruits| !recruits.contains(&self.peer.node));
         self.unfitness(backlog, cx)
             .or_else(|| self.reluctance(backlog))
-            .or(is_spare.then_some(Standing::NotNeeded))
+            .or(is_spare.then_some(SupplierStatus::NotNeeded))
     }
 
     /// Its unfitness apart from rules.
-    pub(super) fn lack(&self, backlog: &Backlog, cx: &Context) -> Option<Standing> {
+    pub(super) fn lack(&self, backlog: &Backlog, cx: &Context) -> Option<SupplierStatus> {
         let (needs, Needs { cpus, memory, disk }) = (backlog.needs(), self.capacity);
         let lacks = [
-            (self.grant.refused, Standing::Refuses),
-            (needs.cpus > cpus, Standing::FewSlots(cpus)),
-            (disk == 0, Standing::DiskFull),
-            (needs.memory > memory, Standing::LittleMemory(memory)),
-            (needs.disk > disk, Standing::LittleDisk(disk)),
+            (self.grant.refused, SupplierStatus::Refuses),
+            (needs.cpus > cpus, SupplierStatus::FewSlots(cpus)),
+            (disk == 0, SupplierStatus::DiskFull),
+            (needs.memory > memory, SupplierStatus::LittleMemory(memory)),
+            (needs.disk > disk, SupplierStatus::LittleDisk(disk)),
         ];
         let decline = backlog.declines.get(&self.peer.node).filter(|(until, _)| cx.now < *until);
         self.exclusion(backlog, cx)
             .or(lacks.into_iter().find(|(is_so, _)| *is_so).map(|(_, standing)| standing))
-            .or_else(|| decline.map(|(_, reason)| Standing::Declines(reason.clone())))
+            .or_else(|| decline.map(|(_, reason)| SupplierStatus::Declines(reason.clone())))
     }
 }
 

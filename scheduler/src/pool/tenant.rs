@@ -65,7 +65,7 @@ impl Tenant {
         let silence = now - self.answered;
         if leave_in.is_some_and(|time| silence >= time) {
             Conduct::Leave("the budget may cover no more of its time")
-        } else if silence >= orphan_after && !scheduler.is_awaited() {
+        } else if silence >= orphan_after && !scheduler.0.is_awaited() {
             Conduct::Leave("it cannot reach the node that rented it")
         } else if drain || self.is_retiring || silence >= orphan_after {
             Conduct::Drain

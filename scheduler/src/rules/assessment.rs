@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::rules::{MAX_RULES, Name, Rule};
 
 use super::score::{Facts, grade};
-use crate::Settings;
+use crate::internal::Settings;
 
 const MAX_TEXT_CHARS: usize = 600;
 const MAX_MISSING: usize = 8;

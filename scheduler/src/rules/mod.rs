@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::Request;
+use troc_model::internal::Request;
 use troc_model::rules::{ANY_NAME, BUILT_IN_CONTEXT, MAX_RULES, Name, Realm, Rule, RuleSpec, Value};
 
 pub use self::assessment::{Assessment, Author, Decision, Scored, Unscored};
 use self::score::{Fact, grade};
 use crate::context::Context;
-use crate::{Action, Peer};
+use crate::internal::{Action, Peer};
 
 /// An observation is whole for two of its sensor's periods, but at least for this long.
 const LEAST_FRESH_TIME: Duration = Duration::from_secs(2);
@@ -141,7 +141,7 @@ impl Conditions {
                 |(observation, time): &(Observation, Duration)| observation.quality(cx.now - *time) == 1.0;
             self.observed.retain(|sensor, entry| self.watched.contains(sensor) || is_current(entry));
             self.watched.clone_from(&wanted);
-            cx.act(Action::Watch(wanted));
+            cx.act(Action::WatchSensors(wanted));
         }
     }
 

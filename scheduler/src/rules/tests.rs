@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::Settings;
+use crate::internal::Settings;
 
 /// `facts` are like `battery=45`, or `battery=45@0.5` with a quality. Rules are as a job's.
 fn assess(require: &[&str], avoid: &[&str], facts: &str, priority: f64) -> Assessment {

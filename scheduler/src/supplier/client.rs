@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::{JobId, Needs, SiteId};
+use troc_model::internal::Needs;
+use troc_model::{JobId, SiteId};
 
 use super::judging::Petition;
 use super::run::{Run, Step};
-use crate::RunId;
 use crate::indices::Vitals;
+use crate::internal::RunId;
 use crate::message::{Grant, Phase, Serial, ToOwner, Want};
 
 /// How long a demand stands without renewal, and how long a lease may stay unused.

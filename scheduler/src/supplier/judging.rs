@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use troc_model::internal::Request;
 use troc_model::rules::{Rule, Value};
-use troc_model::{JobId, NodeId, Request};
+use troc_model::{JobId, NodeId};
 
 use super::Supplier;
 use super::client::Client;
 use crate::context::Context;
+use crate::internal::{Assessment, Decision, Peer, Service, Unscored};
 use crate::ledger::Ledger;
-use crate::message::{Card, ToOwner};
+use crate::message::{NodeStatus, ToOwner};
 use crate::rules::{Candidate, Usage};
-use crate::{Assessment, Decision, Peer, Service, Unscored};
 
 /// How many of an owner's jobs are remembered, beside those that have runs here.
 const MAX_PETITIONS: usize = 256;
@@ -204,8 +205,8 @@ impl Supplier {
         Some(reason.into())
     }
 
-    pub(crate) fn card(&self, to: Peer, cx: &Context) -> Card {
-        Card {
+    pub(crate) fn card(&self, to: Peer, cx: &Context) -> NodeStatus {
+        NodeStatus {
             running: self.in_use().cpus,
             unavailable: self.unavailable(to.is_stranger, cx),
             vitals: self.vitals(),

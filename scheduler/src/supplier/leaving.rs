@@ -8,9 +8,9 @@ use super::client::Finished;
 use super::run::{Run, Saving, Step};
 use super::{RESEND_TIME, Supplier};
 use crate::context::Context;
+use crate::internal::{Action, RunControl, RunId, Service, TICK};
 use crate::ledger::Ledger;
 use crate::message::{Phase, ToOwner};
-use crate::{Action, Cue, RunId, Service, TICK};
 
 impl Supplier {
     fn run_mut(&mut self, node: NodeId, id: RunId) -> Option<&mut Run> {
@@ -79,7 +79,7 @@ impl Supplier {
         }
         let Some(run) = self.run_mut(node, id).filter(|run| !run.is_paused()) else { return };
         run.step = Step::Paused { ran: run.elapsed(cx.now), until: cx.now + time };
-        cx.act(Action::Cue(node, id, Cue::Pause));
+        cx.act(Action::ControlRun(node, id, RunControl::Pause));
         cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now) });
         self.unseat(node, id, ledger, cx);
     }
@@ -91,7 +91,7 @@ impl Supplier {
         let is_departure = is_open && run.is_barred && run.has_started();
         if run.checkpoints && run.has_started() {
             run.step = Step::Leaving { ran: run.elapsed(cx.now), until: Some(cx.now + cx.settings.grace.0) };
-            cx.act(Action::Cue(node, id, Cue::Terminate));
+            cx.act(Action::ControlRun(node, id, RunControl::Terminate));
             cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now) });
             self.unseat(node, id, ledger, cx);
         } else {
@@ -113,13 +113,13 @@ impl Supplier {
                     (Step::Paused { until, .. }, _) if cx.now >= *until => overdue.push((node, id)),
                     (Step::Leaving { until, .. }, _) if until.is_some_and(|until| cx.now >= until) => {
                         *until = None;
-                        cx.act(Action::Cue(node, id, Cue::Kill));
+                        cx.act(Action::ControlRun(node, id, RunControl::Kill));
                     }
                     (Step::Running(_), Some(saving))
                         if !is_quiet && matches!(*saving, Saving::Due(due) if ran >= due) =>
                     {
                         *saving = Saving::Taking(progress);
-                        cx.act(Action::Cue(node, id, Cue::Save));
+                        cx.act(Action::ControlRun(node, id, RunControl::SaveCheckpoint));
                     }
                     (_, Some(Saving::Offered(checkpoint, sent)))
                         if cx.now >= *sent + RESEND_TIME && !is_quiet =>
@@ -185,7 +185,7 @@ impl Supplier {
                     .finished
                     .insert(id, Finished { news, phase: Phase::Leaving(work), sent: cx.now, worth: 0 });
             } else {
-                cx.act(Action::Discard(node, id));
+                cx.act(Action::DiscardRun(node, id));
             }
         }
         self.settle(ledger, cx);

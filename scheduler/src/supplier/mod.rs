@@ -11,18 +11,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::{Needs, NodeId, Request, Task};
+use troc_model::NodeId;
+use troc_model::internal::{Needs, Request, Task};
 
 use self::client::{Client, Finished};
 use self::run::{Run, Step};
 use self::shares::Shares;
 use crate::context::Context;
 use crate::indices::Vitals;
+use crate::internal::{Action, Attendance, Decision, Ending, Gauges, Peer, RunId, Service};
 use crate::ledger::Ledger;
 use crate::message::{Phase, Serial, ToOwner, ToSupplier};
 use crate::rules::Conditions;
 use crate::tree::Summary;
-use crate::{Action, Attendance, Decision, Ending, Gauges, Peer, RunId, Service};
 
 const RESEND_TIME: Duration = Duration::from_secs(2);
 /// How many tasks an owner may queue behind each slot.
@@ -150,7 +151,7 @@ impl Supplier {
                 if from.site != cx.own.site && !cx.settings.welcomes(from.site) {
                     blobs.clear();
                 }
-                return cx.act(Action::Look(from, job, blobs));
+                return cx.act(Action::CheckCachedInputs(from, job, blobs));
             }
         }
         self.settle(ledger, cx);
@@ -218,7 +219,7 @@ impl Supplier {
         }
         client.runs.insert(id, Run::new(needs, task.checkpoint.as_ref()));
         client.unused_since = None;
-        cx.act(Action::Stage(from, id, task));
+        cx.act(Action::StageRun(from, id, task));
     }
 
     pub(crate) fn on_declined(
@@ -266,7 +267,7 @@ impl Supplier {
             // A failure on a full disk says nothing of the task.
             if id.is_prefetch() || self.capacity.disk == 0 && !outcome.is_success() {
                 client.told = None;
-                cx.act(Action::Discard(node, id));
+                cx.act(Action::DiscardRun(node, id));
             } else {
                 let worth = if outcome.blames_node() { 0 } else { run.work(cx.now) };
                 let news = news.insert(ToOwner::Finished { run: id, ending }).clone();
@@ -361,14 +362,14 @@ impl Supplier {
     fn discard(&mut self, node: NodeId, id: RunId, accepted: bool, ledger: &mut Ledger, cx: &mut Context) {
         if let Some(run) = self.remove(node, id, ledger, cx) {
             self.stopping.extend(run.has_started().then(|| ((node, id), run.taken())));
-            cx.act(Action::Discard(node, id));
+            cx.act(Action::DiscardRun(node, id));
         } else if let Some(client) = self.clients.get_mut(&node)
             && let Some(Finished { worth, .. }) = client.finished.remove(&id)
         {
             if client.site != cx.own.site {
                 ledger.on_supplied(cx.own.node, client.site, worth, accepted);
             }
-            cx.act(Action::Discard(node, id));
+            cx.act(Action::DiscardRun(node, id));
         }
     }
 

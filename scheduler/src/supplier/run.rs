@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use troc_model::{Checkpoint, Checkpointing, Needs};
+use troc_model::internal::Needs;
+use troc_model::{Checkpoint, Checkpointing};
 
 use crate::message::Phase;
 

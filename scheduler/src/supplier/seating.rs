@@ -1,15 +1,16 @@
 //! Dealing slots to owners, and giving them to runs.
 
-use troc_model::{Needs, NodeId};
+use troc_model::NodeId;
+use troc_model::internal::Needs;
 
 use super::Supplier;
 use super::client::Client;
 use super::run::{Run, Step};
 use super::shares::Claim;
 use crate::context::Context;
+use crate::internal::{Action, Preemption, RunControl, RunId, Service};
 use crate::ledger::Ledger;
 use crate::message::{Grant, ToOwner};
-use crate::{Action, Cue, Preemption, RunId, Service};
 
 /// What a guest must give up. A pause frees only its slots.
 #[derive(PartialEq)]
@@ -39,8 +40,8 @@ impl Supplier {
             }
             for (&id, run) in client.runs.iter_mut().filter(|(_, run)| run.seated.is_some()) {
                 match run.step {
-                    Step::Ready => cx.act(Action::Start(node, id)),
-                    Step::Paused { .. } => cx.act(Action::Cue(node, id, Cue::Resume)),
+                    Step::Ready => cx.act(Action::StartRun(node, id)),
+                    Step::Paused { .. } => cx.act(Action::ControlRun(node, id, RunControl::Resume)),
                     _ => continue,
                 }
                 run.step = Step::Running(cx.now - run.elapsed(cx.now));

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use troc_model::{NodeId, SiteId};
 
-use crate::Sharing;
 use crate::context::Context;
+use crate::internal::Sharing;
 use crate::ledger::Ledger;
 
 /// What the sites that are owed nothing get between them.

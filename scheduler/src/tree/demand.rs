@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::message::{Demand, Seek};
 use super::{MAX_DEPTH, RoleId, Summary, ToTree, Tree, WORKER};
-use crate::Peer;
 use crate::context::Context;
+use crate::internal::Peer;
 use crate::ledger::Ledger;
 use crate::message::{Body, Coverage};
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use super::{Child, RoleId, fanout};
-use crate::Settings;
 use crate::context::Context;
 use crate::indices::{ASSUMED_TIME, Indices, Vitals};
+use crate::internal::Settings;
 
 pub(super) struct Part {
     /// There is none if every node under these children has an agent.
@@ -112,7 +112,12 @@ mod tests {
 
     #[test]
     fn steady_nodes_lead_and_near_ones_end_up_together() {
-        let own = Peer { node: NodeId([0; 32]), site: SiteId([0; 32]), is_stranger: false };
+        let own = Peer {
+            node: NodeId([0; 32]),
+            site: SiteId([0; 32]),
+            is_stranger: false,
+            build: troc_model::internal::Build::CURRENT,
+        };
         let mut cx = Context::new(own, 1, Settings::default());
         cx.settings.tree.fanout = 5;
         // The odd ones are far away, and all but 3 and 4 leave every ten minutes.

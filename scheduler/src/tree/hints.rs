@@ -6,7 +6,7 @@ use std::time::Duration;
 use troc_model::NodeId;
 
 use crate::context::Context;
-use crate::{Action, TICK};
+use crate::internal::{Action, TICK};
 
 const MAX_MATES: usize = 32;
 const MAX_LOST: usize = 16;

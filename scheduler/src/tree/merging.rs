@@ -6,7 +6,7 @@ use super::message::{Claim, Joiner, Position};
 use super::upkeep::leave;
 use super::{Child, MAX_DEPTH, RoleId, ToTree, Tree, Uplink, WORKER, fanout};
 use crate::context::Context;
-use crate::{Action, Peer, Search, TICK};
+use crate::internal::{Action, Peer, Search, TICK};
 
 /// An agent that would have so many times its fan-out takes in no more until it has split.
 const MAX_INTAKE: usize = 4;
@@ -23,7 +23,7 @@ impl Tree {
             return self.announce(false, cx);
         }
         if self.hints.begin_search(cx.now) {
-            cx.act(Action::Search(Search::Site));
+            cx.act(Action::SearchMembers(Search::Site));
             // Most nodes are masters only for a moment as they start, and would crowd out those that last.
             if self.hints.has_searched {
                 self.announce(true, cx);

@@ -30,8 +30,8 @@ pub(crate) use self::summary::Summary;
 pub use self::view::{Role, RoleId, unstable_nodes};
 use crate::context::Context;
 use crate::indices::Indices;
+use crate::internal::{Action, Peer};
 use crate::ledger::Ledger;
-use crate::{Action, Peer};
 
 /// The number of each node's worker among its roles.
 const WORKER: u32 = 0;
@@ -227,7 +227,7 @@ impl Tree {
 
     fn announce(&mut self, is_master: bool, cx: &mut Context) {
         if std::mem::replace(&mut self.is_announced, is_master) || is_master {
-            cx.act(Action::Announce(is_master));
+            cx.act(Action::AnnounceMaster(is_master));
         }
     }
 }

@@ -9,8 +9,8 @@ use troc_model::{NodeId, SiteId};
 use super::message::{Claim, Joiner, Position};
 use super::*;
 use crate::indices::Vitals;
+use crate::internal::{Message, Settings, TICK};
 use crate::message::Body;
-use crate::{Message, Settings, TICK};
 
 const SITE: SiteId = SiteId([0; 32]);
 
@@ -53,7 +53,11 @@ impl Site {
     fn add(&mut self, fanout: u32) {
         let node = NodeId(std::array::from_fn(|_| self.rng.u8(..)));
         let settings = Settings { tree: TreeSettings { fanout }, ..Settings::default() };
-        let cx = Context::new(Peer { node, site: SITE, is_stranger: false }, 1, settings);
+        let cx = Context::new(
+            Peer { node, site: SITE, is_stranger: false, build: troc_model::internal::Build::CURRENT },
+            1,
+            settings,
+        );
         self.hosts.insert(node, Host { tree: Tree::default(), cx, guest: None });
         let phase = self.rng.u64(..1000);
         self.plan(phase, node, Step::Tick);
@@ -76,15 +80,18 @@ impl Site {
         cx.now = self.now;
         change(tree, cx);
         let own = cx.own;
-        let to_self = std::mem::take(&mut cx.to_self).into_iter().map(|message| Action::Send(node, message));
+        let to_self =
+            std::mem::take(&mut cx.to_self).into_iter().map(|message| Action::SendMessage(node, message));
         for action in Vec::from_iter(to_self.chain(cx.actions.drain(..))) {
             match action {
-                Action::Send(to, Message { body: Body::Tree(message), .. }) if self.connects(node, to) => {
+                Action::SendMessage(to, Message { body: Body::Tree(message), .. })
+                    if self.connects(node, to) =>
+                {
                     self.plan(if to == node { 0 } else { 5 }, to, Step::Deliver(own, message.into()));
                 }
-                Action::Send(_, Message { body: Body::Offer { .. }, .. }) => self.offers.push(node),
-                Action::Search(_) => self.plan(30, node, Step::Search),
-                Action::Announce(true) => {
+                Action::SendMessage(_, Message { body: Body::Offer { .. }, .. }) => self.offers.push(node),
+                Action::SearchMembers(_) => self.plan(30, node, Step::Search),
+                Action::AnnounceMaster(true) => {
                     self.records.retain(|other| *other != node);
                     self.records.push_front(node);
                     self.records.truncate(64);
@@ -174,7 +181,15 @@ impl Site {
     }
 
     fn seek(&mut self, site: SiteId, slots: u32) -> Vec<NodeId> {
-        let (owner, round) = (Peer { node: NodeId([1; 32]), site, is_stranger: false }, self.planned);
+        let (owner, round) = (
+            Peer {
+                node: NodeId([1; 32]),
+                site,
+                is_stranger: false,
+                build: troc_model::internal::Build::CURRENT,
+            },
+            self.planned,
+        );
         let first = self.nodes()[0];
         self.offers.clear();
         self.plan(0, first, Step::Deliver(owner, ToTree::Seek(Seek { round, slots, nodes: 0 }).into()));
@@ -293,7 +308,15 @@ fn scramble(site: &mut Site, kind: u64) {
         site.plan(
             delay,
             to.node,
-            Step::Deliver(Peer { node: from.node, site: SITE, is_stranger: false }, message.into()),
+            Step::Deliver(
+                Peer {
+                    node: from.node,
+                    site: SITE,
+                    is_stranger: false,
+                    build: troc_model::internal::Build::CURRENT,
+                },
+                message.into(),
+            ),
         );
     }
 }
@@ -383,7 +406,12 @@ fn no_role_is_taken_from_another_site() {
             0,
             to.node,
             Step::Deliver(
-                Peer { node: from.node, site: SiteId([9; 32]), is_stranger: false },
+                Peer {
+                    node: from.node,
+                    site: SiteId([9; 32]),
+                    is_stranger: false,
+                    build: troc_model::internal::Build::CURRENT,
+                },
                 message.into(),
             ),
         );

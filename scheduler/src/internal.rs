@@ -1,0 +1,26 @@
+//! The scheduler as troc's own crates use it. An item that the crate's root does not also have is not
+//! offered to other programs, and may change in any version.
+
+pub use crate::enquiry::Portrait;
+pub use crate::event::{
+    Action, Ending, Event, Opening, Peer, Progress, RunControl, Search, Service, Verdict,
+};
+pub use crate::explanation::{Activity, Explanation, Obstacle, SupplierStatus};
+pub use crate::indices::{Attendance, Gauges};
+pub use crate::ledger::{Account, Favours};
+pub use crate::message::{Message, RunId};
+pub use crate::rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
+pub use crate::scheduler::{Scheduler, TICK};
+pub use crate::settings::{Preemption, Settings, Sharing};
+pub use crate::tree::{Role, RoleId, TreeSettings, unstable_nodes};
+pub use crate::workload::Workload;
+
+/// The life of one run at its supplier.
+pub mod run {
+    pub use crate::run::*;
+}
+
+/// The encodings of messages.
+pub mod wire {
+    pub use crate::wire::{decode, encode};
+}

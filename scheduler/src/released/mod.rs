@@ -1,0 +1,11 @@
+//! The items of version 0.1.0 that cannot grow, as a thin layer over those in [`internal`](crate::internal).
+
+mod event;
+mod explanation;
+mod message;
+mod scheduler;
+
+pub use event::{Action, Cue, Ending, Event, Peer, Verdict};
+pub use explanation::{Explanation, Standing};
+pub use message::Message;
+pub use scheduler::Scheduler;
