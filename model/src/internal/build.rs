@@ -46,7 +46,7 @@ impl fmt::Display for Capability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Checkpoints => "--checkpoint",
-            Self::NodePaths => "--uses",
+            Self::NodePaths => "--use",
             Self::JobRules => "--require and --avoid",
             Self::Frames => "this node's messages",
             Self::UnreadableSiteRules => "its site's rules",

@@ -1,0 +1,59 @@
+//! On what terms a supplier takes a run, if at all.
+
+use troc_model::internal::Task;
+use troc_model::{Content, Input};
+
+use crate::event::Peer;
+
+/// How far a supplier trusts a task, which decides what the task's sandbox lets it see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// The node's own user submitted the task on this node.
+    OwnUser,
+    /// The task comes from the node's site.
+    Site,
+    /// The task comes from another site.
+    Guest,
+}
+
+/// What a supplier knows of itself as it takes a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    /// The supplier.
+    pub own: Peer,
+    /// Whether the machine allows the full sandbox, without which the node takes no guests.
+    pub has_full_sandbox: bool,
+    /// Whether tasks may use the network.
+    pub allows_network: bool,
+    /// Whether the run's job was submitted on this node, rather than on another or handed over to it.
+    pub is_job_from_here: bool,
+}
+
+impl Host {
+    pub(super) fn trust_in(&self, owner: Peer) -> Trust {
+        if owner.site != self.own.site {
+            Trust::Guest
+        } else if owner.node == self.own.node && self.is_job_from_here {
+            Trust::OwnUser
+        } else {
+            Trust::Site
+        }
+    }
+
+    /// Why the node would run no task of this job, apart from paths that it may lack.
+    pub(super) fn why_not(&self, task: &Task, trust: Trust) -> Option<&'static str> {
+        if trust == Trust::Guest && !self.has_full_sandbox {
+            Some("it takes no guests, as it has no full sandbox; `troc doctor` there says why")
+        } else if task.network && !self.allows_network {
+            Some("it does not allow --network; `troc config set sandbox.network true` there does")
+        } else {
+            None
+        }
+    }
+
+    /// An owner holds its own job's inputs already, and tiny files come inside the task.
+    pub(super) fn must_fetch(&self, owner: Peer, task: &Task) -> bool {
+        let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
+        owner.node != self.own.node && !task.shipped().all(is_inline)
+    }
+}

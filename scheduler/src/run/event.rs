@@ -1,0 +1,91 @@
+//! What goes into the life of a run, and what comes out.
+
+use troc_model::internal::Outcome;
+use troc_model::{Input, Text};
+
+use crate::event::{self as scheduler, Ending, RunControl};
+
+/// Something that the scheduler wants of a run, or the end of an [`Action`].
+#[derive(Debug)]
+pub enum Event {
+    /// The scheduler has given `StartRun`.
+    Start,
+    /// The scheduler has given `ControlRun`.
+    Control(RunControl),
+    /// The scheduler has given `DiscardRun`.
+    Discard,
+    /// Ends [`Action::CheckPaths`], with a path that the task cannot see, if there is one.
+    PathsChecked(Option<Text>),
+    /// Ends [`Action::FetchInputs`].
+    InputsFetched,
+    /// Ends [`Action::PrepareFolder`].
+    FolderPrepared,
+    /// Ends [`Action::SignalProcess`].
+    ProcessSignaled,
+    /// Ends [`Action::CopyCheckpoint`], whether or not there was anything to copy.
+    CheckpointCopied,
+    /// Ends [`Action::OfferCheckpoint`], with the task's state unless there is none or it could not be stored.
+    CheckpointOffered(Option<Input>),
+    /// Ends [`Action::StartProcess`]: all the task's processes are gone.
+    ProcessEnded {
+        /// Whether [`Signal::Terminate`] reached the task, so that its exit says nothing of its work.
+        was_terminated: bool,
+    },
+    /// Ends [`Action::CollectResult`].
+    ResultCollected(Ending),
+    /// Ends [`Action::FetchInputs`], [`Action::PrepareFolder`] or [`Action::CollectResult`], which has failed.
+    Failed {
+        /// What could not be done, and why.
+        reason: String,
+        /// Whether no source could deliver an input.
+        lacked_source: bool,
+    },
+}
+
+/// What is done to a task's processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Stop them.
+    Pause,
+    /// Let them continue.
+    Resume,
+    /// Ask them to end, even if they are paused.
+    Terminate,
+}
+
+/// Something that the node must do for a run. An action that has an [`Event`] for its end goes on in the
+/// background. Any other is complete before the next begins.
+#[derive(Debug)]
+pub enum Action {
+    /// Give the scheduler an event.
+    Tell(scheduler::Event),
+    /// Find whether the task could see each path of the node that it uses.
+    CheckPaths,
+    /// Pin the task's inputs and saved state in the cache, and fetch those that are missing.
+    FetchInputs,
+    /// Make the task's folder, and put its inputs and saved state in it.
+    PrepareFolder,
+    /// Run the task in its folder.
+    StartProcess,
+    /// Signal the task's processes, if they still exist.
+    SignalProcess(Signal),
+    /// Kill the task's processes, if they still exist.
+    KillProcess,
+    /// Copy the task's checkpoint out of its folder.
+    CopyCheckpoint,
+    /// Stop offering the run's earlier checkpoints to its owner.
+    WithdrawCheckpoints,
+    /// Store the latest copy of the checkpoint in the cache, and let the owner fetch it.
+    OfferCheckpoint,
+    /// Store in the cache what the task printed and, if it succeeded, its outputs.
+    CollectResult,
+    /// Let the owner fetch whatever was collected of the run, which has this outcome.
+    OfferResult(Outcome),
+    /// Unpin whatever the run has pinned of its inputs.
+    ReleaseInputs,
+    /// Remove the task's folder, if it has one.
+    RemoveFolder,
+    /// Abandon a check or a fetch that is under way, and drop all that the run has pinned or offered.
+    /// It is the last action.
+    Forget,
+}
