@@ -42,7 +42,12 @@ impl Petition {
 
 impl Client {
     fn peer(&self, node: NodeId) -> Peer {
-        Peer { node, site: self.site, is_stranger: self.is_stranger }
+        Peer {
+            node,
+            site: self.site,
+            is_stranger: self.is_stranger,
+            build: troc_model::internal::Build::FIRST,
+        }
     }
 
     fn has_runs_of(&self, job: JobId) -> bool {
