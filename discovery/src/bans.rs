@@ -29,16 +29,16 @@ pub struct Ban {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Word {
-    ban: Ban,
-    version: u64,
-    is_in_force: bool,
-    issuer: Lineage,
-    signature: Text,
+pub(crate) struct Word {
+    pub(crate) ban: Ban,
+    pub(crate) version: u64,
+    pub(crate) is_in_force: bool,
+    pub(crate) issuer: Lineage,
+    pub(crate) signature: Text,
 }
 
 impl Word {
-    fn statement(&self) -> Vec<u8> {
+    pub(crate) fn statement(&self) -> Vec<u8> {
         codec::encode(&("troc ban 1", self.issuer.site, &self.ban, self.version, self.is_in_force))
     }
 
@@ -59,7 +59,7 @@ impl Word {
 
 /// In the order in which they were learned.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Bans(Vec<Word>);
+pub(crate) struct Bans(pub(crate) Vec<Word>);
 
 impl Bans {
     pub(crate) fn cover(&self, descent: &Descent) -> bool {

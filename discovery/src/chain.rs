@@ -22,17 +22,17 @@ pub(crate) fn is_label(name: &str) -> bool {
 }
 
 /// What a node's certificate signs, given the same of the one before.
-fn node_statement(before: Digest, node: &NodeId) -> Digest {
+pub(crate) fn node_statement(before: Digest, node: &NodeId) -> Digest {
     Digest::of(&codec::encode(&("troc node certificate 1", before, node)))
 }
 
 /// What a node's certificate signs instead if the node is rented.
-fn rental_statement(plain: Digest, ticket: u64) -> Digest {
+pub(crate) fn rental_statement(plain: Digest, ticket: u64) -> Digest {
     Digest::of(&codec::encode(&("troc rental certificate 1", plain, ticket)))
 }
 
 /// What a site's certificate signs, given the same of the one before.
-fn site_statement(before: Digest, site: &Site) -> Digest {
+pub(crate) fn site_statement(before: Digest, site: &Site) -> Digest {
     Digest::of(&codec::encode(&("troc site certificate 1", before, site)))
 }
 

@@ -27,17 +27,17 @@ const BANNED: &str = "this site has banned it, or one that invited it";
 const JUST_STARTED: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-struct Hello {
-    lineage: Lineage,
-    passes: Vec<Pass>,
+pub(crate) struct Hello {
+    pub(crate) lineage: Lineage,
+    pub(crate) passes: Vec<Pass>,
     /// Only for a node of the same site.
-    bans: Bans,
-    name: String,
-    slots: u32,
+    pub(crate) bans: Bans,
+    pub(crate) name: String,
+    pub(crate) slots: u32,
     /// Differs for each start of a node.
-    incarnation: u64,
-    uptime: Duration,
-    whereabouts: Whereabouts,
+    pub(crate) incarnation: u64,
+    pub(crate) uptime: Duration,
+    pub(crate) whereabouts: Whereabouts,
 }
 
 #[derive(Clone)]

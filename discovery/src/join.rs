@@ -23,19 +23,19 @@ use crate::token::Invitation;
 use crate::{Address, Credentials, Role, Token};
 
 #[derive(Serialize, Deserialize)]
-struct Request {
-    invitation: Invitation,
+pub(crate) struct Request {
+    pub(crate) invitation: Invitation,
     /// The newcomer's own site, in case it is invited as one.
-    site: SiteId,
-    site_name: String,
+    pub(crate) site: SiteId,
+    pub(crate) site_name: String,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Admission {
+pub(crate) struct Admission {
     /// For a machine of the inviter's site, its lineage and the site's secret.
-    site: Option<(Lineage, Digest)>,
-    passes: Vec<Pass>,
-    contacts: Vec<Contact>,
+    pub(crate) site: Option<(Lineage, Digest)>,
+    pub(crate) passes: Vec<Pass>,
+    pub(crate) contacts: Vec<Contact>,
 }
 
 /// Why a node did not get into a grid. Nothing has changed for it.

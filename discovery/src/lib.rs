@@ -12,6 +12,8 @@ mod chain;
 mod channel;
 mod credentials;
 mod gate;
+#[cfg(test)]
+mod golden;
 mod greeting;
 mod handle;
 #[cfg(test)]

@@ -23,11 +23,11 @@ const SEARCH_TIME: Duration = Duration::from_millis(1500);
 const DOUBTFUL_TIME: Duration = Duration::from_millis(300);
 const AT_ONCE: usize = 64;
 
-fn site_key(secret: Digest) -> Digest {
+pub(crate) fn site_key(secret: Digest) -> Digest {
     Digest::of(&codec::encode(&("troc master 1", secret)))
 }
 
-fn grid_key(grid: GridId, shard: Option<u8>) -> Digest {
+pub(crate) fn grid_key(grid: GridId, shard: Option<u8>) -> Digest {
     Digest::of(&codec::encode(&("troc masters 1", grid, shard)))
 }
 

@@ -17,6 +17,7 @@ pub(crate) const DATA: StreamProtocol = StreamProtocol::new("/troc/data/1");
 pub(crate) const SITE: StreamProtocol = StreamProtocol::new("/troc/site/1");
 pub(crate) const LOGS: StreamProtocol = StreamProtocol::new("/troc/logs/1");
 pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
+pub(crate) const KADEMLIA: StreamProtocol = StreamProtocol::new("/troc/kad/1");
 
 /// The largest greeting or request, which may come from a stranger.
 const MAX_VALUE_BYTES: usize = 512 << 10;

@@ -12,7 +12,7 @@ use libp2p::core::upgrade::Version;
 use libp2p::kad::{self, store::MemoryStore, store::MemoryStoreConfig};
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{PeerId, StreamProtocol, Transport, noise, tcp, yamux};
+use libp2p::{PeerId, Transport, noise, tcp, yamux};
 use parking_lot::Mutex;
 use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::sync::{mpsc, oneshot};
@@ -46,7 +46,7 @@ pub(crate) type Swarm = libp2p::Swarm<Behaviour>;
 
 pub(crate) fn build(key: &Key, book: Arc<Mutex<Book>>, listen: IpAddr) -> io::Result<Swarm> {
     let peer = key.to_libp2p().public().to_peer_id();
-    let mut config = kad::Config::new(StreamProtocol::new("/troc/kad/1"));
+    let mut config = kad::Config::new(crate::streams::KADEMLIA);
     config.set_kbucket_inserts(kad::BucketInserts::Manual).set_query_timeout(Duration::from_secs(10));
     // A record should not long outlive the cached copy that it is about.
     config.set_provider_record_ttl(Some(Duration::from_secs(3600)));

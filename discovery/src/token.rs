@@ -20,9 +20,9 @@ const MAX_TOKEN_BYTES: usize = 4096;
 pub(crate) struct Invitation {
     pub(crate) role: Role,
     /// The start of the id of the site that a machine is invited to, or of the grid that a site is.
-    target: [u8; 8],
-    expires_unix_ms: u64,
-    code: [u8; 16],
+    pub(crate) target: [u8; 8],
+    pub(crate) expires_unix_ms: u64,
+    pub(crate) code: [u8; 16],
 }
 
 fn unix_ms(time: SystemTime) -> u64 {
@@ -30,7 +30,7 @@ fn unix_ms(time: SystemTime) -> u64 {
 }
 
 impl Invitation {
-    fn code(&self, inviter: &Credentials) -> [u8; 16] {
+    pub(crate) fn code(&self, inviter: &Credentials) -> [u8; 16] {
         let terms = ("troc invitation 1", inviter.site(), self.role, self.target, self.expires_unix_ms);
         let code = inviter.node_key.authenticate(&codec::encode(&terms));
         std::array::from_fn(|index| code[index])

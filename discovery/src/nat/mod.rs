@@ -21,7 +21,11 @@ mod whereabouts;
 pub(crate) use behaviour::{Behaviour, give_placeholder_address};
 pub(crate) use dial::Dialer;
 pub(crate) use path::Path;
+#[cfg(test)]
+pub(crate) use path::{Distance, Plain};
 pub(crate) use reach::Reach;
+#[cfg(test)]
+pub(crate) use requests::Request;
 pub(crate) use requests::{PROTOCOL, knock};
 pub use settings::NetworkSettings;
 pub use status::{Reachability, Relaying};

@@ -11,7 +11,7 @@ use crate::address;
 
 /// A node that can be dialed from one distance is taken to be open to the nearer ones too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Distance {
+pub(crate) enum Distance {
     Subnet,
     Routed,
     /// The other end sees an address that is not the node's own.
@@ -39,10 +39,10 @@ pub(super) enum Link {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Plain {
-    pub(super) remote: SocketAddr,
+pub(crate) struct Plain {
+    pub(crate) remote: SocketAddr,
     /// Whether this end opened it, by TCP. UDP may pass a NAT on the strength of earlier packets.
-    pub(super) dialed: bool,
+    pub(crate) dialed: bool,
 }
 
 #[derive(Default)]

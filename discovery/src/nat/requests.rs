@@ -23,7 +23,7 @@ const ASKED_FOR_A_NODE: usize = 4;
 const FIND_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub(crate) enum Request {
     /// The answer is the other's whereabouts.
     Tell(Whereabouts),
     /// The answer is that node's addresses.

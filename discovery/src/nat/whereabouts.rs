@@ -13,14 +13,14 @@ use crate::{Address, address, key};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Whereabouts {
-    listen: SocketAddr,
-    addresses: Vec<Address>,
+    pub(crate) listen: SocketAddr,
+    pub(crate) addresses: Vec<Address>,
     /// Its administrator chose the addresses, so none is to be guessed.
-    is_advertised: bool,
-    hidden: Option<Distance>,
-    offers_relay: bool,
+    pub(crate) is_advertised: bool,
+    pub(crate) hidden: Option<Distance>,
+    pub(crate) offers_relay: bool,
     /// Its connection to the receiver.
-    sees: Option<Plain>,
+    pub(crate) sees: Option<Plain>,
 }
 
 /// Whereabouts with their names looked up.
