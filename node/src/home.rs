@@ -1,4 +1,4 @@
-//! The home folder: where a node keeps everything, and the lock that makes it one node's.
+//! The home folder: where a node keeps everything, and the lock that keeps a second node out.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -12,9 +12,14 @@ use troc_discovery::{Contact, Credentials, Key};
 
 use crate::failure::{Failure, refuse, refused, unreachable};
 
+/// The format of the folder's layout. The journal has a version of its own.
 const VERSION: u32 = 1;
-/// Only the node's user can enter these. The node deletes what it does not know in the first two.
+/// The folders that only the node's user can enter. The node deletes unknown files in `cache` and `work`.
 const PRIVATE_FOLDERS: [&str; 4] = ["cache", "work", "state", "run"];
+/// A node that was just killed, or a command that waits for a node to stop, releases the lock within this time.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+const PEERS_FILE: &str = "peers.json";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Home(PathBuf);
@@ -26,9 +31,7 @@ pub(crate) struct Lock {
 
 impl Home {
     pub(crate) fn locate(chosen: Option<PathBuf>) -> Result<Self> {
-        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        let Some(root) = chosen.or_else(|| Some(state?.join("troc"))) else {
+        let Some(root) = chosen.or_else(default_root) else {
             refuse!("this user has no home folder; name a folder for troc with --home");
         };
         Ok(Self(std::path::absolute(&root).map_err(|error| refused(format!("--home {root:?}: {error}")))?))
@@ -54,7 +57,8 @@ impl Home {
         self.0.join("work")
     }
 
-    /// The cache and the tasks' folders may be mounts of their own, or not exist yet.
+    /// The free space for the cache or for tasks' folders, whichever is less. Each folder may be a mount of
+    /// its own, or may not exist yet.
     pub(crate) fn free_bytes(&self) -> u64 {
         let free = |folder: PathBuf| {
             let disk = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok());
@@ -76,32 +80,32 @@ impl Home {
         self.0.join("run/api.sock")
     }
 
-    /// There while the last node was started by a command that needed one, and was not told to
-    /// stop. Any command may then start it again.
+    /// This file exists if the last node was started by a command that needed one, and was not told to
+    /// stop. Any command may then start the node again.
     pub(crate) fn on_demand_marker(&self) -> PathBuf {
         self.0.join("run/on-demand")
     }
 
-    /// Binds or connects to the socket by a short path, as such a path may have only 107 bytes.
+    /// Calls `open` with a short path to the API's socket, because a socket's path may have only 107 bytes.
     pub(crate) fn with_socket<T>(&self, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         let folder = File::open(self.0.join("run"))?;
         open(Path::new(&format!("/proc/self/fd/{}/api.sock", folder.as_raw_fd())))
     }
 
-    /// Makes the folder if it is new, and takes it.
+    /// Creates the home folder if it is new, and locks it.
     pub(crate) fn lock(&self) -> Result<Lock> {
         let unusable =
             |error| unreachable(format!("cannot use the home folder {}: {error}", self.0.display()));
-        self.check_version().and_then(|()| self.create()).map_err(unusable)?;
+        self.check_version().map_err(unusable)?;
+        self.create().map_err(unusable)?;
         let file = self.lock_file().map_err(unusable)?;
-        // A node that was just killed, or a command that waits for one to stop, lets go in a moment.
-        let deadline = Instant::now() + Duration::from_millis(500);
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Lock { _file: file }),
                 Err(TryLockError::Error(error)) => return Err(unusable(error)),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(Duration::from_millis(10));
+                    std::thread::sleep(LOCK_RETRY_INTERVAL);
                 }
                 Err(TryLockError::WouldBlock) => {
                     return Err(Failure::Occupied(format!(
@@ -114,7 +118,7 @@ impl Home {
         }
     }
 
-    /// Whether a node runs on it.
+    /// True while a node runs on this home folder.
     pub(crate) fn is_taken(&self) -> bool {
         self.lock_file().is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
@@ -128,9 +132,10 @@ impl Home {
     }
 
     fn check_version(&self) -> io::Result<()> {
-        // Another command may be making the folder, and it writes the version first.
+        // Another command may be creating the home. That command writes `version` before the folders, so
+        // looking for the folders first never takes its folders for another program's.
         let foreign = PRIVATE_FOLDERS.into_iter().find(|name| self.0.join(name).exists());
-        let problem = match read_if_there(&self.0.join("version"))?.map(|text| text.trim().parse::<u32>()) {
+        let problem = match read_if_exists(&self.0.join("version"))?.map(|text| text.trim().parse::<u32>()) {
             Some(Ok(version)) if version <= VERSION => return Ok(()),
             Some(Ok(version)) => {
                 format!("a newer troc wrote it (format {version}; this one reads {VERSION}), so upgrade troc")
@@ -150,7 +155,10 @@ impl Home {
         if !self.0.join("version").exists() {
             replace(&self.0.join("version"), format!("{VERSION}\n").as_bytes())?;
         }
-        PRIVATE_FOLDERS.into_iter().try_for_each(|name| make(&self.0.join(name)))
+        for name in PRIVATE_FOLDERS {
+            make(&self.0.join(name))?;
+        }
+        Ok(())
     }
 
     fn credentials_path(&self) -> PathBuf {
@@ -164,7 +172,7 @@ impl Home {
             credentials.check().map_err(anyhow::Error::msg)?;
             Ok(credentials)
         };
-        read_if_there(&path)?.map(parse).transpose().with_context(|| {
+        read_if_exists(&path)?.map(parse).transpose().with_context(|| {
             format!("{} is damaged; restore it, or delete it and join the grid again", path.display())
         })
     }
@@ -183,12 +191,12 @@ impl Home {
         save_json(&self.credentials_path(), credentials)
     }
 
-    /// The members that the node knew. They are only hints, so a damaged list is an empty one.
+    /// The members that the node last knew. They are only hints, so a damaged file gives an empty list.
     pub(crate) fn contacts(&self) -> Vec<Contact> {
-        self.state("peers.json").unwrap_or_default()
+        self.state(PEERS_FILE).unwrap_or_default()
     }
 
-    /// A small record of the node's, which it can do without. So a damaged one is none.
+    /// Reads a JSON file in `state/` that the node can do without. A missing or damaged file gives `None`.
     pub(crate) fn state<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_slice(&fs::read(self.0.join("state").join(name)).ok()?).ok()
     }
@@ -198,8 +206,16 @@ impl Home {
     }
 
     pub(crate) fn save_contacts(&self, lock: &Lock, contacts: &[Contact]) -> Result<()> {
-        self.save_state(lock, "peers.json", &contacts)
+        self.save_state(lock, PEERS_FILE, &contacts)
     }
+}
+
+fn default_root() -> Option<PathBuf> {
+    let state = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
+        Some(path) if path.is_absolute() => path,
+        _ => std::env::home_dir()?.join(".local/state"),
+    };
+    Some(state.join("troc"))
 }
 
 fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
@@ -207,14 +223,14 @@ fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn read_if_there(path: &Path) -> io::Result<Option<String>> {
+fn read_if_exists(path: &Path) -> io::Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some),
     }
 }
 
-/// Replaces a file durably, all at once. It keeps its mode, and a link to it stays a link.
+/// Replaces a file's content atomically and durably. The file keeps its mode, and a link to it stays a link.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
     let folder = path.parent().unwrap_or(Path::new("."));

@@ -14,7 +14,7 @@ const PAGE: u32 = 256;
 pub(crate) fn insert(db: &Connection, id: JobId, result: &TaskResult, blobs: &[BlobRef]) -> Result<bool> {
     let TaskResult { task, attempt, node, node_id, dissenters, report, .. } = result;
     let (key, succeeded, now) = (id.to_string(), report.outcome.is_success(), now_ms());
-    let sql = "INSERT OR IGNORE INTO results SELECT NULL, id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9 \
+    let sql = "INSERT OR IGNORE INTO results SELECT NULL, id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, NULL \
                FROM jobs WHERE id = ?1 AND ended_ms IS NULL";
     let (report, dissenters) = (serde_json::to_string(report)?, serde_json::to_string(dissenters)?);
     if execute(

@@ -1,3 +1,4 @@
+-- The only row holds the node's incarnation, which grows at each start.
 CREATE TABLE starts (incarnation INTEGER NOT NULL);
 INSERT INTO starts VALUES (0);
 
@@ -18,7 +19,7 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_by_name ON jobs (name) WHERE name IS NOT NULL;
 
--- Jobs that other nodes of the site took from this one. `after_job` is the last `seq` in `jobs` by then.
+-- The jobs that this node handed to other nodes of its site. `after_job` is the highest `seq` in `jobs` at the time.
 CREATE TABLE handed (
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -28,7 +29,7 @@ CREATE TABLE handed (
     after_job INTEGER NOT NULL
 );
 
--- Apart from `jobs`, whose row is rewritten with each result. Both columns are JSON.
+-- A job's description and inputs, as JSON. They are not in `jobs`, whose row is rewritten with each result.
 CREATE TABLE descriptions (job TEXT PRIMARY KEY, spec TEXT NOT NULL, inputs TEXT NOT NULL);
 
 -- The ranges of tasks that a job does not run.
@@ -55,7 +56,7 @@ CREATE TABLE results (
 CREATE INDEX results_by_job ON results (job);
 CREATE INDEX failures ON results (job, task) WHERE NOT succeeded;
 
--- The last of each task that has no result, as JSON.
+-- The latest checkpoint of each task that has no result yet, as JSON.
 CREATE TABLE checkpoints (
     job TEXT NOT NULL,
     task INTEGER NOT NULL,
@@ -63,7 +64,7 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (job, task)
 ) WITHOUT ROWID;
 
--- Each row of the next two tables is one lasting hold on a blob in the cache.
+-- Each row of `holds` and of `published` keeps one blob in the cache.
 -- Task 0 stands for the job's inputs, and task -N for the checkpoint of task N.
 CREATE TABLE holds (
     job TEXT NOT NULL,
@@ -98,7 +99,5 @@ CREATE TABLE accounts (
 
 CREATE TABLE site_names (site TEXT PRIMARY KEY, name TEXT NOT NULL) WITHOUT ROWID;
 
--- Each pool's settings, and its nodes and bills. Both are JSON.
+-- `config` is the pool's settings, and `book` is its nodes and bills. Both are JSON.
 CREATE TABLE pools (name TEXT PRIMARY KEY, config TEXT NOT NULL, book TEXT NOT NULL) WITHOUT ROWID;
-
-PRAGMA user_version = 1;
