@@ -157,10 +157,14 @@ impl Inner {
 
     /// The key under which holders announce a blob. Those outside the scope cannot work it out.
     pub(crate) fn provider_key(&self, digest: Digest, scope: Scope) -> Digest {
-        let secret = match scope {
-            Scope::Grid(grid) => Digest(grid.0),
-            Scope::Site | Scope::Jobs(_) => self.network.identity().site_secret,
-        };
-        Digest::of(&codec::encode(&("troc provider 1", secret, scope, digest)))
+        provider_key(digest, scope, self.network.identity().site_secret)
     }
+}
+
+pub(crate) fn provider_key(digest: Digest, scope: Scope, site_secret: Digest) -> Digest {
+    let secret = match scope {
+        Scope::Grid(grid) => Digest(grid.0),
+        Scope::Site | Scope::Jobs(_) => site_secret,
+    };
+    Digest::of(&codec::encode(&("troc provider 1", secret, scope, digest)))
 }

@@ -1,6 +1,8 @@
 //! What data managers say to each other. Each stream starts with one [`Request`].
 
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod hostile;
 
 use std::io;

@@ -3,6 +3,8 @@
 mod announce;
 mod engine;
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod hostile;
 mod metainfo;
 mod storage;
