@@ -88,35 +88,34 @@ impl Scheduler {
             Event::CachedInputsChecked(node, job, places) => {
                 cx.tell_owner(node, ToOwner::Holding { job, places })
             }
-            Event::RunDeclined(node, run, reason) => supplier.on_declined(node, run, reason, ledger, cx),
-            Event::RunStaged(node, run) => supplier.on_staged(node, run, ledger, cx),
-            Event::RunEnded(node, run, ending) => supplier.on_ended(node, run, ending, ledger, cx),
-            Event::CheckpointSaved(node, run, state) => supplier.on_saved(node, run, state, cx),
-            Event::RunTerminated(node, run, state) => supplier.on_vacated(node, run, state, ledger, cx),
+            Event::RunDeclined(node, run, reason) => supplier.on_run_declined(node, run, reason, ledger, cx),
+            Event::RunStaged(node, run) => supplier.on_run_staged(node, run, ledger, cx),
+            Event::RunEnded(node, run, ending) => supplier.on_run_ended(node, run, ending, ledger, cx),
+            Event::CheckpointSaved(node, run, state) => supplier.on_checkpoint_saved(node, run, state, cx),
+            Event::RunTerminated(node, run, state) => {
+                supplier.on_run_terminated(node, run, state, ledger, cx)
+            }
             Event::RulebookChanged(book) => {
-                supplier.on_conditions(|conditions| conditions.book = *book, ledger, cx);
+                supplier.change_conditions(|conditions| conditions.book = *book, ledger, cx);
             }
             Event::SiteRulesStated(rules) => {
                 self.adopt_site_rules(rules);
             }
             Event::SensorRead(sensor, observation) => {
-                supplier.on_conditions(
-                    |conditions| conditions.observe(sensor, observation, now.reading()),
+                supplier.change_conditions(
+                    |conditions| conditions.observe(sensor, observation, now),
                     ledger,
                     cx,
                 );
             }
-            Event::MachineMeasured(gauges) => supplier.on_gauged(gauges),
-            Event::AttendanceLoaded(attendance) => {
-                supplier.attendance = attendance;
-                supplier.attendance.depart(cx.now);
-            }
-            Event::ServiceChanged(service) => supplier.on_service(service, ledger, cx),
+            Event::MachineMeasured(gauges) => supplier.on_machine_measured(gauges),
+            Event::AttendanceLoaded(attendance) => supplier.on_attendance_loaded(attendance, now),
+            Event::ServiceChanged(service) => supplier.on_service_changed(service, ledger, cx),
             Event::StatusRequested(node) => enquiries.ask(node, cx),
-            Event::CapacityChanged(capacity) => supplier.on_resized(capacity, ledger, cx),
+            Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
             Event::MemberExpelled(node) => {
                 owner.drop_supplier(node, None, cx);
-                supplier.on_expelled(node, ledger, cx);
+                supplier.on_member_expelled(node, ledger, cx);
             }
             Event::MembershipChanged(site) => self.on_membership_changed(site),
             Event::Stopping => {
@@ -134,7 +133,7 @@ impl Scheduler {
         // A node that was suspended cannot blame others for the silence.
         if last_tick.is_some_and(|last| cx.now() > last + SUSPENSION_TIME) {
             owner.excuse_silence();
-            supplier.excuse_silence(cx.now);
+            supplier.excuse_silence(cx.now());
             tree.excuse_silence(cx.now);
         }
         *last_tick = Some(cx.now());
@@ -155,11 +154,11 @@ impl Scheduler {
             *ledger = Ledger::default();
             cx.site_rules = SiteRules::default();
             cx.own_site_requires = required_to_obey(&cx.site_rules);
-            supplier.on_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
+            supplier.change_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
         }
         tree.on_moved(cx);
         owner.on_moved(cx);
-        supplier.on_moved(ledger, cx);
+        supplier.on_membership_changed(ledger, cx);
     }
 
     /// Delivers the messages between this node's own owner and supplier. The two may never agree, as when
@@ -194,7 +193,7 @@ impl Scheduler {
             }
             Body::Ledger(message) => Gossip::on_message(from, message, ledger, cx),
             Body::SiteRules(rules) => self.on_site_rules(from, rules),
-            Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.card(from, cx))),
+            Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.status_for(from, cx))),
             Body::Status(status) => {
                 self.enquiries.on_card(from.node, status, self.owner.indices(from.node), cx)
             }
@@ -232,7 +231,7 @@ impl Scheduler {
         let Some(parsed) = rules.parse() else { return false };
         cx.own_site_requires = required_to_obey(&rules);
         cx.site_rules = rules;
-        self.supplier.on_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);
+        self.supplier.change_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);
         for neighbour in self.tree.neighbours(cx) {
             cx.send(neighbour, Body::SiteRules(cx.site_rules.clone()));
         }
@@ -247,7 +246,7 @@ impl Scheduler {
     /// Checks that the owner's and the supplier's records agree with themselves, and names what does not.
     /// That is always a bug in troc. The check reads all records, so it is for simulations and tests.
     pub fn check_invariants(&self) -> Result<(), String> {
-        Ok(())
+        self.supplier.check_invariants().map_err(|fault| format!("the supplier: {fault}"))
     }
 
     /// Why an open job, or one of its tasks that has no result, is where it is.
@@ -287,12 +286,12 @@ impl Scheduler {
 
     /// How many tasks are paused on this node.
     pub fn paused(&self) -> u32 {
-        self.supplier.paused()
+        self.supplier.paused_runs()
     }
 
     /// Whether the node runs tasks.
     pub fn service(&self) -> Service {
-        self.supplier.service
+        self.supplier.service()
     }
 
     /// Why the node takes no work from other nodes, if it takes none.
@@ -303,7 +302,7 @@ impl Scheduler {
     /// Whether every checkpoint and result that this node has, or is waiting for, has gone to its owner,
     /// apart from owners that do not answer.
     pub fn has_handed_over(&self) -> bool {
-        self.supplier.has_handed_over(self.context.now)
+        self.supplier.has_handed_over(self.context.now())
     }
 
     /// What the site's pools need to know of this node's jobs.
@@ -328,7 +327,7 @@ impl Scheduler {
 
     /// The attendance to give to the scheduler of the node's next start.
     pub fn attendance(&self) -> Attendance {
-        self.supplier.attendance
+        self.supplier.attendance()
     }
 
     /// Whether the node has no open job, and no run or result of any owner.
@@ -338,6 +337,6 @@ impl Scheduler {
 
     /// Whether an owner that is still heard from has a run or a result on this node.
     pub fn is_awaited(&self) -> bool {
-        self.supplier.is_awaited(self.context.now)
+        self.supplier.is_awaited(self.context.now())
     }
 }

@@ -9,7 +9,7 @@ use crate::{Checkpointing, Input, Output, Text};
 pub type TaskNumber = u64;
 
 /// All that a supplier needs to know to run one task.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Task {
     /// The program and its arguments.
     pub argv: Vec<Text>,

@@ -1,7 +1,7 @@
 //! The actions that a run's life gives, for chosen events and for events in any order.
 
 use fastrand::Rng;
-use troc_model::internal::{Build, Needs};
+use troc_model::internal::Build;
 use troc_model::{BlobRef, Content, JobId, SiteId, Stamp};
 
 use super::*;
@@ -20,17 +20,7 @@ fn file() -> Input {
 }
 
 fn task() -> Task {
-    Task {
-        argv: vec!["true".into()],
-        env: Vec::new(),
-        inputs: vec![("input".into(), file())],
-        outputs: Vec::new(),
-        needs: Needs::default(),
-        time: None,
-        network: false,
-        uses: Vec::new(),
-        checkpoint: None,
-    }
+    Task { inputs: vec![("input".into(), file())], ..Task::default() }
 }
 
 fn begin(host: &Host, owner: Peer, task: &Task) -> Life {

@@ -1,126 +1,123 @@
-//! A run, as its supplier sees it.
+//! A run that has not ended, as its supplier's scheduler sees it.
 
 use std::time::Duration;
 
-use troc_model::internal::Needs;
-use troc_model::{Checkpoint, Checkpointing};
+use troc_model::Checkpointing;
+use troc_model::internal::{Instant, Needs};
 
+use super::checkpoints::PeriodicSaving;
 use crate::message::Phase;
 
-/// No owner is believed that a task has run for longer, or gets its checkpoints more often.
+/// The most work that a checkpoint is believed to hold, whatever its owner says.
 const LONGEST_WORK: Duration = Duration::from_secs(100 * 366 * 86_400);
-const LEAST_SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// No task is checkpointed more often, whatever its owner asks.
+const SHORTEST_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum RunState {
+    /// The run's inputs are on their way.
     Staging,
+    /// The run has its inputs, and waits for slots.
     Ready,
-    /// Since then, as if it had never been paused.
-    Running(Duration),
-    /// It has given up its slots, and is handed back at `until` unless it has them again.
-    Paused {
-        ran: Duration,
-        until: Duration,
+    Running {
+        /// When the run would have started, had it never been paused.
+        since: Instant,
     },
-    /// It has been asked to end, and is killed at `until` unless that has been done.
-    Leaving {
-        ran: Duration,
-        until: Option<Duration>,
-    },
-}
-
-/// Where the saving of a running task's checkpoint stands.
-pub(super) enum Saving {
-    /// It is due once the task has run for so long.
-    Due(Duration),
-    /// It is being copied, after so much work.
-    Taking(Duration),
-    /// The owner was last told of it then, and has yet to say that it is done with it.
-    Offered(Checkpoint, Duration),
+    /// The run has given up its slots. Unless it has them again by `hand_back_at`, it goes back to its owner.
+    Paused { ran: Duration, hand_back_at: Instant },
+    /// The task has been asked to end. `kill_at` is the end of its grace time, or none once it has been killed.
+    Leaving { ran: Duration, kill_at: Option<Instant> },
 }
 
 pub(super) struct Run {
-    /// Nothing, if it only fetches ahead.
+    /// A run that only fetches inputs needs nothing.
     pub(super) needs: Needs,
-    pub(super) step: Step,
-    /// Since when it has had its slots. Until then it is queued.
-    pub(super) seated: Option<Duration>,
-    /// A hard rule or a drain keeps it paused.
+    pub(super) state: RunState,
+    /// A run may hold slots while it is still staging, so that they are there when its inputs are.
+    pub(super) has_slots_since: Option<Instant>,
+    /// Whether a hard rule or a drain keeps the run paused.
     pub(super) is_barred: bool,
-    pub(super) checkpoints: bool,
-    /// The work in the checkpoint that it starts from.
-    pub(super) base: Duration,
-    /// With how often that is done.
-    pub(super) saving: Option<(Duration, Saving)>,
+    pub(super) can_checkpoint: bool,
+    /// How long the task had run at the checkpoint that this run starts from.
+    pub(super) earlier_work: Duration,
+    pub(super) periodic_saving: Option<PeriodicSaving>,
 }
 
 impl Run {
     pub(super) fn new(needs: Needs, checkpointing: Option<&Checkpointing>) -> Self {
         let from = checkpointing.and_then(|terms| terms.from.as_ref());
-        let every =
-            checkpointing.and_then(|terms| Some(terms.every?.clamp(LEAST_SAVE_INTERVAL, LONGEST_WORK)));
+        let earlier_work = from.map_or(Duration::ZERO, |checkpoint| checkpoint.work.min(LONGEST_WORK));
+        let asked_interval = checkpointing.and_then(|terms| terms.every);
+        let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
             needs,
-            step: Step::Staging,
-            seated: None,
+            state: RunState::Staging,
+            has_slots_since: None,
             is_barred: false,
-            checkpoints: checkpointing.is_some(),
-            base: from.map_or(Duration::ZERO, |checkpoint| checkpoint.work.min(LONGEST_WORK)),
-            saving: every.map(|every| (every, Saving::Due(every))),
+            can_checkpoint: checkpointing.is_some(),
+            earlier_work,
+            periodic_saving: interval.map(|interval| PeriodicSaving::new(interval, earlier_work)),
         }
     }
 
+    pub(super) fn has_slots(&self) -> bool {
+        self.has_slots_since.is_some()
+    }
+
     pub(super) fn has_started(&self) -> bool {
-        !matches!(self.step, Step::Staging | Step::Ready)
+        !matches!(self.state, RunState::Staging | RunState::Ready)
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        matches!(self.step, Step::Paused { .. })
+        matches!(self.state, RunState::Paused { .. })
     }
 
     pub(super) fn is_leaving(&self) -> bool {
-        matches!(self.step, Step::Leaving { .. })
+        matches!(self.state, RunState::Leaving { .. })
     }
 
-    /// Whether it could not use a slot.
+    /// Whether the run could not use a slot if it had one.
     pub(super) fn is_stalled(&self) -> bool {
         self.is_barred || self.is_leaving()
     }
 
-    /// What it takes of the node now. A process keeps its memory and disk without a seat.
+    /// What the run takes of the node now. A process that has lost its slots keeps its memory and disk.
     pub(super) fn taken(&self) -> Needs {
-        match self.seated {
-            Some(_) => self.needs,
-            None if self.has_started() => Needs { cpus: 0, ..self.needs },
-            None => Needs::default(),
+        if self.has_slots() {
+            self.needs
+        } else if self.has_started() {
+            Needs { cpus: 0, ..self.needs }
+        } else {
+            Needs::default()
         }
     }
 
-    pub(super) fn elapsed(&self, now: Duration) -> Duration {
-        match self.step {
-            Step::Staging | Step::Ready => Duration::ZERO,
-            Step::Running(since) => now - since,
-            Step::Paused { ran, .. } | Step::Leaving { ran, .. } => ran,
+    /// How long this run has run, apart from pauses.
+    pub(super) fn elapsed(&self, now: Instant) -> Duration {
+        match self.state {
+            RunState::Staging | RunState::Ready => Duration::ZERO,
+            RunState::Running { since } => now - since,
+            RunState::Paused { ran, .. } | RunState::Leaving { ran, .. } => ran,
         }
     }
 
-    /// In slot-milliseconds.
-    pub(super) fn work(&self, now: Duration) -> u64 {
+    /// The work that this run has done, in slot-milliseconds.
+    pub(super) fn slot_ms(&self, now: Instant) -> u64 {
         self.elapsed(now).as_millis() as u64 * u64::from(self.needs.cpus)
     }
 
-    /// How long its task has run, here and before.
-    pub(super) fn progress(&self, now: Duration) -> Duration {
-        self.base + self.elapsed(now)
+    /// How long the task has run, in this run and up to the checkpoint that this run started from.
+    pub(super) fn progress(&self, now: Instant) -> Duration {
+        self.earlier_work + self.elapsed(now)
     }
 
-    pub(super) fn phase(&self, now: Duration) -> Phase {
-        match self.step {
-            Step::Staging => Phase::Staging,
-            Step::Ready => Phase::Ready,
-            Step::Running(_) => Phase::Running(self.progress(now)),
-            Step::Paused { .. } => Phase::Paused(self.progress(now)),
-            Step::Leaving { .. } => Phase::Leaving(self.progress(now)),
+    pub(super) fn phase(&self, now: Instant) -> Phase {
+        match self.state {
+            RunState::Staging => Phase::Staging,
+            RunState::Ready => Phase::Ready,
+            RunState::Running { .. } => Phase::Running(self.progress(now)),
+            RunState::Paused { .. } => Phase::Paused(self.progress(now)),
+            RunState::Leaving { .. } => Phase::Leaving(self.progress(now)),
         }
     }
 }

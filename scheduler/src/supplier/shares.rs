@@ -1,136 +1,198 @@
-//! Who is next for a slot.
+//! Which owner gets a supplier's next slot.
 //!
-//! Shares are of time. Each party is charged for the slots that it held while a rival waited, the
+//! Slots are shared by time. Each party is charged for the slots that it held while a rival waited, the
 //! charge fades, and the party with the least charge for its weight goes next.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use troc_model::internal::Instant;
 use troc_model::{NodeId, SiteId};
 
 use crate::context::Context;
-use crate::internal::Sharing;
+use crate::internal::{Peer, Sharing};
 use crate::ledger::Ledger;
 
-/// What the sites that are owed nothing get between them.
-const STRANGERS_SHARE: f64 = 0.1;
-/// Charges fade over about so many task times.
+/// The sites that this site owes nothing share this part of the lent slots.
+const SHARE_OF_NON_CREDITORS: f64 = 0.1;
+/// A charge fades over about this many task times.
 const MEMORY_TASKS: f64 = 200.0;
 
+/// Whoever is charged for slots.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Party {
-    /// An owner of this site.
+    /// An owner of this site, against the site's other owners.
     Owner(NodeId),
+    /// Another site, against the other guests.
     Site(SiteId),
-    /// All guests that are owed something, or all that are not.
-    Class {
-        are_owed: bool,
-    },
+    /// All the sites that this site owes something, against the non-creditors.
+    Creditors,
+    /// All the sites that this site owes nothing.
+    NonCreditors,
 }
 
-/// An owner in a deal.
-pub(super) struct Claim {
+impl Party {
+    fn class_of(guest: SiteId, ledger: &Ledger) -> Self {
+        if ledger.owed(guest) > 0 { Self::Creditors } else { Self::NonCreditors }
+    }
+}
+
+/// An owner's part in one division of slots.
+pub(super) struct Bid {
     pub(super) node: NodeId,
     pub(super) site: SiteId,
-    pub(super) has: u32,
+    /// The slots that the owner holds, and those that it has been given in this division.
+    pub(super) slots: u32,
+    /// The most slots that the owner could use.
     pub(super) usable: u32,
-    pub(super) grain: u32,
+    pub(super) slots_per_run: u32,
     pub(super) priority: i32,
+    /// How many of the owner's jobs wait. Within this site, an owner's share grows with that.
     pub(super) jobs: u32,
-    pub(super) hoards: bool,
-    pub(super) turn: Duration,
+    pub(super) wastes_lease: bool,
+    pub(super) turn: Instant,
+    /// Whether the owner can get nothing more in this division.
+    pub(super) is_excluded: bool,
+}
+
+impl Bid {
+    pub(super) fn is_guest(&self, cx: &Context) -> bool {
+        self.site != cx.own.site
+    }
+}
+
+/// Slots that one run has held.
+pub(super) struct Tenure {
+    pub(super) owner: Peer,
+    pub(super) slots: u32,
+    pub(super) time: Duration,
+}
+
+/// The bid with the least rank gets the next slot. The fields are compared in order.
+#[derive(PartialEq, PartialOrd)]
+struct Rank {
+    /// Between owners of this site, the negated priority. Between guests, the cost of their class.
+    class: f64,
+    cost_within_class: f64,
+    slots: u32,
+    turn: Instant,
 }
 
 pub(super) struct Shares {
     /// In slot-seconds.
     charges: BTreeMap<Party, f64>,
-    /// How long a task here takes, in seconds, and so what a slot given now is likely to cost.
-    task_time: f64,
+    /// How long a task here takes, and so what a slot that is given now is likely to cost.
+    task_seconds: f64,
 }
 
 impl Shares {
     pub(super) fn new() -> Self {
-        Self { charges: BTreeMap::new(), task_time: 1.0 }
+        Self { charges: BTreeMap::new(), task_seconds: 1.0 }
     }
 
+    /// Lets the charges fade.
     pub(super) fn on_tick(&mut self) {
-        let kept = (1.0 - 1.0 / (MEMORY_TASKS * self.task_time)).max(0.5);
+        let kept = (1.0 - 1.0 / (MEMORY_TASKS * self.task_seconds)).max(0.5);
         self.charges.retain(|_, charge| {
             *charge *= kept;
-            *charge > self.task_time / 100.0
+            *charge > self.task_seconds / 100.0
         });
     }
 
-    /// An owner has held so many slots for so long, while owners of these sites waited.
-    pub(super) fn charge(
-        &mut self,
-        (node, site): (NodeId, SiteId),
-        (slots, time): (u32, Duration),
-        rivals: &[SiteId],
-        ledger: &Ledger,
-        cx: &Context,
-    ) {
-        self.task_time += (time.as_secs_f64().max(0.001) - self.task_time) / 8.0;
-        let are_owed = ledger.owed(site) > 0;
-        let mut guests = rivals.iter().copied().filter(|&rival| rival != cx.own.site && rival != site);
-        let is_guest = site != cx.own.site;
-        let parties = [
-            (Party::Owner(node), !is_guest && rivals.contains(&site)),
-            (Party::Site(site), is_guest && guests.clone().next().is_some()),
-            (Party::Class { are_owed }, is_guest && guests.any(|rival| (ledger.owed(rival) > 0) != are_owed)),
-        ];
-        for (party, _) in parties.into_iter().filter(|(_, is_contended)| *is_contended) {
-            *self.charges.entry(party).or_default() += time.as_secs_f64() * f64::from(slots);
+    /// Charges for slots that were held while other owners, of `rival_sites`, waited for more.
+    pub(super) fn charge(&mut self, tenure: Tenure, rival_sites: &[SiteId], ledger: &Ledger, cx: &Context) {
+        let Tenure { owner, slots, time } = tenure;
+        self.task_seconds += (time.as_secs_f64().max(0.001) - self.task_seconds) / 8.0;
+        let mut charge =
+            |party| *self.charges.entry(party).or_default() += time.as_secs_f64() * f64::from(slots);
+        if owner.site == cx.own.site {
+            if rival_sites.contains(&owner.site) {
+                charge(Party::Owner(owner.node));
+            }
+            return;
+        }
+        let mut rival_guests =
+            rival_sites.iter().copied().filter(|&site| site != cx.own.site && site != owner.site);
+        if rival_guests.clone().next().is_some() {
+            charge(Party::Site(owner.site));
+        }
+        let class = Party::class_of(owner.site, ledger);
+        if rival_guests.any(|rival| Party::class_of(rival, ledger) != class) {
+            charge(class);
         }
     }
 
-    /// The place of the claim that gets the next slot, among those that are `open`. Owners that use
-    /// their leases come before those that do not, and this site before guests.
-    pub(super) fn next(
+    /// Divides `free` slots, one run's worth at a time, among the bids that take part. Returns the slots left over.
+    pub(super) fn divide(
         &self,
-        claims: &[Claim],
-        open: impl Fn(usize) -> bool,
+        mut free: u32,
+        bids: &mut [Bid],
+        takes_part: impl Fn(&Bid) -> bool,
         ledger: &Ledger,
         cx: &Context,
-    ) -> Option<usize> {
-        let tier = |claim: &Claim| (claim.hoards, claim.site != cx.own.site);
-        let open =
-            || claims.iter().enumerate().filter(|&(place, claim)| claim.has < claim.usable && open(place));
-        let first = open().map(|(_, claim)| tier(claim)).min()?;
-        let by_favours = cx.settings.sharing == Sharing::Favours;
-        let mut held: BTreeMap<Party, u32> = BTreeMap::new();
-        for claim in claims.iter().filter(|claim| claim.has > 0 && claim.site != cx.own.site) {
-            for party in [Party::Site(claim.site), Party::Class { are_owed: ledger.owed(claim.site) > 0 }] {
-                *held.entry(party).or_default() += claim.has;
+    ) -> u32 {
+        for bid in bids.iter_mut() {
+            bid.is_excluded = !takes_part(bid);
+        }
+        while free > 0
+            && let Some(index) = self.next_bid(bids, ledger, cx)
+        {
+            let bid = &mut bids[index];
+            let step = bid.slots_per_run.min(bid.usable - bid.slots);
+            if step <= free {
+                bid.slots += step;
+                free -= step;
+            } else if bid.slots == 0 && !bid.wastes_lease {
+                // Slots are saved up for a wide task, or narrow ones would starve it.
+                break;
+            } else {
+                bid.is_excluded = true;
             }
         }
-        let held = |party| held.get(&party).copied().unwrap_or(0);
-        let cost = |party, slots: u32| {
-            self.charges.get(&party).unwrap_or(&0.0) + f64::from(slots + 1) * self.task_time
-        };
-        let class_cost =
-            |are_owed, share| cost(Party::Class { are_owed }, held(Party::Class { are_owed })) / share;
-        let (creditors, strangers) =
-            (class_cost(true, 1.0 - STRANGERS_SHARE), class_cost(false, STRANGERS_SHARE));
-        let rank = |claim: &Claim| {
-            let (site, owed) = (Party::Site(claim.site), ledger.owed(claim.site));
-            let (class, within) = if claim.site == cx.own.site {
-                (
-                    -f64::from(claim.priority),
-                    cost(Party::Owner(claim.node), claim.has) / f64::from(claim.jobs),
-                )
-            } else if !by_favours {
-                (0.0, cost(site, held(site)))
+        free
+    }
+
+    /// The index of the bid that gets the next slot. Owners that use their leases come before those
+    /// that waste them, and then this site's owners come before guests.
+    fn next_bid(&self, bids: &[Bid], ledger: &Ledger, cx: &Context) -> Option<usize> {
+        let tier = |bid: &Bid| (bid.wastes_lease, bid.is_guest(cx));
+        let open_bids =
+            || bids.iter().enumerate().filter(|(_, bid)| bid.slots < bid.usable && !bid.is_excluded);
+        let first_tier = open_bids().map(|(_, bid)| tier(bid)).min()?;
+
+        let mut guest_slots: BTreeMap<Party, u32> = BTreeMap::new();
+        for bid in bids.iter().filter(|bid| bid.slots > 0 && bid.is_guest(cx)) {
+            for party in [Party::Site(bid.site), Party::class_of(bid.site, ledger)] {
+                *guest_slots.entry(party).or_default() += bid.slots;
+            }
+        }
+        let held = |party| guest_slots.get(&party).copied().unwrap_or(0);
+        let class_cost = |class, share: f64| self.cost(class, held(class)) / share;
+        let creditors_cost = class_cost(Party::Creditors, 1.0 - SHARE_OF_NON_CREDITORS);
+        let non_creditors_cost = class_cost(Party::NonCreditors, SHARE_OF_NON_CREDITORS);
+
+        let rank = |bid: &Bid| {
+            let site = Party::Site(bid.site);
+            let owed = ledger.owed(bid.site);
+            let (class, cost_within_class) = if !bid.is_guest(cx) {
+                (-f64::from(bid.priority), self.cost(Party::Owner(bid.node), bid.slots) / f64::from(bid.jobs))
+            } else if cx.settings.sharing != Sharing::Favours {
+                (0.0, self.cost(site, held(site)))
             } else if owed > 0 {
-                (creditors, cost(site, held(site)) / owed as f64)
+                (creditors_cost, self.cost(site, held(site)) / owed as f64)
             } else {
-                // Strangers take turns. By charges, a new identity would jump the queue.
-                (strangers.next_up(), f64::from(held(site)))
+                // Creditors win a tie. The others take turns, as a new identity has no charge and would jump the queue.
+                (non_creditors_cost.next_up(), f64::from(held(site)))
             };
-            (class, within, claim.has, claim.turn)
+            Rank { class, cost_within_class, slots: bid.slots, turn: bid.turn }
         };
         let ranked =
-            open().filter(|(_, claim)| tier(claim) == first).map(|(place, claim)| (rank(claim), place));
-        ranked.reduce(|best, other| if other < best { other } else { best }).map(|(_, place)| place)
+            open_bids().filter(|(_, bid)| tier(bid) == first_tier).map(|(index, bid)| (rank(bid), index));
+        ranked.reduce(|best, other| if other < best { other } else { best }).map(|(_, index)| index)
+    }
+
+    /// A party's charge, with the likely cost of the slots that it holds and of one more.
+    fn cost(&self, party: Party, slots: u32) -> f64 {
+        self.charges.get(&party).unwrap_or(&0.0) + f64::from(slots + 1) * self.task_seconds
     }
 }

@@ -1,0 +1,142 @@
+//! Pausing runs, and handing them back to their owners with their checkpoints.
+
+use std::time::Duration;
+
+use troc_model::internal::Instant;
+use troc_model::{Input, NodeId};
+
+use super::Supplier;
+use super::run::{Run, RunState};
+use crate::context::Context;
+use crate::internal::{Action, RunControl, RunId, Service, TICK};
+use crate::ledger::Ledger;
+use crate::message::ToOwner;
+
+impl Supplier {
+    pub(crate) fn on_service_changed(&mut self, service: Service, ledger: &mut Ledger, cx: &mut Context) {
+        if self.service == Service::Leaving {
+            return;
+        }
+        if self.service == Service::Open && service == Service::Drained {
+            self.attendance.depart(cx.now());
+        }
+        self.service = service;
+        self.enforce_rules(ledger, cx);
+        self.rebalance(ledger, cx);
+    }
+
+    /// Whether the node could stop now without losing a checkpoint or a result that an owner would fetch.
+    pub(crate) fn has_handed_over(&self, now: Instant) -> bool {
+        let mut heard = self.owners.values().filter(|owner| !owner.is_quiet(now));
+        heard.all(|owner| owner.ended_runs.is_empty() && !owner.runs.values().any(Run::is_leaving))
+    }
+
+    /// Whether an owner that is still heard from has a run or a result here.
+    pub(crate) fn is_awaited(&self, now: Instant) -> bool {
+        self.owners.values().any(|owner| !owner.is_quiet(now) && !owner.has_nothing_here())
+    }
+
+    /// Notes whether a hard rule or a drain forbids a run, and stops the run if so.
+    pub(super) fn set_barred(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        is_barred: bool,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        let service = self.service;
+        let Some(run) = self.run_mut(node, id) else { return };
+        run.is_barred = is_barred;
+        // A rule may soon be met again. A drain is expected to last, so only a task that would lose its work waits it out.
+        let may_wait = service <= Service::Finishing || service == Service::Drained && !run.can_checkpoint;
+        if is_barred && may_wait && run.has_started() {
+            self.pause(node, id, cx.settings.pause_for.0, ledger, cx);
+        } else if is_barred {
+            self.hand_back(node, id, ledger, cx);
+        }
+    }
+
+    /// Takes the slots of a guest's run. The run waits for them no longer than it has run, which is all
+    /// that it has to lose.
+    pub(super) fn preempt(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
+        match self.run_mut(node, id).filter(|run| run.has_started()).map(|run| run.elapsed(cx.now())) {
+            Some(ran) => self.pause(node, id, ran.max(TICK).min(cx.settings.pause_for.0), ledger, cx),
+            None => self.give_back(node, id, ledger, cx),
+        }
+    }
+
+    fn pause(&mut self, node: NodeId, id: RunId, patience: Duration, ledger: &mut Ledger, cx: &mut Context) {
+        if patience.is_zero() {
+            return self.hand_back(node, id, ledger, cx);
+        }
+        let Some(run) = self.run_mut(node, id).filter(|run| !run.is_paused()) else { return };
+        run.state = RunState::Paused { ran: run.elapsed(cx.now()), hand_back_at: cx.now() + patience };
+        cx.act(Action::ControlRun(node, id, RunControl::Pause));
+        cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now()) });
+        self.free_slots(node, id, ledger, cx);
+    }
+
+    /// Returns a run to its owner. A task that can checkpoint first gets the grace time to do so.
+    pub(super) fn hand_back(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
+        let is_open = self.service == Service::Open;
+        let Some(run) = self.run_mut(node, id) else { return };
+        // A drain has counted as a departure already.
+        let is_departure = is_open && run.is_barred && run.has_started();
+        if run.can_checkpoint && run.has_started() {
+            let kill_at = Some(cx.now() + cx.settings.grace.0);
+            run.state = RunState::Leaving { ran: run.elapsed(cx.now()), kill_at };
+            cx.act(Action::ControlRun(node, id, RunControl::Terminate));
+            cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now()) });
+            self.free_slots(node, id, ledger, cx);
+        } else {
+            self.give_back(node, id, ledger, cx);
+        }
+        if is_departure {
+            self.attendance.depart(cx.now());
+        }
+    }
+
+    /// Ends the pauses and grace times that are over, and asks for the checkpoints that are due.
+    pub(super) fn keep_deadlines(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+        let mut paused_too_long = Vec::new();
+        for (&node, owner) in &mut self.owners {
+            let is_quiet = owner.is_quiet(cx.now());
+            for (&id, run) in &mut owner.runs {
+                match run.state {
+                    RunState::Paused { hand_back_at, .. } if cx.now() >= hand_back_at => {
+                        paused_too_long.push((node, id));
+                    }
+                    RunState::Leaving { ran, kill_at: Some(kill_at) } if cx.now() >= kill_at => {
+                        run.state = RunState::Leaving { ran, kill_at: None };
+                        cx.act(Action::ControlRun(node, id, RunControl::Kill));
+                    }
+                    // An owner that has gone quiet would not fetch a checkpoint.
+                    _ if is_quiet => {}
+                    state => {
+                        let progress =
+                            matches!(state, RunState::Running { .. }).then(|| run.progress(cx.now()));
+                        if let Some(saving) = &mut run.periodic_saving {
+                            saving.on_tick(node, id, progress, cx);
+                        }
+                    }
+                }
+            }
+        }
+        for (node, id) in paused_too_long {
+            self.hand_back(node, id, ledger, cx);
+        }
+    }
+
+    pub(crate) fn on_checkpoint_saved(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        state: Option<Input>,
+        cx: &mut Context,
+    ) {
+        if let Some(saving) = self.run_mut(node, id).and_then(|run| run.periodic_saving.as_mut()) {
+            saving.on_saved(node, id, state, cx);
+        }
+    }
+}

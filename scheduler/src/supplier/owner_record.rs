@@ -1,0 +1,164 @@
+//! An owner, as a supplier sees it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use troc_model::JobId;
+use troc_model::internal::{Instant, Needs};
+
+use super::rules::KnownJob;
+use super::run::{Run, RunState};
+use crate::context::Context;
+use crate::indices::Vitals;
+use crate::internal::{Peer, RunId};
+use crate::message::{Grant, Phase, Serial, ToOwner, Want};
+
+/// How long a demand stands without renewal, and how long a lease may stay unused.
+const LAPSE_TIME: Duration = Duration::from_secs(3);
+/// An owner that has this many results still to fetch gets no more slots.
+const MAX_UNDELIVERED: usize = 256;
+
+/// A run that has ended, and whose result or last checkpoint is kept for its owner.
+pub(super) struct EndedRun {
+    /// Tells the owner of the end. It is repeated until the owner releases the run.
+    pub(super) message: ToOwner,
+    /// What leases say of the run.
+    pub(super) phase: Phase,
+    pub(super) last_sent: Instant,
+    /// What the result is worth in the ledger.
+    pub(super) slot_ms: u64,
+}
+
+pub(super) struct OwnerRecord {
+    pub(super) peer: Peer,
+    /// The serial of the owner's newest message.
+    pub(super) last_serial: Serial,
+    pub(super) last_heard: Instant,
+    /// When the connections to the owner were last dropped because it was silent.
+    pub(super) last_redialed: Instant,
+    pub(super) want: Want,
+    /// How many of the owner's jobs have tasks waiting.
+    pub(super) waiting_jobs: u32,
+    pub(super) grant: Grant,
+    /// The grant in the owner's last lease, or none if the owner must be sent a lease in any case.
+    pub(super) sent_grant: Option<Grant>,
+    /// The owner could use more slots than it was granted.
+    pub(super) wants_more: bool,
+    /// Since when the owner has left leased slots empty, though it says that it wants them.
+    pub(super) lease_unused_since: Option<Instant>,
+    /// Among owners with an equal right to a slot, the one with the earliest turn gets it.
+    pub(super) turn: Instant,
+    pub(super) runs: BTreeMap<RunId, Run>,
+    pub(super) ended_runs: BTreeMap<RunId, EndedRun>,
+    pub(super) known_jobs: BTreeMap<JobId, KnownJob>,
+}
+
+impl OwnerRecord {
+    pub(super) fn new(peer: Peer, now: Instant, turn: Instant) -> Self {
+        Self {
+            peer,
+            last_serial: Serial::default(),
+            last_heard: now,
+            last_redialed: now,
+            want: Want::default(),
+            waiting_jobs: 1,
+            grant: Grant::default(),
+            sent_grant: None,
+            wants_more: false,
+            lease_unused_since: None,
+            turn,
+            runs: BTreeMap::new(),
+            ended_runs: BTreeMap::new(),
+            known_jobs: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn is_guest(&self, cx: &Context) -> bool {
+        self.peer.site != cx.own.site
+    }
+
+    pub(super) fn is_welcome(&self, cx: &Context) -> bool {
+        !self.is_guest(cx) || cx.settings.welcomes(self.peer.site)
+    }
+
+    pub(super) fn has_nothing_here(&self) -> bool {
+        self.runs.is_empty() && self.ended_runs.is_empty()
+    }
+
+    pub(super) fn has_runs_of(&self, job: JobId) -> bool {
+        self.runs.keys().any(|run| run.job == job)
+    }
+
+    /// The slots that the owner's runs hold now.
+    pub(super) fn slots_held(&self) -> u32 {
+        self.runs.values().filter(|run| run.has_slots()).map(|run| run.needs.cpus).sum()
+    }
+
+    /// The slots that all the owner's runs would take, including those that wait.
+    pub(super) fn slots_needed(&self) -> u32 {
+        self.runs.values().map(|run| run.needs.cpus).sum()
+    }
+
+    /// The most slots that the owner's runs may hold.
+    pub(super) fn slots_allowed(&self) -> u32 {
+        self.grant.slots + self.grant.reclaimable
+    }
+
+    /// The slots that the owner could use. The queue of an owner that has gone quiet is still worked through.
+    pub(super) fn slots_usable(&self, now: Instant) -> u32 {
+        let takes_more = !self.is_quiet(now) && self.ended_runs.len() < MAX_UNDELIVERED;
+        let wanted = if takes_more { self.want.slots } else { 0 };
+        let stalled: u32 = self.runs.values().filter(|run| run.is_stalled()).map(|run| run.needs.cpus).sum();
+        self.slots_needed().max(wanted) - stalled
+    }
+
+    /// The slots that the owner's next run takes.
+    pub(super) fn slots_of_next_run(&self) -> u32 {
+        self.next_in_queue().map_or(self.want.grain, |(_, run)| run.needs.cpus).max(1)
+    }
+
+    /// The runs that wait for slots, either to start or to continue after a pause.
+    pub(super) fn queued(&self) -> impl Iterator<Item = (RunId, &Run)> {
+        self.runs
+            .iter()
+            .filter(|(id, run)| !run.has_slots() && !run.is_stalled() && !id.is_prefetch())
+            .map(|(&id, run)| (id, run))
+    }
+
+    /// The queued run to get slots next. Paused runs come first, then those that are staged, and the oldest among them.
+    pub(super) fn next_in_queue(&self) -> Option<(RunId, &Run)> {
+        self.queued().min_by_key(|(id, run)| (!run.is_paused(), run.state != RunState::Ready, id.assigned()))
+    }
+
+    pub(super) fn is_quiet(&self, now: Instant) -> bool {
+        now > self.last_heard + LAPSE_TIME
+    }
+
+    /// Whether the owner has left leased slots empty for so long that every other owner comes first.
+    pub(super) fn wastes_lease(&self, now: Instant) -> bool {
+        self.lease_unused_since.is_some_and(|since| now > since + LAPSE_TIME)
+    }
+
+    pub(super) fn note_use_of_lease(&mut self, now: Instant) {
+        let needed = self.slots_needed();
+        if needed >= self.grant.slots.max(1) || self.want.slots <= needed {
+            self.lease_unused_since = None;
+        } else if self.grant.slots > needed {
+            self.lease_unused_since.get_or_insert(now);
+        }
+    }
+
+    /// Has the next rebalancing send the owner a lease, even if its grant has not changed.
+    pub(super) fn mark_lease_outdated(&mut self) {
+        self.sent_grant = None;
+    }
+
+    pub(super) fn send_lease(&mut self, capacity: Needs, vitals: Vitals, cx: &mut Context) {
+        let running = self.runs.iter().map(|(&id, run)| (id, run.phase(cx.now())));
+        let ended = self.ended_runs.iter().map(|(&id, ended)| (id, ended.phase));
+        let runs = running.chain(ended).collect();
+        self.sent_grant = Some(self.grant);
+        let lease = ToOwner::Lease { grant: self.grant, capacity, vitals, seen: self.last_serial, runs };
+        cx.tell_owner(self.peer.node, lease);
+    }
+}

@@ -1,0 +1,144 @@
+//! What a supplier does with its owners' messages.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use troc_model::NodeId;
+use troc_model::internal::{Needs, Request, Task};
+
+use super::owner_record::OwnerRecord;
+use super::rules::Answer;
+use super::run::Run;
+use super::{MAX_QUEUE, RESEND_TIME, Supplier};
+use crate::context::Context;
+use crate::internal::{Action, Peer, RunId, Service};
+use crate::ledger::Ledger;
+use crate::message::{Serial, ToSupplier};
+
+impl Supplier {
+    pub(crate) fn on_message(
+        &mut self,
+        from: Peer,
+        serial: Serial,
+        message: ToSupplier,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        let turn =
+            if self.owners.contains_key(&from.node) { cx.now() } else { self.draw_turn(from.node, cx) };
+        let owner = self.owners.entry(from.node).or_insert_with(|| OwnerRecord::new(from, cx.now(), turn));
+        if serial <= owner.last_serial {
+            return;
+        }
+        let had_current_lease = owner.sent_grant.is_some() && !owner.is_quiet(cx.now());
+        owner.peer = from;
+        owner.last_serial = serial;
+        owner.last_heard = cx.now();
+        match message {
+            ToSupplier::Demand { want, jobs, was_missed, runs } => {
+                // Anyone can be a stranger, and could make this node look unreliable to everyone else.
+                if was_missed && !from.is_stranger {
+                    self.attendance.depart(cx.now());
+                }
+                let is_renewal = had_current_lease && want == owner.want;
+                owner.want = want;
+                owner.waiting_jobs = jobs;
+                owner.mark_lease_outdated();
+                let dropped_any = runs.is_some_and(|runs| self.keep_only(from.node, &runs, ledger, cx));
+                if is_renewal && !dropped_any {
+                    return self.send_lease(from.node, cx);
+                }
+            }
+            ToSupplier::Assign { run, task, request } => self.on_assign(from, run, task, request, cx),
+            ToSupplier::Consult { job, request } => {
+                if self.learn_job(from.node, job, request, cx) {
+                    self.check_rules(from.node, job, Answer::Always, cx);
+                }
+            }
+            ToSupplier::Taken { run } => {
+                if let Some(saving) = owner.runs.get_mut(&run).and_then(|run| run.periodic_saving.as_mut()) {
+                    saving.on_taken();
+                }
+                return;
+            }
+            ToSupplier::Recall { run } => {
+                if owner.runs.get(&run).is_some_and(|run| !run.has_started()) {
+                    self.give_back(from.node, run, ledger, cx);
+                }
+            }
+            ToSupplier::Release { run, accepted } => self.discard(from.node, run, accepted, ledger, cx),
+            ToSupplier::Probe { job, mut blobs } => {
+                if !owner.is_welcome(cx) {
+                    blobs.clear();
+                }
+                return cx.act(Action::CheckCachedInputs(from, job, blobs));
+            }
+        }
+        self.rebalance(ledger, cx);
+    }
+
+    /// Drops the runs that an owner no longer lists, and repeats the results that it still waits for.
+    /// Returns whether any run was dropped.
+    pub(super) fn keep_only(
+        &mut self,
+        node: NodeId,
+        wanted: &BTreeSet<RunId>,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) -> bool {
+        let Some(owner) = self.owners.get_mut(&node) else { return false };
+        for (run, ended) in &mut owner.ended_runs {
+            if wanted.contains(run) && cx.now() >= ended.last_sent + RESEND_TIME {
+                ended.last_sent = cx.now();
+                cx.tell_owner(node, ended.message.clone());
+            }
+        }
+        let all = owner.runs.keys().chain(owner.ended_runs.keys());
+        let unwanted: Vec<RunId> = all.filter(|run| !wanted.contains(run)).copied().collect();
+        for &run in &unwanted {
+            self.discard(node, run, false, ledger, cx);
+        }
+        !unwanted.is_empty()
+    }
+
+    /// Takes a run, or else sends the owner a lease that lacks it.
+    fn on_assign(
+        &mut self,
+        from: Peer,
+        id: RunId,
+        task: Box<Task>,
+        mut request: Arc<Request>,
+        cx: &mut Context,
+    ) {
+        // Rules must see what the task will get, whatever its owner has said of the job.
+        if !id.is_prefetch() && !request.covers(&task) {
+            Arc::make_mut(&mut request).fit_to(&task);
+        }
+        let is_allowed = self.service == Service::Open
+            && self.learn_job(from.node, id.job, request, cx)
+            && (!self.has_rules() || self.check_rules(from.node, id.job, Answer::IfChangedOrRefused, cx));
+        let is_disk_full = self.is_disk_full();
+        let Some(owner) = self.owners.get_mut(&from.node) else { return };
+        let is_known = owner.runs.contains_key(&id)
+            || owner.ended_runs.contains_key(&id)
+            || self.stopping.contains_key(&(from.node, id));
+        let needs = if id.is_prefetch() {
+            Needs::default()
+        } else {
+            Needs { cpus: task.needs.cpus.max(1), ..task.needs }
+        };
+        let has_room = if id.is_prefetch() {
+            owner.runs.is_empty() && owner.sent_grant.is_some() && !owner.grant.refused && !is_disk_full
+        } else {
+            let runs_per_slot = if owner.grant.may_queue { 1 + MAX_QUEUE } else { 1 };
+            needs.fits(self.capacity)
+                && owner.slots_needed() + needs.cpus <= owner.slots_allowed() * runs_per_slot
+        };
+        if is_known || !has_room || !is_allowed {
+            return owner.mark_lease_outdated();
+        }
+        owner.runs.insert(id, Run::new(needs, task.checkpoint.as_ref()));
+        owner.lease_unused_since = None;
+        cx.act(Action::StageRun(from, id, task));
+    }
+}

@@ -1,0 +1,163 @@
+//! How runs leave a supplier: they end, are declined, or are discarded.
+
+use troc_model::internal::Instant;
+use troc_model::{Checkpoint, Input, NodeId};
+
+use super::Supplier;
+use super::owner_record::EndedRun;
+use super::run::Run;
+use super::shares::Tenure;
+use crate::context::Context;
+use crate::internal::{Action, Ending, RunId};
+use crate::ledger::Ledger;
+use crate::message::{Phase, ToOwner};
+
+impl Supplier {
+    pub(crate) fn on_run_declined(
+        &mut self,
+        node: NodeId,
+        run: RunId,
+        reason: String,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        cx.tell_owner(node, ToOwner::Declined { run, reason });
+        self.discard(node, run, false, ledger, cx);
+        self.rebalance(ledger, cx);
+    }
+
+    pub(crate) fn on_run_ended(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        ending: Ending,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        self.stopping.remove(&(node, id));
+        let result = self.keep_result(node, id, ending, ledger, cx);
+        if self.has_rules() {
+            self.enforce_rules(ledger, cx);
+        }
+        // A smaller lease must arrive before the news that a slot is free.
+        self.rebalance(ledger, cx);
+        if let Some(message) = result {
+            cx.tell_owner(node, message);
+        }
+    }
+
+    /// Keeps the result of a run for its owner, and gives the message that reports it. There is none
+    /// if the run was discarded, or if its end says nothing of its task.
+    fn keep_result(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        ending: Ending,
+        ledger: &Ledger,
+        cx: &mut Context,
+    ) -> Option<ToOwner> {
+        let outcome = &ending.report.outcome;
+        let has_failed_on_full_disk = self.is_disk_full() && !outcome.is_success();
+        let run = self.remove_run(node, id, ledger, cx)?;
+        let owner = self.owners.get_mut(&node)?;
+        if id.is_prefetch() || has_failed_on_full_disk {
+            owner.mark_lease_outdated();
+            cx.act(Action::DiscardRun(node, id));
+            return None;
+        }
+        let slot_ms = if outcome.blames_node() { 0 } else { run.slot_ms(cx.now()) };
+        let message = ToOwner::Finished { run: id, ending: Box::new(ending) };
+        let ended =
+            EndedRun { message: message.clone(), phase: Phase::Finished, last_sent: cx.now(), slot_ms };
+        owner.ended_runs.insert(id, ended);
+        Some(message)
+    }
+
+    pub(crate) fn on_run_terminated(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        state: Option<Input>,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        self.stopping.remove(&(node, id));
+        if let Some(run) = self.remove_run(node, id, ledger, cx)
+            && let Some(owner) = self.owners.get_mut(&node)
+        {
+            owner.mark_lease_outdated();
+            if let Some(state) = state {
+                let work = run.progress(cx.now());
+                let message =
+                    ToOwner::Saved { run: id, checkpoint: Checkpoint { state, work }, is_last: true };
+                cx.tell_owner(node, message.clone());
+                let ended =
+                    EndedRun { message, phase: Phase::Leaving(work), last_sent: cx.now(), slot_ms: 0 };
+                owner.ended_runs.insert(id, ended);
+            } else {
+                cx.act(Action::DiscardRun(node, id));
+            }
+        }
+        self.rebalance(ledger, cx);
+    }
+
+    /// Drops a run that its owner still counts on. The owner learns of that from the next lease.
+    pub(super) fn give_back(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
+        self.discard(node, id, false, ledger, cx);
+        if let Some(owner) = self.owners.get_mut(&node) {
+            owner.mark_lease_outdated();
+        }
+    }
+
+    /// Drops a run in any state. `accepted` says whether its owner has counted its result as a favour.
+    pub(super) fn discard(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        accepted: bool,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        let taken = self.run_mut(node, id).map(|run| run.taken()).unwrap_or_default();
+        if let Some(run) = self.remove_run(node, id, ledger, cx) {
+            if run.has_started() {
+                self.stopping.insert((node, id), taken);
+            }
+            cx.act(Action::DiscardRun(node, id));
+        } else if let Some(owner) = self.owners.get_mut(&node)
+            && let Some(ended) = owner.ended_runs.remove(&id)
+        {
+            if owner.is_guest(cx) {
+                ledger.on_supplied(cx.own.node, owner.peer.site, ended.slot_ms, accepted);
+            }
+            cx.act(Action::DiscardRun(node, id));
+        }
+    }
+
+    fn remove_run(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) -> Option<Run> {
+        self.free_slots(node, id, ledger, cx);
+        self.owners.get_mut(&node)?.runs.remove(&id)
+    }
+
+    /// Takes away a run's slots, if it has them, and charges its owner for the time that it held them.
+    pub(super) fn free_slots(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) {
+        let turn = self.draw_turn(node, cx);
+        let Some(owner) = self.owners.get_mut(&node) else { return };
+        let Some(run) = owner.runs.get_mut(&id) else { return };
+        let Some(since) = run.has_slots_since.take() else { return };
+        let tenure = Tenure { owner: owner.peer, slots: run.needs.cpus, time: cx.now() - since };
+        owner.turn = turn;
+        let rivals = self.owners.iter().filter(|&(&other, owner)| other != node && owner.wants_more);
+        let rival_sites: Vec<_> = rivals.map(|(_, owner)| owner.peer.site).collect();
+        self.shares.charge(tenure, &rival_sites, ledger, cx);
+    }
+
+    /// Draws an owner's turn for a slot: a random place behind the first of the owners that wait. If it
+    /// went to the back, a site whose demand comes and goes would never be served, and so never trade.
+    /// If it went to the front, a new identity would jump the queue.
+    pub(super) fn draw_turn(&self, node: NodeId, cx: &mut Context) -> Instant {
+        let waiting = self.owners.iter().filter(|&(&other, owner)| other != node && owner.wants_more);
+        let first = waiting.map(|(_, owner)| owner.turn).min().unwrap_or(cx.now());
+        cx.now() - (cx.now() - first).mul_f64(cx.rng.f64())
+    }
+}

@@ -1,0 +1,207 @@
+//! Dividing a supplier's slots among owners, and giving each owner's slots to its runs.
+
+use troc_model::NodeId;
+use troc_model::internal::Needs;
+
+use super::Supplier;
+use super::owner_record::OwnerRecord;
+use super::run::{Run, RunState};
+use super::shares::Bid;
+use crate::context::Context;
+use crate::internal::{Action, Preemption, RunControl, RunId, Service};
+use crate::ledger::Ledger;
+use crate::message::{Grant, Phase, ToOwner};
+
+/// A guest's run that must make way for a run of this site.
+struct Victim {
+    owner: NodeId,
+    run: RunId,
+    /// A pause frees only slots. If memory or disk is short as well, the run must go back to its owner.
+    is_pause_enough: bool,
+}
+
+impl Supplier {
+    pub(crate) fn on_run_staged(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
+        let Some(run) = self.run_mut(node, id).filter(|run| run.state == RunState::Staging) else { return };
+        run.state = RunState::Ready;
+        if !run.has_slots() {
+            cx.tell_owner(node, ToOwner::Reached { run: id, phase: Phase::Ready });
+        }
+        self.rebalance(ledger, cx);
+    }
+
+    /// Brings grants and runs up to date after a change, and sends a lease to each owner that it concerns.
+    pub(super) fn rebalance(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+        self.divide_slots(ledger, cx);
+        while let Some(victim) = self.give_slots_to_runs(cx) {
+            if victim.is_pause_enough {
+                self.preempt(victim.owner, victim.run, ledger, cx);
+            } else {
+                self.hand_back(victim.owner, victim.run, ledger, cx);
+            }
+            self.divide_slots(ledger, cx);
+        }
+
+        let mut surplus = Vec::new();
+        for (&node, owner) in &mut self.owners {
+            // A queue that does not move would keep its inputs pinned, and its tasks from other nodes.
+            if !owner.grant.may_queue {
+                surplus.extend(runs_beyond_grant(owner).into_iter().map(|run| (node, run)));
+            }
+            start_runs_that_have_slots(owner, cx);
+            owner.note_use_of_lease(cx.now());
+        }
+        for (node, run) in surplus {
+            self.give_back(node, run, ledger, cx);
+        }
+
+        let vitals = self.vitals();
+        for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {
+            owner.send_lease(self.capacity, vitals, cx);
+        }
+    }
+
+    /// Sets each owner's grant. The free slots are leased to any owner. Then the slots that guests hold
+    /// or were leased are offered to the owners of this site, as reclaimable.
+    fn divide_slots(&mut self, ledger: &Ledger, cx: &Context) {
+        let mut bids: Vec<Bid> = self.owners.values().map(|owner| self.bid_of(owner, cx)).collect();
+        let free = (self.capacity - self.in_use()).cpus;
+        let left_over = self.shares.divide(free, &mut bids, |_| true, ledger, cx);
+        let leased: Vec<u32> = bids.iter().map(|bid| bid.slots).collect();
+        if cx.settings.preemption == Preemption::Limited {
+            let of_guests: u32 = bids.iter().filter(|bid| bid.is_guest(cx)).map(|bid| bid.slots).sum();
+            let reclaimable = left_over + of_guests + self.taken_by_stopping_runs().cpus;
+            self.shares.divide(reclaimable, &mut bids, |bid| !bid.is_guest(cx), ledger, cx);
+        }
+
+        let wants_more = |bid: &Bid, slots: u32| bid.usable > slots && !bid.wastes_lease;
+        let waiting_owners = bids.iter().zip(&leased).filter(|&(bid, &slots)| wants_more(bid, slots)).count();
+        for ((owner, bid), slots) in self.owners.values_mut().zip(bids).zip(leased) {
+            owner.wants_more = wants_more(&bid, slots);
+            let do_others_wait = waiting_owners > usize::from(owner.wants_more);
+            owner.grant = Grant {
+                slots,
+                reclaimable: bid.slots - slots,
+                may_queue: slots > 0 && bid.usable > 0 && !do_others_wait,
+                refused: !owner.is_welcome(cx),
+                is_drained: self.service != Service::Open,
+                is_ruled: self.conditions.is_ruled(),
+            };
+        }
+    }
+
+    fn bid_of(&self, owner: &OwnerRecord, cx: &Context) -> Bid {
+        let is_served = self.service == Service::Open && !self.is_disk_full() && owner.is_welcome(cx);
+        let limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
+        Bid {
+            node: owner.peer.node,
+            site: owner.peer.site,
+            slots: owner.slots_held(),
+            usable: if is_served {
+                owner.slots_usable(cx.now()).min(self.capacity.cpus).min(limit)
+            } else {
+                0
+            },
+            slots_per_run: owner.slots_of_next_run(),
+            priority: owner.want.priority,
+            jobs: owner.waiting_jobs.max(1),
+            wastes_lease: owner.wastes_lease(cx.now()),
+            turn: owner.turn,
+            is_excluded: false,
+        }
+    }
+
+    /// Gives slots to queued runs within their owners' grants, this site's owners first. It stops early
+    /// if a guest's run must first make way, and returns that run.
+    fn give_slots_to_runs(&mut self, cx: &Context) -> Option<Victim> {
+        let waiting = self.owners.iter().filter(|(_, owner)| owner.queued().next().is_some());
+        let mut waiting: Vec<_> = waiting.map(|(&node, owner)| (owner.is_guest(cx), node)).collect();
+        waiting.sort();
+        for (is_guest, node) in waiting {
+            while let Some((id, needs)) = self.owners.get_mut(&node).and_then(next_run_within_grant) {
+                if !(self.in_use() + needs).fits(self.capacity) {
+                    if !is_guest && let Some(victim) = self.choose_victim(needs, cx) {
+                        return Some(victim);
+                    }
+                    break;
+                }
+                if let Some(run) = self.run_mut(node, id) {
+                    run.has_slots_since = Some(cx.now());
+                }
+            }
+        }
+        None
+    }
+
+    /// The guest's run with the least work to lose, if stopping guests is what it takes to make room for `needs`.
+    fn choose_victim(&self, needs: Needs, cx: &Context) -> Option<Victim> {
+        // A run that is leaving frees its room soon in any case.
+        let staying_runs = |of_guests: bool| {
+            let owners = self.owners.iter().filter(move |(_, owner)| owner.is_guest(cx) == of_guests);
+            let runs =
+                owners.flat_map(|(&node, owner)| owner.runs.iter().map(move |(&id, run)| (node, id, run)));
+            runs.filter(|(_, _, run)| !run.is_leaving())
+        };
+        let taken = |by_guests: bool| staying_runs(by_guests).map(|(_, _, run)| run.taken()).sum::<Needs>();
+        let without_guests = needs + taken(false);
+        let with_guests = without_guests + taken(true);
+        if cx.settings.preemption == Preemption::None
+            || with_guests.fits(self.capacity)
+            || !without_guests.fits(self.capacity)
+        {
+            return None;
+        }
+        let is_pause_enough = Needs { cpus: 0, ..with_guests }.fits(self.capacity);
+        let is_in_the_way = |run: &Run| run.has_slots() || !is_pause_enough && run.is_paused();
+        let candidates = staying_runs(true).filter(|(_, _, run)| is_in_the_way(run));
+        let (owner, run, _) = candidates.min_by_key(|(_, _, run)| run.slot_ms(cx.now()))?;
+        Some(Victim { owner, run, is_pause_enough })
+    }
+}
+
+/// An owner's next queued run, if its grant has room for that, with what the run needs and does not yet have.
+fn next_run_within_grant(owner: &mut OwnerRecord) -> Option<(RunId, Needs)> {
+    let (id, run) = owner.next_in_queue()?;
+    let needs = run.needs - run.taken();
+    if owner.slots_held() + needs.cpus <= owner.slots_allowed() {
+        return Some((id, needs));
+    }
+    if run.state == RunState::Staging {
+        return None;
+    }
+    // A run that can start takes the slots of one whose inputs are still on their way.
+    let is_replaceable =
+        |other: &Run| other.has_slots() && other.state == RunState::Staging && needs.fits(other.needs);
+    let replaced = owner.runs.values_mut().find(|other| is_replaceable(other))?;
+    replaced.has_slots_since = None;
+    Some((id, needs))
+}
+
+/// The newest of an owner's queued runs, which do not fit in its grant. Paused runs are never among them.
+fn runs_beyond_grant(owner: &OwnerRecord) -> Vec<RunId> {
+    let mut queue: Vec<_> = owner.queued().collect();
+    queue.sort_by_key(|(id, run)| (!run.is_paused(), id.assigned()));
+    let mut slots = owner.slots_held();
+    let mut beyond = Vec::new();
+    for (id, run) in queue {
+        slots += run.needs.cpus;
+        if slots > owner.slots_allowed() && !run.is_paused() {
+            beyond.push(id);
+        }
+    }
+    beyond
+}
+
+/// Starts the staged runs, and resumes the paused ones, that have been given slots.
+fn start_runs_that_have_slots(owner: &mut OwnerRecord, cx: &mut Context) {
+    let node = owner.peer.node;
+    for (&id, run) in owner.runs.iter_mut().filter(|(_, run)| run.has_slots()) {
+        match run.state {
+            RunState::Ready => cx.act(Action::StartRun(node, id)),
+            RunState::Paused { .. } => cx.act(Action::ControlRun(node, id, RunControl::Resume)),
+            RunState::Staging | RunState::Running { .. } | RunState::Leaving { .. } => continue,
+        }
+        run.state = RunState::Running { since: cx.now() - run.elapsed(cx.now()) };
+        cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now()) });
+    }
+}
