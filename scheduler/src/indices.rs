@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use troc_model::internal::Instant;
 
 use crate::internal::Settings;
 
@@ -50,7 +51,7 @@ pub struct Attendance {
     /// Stops, suspensions, drains, breaks in the network, and tasks handed back to make way for its user.
     pub departures: f64,
     #[serde(skip)]
-    last: Option<Duration>,
+    last: Option<Instant>,
 }
 
 impl Attendance {
@@ -64,7 +65,7 @@ impl Attendance {
         (self.seconds, self.departures) = (self.seconds * kept + 1.0, self.departures * kept);
     }
 
-    pub(crate) fn depart(&mut self, now: Duration) {
+    pub(crate) fn depart(&mut self, now: Instant) {
         if self.last.is_none_or(|last| now >= last + LEAST_TIME_BETWEEN_DEPARTURES) {
             (self.departures, self.last) = (self.departures + 1.0, Some(now));
         }
@@ -159,7 +160,9 @@ mod tests {
     #[test]
     fn one_absence_counts_once() {
         let mut attendance = Attendance::of(0, Duration::from_secs(7200));
-        [100, 110, 400].into_iter().for_each(|time| attendance.depart(Duration::from_secs(time)));
+        [100, 110, 400]
+            .into_iter()
+            .for_each(|time| attendance.depart(Instant::at(Duration::from_secs(time))));
         assert_eq!(attendance.departures_per_second(), 1.0 / 3600.0);
     }
 }

@@ -4,7 +4,7 @@
 //! [frames]: the same encoding in one, and what the first release did not know in others.
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use troc_model::codec::{self, DecodeError};
 use troc_model::internal::frames::{self, Kind};

@@ -98,8 +98,13 @@ impl Conditions {
         !self.book.rules.is_empty() || !self.site_rules.is_empty()
     }
 
-    pub(crate) fn observe(&mut self, sensor: String, observation: Observation, now: Duration) {
-        self.observed.insert(sensor, (observation, now));
+    pub(crate) fn observe(
+        &mut self,
+        sensor: String,
+        observation: Observation,
+        now: troc_model::internal::Instant,
+    ) {
+        self.observed.insert(sensor, (observation, now.reading()));
     }
 
     fn own_rules(&self) -> impl Iterator<Item = (Author, &Rule)> + Clone {

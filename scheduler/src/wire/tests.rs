@@ -1,1 +1,257 @@
-//! The bytes of every message.
+//! The bytes of every message, apart from the tree's, which has its own test of them.
+//!
+//! Fields of one type have different values, so that no two can change places unnoticed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use troc_hostile::golden::Golden;
+use troc_model::internal::{Capabilities, Needs, Report, Request, Task};
+use troc_model::rules::RuleSpec;
+use troc_model::{
+    BlobRef, Checkpoint, Checkpointing, Content, Digest, Input, JobId, NodeId, Output, SiteId, Stamp,
+};
+
+use super::*;
+use crate::indices::Vitals;
+use crate::internal::{Account, Assessment, Author, Decision, Ending, Favours, RunId, Scored, SiteRules};
+use crate::message::{Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, ToSupplier, Want};
+
+const JOB: JobId = JobId([1, 2, 3, 4, 5, 6]);
+const NEEDS: Needs = Needs { cpus: 2, memory: 1 << 30, disk: 1 << 40 };
+const VITALS: Vitals = Vitals { performance: Some(1.5), departures_per_second: 0.25 };
+
+fn run(task: u64) -> RunId {
+    RunId::new(JOB, task, 20, Serial { incarnation: 21, count: 22 })
+}
+
+fn blob() -> BlobRef {
+    BlobRef { digest: Digest([7; 32]), size: 70_000 }
+}
+
+fn checkpoint() -> Checkpoint {
+    let stamp = Stamp { mode: 0o600, modified_ns: 1_700_000_000_000_000_001 };
+    Checkpoint {
+        state: Input::File { content: Content::Blob(blob()), stamp },
+        work: Duration::from_millis(2500),
+    }
+}
+
+fn task() -> Task {
+    Task {
+        argv: vec!["wc".into(), "-l".into()],
+        env: vec![("NAME".into(), "value".into())],
+        inputs: vec![
+            (
+                "file".into(),
+                Input::File {
+                    content: Content::Inline("tiny".into()),
+                    stamp: Stamp { mode: 0o755, modified_ns: 9 },
+                },
+            ),
+            ("folder".into(), Input::Folder { tree: Content::Blob(blob()), bytes: 123_456 }),
+        ],
+        outputs: vec![
+            Output::Path("out".into()),
+            Output::Glob { base: "logs".into(), pattern: "*.txt".into() },
+        ],
+        needs: NEEDS,
+        time: Some(Duration::from_secs(90)),
+        network: true,
+        uses: vec!["/opt/blast".into()],
+        checkpoint: Some(Checkpointing {
+            path: "state".into(),
+            every: Some(Duration::from_secs(60)),
+            from: Some(checkpoint()),
+        }),
+    }
+}
+
+fn request(is_from_here: bool, network: bool) -> Arc<Request> {
+    Arc::new(Request {
+        name: Some("sweep".into()),
+        is_from_here,
+        needs: NEEDS,
+        time: Some(Duration::from_secs(91)),
+        network,
+        checkpoints: false,
+        labels: BTreeMap::from([("project".into(), "x".into())]),
+        require: vec!["node.cores > 1".into()],
+        avoid: vec!["context.load > 2".into()],
+    })
+}
+
+fn finished(outcome: Outcome) -> Body {
+    let report = Report {
+        outcome,
+        elapsed_ms: 1234,
+        stdout: Content::Inline("out".into()),
+        stderr: Content::Blob(blob()),
+        outputs: Some(Content::Inline("tree".into())),
+    };
+    let ending = Ending { report, fingerprint: Digest([8; 32]), lacked_source: true };
+    Body::Owner(ToOwner::Finished { run: run(1), ending: Box::new(ending) })
+}
+
+fn lease(grant: Grant) -> Body {
+    let secs = Duration::from_secs;
+    let phases = [
+        Phase::Staging,
+        Phase::Ready,
+        Phase::Running(secs(3)),
+        Phase::Paused(secs(4)),
+        Phase::Leaving(secs(5)),
+        Phase::Finished,
+    ];
+    let runs = (1..).map(run).zip(phases).collect();
+    let seen = Serial { incarnation: 30, count: 31 };
+    Body::Owner(ToOwner::Lease { grant, capacity: NEEDS, vitals: VITALS, seen, runs })
+}
+
+fn assessed(decision: Decision) -> Body {
+    let scored = |author| Scored {
+        author,
+        rule: "require context.battery > 50".into(),
+        weight: Some(2.0),
+        score: 0.75,
+        missing: vec!["context.battery".into()],
+        bars: true,
+    };
+    let rules = [Author::Node, Author::Site, Author::Job].map(scored).into();
+    let assessment =
+        Assessment { decision, score: 0.125, threshold: 0.5, priority: 3.0, meets_heaviest: true, rules };
+    Body::Owner(ToOwner::Assessed { job: JOB, assessment: Some(assessment) })
+}
+
+fn bodies() -> Vec<(&'static str, Body)> {
+    let want = Want { slots: 8, grain: 2, priority: -3 };
+    let grant = Grant { slots: 4, reclaimable: 1, ..Grant::default() };
+    let favours = Favours { received: 1000, repaid: 200, supplied: 30 };
+    let account = Account { node: NodeId([1; 32]), site: SiteId([2; 32]), favours };
+    let rule = RuleSpec {
+        require: vec!["a > 1".into()],
+        restrict: vec!["b > 2".into()],
+        weight: Some(3.0),
+        hard: true,
+    };
+    let sought = |coverage| Body::Sought { round: 5, nodes: 6, coverage };
+    vec![
+        (
+            "demand",
+            Body::Supplier(ToSupplier::Demand {
+                want,
+                jobs: 5,
+                was_missed: true,
+                runs: Some(BTreeSet::from([run(1)])),
+            }),
+        ),
+        (
+            "assign",
+            Body::Supplier(ToSupplier::Assign {
+                run: run(1),
+                task: Box::new(task()),
+                request: request(true, false),
+            }),
+        ),
+        ("consult", Body::Supplier(ToSupplier::Consult { job: JOB, request: request(false, true) })),
+        ("taken", Body::Supplier(ToSupplier::Taken { run: run(1) })),
+        ("recall", Body::Supplier(ToSupplier::Recall { run: run(1) })),
+        ("release", Body::Supplier(ToSupplier::Release { run: run(1), accepted: true })),
+        ("probe", Body::Supplier(ToSupplier::Probe { job: JOB, blobs: vec![blob()] })),
+        ("lease_may_queue", lease(Grant { may_queue: true, ..grant })),
+        ("lease_refused", lease(Grant { refused: true, ..grant })),
+        ("lease_drained", lease(Grant { is_drained: true, ..grant })),
+        ("lease_ruled", lease(Grant { is_ruled: true, ..grant })),
+        ("reached", Body::Owner(ToOwner::Reached { run: run(1), phase: Phase::Ready })),
+        ("finished_exited", finished(Outcome::Exited(3))),
+        ("finished_signaled", finished(Outcome::Signaled(9))),
+        ("finished_failed", finished(Outcome::failed(FailureKind::Other, "no output"))),
+        ("finished_unable", finished(Outcome::Unable("no program".into()))),
+        ("saved", Body::Owner(ToOwner::Saved { run: run(1), checkpoint: checkpoint(), is_last: true })),
+        ("assessed_run", assessed(Decision::Run)),
+        ("assessed_forward", assessed(Decision::Forward)),
+        ("assessed_wait", assessed(Decision::Wait)),
+        ("assessed_barred", assessed(Decision::Barred)),
+        ("holding", Body::Owner(ToOwner::Holding { job: JOB, places: vec![0, 300] })),
+        ("declined", Body::Owner(ToOwner::Declined { run: run(1), reason: "no network".into() })),
+        ("leaving", Body::Owner(ToOwner::Leaving)),
+        (
+            "ledger_summary",
+            Body::Ledger(ToLedger::Summary { checksum: u64::MAX - 1, rules_version: 4, is_answer: true }),
+        ),
+        ("ledger_accounts", Body::Ledger(ToLedger::Accounts(vec![account]))),
+        ("offer", Body::Offer { round: 5, slots: 6 }),
+        ("sought_all", sought(Coverage::All)),
+        ("sought_unsure", sought(Coverage::Unsure)),
+        ("sought_part", sought(Coverage::Part)),
+        ("site_rules", Body::SiteRules(SiteRules { version: 4, rules: vec![rule] })),
+        ("status_request", Body::StatusRequest),
+        (
+            "status",
+            Body::Status(NodeStatus { running: 2, unavailable: Some("drained".into()), vitals: VITALS }),
+        ),
+    ]
+}
+
+fn message(body: Body) -> Message {
+    Message { serial: Serial { incarnation: 10, count: 1000 }, body, site_requires: Capabilities::default() }
+}
+
+/// Checks the bytes that the first release is sent for a message, and that the whole message comes back from them.
+pub(crate) fn check_golden(golden: &mut Golden, name: &str, body: Body) {
+    check_message(golden, name, message(body), Build::FIRST);
+}
+
+fn check_message(golden: &mut Golden, name: &str, message: Message, build: Build) {
+    let bytes = encode(message.clone(), build);
+    golden.check_bytes(name, &bytes);
+    assert_same(decode(&bytes, build), &message);
+}
+
+fn assert_same(decoded: Result<Message, DecodeError>, expected: &Message) {
+    assert_eq!(format!("{:?}", decoded.unwrap()), format!("{expected:?}"));
+}
+
+/// A message with all that the first release did not know.
+fn message_with_every_frame() -> Message {
+    let body = finished(Outcome::failed(FailureKind::OutOfMemory, "too much memory"));
+    Message { site_requires: Capabilities::of(&[Capability::UnreadableSiteRules]), ..message(body) }
+}
+
+#[test]
+fn a_node_of_the_first_release_gets_and_sends_the_bytes_of_that_release() {
+    let mut golden = Golden::open("tests/golden/messages-0.1.0.txt");
+    for (name, body) in bodies() {
+        check_golden(&mut golden, name, body);
+    }
+}
+
+#[test]
+fn frames_keep_their_bytes() {
+    let mut golden = Golden::open("tests/golden/frames-0.2.0.txt");
+    check_message(&mut golden, "base_only", message(Body::StatusRequest), Build::CURRENT);
+    check_message(&mut golden, "every_frame", message_with_every_frame(), Build::CURRENT);
+    golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);
+    golden.check("capability_frames", &Capabilities::of(&[Capability::Frames]));
+}
+
+#[test]
+fn a_node_of_the_first_release_gets_a_failure_as_text_alone() {
+    let bytes = encode(message_with_every_frame(), Build::FIRST);
+    let expected = message(finished(Outcome::failed(FailureKind::Other, "too much memory")));
+    assert_same(decode(&bytes, Build::FIRST), &expected);
+}
+
+#[test]
+fn a_frame_of_a_later_version_is_skipped_unless_it_is_required() {
+    const LATER: Kind = Kind::new(1000);
+    for (_, body) in bodies() {
+        let message = message(body);
+        let known = encode(message.clone(), Build::CURRENT);
+        let optional = frames::Writer::default().optional(LATER, &"two GPUs").finish();
+        assert_same(decode(&[known.clone(), optional].concat(), Build::CURRENT), &message);
+        let required = frames::Writer::default().required(LATER, &"two GPUs").finish();
+        assert!(decode(&[known, required].concat(), Build::CURRENT).is_err());
+    }
+}
