@@ -33,7 +33,7 @@ pub enum Event {
     },
     /// Ends [`Action::CollectResult`].
     ResultCollected(Ending),
-    /// Ends [`Action::FetchInputs`], [`Action::PrepareFolder`] or [`Action::CollectResult`], which has failed.
+    /// Ends a check of paths, a fetch, the preparing of a folder or the collecting of a result, which has failed.
     Failed {
         /// What could not be done, and why.
         reason: String,

@@ -131,7 +131,7 @@ impl Life {
             (State::SavingLastCheckpoint, Event::CheckpointOffered(saved)) => self.hand_back(saved),
             (State::Collecting, Event::ResultCollected(ending)) => self.end(ending),
             (
-                State::Fetching | State::PreparingFolder | State::Collecting,
+                State::CheckingPaths | State::Fetching | State::PreparingFolder | State::Collecting,
                 Event::Failed { reason, lacked_source },
             ) => {
                 self.end(unable(reason, lacked_source));
