@@ -15,7 +15,6 @@ mod pools;
 mod process_group;
 mod sensors;
 mod server;
-mod sheet;
 mod toml_file;
 
 /// What the `troc` binary needs from this library. It may change in any release.

@@ -64,6 +64,7 @@
  * @property {number | null} [performance]
  * @property {number | null} [mobility]
  * @property {number | null} [link]
+ * @property {string | null} [version]
  */
 
 /** @typedef {{name: string, value: string | null, quality: number, problem?: string | null}} Observation */

@@ -1,5 +1,9 @@
 //! What can go wrong for a client.
 
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
 use hyper::StatusCode;
 
 use super::api::Problem;
@@ -25,6 +29,31 @@ pub enum Error {
     /// The node failed, or gave an answer that makes no sense.
     #[error("{0}")]
     Node(String),
+    /// The caller interrupted the request.
+    #[error("interrupted")]
+    Interrupted,
+    /// A task's output or log was not written.
+    #[error("{0}")]
+    NotWritten(String),
+    /// A reader or a writer that the caller gave has failed.
+    #[error(transparent)]
+    Io(io::Error),
+}
+
+/// Readers and writers can only fail with an `io::Error`, so a request's error may come wrapped in one.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(Self::Io)
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Io(error) => error,
+            other => Self::other(other),
+        }
+    }
 }
 
 impl Error {
@@ -42,4 +71,38 @@ impl Error {
             _ => Self::Node(message),
         }
     }
+
+    pub(super) fn refused(reason: impl Display) -> Self {
+        Self::Refused(reason.to_string())
+    }
+
+    pub(super) fn node_has_stopped() -> Self {
+        Self::Unreachable("the node has stopped; its jobs go on when it starts again".into())
+    }
+
+    /// Adds what could not be done, such as "cannot write a.txt", to its cause. An interruption stays one.
+    pub(super) fn not_written(what: impl Display, cause: io::Error) -> Self {
+        match Self::from(cause) {
+            Self::Interrupted => Self::Interrupted,
+            cause => Self::NotWritten(format!("{what}: {cause}")),
+        }
+    }
+
+    pub(super) fn cannot_write(path: &Path, cause: io::Error) -> Self {
+        Self::not_written(format_args!("cannot write {}", path.display()), cause)
+    }
+}
+
+/// Escapes the control characters in text from users or peers, so that a message stays on one line and is
+/// safe to show.
+pub fn printable(text: impl Display) -> String {
+    let mut escaped = String::new();
+    for character in text.to_string().chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }

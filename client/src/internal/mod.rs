@@ -1,6 +1,32 @@
 //! What troc's own crates use. It may change in any release.
+//!
+//! A [`Client`] has one method for each route of the API. On top of those, [`Client::submit`] reads a job's
+//! inputs and submits the job, [`Client::wait_for_end`] follows it, and [`Client::collect`] writes its
+//! outputs. Nothing here prints: a caller learns of progress through the callback that it passes.
 
 pub mod api;
+mod blobs;
+mod client;
+mod collect;
 mod error;
+mod existing_outputs;
+mod follow;
+mod output_writer;
+mod paths;
+mod results_folder;
+mod routes;
+pub mod sheet;
+mod socket;
+mod submit;
+mod transport;
 
-pub use self::error::{Error, Result};
+pub use self::blobs::BlobSource;
+pub use self::client::Client;
+pub use self::collect::{CollectEvent, CollectOptions, Collected, IfExists};
+pub use self::error::{Error, Result, printable};
+pub use self::follow::ResultPages;
+pub use self::paths::normalize_path;
+pub use self::results_folder::FinishedTasks;
+pub use self::socket::SocketTransport;
+pub use self::submit::{PreparedJob, SubmitEvent};
+pub use self::transport::{Interruptible, Request, Transport, read_answer};

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub(crate) use troc_client::internal::api::TaskResult;
 use troc_model::{Input, JobId, JobSpec, NodeId, Report, TaskNumber, Text};
 
 use super::Limit;
@@ -168,20 +169,6 @@ pub(crate) struct ResultsQuery {
     pub(crate) failed: bool,
     /// Hold an empty answer for a moment. In task order, also stop at a task that has yet to end.
     pub(crate) wait: bool,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct TaskResult {
-    pub(crate) seq: u64,
-    pub(crate) task: TaskNumber,
-    pub(crate) attempt: u32,
-    pub(crate) node: String,
-    pub(crate) node_id: NodeId,
-    /// With `verify`, the nodes that got another result.
-    pub(crate) dissenters: Vec<String>,
-    /// When it was stored, in milliseconds since 1970.
-    pub(crate) ended_ms: u64,
-    pub(crate) report: Report,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

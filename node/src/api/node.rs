@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub(crate) use troc_client::internal::api::{GridChange, GridInfo};
 use troc_discovery::{Address, Reachability, Relaying};
 use troc_model::units::Span;
-use troc_model::{GridId, NodeId, SiteId};
+use troc_model::{NodeId, SiteId};
 use troc_scheduler::{Scored, Unscored};
 use troc_transfer::{Counters, Progress};
 
@@ -133,34 +134,6 @@ pub(crate) struct PeerInfo {
     pub(crate) mobility: Option<f64>,
     /// The cost of the link to it: at least 1, and higher for a worse one.
     pub(crate) link: Option<f64>,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum GridChange {
-    Create {
-        name: String,
-        site: Option<String>,
-        #[serde(default)]
-        public: bool,
-    },
-    Join {
-        token: String,
-        site: Option<String>,
-    },
-    Leave {
-        name: Option<String>,
-    },
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct GridInfo {
-    pub(crate) name: String,
-    pub(crate) id: GridId,
-    pub(crate) site: String,
-    pub(crate) site_id: SiteId,
-    pub(crate) may_invite: bool,
-    pub(crate) public: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]

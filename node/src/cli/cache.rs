@@ -1,11 +1,12 @@
 //! `troc cache`.
 
 use anyhow::Result;
+use troc_client::internal::Client;
+use troc_client::internal::api::Freed;
 use troc_model::units::Size;
 
-use super::print::{count, out};
+use super::print::{count, out, yes_or_no};
 use super::{Context, Succeeded};
-use crate::api::{CachedBlob, Freed, Verified};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -20,28 +21,37 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
-    let client = context.node()?;
-    let free = |path| {
-        let freed: Freed = client.post(path, &())?;
-        context.confirm(&freed, format!("freed {}", Size(freed.freed_bytes)))
-    };
+    let client = context.connect_or_restart()?;
     match command {
-        Command::Ls => {
-            let blobs = client.get_all("/blobs", |blob: &CachedBlob| blob.digest.to_string())?;
-            context.list(&blobs, "the cache is empty", ["DIGEST", "SIZE", "LEVEL", "OWNED"], |blob| {
-                let owned = if blob.owned { "yes" } else { "no" };
-                [blob.digest.to_string(), Size(blob.size).to_string(), blob.level.to_string(), owned.into()]
-            })?;
-        }
-        Command::Verify => {
-            let verified: Verified = client.post("/cache/verify", &())?;
-            let (checked, damaged) = (count(verified.checked, "blob"), verified.damaged.len());
-            context.confirm(&verified, format!("checked {checked}, and dropped {damaged} as damaged"))?;
-            verified.damaged.iter().filter(|_| !context.json).try_for_each(|digest| out!("{digest}"))?;
-            return Ok(damaged == 0);
-        }
-        Command::Prune => free("/cache/prune")?,
-        Command::Clear => free("/cache/clear")?,
+        Command::Ls => list(context, &client)?,
+        Command::Verify => return verify(context, &client),
+        Command::Prune => confirm_freed(context, &client.prune_cache()?)?,
+        Command::Clear => confirm_freed(context, &client.clear_cache()?)?,
     }
     Ok(true)
+}
+
+fn list(context: &Context, client: &Client) -> Result<()> {
+    context.list(&client.all_blobs()?, "the cache is empty", ["DIGEST", "SIZE", "LEVEL", "OWNED"], |blob| {
+        [blob.digest.to_string(), Size(blob.size).to_string(), blob.level.to_string(), yes_or_no(blob.owned)]
+    })
+}
+
+fn verify(context: &Context, client: &Client) -> Result<Succeeded> {
+    let verified = client.verify_cache()?;
+    let checked = count(verified.checked, "blob");
+    context.confirm(
+        &verified,
+        format!("checked {checked}, and dropped {} as damaged", verified.damaged.len()),
+    )?;
+    if !context.json {
+        for digest in &verified.damaged {
+            out!("{digest}")?;
+        }
+    }
+    Ok(verified.damaged.is_empty())
+}
+
+fn confirm_freed(context: &Context, freed: &Freed) -> Result<()> {
+    context.confirm(freed, format!("freed {}", Size(freed.freed_bytes)))
 }

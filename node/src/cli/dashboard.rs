@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::print::{note, out};
 use super::{Context, Succeeded};
-use crate::dashboard::Access;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -16,7 +15,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(context: &Context, Args { token }: Args) -> Result<Succeeded> {
-    let access: Access = context.any_node()?.post("/dashboard", &())?;
+    let access = context.connect_or_start()?.open_dashboard()?;
     context.report(&access, || {
         out!("{}", if token { &access.token } else { &access.url })?;
         if !token && std::io::stdout().is_terminal() {

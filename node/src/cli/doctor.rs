@@ -1,30 +1,31 @@
-//! `troc doctor`: what stands between this machine and useful work, and how to mend it.
+//! `troc doctor`: what keeps this machine from doing useful work, and how to mend it.
 
 use std::io::ErrorKind;
-use std::net::{TcpListener, UdpSocket};
-use std::path::PathBuf;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde::Serialize;
-use troc_discovery::Reachability;
+use troc_client::internal::api::{NodeStatus, PeerInfo, Reachability, SandboxStatus};
+use troc_client::internal::{Client, printable};
 use troc_model::units::Size;
 use troc_runner::{Mode, Runner};
 use troc_transfer::{PORT_COUNT, Ports};
 
-use super::print::{count, out, plain};
+use super::print::{count, out};
 use super::{Context, Succeeded, config};
-use crate::api::{NodeStatus, PeerInfo, SandboxStatus};
 use crate::config::Config;
+use crate::home::Home;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum State {
     Ok,
-    /// It works, though perhaps not as was meant.
+    /// The node works, but perhaps not as its user intends.
     Warning,
     Problem,
 }
 
+/// What one check has found.
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
@@ -38,163 +39,169 @@ impl Finding {
         Self { check, state: State::Ok, detail: detail.into(), remedy: None }
     }
 
-    fn new(check: &'static str, state: State, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { check, state, detail: detail.into(), remedy: Some(remedy.into()) }
+    fn warning(check: &'static str, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { check, state: State::Warning, detail: detail.into(), remedy: Some(remedy.into()) }
+    }
+
+    fn problem(check: &'static str, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { check, state: State::Problem, detail: detail.into(), remedy: Some(remedy.into()) }
     }
 }
 
 pub(super) fn run(context: &Context) -> Result<Succeeded> {
     let findings = match config::current(context) {
-        Ok(config) => examine(context, &config)?,
-        Err(error) => {
-            vec![Finding::new("settings", State::Problem, format!("{error:#}"), "mend it, and ask again")]
-        }
+        Ok(config) => run_checks(context, &config)?,
+        Err(error) => vec![Finding::problem("settings", format!("{error:#}"), "mend it, and ask again")],
     };
-    context.report(&findings, || {
-        for Finding { check, state, detail, remedy } in &findings {
-            let state = ["ok", "warning", "PROBLEM"][*state as usize];
-            out!("{state:9}{check}: {}", plain(detail))?;
-            remedy.iter().try_for_each(|remedy| out!("{:9}{remedy}", ""))?;
-        }
-        Ok(())
-    })?;
+    context.report(&findings, || print_findings(&findings))?;
     Ok(findings.iter().all(|finding| finding.state != State::Problem))
 }
 
-fn examine(context: &Context, config: &Config) -> Result<Vec<Finding>> {
-    let (home, mut findings, mut free) = (&context.home, Vec::new(), context.home.free_bytes());
-    let is_denied =
-        |socket: &PathBuf| socket.metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-    if context.shared_socket.as_ref().is_some_and(is_denied) {
+fn print_findings(findings: &[Finding]) -> Result<()> {
+    for Finding { check, state, detail, remedy } in findings {
+        let state = match state {
+            State::Ok => "ok",
+            State::Warning => "warning",
+            State::Problem => "PROBLEM",
+        };
+        out!("{state:9}{check}: {}", printable(detail))?;
+        if let Some(remedy) = remedy {
+            out!("{:9}{remedy}", "")?;
+        }
+    }
+    Ok(())
+}
+
+fn run_checks(context: &Context, config: &Config) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    if let Some(socket) = &context.service_socket
+        && socket.metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    {
         let remedy = "to use it, run `sudo adduser $USER troc` and log in again";
-        findings.push(Finding::new(
-            "node",
-            State::Warning,
-            "this machine's troc service is closed to you",
-            remedy,
-        ));
+        findings.push(Finding::warning("node", "this machine's troc service is closed to you", remedy));
     }
-    let sandbox_status = match context.connect()? {
-        Some(client) => {
-            let status: NodeStatus = client.get("/node")?;
-            findings.push(Finding::ok("node", format!("{} is running", status.name)));
-            findings.push(Finding::ok("ports", format!("listening on {}", status.listen)));
-            findings.push(reachability(&status, &client.get::<Vec<PeerInfo>>("/peers")?));
-            free = status.free_disk_bytes;
-            status.sandbox
-        }
-        None => {
-            let is_in_grid = home.saved_credentials()?.is_some_and(|own| own.is_in_a_grid());
-            findings.push(match is_in_grid {
-                true => Finding::new(
-                    "node",
-                    State::Warning,
-                    "it is not running, so its reachability is unknown",
-                    "start it with `troc node --detach`",
-                ),
-                false => Finding::ok("node", "none is running; `troc run` starts one"),
-            });
-            findings.push(ports(config, is_in_grid)?);
-            let trial = tempfile::tempdir()?;
-            SandboxStatus::of(&Runner::new(&trial.path().join("work"), trial.path(), config.sandbox.clone())?)
-        }
-    };
-    findings.push(sandbox(sandbox_status, config));
-    for path in config.sandbox.expose.iter().filter(|path| !path.exists()) {
-        let detail = format!("{} does not exist", path.display());
-        findings.push(Finding::new(
-            "sandbox",
-            State::Warning,
-            detail,
-            "mount it, or take it out of sandbox.expose",
-        ));
+    match context.try_connect()? {
+        Some(client) => findings.extend(check_running_node(&client, config)?),
+        None => findings.extend(check_stopped_node(&context.home, config)?),
     }
-    findings.push(disk(free, config));
     Ok(findings)
 }
 
-fn ports(config: &Config, is_in_grid: bool) -> Result<Finding> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let tried = runtime.block_on(config.node.listen.address(is_in_grid)).and_then(|address| {
-        let own = TcpListener::bind(address).and_then(|_| UdpSocket::bind(address));
-        own.map_err(|error| anyhow::anyhow!("cannot listen on {address}: {error}"))?;
-        Ports::bind(address)?;
-        Ok(address)
-    });
-    Ok(match tried {
+fn check_running_node(client: &Client, config: &Config) -> Result<Vec<Finding>> {
+    let status = client.node_status()?;
+    let mut findings = vec![
+        Finding::ok("node", format!("{} is running", status.name)),
+        Finding::ok("ports", format!("listening on {}", status.listen)),
+        check_reachability(&status, &client.peers()?),
+    ];
+    findings.extend(check_sandbox(status.sandbox, config));
+    findings.push(check_disk(status.free_disk_bytes, config));
+    Ok(findings)
+}
+
+/// Tries for itself what a node would do at its start.
+fn check_stopped_node(home: &Home, config: &Config) -> Result<Vec<Finding>> {
+    let is_in_grid = home.saved_credentials()?.is_some_and(|credentials| credentials.is_in_a_grid());
+    let node = if is_in_grid {
+        let detail = "it is not running, so its reachability is unknown";
+        Finding::warning("node", detail, "start it with `troc node --detach`")
+    } else {
+        Finding::ok("node", "none is running; `troc run` starts one")
+    };
+    let mut findings = vec![node, check_ports(config, is_in_grid)];
+    let trial_home = tempfile::tempdir()?;
+    let runner = Runner::new(&trial_home.path().join("work"), trial_home.path(), config.sandbox.clone())?;
+    let sandbox = SandboxStatus { weakness: runner.weakness(), protections: runner.protections() };
+    findings.extend(check_sandbox(sandbox, config));
+    findings.push(check_disk(home.free_bytes(), config));
+    Ok(findings)
+}
+
+fn check_ports(config: &Config, is_in_grid: bool) -> Finding {
+    match try_to_listen(config, is_in_grid) {
         Ok(address) if address.port() == 0 => {
             Finding::ok("ports", format!("it will pick free ones on {}", address.ip()))
         }
         Ok(address) => Finding::ok("ports", format!("{address} is free")),
-        Err(error) => Finding::new(
-            "ports",
-            State::Problem,
-            error.to_string(),
-            "free it, or choose another with node.listen",
-        ),
-    })
+        Err(error) => {
+            Finding::problem("ports", error.to_string(), "free it, or choose another with node.listen")
+        }
+    }
 }
 
-fn reachability(status: &NodeStatus, peers: &[PeerInfo]) -> Finding {
+/// Binds all the ports that a node would use, and releases them again.
+fn try_to_listen(config: &Config, is_in_grid: bool) -> Result<SocketAddr> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let address = runtime.block_on(config.node.listen.address(is_in_grid))?;
+    let cannot_listen = |error| anyhow!("cannot listen on {address}: {error}");
+    TcpListener::bind(address).map_err(cannot_listen)?;
+    UdpSocket::bind(address).map_err(cannot_listen)?;
+    Ports::bind(address)?;
+    Ok(address)
+}
+
+fn check_reachability(status: &NodeStatus, peers: &[PeerInfo]) -> Finding {
     const CHECK: &str = "reachability";
-    let (port, members) = (status.listen.port(), count(peers.len() as u64, "other member"));
-    let open =
+    let members = count(peers.len() as u64, "other member");
+    let port = status.listen.port();
+    let open_ports =
         format!("allow or forward TCP {port} to {} and UDP {port}", port.saturating_add(PORT_COUNT - 1));
+    if status.grids.is_empty() {
+        return Finding::ok(CHECK, "this node is in no grid, so nobody needs to reach it");
+    }
+    if status.listen.ip().is_loopback() {
+        let remedy = "for other machines to take part, start it with --listen 0.0.0.0:7400";
+        return Finding::warning(CHECK, format!("it listens on loopback, and sees {members} there"), remedy);
+    }
+    if peers.is_empty() {
+        let remedy = format!("invite one with `troc grid invite`; if some run, {open_ports}, here or there");
+        return Finding::warning(CHECK, "no other member answers", remedy);
+    }
     match (status.reachability, status.relays.first()) {
-        _ if status.grids.is_empty() => {
-            Finding::ok(CHECK, "this node is in no grid, so nobody needs to reach it")
-        }
-        _ if status.listen.ip().is_loopback() => Finding::new(
-            CHECK,
-            State::Warning,
-            format!("it listens on loopback, and sees {members} there"),
-            "for other machines to take part, start it with --listen 0.0.0.0:7400",
-        ),
-        _ if peers.is_empty() => Finding::new(
-            CHECK,
-            State::Warning,
-            "no other member answers",
-            format!("invite one with `troc grid invite`; if some run, {open}, here or there"),
-        ),
         (Reachability::Reachable, _) => Finding::ok(CHECK, format!("members can dial it; it sees {members}")),
         (Reachability::Unknown, _) => {
             Finding::ok(CHECK, format!("it sees {members}, and none has tried to dial it yet"))
         }
-        (Reachability::BehindNat, Some(relay)) => Finding::new(
+        (Reachability::BehindNat, Some(relay)) => Finding::warning(
             CHECK,
-            State::Warning,
             format!("it is behind a NAT or firewall, and is reached through {}", relay.name),
-            format!("that works; for faster transfers, {open}"),
+            format!("that works; for faster transfers, {open_ports}"),
         ),
-        (Reachability::BehindNat, None) => Finding::new(
+        (Reachability::BehindNat, None) => Finding::problem(
             CHECK,
-            State::Problem,
             "it is behind a NAT or firewall, and no member relays for it",
-            format!("set network.relay at a member that can be dialed, or {open}"),
+            format!("set network.relay at a member that can be dialed, or {open_ports}"),
         ),
     }
 }
 
-fn sandbox(SandboxStatus { weakness, protections }: SandboxStatus, config: &Config) -> Finding {
-    let Some(weakness) = weakness else { return Finding::ok("sandbox", protections) };
-    let state = if config.sandbox.mode == Mode::Full { State::Problem } else { State::Warning };
-    Finding::new(
-        "sandbox",
-        state,
-        "this node takes no guests, and its site's tasks are not confined",
-        weakness,
-    )
+fn check_sandbox(sandbox: SandboxStatus, config: &Config) -> Vec<Finding> {
+    const CHECK: &str = "sandbox";
+    const UNCONFINED: &str = "this node takes no guests, and its site's tasks are not confined";
+    let mut findings = vec![match sandbox.weakness {
+        None => Finding::ok(CHECK, sandbox.protections),
+        Some(weakness) if config.sandbox.mode == Mode::Full => Finding::problem(CHECK, UNCONFINED, weakness),
+        // The user has asked for less than the full sandbox.
+        Some(weakness) => Finding::warning(CHECK, UNCONFINED, weakness),
+    }];
+    for path in config.sandbox.expose.iter().filter(|path| !path.exists()) {
+        let detail = format!("{} does not exist", path.display());
+        findings.push(Finding::warning(CHECK, detail, "mount it, or take it out of sandbox.expose"));
+    }
+    findings
 }
 
-fn disk(free: u64, config: &Config) -> Finding {
-    let (least, cache) = (config.node.min_free_disk, config.cache.limits());
-    let detail = format!("{} is free for the cache and for tasks", Size(free));
-    if free <= least.0 {
-        let remedy = format!("it takes no tasks under node.min_free_disk ({least}); try `troc cache clear`");
-        Finding::new("disk", State::Problem, detail, remedy)
-    } else if free < cache.max_bytes {
-        let remedy = format!("the cache may grow to {}; lower cache.max_bytes", Size(cache.max_bytes));
-        Finding::new("disk", State::Warning, detail, remedy)
+fn check_disk(free_bytes: u64, config: &Config) -> Finding {
+    let reserve = config.node.min_free_disk;
+    let cache_bytes = config.cache.limits().max_bytes;
+    let detail = format!("{} is free for the cache and for tasks", Size(free_bytes));
+    if free_bytes <= reserve.0 {
+        let remedy =
+            format!("it takes no tasks under node.min_free_disk ({reserve}); try `troc cache clear`");
+        Finding::problem("disk", detail, remedy)
+    } else if free_bytes < cache_bytes {
+        let remedy = format!("the cache may grow to {}; lower cache.max_bytes", Size(cache_bytes));
+        Finding::warning("disk", detail, remedy)
     } else {
         Finding::ok("disk", detail)
     }

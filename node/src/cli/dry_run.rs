@@ -4,97 +4,123 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
+use troc_client::internal::{PreparedJob, printable};
 use troc_model::units::Size;
-use troc_model::{INLINE_BYTES, Plan, RemoteUrl, Text};
+use troc_model::{INLINE_BYTES, Plan, RemoteUrl, TaskNumber, Text};
 use troc_transfer::{Offer, Policy};
 
-use super::print::{count, plain};
-use super::submit::Draft;
+use super::print::count;
 use super::{Context, Succeeded, config};
 use crate::failure::refused;
 
+/// How one file would reach the nodes that run the job.
 #[derive(Serialize)]
 struct FilePlan {
     path: Text,
-    /// Unknown for an address.
+    /// The size of a URL's file is unknown.
     size: Option<u64>,
-    /// How many tasks read it.
+    /// How many tasks read the file.
     sharing: u64,
-    /// None if it needs no transfer, or if its size is unknown.
+    /// There is no offer if the file needs no transfer, or if its size is unknown.
     offer: Option<Offer>,
     reason: String,
 }
 
+impl FilePlan {
+    fn without_offer(path: Text, size: Option<u64>, sharing: u64, reason: &str) -> Self {
+        Self { path, size, sharing, offer: None, reason: reason.into() }
+    }
+
+    fn offered(policy: &Policy, path: Text, size: u64, sharing: u64) -> Self {
+        let (offer, reason) = policy.offer(size, sharing);
+        Self { path, size: Some(size), sharing, offer: Some(offer), reason }
+    }
+}
+
 #[derive(Serialize)]
-struct Report<'a> {
-    #[serde(serialize_with = "commands")]
+struct DryRun<'a> {
+    #[serde(serialize_with = "serialize_commands")]
     tasks: &'a Plan,
     files: &'a [FilePlan],
 }
 
-fn tasks(plan: &Plan) -> impl Iterator<Item = u64> {
+fn tasks_to_run(plan: &Plan) -> impl Iterator<Item = TaskNumber> {
     (1..=plan.tasks()).filter(|&task| !plan.skipped().contains(task))
 }
 
-fn commands<S: Serializer>(plan: &Plan, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer
-        .collect_seq(tasks(plan).map(|task| serde_json::json!({ "task": task, "command": plan.argv(task) })))
+fn serialize_commands<S: Serializer>(plan: &Plan, serializer: S) -> Result<S::Ok, S::Error> {
+    let command = |task| serde_json::json!({ "task": task, "command": plan.argv(task) });
+    serializer.collect_seq(tasks_to_run(plan).map(command))
 }
 
-pub(super) fn show(context: &Context, Draft { plan, inputs, .. }: &Draft) -> Result<Succeeded> {
+pub(super) fn show(context: &Context, job: &PreparedJob) -> Result<Succeeded> {
     let config = config::current(context)?;
     let mut files = Vec::new();
-    for (input, &sharing) in inputs {
+    for (input, &sharing) in job.inputs() {
         files.append(&mut plan_input(&config.transfer, input, sharing)?);
     }
-    context.report(&Report { tasks: plan, files: &files }, || {
-        let mut out = BufWriter::new(io::stdout().lock());
-        for task in tasks(plan) {
-            let words: Vec<Vec<u8>> = plan.argv(task).iter().map(|word| word.shell_word().0).collect();
-            out.write_all(&words.join(&b' '))?;
-            writeln!(out)?;
-        }
-        for FilePlan { path, size, sharing, offer, reason } in &files {
-            let size = size.map_or_else(|| "size unknown".into(), |size| Size(size).to_string());
-            let way = offer.map_or_else(|| reason.clone(), |offer| format!("offered by {offer}: {reason}"));
-            writeln!(out, "# {}: {size}, used by {}, {way}", plain(path), count(*sharing, "task"))?;
-        }
-        Ok(out.flush()?)
-    })?;
+    context.report(&DryRun { tasks: job.plan(), files: &files }, || print_as_script(job.plan(), &files))?;
     Ok(true)
 }
 
-/// A folder gets a line for each large file in it, and one for the rest.
+/// Prints each command as a shell would take it, and then a comment on each file.
+fn print_as_script(plan: &Plan, files: &[FilePlan]) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for task in tasks_to_run(plan) {
+        let words: Vec<Vec<u8>> = plan.argv(task).iter().map(|word| word.shell_word().0).collect();
+        out.write_all(&words.join(&b' '))?;
+        writeln!(out)?;
+    }
+    for FilePlan { path, size, sharing, offer, reason } in files {
+        let size = size.map_or_else(|| "size unknown".into(), |size| Size(size).to_string());
+        let how = offer.map_or_else(|| reason.clone(), |offer| format!("offered by {offer}: {reason}"));
+        writeln!(out, "# {}: {size}, used by {}, {how}", printable(path), count(*sharing, "task"))?;
+    }
+    Ok(out.flush()?)
+}
+
 fn plan_input(policy: &Policy, input: &Text, sharing: u64) -> Result<Vec<FilePlan>> {
-    let unoffered =
-        |path, size, reason: &str| FilePlan { path, size, sharing, offer: None, reason: reason.into() };
-    let offered = |path, size, largest| {
-        let (offer, reason) = policy.offer(largest, sharing);
-        FilePlan { path, size: Some(size), sharing, offer: Some(offer), reason }
-    };
     if RemoteUrl::is_url(input) {
-        let shown = RemoteUrl::parse(input).map_err(refused)?.to_string().into();
-        return Ok(vec![unoffered(shown, None, "fetched once by this node, then offered by its size")]);
+        let url_without_login = RemoteUrl::parse(input).map_err(refused)?.to_string().into();
+        let reason = "fetched once by this node, then offered by its size";
+        return Ok(vec![FilePlan::without_offer(url_without_login, None, sharing, reason)]);
     }
-    let found = input.as_path().metadata().map_err(refused)?;
-    if !found.is_dir() {
-        return Ok(vec![match found.len() {
-            size @ ..=INLINE_BYTES => unoffered(input.clone(), Some(size), "sent inside the task's message"),
-            size => offered(input.clone(), size, size),
-        }]);
+    let metadata = input.as_path().metadata().map_err(refused)?;
+    if metadata.is_dir() {
+        return plan_folder(policy, input, sharing);
     }
-    let (mut files, mut rest, mut largest) = (Vec::new(), 0, 0);
-    for entry in walkdir::WalkDir::new(input.as_path()).sort_by_file_name() {
+    let size = metadata.len();
+    let file = if size <= INLINE_BYTES {
+        FilePlan::without_offer(input.clone(), Some(size), sharing, "sent inside the task's message")
+    } else {
+        FilePlan::offered(policy, input.clone(), size, sharing)
+    };
+    Ok(vec![file])
+}
+
+/// Gives one plan for each large file in a folder, and one for all of its small files.
+fn plan_folder(policy: &Policy, folder: &Text, sharing: u64) -> Result<Vec<FilePlan>> {
+    let mut files = Vec::new();
+    let mut small_total = 0;
+    let mut largest_small = 0;
+    for entry in walkdir::WalkDir::new(folder.as_path()).sort_by_file_name() {
         let entry = entry.map_err(refused)?;
         let size = if entry.file_type().is_file() { entry.metadata().map_err(refused)?.len() } else { 0 };
-        if size >= policy.small.0.max(1) {
-            files.push(offered(entry.path().into(), size, size));
+        if size > 0 && size >= policy.small.0 {
+            files.push(FilePlan::offered(policy, entry.path().into(), size, sharing));
         } else {
-            (rest, largest) = (rest + size, largest.max(size));
+            small_total += size;
+            largest_small = largest_small.max(size);
         }
     }
-    let mut rest = offered(input.as_path().join("").as_path().into(), rest, largest);
-    rest.reason = format!("for its smaller files, {}", rest.reason);
-    files.push(rest);
+    let path_with_slash = folder.as_path().join("");
+    let (offer, reason) = policy.offer(largest_small, sharing);
+    files.push(FilePlan {
+        path: path_with_slash.as_path().into(),
+        size: Some(small_total),
+        sharing,
+        offer: Some(offer),
+        reason: format!("for its smaller files, {reason}"),
+    });
     Ok(files)
 }

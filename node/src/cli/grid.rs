@@ -1,16 +1,16 @@
-//! `troc grid` and `troc peers`.
+//! `troc grid`.
 
+use std::fs::File;
 use std::io::Read;
 
 use anyhow::Result;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use troc_discovery::{Ban, Token};
+use troc_client::internal::api::{Ban, BanKind, BanRequest, GridChange, GridInfo, Invite};
+use troc_discovery::Token;
 use troc_model::units::Span;
 use troc_model::{GridId, parse_list};
 
-use super::print::out;
+use super::print::{out, yes_or_no};
 use super::{Context, Succeeded};
-use crate::api::{BanKind, BanRequest, GridChange, GridInfo, Invitation, Invite, PeerInfo};
 use crate::config::Source;
 use crate::failure::{refuse, refused};
 use crate::membership::{self, Membership};
@@ -23,7 +23,7 @@ pub(super) enum Command {
     Create {
         /// The grid's name
         name: String,
-        /// Admit any site. Only jobs whose --grid names it go there
+        /// Admit any site. A job runs on this grid only if its --grid names the grid
         #[arg(long)]
         public: bool,
         /// This site's name, if it has none yet [default: the grid's]
@@ -41,13 +41,13 @@ pub(super) enum Command {
         /// The grid to invite that site to, if this node is in several
         #[arg(long, requires = "new_site", value_name = "NAME")]
         grid: Option<String>,
-        /// How long the token works. One for a new site of a public grid always does
+        /// How long the token works. A token for a new site of a public grid never expires
         #[arg(long, default_value = "1d", value_name = "DURATION")]
         expires: Span,
     },
     /// Join a site, or bring this site into a grid
     Join {
-        /// From `troc grid invite`
+        /// The token that `troc grid invite` printed
         #[arg(value_name = "TOKEN|@FILE")]
         token: String,
         /// The name of the new site, if the token invites one [default: the node's name]
@@ -61,21 +61,21 @@ pub(super) enum Command {
     },
     /// List the grids that this node is in
     List,
-    /// Have this site shun a node or a site, with all that it invited; or list the bans
+    /// Ban a node or a site from this site, with all that it has invited; or list the bans
     Ban {
-        /// Its name or id
+        /// The name or id of the node or site
         #[arg(value_name = "NODE|SITE")]
         subject: Option<String>,
-        /// It is a node
+        /// The name is that of a node
         #[arg(long, requires = "subject", conflicts_with = "site")]
         node: bool,
-        /// It is a site
+        /// The name is that of a site
         #[arg(long, requires = "subject")]
         site: bool,
     },
     /// Lift a ban
     Unban {
-        /// Its name or id
+        /// The name or id of the node or site
         #[arg(value_name = "NODE|SITE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         subject: String,
     },
@@ -84,74 +84,69 @@ pub(super) enum Command {
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     match command {
         Command::Create { name, site, public } => {
-            change(context, &GridChange::Create { name, site, public })?
+            change_grid(context, &GridChange::Create { name, site, public })?;
         }
-        Command::Ban { subject: None, .. } => show_bans(context, &context.node()?.get::<Vec<Ban>>("/bans")?)?,
-        Command::Ban { subject: Some(subject), node, site } => {
-            let kind = node.then_some(BanKind::Node).or(site.then_some(BanKind::Site));
-            show_bans(context, &context.node()?.post::<Vec<Ban>>("/bans", &BanRequest { subject, kind })?)?;
-        }
-        Command::Unban { subject } => {
-            let path = format!("/bans/{}", utf8_percent_encode(&subject, NON_ALPHANUMERIC));
-            show_bans(context, &context.node()?.delete::<Vec<Ban>>(&path)?)?;
-        }
-        Command::Join { token, site } => {
-            change(context, &GridChange::Join { token: read_token(&token)?, site })?
-        }
-        Command::Leave { name } => change(context, &GridChange::Leave { name })?,
         Command::Invite { new_site, may_invite, grid, expires } => {
-            let invite = Invite { new_site, may_invite, grid, expires };
-            let invitation: Invitation = context.running_node()?.post("/invitations", &invite)?;
+            let invitation = context.connect()?.invite(&Invite { new_site, may_invite, grid, expires })?;
             context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
         }
-        Command::List => {
-            let grids = match context.connect()? {
-                Some(client) => client.get("/grids")?,
-                None => context.home.saved_credentials()?.as_ref().map(membership::grids).unwrap_or_default(),
-            };
-            context.list(
-                &grids,
-                "this node is in no grid",
-                ["GRID", "KIND", "ID", "SITE", "SITE ID", "MAY INVITE SITES"],
-                |grid| {
-                    let may_invite = if grid.may_invite { "yes" } else { "no" };
-                    [
-                        grid.name.clone(),
-                        if grid.public { "public" } else { "private" }.into(),
-                        format!("{:.12}", grid.id),
-                        grid.site.clone(),
-                        format!("{:.12}", grid.site_id),
-                        may_invite.into(),
-                    ]
-                },
-            )?;
+        Command::Join { token, site } => {
+            change_grid(context, &GridChange::Join { token: read_token(&token)?, site })?;
         }
+        Command::Leave { name } => change_grid(context, &GridChange::Leave { name })?,
+        Command::List => list_grids(context)?,
+        Command::Ban { subject: None, .. } => list_bans(context, &context.connect_or_restart()?.bans()?)?,
+        Command::Ban { subject: Some(subject), node, site } => {
+            let kind = if node { Some(BanKind::Node) } else { site.then_some(BanKind::Site) };
+            list_bans(context, &context.connect_or_restart()?.ban(&BanRequest { subject, kind })?)?;
+        }
+        Command::Unban { subject } => list_bans(context, &context.connect_or_restart()?.unban(&subject)?)?,
     }
     Ok(true)
 }
 
-pub(super) fn id(context: &Context, name: &str) -> Result<GridId> {
-    if let Some(client) = context.connect()? {
-        return client.get(&format!("/grids/{}/id", utf8_percent_encode(name, NON_ALPHANUMERIC)));
+fn list_grids(context: &Context) -> Result<()> {
+    let grids = match context.try_connect()? {
+        Some(client) => client.grids()?,
+        None => context.home.saved_credentials()?.as_ref().map(membership::grids).unwrap_or_default(),
+    };
+    let header = ["GRID", "KIND", "ID", "SITE", "SITE ID", "MAY INVITE SITES"];
+    context.list(&grids, "this node is in no grid", header, |grid| {
+        [
+            grid.name.clone(),
+            if grid.public { "public" } else { "private" }.into(),
+            format!("{:.12}", grid.id),
+            grid.site.clone(),
+            format!("{:.12}", grid.site_id),
+            yes_or_no(grid.may_invite),
+        ]
+    })
+}
+
+/// Finds the id of one of the node's grids, whether or not the node is running.
+pub(super) fn find_id(context: &Context, name: &str) -> Result<GridId> {
+    if let Some(client) = context.try_connect()? {
+        return Ok(client.grid_id(name)?);
     }
     let Some(credentials) = context.home.saved_credentials()? else { refuse!("this node is in no grid") };
     Ok(credentials.grid(Some(name)).map_err(refused)?.grid())
 }
 
-fn show_bans(context: &Context, bans: &[Ban]) -> Result<()> {
+fn list_bans(context: &Context, bans: &[Ban]) -> Result<()> {
     context.list(bans, "this site bans nobody", ["BANNED", "ID"], |ban| {
         [ban.label.clone(), format!("{:.12}", ban.id)]
     })
 }
 
-/// Checks a token, which may be in a file.
+/// Reads and checks a token that is given as itself or as `@FILE`.
 pub(super) fn read_token(argument: &str) -> Result<String> {
     let text = match argument.strip_prefix('@') {
         Some(path) => {
             let mut bytes = Vec::new();
-            let read = std::fs::File::open(path)
-                .and_then(|file| file.take(MAX_TOKEN_FILE_BYTES).read_to_end(&mut bytes));
+            let read =
+                File::open(path).and_then(|file| file.take(MAX_TOKEN_FILE_BYTES).read_to_end(&mut bytes));
             read.map_err(|error| refused(format!("cannot read the token in {path}: {error}")))?;
+            // A mail program or an editor may have broken the token into lines.
             parse_list(&bytes).iter().map(ToString::to_string).collect()
         }
         None => argument.to_string(),
@@ -159,16 +154,24 @@ pub(super) fn read_token(argument: &str) -> Result<String> {
     Ok(text.parse::<Token>().map_err(refused)?.to_string())
 }
 
-fn change(context: &Context, change: &GridChange) -> Result<()> {
-    let (grids, next): (Vec<GridInfo>, _) = match context.connect()? {
-        Some(client) => (client.post("/grids", change)?, ""),
-        None => (change_offline(context, change)?, "; start it with `troc node --detach`"),
+fn change_grid(context: &Context, change: &GridChange) -> Result<()> {
+    let client = context.try_connect()?;
+    let grids = match &client {
+        Some(client) => client.change_grid(change)?,
+        None => change_grid_without_node(context, change)?,
     };
     let names: Vec<String> = grids.iter().map(|grid| grid.name.clone()).collect();
-    let site = grids.first().map(|grid| format!(", at the site {}{next}", grid.site)).unwrap_or_default();
-    context.confirm(&grids, format!("this node is in {}{site}", describe(&names)))
+    let mut message = format!("this node is in {}", describe(&names));
+    if let Some(grid) = grids.first() {
+        message += &format!(", at the site {}", grid.site);
+        if client.is_none() {
+            message += "; start it with `troc node --detach`";
+        }
+    }
+    context.confirm(&grids, message)
 }
 
+/// Names the grids, to follow the words "this node is in".
 pub(super) fn describe(names: &[String]) -> String {
     match names {
         [] => "no grid".into(),
@@ -177,36 +180,14 @@ pub(super) fn describe(names: &[String]) -> String {
     }
 }
 
-fn change_offline(context: &Context, change: &GridChange) -> Result<Vec<GridInfo>> {
+/// Changes the membership in the home folder, on which no node is running.
+fn change_grid_without_node(context: &Context, change: &GridChange) -> Result<Vec<GridInfo>> {
     let home = &context.home;
-    let (config, lock) = (Source::of(home).load()?, home.lock()?);
+    let config = Source::of(home).load()?;
+    let lock = home.lock()?;
     let old = Membership::load(home, &lock)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let new = runtime.block_on(old.changed(change, &config.node))?.unwrap_or(old);
     new.save(home, &lock)?;
     Ok(membership::grids(&new.credentials))
-}
-
-pub(super) fn peers(context: &Context) -> Result<Succeeded> {
-    let peers: Vec<PeerInfo> = context.node()?.get("/peers")?;
-    let header =
-        ["NAME", "SITE", "GRIDS", "SLOTS", "PERF", "MOBILITY", "LINK", "ADDRESS", "ID", "TAKING WORK"];
-    context.list(&peers, "no other member answers", header, |peer| {
-        let PeerInfo { id, name, site, grids, slots, address, relay, .. } = peer;
-        let index = |index: Option<f64>| index.map_or("-".into(), |index| format!("{index:.2}"));
-        let available = if peer.running.is_some() { "yes" } else { "-" };
-        [
-            name.clone(),
-            site.clone(),
-            grids.join(", "),
-            peer.running.map_or_else(|| slots.to_string(), |running| format!("{running}/{slots}")),
-            index(peer.performance),
-            index(peer.mobility),
-            index(peer.link),
-            relay.as_ref().map_or_else(|| address.to_string(), |relay| format!("relayed by {relay}")),
-            format!("{id:.12}"),
-            peer.unavailable.as_ref().map_or(available.into(), |reason| format!("no: {reason}")),
-        ]
-    })?;
-    Ok(true)
 }

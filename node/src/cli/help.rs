@@ -1,4 +1,4 @@
-//! What the command line says of itself: an example in each `--help`, completions and man pages.
+//! Help for the command line: the examples in each `--help`, shell completions, and man pages.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::{Cli, Succeeded};
 
-const STATUSES: &str = "\
+const EXIT_STATUSES: &str = "\
 Exit status: 0 success; 1 a task or an operation failed; 2 wrong usage or input;
 3 the node cannot be reached or started; 130 interrupted.";
 
@@ -24,7 +24,9 @@ Placeholders, in the command, in -i and in -o:
   {.} without its extension    {/} its file name    {//} its folder
   {/.} its name without extension    {#} the task's number";
 
-/// A command's help shows the first three that call it.
+const EXAMPLES_PER_COMMAND: usize = 3;
+
+/// A command's help shows the first of these examples that use the command.
 const EXAMPLES: &[&str] = &[
     "run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log",
     "run --table cases.csv --results out -i sim.py -- python3 sim.py {seed}",
@@ -83,15 +85,17 @@ Examples:
   troc grid invite                                        # prints a token
   troc node --detach --join TOKEN                         # on every other one";
 
+/// The parser of the command line, with all of its help.
 pub(super) fn command() -> Command {
-    let command = Cli::command().after_help(format!("{FIRST_STEPS}\n\n{STATUSES}"));
+    let command = Cli::command().after_help(format!("{FIRST_STEPS}\n\n{EXIT_STATUSES}"));
     command.mut_subcommands(|command| with_examples(command, ""))
 }
 
-fn with_examples(command: Command, above: &str) -> Command {
-    let path = format!("{above}{} ", command.get_name());
+/// Adds examples to a command and its subcommands. `parents` has the commands above it, each followed by a space.
+fn with_examples(command: Command, parents: &str) -> Command {
+    let path = format!("{parents}{} ", command.get_name());
     let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&path));
-    let lines: String = own.take(3).map(|example| format!("\n  troc {example}")).collect();
+    let lines: String = own.take(EXAMPLES_PER_COMMAND).map(|example| format!("\n  troc {example}")).collect();
     let sweeps = if matches!(&*path, "run " | "submit ") { format!("{SWEEPS}\n\n") } else { String::new() };
     command
         .after_help(format!("{sweeps}Examples:{lines}"))
@@ -99,7 +103,7 @@ fn with_examples(command: Command, above: &str) -> Command {
 }
 
 pub(super) fn completions(shell: Shell) -> Result<Succeeded> {
-    // The generator panics if it cannot write.
+    // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "troc", &mut script);
     io::stdout().write_all(&script)?;
@@ -116,21 +120,21 @@ pub(super) fn man(folder: &Path) -> Result<Succeeded> {
 mod tests {
     use super::*;
 
-    fn check(command: &Command, path: &str) {
+    fn assert_has_examples(command: &Command, path: &str) {
         let help = command.get_after_help().unwrap().to_string();
         assert!(help.contains(&format!("\n  {path}")), "`{path} --help` has no example");
         for inner in command.get_subcommands() {
-            check(inner, &format!("{path} {}", inner.get_name()));
+            assert_has_examples(inner, &format!("{path} {}", inner.get_name()));
         }
     }
 
     #[test]
     fn every_command_has_an_example() {
-        check(&command(), "troc");
+        assert_has_examples(&command(), "troc");
     }
 
     #[test]
-    fn every_example_is_a_right_command_line() {
+    fn every_example_is_a_valid_command_line() {
         for example in EXAMPLES {
             let words = shlex::split(&format!("troc {example}").replace("$DIGEST", &"0".repeat(64))).unwrap();
             let words = words.iter().take_while(|word| !matches!(word.as_str(), ">" | "&&"));

@@ -1,37 +1,36 @@
-//! From a command line to a job's description.
+//! The options of `troc run` and `troc submit`, and how they become a job's description.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_model::units::{Size, Span};
-use troc_model::{Group, JobSpec, ListedTask, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
+use troc_model::{JobSpec, ListedTask, Plan, Text};
 
 use super::job_file::{JobFile, Work};
-use super::{Context, grid, precheck};
+use super::sweep_args::{self, SweepOptions};
+use super::{Context, grid};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Args)]
 pub(super) struct JobArgs {
-    /// Read the job from a file, whose keys are these options; those typed here override them
+    /// Read the job from a file, whose keys are these options; options typed here override the file's
     #[arg(long, value_name = "JOB.toml")]
     pub(super) file: Option<PathBuf>,
+    /// What was read from `file`.
     #[arg(skip)]
-    pub(super) described: Option<JobFile>,
+    pub(super) job_file: Option<JobFile>,
     /// A file, folder or ftp(s)/http(s) address to ship, read-only
     #[arg(short, long, value_name = "PATH|URL")]
     input: Vec<OsString>,
     /// A file, folder or glob to bring back
     #[arg(short, long, value_name = "PATH")]
     output: Vec<OsString>,
-    /// A path that the nodes have already; only those that expose it are used
+    /// A path that the nodes have already; only nodes that expose it are used
     #[arg(long = "use", value_name = "PATH")]
     uses: Vec<PathBuf>,
     #[command(flatten)]
-    leading: LeadingGroups,
+    sweep_options: SweepOptions,
     /// Run the command as an `sh` script; values still arrive as text
     #[arg(long)]
     shell: bool,
@@ -59,16 +58,16 @@ pub(super) struct JobArgs {
     /// Tasks need the network, and run only where an administrator allows that
     #[arg(long)]
     network: bool,
-    /// Among this site's jobs, a higher one is served first
+    /// Among this site's jobs, one with a higher priority is served first
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
-    /// Run at most so many tasks at once
+    /// Run at most this many tasks at once
     #[arg(long, value_name = "N")]
     max_running: Option<u64>,
-    /// Cancel the job after so many tasks have failed
+    /// Cancel the job after this many tasks have failed
     #[arg(long, value_name = "N")]
     halt_after: Option<u64>,
-    /// Accept a result once so many different sites have got the same stdout and outputs
+    /// Accept a result once this many different sites have got the same stdout and outputs
     #[arg(long, value_name = "N")]
     verify: Option<u32>,
     /// Use only nodes where this holds, like 'node.arch = x86_64'; it is soft if it ends in 'weight N'
@@ -78,7 +77,7 @@ pub(super) struct JobArgs {
     #[arg(long, value_name = "RULE")]
     avoid: Vec<String>,
     /// A property of the job, which rules see as job.KEY
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
     label: Vec<(String, String)>,
     /// The file or folder in which a task keeps its state, and which goes with it to the next node
     #[arg(long, value_name = "PATH")]
@@ -86,7 +85,7 @@ pub(super) struct JobArgs {
     /// Also save the checkpoint this often, for nodes that leave without warning
     #[arg(long, value_name = "DURATION")]
     checkpoint_every: Option<Span>,
-    /// Take only as many nodes, the best first, as it needs to end within this time
+    /// Take only as many nodes, the best first, as the job needs to end within this time
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
     /// Keep tasks on this site and this grid [default: every private grid that the node is in]
@@ -98,132 +97,69 @@ pub(super) struct JobArgs {
     /// A name by which other commands can refer to the job
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    pub(super) submit: SubmitArgs,
+    /// The program and its arguments, then any sweeps
+    #[arg(required_unless_present = "file", trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+// The options that are not part of the job's description.
+#[derive(Clone, clap::Args)]
+pub(super) struct SubmitArgs {
     /// Hand the job to this always-on node of the site, by its name or id
     #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) owner: Option<String>,
     /// Print each task's command and each file's transfer plan, and submit nothing
     #[arg(long)]
     pub(super) dry_run: bool,
-    /// The program and its arguments, then any sweeps
-    #[arg(required_unless_present = "file", trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-}
-
-enum Leading {
-    Range(Range),
-    Table(PathBuf),
-}
-
-/// Each `--range` and `--table`, in the order typed.
-struct LeadingGroups(Vec<Leading>);
-
-impl clap::Args for LeadingGroups {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        let option = |name, value, help| {
-            Arg::new(name).long(name).value_name(value).help(help).action(ArgAction::Append)
-        };
-        let range = option("range", "FIRST-LAST[:STEP]", "One task per number").allow_hyphen_values(true);
-        let table = option("table", "FILE.csv", "One task per row, with {column} placeholders");
-        command.arg(range.value_parser(value_parser!(Range))).arg(table.value_parser(value_parser!(PathBuf)))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for LeadingGroups {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let places = |name| matches.indices_of(name).into_iter().flatten();
-        let ranges = matches.get_many("range").into_iter().flatten().copied().map(Leading::Range);
-        let tables = matches.get_many("table").into_iter().flatten().cloned().map(Leading::Table);
-        let mut groups: Vec<_> = places("range").zip(ranges).chain(places("table").zip(tables)).collect();
-        groups.sort_by_key(|(place, _)| *place);
-        Ok(Self(groups.into_iter().map(|(_, group)| group).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|groups| *self = groups)
-    }
 }
 
 impl JobArgs {
-    /// Reads the files that the sweep names.
-    pub(super) fn into_spec(self, context: &Context) -> Result<JobSpec> {
-        let texts = |words: Vec<OsString>| words.into_iter().map(Text::from).collect::<Vec<_>>();
-        let (words, inputs, outputs) = (texts(self.command), texts(self.input), texts(self.output));
-        let is_marker = |word: &Text| matches!(&word[..], b":::" | b":::+" | b"::::" | b"::::+");
-        let (command, sweeps) = words.split_at(words.iter().position(is_marker).unwrap_or(words.len()));
-        let Work { command: described, is_script, groups, tasks } =
-            self.described.map(|file| file.work).unwrap_or_default();
-        let has_own = !described.is_empty() || !tasks.is_empty();
-        if has_own && !command.is_empty() {
+    /// Makes and checks the job's description. This reads the files that the sweep names.
+    pub(super) fn into_plan(mut self, context: &Context) -> Result<Plan> {
+        let mut job_file = self.job_file.take();
+        let work = job_file.as_mut().map(JobFile::take_work).unwrap_or_default();
+        Plan::new(self.into_spec(context, work)?).map_err(|error| match &job_file {
+            Some(file) => refused(file.add_location(&error.to_string())),
+            None => refused(error),
+        })
+    }
+
+    /// `from_file` is what the job file says to run. It is empty if there is no job file.
+    fn into_spec(self, context: &Context, from_file: Work) -> Result<JobSpec> {
+        let words = texts(self.command);
+        let inputs = texts(self.input);
+        let outputs = texts(self.output);
+        let (typed_command, sweep_words) = sweep_args::split_command(&words);
+        let file_says_what_to_run = !from_file.command.is_empty() || !from_file.tasks.is_empty();
+        if file_says_what_to_run && !typed_command.is_empty() {
             refuse!("the job file says what to run, so give no command here");
         }
-        let command = [command, &described].concat();
+        let command = if file_says_what_to_run { from_file.command } else { typed_command.to_vec() };
 
-        let mentioned = |column: &[u8]| {
-            let braces = command
-                .iter()
-                .chain(&inputs)
-                .chain(&outputs)
-                .flat_map(|text| text.split(|&b| b == b'{').skip(1));
-            let mut rests = braces.filter_map(|text| text.split_at_checked(column.len()));
-            rests.any(|(name, rest)| {
-                name.eq_ignore_ascii_case(column) && matches!(rest.first(), Some(b'}' | b'.' | b'/'))
-            })
-        };
-        let mut sweep = Vec::new();
-        for group in self.leading.0 {
-            sweep.push(match group {
-                Leading::Range(range) => Group::Range(range),
-                Leading::Table(path) => {
-                    let table = parse_table(&read(&path)?, mentioned)
-                        .map_err(|error| refused(format!("{}: {error}", path.display())))?;
-                    precheck::warn_of_empty_cells(&path, &table, mentioned);
-                    Group::Table(table)
-                }
-            });
-        }
-        sweep.extend(groups);
-        for words in sweeps.chunk_by(|_, next| !is_marker(next)) {
-            let (marker, values) = (&words[0], &words[1..]);
-            let group = if marker.ends_with(b"+") { Group::Paired } else { Group::Values };
-            if !marker.starts_with(b"::::") {
-                sweep.push(group(values.to_vec()));
-                continue;
-            }
-            if values.is_empty() {
-                refuse!("`{marker}` needs a file after it, or `-` for stdin");
-            }
-            for file in values {
-                sweep.push(group(lines(file)?));
-            }
-        }
-        let absolute = |path: &PathBuf| match std::path::absolute(path) {
-            Ok(absolute) => Ok(Text::from(absolute.as_path())),
-            Err(error) => refuse!("--use {}: {error}", path.display()),
-        };
+        let templates: Vec<&Text> = command.iter().chain(&inputs).chain(&outputs).collect();
+        let mut sweep = self.sweep_options.into_groups(&templates)?;
+        sweep.extend(from_file.groups);
+        sweep.extend(sweep_args::groups_after_command(sweep_words)?);
+        let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
         Ok(JobSpec {
-            uses: self.uses.iter().map(absolute).collect::<Result<_>>()?,
+            uses: self.uses.iter().map(|path| absolute_use(path)).collect::<Result<_>>()?,
             network: self.network,
             time: self.time,
             name: self.name,
             command,
-            shell: self.shell || is_script,
+            shell: self.shell || from_file.is_script,
             no_placeholders: self.no_placeholders,
             sweep,
-            tasks: tasks
-                .into_iter()
-                .map(|task| ListedTask { shell: task.shell || self.shell, ..task })
-                .collect(),
+            tasks: from_file.tasks.into_iter().map(with_shell).collect(),
             skip: Vec::new(),
             inputs,
             outputs,
-            env: texts(self.env).into_iter().map(variable).collect::<Result<_>>()?,
+            env: texts(self.env).into_iter().map(parse_variable).collect::<Result<_>>()?,
             retries: self.retries,
             site_only: self.site_only,
-            grid: self.grid.map(|name| grid::id(context, &name)).transpose()?,
+            grid: self.grid.map(|name| grid::find_id(context, &name)).transpose()?,
             cpus: self.cpus,
             memory: self.memory,
             disk: self.disk,
@@ -241,40 +177,31 @@ impl JobArgs {
     }
 }
 
-pub(super) fn lines(file: &Text) -> Result<Vec<Text>> {
-    let values = parse_list(&read(file.as_path())?);
-    precheck::warn_of_padded_values(file, &values);
-    Ok(values)
+fn texts(words: Vec<OsString>) -> Vec<Text> {
+    words.into_iter().map(Text::from).collect()
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+fn absolute_use(path: &Path) -> Result<Text> {
+    match std::path::absolute(path) {
+        Ok(absolute) => Ok(absolute.as_path().into()),
+        Err(error) => refuse!("--use {}: {error}", path.display()),
+    }
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, like project=genome")?;
     Ok((key.trim().to_lowercase(), value.trim().into()))
 }
 
-pub(super) fn variable(text: Text) -> Result<(Text, Text)> {
-    if let Some(at) = text.iter().position(|&byte| byte == b'=') {
-        return Ok((text[..at].into(), text[at + 1..].into()));
+/// Splits `NAME=VALUE`. A name alone gets the value that the variable has in this process.
+pub(super) fn parse_variable(text: Text) -> Result<(Text, Text)> {
+    if let Some(equals) = text.iter().position(|&byte| byte == b'=') {
+        return Ok((text[..equals].into(), text[equals + 1..].into()));
     }
     match std::env::var_os(text.as_os_str()) {
         Some(value) => Ok((text, value.into())),
         None => {
             refuse!("--env {text}: that variable is not set here; give it a value with --env {text}=VALUE")
         }
-    }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut bytes, limit) = (Vec::new(), MAX_SWEEP_FILE_BYTES);
-    let read = match path == Path::new("-") {
-        true => io::stdin().take(limit + 1).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)),
-    };
-    match read {
-        Err(error) => refuse!("cannot read {}: {error}", path.display()),
-        Ok(length) if length as u64 > limit => {
-            refuse!("{} is over {}, the limit for a sweep", path.display(), Size(limit))
-        }
-        Ok(_) => Ok(bytes),
     }
 }

@@ -1,16 +1,18 @@
-//! The commands that look at or steer a job.
+//! The commands that list jobs, show one, wait for it, cancel it, retry it or forget it.
+
+use std::fmt::{self, Display};
 
 use anyhow::Result;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use troc_model::Plan;
+use troc_client::internal::api::{JobStatus, Order, ResultsPage, ResultsQuery, State};
 
-use super::client::Client;
 use super::print::{self, count, note};
 use super::progress::JobProgress;
 use super::{Context, Succeeded};
-use crate::api::{Explained, JobStatus, ResultsPage, SiteJob, State};
 
-const FAILURES_SHOWN: usize = 5;
+/// `troc status` shows at most this many failed tasks, and this many nodes that are left out.
+const MAX_PROBLEMS_SHOWN: usize = 5;
+/// A list of jobs shows this many characters of each command.
+const MAX_COMMAND_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub(super) struct JobName {
@@ -19,15 +21,9 @@ pub(super) struct JobName {
     job: String,
 }
 
-impl JobName {
-    pub(super) fn path(&self) -> String {
-        format!("/jobs/{}", utf8_percent_encode(&self.job, NON_ALPHANUMERIC))
-    }
-
-    pub(super) fn with_plan(&self, client: &Client) -> Result<(JobStatus, Plan)> {
-        let job: JobStatus = client.get(&self.path())?;
-        let plan = Plan::new(client.get(&format!("/jobs/{}/spec", job.id))?)?;
-        Ok((job, plan))
+impl Display for JobName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.job.fmt(f)
     }
 }
 
@@ -37,69 +33,83 @@ pub(super) enum Command {
     Rm(JobName),
 }
 
-pub(super) fn jobs(context: &Context, site: bool, command: Option<Command>) -> Result<Succeeded> {
-    let client = context.node()?;
-    if let Some(Command::Rm(job)) = command {
-        let job: JobStatus = client.delete(&job.path())?;
-        return context.confirm(&job, format!("forgot job {}", job.id)).map(|()| true);
-    }
-    let row = |job: &JobStatus| {
-        let done = format!("{}/{}", job.tasks.done(), job.total);
-        let (name, command) = (job.name.clone().unwrap_or_default(), job.command.chars().take(60).collect());
-        [job.id.to_string(), name, job.state.to_string(), done, job.submitted.clone(), command]
-    };
-    if site {
-        let jobs: Vec<SiteJob> = client.get("/site/jobs")?;
-        let header = ["ID", "NAME", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
-        context.list(&jobs, "no live node of this site has a job", header, |listed| {
-            let [id, name, state, done, submitted, command] = row(&listed.job);
-            [id, name, listed.owner.clone(), state, done, submitted, command]
-        })?;
-    } else {
-        let jobs = client.get_all("/jobs", |job: &JobStatus| job.seq.to_string())?;
-        let header = ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"];
-        context.list(&jobs, "there are no jobs", header, row)?;
-    }
+pub(super) fn remove(context: &Context, job: &JobName) -> Result<Succeeded> {
+    let job = context.connect_or_restart()?.remove_job(job)?;
+    context.confirm(&job, format!("forgot job {}", job.id))?;
     Ok(true)
 }
 
+pub(super) fn list(context: &Context) -> Result<Succeeded> {
+    let jobs = context.connect_or_restart()?.all_jobs()?;
+    let header = ["ID", "NAME", "STATE", "DONE", "SUBMITTED", "COMMAND"];
+    context.list(&jobs, "there are no jobs", header, job_row)?;
+    Ok(true)
+}
+
+pub(super) fn list_site(context: &Context) -> Result<Succeeded> {
+    let jobs = context.connect_or_restart()?.site_jobs()?;
+    let header = ["ID", "NAME", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
+    context.list(&jobs, "no live node of this site has a job", header, |listed| {
+        let [id, name, state, done, submitted, command] = job_row(&listed.job);
+        [id, name, listed.owner.clone(), state, done, submitted, command]
+    })?;
+    Ok(true)
+}
+
+fn job_row(job: &JobStatus) -> [String; 6] {
+    [
+        job.id.to_string(),
+        job.name.clone().unwrap_or_default(),
+        job.state.to_string(),
+        format!("{}/{}", job.tasks.done(), job.total),
+        job.submitted.clone(),
+        job.command.chars().take(MAX_COMMAND_CHARS).collect(),
+    ]
+}
+
 pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
-    let ResultsPage { job, results, .. } =
-        context.node()?.get(&format!("{}/results?order=task&failed=true", job.path()))?;
+    let only_failed = ResultsQuery { order: Order::Task, failed: true, ..ResultsQuery::default() };
+    let ResultsPage { job, results: failures, .. } =
+        context.connect_or_restart()?.results(job, only_failed)?;
     let mut fields = vec![("job", job.id.to_string())];
-    fields.extend(job.name.clone().map(|name| ("name", name)));
-    let waits = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
+    if let Some(name) = &job.name {
+        fields.push(("name", name.clone()));
+    }
+    let hint = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
     fields.extend([
         ("user", job.user.clone()),
         ("command", job.command.clone()),
-        ("state", format!("{}{waits}", job.state)),
+        ("state", format!("{}{hint}", job.state)),
         ("tasks", job.tasks.to_string()),
         ("submitted", job.submitted.clone()),
     ]);
-    fields.extend(job.ended.clone().map(|date| ("ended", date)));
-    let left_out = job.left_out.iter().take(FAILURES_SHOWN);
-    fields.extend(left_out.map(|entry| ("left out", format!("{}: {}", entry.node, entry.reason))));
-    let failures = results.iter().take(FAILURES_SHOWN);
-    fields
-        .extend(failures.map(|r| ("failed", format!("task {} on {}: {}", r.task, r.node, r.report.outcome))));
+    if let Some(date) = &job.ended {
+        fields.push(("ended", date.clone()));
+    }
+    for left_out in job.left_out.iter().take(MAX_PROBLEMS_SHOWN) {
+        fields.push(("left out", format!("{}: {}", left_out.node, left_out.reason)));
+    }
+    for result in failures.iter().take(MAX_PROBLEMS_SHOWN) {
+        fields
+            .push(("failed", format!("task {} on {}: {}", result.task, result.node, result.report.outcome)));
+    }
     context.report(&job, || print::fields(fields))?;
     Ok(true)
 }
 
 pub(super) fn wait(context: &Context, job: &JobName) -> Result<Succeeded> {
-    let (client, mut progress) = (context.node()?, JobProgress::new());
-    let mut job: JobStatus = client.get(&job.path())?;
-    while !job.state.has_ended() {
-        progress.update(&client, &job)?;
-        job = client.get(&format!("/jobs/{}?wait=true", job.id))?;
-    }
+    let client = context.connect_or_restart()?;
+    let mut progress = JobProgress::new();
+    let job = client.wait_for_end(job, |status| progress.update(&client, status))?;
     drop(progress);
-    context.report(&job, || Ok(()))?;
-    Ok(conclude(&job))
+    if context.json {
+        print::json(&job)?;
+    }
+    Ok(note_unless_succeeded(&job))
 }
 
-/// Says whether a job that has ended succeeded, and tells the user if not.
-pub(super) fn conclude(job: &JobStatus) -> Succeeded {
+/// Gives whether a job that has ended succeeded. If it did not, this tells the user what to do next.
+pub(super) fn note_unless_succeeded(job: &JobStatus) -> Succeeded {
     let JobStatus { id, state, tasks, .. } = job;
     if *state != State::Succeeded {
         note!("job {id}: {tasks}; see `troc logs {id} [TASK]`, or run the rest again with `troc retry {id}`");
@@ -108,36 +118,20 @@ pub(super) fn conclude(job: &JobStatus) -> Succeeded {
 }
 
 pub(super) fn cancel(context: &Context, job: &JobName) -> Result<Succeeded> {
-    let job: JobStatus = context.node()?.post(&format!("{}/cancel", job.path()), &())?;
-    let verdict = if job.state == State::Canceled { "is canceled" } else { "had ended already" };
-    context.confirm(&job, format!("job {} {verdict}: {}", job.id, job.tasks))?;
+    let job = context.connect_or_restart()?.cancel(job)?;
+    let effect = if job.state == State::Canceled { "is canceled" } else { "had ended already" };
+    context.confirm(&job, format!("job {} {effect}: {}", job.id, job.tasks))?;
     Ok(true)
 }
 
 pub(super) fn retry(context: &Context, job: &JobName) -> Result<Succeeded> {
-    let client = context.node()?;
-    let before: JobStatus = client.get(&job.path())?;
-    let (id, again) = (before.id, before.tasks.failed + before.tasks.canceled);
-    let job: JobStatus = client.post(&format!("/jobs/{id}/retry"), &())?;
-    let verdict = match again {
+    let client = context.connect_or_restart()?;
+    let JobStatus { id, tasks: before, .. } = client.job(job)?;
+    let job = client.retry(id)?;
+    let effect = match before.failed + before.canceled {
         0 => format!("no task of job {id} failed or was canceled"),
-        _ => format!("running {} again; `troc results {id}` collects the job", count(again, "task")),
+        retried => format!("running {} again; `troc results {id}` collects the job", count(retried, "task")),
     };
-    context.confirm(&job, verdict)?;
-    Ok(true)
-}
-
-pub(super) fn explain(context: &Context, job: &JobName, task: Option<u64>) -> Result<Succeeded> {
-    let query = task.map(|task| format!("?task={task}")).unwrap_or_default();
-    let explained: Explained = context.node()?.get(&format!("{}/explain{query}", job.path()))?;
-    context.report(&explained, || {
-        let task = task.map(|task| format!("task {task} of ")).unwrap_or_default();
-        print::out!("{task}job {}: {}", explained.job, explained.state)?;
-        for reason in &explained.reasons {
-            print::out!("- {}", print::plain(&reason.text))?;
-            reason.remedy.iter().try_for_each(|remedy| print::out!("  {remedy}"))?;
-        }
-        super::rules::print_assessments(&explained.assessments)
-    })?;
+    context.confirm(&job, effect)?;
     Ok(true)
 }

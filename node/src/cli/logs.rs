@@ -1,25 +1,32 @@
 //! `troc logs`.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
 use troc_cache::Restorer;
-use troc_model::{JobId, Plan, TaskNumber};
+use troc_client::internal::api::{
+    JobStatus, Limit, Log, LogQuery, Order, ResultsQuery, State, TaskResult, TimelineQuery,
+};
+use troc_client::internal::{Client, Error as ClientError};
+use troc_model::{JobId, TaskNumber};
 
-use super::client::{self, Client};
 use super::jobs::JobName;
+use super::log_printer::LogPrinter;
 use super::print::{self, note};
-use super::{Context, Succeeded, task_report};
-use crate::api::{JobStatus, Log, ResultsPage, State, TaskResult, TaskStatus, Timeline};
-use crate::failure::{Failure, refuse};
+use super::task_report::TaskPrinter;
+use super::{Context, Succeeded};
+use crate::failure::refuse;
 
-const PACE: Duration = Duration::from_millis(250);
-/// How many tasks are followed at once. What another prints is shown when its turn comes, or when it ends.
-const MAX_FOLLOWED: usize = 64;
-/// A longer line is broken, when it has to wait for its end.
-const MAX_LINE_BYTES: usize = 64 << 10;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How many running tasks are followed at once. Another task's logs are printed when its turn comes, or when
+/// it ends.
+const MAX_TASKS_FOLLOWED: usize = 64;
+/// A running task's log comes in parts. After this many, the other tasks get their turn.
+const MAX_PARTS_PER_TURN: usize = 64;
+/// A part that is shorter than this is taken to be all that the task has printed so far.
+const FULL_PART_BYTES: u64 = 64 << 10;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,141 +41,161 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(context: &Context, args: &Args) -> Result<Succeeded> {
-    let client = context.node()?;
-    let (job, plan) = args.job.with_plan(&client)?;
-    client.read_blobs_of(job.id);
-    if args.task > Some(job.total) {
+    let client = context.connect_or_restart()?;
+    let job = client.job(&args.job)?;
+    let plan = client.plan(job.id)?;
+    if args.task.is_some_and(|task| task > job.total) {
         refuse!("job {} has only {}", job.id, print::count(job.total, "task"));
     }
-    let is_tagged = args.follow && args.task.is_none() && job.total > 1;
-    let mut reader =
-        Reader { context, client: &client, id: job.id, plan: &plan, is_tagged, tails: BTreeMap::new() };
+    let mut logs = JobLogs {
+        client: &client,
+        job: job.id,
+        json: context.json,
+        task_printer: TaskPrinter::new(context, &client, job.id, &plan),
+        prefixes_lines: args.follow && args.task.is_none() && job.total > 1,
+        followed: BTreeMap::new(),
+    };
     match args.task {
-        Some(task) => reader.one(task, args.follow),
-        None => reader.all(&job, args.follow).map(|()| true),
+        Some(task) => logs.print_one_task(task, args.follow),
+        None => {
+            logs.print_all_tasks(&job, args.follow)?;
+            Ok(true)
+        }
     }
 }
 
-struct Reader<'a> {
-    context: &'a Context,
-    client: &'a Client,
-    id: JobId,
-    plan: &'a Plan,
-    is_tagged: bool,
-    /// The attempt that is followed, with its stdout and stderr.
-    tails: BTreeMap<TaskNumber, (u32, [Tail; 2])>,
+/// One attempt at a task, whose logs have been printed in part.
+struct FollowedRun {
+    attempt: u32,
+    stdout: LogPrinter,
+    stderr: LogPrinter,
 }
 
-impl Reader<'_> {
-    fn one(&mut self, task: TaskNumber, follows: bool) -> Result<Succeeded> {
+impl FollowedRun {
+    fn new(attempt: u32, prefix: &str) -> Self {
+        let stdout = LogPrinter::new(Log::Stdout, prefix.into());
+        let stderr = LogPrinter::new(Log::Stderr, prefix.into());
+        Self { attempt, stdout, stderr }
+    }
+
+    fn finish_lines(&mut self) -> io::Result<()> {
+        self.stdout.finish_line()?;
+        self.stderr.finish_line()
+    }
+}
+
+/// Prints the logs of one job.
+struct JobLogs<'a> {
+    client: &'a Client,
+    job: JobId,
+    json: bool,
+    task_printer: TaskPrinter<'a>,
+    /// Whether each line starts with the number of its task.
+    prefixes_lines: bool,
+    followed: BTreeMap<TaskNumber, FollowedRun>,
+}
+
+impl JobLogs<'_> {
+    fn print_one_task(&mut self, task: TaskNumber, follow: bool) -> Result<Succeeded> {
         loop {
-            let status: TaskStatus = self.client.get(&format!("/jobs/{}/tasks/{task}", self.id))?;
-            match (status.result, status.state) {
-                (Some(result), _) => return self.ended(&result).map(|()| true),
-                (None, State::Running) => self.running(Some(task))?,
-                (None, State::Queued) if follows => {}
-                (None, state) => {
-                    note!(
-                        "task {task} has no result, as it {} {state}",
-                        if state.has_ended() { "was" } else { "is" }
-                    );
+            let status = self.client.task(self.job, task)?;
+            if let Some(result) = &status.result {
+                self.print_ended_task(result)?;
+                return Ok(true);
+            }
+            match status.state {
+                State::Running => self.print_running_tasks(Some(task))?,
+                State::Queued if follow => {}
+                state => {
+                    let verb = if state.has_ended() { "was" } else { "is" };
+                    note!("task {task} has no result, as it {verb} {state}");
                     return Ok(false);
                 }
             }
-            if !follows {
+            if !follow {
                 note!("task {task} is still running; --follow prints the rest");
                 return Ok(true);
             }
-            std::thread::sleep(PACE);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
-    fn all(&mut self, job: &JobStatus, follows: bool) -> Result<()> {
-        let (follows, mut after) = (follows && !job.state.has_ended(), 0);
+    fn print_all_tasks(&mut self, job: &JobStatus, follow: bool) -> Result<()> {
+        let follow = follow && !job.state.has_ended();
+        let order = if follow { Order::Ended } else { Order::Task };
+        let mut pages = self.client.result_pages(self.job, ResultsQuery { order, ..ResultsQuery::default() });
         loop {
-            let order = if follows { "ended" } else { "task" };
-            let page: ResultsPage =
-                self.client.get(&format!("/jobs/{}/results?order={order}&after={after}", self.id))?;
+            let page = pages.next_page()?;
             for result in &page.results {
-                after = if follows { result.seq } else { result.task };
-                self.ended(result)?;
+                self.print_ended_task(result)?;
             }
             if page.more {
                 continue;
             }
-            if page.job.state.has_ended() || !follows {
-                if !page.job.state.has_ended() {
-                    note!("the job has not ended; --follow prints the rest as it comes");
-                }
-                return self
-                    .tails
-                    .values_mut()
-                    .flat_map(|(_, tails)| tails)
-                    .try_for_each(|tail| Ok(tail.end()?));
+            if page.job.state.has_ended() {
+                break;
             }
-            self.running(None)?;
-            std::thread::sleep(PACE);
+            if !follow {
+                note!("the job has not ended; --follow prints the rest as it comes");
+                break;
+            }
+            self.print_running_tasks(None)?;
+            std::thread::sleep(POLL_INTERVAL);
         }
+        for run in self.followed.values_mut() {
+            run.finish_lines()?;
+        }
+        Ok(())
     }
 
-    /// The tails of an attempt. Those of an earlier one end.
-    fn tails(&mut self, task: TaskNumber, attempt: u32) -> Result<&mut [Tail; 2]> {
-        let tag = if self.is_tagged { format!("[{task}] ") } else { String::new() };
-        let new = || {
-            (
-                attempt,
-                [Log::Stdout, Log::Stderr].map(|log| Tail {
-                    log,
-                    tag: tag.clone(),
-                    seen: 0,
-                    line: Vec::new(),
-                }),
-            )
-        };
-        let entry = self.tails.entry(task).or_insert_with(new);
-        if entry.0 != attempt {
-            entry.1.iter_mut().try_for_each(Tail::end)?;
+    /// Follows this attempt at a task from now on, in place of any other.
+    fn follow(&mut self, task: TaskNumber, attempt: u32) -> io::Result<&mut FollowedRun> {
+        let prefix = if self.prefixes_lines { format!("[{task}] ") } else { String::new() };
+        let run = self.followed.entry(task).or_insert_with(|| FollowedRun::new(attempt, &prefix));
+        if run.attempt != attempt {
+            run.finish_lines()?;
             note!("task {task} starts again, as attempt {attempt}");
-            *entry = new();
+            *run = FollowedRun::new(attempt, &prefix);
         }
-        Ok(&mut entry.1)
+        Ok(run)
     }
 
-    fn running(&mut self, only: Option<TaskNumber>) -> Result<()> {
-        if self.context.json {
+    /// Prints what the running tasks, or only one of them, have added to their logs.
+    fn print_running_tasks(&mut self, only: Option<TaskNumber>) -> Result<()> {
+        if self.json {
             return Ok(());
         }
-        let timeline: Timeline = self.client.get(&format!("/jobs/{}/timeline?limit=0", self.id))?;
+        let no_ended_tasks = TimelineQuery { after: None, limit: Some(Limit::ZERO) };
+        let timeline = self.client.timeline(self.job, no_ended_tasks)?;
         let mut attempts = BTreeMap::new();
-        // Of two runs of a task, the one that is followed already stays so.
         for run in timeline.running.iter().filter(|run| only.is_none_or(|task| task == run.task)) {
-            let is_followed = self.tails.get(&run.task).is_some_and(|(attempt, _)| *attempt == run.attempt);
-            let attempt = attempts.entry(run.task).or_insert(run.attempt);
-            *attempt = if is_followed { run.attempt } else { *attempt };
+            // If a task has two runs at once, the run that is followed already is preferred.
+            let is_followed =
+                self.followed.get(&run.task).is_some_and(|followed| followed.attempt == run.attempt);
+            if is_followed || !attempts.contains_key(&run.task) {
+                attempts.insert(run.task, run.attempt);
+            }
         }
-        for (task, attempt) in attempts.into_iter().take(MAX_FOLLOWED) {
-            match self.catch_up(task, attempt) {
-                // Its node is lost, and the task will run again.
-                Err(error)
-                    if !client::was_interrupted()
-                        && matches!(error.downcast_ref(), Some(Failure::Unreachable(_))) => {}
-                read => read?,
+        for (task, attempt) in attempts.into_iter().take(MAX_TASKS_FOLLOWED) {
+            match self.print_new_output(task, attempt) {
+                // The task's node is lost, and the task will run again.
+                Ok(()) | Err(ClientError::Unreachable(_)) => {}
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
     }
 
-    fn catch_up(&mut self, task: TaskNumber, attempt: u32) -> Result<()> {
-        let (client, id) = (self.client, self.id);
-        for tail in self.tails(task, attempt)? {
-            // A running task's log comes in parts. One that prints without end must not keep the others waiting.
-            for _ in 0..64 {
-                let seen = tail.seen;
-                client.download(
-                    &format!("/jobs/{id}/tasks/{task}/{}?attempt={attempt}&offset={seen}", tail.log),
-                    tail,
-                )?;
-                if tail.seen - seen < MAX_LINE_BYTES as u64 {
+    fn print_new_output(&mut self, task: TaskNumber, attempt: u32) -> Result<(), ClientError> {
+        let client = self.client;
+        let job = self.job;
+        let run = self.follow(task, attempt)?;
+        for printer in [&mut run.stdout, &mut run.stderr] {
+            for _ in 0..MAX_PARTS_PER_TURN {
+                let offset = printer.bytes_received();
+                let query = LogQuery { offset, limit: None, attempt: Some(attempt) };
+                client.download_log(job, task, printer.log(), query, printer)?;
+                if printer.bytes_received() - offset < FULL_PART_BYTES {
                     break;
                 }
             }
@@ -176,70 +203,24 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn ended(&mut self, result: &TaskResult) -> Result<()> {
+    /// Prints the part of an ended task's logs that has not been printed yet.
+    fn print_ended_task(&mut self, result: &TaskResult) -> Result<()> {
         let TaskResult { task, attempt, report, .. } = result;
-        if self.tails.contains_key(task) {
-            self.catch_up(*task, *attempt)?;
-        } else if self.is_tagged && !self.context.json {
-            let mut restorer = Restorer::new(self.client);
-            for (tail, log) in self.tails(*task, *attempt)?.iter_mut().zip([&report.stdout, &report.stderr]) {
-                restorer.write(log, tail)?;
-            }
+        if self.followed.contains_key(task) {
+            self.print_new_output(*task, *attempt)?;
+        } else if self.prefixes_lines && !self.json {
+            let blobs = self.client.job_blobs(self.job);
+            let mut restorer = Restorer::new(&blobs);
+            let run = self.follow(*task, *attempt)?;
+            restorer.write(&report.stdout, &mut run.stdout)?;
+            restorer.write(&report.stderr, &mut run.stderr)?;
         } else {
-            return task_report::show(self.context, self.client, self.plan, result);
+            return self.task_printer.print(result);
         }
-        self.tails
-            .remove(task)
-            .into_iter()
-            .flat_map(|(_, tails)| tails)
-            .try_for_each(|mut tail| tail.end())?;
-        task_report::note_failure(self.plan, result);
-        Ok(())
-    }
-}
-
-/// Passes on one log as it grows. With a tag, it passes on whole lines that start with that.
-struct Tail {
-    log: Log,
-    tag: String,
-    seen: u64,
-    line: Vec<u8>,
-}
-
-impl Tail {
-    fn print(&self, bytes: &[u8]) -> io::Result<()> {
-        match self.log {
-            Log::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
-            Log::Stderr => io::stderr().write_all(bytes),
+        if let Some(mut run) = self.followed.remove(task) {
+            run.finish_lines()?;
         }
-    }
-
-    /// Prints the line that has begun.
-    fn end(&mut self) -> io::Result<()> {
-        let line = std::mem::take(&mut self.line);
-        if line.is_empty() {
-            return Ok(());
-        }
-        self.print(&[self.tag.as_bytes(), line.strip_suffix(b"\n").unwrap_or(&line), b"\n"].concat())
-    }
-}
-
-impl Write for Tail {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.seen += bytes.len() as u64;
-        if self.tag.is_empty() {
-            return self.print(bytes).map(|()| bytes.len());
-        }
-        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.line.extend(part);
-            if part.ends_with(b"\n") || self.line.len() > MAX_LINE_BYTES {
-                self.end()?;
-            }
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
+        self.task_printer.note_if_failed(result);
         Ok(())
     }
 }

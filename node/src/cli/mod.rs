@@ -2,31 +2,33 @@
 
 mod background;
 mod cache;
-mod client;
 mod collect;
 mod config;
+mod connect;
 mod dashboard;
 mod data;
 mod doctor;
 mod dry_run;
+mod explain;
 mod grid;
 mod help;
 mod job_args;
 mod job_file;
 mod jobs;
-mod landing;
 mod ledger;
+mod log_printer;
 mod logs;
 mod node;
+mod node_status;
+mod peers;
 mod pool;
-mod precheck;
 mod print;
 mod progress;
-mod results_folder;
-mod rules;
 mod submit;
+mod sweep_args;
 mod task_report;
 mod tree;
+mod warnings;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -34,6 +36,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{FromArgMatches, Parser, Subcommand};
+use troc_client::internal::Error as ClientError;
 
 use self::collect::CollectArgs;
 use self::job_args::JobArgs;
@@ -43,8 +46,8 @@ use self::print::note;
 use crate::failure::Failure;
 use crate::home::Home;
 
-/// Where a system service listens, unless `TROC_SOCKET` names another place.
-const SHARED_SOCKET: &str = "/run/troc/api.sock";
+/// Where a node that is a system service listens, unless `TROC_SOCKET` names another place.
+const SERVICE_SOCKET: &str = "/run/troc/api.sock";
 
 /// Run bags of tasks on a grid of idle machines, with no server.
 #[derive(Parser)]
@@ -112,7 +115,7 @@ enum Command {
     Peers,
     /// Draw the tree of agents in which this site's nodes have arranged themselves
     Tree,
-    /// Show what this site has received from and supplied to each other one, in slot-seconds
+    /// Show what this site has received from and supplied to each other site, in slot-seconds
     Ledger,
     /// Look at the pools from which this node rents others
     #[command(subcommand)]
@@ -143,71 +146,106 @@ enum Command {
 }
 
 /// What every command is given.
+#[derive(Clone)]
 struct Context {
     home: Home,
-    /// `None` if a home folder was named.
-    shared_socket: Option<PathBuf>,
+    /// Where to look for a system service if no node runs on `home`. It is `None` if the user named a home.
+    service_socket: Option<PathBuf>,
     json: bool,
 }
 
-/// Whether all that was asked for succeeded. What did not has been reported.
+/// Whether a command did all that it was asked to. If not, the command has told the user why.
 type Succeeded = bool;
 
+/// The exit statuses. The last two are what a shell reports for a process that SIGINT or SIGPIPE has ended.
+#[derive(Clone, Copy)]
+enum Exit {
+    Success = 0,
+    Failed = 1,
+    WrongUsage = 2,
+    NodeUnreachable = 3,
+    Interrupted = 130,
+    BrokenPipe = 141,
+}
+
 pub(crate) fn main() -> ExitCode {
-    /// What a shell reports for a process that SIGPIPE ended.
-    const BROKEN_PIPE: u8 = 141;
-    ExitCode::from(match parse().and_then(run) {
-        Ok(succeeded) => u8::from(!succeeded),
-        Err(_) if client::was_interrupted() => Failure::Interrupted.exit_status(),
-        Err(error) if print::is_broken_pipe(&error) => BROKEN_PIPE,
+    let status = match parse().and_then(run) {
+        Ok(true) => Exit::Success as u8,
+        Ok(false) => Exit::Failed as u8,
+        Err(_) if connect::was_interrupted() => Exit::Interrupted as u8,
+        Err(error) if print::is_broken_pipe(&error) => Exit::BrokenPipe as u8,
         Err(error) => {
             note!("{error:#}");
-            error.downcast_ref().map_or(1, Failure::exit_status)
+            exit_status(&error)
         }
-    })
+    };
+    ExitCode::from(status)
+}
+
+fn exit_status(error: &anyhow::Error) -> u8 {
+    if let Some(failure) = error.downcast_ref::<Failure>() {
+        return failure.exit_status();
+    }
+    let exit = match error.downcast_ref() {
+        Some(ClientError::Refused(_) | ClientError::NotFound(_) | ClientError::Forbidden(_)) => {
+            Exit::WrongUsage
+        }
+        Some(ClientError::Unreachable(_)) => Exit::NodeUnreachable,
+        _ => Exit::Failed,
+    };
+    exit as u8
 }
 
 impl Command {
-    fn job(&mut self) -> Option<(&'static str, &mut JobArgs)> {
+    fn job_args(&mut self) -> Option<&mut JobArgs> {
         match self {
-            Self::Run { job, .. } => Some(("run", job)),
-            Self::Submit(job) => Some(("submit", job)),
+            Self::Run { job, .. } | Self::Submit(job) => Some(job),
             _ => None,
         }
     }
 }
 
-/// A job file's options count as if they were typed before the others.
+/// Parses the command line. If it names a job file, it is parsed again with the file's options put before
+/// the typed ones, so that the typed options override them.
 fn parse() -> Result<Cli> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let mut cli = Cli::from_arg_matches(&help::command().get_matches_from(&words))?;
-    let Some((name, JobArgs { file: Some(path), .. })) = cli.command.job() else { return Ok(cli) };
-    let parser = help::command().mut_subcommand(name, |command| command.args_override_self(true));
-    let file = JobFile::read(path, name == "run")?;
-    let at = words.windows(2).position(|pair| pair[0] != "--home" && pair[1] == name).map_or(1, |at| at + 2);
-    words.splice(at..at, file.options().cloned());
+    let collects = matches!(cli.command, Command::Run { .. });
+    let Some(JobArgs { file: Some(path), .. }) = cli.command.job_args() else { return Ok(cli) };
+    let job_file = JobFile::read(path, collects)?;
+
+    let subcommand = if collects { "run" } else { "submit" };
+    // The home folder may have the same name as the subcommand.
+    let is_subcommand = |index: &usize| words[*index] == subcommand && words[index - 1] != "--home";
+    let first_option = (1..words.len()).find(is_subcommand).map_or(1, |index| index + 1);
+    words.splice(first_option..first_option, job_file.option_words().cloned());
+    let parser = help::command().mut_subcommand(subcommand, |command| command.args_override_self(true));
     let mut cli = Cli::from_arg_matches(&parser.get_matches_from(words))?;
-    if let Some((_, job)) = cli.command.job() {
-        job.described = Some(file);
+    if let Some(job) = cli.command.job_args() {
+        job.job_file = Some(job_file);
     }
     Ok(cli)
 }
 
 fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
-    let shared_socket =
-        home.is_none().then(|| std::env::var_os("TROC_SOCKET").unwrap_or(SHARED_SOCKET.into()).into());
-    let context = &Context { home: Home::locate(home)?, shared_socket, json };
+    let service_socket = match home {
+        Some(_) => None,
+        None => Some(std::env::var_os("TROC_SOCKET").unwrap_or(SERVICE_SOCKET.into()).into()),
+    };
+    let context = &Context { home: Home::locate(home)?, service_socket, json };
     match command {
-        Command::Run { job, collect } => submit::run(context, job, &collect),
+        Command::Run { job, collect } => submit::run(context, job, &collect.into()),
         Command::Submit(job) => submit::submit(context, job),
-        Command::Jobs { site, command } => jobs::jobs(context, site, command),
+        Command::Jobs { command: Some(jobs::Command::Rm(job)), .. } => jobs::remove(context, &job),
+        Command::Jobs { site: true, command: None } => jobs::list_site(context),
+        Command::Jobs { site: false, command: None } => jobs::list(context),
         Command::Status(job) => jobs::status(context, &job),
         Command::Wait(job) => jobs::wait(context, &job),
-        Command::Results { job, collect } => collect::results(context, &job, &collect),
+        Command::Results { job, collect } => collect::results(context, &job, &collect.into()),
         Command::Logs(args) => logs::run(context, &args),
         Command::Cancel(job) => jobs::cancel(context, &job),
         Command::Retry(job) => jobs::retry(context, &job),
-        Command::Explain { job, task } => jobs::explain(context, &job, task),
+        Command::Explain { job, task } => explain::run(context, &job, task),
         Command::Ledger => ledger::show(context),
         Command::Node(args) => node::run(context, args),
         Command::Grid(command) => grid::run(context, command),
@@ -217,7 +255,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Man { folder } => help::man(&folder),
         Command::Tree => tree::show(context),
         Command::Pool(command) => pool::run(context, command),
-        Command::Peers => grid::peers(context),
+        Command::Peers => peers::show(context),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),
         Command::Config(command) => config::run(context, command),

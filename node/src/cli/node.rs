@@ -1,19 +1,18 @@
-//! `troc node`.
+//! `troc node`: starting, draining and stopping a node.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use troc_discovery::{Reachability, Relaying};
-use troc_model::units::Size;
-use troc_transfer::Traffic;
+use troc_client::internal::api::{GridChange, Stop};
 
-use super::client::Client;
-use super::print::{self, count, note};
-use super::{Context, Succeeded, background, grid, rules};
-use crate::api::{GridChange, NodeStatus, Stop};
+use super::print::{count, note};
+use super::{Context, Succeeded, background, grid, node_status};
 use crate::config::{Override, Source};
 use crate::daemon::{self, Mode, Options};
+
+/// How often to look again at a node that is starting or stopping.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,16 +30,16 @@ pub(super) struct Args {
     /// How many tasks to run at once; 0 only submits and serves data [default: the cores]
     #[arg(long, value_name = "N")]
     slots: Option<u32>,
-    /// What the tasks that run at once may ask for between them [default: the machine's]
+    /// The memory that the tasks which run at once may ask for in total [default: the machine's]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
-    /// What others see this node as [default: the host's name]
+    /// The name under which others see this node [default: the host's name]
     #[arg(long)]
     name: Option<String>,
     /// Ready-made rules for when others may use this machine [default: none]
     #[arg(long, value_parser = ["desktop", "laptop", "server", "none"], ignore_case = true)]
     profile: Option<String>,
-    /// The settings [default: config.toml in the home folder]
+    /// The file of settings [default: config.toml in the home folder]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Override one setting
@@ -67,127 +66,120 @@ enum Command {
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
     match args.command {
-        Some(Command::Status) => show(context, &context.running_node()?.get("/node")?)?,
-        Some(Command::Drain) => return rules::drain(context),
-        Some(Command::Resume) => return rules::resume(context),
-        Some(Command::Stop) if context.home.is_taken() => stop_own(context)?,
-        Some(Command::Stop) => stop(context, &context.running_node()?, Stop::default())?,
-        None if args.background => background::serve(context.home.clone())?,
+        Some(Command::Status) => return node_status::show(context),
+        Some(Command::Drain) => return drain(context),
+        Some(Command::Resume) => return resume(context),
+        Some(Command::Stop) => stop(context)?,
+        None if args.background => background::run_node(context.home.clone())?,
         None => start(context, args)?,
     }
     Ok(true)
 }
 
-fn start(context: &Context, mut args: Args) -> Result<()> {
-    let flags = [
-        ("listen", args.listen),
-        ("slots", args.slots.map(|n| n.to_string())),
-        ("name", args.name),
-        ("memory", args.memory),
-        ("profile", args.profile),
+fn start(context: &Context, args: Args) -> Result<()> {
+    let mut overrides = args.set;
+    let shorthands = [
+        ("node.listen", args.listen),
+        ("node.slots", args.slots.map(|slots| slots.to_string())),
+        ("node.name", args.name),
+        ("node.memory", args.memory),
+        ("node.profile", args.profile),
     ];
-    let flag =
-        |(key, value): (&str, Option<String>)| Some(Override { key: format!("node.{key}"), value: value? });
-    args.set.extend(flags.into_iter().filter_map(flag));
-    let source = Source::new(&context.home, args.config, args.set)?;
-    let token = args.join.as_deref().map(grid::read_token).transpose()?;
-    let join = token.map(|token| GridChange::Join { token, site: args.site });
-    source.load()?;
-    if let Some(client) = Client::connect(&context.home)? {
-        // A node that an earlier command started for itself makes way.
-        stop(context, &client, Stop { if_idle: true })?;
+    for (key, value) in shorthands {
+        if let Some(value) = value {
+            overrides.push(Override { key: key.into(), value });
+        }
     }
+    let source = Source::new(&context.home, args.config, overrides)?;
+    let join = match &args.join {
+        Some(token) => Some(GridChange::Join { token: grid::read_token(token)?, site: args.site }),
+        None => None,
+    };
+    // Wrong settings are refused before a running node is disturbed.
+    source.load()?;
+    stop_idle_on_demand_node(context)?;
     if !args.detach {
-        let ready = || _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        return daemon::run(context.home.clone(), Options { mode: Mode::Foreground, source, join }, ready);
+        let tell_systemd = || _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        return daemon::run(
+            context.home.clone(),
+            Options { mode: Mode::Foreground, source, join },
+            tell_systemd,
+        );
     }
     background::start(&context.home, &Options { mode: Mode::Detached, source, join })?;
-    let status: NodeStatus = context.running_node()?.get("/node")?;
-    let NodeStatus { name, listen, slots, .. } = &status;
-    let grid = grid::describe(&status.grids);
+    let status = context.connect()?.node_status()?;
+    let slots = count(status.slots.into(), "slot");
+    let grids = grid::describe(&status.grids);
     context.confirm(
         &status,
-        format!("{name} is running on {listen}, with {}, in {grid}", count((*slots).into(), "slot")),
+        format!("{} is running on {}, with {slots}, in {grids}", status.name, status.listen),
     )
 }
 
-/// A node that is starting or stopping has no socket, yet still writes to its home folder.
-fn stop_own(context: &Context) -> Result<()> {
-    while context.home.is_taken() {
-        if let Some(client) = Client::connect(&context.home)? {
-            let stopped = stop(context, &client, Stop::default());
-            if stopped.is_ok() || context.home.socket().exists() {
-                return stopped;
-            }
-        }
-        std::thread::sleep(Duration::from_millis(20));
+/// Stops a node that an earlier command started for itself, if that node has nothing to do.
+fn stop_idle_on_demand_node(context: &Context) -> Result<()> {
+    let Some(client) = context.try_connect_to_own_node()? else { return Ok(()) };
+    let is_stopping = client.stop_node(Stop { if_idle: true })?;
+    if is_stopping {
+        context.home.wait_until_free()?;
+    }
+    Ok(())
+}
+
+fn stop(context: &Context) -> Result<()> {
+    if context.home.is_taken() {
+        stop_own_node(context)?;
+    } else {
+        // Only the system's service can be running, and its home folder is not this user's to watch.
+        context.connect()?.stop_node(Stop::default())?;
     }
     note!("the node has stopped");
     Ok(())
 }
 
-fn stop(context: &Context, client: &Client, request: Stop) -> Result<()> {
-    if client.post("/node/stop", &request)? && !client.is_shared {
-        context.home.wait_until_free()?;
-    }
-    if !request.if_idle {
-        note!("the node has stopped");
+/// Returns once no node has the home folder. A node that is starting or stopping has no socket, but it still
+/// writes to the folder.
+fn stop_own_node(context: &Context) -> Result<()> {
+    while context.home.is_taken() {
+        if let Some(client) = context.try_connect_to_own_node()? {
+            match client.stop_node(Stop::default()) {
+                Ok(_) => return Ok(context.home.wait_until_free()?),
+                Err(error) if context.home.socket().exists() => return Err(error.into()),
+                // The node was stopping already, and has removed its socket.
+                Err(_) => {}
+            }
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }
 
-fn show(context: &Context, status: &NodeStatus) -> Result<()> {
-    let NodeStatus { cache, transfer, .. } = status;
-    let traffic = |Traffic { sent, received }| format!("{} sent, {} received", Size(sent), Size(received));
-    let (owned, copied, max) = (Size(cache.owned_bytes), Size(cache.copied_bytes), Size(cache.max_bytes));
-    let paused = if status.paused > 0 {
-        format!("; {} paused", count(status.paused.into(), "task"))
+fn drain(context: &Context) -> Result<Succeeded> {
+    let state = context.connect()?.drain_node()?;
+    let mut message = if state.drained {
+        "the node takes no tasks until `troc node resume`".to_string()
     } else {
-        String::new()
+        "the node was resumed meanwhile".to_string()
     };
-    let reachability = match status.reachability {
-        Reachability::Reachable => "reachable",
-        Reachability::BehindNat => "behind NAT",
-        Reachability::Unknown => "unknown",
+    if state.drained && state.paused > 0 {
+        let tasks = count(state.paused.into(), "task");
+        message +=
+            &format!("; paused, and handed back after scheduler.pause_for: {tasks} with no --checkpoint");
+    }
+    if state.handing_over {
+        message += "; checkpoints or results are still on their way, so do not switch it off yet";
+    }
+    context.confirm(&state, message)?;
+    Ok(!state.handing_over)
+}
+
+fn resume(context: &Context) -> Result<Succeeded> {
+    let state = context.connect()?.resume_node()?;
+    let message = if state.drained {
+        "the node is stopping"
+    } else {
+        "the node takes tasks, as far as its rules allow"
     };
-    let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
-    let relays = status.relays.iter().map(|relay| format!("{} at {}", relay.name, relay.address));
-    let Relaying { circuits, refused, cut } = status.relaying;
-    let mut fields = vec![
-        ("name", status.name.clone()),
-        ("id", status.id.to_string()),
-        ("process", format!("{}{}", status.pid, if status.on_demand { ", leaves when idle" } else { "" })),
-        (
-            "grid",
-            status.grid.as_ref().map_or_else(
-                || "none".into(),
-                |_| format!("{}, site {}", status.grids.join(", "), status.site),
-            ),
-        ),
-        ("listening", status.listen.to_string()),
-        ("reachability", reachability.into()),
-        ("addresses", list(status.addresses.iter().map(ToString::to_string).collect())),
-        ("relays", list(relays.collect())),
-        (
-            "relaying",
-            format!("{}; {refused} refused, {cut} cut at a limit", count(circuits.into(), "circuit")),
-        ),
-        ("slots", format!("{} of {} in use{paused}", status.running, status.slots)),
-        ("taking work", status.unavailable.as_ref().map_or("yes".into(), |reason| format!("no: {reason}"))),
-        (
-            "sandbox",
-            status.sandbox.weakness.as_ref().map_or("full".into(), |why| format!("taking no guests: {why}")),
-        ),
-        ("cache", format!("{owned} owned, {copied} of {max} in copies")),
-        ("FTP", traffic(transfer.ftp)),
-        ("BitTorrent", traffic(transfer.bittorrent)),
-        ("streams", traffic(transfer.stream)),
-        ("rejected", count(transfer.rejected, "corrupt download")),
-    ];
-    fields.extend(status.transfers.iter().map(|transfer| {
-        let (received, size) = (Size(transfer.received), Size(transfer.size));
-        ("moving", format!("{:.12} to {:.12}, {received} of {size}", transfer.digest, transfer.to))
-    }));
-    fields.extend(rules::status_fields(status));
-    context.report(status, || print::fields(fields))
+    context.confirm(&state, message)?;
+    Ok(!state.drained)
 }

@@ -1,14 +1,15 @@
 //! `troc pool`.
 
 use anyhow::Result;
+use troc_client::internal::api::{PoolDecision, PoolProblem, PoolStatus, RentedNode};
 use troc_model::units::Span;
 
 use super::print::{self, out};
 use super::{Context, Succeeded};
-use crate::api::{PoolProblem, PoolStatus};
 
-const SHOWN_DECISIONS: usize = 10;
-const SHOWN_NAMES: usize = 3;
+const MAX_DECISIONS_SHOWN: usize = 10;
+/// A decision about more nodes than this shows their number in place of their names.
+const MAX_NODES_NAMED: usize = 3;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -17,68 +18,86 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(context: &Context, Command::Status: Command) -> Result<Succeeded> {
-    let pools: Vec<PoolStatus> = context.node()?.get("/pools")?;
+    let pools = context.connect_or_restart()?.pools()?;
     if pools.is_empty() {
         context
             .confirm(&pools, "this node manages no pool; a [pools.NAME] table in its settings makes one")?;
         return Ok(true);
     }
     context.report(&pools, || {
-        pools.iter().enumerate().try_for_each(|(place, pool)| {
-            (place > 0).then(|| out!("")).transpose()?;
-            show(pool)
-        })
+        for (index, pool) in pools.iter().enumerate() {
+            if index > 0 {
+                out!("")?;
+            }
+            print_pool(pool)?;
+        }
+        Ok(())
     })?;
     Ok(true)
 }
 
-/// Prices by the second have many decimals, and sums of them have stray ones.
-fn amount(money: f64) -> String {
-    ((money * 1e6).round() / 1e6 + 0.0).to_string()
+/// Rounds to six decimals. A price by the second needs that many, and a sum of prices has stray ones beyond.
+fn format_money(amount: f64) -> String {
+    let rounded = (amount * 1e6).round() / 1e6;
+    // An empty sum is -0, which would be printed with its sign.
+    if rounded == 0.0 { "0".into() } else { rounded.to_string() }
 }
 
-fn word(value: impl std::fmt::Debug) -> String {
-    format!("{value:?}").to_lowercase()
-}
-
-fn show(pool: &PoolStatus) -> Result<()> {
+fn print_pool(pool: &PoolStatus) -> Result<()> {
     let PoolStatus { name, provider, min, max, release, nodes, decisions, .. } = pool;
-    let budget = pool.budget.map(|budget| format!(", of a budget of {}", amount(budget))).unwrap_or_default();
+    let mut cost = format!("{} so far", format_money(pool.cost));
+    if let Some(budget) = pool.budget {
+        cost += &format!(", of a budget of {}", format_money(budget));
+    }
     let mut fields = vec![
         ("pool", format!("{name}, from the provider {provider}")),
         ("nodes", format!("{}; from {min} to {max}, released by {release}", nodes.len())),
-        ("cost", format!("{} so far{budget}", amount(pool.cost))),
+        ("cost", cost),
     ];
-    let finding = pool.delay_ms.zip(pool.verdict.as_ref());
-    fields.extend(finding.map(|(ms, verdict)| ("delay", format!("{:.1}s; {verdict}", ms as f64 / 1000.0))));
-    fields.extend(pool.problems.iter().map(|PoolProblem { text, retry_in_ms }| match retry_in_ms {
-        0 => ("problem", text.clone()),
-        ms => ("problem", format!("{text} (next try in {})", Span::secs(ms.div_ceil(1000)))),
-    }));
+    if let (Some(delay_ms), Some(verdict)) = (pool.delay_ms, &pool.verdict) {
+        fields.push(("delay", format!("{:.1}s; {verdict}", delay_ms as f64 / 1000.0)));
+    }
+    for problem in &pool.problems {
+        fields.push(("problem", describe_problem(problem)));
+    }
     print::fields(fields)?;
     if !nodes.is_empty() {
         out!("")?;
-        let rows = nodes.iter().map(|node| {
-            [
-                node.name.clone(),
-                word(node.state),
-                node.running.to_string(),
-                node.requested.clone(),
-                amount(node.cost),
-            ]
-        });
-        print::headed_table(["NODE", "STATE", "RUNNING", "REQUESTED", "COST"], rows)?;
+        print::table_with_header(
+            ["NODE", "STATE", "RUNNING", "REQUESTED", "COST"],
+            nodes.iter().map(node_row),
+        )?;
     }
     if !decisions.is_empty() {
         out!("")?;
-        let rows = decisions.iter().take(SHOWN_DECISIONS).map(|decision| {
-            let names = match decision.nodes.len() {
-                ..=SHOWN_NAMES => decision.nodes.join(", "),
-                count => print::count(count as u64, "node"),
-            };
-            [decision.time.clone(), word(decision.action), names, decision.reason.clone()]
-        });
-        print::headed_table(["TIME", "DECISION", "NODES", "REASON"], rows)?;
+        let rows = decisions.iter().take(MAX_DECISIONS_SHOWN).map(decision_row);
+        print::table_with_header(["TIME", "DECISION", "NODES", "REASON"], rows)?;
     }
     Ok(())
+}
+
+fn describe_problem(problem: &PoolProblem) -> String {
+    match problem.retry_in_ms {
+        0 => problem.text.clone(),
+        ms => format!("{} (next try in {})", problem.text, Span::secs(ms.div_ceil(1000))),
+    }
+}
+
+fn node_row(node: &RentedNode) -> [String; 5] {
+    [
+        node.name.clone(),
+        node.state.to_string(),
+        node.running.to_string(),
+        node.requested.clone(),
+        format_money(node.cost),
+    ]
+}
+
+fn decision_row(decision: &PoolDecision) -> [String; 4] {
+    let nodes = if decision.nodes.len() <= MAX_NODES_NAMED {
+        decision.nodes.join(", ")
+    } else {
+        print::count(decision.nodes.len() as u64, "node")
+    };
+    [decision.time.clone(), decision.action.to_string(), nodes, decision.reason.clone()]
 }

@@ -1,15 +1,21 @@
-//! Data goes to stdout, and everything else to stderr.
+//! Printing lines, tables and JSON. Data goes to stdout, and everything else to stderr.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::Result;
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
+use troc_client::internal::{Error as ClientError, printable};
 
 use super::Context;
 
-const NARROWEST: u16 = 40;
-const SHORT_CELL: u16 = 21;
+/// Cells do not wrap on a narrower terminal. A serial console, for one, says that its width is 0.
+const MIN_TERMINAL_WIDTH: u16 = 40;
+/// Ids, states and dates are no wider than this. A column of such cells does not wrap if there is room.
+const SHORT_COLUMN_WIDTH: u16 = 21;
+/// The least room that a column needs if it wraps.
+const MIN_WRAPPED_WIDTH: u16 = 10;
+const COLUMN_GAP: u16 = 2;
 
 /// Prints a line of data.
 macro_rules! out {
@@ -20,7 +26,7 @@ macro_rules! out {
 }
 pub(super) use out;
 
-/// Prints a hint, a warning or an error. A lost terminal does not stop the command.
+/// Prints a hint, a warning or an error. The command goes on even if stderr is closed.
 macro_rules! note {
     ($($line:tt)*) => {{
         use std::io::Write as _;
@@ -30,7 +36,11 @@ macro_rules! note {
 pub(super) use note;
 
 pub(super) fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    let io_error = match error.downcast_ref() {
+        Some(ClientError::Io(error)) => Some(error),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Prints a value as one line of JSON.
@@ -41,38 +51,38 @@ pub(super) fn json(value: &impl Serialize) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// Text from users or peers, on one line and unable to steer a terminal.
-pub(super) fn plain(text: impl std::fmt::Display) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.to_string().chars().map(escape).collect()
-}
-
+/// A number with its noun, such as "1 task" or "2 tasks".
 pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// On a terminal, cells wrap so that it fits. Elsewhere a row is one line.
+pub(super) fn yes_or_no(is_so: bool) -> String {
+    if is_so { "yes" } else { "no" }.into()
+}
+
+/// Prints a table. On a terminal, cells wrap so that the table fits. Elsewhere each row is one line.
 fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(plain)));
-    // A serial console says that it is 0 wide.
-    if io::stdout().is_terminal() && table.width() >= Some(NARROWEST) {
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(printable)));
+    if io::stdout().is_terminal() && table.width() >= Some(MIN_TERMINAL_WIDTH) {
         table.set_content_arrangement(ContentArrangement::Dynamic);
     }
-    // Ids, states and dates stay whole, if that leaves room for the rest.
     let widths = table.column_max_content_widths();
-    let least: u16 = widths.iter().map(|&width| if width <= SHORT_CELL { width + 2 } else { 10 }).sum();
-    let has_room = table.width().is_some_and(|width| least <= width);
+    let room_needed =
+        |&width: &u16| if width <= SHORT_COLUMN_WIDTH { width + COLUMN_GAP } else { MIN_WRAPPED_WIDTH };
+    let needed: u16 = widths.iter().map(room_needed).sum();
+    let short_columns_fit = table.width().is_some_and(|available| needed <= available);
     for column in table.column_iter_mut() {
-        if has_room && widths[column.index] <= SHORT_CELL {
+        if short_columns_fit && widths[column.index] <= SHORT_COLUMN_WIDTH {
             column.set_constraint(ColumnConstraint::ContentWidth);
         }
-        column.set_padding((0, if column.index + 1 < N { 2 } else { 0 }));
+        let is_last = column.index + 1 == N;
+        column.set_padding((0, if is_last { 0 } else { COLUMN_GAP }));
     }
     Ok(out!("{}", table.trim_fmt())?)
 }
 
-pub(super) fn headed_table<const N: usize>(
+pub(super) fn table_with_header<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
@@ -85,7 +95,7 @@ pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) ->
 }
 
 impl Context {
-    /// Prints a value as JSON if that was asked for, and otherwise in its own way.
+    /// Prints a value as JSON if that was asked for, and otherwise calls `as_text`.
     pub(super) fn report(&self, value: &impl Serialize, as_text: impl FnOnce() -> Result<()>) -> Result<()> {
         if self.json { json(value) } else { as_text() }
     }
@@ -98,17 +108,17 @@ impl Context {
         })
     }
 
-    /// Prints a list as JSON or as a table. In place of an empty table, it says `none`.
+    /// Prints a list as JSON or as a table. In place of an empty table, it prints the note `if_empty`.
     pub(super) fn list<T: Serialize, const N: usize>(
         &self,
         items: &[T],
-        none: &str,
+        if_empty: &str,
         header: [&str; N],
         row: impl Fn(&T) -> [String; N],
     ) -> Result<()> {
         if items.is_empty() {
-            return self.confirm(&items, none);
+            return self.confirm(&items, if_empty);
         }
-        self.report(&items, || headed_table(header, items.iter().map(row)))
+        self.report(&items, || table_with_header(header, items.iter().map(row)))
     }
 }

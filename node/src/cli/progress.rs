@@ -1,143 +1,195 @@
-//! Progress bars. They are drawn on stderr, and only if that is a terminal.
+//! Progress bars and spinners. They are drawn on stderr, and only if that is a terminal.
 
-use std::io::{self, IsTerminal, Read};
-use std::path::Path;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use troc_cache::Sink;
+use parking_lot::Mutex;
+use troc_client::internal::api::{JobStatus, LeftOut, NodeStatus};
+use troc_client::internal::{Client, SubmitEvent, printable};
 use troc_model::units::Size;
-use troc_model::{BlobRef, Input};
 
 use super::Context;
-use super::client::Client;
-use super::print::{count, note, plain};
-use crate::api::{JobStatus, LeftOut, NodeStatus};
-use crate::failure::{Failure, refused};
+use super::print::{count, note};
 
-const REFRESH: Duration = Duration::from_millis(250);
-/// How long a job may have nowhere to run before the user is told.
-const PATIENCE: Duration = Duration::from_secs(3);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a job may have no node to run on before the user is told.
+const NO_NODE_NOTE_DELAY: Duration = Duration::from_secs(3);
+/// Of the nodes that are left out of a job for the same reason, this many are named.
+const MAX_LEFT_OUT_NAMED: usize = 3;
+const SPINNER: &str = "{spinner} {elapsed} {wide_msg}";
 
-/// How many nodes that are left out for one reason are named.
-const LEFT_OUT_NAMED: usize = 3;
-
+/// Makes a bar that is cleared when it is dropped.
 fn bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear)
 }
 
-/// Shows what is going on, until it is dropped.
-pub(super) fn spinner(message: String) -> ProgressBar {
-    let bar = bar("{spinner} {elapsed} {wide_msg}").with_message(message);
-    bar.enable_steady_tick(REFRESH);
-    bar
+/// Makes a bar that counts uploaded bytes.
+pub(super) fn upload_bar() -> ProgressBar {
+    bar("{spinner} storing: {binary_bytes} at {binary_bytes_per_sec}")
 }
 
-/// What a node is fetching, or directing to others.
-fn moving(status: &NodeStatus) -> Option<String> {
+/// Describes what a node is downloading from a URL, or else the transfers that it knows of.
+fn describe_transfers(status: &NodeStatus) -> Option<String> {
     if let Some(fetch) = status.fetches.first() {
         return Some(format!("fetching {}: {}", fetch.url, Size(fetch.received)));
     }
-    let sum = |part: fn(&troc_transfer::Progress) -> u64| Size(status.transfers.iter().map(part).sum());
-    let transfers = count(status.transfers.len() as u64, "transfer");
-    (!status.transfers.is_empty())
-        .then(|| format!("{transfers}: {} of {}", sum(|t| t.received), sum(|t| t.size)))
+    if status.transfers.is_empty() {
+        return None;
+    }
+    let received = Size(status.transfers.iter().map(|transfer| transfer.received).sum());
+    let total = Size(status.transfers.iter().map(|transfer| transfer.size).sum());
+    Some(format!("{}: {received} of {total}", count(status.transfers.len() as u64, "transfer")))
+}
+
+/// Shows the node's transfers until it is dropped. It has a thread and a connection of its own, because the
+/// command's connection is busy with the request that waits for those transfers.
+struct TransferSpinner {
+    stop: mpsc::Sender<()>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl TransferSpinner {
+    fn start(context: &Context) -> Self {
+        let (stop, stop_received) = mpsc::channel();
+        let context = context.clone();
+        let draw = move || {
+            let client = context.connect()?;
+            let spinner = bar(SPINNER);
+            while stop_received.recv_timeout(REFRESH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                spinner.set_message(describe_transfers(&client.node_status()?).unwrap_or_default());
+                spinner.tick();
+            }
+            Ok(())
+        };
+        let thread = if io::stderr().is_terminal() { Some(std::thread::spawn(draw)) } else { None };
+        Self { stop, thread }
+    }
+}
+
+impl Drop for TransferSpinner {
+    fn drop(&mut self) {
+        // If the thread has lost the node, the command's own request reports that.
+        _ = self.stop.send(());
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
 }
 
 /// Shows the node's transfers during a request that waits for them.
-pub(super) fn while_moving<T>(context: &Context, request: impl FnOnce() -> T) -> T {
-    let (done, is_done) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        if io::stderr().is_terminal() {
-            scope.spawn(move || -> Result<()> {
-                let (client, bar) = (context.running_node()?, bar("{spinner} {elapsed} {wide_msg}"));
-                while is_done.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
-                    bar.set_message(moving(&client.get("/node")?).unwrap_or_default());
-                    bar.tick();
-                }
-                Ok(())
-            });
+pub(super) fn showing_transfers<T>(context: &Context, request: impl FnOnce() -> T) -> T {
+    let _spinner = TransferSpinner::start(context);
+    request()
+}
+
+/// Makes a callback that shows how far a submission has got, until the callback is dropped.
+pub(super) fn submission_display(context: &Context) -> impl Fn(SubmitEvent) + Clone + Send + use<> {
+    let context = context.clone();
+    let uploads = upload_bar();
+    let handover = bar(SPINNER);
+    let fetches = Arc::new(Mutex::new(None));
+    move |event| match event {
+        SubmitEvent::Uploaded(bytes) => uploads.inc(bytes),
+        SubmitEvent::FetchingUrls => {
+            uploads.finish_and_clear();
+            *fetches.lock() = Some(TransferSpinner::start(&context));
         }
-        let _done = done;
-        request()
-    })
-}
-
-/// Stores the user's files at the node.
-pub(super) struct Uploader<'a> {
-    client: &'a Client,
-    bar: ProgressBar,
-}
-
-impl<'a> Uploader<'a> {
-    pub(super) fn new(client: &'a Client) -> Self {
-        Self { client, bar: bar("{spinner} storing: {binary_bytes} at {binary_bytes_per_sec}") }
-    }
-
-    pub(super) fn snapshot(&mut self, path: &Path) -> Result<Input> {
-        troc_cache::snapshot(path, self).map_err(|error| {
-            match error.cause.get_ref().and_then(|cause| cause.downcast_ref::<Failure>()) {
-                Some(Failure::Unreachable(reason)) => Failure::Unreachable(reason.clone()).into(),
-                _ => refused(format!("cannot store {error}")),
-            }
-        })
+        SubmitEvent::SendingToOwner(name) => {
+            uploads.finish_and_clear();
+            *fetches.lock() = None;
+            handover.set_message(format!("sending the inputs to {name}"));
+            handover.enable_steady_tick(REFRESH_INTERVAL);
+        }
     }
 }
 
-impl Sink for Uploader<'_> {
-    fn put(&mut self, source: impl Read + Send + 'static) -> io::Result<BlobRef> {
-        let uploaded = self.client.upload(self.bar.wrap_read(source));
-        uploaded.map_err(|error| error.downcast::<Failure>().map_or_else(io::Error::other, io::Error::other))
-    }
+/// Whether a job lacks a node that can run it.
+#[derive(Clone, Copy)]
+enum NodeShortage {
+    None,
+    Since(Instant),
+    Reported,
 }
 
-/// Shows how far a job is.
+/// Shows how far a job has got, and warns of what holds it up.
 pub(super) struct JobProgress {
-    pub(super) bar: ProgressBar,
-    /// Since when it has had nowhere to run, and whether the user knows.
-    stranded: Option<(Instant, bool)>,
-    transfers: (Instant, Option<String>),
-    /// The nodes that the user knows to be left out.
-    left_out: Vec<LeftOut>,
+    bar: ProgressBar,
+    shortage: NodeShortage,
+    /// The left-out nodes that the user has been warned of.
+    reported_left_out: Vec<LeftOut>,
+    transfers: Option<String>,
+    transfers_read_at: Instant,
 }
 
 impl JobProgress {
     pub(super) fn new() -> Self {
-        let bar = bar("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-        Self { bar, stranded: None, transfers: (Instant::now(), None), left_out: Vec::new() }
+        Self {
+            bar: bar("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}"),
+            shortage: NodeShortage::None,
+            reported_left_out: Vec::new(),
+            transfers: None,
+            transfers_read_at: Instant::now(),
+        }
+    }
+
+    /// Takes the bar off the terminal while `print` runs.
+    pub(super) fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
+        self.bar.suspend(print)
     }
 
     pub(super) fn update(&mut self, client: &Client, job: &JobStatus) -> Result<()> {
-        for entry @ LeftOut { node, reason } in &job.left_out {
-            let alike = self.left_out.iter().filter(|told| told.reason == *reason).count();
-            if alike <= LEFT_OUT_NAMED && !self.left_out.contains(entry) {
-                let who = if alike < LEFT_OUT_NAMED { format!("{node} is") } else { "more nodes are".into() };
-                self.bar.suspend(|| note!("warning: {} left out: {}", plain(who), plain(reason)));
-                self.left_out.push(entry.clone());
-            }
-        }
-        self.stranded = job.lacks_nodes.then(|| self.stranded.unwrap_or((Instant::now(), false)));
-        if let Some((since, told @ false)) = &mut self.stranded
-            && since.elapsed() > PATIENCE
-        {
-            *told = true;
-            self.bar.suspend(|| {
-                note!("no node can take the job, so it waits; `troc explain {}` says why", job.id)
-            });
-        }
+        self.warn_of_left_out_nodes(job);
+        self.warn_of_node_shortage(job);
         if self.bar.is_hidden() {
             return Ok(());
         }
-        if self.transfers.0.elapsed() > REFRESH {
-            self.transfers = (Instant::now(), moving(&client.get("/node")?));
+        if self.transfers_read_at.elapsed() > REFRESH_INTERVAL {
+            self.transfers_read_at = Instant::now();
+            self.transfers = describe_transfers(&client.node_status()?);
         }
         self.bar.set_length(job.total);
         self.bar.set_position(job.tasks.done());
-        let transfers = self.transfers.1.as_ref().map(|transfers| format!("; {transfers}"));
-        self.bar.set_message(format!("{}{}", job.tasks, transfers.unwrap_or_default()));
+        self.bar.set_message(match &self.transfers {
+            Some(transfers) => format!("{}; {transfers}", job.tasks),
+            None => job.tasks.to_string(),
+        });
         Ok(())
+    }
+
+    fn warn_of_left_out_nodes(&mut self, job: &JobStatus) {
+        for left_out in &job.left_out {
+            let reported = &self.reported_left_out;
+            let same_reason = reported.iter().filter(|other| other.reason == left_out.reason).count();
+            if same_reason > MAX_LEFT_OUT_NAMED || reported.contains(left_out) {
+                continue;
+            }
+            let subject = if same_reason < MAX_LEFT_OUT_NAMED {
+                format!("{} is", printable(&left_out.node))
+            } else {
+                "more nodes are".into()
+            };
+            self.suspend(|| note!("warning: {subject} left out: {}", printable(&left_out.reason)));
+            self.reported_left_out.push(left_out.clone());
+        }
+    }
+
+    fn warn_of_node_shortage(&mut self, job: &JobStatus) {
+        match self.shortage {
+            _ if !job.lacks_nodes => self.shortage = NodeShortage::None,
+            NodeShortage::None => self.shortage = NodeShortage::Since(Instant::now()),
+            NodeShortage::Since(start) if start.elapsed() > NO_NODE_NOTE_DELAY => {
+                self.suspend(|| {
+                    note!("no node can take the job, so it waits; `troc explain {}` says why", job.id)
+                });
+                self.shortage = NodeShortage::Reported;
+            }
+            NodeShortage::Since(_) | NodeShortage::Reported => {}
+        }
     }
 }

@@ -1,44 +1,87 @@
-//! Printing what came of one task.
+//! Printing the result of a task that has ended.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use serde::Serialize;
 use troc_cache::Restorer;
-use troc_model::{Content, NodeId, Outcome, Plan, TaskNumber, Text};
+use troc_client::internal::api::{State, TaskResult};
+use troc_client::internal::{BlobSource, Client, printable};
+use troc_model::{Content, JobId, NodeId, Outcome, Plan, TaskNumber, Text};
 
 use super::Context;
-use super::client::Client;
-use super::print::{self, note, plain};
-use crate::api::{State, TaskResult};
+use super::print::{self, note};
 
-/// How much of a task's stdout or stderr `--json` holds.
+/// `--json` prints at most this much of a task's stdout, and of its stderr.
 const MAX_JSON_LOG_BYTES: usize = 1 << 20;
 
-/// Prints a task's stdout and stderr, each whole, and why it failed if it did.
-pub(super) fn show(context: &Context, client: &Client, plan: &Plan, result: &TaskResult) -> Result<()> {
-    let report = &result.report;
-    if context.json {
-        return print::json(&TaskLine::new(client, plan, result)?);
-    }
-    let (mut restorer, mut stdout) = (Restorer::new(client), io::stdout().lock());
-    restorer.write(&report.stdout, &mut stdout)?;
-    stdout.flush()?;
-    restorer.write(&report.stderr, &mut io::stderr().lock())?;
-    let is_open =
-        matches!(&report.stderr, Content::Inline(text) if text.last().is_some_and(|&last| last != b'\n'));
-    if is_open && !report.outcome.is_success() {
-        writeln!(io::stderr())?;
-    }
-    note_failure(plan, result);
-    Ok(())
+/// Prints the results of one job's tasks.
+pub(super) struct TaskPrinter<'a> {
+    json: bool,
+    blobs: BlobSource<'a>,
+    plan: &'a Plan,
 }
 
-pub(super) fn note_failure(plan: &Plan, TaskResult { task, report, node, .. }: &TaskResult) {
-    if !report.outcome.is_success() {
-        let values: Vec<String> = plan.values(*task).iter().map(|value| plain(value.shell_word())).collect();
+impl<'a> TaskPrinter<'a> {
+    pub(super) fn new(context: &Context, client: &'a Client, job: JobId, plan: &'a Plan) -> Self {
+        Self { json: context.json, blobs: client.job_blobs(job), plan }
+    }
+
+    /// Prints a task's whole stdout, then its whole stderr, and then why it failed if it did.
+    pub(super) fn print(&self, result: &TaskResult) -> Result<()> {
+        if self.json {
+            return print::json(&self.json_line(result)?);
+        }
+        let report = &result.report;
+        let mut restorer = Restorer::new(&self.blobs);
+        let mut stdout = io::stdout().lock();
+        restorer.write(&report.stdout, &mut stdout)?;
+        stdout.flush()?;
+        restorer.write(&report.stderr, &mut io::stderr().lock())?;
+        let ends_mid_line =
+            matches!(&report.stderr, Content::Inline(text) if text.last().is_some_and(|&last| last != b'\n'));
+        if ends_mid_line && !report.outcome.is_success() {
+            writeln!(io::stderr())?;
+        }
+        self.note_if_failed(result);
+        Ok(())
+    }
+
+    pub(super) fn note_if_failed(&self, result: &TaskResult) {
+        let TaskResult { task, report, node, .. } = result;
+        if report.outcome.is_success() {
+            return;
+        }
+        let values: Vec<String> =
+            self.plan.values(*task).iter().map(|value| printable(value.shell_word())).collect();
         let values = if values.is_empty() { String::new() } else { format!(" ({})", values.join(" ")) };
-        note!("task {task}{values} failed on {node}: {}", plain(&report.outcome));
+        note!("task {task}{values} failed on {node}: {}", printable(&report.outcome));
+    }
+
+    fn json_line<'r>(&self, result: &'r TaskResult) -> Result<TaskLine<'r>> {
+        let report = &result.report;
+        Ok(TaskLine {
+            task: result.task,
+            values: self.plan.values(result.task),
+            state: State::of(report),
+            exit_code: if let Outcome::Exited(code) = report.outcome { Some(code) } else { None },
+            error: (!report.outcome.is_success()).then(|| report.outcome.to_string()),
+            node: &result.node,
+            node_id: result.node_id,
+            dissenters: &result.dissenters,
+            attempt: result.attempt,
+            elapsed_ms: report.elapsed_ms,
+            stdout: self.start_of_log(&report.stdout)?,
+            stdout_bytes: report.stdout.size(),
+            stderr: self.start_of_log(&report.stderr)?,
+            stderr_bytes: report.stderr.size(),
+        })
+    }
+
+    fn start_of_log(&self, log: &Content) -> Result<Text> {
+        let mut start = TruncatingBuffer(Vec::new());
+        Restorer::new(&self.blobs).write(log, &mut start)?;
+        Ok(Text(start.0))
     }
 }
 
@@ -61,37 +104,10 @@ struct TaskLine<'a> {
     stderr_bytes: u64,
 }
 
-impl<'a> TaskLine<'a> {
-    fn new(client: &Client, plan: &Plan, result: &'a TaskResult) -> Result<Self> {
-        let TaskResult { task, report, .. } = result;
-        let start = |log: &Content| -> Result<Text> {
-            let mut start = Start(Vec::new());
-            Restorer::new(client).write(log, &mut start)?;
-            Ok(Text(start.0))
-        };
-        Ok(Self {
-            task: *task,
-            values: plan.values(*task),
-            state: State::of(report),
-            exit_code: if let Outcome::Exited(code) = report.outcome { Some(code) } else { None },
-            error: (!report.outcome.is_success()).then(|| report.outcome.to_string()),
-            node: &result.node,
-            node_id: result.node_id,
-            dissenters: &result.dissenters,
-            attempt: result.attempt,
-            elapsed_ms: report.elapsed_ms,
-            stdout: start(&report.stdout)?,
-            stdout_bytes: report.stdout.size(),
-            stderr: start(&report.stderr)?,
-            stderr_bytes: report.stderr.size(),
-        })
-    }
-}
+/// Keeps the first [`MAX_JSON_LOG_BYTES`] that are written to it, and discards the rest.
+struct TruncatingBuffer(Vec<u8>);
 
-/// Keeps the start of what is written to it.
-struct Start(Vec<u8>);
-
-impl Write for Start {
+impl Write for TruncatingBuffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.extend(bytes.iter().take(MAX_JSON_LOG_BYTES - self.0.len()));
         Ok(bytes.len())

@@ -1,4 +1,4 @@
-//! The page's files, inside the binary. They hold no secret, so they need no token.
+//! The page's files, which are built into the binary. They hold no secret, so they are served without a token.
 
 use axum::extract::Request;
 use axum::http::{Method, header};
@@ -8,6 +8,7 @@ macro_rules! embedded {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../web/", $name)))),*] };
 }
 
+/// Each file's name under `node/web`, with its text.
 const FILES: &[(&str, &str)] = embedded! {
     "icon.svg" "index.html" "api.js" "dom.js" "format.js" "frame.js" "icons.js" "main.js" "page.js"
     "pager.js" "poll.js" "status.js" "widgets.js" "styles/frame.css" "styles/theme.css" "styles/views.css"
@@ -17,15 +18,22 @@ const FILES: &[(&str, &str)] = embedded! {
     "views/pools.js" "views/tree.js" "styles/tree.css"
 };
 
+/// Gives the answer to a request for one of the files, and `None` for any other request.
 pub(super) fn find(request: &Request) -> Option<Response> {
-    let name = request.uri().path().strip_prefix('/').filter(|_| request.method() == Method::GET)?;
-    let name = if name.is_empty() { "index.html" } else { name };
+    if request.method() != Method::GET {
+        return None;
+    }
+    let name = match request.uri().path().strip_prefix('/')? {
+        "" => "index.html",
+        name => name,
+    };
     let (_, text) = FILES.iter().find(|(file, _)| *file == name)?;
-    let kind = match name.rsplit_once('.')?.1 {
+    let (_, extension) = name.rsplit_once('.')?;
+    let content_type = match extension {
         "html" => "text/html; charset=utf-8",
         "css" => "text/css; charset=utf-8",
         "svg" => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    Some(([(header::CONTENT_TYPE, kind)], *text).into_response())
+    Some(([(header::CONTENT_TYPE, content_type)], *text).into_response())
 }

@@ -1,5 +1,5 @@
-//! From the page's form to a job's description. Fields come as typed, and mean what the options of
-//! `troc run --shell` do.
+//! Turning the page's form into a job's description. The fields arrive as they were typed, and each means
+//! the same as an option of `troc run --shell`.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -9,9 +9,10 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use troc_model::{Group, JobSpec, Plan, TaskNumber, Text, parse_list};
 
-use super::client::Refusal;
+use super::refusal::Refusal;
 use super::routes::Answer;
 
+/// The most files that a browser may send with one job.
 pub(super) const MAX_FILES: usize = 10_000;
 const TASKS_PREVIEWED: u64 = 4;
 
@@ -22,7 +23,7 @@ pub(super) struct Form {
     command: String,
     sweep: Option<Sweep>,
     /// The paths of the files that every task gets. A folder is given by the files in it.
-    pub(super) shared: Vec<String>,
+    shared: Vec<String>,
     outputs: String,
     env: String,
     cpus: String,
@@ -42,40 +43,49 @@ pub(super) struct Form {
 enum Sweep {
     Values(String),
     Range(String),
-    /// Each is one task's value, and its input.
+    /// The paths of files. Each task gets one of them, as its value and as its input.
     Files(Vec<String>),
 }
 
 impl Form {
-    /// The paths of the files of which each task gets one.
+    /// The paths of the files that the sweep is over. Each task gets one of them.
     pub(super) fn swept_files(&self) -> &[String] {
         if let Some(Sweep::Files(paths)) = &self.sweep { paths } else { &[] }
     }
 
-    /// The files and folders that hold all of `shared`.
-    pub(super) fn shared_inputs(&self) -> BTreeSet<&str> {
+    /// The paths of the files that every task gets.
+    pub(super) fn shared_files(&self) -> &[String] {
+        &self.shared
+    }
+
+    /// The inputs that every task gets: the top-level files and folders among the shared files' paths.
+    fn shared_inputs(&self) -> BTreeSet<&str> {
         self.shared.iter().filter_map(|path| path.split('/').next()).collect()
     }
 
-    /// This blocks, as there may be a million values.
+    /// Makes and checks the job's description. Call it on a blocking thread, as there may be a million values.
     pub(super) fn plan(&self) -> Result<Plan, String> {
-        let mut paths = self.shared.iter().chain(self.swept_files());
-        if paths.clone().count() > MAX_FILES {
+        if self.shared.len() + self.swept_files().len() > MAX_FILES {
             return Err(format!(
                 "a browser can send at most {MAX_FILES} files; submit more with `troc run -i`"
             ));
         }
-        if let Some(path) = paths.find(|path| path.split('/').any(|name| matches!(name, "" | "." | ".."))) {
-            return Err(format!("`{path}` is not a plain relative path"));
+        for path in self.shared.iter().chain(self.swept_files()) {
+            if path.split('/').any(|name| matches!(name, "" | "." | "..")) {
+                return Err(format!("`{path}` is not a plain relative path"));
+            }
         }
         let plan = Plan::new(self.spec()?).map_err(|error| error.to_string())?;
-        let found = plan.input_paths(1);
-        match self.shared_inputs().into_iter().find(|&name| found.binary_search(&name.into()).is_err()) {
-            Some(name) => {
-                Err(format!("the name `{name}` holds a placeholder; rename it, or put it in a folder"))
+        // A name with a placeholder in it is expanded, and so is missing from the first task's sorted inputs.
+        let expanded = plan.input_paths(1);
+        for name in self.shared_inputs() {
+            if expanded.binary_search(&name.into()).is_err() {
+                return Err(format!(
+                    "the name `{name}` holds a placeholder; rename it, or put it in a folder"
+                ));
             }
-            None => Ok(plan),
         }
+        Ok(plan)
     }
 
     fn spec(&self) -> Result<JobSpec, String> {
@@ -83,32 +93,25 @@ impl Form {
             return Err("the job needs a command".into());
         }
         let mut inputs: Vec<Text> = self.shared_inputs().into_iter().map(Text::from).collect();
-        inputs.extend(self.swept_files().first().map(|_| "{}".into()));
-        let variable = |line: &str| match line.trim_start().split_once('=') {
-            Some((name, value)) => Ok((name.into(), value.into())),
-            None => Err(format!("Variables: `{line}` is not of the form NAME=value")),
-        };
+        if !self.swept_files().is_empty() {
+            inputs.push("{}".into());
+        }
         Ok(JobSpec {
-            name: filled(&self.name).map(Into::into),
+            name: non_blank(&self.name).map(Into::into),
             command: vec![self.command.as_str().into()],
             shell: true,
-            sweep: self.sweep.iter().map(Sweep::group).collect::<Result<_, _>>()?,
+            sweep: self.sweep.iter().map(Sweep::to_group).collect::<Result<_, _>>()?,
             inputs,
-            outputs: self.outputs.lines().filter_map(filled).map(Text::from).collect(),
-            env: self
-                .env
-                .lines()
-                .filter(|line| filled(line).is_some())
-                .map(variable)
-                .collect::<Result<_, _>>()?,
-            cpus: whole("Slots per task", &self.cpus)?,
-            memory: parsed("Memory per task", &self.memory)?,
-            disk: parsed("Disk per task", &self.disk)?,
-            time: parsed("Time limit", &self.time)?,
-            retries: whole("Retries", &self.retries)?.unwrap_or(0),
-            priority: whole("Priority", &self.priority)?.unwrap_or(0),
-            max_running: whole("Most tasks at once", &self.max_running)?,
-            halt_after: whole("Halt after failures", &self.halt_after)?,
+            outputs: self.outputs.lines().filter_map(non_blank).map(Text::from).collect(),
+            env: parse_variables(&self.env)?,
+            cpus: parse_integer("Slots per task", &self.cpus)?,
+            memory: parse_field("Memory per task", &self.memory)?,
+            disk: parse_field("Disk per task", &self.disk)?,
+            time: parse_field("Time limit", &self.time)?,
+            retries: parse_integer("Retries", &self.retries)?.unwrap_or(0),
+            priority: parse_integer("Priority", &self.priority)?.unwrap_or(0),
+            max_running: parse_integer("Most tasks at once", &self.max_running)?,
+            halt_after: parse_integer("Halt after failures", &self.halt_after)?,
             network: self.network,
             site_only: self.site_only,
             ..JobSpec::default()
@@ -117,39 +120,61 @@ impl Form {
 }
 
 impl Sweep {
-    fn group(&self) -> Result<Group, String> {
-        let (values, lack): (Vec<Text>, _) = match self {
+    fn to_group(&self) -> Result<Group, String> {
+        match self {
             Self::Range(range) => {
-                return Ok(Group::Range(parsed("Range", range)?.ok_or("give a range, like 1-1000")?));
+                let range = parse_field("Range", range)?.ok_or("give a range, like 1-1000")?;
+                Ok(Group::Range(range))
             }
-            Self::Values(lines) => (parse_list(lines.as_bytes()), "give at least one value"),
-            Self::Files(paths) => {
-                (paths.iter().map(|path| path.as_str().into()).collect(), "add a file for each task")
+            Self::Values(lines) => {
+                let values = parse_list(lines.as_bytes());
+                if values.is_empty() {
+                    Err("give at least one value".into())
+                } else {
+                    Ok(Group::Values(values))
+                }
             }
-        };
-        if values.is_empty() { Err(lack.into()) } else { Ok(Group::Values(values)) }
+            Self::Files(paths) if paths.is_empty() => Err("add a file for each task".into()),
+            Self::Files(paths) => Ok(Group::Values(paths.iter().map(|path| path.as_str().into()).collect())),
+        }
     }
 }
 
-fn filled(field: &str) -> Option<&str> {
+/// Trims a field, and gives `None` if nothing is left.
+fn non_blank(field: &str) -> Option<&str> {
     Some(field.trim()).filter(|field| !field.is_empty())
 }
 
-fn parsed<T: FromStr<Err: Display>>(label: &str, field: &str) -> Result<Option<T>, String> {
-    filled(field).map(|field| field.parse().map_err(|error| format!("{label}: {error}"))).transpose()
+/// Parses a field that may be blank. `label` is what the page calls the field.
+fn parse_field<T: FromStr<Err: Display>>(label: &str, field: &str) -> Result<Option<T>, String> {
+    non_blank(field).map(|field| field.parse().map_err(|error| format!("{label}: {error}"))).transpose()
 }
 
-fn whole<T: TryFrom<i128>>(label: &str, field: &str) -> Result<Option<T>, String> {
-    let parse = |field: &str| match field.parse::<i128>() {
-        Ok(number) => T::try_from(number).map_err(|_| format!("{label}: {number} is out of range")),
-        Err(_) => Err(format!("{label}: `{field}` is not a whole number")),
-    };
-    filled(field).map(parse).transpose()
+/// Like [`parse_field`], but its error tells a number that is out of range from text that is no number.
+fn parse_integer<T: TryFrom<i128>>(label: &str, field: &str) -> Result<Option<T>, String> {
+    let Some(field) = non_blank(field) else { return Ok(None) };
+    let number: i128 = field.parse().map_err(|_| format!("{label}: `{field}` is not a whole number"))?;
+    T::try_from(number).map(Some).map_err(|_| format!("{label}: {number} is out of range"))
 }
 
+/// Parses one `NAME=value` on each line. Spaces at the end of a value are kept.
+fn parse_variables(field: &str) -> Result<Vec<(Text, Text)>, String> {
+    let mut variables = Vec::new();
+    for line in field.lines().filter(|line| non_blank(line).is_some()) {
+        let Some((name, value)) = line.trim_start().split_once('=') else {
+            return Err(format!("Variables: `{line}` is not of the form NAME=value"));
+        };
+        variables.push((name.into(), value.into()));
+    }
+    Ok(variables)
+}
+
+/// What a form would run.
 #[derive(Serialize)]
 pub(super) struct Preview {
+    /// How many tasks the job would have.
     tasks: u64,
+    /// The job's first few tasks.
     first: Vec<PreviewedTask>,
 }
 

@@ -16,7 +16,8 @@ use axum::{Json, Router};
 use parking_lot::Mutex;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::client::{Client, Refusal, dispatch};
+use super::connection::{ApiConnection, dispatch};
+use super::refusal::Refusal;
 use super::tokens::Purpose;
 use super::{assets, routes};
 use crate::caller::Caller;
@@ -47,7 +48,7 @@ pub(super) struct Gate {
 
 /// One connection. Once it has shown a token it counts as a client, and keeps its uploads and the node.
 #[derive(Default)]
-pub(super) struct Visit(Mutex<Option<(Client, TaskTrackerToken)>>);
+pub(super) struct Visit(Mutex<Option<(ApiConnection, TaskTrackerToken)>>);
 
 impl Gate {
     pub(super) fn new(node: &Arc<Node>) -> Self {
@@ -108,11 +109,14 @@ impl Gate {
         }
     }
 
-    fn client(&self, visit: &Visit, caller: Caller) -> Client {
+    fn client(&self, visit: &Visit, caller: Caller) -> ApiConnection {
         let mut visitor = visit.0.lock();
         match &*visitor {
             Some((client, _)) if client.caller == caller => client.clone(),
-            _ => visitor.insert((Client::new(self.api.clone(), caller), self.node.clients.token())).0.clone(),
+            _ => visitor
+                .insert((ApiConnection::new(self.api.clone(), caller), self.node.clients.token()))
+                .0
+                .clone(),
         }
     }
 }

@@ -4,13 +4,15 @@
 //! router as the token's user, so that rights are decided in one place.
 
 mod assets;
-mod client;
+mod connection;
 mod drafts;
 mod form;
 mod gate;
 mod listener;
 mod outputs;
+mod refusal;
 mod routes;
+mod submission;
 mod tokens;
 
 use std::net::SocketAddr;

@@ -1,30 +1,25 @@
-//! The files that one task brought back.
-
-use std::io::Read;
-use std::sync::Arc;
+//! Listing and downloading the files that one task brought back.
 
 use axum::body::Body;
-use axum::extract::{Path, State};
-use axum::http::header::CONTENT_LENGTH;
-use axum::http::{Method, StatusCode};
+use axum::extract::{Path, Request};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Serialize;
 use troc_cache::Restorer;
+use troc_client::internal::Client;
 use troc_model::{Content, Entry, EntryKind, JobId, Output, TaskNumber};
 
-use super::client::{Client, Refusal};
-use super::routes::{Answer, Shared};
-use crate::api::TaskStatus;
-use crate::blocking::blocking;
-use crate::daemon::Node;
+use super::connection::ApiConnection;
+use super::refusal::Refusal;
+use super::routes::Answer;
 
-const FILES_LISTED: usize = 100;
+const MAX_FILES_LISTED: usize = 100;
 
 #[derive(Serialize)]
 pub(super) struct Listing {
-    /// The first ones.
+    /// The task's first files, up to [`MAX_FILES_LISTED`].
     files: Vec<File>,
+    /// How many files the task has in all.
     total: usize,
 }
 
@@ -36,56 +31,51 @@ struct File {
     content: Content,
 }
 
-async fn listing(node: Arc<Node>, client: &Client, job: JobId, task: TaskNumber) -> Result<Listing, Refusal> {
-    // The API answers only a user who may see the job.
-    let status: TaskStatus =
-        client.call(Method::GET, &format!("/jobs/{job}/tasks/{task}"), Body::empty()).await?;
-    let tree = status.result.and_then(|result| result.report.outputs);
-    let tree =
-        tree.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("task {task} has no outputs")))?;
-    let outputs = node.plan(job).await?.outputs(task);
-    let describe = move |entry: &Entry| {
-        let EntryKind::File(_, content) = &entry.kind else { return None };
-        let (index, inside) = Output::locate(&outputs, entry.path.as_path())?;
-        let path = outputs[index].join(inside);
-        let path = path.strip_prefix(".").unwrap_or(&path).display().to_string();
-        Some(File { path, size: content.size(), content: content.clone() })
+fn list_files(client: &Client, job: JobId, task: TaskNumber) -> Result<Listing, Refusal> {
+    let Some(tree) = client.task(job, task)?.result.and_then(|result| result.report.outputs) else {
+        return Err(Refusal::not_found(format!("task {task} has no outputs")));
     };
-    let listed = blocking(move || {
-        let tree = Restorer::new(&node.store).tree(&tree)?;
-        let mut all = tree.entries().iter().filter_map(describe);
-        let files: Vec<File> = all.by_ref().take(FILES_LISTED).collect();
-        Ok(Listing { total: files.len() + all.count(), files })
-    });
-    Ok(listed.await?)
+    let outputs = client.plan(job)?.outputs(task);
+    let tree = Restorer::new(&client.job_blobs(job)).tree(&tree)?;
+    let mut all = tree.entries().iter().filter_map(|entry| describe_file(&outputs, entry));
+    let files: Vec<File> = all.by_ref().take(MAX_FILES_LISTED).collect();
+    Ok(Listing { total: files.len() + all.count(), files })
+}
+
+/// Gives `None` for a folder, a link, or an entry that belongs to none of the task's outputs.
+fn describe_file(outputs: &[Output], entry: &Entry) -> Option<File> {
+    let EntryKind::File(_, content) = &entry.kind else { return None };
+    let (index, inside) = Output::locate(outputs, entry.path.as_path())?;
+    let path = outputs[index].join(inside);
+    let path = path.strip_prefix(".").unwrap_or(&path).display().to_string();
+    Some(File { path, size: content.size(), content: content.clone() })
 }
 
 pub(super) async fn list(
-    State(node): Shared,
-    client: Extension<Client>,
+    connection: Extension<ApiConnection>,
     Path((job, task)): Path<(JobId, TaskNumber)>,
 ) -> Answer<Listing> {
-    listing(node, &client, job, task).await.map(Json)
+    Ok(Json(connection.with_client(move |client| list_files(client, job, task)).await?))
 }
 
+/// Downloads the file that has this index in the task's listing.
 pub(super) async fn download(
-    State(node): Shared,
-    client: Extension<Client>,
+    connection: Extension<ApiConnection>,
     Path((job, task, index)): Path<(JobId, TaskNumber, usize)>,
 ) -> Result<Response, Refusal> {
-    let file = listing(node.clone(), &client, job, task).await?.files.into_iter().nth(index);
-    let file =
-        file.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("task {task} has no file {index}")))?;
-    Ok(([(CONTENT_LENGTH, file.size)], streamed(node.store.read(&file.content, 0)?)).into_response())
-}
-
-/// Reads a chunk whenever the client wants one, so that a slow client holds no thread.
-fn streamed(reader: Box<dyn Read + Send>) -> Body {
-    const CHUNK_BYTES: u64 = 256 << 10;
-    Body::from_stream(futures::stream::try_unfold(reader, |mut reader| {
-        blocking(move || {
-            let mut chunk = Vec::new();
-            Ok((reader.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0).then_some((chunk, reader)))
-        })
-    }))
+    let listing = connection.with_client(move |client| list_files(client, job, task)).await?;
+    let Some(file) = listing.files.into_iter().nth(index) else {
+        return Err(Refusal::not_found(format!("task {task} has no file {index}")));
+    };
+    if let Content::Blob(blob) = file.content {
+        // A file that is a whole blob may be huge, so the API's answer is streamed on as it is.
+        let request = Request::get(format!("/v1/jobs/{job}/blobs/{}", blob.digest)).body(Body::empty())?;
+        return Ok(connection.send(request).await);
+    }
+    let read_small_file = move |client: &Client| {
+        let mut bytes = Vec::new();
+        Restorer::new(&client.job_blobs(job)).write(&file.content, &mut bytes)?;
+        Ok(bytes)
+    };
+    Ok(connection.with_client(read_small_file).await?.into_response())
 }

@@ -12,7 +12,8 @@ use axum::{Extension, Json, Router};
 use troc_model::Digest;
 use troc_transfer::Finished;
 
-use super::client::{Client, Refusal};
+use super::connection::ApiConnection;
+use super::refusal::Refusal;
 use super::tokens::Purpose;
 use super::{drafts, form, outputs};
 use crate::daemon::Node;
@@ -23,7 +24,7 @@ const MAX_JSON_BYTES: usize = 32 << 20;
 pub(super) type Shared = State<Arc<Node>>;
 pub(super) type Answer<T> = Result<Json<T>, Refusal>;
 
-/// Each request brings its [`Client`] as an extension.
+/// Each request brings its [`ApiConnection`] as an extension.
 pub(super) fn router(node: &Arc<Node>) -> Router {
     Router::new()
         .route("/page/presence", get(presence))
@@ -36,7 +37,7 @@ pub(super) fn router(node: &Arc<Node>) -> Router {
         .route("/page/drafts/{draft}/job", post(drafts::submit))
         .route("/page/jobs/{job}/tasks/{task}/outputs", get(outputs::list))
         .route("/page/jobs/{job}/tasks/{task}/outputs/{index}", get(outputs::download))
-        .fallback(async |client: Extension<Client>, request: Request| client.send(request).await)
+        .fallback(async |client: Extension<ApiConnection>, request: Request| client.send(request).await)
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .with_state(node.clone())
 }
@@ -66,7 +67,7 @@ async fn finished_transfers(State(node): Shared) -> Json<Vec<Finished>> {
 
 async fn ticket(
     State(node): Shared,
-    client: Extension<Client>,
+    client: Extension<ApiConnection>,
     Json(target): Json<String>,
 ) -> Answer<Digest> {
     let uri = target.parse::<Uri>().ok().filter(|uri| is_for_page(&Method::GET, uri.path()));

@@ -9,6 +9,7 @@ use axum::extract::State;
 use tar::{Builder, EntryType, Header};
 use tokio::runtime::Handle;
 use troc_cache::Restorer;
+use troc_client::internal::sheet;
 use troc_model::{EntryKind, JobId, Output, Plan, Stamp, Text};
 
 use super::jobs::Named;
@@ -17,7 +18,6 @@ use super::{ApiError, Connection, Shared};
 use crate::api::{Order, ResultsQuery, TaskResult};
 use crate::daemon::Node;
 use crate::journal::now_ms;
-use crate::sheet;
 
 pub(super) async fn download(
     State(node): Shared,
@@ -45,18 +45,18 @@ fn write(node: &Node, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
     let mut archive = Archive { node, plan, tar: Builder::new(out), links: Vec::new() };
     // A tar entry starts with its size, so the sheet waits in a file until it is whole.
     let mut rows = BufWriter::new(tempfile::tempfile_in(node.home.root())?);
-    rows.write_all(&sheet::line(&sheet::header(plan))?)?;
+    rows.write_all(&sheet::encode_row(&sheet::header(plan))?)?;
     let mut query = ResultsQuery { order: Order::Task, ..Default::default() };
     loop {
         let page = Handle::current().block_on(node.results(id, query))?;
         let end = (!page.more).then_some((plan.tasks() + 1, None));
         for (task, result) in page.results.iter().map(|result| (result.task, Some(result))).chain(end) {
             for missing in (query.after + 1..task).take_while(|_| page.job.state.has_ended()) {
-                rows.write_all(&sheet::line(&sheet::without_result(plan, missing))?)?;
+                rows.write_all(&sheet::encode_row(&sheet::row_without_result(plan, missing))?)?;
             }
             if let Some(result) = result {
                 archive.add(result)?;
-                rows.write_all(&sheet::line(&sheet::ended(plan, result, None))?)?;
+                rows.write_all(&sheet::encode_row(&sheet::result_row(plan, result, None))?)?;
             }
             query.after = task;
         }
@@ -67,7 +67,7 @@ fn write(node: &Node, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
     let mut rows = rows.into_inner()?;
     let size = rows.stream_position()?;
     rows.rewind()?;
-    archive.file(Path::new(sheet::NAME), plain(now_ms() as u64), size, rows)?;
+    archive.file(Path::new(sheet::FILE_NAME), plain(now_ms() as u64), size, rows)?;
     archive.finish()
 }
 
@@ -86,12 +86,13 @@ impl<W: Write> Archive<'_, W> {
 
     fn add(&mut self, TaskResult { task, report, ended_ms, .. }: &TaskResult) -> Result<()> {
         let store = &self.node.store;
-        for (path, log) in sheet::logs(*task, report).into_iter().filter_map(|(path, log)| Some((path, log?)))
+        for (path, log) in
+            sheet::log_files(*task, report).into_iter().filter_map(|(path, log)| Some((path, log?)))
         {
             self.file(&path, plain(*ended_ms), log.size(), store.read(log, 0)?)?;
         }
         let Some(tree) = &report.outputs else { return Ok(()) };
-        let outputs = sheet::outputs(self.plan, *task, Path::new(""));
+        let outputs = sheet::output_places(self.plan, *task, Path::new(""));
         for entry in Restorer::new(store).tree(tree)?.entries().iter().skip(1) {
             let (index, inside) =
                 Output::locate(&outputs, entry.path.as_path()).context("an output is not the job's")?;

@@ -138,6 +138,7 @@ function nodeTile(node, isOwn) {
     h("div", "row spread wrap", h("h3", { title: node.id }, node.name), statePill(node)),
     slotMeter(node, use),
     h("div", "row spread muted small", h("span", "", slots ? use : "only submits"), h("span", "cut", where)),
+    node.version && h("div", "muted small", `troc ${node.version}`),
     unavailable && prose(capitalized(unavailable), "small"),
     indices.some(Boolean) && h("dl", "indices small", indices),
   );

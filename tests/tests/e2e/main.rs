@@ -5,6 +5,7 @@
 mod api;
 mod borrowed;
 mod cache;
+mod client;
 mod dashboard;
 mod data;
 mod examples;

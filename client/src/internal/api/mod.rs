@@ -45,6 +45,12 @@ impl Limit {
     /// The highest limit that a node accepts.
     pub const MOST: u32 = 5000;
 
+    /// The limit for pages that are as large as a node allows.
+    pub const LARGEST: Self = Self(Self::MOST);
+
+    /// The limit for a page without items.
+    pub const ZERO: Self = Self(0);
+
     /// The limit that a query gives, or else the route's default.
     pub fn or(limit: Option<Self>, default: u32) -> usize {
         limit.map_or(default, |limit| limit.0) as usize

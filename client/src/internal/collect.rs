@@ -1,0 +1,198 @@
+//! Collecting a job: fetching each result as its task ends, and writing the task's outputs.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use troc_model::{JobId, Plan};
+
+use super::api::{JobStatus, Order, ResultsQuery, TaskResult};
+use super::output_writer::{ExistingFile, OutputWriter};
+use super::results_folder::{self, ResultsFolder};
+use super::{
+    BlobSource, Client, Error, FinishedTasks, Result, ResultPages, existing_outputs, printable, sheet,
+};
+
+/// The shortest time between two requests for new results. It keeps the client's use of the processor low.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// What to do about outputs that exist before a job is collected.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum IfExists {
+    /// Refuse to collect the job.
+    #[default]
+    Refuse,
+    /// Replace the outputs.
+    Overwrite,
+    /// Keep the outputs, and leave out the tasks that have all of theirs.
+    Skip,
+}
+
+/// Where and how a job's results are written.
+#[derive(Clone, Debug, Default)]
+pub struct CollectOptions {
+    /// The order in which results are collected.
+    pub order: Order,
+    /// The folder for outputs, logs and `tasks.csv`, laid out as [`sheet`] says. With no folder, each output
+    /// goes where it would be if the task had run in the current folder, and logs are not written.
+    pub results_folder: Option<PathBuf>,
+    pub if_exists: IfExists,
+}
+
+impl CollectOptions {
+    /// Finds the tasks that need not be run or collected. There are none unless existing outputs are skipped.
+    pub fn finished_tasks(&self, plan: &Plan) -> Result<FinishedTasks> {
+        if self.if_exists != IfExists::Skip {
+            return Ok(FinishedTasks::default());
+        }
+        match &self.results_folder {
+            Some(folder) => FinishedTasks::in_results_folder(folder, plan),
+            None => Ok(FinishedTasks::without_rows(existing_outputs::tasks_with_all_outputs(plan)?)),
+        }
+    }
+
+    /// Checks that the job's results can be written. This makes the results folder if there is to be one.
+    pub fn check_destination(&self, plan: &Plan) -> Result<()> {
+        match (&self.results_folder, self.if_exists) {
+            (Some(folder), if_exists) => results_folder::prepare(folder, if_exists),
+            (None, IfExists::Refuse) => existing_outputs::refuse_if_any_exists(plan),
+            (None, IfExists::Overwrite | IfExists::Skip) => Ok(()),
+        }
+    }
+
+    fn existing_file(&self) -> ExistingFile {
+        match self.if_exists {
+            IfExists::Refuse => ExistingFile::Refuse,
+            IfExists::Overwrite => ExistingFile::Replace,
+            // In a results folder, the files of a task that is collected again are left from a failed run.
+            IfExists::Skip if self.results_folder.is_some() => ExistingFile::Replace,
+            IfExists::Skip => ExistingFile::Keep,
+        }
+    }
+}
+
+/// Something that happened while a job was being collected.
+#[derive(Debug)]
+pub enum CollectEvent<'a> {
+    /// The node has reported where the job stands.
+    Status(&'a JobStatus),
+    /// A task has ended, and its files have been written, unless `write_error` says why not.
+    TaskEnded { result: &'a TaskResult, write_error: Option<&'a str> },
+    /// Several tasks returned this path, so each of their files has its task's number as a suffix. Only the
+    /// first such path is reported.
+    SharedPath(&'a Path),
+    /// A link could not be made, or a folder could not be given its mode and time. Both are done at the end.
+    LateWriteFailed(&'a Error),
+}
+
+/// What came of collecting a job that has ended.
+#[derive(Debug)]
+pub struct Collected {
+    pub job: JobStatus,
+    /// Whether every output that a task returned was written.
+    pub has_written_all: bool,
+}
+
+impl Client {
+    /// Writes each task's files as the task ends, until the job has ended. The `finished` tasks are left out.
+    ///
+    /// A file that cannot be written is reported to `on_event`, and does not stop the others. If `on_event`
+    /// gives an error, collecting stops and the job goes on.
+    pub fn collect<E: From<Error>>(
+        &self,
+        job: JobId,
+        plan: &Plan,
+        options: &CollectOptions,
+        finished: &FinishedTasks,
+        mut on_event: impl FnMut(CollectEvent) -> Result<(), E>,
+    ) -> Result<Collected, E> {
+        let blobs = self.job_blobs(job);
+        let folder = match &options.results_folder {
+            Some(path) => Some(ResultsFolder::open(path, plan, finished)?),
+            None => None,
+        };
+        let writer = OutputWriter::new(&blobs, options.existing_file());
+        let mut collector = Collector { plan, finished, writer, folder, has_written_all: true };
+        let query = ResultsQuery { order: options.order, wait: true, ..ResultsQuery::default() };
+        let ended = collector.follow(self.result_pages(job, query), &mut on_event);
+
+        // The outputs written so far are completed, even if following the job has failed.
+        let Collector { writer, folder, has_written_all, .. } = collector;
+        let shared_path = writer.first_shared_path().map(PathBuf::from);
+        let late_errors = writer.finish();
+        if let Some(path) = &shared_path {
+            on_event(CollectEvent::SharedPath(path))?;
+        }
+        for error in &late_errors {
+            on_event(CollectEvent::LateWriteFailed(error))?;
+        }
+        let job = ended?;
+        if let Some(folder) = folder {
+            folder.finish()?;
+        }
+        Ok(Collected { job, has_written_all: has_written_all && late_errors.is_empty() })
+    }
+}
+
+struct Collector<'a> {
+    plan: &'a Plan,
+    finished: &'a FinishedTasks,
+    writer: OutputWriter<'a, BlobSource<'a>>,
+    folder: Option<ResultsFolder<'a>>,
+    has_written_all: bool,
+}
+
+impl Collector<'_> {
+    fn follow<E: From<Error>>(
+        &mut self,
+        mut pages: ResultPages,
+        on_event: &mut impl FnMut(CollectEvent) -> Result<(), E>,
+    ) -> Result<JobStatus, E> {
+        loop {
+            let asked_at = Instant::now();
+            let page = pages.next_page()?;
+            on_event(CollectEvent::Status(&page.job))?;
+            for result in &page.results {
+                if !self.finished.tasks().contains(result.task) {
+                    self.collect_task(result, on_event)?;
+                }
+            }
+            if page.more {
+                continue;
+            }
+            if page.job.state.has_ended() {
+                return Ok(page.job);
+            }
+            std::thread::sleep(POLL_INTERVAL.saturating_sub(asked_at.elapsed()));
+        }
+    }
+
+    fn collect_task<E: From<Error>>(
+        &mut self,
+        result: &TaskResult,
+        on_event: &mut impl FnMut(CollectEvent) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let write_error = match self.write_files(result) {
+            Ok(()) => None,
+            Err(Error::Interrupted) => return Err(Error::Interrupted.into()),
+            Err(error) => Some(printable(error)),
+        };
+        self.has_written_all &= write_error.is_none();
+        on_event(CollectEvent::TaskEnded { result, write_error: write_error.as_deref() })?;
+        if let Some(folder) = &mut self.folder {
+            folder.add_row(result, write_error)?;
+        }
+        Ok(())
+    }
+
+    fn write_files(&mut self, result: &TaskResult) -> Result<()> {
+        if let Some(folder) = &self.folder {
+            folder.write_logs(&mut self.writer, result)?;
+        }
+        let Some(tree) = &result.report.outputs else { return Ok(()) };
+        let outputs = match &self.folder {
+            Some(folder) => sheet::output_places(self.plan, result.task, folder.path()),
+            None => self.plan.outputs(result.task),
+        };
+        self.writer.write_outputs(result.task, &outputs, tree)
+    }
+}

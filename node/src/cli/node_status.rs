@@ -1,0 +1,118 @@
+//! `troc node status`.
+
+use anyhow::Result;
+use troc_client::internal::api::{ContextValue, NodeStatus, Reachability, Relaying, Traffic, Unscored};
+use troc_model::units::Size;
+
+use super::print::{self, count};
+use super::{Context, Succeeded, explain};
+
+/// A line of the text: a label and its value.
+type Field = (&'static str, String);
+
+pub(super) fn show(context: &Context) -> Result<Succeeded> {
+    let status = context.connect()?.node_status()?;
+    context.report(&status, || {
+        let sections = [identity_fields, network_fields, work_fields, data_fields, rule_fields];
+        print::fields(sections.into_iter().flat_map(|section| section(&status)))
+    })?;
+    Ok(true)
+}
+
+fn identity_fields(status: &NodeStatus) -> Vec<Field> {
+    let lifetime = if status.on_demand { ", leaves when idle" } else { "" };
+    let grids = if status.grids.is_empty() {
+        "none".into()
+    } else {
+        format!("{}, site {}", status.grids.join(", "), status.site)
+    };
+    vec![
+        ("name", status.name.clone()),
+        ("id", status.id.to_string()),
+        ("process", format!("{}{lifetime}", status.pid)),
+        ("grid", grids),
+    ]
+}
+
+fn network_fields(status: &NodeStatus) -> Vec<Field> {
+    let reachability = match status.reachability {
+        Reachability::Reachable => "reachable",
+        Reachability::BehindNat => "behind NAT",
+        Reachability::Unknown => "unknown",
+    };
+    let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
+    let relays = status.relays.iter().map(|relay| format!("{} at {}", relay.name, relay.address));
+    let Relaying { circuits, refused, cut } = status.relaying;
+    let circuits = count(circuits.into(), "circuit");
+    let mut fields = vec![
+        ("listening", status.listen.to_string()),
+        ("reachability", reachability.into()),
+        ("addresses", list(status.addresses.iter().map(ToString::to_string).collect())),
+        ("relays", list(relays.collect())),
+        ("relaying", format!("{circuits}; {refused} refused, {cut} cut at a limit")),
+    ];
+    if status.undecodable_messages > 0 {
+        let messages = count(status.undecodable_messages, "message");
+        let remedy = "the log names the senders, and `troc peers` shows their versions";
+        fields.push(("undecodable", format!("{messages} from other nodes; {remedy}")));
+    }
+    fields
+}
+
+fn work_fields(status: &NodeStatus) -> Vec<Field> {
+    let mut slots = format!("{} of {} in use", status.running, status.slots);
+    if status.paused > 0 {
+        slots += &format!("; {} paused", count(status.paused.into(), "task"));
+    }
+    let taking_work = status.unavailable.as_ref().map_or("yes".into(), |reason| format!("no: {reason}"));
+    let sandbox = match &status.sandbox.weakness {
+        Some(weakness) => format!("taking no guests: {weakness}"),
+        None => "full".into(),
+    };
+    vec![("slots", slots), ("taking work", taking_work), ("sandbox", sandbox)]
+}
+
+fn data_fields(status: &NodeStatus) -> Vec<Field> {
+    let NodeStatus { cache, transfer: counters, .. } = status;
+    let traffic = |Traffic { sent, received }| format!("{} sent, {} received", Size(sent), Size(received));
+    let copies = format!("{} of {}", Size(cache.copied_bytes), Size(cache.max_bytes));
+    let mut fields = vec![
+        ("cache", format!("{} owned, {copies} in copies", Size(cache.owned_bytes))),
+        ("FTP", traffic(counters.ftp)),
+        ("BitTorrent", traffic(counters.bittorrent)),
+        ("streams", traffic(counters.stream)),
+        ("rejected", count(counters.rejected, "corrupt download")),
+    ];
+    for transfer in &status.transfers {
+        let progress = format!("{} of {}", Size(transfer.received), Size(transfer.size));
+        fields.push(("moving", format!("{:.12} to {:.12}, {progress}", transfer.digest, transfer.to)));
+    }
+    fields
+}
+
+fn rule_fields(status: &NodeStatus) -> Vec<Field> {
+    let properties: Vec<String> =
+        status.properties.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+    let mut fields = vec![("properties", properties.join(", "))];
+    for value in &status.context {
+        fields.push(("context", describe_context(value)));
+    }
+    for rule in &status.rules {
+        fields.push(("rule", explain::describe_rule(rule)));
+    }
+    for Unscored { author, rule, weight } in &status.rules_per_job {
+        let kind = weight.map_or("hard".into(), |weight| format!("weight {weight}"));
+        fields.push(("rule", format!("   -  {rule}  ({author}, {kind}; depends on the job)")));
+    }
+    fields
+}
+
+fn describe_context(context: &ContextValue) -> String {
+    let ContextValue { name, value, quality, problem } = context;
+    match (value, problem) {
+        (Some(value), _) if *quality < 1.0 => format!("{name} = {value}, of quality {quality:.2}"),
+        (Some(value), _) => format!("{name} = {value}"),
+        (None, Some(problem)) => format!("{name} is missing: {problem}"),
+        (None, None) => format!("{name} is missing"),
+    }
+}

@@ -1,0 +1,48 @@
+//! `troc peers`.
+
+use anyhow::Result;
+use troc_client::internal::api::PeerInfo;
+
+use super::{Context, Succeeded};
+
+/// The cell for what is not known about a peer.
+const UNKNOWN: &str = "-";
+const HEADER: [&str; 11] =
+    ["NAME", "SITE", "GRIDS", "SLOTS", "PERF", "MOBILITY", "LINK", "ADDRESS", "ID", "VERSION", "TAKING WORK"];
+
+pub(super) fn show(context: &Context) -> Result<Succeeded> {
+    let peers = context.connect_or_restart()?.peers()?;
+    context.list(&peers, "no other member answers", HEADER, row)?;
+    Ok(true)
+}
+
+fn row(peer: &PeerInfo) -> [String; HEADER.len()] {
+    let slots = match peer.running {
+        Some(running) => format!("{running}/{}", peer.slots),
+        None => peer.slots.to_string(),
+    };
+    let index = |index: Option<f64>| index.map_or(UNKNOWN.into(), |index| format!("{index:.2}"));
+    let address = match &peer.relay {
+        Some(relay) => format!("relayed by {relay}"),
+        None => peer.address.to_string(),
+    };
+    let has_answered = peer.running.is_some();
+    let taking_work = match &peer.unavailable {
+        Some(reason) => format!("no: {reason}"),
+        None if has_answered => "yes".into(),
+        None => UNKNOWN.into(),
+    };
+    [
+        peer.name.clone(),
+        peer.site.clone(),
+        peer.grids.join(", "),
+        slots,
+        index(peer.performance),
+        index(peer.mobility),
+        index(peer.link),
+        address,
+        format!("{:.12}", peer.id),
+        peer.version.as_deref().unwrap_or(UNKNOWN).into(),
+        taking_work,
+    ]
+}
