@@ -1,8 +1,10 @@
 //! `troc-testnet bench`: transfers, scheduling and the cost of a task against their targets.
 
 mod affinity;
+mod baseline;
 mod borrowed;
 mod case;
+mod comparison;
 mod fan_out;
 mod folder;
 mod ftp;
@@ -29,7 +31,9 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use troc_model::units::Span;
 
+use self::baseline::Baseline;
 use self::case::{Changes, Name, Workload};
+use self::comparison::Comparison;
 use self::report::{Figure, Report};
 use crate::lab::order::{Labs, Place, Work};
 use crate::launcher::{Launcher, NodeArgs};
@@ -52,6 +56,9 @@ pub(crate) struct Args {
     /// The Python that has the hyperqueue package [default: the first python3 on PATH that does]
     #[arg(long, value_name = "PATH", env = "TROC_HYPERQUEUE_PYTHON")]
     hyperqueue_python: Option<PathBuf>,
+    /// Also measure the troc and troc-testnet in this folder, and show what has changed since
+    #[arg(long, value_name = "FOLDER")]
+    baseline: Option<PathBuf>,
     /// The longest that any one transfer or job may take
     #[arg(long, default_value = "15m")]
     timeout: Span,
@@ -151,33 +158,82 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         .transpose()?;
     let needs_labs = workloads.iter().any(|workload| !matches!(workload, Workload::Simulated(_)));
     let labs = needs_labs.then(|| Labs::new(&args.node, &args.place)).transpose()?;
+    let baseline = args.baseline.as_deref().map(Baseline::new).transpose()?;
     provenance::warn_of_debug_build();
     println!("{}", crate::markdown::verbatim(&[&provenance::command(), &provenance::hardware()]));
 
+    let session =
+        Session { runs: args.runs, timeout: args.timeout.0, rivals, hyperqueue_python, labs, baseline };
     let mut has_failed = false;
     for (&name, workload) in names.iter().zip(workloads) {
-        let mut runs = Vec::new();
-        for run in 1..=args.runs {
-            eprintln!("{name}, run {run} of {}: {workload}", args.runs);
-            let trial = Trial {
-                workload,
-                rivals: rivals.clone(),
-                hyperqueue_python: hyperqueue_python.clone(),
-                timeout: args.timeout.0,
-            };
-            let measured = match workload {
-                Workload::Simulated(simulation) => simulated::run(simulation, run.into()),
-                _ => labs.as_ref().expect("there are labs for such work").measure(Work::Bench(trial)),
-            };
-            match measured {
-                Ok(figures) => runs.push(figures),
-                Err(error) if interrupt::has_come() => return Err(error),
-                Err(error) => eprintln!("error: {name} failed: {error:#}"),
-            }
+        let mut today = Report::new(name, workload);
+        let mut before = Report::new(name, workload);
+        session.measure(&mut today, &mut before)?;
+        has_failed |= today.failed_runs > 0 || before.failed_runs > 0;
+        println!("{today}");
+        if session.baseline.is_some() {
+            println!("{}", Comparison { today: &today, before: &before });
         }
-        let failed_runs = args.runs as usize - runs.len();
-        has_failed |= failed_runs > 0;
-        println!("{}", Report { name, workload, runs, failed_runs });
     }
     Ok(ExitCode::from(u8::from(has_failed)))
+}
+
+/// What all the benchmarks of one command share.
+struct Session {
+    runs: u32,
+    timeout: Duration,
+    rivals: Vec<Rival>,
+    hyperqueue_python: Option<PathBuf>,
+    /// `None` if every benchmark is simulated.
+    labs: Option<Labs>,
+    baseline: Option<Baseline>,
+}
+
+impl Session {
+    /// Runs one benchmark. The baseline's figures, if there is one, go into `before`.
+    fn measure(&self, today: &mut Report, before: &mut Report) -> Result<()> {
+        let (name, workload) = (today.name, today.workload);
+        if let Workload::Simulated(simulation) = workload {
+            for run in 1..=self.runs {
+                eprintln!("{name}, run {run} of {}: {workload}", self.runs);
+                record(today, simulated::run(simulation, run.into()))?;
+            }
+            if let Some(baseline) = &self.baseline {
+                eprintln!("{name}, the baseline's runs");
+                record(before, baseline.simulate(today, self.runs))?;
+            }
+            return Ok(());
+        }
+
+        let labs = self.labs.as_ref().expect("there are labs for such work");
+        let alone = || Trial { workload, rivals: Vec::new(), hyperqueue_python: None, timeout: self.timeout };
+        for run in 1..=self.runs {
+            eprintln!("{name}, run {run} of {}: {workload}", self.runs);
+            let trial = Trial {
+                rivals: self.rivals.clone(),
+                hyperqueue_python: self.hyperqueue_python.clone(),
+                ..alone()
+            };
+            record(today, labs.measure(Work::Bench(trial)))?;
+            // The two versions take turns, so that a change in the machine's speed affects both.
+            if let Some(baseline) = &self.baseline {
+                eprintln!("{name}, the baseline's run {run} of {}", self.runs);
+                record(before, labs.with_troc(&baseline.troc).measure(Work::Bench(alone())))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds a run to a report. Only an interruption is an error.
+fn record(report: &mut Report, measured: Result<Vec<Figure>>) -> Result<()> {
+    match measured {
+        Ok(figures) => report.runs.push(figures),
+        Err(error) if interrupt::has_come() => return Err(error),
+        Err(error) => {
+            eprintln!("error: {} failed: {error:#}", report.name);
+            report.failed_runs += 1;
+        }
+    }
+    Ok(())
 }

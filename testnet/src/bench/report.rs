@@ -60,8 +60,23 @@ pub(super) enum Metric {
 }
 
 impl Metric {
+    pub(super) fn is_better_higher(self) -> bool {
+        matches!(
+            self,
+            Self::MibPerSecond
+                | Self::PercentOfHashRate
+                | Self::PercentBusy
+                | Self::PercentForNewcomer
+                | Self::TasksPerSecond
+                | Self::TimesHyperqueue
+                | Self::PercentOfXargs
+                | Self::PercentSoonerStable
+                | Self::PercentSoonerMobile
+        )
+    }
+
     /// Its title, and how many decimals it deserves.
-    fn style(self) -> (&'static str, usize) {
+    pub(super) fn style(self) -> (&'static str, usize) {
         match self {
             Self::Seconds => ("seconds", 2),
             Self::Copies => ("time, in copies", 2),
@@ -130,9 +145,9 @@ impl Bound {
 /// One thing measured of one program in one run.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Figure {
-    program: String,
-    metric: Metric,
-    value: f64,
+    pub(super) program: String,
+    pub(super) metric: Metric,
+    pub(super) value: f64,
 }
 
 /// One program's figures. They also go to stderr at once, as a run takes minutes.
@@ -151,7 +166,11 @@ pub(super) struct Report {
 }
 
 impl Report {
-    fn spread(&self, program: &str, metric: Metric) -> Option<Spread> {
+    pub(super) fn new(name: Name, workload: Workload) -> Self {
+        Self { name, workload, runs: Vec::new(), failed_runs: 0 }
+    }
+
+    pub(super) fn spread(&self, program: &str, metric: Metric) -> Option<Spread> {
         let figures =
             self.runs.iter().flatten().filter(|figure| figure.program == program && figure.metric == metric);
         Spread::of(figures.map(|figure| figure.value))

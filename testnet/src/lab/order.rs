@@ -56,6 +56,13 @@ impl Labs {
         Ok(Self { own_program: std::env::current_exe()?, launcher, place: place.clone() })
     }
 
+    /// The same labs, whose nodes run another `troc`.
+    pub(crate) fn with_troc(&self, troc: &Path) -> Self {
+        let mut launcher = self.launcher.clone();
+        launcher.troc = troc.into();
+        Self { own_program: self.own_program.clone(), launcher, place: self.place.clone() }
+    }
+
     /// Runs a lab to its end. With a file for its `answer`, it is cut off from the terminal.
     pub(super) fn open(&self, work: Work, answer: Option<File>) -> Result<ExitStatus> {
         let order = Order { place: self.place.clone(), launcher: self.launcher.clone(), work };

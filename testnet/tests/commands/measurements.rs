@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use crate::terminal::Terminal;
 
@@ -151,4 +152,23 @@ fn the_mobility_experiment_gives_a_row_for_each_case_and_seed() {
     let plot = fs::read_to_string(terminal.work.path().join("results/mobility.svg")).unwrap();
     assert!(plot.contains("only hand-over") && plot.contains(line));
     assert!(terminal.run(line, &[]).stderr.contains("exists; add --overwrite"));
+}
+
+#[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn a_baseline_is_measured_with_its_own_programs_and_shown_beside_today() {
+    let terminal = Terminal::new();
+    for name in ["troc", "troc-testnet"] {
+        let path = terminal.work.path().join(name);
+        let real = crate::terminal::troc().with_file_name(name);
+        let script = format!("#!/bin/sh\n: > \"$0.ran\"\nexec '{}' \"$@\"\n", real.display());
+        fs::write(&path, script).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let line = "bench simulated-scale get-folder --tasks 10000 --files 10 --alone --baseline .";
+    let report = terminal.run(line, &[]).success();
+    let [before, today] = figures(&report, "troc: slots busy, %")[0][..] else { panic!("{report}") };
+    assert!(before > 0.0 && before == today, "{report}");
+    assert_eq!(figures(&report, "troc: a node's peak memory, MiB").concat().len(), 2, "{report}");
+    assert!(["troc.ran", "troc-testnet.ran"].iter().all(|mark| terminal.work.path().join(mark).exists()));
 }
