@@ -182,7 +182,7 @@ def send_to_both(grid: Grid, origin: Node, receivers: list[Node], name: str) -> 
 
 
 def check_relay(grid: Grid, origin: Node, relay: Node, last: Node) -> None:
-    # The origin may swap the receivers to find the faster one, so it can take several tries to get this order.
+    # The origin may swap the receivers to find the faster one, so this order can take several tries.
     for attempt, receivers in enumerate([[last, relay], [relay, last]] * 3):
         copies = send_to_both(grid, origin, receivers, f"relayed-by-{relay.name}-{attempt}")
         print(

@@ -24,6 +24,7 @@ mod pools;
 mod public;
 mod recovery;
 mod refusals;
+mod released_home;
 mod results_folder;
 mod sandbox;
 mod scheduling;
