@@ -1,4 +1,4 @@
-//! Holds a task to its memory with cgroup v2, where the node has been given a cgroup to manage.
+//! Limits a task's memory with cgroup v2, where the node has been given a cgroup to manage.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -10,70 +10,84 @@ use std::sync::OnceLock;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-/// The cgroup in which tasks' are made. The first call moves the node into a child of it.
+/// Written to `cgroup.procs`, this moves the process that writes it.
+const CALLING_PROCESS: &str = "0";
+
+/// Returns the cgroup in which tasks' cgroups are made, if the node has one. The first call moves the node
+/// into a child of that cgroup.
 pub(crate) fn delegated() -> Option<&'static Path> {
-    static BASE: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let find = || {
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let base = Path::new("/sys/fs/cgroup").join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
-        let claimed = is_ours(&base).then(|| claim(&base))?;
-        claimed.inspect_err(|error| tracing::warn!(%error, "cannot manage the node's cgroup")).ok()?;
-        Some(base)
-    };
-    BASE.get_or_init(find).as_deref()
+    static DELEGATED: OnceLock<Option<PathBuf>> = OnceLock::new();
+    DELEGATED.get_or_init(take_over_own_cgroup).as_deref()
 }
 
-/// Root can write to any cgroup, so there it takes systemd's mark to know that it may.
-fn is_ours(base: &Path) -> bool {
-    let read = |name| fs::read_to_string(base.join(name)).unwrap_or_default();
+fn take_over_own_cgroup() -> Option<PathBuf> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let relative = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let cgroup = Path::new("/sys/fs/cgroup").join(relative);
+    if !is_delegated(&cgroup) {
+        return None;
+    }
+    if let Err(error) = enable_memory_for_children(&cgroup) {
+        tracing::warn!(%error, "cannot manage the node's cgroup");
+        return None;
+    }
+    Some(cgroup)
+}
+
+/// True if the node may manage a cgroup, is alone in it, and can limit memory there. Root can write to any
+/// cgroup, so a node that runs as root needs systemd's mark of delegation.
+fn is_delegated(cgroup: &Path) -> bool {
+    let read = |name| fs::read_to_string(cgroup.join(name)).unwrap_or_default();
     let user = rustix::process::geteuid();
-    let is_owned = !user.is_root() && base.metadata().is_ok_and(|found| found.uid() == user.as_raw());
-    let is_marked = |name| rustix::fs::getxattr(base, name, &mut [0; 8]).is_ok();
+    let is_owned = !user.is_root() && cgroup.metadata().is_ok_and(|metadata| metadata.uid() == user.as_raw());
+    let is_marked = |name| rustix::fs::getxattr(cgroup, name, &mut [0; 8]).is_ok();
     read("cgroup.controllers").split_whitespace().any(|name| name == "memory")
         && read("cgroup.procs").trim() == std::process::id().to_string()
         && (is_owned || is_marked("trusted.delegate") || is_marked("user.delegate"))
 }
 
-/// A cgroup that gives controllers to its children may hold no process itself.
-fn claim(base: &Path) -> io::Result<()> {
-    fs::create_dir_all(base.join("node"))?;
-    fs::write(base.join("node/cgroup.procs"), "0")?;
-    fs::write(base.join("cgroup.subtree_control"), "+memory")
+fn enable_memory_for_children(cgroup: &Path) -> io::Result<()> {
+    // A cgroup that gives controllers to its children may hold no process itself, so the node moves out.
+    fs::create_dir_all(cgroup.join("node"))?;
+    fs::write(cgroup.join("node/cgroup.procs"), CALLING_PROCESS)?;
+    fs::write(cgroup.join("cgroup.subtree_control"), "+memory")
 }
 
-/// The cgroup of one task. Dropping it removes it.
+/// The cgroup of one task. Dropping this value removes the cgroup.
 pub(crate) struct Cgroup<'a> {
-    base: BorrowedFd<'a>,
+    parent: BorrowedFd<'a>,
     name: &'a str,
 }
 
 impl<'a> Cgroup<'a> {
-    pub(crate) fn new(base: &'a impl AsFd, name: &'a str, memory: u64) -> io::Result<Self> {
-        let cgroup = Self { base: base.as_fd(), name };
-        match rustix::fs::mkdirat(base, name, Mode::RWXU) {
+    pub(crate) fn new(parent: &'a impl AsFd, name: &'a str, memory_bytes: u64) -> io::Result<Self> {
+        let cgroup = Self { parent: parent.as_fd(), name };
+        match rustix::fs::mkdirat(parent, name, Mode::RWXU) {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(errno) => return Err(errno.into()),
         }
-        cgroup.set("memory.max", &memory.to_string())?;
+        cgroup.set("memory.max", &memory_bytes.to_string())?;
         cgroup.set("memory.oom.group", "1")?;
         match cgroup.set("memory.swap.max", "0") {
-            // The kernel keeps no account of swap.
+            Ok(()) => Ok(cgroup),
+            // The file is missing if the kernel keeps no account of swap.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(cgroup),
-            set => set.map(|()| cgroup),
+            Err(error) => Err(error),
         }
     }
 
-    /// Moves the calling process in.
+    /// Moves the calling process into the cgroup.
     pub(crate) fn enter(&self) -> io::Result<()> {
-        self.set("cgroup.procs", "0")
+        self.set("cgroup.procs", CALLING_PROCESS)
     }
 
-    /// Whether the kernel has killed the task for reaching this cgroup's own limit.
-    pub(crate) fn ran_out(&self) -> bool {
+    /// True if the kernel has killed the task for reaching this cgroup's own limit.
+    pub(crate) fn was_oom_killed(&self) -> bool {
         let events = self.open("memory.events", OFlags::RDONLY).and_then(io::read_to_string);
         let events = events.unwrap_or_default();
-        let happened = |event| events.lines().any(|line| line.strip_prefix(event).is_some_and(|n| n != "0"));
-        happened("oom ") && happened("oom_kill ")
+        let has_happened =
+            |event| events.lines().any(|line| line.strip_prefix(event).is_some_and(|count| count != "0"));
+        has_happened("oom ") && has_happened("oom_kill ")
     }
 
     fn set(&self, file: &str, value: &str) -> io::Result<()> {
@@ -82,17 +96,17 @@ impl<'a> Cgroup<'a> {
 
     fn open(&self, file: &str, access: OFlags) -> io::Result<File> {
         let path = Path::new(self.name).join(file);
-        Ok(rustix::fs::openat(self.base, path, access | OFlags::CLOEXEC, Mode::empty())?.into())
+        Ok(rustix::fs::openat(self.parent, path, access | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 }
 
 impl Drop for Cgroup<'_> {
     fn drop(&mut self) {
-        let _ = rustix::fs::unlinkat(self.base, self.name, AtFlags::REMOVEDIR);
+        let _ = rustix::fs::unlinkat(self.parent, self.name, AtFlags::REMOVEDIR);
     }
 }
 
-/// Plain folders stand in for the kernel's.
+/// These tests use ordinary folders in place of the kernel's cgroups.
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -108,7 +122,7 @@ mod tests {
             let base = tempfile::tempdir().unwrap();
             fs::write(base.path().join("cgroup.controllers"), controllers).unwrap();
             fs::write(base.path().join("cgroup.procs"), processes).unwrap();
-            assert_eq!(is_ours(base.path()), expected);
+            assert_eq!(is_delegated(base.path()), expected);
         }
     }
 
@@ -125,7 +139,7 @@ mod tests {
         assert_eq!(fs::read_to_string(file("memory.max")).unwrap(), "67108864");
         for (reached, kills, expected) in [(0, 0, false), (0, 1, false), (1, 0, false), (1, 10, true)] {
             fs::write(file("memory.events"), format!("max 7\noom {reached}\noom_kill {kills}\n")).unwrap();
-            assert_eq!(cgroup.ran_out(), expected);
+            assert_eq!(cgroup.was_oom_killed(), expected);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! Copies a task's checkpoint out of its folder.
+//! Copies a task's checkpoint out of the task's folder.
 //!
-//! The task may be alive, and can wake itself from a pause. So every step goes by descriptor, and no link
-//! that it swaps in is followed.
+//! The task may be alive during the copy, and can wake itself from a pause. So every step goes by descriptor,
+//! and the copy follows no link that the task swaps in.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -18,28 +18,23 @@ use troc_model::MAX_TREE_ENTRIES;
 use crate::folder::{self, OPEN_FOLDER};
 
 const MAX_DEPTH: usize = 64;
+const PERMISSION_BITS: u32 = 0o777;
 
-/// A file or folder that no task can reach. Dropping it removes that, and blocks.
+/// A copy of a checkpoint, which no task can reach. Dropping this value removes the copy, which blocks.
 pub struct SavedCopy(PathBuf);
 
 impl SavedCopy {
-    /// Copies what is at a place in a task's folder, if anything is.
-    pub(crate) fn take(top: &Path, place: &Path, to: PathBuf) -> io::Result<Option<Self>> {
-        let saved = Self(to);
-        let copied = || {
-            let mut parent = rustix::fs::open(top, OPEN_FOLDER, Mode::empty())?;
-            for name in place.parent().into_iter().flatten() {
-                parent = rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty())?;
-            }
-            copy(parent.as_fd(), place.file_name().unwrap_or_default(), &saved.0, 0, &mut 0)
-        };
-        match copied() {
+    /// Copies the file or folder at `place` in a task's folder. Returns `None` if nothing is there.
+    pub(crate) fn create(task_folder: &Path, place: &Path, destination: PathBuf) -> io::Result<Option<Self>> {
+        let saved = Self(destination);
+        match copy_place(task_folder, place, &saved.0) {
+            Ok(()) => Ok(Some(saved)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            copied => copied.map(|()| Some(saved)),
+            Err(error) => Err(error),
         }
     }
 
-    /// Where it is. This is no link.
+    /// The path of the copy, which is a file or a folder and never a link.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -53,40 +48,56 @@ impl Drop for SavedCopy {
     }
 }
 
-fn copy(parent: BorrowedFd, name: &OsStr, to: &Path, depth: usize, entries: &mut usize) -> io::Result<()> {
-    *entries += 1;
-    if depth > MAX_DEPTH || *entries > MAX_TREE_ENTRIES {
-        let limits = format!("it has more than {MAX_DEPTH} levels or {MAX_TREE_ENTRIES} entries");
-        return Err(io::Error::other(limits));
+fn copy_place(task_folder: &Path, place: &Path, destination: &Path) -> io::Result<()> {
+    let mut parent = rustix::fs::open(task_folder, OPEN_FOLDER, Mode::empty())?;
+    for name in place.parent().into_iter().flatten() {
+        parent = rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty())?;
     }
-    // Opening a pipe must not wait for its writer.
+    let mut entries_copied = 0;
+    copy_entry(parent.as_fd(), place.file_name().unwrap_or_default(), destination, 0, &mut entries_copied)
+}
+
+/// Copies one entry of the folder `parent`, with everything in it. `depth` is 0 for the checkpoint itself.
+fn copy_entry(
+    parent: BorrowedFd,
+    name: &OsStr,
+    destination: &Path,
+    depth: usize,
+    entries_copied: &mut usize,
+) -> io::Result<()> {
+    *entries_copied += 1;
+    if depth > MAX_DEPTH || *entries_copied > MAX_TREE_ENTRIES {
+        let message = format!("it has more than {MAX_DEPTH} levels or {MAX_TREE_ENTRIES} entries");
+        return Err(io::Error::other(message));
+    }
+    // Without `NONBLOCK`, opening a named pipe would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let source = match rustix::fs::openat(parent, name, flags, Mode::empty()) {
         Err(Errno::LOOP) if depth > 0 => {
             let target = rustix::fs::readlinkat(parent, name, Vec::new())?;
-            return std::os::unix::fs::symlink(OsStr::from_bytes(target.as_bytes()), to);
+            return std::os::unix::fs::symlink(OsStr::from_bytes(target.as_bytes()), destination);
         }
         Err(Errno::LOOP) => return Err(io::Error::other("it is a symbolic link")),
         opened => File::from(opened?),
     };
-    let found = source.metadata()?;
-    let made = if found.is_file() {
-        let mut file = File::create_new(to)?;
-        io::copy(&mut (&source).take(found.len()), &mut file)?;
+    let metadata = source.metadata()?;
+    let copy = if metadata.is_file() {
+        let mut file = File::create_new(destination)?;
+        io::copy(&mut (&source).take(metadata.len()), &mut file)?;
         file
-    } else if found.is_dir() {
-        fs::create_dir(to)?;
+    } else if metadata.is_dir() {
+        fs::create_dir(destination)?;
         for entry in Dir::read_from(&source)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
-                copy(source.as_fd(), name, &to.join(name), depth + 1, entries)?;
+                copy_entry(source.as_fd(), name, &destination.join(name), depth + 1, entries_copied)?;
             }
         }
-        File::open(to)?
+        File::open(destination)?
     } else {
         return Err(io::Error::other("it has a pipe or a device"));
     };
-    made.set_modified(found.modified()?)?;
-    made.set_permissions(Permissions::from_mode(found.mode() & 0o777))
+    copy.set_modified(metadata.modified()?)?;
+    copy.set_permissions(Permissions::from_mode(metadata.mode() & PERMISSION_BITS))
 }

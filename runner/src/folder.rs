@@ -1,4 +1,4 @@
-//! Making and removing folders whose contents cannot be trusted.
+//! Makes and removes folders whose contents cannot be trusted.
 
 use std::ffi::{CStr, CString};
 use std::fs::{self, Permissions};
@@ -11,58 +11,85 @@ use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::Errno;
 use walkdir::WalkDir;
 
-/// To open a folder, and never a link to one.
+/// These flags open a folder, and never a link to one.
 pub(crate) const OPEN_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
-const OWNER_ALL: u32 = 0o700;
+const OWNER_RWX: u32 = 0o700;
 
-/// Gives a folder's owner every right to it. Returns the permissions that it had, if they change.
-pub(crate) fn unlock(folder: &Path) -> io::Result<Option<Permissions>> {
-    let found = folder.symlink_metadata()?;
-    let mode = found.permissions().mode();
-    if !found.is_dir() || mode & OWNER_ALL == OWNER_ALL {
+/// Lets a folder's owner read, write and enter it. Returns the old permissions if they had to change.
+/// A path that is not a folder is left alone.
+pub(crate) fn make_writable(folder: &Path) -> io::Result<Option<Permissions>> {
+    let metadata = folder.symlink_metadata()?;
+    let mode = metadata.permissions().mode();
+    if !metadata.is_dir() || mode & OWNER_RWX == OWNER_RWX {
         return Ok(None);
     }
-    fs::set_permissions(folder, Permissions::from_mode(mode | OWNER_ALL))?;
-    Ok(Some(found.permissions()))
+    fs::set_permissions(folder, Permissions::from_mode(mode | OWNER_RWX))?;
+    Ok(Some(metadata.permissions()))
 }
 
-/// Goes down from `top` to the folder `relative`, through real folders only. `missing` is called for each
-/// one that is not there.
+/// Goes down from `base` to the folder `relative`, and fails at a link or a file on the way. It calls
+/// `on_missing` for each folder that does not exist. Returns the two paths joined.
 pub(crate) fn descend(
-    top: &Path,
+    base: &Path,
     relative: &Path,
-    missing: impl Fn(&Path) -> io::Result<()>,
+    on_missing: impl Fn(&Path) -> io::Result<()>,
 ) -> io::Result<PathBuf> {
-    let mut path = top.to_owned();
+    let mut path = base.to_owned();
     for name in relative {
         path.push(name);
         match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => {}
-            Ok(found) => {
-                let kind = if found.is_symlink() { "a symbolic link" } else { "a file" };
+            Ok(metadata) if metadata.is_dir() => {}
+            Ok(metadata) => {
+                let kind = if metadata.is_symlink() { "a symbolic link" } else { "a file" };
                 let message = format!("`{}` is {kind}, not a folder", name.display());
                 return Err(io::Error::new(ErrorKind::NotADirectory, message));
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => missing(&path)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => on_missing(&path)?,
             Err(error) => return Err(error),
         }
     }
     Ok(path)
 }
 
-/// Makes the folder `relative` and those above it, also inside read-only ones.
-pub(crate) fn make(top: &Path, relative: &Path) -> io::Result<PathBuf> {
-    descend(top, relative, |path| match (fs::create_dir(path), path.parent()) {
-        (Err(error), Some(parent)) if error.kind() == ErrorKind::PermissionDenied => {
-            unlock(parent).and_then(|_| fs::create_dir(path))
+/// Creates the folder `relative` in `base`, with its parents, even inside read-only folders. Returns its path.
+pub(crate) fn create_all(base: &Path, relative: &Path) -> io::Result<PathBuf> {
+    descend(base, relative, |path| {
+        let created = fs::create_dir(path);
+        let is_denied = created.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        if is_denied && let Some(parent) = path.parent() {
+            make_writable(parent)?;
+            return fs::create_dir(path);
         }
-        (made, _) => made,
+        created
     })
 }
 
-/// Gives a folder and all that is in it to a user, and to the group of the same number.
-pub(crate) fn give(top: &Path, owner: u32) -> io::Result<()> {
-    WalkDir::new(top).into_iter().try_for_each(|entry| lchown(entry?.path(), Some(owner), Some(owner)))
+/// Gives a folder and everything in it to a user, and to the group with the same number.
+pub(crate) fn change_owner(folder: &Path, owner: u32) -> io::Result<()> {
+    for entry in WalkDir::new(folder) {
+        lchown(entry?.path(), Some(owner), Some(owner))?;
+    }
+    Ok(())
+}
+
+/// A folder that [`remove`] has left for one of its subfolders, and will come back to.
+struct Ancestor {
+    id: FileId,
+    entered_subfolder: CString,
+    remaining_subfolders: Vec<CString>,
+}
+
+#[derive(PartialEq)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    fn of(file: &OwnedFd) -> io::Result<Self> {
+        let status = rustix::fs::fstat(file)?;
+        Ok(Self { device: status.st_dev, inode: status.st_ino })
+    }
 }
 
 /// Removes whatever is at a path, read-only folders included.
@@ -75,54 +102,56 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::IsADirectory => {}
         removed => return removed,
     }
-    let identity = |folder: &OwnedFd| rustix::fs::fstat(folder).map(|found| (found.st_dev, found.st_ino));
-    let mut folder = open(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?)?;
-    let mut left = remove_files(&folder)?;
-    // For each level above: which folder it is, the name that was entered, and the names still to enter.
-    let mut above = Vec::new();
+    let mut folder = open_writable(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?)?;
+    let mut subfolders = remove_files(&folder)?;
+    let mut ancestors = Vec::new();
     loop {
-        if let Some(name) = left.pop() {
-            let inner = open(folder.as_fd(), &name)?;
-            above.push((identity(&folder)?, name, std::mem::replace(&mut left, remove_files(&inner)?)));
-            folder = inner;
-        } else if let Some((expected, name, rest)) = above.pop() {
-            (folder, left) = (rustix::fs::openat(&folder, c"..", OPEN_FOLDER, Mode::empty())?, rest);
-            if identity(&folder)? != expected {
+        if let Some(name) = subfolders.pop() {
+            let subfolder = open_writable(folder.as_fd(), &name)?;
+            let id = FileId::of(&folder)?;
+            ancestors.push(Ancestor { id, entered_subfolder: name, remaining_subfolders: subfolders });
+            subfolders = remove_files(&subfolder)?;
+            folder = subfolder;
+        } else if let Some(parent) = ancestors.pop() {
+            folder = rustix::fs::openat(&folder, c"..", OPEN_FOLDER, Mode::empty())?;
+            subfolders = parent.remaining_subfolders;
+            if FileId::of(&folder)? != parent.id {
                 return Err(io::Error::other("a folder was moved while it was being removed"));
             }
-            rustix::fs::unlinkat(&folder, name, AtFlags::REMOVEDIR)?;
+            rustix::fs::unlinkat(&folder, parent.entered_subfolder, AtFlags::REMOVEDIR)?;
         } else {
             return fs::remove_dir(path);
         }
     }
 }
 
-/// Opens a folder, and gives its owner every right to it.
-fn open(parent: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
+/// Opens a folder, and lets its owner read, write and enter it.
+fn open_writable(parent: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
     let open = || rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty());
     let folder = match open() {
         Err(Errno::ACCESS) => {
-            rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty()).and_then(|()| open())
+            rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::empty())?;
+            open()?
         }
-        opened => opened,
-    }?;
-    if rustix::fs::fstat(&folder)?.st_mode & OWNER_ALL != OWNER_ALL {
+        opened => opened?,
+    };
+    if rustix::fs::fstat(&folder)?.st_mode & OWNER_RWX != OWNER_RWX {
         rustix::fs::fchmod(&folder, Mode::RWXU)?;
     }
     Ok(folder)
 }
 
-/// Returns the names of the folders, which are left.
+/// Removes every entry of a folder but its subfolders, and returns the names of the subfolders.
 fn remove_files(folder: &OwnedFd) -> io::Result<Vec<CString>> {
-    let mut folders = Vec::new();
+    let mut subfolders = Vec::new();
     for entry in Dir::read_from(folder)? {
         let name = entry?.file_name().to_owned();
         if ![c".", c".."].contains(&name.as_c_str()) {
             match rustix::fs::unlinkat(folder, &name, AtFlags::empty()) {
-                Err(Errno::ISDIR) => folders.push(name),
+                Err(Errno::ISDIR) => subfolders.push(name),
                 removed => removed?,
             }
         }
     }
-    Ok(folders)
+    Ok(subfolders)
 }

@@ -1,128 +1,115 @@
-//! Where the paths that a task names lie in its folder. Nothing here touches the disk.
+//! Decides where a task's inputs and outputs lie in the task's folder. Nothing here touches the disk.
 //!
-//! A *place* is a path relative to the task's folder, with no `.` or `..`. Relative paths lie under
-//! [`RELATIVE`], where the working folder is nested as deep as their `..` need. Absolute ones lie under
-//! [`ABSOLUTE`], which becomes the task's root.
+//! A *place* is a path relative to the task's folder, with no `.` or `..`. A path that the user typed as
+//! relative has its place under [`RELATIVE_FOLDER`]. The working folder is nested there as deep as the `..`
+//! in those paths need. An absolute path has its place under [`ABSOLUTE_FOLDER`], which becomes the task's root.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use troc_model::{Output, Text};
 
+use crate::PrepareError;
 use crate::glob::Glob;
-use crate::sight::HOST;
 
-pub(crate) const RELATIVE: &str = "work";
-pub(crate) const ABSOLUTE: &str = "root";
-pub(crate) const HOME: &str = "home";
-pub(crate) const TMP: &str = "tmp";
-/// Where a task with a root of its own finds its folder, in that root.
-pub(crate) const MOUNTED: &str = ".troc";
+// The entries of a sandbox's folder.
+pub(crate) const TASK_FOLDER: &str = "task";
+pub(crate) const STDOUT_FILE: &str = "stdout";
+pub(crate) const STDERR_FILE: &str = "stderr";
+
+// The entries of a task's folder.
+pub(crate) const RELATIVE_FOLDER: &str = "work";
+pub(crate) const ABSOLUTE_FOLDER: &str = "root";
+pub(crate) const HOME_FOLDER: &str = "home";
+pub(crate) const TMPDIR_FOLDER: &str = "tmp";
+/// The folders that every task's folder has.
+pub(crate) const STANDARD_FOLDERS: [&str; 3] = [RELATIVE_FOLDER, HOME_FOLDER, TMPDIR_FOLDER];
+
+/// In a root that is not the host's, the entry of `/` at which the task's folder is mounted.
+pub(crate) const TASK_FOLDER_MOUNT: &str = ".troc";
+/// In a root that is not the host's, the entry of `/` with what is visible of the host's `/tmp` and `/dev/shm`.
+pub(crate) const HOST_TEMP_MOUNT: &str = ".host";
 
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_NAME_BYTES: usize = 255;
-const MAX_CLIMB: usize = 64;
-
-/// Why a task's folder cannot be made.
-#[derive(Debug, thiserror::Error)]
-pub enum PrepareError {
-    /// No node could arrange this input or output.
-    #[error("the path `{path}` {fault}")]
-    Path {
-        /// As typed.
-        path: Text,
-        /// What is wrong with it.
-        fault: &'static str,
-    },
-    /// An output's pattern is not valid.
-    #[error("{0}")]
-    Glob(String),
-    /// This node cannot put anything at an absolute path.
-    #[error(
-        "the absolute path `{0}` needs a mount namespace, which this node may not make; use a relative \
-         path, or allow user namespaces on the node"
-    )]
-    Absolute(Text),
-    /// The task is a guest, and would not get the full sandbox.
-    #[error("this node takes no guests: {0}")]
-    Guest(String),
-    /// The task asks for the network.
-    #[error("this node gives tasks no network; its administrator can set sandbox.network")]
-    Network,
-    /// The task would not find a path that it uses.
-    #[error("`{0}`, named by --use, does not exist on this node or is not in its sandbox.expose")]
-    NotOffered(Text),
-    /// The node's disk failed, or the sandbox cannot be made.
-    #[error("cannot make the task's sandbox: {0}")]
-    Io(#[from] io::Error),
-}
+const MAX_LEVELS_UP: usize = 64;
 
 pub(crate) struct PlacedInput {
+    /// The path as the user typed it.
     pub(crate) typed: Text,
     pub(crate) place: PathBuf,
 }
 
 pub(crate) struct PlacedOutput {
+    /// The path or pattern as the user typed it.
     pub(crate) typed: Output,
-    /// Of the path itself, or of a glob's base.
+    /// The place of the output, or of its base folder if the output is a glob.
     pub(crate) place: PathBuf,
     pub(crate) glob: Option<Glob>,
 }
 
 impl PlacedOutput {
-    /// The folder that the task must be able to write in.
+    /// Returns the place of the folder in which the task creates this output.
     pub(crate) fn folder(&self) -> &Path {
-        self.place.parent().filter(|_| self.glob.is_none()).unwrap_or(&self.place)
+        if self.glob.is_some() { &self.place } else { self.place.parent().unwrap_or(&self.place) }
     }
 }
 
+/// The places of everything that one task names.
 pub(crate) struct Layout {
-    pub(crate) work: PathBuf,
-    /// `None` for an input that comes with another.
+    pub(crate) working_folder: PathBuf,
+    /// An input is `None` if it lies inside another input, or repeats an earlier one.
     pub(crate) inputs: Vec<Option<PlacedInput>>,
     pub(crate) outputs: Vec<PlacedOutput>,
-    /// Folders that a path enters and leaves again, as `a` in `a/../b`.
-    pub(crate) detours: BTreeSet<PathBuf>,
-    /// Whether any path is absolute.
-    pub(crate) has_root: bool,
+    /// The folders that a path enters and leaves again, such as `a` in `a/../b`. They must exist too.
+    pub(crate) traversed_folders: BTreeSet<PathBuf>,
+    pub(crate) has_absolute_paths: bool,
 }
 
 impl Layout {
+    /// Absolute paths are refused unless the sandbox `can_mount`.
     pub(crate) fn new(inputs: &[Text], outputs: &[Output], can_mount: bool) -> Result<Self, PrepareError> {
         let paths = || inputs.iter().map(Text::as_path).chain(outputs.iter().map(Output::base));
-        let absolute = paths().find(|path| path.is_absolute());
-        if let Some(path) = absolute.filter(|_| !can_mount) {
+        let first_absolute = paths().find(|path| path.is_absolute());
+        if !can_mount && let Some(path) = first_absolute {
             return Err(PrepareError::Absolute(path.into()));
         }
         let mut layout = Self {
-            work: working_folder(paths()),
+            working_folder: working_folder(paths()),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            detours: BTreeSet::new(),
-            has_root: absolute.is_some(),
+            traversed_folders: BTreeSet::new(),
+            has_absolute_paths: first_absolute.is_some(),
         };
-        let places = inputs.iter().map(|path| layout.place(path.as_path(), false));
-        let places = places.collect::<Result<Vec<_>, _>>()?;
-        let all: HashSet<&Path> = places.iter().map(PathBuf::as_path).collect();
-        let mut seen = HashSet::new();
-        for (typed, place) in inputs.iter().zip(&places) {
-            // The nested folders have made-up names, so an input above one of them cannot hold it.
-            let mut steps = place.ancestors().zip(place.ancestors().skip(1));
-            let covered = steps.any(|(inner, outer)| !layout.work.starts_with(inner) && all.contains(outer));
-            let own = !covered && seen.insert(place);
-            layout.inputs.push(own.then(|| PlacedInput { typed: typed.clone(), place: place.clone() }));
-        }
+        layout.add_inputs(inputs)?;
         for output in outputs {
-            let place = layout.place(output.base(), matches!(output, Output::Glob { .. }))?;
+            let place = layout.resolve(output.base(), matches!(output, Output::Glob { .. }))?;
             let glob = Glob::new(output, &place).map_err(PrepareError::Glob)?;
             layout.outputs.push(PlacedOutput { typed: output.clone(), place, glob });
         }
         Ok(layout)
     }
 
-    fn place(&mut self, path: &Path, is_base: bool) -> Result<PathBuf, PrepareError> {
+    fn add_inputs(&mut self, inputs: &[Text]) -> Result<(), PrepareError> {
+        let places = inputs.iter().map(|path| self.resolve(path.as_path(), false));
+        let places = places.collect::<Result<Vec<_>, _>>()?;
+        let all_places: HashSet<&Path> = places.iter().map(PathBuf::as_path).collect();
+        let mut seen = HashSet::new();
+        for (typed, place) in inputs.iter().zip(&places) {
+            // The working folder and its parents have made-up names, so no input above them contains them.
+            let mut children_and_parents = place.ancestors().zip(place.ancestors().skip(1));
+            let is_inside_another = children_and_parents.any(|(child, parent)| {
+                !self.working_folder.starts_with(child) && all_places.contains(parent)
+            });
+            let is_separate = !is_inside_another && seen.insert(place);
+            self.inputs.push(is_separate.then(|| PlacedInput { typed: typed.clone(), place: place.clone() }));
+        }
+        Ok(())
+    }
+
+    /// Returns the place of a path as the user typed it, and records the folders that the path traverses.
+    fn resolve(&mut self, path: &Path, is_glob_base: bool) -> Result<PathBuf, PrepareError> {
         let refuse = |fault| Err(PrepareError::Path { path: path.into(), fault });
         let bytes = path.as_os_str().as_encoded_bytes();
         if bytes.is_empty() {
@@ -131,70 +118,73 @@ impl Layout {
             return refuse("holds a NUL byte");
         } else if bytes.len() > MAX_PATH_BYTES || path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
             return refuse("is too long");
-        } else if climb(path) > MAX_CLIMB {
+        } else if levels_up(path) > MAX_LEVELS_UP {
             return refuse("goes up more than 64 folders");
         }
-        let mut place = if path.is_absolute() { ABSOLUTE.into() } else { self.work.clone() };
+        let root = Path::new(ABSOLUTE_FOLDER);
+        let mut place = if path.is_absolute() { root.to_owned() } else { self.working_folder.clone() };
         for component in path.components() {
             match component {
-                Component::Normal(name) if place == Path::new(ABSOLUTE) && is_reserved(name) => {
+                Component::Normal(name) if place == root && is_reserved(name) => {
                     return refuse("lies in a folder that belongs to the system");
                 }
                 Component::Normal(name) => place.push(name),
-                Component::ParentDir if place != Path::new(ABSOLUTE) => {
-                    self.detours.insert(place.clone());
+                Component::ParentDir if place != root => {
+                    self.traversed_folders.insert(place.clone());
                     place.pop();
                 }
                 _ => {}
             }
         }
-        if place == Path::new(ABSOLUTE) && !is_base {
-            refuse("is the root of the file system")
-        } else {
-            Ok(place)
+        if place == root && !is_glob_base {
+            return refuse("is the root of the file system");
         }
+        Ok(place)
     }
 
-    /// Whether an input travels back as part of an output.
+    /// True if the input at a place travels back as part of an output.
     pub(crate) fn is_in_output(&self, input: &Path) -> bool {
         self.outputs.iter().any(|output| output.glob.is_none() && input.starts_with(&output.place))
     }
 
-    /// Whether the task is expected to change an input.
-    pub(crate) fn writes_to(&self, input: &Path, is_folder: bool) -> bool {
+    /// True if the task is expected to change the input at a place.
+    pub(crate) fn must_be_writable(&self, input: &Path, is_folder: bool) -> bool {
+        let holds_working_folder = self.working_folder.starts_with(input) && self.working_folder != input;
         let holds_output = |output: &PlacedOutput| {
             output.place.starts_with(input)
-                || (is_folder && output.glob.as_ref().is_some_and(|glob| glob.reaches_into(input)))
+                || (is_folder && output.glob.as_ref().is_some_and(|glob| glob.may_match_inside(input)))
         };
-        (self.work.starts_with(input) && self.work != input) || self.outputs.iter().any(holds_output)
+        holds_working_folder || self.outputs.iter().any(holds_output)
     }
 }
 
-/// Whether no path may enter this folder of the root, not even to leave it again.
+/// True for the entries of `/` that no input or output may enter, not even to leave again with `..`.
 fn is_reserved(name: &OsStr) -> bool {
-    ["proc", "sys", MOUNTED, HOST].map(OsStr::new).contains(&name)
+    ["proc", "sys", TASK_FOLDER_MOUNT, HOST_TEMP_MOUNT].map(OsStr::new).contains(&name)
 }
 
-/// How far above its start a path goes.
-fn climb(path: &Path) -> usize {
-    let (mut depth, mut climb) = (0, 0);
+/// Counts how many levels a relative path goes above the folder that it starts from.
+fn levels_up(path: &Path) -> usize {
+    let mut depth = 0;
+    let mut levels_up = 0;
     for component in path.components() {
         match component {
             Component::RootDir => break,
             Component::Normal(_) => depth += 1,
             Component::ParentDir if depth > 0 => depth -= 1,
-            Component::ParentDir => climb += 1,
+            Component::ParentDir => levels_up += 1,
             _ => {}
         }
     }
-    climb
+    levels_up
 }
 
-/// Nests the working folder under a name that no path uses, so that `../work/a` and `a` stay apart.
+/// Returns the place of the working folder. The nested folders get a name that no path uses, so that
+/// `../work/a` and `a` stay apart.
 fn working_folder<'a>(paths: impl Iterator<Item = &'a Path> + Clone) -> PathBuf {
-    let depth = paths.clone().map(climb).max().unwrap_or(0).min(MAX_CLIMB);
-    let taken: HashSet<&OsStr> = paths.flat_map(Path::iter).collect();
+    let depth = paths.clone().map(levels_up).max().unwrap_or(0).min(MAX_LEVELS_UP);
+    let used_names: HashSet<&OsStr> = paths.flat_map(Path::iter).collect();
     let mut names = (0..).map(|number| format!("troc{number}"));
-    let name = names.find(|name| !taken.contains(OsStr::new(name))).unwrap_or_default();
-    std::iter::once(RELATIVE).chain(std::iter::repeat_n(name.as_str(), depth)).collect()
+    let name = names.find(|name| !used_names.contains(OsStr::new(name))).unwrap_or_default();
+    std::iter::once(RELATIVE_FOLDER).chain(std::iter::repeat_n(name.as_str(), depth)).collect()
 }

@@ -1,38 +1,56 @@
 //! Runs one task in a sandbox.
 //!
-//! A [`Runner`] makes a [`Workspace`] for each task. The caller puts the inputs in, runs the task and reads
-//! its outputs. `layout` decides where each path lies, `arrange` and `lent` put the files there, and
-//! `collect` finds what the task made. A workspace borrows a `cell` from the `pool`: a folder, and a `keeper`
-//! process that builds the sandbox and takes `orders`. `isolation` finds what the machine allows, and `sight`
-//! says what a task sees of it.
+//! A [`Runner`] makes a [`Workspace`] for each task. The caller puts the inputs in the workspace, runs the
+//! task, and reads its outputs.
+//!
+//! A workspace borrows a *sandbox* from a pool. A sandbox is a folder and a *supervisor*: a process that
+//! builds the namespaces once, and then starts and watches one task after another.
+//!
+//! | subject | modules |
+//! | --- | --- |
+//! | what the machine allows, and what a task sees of it | `isolation`, `isolation_probe`, `visible_paths`, `cgroup` |
+//! | a task's files | `layout`, `place_inputs`, `mounted_inputs`, `collect_outputs`, `checkpoint` |
+//! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle` |
+//! | the supervisor process, and its messages | `supervisor`, `protocol` |
 
-mod arrange;
-mod cell;
 mod cgroup;
 mod checkpoint;
-mod collect;
+mod collect_outputs;
 mod folder;
 mod glob;
 mod isolation;
-mod keeper;
+mod isolation_probe;
 mod layout;
-mod lent;
-mod orders;
+mod mounted_inputs;
 mod outcome;
-mod pool;
-mod process;
+mod place_inputs;
+mod prepare_error;
+mod protocol;
+mod released;
 mod runner;
+mod sandbox;
+mod sandbox_pool;
 mod settings;
-mod sight;
+mod supervisor;
+mod supervisor_handle;
 mod terms;
+mod visible_paths;
 mod workspace;
 
 pub use checkpoint::SavedCopy;
-pub use collect::{OutputError, Produced};
-pub use keeper::keep_if_asked;
-pub use layout::PrepareError;
-pub use orders::Cue;
+pub use collect_outputs::{OutputError, Produced};
+pub use prepare_error::PrepareError;
+pub use protocol::Cue;
+pub use released::Ended;
 pub use runner::Runner;
 pub use settings::{Mode, Settings};
+pub use supervisor::keep_if_asked;
 pub use terms::{Terms, Trust};
-pub use workspace::{Ended, Launch, Workspace};
+pub use workspace::{Launch, Workspace};
+
+/// What troc's own crates share. It is not offered to other programs, and may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
+    pub use crate::workspace::run_task;
+}

@@ -1,51 +1,124 @@
-//! Puts the end of a task in words.
+//! Turns the ways in which a task can end into outcomes, each with its kind and its message.
+//!
+//! A message is part of a run's fingerprint. If one is reworded, nodes of different versions no longer
+//! agree on a task that fails in that way.
 
 use std::fmt::Display;
-use std::io;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::Duration;
 
+use troc_model::Text;
+use troc_model::internal::{Failure, FailureKind, Outcome};
 use troc_model::units::{Size, Span};
-use troc_model::{Outcome, Text};
 
-use crate::orders::{End, Excess, Limits};
+use crate::OutputError;
+use crate::protocol::{ExitReason, Limit, Limits};
 
-pub(crate) fn explain(end: End, program: &Text, limits: &Limits) -> Outcome {
+/// How a run ended.
+#[derive(Clone, Debug)]
+pub struct Ended {
+    /// A task that was stopped ends by `SIGKILL`.
+    pub outcome: Outcome,
+    /// How long the task's first process ran, not counting pauses.
+    pub elapsed: Duration,
+    /// True if the task got [`Cue::Terminate`](crate::Cue::Terminate). Its outcome then says nothing about
+    /// its work.
+    pub was_terminated: bool,
+}
+
+/// The failure of a task for which [`Workspace::output`](crate::Workspace::output) gave an error.
+pub fn output_failure(error: &OutputError) -> Failure {
+    let kind = match error {
+        OutputError::Missing(_) | OutputError::NoMatch(_) => FailureKind::MissingOutput,
+        OutputError::Unusable(..) => FailureKind::UnusableOutput,
+    };
+    Failure { kind, message: error.to_string() }
+}
+
+/// The failure of a task that left a file at `path`, among its outputs, that the caller cannot store.
+pub fn unstorable_output_failure(path: &Path, cause: &io::Error) -> Failure {
+    let name = path.file_name().unwrap_or_default().display();
+    Failure { kind: FailureKind::UnusableOutput, message: format!("cannot bring back {name}: {cause}") }
+}
+
+/// Turns what a supervisor reports into an outcome.
+pub(crate) fn from_exit(reason: ExitReason, program: &Text, limits: &Limits) -> Outcome {
+    match reason {
+        ExitReason::Exited(code) => Outcome::Exited(code),
+        ExitReason::Signaled(signal) => Outcome::Signaled(signal),
+        ExitReason::OverLimit(limit) => over_limit(limit, limits),
+        ExitReason::LogWriteFailed(cause) => {
+            Outcome::failed(FailureKind::Other, format!("cannot store what it printed: {cause}"))
+        }
+        ExitReason::ExecFailed(errno) => cannot_run(program, explain_exec_error(errno, program)),
+        ExitReason::SetupFailed(cause) => cannot_run(program, cause),
+    }
+}
+
+/// The outcome of a task that this node could not start.
+pub(crate) fn cannot_run(program: &Text, cause: impl Display) -> Outcome {
+    Outcome::Unable(format!("cannot run `{program}`: {cause}"))
+}
+
+/// The outcome of a task whose folder could not be set up. `problem` says which step failed.
+pub(crate) fn cannot_set_up_folder(problem: impl Display, error: &io::Error) -> Outcome {
+    let message = format!("{problem}: {error}");
+    if error.kind() == ErrorKind::NotADirectory {
+        // The task's paths contradict each other, and would do so on every node.
+        Outcome::failed(FailureKind::Other, message)
+    } else {
+        Outcome::Unable(message)
+    }
+}
+
+fn explain_exec_error(errno: i32, program: &Text) -> String {
     const REMEDY: &str = "ship it with `-i`, or list its folder in this node's sandbox.expose";
-    let reason = match end {
-        End::Exited(code) => return Outcome::Exited(code),
-        End::Signaled(signal) => return Outcome::Signaled(signal),
-        End::Over(excess) => return Outcome::Failed(over(excess, limits)),
-        End::Unheard(cause) => return Outcome::Failed(format!("cannot store what it printed: {cause}")),
-        End::NotStarted(reason) => reason,
-        End::NotExecuted(libc::ENOENT) if program.contains(&b'/') => {
+    match errno {
+        libc::ENOENT if program.contains(&b'/') => {
             format!("it, or the interpreter that it names, does not exist for the task; {REMEDY}")
         }
-        End::NotExecuted(libc::ENOENT) => format!("no such program is in the task's PATH; {REMEDY}"),
-        End::NotExecuted(libc::EACCES) => "it is not an executable file".into(),
-        End::NotExecuted(errno) => io::Error::from_raw_os_error(errno).to_string(),
-    };
-    unable(program, reason)
+        libc::ENOENT => format!("no such program is in the task's PATH; {REMEDY}"),
+        libc::EACCES => "it is not an executable file".into(),
+        _ => io::Error::from_raw_os_error(errno).to_string(),
+    }
 }
 
-pub(crate) fn unable(program: &Text, reason: impl Display) -> Outcome {
-    Outcome::Unable(format!("cannot run `{program}`: {reason}"))
-}
-
-fn over(excess: Excess, limits: &Limits) -> String {
-    let size = |bytes: Option<u64>| Size(bytes.unwrap_or_default());
-    match excess {
-        Excess::Memory => format!("it used more than its {} of memory; raise --memory", size(limits.memory)),
-        Excess::Disk => format!("it used more than its {} of disk; raise --disk", size(limits.disk)),
-        Excess::Time => {
-            format!("it ran for longer than its {}; raise --time", Span(limits.time.unwrap_or_default()))
+fn over_limit(limit: Limit, limits: &Limits) -> Outcome {
+    match limit {
+        Limit::Memory => {
+            let memory = Size(limits.memory_bytes.unwrap_or_default());
+            let message = format!("it used more than its {memory} of memory; raise --memory");
+            Outcome::failed(FailureKind::OutOfMemory, message)
         }
-        Excess::Processes => format!(
-            "it had more than {} processes and threads; raise the node's sandbox.max_processes",
-            limits.processes
-        ),
-        Excess::Output => format!(
-            "it printed more than {}, and its output is cut there; write to a file and name it with `-o`, \
-             or raise the node's sandbox.max_output",
-            Size(limits.output)
-        ),
+        Limit::Disk => {
+            let disk = Size(limits.disk_bytes.unwrap_or_default());
+            Outcome::failed(
+                FailureKind::OutOfDisk,
+                format!("it used more than its {disk} of disk; raise --disk"),
+            )
+        }
+        Limit::Time => {
+            let time = Span(limits.time.unwrap_or_default());
+            Outcome::failed(
+                FailureKind::OutOfTime,
+                format!("it ran for longer than its {time}; raise --time"),
+            )
+        }
+        Limit::Processes => {
+            let message = format!(
+                "it had more than {} processes and threads; raise the node's sandbox.max_processes",
+                limits.processes
+            );
+            Outcome::failed(FailureKind::TooManyProcesses, message)
+        }
+        Limit::PrintedBytes => {
+            let message = format!(
+                "it printed more than {}, and its output is cut there; write to a file and name it with `-o`, \
+                 or raise the node's sandbox.max_output",
+                Size(limits.printed_bytes)
+            );
+            Outcome::failed(FailureKind::TooMuchOutput, message)
+        }
     }
 }

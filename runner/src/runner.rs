@@ -1,4 +1,4 @@
-//! Decides on what terms a task may run, and finds it a cell.
+//! Checks whether this node can run a task on its terms, and gives the task a sandbox.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -8,108 +8,101 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use troc_model::{Output, Text};
 
-use crate::isolation::{self, Finding, Isolation, Walls};
-use crate::layout::{Layout, RELATIVE};
-use crate::orders::{End, Limits, Order, Profile};
-use crate::pool::Pool;
-use crate::sight::Sight;
-use crate::{Mode, PrepareError, Settings, Terms, Trust, Workspace, folder, keeper};
+use crate::isolation::Isolation;
+use crate::isolation_probe::{self, ProbeResult};
+use crate::layout::{Layout, RELATIVE_FOLDER};
+use crate::protocol::{ExitReason, Limits, SandboxSpec, TaskSpec, TypedPaths};
+use crate::sandbox_pool::SandboxPool;
+use crate::visible_paths::VisiblePaths;
+use crate::{Mode, PrepareError, Settings, Terms, Trust, Workspace, folder, supervisor};
+
+/// A trial run has a memory limit, so that it tries to make a cgroup too.
+const TRIAL_MEMORY_BYTES: u64 = 1 << 30;
 
 /// Makes the sandboxes that tasks run in. The program must call [`keep_if_asked`](crate::keep_if_asked).
 pub struct Runner {
-    machine: Machine,
+    host: Host,
     state: RwLock<Arc<State>>,
 }
 
-struct Machine {
-    pool: Arc<Pool>,
-    home: Text,
+/// The part of a runner that never changes.
+struct Host {
+    pool: Arc<SandboxPool>,
+    node_home: Text,
+    /// The node's own folders, which no sandboxed task sees.
     hidden: Vec<Text>,
-    may_unshare: bool,
+    may_use_namespaces: bool,
 }
 
+/// The part of a runner that changes with its settings.
 struct State {
     settings: Settings,
-    finding: Arc<Finding>,
+    probed: Arc<ProbeResult>,
 }
 
 impl Runner {
-    /// Takes over `work_root`, removing what an earlier run left there, and tries what isolation the
+    /// Takes over `work_root`, removes what an earlier node left there, and finds out what isolation the
     /// machine allows. No sandboxed task sees `node_home`.
     pub fn new(work_root: &Path, node_home: &Path, settings: Settings) -> io::Result<Self> {
         Self::open(work_root, node_home, settings, true)
     }
 
-    /// Like [`new`](Self::new) on a machine that denies namespaces.
+    /// Makes a runner that behaves as [`new`](Self::new) would on a machine that denies namespaces.
     pub fn without_namespaces(work_root: &Path, node_home: &Path, settings: Settings) -> io::Result<Self> {
         Self::open(work_root, node_home, settings, false)
     }
 
-    fn open(root: &Path, home: &Path, settings: Settings, may_unshare: bool) -> io::Result<Self> {
-        fs::create_dir_all(root)?;
-        fs::set_permissions(root, Permissions::from_mode(0o700))?;
-        for entry in root.read_dir()? {
-            let path = entry?.path();
-            if let Err(error) = folder::remove(&path) {
-                tracing::warn!(path = %path.display(), %error, "cannot remove an old task's folder");
-            }
-        }
-        let (root, home) = (root.canonicalize()?, home.canonicalize()?);
-        // A part of the home, such as the cache, may be a link to another disk.
-        let parts = home.read_dir()?.flatten().filter_map(|entry| entry.path().canonicalize().ok());
-        let elsewhere = parts.chain([root.clone()]).filter(|part| part.is_dir() && !part.starts_with(&home));
-        let hidden: Vec<PathBuf> = elsewhere.chain([home.clone()]).collect();
-        let hidden = hidden.iter().map(|path| path.as_path().into()).collect();
-        let machine = Machine { pool: Pool::new(root)?, home: home.as_path().into(), hidden, may_unshare };
-        let finding = machine.probe(settings.mode);
-        Ok(Self { machine, state: RwLock::new(Arc::new(State { settings, finding })) })
+    fn open(
+        work_root: &Path,
+        node_home: &Path,
+        settings: Settings,
+        may_use_namespaces: bool,
+    ) -> io::Result<Self> {
+        make_empty_work_root(work_root)?;
+        let work_root = work_root.canonicalize()?;
+        let node_home = node_home.canonicalize()?;
+        let hidden = folders_to_hide(&work_root, &node_home)?;
+        let pool = SandboxPool::new(work_root)?;
+        let host = Host { pool, node_home: node_home.as_path().into(), hidden, may_use_namespaces };
+        let probed = host.probe(settings.mode);
+        Ok(Self { host, state: RwLock::new(Arc::new(State { settings, probed })) })
     }
 
-    /// Blocking. Changes the settings for later tasks.
+    /// Changes the settings for later tasks. This blocks.
     pub fn configure(&self, settings: Settings) {
         let old = self.state();
         if old.settings == settings {
             return;
         }
         let is_same_mode = old.settings.mode == settings.mode;
-        let finding = if is_same_mode { old.finding.clone() } else { self.machine.probe(settings.mode) };
-        *self.state.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(State { settings, finding });
+        let probed = if is_same_mode { old.probed.clone() } else { self.host.probe(settings.mode) };
+        *self.state.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(State { settings, probed });
     }
 
-    /// Why tasks do not get the full sandbox, and how to mend that. Guests are refused meanwhile.
+    /// Says why tasks do not get the full sandbox, and how to mend that. While there is such a weakness,
+    /// guests are refused.
     pub fn weakness(&self) -> Option<String> {
-        self.state().finding.weakness.clone()
+        self.state().probed.weakness.clone()
     }
 
-    /// One line on what confines tasks.
+    /// Says in one line what confines tasks.
     pub fn protections(&self) -> String {
-        let Isolation { walls, cgroup, .. } = self.state().finding.isolation.clone();
-        let namespaces = match walls.namespaces() {
-            _ if walls == Walls::Full => "all namespaces",
-            Some(namespaces) if namespaces.pid => "mount and PID namespaces",
-            Some(_) => "a mount namespace",
-            None => "no namespaces",
-        };
-        let filters = match keeper::landlock_abi() {
-            _ if !walls.confine() => "no seccomp, no Landlock".into(),
-            Some(abi) => format!("seccomp, Landlock ABI {abi}"),
-            None => "seccomp, no Landlock".into(),
-        };
-        let memory = if cgroup.is_some() { "cgroup v2" } else { "sampling, as no cgroup is delegated" };
-        format!("{namespaces}, {filters}; memory is limited by {memory}")
+        self.state().probed.isolation.describe(supervisor::landlock_abi())
     }
 
-    /// Blocking. Whether a `--use` path exists, and a task would see it.
+    /// True if a path named by `--use` exists, and a task would see it. This blocks.
     pub fn offers(&self, path: &Path, trust: Trust) -> bool {
-        offered(&self.profile(&self.state(), trust, false))(path)
+        let spec = self.sandbox_spec(&self.state(), trust, false);
+        let is_offered = offer_checker(&spec);
+        is_offered(path)
     }
 
-    /// Blocking. Builds a sandbox ahead, for a task whose inputs are on their way.
+    /// Builds a sandbox ahead, for a task whose inputs are on their way. This blocks.
     pub fn warm(&self, trust: Trust, network: bool) {
-        self.machine.pool.warm(self.profile(&self.state(), trust, network));
+        self.host.pool.warm(self.sandbox_spec(&self.state(), trust, network));
     }
 
-    /// Blocking. Checks a task's terms and paths, and finds it a folder.
+    /// Checks a task's terms and paths, and gives the task a folder. This blocks.
     pub fn prepare(
         &self,
         inputs: &[Text],
@@ -117,91 +110,134 @@ impl Runner {
         terms: Terms,
     ) -> Result<Workspace, PrepareError> {
         let state = self.state();
-        let profile = self.profile(&state, terms.trust, terms.network);
-        let walls = profile.isolation.walls;
-        if let (Trust::Guest, Some(weakness)) = (terms.trust, &state.finding.weakness) {
+        let spec = self.sandbox_spec(&state, terms.trust, terms.network);
+        if terms.trust == Trust::Guest
+            && let Some(weakness) = &state.probed.weakness
+        {
             return Err(PrepareError::Guest(weakness.clone()));
         }
-        if terms.network && walls.confine() && !state.settings.network {
+        if terms.network && spec.isolation.confinement.is_confined() && !state.settings.network {
             return Err(PrepareError::Network);
         }
         if !terms.uses.is_empty() {
-            let offers = offered(&profile);
-            if let Some(path) = terms.uses.iter().find(|path| !offers(path.as_path())) {
+            let is_offered = offer_checker(&spec);
+            if let Some(path) = terms.uses.iter().find(|path| !is_offered(path.as_path())) {
                 return Err(PrepareError::NotOffered(path.clone()));
             }
         }
-        let layout = Layout::new(inputs, outputs, walls.namespaces().is_some())?;
-        let order = Order {
-            work: layout.work.as_path().into(),
-            root: layout.has_root.then(|| (inputs.to_vec(), outputs.to_vec())),
-            ..blank_order(terms, &state.settings)
-        };
-        let pool = &self.machine.pool;
-        Ok(Workspace::new(pool.clone(), pool.take(profile)?, layout, order))
+        let layout = Layout::new(inputs, outputs, spec.isolation.has_mount_namespace())?;
+        let mut task = blank_task(terms, &state.settings);
+        task.working_folder = layout.working_folder.as_path().into();
+        if layout.has_absolute_paths {
+            task.own_root = Some(TypedPaths { inputs: inputs.to_vec(), outputs: outputs.to_vec() });
+        }
+        let pool = &self.host.pool;
+        Ok(Workspace::new(pool.clone(), pool.take(spec)?, layout, task))
     }
 
     fn state(&self) -> Arc<State> {
         self.state.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn profile(&self, state: &State, trust: Trust, network: bool) -> Profile {
-        self.machine.profile(&state.finding.isolation, &state.settings, trust, network)
+    fn sandbox_spec(&self, state: &State, trust: Trust, network: bool) -> SandboxSpec {
+        self.host.sandbox_spec(&state.probed.isolation, &state.settings, trust, network)
     }
 }
 
-impl Machine {
-    fn profile(&self, isolation: &Isolation, settings: &Settings, trust: Trust, network: bool) -> Profile {
+impl Host {
+    fn sandbox_spec(
+        &self,
+        isolation: &Isolation,
+        settings: &Settings,
+        trust: Trust,
+        network: bool,
+    ) -> SandboxSpec {
         let exposed = settings.expose.iter().map(|path| path.as_path().into()).collect();
-        let sight = Sight { trust, exposed, hidden: self.hidden.clone() };
-        Profile { isolation: isolation.clone(), sight, network, home: self.home.clone() }
+        let visible_paths = VisiblePaths { trust, exposed, hidden: self.hidden.clone() };
+        SandboxSpec {
+            isolation: isolation.clone(),
+            visible_paths,
+            network,
+            node_home: self.node_home.clone(),
+        }
     }
 
-    fn probe(&self, mode: Mode) -> Arc<Finding> {
-        let rehearse = |isolation: &Isolation| self.rehearse(isolation).map_err(|error| error.to_string());
-        let finding = isolation::find(mode, self.may_unshare, rehearse);
-        tracing::debug!(isolation = ?finding.isolation, "probed isolation");
-        Arc::new(finding)
+    fn probe(&self, mode: Mode) -> Arc<ProbeResult> {
+        let trial_run = |isolation: &Isolation| self.trial_run(isolation).map_err(|error| error.to_string());
+        let probed = isolation_probe::probe(mode, self.may_use_namespaces, trial_run);
+        tracing::debug!(isolation = ?probed.isolation, "probed isolation");
+        Arc::new(probed)
     }
 
-    /// Takes every step of a task whose program does not exist.
-    fn rehearse(&self, isolation: &Isolation) -> io::Result<()> {
+    /// Runs a task whose program does not exist. The isolation works if every step before `execve` does.
+    fn trial_run(&self, isolation: &Isolation) -> io::Result<()> {
         let settings = Settings::default();
-        let mut cell = self.pool.make(self.profile(isolation, &settings, Trust::Site, false))?;
-        let order = Order {
-            argv: vec!["./absent".into()],
-            read_only: isolation.walls.namespaces().map(|_| RELATIVE.into()).into_iter().collect(),
-            ..blank_order(Terms { memory: Some(1 << 30), ..Terms::new(Trust::Site) }, &settings)
-        };
-        match cell.keeper.get_mut().run_blocking(&order)?.end {
-            End::NotExecuted(libc::ENOENT) => Ok(()),
-            End::NotStarted(reason) => Err(io::Error::other(reason)),
+        let mut sandbox = self.pool.make(self.sandbox_spec(isolation, &settings, Trust::Site, false))?;
+        let terms = Terms { memory: Some(TRIAL_MEMORY_BYTES), ..Terms::new(Trust::Site) };
+        let mut task = blank_task(terms, &settings);
+        task.argv.push("./absent".into());
+        if isolation.has_mount_namespace() {
+            task.read_only.push(RELATIVE_FOLDER.into());
+        }
+        match sandbox.supervisor.get_mut().run_blocking(&task)?.reason {
+            ExitReason::ExecFailed(libc::ENOENT) => Ok(()),
+            ExitReason::SetupFailed(cause) => Err(io::Error::other(cause)),
             _ => Err(io::Error::other("a trial run ended unexpectedly")),
         }
     }
 }
 
-fn offered(profile: &Profile) -> impl Fn(&Path) -> bool {
-    let sees = profile.isolation.walls.confine().then(|| profile.sight.test());
-    move |path| path.is_absolute() && sees.as_ref().map_or_else(|| path.exists(), |sees| sees(path))
+fn make_empty_work_root(work_root: &Path) -> io::Result<()> {
+    fs::create_dir_all(work_root)?;
+    fs::set_permissions(work_root, Permissions::from_mode(0o700))?;
+    for entry in work_root.read_dir()? {
+        let path = entry?.path();
+        if let Err(error) = folder::remove(&path) {
+            tracing::warn!(path = %path.display(), %error, "cannot remove an old task's folder");
+        }
+    }
+    Ok(())
 }
 
-/// With no command and no paths yet.
-fn blank_order(Terms { uses, memory, disk, time, .. }: Terms, settings: &Settings) -> Order {
-    Order {
+/// Lists the node's folders that lie outside its home, and then the home. A part of the home, such as the
+/// cache, may be a link to another disk.
+fn folders_to_hide(work_root: &Path, node_home: &Path) -> io::Result<Vec<Text>> {
+    let home_parts = node_home.read_dir()?.flatten().filter_map(|entry| entry.path().canonicalize().ok());
+    let mut hidden = Vec::new();
+    for path in home_parts.chain([PathBuf::from(work_root)]) {
+        if path.is_dir() && !path.starts_with(node_home) {
+            hidden.push(path.as_path().into());
+        }
+    }
+    hidden.push(node_home.into());
+    Ok(hidden)
+}
+
+/// Returns a function that says whether a path is absolute, exists, and is visible in such a sandbox.
+fn offer_checker(spec: &SandboxSpec) -> impl Fn(&Path) -> bool {
+    let is_visible = spec.isolation.confinement.is_confined().then(|| spec.visible_paths.checker());
+    move |path| match &is_visible {
+        Some(is_visible) => path.is_absolute() && is_visible(path),
+        None => path.is_absolute() && path.exists(),
+    }
+}
+
+/// Makes a task that has its limits, but no command, inputs or outputs yet.
+fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
+    TaskSpec {
         argv: Vec::new(),
         env: Vec::new(),
-        uses,
-        work: RELATIVE.into(),
-        root: None,
-        lent: Vec::new(),
+        uses: terms.uses,
+        working_folder: RELATIVE_FOLDER.into(),
+        own_root: None,
+        mounted_files: Vec::new(),
         read_only: Vec::new(),
         limits: Limits {
-            memory,
-            disk,
-            time,
+            memory_bytes: terms.memory,
+            disk_bytes: terms.disk,
+            time: terms.time,
             processes: settings.max_processes,
-            output: settings.max_output.0,
+            printed_bytes: settings.max_output.0,
         },
     }
 }

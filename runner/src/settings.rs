@@ -9,7 +9,7 @@ use troc_model::units::Size;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
-    /// As far as the machine allows.
+    /// Tasks are sandboxed as far as the machine allows.
     Full,
     /// Tasks can do what the node's user can, and the node takes no guests.
     None,
@@ -45,7 +45,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Finds a setting that cannot work. The error is the key of that setting, and the problem with it.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         for path in &self.expose {
             let fault = if !path.is_absolute() {
@@ -61,9 +61,9 @@ impl Settings {
             };
             return Err(("expose", format!("`{}` {fault}", path.display())));
         }
-        match self.max_processes {
-            0 => Err(("max_processes", "it must be at least 1".into())),
-            _ => Ok(()),
+        if self.max_processes == 0 {
+            return Err(("max_processes", "it must be at least 1".into()));
         }
+        Ok(())
     }
 }

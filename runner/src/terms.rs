@@ -5,36 +5,36 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troc_model::Text;
 
-/// Whose task it is.
+/// Who submitted a task, which decides how much of the host the task sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trust {
-    /// The node's own user submitted it on this node.
+    /// The node's own user submitted the task on this node.
     OwnUser,
-    /// It comes from the node's site.
+    /// The task comes from the node's site.
     Site,
-    /// It comes from another site.
+    /// The task comes from another site.
     Guest,
 }
 
 /// What one task is allowed.
 #[derive(Clone, Debug)]
 pub struct Terms {
-    /// Whose task it is.
+    /// Who submitted the task.
     pub trust: Trust,
-    /// Whether it needs the network.
+    /// True if the task needs the network.
     pub network: bool,
-    /// The paths of the node's that it needs.
+    /// The host's paths that the task needs to see.
     pub uses: Vec<Text>,
-    /// The bytes of memory that its processes may take together.
+    /// The bytes of memory that the task's processes may take together.
     pub memory: Option<u64>,
-    /// The bytes that it may add to its folder.
+    /// The bytes that the task may add to its folder.
     pub disk: Option<u64>,
-    /// How long it may run.
+    /// How long the task may run.
     pub time: Option<Duration>,
 }
 
 impl Terms {
-    /// With no network, no paths and no limits of its own.
+    /// Makes terms with no network, no paths of the host and no limits.
     pub fn new(trust: Trust) -> Self {
         Self { trust, network: false, uses: Vec::new(), memory: None, disk: None, time: None }
     }

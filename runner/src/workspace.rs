@@ -3,220 +3,244 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use troc_model::{Outcome, Text};
+use troc_model::Text;
+use troc_model::internal::Outcome;
 
-use crate::cell::{Cell, LOGS, TASK};
-use crate::collect::{self, Shipped};
+use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
-use crate::layout::Layout;
-use crate::lent::{self, Lent, MAX_LENT};
-use crate::orders::{Order, Verdict};
-use crate::outcome::{explain, unable};
-use crate::pool::Pool;
-use crate::process::{self, Cues};
-use crate::{Cue, OutputError, Produced, SavedCopy, arrange, folder};
+use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
+use crate::mounted_inputs::{self, MAX_MOUNTED_INPUTS, MountedInput};
+use crate::outcome::{self, Ended, cannot_run};
+use crate::protocol::{ExitReport, TaskSpec};
+use crate::sandbox::Sandbox;
+use crate::sandbox_pool::SandboxPool;
+use crate::supervisor_handle::{self, CueRequest};
+use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs};
 
-/// What to run.
+/// The command to run.
 #[derive(Clone, Debug)]
 pub struct Launch {
     /// The program and its arguments.
     pub argv: Vec<Text>,
-    /// The whole environment, but for `PATH`, `HOME` and `TMPDIR`, which are added unless named here.
+    /// The whole environment. `PATH`, `HOME` and `TMPDIR` are added unless they are named here.
     pub env: Vec<(Text, Text)>,
 }
 
-/// How a run ended.
-#[derive(Clone, Debug)]
-pub struct Ended {
-    /// A task that was stopped ends by `SIGKILL`.
-    pub outcome: Outcome,
-    /// How long its first process ran, apart from pauses.
-    pub elapsed: Duration,
-    /// Whether [`Cue::Terminate`] reached it, so that its outcome says nothing of its work.
-    pub was_terminated: bool,
-}
-
-/// The folder of one run of one task. Dropping its last clone empties the folder, and blocks.
+/// The folder of one run of one task. Dropping the last clone empties the folder, which blocks.
 #[derive(Clone)]
 pub struct Workspace(Arc<Inner>);
 
 struct Inner {
-    pool: Arc<Pool>,
-    /// `None` only while it is dropped.
-    cell: Option<Cell>,
-    top: PathBuf,
+    pool: Arc<SandboxPool>,
+    /// `None` only while the workspace is being dropped.
+    sandbox: Option<Sandbox>,
+    task_folder: PathBuf,
     layout: Layout,
-    /// Until the task has run.
-    order: Mutex<Option<(Order, Cues)>>,
-    cues: mpsc::Sender<(Cue, oneshot::Sender<()>)>,
-    /// The output that starts as a checkpoint.
-    restored: OnceLock<usize>,
-    lent: Mutex<Vec<Lent>>,
-    shipped: OnceLock<Shipped>,
-    filled: OnceLock<Result<(), String>>,
+    /// `None` once the task has been started.
+    unstarted: Mutex<Option<UnstartedTask>>,
+    cues: mpsc::Sender<CueRequest>,
+    /// The index of the output that starts as a checkpoint, if one does.
+    checkpoint_output: OnceLock<usize>,
+    mounted_inputs: Mutex<Vec<MountedInput>>,
+    initial_matches: OnceLock<InitialMatches>,
+    /// The result of filling the mount points that the task moved. That is done once, for all outputs.
+    mount_points_filled: OnceLock<Result<(), String>>,
+}
+
+struct UnstartedTask {
+    spec: TaskSpec,
+    cues: mpsc::Receiver<CueRequest>,
+}
+
+/// Runs a workspace's task, once, and returns when all its processes are gone. The processes are killed when
+/// `stop` resolves, when this future is dropped, and when the node dies.
+pub async fn run_task(workspace: &Workspace, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
+    match workspace.try_run(launch, stop).await {
+        Ok(ended) => ended,
+        Err(outcome) => Ended { outcome, elapsed: Duration::ZERO, was_terminated: false },
+    }
 }
 
 impl Workspace {
-    pub(crate) fn new(pool: Arc<Pool>, cell: Cell, layout: Layout, order: Order) -> Self {
-        let (cues, to_follow) = mpsc::channel(1);
+    pub(crate) fn new(pool: Arc<SandboxPool>, sandbox: Sandbox, layout: Layout, task: TaskSpec) -> Self {
+        let (cue_sender, cue_receiver) = mpsc::channel(1);
         Self(Arc::new(Inner {
             pool,
-            top: cell.path(TASK),
-            cell: Some(cell),
+            task_folder: sandbox.path(TASK_FOLDER),
+            sandbox: Some(sandbox),
             layout,
-            order: Mutex::new(Some((order, to_follow))),
-            cues,
-            restored: OnceLock::new(),
-            lent: Mutex::default(),
-            shipped: OnceLock::new(),
-            filled: OnceLock::new(),
+            unstarted: Mutex::new(Some(UnstartedTask { spec: task, cues: cue_receiver })),
+            cues: cue_sender,
+            checkpoint_output: OnceLock::new(),
+            mounted_inputs: Mutex::default(),
+            initial_matches: OnceLock::new(),
+            mount_points_filled: OnceLock::new(),
         }))
     }
 
-    /// Where the caller must create input `index`, with the original mode and time. `None` if it lies
-    /// inside, or equals, another input. [`run`](Self::run) moves it to its path.
+    /// Returns the path at which the caller must create input `index`, with its original mode and time.
+    /// [`run`](Self::run) moves the input to where the task expects it. Returns `None` for an input that lies
+    /// inside another input, or repeats one.
     pub fn input_path(&self, index: usize) -> Option<PathBuf> {
-        self.0.layout.inputs.get(index)?.as_ref().map(|_| arrange::staged(&self.0.top, index))
+        let is_separate = self.0.layout.inputs.get(index)?.is_some();
+        is_separate.then(|| place_inputs::input_staging_path(&self.0.task_folder, index))
     }
 
-    /// Whether input `index` will be read-only, so that [`mount`](Self::mount) is worth trying.
+    /// True if input `index` will be read-only, so that [`mount`](Self::mount) is worth trying.
     pub fn can_mount(&self, index: usize, is_folder: bool) -> bool {
-        let Inner { layout, .. } = &*self.0;
+        let layout = &self.0.layout;
         let Some(Some(input)) = layout.inputs.get(index) else { return false };
-        self.0.cell().profile.isolation.walls.namespaces().is_some()
-            && !layout.writes_to(&input.place, is_folder)
+        self.0.sandbox().spec.isolation.has_mount_namespace()
+            && !layout.must_be_writable(&input.place, is_folder)
             && !layout.is_in_output(&input.place)
     }
 
-    /// Blocking. Lets the task see `source`, a file in the node's home, at `path`, which is or lies in
-    /// the [`input_path`](Self::input_path) of input `index`. `source` must stay as it is until the outputs
-    /// are read. Returns false if the caller must create a copy instead.
+    /// Lets the task see `source`, a file in the node's home, in place of a copy at `path`. Returns false if
+    /// the caller must create that copy after all. This blocks.
+    ///
+    /// `path` is the [`input_path`](Self::input_path) of input `index`, or lies in it. `source` must not
+    /// change until the outputs have been read.
     pub fn mount(&self, index: usize, path: &Path, source: &Path) -> io::Result<bool> {
         let Some(Some(input)) = self.0.layout.inputs.get(index) else { return Ok(false) };
-        let inside = path.strip_prefix(arrange::staged(&self.0.top, index)).map_err(io::Error::other)?;
-        let mut all = self.0.lent.lock().unwrap_or_else(PoisonError::into_inner);
-        if all.len() >= MAX_LENT || !self.can_mount(index, inside.iter().next().is_some()) {
+        let staging_path = place_inputs::input_staging_path(&self.0.task_folder, index);
+        let path_in_input = path.strip_prefix(staging_path).map_err(io::Error::other)?;
+        let input_is_folder = path_in_input.iter().next().is_some();
+        let mut mounted_inputs = self.0.mounted_inputs();
+        if mounted_inputs.len() >= MAX_MOUNTED_INPUTS || !self.can_mount(index, input_is_folder) {
             return Ok(false);
         }
-        let place = input.place.iter().chain(inside).collect();
-        Ok(Lent::new(source, path, place, &self.0.cell().profile)?.map(|lent| all.push(lent)).is_some())
+        let place = input.place.iter().chain(path_in_input).collect();
+        let Some(mounted) = MountedInput::new(source, path, place, &self.0.sandbox().spec)? else {
+            return Ok(false);
+        };
+        mounted_inputs.push(mounted);
+        Ok(true)
     }
 
-    /// Where the caller must create what output `index` is to start as. It replaces any input at that path.
+    /// Returns the path at which the caller must create the checkpoint that output `index` starts as. The
+    /// checkpoint replaces any input at that output's path.
     pub fn restore_path(&self, index: usize) -> PathBuf {
-        let _ = self.0.restored.set(index);
-        arrange::staged_checkpoint(&self.0.top)
+        let _ = self.0.checkpoint_output.set(index);
+        place_inputs::checkpoint_staging_path(&self.0.task_folder)
     }
 
-    /// Blocking. Copies what is at the path of output `index`, if anything is. The task may be running.
+    /// Copies what is at the path of output `index`, if anything is. The task may be running. This blocks.
     ///
     /// # Panics
     ///
     /// If the task has no such output.
     pub fn save(&self, index: usize) -> io::Result<Option<SavedCopy>> {
-        SavedCopy::take(&self.0.top, &self.0.layout.outputs[index].place, self.0.pool.new_path())
+        SavedCopy::create(&self.0.task_folder, &self.0.layout.outputs[index].place, self.0.pool.new_path())
     }
 
-    /// Returns once the task that is being [run](Self::run) has had the cue, or has ended.
+    /// Sends a cue to the task that is being [run](Self::run). Returns once the task has had the cue, or has
+    /// ended.
     pub async fn cue(&self, cue: Cue) {
-        let (reply, done) = oneshot::channel();
-        let _ = self.0.cues.send((cue, reply)).await;
-        let _ = done.await;
-    }
-
-    /// Runs the task, once, and returns when all its processes are gone. They are killed when `stop`
-    /// resolves, when this future is dropped, and when the node dies.
-    pub async fn run(&self, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
-        let program = launch.argv.first().cloned().unwrap_or_default();
-        let ran = async {
-            let order = self.0.order.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let (mut order, cues) = order.ok_or_else(|| unable(&program, "it has run already"))?;
-            let path = ("PATH".into(), self.0.cell().search_path.clone());
-            order.env =
-                [path].into_iter().chain(launch.env).collect::<BTreeMap<_, _>>().into_iter().collect();
-            order.argv = launch.argv;
-            if !(self.0.layout.inputs.is_empty() && self.0.layout.outputs.is_empty()) {
-                let (inner, name) = (self.0.clone(), program.clone());
-                let arranged = tokio::task::spawn_blocking(move || inner.arrange(order, &name)).await;
-                order = arranged.map_err(|error| unable(&program, error))??;
-            }
-            let verdict = self.0.cell().keeper.lock().await.run(&order, cues, stop).await;
-            let Verdict { end, elapsed, was_terminated } =
-                verdict.map_err(|error| unable(&program, error))?;
-            Ok(Ended { outcome: explain(end, &program, &order.limits), elapsed, was_terminated })
-        };
-        ran.await.unwrap_or_else(|outcome| Ended { outcome, elapsed: Duration::ZERO, was_terminated: false })
+        let (done, on_done) = oneshot::channel();
+        let _ = self.0.cues.send(CueRequest { cue, done }).await;
+        let _ = on_done.await;
     }
 
     /// The file that holds what the task printed.
     pub fn stdout_path(&self) -> PathBuf {
-        self.0.cell().path(LOGS[0])
+        self.0.sandbox().path(STDOUT_FILE)
     }
 
     /// The file that holds what the task printed as errors.
     pub fn stderr_path(&self) -> PathBuf {
-        self.0.cell().path(LOGS[1])
+        self.0.sandbox().path(STDERR_FILE)
     }
 
-    /// Blocking, after [`run`](Self::run). What output `index` produced.
+    /// Finds what output `index` produced. Call this after [`run`](Self::run). It blocks.
     ///
     /// # Panics
     ///
     /// If the task has no such output.
     pub fn output(&self, index: usize) -> Result<Produced, OutputError> {
-        let Inner { top, layout, shipped, lent, filled, .. } = &*self.0;
+        let Inner { task_folder, layout, initial_matches, mount_points_filled, .. } = &*self.0;
         let output = &layout.outputs[index];
-        let fill = || {
-            let lent = lent.lock().unwrap_or_else(PoisonError::into_inner);
-            lent::fill_moved(top, self.0.cell().profile.home.as_path(), &lent)
-                .map_err(|error| error.to_string())
-        };
-        if let Err(cause) = filled.get_or_init(fill) {
+        if let Err(cause) = mount_points_filled.get_or_init(|| self.0.fill_moved_mount_points()) {
             return Err(OutputError::Unusable(output.typed.clone(), io::Error::other(cause.clone())));
         }
-        collect::collect(top, layout, output, shipped.get().unwrap_or(&Shipped::default()))
+        let no_matches = InitialMatches::default();
+        collect_outputs::collect(task_folder, layout, output, initial_matches.get().unwrap_or(&no_matches))
+    }
+
+    /// Runs the task. An error is the outcome of a task that did not reach its supervisor.
+    async fn try_run(&self, launch: Launch, stop: impl Future<Output = ()>) -> Result<Ended, Outcome> {
+        let program = launch.argv.first().cloned().unwrap_or_default();
+        let unstarted = self.0.unstarted.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Some(UnstartedTask { spec: mut task, cues }) = unstarted else {
+            return Err(cannot_run(&program, "it has run already"));
+        };
+        let sandbox = self.0.sandbox();
+        let mut env = BTreeMap::from([(Text::from("PATH"), sandbox.search_path.clone())]);
+        env.extend(launch.env);
+        task.env = env.into_iter().collect();
+        task.argv = launch.argv;
+        if !self.0.layout.inputs.is_empty() || !self.0.layout.outputs.is_empty() {
+            let inner = self.0.clone();
+            let program_name = program.clone();
+            let set_up = tokio::task::spawn_blocking(move || inner.set_up_folder(task, &program_name)).await;
+            task = set_up.map_err(|error| cannot_run(&program, error))??;
+        }
+        let report = sandbox.supervisor.lock().await.run(&task, cues, stop).await;
+        let ExitReport { reason, elapsed, was_terminated } =
+            report.map_err(|error| cannot_run(&program, error))?;
+        Ok(Ended { outcome: outcome::from_exit(reason, &program, &task.limits), elapsed, was_terminated })
     }
 }
 
 impl Inner {
-    fn cell(&self) -> &Cell {
-        self.cell.as_ref().expect("a workspace has its cell until it is dropped")
+    fn sandbox(&self) -> &Sandbox {
+        self.sandbox.as_ref().expect("a workspace has its sandbox until it is dropped")
     }
 
-    /// Puts the inputs in their places, and adds their mounts to the order.
-    fn arrange(&self, mut order: Order, program: &Text) -> Result<Order, Outcome> {
-        let mut read_only = arrange::arrange(&self.top, &self.layout)?;
-        // What a checkpoint brings is the task's own work, so it comes after this.
-        let shipped = Shipped::survey(&self.top, &self.layout).map_err(|error| unable(program, error))?;
-        let _ = self.shipped.set(shipped);
-        if let Some(output) = self.restored.get().and_then(|&index| self.layout.outputs.get(index)) {
-            arrange::restore(&self.top, &output.place)?;
+    fn mounted_inputs(&self) -> MutexGuard<'_, Vec<MountedInput>> {
+        self.mounted_inputs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Moves the inputs to where the task expects them, and returns the task with the mounts that they need.
+    fn set_up_folder(&self, mut task: TaskSpec, program: &Text) -> Result<TaskSpec, Outcome> {
+        let mut read_only = place_inputs::move_inputs(&self.task_folder, &self.layout)?;
+        place_inputs::create_folders(&self.task_folder, &self.layout)?;
+        // A checkpoint is the task's own work, so it is moved in only after the matches are recorded.
+        let matches = InitialMatches::record(&self.task_folder, &self.layout);
+        let _ = self.initial_matches.set(matches.map_err(|error| cannot_run(program, error))?);
+        if let Some(output) = self.checkpoint_output.get().and_then(|&index| self.layout.outputs.get(index)) {
+            place_inputs::move_checkpoint(&self.task_folder, &output.place)?;
             read_only.retain(|place| !place.starts_with(&output.place));
         }
-        let isolation = &self.cell().profile.isolation;
+        let isolation = &self.sandbox().spec.isolation;
         if isolation.as_nobody {
-            folder::give(&self.top, NOBODY).map_err(|error| unable(program, error))?;
+            folder::change_owner(&self.task_folder, NOBODY).map_err(|error| cannot_run(program, error))?;
         }
-        if isolation.walls.namespaces().is_some() {
-            let lent = self.lent.lock().unwrap_or_else(PoisonError::into_inner);
-            let mounted: HashSet<_> = lent.iter().map(|lent| &lent.place).collect();
-            let text = |path: &PathBuf| Text::from(path.as_path());
-            order.lent = lent.iter().map(|lent| (text(&lent.source), text(&lent.place))).collect();
-            order.read_only = read_only.iter().filter(|place| !mounted.contains(place)).map(text).collect();
+        if isolation.has_mount_namespace() {
+            let mounted_inputs = self.mounted_inputs();
+            let mounted_places: HashSet<_> = mounted_inputs.iter().map(|input| &input.place).collect();
+            read_only.retain(|place| !mounted_places.contains(place));
+            task.mounted_files = mounted_inputs.iter().map(MountedInput::to_mount).collect();
+            task.read_only = read_only.iter().map(|place| place.as_path().into()).collect();
         }
-        process::settle();
-        Ok(order)
+        supervisor_handle::wait_for_starting_supervisors();
+        Ok(task)
+    }
+
+    fn fill_moved_mount_points(&self) -> Result<(), String> {
+        let node_home = self.sandbox().spec.node_home.as_path();
+        mounted_inputs::fill_moved_mount_points(&self.task_folder, node_home, &self.mounted_inputs())
+            .map_err(|error| error.to_string())
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Some(cell) = self.cell.take() {
-            self.pool.give_back(cell);
+        if let Some(sandbox) = self.sandbox.take() {
+            self.pool.give_back(sandbox);
         }
     }
 }

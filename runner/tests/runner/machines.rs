@@ -7,7 +7,7 @@ use std::process::Command;
 
 use troc_runner::{Mode, Runner, Settings, Trust};
 
-use crate::bench::*;
+use crate::fixture::*;
 
 #[test]
 #[ignore = "needs root, and all that the other tests need"]
@@ -33,18 +33,18 @@ fn every_test_passes_for_an_ordinary_user() {
 #[tokio::test]
 #[ignore = "needs root, and user namespaces"]
 async fn only_roots_own_tasks_read_what_only_root_can() {
-    let (folder, path) = open_folder("/var/tmp");
+    let (folder, path) = world_writable_folder("/var/tmp");
     write(&folder.path().join("secret"), "secret", 0o600);
     fs::set_permissions(folder.path(), Permissions::from_mode(0o700)).unwrap();
-    let own = Bench::sandboxed(Trust::OwnUser);
+    let own = Fixture::sandboxed(Trust::OwnUser);
     assert_eq!(
         own.sh(&format!("id -u; env test -r {path}/secret; cat {path}/secret")).await,
         "65534\nsecret"
     );
-    let guest = Bench::sandboxed(Trust::Guest);
-    guest.set(|settings| settings.expose = vec![folder.path().into()]);
+    let guest = Fixture::sandboxed(Trust::Guest);
+    guest.configure(|settings| settings.expose = vec![folder.path().into()]);
     assert_eq!(guest.sh(&format!("test -d {path}; id -u; id -G")).await, "65534\n65534\n");
-    guest.denies(&[&format!("cat {path}/secret")]).await;
+    guest.assert_each_fails(&[&format!("cat {path}/secret")]).await;
 }
 
 /// The test runs itself again, in a user namespace that may have no other inside it.
@@ -60,53 +60,60 @@ async fn a_machine_that_denies_user_namespaces_is_diagnosed_and_takes_no_guests(
         let printed = String::from_utf8(output.unwrap().stdout).unwrap();
         return assert!(printed.contains("1 passed"), "{printed}");
     }
-    let mut bench = Bench::with(Runner::new, Mode::Full);
-    bench.terms.trust = Trust::Site;
+    let mut fixture = Fixture::with(Runner::new, Mode::Full);
+    fixture.terms.trust = Trust::Site;
     assert_eq!(
-        bench.sh("grep -E '^(Seccomp|CapEff):' /proc/self/status | tr -d '0\\t'").await,
+        fixture.sh("grep -E '^(Seccomp|CapEff):' /proc/self/status | tr -d '0\\t'").await,
         "CapEff:\nSeccomp:2\n"
     );
-    bench.terms.trust = Trust::Guest;
-    let refusal = bench.refusal(&[], &[]);
+    fixture.terms.trust = Trust::Guest;
+    let refusal = fixture.refusal(&[], &[]);
     assert!(refusal.contains("no guests") && refusal.contains("user.max_user_namespaces"), "{refusal}");
 }
 
 #[test]
 fn a_guest_is_refused_without_the_full_sandbox() {
-    let cases = [(Bench::bare(), "namespaces"), (Bench::with(Runner::new, Mode::None), "sandbox.mode")];
-    for (mut bench, reason) in cases {
-        bench.terms.trust = Trust::Guest;
-        assert!(bench.runner.weakness().unwrap().contains(reason));
-        assert!(bench.refusal(&[], &[]).contains(reason));
+    let cases = [
+        (Fixture::without_namespaces(), "namespaces"),
+        (Fixture::with(Runner::new, Mode::None), "sandbox.mode"),
+    ];
+    for (mut fixture, reason) in cases {
+        fixture.terms.trust = Trust::Guest;
+        assert!(fixture.runner.weakness().unwrap().contains(reason));
+        assert!(fixture.refusal(&[], &[]).contains(reason));
     }
 }
 
 #[tokio::test]
 #[ignore = "needs Landlock, and python3"]
 async fn without_namespaces_a_task_is_still_kept_from_files_and_the_network() {
-    let (mut bench, (_folder, path)) = (Bench::bare(), open_folder("/tmp"));
-    let key = bench.home.path().join("key");
+    let mut fixture = Fixture::without_namespaces();
+    let (_folder, path) = world_writable_folder("/tmp");
+    let key = fixture.home.path().join("key");
     write(&key, "key", 0o644);
-    assert_eq!(bench.sh(&format!("test $(id -u) != 0; cat {path}/secret")).await, "secret");
+    assert_eq!(fixture.sh(&format!("test $(id -u) != 0; cat {path}/secret")).await, "secret");
     let socket = "/usr/bin/python3 -c 'import socket; socket.socket()'";
-    bench.denies(&[&format!("cat {}", key.display()), &format!("echo >> {path}/secret"), socket]).await;
-    bench.terms.trust = Trust::Site;
-    bench.denies(&[&format!("cat {path}/secret")]).await;
+    fixture
+        .assert_each_fails(&[&format!("cat {}", key.display()), &format!("echo >> {path}/secret"), socket])
+        .await;
+    fixture.terms.trust = Trust::Site;
+    fixture.assert_each_fails(&[&format!("cat {path}/secret")]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn a_change_of_mode_holds_for_the_next_task() {
-    let (bench, (_folder, path)) = (Bench::sandboxed(Trust::Site), open_folder("/tmp"));
+    let fixture = Fixture::sandboxed(Trust::Site);
+    let (_folder, path) = world_writable_folder("/tmp");
     let script = format!("echo >> {path}/secret");
-    bench.denies(&[&script]).await;
-    bench.set(|settings| settings.mode = Mode::None);
+    fixture.assert_each_fails(&[&script]).await;
+    fixture.configure(|settings| settings.mode = Mode::None);
     assert_eq!(
-        bench.sh(&format!("{script}; id -u")).await.trim(),
+        fixture.sh(&format!("{script}; id -u")).await.trim(),
         rustix::process::geteuid().as_raw().to_string()
     );
-    bench.runner.configure(Settings::default());
-    bench.denies(&[&script]).await;
+    fixture.runner.configure(Settings::default());
+    fixture.assert_each_fails(&[&script]).await;
 }
 
 #[test]

@@ -1,17 +1,18 @@
 //! Real tasks in real folders.
 #![cfg(test)]
 
-mod bench;
 mod cues;
+mod fixture;
+mod isolation;
 mod limits;
 mod machines;
 mod mounts;
 mod paths;
 mod processes;
 mod programs;
-mod walls;
+mod released;
 
-/// The test harness owns `main`, so keepers are entered just before it.
+/// The test harness owns `main`, so a supervisor takes over just before it.
 #[used]
 #[allow(unsafe_code)]
 // SAFETY: the C library calls each function in this section once, after Rust's own has saved the arguments.

@@ -1,4 +1,4 @@
-//! What only mounts give: read-only inputs that are no copies, and absolute paths.
+//! What only mounts give: read-only inputs that need no copy, and absolute paths.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -7,13 +7,13 @@ use std::path::Path;
 use troc_model::Output;
 use troc_runner::{Mode, Runner, Trust, Workspace};
 
-use crate::bench::*;
+use crate::fixture::*;
 
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn a_task_cannot_change_its_inputs() {
-    for bench in Bench::with_namespaces() {
-        let task = bench.task(&["a", "data/", "/troc-test/b"], &[glob("", "out*/*"), path("beside")]);
+    for fixture in Fixture::with_namespaces() {
+        let task = fixture.task(&["a", "data/", "/troc-test/b"], &[glob("", "out*/*"), path("beside")]);
         let script = "for try in 'chmod 777 a' 'echo >> a' 'rm -f a' 'mv data d' 'echo >> data/in.txt' \
                   'chmod 777 data' 'echo >> /troc-test/b'; do if sh -c \"$try\"; then echo $try; fi; done; \
                   touch beside; cat a";
@@ -24,7 +24,7 @@ async fn a_task_cannot_change_its_inputs() {
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn absolute_paths_are_merged_with_the_host_and_leave_it_untouched() {
-    for bench in Bench::with_namespaces() {
+    for fixture in Fixture::with_namespaces() {
         let host = tempfile::tempdir().unwrap();
         let at = |name: &str| format!("{}/{name}", host.path().display());
         let names = ["a", "beside", "old.gz", "out"];
@@ -34,7 +34,7 @@ async fn absolute_paths_are_merged_with_the_host_and_leave_it_untouched() {
         let inputs =
             [&at("a"), "/troc-test/data/", "/etc/troc-test", "/bin/troc-test", "../b", "/../troc-up"];
         let outputs = [path(&at("out")), glob(&at(""), "*.gz"), path("/troc-out/o"), path("o")];
-        let task = bench.task(&inputs, &outputs);
+        let task = fixture.task(&inputs, &outputs);
         let script = format!(
             "cat /troc-test/data/in.txt /etc/troc-test /bin/troc-test ../b /troc-up; test -s /etc/passwd; \
          test -d /proc/$$; touch o /troc-out/o $HOME/h $TMPDIR/t; cd {}; cat beside a > out; gzip -k a; \
@@ -55,13 +55,13 @@ async fn absolute_paths_are_merged_with_the_host_and_leave_it_untouched() {
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn a_crowded_host_folder_shows_only_what_the_task_names() {
-    for bench in Bench::with_namespaces() {
+    for fixture in Fixture::with_namespaces() {
         let host = tempfile::tempdir().unwrap();
         for number in 0..300 {
             fs::write(host.path().join(number.to_string()), "host").unwrap();
         }
         let folder = host.path().display();
-        let task = bench.task(&[&format!("{folder}/1")], &[]);
+        let task = fixture.task(&[&format!("{folder}/1")], &[]);
         assert_eq!(sh(&task, &format!("ls {folder}; cat {folder}/2")).await, "1\n2\nhost");
     }
 }
@@ -69,16 +69,16 @@ async fn a_crowded_host_folder_shows_only_what_the_task_names() {
 #[tokio::test]
 #[ignore = "needs user namespaces"]
 async fn an_input_may_cover_the_folder_that_tasks_run_in() {
-    for bench in Bench::with_namespaces() {
-        let root = format!("{}/", bench.home.path().display());
-        assert_eq!(sh(&bench.task(&[&root, "a"], &[]), &format!("ls {root}; cat a")).await, "in.txt\na");
+    for fixture in Fixture::with_namespaces() {
+        let root = format!("{}/", fixture.home.path().display());
+        assert_eq!(sh(&fixture.task(&[&root, "a"], &[]), &format!("ls {root}; cat a")).await, "in.txt\na");
     }
 }
 
 #[test]
 #[ignore = "needs user namespaces"]
 fn the_root_and_the_kernels_folders_are_refused() {
-    for bench in Bench::with_namespaces() {
+    for fixture in Fixture::with_namespaces() {
         for (typed, expected) in [
             ("/", "root"),
             ("/a/../..", "root"),
@@ -86,16 +86,18 @@ fn the_root_and_the_kernels_folders_are_refused() {
             ("/.troc", "system"),
             ("/proc/1/../../a", "system"),
         ] {
-            let error = bench.refusal(&[], &[path(typed)]);
+            let error = fixture.refusal(&[], &[path(typed)]);
             assert!(error.contains(expected), "{error}");
         }
     }
 }
 
-/// A task whose first input is a file of the node's, or if it ends in `/` a folder that holds it as `a`.
-fn borrower(bench: &Bench, input: &str, outputs: &[Output]) -> Workspace {
-    let (task, blob) = (bench.prepare(&[input], outputs).unwrap(), bench.home.path().join("blob"));
-    write(&blob, "lent", 0o640);
+/// Prepares a task whose input is mounted from a file of the node's. An input that ends in `/` is a folder
+/// with that file mounted as `a`.
+fn task_with_mounted_input(fixture: &Fixture, input: &str, outputs: &[Output]) -> Workspace {
+    let task = fixture.prepare(&[input], outputs).unwrap();
+    let blob = fixture.home.path().join("blob");
+    write(&blob, "mounted", 0o640);
     let mut path = task.input_path(0).unwrap();
     if input.ends_with('/') {
         fs::create_dir(&path).unwrap();
@@ -107,44 +109,44 @@ fn borrower(bench: &Bench, input: &str, outputs: &[Output]) -> Workspace {
 
 #[tokio::test]
 #[ignore = "needs user namespaces"]
-async fn a_lent_input_is_the_nodes_own_file_and_cannot_be_changed() {
-    for bench in [Bench::sandboxed(Trust::Guest), Bench::with(Runner::new, Mode::None)] {
+async fn a_mounted_input_is_the_nodes_own_file_and_cannot_be_changed() {
+    for fixture in [Fixture::sandboxed(Trust::Guest), Fixture::with(Runner::new, Mode::None)] {
         for (input, file) in
             [("a", "a"), ("d/", "d/a"), ("/troc-test/a", "/troc-test/a"), ("/troc/", "/troc/a")]
         {
-            let task = borrower(&bench, input, &[]);
+            let task = task_with_mounted_input(&fixture, input, &[]);
             let script = format!(
                 "for try in 'chmod 777' 'echo >>' 'touch' 'rm -f' 'ln -t /tmp' 'ln -t $HOME'; do \
                  if sh -c \"$try {file}\"; then echo $try; fi; done; stat -c '%i %h %a %Y' {file}; gzip < {file} | zcat"
             );
             let printed = sh(&task, &script).await;
-            let blob = bench.home.path().join("blob");
-            assert_eq!(printed, format!("{} 1 640 {MODIFIED}\nlent", blob.metadata().unwrap().ino()));
+            let blob = fixture.home.path().join("blob");
+            assert_eq!(printed, format!("{} 1 640 {MODIFIED}\nmounted", blob.metadata().unwrap().ino()));
             drop(task);
-            assert_eq!(read(blob), "lent");
+            assert_eq!(read(blob), "mounted");
         }
     }
 }
 
 #[tokio::test]
 #[ignore = "needs user namespaces"]
-async fn a_lent_input_that_is_moved_into_an_output_comes_back_whole() {
-    for bench in Bench::with_namespaces() {
-        let task = borrower(&bench, "logs/a", &[path("out")]);
+async fn a_mounted_input_that_is_moved_into_an_output_comes_back_whole() {
+    for fixture in Fixture::with_namespaces() {
+        let task = task_with_mounted_input(&fixture, "logs/a", &[path("out")]);
         sh(&task, "gzip -k logs/a; mv logs out").await;
-        assert_eq!(read(produced(&task, 0).join("a")), "lent");
+        assert_eq!(read(produced(&task, 0).join("a")), "mounted");
     }
 }
 
 #[test]
 #[ignore = "needs user namespaces"]
-fn what_is_written_returned_or_busy_is_not_lent() {
-    let bench = Bench::sandboxed(Trust::Guest);
-    let task = bench.prepare(&["a", "b/c", "d", "e"], &[path("a"), path("b"), path("d/o")]).unwrap();
+fn what_is_written_returned_or_busy_is_not_mounted() {
+    let fixture = Fixture::sandboxed(Trust::Guest);
+    let task = fixture.prepare(&["a", "b/c", "d", "e"], &[path("a"), path("b"), path("d/o")]).unwrap();
     assert_eq!([0, 1, 2, 3].map(|index| task.can_mount(index, index == 2)), [false, false, false, true]);
-    let program = bench.home.path().join("blob");
+    let program = fixture.home.path().join("blob");
     write(&program, "#!/bin/sh", 0o755);
     let _writer = fs::File::options().append(true).open(&program).unwrap();
     assert!(!task.mount(3, &task.input_path(3).unwrap(), &program).unwrap());
-    assert!(!Bench::bare().prepare(&["a"], &[]).unwrap().can_mount(0, false));
+    assert!(!Fixture::without_namespaces().prepare(&["a"], &[]).unwrap().can_mount(0, false));
 }

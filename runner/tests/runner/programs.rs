@@ -2,14 +2,15 @@
 
 use troc_runner::Trust;
 
-use crate::bench::*;
+use crate::fixture::*;
 
 async fn check(name: &str, source: &str, script: &str, expected: &str) {
     // An absolute path gives the task another root.
     for path in [name.to_owned(), format!("/troc-test/{name}")] {
-        let mut bench = Bench::sandboxed(Trust::Guest);
-        (bench.terms.memory, bench.terms.disk) = (Some(256 << 20), Some(64 << 20));
-        let task = bench.prepare(&[&path], &[]).unwrap();
+        let mut fixture = Fixture::sandboxed(Trust::Guest);
+        fixture.terms.memory = Some(256 << 20);
+        fixture.terms.disk = Some(64 << 20);
+        let task = fixture.prepare(&[&path], &[]).unwrap();
         write(&task.input_path(0).unwrap(), source, 0o600);
         assert_eq!(sh(&task, &script.replace("{}", &path)).await, expected);
     }

@@ -6,10 +6,11 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 
-use troc_model::Outcome;
+use troc_model::internal::Outcome;
 use troc_runner::Trust;
+use troc_runner::internal::run_task;
 
-use crate::bench::*;
+use crate::fixture::*;
 
 const EVERYONE: [Trust; 3] = [Trust::OwnUser, Trust::Site, Trust::Guest];
 
@@ -21,9 +22,10 @@ fn python(code: &str) -> String {
 #[ignore = "needs user namespaces"]
 async fn others_see_the_system_and_none_of_the_hosts_files() {
     for (trust, parent) in [(Trust::Site, "/tmp"), (Trust::Guest, "/var/tmp"), (Trust::Guest, "/dev/shm")] {
-        let (bench, (_folder, path)) = (Bench::sandboxed(trust), open_folder(parent));
-        bench
-            .denies(&[
+        let fixture = Fixture::sandboxed(trust);
+        let (_folder, path) = world_writable_folder(parent);
+        fixture
+            .assert_each_fails(&[
                 &format!("cat {path}/secret"),
                 "ls /home",
                 "ls /root",
@@ -31,11 +33,13 @@ async fn others_see_the_system_and_none_of_the_hosts_files() {
                 "ls /etc/shadow",
             ])
             .await;
-        assert!(!bench.runner.offers(path.as_ref(), trust) && bench.runner.offers("/bin/sh".as_ref(), trust));
-        let task = bench.task(&[&format!("{path}/input")], &[]);
+        assert!(
+            !fixture.runner.offers(path.as_ref(), trust) && fixture.runner.offers("/bin/sh".as_ref(), trust)
+        );
+        let task = fixture.task(&[&format!("{path}/input")], &[]);
         assert_eq!(sh(&task, &format!("ls {path}")).await, "input\n");
         let devices = "fd full null ptmx pts random shm stderr stdin stdout urandom zero\n";
-        assert_eq!(bench.sh("cd /dev; echo *").await, devices);
+        assert_eq!(fixture.sh("cd /dev; echo *").await, devices);
     }
 }
 
@@ -43,14 +47,15 @@ async fn others_see_the_system_and_none_of_the_hosts_files() {
 #[ignore = "needs user namespaces"]
 async fn the_nodes_own_user_reads_the_hosts_files_and_changes_none() {
     for parent in ["/tmp", "/var/tmp"] {
-        let (bench, (_folder, path)) = (Bench::sandboxed(Trust::OwnUser), open_folder(parent));
-        assert_eq!(bench.sh(&format!("find {path} -type f -exec cat {{}} +")).await, "secret");
-        assert_eq!(bench.sh(&format!("cd /; cat .{path}/secret; touch tmp/troc-test")).await, "secret");
-        let (_later, later) = open_folder(parent);
-        assert_eq!(bench.sh(&format!("cd /; cat .{later}/secret; ! ls tmp/troc-test")).await, "secret");
-        assert_eq!(bench.sh("printf %s \"$PATH\"").await, std::env::var("PATH").unwrap());
+        let fixture = Fixture::sandboxed(Trust::OwnUser);
+        let (_folder, path) = world_writable_folder(parent);
+        assert_eq!(fixture.sh(&format!("find {path} -type f -exec cat {{}} +")).await, "secret");
+        assert_eq!(fixture.sh(&format!("cd /; cat .{path}/secret; touch tmp/troc-test")).await, "secret");
+        let (_later, later) = world_writable_folder(parent);
+        assert_eq!(fixture.sh(&format!("cd /; cat .{later}/secret; ! ls tmp/troc-test")).await, "secret");
+        assert_eq!(fixture.sh("printf %s \"$PATH\"").await, std::env::var("PATH").unwrap());
         let tries = ["echo >>", "rm -f", "chmod 600", "touch"].map(|verb| format!("{verb} {path}/secret"));
-        bench.denies(&tries.each_ref().map(String::as_str)).await;
+        fixture.assert_each_fails(&tries.each_ref().map(String::as_str)).await;
     }
 }
 
@@ -58,27 +63,30 @@ async fn the_nodes_own_user_reads_the_hosts_files_and_changes_none() {
 #[ignore = "needs user namespaces"]
 async fn what_is_exposed_is_seen_read_only_and_can_be_used() {
     for parent in ["/tmp", "/var/tmp"] {
-        let (mut bench, (folder, path)) = (Bench::sandboxed(Trust::Guest), open_folder(parent));
-        let (_other, other) = open_folder(parent);
+        let mut fixture = Fixture::sandboxed(Trust::Guest);
+        let (folder, path) = world_writable_folder(parent);
+        let (_other, other) = world_writable_folder(parent);
         write(&folder.path().join("tool"), "#!/bin/sh\necho ran", 0o755);
         symlink(&other, folder.path().join("out")).unwrap();
         let tool = format!("{path}/tool");
-        let outcome = run(&bench.task(&[], &[]), &[&tool]).await;
+        let outcome = run(&fixture.task(&[], &[]), &[&tool]).await;
         assert!(
             matches!(&outcome, Outcome::Unable(reason) if reason.contains("sandbox.expose")),
             "{outcome}"
         );
-        bench.terms.uses = texts(&[&path]);
-        assert!(bench.refusal(&[], &[]).contains("sandbox.expose"));
+        fixture.terms.uses = texts(&[&path]);
+        assert!(fixture.refusal(&[], &[]).contains("sandbox.expose"));
 
-        bench.set(|settings| settings.expose = vec![path.clone().into(), "/absent".into()]);
-        assert_eq!(bench.sh(&tool).await, "ran\n");
-        bench.denies(&[&format!("echo >> {path}/secret"), &format!("cat {path}/out/secret")]).await;
-        let offers = |name| bench.runner.offers(&Path::new(&path).join(name), Trust::Guest);
+        fixture.configure(|settings| settings.expose = vec![path.clone().into(), "/absent".into()]);
+        assert_eq!(fixture.sh(&tool).await, "ran\n");
+        fixture
+            .assert_each_fails(&[&format!("echo >> {path}/secret"), &format!("cat {path}/out/secret")])
+            .await;
+        let offers = |name| fixture.runner.offers(&Path::new(&path).join(name), Trust::Guest);
         assert_eq!(["tool", "out", "absent", ".."].map(offers), [true, false, false, false]);
 
-        bench.set(|settings| settings.expose = vec![path.clone().into(), folder.path().join("out")]);
-        assert_eq!(bench.sh(&format!("cat {path}/out/secret")).await, "secret");
+        fixture.configure(|settings| settings.expose = vec![path.clone().into(), folder.path().join("out")]);
+        assert_eq!(fixture.sh(&format!("cat {path}/out/secret")).await, "secret");
     }
 }
 
@@ -86,23 +94,33 @@ async fn what_is_exposed_is_seen_read_only_and_can_be_used() {
 #[ignore = "needs user namespaces"]
 async fn no_task_sees_the_nodes_home_or_another_task() {
     for trust in EVERYONE {
-        let (bench, sleepers) = (Bench::sandboxed(trust), Sleepers::new());
-        let home = bench.home.path();
+        let fixture = Fixture::sandboxed(trust);
+        let sleepers = Sleepers::new();
+        let home = fixture.home.path();
         write(&home.join("key"), "key", 0o644);
-        bench.set(|settings| settings.expose = vec![home.into(), home.join("key")]);
-        assert!(!bench.runner.offers(&home.join("key"), trust));
-        let (other, script) = (bench.task(&["a"], &[]), format!("{} wait", sleepers.script()));
+        fixture.configure(|settings| settings.expose = vec![home.into(), home.join("key")]);
+        assert!(!fixture.runner.offers(&home.join("key"), trust));
+        let other = fixture.task(&["a"], &[]);
+        let script = format!("{} wait", sleepers.script());
         let look = async {
-            until(|| sleepers.count() == 3).await;
+            wait_until(|| sleepers.count() == 3).await;
             let script =
                 format!("ls -A {}; cd /proc; set -- [0-9]*; echo $#; kill -9 -1 || true", home.display());
-            assert_eq!(bench.sh(&script).await, "2\n");
-            bench
-                .denies(&["ls /proc/1/cwd/", "ls /proc/1/fd/3/", "cat /proc/1/environ", "ls ../../key"])
+            assert_eq!(fixture.sh(&script).await, "2\n");
+            fixture
+                .assert_each_fails(&[
+                    "ls /proc/1/cwd/",
+                    "ls /proc/1/fd/3/",
+                    "cat /proc/1/environ",
+                    "ls ../../key",
+                ])
                 .await;
             assert_eq!(sleepers.count(), 3);
         };
-        assert_eq!(other.run(launch(&["sh", "-c", &script]), look).await.outcome, Outcome::Signaled(9));
+        assert_eq!(
+            run_task(&other, launch(&["sh", "-c", &script]), look).await.outcome,
+            Outcome::Signaled(9)
+        );
     }
 }
 
@@ -110,9 +128,9 @@ async fn no_task_sees_the_nodes_home_or_another_task() {
 #[ignore = "needs user namespaces, and python3"]
 async fn a_task_has_no_privileges_and_gets_none() {
     for trust in EVERYONE {
-        let bench = Bench::sandboxed(trust);
+        let fixture = Fixture::sandboxed(trust);
         let script = "test $(id -u) != 0; kill -9 1 || true; uname -n; grep NoNewPrivs /proc/self/status";
-        assert_eq!(bench.sh(script).await, "localhost\nNoNewPrivs:\t1\n");
+        assert_eq!(fixture.sh(script).await, "localhost\nNoNewPrivs:\t1\n");
         let calls = [
             "os.setuid(0)",
             "os.chroot('.')",
@@ -123,19 +141,19 @@ async fn a_task_has_no_privileges_and_gets_none() {
         ];
         for call in calls {
             let code = format!("try: {call}\nexcept OSError as error: print(error.errno)");
-            let errno: i32 = bench.sh(&python(&code)).await.trim().parse().unwrap();
+            let errno: i32 = fixture.sh(&python(&code)).await.trim().parse().unwrap();
             assert!([libc::EPERM, libc::EINVAL].contains(&errno), "{call}: {errno}");
         }
         for call in [libc::SYS_bpf, libc::SYS_keyctl, libc::SYS_io_uring_setup, libc::SYS_clone3] {
             let code = format!(
                 "ctypes.CDLL(None, use_errno=True).syscall({call}, 0, 0, 0); print(ctypes.get_errno())"
             );
-            assert_eq!(bench.sh(&python(&code)).await, format!("{}\n", libc::ENOSYS));
+            assert_eq!(fixture.sh(&python(&code)).await, format!("{}\n", libc::ENOSYS));
         }
         let tries =
             ["unshare --user true", "unshare --mount true", "umount /.troc", "touch /a", "touch /dev/a"];
-        bench.denies(&tries).await;
-        bench.denies(&["echo 0 > /proc/self/oom_score_adj"]).await;
+        fixture.assert_each_fails(&tries).await;
+        fixture.assert_each_fails(&["echo 0 > /proc/self/oom_score_adj"]).await;
     }
 }
 
@@ -146,32 +164,38 @@ async fn the_network_takes_both_the_jobs_word_and_the_administrators() {
     let connect =
         python(&format!("socket.create_connection(('127.0.0.1', {}))", server.local_addr().unwrap().port()));
     for trust in EVERYONE {
-        let mut bench = Bench::sandboxed(trust);
-        bench.terms.network = true;
-        assert!(bench.refusal(&[], &[]).contains("sandbox.network"));
-        bench.set(|settings| settings.network = true);
-        bench.sh(&connect).await;
-        bench.terms.network = false;
-        bench.denies(&[&connect]).await;
+        let mut fixture = Fixture::sandboxed(trust);
+        fixture.terms.network = true;
+        assert!(fixture.refusal(&[], &[]).contains("sandbox.network"));
+        fixture.configure(|settings| settings.network = true);
+        fixture.sh(&connect).await;
+        fixture.terms.network = false;
+        fixture.assert_each_fails(&[&connect]).await;
     }
 }
 
 #[tokio::test]
 #[ignore = "needs user namespaces, python3, and Landlock ABI 9"]
 async fn a_task_reaches_its_own_sockets_and_none_of_the_hosts() {
-    let (folder, path) = open_folder("/tmp");
+    let (folder, path) = world_writable_folder("/tmp");
     let _by_path = UnixListener::bind(folder.path().join("socket")).unwrap();
     std::fs::set_permissions(folder.path().join("socket"), PermissionsExt::from_mode(0o777)).unwrap();
     let _by_name = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&path).unwrap()).unwrap();
     let connect = |address: &str| format!("socket.socket(socket.AF_UNIX).connect('{address}')");
     for trust in EVERYONE {
-        let mut bench = Bench::sandboxed(trust);
-        bench.terms.network = true;
-        bench.set(|settings| (settings.network, settings.expose) = (true, vec![path.clone().into()]));
+        let mut fixture = Fixture::sandboxed(trust);
+        fixture.terms.network = true;
+        fixture.configure(|settings| {
+            settings.network = true;
+            settings.expose = vec![path.clone().into()];
+        });
         let own = format!("s = socket.socket(socket.AF_UNIX); s.bind('s'); s.listen(); {}", connect("s"));
-        bench.sh(&format!("test -S {path}/socket; {}", python(&own))).await;
-        bench
-            .denies(&[&python(&connect(&format!("{path}/socket"))), &python(&connect(&format!("\\0{path}")))])
+        fixture.sh(&format!("test -S {path}/socket; {}", python(&own))).await;
+        fixture
+            .assert_each_fails(&[
+                &python(&connect(&format!("{path}/socket"))),
+                &python(&connect(&format!("\\0{path}"))),
+            ])
             .await;
     }
 }
@@ -179,12 +203,12 @@ async fn a_task_reaches_its_own_sockets_and_none_of_the_hosts() {
 #[tokio::test]
 #[ignore = "needs user namespaces, and python3"]
 async fn a_task_leaves_nothing_in_the_kernel_for_the_next() {
-    for bench in [Trust::Site, Trust::Guest].map(Bench::sandboxed) {
+    for fixture in [Trust::Site, Trust::Guest].map(Fixture::sandboxed) {
         let look = format!(
             "ls -A /tmp /dev/shm; stat -c %a /tmp; cat /proc/sysvipc/* /proc/net/tcp; {}",
             python("print(os.listxattr('.'))")
         );
-        let new = bench.sh(&look).await;
+        let new = fixture.sh(&look).await;
         let connect = "s = socket.create_server(('127.0.0.1', 7000)); socket.create_connection(('127.0.0.1', 7000)); s.accept()";
         let scripts = [
             "chmod 700 /tmp || true",
@@ -193,22 +217,22 @@ async fn a_task_leaves_nothing_in_the_kernel_for_the_next() {
             &python("os.setxattr('.', 'user.a', b'a')"),
         ];
         for script in scripts {
-            bench.sh(script).await;
-            assert_eq!(bench.sh(&look).await, new, "{script}");
+            fixture.sh(script).await;
+            assert_eq!(fixture.sh(&look).await, new, "{script}");
         }
     }
 }
 
 #[tokio::test]
 #[ignore = "needs user namespaces, and Landlock"]
-async fn a_tasks_paths_do_not_lead_through_what_its_keeper_has_open() {
-    let bench = Bench::sandboxed(Trust::Guest);
-    write(&bench.home.path().join("tool"), "#!/bin/sh", 0o755);
+async fn a_tasks_paths_do_not_lead_through_what_its_supervisor_has_open() {
+    let fixture = Fixture::sandboxed(Trust::Guest);
+    write(&fixture.home.path().join("tool"), "#!/bin/sh", 0o755);
     for number in 3..16 {
-        let outcome = run(&bench.task(&[], &[]), &[&format!("/proc/self/fd/{number}/../../tool")]).await;
+        let outcome = run(&fixture.task(&[], &[]), &[&format!("/proc/self/fd/{number}/../../tool")]).await;
         assert!(matches!(&outcome, Outcome::Unable(reason) if reason.contains("not exist")), "{outcome}");
     }
-    let outcome = run(&bench.task(&[], &[]), &["/proc/self/exe", "--list"]).await;
+    let outcome = run(&fixture.task(&[], &[]), &["/proc/self/exe", "--list"]).await;
     assert!(matches!(outcome, Outcome::Unable(_)), "{outcome}");
-    assert_eq!(sh(&bench.task(&["/dev/fd/a"], &[]), "ls /dev/fd").await, "a\n");
+    assert_eq!(sh(&fixture.task(&["/dev/fd/a"], &[]), "ls /dev/fd").await, "a\n");
 }

@@ -1,6 +1,7 @@
-//! The raw calls that have no safe wrapper.
+//! The system calls that have no safe wrapper.
 //!
-//! All of this crate's unsafe code is here. What is private to the keeper assumes a process with one thread.
+//! All of this crate's unsafe code is here. The functions that only the supervisor can call assume that
+//! the process has one thread.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
@@ -15,14 +16,19 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::path::Arg;
 use rustix::process::{Pid, Resource};
 
-/// Strings as `execve` takes them.
-pub(super) struct Strings {
-    /// Ends with a null.
+/// The first descriptor after stdin, stdout and stderr.
+const FIRST_OTHER_DESCRIPTOR: c_int = 3;
+/// Where descriptors must be closed one by one, none from this number on is tried.
+const MAX_DESCRIPTORS: u64 = 1 << 20;
+
+/// A list of strings in the form that `execve` takes.
+pub(super) struct CStringArray {
+    /// A pointer to each string in `_owned`, and then a null pointer.
     pointers: Vec<*const c_char>,
     _owned: Vec<CString>,
 }
 
-impl Strings {
+impl CStringArray {
     pub(super) fn new(owned: Vec<CString>) -> Self {
         Self {
             pointers: owned.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect(),
@@ -39,8 +45,8 @@ fn check(result: c_int) -> Result<c_int, Errno> {
     if result < 0 { Err(last_errno()) } else { Ok(result) }
 }
 
-/// Blocks every signal, and forgets the handlers and what is ignored.
-pub(super) fn hold_signals() {
+/// Blocks every signal, and gives every signal its default action.
+pub(super) fn block_all_signals() {
     let mut all = MaybeUninit::uninit();
     // SAFETY: the set is filled before it is read, and no handler is installed.
     unsafe {
@@ -52,9 +58,9 @@ pub(super) fn hold_signals() {
     }
 }
 
-/// For the first process of a PID namespace. The kernel drops the signals that it neither handles nor blocks,
-/// whereas blocked ones would queue up.
-pub(super) fn leave_signals_to_kernel() {
+/// Unblocks every signal but `SIGCHLD`. This is for the first process of a PID namespace, for which the kernel
+/// drops the signals that are neither handled nor blocked. Blocked signals would queue up.
+pub(super) fn block_only_sigchld() {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the set is emptied before it is read.
     unsafe {
@@ -64,7 +70,7 @@ pub(super) fn leave_signals_to_kernel() {
     }
 }
 
-pub(super) fn release_signals() {
+pub(super) fn unblock_all_signals() {
     let mut none = MaybeUninit::uninit();
     // SAFETY: the set is emptied before it is read.
     unsafe {
@@ -73,8 +79,8 @@ pub(super) fn release_signals() {
     }
 }
 
-/// A descriptor that is readable while `SIGCHLD` is pending.
-pub(super) fn child_exits() -> Result<OwnedFd, Errno> {
+/// Returns a descriptor that is readable while `SIGCHLD` is pending.
+pub(super) fn child_exit_descriptor() -> Result<OwnedFd, Errno> {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the set is emptied before it is read, and the new descriptor has no other owner.
     unsafe {
@@ -84,39 +90,42 @@ pub(super) fn child_exits() -> Result<OwnedFd, Errno> {
     }
 }
 
-/// Closes all but the standard descriptors, so that no keeper holds the node's ports or locks.
-pub(super) fn close_inherited() {
-    // SAFETY: it is called when a keeper starts and when a task is about to execute its program. No owner of
-    // a descriptor exists yet in the first, or runs again in the second.
+/// Closes all but the standard descriptors, so that no supervisor holds the node's ports or locks.
+pub(super) fn close_inherited_descriptors() {
+    // SAFETY: this is called in two cases. When a supervisor starts, no value owns a descriptor yet. When a
+    // task's process is about to execute its program, no owner of a descriptor runs in that process again.
     unsafe {
-        if libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0) != 0 {
-            // Linux before 5.9.
+        if libc::syscall(libc::SYS_close_range, FIRST_OTHER_DESCRIPTOR, c_int::MAX, 0) != 0 {
+            // Linux before 5.9 has no `close_range`.
             let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-            for fd in 3..limit.min(1 << 20) {
-                libc::close(fd as c_int);
+            for descriptor in FIRST_OTHER_DESCRIPTOR..limit.min(MAX_DESCRIPTORS) as c_int {
+                libc::close(descriptor);
             }
         }
     }
 }
 
-/// `flags` name namespaces.
+/// Moves the calling process into new namespaces, of the kinds that the `CLONE_NEW*` flags name.
 pub(super) fn unshare(flags: c_int) -> Result<(), Errno> {
     // SAFETY: new namespaces affect neither memory nor descriptors.
     check(unsafe { libc::unshare(flags) }).map(drop)
 }
 
-/// Like `fork`, with the child in the new namespaces that `flags` name. Returns `None` in the child.
-pub(super) fn fork_into(flags: c_int) -> Result<Option<Pid>, Errno> {
-    let (flags, none) = (c_long::from(flags | libc::SIGCHLD), ptr::null_mut::<c_void>());
+/// Forks, with the child in new namespaces of the kinds that the `CLONE_NEW*` flags name. Returns the child's
+/// id in the parent, and `None` in the child.
+pub(super) fn fork_into_namespaces(flags: c_int) -> Result<Option<Pid>, Errno> {
+    let flags = c_long::from(flags | libc::SIGCHLD);
+    let null = ptr::null_mut::<c_void>();
     // SAFETY: the child gets a copy of all memory, in which no lock is held as there is no other thread.
-    let child = unsafe { libc::syscall(libc::SYS_clone, flags, none, none, none, none) };
+    let child = unsafe { libc::syscall(libc::SYS_clone, flags, null, null, null, null) };
     check(child as c_int).map(Pid::from_raw)
 }
 
-/// Adds `MOUNT_ATTR_*` restrictions to a mount, and if `deep` to those beneath it.
-pub(super) fn restrict_mount(mount: &Path, attributes: u64, deep: bool) -> Result<(), Errno> {
+/// Adds `MOUNT_ATTR_*` restrictions to a mount, and if `is_recursive` to the mounts beneath it.
+pub(super) fn restrict_mount(mount: &Path, attributes: u64, is_recursive: bool) -> Result<(), Errno> {
     let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (flags, size) = (if deep { libc::AT_RECURSIVE } else { 0 }, size_of_val(&change));
+    let flags = if is_recursive { libc::AT_RECURSIVE } else { 0 };
+    let size = size_of_val(&change);
     mount.into_with_c_str(|mount| {
         // SAFETY: the path ends in NUL, and the structure has the size that is given.
         let result = unsafe {
@@ -133,9 +142,9 @@ pub(super) fn restrict_mount(mount: &Path, attributes: u64, deep: bool) -> Resul
     })
 }
 
-pub(super) fn raise_loopback() -> Result<(), Errno> {
+pub(super) fn bring_up_loopback() -> Result<(), Errno> {
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: all zeros are a valid request, which is the type that this call takes.
+    // SAFETY: all zeros are a valid `ifreq`, which is the type that this `ioctl` takes.
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as c_char));
@@ -144,38 +153,41 @@ pub(super) fn raise_loopback() -> Result<(), Errno> {
     }
 }
 
-/// Signals every other process of the PID namespace, if this is its first. Returns whether it is.
-pub(super) fn signal_namespace(signal: rustix::process::Signal) -> bool {
+/// If the caller is the first process of a PID namespace, signals every other process there and returns true.
+/// Otherwise it does nothing, and returns false.
+pub(super) fn signal_pid_namespace(signal: rustix::process::Signal) -> bool {
     let is_first = rustix::process::getpid().is_init();
     if is_first {
-        // SAFETY: it touches no memory.
+        // SAFETY: the call touches no memory.
         unsafe { libc::kill(-1, signal.as_raw()) };
     }
     is_first
 }
 
-/// Whether two threads have the same memory, as a parent and its child do during `vfork`.
+/// True if two threads have the same memory, as a parent and its child do during `vfork`.
 pub(super) fn share_memory(one: i32, other: i32) -> bool {
     const KCMP_VM: c_int = 1;
-    // SAFETY: it takes only numbers.
+    // SAFETY: the call takes only numbers.
     unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0_usize, 0_usize) == 0 }
 }
 
-/// The kernel's version of Landlock. The first is of no use, as it forbids moving a file to another folder.
+/// Returns the kernel's version of Landlock, if the kernel has one that tasks can run under.
 pub(crate) fn landlock_abi() -> Option<c_long> {
     const ASK_VERSION: c_int = 1;
+    // Version 1 forbids moving a file to another folder.
+    const OLDEST_USABLE_ABI: c_long = 2;
     // SAFETY: with this flag the call takes no structure.
     let abi = unsafe {
         libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<c_void>(), 0_usize, ASK_VERSION)
     };
-    Some(abi).filter(|&abi| abi >= 2)
+    (abi >= OLDEST_USABLE_ABI).then_some(abi)
 }
 
-/// Whether nobody has a file open for writing, which is when the kernel grants a lease for reading.
+/// True if no process has a file open for writing. Only then does the kernel grant a read lease on the file.
 pub(crate) fn has_no_writer(file: &File) -> bool {
     const F_SETSIG: c_int = 10;
     let file = file.as_raw_fd();
-    // SAFETY: these take only numbers. A lease that is broken sends `SIGURG`, which is ignored.
+    // SAFETY: these calls take only numbers. A lease that is broken sends `SIGURG`, which is ignored.
     unsafe {
         libc::fcntl(file, F_SETSIG, libc::SIGURG) == 0
             && libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK) == 0
@@ -183,18 +195,20 @@ pub(crate) fn has_no_writer(file: &File) -> bool {
     }
 }
 
-/// Returns only if it fails. A script with no `#!` line goes to `sh`, as it would from a shell.
-pub(super) fn execute(path: &CStr, argv: &Strings, env: &Strings) -> Errno {
-    // SAFETY: both arrays end in a null, and point to strings that their `Strings` own.
+/// Replaces the calling process with a program, and returns only if that fails. A script with no `#!` line is
+/// run by `sh`, as it would be from a shell.
+pub(super) fn execute(path: &CStr, argv: &CStringArray, env: &CStringArray) -> Errno {
+    // SAFETY: both arrays end in a null, and point to strings that their `CStringArray` owns.
     unsafe { libc::execvpe(path.as_ptr(), argv.pointers.as_ptr(), env.pointers.as_ptr()) };
     last_errno()
 }
 
-/// The stack of a task's first process, until that executes its program. It is never unmapped.
+/// The stack of a task's first process, until that process executes its program. It is never unmapped.
 pub(super) struct Stack(*mut c_void);
 
 impl Stack {
-    /// `execvpe` copies the pointers to the arguments here for `sh`, and the kernel takes at most 6 MiB.
+    /// To run a script with `sh`, `execvpe` copies the pointers to all arguments onto the stack. The kernel
+    /// accepts at most 6 MiB of them.
     const BYTES: usize = 8 << 20;
 
     pub(super) fn new() -> Result<Self, Errno> {
@@ -206,7 +220,7 @@ impl Stack {
     }
 
     /// Runs `body` in a child that shares this process's memory, which spares copying page tables. Returns
-    /// once the child has exited or executed a program. `body` must not spawn.
+    /// once the child has exited or executed a program. `body` must not call `spawn` again.
     pub(super) fn spawn(&self, mut body: &mut dyn FnMut()) -> Result<Pid, Errno> {
         extern "C" fn enter(body: *mut c_void) -> c_int {
             // SAFETY: this is the reference that `spawn` was given, and its caller is suspended.

@@ -7,49 +7,54 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
-use troc_model::{Outcome, Output, Text};
-use troc_runner::{Launch, Mode, PrepareError, Produced, Runner, Settings, Terms, Trust, Workspace};
+use troc_model::internal::Outcome;
+use troc_model::{Output, Text};
+use troc_runner::{
+    Launch, Mode, PrepareError, Produced, Runner, Settings, Terms, Trust, Workspace, internal,
+};
 
 /// When every input was last modified, in seconds.
 pub(crate) const MODIFIED: u64 = 1_000_000_000;
 
-pub(crate) struct Bench {
+pub(crate) struct Fixture {
     pub(crate) runner: Runner,
     pub(crate) home: TempDir,
-    /// Of the next task.
+    /// The terms of the next task.
     pub(crate) terms: Terms,
 }
 
-impl Bench {
-    /// With the best sandbox that the machine allows, with none, and with no namespaces.
+impl Fixture {
+    /// Makes three fixtures: with the best sandbox that the machine allows, with no sandbox, and with no
+    /// namespaces.
     pub(crate) fn all() -> [Self; 3] {
-        [Self::with(Runner::new, Mode::Full), Self::with(Runner::new, Mode::None), Self::bare()]
+        [Self::with(Runner::new, Mode::Full), Self::with(Runner::new, Mode::None), Self::without_namespaces()]
     }
 
-    pub(crate) fn bare() -> Self {
+    pub(crate) fn without_namespaces() -> Self {
         Self::with(Runner::without_namespaces, Mode::Full)
     }
 
     pub(crate) fn sandboxed(trust: Trust) -> Self {
-        let bench = Self { terms: Terms::new(trust), ..Self::with(Runner::new, Mode::Full) };
-        assert_eq!(bench.runner.weakness(), None);
-        bench
+        let fixture = Self { terms: Terms::new(trust), ..Self::with(Runner::new, Mode::Full) };
+        assert_eq!(fixture.runner.weakness(), None);
+        fixture
     }
 
-    /// Those whose tasks see the host's files, and can have mounts.
+    /// Makes the fixtures whose tasks see the host's files, and can have mounts.
     pub(crate) fn with_namespaces() -> [Self; 2] {
         [Self::sandboxed(Trust::OwnUser), Self::with(Runner::new, Mode::None)]
     }
 
     pub(crate) fn with(new: fn(&Path, &Path, Settings) -> std::io::Result<Runner>, mode: Mode) -> Self {
-        let (home, mut settings) = (TempDir::new().unwrap(), Settings::default());
+        let home = TempDir::new().unwrap();
+        let mut settings = Settings::default();
         settings.mode = mode;
         let runner = new(&home.path().join("work"), home.path(), settings).unwrap();
         Self { runner, home, terms: Terms::new(Trust::OwnUser) }
     }
 
     /// Changes settings from their defaults.
-    pub(crate) fn set(&self, change: impl FnOnce(&mut Settings)) {
+    pub(crate) fn configure(&self, change: impl FnOnce(&mut Settings)) {
         let mut settings = Settings::default();
         if self.runner.weakness().is_some_and(|reason| reason.contains("sandbox.mode")) {
             settings.mode = Mode::None;
@@ -58,7 +63,8 @@ impl Bench {
         self.runner.configure(settings);
     }
 
-    pub(crate) fn folders(&self) -> usize {
+    /// Counts the entries of the runner's work folder.
+    pub(crate) fn count_folders(&self) -> usize {
         self.home.path().join("work").read_dir().unwrap().count()
     }
 
@@ -76,15 +82,15 @@ impl Bench {
     }
 
     /// Asserts that each script starts and fails.
-    pub(crate) async fn denies(&self, scripts: &[&str]) {
+    pub(crate) async fn assert_each_fails(&self, scripts: &[&str]) {
         for script in scripts {
             let outcome = run(&self.task(&[], &[]), &["sh", "-ec", script]).await;
             assert!(matches!(outcome, Outcome::Exited(1..126)), "{script}: {outcome}");
         }
     }
 
-    /// An input that ends in `/` is a read-only folder holding `in.txt`. Any other is a file that holds
-    /// its own path.
+    /// Prepares a task, and creates its inputs. An input that ends in `/` is a read-only folder that holds
+    /// `in.txt`. Any other input is a file that holds its own path.
     pub(crate) fn task(&self, inputs: &[&str], outputs: &[Output]) -> Workspace {
         let workspace = self.prepare(inputs, outputs).unwrap();
         for (index, typed) in inputs.iter().enumerate() {
@@ -128,7 +134,7 @@ pub(crate) fn launch(argv: &[&str]) -> Launch {
 }
 
 pub(crate) async fn run(workspace: &Workspace, argv: &[&str]) -> Outcome {
-    workspace.run(launch(argv), std::future::pending()).await.outcome
+    internal::run_task(workspace, launch(argv), std::future::pending()).await.outcome
 }
 
 /// Runs a script that must succeed, and returns what it printed.
@@ -153,7 +159,7 @@ pub(crate) fn matches(workspace: &Workspace, index: usize) -> Vec<String> {
     names.iter().map(|name| name.display().to_string()).collect()
 }
 
-pub(crate) async fn until(condition: impl Fn() -> bool) {
+pub(crate) async fn wait_until(condition: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);
     while !condition() {
         assert!(Instant::now() < deadline, "the condition never held");
@@ -161,8 +167,8 @@ pub(crate) async fn until(condition: impl Fn() -> bool) {
     }
 }
 
-/// A folder of the host's that anyone may write in, with a file `secret` that anyone may read and write.
-pub(crate) fn open_folder(parent: &str) -> (TempDir, String) {
+/// Makes a folder of the host's that anyone may write in, with a file `secret` that anyone may read and write.
+pub(crate) fn world_writable_folder(parent: &str) -> (TempDir, String) {
     let folder = tempfile::tempdir_in(parent).unwrap();
     write(&folder.path().join("secret"), "secret", 0o666);
     stamp(folder.path(), 0o777);
@@ -170,7 +176,8 @@ pub(crate) fn open_folder(parent: &str) -> (TempDir, String) {
     (folder, path)
 }
 
-/// A script that leaves its session and its parent, and a way to count its processes from outside.
+/// A script that starts three `sleep` processes, two of which leave their session. Their unique argument lets
+/// a test count them from outside the sandbox.
 pub(crate) struct Sleepers(String);
 
 impl Sleepers {
@@ -183,17 +190,17 @@ impl Sleepers {
         format!("setsid sleep {0} & (setsid sh -c 'sleep {0} & wait' &); sleep {0} &", self.0)
     }
 
-    fn folders(&self) -> impl Iterator<Item = PathBuf> {
+    fn proc_folders(&self) -> impl Iterator<Item = PathBuf> {
         let wanted = format!("sleep\0{}\0", self.0);
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         all.filter(move |path| fs::read(path.join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()))
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.folders().count()
+        self.proc_folders().count()
     }
 
     pub(crate) fn stopped(&self) -> usize {
-        self.folders().filter(|path| read(path.join("stat")).contains(") T ")).count()
+        self.proc_folders().filter(|path| read(path.join("stat")).contains(") T ")).count()
     }
 }

@@ -1,0 +1,157 @@
+//! The messages between the node and a sandbox's supervisor.
+//!
+//! The node sends a [`Setup`], and the supervisor answers with a `Result<(), String>`. After that, the
+//! supervisor answers each [`TaskSpec`] with an [`ExitReport`]. A message is its length, and then its
+//! encoding. While a task runs, the node may send a [`Cue`], which is one byte with no length. The supervisor
+//! answers a cue with [`CUE_DONE`].
+//!
+//! Both ends are the same program, so these messages have no version.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use troc_model::{Output, Text, codec};
+
+use crate::isolation::Isolation;
+use crate::visible_paths::VisiblePaths;
+
+/// Everything that decides how a sandbox is built. Tasks can reuse a sandbox if their specs are equal.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SandboxSpec {
+    pub(crate) isolation: Isolation,
+    pub(crate) visible_paths: VisiblePaths,
+    /// True if tasks may use the host's network.
+    pub(crate) network: bool,
+    /// The node's home folder, which holds the source of every mounted input.
+    pub(crate) node_home: Text,
+}
+
+/// The node's first message to a supervisor.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) spec: SandboxSpec,
+    pub(crate) sandbox_folder: Text,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Limits {
+    pub(crate) memory_bytes: Option<u64>,
+    pub(crate) disk_bytes: Option<u64>,
+    pub(crate) time: Option<Duration>,
+    /// The most processes and threads that the task may have at once.
+    pub(crate) processes: u32,
+    /// The most that the task may print, to stdout and stderr together.
+    pub(crate) printed_bytes: u64,
+}
+
+/// The task that a supervisor is to run next. A *place* is a path relative to the task's folder.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TaskSpec {
+    pub(crate) argv: Vec<Text>,
+    pub(crate) env: Vec<(Text, Text)>,
+    /// The host's paths that the job names with `--use`.
+    pub(crate) uses: Vec<Text>,
+    /// The place of the working folder.
+    pub(crate) working_folder: Text,
+    /// Set if any input or output has an absolute path. The task then gets a root of its own.
+    pub(crate) own_root: Option<TypedPaths>,
+    pub(crate) mounted_files: Vec<FileMount>,
+    /// The places of the copied inputs that the task must not change.
+    pub(crate) read_only: Vec<Text>,
+    pub(crate) limits: Limits,
+}
+
+/// A task's inputs and outputs, as its user typed them.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TypedPaths {
+    pub(crate) inputs: Vec<Text>,
+    pub(crate) outputs: Vec<Output>,
+}
+
+/// A file of the node's that is mounted read-only in the task's folder.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FileMount {
+    /// The file's path, relative to the node's home.
+    pub(crate) source: Text,
+    /// The mount point, relative to the task's folder.
+    pub(crate) place: Text,
+}
+
+/// What a running task can be made to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cue {
+    /// Stop all the task's processes, and its clock.
+    Pause,
+    /// Continue the task's processes, and its clock.
+    Resume,
+    /// Send `SIGTERM` to all the task's processes, and continue them if they are paused.
+    Terminate,
+}
+
+/// The supervisor's answer once it has carried out a cue: a message of length zero.
+pub(crate) const CUE_DONE: [u8; 4] = [0; 4];
+
+/// A limit that a task can exceed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Limit {
+    Memory,
+    Disk,
+    Time,
+    Processes,
+    PrintedBytes,
+}
+
+/// Why a task ended, or did not start.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum ExitReason {
+    Exited(i32),
+    Signaled(i32),
+    OverLimit(Limit),
+    /// The supervisor could not store what the task printed, for the given cause.
+    LogWriteFailed(String),
+    /// `execve` failed with the given error number.
+    ExecFailed(i32),
+    /// The supervisor could not set up or watch the task, for the given cause.
+    SetupFailed(String),
+}
+
+/// The supervisor sends this once every process of the task is gone.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ExitReport {
+    pub(crate) reason: ExitReason,
+    pub(crate) elapsed: Duration,
+    /// True if the task got [`Cue::Terminate`].
+    pub(crate) was_terminated: bool,
+}
+
+impl ExitReport {
+    /// Makes the report of a task that did not get [`Cue::Terminate`].
+    pub(crate) fn new(reason: ExitReason, elapsed: Duration) -> Self {
+        Self { reason, elapsed, was_terminated: false }
+    }
+}
+
+/// Encodes a message, with its length in front.
+pub(crate) fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let body = codec::encode(message);
+    // The decoder's limit is on memory, and a decoded message takes more memory than its encoding.
+    if body.len() > codec::MAX_MESSAGE_BYTES / 2 {
+        return Err(io::Error::other("its command, environment and paths take more than 8 MiB"));
+    }
+    Ok([&(body.len() as u32).to_le_bytes(), body.as_slice()].concat())
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    codec::decode(body).map_err(io::Error::other)
+}
+
+/// Blocks until one whole message has arrived, and decodes it.
+pub(crate) fn receive<T: DeserializeOwned>(mut socket: impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    socket.read_exact(&mut length)?;
+    let mut body = vec![0; u32::from_le_bytes(length) as usize];
+    socket.read_exact(&mut body)?;
+    decode(&body)
+}

@@ -1,0 +1,99 @@
+//! Lists, signals and kills a task's processes, which are all descendants of the supervisor.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
+
+use super::sys;
+
+/// One of a task's processes, as `/proc` shows it.
+pub(super) struct Process {
+    pub(super) id: Option<Pid>,
+    /// The folder in `/proc` of each of the process's threads.
+    pub(super) threads: Vec<PathBuf>,
+    /// True while the process uses its parent's memory, as it does during `vfork`.
+    pub(super) shares_parent_memory: bool,
+}
+
+/// A process that has been found, and not yet looked at.
+struct Child {
+    id: i32,
+    parent_thread: Option<i32>,
+}
+
+/// Lists the supervisor's descendants, each after its parent.
+pub(super) fn list() -> Vec<Process> {
+    let mut processes = Vec::new();
+    let mut seen = HashSet::new();
+    let mut pending = children_of("/proc/thread-self".as_ref());
+    while let Some(Child { id, parent_thread }) = pending.pop() {
+        if !seen.insert(id) {
+            continue;
+        }
+        let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+        let threads: Vec<PathBuf> = threads.map(|thread| thread.path()).collect();
+        pending.extend(threads.iter().flat_map(|thread| children_of(thread)));
+        // Only a process with one thread is compared. If the first threads of two processes have exited, the
+        // kernel says that they share memory, whatever memory their other threads hold.
+        let shares_parent_memory =
+            threads.len() == 1 && parent_thread.is_some_and(|parent| sys::share_memory(parent, id));
+        processes.push(Process { id: Pid::from_raw(id), threads, shares_parent_memory });
+    }
+    processes
+}
+
+/// Lists the children of the thread that has the given folder in `/proc`.
+fn children_of(thread: &Path) -> Vec<Child> {
+    let parent_thread = thread.file_name().and_then(|name| name.to_str()?.parse().ok());
+    let ids = fs::read_to_string(thread.join("children")).unwrap_or_default();
+    ids.split_whitespace().filter_map(|id| Some(Child { id: id.parse().ok()?, parent_thread })).collect()
+}
+
+/// Sends a signal to every process of the task.
+pub(super) fn signal_all(signal: Signal) {
+    if sys::signal_pid_namespace(signal) {
+        return;
+    }
+    for id in list().into_iter().filter_map(|process| process.id) {
+        let _ = kill_process(id, signal);
+    }
+}
+
+/// Reaps the supervisor's children that have ended, and returns true if any child is left.
+pub(super) fn reap_and_check_for_children() -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => return true,
+            Err(_) => return false,
+        }
+    }
+}
+
+/// Kills the task's processes, and returns when none is left that the supervisor is allowed to kill.
+pub(super) fn kill_all(process_group: Pid) {
+    if sys::signal_pid_namespace(Signal::KILL) {
+        while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
+        return;
+    }
+    let _ = kill_process_group(process_group, Signal::KILL);
+    // The supervisor adopts the children of each process that it kills, so each round kills one generation.
+    while reap_and_check_for_children() && kill_children() {
+        let _ = wait(WaitOptions::empty());
+    }
+}
+
+/// Kills the supervisor's own children, and returns true if it killed any. This cannot hit another process,
+/// because a child's id is not reused until the supervisor reaps that child.
+fn kill_children() -> bool {
+    let mut killed_any = false;
+    for child in children_of("/proc/thread-self".as_ref()) {
+        if let Some(id) = Pid::from_raw(child.id) {
+            killed_any |= kill_process(id, Signal::KILL).is_ok();
+        }
+    }
+    killed_any
+}

@@ -1,0 +1,133 @@
+//! Runs one task: sets it up, starts its first process, and reports how it ended.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use rustix::process::Signal;
+use troc_model::Text;
+
+use super::logs::{Logs, Stream};
+use super::monitor::Monitor;
+use super::or_cannot::OrCannot;
+use super::program::Program;
+use super::run_clock::RunClock;
+use super::temp_folders::TempFolders;
+use super::usage_meter::UsageMeter;
+use super::{Supervisor, landlock_rules, named_paths, privileges, processes, sys, task_mounts};
+use crate::cgroup::Cgroup;
+use crate::isolation::Confinement;
+use crate::layout::{HOME_FOLDER, TMPDIR_FOLDER};
+use crate::protocol::{ExitReason, ExitReport, Limit, TaskSpec};
+
+/// Runs a task, and returns once all its processes are gone. An error says why no process could be started.
+pub(super) fn run(
+    supervisor: &Supervisor,
+    task: &TaskSpec,
+    temp_folders: &mut TempFolders,
+) -> Result<ExitReport, String> {
+    let isolation = &supervisor.spec.isolation;
+    let limits = &task.limits;
+    let program =
+        Program::new(&task.argv, &environment(supervisor, task)).map_err(|error| error.to_string())?;
+    let is_full_sandbox = isolation.confinement == Confinement::Full;
+    if is_full_sandbox {
+        let named_paths = named_paths::find(task);
+        temp_folders.prepare(limits.memory_bytes, &named_paths).or_cannot("mount /tmp and /dev/shm")?;
+    }
+    let cgroup = match (&supervisor.cgroup, limits.memory_bytes) {
+        (Some(location), Some(memory_bytes)) => {
+            Some(Cgroup::new(&location.parent, &location.name, memory_bytes).or_cannot("make a cgroup")?)
+        }
+        _ => None,
+    };
+    let mut logs = Logs::new(&supervisor.sandbox_folder, limits.printed_bytes, isolation.as_nobody)
+        .or_cannot("make pipes")?;
+    let temp_folders = is_full_sandbox.then_some(&*temp_folders);
+    let mut meter = UsageMeter::new(limits, &supervisor.task_folder, temp_folders, cgroup.as_ref());
+
+    let clock = RunClock::start();
+    // The child shares this process's memory until it executes the program, so it can set this variable.
+    let mut start_failure = None;
+    let spawned = supervisor.stack.spawn(&mut || {
+        if let Err(cause) = set_up_process(supervisor, task, &logs, cgroup.as_ref(), meter.initial_disk_bytes)
+        {
+            start_failure = Some(ExitReason::SetupFailed(cause));
+            return;
+        }
+        if is_full_sandbox {
+            // `execve` would close the descriptors only after it has found the program, and the program's
+            // path may start with `/proc/self/fd`.
+            sys::close_inherited_descriptors();
+        }
+        sys::unblock_all_signals();
+        start_failure = Some(ExitReason::ExecFailed(program.execute().raw_os_error()));
+    });
+    let first_process = spawned.or_cannot("start a process")?;
+
+    let mut monitor = Monitor::new(supervisor, first_process, limits.time, clock);
+    let reason = start_failure.unwrap_or_else(|| monitor.wait_for_end(&mut logs, &mut meter));
+    let elapsed = monitor.elapsed();
+    let mut orphan_usage = Ok(());
+    if processes::reap_and_check_for_children() {
+        orphan_usage = meter.check_orphans(first_process);
+        processes::kill_all(first_process);
+    }
+    let drained = logs.drain();
+    // A task that went over a limit fails for that reason, however it exited afterwards.
+    let reason = match reason {
+        ExitReason::Signaled(libc::SIGXFSZ) if limits.disk_bytes.is_some() => {
+            ExitReason::OverLimit(Limit::Disk)
+        }
+        ExitReason::Exited(_) | ExitReason::Signaled(_) => {
+            match orphan_usage.and_then(|()| meter.check_after_exit()) {
+                Err(limit) => ExitReason::OverLimit(limit),
+                Ok(()) => drained.err().unwrap_or(reason),
+            }
+        }
+        _ => reason,
+    };
+    Ok(ExitReport { reason, elapsed, was_terminated: monitor.was_terminated() })
+}
+
+/// Returns the task's variables, with defaults for `HOME` and `TMPDIR`.
+fn environment(supervisor: &Supervisor, task: &TaskSpec) -> BTreeMap<Text, Text> {
+    let mut env = BTreeMap::new();
+    for (name, place) in [("HOME", HOME_FOLDER), ("TMPDIR", TMPDIR_FOLDER)] {
+        let path = task_mounts::path_for_task(&supervisor.task_folder, task, place.as_ref());
+        env.insert(name.into(), path.as_path().into());
+    }
+    env.extend(task.env.iter().cloned());
+    env
+}
+
+/// Gives the task's first process its mounts, descriptors and limits. This runs in that process.
+fn set_up_process(
+    supervisor: &Supervisor,
+    task: &TaskSpec,
+    logs: &Logs,
+    cgroup: Option<&Cgroup>,
+    initial_disk_bytes: u64,
+) -> Result<(), String> {
+    let Supervisor { spec, task_folder, .. } = supervisor;
+    task_mounts::mount_all(task_folder, task)?;
+    let working_folder = task_mounts::path_for_task(task_folder, task, task.working_folder.as_path());
+    rustix::process::chdir(working_folder).or_cannot("enter the working folder")?;
+    let null = File::open("/dev/null").or_cannot("open /dev/null")?;
+    connect_standard_streams(null, logs).or_cannot("connect its output")?;
+    if let Some(cgroup) = cgroup {
+        cgroup.enter().or_cannot("enter its cgroup")?;
+    }
+    privileges::set_resource_limits(spec, &task.limits, initial_disk_bytes).or_cannot("set its limits")?;
+    if spec.isolation.confinement.is_confined() {
+        landlock_rules::enforce(spec, task_folder, task.own_root.is_some())?;
+        privileges::drop_all(spec).or_cannot("drop its privileges")?;
+    }
+    rustix::process::setpgid(None, None).or_cannot("make a process group")?;
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("tie it to its keeper")
+}
+
+fn connect_standard_streams(stdin: File, logs: &Logs) -> rustix::io::Result<()> {
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(logs.writer(Stream::Stdout))?;
+    rustix::stdio::dup2_stderr(logs.writer(Stream::Stderr))
+}
