@@ -13,13 +13,13 @@ use crate::internal::Assessment;
 pub struct Explanation {
     /// What holds the job back, whichever node is free.
     pub obstacles: Vec<Obstacle>,
-    /// Every known node with slots.
+    /// The status of every known node that has slots.
     pub nodes: Vec<(NodeId, SupplierStatus)>,
-    /// The task's runs.
+    /// The runs of the task, each with its supplier.
     pub runs: Vec<(NodeId, Activity)>,
-    /// The last time that a node could not stage or launch the task, or any of the job's.
+    /// The last node that could not stage or launch the task, or else any task of the job, and why.
     pub fault: Option<(NodeId, Outcome)>,
-    /// What the rules say of the job, on each node where there are any.
+    /// What the rules say of the job, on each node where rules apply.
     pub assessments: Vec<(NodeId, Assessment)>,
     /// How long the task had run at the checkpoint that its next run would start from.
     pub checkpoint: Option<Duration>,
@@ -28,11 +28,11 @@ pub struct Explanation {
 /// What holds a job back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    /// The owner has restarted, and is asking suppliers what they have.
+    /// The owner has restarted, and is asking suppliers which runs they have.
     Reconciling,
     /// As many tasks run as the job allows.
     MaxRunning(u64),
-    /// Results must come from more sites than can run the job.
+    /// Results must come from this many sites, and fewer can run the job.
     TooFewSites(u32),
     /// The owner is sending as many inputs as it may at once.
     Admission(u32),
@@ -40,66 +40,66 @@ pub enum Obstacle {
     Behind(JobId),
 }
 
-/// What one node is to a job.
+/// Whether one node works on a job, and if not, why.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SupplierStatus {
-    /// It has runs of the job.
+    /// The node has runs of the job.
     Working,
-    /// It has a free slot, but the tasks wait for their inputs or for a node that holds them.
+    /// The node has a free slot, but the tasks wait for their inputs or for a node that holds them.
     Free,
-    /// Its slots run other jobs of this owner.
+    /// The node's slots run other jobs of this owner.
     BusyWithOwn,
-    /// Its slots run other owners' tasks.
+    /// The node's slots run other owners' tasks.
     BusyWithOthers,
-    /// It has not answered lately.
+    /// The node has not answered lately.
     Silent,
-    /// It could not stage or launch a task.
+    /// The node could not stage or launch a task.
     Avoided,
-    /// Its site has had its say on the task.
+    /// The node, or another of its site, already has a run or a result of the task.
     HasVoted,
-    /// The job is kept to this site.
+    /// The job may run only in the owner's site.
     OtherSite,
-    /// The job is kept to another grid.
+    /// The job may run only in a grid that the node is not in.
     OtherGrid,
-    /// It shares only public grids with the owner, and the job names none.
+    /// The node shares only public grids with the owner, and the job names no grid.
     Stranger,
-    /// It will not run the job's tasks, for this reason.
+    /// The node will not run the job's tasks, for this reason.
     Declines(Arc<str>),
-    /// Rules keep the job's tasks from it, for this reason.
+    /// Rules keep the job's tasks from the node, for this reason.
     Objects(Arc<str>),
-    /// It has yet to say what the rules make of the job.
+    /// The node has yet to say what the rules make of the job.
     Assessing,
-    /// It takes no tasks until it is told to again.
+    /// The node takes no tasks until its user lets it again.
     Drained,
     /// Better nodes are enough for the job's deadline.
     NotNeeded,
-    /// It takes no guests, or none of this site.
+    /// The node takes no guests, or none of the owner's site.
     Refuses,
-    /// Its version of troc lacks a capability that the job, or a hard rule of its site, requires.
+    /// The node's version of troc lacks a capability that the job, or a hard rule of its site, requires.
     TooOld(Version, Capability),
-    /// Its disk is full.
+    /// The node's disk is full.
     DiskFull,
-    /// It has only so many slots.
+    /// The node has only this many slots, and a task needs more.
     FewSlots(u32),
-    /// It has only so many bytes of memory.
+    /// The node has only this many bytes of memory, and a task needs more.
     LittleMemory(u64),
-    /// It has only so many bytes of disk.
+    /// The node has only this many bytes of disk, and a task needs more.
     LittleDisk(u64),
 }
 
 /// What a run is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
-    /// Its inputs are on their way.
+    /// The run's inputs are on their way to its supplier.
     Staging,
-    /// It waits for the task before it.
+    /// The run waits in its supplier's queue for a slot.
     Queued,
-    /// It has run for so long.
+    /// The task is running, and has run for this long.
     Running(Duration),
-    /// It has been paused after so long.
+    /// The task is paused, and has run for this long.
     Paused(Duration),
-    /// It is being handed back, with its checkpoint.
+    /// The run is being handed back, with its checkpoint.
     Leaving,
-    /// Its result is on its way.
+    /// The run's result is on its way to the owner.
     Returning,
 }

@@ -80,10 +80,10 @@ impl Scheduler {
             Event::MemberFound(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
             Event::MemberFound(peer, _) => tree.on_found(peer, cx),
             Event::SearchEnded(Search::Site) => tree.on_searched(),
-            Event::SearchEnded(Search::OtherSites) => owner.on_searched(cx),
+            Event::SearchEnded(Search::OtherSites) => owner.on_master_lookup_ended(cx),
             Event::ResultStored(run) => owner.on_stored(run, cx),
             Event::ResultNotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
-            Event::CheckpointStored(run, checkpoint) => owner.on_kept(run, checkpoint, cx),
+            Event::CheckpointStored(run, checkpoint) => owner.on_checkpoint_stored(run, checkpoint, cx),
             Event::AccountsSaved(accounts) => ledger.on_recorded(accounts, cx.own.node),
             Event::CachedInputsChecked(node, job, places) => {
                 cx.tell_owner(node, ToOwner::Holding { job, places })
@@ -114,7 +114,7 @@ impl Scheduler {
             Event::StatusRequested(node) => enquiries.ask(node, cx),
             Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
             Event::MemberExpelled(node) => {
-                owner.drop_supplier(node, None, cx);
+                owner.on_member_expelled(node, cx);
                 supplier.on_member_expelled(node, ledger, cx);
             }
             Event::MembershipChanged(site) => self.on_membership_changed(site),
@@ -157,7 +157,7 @@ impl Scheduler {
             supplier.change_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
         }
         tree.on_moved(cx);
-        owner.on_moved(cx);
+        owner.on_membership_changed(cx);
         supplier.on_membership_changed(ledger, cx);
     }
 
@@ -187,10 +187,8 @@ impl Scheduler {
             }
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
             Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
-            Body::Offer { round, slots } => self.owner.on_offer(from, round, slots, cx),
-            Body::Sought { round, nodes, coverage } => {
-                self.owner.on_sought(from, round, (nodes, coverage), cx)
-            }
+            Body::Offer { round, slots } => self.owner.on_offer(from, serial, round, slots, cx),
+            Body::Sought { round, nodes, coverage } => self.owner.on_sought(from, round, nodes, coverage, cx),
             Body::Ledger(message) => Gossip::on_message(from, message, ledger, cx),
             Body::SiteRules(rules) => self.on_site_rules(from, rules),
             Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.status_for(from, cx))),
@@ -246,6 +244,7 @@ impl Scheduler {
     /// Checks that the owner's and the supplier's records agree with themselves, and names what does not.
     /// That is always a bug in troc. The check reads all records, so it is for simulations and tests.
     pub fn check_invariants(&self) -> Result<(), String> {
+        self.owner.check_invariants(&self.context).map_err(|fault| format!("the owner: {fault}"))?;
         self.supplier.check_invariants().map_err(|fault| format!("the supplier: {fault}"))
     }
 

@@ -4,30 +4,31 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use troc_model::{BlobRef, Classes, Input, Job, TaskNumber, Text};
+use troc_model::{BlobRef, Classes, Input, Job, TaskNumber};
 
-/// A smaller input costs less to move than to keep track of.
+/// An input smaller than this costs less to move than to keep track of.
 const LARGE_BYTES: u64 = 64 << 10;
 
-/// The place of a large input among a job's, the largest first.
-pub(crate) type ItemId = u32;
-/// The place of a group, in the order of their first tasks.
+/// The index of a large input among those of its job. The largest input comes first.
+pub(crate) type InputId = u32;
+/// The index of a group among those of its job. Groups are in the order of their first tasks.
 pub(crate) type GroupId = u32;
 
-/// A large file or folder, under however many names.
+/// A large file or folder. The job may have it under several names.
 #[derive(Debug)]
-pub(crate) struct Item {
+pub(crate) struct LargeInput {
     /// The file, or the folder's listing.
     pub(crate) blob: BlobRef,
     pub(crate) bytes: u64,
+    /// The groups whose tasks read this input.
     pub(crate) readers: Vec<GroupId>,
 }
 
 /// The tasks that read the same large inputs.
 #[derive(Debug)]
 pub(crate) struct Group {
-    pub(crate) items: Vec<ItemId>,
-    /// Its tasks, by their positions in an order that keeps each group together.
+    pub(crate) inputs: Vec<InputId>,
+    /// The [positions](Workload::position) of the group's tasks.
     pub(crate) positions: Range<u64>,
 }
 
@@ -36,54 +37,83 @@ pub(crate) struct Group {
 #[derive(Debug)]
 pub struct Workload {
     pub(crate) job: Job,
-    pub(crate) items: Vec<Item>,
+    pub(crate) large_inputs: Vec<LargeInput>,
     pub(crate) groups: Vec<Group>,
+    /// The tasks of one class name the same input paths, so a group is made of whole classes.
     classes: Classes,
-    /// The classes, by group.
-    order: Vec<u32>,
-    /// Each class's place in `order`.
-    places: Vec<u32>,
+    /// The numbers of all classes, sorted by their groups.
+    sorted_classes: Vec<u32>,
+    /// The index of each class in `sorted_classes`.
+    index_of_class: Vec<u32>,
+}
+
+/// Identifies a large input, and sorts the largest first.
+type InputKey = (Reverse<u64>, BlobRef);
+
+/// Gives `None` for an input that is not large.
+fn key_of(input: &Input) -> Option<InputKey> {
+    let blob = input.content().blob()?;
+    (input.bytes() >= LARGE_BYTES).then_some((Reverse(input.bytes()), blob))
+}
+
+/// The large inputs that a task reads, in order. `keys` are those of all the job's large inputs, sorted.
+fn large_inputs_of(job: &Job, task: TaskNumber, keys: &[InputKey]) -> Vec<InputId> {
+    let mut inputs = Vec::new();
+    for path in job.plan().input_paths(task) {
+        if let Some(key) = job.inputs().get(&path).and_then(key_of)
+            && let Ok(index) = keys.binary_search(&key)
+        {
+            inputs.push(index as InputId);
+        }
+    }
+    inputs.sort_unstable();
+    inputs.dedup();
+    inputs
 }
 
 impl Workload {
-    /// Sorts a job's tasks.
+    /// Sorts a job's tasks into groups that read the same large inputs.
     pub fn new(job: Job) -> Self {
-        let key = |input: &Input| {
-            Some((Reverse(input.bytes()), input.content().blob()?)).filter(|_| input.bytes() >= LARGE_BYTES)
-        };
-        let mut keys: Vec<_> = job.inputs().values().filter_map(key).collect();
+        let mut keys: Vec<InputKey> = job.inputs().values().filter_map(key_of).collect();
         keys.sort_unstable();
         keys.dedup();
-        let item = |path: &Text| Some(keys.binary_search(&key(job.inputs().get(path)?)?).ok()? as ItemId);
         let classes =
             if keys.is_empty() { Classes::one(job.plan().tasks()) } else { job.plan().input_classes() };
 
-        let (mut ids, mut group_of) = (BTreeMap::new(), Vec::new());
+        let mut group_with_inputs = BTreeMap::new();
+        let mut group_of_class = Vec::new();
         for task in classes.clone().firsts() {
-            let mut items: Vec<ItemId> = job.plan().input_paths(task).iter().filter_map(item).collect();
-            items.sort_unstable();
-            items.dedup();
-            let next = ids.len() as GroupId;
-            group_of.push(*ids.entry(items).or_insert(next));
+            let new_group = group_with_inputs.len() as GroupId;
+            let group = group_with_inputs.entry(large_inputs_of(&job, task, &keys)).or_insert(new_group);
+            group_of_class.push(*group);
         }
-        let mut sets: Vec<(Vec<ItemId>, GroupId)> = ids.into_iter().collect();
-        sets.sort_unstable_by_key(|(_, id)| *id);
-        let mut order: Vec<u32> = (0..group_of.len() as u32).collect();
-        order.sort_by_key(|&class| group_of[class as usize]);
-        let mut places = vec![0; order.len()];
-        order.iter().zip(0..).for_each(|(&class, place)| places[class as usize] = place);
 
-        let mut items: Vec<Item> =
-            keys.iter().map(|&(Reverse(bytes), blob)| Item { blob, bytes, readers: Vec::new() }).collect();
-        let (mut groups, mut end) = (Vec::new(), 0);
-        let members = order.chunk_by(|&a, &b| group_of[a as usize] == group_of[b as usize]);
-        for ((set, id), members) in sets.into_iter().zip(members) {
-            set.iter().for_each(|&item| items[item as usize].readers.push(id));
-            let start = end;
-            end += members.len() as u64 * classes.size();
-            groups.push(Group { items: set, positions: start..end });
+        let mut sorted_classes: Vec<u32> = (0..group_of_class.len() as u32).collect();
+        sorted_classes.sort_by_key(|&class| group_of_class[class as usize]);
+        let mut index_of_class = vec![0; sorted_classes.len()];
+        for (index, &class) in (0..).zip(&sorted_classes) {
+            index_of_class[class as usize] = index;
         }
-        Self { job, items, groups, classes, order, places }
+
+        let mut large_inputs: Vec<LargeInput> = keys
+            .iter()
+            .map(|&(Reverse(bytes), blob)| LargeInput { blob, bytes, readers: Vec::new() })
+            .collect();
+        let mut inputs_by_group: Vec<(Vec<InputId>, GroupId)> = group_with_inputs.into_iter().collect();
+        inputs_by_group.sort_unstable_by_key(|(_, group)| *group);
+        let classes_by_group =
+            sorted_classes.chunk_by(|&a, &b| group_of_class[a as usize] == group_of_class[b as usize]);
+        let mut groups = Vec::new();
+        let mut start = 0;
+        for ((inputs, group), classes_of_group) in inputs_by_group.into_iter().zip(classes_by_group) {
+            for &input in &inputs {
+                large_inputs[input as usize].readers.push(group);
+            }
+            let end = start + classes_of_group.len() as u64 * classes.size();
+            groups.push(Group { inputs, positions: start..end });
+            start = end;
+        }
+        Self { job, large_inputs, groups, classes, sorted_classes, index_of_class }
     }
 
     /// The job.
@@ -91,14 +121,15 @@ impl Workload {
         &self.job
     }
 
+    /// A task's index, from 0, in an order of all tasks that keeps each group together.
     pub(crate) fn position(&self, task: TaskNumber) -> u64 {
-        let (class, place) = self.classes.locate(task);
-        u64::from(self.places[class as usize]) * self.classes.size() + place
+        let (class, index_in_class) = self.classes.locate(task);
+        u64::from(self.index_of_class[class as usize]) * self.classes.size() + index_in_class
     }
 
     pub(crate) fn task_at(&self, position: u64) -> TaskNumber {
         let size = self.classes.size();
-        self.classes.task(self.order[(position / size) as usize].into(), position % size)
+        self.classes.task(self.sorted_classes[(position / size) as usize].into(), position % size)
     }
 
     pub(crate) fn group_of(&self, task: TaskNumber) -> GroupId {
@@ -106,11 +137,19 @@ impl Workload {
         self.groups.partition_point(|group| group.positions.end <= position) as GroupId
     }
 
-    pub(crate) fn items_of(&self, group: GroupId) -> &[ItemId] {
-        &self.groups[group as usize].items
+    pub(crate) fn positions_of(&self, group: GroupId) -> Range<u64> {
+        self.groups[group as usize].positions.clone()
     }
 
-    pub(crate) fn bytes(&self, item: ItemId) -> u64 {
-        self.items[item as usize].bytes
+    pub(crate) fn inputs_of(&self, group: GroupId) -> &[InputId] {
+        &self.groups[group as usize].inputs
+    }
+
+    pub(crate) fn readers_of(&self, input: InputId) -> &[GroupId] {
+        &self.large_inputs[input as usize].readers
+    }
+
+    pub(crate) fn bytes_of(&self, input: InputId) -> u64 {
+        self.large_inputs[input as usize].bytes
     }
 }

@@ -1,7 +1,5 @@
 //! Keeping the furthest checkpoint of each task, for its next run.
 
-use std::time::Duration;
-
 use troc_model::{Checkpoint, Content, NodeId};
 
 use super::Owner;
@@ -9,18 +7,18 @@ use crate::context::Context;
 use crate::internal::{Action, RunId};
 use crate::message::ToSupplier;
 
-/// The checkpoints of one run that are on their way to the owner.
-#[derive(Default)]
-pub(super) struct Handover {
-    /// The work in the one that is being fetched.
-    fetching: Option<Duration>,
-    next: Option<Checkpoint>,
-    /// The run has ended, and its task waits again once these are here.
-    is_last: bool,
+/// Whether a checkpoint should replace the one that its task has.
+fn is_worth_storing(offered: &Checkpoint, stored: Option<&Checkpoint>) -> bool {
+    // Only a blob is sure to fit in the message that assigns the next run.
+    let is_blob = matches!(offered.state.content(), Content::Blob(_));
+    let is_further = stored
+        .is_none_or(|stored| offered.work > stored.work && offered.state.content() != stored.state.content());
+    is_blob && is_further
 }
 
 impl Owner {
-    pub(super) fn on_saved(
+    /// `is_last` says that the run has ended with this checkpoint.
+    pub(super) fn on_checkpoint_offered(
         &mut self,
         node: NodeId,
         id: RunId,
@@ -28,56 +26,61 @@ impl Owner {
         is_last: bool,
         cx: &mut Context,
     ) {
-        let backlog = self.jobs.get_mut(&id.job).filter(|_| !id.is_prefetch());
-        let run = backlog.and_then(|backlog| backlog.runs.get_mut(&id));
-        let Some(run) = run.filter(|run| run.supplier.node == node && !run.is_storing()) else { return };
-        let Handover { fetching, next, .. } = &mut run.handover;
-        if *fetching != Some(checkpoint.work) {
-            *next = Some(checkpoint);
-        }
-        run.handover.is_last |= is_last;
-        self.fetch_next(id, cx);
-    }
-
-    /// There is no checkpoint if it could not be fetched.
-    pub(crate) fn on_kept(&mut self, id: RunId, checkpoint: Option<Checkpoint>, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
-        if let Some(checkpoint) = checkpoint
-            && (backlog.waits(id.task) || backlog.runs_of(id.task).next().is_some())
+        if let Some(backlog) = self.jobs.get_mut(&id.job)
+            && backlog.runs().get(id).is_some_and(|run| run.supplier.node == node)
+            && let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id)
         {
-            backlog.histories.entry(id.task).or_default().on_checkpoint(checkpoint);
-        }
-        if let Some(run) = backlog.runs.get_mut(&id).filter(|run| !run.is_storing()) {
-            run.handover.fetching = None;
-            self.fetch_next(id, cx);
+            transfer.on_offered(checkpoint, is_last);
+            self.fetch_offered_checkpoint(id, cx);
         }
     }
 
-    fn fetch_next(&mut self, id: RunId, cx: &mut Context) {
+    /// `checkpoint` is `None` if it could not be fetched or stored.
+    pub(crate) fn on_checkpoint_stored(
+        &mut self,
+        id: RunId,
+        checkpoint: Option<Checkpoint>,
+        cx: &mut Context,
+    ) {
         let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
-        let is_wanted = backlog.request.checkpoints;
-        let Some(run) = backlog.runs.get_mut(&id).filter(|run| run.handover.fetching.is_none()) else {
+        if let Some(checkpoint) = checkpoint {
+            backlog.tasks_mut().set_checkpoint(id.task, checkpoint);
+        }
+        if let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id) {
+            transfer.end_fetch();
+            self.fetch_offered_checkpoint(id, cx);
+        }
+    }
+
+    /// Fetches the checkpoint that a run has offered, unless another is being fetched. If there is none
+    /// worth fetching, tells the supplier so, and takes the run back if it has ended.
+    fn fetch_offered_checkpoint(&mut self, id: RunId, cx: &mut Context) {
+        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
+        let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id) else { return };
+        if transfer.is_fetching() {
             return;
-        };
-        let kept = backlog.histories.get(&id.task).and_then(|history| history.checkpoint.as_ref());
-        let (node, offered) = (run.supplier.node, run.handover.next.take());
-        let believed =
-            offered.clone().map(|offer| Checkpoint { work: run.believable(offer.work, cx.now), ..offer });
-        let is_news = |Checkpoint { state, work }: &Checkpoint| {
-            // Only a blob is sure to fit in the message that assigns the next run.
-            matches!(state.content(), Content::Blob(_))
-                && kept.is_none_or(|kept| *work > kept.work && state.content() != kept.state.content())
-        };
-        match believed.filter(|checkpoint| is_wanted && is_news(checkpoint)) {
-            Some(checkpoint) => {
-                run.handover.fetching = offered.map(|offer| offer.work);
+        }
+        let offered = transfer.take_offered();
+        let has_run_ended = transfer.has_run_ended();
+        let Some(run) = backlog.runs().get(id) else { return };
+        let node = run.supplier.node;
+        if let Some(mut checkpoint) = offered {
+            let claimed_work = checkpoint.work;
+            checkpoint.work = run.believable_work(claimed_work, cx.now());
+            if backlog.job().request.checkpoints
+                && is_worth_storing(&checkpoint, backlog.tasks().checkpoint(id.task))
+                && let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id)
+            {
+                transfer.begin_fetch(claimed_work);
                 cx.act(Action::StoreCheckpoint(node, id, checkpoint));
+                return;
             }
-            None if run.handover.is_last => {
-                self.roster.release(node, id, false, cx);
-                self.take_back(node, vec![id], None, cx);
-            }
-            None => cx.tell_supplier(node, ToSupplier::Taken { run: id }),
+        }
+        if has_run_ended {
+            self.suppliers.release(node, id, false, cx);
+            self.take_back(node, &[id], None, cx);
+        } else {
+            cx.tell_supplier(node, ToSupplier::Taken { run: id });
         }
     }
 }

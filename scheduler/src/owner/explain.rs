@@ -6,24 +6,29 @@ use std::time::Duration;
 use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
-use super::backlog::{Backlog, Hold, Run, State};
-use super::roster::Link;
+use super::backlog::{Backlog, Run, RunState, Wait};
+use super::eligibility::Reason;
+use super::known_supplier::KnownSupplier;
 use crate::context::Context;
 use crate::internal::{Activity, Explanation, Obstacle, Progress, RunId, SupplierStatus, TICK};
 use crate::message::Phase;
 
+/// A supplier is shown as silent once a demand has been unanswered for longer than this.
+const SILENCE_SHOWN_AFTER: Duration = TICK.saturating_mul(2);
+
 impl Owner {
+    /// The runs of a job that have a slot, each with its supplier and, once started, how long it has run.
     pub(crate) fn running(
         &self,
         job: JobId,
         cx: &Context,
     ) -> impl Iterator<Item = (RunId, NodeId, Option<Duration>)> {
-        let runs = self.jobs.get(&job).into_iter().flat_map(|backlog| &backlog.runs);
-        runs.filter(|(id, _)| !id.is_prefetch()).filter_map(|(&id, run)| {
+        let runs = self.jobs.get(&job).into_iter().flat_map(|backlog| backlog.runs().iter());
+        runs.filter(|(id, _)| !id.is_prefetch()).filter_map(|(id, run)| {
             let node = run.supplier.node;
             match run.state {
-                State::Staging | State::Ready(_) if self.roster.queueing.contains(&node) => None,
-                State::Running(since) => Some((id, node, Some(cx.now - since))),
+                RunState::Running { since } => Some((id, node, Some(cx.now() - since))),
+                _ if !run.has_started() && self.suppliers.queueing().contains(&node) => None,
                 _ => Some((id, node, None)),
             }
         })
@@ -31,92 +36,116 @@ impl Owner {
 
     pub(crate) fn progress(&self, job: JobId, cx: &Context) -> Option<Progress> {
         let backlog = self.jobs.get(&job)?;
-        let running = self.running(job, cx).map(|(id, ..)| id.task).collect::<BTreeSet<_>>().len() as u64;
-        let is_willing = |link: &Link| link.runs_of(job) > 0 || link.hindrance(backlog, cx).is_none();
-        let has_supplier = self.roster.has_quorum(backlog, cx) && self.roster.links.values().any(is_willing);
-        Some(Progress { running, has_supplier })
+        let running_tasks: BTreeSet<TaskNumber> = self.running(job, cx).map(|(id, ..)| id.task).collect();
+        let is_willing =
+            |supplier: &KnownSupplier| supplier.run_count(job) > 0 || supplier.why_not(backlog, cx).is_none();
+        let has_supplier = self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing);
+        Some(Progress { running: running_tasks.len() as u64, has_supplier })
     }
 
     pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
         let backlog = self.jobs.get(&job)?;
-        let activity = |run: &Run| match run.state {
-            State::Staging => Activity::Staging,
-            State::Ready(_) => Activity::Queued,
-            State::Running(_) => match run.reported.0 {
-                Phase::Paused(_) => Activity::Paused(run.progress(cx.now)),
-                Phase::Leaving(_) => Activity::Leaving,
-                _ => Activity::Running(run.progress(cx.now)),
-            },
-            State::Storing { .. } => Activity::Returning,
-        };
-        let runs = task.into_iter().flat_map(|task| backlog.runs_of(task));
-        let mut explanation = Explanation {
-            runs: runs.map(|(_, run)| (run.supplier.node, activity(run))).collect(),
-            checkpoint: task.and_then(|task| Some(backlog.checkpoint(task)?.work)),
-            ..Explanation::default()
-        };
-        let waits = task.map_or(backlog.has_waiting(), |task| backlog.waits(task));
-        if waits {
+        let tasks = backlog.tasks();
+        let mut explanation = Explanation::default();
+        let mut fault = backlog.nodes().any_fault();
+        if let Some(task) = task {
+            let runs = backlog.runs().of_task(task);
+            explanation.runs = runs.map(|(_, run)| (run.supplier.node, activity_of(run, cx))).collect();
+            explanation.checkpoint = tasks.checkpoint(task).map(|checkpoint| checkpoint.work);
+            if let Some((node, report)) = tasks.history(task).and_then(|history| history.last_fault()) {
+                fault = Some((*node, &report.outcome));
+            }
+        }
+        explanation.fault = fault.map(|(node, outcome)| (node, outcome.clone()));
+        let is_waiting = task.map_or(tasks.has_waiting(), |task| tasks.is_waiting(task));
+        if is_waiting {
             explanation.obstacles = self.obstacles(backlog, cx);
         }
-        let links = self.roster.links.values().filter(|link| link.capacity.cpus > 0);
-        let assessed =
-            links.clone().filter_map(|link| Some((link.peer.node, link.assessment(backlog)?.clone())));
-        explanation.assessments = assessed.filter(|(_, assessment)| !assessment.rules.is_empty()).collect();
-        let shown = links.filter(|link| waits || task.is_none() && link.runs_of(job) > 0);
-        explanation.nodes =
-            shown.map(|link| (link.peer.node, self.standing(backlog, task, link, cx))).collect();
-        let own_fault = task.and_then(|task| backlog.histories.get(&task)?.fault.as_ref());
-        let any_fault = backlog.pauses.iter().next().map(|(&node, pause)| (node, pause.outcome.clone()));
-        explanation.fault = own_fault.map(|(node, report)| (*node, report.outcome.clone())).or(any_fault);
+        for supplier in self.suppliers.iter().filter(|supplier| supplier.capacity.cpus > 0) {
+            let node = supplier.peer.node;
+            if let Some(assessment) = supplier.assessment(backlog).filter(|found| !found.rules.is_empty()) {
+                explanation.assessments.push((node, assessment.clone()));
+            }
+            if is_waiting || task.is_none() && supplier.run_count(job) > 0 {
+                explanation.nodes.push((node, status_of(supplier, backlog, task, cx)));
+            }
+        }
         Some(explanation)
     }
 
     fn obstacles(&self, backlog: &Backlog, cx: &Context) -> Vec<Obstacle> {
-        let first = self.turns.first().filter(|turn| turn.priority.0 > backlog.spec().priority);
-        let obstacles = [
-            matches!(backlog.hold, Some(Hold::Reconciling(_))).then_some(Obstacle::Reconciling),
-            backlog.spec().max_running.filter(|&most| backlog.active >= most).map(Obstacle::MaxRunning),
-            (backlog.quorum() > 1 && !self.roster.has_quorum(backlog, cx))
-                .then(|| Obstacle::TooFewSites(backlog.quorum())),
-            (!self.admits(cx) && !backlog.workload.items.is_empty())
-                .then_some(Obstacle::Admission(cx.settings.admission)),
-            first.map(|turn| Obstacle::Behind(turn.job)),
-        ];
-        obstacles.into_iter().flatten().collect()
+        let mut obstacles = Vec::new();
+        if backlog.startup().wait() == Some(Wait::ExistingRuns) {
+            obstacles.push(Obstacle::Reconciling);
+        }
+        if let Some(most) = backlog.spec().max_running.filter(|&most| backlog.runs().active() >= most) {
+            obstacles.push(Obstacle::MaxRunning(most));
+        }
+        if backlog.job().is_verified() && !self.suppliers.have_quorum(backlog, cx) {
+            obstacles.push(Obstacle::TooFewSites(backlog.job().quorum));
+        }
+        if backlog.job().has_large_inputs() && !self.admissions.has_room(&cx.settings) {
+            obstacles.push(Obstacle::Admission(cx.settings.admission));
+        }
+        if let Some(first) = self.ranking.first().filter(|first| first.priority.0 > backlog.spec().priority) {
+            obstacles.push(Obstacle::Behind(first.job));
+        }
+        obstacles
     }
+}
 
-    fn standing(
-        &self,
-        backlog: &Backlog,
-        task: Option<TaskNumber>,
-        link: &Link,
-        cx: &Context,
-    ) -> SupplierStatus {
-        let node = link.peer.node;
-        let history = task.and_then(|task| backlog.histories.get(&task));
-        let is_asked = link.want.is_some_and(|want| want.slots > link.load.cpus);
-        let standings = [
-            (link.asked.is_some_and(|asked| cx.now > asked + 2 * TICK), SupplierStatus::Silent),
-            (
-                backlog.pauses.contains_key(&node) || history.is_some_and(|h| h.unable.contains(&node)),
-                SupplierStatus::Avoided,
-            ),
-            (task.is_some_and(|task| !backlog.allows(task, link.peer)), SupplierStatus::HasVoted),
-            (link.runs_of(backlog.id) > 0, SupplierStatus::Working),
-            (link.load.cpus + backlog.needs().cpus > link.capacity.cpus, SupplierStatus::BusyWithOwn),
-            (
-                is_asked && link.allowance() < link.load.cpus + backlog.needs().cpus,
-                SupplierStatus::BusyWithOthers,
-            ),
-        ];
-        let passing = standings
-            .into_iter()
-            .find(|(is_so, _)| *is_so)
-            .map_or(SupplierStatus::Free, |(_, standing)| standing);
-        let is_passed_over = |standing: &SupplierStatus| {
-            *standing != SupplierStatus::NotNeeded || passing != SupplierStatus::Working
-        };
-        link.hindrance(backlog, cx).filter(is_passed_over).unwrap_or(passing)
+fn activity_of(run: &Run, cx: &Context) -> Activity {
+    match run.state {
+        RunState::Staging => Activity::Staging,
+        RunState::Ready { .. } => Activity::Queued,
+        RunState::Running { .. } => match run.reported_phase() {
+            Some(Phase::Paused(_)) => Activity::Paused(run.work_done(cx.now())),
+            Some(Phase::Leaving(_)) => Activity::Leaving,
+            _ => Activity::Running(run.work_done(cx.now())),
+        },
+        RunState::Storing { .. } => Activity::Returning,
+    }
+}
+
+fn status_of(
+    supplier: &KnownSupplier,
+    backlog: &Backlog,
+    task: Option<TaskNumber>,
+    cx: &Context,
+) -> SupplierStatus {
+    let if_eligible = status_if_eligible(supplier, backlog, task, cx);
+    match supplier.why_not(backlog, cx) {
+        None => if_eligible,
+        // A supplier that is no longer needed still finishes the runs that it has.
+        Some(Reason::NotNeeded) if if_eligible == SupplierStatus::Working => if_eligible,
+        Some(reason) => reason.into(),
+    }
+}
+
+/// The status of a supplier that may get the job's tasks.
+fn status_if_eligible(
+    supplier: &KnownSupplier,
+    backlog: &Backlog,
+    task: Option<TaskNumber>,
+    cx: &Context,
+) -> SupplierStatus {
+    let node = supplier.peer.node;
+    let history = task.and_then(|task| backlog.tasks().history(task));
+    let slots_with_task = supplier.load().cpus + backlog.needs().cpus;
+    let is_asked_for_more = supplier.last_want().is_some_and(|want| want.slots > supplier.load().cpus);
+    if supplier.unanswered_since().is_some_and(|since| cx.now() > since + SILENCE_SHOWN_AFTER) {
+        SupplierStatus::Silent
+    } else if backlog.nodes().has_fault(node) || history.is_some_and(|history| history.is_unable(node)) {
+        SupplierStatus::Avoided
+    } else if task.is_some_and(|task| !backlog.tasks().may_run_on(task, supplier.peer)) {
+        SupplierStatus::HasVoted
+    } else if supplier.run_count(backlog.id()) > 0 {
+        SupplierStatus::Working
+    } else if slots_with_task > supplier.capacity.cpus {
+        SupplierStatus::BusyWithOwn
+    } else if is_asked_for_more && slots_with_task > supplier.usable_slots() {
+        SupplierStatus::BusyWithOthers
+    } else {
+        SupplierStatus::Free
     }
 }

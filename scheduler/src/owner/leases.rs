@@ -1,24 +1,20 @@
-//! What suppliers say of their slots and runs, and squaring that with what the owner believed.
+//! What suppliers say of their slots and runs, and bringing the owner's records into line with it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::internal::Needs;
-use troc_model::{MAX_SLOTS, NodeId};
+use troc_model::NodeId;
 
 use super::Owner;
-use super::backlog::{Run, State};
-use super::pending::ADMISSION_BYTES;
-use super::results::settle;
+use super::admission::ADMISSION_BYTES;
+use super::backlog::{Backlog, Interruption, Run};
+use super::eligibility::{Reason, why_out_of_scope};
+use super::jobs::JobChange;
+use super::known_supplier::KnownSupplier;
 use crate::context::Context;
-use crate::internal::{Action, Peer, RunId, SupplierStatus};
-use crate::message::{Grant, Phase, Serial, ToOwner, ToSupplier};
-use crate::workload::ItemId;
+use crate::internal::{Action, Peer, RunId};
+use crate::message::{Phase, Serial, ToOwner, ToSupplier};
 
-/// How many times `lost_after` a supplier that was given up is still hoped for.
-const RETURN_FACTOR: u32 = 6;
-/// After this, a node that declined a job is asked again, as its settings may have changed.
-const DECLINE_TIME: Duration = Duration::from_secs(5);
 const MAX_REASON_CHARS: usize = 500;
 
 impl Owner {
@@ -26,193 +22,221 @@ impl Owner {
         if self.has_stopped {
             return;
         }
-        let (link, node) = (self.roster.meet(from, 0), from.node);
-        if serial <= link.seen {
+        let node = from.node;
+        let supplier = self.suppliers.get_or_add(from, 0);
+        if !supplier.is_news(serial) {
             return;
         }
-        let restarted = link.seen != Serial::default() && serial.incarnation != link.seen.incarnation;
-        (link.peer, link.seen) = (from, serial);
-        let (admitted, mut renew) = (self.admitted.len(), false);
+        let has_restarted = supplier.last_serial.is_some_and(|last| last.incarnation != serial.incarnation);
+        supplier.peer = from;
+        supplier.last_serial = Some(serial);
+        let admissions_before = self.admissions.count();
+        let mut must_answer = false;
         match message {
             ToOwner::Lease { grant, capacity, vitals, seen, runs } => {
-                link.indices.vitals = vitals.believable();
-                if let Some((_, sent)) = link.unread.take_if(|(demand, _)| *demand <= seen) {
-                    link.indices.on_round_trip(cx.now - sent);
-                    link.was_missed = false;
-                }
-                let is_news = grant.is_ruled && !link.grant.is_ruled;
-                let cpus = capacity.cpus.min(MAX_SLOTS);
-                let slots = grant.slots.min(cpus);
-                let grant = Grant { slots, reclaimable: grant.reclaimable.min(cpus - slots), ..grant };
-                (link.grant, link.capacity, link.asked) = (grant, Needs { cpus, ..capacity }, None);
-                let missing =
-                    link.running.keys().filter(|run| !runs.contains_key(run) && run.assigned() <= seen);
-                let missing = missing.copied().collect();
-                renew = self.roster.unheard.remove(&node) && !runs.is_empty();
-                self.on_listed(from, runs, renew, cx);
-                self.take_back(node, missing, restarted.then_some("its node restarted"), cx);
-                if is_news {
+                let has_new_rules = grant.is_ruled && !supplier.grant.is_ruled;
+                supplier.on_lease(grant, capacity, vitals, seen, cx.now());
+                let is_missing = |run: &RunId| !runs.contains_key(run) && run.assigned() <= seen;
+                let missing: Vec<RunId> = supplier.runs().keys().copied().filter(is_missing).collect();
+                let is_first_list = self.suppliers.on_runs_listed(node);
+                // The supplier must hear at once which of the runs in its first list are kept.
+                must_answer = is_first_list && !runs.is_empty();
+                self.on_runs_listed(from, runs, is_first_list, cx);
+                self.take_back(node, &missing, has_restarted.then_some("its node restarted"), cx);
+                if has_new_rules {
                     self.consult(node, None, cx);
                 }
             }
-            ToOwner::Reached { run, phase } => self.on_reached(node, run, phase, cx),
+            ToOwner::Reached { run, phase } => self.on_phase_reached(node, run, phase, cx),
             ToOwner::Finished { run, ending } => self.on_finished(from, run, *ending, cx),
-            ToOwner::Saved { run, checkpoint, is_last } => self.on_saved(node, run, checkpoint, is_last, cx),
-            ToOwner::Assessed { job, assessment } => self.on_assessed(node, job, assessment, cx),
-            ToOwner::Holding { job, mut places } => {
-                if let Some(backlog) = self.jobs.get_mut(&job)
-                    && backlog.probing.remove(&node)
-                {
-                    places.retain(|&place: &ItemId| (place as usize) < backlog.workload.items.len());
-                    backlog.pending.bring(node, link.capacity.cpus, &places);
-                }
+            ToOwner::Saved { run, checkpoint, is_last } => {
+                self.on_checkpoint_offered(node, run, checkpoint, is_last, cx);
             }
+            ToOwner::Assessed { job, assessment } => self.on_assessed(node, job, assessment, cx),
+            ToOwner::Holding { job, places } => self.on_probe_answered(node, job, places),
             ToOwner::Declined { run, reason } => self.on_declined(node, run, &reason, cx),
             ToOwner::Leaving => self.drop_supplier(node, None, cx),
         }
-        if self.admitted.len() < admitted {
+        if self.admissions.count() < admissions_before {
             self.admit_more(cx);
         }
-        self.refill(node, renew, cx);
-        self.lift_holds(cx);
+        self.fill_and_demand(node, must_answer, cx);
+        self.end_startup_waits(cx);
     }
 
-    /// The first list from a supplier may hold runs that this node gave up for lost, or assigned
-    /// before it restarted.
-    fn on_listed(&mut self, from: Peer, runs: BTreeMap<RunId, Phase>, is_first: bool, cx: &mut Context) {
+    /// The first list from a supplier may hold runs that this node gave up as lost, or assigned before it
+    /// restarted. Any other run that the owner does not know is released.
+    fn on_runs_listed(&mut self, from: Peer, runs: BTreeMap<RunId, Phase>, is_first: bool, cx: &mut Context) {
         for (run, phase) in runs {
-            let Some(link) = self.roster.links.get(&from.node) else { return };
-            if link.delivering.contains(&run) {
+            let Some(supplier) = self.suppliers.get(from.node) else { return };
+            if supplier.delivering().contains(&run) {
                 continue;
             }
-            if link.running.contains_key(&run) || is_first && self.adopt(from, run, phase, cx) {
-                self.on_reached(from.node, run, phase, cx);
+            if supplier.runs().contains_key(&run) || is_first && self.adopt(from, run, phase, cx) {
+                self.on_phase_reached(from.node, run, phase, cx);
             } else {
                 cx.tell_supplier(from.node, ToSupplier::Release { run, accepted: false });
             }
         }
     }
 
-    /// Keeps a run if its task lacks one, or if it is further along than the task's others. It must not
-    /// be behind the task's checkpoint.
+    /// Keeps a run that was found at a supplier, if that is allowed and useful. Says whether it is kept.
     fn adopt(&mut self, from: Peer, id: RunId, phase: Phase, cx: &mut Context) -> bool {
-        let (Some(backlog), Some(link)) = (self.jobs.get(&id.job), self.roster.links.get(&from.node)) else {
-            return false;
-        };
-        let is_excluded = |why| why != SupplierStatus::OtherGrid || link.grids.is_some();
-        if !(1..=backlog.workload.job.plan().tasks()).contains(&id.task)
-            || backlog.runs.contains_key(&id)
-            || link.exclusion(backlog, cx).is_some_and(is_excluded)
-            || !backlog.allows(id.task, from)
-        {
+        let Some(backlog) = self.jobs.get(&id.job) else { return false };
+        let Some(supplier) = self.suppliers.get(from.node) else { return false };
+        if !may_adopt(backlog, supplier, id, cx) || !is_worth_adopting(backlog, id, phase, cx) {
             return false;
         }
-        let work = if phase == Phase::Finished { Duration::MAX } else { phase.work().unwrap_or_default() };
-        let lacks_run = backlog.waits(id.task) && work >= backlog.saved_work(id.task);
-        // One that is paused may yet be dropped, with all its work.
-        let is_safe = !matches!(phase, Phase::Paused(_)) || backlog.request.checkpoints;
-        let is_behind = |run: &Run| is_safe && !run.is_storing() && work > run.progress(cx.now);
-        let others = backlog.runs_of(id.task).filter(|_| backlog.quorum() == 1);
-        let is_ahead = others.clone().next().is_some() && others.clone().all(|(_, run)| is_behind(run));
-        if !lacks_run && !is_ahead {
-            return false;
-        }
-        let others: Vec<RunId> = others.map(|(other, _)| other).collect();
-        others.iter().for_each(|other| _ = self.admitted.remove(other));
-        self.change(id.job, cx, |backlog, roster, cx| {
-            for other in others {
-                backlog.remove_run(other).inspect(|run| roster.release(run.supplier.node, other, false, cx));
+        self.change_job(id.job, cx, |change| {
+            if !change.backlog.job().is_verified() {
+                let overtaken = change.backlog.tasks_mut().end_runs_of(id.task);
+                change.stop_runs(&overtaken);
             }
-            roster.meet(from, 0).start(id, backlog.needs(), cx);
-            backlog.add_run(id, Run::new(from, None, Vec::new()));
+            change.suppliers.get_or_add(from, 0).add_run(id, change.backlog.needs(), change.cx);
+            change.backlog.tasks_mut().add_found_run(id, from);
         });
         true
     }
 
-    pub(super) fn on_reached(&mut self, node: NodeId, id: RunId, phase: Phase, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get_mut(&id.job).filter(|_| phase != Phase::Staging) else { return };
-        let Some(run) = backlog.runs.get_mut(&id).filter(|run| run.supplier.node == node) else { return };
-        if run.state == State::Staging {
-            run.state = State::Ready(cx.now);
-            self.admitted.remove(&id);
-            let bytes =
-                std::mem::take(&mut run.brings).into_iter().map(|item| backlog.workload.bytes(item)).sum();
-            if let Some(assigned) = run.assigned.filter(|_| bytes > 0) {
-                self.rate.add(bytes, cx.now - assigned);
-                if let Some(link) = self.roster.links.get_mut(&node).filter(|_| bytes >= ADMISSION_BYTES) {
-                    link.indices.on_transfer(bytes, cx.now - assigned);
-                }
+    pub(super) fn on_phase_reached(&mut self, node: NodeId, id: RunId, phase: Phase, cx: &mut Context) {
+        if phase == Phase::Staging {
+            return;
+        }
+        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
+        let Some(run) = backlog.runs().get(id).filter(|run| run.supplier.node == node) else { return };
+        let staging_time = run.assigned_at.map(|assigned_at| cx.now() - assigned_at);
+        if let Some(arrived) = backlog.tasks_mut().advance_run(id, phase, cx.now()) {
+            self.admissions.end(id);
+            let bytes = arrived.into_iter().map(|input| backlog.job().workload.bytes_of(input)).sum();
+            if let Some(time) = staging_time {
+                self.on_inputs_transferred(node, bytes, time);
             }
         }
-        if phase.work().is_some() {
-            run.reported = (phase, cx.now);
-        }
-        if let (State::Ready(_), Some(work)) = (run.state, phase.work()) {
-            let elapsed = work.saturating_sub(run.base);
-            let since = cx.now.saturating_sub(elapsed).max(run.assigned.unwrap_or(Duration::ZERO));
-            run.state = State::Running(since);
-            backlog.started.insert((since, id));
-        }
         if id.is_prefetch() {
-            self.change(id.job, cx, |backlog, _, _| backlog.remove_run(id));
-            self.roster.release(node, id, false, cx);
+            self.change_job(id.job, cx, |change| change.backlog.tasks_mut().end_run(id));
+            self.suppliers.release(node, id, false, cx);
+        }
+    }
+
+    fn on_inputs_transferred(&mut self, node: NodeId, bytes: u64, time: Duration) {
+        if bytes > 0 {
+            self.transfer_rate.add(bytes, time);
+        }
+        // A small transfer says little about the supplier's connection.
+        if bytes >= ADMISSION_BYTES
+            && let Some(supplier) = self.suppliers.get_mut(node)
+        {
+            supplier.indices.on_transfer(bytes, time);
         }
     }
 
     fn on_declined(&mut self, node: NodeId, run: RunId, reason: &str, cx: &mut Context) {
-        let is_there = self.roster.links.get(&node).is_some_and(|link| link.running.contains_key(&run));
-        let Some(backlog) = self.jobs.get_mut(&run.job).filter(|_| is_there) else { return };
+        if !self.suppliers.get(node).is_some_and(|supplier| supplier.runs().contains_key(&run)) {
+            return;
+        }
+        let Some(backlog) = self.jobs.get_mut(&run.job) else { return };
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
-        if backlog.declines.insert(node, (cx.now + DECLINE_TIME, reason.as_str().into())).is_none() {
+        let is_first = backlog.nodes_mut().on_declined(node, &reason, cx.now());
+        if is_first {
             cx.act(Action::ReportLeftOut(run.job, node, reason));
         }
-        self.take_back(node, vec![run], None, cx);
+        self.take_back(node, &[run], None, cx);
     }
 
-    /// Results that are being fetched from it are left to arrive or fail.
-    pub(crate) fn drop_supplier(&mut self, node: NodeId, loss: Option<&str>, cx: &mut Context) {
-        let Some(mut link) = self.roster.remove(node) else { return };
+    /// Forgets a supplier and takes its runs back. With a `loss`, which says why, the supplier and its runs
+    /// count as lost. Results that are being fetched from the supplier are left to arrive or fail.
+    pub(super) fn drop_supplier(&mut self, node: NodeId, loss: Option<&str>, cx: &mut Context) {
+        let Some(mut supplier) = self.suppliers.remove(node) else { return };
         if loss.is_some() {
-            self.roster.miss(node);
-            self.roster.hopes_until = cx.now + RETURN_FACTOR * cx.settings.lost_after.0;
+            self.suppliers.note_given_up(node, cx);
         }
-        let runs: Vec<RunId> = link.running.keys().copied().collect();
-        runs.iter().for_each(|&run| _ = link.end(run, cx));
+        let runs: Vec<RunId> = supplier.runs().keys().copied().collect();
+        for &run in &runs {
+            supplier.remove_run(run, cx);
+        }
         for backlog in self.jobs.values_mut() {
-            backlog.pending.forget_node(node);
-            backlog.probing.remove(&node);
-            backlog.opinions.remove(&node);
+            backlog.forget_node(node);
         }
-        self.take_back(node, runs, loss, cx);
+        self.take_back(node, &runs, loss, cx);
     }
 
-    /// Makes tasks wait again. With a reason, each that had a slot counts as lost.
-    pub(super) fn take_back(&mut self, node: NodeId, runs: Vec<RunId>, loss: Option<&str>, cx: &mut Context) {
-        let mut any_waits = false;
-        for id in runs {
-            self.roster.links.entry(node).and_modify(|link| _ = link.end(id, cx));
-            self.admitted.remove(&id);
-            let heir = self.change(id.job, cx, |backlog, roster, cx| {
-                let run = backlog.remove_run(id).filter(|_| !id.is_prefetch())?;
-                let had_started = matches!(run.state, State::Running(_) | State::Storing { .. });
-                let loss = loss.filter(|_| !matches!(run.state, State::Ready(_)));
-                let mut result = None;
-                if had_started || loss.is_some() {
-                    let history = backlog.histories.entry(id.task).or_default();
-                    (history.attempts, history.straggles) = (history.attempts.max(id.attempt), false);
-                    history.interrupted = Some((loss.is_some() && !roster.links.contains_key(&node), cx.now));
-                    result = loss.and_then(|reason| history.on_lost(reason));
-                }
-                match result {
-                    Some(report) => settle(backlog, roster, id, run.supplier, report, None, cx),
-                    None => backlog.reconsider(id.task),
-                }
-                run.heir
-            });
-            any_waits |= !heir.flatten().is_some_and(|heir| self.hand_over(id, heir, cx));
+    /// Ends runs of a supplier without a result, so that their tasks wait again. With a `loss`, which says
+    /// why, each run counts as lost unless it was only queued.
+    pub(super) fn take_back(&mut self, node: NodeId, runs: &[RunId], loss: Option<&str>, cx: &mut Context) {
+        let mut must_offer_work = false;
+        for &id in runs {
+            if let Some(supplier) = self.suppliers.get_mut(node) {
+                supplier.remove_run(id, cx);
+            }
+            self.admissions.end(id);
+            let run = self.change_job(id.job, cx, |change| change.interrupt_run(id, loss)).flatten();
+            let is_reassigned = match run.and_then(|run| run.recalled_for) {
+                Some(idle_node) => self.assign_recalled(id, idle_node, cx),
+                None => false,
+            };
+            must_offer_work |= !is_reassigned;
         }
-        if any_waits {
+        if must_offer_work {
             self.offer_work(cx);
         }
     }
+}
+
+impl JobChange<'_> {
+    /// Ends a run without a result, and notes that in its task's history. A task fails if it has been lost
+    /// too often. Gives the run, unless it is unknown or a prefetch.
+    fn interrupt_run(&mut self, id: RunId, loss: Option<&str>) -> Option<Run> {
+        let run = self.backlog.tasks_mut().end_run(id)?;
+        if id.is_prefetch() {
+            return None;
+        }
+        let loss = loss.filter(|_| !run.is_ready());
+        if run.has_started() || loss.is_some() {
+            let may_return = loss.is_some() && self.suppliers.get(run.supplier.node).is_none();
+            let interruption = Interruption { may_return, at: self.cx.now() };
+            let failure = self.backlog.tasks_mut().change_history(id.task, |history| {
+                history.on_attempt_ended(id.attempt);
+                history.on_interrupted(interruption);
+                history.on_lost(loss?)
+            });
+            if let Some(report) = failure {
+                self.accept_result(id, run.supplier, report, None);
+            }
+        }
+        Some(run)
+    }
+}
+
+/// Whether a run that was found at a supplier is one that the owner could have assigned there.
+fn may_adopt(backlog: &Backlog, supplier: &KnownSupplier, id: RunId, cx: &Context) -> bool {
+    let is_in_scope = match why_out_of_scope(backlog, supplier.peer, supplier.grids.as_deref(), cx) {
+        None => true,
+        // A supplier's grids are unknown until it has offered itself.
+        Some(Reason::OtherGrid) => supplier.grids.is_none(),
+        Some(_) => false,
+    };
+    // An id from the future could be that of a run which the owner has yet to assign.
+    let is_from_the_past = id.assigned() < cx.next_serial();
+    is_in_scope
+        && is_from_the_past
+        && supplier.lacking_capability(backlog, cx).is_none()
+        && (1..=backlog.job().workload.job.plan().tasks()).contains(&id.task)
+        && backlog.runs().get(id).is_none()
+        && backlog.tasks().may_run_on(id.task, supplier.peer)
+}
+
+/// A found run is useful if its task waits and it is not behind the task's checkpoint, or if it is ahead
+/// of all the task's other runs.
+fn is_worth_adopting(backlog: &Backlog, id: RunId, phase: Phase, cx: &Context) -> bool {
+    // A finished run is ahead of any amount of work.
+    let work = if phase == Phase::Finished { Duration::MAX } else { phase.work().unwrap_or_default() };
+    if backlog.tasks().is_waiting(id.task) && work >= backlog.tasks().saved_work(id.task) {
+        return true;
+    }
+    // A paused run that cannot checkpoint may yet be dropped, with all its work.
+    let may_lose_work = matches!(phase, Phase::Paused(_)) && !backlog.job().request.checkpoints;
+    !may_lose_work
+        && !backlog.job().is_verified()
+        && backlog.runs().has_run_of(id.task)
+        && backlog.runs().of_task(id.task).all(|(_, run)| !run.is_storing() && work > run.work_done(cx.now()))
 }

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use super::Owner;
-use super::backlog::{Backlog, State};
+use super::jobs::JobChange;
 use crate::context::Context;
 use crate::pool::{Load, Work};
 
-impl Backlog {
-    /// A job that limits itself is not delayed for want of nodes.
-    pub(super) fn count_finished(&self, ran: Duration, cx: &mut Context) {
-        if self.spec().max_running.is_none() {
-            cx.served.finished += 1;
-            cx.served.delay_seconds += (cx.now - self.arrived).saturating_sub(ran).as_secs_f64();
+impl JobChange<'_> {
+    /// Counts a task that has its result after running for `run_time`, and how long it was delayed.
+    pub(super) fn count_served(&mut self, run_time: Duration) {
+        // The delay of a job that limits itself does not show a lack of nodes.
+        if self.backlog.spec().max_running.is_none() {
+            let age = self.cx.now() - self.backlog.job().opened_at;
+            self.cx.served.finished += 1;
+            self.cx.served.delay_seconds += age.saturating_sub(run_time).as_secs_f64();
         }
     }
 }
@@ -21,23 +23,21 @@ impl Owner {
     pub(crate) fn load(&self, cx: &Context) -> Load {
         let mut load = Load { served: cx.served, ..Load::default() };
         for backlog in self.jobs.values() {
-            let (age, mean, mut queued) = (cx.now - backlog.arrived, backlog.times.mean(), 0);
-            for (_, run) in backlog.runs.iter().filter(|(id, run)| !id.is_prefetch() && !run.is_storing()) {
-                let done = run.progress(cx.now);
+            let mean_time = backlog.times().mean();
+            let mut tasks = backlog.tasks().waiting_count().min(backlog.room_under_max_running());
+            for (_, run) in backlog.runs().iter_active() {
+                let done = run.work_done(cx.now());
                 // A task that has no usual time, or is past it, is taken to be halfway.
-                let left = mean.and_then(|mean| mean.checked_sub(done)).unwrap_or(done);
+                let left = mean_time.and_then(|mean| mean.checked_sub(done)).unwrap_or(done);
                 load.suppliers.entry(run.supplier.node).or_default().add(Work::of(done, left));
-                queued += u64::from(matches!(run.state, State::Ready(_)));
+                tasks += u64::from(run.is_ready());
             }
-            let unassigned = backlog.pending.len() + backlog.particular.len() as u64;
-            let room =
-                backlog.spec().max_running.map_or(u64::MAX, |most| most.saturating_sub(backlog.active));
-            let (tasks, waiting) =
-                (unassigned.min(room) + queued, load.waiting.entry(backlog.needs().cpus).or_default());
+            let age = cx.now() - backlog.job().opened_at;
+            let waiting = load.waiting.entry(backlog.needs().cpus).or_default();
             waiting.tasks += tasks;
             waiting.waited_seconds += tasks as f64 * age.as_secs_f64();
             // Until a task has finished, each is taken to last as long as the job has so far.
-            waiting.work_seconds += tasks as f64 * mean.unwrap_or(age).as_secs_f64();
+            waiting.work_seconds += tasks as f64 * mean_time.unwrap_or(age).as_secs_f64();
         }
         load
     }

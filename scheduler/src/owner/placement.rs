@@ -8,289 +8,287 @@ use troc_model::internal::{Needs, Task};
 use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
-use super::backlog::{Backlog, Hold, Run};
-use super::pending::{ADMISSION_BYTES, Sources, Terms};
-use super::roster::Link;
+use super::admission::ADMISSION_BYTES;
+use super::backlog::{Backlog, ChoiceTerms, Sources, Wait};
+use super::known_supplier::KnownSupplier;
 use crate::context::Context;
 use crate::internal::RunId;
 use crate::message::{ToSupplier, Want};
 use crate::supplier::MAX_QUEUE;
+use crate::workload::GroupId;
 
 /// How long a task waits for a free slot somewhere before it takes one from a guest.
 const PREEMPTION_DELAY: Duration = Duration::from_millis(250);
 
-/// A job's place in the queue for slots: by priority, then so that shares are equal, then by how
-/// long it has waited.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
-    /// It wants only second runs, which take slots that nothing else does.
-    is_optional: bool,
-    pub(super) priority: Reverse<i32>,
-    slots: u64,
-    stirred: Duration,
-    order: u64,
-    pub(super) job: JobId,
-}
-
-impl Turn {
-    pub(super) fn of(backlog: &Backlog) -> Self {
-        Self {
-            is_optional: !backlog.has_waiting(),
-            priority: Reverse(backlog.spec().priority),
-            slots: backlog.active * u64::from(backlog.needs().cpus),
-            stirred: backlog.stirred,
-            order: backlog.order,
-            job: backlog.id,
-        }
-    }
-}
-
-/// What a supplier has for a job's next task.
+/// What room a supplier has for a job's next task.
 #[derive(Clone, Copy, PartialEq)]
 enum Room {
+    /// The task can start at once.
     Slot,
+    /// The task can wait in the supplier's queue.
     Queue,
-    /// Nothing yet. What frees up there is kept for this job, as it is the job's turn.
+    /// There is no room yet. The room that frees up is kept for this job, as it ranks first.
     Later,
-    /// Only slots that are too few to ever add one of its tasks. Other jobs may have those.
+    /// The slots that are left over are too few for a task of this job. Other jobs may have them.
     Remainder,
+    /// The supplier lacks memory or disk, and the job has runs, so no room is kept for it.
     None,
 }
 
 impl Owner {
-    /// Tells the suppliers that have slots to spare of waiting tasks.
+    /// Gives waiting tasks to the suppliers that have free slots, or asks them for those slots.
     pub(super) fn offer_work(&mut self, cx: &mut Context) {
-        for node in self.roster.idle.iter().chain(&self.roster.spare).copied().collect::<Vec<_>>() {
-            if self.turns.is_empty() {
+        for node in self.suppliers.with_free_slots() {
+            if self.ranking.is_empty() {
                 break;
             }
             self.fill(node, cx);
         }
     }
 
-    /// An input has left the origin, so idle nodes may begin on the next. They take turns, or a few
-    /// caches would get every input, and keep few for the next job.
+    /// Lets idle suppliers begin on the next inputs, after an admission has ended. The suppliers take turns.
+    /// Otherwise a few caches would get every input, and could keep few of them for the next job.
     pub(super) fn admit_more(&mut self, cx: &mut Context) {
-        let turn = |node: &NodeId| Some((self.roster.links.get(node)?.admitted, *node));
-        let mut idle: BinaryHeap<_> = self.roster.idle.iter().filter_map(turn).map(Reverse).collect();
-        while let Some(Reverse((_, node))) = idle.pop() {
+        let idle = self.suppliers.idle().iter().filter_map(|&node| self.suppliers.get(node));
+        let mut longest_ago_first: BinaryHeap<_> =
+            idle.map(|supplier| Reverse((supplier.last_admitted_at, supplier.peer.node))).collect();
+        while let Some(Reverse((_, node))) = longest_ago_first.pop() {
             self.fill(node, cx);
-            if self.roster.idle.contains(&node) && (!self.admits(cx) || self.turns.is_empty()) {
+            let is_nothing_left = !self.admissions.has_room(&cx.settings) || self.ranking.is_empty();
+            if is_nothing_left && self.suppliers.idle().contains(&node) {
                 break;
             }
         }
     }
 
-    pub(super) fn admits(&self, cx: &Context) -> bool {
-        cx.settings.admission == 0 || self.admitted.len() < cx.settings.admission as usize
-    }
-
-    /// Fills a supplier's leased slots and its queue, and tells it if the demand has changed.
+    /// Fills a supplier's leased slots and its queue, and sends it the demand if that has changed.
     pub(super) fn fill(&mut self, node: NodeId, cx: &mut Context) {
-        self.refill(node, false, cx);
+        self.fill_and_demand(node, false, cx);
     }
 
-    pub(super) fn refill(&mut self, node: NodeId, renew: bool, cx: &mut Context) {
-        if !self.roster.links.contains_key(&node) {
-            return;
-        }
-        while let Some((job, task)) = self.next_for(node, cx) {
+    /// Fills a supplier's leased slots and its queue. If `renews`, the demand is sent even if unchanged.
+    pub(super) fn fill_and_demand(&mut self, node: NodeId, renews: bool, cx: &mut Context) {
+        while let Some((job, task)) = self.next_task_for(node, cx) {
             self.assign(job, task, node, cx);
         }
-        let mut want = self.want(&self.roster.links[&node], cx);
-        self.relieve(node, &mut want, cx);
-        self.roster.demand(node, want, self.turns.len(), renew, cx);
+        let Some(supplier) = self.suppliers.get(node) else { return };
+        let mut want = self.want_at(supplier, cx);
+        if supplier.load().cpus < supplier.capacity.cpus {
+            self.steal_queued_run(node, &mut want, cx);
+        }
+        self.suppliers.demand(node, want, self.ranking.len(), renews, cx);
     }
 
-    fn next_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
-        let link = self.roster.links.get(&node).filter(|link| link.allowance() > 0)?;
+    fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
+        let supplier = self.suppliers.get(node).filter(|supplier| supplier.usable_slots() > 0)?;
         let mut may_queue = true;
-        for turn in &self.turns {
-            let backlog = &self.jobs[&turn.job];
-            if !self.may_give(backlog, link, cx) {
+        for rank in &self.ranking {
+            let backlog = &self.jobs[&rank.job];
+            if !self.suppliers.may_assign(backlog, supplier, cx) {
                 continue;
             }
-            let room = self.room(backlog, link, cx);
-            let (mut particular, trusted) =
-                (backlog.allowed(&backlog.particular, link.peer), self.trusts(backlog, node, cx));
-            if let Some(task) = particular.next().filter(|_| room == Room::Slot) {
-                return Some((turn.job, task));
+            let room = self.room_for(backlog, supplier, cx);
+            if room == Room::Slot
+                && let Some(task) = backlog.tasks().restricted_for(supplier.peer).next()
+            {
+                return Some((rank.job, task));
             }
-            drop(particular);
+            let takes_ordinary = self.suppliers.may_assign_ordinary(backlog, supplier, cx);
             match room {
-                Room::Slot if turn.is_optional && trusted => {
-                    match backlog.allowed(&backlog.stragglers, link.peer).next() {
-                        Some(task) => return Some((turn.job, task)),
+                Room::Slot if rank.wants_only_second_runs && takes_ordinary => {
+                    match backlog.tasks().stragglers_for(supplier.peer).next() {
+                        Some(task) => return Some((rank.job, task)),
                         None => continue,
                     }
                 }
-                Room::Later if self.available(backlog, link, 1, cx) > 0 => return None,
-                Room::Slot | Room::Queue if self.defers(backlog, link, cx) => continue,
-                Room::Slot if trusted => {}
-                Room::Queue if trusted && may_queue => {}
-                _ => {
-                    may_queue &= room != Room::Remainder;
+                Room::Slot if takes_ordinary => {}
+                Room::Queue if takes_ordinary && may_queue => {}
+                Room::Later if self.count_assignable(backlog, supplier, 1, cx) > 0 => return None,
+                Room::Remainder => {
+                    // Jobs of lower rank may have the slots that are left over, but not the queue.
+                    may_queue = false;
                     continue;
                 }
+                Room::Slot | Room::Queue | Room::Later | Room::None => continue,
             }
-            let mut terms = self.terms(backlog, cx);
-            // Fetching for a queue can wait while a free slot could use the same bytes at once.
-            if room == Room::Queue && !self.roster.idle.iter().all(|&idle| idle == node) {
+            if self.is_kept_for_better_nodes(backlog, supplier, cx) {
+                continue;
+            }
+            let mut terms = self.choice_terms(backlog, cx);
+            // Fetching for a queue can wait while a free slot elsewhere could use the same bytes at once.
+            if room == Room::Queue && self.suppliers.idle().iter().any(|&idle| idle != node) {
                 terms.sources = Sources::None;
             }
-            let pending = &mut self.jobs.get_mut(&turn.job)?.pending;
-            let task =
-                if node == cx.own.node { pending.choose_for_origin() } else { pending.choose(node, terms) };
-            if let Some(task) = task {
-                return Some((turn.job, self.jobs[&turn.job].most_urgent(task)));
+            let terms = (node != cx.own.node).then_some(terms);
+            if let Some(task) = self.jobs.get_mut(&rank.job)?.choose_task(node, terms) {
+                return Some((rank.job, task));
             }
         }
         None
     }
 
-    /// Whether a job may have one more run, and on this node.
-    pub(super) fn may_give(&self, backlog: &Backlog, link: &Link, cx: &Context) -> bool {
-        backlog.headroom() > 0
-            && link.hindrance(backlog, cx).is_none()
-            && (backlog.quorum() == 1 || self.roster.has_quorum(backlog, cx))
-    }
-
-    pub(super) fn trusts(&self, backlog: &Backlog, node: NodeId, cx: &Context) -> bool {
-        backlog.trusts(cx.now, node, self.roster.fit_for(backlog, cx))
-    }
-
-    pub(super) fn terms(&self, backlog: &Backlog, cx: &Context) -> Terms {
-        let sources = match backlog.hold {
-            Some(Hold::Probing(_)) => Sources::None,
-            _ if self.admits(cx) => Sources::Origin,
-            _ => Sources::Peers,
+    pub(super) fn choice_terms(&self, backlog: &Backlog, cx: &Context) -> ChoiceTerms {
+        let sources = if backlog.startup().wait() == Some(Wait::CachedInputs) {
+            Sources::None
+        } else if self.admissions.has_room(&cx.settings) {
+            Sources::SuppliersAndOrigin
+        } else {
+            Sources::Suppliers
         };
-        Terms {
+        let slots_per_task = u64::from(backlog.needs().cpus);
+        ChoiceTerms {
             affinity: cx.settings.affinity,
             sources,
-            task_time: backlog.times.mean(),
+            mean_task_time: backlog.times().mean(),
             most_slots: backlog
                 .spec()
                 .max_running
-                .map_or(u64::MAX, |most| most.saturating_mul(backlog.needs().cpus.into())),
-            stalled: cx.now - backlog.stirred,
-            rate: self.rate.get(),
+                .map_or(u64::MAX, |most| most.saturating_mul(slots_per_task)),
+            stalled_for: cx.now() - backlog.runs_changed_at(),
+            bytes_per_second: self.transfer_rate.bytes_per_second(),
         }
     }
 
-    fn room(&self, backlog: &Backlog, link: &Link, cx: &mut Context) -> Room {
+    /// Also sets an alarm if the task must only wait out the delay before it may take a guest's slot.
+    fn room_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &mut Context) -> Room {
         let needs = backlog.needs();
-        let after = link.load + needs;
-        let preempts_from = backlog.waiting_since.map(|since| since + PREEMPTION_DELAY);
-        if after.cpus <= link.allowance() && !(Needs { cpus: 0, ..after }).fits(link.capacity) {
-            return if backlog.active == 0 { Room::Later } else { Room::None };
+        let load_after = supplier.load() + needs;
+        let has_usable_slots = load_after.cpus <= supplier.usable_slots();
+        if has_usable_slots && !(Needs { cpus: 0, ..load_after }).fits(supplier.capacity) {
+            return if backlog.runs().active() == 0 { Room::Later } else { Room::None };
         }
-        match preempts_from {
-            _ if after.cpus <= link.grant.slots => Room::Slot,
-            Some(time) if after.cpus <= link.allowance() && cx.now >= time => Room::Slot,
-            Some(time) if after.cpus <= link.allowance() => {
-                cx.wake_at(time);
-                Room::Later
-            }
-            _ if self.turns.len() > 1
-                && !link.capacity.cpus.is_multiple_of(needs.cpus)
-                && link.runs_of(backlog.id) >= link.capacity.cpus / needs.cpus =>
-            {
-                Room::Remainder
-            }
-            _ if link.grant.may_queue
-                && after.cpus <= link.grant.slots * (1 + self.queue_depth(backlog, link, cx)) =>
-            {
-                if needs.cpus <= link.grant.slots { Room::Queue } else { Room::Later }
-            }
-            _ => Room::Later,
+        let leased = supplier.grant.slots;
+        if load_after.cpus <= leased {
+            return Room::Slot;
         }
+        if has_usable_slots && let Some(waiting_since) = backlog.waiting_since() {
+            let may_preempt_at = waiting_since + PREEMPTION_DELAY;
+            if cx.now() >= may_preempt_at {
+                return Room::Slot;
+            }
+            cx.wake_at_instant(may_preempt_at);
+            return Room::Later;
+        }
+        if self.ranking.len() > 1
+            && !supplier.capacity.cpus.is_multiple_of(needs.cpus)
+            && supplier.run_count(backlog.id()) >= supplier.capacity.cpus / needs.cpus
+        {
+            return Room::Remainder;
+        }
+        let fits_in_queue = supplier.grant.may_queue
+            && needs.cpus <= leased
+            && load_after.cpus <= leased * (1 + self.queue_depth(backlog, supplier, cx));
+        if fits_in_queue { Room::Queue } else { Room::Later }
     }
 
-    /// How many tasks to queue behind each slot: some seconds of work, more on a better node, and at least one task.
-    fn queue_depth(&self, backlog: &Backlog, link: &Link, cx: &Context) -> u32 {
-        let queue = cx.settings.queue.0;
-        match backlog.times.mean() {
-            Some(time)
-                if !queue.is_zero() && backlog.spec().max_running.is_none() && backlog.quorum() == 1 =>
-            {
-                // Near a job's end, a long queue would only have to be taken back, unless
-                // the inputs make it worth the wait.
-                let nodes = if backlog.workload.items.is_empty() { self.roster.links.len() } else { 1 };
-                let share = backlog.pending.len() / nodes as u64 + 1;
-                ((queue.div_duration_f64(time) * self.relative_worth(backlog, link, cx)).ceil() as u64)
-                    .min(share)
-                    .min(MAX_QUEUE.into()) as u32
-            }
-            _ => 0,
+    /// How many tasks to queue behind each slot: some seconds of work, and more on a better node.
+    fn queue_depth(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> u32 {
+        let queue_time = cx.settings.queue.0;
+        let Some(task_time) = backlog.times().mean() else { return 0 };
+        if queue_time.is_zero() || backlog.spec().max_running.is_some() || backlog.job().is_verified() {
+            return 0;
         }
+        let by_time = queue_time.div_duration_f64(task_time) * self.relative_worth(backlog, supplier, cx);
+        // Near a job's end, more than a node's share would only have to be taken back. With large inputs,
+        // it is worth waiting for the node that has them.
+        let sharers = if backlog.job().has_large_inputs() { 1 } else { self.suppliers.count() };
+        let share = backlog.ordinary().len() / sharers as u64 + 1;
+        (by_time.ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32
     }
 
-    /// How many runs of a job a node could be given, counting no further than `most`.
-    fn available(&self, backlog: &Backlog, link: &Link, most: u32, cx: &Context) -> u32 {
-        let count = |tasks| backlog.allowed(tasks, link.peer).take(most as usize).count() as u64;
-        let ordinary = match self.trusts(backlog, link.peer.node, cx) {
-            true if backlog.has_waiting() => backlog.pending.len(),
-            true => count(&backlog.stragglers),
-            false => 0,
+    /// How many runs of a job a supplier could be given, counting no further than `most`.
+    fn count_assignable(&self, backlog: &Backlog, supplier: &KnownSupplier, most: u32, cx: &Context) -> u32 {
+        let tasks = backlog.tasks();
+        let mut count = if !self.suppliers.may_assign_ordinary(backlog, supplier, cx) {
+            0
+        } else if tasks.has_waiting() {
+            backlog.ordinary().len()
+        } else {
+            tasks.stragglers_for(supplier.peer).take(most as usize).count() as u64
         };
-        let particular = if ordinary < most.into() { count(&backlog.particular) } else { 0 };
-        (ordinary + particular).min(backlog.headroom()).min(most.into()) as u32
+        if count < most.into() {
+            count += tasks.restricted_for(supplier.peer).take(most as usize).count() as u64;
+        }
+        count.min(backlog.headroom()).min(most.into()) as u32
     }
 
-    fn want(&self, link: &Link, cx: &Context) -> Want {
-        let (mut next, mut room) = (None, link.capacity - link.load);
-        let mut slots = link.load.cpus;
-        for backlog in self.turns.iter().map(|turn| &self.jobs[&turn.job]) {
-            let needs = backlog.needs();
-            if !self.may_give(backlog, link, cx) || self.available(backlog, link, 1, cx) == 0 {
+    /// What the owner's jobs could use at a supplier, with what they use already.
+    fn want_at(&self, supplier: &KnownSupplier, cx: &Context) -> Want {
+        let mut next_job = None;
+        let mut free = supplier.capacity - supplier.load();
+        let mut slots = supplier.load().cpus;
+        for backlog in self.ranked_jobs() {
+            if !self.suppliers.may_assign(backlog, supplier, cx)
+                || self.count_assignable(backlog, supplier, 1, cx) == 0
+            {
                 continue;
             }
-            next.get_or_insert((needs.cpus, backlog.spec().priority));
-            let fitting = [(room.memory, needs.memory), (room.disk, needs.disk)]
-                .map(|(room, need)| room.checked_div(need));
-            let most = fitting.into_iter().flatten().fold(room.cpus.div_ceil(needs.cpus).into(), u64::min);
-            let count = self.available(backlog, link, most as u32, cx);
+            next_job.get_or_insert(backlog);
+            let needs = backlog.needs();
+            let count = self.count_assignable(backlog, supplier, tasks_to_fill(free, needs), cx);
             slots += count * needs.cpus;
-            room = (0..count).fold(room, |room, _| room - needs);
-            if room.cpus == 0 {
+            for _ in 0..count {
+                free = free - needs;
+            }
+            if free.cpus == 0 {
                 break;
             }
         }
-        let (grain, priority) = next.unwrap_or((1, 0));
-        Want { slots: slots.min(link.capacity.cpus), grain, priority }
-    }
-
-    pub(super) fn assign(&mut self, job: JobId, task: TaskNumber, node: NodeId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get(&job) else { return };
-        let id = RunId::new(job, task, backlog.next_attempt(task), cx.next_serial());
-        let mut expanded = backlog.workload.job.expand_task(task);
-        expanded.checkpoint.iter_mut().for_each(|terms| terms.from = backlog.checkpoint(task).cloned());
-        self.send(id, task, expanded, node, cx);
-    }
-
-    /// Gives a node a run, which needs the inputs of the task `like`.
-    pub(super) fn send(&mut self, id: RunId, like: TaskNumber, task: Task, node: NodeId, cx: &mut Context) {
-        let from_origin = self.change(id.job, cx, |backlog, roster, cx| {
-            let (link, workload) = (roster.links.get_mut(&node)?, backlog.workload.clone());
-            let group = workload.group_of(like);
-            let items = if node == cx.own.node { &[] } else { workload.items_of(group) };
-            let from_origin = (!items.is_empty()).then(|| backlog.pending.cost(node, group).from_origin);
-            let brings = backlog.pending.bring(node, link.capacity.cpus, items);
-            backlog.add_run(
-                id,
-                Run { base: backlog.saved_work(id.task), ..Run::new(link.peer, Some(cx.now), brings) },
-            );
-            link.start(id, task.needs, cx);
-            cx.tell_supplier(
-                node,
-                ToSupplier::Assign { run: id, task: task.into(), request: backlog.request.clone() },
-            );
-            from_origin
-        });
-        if let Some(bytes) = from_origin.flatten().filter(|&bytes| bytes >= ADMISSION_BYTES) {
-            self.roster.links.entry(node).and_modify(|link| link.admitted = Some(cx.now));
-            self.admitted.insert(id, cx.now + Duration::from_secs(5) + 4 * self.rate.time_for(bytes));
+        Want {
+            slots: slots.min(supplier.capacity.cpus),
+            grain: next_job.map_or(1, |backlog| backlog.needs().cpus),
+            priority: next_job.map_or(0, |backlog| backlog.spec().priority),
         }
     }
+
+    /// Gives a supplier a new run of a task.
+    pub(super) fn assign(&mut self, job: JobId, task: TaskNumber, node: NodeId, cx: &mut Context) {
+        let Some(backlog) = self.jobs.get(&job) else { return };
+        let id = RunId::new(job, task, backlog.tasks().next_attempt(task), cx.next_serial());
+        let workload = &backlog.job().workload;
+        let mut expanded = workload.job.expand_task(task);
+        if let Some(checkpointing) = &mut expanded.checkpoint {
+            checkpointing.from = backlog.tasks().checkpoint(task).cloned();
+        }
+        self.send_run(id, expanded, workload.group_of(task), node, cx);
+    }
+
+    /// Records a run that needs the inputs of `group`, and sends it to its supplier.
+    pub(super) fn send_run(&mut self, id: RunId, task: Task, group: GroupId, node: NodeId, cx: &mut Context) {
+        let bytes_from_origin = self.change_job(id.job, cx, |change| {
+            let Some(supplier) = change.suppliers.get_mut(node) else { return 0 };
+            let backlog = &mut *change.backlog;
+            let mut bytes_from_origin = 0;
+            let mut new_inputs = Vec::new();
+            if node != change.cx.own.node && backlog.job().has_large_inputs() {
+                let workload = backlog.job().workload.clone();
+                bytes_from_origin = backlog.ordinary().input_bytes(node, group).only_at_origin;
+                new_inputs = backlog.tasks_mut().add_inputs_at(
+                    node,
+                    supplier.capacity.cpus,
+                    workload.inputs_of(group),
+                );
+            }
+            backlog.tasks_mut().add_assigned_run(id, supplier.peer, new_inputs, change.cx.now());
+            supplier.add_run(id, task.needs, change.cx);
+            let request = backlog.job().request.clone();
+            change.cx.tell_supplier(node, ToSupplier::Assign { run: id, task: Box::new(task), request });
+            bytes_from_origin
+        });
+        if let Some(bytes) = bytes_from_origin
+            && bytes >= ADMISSION_BYTES
+            && let Some(supplier) = self.suppliers.get_mut(node)
+        {
+            supplier.last_admitted_at = Some(cx.now());
+            self.admissions.admit(id, self.transfer_rate.time_for(bytes), cx.now());
+        }
+    }
+}
+
+/// How many tasks it takes to use all free slots, as far as the free memory and disk allow.
+fn tasks_to_fill(free: Needs, needs: Needs) -> u32 {
+    let by_slots = u64::from(free.cpus.div_ceil(needs.cpus));
+    let by_memory = free.memory.checked_div(needs.memory).unwrap_or(u64::MAX);
+    let by_disk = free.disk.checked_div(needs.disk).unwrap_or(u64::MAX);
+    by_slots.min(by_memory).min(by_disk) as u32
 }

@@ -3,144 +3,163 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use troc_model::{NodeId, TaskNumber};
+use troc_model::NodeId;
 
 use super::Owner;
 use super::backlog::Backlog;
-use super::roster::Link;
+use super::eligibility::Reason;
+use super::known_supplier::KnownSupplier;
 use crate::context::Context;
-use crate::indices::ASSUMED_TIME;
+use crate::indices::Indices;
 use crate::internal::{Decision, TICK};
 
-/// For a task of this length, the choice of a node is worth a moment.
-const LONG_TASK: Duration = Duration::from_secs(60);
 /// How long waiting tasks are kept for a better node that does not take them.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Indices are not exact enough to tell closer nodes apart.
-const MARGIN: f64 = 1.03;
-/// The share of the time left that a plan may use.
+const BETTER_NODE_WAIT: Duration = Duration::from_secs(3);
+/// A node counts as better only if it is worth this many times more, as indices are not exact.
+const BETTER_NODE_MARGIN: f64 = 1.03;
+/// The bounds of a node's worth, as a multiple of the average node's.
+const LEAST_RELATIVE_WORTH: f64 = 0.25;
+const MOST_RELATIVE_WORTH: f64 = 4.0;
+/// The share of the time until a deadline that a plan may use.
 const PLANNED_SHARE: f64 = 0.8;
+const SHORTEST_PLANNED_TASK: Duration = Duration::from_millis(1);
 
-impl Backlog {
-    /// As measured, or else as its user has hinted.
-    pub(super) fn task_time(&self) -> Option<Duration> {
-        self.times.mean().or(self.request.time).or(self.request.checkpoints.then_some(ASSUMED_TIME))
-    }
+/// How good a supplier is for a job. The fields are compared in their order.
+#[derive(PartialEq, PartialOrd)]
+struct Merit {
+    /// Whether the supplier meets the heaviest soft rule, while some node forwards the job's tasks.
+    is_sought_by_rules: bool,
+    worth: f64,
+}
 
-    pub(super) fn is_choosy(&self) -> bool {
-        self.deadline.is_some() || self.has_soft_rules || self.task_time() >= Some(LONG_TASK)
-    }
-
-    /// Of the long tasks that were interrupted, the one that a slot does most for: one that no quiet node
-    /// may bring back, and then the one with the most left to do. Any other task stays as it was chosen.
-    pub(super) fn most_urgent(&self, chosen: TaskNumber) -> TaskNumber {
-        if self.histories.get(&chosen).is_none_or(|history| history.interrupted.is_none())
-            || !self.is_choosy()
-        {
-            return chosen;
-        }
-        let waiting = self.histories.iter().filter(|(task, _)| self.pending.contains(**task));
-        let ranked = waiting.filter_map(|(&task, history)| {
-            history.interrupted.map(|(may_return, since)| (may_return, self.saved_work(task), since, task))
-        });
-        ranked.min().map_or(chosen, |(.., task)| task)
-    }
-
-    fn worth_of(&self, link: &Link, cx: &Context) -> f64 {
-        link.indices.worth(self.task_time().unwrap_or_default(), &cx.settings)
-    }
+fn worth_to(backlog: &Backlog, indices: &Indices, cx: &Context) -> f64 {
+    indices.worth(backlog.expected_task_time().unwrap_or_default(), &cx.settings)
 }
 
 impl Owner {
-    /// Whether a job keeps its waiting tasks from a node, as better ones have room for them all.
-    pub(super) fn defers(&self, backlog: &Backlog, link: &Link, cx: &Context) -> bool {
-        let (waiting, since) =
-            (backlog.pending.len(), backlog.stirred.max(backlog.waiting_since.unwrap_or_default()));
-        if waiting > self.roster.slots
-            || !backlog.is_choosy()
-            || cx.now > since + PATIENCE
-            || backlog.pending.has_work_for(link.peer.node)
+    /// Whether a job keeps its waiting tasks from a supplier, as better ones have room for them all.
+    pub(super) fn is_kept_for_better_nodes(
+        &self,
+        backlog: &Backlog,
+        supplier: &KnownSupplier,
+        cx: &Context,
+    ) -> bool {
+        let waiting = backlog.ordinary().len();
+        let changed_at = backlog.runs_changed_at();
+        let kept_since = backlog.waiting_since().map_or(changed_at, |since| since.max(changed_at));
+        if waiting > self.suppliers.total_slots()
+            || !backlog.prefers_better_nodes()
+            || cx.now() > kept_since + BETTER_NODE_WAIT
+            || backlog.ordinary().has_task_with_inputs_at(supplier.peer.node)
         {
             return false;
         }
-        let mut assessments = backlog.opinions.values().filter_map(|opinion| opinion.assessment.as_ref());
-        let is_forwarded = assessments.any(|assessment| assessment.decision == Decision::Forward);
-        let rank = |link: &Link, margin: f64| {
-            let is_sought =
-                is_forwarded && link.assessment(backlog).is_some_and(|found| found.meets_heaviest);
-            (is_sought, backlog.worth_of(link, cx) * margin)
+        let is_forwarded = backlog.nodes().assessments().any(|found| found.decision == Decision::Forward);
+        let merit_of = |supplier: &KnownSupplier| Merit {
+            is_sought_by_rules: is_forwarded
+                && supplier.assessment(backlog).is_some_and(|found| found.meets_heaviest),
+            worth: worth_to(backlog, &supplier.indices, cx),
         };
-        let (own, needs) = (rank(link, MARGIN), backlog.needs());
-        let room = |other: &Link| {
-            let hoped = other.want.filter(|_| other.asked.is_some_and(|asked| cx.now < asked + TICK));
-            let slots = hoped.map_or(other.grant.slots, |want| want.slots).saturating_sub(other.load.cpus);
-            let is_better = slots >= needs.cpus
-                && (other.load + needs).fits(other.capacity)
-                && rank(other, 1.0) > own
-                && self.may_give(backlog, other, cx)
-                && !backlog.pauses.contains_key(&other.peer.node);
-            if is_better { u64::from(slots / needs.cpus) } else { 0 }
-        };
-        self.roster.links.values().map(room).sum::<u64>() >= waiting.max(1)
+        let mut to_beat = merit_of(supplier);
+        to_beat.worth *= BETTER_NODE_MARGIN;
+        let needs = backlog.needs();
+        let mut room_on_better_nodes = 0;
+        for other in self.suppliers.iter() {
+            let free_slots = expected_slots(other, cx).saturating_sub(other.load().cpus);
+            if free_slots >= needs.cpus
+                && (other.load() + needs).fits(other.capacity)
+                && merit_of(other) > to_beat
+                && self.suppliers.may_assign(backlog, other, cx)
+                && !backlog.nodes().has_fault(other.peer.node)
+            {
+                room_on_better_nodes += u64::from(free_slots / needs.cpus);
+            }
+        }
+        room_on_better_nodes >= waiting.max(1)
     }
 
-    /// A node's worth to a job, against that of the average node.
-    pub(super) fn relative_worth(&self, backlog: &Backlog, link: &Link, cx: &Context) -> f64 {
-        let average = self.roster.average.worth(backlog.task_time().unwrap_or_default(), &cx.settings);
-        (backlog.worth_of(link, cx) / average).clamp(0.25, 4.0)
+    /// A supplier's worth to a job, as a multiple of the average supplier's.
+    pub(super) fn relative_worth(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> f64 {
+        let average = worth_to(backlog, self.suppliers.average_indices(), cx);
+        (worth_to(backlog, &supplier.indices, cx) / average).clamp(LEAST_RELATIVE_WORTH, MOST_RELATIVE_WORTH)
     }
 
-    /// Chooses anew the nodes of each job that has a deadline.
-    pub(super) fn recruit(&mut self, cx: &Context) {
-        self.roster.recount();
-        let due =
-            self.turns.iter().map(|turn| &self.jobs[&turn.job]).filter(|backlog| backlog.deadline.is_some());
-        for (job, recruits) in due.map(|backlog| (backlog.id, self.recruits(backlog, cx))).collect::<Vec<_>>()
-        {
-            self.jobs.entry(job).and_modify(|backlog| backlog.recruits = recruits);
+    /// Updates the totals of the suppliers, and chooses anew the nodes of each job that has a deadline.
+    pub(super) fn plan_for_deadlines(&mut self, cx: &Context) {
+        self.suppliers.update_totals();
+        for rank in &self.ranking {
+            let backlog = &self.jobs[&rank.job];
+            if backlog.job().deadline.is_none() {
+                continue;
+            }
+            let nodes = self.nodes_enough_for_deadline(backlog, cx);
+            if let Some(backlog) = self.jobs.get_mut(&rank.job) {
+                backlog.nodes_mut().set_enough_for_deadline(nodes);
+            }
         }
     }
 
-    /// The best nodes that can end the job in time. There are none if it needs all that it can get.
-    fn recruits(&self, backlog: &Backlog, cx: &Context) -> Option<BTreeSet<NodeId>> {
-        let left = backlog.deadline?.checked_sub(cx.now)?.mul_f64(PLANNED_SHARE);
-        if backlog.quorum() > 1 || !backlog.particular.is_empty() || !backlog.has_waiting() {
+    /// The best nodes, as many as can end a job in time. Gives `None` if the job needs all that it can get.
+    fn nodes_enough_for_deadline(&self, backlog: &Backlog, cx: &Context) -> Option<BTreeSet<NodeId>> {
+        let deadline = backlog.job().deadline.filter(|&deadline| cx.now() <= deadline)?;
+        let tasks = backlog.tasks();
+        if backlog.job().is_verified() || !tasks.restricted().is_empty() || !tasks.has_waiting() {
             return None;
         }
-        // Until a task has ended, the longest run is taken to be half done.
-        let longest = || backlog.runs.values().map(|run| run.progress(cx.now)).max().unwrap_or_default();
-        let time =
-            backlog.times.mean().or(backlog.request.time).unwrap_or_else(|| longest().saturating_mul(2));
-        let time = time.max(Duration::from_millis(1));
-        let is_able = |link: &&Link| {
-            link.unfitness(backlog, cx).or_else(|| link.reluctance(backlog)).is_none()
-                && !backlog.pauses.contains_key(&link.peer.node)
-        };
-        let able = self.roster.links.values().filter(is_able);
-        let mut able: Vec<(f64, &Link)> = able.map(|link| (backlog.worth_of(link, cx), link)).collect();
-        able.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-        let best = able.first()?.1.indices.performance();
-        let (mut recruits, mut tasks) = (BTreeSet::new(), (backlog.pending.len() + backlog.active) as f64);
-        for (_, link) in able {
-            let rounds = (left.div_duration_f64(time) * (link.indices.performance() / best).min(1.0)).floor();
-            tasks -= rounds * f64::from(link.places_for(backlog));
-            recruits.insert(link.peer.node);
-            if tasks <= 0.0 {
-                return Some(recruits);
+        let time_left = (deadline - cx.now()).mul_f64(PLANNED_SHARE);
+        let rounds_on_best = time_left.div_duration_f64(planned_task_time(backlog, cx));
+        let mut best_first: Vec<(f64, &KnownSupplier)> = Vec::new();
+        for supplier in self.suppliers.iter() {
+            if matches!(supplier.why_not(backlog, cx), None | Some(Reason::NotNeeded))
+                && !backlog.nodes().has_fault(supplier.peer.node)
+            {
+                best_first.push((worth_to(backlog, &supplier.indices, cx), supplier));
+            }
+        }
+        best_first.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        let (_, best) = best_first.first()?;
+        let best_performance = best.indices.performance();
+        let mut chosen = BTreeSet::new();
+        let mut tasks_left = (backlog.ordinary().len() + backlog.runs().active()) as f64;
+        for (_, supplier) in best_first {
+            let speed = (supplier.indices.performance() / best_performance).min(1.0);
+            tasks_left -= (rounds_on_best * speed).floor() * f64::from(tasks_at_once(supplier, backlog));
+            chosen.insert(supplier.peer.node);
+            if tasks_left <= 0.0 {
+                return Some(chosen);
             }
         }
         None
     }
 }
 
-impl Link {
-    /// How many of a job's tasks it can be counted on to run at once.
-    fn places_for(&self, backlog: &Backlog) -> u32 {
-        let cpus = backlog.needs().cpus;
-        let is_withholding =
-            self.asked.is_none() && self.want.is_some_and(|want| want.slots > self.allowance());
-        let slots = if is_withholding { self.allowance() } else { self.capacity.cpus };
-        let of_other_jobs = self.load.cpus.saturating_sub(self.runs_of(backlog.id) * cpus);
-        (slots.saturating_sub(of_other_jobs) / cpus).max(self.runs_of(backlog.id).min(slots / cpus))
+/// The slots that a supplier leases, or those that it was just asked for, if its answer is still to come.
+fn expected_slots(supplier: &KnownSupplier, cx: &Context) -> u32 {
+    let was_just_asked = supplier.unanswered_since().is_some_and(|since| cx.now() < since + TICK);
+    match supplier.last_want() {
+        Some(want) if was_just_asked => want.slots,
+        _ => supplier.grant.slots,
     }
+}
+
+/// How long a plan for a deadline takes each task to be.
+fn planned_task_time(backlog: &Backlog, cx: &Context) -> Duration {
+    let time = backlog.times().mean().or(backlog.job().request.time).unwrap_or_else(|| {
+        // Until a task has ended, the longest run is taken to be half done.
+        let longest = backlog.runs().iter().map(|(_, run)| run.work_done(cx.now())).max();
+        longest.unwrap_or_default().saturating_mul(2)
+    });
+    time.max(SHORTEST_PLANNED_TASK)
+}
+
+/// How many of a job's tasks a supplier can be counted on to run at once.
+fn tasks_at_once(supplier: &KnownSupplier, backlog: &Backlog) -> u32 {
+    let slots_per_task = backlog.needs().cpus;
+    let runs = supplier.run_count(backlog.id());
+    let grants_less_than_asked = supplier.unanswered_since().is_none()
+        && supplier.last_want().is_some_and(|want| want.slots > supplier.usable_slots());
+    let slots = if grants_less_than_asked { supplier.usable_slots() } else { supplier.capacity.cpus };
+    let slots_of_other_jobs = supplier.load().cpus.saturating_sub(runs * slots_per_task);
+    let beside_other_jobs = slots.saturating_sub(slots_of_other_jobs) / slots_per_task;
+    beside_other_jobs.max(runs.min(slots / slots_per_task))
 }

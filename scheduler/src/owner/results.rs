@@ -3,35 +3,35 @@
 use std::time::Duration;
 
 use troc_model::internal::Report;
+use troc_model::{Digest, JobId, TaskNumber};
 
 use super::Owner;
-use super::backlog::{Backlog, Reach, Run, State};
-use super::history::{History, Vote};
-use super::roster::Roster;
+use super::backlog::{History, Run, Searched, Vote};
+use super::jobs::JobChange;
 use crate::context::Context;
 use crate::internal::{Action, Ending, Peer, RunId, Verdict};
 use crate::message::{Phase, ToSupplier};
 
-/// The most that is believed of a run whose start this node did not see.
-const LONGEST_UNSEEN: Duration = Duration::from_secs(86_400);
+/// The longest time that is credited for a run whose assignment this node did not see.
+const LONGEST_UNSEEN_RUN: Duration = Duration::from_secs(86_400);
 
 impl Owner {
     pub(super) fn on_finished(&mut self, from: Peer, id: RunId, ending: Ending, cx: &mut Context) {
-        self.on_reached(from.node, id, Phase::Finished, cx);
-        let Some(link) = self.roster.links.get_mut(&from.node) else { return };
-        if !link.end(id, cx) {
-            // A supplier that has not listed its runs yet may be about to have this one adopted.
-            if !link.delivering.contains(&id) && !self.roster.unheard.contains(&from.node) {
+        self.on_phase_reached(from.node, id, Phase::Finished, cx);
+        let Some(supplier) = self.suppliers.get_mut(from.node) else { return };
+        if !supplier.begin_delivery(id, cx) {
+            // If the supplier has not listed its runs yet, this one may be about to be adopted.
+            if !supplier.delivering().contains(&id) && self.suppliers.has_listed_runs(from.node) {
                 cx.tell_supplier(from.node, ToSupplier::Release { run: id, accepted: false });
             }
             return;
         }
-        link.delivering.insert(id);
-        let others_may_start = self.change(id.job, cx, |backlog, roster, cx| {
-            let is_settled = judge(backlog, roster, id, from, ending, cx);
-            !is_settled || backlog.spec().max_running.is_some()
+        let may_others_start = self.change_job(id.job, cx, |change| {
+            change.judge(id, from, ending);
+            let has_result = change.backlog.runs().get(id).is_some_and(Run::is_storing);
+            !has_result || change.backlog.spec().max_running.is_some()
         });
-        if others_may_start == Some(true) {
+        if may_others_start == Some(true) {
             // The node that has just had the inputs is asked first.
             self.fill(from.node, cx);
             self.offer_work(cx);
@@ -39,156 +39,175 @@ impl Owner {
     }
 
     pub(crate) fn on_stored(&mut self, id: RunId, cx: &mut Context) {
-        self.change(id.job, cx, |backlog, roster, cx| {
-            if let Some(run) = backlog.remove_run(id) {
-                backlog.failed += u64::from(run.has_failed());
-                backlog.histories.remove(&id.task);
-                roster.release(run.supplier.node, id, true, cx);
+        self.change_job(id.job, cx, |change| {
+            if let Some(run) = change.backlog.tasks_mut().finish_storing(id) {
+                change.suppliers.release(run.supplier.node, id, true, change.cx);
             }
         });
     }
 
     pub(crate) fn on_not_stored(&mut self, id: RunId, reason: &str, cx: &mut Context) {
-        let run = self.jobs.get(&id.job).and_then(|backlog| backlog.runs.get(&id));
-        if let Some(node) = run.filter(|run| run.is_storing()).map(|run| run.supplier.node) {
-            self.roster.release(node, id, false, cx);
-            self.take_back(node, vec![id], Some(reason), cx);
+        let Some(run) = self.jobs.get(&id.job).and_then(|backlog| backlog.runs().get(id)) else { return };
+        if run.is_storing() {
+            let node = run.supplier.node;
+            self.suppliers.release(node, id, false, cx);
+            self.take_back(node, &[id], Some(reason), cx);
         }
     }
 
     /// Fails the tasks that have been tried, and that no node is left to run.
-    pub(super) fn fail_hopeless(&mut self, cx: &mut Context) {
-        if cx.now < self.roster.hopes_until {
+    pub(super) fn fail_hopeless_tasks(&mut self, cx: &mut Context) {
+        if self.suppliers.expects_return(cx.now()) {
             return;
         }
-        let jobs = self
-            .jobs
-            .values()
-            .filter(|backlog| backlog.reach == Reach::All && !backlog.particular.is_empty());
-        for job in jobs.map(|backlog| backlog.id).collect::<Vec<_>>() {
-            self.change(job, cx, |backlog, roster, cx| {
-                for task in backlog.particular.clone() {
-                    let is_hopeless = backlog.runs_of(task).next().is_none()
-                        && !roster.fit_for(backlog, cx).any(|peer| backlog.allows(task, peer));
-                    let history = backlog.histories.get(&task).filter(|_| is_hopeless);
-                    if let Some((attempt, (node, report))) =
-                        history.and_then(|h| Some((h.attempts, h.last_word()?)))
-                    {
-                        let id = RunId::new(job, task, attempt, cx.next_serial());
-                        settle(backlog, roster, id, Peer { node, ..cx.own }, report, None, cx);
-                    }
+        let candidates = self.jobs.values().filter(|backlog| {
+            backlog.startup().searched() == Searched::Everything && !backlog.tasks().restricted().is_empty()
+        });
+        let jobs: Vec<JobId> = candidates.map(|backlog| backlog.id()).collect();
+        for job in jobs {
+            self.change_job(job, cx, |change| {
+                for task in change.backlog.tasks().restricted().clone() {
+                    change.fail_if_hopeless(task);
                 }
             });
         }
     }
 }
 
-/// Says whether the run gives the task its result.
-fn judge(
-    backlog: &mut Backlog,
-    roster: &mut Roster,
-    id: RunId,
-    from: Peer,
-    ending: Ending,
-    cx: &mut Context,
-) -> bool {
-    let Some(run) = backlog.remove_run(id) else { return false };
-    let (Ending { report, fingerprint, lacked_source }, task) = (ending, id.task);
-    let mut vote = None;
-    if lacked_source {
-        backlog.pause(cx.now, from.node, report.outcome.clone());
-        if let Some(report) = backlog.histories.entry(task).or_default().on_lost(&report.outcome.to_string())
+impl JobChange<'_> {
+    /// Whether a task has a run, or some known supplier could give it one.
+    fn has_chance(&self, task: TaskNumber) -> bool {
+        let mut able = self.suppliers.able_to_run(self.backlog, self.cx);
+        self.backlog.runs().has_run_of(task) || able.any(|peer| self.backlog.tasks().may_run_on(task, peer))
+    }
+
+    fn fail_if_hopeless(&mut self, task: TaskNumber) {
+        if !self.has_chance(task)
+            && let Some(history) = self.backlog.tasks().history(task)
+            && let Some((node, report)) = history.final_failure()
         {
-            settle(backlog, roster, id, from, report, None, cx);
-            return true;
+            let id = RunId::new(self.backlog.id(), task, history.last_attempt(), self.cx.next_serial());
+            self.accept_result(id, Peer { node, ..self.cx.own }, report, None);
         }
-    } else if report.outcome.blames_node() {
-        let is_untried = |peer: Peer| peer.node != from.node && !backlog.pauses.contains_key(&peer.node);
-        if !backlog.pauses.contains_key(&from.node) && roster.fit_for(backlog, cx).any(is_untried) {
-            cx.act(Action::ReportLeftOut(id.job, from.node, report.outcome.to_string()));
-        }
-        backlog.pause(cx.now, from.node, report.outcome.clone());
-        backlog.histories.entry(task).or_default().unable.insert(from.node);
-        let has_hope = backlog.reach < Reach::All
-            || cx.now < roster.hopes_until
-            || backlog.runs_of(task).next().is_some()
-            || roster.fit_for(backlog, cx).any(|peer| backlog.allows(task, peer));
-        if !has_hope {
-            settle(backlog, roster, id, from, report, None, cx);
-            return true;
-        }
-        backlog.histories.entry(task).or_default().keep_fault(from.node, report);
-    } else {
-        backlog.pauses.remove(&from.node);
-        let worth = appraise(backlog, &run, &report, cx);
-        let history = backlog.histories.get(&task);
-        if !report.outcome.is_success()
-            && history.map_or(0, |history| history.failures) < backlog.spec().retries
-        {
-            // Its checkpoint may be what it failed on.
-            let history = backlog.histories.entry(task).or_default();
-            (history.failures, history.checkpoint) = (history.failures + 1, None);
-        } else if history.map_or(0, |history| history.votes_for(fingerprint)) + 1 >= backlog.quorum() {
-            settle(backlog, roster, id, from, report, Some(Vote { from, fingerprint, worth }), cx);
-            return true;
+    }
+
+    /// Decides whether a run that has ended gives its task the result, or the task needs another run.
+    fn judge(&mut self, id: RunId, from: Peer, ending: Ending) {
+        let Ending { report, fingerprint, lacked_source } = ending;
+        if lacked_source {
+            self.judge_missing_input(id, from, &report);
+        } else if report.outcome.blames_node() {
+            self.judge_node_fault(id, from, report);
         } else {
-            vote = Some(Vote { from, fingerprint, worth });
+            self.judge_task_outcome(id, from, report, fingerprint);
         }
     }
-    let history = backlog.histories.entry(task).or_default();
-    (history.attempts, history.straggles) = (history.attempts.max(id.attempt), false);
-    history.votes.extend(vote);
-    roster.release(from.node, id, vote.is_some(), cx);
-    backlog.reconsider(task);
-    false
-}
 
-/// A run's worth in slot-milliseconds: no longer than this node saw it take, and weighted so that a
-/// slow supplier, or one that says it is slow, earns no more for the same work.
-fn appraise(backlog: &mut Backlog, run: &Run, report: &Report, cx: &Context) -> u64 {
-    let seen = run.assigned.map_or(LONGEST_UNSEEN, |assigned| cx.now - assigned);
-    let (time, Peer { node, site, .. }) = (Duration::from_millis(report.elapsed_ms).min(seen), run.supplier);
-    let mut weight = backlog.times.relative_power(node).min(1.0);
-    if report.outcome.is_success() {
-        // A run that was found at its supplier does not say how much of its work is from a checkpoint.
-        let whole =
-            if backlog.request.checkpoints { (run.base + time).max(run.progress(cx.now)) } else { time };
-        backlog.times.add(node, site == cx.own.site, whole);
-        weight = backlog.times.relative_power(node);
+    /// No source could deliver an input. The run counts as lost, and the same node may try again later.
+    fn judge_missing_input(&mut self, id: RunId, from: Peer, report: &Report) {
+        self.backlog.nodes_mut().on_fault(from.node, report.outcome.clone(), self.cx.now());
+        let reason = report.outcome.to_string();
+        match self.backlog.tasks_mut().change_history(id.task, |history| history.on_lost(&reason)) {
+            Some(failure) => self.accept_result(id, from, failure, None),
+            None => self.run_again(id, from, None),
+        }
     }
-    (time.as_secs_f64() * 1000.0 * weight * f64::from(backlog.needs().cpus)).round() as u64
-}
 
-/// Has a report stored as its task's result, and stops the task's other runs. `vote` is there if a
-/// supplier has earned something by it.
-pub(super) fn settle(
-    backlog: &mut Backlog,
-    roster: &mut Roster,
-    id: RunId,
-    supplier: Peer,
-    report: Report,
-    vote: Option<Vote>,
-    cx: &mut Context,
-) {
-    for other in backlog.runs_of(id.task).map(|(other, _)| other).collect::<Vec<_>>() {
-        backlog.remove_run(other).inspect(|run| roster.release(run.supplier.node, other, false, cx));
+    /// The node could not stage or launch the task. The task fails only if no other node could try it.
+    fn judge_node_fault(&mut self, id: RunId, from: Peer, report: Report) {
+        let nodes = self.backlog.nodes();
+        let is_untried = |peer: Peer| peer.node != from.node && !nodes.has_fault(peer.node);
+        if !nodes.has_fault(from.node) && self.suppliers.able_to_run(self.backlog, self.cx).any(is_untried) {
+            self.cx.act(Action::ReportLeftOut(id.job, from.node, report.outcome.to_string()));
+        }
+        self.backlog.nodes_mut().on_fault(from.node, report.outcome.clone(), self.cx.now());
+        self.backlog.tasks_mut().end_run(id);
+        self.backlog.tasks_mut().change_history(id.task, |history| history.mark_unable(from.node));
+        let may_find_more_nodes = self.backlog.startup().searched() < Searched::Everything
+            || self.suppliers.expects_return(self.cx.now());
+        if !may_find_more_nodes && !self.has_chance(id.task) {
+            self.accept_result(id, from, report, None);
+            return;
+        }
+        self.backlog.tasks_mut().change_history(id.task, |history| history.set_last_fault(from.node, report));
+        self.run_again(id, from, None);
     }
-    backlog.count_finished(Duration::from_millis(report.elapsed_ms), cx);
-    let earlier = backlog.histories.get(&id.task).map_or(&[][..], |history: &History| &history.votes);
-    let (agreeing, dissenting): (Vec<&Vote>, Vec<&Vote>) = earlier
-        .iter()
-        .chain(&vote)
-        .partition(|other| vote.is_some_and(|vote| vote.fingerprint == other.fingerprint));
-    let guests = agreeing.into_iter().filter(|vote| vote.from.site != cx.own.site);
-    let state = State::Storing { has_failed: !report.outcome.is_success() };
-    let verdict = Verdict {
-        run: id,
-        supplier: supplier.node,
-        report,
-        fingerprint: vote.filter(|_| backlog.quorum() > 1).map(|vote| vote.fingerprint),
-        dissenters: dissenting.into_iter().filter(|_| vote.is_some()).map(|vote| vote.from.node).collect(),
-        favours: guests.map(|vote| (vote.from.site, vote.worth)).collect(),
-    };
-    backlog.add_run(id, Run { state, ..Run::new(supplier, None, Vec::new()) });
-    cx.act(Action::StoreResult(Box::new(verdict)));
+
+    /// The task itself has succeeded or failed. That is its result, unless it has a retry left, or more
+    /// sites must agree.
+    fn judge_task_outcome(&mut self, id: RunId, from: Peer, report: Report, fingerprint: Digest) {
+        self.backlog.nodes_mut().clear_fault(from.node);
+        let vote = Vote { from, fingerprint, worth: self.time_and_value_run(id, &report) };
+        let history = self.backlog.tasks().history(id.task);
+        let has_retry_left = history.map_or(0, History::retries_used) < self.backlog.spec().retries;
+        let agreeing_votes = 1 + history.map_or(0, |history| history.votes_for(fingerprint));
+        if !report.outcome.is_success() && has_retry_left {
+            self.backlog.tasks_mut().change_history(id.task, History::use_retry);
+            self.run_again(id, from, None);
+        } else if agreeing_votes >= self.backlog.job().quorum {
+            self.accept_result(id, from, report, Some(vote));
+        } else {
+            self.run_again(id, from, Some(vote));
+        }
+    }
+
+    /// Adds a successful run to the job's task times, and gives any run's worth in slot-milliseconds.
+    ///
+    /// No more time counts than this node saw the run take. The time is weighted by the supplier's speed,
+    /// so that a slow supplier, or one that says it is slow, earns no more for the same work.
+    fn time_and_value_run(&mut self, id: RunId, report: &Report) -> u64 {
+        let now = self.cx.now();
+        let Some(run) = self.backlog.runs().get(id) else { return 0 };
+        let Peer { node, site, .. } = run.supplier;
+        let observed_time = run.assigned_at.map_or(LONGEST_UNSEEN_RUN, |assigned_at| now - assigned_at);
+        let time = Duration::from_millis(report.elapsed_ms).min(observed_time);
+        let weight = if report.outcome.is_success() {
+            let task_time = if self.backlog.job().request.checkpoints {
+                // The starting work of a run that was found at its supplier is unknown, and counts as zero.
+                (run.starting_work + time).max(run.work_done(now))
+            } else {
+                time
+            };
+            self.backlog.times_mut().add(node, site == self.cx.own.site, task_time);
+            self.backlog.times().relative_speed(node)
+        } else {
+            self.backlog.times().relative_speed(node).min(1.0)
+        };
+        (time.as_secs_f64() * 1000.0 * weight * f64::from(self.backlog.needs().cpus)).round() as u64
+    }
+
+    /// Ends a run that has not given its task a result, though it may have given a vote.
+    fn run_again(&mut self, id: RunId, from: Peer, vote: Option<Vote>) {
+        self.backlog.tasks_mut().end_run(id);
+        self.backlog.tasks_mut().change_history(id.task, |history| {
+            history.on_attempt_ended(id.attempt);
+            if let Some(vote) = vote {
+                history.add_vote(vote);
+            }
+        });
+        self.suppliers.release(from.node, id, vote.is_some(), self.cx);
+    }
+
+    /// Has a report stored as its task's result, and stops the task's other runs. `vote` is `None` if
+    /// the task did not run to its end, so that no site earns anything.
+    pub(super) fn accept_result(&mut self, id: RunId, supplier: Peer, report: Report, vote: Option<Vote>) {
+        self.count_served(Duration::from_millis(report.elapsed_ms));
+        let mut dissenters = Vec::new();
+        let mut favours = Vec::new();
+        if let Some(winner) = vote {
+            let earlier = self.backlog.tasks().history(id.task).map(History::votes).unwrap_or_default();
+            for vote in earlier.iter().chain([&winner]) {
+                if vote.fingerprint != winner.fingerprint {
+                    dissenters.push(vote.from.node);
+                } else if vote.from.site != self.cx.own.site {
+                    favours.push((vote.from.site, vote.worth));
+                }
+            }
+        }
+        let fingerprint = vote.filter(|_| self.backlog.job().is_verified()).map(|vote| vote.fingerprint);
+        let other_runs = self.backlog.tasks_mut().begin_storing(id, supplier, !report.outcome.is_success());
+        self.stop_runs(&other_runs);
+        let verdict = Verdict { run: id, supplier: supplier.node, report, fingerprint, dissenters, favours };
+        self.cx.act(Action::StoreResult(Box::new(verdict)));
+    }
 }

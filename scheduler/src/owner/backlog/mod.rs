@@ -1,0 +1,223 @@
+//! All that an owner knows of one open job.
+
+mod description;
+mod history;
+mod node_records;
+mod run;
+mod runs;
+mod startup;
+mod task_times;
+mod tasks;
+mod waiting;
+
+use std::time::Duration;
+
+use troc_model::internal::{Instant, Needs};
+use troc_model::{JobId, JobSpec, NodeId, TaskNumber};
+
+pub(super) use self::description::JobDescription;
+pub(super) use self::history::{History, Interruption, Vote};
+use self::node_records::NodeRecords;
+pub(super) use self::run::{Run, RunState};
+use self::runs::Runs;
+use self::startup::Startup;
+pub(super) use self::startup::{Searched, Wait};
+use self::task_times::TaskTimes;
+use self::tasks::Tasks;
+use self::waiting::WaitingTasks;
+pub(super) use self::waiting::{ChoiceTerms, Sources};
+use super::ensure::ensure;
+use crate::indices::ASSUMED_TIME;
+
+/// For a task of this length, it is worth waiting a moment for a better node.
+const LONG_TASK: Duration = Duration::from_secs(60);
+
+/// The tasks of one job that have no stored result, and what the owner has learned while it ran the job.
+///
+/// Each part has private fields and keeps its own invariants. A change that makes tasks wait or stop
+/// waiting, or that adds or ends a run, must go through `Owner::change_job`, which also ranks the job.
+pub(crate) struct Backlog {
+    job: JobDescription,
+    tasks: Tasks,
+    startup: Startup,
+    nodes: NodeRecords,
+    times: TaskTimes,
+    /// Since when some task has been waiting, if one is.
+    waiting_since: Option<Instant>,
+    /// When a run last began or ended. A job that has had no run counts as having waited longest.
+    runs_changed_at: Instant,
+}
+
+impl Backlog {
+    /// `knows_suppliers` says whether the owner already knows any node but itself.
+    pub(crate) fn new(job: JobDescription, groups_tasks: bool, knows_suppliers: bool) -> Self {
+        Self {
+            tasks: Tasks::new(&job, groups_tasks),
+            job,
+            startup: Startup::new(knows_suppliers),
+            nodes: NodeRecords::default(),
+            times: TaskTimes::default(),
+            waiting_since: None,
+            runs_changed_at: Instant::ORIGIN,
+        }
+    }
+
+    pub(crate) fn job(&self) -> &JobDescription {
+        &self.job
+    }
+
+    pub(crate) fn id(&self) -> JobId {
+        self.job.id
+    }
+
+    pub(crate) fn spec(&self) -> &JobSpec {
+        self.job.workload.job.plan().spec()
+    }
+
+    /// What each task takes.
+    pub(crate) fn needs(&self) -> Needs {
+        self.job.request.needs
+    }
+
+    pub(crate) fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    pub(crate) fn tasks_mut(&mut self) -> &mut Tasks {
+        &mut self.tasks
+    }
+
+    pub(crate) fn runs(&self) -> &Runs {
+        self.tasks.runs()
+    }
+
+    /// The waiting tasks that any node may run.
+    pub(crate) fn ordinary(&self) -> &WaitingTasks {
+        self.tasks.ordinary()
+    }
+
+    pub(crate) fn startup(&self) -> &Startup {
+        &self.startup
+    }
+
+    pub(crate) fn startup_mut(&mut self) -> &mut Startup {
+        &mut self.startup
+    }
+
+    pub(crate) fn nodes(&self) -> &NodeRecords {
+        &self.nodes
+    }
+
+    pub(crate) fn nodes_mut(&mut self) -> &mut NodeRecords {
+        &mut self.nodes
+    }
+
+    pub(crate) fn times(&self) -> &TaskTimes {
+        &self.times
+    }
+
+    pub(crate) fn times_mut(&mut self) -> &mut TaskTimes {
+        &mut self.times
+    }
+
+    pub(crate) fn waiting_since(&self) -> Option<Instant> {
+        self.waiting_since
+    }
+
+    pub(crate) fn runs_changed_at(&self) -> Instant {
+        self.runs_changed_at
+    }
+
+    /// Notes the time of a change to the tasks, before which the job had `runs_before` runs.
+    pub(crate) fn note_change(&mut self, runs_before: usize, now: Instant) {
+        if self.runs().len() != runs_before {
+            self.runs_changed_at = now;
+        }
+        if !self.tasks.has_waiting() {
+            self.waiting_since = None;
+        } else if self.waiting_since.is_none() {
+            self.waiting_since = Some(now);
+        }
+    }
+
+    /// Forgets what a node holds and what it has said, as it is no longer a supplier.
+    pub(crate) fn forget_node(&mut self, node: NodeId) {
+        self.tasks.forget_inputs_at(node);
+        self.startup.end_probe(node);
+        self.nodes.forget_assessment(node);
+    }
+
+    /// Ends the wait of a new job if it is over, and says whether it has ended now.
+    pub(crate) fn end_wait_if_over(&mut self, have_all_listed_runs: bool, now: Instant) -> bool {
+        self.startup.end_wait_if_over(have_all_listed_runs, &self.nodes, now)
+    }
+
+    /// Whether every task has its result on disk.
+    pub(crate) fn is_finished(&self) -> bool {
+        !self.tasks.has_waiting() && !self.runs().has_run_of_a_task()
+    }
+
+    /// Whether as many failures are on disk as halt the job.
+    pub(crate) fn must_halt(&self) -> bool {
+        self.spec().halt_after.is_some_and(|most| self.tasks.stored_failures() >= most)
+    }
+
+    /// How many more runs the job's `max_running` allows.
+    pub(crate) fn room_under_max_running(&self) -> u64 {
+        self.spec().max_running.unwrap_or(u64::MAX).saturating_sub(self.runs().active())
+    }
+
+    /// How many more runs the job may have now.
+    pub(crate) fn headroom(&self) -> u64 {
+        let failures = self.tasks.stored_failures() + self.runs().failures_being_stored();
+        let is_about_to_halt = self.spec().halt_after.is_some_and(|most| failures >= most);
+        if is_about_to_halt || self.startup.forbids_runs() { 0 } else { self.room_under_max_running() }
+    }
+
+    /// How long a task is likely to take: as measured, or else as the job's options suggest.
+    pub(crate) fn expected_task_time(&self) -> Option<Duration> {
+        let request = &self.job.request;
+        self.times.mean().or(request.time).or(request.checkpoints.then_some(ASSUMED_TIME))
+    }
+
+    /// Whether the job would rather wait a moment than take the first node that has a slot.
+    pub(crate) fn prefers_better_nodes(&self) -> bool {
+        self.job.deadline.is_some() || self.job.has_soft_rules || self.expected_task_time() >= Some(LONG_TASK)
+    }
+
+    /// Chooses the next ordinary task for a supplier. `terms` are `None` for the owner's own slots.
+    pub(crate) fn choose_task(&mut self, node: NodeId, terms: Option<ChoiceTerms>) -> Option<TaskNumber> {
+        let chosen = match terms {
+            Some(terms) => self.tasks.choose_ordinary(node, terms)?,
+            None => self.ordinary().choose_for_origin()?,
+        };
+        let was_interrupted = self.tasks.history(chosen).is_some_and(|past| past.interruption().is_some());
+        if was_interrupted && self.prefers_better_nodes() {
+            return self.tasks.most_urgent_interrupted().or(Some(chosen));
+        }
+        Some(chosen)
+    }
+
+    /// The nodes of which the job has records that are dropped when the owner gives a supplier up.
+    pub(crate) fn mentioned_suppliers(&self) -> impl Iterator<Item = NodeId> {
+        self.ordinary().holders().chain(self.startup.probed_nodes()).chain(self.nodes.consulted_nodes())
+    }
+
+    pub(crate) fn check_invariants(&self) -> Result<(), String> {
+        self.tasks.check_invariants()?;
+        ensure!(!self.is_finished(), "it is open, though every task has its result");
+        ensure!(!self.must_halt(), "it is open, though enough tasks have failed to halt it");
+        ensure!(
+            self.waiting_since.is_some() == self.tasks.has_waiting(),
+            "it waits since {:?}, with {} waiting tasks",
+            self.waiting_since,
+            self.tasks.waiting_count()
+        );
+        if let Some(most) = self.spec().max_running {
+            // A run that was found at its supplier was running anyway, and may exceed the limit.
+            let assigned = self.runs().iter_active().filter(|(_, run)| run.assigned_at.is_some()).count();
+            ensure!(assigned as u64 <= most, "it was given {assigned} runs, though max_running is {most}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! One run, as its owner sees it.
+
+use std::time::Duration;
+
+use troc_model::internal::Instant;
+use troc_model::{Checkpoint, NodeId};
+
+use crate::internal::Peer;
+use crate::message::Phase;
+use crate::workload::InputId;
+
+/// The most work that is believed of a run whose assignment this node did not see.
+const MOST_UNSEEN_WORK: Duration = Duration::from_secs(366 * 86_400);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RunState {
+    /// The inputs are on their way to the supplier.
+    Staging,
+    /// The inputs are at the supplier, where the run waits for a slot.
+    Ready {
+        since: Instant,
+    },
+    Running {
+        since: Instant,
+    },
+    /// The run has given the task its result, which is on its way to the owner's disk.
+    Storing {
+        has_failed: bool,
+    },
+}
+
+/// What a supplier has said of a run that has started.
+#[derive(Clone, Copy)]
+pub(super) struct PhaseReport {
+    pub(super) phase: Phase,
+    pub(super) at: Instant,
+}
+
+/// The checkpoints of one run that are on their way to the owner, which fetches one at a time.
+#[derive(Default)]
+pub(crate) struct CheckpointTransfer {
+    /// The work that the supplier claims for the checkpoint that is being fetched.
+    fetching: Option<Duration>,
+    /// The latest checkpoint that the supplier has offered, unless it has been dealt with.
+    offered: Option<Checkpoint>,
+    has_run_ended: bool,
+}
+
+impl CheckpointTransfer {
+    pub(crate) fn on_offered(&mut self, checkpoint: Checkpoint, is_last: bool) {
+        // A supplier repeats an offer until it is answered.
+        if self.fetching != Some(checkpoint.work) {
+            self.offered = Some(checkpoint);
+        }
+        self.has_run_ended |= is_last;
+    }
+
+    pub(crate) fn take_offered(&mut self) -> Option<Checkpoint> {
+        self.offered.take()
+    }
+
+    pub(crate) fn is_fetching(&self) -> bool {
+        self.fetching.is_some()
+    }
+
+    pub(crate) fn begin_fetch(&mut self, claimed_work: Duration) {
+        self.fetching = Some(claimed_work);
+    }
+
+    pub(crate) fn end_fetch(&mut self) {
+        self.fetching = None;
+    }
+
+    /// Whether the run has offered its last checkpoint, so that its task waits again once that is here.
+    pub(crate) fn has_run_ended(&self) -> bool {
+        self.has_run_ended
+    }
+}
+
+/// A backlog lends out its runs only to be read.
+pub(crate) struct Run {
+    pub(crate) supplier: Peer,
+    /// This is `None` for a run that was found at its supplier.
+    pub(crate) assigned_at: Option<Instant>,
+    pub(crate) state: RunState,
+    /// The idle node for which the run has been recalled from its supplier's queue.
+    pub(crate) recalled_for: Option<NodeId>,
+    /// The work in the checkpoint that the run started from.
+    pub(crate) starting_work: Duration,
+    /// While the run is staging, the large inputs that it brings to its supplier.
+    pub(super) inputs_in_transit: Vec<InputId>,
+    pub(super) last_report: Option<PhaseReport>,
+    pub(super) checkpoints: CheckpointTransfer,
+}
+
+impl Run {
+    pub(super) fn new(supplier: Peer, state: RunState) -> Self {
+        Self {
+            supplier,
+            assigned_at: None,
+            state,
+            recalled_for: None,
+            starting_work: Duration::ZERO,
+            inputs_in_transit: Vec::new(),
+            last_report: None,
+            checkpoints: CheckpointTransfer::default(),
+        }
+    }
+
+    /// The phase that the supplier last reported, once the run has started.
+    pub(crate) fn reported_phase(&self) -> Option<Phase> {
+        self.last_report.map(|report| report.phase)
+    }
+
+    /// Limits the work that the supplier claims to what there has been time for.
+    pub(crate) fn believable_work(&self, claimed: Duration, now: Instant) -> Duration {
+        let most = self.assigned_at.map_or(MOST_UNSEEN_WORK, |at| self.starting_work + (now - at));
+        claimed.min(most)
+    }
+
+    /// How long the task has run, in this run and up to the checkpoint that it started from.
+    pub(crate) fn work_done(&self, now: Instant) -> Duration {
+        let claimed = match self.last_report {
+            Some(PhaseReport { phase: Phase::Running(work), at }) => work.saturating_add(now - at),
+            _ => self.reported_phase().and_then(Phase::work).unwrap_or(self.starting_work),
+        };
+        self.believable_work(claimed, now)
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        matches!(self.state, RunState::Running { .. } | RunState::Storing { .. })
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.state, RunState::Ready { .. })
+    }
+
+    pub(crate) fn is_storing(&self) -> bool {
+        matches!(self.state, RunState::Storing { .. })
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.state == RunState::Storing { has_failed: true }
+    }
+}

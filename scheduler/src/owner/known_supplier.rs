@@ -1,0 +1,239 @@
+//! One supplier, as an owner sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use troc_model::internal::{Instant, Needs};
+use troc_model::{GridId, JobId, MAX_SLOTS};
+
+use super::ensure::ensure;
+use crate::context::Context;
+use crate::indices::{Indices, Vitals};
+use crate::internal::{Action, Peer, RunId};
+use crate::message::{Grant, Serial, ToSupplier, Want};
+
+/// A demand that the supplier is not known to have read.
+struct UnreadDemand {
+    serial: Serial,
+    sent_at: Instant,
+}
+
+pub(super) struct KnownSupplier {
+    /// The supplier's site and build, as on its latest message.
+    pub(super) peer: Peer,
+    /// The grids that it shares with this node. They are unknown until it has offered itself.
+    pub(super) grids: Option<Vec<GridId>>,
+    /// Its memory and disk count as ample until its first lease.
+    pub(super) capacity: Needs,
+    /// The serial of the latest message that it has sent to this owner.
+    pub(super) last_serial: Option<Serial>,
+    pub(super) grant: Grant,
+    pub(super) indices: Indices,
+    /// When another node's queued run was last recalled for this supplier, until that run comes back.
+    pub(super) awaits_recalled_since: Option<Instant>,
+    /// When it was last sent an input that no other supplier had.
+    pub(super) last_admitted_at: Option<Instant>,
+    last_assigned_at: Option<Instant>,
+    /// What the last demand asked for.
+    last_want: Option<Want>,
+    /// When the oldest demand was sent after which no lease has come.
+    unanswered_since: Option<Instant>,
+    oldest_unread: Option<UnreadDemand>,
+    /// Whether it was given up as lost, and has yet to read a demand that says so.
+    was_given_up: bool,
+    /// The runs that it has been given and that have not ended, with what each takes.
+    runs: BTreeMap<RunId, Needs>,
+    /// What all of `runs` take.
+    load: Needs,
+    /// How many of `runs` each job has. The supplier may read the inputs of these jobs.
+    runs_per_job: BTreeMap<JobId, u32>,
+    /// The runs that have ended and whose results it must keep, as the owner is fetching them.
+    delivering: BTreeSet<RunId>,
+}
+
+impl KnownSupplier {
+    pub(super) fn new(peer: Peer, slots: u32, was_given_up: bool) -> Self {
+        Self {
+            peer,
+            grids: None,
+            capacity: Needs { cpus: slots, memory: u64::MAX, disk: u64::MAX },
+            last_serial: None,
+            grant: Grant::default(),
+            indices: Indices::default(),
+            awaits_recalled_since: None,
+            last_admitted_at: None,
+            last_assigned_at: None,
+            last_want: None,
+            unanswered_since: None,
+            oldest_unread: None,
+            was_given_up,
+            runs: BTreeMap::new(),
+            load: Needs::default(),
+            runs_per_job: BTreeMap::new(),
+            delivering: BTreeSet::new(),
+        }
+    }
+
+    /// Whether a message is newer than all that the supplier has sent to this owner before.
+    pub(super) fn is_news(&self, serial: Serial) -> bool {
+        serial > self.last_serial.unwrap_or_default()
+    }
+
+    /// The slots that are leased to this owner, and those that the supplier would take from guests for it.
+    pub(super) fn usable_slots(&self) -> u32 {
+        self.grant.slots.saturating_add(self.grant.reclaimable)
+    }
+
+    /// A supplier says that its disk is full by stating a capacity without any disk.
+    pub(super) fn is_disk_full(&self) -> bool {
+        self.capacity.disk == 0
+    }
+
+    /// What this owner's runs there take.
+    pub(super) fn load(&self) -> Needs {
+        self.load
+    }
+
+    pub(super) fn last_want(&self) -> Option<Want> {
+        self.last_want
+    }
+
+    pub(super) fn unanswered_since(&self) -> Option<Instant> {
+        self.unanswered_since
+    }
+
+    pub(super) fn last_assigned_at(&self) -> Option<Instant> {
+        self.last_assigned_at
+    }
+
+    /// Whether the owner wants anything of the supplier, or has any run or result there.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.last_want.is_some_and(|want| want.slots > 0)
+            || self.unanswered_since.is_some()
+            || !self.runs.is_empty()
+            || !self.delivering.is_empty()
+    }
+
+    /// The runs there that have not ended, with what each takes.
+    pub(super) fn runs(&self) -> &BTreeMap<RunId, Needs> {
+        &self.runs
+    }
+
+    pub(super) fn run_count(&self, job: JobId) -> u32 {
+        self.runs_per_job.get(&job).copied().unwrap_or(0)
+    }
+
+    /// The runs whose results the owner is fetching from there.
+    pub(super) fn delivering(&self) -> &BTreeSet<RunId> {
+        &self.delivering
+    }
+
+    pub(super) fn add_run(&mut self, run: RunId, needs: Needs, cx: &mut Context) {
+        self.runs.insert(run, needs);
+        self.load = self.load + needs;
+        self.last_assigned_at = Some(cx.now());
+        let count = self.runs_per_job.entry(run.job).or_default();
+        *count += 1;
+        if *count == 1 {
+            cx.act(Action::GrantInputAccess(run.job, self.peer.node));
+        }
+    }
+
+    /// Says whether the supplier had the run.
+    pub(super) fn remove_run(&mut self, run: RunId, cx: &mut Context) -> bool {
+        let Some(needs) = self.runs.remove(&run) else { return false };
+        self.load = self.load - needs;
+        match self.runs_per_job.get_mut(&run.job) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                self.runs_per_job.remove(&run.job);
+                cx.act(Action::RevokeInputAccess(run.job, self.peer.node));
+            }
+        }
+        true
+    }
+
+    /// Frees the slots of a run that has ended, and keeps its result there. Says whether it had the run.
+    pub(super) fn begin_delivery(&mut self, run: RunId, cx: &mut Context) -> bool {
+        let had_run = self.remove_run(run, cx);
+        if had_run {
+            self.delivering.insert(run);
+        }
+        had_run
+    }
+
+    /// Tells the supplier to stop a run or to forget its result, if it has either.
+    pub(super) fn release(&mut self, run: RunId, accepted: bool, cx: &mut Context) {
+        if self.remove_run(run, cx) || self.delivering.remove(&run) {
+            cx.tell_supplier(self.peer.node, ToSupplier::Release { run, accepted });
+        }
+    }
+
+    /// Sends a demand. It lists the runs that the supplier may keep, unless `lists_runs` is false.
+    pub(super) fn send_demand(&mut self, want: Want, jobs: u32, lists_runs: bool, cx: &mut Context) {
+        self.last_want = Some(want);
+        self.grant.slots = self.grant.slots.min(want.slots);
+        self.grant.reclaimable = self.grant.reclaimable.min(want.slots - self.grant.slots);
+        self.unanswered_since.get_or_insert(cx.now());
+        self.oldest_unread.get_or_insert(UnreadDemand { serial: cx.next_serial(), sent_at: cx.now() });
+        let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
+        cx.tell_supplier(
+            self.peer.node,
+            ToSupplier::Demand { want, jobs, was_missed: self.was_given_up, runs },
+        );
+    }
+
+    /// Takes what a lease says of the supplier, as far as that is believable. The supplier has read this
+    /// owner's messages up to `seen`.
+    pub(super) fn on_lease(
+        &mut self,
+        grant: Grant,
+        capacity: Needs,
+        vitals: Vitals,
+        seen: Serial,
+        now: Instant,
+    ) {
+        self.indices.vitals = vitals.believable();
+        if let Some(demand) = self.oldest_unread.take_if(|demand| demand.serial <= seen) {
+            self.indices.on_round_trip(now - demand.sent_at);
+            self.was_given_up = false;
+        }
+        let cpus = capacity.cpus.min(MAX_SLOTS);
+        let slots = grant.slots.min(cpus);
+        self.grant = Grant { slots, reclaimable: grant.reclaimable.min(cpus - slots), ..grant };
+        self.capacity = Needs { cpus, ..capacity };
+        self.unanswered_since = None;
+    }
+
+    /// Has the node dialled anew if demands do not reach it. Its own messages may still arrive, on a new
+    /// connection from a new address.
+    pub(super) fn redial_if_unreached(&mut self, cx: &mut Context) {
+        let is_overdue = |demand: &mut UnreadDemand| cx.now() >= demand.sent_at + cx.settings.lost_after.0;
+        if self.oldest_unread.take_if(is_overdue).is_some() {
+            cx.act(Action::Redial(self.peer.node));
+        }
+    }
+
+    /// Forgets that demands are unanswered.
+    pub(super) fn excuse_silence(&mut self) {
+        self.unanswered_since = None;
+        self.oldest_unread = None;
+    }
+
+    pub(super) fn check_invariants(&self) -> Result<(), String> {
+        let load: Needs = self.runs.values().copied().sum();
+        ensure!(load == self.load, "its load is {:?}, but its runs take {load:?}", self.load);
+        ensure!(self.usable_slots() <= self.capacity.cpus, "it leases more slots than it has");
+        // The runs are sorted by their jobs, so each count must cover the next stretch of them.
+        let mut runs = self.runs.keys();
+        for (&job, &count) in &self.runs_per_job {
+            let recounted = runs.by_ref().take(count as usize).filter(|run| run.job == job).count();
+            ensure!(
+                count > 0 && recounted == count as usize,
+                "it reads {job} for {count} runs that it lacks"
+            );
+        }
+        let uncounted = runs.next();
+        ensure!(uncounted.is_none(), "{uncounted:?} is not counted among the readers of its job");
+        Ok(())
+    }
+}
