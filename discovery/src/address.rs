@@ -1,4 +1,6 @@
-//! A node has one port for both TCP and QUIC, so a host and a port say all there is to know.
+//! The addresses of nodes, and their conversion to libp2p's.
+//!
+//! A node uses one port number for both TCP and QUIC, so an address needs only a host and a port.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -15,8 +17,9 @@ use troc_model::NodeId;
 /// The most addresses kept for one node.
 pub(crate) const MAX_ADDRESSES: usize = 8;
 const MAX_NAME_BYTES: usize = 253;
+const MAX_DNS_LABEL_BYTES: usize = 63;
 const LOOKUP_TIME: Duration = Duration::from_secs(3);
-/// A lookup cannot be canceled, and holds a thread until the system gives up.
+/// Limits the lookups that run at once. Each holds a thread until the system gives up, and cannot be canceled.
 static LOOKUPS: Semaphore = Semaphore::const_new(16);
 
 /// Where a node can be dialed: `HOST:PORT`, or `RELAY@HOST:PORT` for the relay that listens there.
@@ -24,57 +27,57 @@ static LOOKUPS: Semaphore = Semaphore::const_new(16);
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
 pub struct Address {
-    place: Place,
+    endpoint: Endpoint,
     pub(crate) relay: Option<NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Place {
+enum Endpoint {
     Socket(SocketAddr),
     Name(String, u16),
 }
 
 impl Address {
-    /// Its port.
+    /// The port of the node, or of its relay.
     pub fn port(&self) -> u16 {
-        match self.place {
-            Place::Socket(socket) => socket.port(),
-            Place::Name(_, port) => port,
+        match self.endpoint {
+            Endpoint::Socket(socket) => socket.port(),
+            Endpoint::Name(_, port) => port,
         }
     }
 
-    /// Whether it is the node's own, and not a relay's.
+    /// Whether the address is the node's own, and not a relay's.
     pub fn is_direct(&self) -> bool {
         self.relay.is_none()
     }
 
-    /// The node's own socket, unless that takes a lookup.
+    /// The socket of a direct address that is not a host name.
     pub(crate) fn socket(&self) -> Option<SocketAddr> {
-        match self.place {
-            Place::Socket(socket) if self.is_direct() => Some(socket),
+        match self.endpoint {
+            Endpoint::Socket(socket) if self.is_direct() => Some(socket),
             _ => None,
         }
     }
 
     pub(crate) fn with_relay(&self, relay: Option<NodeId>) -> Self {
-        Self { place: self.place.clone(), relay }
+        Self { endpoint: self.endpoint.clone(), relay }
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
-        match &self.place {
-            Place::Socket(socket) => socket.ip().is_loopback(),
-            Place::Name(name, _) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        match &self.endpoint {
+            Endpoint::Socket(socket) => socket.ip().is_loopback(),
+            Endpoint::Name(name, _) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
         }
     }
 
-    /// The sockets of its host, by the system's resolver. There are none if the lookup fails.
+    /// The sockets of the address's host, by the system's resolver. There are none if the lookup fails.
     pub async fn resolve(&self) -> Vec<SocketAddr> {
-        let (name, port) = match self.place.clone() {
-            Place::Socket(socket) => return vec![socket],
-            Place::Name(_, port) if self.is_loopback() => {
+        let (name, port) = match self.endpoint.clone() {
+            Endpoint::Socket(socket) => return vec![socket],
+            Endpoint::Name(_, port) if self.is_loopback() => {
                 return vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
             }
-            Place::Name(name, port) => (name, port),
+            Endpoint::Name(name, port) => (name, port),
         };
         let lookup = async {
             let permit = LOOKUPS.acquire().await.ok()?;
@@ -90,7 +93,10 @@ impl Address {
 
 impl From<SocketAddr> for Address {
     fn from(socket: SocketAddr) -> Self {
-        Self { place: Place::Socket(SocketAddr::new(socket.ip().to_canonical(), socket.port())), relay: None }
+        Self {
+            endpoint: Endpoint::Socket(SocketAddr::new(socket.ip().to_canonical(), socket.port())),
+            relay: None,
+        }
     }
 }
 
@@ -98,29 +104,37 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_label = |label: &str| {
-            (1..64).contains(&label.len())
-                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        let parse = || {
-            let (relay, place) = match text.split_once('@') {
-                Some((relay, place)) => (Some(relay.parse().ok()?), place),
-                None => (None, text),
-            };
-            if let Ok(socket) = place.parse::<SocketAddr>() {
-                return Some(Self::from(socket).with_relay(relay));
-            }
-            let (name, port) = place.split_once(':').filter(|(name, _)| name.len() <= MAX_NAME_BYTES)?;
-            let mut labels = name.strip_suffix('.').unwrap_or(name).split('.');
-            // A number at the end makes it a mistyped IP address.
-            let is_name = labels.clone().all(is_label) && labels.next_back()?.parse::<u64>().is_err();
-            is_name.then_some(Self { place: Place::Name(name.to_lowercase(), port.parse().ok()?), relay })
-        };
-        parse().ok_or_else(|| {
+        parse(text).ok_or_else(|| {
             let examples = "192.0.2.1:7400, [2001:db8::1]:7400 or host.example.org:7400";
             format!("`{:.300}` is not an address; write it like {examples}", text.escape_debug().to_string())
         })
     }
+}
+
+fn parse(text: &str) -> Option<Address> {
+    let (relay, endpoint) = match text.split_once('@') {
+        Some((relay, endpoint)) => (Some(relay.parse().ok()?), endpoint),
+        None => (None, text),
+    };
+    if let Ok(socket) = endpoint.parse::<SocketAddr>() {
+        return Some(Address::from(socket).with_relay(relay));
+    }
+    let (name, port) = endpoint.split_once(':')?;
+    if !is_host_name(name) {
+        return None;
+    }
+    Some(Address { endpoint: Endpoint::Name(name.to_lowercase(), port.parse().ok()?), relay })
+}
+
+fn is_host_name(name: &str) -> bool {
+    let is_dns_label = |label: &str| {
+        (1..=MAX_DNS_LABEL_BYTES).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let mut labels = name.strip_suffix('.').unwrap_or(name).split('.');
+    // A name that ends in a number is a mistyped IP address.
+    let ends_in_number = labels.clone().next_back().is_some_and(|last| last.parse::<u64>().is_ok());
+    name.len() <= MAX_NAME_BYTES && !ends_in_number && labels.all(is_dns_label)
 }
 
 impl fmt::Display for Address {
@@ -128,9 +142,9 @@ impl fmt::Display for Address {
         if let Some(relay) = self.relay {
             write!(f, "{relay}@")?;
         }
-        match &self.place {
-            Place::Socket(socket) => write!(f, "{socket}"),
-            Place::Name(name, port) => write!(f, "{name}:{port}"),
+        match &self.endpoint {
+            Endpoint::Socket(socket) => write!(f, "{socket}"),
+            Endpoint::Name(name, port) => write!(f, "{name}:{port}"),
         }
     }
 }
@@ -149,8 +163,8 @@ impl From<Address> for String {
     }
 }
 
-/// The sockets that the names among a node's own addresses stand for. A lookup is itself traffic,
-/// so a node that listens on loopback knows only `localhost`.
+/// The sockets that the host names among a node's direct addresses stand for. A lookup is itself traffic,
+/// so a node that listens on loopback resolves only `localhost`.
 pub(crate) async fn resolve_names(listen: IpAddr, addresses: &[Address]) -> Vec<SocketAddr> {
     let names = addresses.iter().take(MAX_ADDRESSES).filter(|address| {
         address.is_direct() && address.socket().is_none() && (address.is_loopback() || !listen.is_loopback())
@@ -171,10 +185,13 @@ pub(crate) fn is_circuit(address: &Multiaddr) -> bool {
     address.iter().any(|part| part == Protocol::P2pCircuit)
 }
 
-/// There is none for a circuit, whose socket is the relay's.
+/// The socket of a direct libp2p address. A circuit has none, because the socket in it is the relay's.
 pub(crate) fn socket(address: &Multiaddr) -> Option<SocketAddr> {
+    if is_circuit(address) {
+        return None;
+    }
     let mut parts = address.iter();
-    let ip: IpAddr = match parts.next().filter(|_| !is_circuit(address))? {
+    let ip: IpAddr = match parts.next()? {
         Protocol::Ip4(ip) => ip.into(),
         Protocol::Ip6(ip) => ip.into(),
         _ => return None,
@@ -185,29 +202,29 @@ pub(crate) fn socket(address: &Multiaddr) -> Option<SocketAddr> {
     }
 }
 
-/// It means nothing without an interface, which an address does not name.
+/// An IPv6 link-local address cannot be dialed without an interface, which an [`Address`] does not name.
 pub(crate) fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
-/// Whether it is routed on the Internet.
+/// Whether an IP address is routed on the Internet.
 pub(crate) fn is_public(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => {
-            let is_carriers = matches!(ip.octets(), [100, 64..128, ..]);
-            !(ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carriers)
+            let is_carrier_grade_nat = matches!(ip.octets(), [100, 64..128, ..]);
+            !(ip.is_private() || ip.is_loopback() || ip.is_link_local() || is_carrier_grade_nat)
         }
         IpAddr::V6(ip) => matches!(ip.segments(), [0x2000..0x4000, ..]),
     }
 }
 
-/// A node that listens on loopback sends nothing beyond loopback.
+/// Whether a node that listens at `listen` may dial a socket. A node on loopback sends nothing beyond loopback.
 pub(crate) fn may_dial(listen: IpAddr, target: SocketAddr) -> bool {
     let ip = target.ip();
     !ip.is_unspecified() && !ip.is_multicast() && (ip.is_loopback() || !listen.is_loopback())
 }
 
-/// Drops repeats, and all past the limit.
+/// The first [`MAX_ADDRESSES`] different items, in their order.
 pub(crate) fn distinct<T: PartialEq>(addresses: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for address in addresses {

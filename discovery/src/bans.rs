@@ -1,186 +1,179 @@
 //! The nodes and sites that a site has nothing to do with.
 //!
-//! Any of its nodes signs a ban, or the lifting of one, and they hand each other all that they have
-//! when they greet. Of two words on one subject, the higher version holds.
-
-use std::collections::HashSet;
+//! Any node of the site can sign a ban, or the lifting of one. The site's nodes hand each other all their
+//! signed bans when they greet. Of two signed bans with one subject, the higher version holds.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troc_model::{Digest, GridId, NodeId, Text, codec};
+use troc_model::{Digest, GridId, Text, codec};
 
-use crate::chain::{Descent, Lineage};
-use crate::handle::Shared;
-use crate::swarm::Command;
-use crate::{Credentials, Discovery, key};
+use crate::certificates::{InvitationPath, NodeChain};
+use crate::{Credentials, key};
 
-/// They must fit in a greeting. That is about 700.
-const MAX_BYTES: usize = 256 << 10;
+/// All bans must fit in a greeting. This allows about 700.
+const MAX_TOTAL_BYTES: usize = 256 << 10;
 const MAX_LABEL_BYTES: usize = 160;
 
-/// Who is banned.
+/// A node or a site that is banned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Ban {
-    /// The id of a node or of a site.
+    /// The id of the node or of the site.
     pub id: Digest,
-    /// What it was called.
+    /// What the node or the site was called when it was banned.
     pub label: String,
 }
 
+/// The signed form of a [`Ban`]. It is a type of its own, so that `Ban` can gain a field.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Word {
-    pub(crate) ban: Ban,
-    pub(crate) version: u64,
-    pub(crate) is_in_force: bool,
-    pub(crate) issuer: Lineage,
-    pub(crate) signature: Text,
+struct Subject {
+    id: Digest,
+    label: String,
 }
 
-impl Word {
-    pub(crate) fn statement(&self) -> Vec<u8> {
-        codec::encode(&("troc ban 1", self.issuer.site, &self.ban, self.version, self.is_in_force))
-    }
+/// A ban, or the lifting of one. It is signed, sent and stored, so it cannot change.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SignedBan {
+    #[serde(rename = "ban")]
+    subject: Subject,
+    version: u64,
+    is_in_force: bool,
+    issuer: NodeChain,
+    signature: Text,
+}
 
-    fn rank(&self) -> (u64, bool) {
-        (self.version, self.is_in_force)
-    }
-
-    /// A banned node's ban covers all that it invited, but for the branch that the issuer is on.
-    fn covers(&self, Descent { site, nodes }: &Descent) -> bool {
-        let place = nodes.iter().position(|node| node.0 == self.ban.id.0);
-        let is_spared = |place: usize| {
-            let (issuer, branch) = (self.issuer.descent(), nodes.get(..place + 2));
-            *site == issuer.site && branch.is_some_and(|branch| issuer.nodes.starts_with(branch))
+impl SignedBan {
+    pub(crate) fn new(
+        issuer: &Credentials,
+        id: Digest,
+        label: String,
+        version: u64,
+        is_in_force: bool,
+    ) -> Self {
+        let mut ban = Self {
+            subject: Subject { id, label },
+            version,
+            is_in_force,
+            issuer: issuer.node_chain.clone(),
+            signature: Text::default(),
         };
-        self.is_in_force && (site.0 == self.ban.id.0 || place.is_some_and(|place| !is_spared(place)))
+        ban.signature = Text(issuer.node_key.sign(&ban.statement()));
+        ban
+    }
+
+    /// The bytes that the issuer signs.
+    pub(crate) fn statement(&self) -> Vec<u8> {
+        codec::encode(&("troc ban 1", self.issuer.site, &self.subject, self.version, self.is_in_force))
+    }
+
+    /// The higher version wins. Of two with one version, a ban wins over a lifting.
+    fn overrides(&self, other: &Self) -> bool {
+        (self.version, self.is_in_force) > (other.version, other.is_in_force)
+    }
+
+    /// Whether the ban shuts out the node at the end of a path. The ban of a node also covers every node
+    /// that it invited, directly or not, except for the branch that the ban's issuer is on.
+    fn covers(&self, path: &InvitationPath) -> bool {
+        if !self.is_in_force {
+            return false;
+        }
+        if path.site.0 == self.subject.id.0 {
+            return true;
+        }
+        let Some(banned_at) = path.nodes.iter().position(|node| node.0 == self.subject.id.0) else {
+            return false;
+        };
+        let Some(branch) = path.nodes.get(..=banned_at + 1) else { return true };
+        let issuer = self.issuer.path();
+        let is_issuers_branch = path.site == issuer.site && issuer.nodes.starts_with(branch);
+        !is_issuers_branch
     }
 }
 
-/// In the order in which they were learned.
+/// The latest signed ban for each subject, in the order in which they were learned.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Bans(pub(crate) Vec<Word>);
+pub(crate) struct Bans(pub(crate) Vec<SignedBan>);
 
 impl Bans {
-    pub(crate) fn cover(&self, descent: &Descent) -> bool {
-        self.0.iter().any(|word| word.covers(descent))
+    /// Whether any ban shuts out the node at the end of a path.
+    pub(crate) fn cover(&self, path: &InvitationPath) -> bool {
+        self.0.iter().any(|ban| ban.covers(path))
     }
 
-    fn on(&self, id: Digest) -> Option<&Word> {
-        self.0.iter().find(|word| word.ban.id == id)
+    pub(crate) fn would_change_with(&self, ban: &SignedBan) -> bool {
+        self.find(ban.subject.id).is_none_or(|known| ban.overrides(known))
     }
 
-    fn is_news(&self, word: &Word) -> bool {
-        self.on(word.ban.id).is_none_or(|known| known.rank() < word.rank())
+    /// The version that a new ban or lifting needs in order to hold.
+    pub(crate) fn next_version(&self, subject: Digest) -> u64 {
+        self.find(subject).map_or(0, |known| known.version.saturating_add(1))
+    }
+
+    fn find(&self, subject: Digest) -> Option<&SignedBan> {
+        self.0.iter().find(|ban| ban.subject.id == subject)
     }
 }
 
-/// How a member came to be one.
+/// Who invited a member into its site, and the site into each grid. Bans are checked against this.
 pub(crate) struct Ancestry {
-    pub(crate) descent: Descent,
-    /// For each grid that it shares with this node, who brought its site in.
-    pub(crate) sponsors: Vec<(GridId, Vec<Descent>)>,
+    pub(crate) path: InvitationPath,
+    /// One entry for each grid that the member shares with this node.
+    pub(crate) grids: Vec<GridInviters>,
+}
+
+/// The nodes whose invitations brought a site into a grid.
+pub(crate) struct GridInviters {
+    pub(crate) grid: GridId,
+    pub(crate) inviters: Vec<InvitationPath>,
 }
 
 impl Credentials {
     /// The bans that are in force.
     pub fn bans(&self) -> Vec<Ban> {
-        self.bans.0.iter().filter(|word| word.is_in_force).map(|word| word.ban.clone()).collect()
+        let subjects = self.bans.0.iter().filter(|ban| ban.is_in_force).map(|ban| &ban.subject);
+        subjects.map(|subject| Ban { id: subject.id, label: subject.label.clone() }).collect()
     }
 
-    /// The grids that the bans leave a member, unless they shut it out.
-    pub(crate) fn grids_left_to(&self, Ancestry { descent, sponsors }: &Ancestry) -> Option<Vec<GridId>> {
-        let is_own_site = descent.site == self.site();
-        let stands = |sponsors: &[Descent]| is_own_site || !sponsors.iter().any(|one| self.bans.cover(one));
-        let grids: Vec<_> =
-            sponsors.iter().filter(|(_, sponsors)| stands(sponsors)).map(|(grid, _)| *grid).collect();
-        (!self.bans.cover(descent) && (is_own_site || !grids.is_empty())).then_some(grids)
-    }
-
-    fn accept(&mut self, word: Word) -> Result<(), &'static str> {
-        let issuer = word.issuer.holder()?;
-        if word.issuer.site != self.site() || !key::verify(&issuer.0, &word.statement(), &word.signature) {
-            Err("it is not signed by a node of this site")
-        } else if word.issuer.rental().is_some() {
-            Err("a rented node cannot ban")
-        } else if word.covers(&self.lineage.descent()) {
-            Err("a node cannot ban itself or its own site")
-        } else if self.bans.cover(&word.issuer.descent()) {
-            Err("the node that signed it is banned")
-        } else if word.ban.label.len() > MAX_LABEL_BYTES {
-            Err("its label is too long")
-        } else if self.bans.on(word.ban.id).is_none() && codec::encode(&self.bans).len() > MAX_BYTES {
-            Err("this site has as many bans as it can keep")
-        } else {
-            self.bans.0.retain(|known| known.ban.id != word.ban.id);
-            self.bans.0.push(word);
-            Ok(())
+    /// The grids that a member still shares with this node under the bans, or `None` if it is shut out.
+    /// Another site loses a grid if a banned node brought it in.
+    pub(crate) fn grids_not_banned(&self, ancestry: &Ancestry) -> Option<Vec<GridId>> {
+        if self.bans.cover(&ancestry.path) {
+            return None;
         }
+        let is_own_site = ancestry.path.site == self.site();
+        let mut grids = Vec::new();
+        for GridInviters { grid, inviters } in &ancestry.grids {
+            if is_own_site || !inviters.iter().any(|inviter| self.bans.cover(inviter)) {
+                grids.push(*grid);
+            }
+        }
+        (is_own_site || !grids.is_empty()).then_some(grids)
     }
-}
 
-impl Discovery {
-    /// Has this site shun a node or a site, with all that it invited, or stop doing so.
-    pub async fn ban(&self, id: Digest, label: String, is_in_force: bool) -> Result<(), String> {
-        let own = self.credentials();
-        let version = own.bans.on(id).map_or(0, |known| known.version.saturating_add(1));
-        let (ban, issuer) = (Ban { id, label }, own.lineage.clone());
-        let mut word = Word { ban, version, is_in_force, issuer, signature: Text::default() };
-        word.signature = Text(own.node_key.sign(&word.statement()));
-        self.0.change_credentials(|own| own.accept(word))?;
-        self.0.enforce_bans().await;
+    /// Checks a signed ban, and puts it in the place of any earlier one with the same subject.
+    pub(crate) fn add_ban(&mut self, ban: SignedBan) -> Result<(), &'static str> {
+        let issuer = ban.issuer.verified_holder()?;
+        if ban.issuer.site != self.site() || !key::verify(&issuer.0, &ban.statement(), &ban.signature) {
+            return Err("it is not signed by a node of this site");
+        }
+        if ban.issuer.rental().is_some() {
+            return Err("a rented node cannot ban");
+        }
+        if ban.covers(&self.node_chain.path()) {
+            return Err("a node cannot ban itself or its own site");
+        }
+        if self.bans.cover(&ban.issuer.path()) {
+            return Err("the node that signed it is banned");
+        }
+        if ban.subject.label.len() > MAX_LABEL_BYTES {
+            return Err("its label is too long");
+        }
+        if self.bans.find(ban.subject.id).is_none() && codec::encode(&self.bans).len() > MAX_TOTAL_BYTES {
+            return Err("this site has as many bans as it can keep");
+        }
+        self.bans.0.retain(|known| known.subject.id != ban.subject.id);
+        self.bans.0.push(ban);
         Ok(())
-    }
-
-    /// The members that bans have shut out since the last call.
-    pub fn take_expelled(&self) -> HashSet<NodeId> {
-        std::mem::take(&mut self.0.book.lock().expelled)
-    }
-}
-
-impl Shared {
-    /// Takes what another node of this site has.
-    pub(crate) async fn learn_bans(&self, Bans(words): Bans) {
-        let mut has_learned = false;
-        for word in words {
-            if self.credentials().bans.is_news(&word) {
-                let learned = self.change_credentials(|own| own.accept(word));
-                has_learned |= learned.inspect_err(|reason| tracing::debug!(reason, "ignored a ban")).is_ok();
-            }
-        }
-        if has_learned {
-            self.enforce_bans().await;
-        }
-    }
-
-    async fn enforce_bans(&self) {
-        let (own, mut expelled) = (self.credentials(), Vec::new());
-        {
-            let mut book = self.book.lock();
-            for node in book.members() {
-                let page = book.page(node);
-                let grids = page.ancestry.as_ref().and_then(|ancestry| own.grids_left_to(ancestry));
-                match (&mut page.member, grids) {
-                    (Some(member), Some(grids)) => {
-                        (member.is_stranger, member.grids) = (own.is_stranger(member.site, &grids), grids);
-                    }
-                    _ => {
-                        (page.member, page.met) = (None, false);
-                        book.expelled.insert(node);
-                        expelled.push(node);
-                    }
-                }
-            }
-        }
-        for node in expelled {
-            tracing::info!(?node, "shut out a banned node");
-            self.channels.lock().remove(&node);
-            if let Some(peer) = key::peer_id(node) {
-                self.command(Command::Expel(peer)).await;
-            }
-        }
-        self.changed.notify_one();
-        self.news_for_members.notify_one();
     }
 }
 
@@ -191,37 +184,36 @@ mod tests {
 
     fn invite(inviter: &Credentials) -> Credentials {
         let node_key = Key::generate();
-        let lineage = inviter.lineage.extended(node_key.node_id(), &inviter.node_key);
-        Credentials { node_key, lineage, ..inviter.clone() }
+        let node_chain = inviter.node_chain.extended(node_key.node_id(), None, &inviter.node_key);
+        Credentials { node_key, node_chain, ..inviter.clone() }
     }
 
-    fn word(issuer: &Credentials, subject: &Credentials) -> Word {
-        let ban = Ban { id: Digest(subject.node_key.node_id().0), label: "it".into() };
-        let (issuer, key) = (issuer.lineage.clone(), &issuer.node_key);
-        let word = Word { ban, version: 0, is_in_force: true, issuer, signature: Text::default() };
-        Word { signature: Text(key.sign(&word.statement())), ..word }
+    fn ban(issuer: &Credentials, subject: &Credentials) -> SignedBan {
+        SignedBan::new(issuer, Digest(subject.node_key.node_id().0), "it".into(), 0, true)
     }
 
     #[test]
     fn a_ban_of_the_first_node_spares_only_the_branch_that_made_it() {
         let first = Credentials::alone(Key::generate());
-        let (spared, other) = (invite(&first), invite(&first));
+        let spared = invite(&first);
+        let other = invite(&first);
         let mut issuer = invite(&spared);
-        issuer.accept(word(&issuer, &first)).unwrap();
+        issuer.add_ban(ban(&issuer, &first)).unwrap();
         let nodes = [&first, &other, &invite(&other), &spared, &invite(&spared), &issuer];
-        let covered = nodes.map(|node| issuer.bans.cover(&node.lineage.descent()));
+        let covered = nodes.map(|node| issuer.bans.cover(&node.node_chain.path()));
         assert_eq!(covered, [true, true, true, false, false, false]);
-        assert_eq!(issuer.accept(word(&first, &invite(&spared))), Err("the node that signed it is banned"));
+        assert_eq!(issuer.add_ban(ban(&first, &invite(&spared))), Err("the node that signed it is banned"));
     }
 
     #[test]
     fn only_a_node_of_the_site_can_sign_a_ban() {
-        let (mut own, stranger) = (Credentials::alone(Key::generate()), Credentials::alone(Key::generate()));
+        let mut own = Credentials::alone(Key::generate());
+        let outsider = Credentials::alone(Key::generate());
         let victim = invite(&own);
-        let forged = Word { issuer: own.lineage.clone(), ..word(&stranger, &victim) };
-        let changed = Word { version: 9, ..word(&own, &victim) };
-        for word in [word(&stranger, &victim), forged, changed] {
-            assert_eq!(own.accept(word), Err("it is not signed by a node of this site"));
+        let forged = SignedBan { issuer: own.node_chain.clone(), ..ban(&outsider, &victim) };
+        let changed = SignedBan { version: 9, ..ban(&own, &victim) };
+        for ban in [ban(&outsider, &victim), forged, changed] {
+            assert_eq!(own.add_ban(ban), Err("it is not signed by a node of this site"));
         }
     }
 }

@@ -5,141 +5,162 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::sync::{mpsc, watch};
+use libp2p::StreamProtocol;
+use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
 use troc_model::NodeId;
 use troc_model::codec::MAX_MESSAGE_BYTES;
+use troc_model::internal::Build;
 
-use crate::book::Member;
-use crate::greeting::Greeted;
-use crate::handle::Shared;
+use crate::channel_table::{Channel, Greeted, Outgoing, State, TaskEnd};
+use crate::context::Context;
+use crate::inbox::Incoming;
 use crate::streams::{self, Stream};
+use crate::wire::ChannelVersion;
+use crate::{Member, greeting, nat, peers};
 
-const QUEUE_MESSAGES: usize = 4096;
 /// A channel that carries nothing for this long is closed, so that an idle grid is silent.
 const IDLE_TIME: Duration = Duration::from_secs(120);
+const MESSAGES_PER_WRITE: usize = 64;
 
-#[derive(Clone)]
-enum State {
-    Opening,
-    Open(Box<Greeted>),
-    Failed(String),
+/// The channel to a node. If there is none, one starts to open.
+pub(crate) fn to(context: &Arc<Context>, node: NodeId) -> Channel {
+    context.channels.get_or_add(node, |task_end| {
+        context.tasks.spawn(open_and_carry(context.clone(), node, task_end));
+    })
 }
 
-/// The sending end of a channel.
-#[derive(Clone)]
-pub(crate) struct Channel {
-    pub(crate) queue: mpsc::Sender<Vec<u8>>,
-    state: watch::Receiver<State>,
-}
-
-impl Channel {
-    /// Waits for the other end to prove who it is.
-    pub(crate) async fn member(mut self) -> io::Result<Member> {
-        match self.state.wait_for(|state| !matches!(state, State::Opening)).await.as_deref() {
-            Ok(State::Open(greeted)) => Ok(greeted.member.clone()),
-            Ok(State::Failed(reason)) => Err(io::Error::other(reason.clone())),
-            _ => Err(io::Error::other("the node is stopping")),
-        }
+/// Queues a message for a node, or drops the message if the queue is full.
+pub(crate) fn send(context: &Arc<Context>, node: NodeId, message: Outgoing) {
+    if to(context, node).queue.try_send(message).is_err() {
+        tracing::debug!(?node, "dropped a message");
     }
 }
 
-impl Shared {
-    /// The channel to a node, which is opened if there is none.
-    pub(crate) fn channel(self: &Arc<Self>, node: NodeId) -> Channel {
-        let mut channels = self.channels.lock();
-        if let Some(channel) = channels.get(&node).filter(|channel| !channel.queue.is_closed()) {
-            return channel.clone();
-        }
-        let ((queue, outgoing), (announce, state)) =
-            (mpsc::channel(QUEUE_MESSAGES), watch::channel(State::Opening));
-        let channel = Channel { queue, state };
-        channels.insert(node, channel.clone());
-        let shared = self.clone();
-        self.spawn(async move {
-            match shared.greet(node).await {
-                Ok((stream, greeted)) => {
-                    announce.send_replace(State::Open(greeted.into()));
-                    shared.carry(node, stream, outgoing).await;
-                }
-                Err(error) => {
-                    tracing::debug!(?node, %error, "cannot open a channel");
-                    drop(outgoing);
-                    announce.send_replace(State::Failed(error.to_string()));
-                }
-            }
-            shared.forget_closed(node);
-        });
-        channel
-    }
+/// Waits until the channel to a node is open, and gives what is now known of that member.
+pub(crate) async fn current_member(context: &Arc<Context>, node: NodeId) -> io::Result<Member> {
+    let when_opened = to(context, node).until_open().await?;
+    // The member may have entered a grid since the channel was opened.
+    Ok(context.peers.lock().member(node).cloned().unwrap_or(when_opened))
+}
 
-    /// Serves a channel that another node opened.
-    pub(crate) async fn accept_channel(self: Arc<Self>, node: NodeId, mut stream: Stream) -> io::Result<()> {
-        let greeted = self.answer_greeting(node, &mut stream).await?;
-        let incarnation = greeted.incarnation;
-        let (_announce, state) = watch::channel(State::Open(greeted.into()));
-        let (queue, outgoing) = mpsc::channel(QUEUE_MESSAGES);
-        // If both opened a channel at once, each keeps sending on its own, so order is kept.
-        let is_current = |channel: &Channel| match *channel.state.borrow() {
-            _ if channel.queue.is_closed() => false,
-            State::Open(ref known) => known.incarnation == incarnation,
-            State::Opening => true,
-            State::Failed(_) => false,
-        };
-        let channel = Channel { queue, state };
-        {
-            let mut channels = self.channels.lock();
-            if !channels.get(&node).is_some_and(is_current) {
-                channels.insert(node, channel.clone());
-            }
-        }
-        self.carry(node, stream, outgoing).await;
-        drop(channel);
-        self.forget_closed(node);
-        Ok(())
-    }
+/// Opens a stream to a member, beside its channel.
+pub(crate) async fn open_stream(
+    context: &Arc<Context>,
+    node: NodeId,
+    protocol: StreamProtocol,
+) -> io::Result<(Member, Stream)> {
+    let member = current_member(context, node).await?;
+    // The channel may not yet have noticed that a relay ended its circuit.
+    let peer = nat::connect(context, node).await?;
+    Ok((member, context.swarm.open_stream(peer, protocol).await?))
+}
 
-    fn forget_closed(&self, node: NodeId) {
-        let mut channels = self.channels.lock();
-        if channels.get(&node).is_some_and(|channel| channel.queue.is_closed()) {
-            channels.remove(&node);
+/// Connects to a node and greets it. The stream can then serve as a channel.
+pub(crate) async fn connect_and_greet(context: &Arc<Context>, node: NodeId) -> io::Result<(Stream, Greeted)> {
+    let peer = nat::connect(context, node).await?;
+    greeting::greet(context, node, peer).await
+}
+
+async fn open_and_carry(context: Arc<Context>, node: NodeId, task_end: TaskEnd) {
+    let TaskEnd { outgoing, state } = task_end;
+    match connect_and_greet(&context, node).await {
+        Ok((stream, greeted)) => {
+            let build = greeted.build;
+            state.send_replace(State::Open(greeted.into()));
+            carry_messages(&context, node, build, stream, outgoing).await;
+        }
+        Err(error) => {
+            tracing::debug!(?node, %error, "cannot open a channel");
+            // Whoever sees the failure and tries again must get a new channel.
+            drop(outgoing);
+            state.send_replace(State::Failed(error.to_string()));
         }
     }
+    context.channels.remove_if_closed(node);
+}
 
-    /// Moves messages both ways until the stream breaks or falls idle.
-    async fn carry(&self, node: NodeId, stream: Stream, mut outgoing: mpsc::Receiver<Vec<u8>>) {
-        let (reader, mut writer) = tokio::io::split(stream);
-        let used = AtomicBool::new(false);
-        let read = async {
-            let mut reader = BufReader::new(reader);
-            loop {
-                let message = streams::read_frame(&mut reader, MAX_MESSAGE_BYTES).await?;
-                used.store(true, Ordering::Relaxed);
-                self.spend(node, message.len() as u64)?;
-                self.pace(node).await;
-                let Some(member) = self.member(node) else { return io::Result::Ok(()) };
-                self.inbox.messages.send((member, message)).await.map_err(io::Error::other)?;
+/// Serves a channel that another node has opened.
+pub(crate) async fn accept(
+    context: Arc<Context>,
+    node: NodeId,
+    mut stream: Stream,
+    version: ChannelVersion,
+) -> io::Result<()> {
+    let greeted = greeting::answer(&context, node, &mut stream, version).await?;
+    let Greeted { build, incarnation, .. } = greeted;
+    // `channel` keeps the queue open even if the table does not adopt it, so that this end goes on reading.
+    let (channel, task_end) = Channel::new(State::Open(greeted.into()));
+    context.channels.adopt_unless_connected(node, incarnation, &channel);
+    carry_messages(&context, node, build, stream, task_end.outgoing).await;
+    context.channels.remove_if_closed(node);
+    Ok(())
+}
+
+/// Moves messages both ways until the stream breaks or falls idle. `build` is the peer's.
+async fn carry_messages(
+    context: &Context,
+    node: NodeId,
+    build: Build,
+    stream: Stream,
+    outgoing: mpsc::Receiver<Outgoing>,
+) {
+    let (reader, writer) = tokio::io::split(stream);
+    let was_used = AtomicBool::new(false);
+    let ended = tokio::select! {
+        ended = deliver_incoming(context, node, build, reader, &was_used) => ended,
+        ended = write_outgoing(build, outgoing, writer, &was_used) => ended,
+        () = until_idle(&was_used) => Ok(()),
+    };
+    tracing::debug!(?node, ?ended, "channel closed");
+}
+
+/// Delivers a peer's messages to the inbox, for as long as the peer is a member.
+async fn deliver_incoming(
+    context: &Context,
+    node: NodeId,
+    build: Build,
+    reader: ReadHalf<Stream>,
+    was_used: &AtomicBool,
+) -> io::Result<()> {
+    let mut reader = BufReader::new(reader);
+    loop {
+        let read = streams::read_message(&mut reader, MAX_MESSAGE_BYTES).await;
+        let bytes = read.map_err(|error| context.undecodable.note(node, error))?;
+        was_used.store(true, Ordering::Relaxed);
+        peers::spend_bytes(&context.peers, node, bytes.len() as u64, &context.local.name)?;
+        peers::wait_for_message_allowance(&context.peers, node).await;
+        let Some(sender) = context.peers.lock().member(node).cloned() else { return Ok(()) };
+        context.inbox.messages.send(Incoming { sender, build, bytes }).await.map_err(io::Error::other)?;
+    }
+}
+
+async fn write_outgoing(
+    build: Build,
+    mut outgoing: mpsc::Receiver<Outgoing>,
+    mut writer: WriteHalf<Stream>,
+    was_used: &AtomicBool,
+) -> io::Result<()> {
+    let mut batch = Vec::new();
+    while outgoing.recv_many(&mut batch, MESSAGES_PER_WRITE).await > 0 {
+        let mut buffer = Vec::new();
+        for encode in batch.drain(..) {
+            if let Some(message) = encode(build) {
+                streams::put_message(&mut buffer, &message);
             }
-        };
-        let write = async {
-            let mut batch = Vec::new();
-            while outgoing.recv_many(&mut batch, 64).await > 0 {
-                let mut buffer = Vec::new();
-                batch.drain(..).for_each(|message| streams::put_frame(&mut buffer, &message));
-                writer.write_all(&buffer).await?;
-                writer.flush().await?;
-                used.store(true, Ordering::Relaxed);
-            }
-            Ok(())
-        };
-        let idle = async {
-            tokio::time::sleep(IDLE_TIME).await;
-            while used.swap(false, Ordering::Relaxed) {
-                tokio::time::sleep(IDLE_TIME).await;
-            }
-            Ok(())
-        };
-        let ended = tokio::select! { ended = read => ended, ended = write => ended, ended = idle => ended };
-        tracing::debug!(?node, ?ended, "channel closed");
+        }
+        writer.write_all(&buffer).await?;
+        writer.flush().await?;
+        was_used.store(true, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+async fn until_idle(was_used: &AtomicBool) {
+    loop {
+        tokio::time::sleep(IDLE_TIME).await;
+        if !was_used.swap(false, Ordering::Relaxed) {
+            return;
+        }
     }
 }

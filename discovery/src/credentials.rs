@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, SiteId};
 
 use crate::bans::Bans;
-use crate::chain::{Lineage, Pass, Rental, is_label};
+use crate::certificates::{NodeChain, Pass, Rental, is_label};
 use crate::key::{Key, random_secret};
 
 /// The most grids that a node is in.
 pub(crate) const MAX_GRIDS: usize = 16;
+/// The fewest digits of its id by which a grid can be named.
+const SHORTEST_GRID_ID: usize = 8;
 
 /// What an invitation lets a newcomer become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,9 +22,9 @@ pub enum Role {
         /// Whether that site may bring in further ones.
         may_invite: bool,
     },
-    /// A machine that the inviter rents. It cannot invite or ban.
+    /// A machine that the inviter rents. Such a machine cannot invite or ban.
     Rented {
-        /// Its certificate tells this to every member.
+        /// A number of the inviter's choice, which the machine's certificate shows to every member.
         ticket: u64,
     },
 }
@@ -37,21 +39,24 @@ impl Role {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     pub(crate) node_key: Key,
-    /// Known to every node of the site, and to no other.
+    /// Every node of the site knows this secret, and no other node does.
     pub(crate) site_secret: Digest,
-    pub(crate) lineage: Lineage,
-    /// In the order in which this node got them.
+    #[serde(rename = "lineage")]
+    pub(crate) node_chain: NodeChain,
+    /// One pass for each grid, in the order in which this node entered them.
     pub(crate) passes: Vec<Pass>,
     /// The grids that this node has left, and so does not take over from its site again.
-    pub(crate) left: Vec<GridId>,
+    #[serde(rename = "left")]
+    pub(crate) left_grids: Vec<GridId>,
     pub(crate) bans: Bans,
 }
 
+/// Checks a new name. `what` is the kind of thing that it names.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
-    match !name.trim().is_empty() && is_label(name) {
-        true => Ok(()),
-        false => Err(format!("{name:?} cannot name a {what}: use one line of 1 to 64 bytes")),
+    if name.trim().is_empty() || !is_label(name) {
+        return Err(format!("{name:?} cannot name a {what}: use one line of 1 to 64 bytes"));
     }
+    Ok(())
 }
 
 impl Credentials {
@@ -59,11 +64,11 @@ impl Credentials {
     pub fn alone(node_key: Key) -> Self {
         Self {
             // The site's key signs once and is dropped, so that a ban of the first node holds.
-            lineage: Lineage::new(&Key::generate(), node_key.node_id()),
+            node_chain: NodeChain::new(&Key::generate(), node_key.node_id()),
             node_key,
             site_secret: random_secret(),
             passes: Vec::new(),
-            left: Vec::new(),
+            left_grids: Vec::new(),
             bans: Bans::default(),
         }
     }
@@ -71,45 +76,50 @@ impl Credentials {
     /// Makes this node's site the founder of a grid. A site that has no name yet gets `site_name`,
     /// or else the grid's.
     pub fn create_grid(&self, name: &str, site_name: Option<&str>) -> Result<Self, String> {
-        self.found(name, site_name, false)
+        self.with_new_grid(name, site_name, false)
     }
 
-    /// The same for a grid that admits any site.
+    /// Like [`Self::create_grid`], but the grid admits any site.
     pub fn create_public_grid(&self, name: &str, site_name: Option<&str>) -> Result<Self, String> {
-        self.found(name, site_name, true)
+        self.with_new_grid(name, site_name, true)
     }
 
-    fn found(&self, name: &str, site_name: Option<&str>, is_public: bool) -> Result<Self, String> {
+    fn with_new_grid(&self, name: &str, site_name: Option<&str>, is_public: bool) -> Result<Self, String> {
         self.check_may_choose_grids()?;
         check_name("grid", name)?;
         if self.passes.iter().any(|pass| pass.grid_name() == name) {
             return Err(format!("this node is already in a grid `{name}`; choose another name"));
         }
+        let site_name = self.site_name_for_new_grid(site_name, name)?;
         let mut created = self.clone();
-        created.enter(Pass::found(name, self.site(), self.name_in_new_grid(site_name, name)?, is_public))?;
+        created.enter_grid(Pass::for_new_grid(name, self.site(), site_name, is_public))?;
         Ok(created)
     }
 
     pub(crate) fn check_may_choose_grids(&self) -> Result<(), String> {
-        self.rental().map_or(Ok(()), |_| Err("a rented node is in its site's grids, and in no other".into()))
+        if self.rental().is_some() {
+            return Err("a rented node is in its site's grids, and in no other".into());
+        }
+        Ok(())
     }
 
-    /// A site has the same name in all its grids.
-    pub(crate) fn name_in_new_grid<'a>(
+    /// A site has the same name in all its grids, so `chosen` and `default` count only for its first grid.
+    pub(crate) fn site_name_for_new_grid<'a>(
         &'a self,
         chosen: Option<&'a str>,
         default: &'a str,
     ) -> Result<&'a str, String> {
-        let own = self.is_in_a_grid().then(|| self.site_name());
-        let name = own.or(chosen).unwrap_or(default);
+        let existing = self.is_in_a_grid().then(|| self.site_name());
+        let name = existing.or(chosen).unwrap_or(default);
         if chosen.is_some_and(|chosen| chosen != name) {
             return Err(format!("this site is named `{name}` in all its grids; leave out `--site`"));
         }
-        check_name("site", name).map(|()| name)
+        check_name("site", name)?;
+        Ok(name)
     }
 
-    /// Adds a grid, unless the node is in it.
-    pub(crate) fn enter(&mut self, pass: Pass) -> Result<(), String> {
+    /// Enters the grid of a pass, unless the node is in that grid already.
+    pub(crate) fn enter_grid(&mut self, pass: Pass) -> Result<(), String> {
         let grid = pass.grid();
         if self.is_in(grid) {
             return Ok(());
@@ -120,22 +130,23 @@ impl Credentials {
             ));
         }
         pass.verify(self.site()).map_err(|reason| format!("this node would not be a member: {reason}"))?;
-        self.left.retain(|&left| left != grid);
+        self.left_grids.retain(|&left| left != grid);
         self.passes.push(pass);
         Ok(())
     }
 
-    /// Takes this node out of a grid. With its last grid it leaves its site too.
+    /// Takes this node out of a grid. A node that leaves its last grid leaves its site too.
     pub fn leave_grid(&self, named: Option<&str>) -> Result<Self, String> {
-        let (grid, mut rest) = (self.grid(named)?.grid(), self.clone());
+        let grid = self.grid(named)?.grid();
+        let mut rest = self.clone();
         rest.passes.retain(|pass| pass.grid() != grid);
-        rest.left.push(grid);
+        rest.left_grids.push(grid);
         Ok(if rest.is_in_a_grid() { rest } else { Self::alone(rest.node_key) })
     }
 
     /// Checks that the parts belong together, as they may not in a damaged file.
     pub fn check(&self) -> Result<(), &'static str> {
-        self.lineage.verify(self.node_key.node_id())?;
+        self.node_chain.verify(self.node_key.node_id())?;
         self.passes.iter().try_for_each(|pass| pass.verify(self.site()))
     }
 
@@ -149,12 +160,12 @@ impl Credentials {
         &self.passes
     }
 
-    /// Their ids.
+    /// The ids of the node's grids, the oldest first.
     pub fn grid_ids(&self) -> Vec<GridId> {
         self.passes.iter().map(Pass::grid).collect()
     }
 
-    /// Whether there is any.
+    /// Whether the node is in any grid.
     pub fn is_in_a_grid(&self) -> bool {
         !self.passes.is_empty()
     }
@@ -169,37 +180,38 @@ impl Credentials {
         self.passes.iter().any(|pass| pass.grid() == grid)
     }
 
-    /// The grid with this name or id, or without either the only one.
+    /// The pass of the grid that has this name, or whose id starts so. If none is named, the node must be in
+    /// exactly one grid.
     pub fn grid(&self, named: Option<&str>) -> Result<&Pass, String> {
-        let fits = |pass: &&Pass| {
-            named.is_none_or(|named| {
-                pass.grid_name() == named || named.len() >= 8 && pass.grid().to_string().starts_with(named)
-            })
+        if !self.is_in_a_grid() {
+            return Err("this node is in no grid; make one with `troc grid create NAME`".into());
+        }
+        let is_named = |pass: &Pass, name: &str| {
+            pass.grid_name() == name
+                || (name.len() >= SHORTEST_GRID_ID && pass.grid().to_string().starts_with(name))
         };
-        let found: Vec<&Pass> = self.passes.iter().filter(fits).collect();
+        let found: Vec<&Pass> =
+            self.passes.iter().filter(|pass| named.is_none_or(|name| is_named(pass, name))).collect();
+        if let [pass] = found[..] {
+            return Ok(pass);
+        }
         let all: Vec<String> = self.passes.iter().map(|pass| format!("`{}`", pass.grid_name())).collect();
         let all = all.join(", ");
-        Err(match (&found[..], named) {
-            ([pass], _) => return Ok(pass),
-            _ if !self.is_in_a_grid() => {
-                "this node is in no grid; make one with `troc grid create NAME`".into()
-            }
-            (_, None) => format!("this node is in several grids; name one of {all}"),
-            ([], Some(named)) => format!("this node is in {all}, not in `{named}`"),
-            (_, Some(named)) => {
-                format!("several grids are named `{named}`; give the id from `troc grid list`")
-            }
+        Err(match named {
+            None => format!("this node is in several grids; name one of {all}"),
+            Some(name) if found.is_empty() => format!("this node is in {all}, not in `{name}`"),
+            Some(name) => format!("several grids are named `{name}`; give the id from `troc grid list`"),
         })
     }
 
     /// The site's id.
     pub fn site(&self) -> SiteId {
-        self.lineage.site
+        self.node_chain.site
     }
 
     /// Who rents this node, if anyone does.
     pub fn rental(&self) -> Option<Rental> {
-        self.lineage.rental()
+        self.node_chain.rental()
     }
 
     /// The site's label.

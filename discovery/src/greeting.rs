@@ -1,178 +1,228 @@
-//! How two nodes prove their site and their grids to each other.
+//! How two nodes prove their site and their grids to each other, and state their builds.
+//!
+//! Both nodes send their tags. The dialer then sends its greeting, and the acceptor answers with its own
+//! only if the dialer has proved its membership. So any other node gets only tags, which mean nothing to it.
 
 #[cfg(test)]
-mod hostile;
+mod tests;
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use libp2p::PeerId;
 use tokio::time::Instant;
 use troc_model::NodeId;
 
-use crate::bans::{Ancestry, Bans};
-use crate::book::Member;
-use crate::chain::{Lineage, Pass, is_label};
+use crate::bans::{Ancestry, Bans, GridInviters};
+use crate::certificates::{Pass, is_label};
+use crate::channel_table::Greeted;
+use crate::context::Context;
 use crate::credentials::MAX_GRIDS;
-use crate::handle::Shared;
-use crate::nat::{self, Whereabouts};
-use crate::streams::{self, Stream};
-use crate::swarm::Command;
-use crate::tags::Tags;
+use crate::local_node::LocalNode;
+use crate::nat::reports;
+use crate::peers::Membership;
+use crate::streams::{self, ReceiveError, Stream};
+use crate::swarm::{Command, NatCommand};
+use crate::wire::{ChannelVersion, Greeting, Hello, Tags};
+use crate::{Member, ban_enforcement};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
 const BANNED: &str = "this site has banned it, or one that invited it";
-/// By then the connections to a node's earlier process have timed out, and two clocks may have drifted apart.
+/// Only a node that has run for less than this can still have connections to its earlier process. After
+/// longer, those connections have timed out, and the clocks of the two nodes may have drifted apart.
 const JUST_STARTED: Duration = Duration::from_secs(60);
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Hello {
-    pub(crate) lineage: Lineage,
-    pub(crate) passes: Vec<Pass>,
-    /// Only for a node of the same site.
-    pub(crate) bans: Bans,
-    pub(crate) name: String,
-    pub(crate) slots: u32,
-    /// Differs for each start of a node.
-    pub(crate) incarnation: u64,
-    pub(crate) uptime: Duration,
-    pub(crate) whereabouts: Whereabouts,
+/// What a peer may be shown of this node's credentials.
+struct Disclosure {
+    passes: Vec<Pass>,
+    /// Only a node of this site sees the bans.
+    is_own_site: bool,
 }
 
-#[derive(Clone)]
-pub(crate) struct Greeted {
-    pub(crate) member: Member,
-    pub(crate) incarnation: u64,
+/// What the certificates in a hello prove.
+struct Proof {
+    site_name: String,
+    ancestry: Ancestry,
 }
 
-impl Shared {
-    /// Opens a stream that can then serve as a channel.
-    pub(crate) async fn greet(self: &Arc<Self>, node: NodeId) -> io::Result<(Stream, Greeted)> {
-        let peer = self.connect(node).await?;
-        let began = Instant::now();
-        let mut stream = streams::open(&self.control, peer, streams::CHANNEL).await?;
-        let (passes, is_own_site) = self.compare_tags(node, &mut stream).await?;
-        streams::send(&mut stream, &self.hello(node, passes, is_own_site)).await?;
-        let refused = |_| io::Error::other("it does not count this node as a member");
-        let hello = streams::receive(&mut stream).await.map_err(refused)?;
-        Ok((stream, self.admit(node, hello, began).await?))
-    }
+/// Greets a connected node on a new stream, which can then serve as a channel.
+pub(crate) async fn greet(context: &Context, node: NodeId, peer: PeerId) -> io::Result<(Stream, Greeted)> {
+    let began = Instant::now();
+    let (mut stream, version) = open_newest_channel(context, peer).await?;
+    let disclosure = exchange_tags(context, node, &mut stream).await?;
+    streams::send_bytes(&mut stream, &own_greeting(context, node, disclosure).encode(version)).await?;
+    let greeting = match receive_greeting(&mut stream, version).await {
+        Ok(greeting) => greeting,
+        Err(ReceiveError::Io(_)) => return Err(io::Error::other("it does not count this node as a member")),
+        Err(error) => return Err(context.undecodable.note(node, error)),
+    };
+    Ok((stream, admit(context, node, greeting, began).await?))
+}
 
-    /// The other end of [`Self::greet`]. A stranger gets only tags, which mean nothing to it.
-    pub(crate) async fn answer_greeting(&self, node: NodeId, stream: &mut Stream) -> io::Result<Greeted> {
-        let began = Instant::now();
-        self.compare_tags(node, stream).await?;
-        let greeted = self.admit(node, streams::receive(stream).await?, began).await?;
-        let (own, Member { site, grids, .. }) = (self.credentials(), &greeted.member);
-        let shown = own.passes.iter().filter(|pass| *site == own.site() || grids.contains(&pass.grid()));
-        streams::send(stream, &self.hello(node, shown.cloned().collect(), *site == own.site())).await?;
-        Ok(greeted)
-    }
+/// Answers the greeting of a node that has opened a channel.
+pub(crate) async fn answer(
+    context: &Context,
+    node: NodeId,
+    stream: &mut Stream,
+    version: ChannelVersion,
+) -> io::Result<Greeted> {
+    let began = Instant::now();
+    exchange_tags(context, node, stream).await?;
+    let received = receive_greeting(stream, version).await;
+    let greeting = received.map_err(|error| context.undecodable.note(node, error))?;
+    let greeted = admit(context, node, greeting, began).await?;
 
-    /// Gives the passes that the other node may see, and whether it knows the site's secret. One that may
-    /// see none is forgotten.
-    async fn compare_tags(&self, node: NodeId, stream: &mut Stream) -> io::Result<(Vec<Pass>, bool)> {
-        streams::send(stream, &Tags::new(&self.credentials(), node)).await?;
-        let (tags, own) = (streams::receive::<Tags>(stream).await?, self.credentials());
-        let passes = tags.passes_to_show(&own, node);
-        if !passes.is_empty() {
-            return Ok((passes, tags.are_of_site(&own, node)));
-        }
-        let mut book = self.book.lock();
-        let page = book.page(node);
-        page.member = None;
-        if std::mem::take(&mut page.met) {
-            self.changed.notify_one();
-        }
-        Err(io::Error::other(NOTHING_IN_COMMON))
-    }
+    let own = context.local.credentials();
+    let is_own_site = greeted.member.site == own.site();
+    let mut passes = own.passes.clone();
+    passes.retain(|pass| is_own_site || greeted.member.grids.contains(&pass.grid()));
+    let answer = own_greeting(context, node, Disclosure { passes, is_own_site });
+    streams::send_bytes(stream, &answer.encode(version)).await?;
+    Ok(greeted)
+}
 
-    fn hello(&self, to: NodeId, passes: Vec<Pass>, is_own_site: bool) -> Hello {
-        let is_shown = |relay: &Member| passes.iter().any(|pass| relay.grids.contains(&pass.grid()));
-        Hello {
-            bans: if is_own_site { self.credentials().bans.clone() } else { Bans::default() },
-            whereabouts: self.whereabouts(to, |book, relay| book.member(relay).is_some_and(is_shown)),
-            lineage: self.credentials().lineage.clone(),
-            passes,
-            name: self.name.clone(),
-            slots: self.slots,
-            incarnation: self.incarnation,
-            uptime: self.started.elapsed(),
-        }
+/// Opens a stream with the newest version of the channel that both nodes speak. The result is not
+/// remembered, because the peer may restart as an earlier or a later version.
+async fn open_newest_channel(context: &Context, peer: PeerId) -> io::Result<(Stream, ChannelVersion)> {
+    let open = |version: ChannelVersion| async move {
+        let stream = context.swarm.open_stream(peer, version.protocol()).await?;
+        io::Result::Ok((stream, version))
+    };
+    let newest = ChannelVersion::newest_of(context.local.build);
+    match open(newest).await {
+        Err(error) if newest != ChannelVersion::One && streams::is_unsupported_protocol(&error) => {}
+        opened => return opened,
     }
+    let fallback = open(ChannelVersion::One).await?;
+    // The refusal may have been a stream that broke, or have come from a process that has since been
+    // upgraded. Two new nodes would then take each other for old ones, so the peer is asked once more.
+    match open(newest).await {
+        Err(error) if streams::is_unsupported_protocol(&error) => Ok(fallback),
+        opened => opened,
+    }
+}
 
-    /// Gives the name of a node's site and how it came into the grids shared with it. From a node of this site, this
-    /// one takes over the grids that it lacks.
-    fn check(&self, node: NodeId, hello: &Hello) -> Result<(String, Ancestry), &'static str> {
-        hello.lineage.verify(node)?;
-        let descent = hello.lineage.descent();
-        if self.credentials().bans.cover(&descent) {
-            return Err(BANNED);
-        }
-        let (site, passes) = (hello.lineage.site, &hello.passes[..hello.passes.len().min(MAX_GRIDS)]);
-        let own = self.credentials();
-        let mut site_name = (site == own.site()).then(|| own.site_name().to_string());
-        let may_choose = site == own.site() && hello.lineage.rental().is_none();
-        for pass in passes.iter().filter(|pass| may_choose && !own.left.contains(&pass.grid())) {
-            if let Err(reason) = self.enter(pass) {
+/// Finds what a node may be shown. A node that may see no pass is forgotten as a member.
+async fn exchange_tags(context: &Context, node: NodeId, stream: &mut Stream) -> io::Result<Disclosure> {
+    streams::send(stream, &Tags::new(&context.local.credentials(), node)).await?;
+    let tags: Tags = context.undecodable.receive(node, stream).await?;
+    let own = context.local.credentials();
+    let passes = tags.passes_to_show(&own, node);
+    if !passes.is_empty() {
+        return Ok(Disclosure { passes, is_own_site: tags.are_from_own_site(&own, node) });
+    }
+    let mut peers = context.peers.lock();
+    let peer = peers.entry(node);
+    if peer.is_contact {
+        context.local.needs_saving.notify_one();
+    }
+    peer.forget_membership();
+    Err(io::Error::other(NOTHING_IN_COMMON))
+}
+
+fn own_greeting(context: &Context, receiver: NodeId, disclosure: Disclosure) -> Greeting {
+    let Disclosure { passes, is_own_site } = disclosure;
+    let local = &context.local;
+    let own = local.credentials();
+    let is_in_shown_grid = |relay: &Member| passes.iter().any(|pass| relay.grids.contains(&pass.grid()));
+    let address_report = reports::own_report(context, receiver, |peers, relay| {
+        peers.member(relay).is_some_and(is_in_shown_grid)
+    });
+    let hello = Hello {
+        node_chain: own.node_chain.clone(),
+        passes,
+        bans: if is_own_site { own.bans.clone() } else { Bans::default() },
+        name: local.name.clone(),
+        slots: local.slots,
+        incarnation: local.incarnation,
+        uptime: local.started.elapsed(),
+        address_report,
+    };
+    Greeting { build: local.build, hello }
+}
+
+async fn receive_greeting(stream: &mut Stream, version: ChannelVersion) -> Result<Greeting, ReceiveError> {
+    Ok(Greeting::decode(&streams::receive_bytes(stream).await?, version)?)
+}
+
+/// Checks a node's certificates. If the node is of this site, this node first enters the site's grids
+/// that it lacks.
+fn check_certificates(local: &LocalNode, node: NodeId, hello: &Hello) -> Result<Proof, &'static str> {
+    hello.node_chain.verify(node)?;
+    let own = local.credentials();
+    let path = hello.node_chain.path();
+    if own.bans.cover(&path) {
+        return Err(BANNED);
+    }
+    let site = hello.node_chain.site;
+    let is_own_site = site == own.site();
+    let passes = &hello.passes[..hello.passes.len().min(MAX_GRIDS)];
+    if is_own_site && hello.node_chain.rental().is_none() {
+        for pass in passes.iter().filter(|pass| !own.left_grids.contains(&pass.grid())) {
+            if let Err(reason) = local.enter_grid(pass) {
                 tracing::warn!(grid = pass.grid_name(), reason, "cannot enter a grid of this site");
             }
         }
-        let mut sponsors = Vec::new();
-        for grid in self.credentials().grid_ids() {
-            if let Some(pass) = passes.iter().find(|pass| pass.grid() == grid) {
-                pass.verify(site)?;
-                site_name.get_or_insert_with(|| pass.site().name.clone());
-                sponsors.push((grid, pass.sponsors()));
-            }
-        }
-        Ok((site_name.ok_or(NOTHING_IN_COMMON)?, Ancestry { descent, sponsors }))
     }
 
-    /// The greeting `began` before the other node wrote its hello.
-    async fn admit(&self, node: NodeId, hello: Hello, began: Instant) -> io::Result<Greeted> {
-        let refuse = |reason| io::Error::other(format!("it is not a member: {reason}"));
-        let (site_name, ancestry) = self.check(node, &hello).map_err(refuse)?;
-        if hello.lineage.site == self.credentials().site() {
-            self.learn_bans(hello.bans).await;
+    let mut site_name = is_own_site.then(|| own.site_name().to_string());
+    let mut grids = Vec::new();
+    for grid in local.credentials().grid_ids() {
+        let Some(pass) = passes.iter().find(|pass| pass.grid() == grid) else { continue };
+        pass.verify(site)?;
+        if site_name.is_none() {
+            site_name = Some(pass.site().name.clone());
         }
-        if !is_label(&hello.name) {
-            return Err(refuse("bad name"));
-        }
-        // A killed node closes no QUIC connection, and libp2p opens each stream on any that it has.
-        if hello.uptime < JUST_STARTED
-            && let Some(started) = began.checked_sub(hello.uptime)
-        {
-            self.command(Command::Nat(nat::Command::CloseBefore(node, started))).await;
-        }
-        let whereabouts = self.resolve(hello.whereabouts).await;
-        let member = {
-            let mut book = self.book.lock();
-            // Read under the book's lock, so that a ban made meanwhile finds the page.
-            let own = self.credentials();
-            let grids = own.grids_left_to(&ancestry).ok_or_else(|| refuse(BANNED))?;
-            let address = self.place(&mut book, node, whereabouts);
-            let page = book.page(node);
-            page.ancestry = Some(ancestry);
-            let member = Member {
-                id: node,
-                name: hello.name,
-                site: hello.lineage.site,
-                site_name,
-                is_stranger: own.is_stranger(hello.lineage.site, &grids),
-                grids,
-                rental: hello.lineage.rental(),
-                slots: hello.slots,
-                address,
-            };
-            if !page.met {
-                self.changed.notify_one();
-            }
-            (page.member, page.met, page.silent) = (Some(member.clone()), true, false);
-            member
-        };
-        self.route(node).await;
-        Ok(Greeted { member, incarnation: hello.incarnation })
+        grids.push(GridInviters { grid, inviters: pass.inviters() });
     }
+    Ok(Proof { site_name: site_name.ok_or(NOTHING_IN_COMMON)?, ancestry: Ancestry { path, grids } })
+}
+
+/// Records a node as a member, if its greeting proves that it is one. `began` is a time before the node
+/// wrote the greeting.
+async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Instant) -> io::Result<Greeted> {
+    let refusal = |reason| io::Error::other(format!("it is not a member: {reason}"));
+    let Greeting { build, hello } = greeting;
+    let Proof { site_name, ancestry } = check_certificates(&context.local, node, &hello).map_err(refusal)?;
+    let site = hello.node_chain.site;
+    if site == context.local.credentials().site() {
+        ban_enforcement::learn_bans(context, hello.bans).await;
+    }
+    if !is_label(&hello.name) {
+        return Err(refusal("bad name"));
+    }
+    // A killed node closes no QUIC connection, and libp2p opens each stream on any connection that it has.
+    if hello.uptime < JUST_STARTED
+        && let Some(started) = began.checked_sub(hello.uptime)
+    {
+        context.swarm.send(Command::Nat(NatCommand::CloseOlderConnections { node, than: started })).await;
+    }
+    let report = reports::resolve_names(context, hello.address_report).await;
+    let member = {
+        let mut peers = context.peers.lock();
+        // The bans are read under the table's lock. A ban that is made later then finds the member there.
+        let own = context.local.credentials();
+        let grids = own.grids_not_banned(&ancestry).ok_or_else(|| refusal(BANNED))?;
+        let member = Member {
+            id: node,
+            name: hello.name,
+            site,
+            site_name,
+            is_stranger: own.is_stranger(site, &grids),
+            grids,
+            rental: hello.node_chain.rental(),
+            slots: hello.slots,
+            address: reports::record(&context.local, &mut peers, node, report),
+        };
+        let peer = peers.entry(node);
+        if !peer.is_contact {
+            context.local.needs_saving.notify_one();
+        }
+        peer.membership = Some(Membership { member: member.clone(), ancestry, build });
+        peer.is_contact = true;
+        peer.missed_census = false;
+        member
+    };
+    reports::update_routing(context, node).await;
+    Ok(Greeted { member, build, incarnation: hello.incarnation })
 }

@@ -63,12 +63,14 @@ pub(crate) fn verify(public: &[u8; 32], message: &[u8], signature: &[u8]) -> boo
     ed25519::PublicKey::try_from_bytes(public).is_ok_and(|key| key.verify(message, signature))
 }
 
-/// Not every 32 bytes are a key.
+/// A node's id in libp2p's form. Gives `None` if the id's 32 bytes are not a valid public key.
 pub(crate) fn peer_id(node: NodeId) -> Option<PeerId> {
-    Some(identity::PublicKey::from(ed25519::PublicKey::try_from_bytes(&node.0).ok()?).to_peer_id())
+    let key = ed25519::PublicKey::try_from_bytes(&node.0).ok()?;
+    Some(identity::PublicKey::from(key).to_peer_id())
 }
 
-/// The peer id of an Ed25519 key holds the key itself. Other peers are no troc nodes.
+/// The node that has a libp2p id. The id of an Ed25519 key holds the key itself. A peer with another kind of
+/// key is no troc node, and gives `None`.
 pub(crate) fn node_id(peer: PeerId) -> Option<NodeId> {
     let key = identity::PublicKey::try_decode_protobuf(peer.as_ref().digest()).ok()?;
     Some(NodeId(key.try_into_ed25519().ok()?.to_bytes()))

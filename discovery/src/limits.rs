@@ -1,29 +1,25 @@
-//! What a stranger may cost this node: a member with which it shares only public grids.
+//! What a stranger may cost this node. A stranger is a member that shares only public grids with it.
 
-use std::io;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use troc_model::NodeId;
 use troc_model::units::Size;
 
-use crate::Discovery;
-use crate::handle::Shared;
-
-const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(3600);
+const FEWEST_MESSAGES: u32 = 10;
+/// Any use of more than one period's allowance is too much. The cap keeps the arithmetic from overflowing.
+const LARGEST_SHARE: f64 = 2.0;
 
 /// The `[public]` settings, which hold for each stranger's node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Messages and new streams a second. More must wait.
+    /// The most messages and new streams in a second. Further ones must wait.
     pub max_messages: u32,
-    /// Bytes an hour, both ways together. More are refused.
+    /// The most bytes in an hour, both ways together. Further ones are refused.
     pub max_bytes: Size,
-    /// Slots at once.
+    /// The most slots that a stranger may use at once.
     pub max_slots: u32,
 }
 
@@ -34,10 +30,10 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Fails with the key of a setting that cannot work, and the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
-        if self.max_messages < 10 {
-            Err(("max_messages", "it must be at least 10, or leases would lapse".into()))
+        if self.max_messages < FEWEST_MESSAGES {
+            Err(("max_messages", format!("it must be at least {FEWEST_MESSAGES}, or leases would lapse")))
         } else if self.max_bytes < Size::mib(1) {
             Err(("max_bytes", "it must be at least 1MiB, as messages count too".into()))
         } else {
@@ -46,61 +42,38 @@ impl Limits {
     }
 }
 
-/// When all that was used will have been earned back.
-#[derive(Default)]
-pub(crate) struct Allowance(Option<Instant>);
+/// A token bucket that refills evenly, from empty to full in one period.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Allowance {
+    /// When the bucket will be full again. It is `None` for a bucket that was never used.
+    full_at: Option<Instant>,
+}
 
 impl Allowance {
-    /// When that would be, after using this share of what a period gives.
-    fn after(&self, share: f64, period: Duration, now: Instant) -> Instant {
-        self.0.map_or(now, |earned| earned.max(now)) + period.mul_f64(share.min(2.0))
+    /// The allowance that is left after using `share` of a full bucket.
+    pub(crate) fn after_using(self, share: f64, period: Duration, now: Instant) -> Self {
+        let full_before = self.full_at.map_or(now, |full_at| full_at.max(now));
+        Self { full_at: Some(full_before + period.mul_f64(share.min(LARGEST_SHARE))) }
+    }
+
+    /// If more has been used than the bucket held, gives how long it takes to earn the excess back.
+    pub(crate) fn time_overdrawn(self, period: Duration, now: Instant) -> Option<Duration> {
+        self.full_at?.checked_duration_since(now + period).filter(|excess| !excess.is_zero())
     }
 }
 
-impl Discovery {
-    /// Changes the limits.
-    pub fn set_limits(&self, limits: Limits) {
-        self.0.book.lock().limits = limits;
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// Counts bytes that are to move to or from a member, unless it is a stranger that may have no more.
-    pub fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()> {
-        self.0.spend(node, bytes)
-    }
-}
-
-impl Shared {
-    pub(crate) fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()> {
-        let (mut book, now) = (self.book.lock(), Instant::now());
-        let limit = book.limits.max_bytes;
-        if book.member(node).is_some_and(|member| member.is_stranger) {
-            let allowance = &mut book.page(node).bytes;
-            let earned = allowance.after(bytes as f64 / limit.0 as f64, HOUR, now);
-            if earned > now + HOUR {
-                let bytes = Size(bytes);
-                return Err(io::Error::other(format!(
-                    "{bytes} more is past what {} allows a stranger in an hour ({limit}); raise public.max_bytes there",
-                    self.name
-                )));
-            }
-            allowance.0 = Some(earned);
-        }
-        Ok(())
-    }
-
-    /// Waits until a member may be heard again.
-    pub(crate) async fn pace(&self, node: NodeId) {
-        let earned = {
-            let mut book = self.book.lock();
-            if !book.member(node).is_some_and(|member| member.is_stranger) {
-                return;
-            }
-            let share = 1.0 / f64::from(book.limits.max_messages);
-            let allowance = &mut book.page(node).messages;
-            *allowance.0.insert(allowance.after(share, SECOND, Instant::now()))
-        };
-        if let Some(wait) = earned.checked_duration_since(Instant::now() + SECOND) {
-            tokio::time::sleep(wait).await;
-        }
+    #[test]
+    fn an_allowance_is_overdrawn_only_past_a_full_bucket_and_refills_with_time() {
+        let period = Duration::from_secs(8);
+        let now = Instant::now();
+        let empty = Allowance::default().after_using(1.0, period, now);
+        assert_eq!(empty.time_overdrawn(period, now), None);
+        let overdrawn = empty.after_using(0.25, period, now);
+        assert_eq!(overdrawn.time_overdrawn(period, now), Some(period / 4));
+        assert_eq!(overdrawn.time_overdrawn(period, now + period / 4), None);
     }
 }

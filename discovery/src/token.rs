@@ -13,15 +13,17 @@ use troc_model::{Digest, NodeId, codec};
 use crate::{Address, Credentials, Pass, Role};
 
 const NOT_ISSUED: &str = "it did not issue this token, or has left that grid since";
-const CHECK_BYTES: usize = 4;
+const CHECKSUM_BYTES: usize = 4;
 const MAX_TOKEN_BYTES: usize = 4096;
 
+/// An invitation is part of a token and of several messages, so it cannot change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub(crate) role: Role,
-    /// The start of the id of the site that a machine is invited to, or of the grid that a site is.
+    /// The start of the id of the site that a machine is invited to, or of the grid that a site is invited to.
     pub(crate) target: [u8; 8],
     pub(crate) expires_unix_ms: u64,
+    /// Proves that the inviter issued the other fields.
     pub(crate) code: [u8; 16],
 }
 
@@ -29,41 +31,52 @@ fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
+/// Compares digests of the codes, so that the time taken tells an observer nothing about either code.
+fn is_same_code(one: &[u8], other: &[u8]) -> bool {
+    Digest::of(one) == Digest::of(other)
+}
+
+fn first_bytes<const N: usize>(bytes: [u8; 32]) -> [u8; N] {
+    std::array::from_fn(|index| bytes[index])
+}
+
 impl Invitation {
-    pub(crate) fn code(&self, inviter: &Credentials) -> [u8; 16] {
+    pub(crate) fn expected_code(&self, inviter: &Credentials) -> [u8; 16] {
         let terms = ("troc invitation 1", inviter.site(), self.role, self.target, self.expires_unix_ms);
-        let code = inviter.node_key.authenticate(&codec::encode(&terms));
-        std::array::from_fn(|index| code[index])
+        first_bytes(inviter.node_key.authenticate(&codec::encode(&terms)))
     }
 
-    /// For an invitation of a site, this node's pass for that grid.
-    pub(crate) fn grid<'a>(&self, own: &'a Credentials) -> Option<&'a Pass> {
+    /// This node's pass for the grid that a site is invited to, if this node is in that grid.
+    pub(crate) fn own_pass<'a>(&self, own: &'a Credentials) -> Option<&'a Pass> {
         own.passes.iter().find(|pass| pass.grid().0.starts_with(&self.target))
     }
 
-    /// For an invitation of a machine, whether it is to this node's site.
-    pub(crate) fn is_to_site_of(&self, own: &Credentials) -> bool {
-        own.site().0.starts_with(&self.target)
+    /// Whether the invitation would make this node a machine of a site other than its own.
+    pub(crate) fn moves_to_another_site(&self, own: &Credentials) -> bool {
+        self.role.is_machine() && !own.site().0.starts_with(&self.target)
     }
 
     /// A copy that the inviter can recognise, but that admits nobody.
     pub(crate) fn blinded(&self) -> Self {
         let code = Digest::of(&codec::encode(&("troc blinded 1", self.code)));
-        Self { code: std::array::from_fn(|index| code.0[index]), ..*self }
+        Self { code: first_bytes(code.0), ..*self }
     }
 
+    /// Like [`Self::check`], for a [blinded](Self::blinded) invitation.
     pub(crate) fn check_blinded(&self, inviter: &Credentials) -> Result<(), String> {
-        let whole = Self { code: self.code(inviter), ..*self };
-        let is_genuine = Digest::of(&whole.blinded().code) == Digest::of(&self.code);
-        is_genuine.then_some(&whole).ok_or(NOT_ISSUED)?.check(inviter)
+        let unblinded = Self { code: self.expected_code(inviter), ..*self };
+        if !is_same_code(&unblinded.blinded().code, &self.code) {
+            return Err(NOT_ISSUED.into());
+        }
+        unblinded.check(inviter)
     }
 
+    /// Checks that this node issued the invitation, and that it has not expired. A public grid admits any site.
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
-        if !self.role.is_machine() && self.grid(inviter).is_some_and(Pass::is_public) {
+        if !self.role.is_machine() && self.own_pass(inviter).is_some_and(Pass::is_public) {
             return Ok(());
         }
-        // Comparing digests tells an observer of the timing nothing about the code.
-        if Digest::of(&self.code) != Digest::of(&self.code(inviter)) {
+        if !is_same_code(&self.code, &self.expected_code(inviter)) {
             return Err(NOT_ISSUED.into());
         }
         if unix_ms(SystemTime::now()) > self.expires_unix_ms {
@@ -81,16 +94,16 @@ pub struct Token {
     pub(crate) invitation: Invitation,
 }
 
-/// Why some text is not a token. It never repeats the text, which may be most of a secret.
+/// Why some text is not a token. The error never repeats the text, which may be most of a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
-    /// It is something else.
+    /// The text is something else.
     #[error(
         "that is not a token: a token starts with `{}`, and comes from `troc grid invite`",
         Token::PREFIX
     )]
     NotAToken,
-    /// It was changed or cut.
+    /// The token was changed or cut.
     #[error("the token is damaged or incomplete; copy all of what `troc grid invite` printed")]
     Damaged,
 }
@@ -107,17 +120,19 @@ impl Token {
         valid_for: Duration,
     ) -> Self {
         let expires_unix_ms = unix_ms(SystemTime::now() + valid_for);
-        let target = std::array::from_fn(|index| target[index]);
+        let target = first_bytes(target);
         let mut invitation = Invitation { role, target, expires_unix_ms, code: [0; 16] };
-        invitation.code = invitation.code(inviter);
+        invitation.code = invitation.expected_code(inviter);
         Self { inviter: inviter.node_key.node_id(), addresses, invitation }
     }
 
     /// Whether this node has all that the token could give it.
     pub fn adds_nothing_to(&self, own: &Credentials) -> bool {
         match self.invitation.role {
-            Role::Machine | Role::Rented { .. } => self.invitation.is_to_site_of(own) && own.left.is_empty(),
-            Role::Site { .. } => self.invitation.grid(own).is_some(),
+            Role::Machine | Role::Rented { .. } => {
+                !self.invitation.moves_to_another_site(own) && own.left_grids.is_empty()
+            }
+            Role::Site { .. } => self.invitation.own_pass(own).is_some(),
         }
     }
 }
@@ -125,7 +140,7 @@ impl Token {
 impl std::fmt::Display for Token {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let body = codec::encode(self);
-        let bytes = [&Digest::of(&body).0[..CHECK_BYTES], &body].concat();
+        let bytes = [&Digest::of(&body).0[..CHECKSUM_BYTES], &body].concat();
         write!(f, "{}{}", Self::PREFIX, BASE64URL_NOPAD.encode(&bytes))
     }
 }
@@ -136,15 +151,16 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, TokenError> {
         // Mail and terminals wrap long lines.
         let text: String = text.split_whitespace().collect();
-        let encoded = text.strip_prefix(Self::PREFIX).filter(|_| text.len() <= MAX_TOKEN_BYTES);
-        let bytes =
-            BASE64URL_NOPAD.decode(encoded.ok_or(TokenError::NotAToken)?.as_bytes()).unwrap_or_default();
-        match bytes.split_at_checked(CHECK_BYTES) {
-            Some((check, body)) if Digest::of(body).0.starts_with(check) => {
-                codec::decode(body).map_err(|_| TokenError::Damaged)
-            }
-            _ => Err(TokenError::Damaged),
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(TokenError::NotAToken);
         }
+        let encoded = text.strip_prefix(Self::PREFIX).ok_or(TokenError::NotAToken)?;
+        let bytes = BASE64URL_NOPAD.decode(encoded.as_bytes()).map_err(|_| TokenError::Damaged)?;
+        let (checksum, body) = bytes.split_at_checked(CHECKSUM_BYTES).ok_or(TokenError::Damaged)?;
+        if !Digest::of(body).0.starts_with(checksum) {
+            return Err(TokenError::Damaged);
+        }
+        codec::decode(body).map_err(|_| TokenError::Damaged)
     }
 }
 

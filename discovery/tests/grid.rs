@@ -24,9 +24,16 @@ struct Node {
 
 impl Node {
     async fn start(credentials: Credentials, contacts: Vec<Contact>) -> Self {
-        let ((sender, messages), (acceptor, streams)) = (mpsc::channel(16), mpsc::channel(16));
-        let (name, network) = ("node".into(), Default::default());
-        let settings = Settings { credentials, name, slots: 1, listen: LOOPBACK, network, contacts };
+        let (sender, messages) = mpsc::channel(16);
+        let (acceptor, streams) = mpsc::channel(16);
+        let settings = Settings {
+            credentials,
+            name: "node".into(),
+            slots: 1,
+            listen: LOOPBACK,
+            network: Default::default(),
+            contacts,
+        };
         let inbox = Inbox {
             messages: sender,
             streams: acceptor,
@@ -38,7 +45,7 @@ impl Node {
         Self { discovery, messages, streams }
     }
 
-    async fn found(contacts: Vec<Contact>) -> Self {
+    async fn founder(contacts: Vec<Contact>) -> Self {
         Self::start(Credentials::alone(Key::generate()).create_grid("lab", None).unwrap(), contacts).await
     }
 
@@ -62,15 +69,15 @@ impl Node {
     }
 
     async fn peers(&self) -> BTreeSet<NodeId> {
-        let mut peers = BTreeSet::new();
-        self.discovery.census(|member| _ = peers.insert(member.id)).await;
-        peers
+        let mut peers = Vec::new();
+        self.discovery.census(|member| peers.push(member.id)).await;
+        peers.into_iter().collect()
     }
 }
 
 #[tokio::test]
 async fn members_find_and_reach_each_other_without_the_founder() {
-    let first = Node::found(Vec::new()).await;
+    let first = Node::founder(Vec::new()).await;
     let second = first.invite(Role::Machine).await;
     let mut third = second.invite(Role::Site { may_invite: false }).await;
     let fourth = third.invite(Role::Machine).await;
@@ -78,7 +85,9 @@ async fn members_find_and_reach_each_other_without_the_founder() {
     first.discovery.stop().await;
 
     assert_eq!(second.peers().await, [third.id(), fourth.id()].into());
-    (0..100).for_each(|number| second.discovery.send(third.id(), vec![number]));
+    for number in 0..100 {
+        second.discovery.send(third.id(), vec![number]);
+    }
     for number in 0..100 {
         let (sender, message) = third.messages.recv().await.unwrap();
         assert_eq!((sender.id, sender.site_name.as_str(), message), (second.id(), "lab", vec![number]));
@@ -89,8 +98,9 @@ async fn members_find_and_reach_each_other_without_the_founder() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_burst_of_streams_all_open_and_carry_their_bytes() {
-    let mut server = Node::found(Vec::new()).await;
-    let (client, id) = (server.invite(Role::Machine).await, server.id());
+    let mut server = Node::founder(Vec::new()).await;
+    let client = server.invite(Role::Machine).await;
+    let id = server.id();
     tokio::spawn(async move {
         while let Some((_, stream)) = server.streams.recv().await {
             let (mut reader, mut writer) = tokio::io::split(stream);
@@ -100,7 +110,8 @@ async fn a_burst_of_streams_all_open_and_carry_their_bytes() {
     let echo = async |number: u8| {
         let (_, mut stream) = client.discovery.open(id).await.unwrap();
         let mut bytes = [number; 1000];
-        stream.write_all(&bytes).await.and(stream.flush().await).unwrap();
+        stream.write_all(&bytes).await.unwrap();
+        stream.flush().await.unwrap();
         bytes.fill(!number);
         stream.read_exact(&mut bytes).await.unwrap();
         assert_eq!(bytes, [number; 1000]);
@@ -110,7 +121,7 @@ async fn a_burst_of_streams_all_open_and_carry_their_bytes() {
 
 #[tokio::test]
 async fn a_node_that_restarts_on_another_port_is_reached_again() {
-    let first = Node::found(Vec::new()).await;
+    let first = Node::founder(Vec::new()).await;
     let second = first.invite(Role::Machine).await;
     assert_eq!(first.peers().await, [second.id()].into());
     second.discovery.stop().await;
@@ -124,18 +135,18 @@ async fn a_node_that_restarts_on_another_port_is_reached_again() {
 
 #[tokio::test]
 async fn a_node_of_another_grid_gets_no_peers_channel_or_stream() {
-    let mut member = Node::found(Vec::new()).await;
+    let mut member = Node::founder(Vec::new()).await;
     let _other = member.invite(Role::Machine).await;
-    let stranger = Node::found(vec![member.contact()]).await;
-    stranger.discovery.send(member.id(), b"let me in".into());
-    assert!(stranger.discovery.open(member.id()).await.is_err());
-    assert_eq!(stranger.peers().await, BTreeSet::new());
+    let outsider = Node::founder(vec![member.contact()]).await;
+    outsider.discovery.send(member.id(), b"let me in".into());
+    assert!(outsider.discovery.open(member.id()).await.is_err());
+    assert_eq!(outsider.peers().await, BTreeSet::new());
     assert!(member.messages.try_recv().is_err());
 }
 
 #[tokio::test]
-async fn kademlia_tells_a_stranger_nothing_over_either_transport() {
-    let member = Node::found(Vec::new()).await;
+async fn kademlia_tells_an_outsider_nothing_over_either_transport() {
+    let member = Node::founder(Vec::new()).await;
     let _other = member.invite(Role::Machine).await;
     let port = member.discovery.listen_address().port();
     let key = libp2p::identity::ed25519::PublicKey::try_from_bytes(&member.id().0).unwrap();
@@ -178,8 +189,8 @@ async fn neither_the_census_nor_kademlia_names_a_node_of_another_grid() {
     let own = Credentials::alone(Key::generate()).create_grid("one", None).unwrap();
     let bridge = Node::start(own.create_grid("two", None).unwrap(), Vec::new()).await;
     let site = Role::Site { may_invite: false };
-    let (first, second) =
-        (bridge.invite_to(site, Some("one")).await, bridge.invite_to(site, Some("one")).await);
+    let first = bridge.invite_to(site, Some("one")).await;
+    let second = bridge.invite_to(site, Some("one")).await;
     let other = bridge.invite_to(site, Some("two")).await;
     assert_eq!(bridge.peers().await, [first.id(), second.id(), other.id()].into());
     assert_eq!(other.peers().await, [bridge.id()].into());
@@ -195,9 +206,37 @@ async fn neither_the_census_nor_kademlia_names_a_node_of_another_grid() {
 
 #[tokio::test]
 async fn an_expired_token_is_refused() {
-    let member = Node::found(Vec::new()).await;
+    let member = Node::founder(Vec::new()).await;
     let token = member.discovery.invite(Role::Machine, None, Duration::ZERO).unwrap();
     let error =
         join(&Credentials::alone(Key::generate()), &token, LOOPBACK.ip(), None, "late").await.err().unwrap();
     assert!(error.to_string().contains("expired"), "{error}");
+}
+
+/// The steps run in a spawned task, so this also holds their futures to being `Send`.
+#[tokio::test]
+async fn a_site_finds_its_own_and_other_masters_until_it_bans_one() {
+    let steps = async {
+        let master = Node::founder(Vec::new()).await;
+        let mate = master.invite(Role::Machine).await;
+        let other = master.invite(Role::Site { may_invite: false }).await;
+        master.discovery.announce(true).await;
+        other.discovery.announce(true).await;
+        mate.discovery.settled().await;
+        mate.discovery.enter(&[], vec![other.contact()]).await.unwrap();
+
+        let mut found = Vec::new();
+        mate.discovery.find_mates(|member| found.push(member.id)).await;
+        mate.discovery.find_masters(|member| found.push(member.id)).await;
+        assert_eq!(found, [master.id(), other.id()]);
+        assert_eq!(mate.peers().await, [master.id(), other.id()].into());
+        assert!(mate.discovery.open_in_site(other.id()).await.is_err());
+
+        mate.discovery.ban(Digest(other.id().0), "other".into(), true).await.unwrap();
+        assert!(mate.discovery.changed().await);
+        assert_eq!(mate.discovery.take_expelled(), [other.id()].into());
+        assert!(mate.discovery.open(other.id()).await.is_err());
+        assert!(mate.discovery.open_for_logs(other.id()).await.is_err());
+    };
+    tokio::spawn(steps).await.unwrap();
 }

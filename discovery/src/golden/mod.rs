@@ -1,20 +1,22 @@
-//! The bytes that version 0.1.0 sends, signs, hashes and stores. They must never change.
+//! The bytes that a released version sends, signs, hashes and stores. They must never change.
 
-pub(crate) mod samples;
+mod samples;
 
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troc_hostile::golden::Golden;
+use troc_model::internal::{Build, Capabilities, Capability, Version};
 use troc_model::{Digest, codec};
 
 use self::samples::{ROLES, addresses, contacts, founder, guest, node, rented, token};
 use crate::bans::Bans;
-use crate::greeting::Hello;
-use crate::nat::{self, Distance, Plain, Whereabouts};
-use crate::tags::Tags;
-use crate::{Address, Contact, Credentials, Token, chain, join, key, masters, streams};
+use crate::wire::{
+    self, AddressReport, Admission, ChannelVersion, Distance, Greeting, Hello, InvitationVerdict, JoinAnswer,
+    JoinRequest, NatRequest, Neighbour, PlainConnection, SiteMembership, Tags,
+};
+use crate::{Address, Contact, Credentials, Token, certificates, key, masters, streams};
 
 /// Checks a value's JSON as a node writes it, and gives what reading that JSON yields.
 fn check_json<T: Serialize + DeserializeOwned>(golden: &mut Golden, name: &str, value: &T) -> T {
@@ -26,55 +28,62 @@ fn check_json<T: Serialize + DeserializeOwned>(golden: &mut Golden, name: &str, 
 }
 
 /// An address report with every optional field.
-fn full_report(hidden: Distance) -> Whereabouts {
-    Whereabouts {
+fn full_report(hidden_from: Distance) -> AddressReport {
+    AddressReport {
         listen: "0.0.0.0:7400".parse().unwrap(),
         addresses: addresses(),
         is_advertised: true,
-        hidden: Some(hidden),
+        hidden_from: Some(hidden_from),
         offers_relay: false,
-        sees: Some(Plain { remote: "198.51.100.7:50000".parse().unwrap(), dialed: true }),
+        connection: Some(PlainConnection {
+            remote: "198.51.100.7:50000".parse().unwrap(),
+            is_outbound_tcp: true,
+        }),
     }
 }
 
-fn bare_report() -> Whereabouts {
-    Whereabouts {
+fn bare_report() -> AddressReport {
+    AddressReport {
         listen: "[::1]:7400".parse().unwrap(),
         addresses: Vec::new(),
         is_advertised: false,
-        hidden: None,
+        hidden_from: None,
         offers_relay: true,
-        sees: None,
+        connection: None,
     }
 }
 
-fn hello(own: Credentials, whereabouts: Whereabouts) -> Hello {
+fn neighbours() -> Vec<Neighbour> {
+    contacts().into_iter().map(|Contact { id, addresses }| Neighbour { id, addresses }).collect()
+}
+
+fn hello(own: Credentials, address_report: AddressReport) -> Hello {
     Hello {
-        lineage: own.lineage,
+        node_chain: own.node_chain,
         passes: own.passes,
         bans: own.bans,
         name: "bench-3".into(),
         slots: 300,
         incarnation: 0x0123_4567_89ab_cdef,
         uptime: Duration::new(4000, 500),
-        whereabouts,
+        address_report,
     }
 }
 
 #[test]
 fn protocol_ids_and_message_framing_are_as_released() {
     let mut golden = Golden::open("golden/protocols.txt");
-    golden.check_bytes("channel", streams::CHANNEL.as_ref().as_bytes());
-    golden.check_bytes("census", streams::CENSUS.as_ref().as_bytes());
-    golden.check_bytes("data", streams::DATA.as_ref().as_bytes());
-    golden.check_bytes("site", streams::SITE.as_ref().as_bytes());
-    golden.check_bytes("logs", streams::LOGS.as_ref().as_bytes());
-    golden.check_bytes("join", streams::JOIN.as_ref().as_bytes());
-    golden.check_bytes("reach", nat::PROTOCOL.as_ref().as_bytes());
-    golden.check_bytes("kademlia", streams::KADEMLIA.as_ref().as_bytes());
+    golden.check_bytes("channel", wire::CHANNEL_1.as_ref().as_bytes());
+    golden.check_bytes("census", wire::CENSUS.as_ref().as_bytes());
+    golden.check_bytes("data", wire::DATA.as_ref().as_bytes());
+    golden.check_bytes("site", wire::SITE.as_ref().as_bytes());
+    golden.check_bytes("logs", wire::LOGS.as_ref().as_bytes());
+    golden.check_bytes("join", wire::JOIN.as_ref().as_bytes());
+    golden.check_bytes("reach", wire::NAT.as_ref().as_bytes());
+    golden.check_bytes("kademlia", wire::KADEMLIA.as_ref().as_bytes());
     let mut stream = Vec::new();
-    streams::put_frame(&mut stream, b"message");
-    let read = futures::executor::block_on(streams::read_frame(&mut &stream[..], 100));
+    streams::put_message(&mut stream, b"message");
+    let read = futures::executor::block_on(streams::read_message(&mut &stream[..], 100));
     assert_eq!(read.unwrap(), b"message");
     golden.check_bytes("length-prefix", &stream);
 }
@@ -89,22 +98,43 @@ fn greetings_are_as_released() {
 }
 
 #[test]
+fn channel_1_carries_a_bare_hello_and_stands_for_the_first_release() {
+    let greeting = Greeting { build: Build::CURRENT, hello: hello(founder(), bare_report()) };
+    let bytes = greeting.encode(ChannelVersion::One);
+    assert_eq!(bytes, codec::encode(&greeting.hello));
+    assert_eq!(Greeting::decode(&bytes, ChannelVersion::One).unwrap().build, Build::FIRST);
+}
+
+#[test]
+fn the_greeting_of_channel_2_is_as_released() {
+    let mut golden = Golden::open("golden/channel-2.txt");
+    golden.check_bytes("protocol", wire::CHANNEL_2.as_ref().as_bytes());
+    let build = Build {
+        version: Version { major: 0, minor: 2, patch: 300 },
+        capabilities: Capabilities::of(&[Capability::Checkpoints, Capability::Frames]),
+    };
+    let greeting = Greeting { build, hello: hello(guest(), full_report(Distance::Routed)) };
+    let bytes = greeting.encode(ChannelVersion::Two);
+    golden.check_bytes("greeting", &bytes);
+    assert_eq!(Greeting::decode(&bytes, ChannelVersion::Two).unwrap().encode(ChannelVersion::Two), bytes);
+}
+
+#[test]
 fn join_and_census_messages_are_as_released() {
-    type Answer = Result<join::Admission, String>;
     let mut golden = Golden::open("golden/join-and-census.txt");
     for (name, role) in ROLES {
         let invitation = token(role).invitation;
-        let request = join::Request { invitation, site: guest().site(), site_name: "south".into() };
+        let request = JoinRequest { invitation, site: guest().site(), site_name: "south".into() };
         golden.check(&format!("join-request-{name}"), &request);
     }
     let machine = rented();
-    let site = Some((machine.lineage, machine.site_secret));
-    let admission = join::Admission { site, passes: machine.passes, contacts: contacts() };
-    golden.check::<Answer>("join-machine-admitted", &Ok(admission));
-    let admission = join::Admission { site: None, passes: guest().passes, contacts: Vec::new() };
-    golden.check::<Answer>("join-site-admitted", &Ok(admission));
-    golden.check::<Answer>("join-refused", &Err("the token has expired".into()));
-    golden.check("census-answer", &contacts());
+    let site = Some(SiteMembership { node_chain: machine.node_chain, site_secret: machine.site_secret });
+    let admission = Admission { site, passes: machine.passes, neighbours: neighbours() };
+    golden.check::<JoinAnswer>("join-machine-admitted", &Ok(admission));
+    let admission = Admission { site: None, passes: guest().passes, neighbours: Vec::new() };
+    golden.check::<JoinAnswer>("join-site-admitted", &Ok(admission));
+    golden.check::<JoinAnswer>("join-refused", &Err("the token has expired".into()));
+    golden.check("census-answer", &neighbours());
 }
 
 #[test]
@@ -113,17 +143,20 @@ fn nat_requests_and_answers_are_as_released() {
     let distances =
         [("subnet", Distance::Subnet), ("routed", Distance::Routed), ("translated", Distance::Translated)];
     for (name, distance) in distances {
-        golden.check(&format!("report-hidden-{name}"), &nat::Request::Tell(full_report(distance)));
+        golden.check(&format!("report-hidden-{name}"), &NatRequest::ExchangeReports(full_report(distance)));
     }
     golden.check("report-answer", &bare_report());
-    golden.check("find", &nat::Request::Find(node(7)));
+    golden.check("find", &NatRequest::FindAddresses(node(7)));
     golden.check::<Vec<Address>>("find-answer", &addresses());
     let blinded = token(crate::Role::Machine).invitation.blinded();
     assert_eq!(blinded.check_blinded(&founder()), Ok(()));
-    golden.check("circuit-to-inviter", &nat::Request::Knock(node(2), blinded.clone()));
-    golden.check("check-invitation", &nat::Request::Vouch(blinded));
-    golden.check::<Result<(), String>>("invitation-good", &Ok(()));
-    golden.check::<Result<(), String>>("invitation-bad", &Err("the token has expired".into()));
+    golden.check(
+        "circuit-to-inviter",
+        &NatRequest::AllowCircuitToInviter { inviter: node(2), invitation: blinded.clone() },
+    );
+    golden.check("check-invitation", &NatRequest::CheckInvitation(blinded));
+    golden.check::<InvitationVerdict>("invitation-good", &Ok(()));
+    golden.check::<InvitationVerdict>("invitation-bad", &Err("the token has expired".into()));
 }
 
 #[test]
@@ -131,7 +164,7 @@ fn certificates_bans_and_what_they_sign_are_as_released() {
     let mut golden = Golden::open("golden/certificates.txt");
     for (name, own) in [("founder", founder()), ("guest", guest()), ("rented", rented())] {
         assert_eq!(own.check(), Ok(()), "{name}");
-        golden.check(&format!("lineage-of-{name}"), &own.lineage);
+        golden.check(&format!("lineage-of-{name}"), &own.node_chain);
         golden.check(&format!("private-pass-of-{name}"), &own.passes[0]);
         golden.check(&format!("public-pass-of-{name}"), &own.passes[1]);
     }
@@ -139,9 +172,9 @@ fn certificates_bans_and_what_they_sign_are_as_released() {
     let previous = Digest([1; 32]);
     golden.check_bytes("private-grid-id", &guest.passes[0].grid().0);
     golden.check_bytes("public-grid-id", &guest.passes[1].grid().0);
-    golden.check_bytes("node-statement", &chain::node_statement(previous, &node(2)).0);
-    golden.check_bytes("rental-statement", &chain::rental_statement(previous, 70_000).0);
-    golden.check_bytes("site-statement", &chain::site_statement(previous, guest.passes[0].site()).0);
+    golden.check_bytes("node-statement", &certificates::node_statement(previous, &node(2)).0);
+    golden.check_bytes("rental-statement", &certificates::rental_statement(previous, 70_000).0);
+    golden.check_bytes("site-statement", &certificates::site_statement(previous, guest.passes[0].site()).0);
     golden.check::<Bans>("bans", &guest.bans);
     golden.check_bytes("ban-statement", &guest.bans.0[0].statement());
     golden.check_bytes("lifted-ban-statement", &guest.bans.0[1].statement());

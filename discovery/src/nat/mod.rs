@@ -1,33 +1,48 @@
 //! Reaching nodes that can only dial out.
 //!
 //! Members tell each other where they see each other when they greet. A node that cannot be dialed
-//! from as far away as its farthest member is *hidden*. It keeps a reservation at a few relays and
-//! names them among its addresses. Others open a circuit there, over which the two try to punch a
-//! hole. On a plain LAN the greetings settle all this, with at most one AutoNAT probe.
+//! from as far away as its farthest member is *hidden*. A hidden node keeps a reservation at a few relays, and
+//! names them among its addresses. Other nodes open a circuit through such a relay, over which the two try to
+//! punch a hole. On a plain LAN the greetings settle all this, with at most one AutoNAT probe.
+//!
+//! This module and `channel` need each other. A channel needs a connection, and a connection through a
+//! relay needs a channel to that relay.
 
-mod behaviour;
-mod dial;
-mod path;
-mod reach;
-mod requests;
-mod settings;
-mod status;
-#[cfg(test)]
-mod tests;
-mod traversal;
-mod upkeep;
-mod whereabouts;
+mod connect;
+mod dialer;
+mod probes;
+pub(crate) mod reports;
+pub(crate) mod requests;
+mod reservations;
 
-pub(crate) use behaviour::{Behaviour, give_placeholder_address};
-pub(crate) use dial::Dialer;
-pub(crate) use path::Path;
-#[cfg(test)]
-pub(crate) use path::{Distance, Plain};
-pub(crate) use reach::Reach;
-#[cfg(test)]
-pub(crate) use requests::Request;
-pub(crate) use requests::{PROTOCOL, knock};
-pub use settings::NetworkSettings;
-pub use status::{Reachability, Relaying};
-pub(crate) use traversal::{Command, Traversal};
-pub(crate) use whereabouts::Whereabouts;
+use std::sync::Arc;
+
+pub(crate) use connect::connect;
+pub(crate) use dialer::Dialer;
+pub(crate) use reservations::wait_for_first_relay;
+
+use crate::context::Context;
+use crate::peers::{PeerTable, SharedPeerTable};
+
+/// Starts the loops that keep this node reachable. A node that listens on loopback needs none.
+pub(crate) fn spawn_loops(context: &Arc<Context>) {
+    if context.local.listens_on_loopback() {
+        return;
+    }
+    context.tasks.spawn_loop("probes this node's port", probes::keep_probing(context.clone()));
+    context.tasks.spawn_loop("keeps this node's relays", reservations::keep_reservations(context.clone()));
+    context
+        .tasks
+        .spawn_loop("reports this node's addresses", requests::keep_reports_current(context.clone()));
+}
+
+/// Waits until a condition holds. It is checked whenever the reachability of this node, or the way to a
+/// peer, may have changed.
+async fn wait_until(peers: &SharedPeerTable, condition: impl Fn(&PeerTable) -> bool) {
+    let mut changes = peers.lock().reachability.watch();
+    while !condition(&peers.lock()) {
+        if changes.changed().await.is_err() {
+            return;
+        }
+    }
+}

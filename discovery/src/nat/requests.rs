@@ -1,144 +1,176 @@
-//! The small requests by which nodes find each other behind NAT.
+//! Sending and answering the small requests by which nodes find each other behind NAT.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use libp2p::kad::KBucketKey;
-use libp2p::{PeerId, StreamProtocol};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use troc_model::NodeId;
 
-use super::Whereabouts;
-use crate::book::{Book, Contact};
-use crate::handle::Shared;
+use super::reports;
+use crate::context::Context;
+use crate::peers::PeerTable;
 use crate::streams::{self, Stream};
 use crate::token::Invitation;
-use crate::{Address, Token, key};
+use crate::wire::{self, AddressReport, InvitationVerdict, NatRequest};
+use crate::{Address, Contact, channel, key};
 
-pub(crate) const PROTOCOL: StreamProtocol = StreamProtocol::new("/troc/reach/1");
-const ASKED_FOR_A_NODE: usize = 4;
-const FIND_TIME: Duration = Duration::from_secs(2);
+const MEMBERS_ASKED_FOR_ADDRESSES: usize = 4;
+const ADDRESS_SEARCH_TIME: Duration = Duration::from_secs(2);
+const REPORTS_AT_ONCE: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// The answer is the other's whereabouts.
-    Tell(Whereabouts),
-    /// The answer is that node's addresses.
-    Find(NodeId),
-    /// From a stranger to a relay, for one circuit to the inviter. The invitation is blinded, so
-    /// that the relay cannot use it. The answer is the inviter's.
-    Knock(NodeId, Invitation),
-    /// From a relay to the inviter. The answer says whether the blinded invitation is good.
-    Vouch(Invitation),
+async fn ask<T: DeserializeOwned>(
+    context: &Arc<Context>,
+    node: NodeId,
+    request: &NatRequest,
+) -> io::Result<T> {
+    let (_, mut stream) = channel::open_stream(context, node, wire::NAT).await?;
+    streams::send(&mut stream, request).await?;
+    context.undecodable.receive(node, &mut stream).await
 }
 
-/// Asks a relay for a circuit to the node that issued a token, and gives that node's verdict.
-pub(crate) async fn knock(
-    control: &libp2p_stream::Control,
-    relay: PeerId,
-    token: &Token,
-) -> io::Result<Result<(), String>> {
-    let mut stream = streams::open(control, relay, PROTOCOL).await?;
-    streams::send(&mut stream, &Request::Knock(token.inviter, token.invitation.blinded())).await?;
-    streams::receive(&mut stream).await.map_err(|_| io::Error::other("its relay has lost touch with it"))
+/// Sends a member this node's address report, and records the member's.
+pub(super) async fn exchange_reports(context: &Arc<Context>, node: NodeId) -> io::Result<()> {
+    channel::to(context, node).until_open().await?;
+    let answer = ask(context, node, &NatRequest::ExchangeReports(report_for_member(context, node))).await?;
+    record_member_report(context, node, answer).await;
+    Ok(())
 }
 
-impl Shared {
-    async fn request<T: DeserializeOwned>(
-        self: &Arc<Self>,
-        node: NodeId,
-        request: &Request,
-    ) -> io::Result<T> {
-        let (_, mut stream) = self.open(node, PROTOCOL).await?;
-        streams::send(&mut stream, request).await?;
-        streams::receive(&mut stream).await
-    }
-
-    fn whereabouts_for(&self, node: NodeId) -> Whereabouts {
-        self.whereabouts(node, |book, relay| book.may_hear_of(node, relay))
-    }
-
-    /// Exchanges whereabouts with a member.
-    pub(super) async fn tell(self: &Arc<Self>, node: NodeId) -> io::Result<()> {
-        self.channel(node).member().await?;
-        let answer = self.request(node, &Request::Tell(self.whereabouts_for(node))).await?;
-        self.hear(node, answer).await;
-        Ok(())
-    }
-
-    async fn hear(&self, node: NodeId, whereabouts: Whereabouts) {
-        let resolved = self.resolve(whereabouts).await;
-        {
-            let mut book = self.book.lock();
-            let address = self.place(&mut book, node, resolved);
-            if let Some(member) = &mut book.page(node).member {
-                member.address = address;
-            }
+/// Sends every member a new address report whenever this node's addresses have changed.
+pub(super) async fn keep_reports_current(context: Arc<Context>) {
+    let mut changes = context.peers.lock().reachability.watch();
+    let mut exchanges = FuturesUnordered::new();
+    loop {
+        let room = REPORTS_AT_ONCE - exchanges.len();
+        let members = take_members_with_old_report(&mut context.peers.lock(), room);
+        for node in members {
+            exchanges.push(exchange_reports(&context, node));
         }
-        self.route(node).await;
-    }
-
-    /// Looks for a node that Kademlia does not route to. It has greeted those nearest to its id, and
-    /// a lookup leaves this node connected to them.
-    pub(super) async fn find(self: &Arc<Self>, node: NodeId) {
-        let position = |node| key::peer_id(node).map(KBucketKey::from);
-        let Some(target) = position(node) else { return };
-        let mut connected: Vec<NodeId> = {
-            let book = self.book.lock();
-            book.pages().filter(|(_, page)| page.path.direct().is_some()).map(|(id, _)| id).collect()
-        };
-        connected.sort_by_cached_key(|&other| position(other).map(|other| other.distance(&target)));
-        connected.truncate(ASKED_FOR_A_NODE);
-        let ask = |other| async move {
-            let request = Request::Find(node);
-            if let Ok(addresses) = streams::within(FIND_TIME, self.request(other, &request)).await {
-                self.book.lock().hint(Contact { id: node, addresses });
-            }
-        };
-        futures::future::join_all(connected.into_iter().map(ask)).await;
-    }
-
-    pub(crate) async fn answer_reach(self: Arc<Self>, asker: NodeId, mut stream: Stream) -> io::Result<()> {
-        match streams::receive(&mut stream).await? {
-            Request::Knock(inviter, invitation) => {
-                streams::send(&mut stream, &self.answer_knock(asker, inviter, invitation).await?).await?;
-            }
-            _ if self.member(asker).is_none() => return Err(io::Error::other("not a member")),
-            Request::Tell(whereabouts) => {
-                self.hear(asker, whereabouts).await;
-                streams::send(&mut stream, &self.whereabouts_for(asker)).await?;
-            }
-            Request::Find(node) => streams::send(&mut stream, &self.addresses_for(asker, node)).await?,
-            Request::Vouch(invitation) => {
-                streams::send(&mut stream, &invitation.check_blinded(&self.credentials())).await?;
-            }
+        tokio::select! {
+            _ = changes.changed() => {}
+            Some(_) = exchanges.next() => {}
         }
-        stream.shutdown().await
     }
+}
 
-    fn addresses_for(&self, asker: NodeId, node: NodeId) -> Vec<Address> {
-        let (book, may_name) = (self.book.lock(), |book: &Book, node| book.may_hear_of(asker, node));
-        if may_name(&book, node) { book.contact_for(node, may_name).addresses } else { Vec::new() }
+/// Picks members that lack the current report, the connected ones first, and notes them as having it.
+/// A member that then misses the report asks others when it next fails to dial this node.
+fn take_members_with_old_report(peers: &mut PeerTable, most: usize) -> Vec<NodeId> {
+    let version = peers.reachability.report_version;
+    // A node whose report has never changed is spared a walk through the table.
+    if version == 0 {
+        return Vec::new();
     }
+    let mut members: Vec<_> = peers
+        .iter()
+        .filter(|(_, peer)| peer.is_member() && peer.connectivity.sent_report_version != version)
+        .collect();
+    members.sort_by_key(|(id, peer)| (peer.connectivity.connections.is_empty(), *id));
+    let members: Vec<NodeId> = members.into_iter().take(most).map(|(id, _)| id).collect();
+    for &node in &members {
+        peers.entry(node).connectivity.sent_report_version = version;
+    }
+    members
+}
 
-    async fn answer_knock(
-        self: &Arc<Self>,
-        stranger: NodeId,
-        inviter: NodeId,
-        invitation: Invitation,
-    ) -> io::Result<Result<(), String>> {
-        let is_served = |book: &Book| {
-            let page = book.get(inviter).filter(|page| page.member.is_some() && page.path.direct().is_some());
-            page.is_some_and(|page| page.addresses.iter().any(|address| address.relay == Some(self.id())))
-        };
-        if !is_served(&self.book.lock()) {
-            return Err(io::Error::other("this node does not relay for the inviter"));
+fn report_for_member(context: &Context, member: NodeId) -> AddressReport {
+    reports::own_report(context, member, |peers, relay| peers.may_know_of(member, relay))
+}
+
+async fn record_member_report(context: &Context, node: NodeId, report: AddressReport) {
+    let report = reports::resolve_names(context, report).await;
+    {
+        let mut peers = context.peers.lock();
+        let address = reports::record(&context.local, &mut peers, node, report);
+        if let Some(membership) = &mut peers.entry(node).membership {
+            membership.member.address = address;
         }
-        let verdict: Result<(), String> = self.request(inviter, &Request::Vouch(invitation)).await?;
-        self.book.lock().page(stranger).path.invited_by = verdict.is_ok().then_some(inviter);
-        Ok(verdict)
     }
+    reports::update_routing(context, node).await;
+}
+
+/// Looks for a hidden node, to which Kademlia does not route. The hidden node has greeted the members
+/// nearest to its id, and an earlier search for that id has left this node connected to those members.
+pub(super) async fn ask_members_for_addresses(context: &Arc<Context>, node: NodeId) {
+    let nearest = nearest_connected(&context.peers.lock(), node);
+    let ask_member = |member| async move {
+        let request = NatRequest::FindAddresses(node);
+        if let Ok(addresses) = streams::within(ADDRESS_SEARCH_TIME, ask(context, member, &request)).await {
+            context.peers.lock().add_addresses(Contact { id: node, addresses });
+        }
+    };
+    futures::future::join_all(nearest.into_iter().map(ask_member)).await;
+}
+
+/// The few directly connected peers whose ids are nearest to a node's, by Kademlia's measure.
+fn nearest_connected(peers: &PeerTable, node: NodeId) -> Vec<NodeId> {
+    let position = |node| key::peer_id(node).map(KBucketKey::from);
+    let Some(target) = position(node) else { return Vec::new() };
+    let connected = peers.iter().filter(|(_, peer)| peer.connectivity.direct_socket().is_some());
+    let mut connected: Vec<NodeId> = connected.map(|(id, _)| id).collect();
+    connected.sort_by_cached_key(|&other| position(other).map(|other| other.distance(&target)));
+    connected.truncate(MEMBERS_ASKED_FOR_ADDRESSES);
+    connected
+}
+
+/// Answers one request. A node that is not a member may ask only for a circuit to its inviter.
+pub(crate) async fn answer(context: Arc<Context>, asker: NodeId, mut stream: Stream) -> io::Result<()> {
+    let request = context.undecodable.receive(asker, &mut stream).await?;
+    let is_member = context.peers.lock().member(asker).is_some();
+    match request {
+        NatRequest::AllowCircuitToInviter { inviter, invitation } => {
+            let verdict = allow_circuit_to_inviter(&context, asker, inviter, invitation).await?;
+            streams::send(&mut stream, &verdict).await?;
+        }
+        _ if !is_member => return Err(io::Error::other("not a member")),
+        NatRequest::ExchangeReports(report) => {
+            record_member_report(&context, asker, report).await;
+            streams::send(&mut stream, &report_for_member(&context, asker)).await?;
+        }
+        NatRequest::FindAddresses(node) => {
+            let addresses = addresses_visible_to(&context.peers.lock(), asker, node);
+            streams::send(&mut stream, &addresses).await?;
+        }
+        NatRequest::CheckInvitation(invitation) => {
+            let verdict: InvitationVerdict = invitation.check_blinded(&context.local.credentials());
+            streams::send(&mut stream, &verdict).await?;
+        }
+    }
+    stream.shutdown().await
+}
+
+fn addresses_visible_to(peers: &PeerTable, asker: NodeId, node: NodeId) -> Vec<Address> {
+    if !peers.may_know_of(asker, node) {
+        return Vec::new();
+    }
+    peers.addresses_to_share(node, |peers, relay| peers.may_know_of(asker, relay))
+}
+
+/// Asks an inviter about a newcomer's blinded invitation. If it is good, the newcomer may open one circuit.
+async fn allow_circuit_to_inviter(
+    context: &Arc<Context>,
+    newcomer: NodeId,
+    inviter: NodeId,
+    invitation: Invitation,
+) -> io::Result<InvitationVerdict> {
+    if !is_relay_for(context, inviter) {
+        return Err(io::Error::other("this node does not relay for the inviter"));
+    }
+    let verdict: InvitationVerdict = ask(context, inviter, &NatRequest::CheckInvitation(invitation)).await?;
+    context.peers.lock().entry(newcomer).connectivity.may_reach_inviter = verdict.is_ok().then_some(inviter);
+    Ok(verdict)
+}
+
+/// Whether a member is directly connected, and names this node as one of its relays.
+fn is_relay_for(context: &Context, node: NodeId) -> bool {
+    context.peers.lock().get(node).is_some_and(|peer| {
+        peer.is_member()
+            && peer.connectivity.direct_socket().is_some()
+            && peer.addresses.iter().any(|address| address.relay == Some(context.local.id))
+    })
 }

@@ -7,7 +7,9 @@ use crate::Address;
 
 const MAX_ADVERTISED: usize = 4;
 const MAX_CIRCUITS: u32 = 10_000;
+const MIN_CIRCUIT_SECONDS: u64 = 10;
 const MAX_CIRCUIT_DAYS: u64 = 365;
+const SECONDS_PER_DAY: u64 = 86_400;
 
 /// The `[network]` table of a node's configuration.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,15 +17,15 @@ const MAX_CIRCUIT_DAYS: u64 = 365;
 pub struct NetworkSettings {
     /// The addresses that others are told, instead of those that the node learns.
     pub advertise: Vec<Address>,
-    /// Whether it relays for members while it is reachable.
+    /// Whether the node relays for members while it is reachable.
     pub relay: bool,
-    /// How many circuits it carries at once.
+    /// How many circuits the node carries at once.
     pub relay_max_circuits: u32,
-    /// What one circuit may carry, both ways together.
+    /// How many bytes one circuit may carry, both ways together.
     pub relay_max_bytes: Size,
     /// How long one circuit may last.
     pub relay_max_time: Span,
-    /// Whether it looks for members on the LAN by multicast, and answers such queries.
+    /// Whether the node looks for members on the LAN by multicast, and answers such queries.
     pub mdns: bool,
 }
 
@@ -41,15 +43,15 @@ impl Default for NetworkSettings {
 }
 
 impl NetworkSettings {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Fails with the key of a setting that cannot work, and the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
-        let is_useless = |address: &&Address| {
+        let cannot_be_dialed = |address: &&Address| {
             let ip = address.socket().map(|socket| socket.ip());
             !address.is_direct()
                 || address.port() == 0
                 || ip.is_some_and(|ip| ip.is_unspecified() || ip.is_multicast())
         };
-        if let Some(address) = self.advertise.iter().find(is_useless) {
+        if let Some(address) = self.advertise.iter().find(cannot_be_dialed) {
             return Err(("advertise", format!("nobody can dial {address}; name this node's host and port")));
         }
         if self.advertise.len() > MAX_ADVERTISED {
@@ -59,11 +61,13 @@ impl NetworkSettings {
             let problem = format!("it must be from 1 to {MAX_CIRCUITS}; network.relay turns relaying off");
             return Err(("relay_max_circuits", problem));
         }
-        if self.relay_max_bytes.0 < 1 << 20 {
+        if self.relay_max_bytes < Size::mib(1) {
             return Err(("relay_max_bytes", "it must be at least 1 MiB".into()));
         }
-        if !(10..=MAX_CIRCUIT_DAYS * 86_400).contains(&self.relay_max_time.0.as_secs()) {
-            return Err(("relay_max_time", format!("it must be from 10 seconds to {MAX_CIRCUIT_DAYS} days")));
+        let allowed_seconds = MIN_CIRCUIT_SECONDS..=MAX_CIRCUIT_DAYS * SECONDS_PER_DAY;
+        if !allowed_seconds.contains(&self.relay_max_time.0.as_secs()) {
+            let problem = format!("it must be from {MIN_CIRCUIT_SECONDS} seconds to {MAX_CIRCUIT_DAYS} days");
+            return Err(("relay_max_time", problem));
         }
         Ok(())
     }

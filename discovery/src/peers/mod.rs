@@ -1,0 +1,13 @@
+//! What a node knows of other nodes, and what they have shown it about its own addresses. This does no IO.
+
+mod allowances;
+mod connectivity;
+mod member;
+mod reachability;
+mod table;
+
+pub(crate) use allowances::{spend_bytes, wait_for_message_allowance};
+pub(crate) use connectivity::{Connection, ConnectionKind, Observation};
+pub use member::{Contact, Member};
+pub use reachability::{Reachability, Relaying};
+pub(crate) use table::{Membership, Peer, PeerTable, SharedPeerTable};

@@ -1,0 +1,196 @@
+//! The table of all nodes that this node has met or heard of.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use troc_model::NodeId;
+use troc_model::internal::Build;
+
+use super::connectivity::Connectivity;
+use super::reachability::OwnReachability;
+use super::{Contact, Member};
+use crate::bans::Ancestry;
+use crate::limits::{Allowance, Limits};
+use crate::{Address, address};
+
+const MAX_PEERS: usize = 20_000;
+/// How many of a peer's known addresses stay ahead of those that others report.
+const ADDRESSES_KEPT_FIRST: usize = address::MAX_ADDRESSES / 2;
+
+/// What a member proved and stated in its latest greeting.
+pub(crate) struct Membership {
+    pub(crate) member: Member,
+    pub(crate) ancestry: Ancestry,
+    pub(crate) build: Build,
+}
+
+/// Another node, which may or may not be a member.
+#[derive(Default)]
+pub(crate) struct Peer {
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) connectivity: Connectivity,
+    /// Present once the peer has proved its membership since this node started.
+    pub(crate) membership: Option<Membership>,
+    /// Whether the peer is saved and redialed, because it has been a member, perhaps before a restart.
+    pub(crate) is_contact: bool,
+    pub(crate) message_allowance: Allowance,
+    pub(crate) byte_allowance: Allowance,
+    /// The remote address of the latest connection that passed no relay.
+    pub(crate) last_ip: Option<IpAddr>,
+    /// After a failed dial, the next one tries QUIC as well as TCP.
+    pub(crate) last_dial_failed: bool,
+    /// Whether a new address has been heard of since the last dial began.
+    pub(crate) has_untried_address: bool,
+    pub(crate) missed_census: bool,
+}
+
+impl Peer {
+    pub(crate) fn member(&self) -> Option<&Member> {
+        Some(&self.membership.as_ref()?.member)
+    }
+
+    pub(crate) fn is_member(&self) -> bool {
+        self.membership.is_some()
+    }
+
+    pub(crate) fn is_stranger(&self) -> bool {
+        self.member().is_some_and(|member| member.is_stranger)
+    }
+
+    pub(crate) fn forget_membership(&mut self) {
+        self.membership = None;
+        self.is_contact = false;
+    }
+
+    /// A failed dial says nothing about a peer that has relays, since its own ports are closed anyway.
+    pub(crate) fn seems_dead(&self) -> bool {
+        self.last_dial_failed && self.addresses.iter().all(Address::is_direct)
+    }
+
+    /// Where the peer can be dialed without a relay.
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = SocketAddr> {
+        let resolved = self.connectivity.resolved_names.iter().copied();
+        self.addresses.iter().filter_map(Address::socket).chain(resolved)
+    }
+}
+
+/// The swarm's task and the other tasks share one table. Nobody holds its lock while waiting.
+pub(crate) type SharedPeerTable = Arc<Mutex<PeerTable>>;
+
+#[derive(Default)]
+pub(crate) struct PeerTable {
+    peers: HashMap<NodeId, Peer>,
+    /// What each stranger may cost this node.
+    pub(crate) limits: Limits,
+    /// The members that bans have shut out, until the crate's user takes the set.
+    pub(crate) expelled: HashSet<NodeId>,
+    /// Where this node listens on each of its interfaces, with loopback last.
+    pub(crate) own_sockets: Vec<SocketAddr>,
+    /// This node's reachability follows from what peers observe, so both change under one lock.
+    pub(crate) reachability: OwnReachability,
+}
+
+impl PeerTable {
+    pub(crate) fn get(&self, node: NodeId) -> Option<&Peer> {
+        self.peers.get(&node)
+    }
+
+    pub(crate) fn get_mut(&mut self, node: NodeId) -> Option<&mut Peer> {
+        self.peers.get_mut(&node)
+    }
+
+    /// A node's entry, which is added if there is none. A full table first drops all but its live contacts.
+    pub(crate) fn entry(&mut self, node: NodeId) -> &mut Peer {
+        if self.peers.len() >= MAX_PEERS && !self.peers.contains_key(&node) {
+            // Strangers are dropped too, because anyone can make any number of them.
+            self.peers.retain(|_, peer| peer.is_contact && !peer.missed_census && !peer.is_stranger());
+        }
+        self.peers.entry(node).or_default()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (NodeId, &Peer)> {
+        self.peers.iter().map(|(id, peer)| (*id, peer))
+    }
+
+    pub(crate) fn member(&self, node: NodeId) -> Option<&Member> {
+        self.get(node)?.member()
+    }
+
+    /// The nodes that have proved their membership since this node started.
+    pub(crate) fn member_ids(&self) -> Vec<NodeId> {
+        self.iter().filter(|(_, peer)| peer.is_member()).map(|(id, _)| id).collect()
+    }
+
+    pub(crate) fn last_dial_failed(&self, node: NodeId) -> bool {
+        self.get(node).is_some_and(|peer| peer.last_dial_failed)
+    }
+
+    /// One member may know of another only if they are of one site or in one grid.
+    pub(crate) fn may_know_of(&self, asker: NodeId, node: NodeId) -> bool {
+        let (Some(asker), Some(other)) = (self.member(asker), self.member(node)) else { return false };
+        asker.site == other.site || asker.grids.iter().any(|grid| other.grids.contains(grid))
+    }
+
+    /// Removes a node whose last connection has closed, unless it is a contact or has an address.
+    pub(crate) fn remove_if_unknown(&mut self, node: NodeId) {
+        if self.get(node).is_some_and(|peer| !peer.is_contact && peer.addresses.is_empty()) {
+            self.peers.remove(&node);
+        }
+    }
+
+    /// Notes addresses that came from anyone but the node itself.
+    pub(crate) fn add_addresses(&mut self, contact: Contact) {
+        let peer = self.entry(contact.id);
+        let kept_first = peer.addresses.iter().take(ADDRESSES_KEPT_FIRST).cloned();
+        let addresses = address::distinct(kept_first.chain(contact.addresses).chain(peer.addresses.clone()));
+        peer.has_untried_address |= addresses.iter().any(|address| !peer.addresses.contains(address));
+        peer.addresses = addresses;
+    }
+
+    /// Notes a member that is to be saved and redialed.
+    pub(crate) fn add_contact(&mut self, contact: Contact) {
+        self.entry(contact.id).is_contact = true;
+        self.add_addresses(contact);
+    }
+
+    /// The members ever met, in a stable order.
+    pub(crate) fn contacts(&self) -> Vec<Contact> {
+        let contacts = self.iter().filter(|(_, peer)| peer.is_contact);
+        let mut contacts: Vec<Contact> =
+            contacts.map(|(id, peer)| Contact { id, addresses: peer.addresses.clone() }).collect();
+        contacts.sort_by_key(|contact| contact.id);
+        contacts
+    }
+
+    pub(crate) fn addresses(&self, node: NodeId) -> Vec<Address> {
+        self.get(node).map(|peer| peer.addresses.clone()).unwrap_or_default()
+    }
+
+    /// A node's addresses, without those at relays that are members and that `may_name` does not allow.
+    pub(crate) fn addresses_to_share(
+        &self,
+        node: NodeId,
+        may_name: impl Fn(&Self, NodeId) -> bool,
+    ) -> Vec<Address> {
+        let is_secret = |relay| self.member(relay).is_some() && !may_name(self, relay);
+        let mut addresses = self.addresses(node);
+        addresses.retain(|address| !address.relay.is_some_and(is_secret));
+        addresses
+    }
+
+    /// This node's addresses: first those at the relays that `may_name` allows, and then the direct ones.
+    pub(crate) fn own_addresses(&self, may_name: impl Fn(&Self, NodeId) -> bool) -> Vec<Address> {
+        let reachability = &self.reachability;
+        let mut addresses = reachability.relayed_addresses.clone();
+        addresses.retain(|address| address.relay.is_some_and(|relay| may_name(self, relay)));
+        if reachability.settings.advertise.is_empty() {
+            let sockets = reachability.forwarded_socket.iter().chain(&self.own_sockets);
+            addresses.extend(sockets.copied().map(Address::from));
+        } else {
+            addresses.extend_from_slice(&reachability.settings.advertise);
+        }
+        address::distinct(addresses)
+    }
+}
