@@ -9,6 +9,7 @@ pub use crate::explanation::{Activity, Explanation, Obstacle, SupplierStatus};
 pub use crate::indices::{Attendance, Gauges};
 pub use crate::ledger::{Account, Favours};
 pub use crate::message::{Message, RunId};
+pub use crate::pool::tenant::Tenant;
 pub use crate::rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
 pub use crate::scheduler::{Scheduler, TICK};
 pub use crate::settings::{Preemption, Settings, Sharing};

@@ -16,6 +16,7 @@ use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
 use crate::owner::Owner;
 use crate::pool::Load;
+use crate::rules::ParsedSiteRules;
 use crate::site_requirements::required_to_obey;
 use crate::supplier::Supplier;
 use crate::tree::Tree;
@@ -154,7 +155,11 @@ impl Scheduler {
             *ledger = Ledger::default();
             cx.site_rules = SiteRules::default();
             cx.own_site_requires = required_to_obey(&cx.site_rules);
-            supplier.change_conditions(|conditions| conditions.site_rules.clear(), ledger, cx);
+            supplier.change_conditions(
+                |conditions| conditions.site_rules = ParsedSiteRules::default(),
+                ledger,
+                cx,
+            );
         }
         tree.on_moved(cx);
         owner.on_membership_changed(cx);
@@ -226,7 +231,11 @@ impl Scheduler {
         if rules.version <= cx.site_rules.version {
             return false;
         }
-        let Some(parsed) = rules.parse() else { return false };
+        let rules = rules.bounded();
+        if rules == cx.site_rules {
+            return false;
+        }
+        let parsed = rules.parse();
         cx.own_site_requires = required_to_obey(&rules);
         cx.site_rules = rules;
         self.supplier.change_conditions(|conditions| conditions.site_rules = parsed, &mut self.ledger, cx);

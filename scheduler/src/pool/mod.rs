@@ -8,7 +8,7 @@ mod plan;
 mod policy;
 mod rental;
 mod settings;
-mod tenant;
+pub(crate) mod tenant;
 #[cfg(test)]
 mod tests;
 
@@ -24,7 +24,8 @@ pub use self::monitor::{Load, Served, Waiting, Work};
 pub use self::policy::Release;
 pub use self::rental::{Orders, Rental, Report, Stage};
 pub use self::settings::Settings;
-pub use self::tenant::{Conduct, Tenant};
+pub use self::tenant::Conduct;
+pub use crate::released::Tenant;
 
 const MAX_DECISIONS: usize = 20;
 

@@ -4,8 +4,10 @@ mod event;
 mod explanation;
 mod message;
 mod scheduler;
+mod tenant;
 
 pub use event::{Action, Cue, Ending, Event, Peer, Verdict};
 pub use explanation::{Explanation, Standing};
 pub use message::Message;
 pub use scheduler::Scheduler;
+pub use tenant::Tenant;

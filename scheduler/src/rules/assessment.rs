@@ -7,7 +7,7 @@ use troc_model::rules::{MAX_RULES, Name, Rule};
 use super::score::{Facts, grade};
 use crate::internal::Settings;
 
-const MAX_TEXT_CHARS: usize = 600;
+pub(super) const MAX_TEXT_CHARS: usize = 600;
 const MAX_MISSING: usize = 8;
 
 /// Whose rule it is.
@@ -132,6 +132,16 @@ impl Assessment {
         };
         let meets_heaviest = heaviest.iter().all(|(_, is_met)| *is_met);
         Self { decision, score, threshold: settings.run_threshold, priority, meets_heaviest, rules: scored }
+    }
+
+    /// Adds the site's hard rules that the node cannot read, each of which bars the tasks.
+    pub(super) fn barred_by(mut self, unreadable: &[Scored]) -> Self {
+        for rule in unreadable {
+            let before_those_of_job = self.rules.partition_point(|rule| rule.author != Author::Job);
+            self.rules.insert(before_those_of_job, rule.clone());
+            self.decision = Decision::Barred;
+        }
+        self
     }
 
     /// Whether the job itself rules the node out.

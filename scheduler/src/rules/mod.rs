@@ -2,18 +2,20 @@
 
 mod assessment;
 mod score;
+mod site;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use troc_model::internal::Request;
-use troc_model::rules::{ANY_NAME, BUILT_IN_CONTEXT, MAX_RULES, Name, Realm, Rule, RuleSpec, Value};
+use troc_model::rules::{BUILT_IN_CONTEXT, Name, Realm, Rule, Value};
 
 pub use self::assessment::{Assessment, Author, Decision, Scored, Unscored};
 use self::score::{Fact, grade};
+pub(crate) use self::site::ParsedSiteRules;
+pub use self::site::SiteRules;
 use crate::context::Context;
 use crate::internal::{Action, Peer};
 
@@ -35,22 +37,6 @@ pub struct Rulebook {
     pub properties: BTreeMap<String, Value>,
     /// The names of its command sensors, which take the place of any built-in ones.
     pub sensors: BTreeSet<String>,
-}
-
-/// The rules of a whole site. Its nodes pass them on, and the highest version wins.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SiteRules {
-    /// It is 0 until a node has stated any.
-    pub version: u64,
-    /// The rules.
-    pub rules: Vec<RuleSpec>,
-}
-
-impl SiteRules {
-    pub(crate) fn parse(&self) -> Option<Vec<Rule>> {
-        let rules = (self.rules.len() <= MAX_RULES).then_some(&self.rules)?;
-        rules.iter().map(|rule| rule.parse(ANY_NAME).ok()).collect()
-    }
 }
 
 /// One reading of a sensor.
@@ -87,7 +73,7 @@ pub(crate) struct Usage {
 #[derive(Default)]
 pub(crate) struct Conditions {
     pub(crate) book: Rulebook,
-    pub(crate) site_rules: Vec<Rule>,
+    pub(crate) site_rules: ParsedSiteRules,
     /// With their times.
     observed: BTreeMap<String, (Observation, Duration)>,
     watched: BTreeSet<String>,
@@ -95,7 +81,9 @@ pub(crate) struct Conditions {
 
 impl Conditions {
     pub(crate) fn is_ruled(&self) -> bool {
-        !self.book.rules.is_empty() || !self.site_rules.is_empty()
+        !self.book.rules.is_empty()
+            || !self.site_rules.readable.is_empty()
+            || !self.site_rules.unreadable.is_empty()
     }
 
     pub(crate) fn observe(
@@ -109,16 +97,21 @@ impl Conditions {
 
     fn own_rules(&self) -> impl Iterator<Item = (Author, &Rule)> + Clone {
         let node = self.book.rules.iter().map(|rule| (Author::Node, rule));
-        node.chain(self.site_rules.iter().map(|rule| (Author::Site, rule)))
+        node.chain(self.site_rules.readable.iter().map(|rule| (Author::Site, rule)))
     }
 
-    /// A node's and its site's rules spare what was submitted on it.
+    /// The hard rules of the site that bind a job, and that this version cannot read.
+    fn unreadable_rules_for(&self, job: &Candidate, cx: &Context) -> &[Scored] {
+        if job.was_submitted_here(cx) { &[] } else { &self.site_rules.unreadable }
+    }
+
+    /// The readable rules that bind a job.
     fn rules_for<'a>(
         &'a self,
         job: &Candidate<'a>,
         cx: &Context,
     ) -> impl Iterator<Item = (Author, &'a Rule)> + Clone + use<'a> {
-        let is_bound = !(job.owner.node == cx.own.node && job.request.is_from_here);
+        let is_bound = !job.was_submitted_here(cx);
         self.own_rules().filter(move |_| is_bound).chain(job.rules.iter().map(|rule| (Author::Job, rule)))
     }
 
@@ -162,11 +155,17 @@ impl Conditions {
         let is_ready =
             self.sensors(rules.clone().map(|(_, rule)| rule)).all(|name| self.observed.contains_key(name));
         let facts = |name: &Name| self.fact(name, Some(job), usage, cx);
-        is_ready.then(|| Assessment::new(rules, &facts, priority, &cx.settings))
+        is_ready.then(|| {
+            Assessment::new(rules, &facts, priority, &cx.settings)
+                .barred_by(self.unreadable_rules_for(job, cx))
+        })
     }
 
     /// Whether a hard rule forbids a task that has begun to go on.
     pub(crate) fn bars(&self, job: &Candidate, usage: Usage, cx: &Context) -> bool {
+        if !self.unreadable_rules_for(job, cx).is_empty() {
+            return true;
+        }
         let facts = |name: &Name| self.fact(name, Some(job), usage, cx);
         self.rules_for(job, cx).any(|(author, rule)| {
             let only_admits = author == Author::Job && USED_UP.iter().any(|context| rule.reads(context));
@@ -178,6 +177,7 @@ impl Conditions {
     pub(crate) fn assess_any(&self, usage: Usage, cx: &Context) -> Assessment {
         let rules = self.own_rules().filter(|(_, rule)| !reads_job(rule));
         Assessment::new(rules, &|name| self.fact(name, None, usage, cx), 0.0, &cx.settings)
+            .barred_by(&self.site_rules.unreadable)
     }
 
     /// The rules that `assess_any` leaves out.
@@ -232,6 +232,11 @@ impl Conditions {
 }
 
 impl Candidate<'_> {
+    /// The rules of a node and of its site spare the jobs that were submitted on that node.
+    fn was_submitted_here(&self, cx: &Context) -> bool {
+        self.owner.node == cx.own.node && self.request.is_from_here
+    }
+
     fn property(&self, key: &str, cx: &Context) -> Option<Value> {
         let Request { name, needs, time, network, checkpoints, labels, .. } = self.request;
         match key {
