@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use troc_model::{JobSpec, Outcome};
+use troc_model::JobSpec;
+use troc_model::internal::Outcome;
 
 use crate::world::{World, ms};
 
@@ -27,7 +28,7 @@ fn a_small_job_hears_from_few_nodes_and_a_large_one_uses_all() {
 
     let large = world.submit(2, 200, JobSpec::default());
     world.run_for(ms(1500));
-    assert_eq!(world.of(large).iter().map(|stored| stored.node).collect::<BTreeSet<_>>().len(), 200);
+    assert_eq!(world.results_of(large).iter().map(|stored| stored.node).collect::<BTreeSet<_>>().len(), 200);
 }
 
 #[test]
@@ -36,5 +37,8 @@ fn a_task_finds_the_one_node_that_can_launch_it() {
     world.script = Box::new(|node, _, _| (ms(5), Outcome::Exited(if node == 137 { 0 } else { 127 })));
     let job = world.submit(0, 1, JobSpec::default());
     world.run_to_rest();
-    assert_eq!((world.of(job)[0].node, &world.of(job)[0].outcome), (137, &Outcome::Exited(0)));
+    assert_eq!(
+        (world.results_of(job)[0].node, &world.results_of(job)[0].outcome),
+        (137, &Outcome::Exited(0))
+    );
 }

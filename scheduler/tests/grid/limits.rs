@@ -1,14 +1,15 @@
 //! What a job may ask for, and why it waits.
 
+use troc_model::internal::{Needs, Outcome};
 use troc_model::units::Size;
-use troc_model::{JobSpec, Needs, Outcome};
-use troc_scheduler::{Event, Obstacle, Standing};
+use troc_model::{JobId, JobSpec};
+use troc_scheduler::internal::{Event, Obstacle, SupplierStatus};
 
 use crate::world::{GIB, World, ms};
 
-fn standings(world: &mut World, job: troc_model::JobId) -> Vec<Standing> {
+fn statuses(world: &World, job: JobId) -> Vec<SupplierStatus> {
     let explanation = world.scheduler(0).explain(job, None).unwrap();
-    explanation.nodes.into_iter().map(|(_, standing)| standing).collect()
+    explanation.nodes.into_iter().map(|(_, status)| status).collect()
 }
 
 #[test]
@@ -21,7 +22,7 @@ fn slots_and_memory_bound_how_many_run_at_once() {
         let mut world = World::new(1, &[(0, 0), (0, 8)]);
         world.submit(0, 12, spec);
         world.run_to_rest();
-        assert_eq!((world.now.as_secs(), world.starts.len()), (seconds, 12));
+        assert_eq!((world.elapsed().as_secs(), world.starts.len()), (seconds, 12));
     }
 }
 
@@ -35,8 +36,8 @@ fn a_job_that_fits_no_node_says_why_and_holds_up_no_other() {
     );
     let small = world.submit(0, 12, JobSpec::default());
     world.run_for(ms(2200));
-    assert_eq!(world.of(small).len(), 12);
-    assert_eq!(standings(&mut world, large), [Standing::FewSlots(2), Standing::LittleMemory(4 * GIB)]);
+    assert_eq!(world.results_of(small).len(), 12);
+    assert_eq!(statuses(&world, large), [SupplierStatus::FewSlots(2), SupplierStatus::LittleMemory(4 * GIB)]);
 }
 
 #[test]
@@ -48,7 +49,7 @@ fn a_wide_task_is_not_starved_by_narrow_ones() {
         world.run_for(ms(3000));
         let wide = world.submit(owner, 1, JobSpec { cpus: Some(4), ..JobSpec::default() });
         world.run_for(ms(6000));
-        assert_eq!(world.of(wide).len(), 1, "from node {owner}");
+        assert_eq!(world.results_of(wide).len(), 1, "from node {owner}");
     }
 }
 
@@ -59,7 +60,7 @@ fn slots_that_a_wide_job_can_never_use_go_to_a_lower_priority() {
     world.run_for(ms(3500));
     let narrow = world.submit(0, 4, JobSpec { priority: -1, ..JobSpec::default() });
     world.run_for(ms(6000));
-    assert_eq!(world.of(narrow).len(), 4);
+    assert_eq!(world.results_of(narrow).len(), 4);
 }
 
 #[test]
@@ -70,7 +71,7 @@ fn a_higher_priority_goes_first_whichever_node_of_the_site_owns_it() {
         world.run_for(ms(3500));
         let high = world.submit(owner, 10, JobSpec { priority: 1, ..JobSpec::default() });
         world.run_for(ms(5700));
-        assert_eq!((world.of(high).len(), world.of(low).len()), (10, 8));
+        assert_eq!((world.results_of(high).len(), world.results_of(low).len()), (10, 8));
     }
 }
 
@@ -80,19 +81,19 @@ fn a_job_halts_after_so_many_failures() {
     world.script = Box::new(|_, task, _| (ms(100), Outcome::Exited((task % 2) as i32)));
     let job = world.submit(0, 100, JobSpec { halt_after: Some(3), ..JobSpec::default() });
     world.run_to_rest();
-    assert_eq!((world.of(job).len(), &world.halted[..]), (5, &[job][..]));
+    assert_eq!((world.results_of(job).len(), &world.halted[..]), (5, &[job][..]));
 }
 
 #[test]
 fn no_task_starts_while_the_failure_that_halts_its_job_is_being_stored() {
     for nodes in [&[(0, 2)][..], &[(0, 0), (0, 1), (0, 1)]] {
         let mut world = World::new(1, nodes);
-        world.storing = ms(2000);
+        world.store_time = ms(2000);
         world.script = Box::new(|_, _, _| (ms(100), Outcome::Exited(1)));
         let spec = JobSpec { halt_after: Some(3), max_running: Some(1), ..JobSpec::default() };
         let job = world.submit(0, 100, spec);
         world.run_to_rest();
-        assert_eq!((world.starts.len(), world.of(job).len(), &world.halted[..]), (3, 3, &[job][..]));
+        assert_eq!((world.starts.len(), world.results_of(job).len(), &world.halted[..]), (3, 3, &[job][..]));
     }
 }
 
@@ -105,23 +106,23 @@ fn a_job_goes_on_to_its_halt_when_a_failure_could_not_be_stored() {
         let spec = JobSpec { halt_after: Some(3), max_running: Some(1), ..JobSpec::default() };
         let job = world.submit(0, 100, spec);
         world.run_to_rest();
-        assert_eq!((world.of(job).len(), &world.halted[..]), (3, &[job][..]), "seed {seed}");
+        assert_eq!((world.results_of(job).len(), &world.halted[..]), (3, &[job][..]), "seed {seed}");
     }
 }
 
 #[test]
 fn a_node_with_a_full_disk_takes_nothing_says_why_and_recovers() {
     let mut world = World::new(1, &[(0, 0), (0, 1)]);
-    let with_disk = |disk| Event::Resized(Needs { cpus: 1, memory: GIB, disk });
+    let with_disk = |disk| Event::CapacityChanged(Needs { cpus: 1, memory: GIB, disk });
     world.script = Box::new(|_, _, attempt| (ms(1000), Outcome::Exited(i32::from(attempt == 1))));
     let job = world.submit(0, 1, JobSpec::default());
     world.run_for(ms(500));
     world.handle(1, with_disk(0));
     world.run_for(ms(30_000));
-    assert_eq!((world.starts.len(), standings(&mut world, job)), (1, vec![Standing::DiskFull]));
+    assert_eq!((world.starts.len(), statuses(&world, job)), (1, vec![SupplierStatus::DiskFull]));
     world.handle(1, with_disk(GIB));
     world.run_to_rest();
-    assert_eq!(world.of(job)[0].outcome, crate::OK);
+    assert_eq!(world.results_of(job)[0].outcome, crate::OK);
 }
 
 #[test]

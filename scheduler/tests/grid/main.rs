@@ -6,13 +6,17 @@ mod large_sites;
 mod limits;
 mod placement;
 mod recovery;
+mod released;
 mod rules;
+mod tree;
+#[path = "../world/mod.rs"]
 mod world;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use troc_model::{JobSpec, Outcome};
-use troc_scheduler::Event;
+use troc_model::JobSpec;
+use troc_model::internal::Outcome;
+use troc_scheduler::internal::Event;
 
 use crate::world::{World, ms};
 
@@ -23,8 +27,8 @@ fn every_slot_works_and_idle_sites_are_silent() {
     let mut world = World::new(1, &[(0, 0), (1, 2), (2, 3), (3, 5)]);
     let job = world.submit(0, 100, JobSpec::default());
     world.run_to_rest();
-    assert_eq!((world.of(job).len(), world.starts.len()), (100, 100));
-    assert!(world.now <= ms(10_200), "{:?}", world.now);
+    assert_eq!((world.results_of(job).len(), world.starts.len()), (100, 100));
+    assert!(world.elapsed() <= ms(10_200), "{:?}", world.elapsed());
     world.run_for(ms(5000));
     let before = world.messages;
     world.run_for(ms(60_000));
@@ -47,7 +51,11 @@ fn a_lost_nodes_task_runs_again_and_spends_no_retry() {
     world.run_for(ms(500));
     world.kill(1);
     world.run_to_rest();
-    let mut results: Vec<_> = world.of(job).iter().map(|r| (r.node, r.attempt, r.outcome.clone())).collect();
+    let mut results: Vec<_> = world
+        .results_of(job)
+        .iter()
+        .map(|result| (result.node, result.attempt, result.outcome.clone()))
+        .collect();
     results.sort_by_key(|result| result.1);
     assert_eq!(results, [(2, 1, OK), (2, 2, OK)]);
 }
@@ -59,7 +67,7 @@ fn a_node_that_leaves_in_good_order_is_replaced_at_once() {
     world.run_for(ms(500));
     world.handle(1, Event::Stopping);
     world.run_for(ms(1600));
-    assert_eq!(world.of(job).len(), 2);
+    assert_eq!(world.results_of(job).len(), 2);
 }
 
 #[test]
@@ -68,7 +76,7 @@ fn a_suspended_owner_reruns_nothing() {
     world.script = Box::new(|_, _, _| (ms(90_000), OK));
     world.submit(0, 1, JobSpec::default());
     world.run_for(ms(2000));
-    world.now += ms(60_000);
+    world.suspend_for(ms(60_000));
     world.run_to_rest();
     assert_eq!(world.starts.len(), 1);
 }
@@ -81,7 +89,7 @@ fn a_tasks_own_failures_are_retried_as_often_as_asked() {
     let job = world.submit(0, 2, JobSpec { retries: 2, ..JobSpec::default() });
     world.run_to_rest();
     let results: Vec<_> =
-        world.of(job).iter().map(|result| (result.attempt, result.outcome.clone())).collect();
+        world.results_of(job).iter().map(|result| (result.attempt, result.outcome.clone())).collect();
     assert_eq!(results, [(3, OK), (3, Outcome::Exited(1))]);
 }
 
@@ -96,8 +104,8 @@ fn a_node_that_fails_everything_is_avoided_while_others_come_and_go() {
         world.start(2 + drop % 2);
     }
     world.run_to_rest();
-    assert_eq!(world.of(job).iter().filter(|result| result.outcome == OK).count(), 100);
-    assert!(world.starts.iter().filter(|start| start.0 == 1).count() < 30);
+    assert_eq!(world.results_of(job).iter().filter(|result| result.outcome == OK).count(), 100);
+    assert!(world.starts.iter().filter(|start| start.node == 1).count() < 30);
 }
 
 #[test]
@@ -108,7 +116,7 @@ fn a_task_that_no_node_can_launch_fails_alone() {
     world.script = Box::new(move |_, task, _| (ms(1), if task == 1 { scripted.clone() } else { OK }));
     let job = world.submit(0, 20, JobSpec::default());
     world.run_to_rest();
-    let results = world.of(job);
+    let results = world.results_of(job);
     assert_eq!((&results[0].outcome, results[0].attempt), (&missing, 3));
     assert_eq!(results.iter().filter(|result| result.outcome == OK).count(), 19);
 }
@@ -124,7 +132,7 @@ fn a_task_that_takes_down_node_after_node_fails_with_that_reason() {
     }
     world.run_to_rest();
     assert_eq!(
-        world.of(job)[0].outcome.to_string(),
+        world.results_of(job)[0].outcome.to_string(),
         "it was lost 10 times; the last time, its node restarted"
     );
 }
@@ -134,11 +142,11 @@ fn a_site_serves_itself_first_and_equals_equally() {
     let mut world = World::new(1, &[(0, 2), (1, 0), (2, 0), (0, 0)]);
     let guests = [1, 2].map(|owner| world.submit(owner, 100, JobSpec::default()));
     world.run_for(ms(20_500));
-    let done = guests.map(|job| world.of(job).len());
+    let done = guests.map(|job| world.results_of(job).len());
     assert!(done[0].abs_diff(done[1]) <= 2 && done[0] >= 18, "{done:?}");
     let local = world.submit(3, 10, JobSpec::default());
     world.run_for(ms(5700));
-    assert_eq!(world.of(local).len(), 10);
+    assert_eq!(world.results_of(local).len(), 10);
 }
 
 #[test]
@@ -147,7 +155,7 @@ fn one_owners_jobs_get_equal_shares() {
     world.submit(0, 1_000_000_000, JobSpec::default());
     let second = world.submit(0, 10, JobSpec::default());
     world.run_for(ms(7100));
-    assert_eq!(world.of(second).len(), 10);
+    assert_eq!(world.results_of(second).len(), 10);
 }
 
 #[test]
@@ -155,7 +163,7 @@ fn a_site_only_job_stays_in_its_site() {
     let mut world = World::new(1, &[(0, 0), (1, 8), (0, 1)]);
     let job = world.submit(0, 5, JobSpec { site_only: true, ..JobSpec::default() });
     world.run_to_rest();
-    assert_eq!(world.of(job).iter().map(|result| result.node).collect::<Vec<_>>(), [2; 5]);
+    assert_eq!(world.results_of(job).iter().map(|result| result.node).collect::<Vec<_>>(), [2; 5]);
 }
 
 #[test]
@@ -164,9 +172,9 @@ fn canceling_frees_the_slots_for_the_next_job() {
     let first = world.submit(0, 100, JobSpec::default());
     world.run_for(ms(100));
     let second = world.submit(0, 2, JobSpec::default());
-    world.handle(0, Event::Canceled(first));
+    world.handle(0, Event::JobCanceled(first));
     world.run_for(ms(1100));
-    assert_eq!((world.of(first).len(), world.of(second).len()), (0, 2));
+    assert_eq!((world.results_of(first).len(), world.results_of(second).len()), (0, 2));
     assert!(world.is_at_rest());
 }
 
@@ -195,7 +203,9 @@ proptest! {
             world.run_for(ms(pause));
             match world.rng.u8(..3) {
                 0 => world.start(node),
-                1 => _ = world.cut.insert(node),
+                1 => {
+world.cut.insert(node);
+}
                 _ => world.cut.clear(),
             }
         }
@@ -203,7 +213,7 @@ proptest! {
         world.cut.clear();
         world.run_to_rest();
         for job in jobs {
-            prop_assert_eq!(world.of(job).iter().filter(|result| result.outcome == OK).count(), 30);
+            prop_assert_eq!(world.results_of(job).iter().filter(|result| result.outcome == OK).count(), 30);
         }
     }
 }

@@ -15,7 +15,10 @@ fn eight_suppliers() -> World {
 fn short_tasks_wait_for_the_node_that_has_their_input() {
     let fetches = |affinity| {
         let mut world = eight_suppliers();
-        world.configure(0, |settings| (settings.affinity, settings.grouping) = (affinity, affinity));
+        world.configure(0, |settings| {
+            settings.affinity = affinity;
+            settings.grouping = affinity;
+        });
         world.script = Box::new(|_, _, _| (ms(20), OK));
         world.submit_with_files(0, 160, 40, JobSpec::default());
         world.run_to_rest();
@@ -26,22 +29,25 @@ fn short_tasks_wait_for_the_node_that_has_their_input() {
 }
 
 #[test]
-fn long_tasks_do_not_wait_for_it() {
+fn long_tasks_do_not_wait_for_the_node_that_has_their_input() {
     let mut world = eight_suppliers();
     world.script = Box::new(|_, _, _| (ms(10_000), OK));
     world.submit_with_files(0, 32, 3, JobSpec::default());
     world.run_to_rest();
-    assert!(world.now < ms(43_000), "{:?}", world.now);
+    assert!(world.elapsed() < ms(43_000), "{:?}", world.elapsed());
 }
 
 #[test]
 fn tasks_that_share_an_input_start_together_unless_grouping_is_off() {
     for (grouping, files_begun) in [(true, 2), (false, 8)] {
         let mut world = eight_suppliers();
-        world.configure(0, |settings| (settings.grouping, settings.admission) = (grouping, 0));
+        world.configure(0, |settings| {
+            settings.grouping = grouping;
+            settings.admission = 0;
+        });
         world.submit_with_files(0, 48, 12, JobSpec::default());
         world.run_for(ms(900));
-        let files: BTreeSet<_> = world.fetches.iter().map(|fetch| fetch.2).collect();
+        let files: BTreeSet<_> = world.fetches.iter().map(|fetch| fetch.blob).collect();
         assert_eq!((world.fetches.len(), files.len()), (8, files_begun));
     }
 }
@@ -52,8 +58,8 @@ fn the_origin_sends_a_few_files_at_a_time_and_is_never_idle() {
     world.script = Box::new(|_, _, _| (ms(20), OK));
     world.submit_with_files(0, 20, 20, JobSpec::default());
     world.run_to_rest();
-    assert!(world.fetches.windows(5).all(|five| five[4].0 >= five[0].0 + ms(1000)));
-    assert!(world.now < ms(5300), "{:?}", world.now);
+    assert!(world.fetches.windows(5).all(|five| five[4].time >= five[0].time + ms(1000)));
+    assert!(world.elapsed() < ms(5300), "{:?}", world.elapsed());
 }
 
 #[test]
@@ -63,7 +69,7 @@ fn a_repeated_job_goes_to_where_its_inputs_are_even_after_its_owner_restarts() {
     world.run_to_rest();
     let before = world.fetches.len();
     world.start(0);
-    // A node takes jobs only from then on.
+    // A node takes jobs only once it has its place in the tree.
     while !world.scheduler(0).is_placed() {
         world.run_for(ms(10));
     }
@@ -77,7 +83,7 @@ fn the_next_input_arrives_while_a_task_computes() {
     let mut world = World::new(1, &[(0, 0), (0, 1)]);
     world.submit_with_files(0, 20, 20, JobSpec::default());
     world.run_to_rest();
-    assert!(world.now < ms(22_500), "{:?}", world.now);
+    assert!(world.elapsed() < ms(22_500), "{:?}", world.elapsed());
 }
 
 #[test]
@@ -87,7 +93,7 @@ fn a_queued_task_is_taken_back_for_an_idle_node_and_runs_once() {
     world.script = Box::new(|_, task, _| (ms(if task == 5 { 60_000 } else { 100 }), OK));
     let job = world.submit(0, 60, JobSpec::default());
     world.run_for(ms(7000));
-    assert_eq!((world.of(job).len(), world.starts.len()), (59, 60));
+    assert_eq!((world.results_of(job).len(), world.starts.len()), (59, 60));
 }
 
 #[test]
@@ -96,7 +102,11 @@ fn a_straggler_gets_a_second_run_and_the_first_result_wins() {
     world.script = Box::new(|node, _, _| (ms(if node == 1 { 500_000 } else { 1000 }), OK));
     let job = world.submit(0, 4, JobSpec::default());
     world.run_to_rest();
-    assert!(world.of(job).iter().all(|result| result.node == 2) && world.now < ms(10_000), "{:?}", world.now);
+    assert!(
+        world.results_of(job).iter().all(|result| result.node == 2) && world.elapsed() < ms(10_000),
+        "{:?}",
+        world.elapsed()
+    );
     assert_eq!(world.starts.len(), 5);
 }
 

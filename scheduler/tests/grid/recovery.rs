@@ -1,7 +1,7 @@
 //! Owners and suppliers that go quiet and come back.
 
 use troc_model::JobSpec;
-use troc_scheduler::Event;
+use troc_scheduler::internal::Event;
 
 use crate::OK;
 use crate::world::{World, ms};
@@ -21,7 +21,7 @@ fn a_supplier_works_through_its_queue_while_its_owner_is_down_and_nothing_runs_t
         assert_eq!(world.starts.len(), before + 4);
         world.start(0);
         world.run_to_rest();
-        assert_eq!((world.of(job).len(), world.starts.len()), (30, 30));
+        assert_eq!((world.results_of(job).len(), world.starts.len()), (30, 30));
     }
 }
 
@@ -31,12 +31,12 @@ fn when_a_lost_supplier_returns_the_run_that_is_further_along_is_kept() {
     world.script = Box::new(|_, _, _| (ms(60_000), OK));
     let job = world.submit(0, 1, JobSpec::default());
     world.run_for(ms(1000));
-    let first = world.starts[0].0;
+    let first = world.starts[0].node;
     world.cut.insert(first);
     world.run_for(ms(30_000));
     world.cut.clear();
     world.run_for(ms(5000));
     assert_eq!((world.starts.len(), world.scheduler(3 - first).slots_in_use()), (2, 0));
     world.run_to_rest();
-    assert!(world.of(job)[0].node == first && world.now < ms(61_000));
+    assert!(world.results_of(job)[0].node == first && world.elapsed() < ms(61_000));
 }

@@ -1,15 +1,19 @@
-//! Owners, suppliers and site mates that mean harm.
+//! Owners, suppliers and nodes of the same site that mean harm.
 #![cfg(test)]
 
-mod skirmish;
+mod forgery;
+#[path = "../world/mod.rs"]
+mod world;
 
 use std::collections::BTreeSet;
 
 use troc_hostile::{fuzz_decoder, fuzz_type};
 use troc_model::codec::{self, MAX_MESSAGE_BYTES};
+use troc_model::internal::Build;
 use troc_scheduler::Message;
+use troc_scheduler::internal::wire;
 
-use crate::skirmish::{Skirmish, body};
+use crate::forgery::{Trial, body};
 
 /// The tags of the machine that a message is for, and of what it says.
 fn kind(message: &[u8]) -> &[u8] {
@@ -20,23 +24,30 @@ fn kind(message: &[u8]) -> &[u8] {
 fn any_bytes_are_a_message_or_an_error() {
     fuzz_type::<Message>(MAX_MESSAGE_BYTES);
 
-    let mut real: Vec<Vec<u8>> = (0..4).flat_map(|seed| Skirmish::run(seed, 0.0).said).collect();
+    let mut real: Vec<Vec<u8>> = (0..4).flat_map(|seed| Trial::run(seed, 0.0).genuine).collect();
     real.sort_by_key(|message| std::cmp::Reverse(message.len()));
     let mut kinds = BTreeSet::new();
     real.retain(|message| kinds.insert(kind(message).to_vec()));
     assert!(kinds.len() >= 10, "{kinds:?}");
     fuzz_decoder(&real, MAX_MESSAGE_BYTES, |bytes| codec::decode::<Message>(bytes).is_ok());
+
+    let in_frames =
+        |bytes: &Vec<u8>| wire::encode(wire::decode(bytes, Build::FIRST).unwrap(), Build::CURRENT);
+    let framed: Vec<Vec<u8>> = real.iter().map(in_frames).collect();
+    fuzz_decoder(&framed, MAX_MESSAGE_BYTES, |bytes| wire::decode(bytes, Build::CURRENT).is_ok());
 }
 
-/// The skirmish checks each step. The dev profile makes an overflow a panic.
+/// The trial and its world check each step. The dev profile makes an overflow a panic.
 #[test]
 fn forged_messages_cause_no_panic_and_bounded_work_in_mid_job() {
     let seeds = std::env::var("TROC_HOSTILE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
-    let (mut forged, mut stored) = (0, 0);
+    let mut forged = 0;
+    let mut stored = 0;
     for seed in 0..seeds {
         println!("seed {seed}");
-        let skirmish = Skirmish::run(seed, [0.1, 0.5, 0.9][seed as usize % 3]);
-        (forged, stored) = (forged + skirmish.forged, stored + skirmish.stored.len() as u64);
+        let trial = Trial::run(seed, [0.1, 0.5, 0.9][seed as usize % 3]);
+        forged += trial.forged;
+        stored += trial.world.results.len() as u64;
     }
     println!("{forged} forged messages were taken, and {stored} results stored");
     assert!(forged > 20 * seeds && stored > 10 * seeds);
