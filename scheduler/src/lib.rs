@@ -23,6 +23,13 @@ mod supplier;
 mod tree;
 mod wire;
 mod workload;
+#[cfg(test)]
+#[path = "../tests/world/mod.rs"]
+mod world;
+
+// The test world names this crate as the integration tests do.
+#[cfg(test)]
+extern crate self as troc_scheduler;
 
 pub use internal::{
     Account, Activity, Assessment, Attendance, Author, Decision, Favours, Gauges, Observation, Obstacle,

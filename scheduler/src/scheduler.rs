@@ -135,7 +135,7 @@ impl Scheduler {
         if last_tick.is_some_and(|last| cx.now() > last + SUSPENSION_TIME) {
             owner.excuse_silence();
             supplier.excuse_silence(cx.now());
-            tree.excuse_silence(cx.now);
+            tree.excuse_silence(cx.now());
         }
         *last_tick = Some(cx.now());
         cx.site_requirements.forget_stale(cx.now());
@@ -186,7 +186,7 @@ impl Scheduler {
         match body {
             Body::Tree(message) => {
                 self.tree.on_message(from, message, ledger, cx);
-                for neighbour in self.tree.met.drain(..) {
+                for neighbour in self.tree.new_parents.drain(..) {
                     Gossip::greet(neighbour, ledger, cx);
                 }
             }
@@ -280,6 +280,11 @@ impl Scheduler {
     /// This node's roles in the tree of its site.
     pub fn roles(&self) -> Vec<Role> {
         self.tree.roles(&self.context)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn tree_mut(&mut self) -> &mut Tree {
+        &mut self.tree
     }
 
     /// Whether the node has found its site's tree, or has found that it is alone.

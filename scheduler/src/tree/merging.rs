@@ -1,140 +1,167 @@
-//! How masters find each other, and the lesser joins the greater's tree at its own height.
+//! How masters find each other, and how the lesser joins the greater's tree at its own height.
+
+use std::time::Duration;
 
 use troc_model::NodeId;
 
-use super::message::{Claim, Joiner, Position};
-use super::upkeep::leave;
-use super::{Child, MAX_DEPTH, RoleId, ToTree, Tree, Uplink, WORKER, fanout};
+use super::message::{JoiningTree, Master, Position};
+use super::reports::send_leave;
+use super::state::{Child, Parent};
+use super::{MAX_DEPTH, RoleId, ToTree, Tree, WORKER, fanout, use_hop};
 use crate::context::Context;
-use crate::internal::{Action, Peer, Search, TICK};
+use crate::internal::{Action, Peer, Search};
 
-/// An agent that would have so many times its fan-out takes in no more until it has split.
+/// An agent that would have this many times its fan-out takes in no more trees until it has split.
 const MAX_INTAKE: usize = 4;
+/// How long a master waits before it asks the same or a lesser master again to take it in.
+const JOIN_RETRY_TIME: Duration = Duration::from_millis(500);
 
 impl Tree {
+    /// The numbers of this node's roles that have no parent.
     fn masters(&self) -> Vec<u32> {
-        self.seats.iter().filter(|(_, seat)| seat.up.is_none()).map(|(&number, _)| number).collect()
+        self.roles.iter().filter(|(_, role)| role.parent.is_none()).map(|(&number, _)| number).collect()
     }
 
-    pub(super) fn look_for_rivals(&mut self, cx: &mut Context) {
-        self.hints.redial_silent(cx);
+    pub(super) fn look_for_other_masters(&mut self, cx: &mut Context) {
+        self.known_nodes.redial_silent(cx);
         let masters = self.masters();
         if masters.is_empty() {
-            return self.announce(false, cx);
+            if self.is_announced {
+                self.is_announced = false;
+                cx.act(Action::AnnounceMaster(false));
+            }
+            return;
         }
-        if self.hints.begin_search(cx.now) {
+        if self.known_nodes.begin_lookup_if_due(cx.now()) {
             cx.act(Action::SearchMembers(Search::Site));
             // Most nodes are masters only for a moment as they start, and would crowd out those that last.
-            if self.hints.has_searched {
-                self.announce(true, cx);
+            if self.known_nodes.has_looked_up() {
+                self.is_announced = true;
+                cx.act(Action::AnnounceMaster(true));
             }
         }
-        let others = self.hints.next_to_greet(cx);
+        let others = self.known_nodes.choose_for_hello(cx);
         for master in masters {
+            for &node in &others {
+                self.send_hello(master, node, cx);
+            }
             // This node's own worker may be in another tree.
-            others.iter().chain([&cx.own.node.clone()]).for_each(|&node| self.hello(master, node, cx));
+            self.send_hello(master, cx.own.node, cx);
         }
     }
 
     pub(crate) fn on_found(&mut self, peer: Peer, cx: &mut Context) {
         if peer.site == cx.own.site && peer.node != cx.own.node {
-            self.hints.on_found(peer.node, cx);
-            self.masters().into_iter().for_each(|master| self.hello(master, peer.node, cx));
+            self.known_nodes.add(peer.node, cx);
+            for master in self.masters() {
+                self.send_hello(master, peer.node, cx);
+            }
         }
     }
 
     pub(crate) fn on_searched(&mut self) {
-        self.hints.end_search();
+        self.known_nodes.end_lookup();
     }
 
-    /// Whether the node has found its site's tree, or that there is none.
+    /// Whether the node has found its site's tree, or has found that it is alone.
     pub(crate) fn is_placed(&self, cx: &Context) -> bool {
-        self.hints.has_searched && self.hints.knows_nobody() || !self.neighbours(cx).is_empty()
+        self.known_nodes.has_looked_up() && self.known_nodes.is_empty() || !self.neighbours(cx).is_empty()
     }
 
-    pub(super) fn hello(&mut self, from: u32, node: NodeId, cx: &mut Context) {
-        if let Some(Position { root, .. }) = self.position(from, cx) {
-            self.hints.on_greeted(node, cx);
-            cx.tell_tree(node, ToTree::Hello(root));
+    /// Tells a node in which master's tree the role `from` is.
+    pub(super) fn send_hello(&mut self, from: u32, node: NodeId, cx: &mut Context) {
+        if let Some(Position { master, .. }) = self.position(from, cx) {
+            self.known_nodes.await_reply(node, cx.now());
+            cx.tell_tree(node, ToTree::Hello(master));
         }
     }
 
-    /// A role that has gone is answered for by its node's worker.
-    fn addressee(&self, to: u32) -> u32 {
-        if self.seats.contains_key(&to) { to } else { WORKER }
+    /// The role that answers a message. The node's worker answers for a role that has gone.
+    fn answering_role(&self, to: u32) -> u32 {
+        if self.roles.contains_key(&to) { to } else { WORKER }
     }
 
-    pub(super) fn on_rival(&mut self, to: u32, rival: Claim, hops: u8, cx: &mut Context) {
-        let to = self.addressee(to);
-        let Some(Position { root, depth }) = self.position(to, cx).filter(|own| own.root.role != rival.role)
-        else {
+    /// Makes the lesser of this role's master and another hear of the greater, or ask to join it.
+    pub(super) fn on_other_master(&mut self, to: u32, other: Master, hops: u8, cx: &mut Context) {
+        let to = self.answering_role(to);
+        let Some(Position { master, depth }) = self.position(to, cx) else { return };
+        if master.role == other.role {
             return;
-        };
-        if depth == 0 && root < rival {
-            self.ask_to_join(to, root, rival, cx);
-        } else if let Some(hops) = hops.min(MAX_DEPTH).checked_sub(1) {
-            let (lesser, claim) = (root.min(rival).role, root.max(rival));
-            cx.tell_tree(lesser.node, ToTree::Rival { to: lesser.number, claim, hops });
+        }
+        if depth == 0 && master < other {
+            self.ask_to_join(to, master, other, cx);
+        } else if let Some(hops) = use_hop(hops) {
+            let lesser = master.min(other).role;
+            cx.tell_tree(
+                lesser.node,
+                ToTree::OtherMaster { to: lesser.number, master: master.max(other), hops },
+            );
         }
     }
 
-    fn ask_to_join(&mut self, number: u32, claim: Claim, rival: Claim, cx: &mut Context) {
+    fn ask_to_join(&mut self, number: u32, own: Master, greater: Master, cx: &mut Context) {
         let summary = self.summary(number, cx);
-        let Some(seat) = self.inner(number) else { return };
-        if seat.joining.is_none_or(|(asked, time)| asked < rival || cx.now >= time + TICK / 2) {
-            seat.joining = Some((rival, cx.now));
-            let joiner = Joiner { claim, summary, children: seat.children.len() as u32 };
-            cx.tell_tree(
-                rival.role.node,
-                ToTree::Join { to: rival.role.number, joiner, is_descending: false, hops: MAX_DEPTH },
-            );
+        let Some(role) = self.agent_or_master_mut(number) else { return };
+        if role.join_request.is_none_or(|(asked, time)| asked < greater || cx.now() >= time + JOIN_RETRY_TIME)
+        {
+            role.join_request = Some((greater, cx.now()));
+            let tree = JoiningTree { master: own, summary, children: role.children.len() as u32 };
+            let join = ToTree::Join { to: greater.role.number, tree, is_descending: false, hops: MAX_DEPTH };
+            cx.tell_tree(greater.role.node, join);
         }
     }
 
     pub(super) fn on_join(
         &mut self,
         to: u32,
-        joiner: Joiner,
+        tree: JoiningTree,
         is_descending: bool,
         hops: u8,
         cx: &mut Context,
     ) {
-        let from = self.addressee(to);
-        let (Some(position), Some(hops)) = (self.position(from, cx), hops.min(MAX_DEPTH).checked_sub(1))
-        else {
-            return;
-        };
-        if position.root <= joiner.claim || position.root.role == joiner.claim.role {
+        let number = self.answering_role(to);
+        let Some(position) = self.position(number, cx) else { return };
+        let Some(hops) = use_hop(hops) else { return };
+        if position.master <= tree.master || position.master.role == tree.master.role {
             return;
         }
-        let pass = |role: RoleId, joiner, is_descending, cx: &mut Context| {
-            cx.tell_tree(role.node, ToTree::Join { to: role.number, joiner, is_descending, hops });
+        let has_reached_master = is_descending || position.depth == 0;
+        let Some(role) = self.agent_or_master_mut(number).filter(|_| has_reached_master) else {
+            let master = position.master.role;
+            cx.tell_tree(master.node, ToTree::Join { to: master.number, tree, is_descending: false, hops });
+            return;
         };
-        let Some(seat) = self.inner(from).filter(|_| is_descending || position.depth == 0) else {
-            return pass(position.root.role, joiner, false, cx);
-        };
-        // One with few children is not worth keeping, so it looks for the place of those.
-        let is_small = joiner.children as usize <= fanout(cx) / 2;
-        let level = joiner.summary.height.saturating_sub(is_small.into());
-        let above = seat
-            .children
-            .iter_mut()
-            .filter(|(_, child)| child.expected.is_none() && child.summary.height > level);
-        if let Some((&role, child)) = above.min_by_key(|(_, child)| child.summary.nodes) {
-            child.summary.nodes = child.summary.nodes.saturating_add(joiner.summary.nodes);
-            return pass(role, joiner, true, cx);
+        // A master with few children is not worth keeping, so its tree goes where those children fit.
+        let has_few_children = tree.children as usize <= fanout(cx) / 2;
+        let height = tree.summary.height.saturating_sub(has_few_children.into());
+        let higher =
+            role.children.iter_mut().filter(|(_, child)| child.is_present() && child.summary.height > height);
+        if let Some((&next, child)) = higher.min_by_key(|(_, child)| child.summary.nodes) {
+            child.summary.nodes = child.summary.nodes.saturating_add(tree.summary.nodes);
+            cx.tell_tree(next.node, ToTree::Join { to: next.number, tree, is_descending: true, hops });
+        } else {
+            self.take_in(number, position, tree, cx);
         }
-        let load = seat.children.values().map(|child| child.expected.unwrap_or(1) as usize).sum::<usize>();
-        if load >= MAX_INTAKE * fanout(cx) {
+    }
+
+    /// Makes a joining master, or else its children, children of the role `from`, unless that is overloaded.
+    fn take_in(&mut self, from: u32, position: Position, tree: JoiningTree, cx: &mut Context) {
+        let Some(role) = self.agent_or_master_mut(from) else { return };
+        let children_to_be: usize =
+            role.children.values().map(|child| child.expected.unwrap_or(1) as usize).sum();
+        if children_to_be >= MAX_INTAKE * fanout(cx) {
             return;
         }
-        let Joiner { claim: Claim { role, .. }, mut summary, children } = joiner;
-        let merges = seat.children.values().all(|child| child.summary.height < summary.height);
-        summary.height -= u8::from(merges).min(summary.height);
-        seat.children
-            .insert(role, Child::expected(summary, if merges { children.max(1) } else { 1 }, cx.now));
-        cx.tell_tree(role.node, ToTree::Welcome { from, to: role.number, position, merges });
-        self.hurry(from, cx);
+        let JoiningTree { master, mut summary, children } = tree;
+        let dissolves = role.children.values().all(|child| child.summary.height < summary.height);
+        let mut newcomers = 1;
+        if dissolves {
+            summary.height = summary.height.saturating_sub(1);
+            newcomers = children.max(1);
+        }
+        role.children.insert(master.role, Child::expected(summary, newcomers, cx.now()));
+        cx.tell_tree(master.role.node, ToTree::Welcome { from, to: master.role.number, position, dissolves });
+        self.report_early(from, cx);
     }
 
     pub(super) fn on_welcome(
@@ -142,18 +169,21 @@ impl Tree {
         parent: RoleId,
         to: u32,
         position: Position,
-        merges: bool,
+        dissolves: bool,
         cx: &mut Context,
     ) {
-        let gives_way =
-            |own: Position| own.depth == 0 && own.root < position.root && own.root.role != position.root.role;
-        if !self.position(to, cx).is_some_and(gives_way) {
+        let is_lesser_master = |own: Position| {
+            own.depth == 0 && own.master < position.master && own.master.role != position.master.role
+        };
+        if !self.position(to, cx).is_some_and(is_lesser_master) {
             if self.parent_of(to) != Some(parent) {
-                leave(to, parent, Vec::new(), cx);
+                send_leave(to, parent, Vec::new(), cx);
             }
-        } else if merges {
-            self.seats.entry(to).and_modify(|seat| seat.up = Some(Uplink::new(parent, position, cx.now)));
-            self.hand_over(to, cx);
+        } else if dissolves {
+            if let Some(role) = self.roles.get_mut(&to) {
+                role.parent = Some(Parent::new(parent, position, cx.now()));
+            }
+            self.give_up_role(to, cx);
         } else {
             self.attach(to, parent, position, cx);
         }

@@ -1,46 +1,43 @@
 //! The tree in which a site's nodes arrange themselves, and by which owners find their slots.
 //!
 //! A role names its parent, and that is the truth. A parent's list of children only mirrors their
-//! reports, so whatever is wrong in it fades. `upkeep` has those reports, `shape` and `election` keep each
-//! agent's children in bounds, `merging` makes one tree of several, and `demand` is what it is all for.
+//! reports, so whatever is wrong in it fades. `reports` ties parents and children together, `balancing` and
+//! `election` keep each agent's children in bounds, `merging` makes one tree of several, and `search`
+//! carries an owner's search for suppliers.
 
-mod demand;
+mod balancing;
 mod election;
-mod hints;
+mod known_nodes;
 mod merging;
 mod message;
-mod shape;
+mod reports;
+mod role;
+mod search;
+mod state;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod upkeep;
-mod view;
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
+use troc_model::internal::Instant;
 
-use self::hints::Hints;
-use self::message::{Claim, Position};
+use self::known_nodes::KnownNodes;
 pub(crate) use self::message::{Seek, ToTree};
+pub use self::role::{Role, RoleId, unstable_nodes};
+use self::state::RoleState;
 pub(crate) use self::summary::Summary;
-pub use self::view::{Role, RoleId, unstable_nodes};
 use crate::context::Context;
-use crate::indices::Indices;
-use crate::internal::{Action, Peer};
+use crate::internal::Peer;
 use crate::ledger::Ledger;
 
 /// The number of each node's worker among its roles.
 const WORKER: u32 = 0;
-/// A neighbour that is silent for so long is lost.
-const PATIENCE: Duration = Duration::from_secs(4);
-/// A role that finds itself deeper is in a cycle. No message is passed on more often.
+/// A role that finds itself deeper than this is in a cycle. It is also the most hops that a message takes.
 const MAX_DEPTH: u8 = 32;
-/// For so long after a loss, nodes may be missing from the tree that will come back.
-const HEALING_TIME: Duration = Duration::from_secs(10);
 
 /// The `[tree]` settings.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,177 +55,140 @@ impl Default for TreeSettings {
 }
 
 impl TreeSettings {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Finds a setting that cannot work, and gives its key with the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         // With 2, every agent is always full, and each newcomer would split them all and add a level.
-        (3..=64).contains(&self.fanout).then_some(()).ok_or(("fanout", "it must be from 3 to 64".into()))
+        if (3..=64).contains(&self.fanout) {
+            Ok(())
+        } else {
+            Err(("fanout", "it must be from 3 to 64".into()))
+        }
     }
 }
 
-/// What a node keeps of one of its roles.
-#[derive(Default)]
-struct Seat {
-    /// Only a master has none.
-    up: Option<Uplink>,
-    children: BTreeMap<RoleId, Child>,
-    /// As a master, its [`Claim`].
-    rank: u8,
-    index: u16,
-    healing_until: Duration,
-    /// Whom it last asked to take it in, and when.
-    joining: Option<(Claim, Duration)>,
-    /// The latest demands that it has passed on, each by its owner and round.
-    seen: VecDeque<(NodeId, u64)>,
-}
-
-struct Uplink {
-    parent: RoleId,
-    /// The parent's.
-    position: Position,
-    heard: Duration,
-    /// What it last reported of the tree's shape, and when it last did so out of turn.
-    told: (Option<summary::Shape>, Option<Duration>),
-    asked: Option<Duration>,
-    link: Indices,
-}
-
-impl Uplink {
-    fn new(parent: RoleId, position: Position, now: Duration) -> Self {
-        Self { parent, position, heard: now, told: (None, None), asked: None, link: Indices::default() }
-    }
-}
-
-struct Child {
-    summary: Summary,
-    round_trip: Option<Duration>,
-    heard: Duration,
-    /// It has not reported yet, and may turn into so many children.
-    expected: Option<u32>,
-}
-
-impl Child {
-    fn expected(summary: Summary, seats: u32, now: Duration) -> Self {
-        Self { summary: summary.believable(), round_trip: None, heard: now, expected: Some(seats) }
-    }
-}
-
-/// It has no role until its first tick.
+/// One node's part of its site's tree. The node has no role until its first tick.
 #[derive(Default)]
 pub(crate) struct Tree {
-    /// The worker, and any agent or master, by number.
-    seats: BTreeMap<u32, Seat>,
-    /// This node alone.
-    own: Summary,
-    hints: Hints,
-    /// Until when the work for strangers' demands is booked.
-    strangers_until: Duration,
+    /// The node's worker, and any agent or master that it hosts, by their numbers.
+    roles: BTreeMap<u32, RoleState>,
+    /// The summary of this node alone.
+    own_summary: Summary,
+    known_nodes: KnownNodes,
+    /// A master limits the searches of strangers by booking time for each. This is where the bookings end.
+    strangers_booked_until: Instant,
+    /// Whether Kademlia has been asked to name this node as a master.
     is_announced: bool,
-    has_left: bool,
-    /// The nodes that have become parents, for the ledger to be compared with.
-    pub(crate) met: Vec<NodeId>,
+    has_stopped: bool,
+    /// The nodes that have just become parents of this node's roles. The caller compares ledgers with them.
+    pub(crate) new_parents: Vec<NodeId>,
 }
 
 impl Tree {
-    pub(crate) fn on_tick(&mut self, own: Summary, cx: &mut Context) {
-        if self.has_left {
+    pub(crate) fn on_tick(&mut self, own_summary: Summary, cx: &mut Context) {
+        if self.has_stopped {
             return;
         }
-        self.own = own;
-        if let Entry::Vacant(worker) = self.seats.entry(WORKER) {
-            worker.insert(Seat::default());
+        self.own_summary = own_summary;
+        if let Entry::Vacant(worker) = self.roles.entry(WORKER) {
+            worker.insert(RoleState::default());
             self.adopt_own_worker(cx);
         }
-        for number in self.numbers() {
-            self.drop_silent(number, cx);
-            self.keep_shape(number, cx);
-            self.report(number, cx);
+        for number in self.role_numbers() {
+            self.drop_silent_neighbours(number, cx);
+            self.rebalance(number, cx);
+            self.report_to_parent(number, cx);
         }
-        self.look_for_rivals(cx);
+        self.look_for_other_masters(cx);
     }
 
-    pub(crate) fn on_message(&mut self, from: Peer, message: ToTree, ledger: &Ledger, cx: &mut Context) {
-        let sender = |number| RoleId { node: from.node, number };
+    pub(crate) fn on_message(&mut self, sender: Peer, message: ToTree, ledger: &Ledger, cx: &mut Context) {
+        let is_allowed = sender.site == cx.own.site || matches!(message, ToTree::Seek(_));
+        if self.roles.is_empty() || !is_allowed {
+            return;
+        }
+        let at_sender = |number| RoleId { node: sender.node, number };
         match message {
-            _ if self.seats.is_empty() => {}
-            ToTree::Seek(seek) => self.on_seek(from, seek, ledger, cx),
-            _ if from.site != cx.own.site => {}
-            ToTree::Demand { to, demand, hops } => self.on_demand(to, demand, hops, ledger, cx),
+            ToTree::Seek(search) => self.on_search(sender, search, ledger, cx),
+            ToTree::RelayedSearch { to, search, hops } => self.relay_search(to, search, hops, ledger, cx),
             ToTree::Report { from, to, summary, round_trip } => {
-                self.on_report(sender(from), to, summary, round_trip, cx)
+                self.on_report(at_sender(from), to, summary, round_trip, cx);
             }
             ToTree::Position { from, to, position, is_reply } => {
-                self.on_position(sender(from), to, position, is_reply, cx)
+                self.on_position(at_sender(from), to, position, is_reply, cx);
             }
-            ToTree::Gone { from, to } if self.parent_of(to) == Some(sender(from)) => self.detach(to, cx),
-            ToTree::Dismiss { from, to } if to != WORKER && self.parent_of(to) == Some(sender(from)) => {
-                self.hand_over(to, cx)
+            ToTree::Disown { from, to } => {
+                if self.parent_of(to) == Some(at_sender(from)) {
+                    self.detach(to, cx);
+                }
             }
-            ToTree::Gone { .. } | ToTree::Dismiss { .. } | ToTree::Here => {}
-            ToTree::Leave { from, to, heirs } => self.on_leave(sender(from), to, heirs, cx),
-            ToTree::Move { to, instead_of, parent, position } => {
-                self.on_move(to, instead_of, parent, position, cx)
+            ToTree::Dismiss { from, to } => {
+                if to != WORKER && self.parent_of(to) == Some(at_sender(from)) {
+                    self.give_up_role(to, cx);
+                }
             }
-            ToTree::Create { from, parent, children } => self.on_create(sender(from), parent, children, cx),
-            ToTree::Hello(claim) => {
-                cx.tell_tree(from.node, ToTree::Here);
-                self.on_rival(WORKER, claim, MAX_DEPTH, cx);
+            ToTree::Leave { from, to, children } => self.on_leave(at_sender(from), to, children, cx),
+            ToTree::Move { to, old_parent, new_parent, position } => {
+                self.on_move(to, old_parent, new_parent, position, cx);
             }
-            ToTree::Rival { to, claim, hops } => self.on_rival(to, claim, hops, cx),
-            ToTree::Join { to, joiner, is_descending, hops } => {
-                self.on_join(to, joiner, is_descending, hops, cx)
+            ToTree::Create { from, parent, children } => {
+                self.on_create(at_sender(from), parent, children, cx)
             }
-            ToTree::Welcome { from, to, position, merges } => {
-                self.on_welcome(sender(from), to, position, merges, cx)
+            ToTree::Hello(master) => {
+                cx.tell_tree(sender.node, ToTree::HelloReply);
+                self.on_other_master(WORKER, master, MAX_DEPTH, cx);
+            }
+            // The reply only shows that its node can be reached, which `on_heard` notes of any message.
+            ToTree::HelloReply => {}
+            ToTree::OtherMaster { to, master, hops } => self.on_other_master(to, master, hops, cx),
+            ToTree::Join { to, tree, is_descending, hops } => self.on_join(to, tree, is_descending, hops, cx),
+            ToTree::Welcome { from, to, position, dissolves } => {
+                self.on_welcome(at_sender(from), to, position, dissolves, cx);
             }
         }
     }
 
-    /// Any message shows that its node can be reached.
+    /// Notes that a node has sent a message of any kind, and so can be reached.
     pub(crate) fn on_heard(&mut self, node: NodeId) {
-        self.hints.on_heard(node);
+        self.known_nodes.on_heard(node);
     }
 
-    /// A node that was suspended cannot blame others for the silence.
-    pub(crate) fn excuse_silence(&mut self, now: Duration) {
-        self.hints.excuse_silence();
-        for seat in self.seats.values_mut() {
-            seat.up.iter_mut().for_each(|up| (up.heard, up.asked) = (now, None));
-            seat.children.values_mut().for_each(|child| child.heard = now);
+    /// Takes every neighbour as just heard. A node that was suspended cannot blame others for the silence.
+    pub(crate) fn excuse_silence(&mut self, now: Instant) {
+        self.known_nodes.excuse_silence();
+        for role in self.roles.values_mut() {
+            if let Some(parent) = &mut role.parent {
+                parent.heard_at = now;
+                parent.awaits_reply_since = None;
+            }
+            for child in role.children.values_mut() {
+                child.heard_at = now;
+            }
         }
     }
 
-    /// The node is of another site now, or has new connections to it.
+    /// Starts afresh, as the node is of another site now, or has new connections to its site.
     pub(crate) fn on_moved(&mut self, cx: &mut Context) {
-        let own = std::mem::take(&mut self.own);
-        *self = Self { has_left: self.has_left, ..Self::default() };
-        self.on_tick(own, cx);
+        let own_summary = std::mem::take(&mut self.own_summary);
+        *self = Self { has_stopped: self.has_stopped, ..Self::default() };
+        self.on_tick(own_summary, cx);
     }
 
-    fn numbers(&self) -> Vec<u32> {
-        self.seats.keys().copied().collect()
+    /// The other nodes that host a parent or a child of this node's roles.
+    pub(crate) fn neighbours(&self, cx: &Context) -> BTreeSet<NodeId> {
+        let roles = self.roles.values().flat_map(RoleState::neighbours);
+        roles.map(|role| role.node).filter(|&node| node != cx.own.node).collect()
+    }
+
+    fn role_numbers(&self) -> Vec<u32> {
+        self.roles.keys().copied().collect()
     }
 
     fn parent_of(&self, number: u32) -> Option<RoleId> {
-        Some(self.seats.get(&number)?.up.as_ref()?.parent)
+        Some(self.roles.get(&number)?.parent.as_ref()?.role)
     }
 
-    /// An agent or the master.
-    fn inner(&mut self, number: u32) -> Option<&mut Seat> {
-        self.seats.get_mut(&number).filter(|_| number != WORKER)
-    }
-
-    /// The other nodes that have a parent or a child of this one's roles.
-    pub(crate) fn neighbours(&self, cx: &Context) -> BTreeSet<NodeId> {
-        let of = |seat: &Seat| {
-            Vec::from_iter(seat.children.keys().copied().chain(seat.up.as_ref().map(|up| up.parent)))
-        };
-        self.seats.values().flat_map(of).map(|role| role.node).filter(|&node| node != cx.own.node).collect()
-    }
-
-    fn announce(&mut self, is_master: bool, cx: &mut Context) {
-        if std::mem::replace(&mut self.is_announced, is_master) || is_master {
-            cx.act(Action::AnnounceMaster(is_master));
-        }
+    fn agent_or_master_mut(&mut self, number: u32) -> Option<&mut RoleState> {
+        self.roles.get_mut(&number).filter(|_| number != WORKER)
     }
 }
 
@@ -238,4 +198,9 @@ fn own_role(number: u32, cx: &Context) -> RoleId {
 
 fn fanout(cx: &Context) -> usize {
     cx.settings.tree.fanout as usize
+}
+
+/// The hops that a message has left after this one, unless it has used them all.
+fn use_hop(hops: u8) -> Option<u8> {
+    hops.min(MAX_DEPTH).checked_sub(1)
 }
