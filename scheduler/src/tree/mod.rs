@@ -7,6 +7,8 @@
 
 mod balancing;
 mod election;
+#[cfg(test)]
+mod golden;
 mod known_nodes;
 mod merging;
 mod message;
