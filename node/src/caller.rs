@@ -6,14 +6,17 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Caller {
-    /// The login name, which a site's machines are taken to agree on.
+    /// The user's login name. The machines of a site are assumed to agree on these names.
     pub(crate) user: String,
-    /// The node's own user and root administer it, and see everyone's jobs.
+    /// True for the node's own user and for root. They administer the node, and see everyone's jobs.
     pub(crate) is_admin: bool,
 }
 
 fn login_name(uid: u32) -> String {
-    uzers::get_user_by_uid(uid).map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into())
+    match uzers::get_user_by_uid(uid) {
+        Some(user) => user.name().to_string_lossy().into(),
+        None => uid.to_string(),
+    }
 }
 
 impl Caller {
@@ -27,13 +30,13 @@ impl Caller {
         if uid == uzers::get_effective_uid() {
             return Ok(Self::own());
         }
-        // It may have to ask a directory server.
+        // Finding a name may need a directory server, and so may block.
         let user = tokio::task::spawn_blocking(move || login_name(uid)).await?;
         Ok(Self { user, is_admin: uid == 0 })
     }
 
-    /// The user to whose jobs and data it is held, if any.
-    pub(crate) fn only(&self) -> Option<String> {
+    /// The one user whose jobs and data the caller may see. An administrator has no such restriction.
+    pub(crate) fn restricted_to(&self) -> Option<String> {
         (!self.is_admin).then(|| self.user.clone())
     }
 }

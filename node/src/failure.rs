@@ -1,6 +1,6 @@
-//! The errors that have an exit status of their own. Any other exits with 1.
+//! The errors that have an exit status of their own. Any other error exits with 1.
 
-/// An error that is not troc's, nor a task's.
+/// An error whose cause is neither a fault in troc nor a failed task.
 #[derive(Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Failure {
     /// Wrong usage or input. Nothing was done.

@@ -1,6 +1,5 @@
 //! The `troc` program: a node, and the command line that is its client. This library offers no Rust API.
 
-mod api;
 mod blocking;
 mod caller;
 mod cli;
@@ -15,6 +14,7 @@ mod pools;
 mod process_group;
 mod sensors;
 mod server;
+mod services;
 mod toml_file;
 
 /// What the `troc` binary needs from this library. It may change in any release.

@@ -1,10 +1,10 @@
 //! Making, joining and leaving grids, with or without a running node.
 
 use anyhow::Result;
+use troc_client::internal::api::{GridChange, GridInfo};
 use troc_discovery::{Contact, Credentials, JoinError, Pass, Token};
 use troc_model::GridId;
 
-use crate::api::{GridChange, GridInfo};
 use crate::config;
 use crate::failure::{refused, unreachable};
 use crate::home::{Home, Lock};
@@ -26,11 +26,11 @@ impl Membership {
         home.save_credentials(lock, &self.credentials)
     }
 
-    /// What a change would make of it, or `None` if that is nothing new. It saves nothing.
+    /// The membership after a change, or `None` if the change adds nothing. Nothing is saved here.
     /// The members that the change brings come last among the contacts.
-    pub(crate) async fn changed(&self, change: &GridChange, node: &config::Node) -> Result<Option<Self>> {
+    pub(crate) async fn after(&self, change: &GridChange, node: &config::Node) -> Result<Option<Self>> {
         let own = &self.credentials;
-        let (credentials, new) = match change {
+        let (credentials, new_contacts) = match change {
             GridChange::Create { name, site, public } => {
                 let create = if *public { Credentials::create_public_grid } else { Credentials::create_grid };
                 (create(own, name, site.as_deref()).map_err(refused)?, Vec::new())
@@ -50,11 +50,12 @@ impl Membership {
             GridChange::Leave { name } => (own.leave_grid(name.as_deref()).map_err(refused)?, Vec::new()),
         };
         let mut contacts = if credentials.site() == own.site() { self.contacts.clone() } else { Vec::new() };
-        contacts.extend(new);
+        contacts.extend(new_contacts);
         Ok(Some(Self { credentials, contacts }))
     }
 }
 
+/// The grids that the node is in, as the API shows them.
 pub(crate) fn grids(credentials: &Credentials) -> Vec<GridInfo> {
     let info = |pass: &Pass| GridInfo {
         name: pass.grid_name().into(),
@@ -67,7 +68,7 @@ pub(crate) fn grids(credentials: &Credentials) -> Vec<GridInfo> {
     credentials.grids().iter().map(info).collect()
 }
 
-/// The names of the grids among these that the node is in.
+/// The names of these grids. A grid that the node is not in is left out.
 pub(crate) fn grid_names(credentials: &Credentials, ids: &[GridId]) -> Vec<String> {
     let passes = credentials.grids().iter().filter(|pass| ids.contains(&pass.grid()));
     passes.map(|pass| pass.grid_name().into()).collect()

@@ -38,9 +38,16 @@ pub(super) fn start(home: &Home, options: &Options) -> Result<()> {
 pub(super) fn run_node(home: Home) -> Result<()> {
     rustix::process::setsid()?;
     let options = serde_json::from_reader(io::stdin())?;
-    // The node runs on even if the command that started it has gone.
-    let report_ready = || _ = print::json(&None::<Failure>);
+    let mut was_ready = false;
+    let report_ready = || {
+        was_ready = true;
+        // The node runs on even if the command that started it has gone.
+        _ = print::json(&None::<Failure>);
+    };
     let Err(error) = daemon::run(home, options, report_ready) else { return Ok(()) };
+    if was_ready {
+        return Err(error);
+    }
     let failure = error.downcast().unwrap_or_else(|error| Failure::Unreachable(format!("{error:#}")));
     print::json(&failure)
 }

@@ -187,7 +187,7 @@ fn change_grid_without_node(context: &Context, change: &GridChange) -> Result<Ve
     let lock = home.lock()?;
     let old = Membership::load(home, &lock)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let new = runtime.block_on(old.changed(change, &config.node))?.unwrap_or(old);
+    let new = runtime.block_on(old.after(change, &config.node))?.unwrap_or(old);
     new.save(home, &lock)?;
     Ok(membership::grids(&new.credentials))
 }

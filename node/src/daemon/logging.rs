@@ -13,10 +13,10 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use crate::config::LogFormat;
 use crate::failure::refused;
 
-/// Past this, the log is renamed to `node.log.1`, which replaces the one before.
+/// A larger log is renamed to `node.log.1`, which replaces the log before it.
 const MAX_LOG_BYTES: u64 = 10 << 20;
 
-/// Logs to a file, or without one to stderr.
+/// Logs to the file if there is one, and otherwise to stderr.
 pub(super) fn start(format: LogFormat, file: Option<PathBuf>) -> Result<()> {
     let filter = std::env::var("TROC_LOG").unwrap_or_else(|_| "troc=info".into());
     let filter = EnvFilter::try_new(filter).map_err(|error| refused(format!("TROC_LOG: {error}")))?;
@@ -45,7 +45,7 @@ struct LogFile {
 impl LogFile {
     fn open(path: PathBuf) -> io::Result<Self> {
         let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
-        // So that a panic's message is kept too.
+        // A panic's message goes to stderr, and must be kept in the log too.
         rustix::stdio::dup2_stderr(&file)?;
         Ok(Self { path, file })
     }

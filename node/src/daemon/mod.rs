@@ -1,164 +1,161 @@
-//! A running node: the wiring between the scheduler, the swarm, the cache, the runner and the journal.
+//! Running a node: starting its services, waiting until it must stop, and stopping it in good order.
 
-mod bans;
-mod capacity;
-mod checkpoints;
-mod data;
-mod engine;
-mod execute;
-mod explain;
-mod grid;
-mod indices;
-mod jobs;
-mod leaving;
-mod ledger;
-mod lifecycle;
-mod live_logs;
 mod logging;
-mod pools;
-mod rented;
-mod results;
-mod rules;
-mod sensing;
-mod staging;
-mod steering;
-mod tasks;
-mod tree;
-mod upkeep;
+mod start_up;
+mod wiring;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use anyhow::Result;
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use troc_cache::{Level, Store};
-use troc_runner::Runner;
-use troc_transfer::DataManager;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use troc_client::internal::api::GridChange;
+use troc_scheduler::internal::{Event, Service};
 
-use self::engine::Engine;
-use self::grid::Grid;
-pub(crate) use self::lifecycle::{Mode, Options, run};
-use crate::api::{CacheLevels, CacheUsage, FetchProgress, NodeStatus, SandboxStatus, SettingChanged, Tally};
-use crate::blocking::blocking;
-use crate::config::{Config, Override, Source};
-use crate::dashboard::Dashboard;
+use self::start_up::StartedNode;
+use crate::config::Source;
+use crate::failure::{Failure, unreachable};
 use crate::home::{Home, Lock};
-use crate::journal::Journal;
+use crate::services::draining;
+use crate::services::settings::Settings;
+use crate::services::watchdog::Watchdog;
 
-pub(crate) struct Node {
-    pub(crate) home: Home,
-    lock: Lock,
-    mode: Mode,
-    source: Mutex<Source>,
-    /// The source's, to be had without its lock.
-    config_file: PathBuf,
-    pub(crate) config: RwLock<Config>,
-    pub(crate) store: Store,
-    pub(crate) journal: Journal,
-    pub(crate) grid: Arc<Grid>,
-    pub(crate) data: DataManager,
-    runner: Runner,
-    engine: Mutex<Engine>,
-    /// Held through each change of a job, of published data or of the grid, so that the journal and
-    /// the rest see such changes in the same order.
-    changing: tokio::sync::Mutex<()>,
-    changing_site_rules: Mutex<()>,
-    sensing: sensing::Sensing,
-    pools: pools::Pools,
-    result_stored: Notify,
-    job_closed: Notify,
-    fetches: Mutex<BTreeMap<u64, FetchProgress>>,
-    /// Has a token for each connection to the API.
-    pub(crate) clients: TaskTracker,
-    pub(crate) dashboard: Dashboard,
-    runs: TaskTracker,
-    /// How many runs here have failed, and how many have succeeded.
-    pub(crate) runs_ended: [AtomicU64; 2],
-    live_logs: live_logs::LiveLogs,
-    pub(crate) stop: CancellationToken,
+const MIN_THREADS: usize = 2;
+const MAX_THREADS: usize = 8;
+/// How long a stopping node gives its last messages and answers to leave.
+const LAST_MESSAGES_DELAY: Duration = Duration::from_millis(50);
+/// How long a stopping node waits for its runs to end, and for its last writes.
+const FINISHING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Mode {
+    Foreground,
+    Detached,
+    /// Detached by a command that needed a node. Such a node leaves when it has been idle.
+    OnDemand,
 }
 
-impl Node {
-    pub(crate) fn status(&self) -> NodeStatus {
-        let (discovery, config) = (self.grid.discovery(), self.config.read().node.clone());
-        let credentials = discovery.credentials();
-        let grids: Vec<String> = credentials.grids().iter().map(|pass| pass.grid_name().into()).collect();
-        let (usage, limits) = self.store.levels(|levels| (levels.usage(), levels.limits()));
-        let [known, supplying, working] = [Level::Known, Level::Supplying, Level::Working].map(|level| {
-            let (blobs, bytes) = self.store.levels(|levels| levels.tally(level));
-            Tally { blobs, bytes }
-        });
-        let (running, paused, unavailable, (rules, rules_per_job)) = {
-            let scheduler = &self.engine.lock().scheduler;
-            let rules = (scheduler.assessment().rules, scheduler.rules_per_job());
-            (scheduler.slots_in_use(), scheduler.paused(), scheduler.unavailable(), rules)
-        };
-        let fetches = self.fetches.lock().values().cloned().collect();
-        NodeStatus {
-            id: self.grid.id,
-            name: config.name,
-            version: env!("CARGO_PKG_VERSION").into(),
-            pid: std::process::id(),
-            site: credentials.site_name().into(),
-            site_id: credentials.site(),
-            grid: grids.first().cloned(),
-            grids,
-            listen: discovery.listen_address(),
-            reachability: discovery.reachability(),
-            addresses: discovery.addresses().into_iter().filter(|address| address.is_direct()).collect(),
-            relays: discovery.relays().into_iter().map(|relay| self.relay_info(relay)).collect(),
-            relaying: discovery.relaying(),
-            slots: config.slots,
-            running,
-            paused,
-            unavailable,
-            properties: self.properties().into_iter().map(|(key, value)| (key, value.to_string())).collect(),
-            context: self.context(),
-            rules,
-            rules_per_job,
-            disk_full: config.slots > 0 && self.capacity().disk == 0,
-            free_disk_bytes: self.home.free_bytes(),
-            sandbox: SandboxStatus::of(&self.runner),
-            on_demand: self.mode == Mode::OnDemand,
-            cache: CacheUsage {
-                owned_bytes: usage.owned,
-                copied_bytes: usage.copies,
-                pinned_bytes: usage.pinned,
-                max_bytes: limits.max_bytes,
-                levels: CacheLevels { known, supplying, working },
-            },
-            transfer: self.data.counters(),
-            transfers: self.data.transfers(),
-            fetches,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Options {
+    pub(crate) mode: Mode,
+    pub(crate) source: Source,
+    pub(crate) join: Option<GridChange>,
+}
+
+/// What a node has before anything is opened or started.
+struct Launch {
+    home: Home,
+    home_lock: Arc<Lock>,
+    mode: Mode,
+    join: Option<GridChange>,
+    settings: Settings,
+    /// Bulk data has threads of its own, so that it never holds up a lease.
+    data_runtime: Handle,
+    watchdog: Watchdog,
+}
+
+/// Runs a node until it is told to stop, or until it loses a service. `ready` is called once the API answers.
+pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<()> {
+    let Options { mode, source, join } = options;
+    let config = source.load()?;
+    let home_lock = Arc::new(home.lock()?);
+    logging::start(config.log.format, (mode != Mode::Foreground).then(|| home.log()))?;
+    let control_runtime = runtime("control")?;
+    let data_runtime = runtime("data")?;
+    let launch = Launch {
+        home,
+        home_lock: home_lock.clone(),
+        mode,
+        join,
+        settings: Settings::new(source, config),
+        data_runtime: data_runtime.handle().clone(),
+        watchdog: Watchdog::default(),
+    };
+    let ended = control_runtime.block_on(start_and_serve(launch, ready));
+    data_runtime.shutdown_background();
+    control_runtime.shutdown_background();
+    // The home folder stays locked until the process has gone, and its ports with it.
+    std::mem::forget(home_lock);
+    ended
+}
+
+fn runtime(thread_name: &str) -> io::Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(MIN_THREADS, usize::from);
+    let threads = cores.clamp(MIN_THREADS, MAX_THREADS);
+    Builder::new_multi_thread().worker_threads(threads).thread_name(thread_name).enable_all().build()
+}
+
+async fn start_and_serve(launch: Launch, ready: impl FnOnce()) -> Result<()> {
+    let mut signals = StopSignals::listen()?;
+    let watchdog = launch.watchdog.clone();
+    let node = tokio::select! {
+        started = start_up::start(launch) => {
+            started.map_err(|error| if error.is::<Failure>() { error } else { unreachable(error) })?
+        }
+        () = signals.next() => return Err(Failure::Interrupted.into()),
+        failure = watchdog.until_failed() => return Err(failure),
+    };
+    ready();
+    tokio::select! {
+        () = serve_and_stop(&node, &mut signals) => Ok(()),
+        failure = watchdog.until_failed() => {
+            // Nothing is handed over, as the lost service may be needed for that. The journal has all that
+            // was acknowledged, so the next start goes on as after a loss of power.
+            tracing::error!("{failure}");
+            remove_sockets(&node);
+            Err(failure)
         }
     }
+}
 
-    /// Where the administrator's commands run.
-    fn config_folder(&self) -> &Path {
-        self.config_file.parent().unwrap_or(&self.config_file)
+async fn serve_and_stop(node: &StartedNode, signals: &mut StopSignals) {
+    let services = &node.services;
+    tokio::select! {
+        () = signals.next() => services.shutdown.request(),
+        () = services.shutdown.until_requested() => {}
+    }
+    // A further signal does not wait for the tasks to be handed over.
+    tokio::select! {
+        biased;
+        _ = draining::change_service(&services.scheduler, &services.settings, Service::Leaving) => {}
+        () = signals.next() => {}
+    }
+    tracing::info!("stopping");
+    remove_sockets(node);
+    services.scheduler.tell(Event::Stopping).await;
+    services.scheduler.catch_up().await;
+    let finished =
+        async { tokio::join!(services.watchdog.finish_work(), tokio::time::sleep(LAST_MESSAGES_DELAY)) };
+    _ = tokio::time::timeout(FINISHING_TIMEOUT, finished).await;
+    if let Some(indices) = &node.indices {
+        indices.save_attendance().await;
+    }
+    services.grids.disconnect().await;
+}
+
+fn remove_sockets(node: &StartedNode) {
+    _ = fs::remove_file(node.services.home.socket());
+    _ = fs::remove_file(&node.services.settings.current().node.shared_socket);
+}
+
+struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
     }
 
-    /// Writes a setting to the node's file, and takes it up. This blocks.
-    pub(crate) fn set(self: &Arc<Self>, change: &Override) -> Result<SettingChanged> {
-        let mut source = self.source.lock();
-        let config = self.config.read().updated(source.set(change)?);
-        self.store.set_limits(config.cache.limits());
-        self.data.set_policy(config.transfer.clone());
-        self.runner.configure(config.sandbox.clone());
-        self.engine.lock().scheduler.configure(config.scheduling(self.rental().is_some()));
-        self.grid.discovery().set_limits(config.public);
-        let sensors = config.sensors.clone();
-        let before = std::mem::replace(&mut *self.config.write(), config);
-        if before.sensors != sensors {
-            self.restart_sensors();
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
         }
-        self.configure_pools();
-        self.take_up_rules()?;
-        Ok(SettingChanged { file: source.file.clone(), applied: !Config::needs_restart(&change.key) })
     }
 }

@@ -109,30 +109,30 @@ impl Drafts {
     }
 }
 
-pub(super) async fn begin(State(node): Shared, connection: Extension<ApiConnection>) -> Answer<DraftId> {
-    let id = node.dashboard.drafts.add(connection.open_another())?;
-    tokio::spawn(async move { node.dashboard.drafts.remove_once_idle(id).await });
+pub(super) async fn begin(State(dashboard): Shared, connection: Extension<ApiConnection>) -> Answer<DraftId> {
+    let id = dashboard.drafts.add(connection.open_another())?;
+    tokio::spawn(async move { dashboard.drafts.remove_once_idle(id).await });
     Ok(Json(id))
 }
 
 pub(super) async fn abandon(
-    State(node): Shared,
+    State(dashboard): Shared,
     connection: Extension<ApiConnection>,
     Path(id): Path<DraftId>,
 ) -> Answer<()> {
-    node.dashboard.drafts.find(id, &connection.caller)?;
-    node.dashboard.drafts.remove(id).await;
+    dashboard.drafts.find(id, &connection.caller)?;
+    dashboard.drafts.remove(id).await;
     Ok(Json(()))
 }
 
 /// Streams one file on to the API, and answers as the API does.
 pub(super) async fn upload(
-    State(node): Shared,
+    State(dashboard): Shared,
     connection: Extension<ApiConnection>,
     Path(id): Path<DraftId>,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let draft = node.dashboard.drafts.find(id, &connection.caller)?;
+    let draft = dashboard.drafts.find(id, &connection.caller)?;
     let Some(size) = body.size_hint().exact() else {
         return Err(Refusal::new(StatusCode::LENGTH_REQUIRED, "an upload needs a Content-Length"));
     };
@@ -144,11 +144,11 @@ pub(super) async fn upload(
 }
 
 pub(super) async fn submit(
-    State(node): Shared,
+    State(dashboard): Shared,
     connection: Extension<ApiConnection>,
     Path(id): Path<DraftId>,
     Json(form): Json<CompletedForm>,
 ) -> Answer<JobStatus> {
-    let draft = node.dashboard.drafts.find(id, &connection.caller)?;
+    let draft = dashboard.drafts.find(id, &connection.caller)?;
     Ok(Json(draft.connection.with_client(move |client| form.submit(client)).await?))
 }

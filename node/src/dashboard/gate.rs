@@ -1,8 +1,8 @@
 //! Who gets in, and to what. Other users of the machine can connect, and any web page can make its
 //! browser send requests here.
 //!
-//! No request has any right by where it comes from. There is no cookie either, as a browser would
-//! send that to every port of the machine.
+//! Where a request comes from gives it no rights. There is no cookie either, because a browser would
+//! send a cookie to every port of the machine.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -19,16 +19,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::connection::{ApiConnection, dispatch};
 use super::refusal::Refusal;
 use super::tokens::Purpose;
-use super::{assets, routes};
+use super::{Dashboard, assets, routes};
 use crate::caller::Caller;
-use crate::daemon::Node;
-use crate::server;
 
 /// The page runs only its own files, talks only to this port, and cannot make markup of a string.
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-/// All else may hold what a task wrote, so nothing in it may run.
+/// Any answer other than the page may hold what a task wrote, so nothing in such an answer may run.
 const DATA_POLICY: &str = "default-src 'none'; frame-ancestors 'none'; sandbox";
 const HEADERS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
@@ -40,19 +38,25 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 pub(super) struct Gate {
-    node: Arc<Node>,
-    api: Router,
+    dashboard: Arc<Dashboard>,
     /// The page's own routes, and behind them the API.
     page: Router,
 }
 
-/// One connection. Once it has shown a token it counts as a client, and keeps its uploads and the node.
+/// One connection to the port. It has a visitor once it has shown a valid token.
 #[derive(Default)]
-pub(super) struct Visit(Mutex<Option<(ApiConnection, TaskTrackerToken)>>);
+pub(super) struct Visit(Mutex<Option<Visitor>>);
+
+struct Visitor {
+    /// Keeps what the visitor has uploaded.
+    connection: ApiConnection,
+    /// Counts the visitor as a client, so that an idle node does not leave.
+    _client: TaskTrackerToken,
+}
 
 impl Gate {
-    pub(super) fn new(node: &Arc<Node>) -> Self {
-        Self { node: node.clone(), api: server::router(node), page: routes::router(node) }
+    pub(super) fn new(dashboard: &Arc<Dashboard>) -> Self {
+        Self { dashboard: dashboard.clone(), page: routes::router(dashboard) }
     }
 
     pub(super) async fn answer(&self, visit: &Visit, request: Request) -> Response {
@@ -74,10 +78,11 @@ impl Gate {
         mut request: Request,
     ) -> Result<Response, Refusal> {
         check_origin(request.headers(), host)?;
-        let (tokens, path) = (&self.node.dashboard.tokens, request.uri().path());
-        let ticket = path.strip_prefix("/downloads/");
-        let grant = ticket.or_else(|| bearer(request.headers()));
-        let Some((caller, purpose)) = grant.and_then(|token| tokens.lock().present(token, Instant::now()))
+        let tokens = &self.dashboard.tokens;
+        let path = request.uri().path();
+        let token_in_path = path.strip_prefix("/downloads/");
+        let token = token_in_path.or_else(|| bearer_token(request.headers()));
+        let Some((caller, purpose)) = token.and_then(|token| tokens.lock().present(token, Instant::now()))
         else {
             let remedy =
                 "`troc dashboard` prints an address for a browser, and with --token one for programs";
@@ -86,43 +91,45 @@ impl Gate {
                 format!("this needs a valid token; {remedy}"),
             ));
         };
-        let client = self.client(visit, caller.clone());
-        match (purpose, ticket) {
-            (Purpose::Program, None) => Ok(client.send(request).await),
+        let connection = self.api_connection(visit, &caller);
+        match (purpose, token_in_path) {
+            (Purpose::Program, None) => Ok(connection.send(request).await),
             (Purpose::SignIn, None) if request.method() == Method::POST && path == "/sessions" => {
                 Ok(Json(tokens.lock().issue(caller, Purpose::Session, Instant::now())?).into_response())
             }
             (Purpose::Session, None) if routes::is_for_page(request.method(), path) => {
-                request.extensions_mut().insert(client);
+                request.extensions_mut().insert(connection);
                 Ok(dispatch(&self.page, request).await)
             }
             (Purpose::Download(target), Some(_)) if request.method() == Method::GET => {
                 *request.uri_mut() = target;
-                request.extensions_mut().insert(client);
-                let saved = [
+                request.extensions_mut().insert(connection);
+                let as_file = [
                     (header::CONTENT_TYPE, "application/octet-stream"),
                     (header::CONTENT_DISPOSITION, "attachment"),
                 ];
-                Ok((saved, dispatch(&self.page, request).await).into_response())
+                Ok((as_file, dispatch(&self.page, request).await).into_response())
             }
             _ => Err(Refusal::new(StatusCode::FORBIDDEN, "this token is not for this route")),
         }
     }
 
-    fn client(&self, visit: &Visit, caller: Caller) -> ApiConnection {
+    /// A visit keeps its connection to the API for as long as its tokens are of one user.
+    fn api_connection(&self, visit: &Visit, caller: &Caller) -> ApiConnection {
         let mut visitor = visit.0.lock();
-        match &*visitor {
-            Some((client, _)) if client.caller == caller => client.clone(),
-            _ => visitor
-                .insert((ApiConnection::new(self.api.clone(), caller), self.node.clients.token()))
-                .0
-                .clone(),
+        if let Some(known) = &*visitor
+            && known.connection.caller == *caller
+        {
+            return known.connection.clone();
         }
+        let connection = ApiConnection::new(self.dashboard.api.clone(), caller.clone());
+        *visitor = Some(Visitor { connection: connection.clone(), _client: self.dashboard.clients.token() });
+        connection
     }
 }
 
-/// A page whose own name has been pointed at this address still sends that name. The port may be any,
-/// as ssh may forward another one.
+/// A foreign page can point its own host name at this address, but its requests still carry that name.
+/// Any port is accepted, because ssh may forward from another port.
 fn check_host(headers: &HeaderMap) -> Result<Authority, Refusal> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_local = |host: &Authority| {
@@ -140,12 +147,13 @@ fn check_host(headers: &HeaderMap) -> Result<Authority, Refusal> {
 fn check_origin(headers: &HeaderMap, host: &Authority) -> Result<(), Refusal> {
     let is_own = headers.get(header::ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
         && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin" || site == "none");
-    is_own
-        .then_some(())
-        .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "requests from other web pages are refused"))
+    if !is_own {
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other web pages are refused"));
+    }
+    Ok(())
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

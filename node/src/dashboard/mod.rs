@@ -1,6 +1,6 @@
 //! The dashboard: a page and the API, on a loopback port, for whoever has a token.
 //!
-//! Every request passes the [`gate`]. Behind it, all that concerns jobs goes through the API's own
+//! Every request passes the [`gate`]. Behind the gate, all that concerns jobs goes through the API's own
 //! router as the token's user, so that rights are decided in one place.
 
 mod assets;
@@ -20,65 +20,88 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use axum::Router;
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, mpsc};
+use tokio_util::task::TaskTracker;
+use troc_client::internal::api::Access;
 use troc_model::Digest;
+use troc_transfer::DataManager;
 
 use self::drafts::Drafts;
 use self::tokens::{Purpose, Tokens};
 use crate::blocking::blocking;
 use crate::caller::Caller;
-use crate::daemon::Node;
 use crate::home::{self, Home};
+use crate::server::{DashboardRequest, Services};
+use crate::services::watchdog::Watchdog;
 
-#[derive(Default)]
+/// The value of `dashboard.port` with which the dashboard listens only once it is asked for, on a free port.
+const ANY_PORT_ON_REQUEST: u16 = 0;
+
 pub(crate) struct Dashboard {
+    port: u16,
+    /// Set once the dashboard listens.
     address: OnceCell<SocketAddr>,
     tokens: Mutex<Tokens>,
     drafts: Drafts,
+    api: Router,
+    /// Has a token for each connection to the API.
+    clients: TaskTracker,
+    transfers: DataManager,
+    home: Home,
+    watchdog: Watchdog,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Access {
-    /// Signs one browser in, within 15 minutes.
-    pub(crate) url: String,
-    /// For programs, which send `Authorization: Bearer TOKEN` to the same port.
-    pub(crate) token: String,
-}
-
-/// Listens, if `dashboard.port` says where.
-pub(crate) async fn start(node: &Arc<Node>) -> Result<()> {
-    if node.config.read().dashboard.port != 0 {
-        listen(node).await?;
+impl Dashboard {
+    /// Listens at once if `dashboard.port` names a port.
+    pub(crate) async fn start(api: Router, services: &Services) -> Result<Arc<Self>> {
+        let dashboard = Arc::new(Self {
+            port: services.settings.current().dashboard.port,
+            address: OnceCell::new(),
+            tokens: Mutex::default(),
+            drafts: Drafts::default(),
+            api,
+            clients: services.clients.clone(),
+            transfers: services.data.transfers().clone(),
+            home: services.home.clone(),
+            watchdog: services.watchdog.clone(),
+        });
+        if dashboard.port != ANY_PORT_ON_REQUEST {
+            dashboard.listen().await?;
+        }
+        Ok(dashboard)
     }
-    Ok(())
+
+    /// Answers the API's requests to let a user in.
+    pub(crate) async fn grant_access(self: Arc<Self>, mut requests: mpsc::Receiver<DashboardRequest>) {
+        while let Some(DashboardRequest { caller, reply }) = requests.recv().await {
+            _ = reply.send(self.access_for(caller).await);
+        }
+    }
+
+    async fn access_for(self: &Arc<Self>, caller: Caller) -> Result<Access> {
+        let address = self.listen().await?;
+        let mut tokens = self.tokens.lock();
+        let key = tokens.issue(caller.clone(), Purpose::SignIn, Instant::now())?;
+        let token = tokens.program_token(caller)?.to_string();
+        Ok(Access { url: format!("http://{address}/#key={key}"), token })
+    }
+
+    /// Opens the port, unless it is open already.
+    async fn listen(self: &Arc<Self>) -> Result<SocketAddr> {
+        let open = || async {
+            let home = self.home.clone();
+            let token = blocking(move || load_or_make_own_token(&home)).await?;
+            self.tokens.lock().set_program_token(Caller::own(), token);
+            listener::open(self).await
+        };
+        self.address.get_or_try_init(open).await.copied()
+    }
 }
 
-/// Listens if it does not yet, and says how this caller gets in.
-pub(crate) async fn access(node: &Arc<Node>, caller: Caller) -> Result<Access> {
-    let address = listen(node).await?;
-    let mut tokens = node.dashboard.tokens.lock();
-    let key = tokens.issue(caller.clone(), Purpose::SignIn, Instant::now())?;
-    Ok(Access {
-        url: format!("http://{address}/#key={key}"),
-        token: tokens.for_programs(caller)?.to_string(),
-    })
-}
-
-async fn listen(node: &Arc<Node>) -> Result<SocketAddr> {
-    let open = || async {
-        let (home, port) = (node.home.clone(), node.config.read().dashboard.port);
-        let token = blocking(move || lasting_token(&home)).await?;
-        node.dashboard.tokens.lock().restore(Caller::own(), token);
-        listener::open(node, port).await
-    };
-    node.dashboard.address.get_or_try_init(open).await.copied()
-}
-
-/// The own user's token for programs. It is saved, so that a scraper outlasts a restart.
-fn lasting_token(home: &Home) -> Result<Digest> {
+/// The token for the programs of the node's own user. It is saved, so that it still works after a restart.
+fn load_or_make_own_token(home: &Home) -> Result<Digest> {
     let path = home.root().join("state/dashboard-token");
     let shown = path.display();
     if path.exists() {
@@ -88,7 +111,7 @@ fn lasting_token(home: &Home) -> Result<Digest> {
             .parse()
             .with_context(|| format!("{shown} is damaged; delete it to get a new token"));
     }
-    let token = tokens::secret()?;
+    let token = tokens::new_secret()?;
     home::replace(&path, format!("{token}\n").as_bytes()).with_context(|| format!("cannot write {shown}"))?;
     Ok(token)
 }

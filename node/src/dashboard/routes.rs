@@ -1,4 +1,4 @@
-//! The routes that the page may use: a part of the API, and some of its own.
+//! The routes that the page may use: a part of the API, and some routes that only the page has.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,21 +15,20 @@ use troc_transfer::Finished;
 use super::connection::ApiConnection;
 use super::refusal::Refusal;
 use super::tokens::Purpose;
-use super::{drafts, form, outputs};
-use crate::daemon::Node;
+use super::{Dashboard, drafts, form, outputs};
 
-/// The largest form, with its values and the names of its files.
+/// The size of the largest form, with its values and the names of its files.
 const MAX_JSON_BYTES: usize = 32 << 20;
 
-pub(super) type Shared = State<Arc<Node>>;
+pub(super) type Shared = State<Arc<Dashboard>>;
 pub(super) type Answer<T> = Result<Json<T>, Refusal>;
 
 /// Each request brings its [`ApiConnection`] as an extension.
-pub(super) fn router(node: &Arc<Node>) -> Router {
+pub(super) fn router(dashboard: &Arc<Dashboard>) -> Router {
     Router::new()
         .route("/page/presence", get(presence))
         .route("/page/transfers", get(finished_transfers))
-        .route("/page/downloads", post(ticket))
+        .route("/page/downloads", post(issue_download_token))
         .route("/page/preview", post(form::preview))
         .route("/page/drafts", post(drafts::begin))
         .route("/page/drafts/{draft}", delete(drafts::abandon))
@@ -37,12 +36,14 @@ pub(super) fn router(node: &Arc<Node>) -> Router {
         .route("/page/drafts/{draft}/job", post(drafts::submit))
         .route("/page/jobs/{job}/tasks/{task}/outputs", get(outputs::list))
         .route("/page/jobs/{job}/tasks/{task}/outputs/{index}", get(outputs::download))
-        .fallback(async |client: Extension<ApiConnection>, request: Request| client.send(request).await)
+        .fallback(async |connection: Extension<ApiConnection>, request: Request| {
+            connection.send(request).await
+        })
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
-        .with_state(node.clone())
+        .with_state(dashboard.clone())
 }
 
-/// A session cannot change settings, invite, ban, stop the node, or read a blob by its digest.
+/// Whether the page's session may use a route. It cannot change settings, invite, ban, stop the node, or read a blob by its digest.
 pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
     let parts: Vec<&str> = path.split('/').skip(1).collect();
     matches!(
@@ -56,21 +57,21 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
     )
 }
 
-/// Never ends, so that its connection keeps a node that leaves when idle.
+/// This answer never ends, so an open page counts as a client, and keeps an idle node from leaving.
 async fn presence() -> Body {
     Body::from_stream(futures::stream::pending::<Result<Bytes, Infallible>>())
 }
 
-async fn finished_transfers(State(node): Shared) -> Json<Vec<Finished>> {
-    Json(node.data.finished_transfers())
+async fn finished_transfers(State(dashboard): Shared) -> Json<Vec<Finished>> {
+    Json(dashboard.transfers.finished_transfers())
 }
 
-async fn ticket(
-    State(node): Shared,
-    client: Extension<ApiConnection>,
+async fn issue_download_token(
+    State(dashboard): Shared,
+    connection: Extension<ApiConnection>,
     Json(target): Json<String>,
 ) -> Answer<Digest> {
     let uri = target.parse::<Uri>().ok().filter(|uri| is_for_page(&Method::GET, uri.path()));
     let uri = uri.ok_or_else(|| Refusal::bad_request(format!("the page cannot download {target}")))?;
-    Ok(Json(node.dashboard.tokens.lock().issue(client.0.caller, Purpose::Download(uri), Instant::now())?))
+    Ok(Json(dashboard.tokens.lock().issue(connection.0.caller, Purpose::Download(uri), Instant::now())?))
 }

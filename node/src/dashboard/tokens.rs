@@ -1,6 +1,6 @@
 //! The secrets that open the dashboard's port, and what each is good for.
 //!
-//! They are looked up by their SHA-256, so the time that a comparison takes says nothing of one.
+//! A token is looked up by its SHA-256, so the time that a comparison takes reveals nothing of the token.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -13,23 +13,23 @@ use troc_model::Digest;
 
 use crate::caller::Caller;
 
-/// Of one user and purpose. One more ends that which would expire first.
+/// The most tokens of one user for one purpose. A further token replaces the token that would expire first.
 const MAX_TOKENS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Purpose {
-    /// In the address that `troc dashboard` prints. A browser's history keeps that, so it works once.
+    /// Goes in the address that `troc dashboard` prints. A browser's history keeps addresses, so this works once.
     SignIn,
-    /// What the page gets for it.
+    /// The page gets this in exchange for a token to sign in.
     Session,
-    /// In the address of one download, as a link can carry no header.
+    /// Goes in the address of one download, because a link can carry no header.
     Download(Uri),
-    /// The whole API.
+    /// Opens the whole API.
     Program,
 }
 
 impl Purpose {
-    /// From its last use.
+    /// When a token expires that is issued or used now.
     fn expiry(&self, now: Instant) -> Option<Instant> {
         let seconds = match self {
             Self::SignIn => 15 * 60,
@@ -48,18 +48,19 @@ struct Grant {
 }
 
 impl Grant {
-    fn holds(&self, now: Instant) -> bool {
+    fn is_valid(&self, now: Instant) -> bool {
         self.expires.is_none_or(|expires| now < expires)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Tokens {
+    /// By the SHA-256 of each token.
     grants: HashMap<Digest, Grant>,
-    for_programs: HashMap<Caller, Digest>,
+    program_tokens: HashMap<Caller, Digest>,
 }
 
-pub(super) fn secret() -> io::Result<Digest> {
+pub(super) fn new_secret() -> io::Result<Digest> {
     let mut bytes = [0; 32];
     File::open("/dev/urandom")?.read_exact(&mut bytes)?;
     Ok(Digest(bytes))
@@ -67,36 +68,39 @@ pub(super) fn secret() -> io::Result<Digest> {
 
 impl Tokens {
     pub(super) fn issue(&mut self, caller: Caller, purpose: Purpose, now: Instant) -> io::Result<Digest> {
-        self.grants.retain(|_, grant| grant.holds(now));
+        self.grants.retain(|_, grant| grant.is_valid(now));
         let is_alike =
             |grant: &Grant| grant.caller == caller && discriminant(&grant.purpose) == discriminant(&purpose);
         let alike = self.grants.iter().filter(|(_, grant)| is_alike(grant));
         if alike.clone().count() >= MAX_TOKENS
-            && let Some((&first, _)) = alike.min_by_key(|(_, grant)| grant.expires)
+            && let Some((&first_to_expire, _)) = alike.min_by_key(|(_, grant)| grant.expires)
         {
-            self.grants.remove(&first);
+            self.grants.remove(&first_to_expire);
         }
-        let token = secret()?;
+        let token = new_secret()?;
         self.grants.insert(Digest::of(&token.0), Grant { caller, expires: purpose.expiry(now), purpose });
         Ok(token)
     }
 
-    /// A user has one such token.
-    pub(super) fn for_programs(&mut self, caller: Caller) -> io::Result<Digest> {
-        let token = self.for_programs.get(&caller).copied().map_or_else(secret, Ok)?;
-        self.restore(caller, token);
+    /// A user's one token for programs, which is made on first use.
+    pub(super) fn program_token(&mut self, caller: Caller) -> io::Result<Digest> {
+        if let Some(&token) = self.program_tokens.get(&caller) {
+            return Ok(token);
+        }
+        let token = new_secret()?;
+        self.set_program_token(caller, token);
         Ok(token)
     }
 
-    pub(super) fn restore(&mut self, caller: Caller, token: Digest) {
-        self.for_programs.insert(caller.clone(), token);
+    pub(super) fn set_program_token(&mut self, caller: Caller, token: Digest) {
+        self.program_tokens.insert(caller.clone(), token);
         self.grants.insert(Digest::of(&token.0), Grant { caller, purpose: Purpose::Program, expires: None });
     }
 
-    /// Says whose a token is and what for, and uses it up if it works only once.
+    /// Gives a valid token's user and purpose. A token that works only once is used up.
     pub(super) fn present(&mut self, token: &str, now: Instant) -> Option<(Caller, Purpose)> {
         let key = Digest::of(&token.parse::<Digest>().ok()?.0);
-        let Grant { caller, purpose, .. } = self.grants.remove(&key).filter(|grant| grant.holds(now))?;
+        let Grant { caller, purpose, .. } = self.grants.remove(&key).filter(|grant| grant.is_valid(now))?;
         if matches!(purpose, Purpose::Session | Purpose::Program) {
             let renewed =
                 Grant { caller: caller.clone(), purpose: purpose.clone(), expires: purpose.expiry(now) };
@@ -118,7 +122,8 @@ mod tests {
 
     #[test]
     fn a_token_in_an_address_works_once_and_not_for_long() {
-        let (mut tokens, now) = (Tokens::default(), Instant::now());
+        let mut tokens = Tokens::default();
+        let now = Instant::now();
         for purpose in [Purpose::SignIn, Purpose::Download(Uri::from_static("/a"))] {
             let [used, late] =
                 [(); 2].map(|()| tokens.issue(user("ann"), purpose.clone(), now).unwrap().to_string());
@@ -130,7 +135,8 @@ mod tests {
 
     #[test]
     fn a_session_lasts_until_a_week_after_its_last_use() {
-        let (mut tokens, now) = (Tokens::default(), Instant::now());
+        let mut tokens = Tokens::default();
+        let now = Instant::now();
         let token = tokens.issue(user("ann"), Purpose::Session, now).unwrap().to_string();
         assert_eq!(
             [6, 12, 19].map(|days| tokens.present(&token, now + days * DAY).is_some()),
@@ -140,7 +146,8 @@ mod tests {
 
     #[test]
     fn one_users_many_sessions_end_only_that_users_oldest() {
-        let (mut tokens, now) = (Tokens::default(), Instant::now());
+        let mut tokens = Tokens::default();
+        let now = Instant::now();
         let mut issue = |name, seconds| {
             tokens
                 .issue(user(name), Purpose::Session, now + Duration::from_secs(seconds))
@@ -159,7 +166,7 @@ mod tests {
     fn each_user_keeps_one_token_for_programs() {
         let mut tokens = Tokens::default();
         let [first, other, again] =
-            ["ann", "bob", "ann"].map(|name| tokens.for_programs(user(name)).unwrap());
+            ["ann", "bob", "ann"].map(|name| tokens.program_token(user(name)).unwrap());
         assert_eq!(first, again);
         let later = Instant::now() + 1000 * DAY;
         assert_eq!(tokens.present(&other.to_string(), later), Some((user("bob"), Purpose::Program)));

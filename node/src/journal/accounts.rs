@@ -1,13 +1,17 @@
-//! The ledger in the journal.
+//! The ledger's accounts, and the names of the sites in them.
+//!
+//! A node may change its site, so each account is kept under `own_site`, the site whose ledger has it.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
 use troc_model::{NodeId, SiteId};
 use troc_scheduler::{Account, Favours};
 
-use super::{execute, number, parsed, rows};
+use super::{execute, number, parsed, rows, signed};
 
-fn account(row: &Row) -> Result<Account> {
+fn read_account(row: &Row) -> Result<Account> {
     let favours = Favours {
         received: number(row, "received")?,
         repaid: number(row, "repaid")?,
@@ -16,51 +20,53 @@ fn account(row: &Row) -> Result<Account> {
     Ok(Account { node: parsed(row, "node")?, site: parsed(row, "site")?, favours })
 }
 
-fn stored(amount: u64) -> i64 {
-    amount.try_into().unwrap_or(i64::MAX)
+pub(crate) fn load(db: &Connection, own_site: SiteId) -> Result<Vec<Account>> {
+    rows(db, "SELECT * FROM accounts WHERE book = ?", [own_site.to_string()], read_account)
 }
 
-/// `book` is the site whose ledger it is.
-pub(crate) fn load(db: &Connection, book: SiteId) -> Result<Vec<Account>> {
-    rows(db, "SELECT * FROM accounts WHERE book = ?", [book.to_string()], account)
-}
-
-pub(crate) fn raise(db: &Connection, book: SiteId, accounts: &[Account]) -> Result<()> {
+/// Raises the recorded accounts to at least these amounts.
+pub(crate) fn raise(db: &Connection, own_site: SiteId, accounts: &[Account]) -> Result<()> {
     let sql = "INSERT INTO accounts VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE \
                SET received = max(received, ?4), repaid = max(repaid, ?5), supplied = max(supplied, ?6)";
     for Account { node, site, favours } in accounts {
-        let [received, repaid, supplied] = [favours.received, favours.repaid, favours.supplied].map(stored);
-        execute(
-            db,
-            sql,
-            params![book.to_string(), node.to_string(), site.to_string(), received, repaid, supplied],
-        )?;
+        let row = params![
+            own_site.to_string(),
+            node.to_string(),
+            site.to_string(),
+            signed(favours.received),
+            signed(favours.repaid),
+            signed(favours.supplied),
+        ];
+        execute(db, sql, row)?;
     }
     Ok(())
 }
 
-/// Adds to what a node has received from some sites, and gives its accounts with them.
-pub(crate) fn credit(
+/// Adds slot-milliseconds to what a node has received from some sites, and gives the changed accounts.
+pub(crate) fn add_received(
     db: &Connection,
-    book: SiteId,
+    own_site: SiteId,
     node: NodeId,
     favours: &[(SiteId, u64)],
 ) -> Result<Vec<Account>> {
     let sql = "INSERT INTO accounts VALUES (?1, ?2, ?3, ?4, 0, 0) \
                ON CONFLICT DO UPDATE SET received = received + ?4 RETURNING *";
     let mut accounts = Vec::new();
-    for &(site, worth) in favours {
-        let row = params![book.to_string(), node.to_string(), site.to_string(), stored(worth)];
-        accounts.append(&mut rows(db, sql, row, account)?);
+    for &(site, slot_ms) in favours {
+        let row = params![own_site.to_string(), node.to_string(), site.to_string(), signed(slot_ms)];
+        accounts.append(&mut rows(db, sql, row, read_account)?);
     }
     Ok(accounts)
 }
 
-pub(crate) fn name_site(db: &Connection, site: SiteId, name: &str) -> Result<()> {
+pub(crate) fn name_sites(db: &Connection, names: &[(SiteId, String)]) -> Result<()> {
     let sql = "INSERT INTO site_names VALUES (?1, ?2) ON CONFLICT DO UPDATE SET name = ?2 WHERE name != ?2";
-    execute(db, sql, [&site.to_string(), name]).map(drop)
+    for (site, name) in names {
+        execute(db, sql, params![site.to_string(), name])?;
+    }
+    Ok(())
 }
 
-pub(crate) fn site_names<C: FromIterator<(SiteId, String)>>(db: &Connection) -> Result<C> {
+pub(crate) fn site_names(db: &Connection) -> Result<BTreeMap<SiteId, String>> {
     rows(db, "SELECT * FROM site_names", [], |row| Ok((parsed(row, "site")?, row.get("name")?)))
 }

@@ -3,12 +3,14 @@
 pub(crate) mod accounts;
 pub(crate) mod checkpoints;
 pub(crate) mod handed;
+pub(crate) mod holds;
 pub(crate) mod jobs;
 mod migrations;
 pub(crate) mod pools;
 pub(crate) mod published;
 pub(crate) mod results;
 mod sql;
+mod stored;
 mod writer;
 
 use std::path::Path;

@@ -1,10 +1,25 @@
-//! What `data put` has stored.
+//! The files and folders that `troc data put` has stored. The digest that names one is its root.
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use troc_model::{BlobRef, Digest, Scope};
 
-use super::{blob, execute, rows};
+use super::stored::StoredScope;
+use super::{blob, execute, rows, signed};
+
+/// What the cache must do after a root has been removed.
+pub(crate) struct Removal {
+    /// The blobs that were held for the root.
+    pub(crate) released: Vec<BlobRef>,
+    /// Each blob and scope that no other root has.
+    pub(crate) no_longer_offered: Vec<(BlobRef, Scope)>,
+}
+
+fn scope_column(scope: Scope) -> Result<String> {
+    Ok(serde_json::to_string(&StoredScope::from(scope))?)
+}
 
 /// Gives the blobs that were not yet held for this root and scope.
 pub(crate) fn insert(
@@ -14,30 +29,45 @@ pub(crate) fn insert(
     user: &str,
     blobs: Vec<BlobRef>,
 ) -> Result<Vec<BlobRef>> {
-    let (root, scope, mut new) = (root.to_string(), serde_json::to_string(&scope)?, Vec::new());
+    let root = root.to_string();
+    let scope = scope_column(scope)?;
+    let mut newly_held = Vec::new();
     for blob in blobs {
-        let row = params![root, scope, blob.digest.to_string(), blob.size as i64, user];
+        let row = params![root, scope, blob.digest.to_string(), signed(blob.size), user];
         if execute(db, "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?, ?)", row)? > 0 {
-            new.push(blob);
+            newly_held.push(blob);
         }
     }
-    Ok(new)
+    Ok(newly_held)
 }
 
-/// Whether it was put here, and by nobody else first.
-pub(crate) fn is_of(db: &Connection, root: Digest, user: &str) -> Result<bool> {
+/// Whether this user put a root here, and no other user put it here first.
+pub(crate) fn is_only_by(db: &Connection, root: Digest, user: &str) -> Result<bool> {
     let sql = "SELECT ifnull(min(user = ?), 0) FROM published WHERE root = ?";
     Ok(db.query_row(sql, [user, &root.to_string()], |row| row.get(0))?)
 }
 
-/// Gives the blobs to release.
-pub(crate) fn remove(db: &Connection, root: Digest) -> Result<Vec<BlobRef>> {
-    rows(db, "DELETE FROM published WHERE root = ? RETURNING digest, size", [root.to_string()], blob)
-}
-
-pub(crate) fn contains(db: &Connection, blob: BlobRef, scope: Scope) -> Result<bool> {
-    let mut statement = db.prepare_cached("SELECT 1 FROM published WHERE digest = ? AND scope = ?")?;
-    Ok(statement.exists([blob.digest.to_string(), serde_json::to_string(&scope)?])?)
+/// Forgets a root. `offered` are the root's blobs that the cache offers in some of `scopes`. They may be
+/// copies, which have no row here.
+pub(crate) fn remove(
+    db: &Connection,
+    root: Digest,
+    mut offered: BTreeSet<BlobRef>,
+    scopes: &[Scope],
+) -> Result<Removal> {
+    let sql = "DELETE FROM published WHERE root = ? RETURNING digest, size";
+    let released: Vec<BlobRef> = rows(db, sql, [root.to_string()], blob)?;
+    offered.extend(&released);
+    let mut is_published = db.prepare_cached("SELECT 1 FROM published WHERE digest = ? AND scope = ?")?;
+    let mut no_longer_offered = Vec::new();
+    for blob in offered {
+        for &scope in scopes {
+            if !is_published.exists([blob.digest.to_string(), scope_column(scope)?])? {
+                no_longer_offered.push((blob, scope));
+            }
+        }
+    }
+    Ok(Removal { released, no_longer_offered })
 }
 
 pub(crate) fn any(db: &Connection) -> Result<bool> {

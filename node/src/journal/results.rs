@@ -1,92 +1,164 @@
-//! Tasks' results in the journal.
+//! The results of tasks.
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_model::{BlobRef, JobId, TaskNumber};
+use troc_model::internal::Report;
+use troc_model::{BlobRef, JobId, NodeId, TaskNumber};
 
-use super::{execute, jobs, json, now_ms, number, parsed, rows, signed};
-use crate::api::{EndedTask, Limit, Order, ResultsPage, ResultsQuery, State, TaskResult};
+use super::holds::{self, Purpose};
+use super::jobs::{self, JobRecord};
+use super::stored::{StoredFailure, StoredReport};
+use super::{execute, json, now_ms, number, parsed, rows, signed};
 
-const PAGE: u32 = 256;
+/// The run that gave a task its result.
+pub(crate) struct AcceptedRun {
+    pub(crate) task: TaskNumber,
+    pub(crate) attempt: u32,
+    pub(crate) node_name: String,
+    pub(crate) node_id: NodeId,
+    /// The nodes that got another result, in words.
+    pub(crate) dissenters: Vec<String>,
+    pub(crate) report: Report,
+}
 
-/// Records a result, whose `seq` and time are ignored, unless the task has one or the job wants none. It says
-/// whether it did.
-pub(crate) fn insert(db: &Connection, id: JobId, result: &TaskResult, blobs: &[BlobRef]) -> Result<bool> {
-    let TaskResult { task, attempt, node, node_id, dissenters, report, .. } = result;
-    let (key, succeeded, now) = (id.to_string(), report.outcome.is_success(), now_ms());
-    let sql = "INSERT OR IGNORE INTO results SELECT NULL, id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, NULL \
-               FROM jobs WHERE id = ?1 AND ended_ms IS NULL";
-    let (report, dissenters) = (serde_json::to_string(report)?, serde_json::to_string(dissenters)?);
-    if execute(
+pub(crate) struct ResultRecord {
+    /// Counts up with each result that is recorded.
+    pub(crate) seq: u64,
+    /// When the result was recorded, in milliseconds since 1970.
+    pub(crate) ended_ms: u64,
+    pub(crate) run: AcceptedRun,
+}
+
+/// When and where a task ran, without what it left.
+pub(crate) struct TimingRecord {
+    pub(crate) seq: u64,
+    pub(crate) task: TaskNumber,
+    pub(crate) node_name: String,
+    pub(crate) node_id: NodeId,
+    pub(crate) succeeded: bool,
+    pub(crate) elapsed_ms: u64,
+    pub(crate) ended_ms: u64,
+}
+
+/// Which of a job's results to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection {
+    pub(crate) order: SortKey,
+    /// The sort key of the last result of the page before, or 0.
+    pub(crate) after: u64,
+    pub(crate) limit: usize,
+    pub(crate) only_failed: bool,
+    /// In task order, end the page before a task that may still get a result.
+    pub(crate) stop_at_gap: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SortKey {
+    Seq,
+    Task,
+}
+
+pub(crate) struct Page {
+    /// The job as it stood when the results were read.
+    pub(crate) job: JobRecord,
+    pub(crate) results: Vec<ResultRecord>,
+}
+
+/// Records a result, unless the task has one or the job has ended. Gives whether it was recorded.
+pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[BlobRef]) -> Result<bool> {
+    let AcceptedRun { task, attempt, node_name, node_id, dissenters, report } = run;
+    let key = job.to_string();
+    let succeeded = report.outcome.is_success();
+    let now = now_ms();
+    let failure = StoredFailure::of(&report).map(|failure| serde_json::to_string(&failure)).transpose()?;
+    let report = serde_json::to_string(&StoredReport::from(report))?;
+    let dissenters = serde_json::to_string(&dissenters)?;
+    let node_id = node_id.to_string();
+    let inserted = execute(
         db,
-        sql,
-        params![key, *task as i64, succeeded, attempt, node, node_id.to_string(), now, report, dissenters],
-    )? == 0
-    {
+        "INSERT OR IGNORE INTO results \
+         (job, task, succeeded, attempt, node, node_id, ended_ms, report, dissenters, failure) \
+         SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs WHERE id = ?1 AND ended_ms IS NULL",
+        params![key, signed(task), succeeded, attempt, node_name, node_id, now, report, dissenters, failure],
+    )?;
+    if inserted == 0 {
         return Ok(false);
     }
     let sql = "UPDATE jobs SET succeeded = succeeded + ?2, failed = failed + 1 - ?2, \
                ended_ms = iif(succeeded + failed + skipped + 1 = tasks, ?3, NULL) WHERE id = ?1";
     execute(db, sql, params![key, succeeded, now])?;
-    jobs::hold(db, id, *task, blobs)?;
+    holds::insert(db, job, Purpose::Result(task), blobs)?;
     Ok(true)
 }
 
-fn result(row: &Row) -> Result<TaskResult> {
-    Ok(TaskResult {
-        seq: number(row, "seq")?,
+fn read_record(row: &Row) -> Result<ResultRecord> {
+    let report: StoredReport = json(row, "report")?;
+    let failure = row.get_ref("failure")?.as_str_or_null()?.map(serde_json::from_str).transpose()?;
+    let run = AcceptedRun {
         task: number(row, "task")?,
         attempt: row.get("attempt")?,
-        node: row.get("node")?,
+        node_name: row.get("node")?,
         node_id: parsed(row, "node_id")?,
         dissenters: json(row, "dissenters")?,
-        ended_ms: number(row, "ended_ms")?,
-        report: json(row, "report")?,
-    })
+        report: report.into_report(failure),
+    };
+    Ok(ResultRecord { seq: number(row, "seq")?, ended_ms: number(row, "ended_ms")?, run })
 }
 
-pub(crate) fn find(db: &Connection, id: JobId, task: TaskNumber) -> Result<Option<TaskResult>> {
+pub(crate) fn find(db: &Connection, job: JobId, task: TaskNumber) -> Result<Option<ResultRecord>> {
     let sql = "SELECT * FROM results WHERE job = ? AND task = ?";
-    Ok(rows::<_, Vec<_>>(db, sql, params![id.to_string(), signed(task)], result)?.pop())
+    let mut found: Vec<ResultRecord> = rows(db, sql, params![job.to_string(), signed(task)], read_record)?;
+    Ok(found.pop())
 }
 
-pub(crate) fn page(db: &Connection, id: JobId, query: ResultsQuery) -> Result<ResultsPage> {
-    let (job, limit) = (jobs::find(db, id)?, Limit::or(query.limit, PAGE).min(PAGE as usize));
-    let column = if query.order == Order::Task { "task" } else { "seq" };
-    let only = if query.failed { "AND NOT succeeded" } else { "" };
+pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<Page> {
+    let Selection { order, after, limit, only_failed, stop_at_gap } = selection;
+    let job = jobs::find(db, id)?;
+    let column = match order {
+        SortKey::Seq => "seq",
+        SortKey::Task => "task",
+    };
+    let filter = if only_failed { "AND NOT succeeded" } else { "" };
     let sql =
-        format!("SELECT * FROM results WHERE job = ? AND {column} > ? {only} ORDER BY {column} LIMIT ?");
-    let stops_at_gap = query.order == Order::Task && query.wait && !query.failed && !job.state.has_ended();
-    let (mut statement, mut results) = (db.prepare_cached(&sql)?, Vec::<TaskResult>::new());
-    let mut found = statement.query(params![id.to_string(), signed(query.after), limit as i64])?;
+        format!("SELECT * FROM results WHERE job = ? AND {column} > ? {filter} ORDER BY {column} LIMIT ?");
+    let stop_at_gap = stop_at_gap && order == SortKey::Task && !only_failed && !job.has_ended();
+    let mut statement = db.prepare_cached(&sql)?;
+    let mut found = statement.query(params![id.to_string(), signed(after), limit as i64])?;
+    let mut results: Vec<ResultRecord> = Vec::new();
     while let Some(row) = found.next()? {
-        let (task, next) = (number(row, "task")?, results.last().map_or(query.after, |last| last.task) + 1);
-        if stops_at_gap && task != next && jobs::skipped_until(db, id, next)? != Some(task - 1) {
+        let task = number(row, "task")?;
+        let expected = results.last().map_or(after, |last| last.run.task) + 1;
+        if stop_at_gap && task != expected && jobs::skipped_until(db, id, expected)? != Some(task - 1) {
             break;
         }
-        results.push(result(row)?);
+        results.push(read_record(row)?);
     }
-    Ok(ResultsPage { job, more: results.len() == limit, results })
+    Ok(Page { job, results })
 }
 
-/// Gives one more than `limit` if there is.
-pub(crate) fn ended(db: &Connection, id: JobId, after: Option<u64>, limit: usize) -> Result<Vec<EndedTask>> {
+/// Reads the timings that follow the `seq` in `after`, oldest first. Without one, reads the latest
+/// timings, newest first.
+pub(crate) fn timings(
+    db: &Connection,
+    job: JobId,
+    after: Option<u64>,
+    limit: usize,
+) -> Result<Vec<TimingRecord>> {
+    let direction = if after.is_some() { "ASC" } else { "DESC" };
     let sql = format!(
         "SELECT seq, task, node, node_id, succeeded, ended_ms, report ->> 'elapsed_ms' AS elapsed_ms \
-         FROM results WHERE job = ? AND seq > ? ORDER BY seq {} LIMIT ?",
-        if after.is_some() { "ASC" } else { "DESC" }
+         FROM results WHERE job = ? AND seq > ? ORDER BY seq {direction} LIMIT ?"
     );
-    rows(db, &sql, params![id.to_string(), signed(after.unwrap_or(0)), limit as i64 + 1], |row| {
-        let ended_ms = number(row, "ended_ms")?;
-        Ok(EndedTask {
+    rows(db, &sql, params![job.to_string(), signed(after.unwrap_or(0)), limit as i64], |row| {
+        Ok(TimingRecord {
             seq: number(row, "seq")?,
             task: number(row, "task")?,
-            node: row.get("node")?,
+            node_name: row.get("node")?,
             node_id: parsed(row, "node_id")?,
-            state: if row.get("succeeded")? { State::Succeeded } else { State::Failed },
-            // The time is a supplier's word, and may be any number.
-            started_ms: ended_ms.saturating_sub(row.get::<_, f64>("elapsed_ms")? as u64),
-            ended_ms,
+            succeeded: row.get("succeeded")?,
+            // The supplier reports this time, so it may be too large for an integer of SQLite's.
+            elapsed_ms: row.get::<_, f64>("elapsed_ms")? as u64,
+            ended_ms: number(row, "ended_ms")?,
         })
     })
 }

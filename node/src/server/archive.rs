@@ -1,6 +1,7 @@
-//! A job's results as one tar file, laid out as `--results` does.
+//! A job's results as one tar file, laid out as the folder of `--results` is.
 
 use std::io::{self, BufWriter, Read, Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -8,101 +9,122 @@ use axum::Extension;
 use axum::extract::State;
 use tar::{Builder, EntryType, Header};
 use tokio::runtime::Handle;
-use troc_cache::Restorer;
+use troc_cache::{Restorer, Store};
+use troc_client::internal::api::{Order, ResultsQuery, TaskResult};
 use troc_client::internal::sheet;
-use troc_model::{EntryKind, JobId, Output, Plan, Stamp, Text};
+use troc_model::{EntryKind, JobId, Output, Plan, Stamp, TaskNumber, Text};
 
-use super::jobs::Named;
-use super::octets::Octets;
-use super::{ApiError, Connection, Shared};
-use crate::api::{Order, ResultsQuery, TaskResult};
-use crate::daemon::Node;
+use super::byte_stream::ByteStream;
+use super::jobs::ResolvedJob;
+use super::{ApiError, Connection, Services, Shared};
 use crate::journal::now_ms;
 
+const BUFFER_BYTES: usize = 256 << 10;
+const FILE_MODE: u32 = 0o644;
+const PERMISSION_BITS: u32 = 0o777;
+
 pub(super) async fn download(
-    State(node): Shared,
-    kept: Connection,
-    Extension(id): Named,
-) -> Result<Octets, ApiError> {
-    let plan = kept.plan(&node, id).await?;
-    Ok(Octets::written_by(move |out| write(&node, id, &plan, BufWriter::with_capacity(256 << 10, out))))
+    State(services): Shared,
+    connection: Connection,
+    Extension(id): ResolvedJob,
+) -> Result<ByteStream, ApiError> {
+    let plan = connection.plan(&services.job_queries, id).await?;
+    Ok(ByteStream::written_by(move |out| {
+        write_archive(&services, id, &plan, BufWriter::with_capacity(BUFFER_BYTES, out))
+    }))
 }
 
-fn header(kind: EntryType, stamp: Stamp, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_size(size);
-    header.set_mode(stamp.mode & 0o777);
-    header.set_mtime(stamp.modified_ns.max(0) as u64 / 1_000_000_000);
-    header
-}
-
-fn plain(time_ms: u64) -> Stamp {
-    Stamp { mode: 0o644, modified_ns: time_ms as i64 * 1_000_000 }
-}
-
-fn write(node: &Node, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
-    let mut archive = Archive { node, plan, tar: Builder::new(out), links: Vec::new() };
+/// This blocks.
+fn write_archive(services: &Services, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
+    let mut archive =
+        Archive { store: services.cache.store(), plan, tar: Builder::new(out), links: Vec::new() };
     // A tar entry starts with its size, so the sheet waits in a file until it is whole.
-    let mut rows = BufWriter::new(tempfile::tempfile_in(node.home.root())?);
+    let mut rows = BufWriter::new(tempfile::tempfile_in(services.home.root())?);
     rows.write_all(&sheet::encode_row(&sheet::header(plan))?)?;
-    let mut query = ResultsQuery { order: Order::Task, ..Default::default() };
+    let mut query = ResultsQuery { order: Order::Task, ..ResultsQuery::default() };
     loop {
-        let page = Handle::current().block_on(node.results(id, query))?;
-        let end = (!page.more).then_some((plan.tasks() + 1, None));
-        for (task, result) in page.results.iter().map(|result| (result.task, Some(result))).chain(end) {
-            for missing in (query.after + 1..task).take_while(|_| page.job.state.has_ended()) {
-                rows.write_all(&sheet::encode_row(&sheet::row_without_result(plan, missing))?)?;
+        let page = Handle::current().block_on(services.job_queries.results(id, query))?;
+        // While the job runs, a task without a result may still get one, and so has no row.
+        let has_ended = page.job.state.has_ended();
+        for result in &page.results {
+            if has_ended {
+                write_rows_without_result(&mut rows, plan, query.after + 1..result.task)?;
             }
-            if let Some(result) = result {
-                archive.add(result)?;
-                rows.write_all(&sheet::encode_row(&sheet::result_row(plan, result, None))?)?;
-            }
-            query.after = task;
+            archive.add_result(result)?;
+            rows.write_all(&sheet::encode_row(&sheet::result_row(plan, result, None))?)?;
+            query.after = result.task;
         }
         if !page.more {
+            if has_ended {
+                write_rows_without_result(&mut rows, plan, query.after + 1..plan.tasks() + 1)?;
+            }
             break;
         }
     }
     let mut rows = rows.into_inner()?;
     let size = rows.stream_position()?;
     rows.rewind()?;
-    archive.file(Path::new(sheet::FILE_NAME), plain(now_ms() as u64), size, rows)?;
+    archive.add_file(Path::new(sheet::FILE_NAME), stamp_at(now_ms() as u64, FILE_MODE), size, rows)?;
     archive.finish()
 }
 
+fn write_rows_without_result(rows: &mut impl Write, plan: &Plan, tasks: Range<TaskNumber>) -> io::Result<()> {
+    for task in tasks {
+        rows.write_all(&sheet::encode_row(&sheet::row_without_result(plan, task))?)?;
+    }
+    Ok(())
+}
+
+fn tar_header(kind: EntryType, stamp: Stamp, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(stamp.mode & PERMISSION_BITS);
+    header.set_mtime(stamp.modified_ns.max(0) as u64 / 1_000_000_000);
+    header
+}
+
+fn stamp_at(ms_since_1970: u64, mode: u32) -> Stamp {
+    Stamp { mode, modified_ns: ms_since_1970 as i64 * 1_000_000 }
+}
+
 struct Archive<'a, W: Write> {
-    node: &'a Node,
+    store: &'a Store,
     plan: &'a Plan,
     tar: Builder<W>,
-    /// They come last, so that nothing is unpacked through one.
+    /// Each link's path and target. Links are written last, so that nothing is unpacked through a link.
     links: Vec<(PathBuf, Text)>,
 }
 
 impl<W: Write> Archive<'_, W> {
-    fn file(&mut self, path: &Path, stamp: Stamp, size: u64, bytes: impl Read) -> io::Result<()> {
-        self.tar.append_data(&mut header(EntryType::Regular, stamp, size), path, bytes)
+    fn add_file(&mut self, path: &Path, stamp: Stamp, size: u64, bytes: impl Read) -> io::Result<()> {
+        self.tar.append_data(&mut tar_header(EntryType::Regular, stamp, size), path, bytes)
     }
 
-    fn add(&mut self, TaskResult { task, report, ended_ms, .. }: &TaskResult) -> Result<()> {
-        let store = &self.node.store;
-        for (path, log) in
-            sheet::log_files(*task, report).into_iter().filter_map(|(path, log)| Some((path, log?)))
-        {
-            self.file(&path, plain(*ended_ms), log.size(), store.read(log, 0)?)?;
+    fn add_result(&mut self, result: &TaskResult) -> Result<()> {
+        let store = self.store;
+        for (path, log) in sheet::log_files(result.task, &result.report) {
+            if let Some(log) = log {
+                self.add_file(&path, stamp_at(result.ended_ms, FILE_MODE), log.size(), store.read(log, 0)?)?;
+            }
         }
-        let Some(tree) = &report.outputs else { return Ok(()) };
-        let outputs = sheet::output_places(self.plan, *task, Path::new(""));
+        let Some(tree) = &result.report.outputs else { return Ok(()) };
+        let outputs = sheet::output_places(self.plan, result.task, Path::new(""));
+        // The first entry is the tree's root, which is no output.
         for entry in Restorer::new(store).tree(tree)?.entries().iter().skip(1) {
             let (index, inside) =
                 Output::locate(&outputs, entry.path.as_path()).context("an output is not the job's")?;
             let path = outputs[index].join(inside);
             match &entry.kind {
                 EntryKind::File(stamp, content) => {
-                    self.file(&path, *stamp, content.size(), store.read(content, 0)?)?
+                    self.add_file(&path, *stamp, content.size(), store.read(content, 0)?)?;
                 }
                 EntryKind::Folder(stamp) => {
-                    self.tar.append_data(&mut header(EntryType::Directory, *stamp, 0), path, io::empty())?;
+                    self.tar.append_data(
+                        &mut tar_header(EntryType::Directory, *stamp, 0),
+                        path,
+                        io::empty(),
+                    )?;
                 }
                 EntryKind::Link(target) => self.links.push((path, target.clone())),
             }
@@ -114,9 +136,9 @@ impl<W: Write> Archive<'_, W> {
         self.links.sort();
         // Two of a task's outputs may overlap, and then one link could lead through another.
         self.links.dedup_by(|(later, _), (earlier, _)| later.starts_with(earlier));
+        let stamp = stamp_at(now_ms() as u64, PERMISSION_BITS);
         for (path, target) in &self.links {
-            let mut header = header(EntryType::Symlink, Stamp { mode: 0o777, ..plain(now_ms() as u64) }, 0);
-            self.tar.append_link(&mut header, path, target.as_path())?;
+            self.tar.append_link(&mut tar_header(EntryType::Symlink, stamp, 0), path, target.as_path())?;
         }
         Ok(self.tar.into_inner()?.flush()?)
     }

@@ -1,13 +1,15 @@
-//! How the API says no.
+//! The API's answers to requests that fail.
 
 use aide::OperationOutput;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use troc_client::internal::api::Problem;
 
-use crate::api::Problem;
 use crate::failure::Failure;
+
+const MAX_REFUSAL_BYTES: usize = 1 << 20;
 
 pub(crate) struct ApiError(anyhow::Error);
 
@@ -30,23 +32,23 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// The description gives every route the same default response.
+/// The OpenAPI description gives every route the same default response, which stands for all errors.
 impl OperationOutput for ApiError {
     type Inner = Problem;
 }
 
-/// Puts axum's own refusals, as of an unknown route or malformed JSON, in the API's form.
+/// Gives axum's own refusals the form of the API's errors. Examples are an unknown route and malformed JSON.
 pub(super) async fn as_json(response: Response) -> Response {
     let status = response.status();
-    if !status.is_client_error()
-        || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json")
-    {
+    let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if is_json || !status.is_client_error() {
         return response;
     }
-    let said = axum::body::to_bytes(response.into_body(), 1 << 20).await.unwrap_or_default();
-    let error = match said.is_empty() {
-        true => format!("{status}; /v1/openapi.json lists the routes"),
-        false => String::from_utf8_lossy(&said).into(),
+    let body = axum::body::to_bytes(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
+    let error = if body.is_empty() {
+        format!("{status}; /v1/openapi.json lists the routes")
+    } else {
+        String::from_utf8_lossy(&body).into()
     };
     (status, Json(Problem { error })).into_response()
 }

@@ -1,7 +1,6 @@
 //! Finding jobs at the other nodes of this site, and passing requests about them to their owner.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::Json;
@@ -9,76 +8,84 @@ use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::StreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
-use troc_discovery::Member;
+use troc_client::internal::api::{Age, JobStatus, JobsQuery, SiteJob};
 use troc_model::{JobId, NodeId};
 
-use super::link::Link;
-use super::{Answer, ApiError, Connection, ConnectionState, Shared};
-use crate::api::{Age, JobStatus, JobsQuery, SiteJob};
+use super::{Answer, ApiError, Connection, ConnectionState, Services, Shared};
 use crate::caller::Caller;
-use crate::daemon::Node;
 use crate::failure::{Failure, refuse};
-use crate::journal::{handed, jobs};
+use crate::journal::handed::JobLocation;
+use crate::journal::jobs::no_such_job;
+use crate::services::site_link::ask_site;
+use crate::services::swarm::Swarm;
 
-const ASKED_AT_ONCE: usize = 64;
-
-/// A job, and its owner unless that is this node.
-pub(super) type Place = (JobId, Option<NodeId>);
-
-/// Wraps the routes under `/jobs/{job}`.
+/// Wraps the routes under `/jobs/{job}`. It finds the job, and answers here or asks the job's owner.
 pub(super) async fn to_owner(
-    State(node): Shared,
-    kept: Connection,
-    Path(names): Path<HashMap<String, String>>,
+    State(services): Shared,
+    connection: Connection,
+    Path(parameters): Path<HashMap<String, String>>,
     mut request: Request,
     here: Next,
 ) -> Result<Response, ApiError> {
-    let Some(job) = names.get("job") else { return Ok(here.run(request).await) };
-    let known = kept.job.lock().filter(|(id, _)| id.to_string() == *job);
-    let place = match known {
-        Some(place) => place,
-        None => locate(&node, &kept, job).await?.ok_or_else(|| jobs::no_such(job))?,
+    let Some(job) = parameters.get("job") else { return Ok(here.run(request).await) };
+    let remembered = connection.last_job.lock().filter(|location| location.id.to_string() == *job);
+    let location = match remembered {
+        Some(location) => location,
+        None => locate(&services, &connection, job).await?.ok_or_else(|| no_such_job(job))?,
     };
-    *kept.job.lock() = Some(place);
-    let (id, Some(owner)) = place else {
-        request.extensions_mut().insert(place.0);
+    *connection.last_job.lock() = Some(location);
+    let Some(owner) = location.other_owner else {
+        request.extensions_mut().insert(location.id);
         return Ok(here.run(request).await);
     };
     let (head, body) = request.into_parts();
-    let rest: String = head.uri.path().split('/').skip(3).flat_map(|part| ["/", part]).collect();
-    let path = format!("/jobs/{id}{rest}?{}", head.uri.query().unwrap_or_default());
-    Ok(kept.link(&node, owner).await?.send(head.method, &path, body).await?.map(Body::new))
+    // The path is `/jobs/{job}`, and then perhaps more.
+    let after_job: String = head.uri.path().split('/').skip(3).flat_map(|part| ["/", part]).collect();
+    let path = format!("/jobs/{}{after_job}?{}", location.id, head.uri.query().unwrap_or_default());
+    let response = connection.link(&services.swarm, owner).await?.send(head.method, &path, body).await?;
+    Ok(response.map(Body::new))
 }
 
 fn is_unknown(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Failure::Unknown(_)))
 }
 
-/// What was submitted here comes first, and only then is the site asked.
-async fn locate(node: &Arc<Node>, kept: &ConnectionState, job: &str) -> Result<Option<Place>> {
-    loop {
-        let (named, user) = (job.to_string(), kept.caller.only());
-        let (id, owner) = match node.journal.call(move |db| handed::find(db, &named, user.as_deref())).await?
-        {
-            Some((id, Some(owner))) => (id, owner),
-            None if job != "last" => return search(node, &kept.caller, job).await,
-            here => return Ok(here),
-        };
-        let asked = async { kept.link(node, owner).await?.get::<JobStatus>(&format!("/jobs/{id}")).await };
-        match asked.await {
-            Err(error) if is_unknown(&error) => node.journal.call(move |db| handed::remove(db, id)).await?,
-            asked => return asked.map(|_| Some((id, Some(owner)))).with_context(|| format!("job {id}")),
+/// Looks among the jobs that were submitted on this node, and only then asks the site.
+async fn locate(services: &Services, connection: &ConnectionState, job: &str) -> Result<Option<JobLocation>> {
+    while let Some(location) =
+        services.handed_jobs.locate(job.into(), connection.caller.restricted_to()).await?
+    {
+        let JobLocation { id, other_owner: Some(owner) } = location else { return Ok(Some(location)) };
+        if owner_has_job(&services.swarm, connection, owner, id).await.with_context(|| format!("job {id}"))? {
+            return Ok(Some(location));
         }
+        services.handed_jobs.forget(id).await?;
+    }
+    if job == "last" {
+        return Ok(None);
+    }
+    search_site(&services.swarm, &connection.caller, job).await
+}
+
+async fn owner_has_job(
+    swarm: &Swarm,
+    connection: &ConnectionState,
+    owner: NodeId,
+    id: JobId,
+) -> Result<bool> {
+    match connection.link(swarm, owner).await?.get::<JobStatus>(&format!("/jobs/{id}")).await {
+        Ok(_) => Ok(true),
+        Err(error) if is_unknown(&error) => Ok(false),
+        Err(error) => Err(error),
     }
 }
 
-async fn search(node: &Arc<Node>, caller: &Caller, job: &str) -> Result<Option<Place>> {
+async fn search_site(swarm: &Swarm, caller: &Caller, job: &str) -> Result<Option<JobLocation>> {
     let path = format!("/jobs/{}", utf8_percent_encode(job, NON_ALPHANUMERIC));
-    let (mut found, mut failure) = (Vec::new(), None);
-    for (member, answer) in ask_site::<JobStatus>(node, caller, &path).await {
+    let mut found = Vec::new();
+    let mut failure = None;
+    for (member, answer) in ask_site::<JobStatus>(swarm, caller, &path).await {
         match answer {
             Ok(status) => found.push((status.id, member)),
             Err(error) if is_unknown(&error) => {}
@@ -86,8 +93,9 @@ async fn search(node: &Arc<Node>, caller: &Caller, job: &str) -> Result<Option<P
         }
     }
     match &found[..] {
+        // A node that could not be asked may have the job.
         [] => failure.map_or(Ok(None), Err),
-        [(id, owner)] => Ok(Some((*id, Some(owner.id)))),
+        [(id, owner)] => Ok(Some(JobLocation { id: *id, other_owner: Some(owner.id) })),
         _ => {
             let jobs: Vec<String> =
                 found.iter().map(|(id, owner)| format!("{id} at {}", owner.name)).collect();
@@ -96,33 +104,16 @@ async fn search(node: &Arc<Node>, caller: &Caller, job: &str) -> Result<Option<P
     }
 }
 
-/// Asks every other live node of this site.
-pub(super) async fn ask_site<T: DeserializeOwned>(
-    node: &Arc<Node>,
-    caller: &Caller,
-    path: &str,
-) -> Vec<(Member, Result<T>)> {
-    let site = node.grid.discovery().credentials().site();
-    let members = node.grid.members().await.into_iter().filter(|member| member.site == site);
-    let ask = |member: Member| async move {
-        let answer = async { Link::open(node, member.id, caller).await?.get(path).await }.await;
-        (member, answer)
-    };
-    futures::stream::iter(members.map(ask).collect::<Vec<_>>())
-        .buffer_unordered(ASKED_AT_ONCE)
-        .collect()
-        .await
-}
-
-pub(super) async fn site_jobs(State(node): Shared, caller: Caller) -> Answer<Vec<SiteJob>> {
-    let own = node.jobs(caller.only(), JobsQuery { order: Age::Newest, ..Default::default() }).await?;
-    let mut lists = vec![(node.grid.id, node.names(node.grid.id).0, own)];
-    for (member, jobs) in ask_site(&node, &caller, "/jobs?order=newest").await {
-        lists.push((member.id, member.name, jobs?));
-    }
+pub(super) async fn site_jobs(State(services): Shared, caller: Caller) -> Answer<Vec<SiteJob>> {
+    let swarm = &services.swarm;
     let mut all = Vec::new();
-    for (owner_id, owner, jobs) in lists {
-        all.extend(jobs.into_iter().rev().map(|job| SiteJob { job, owner: owner.clone(), owner_id }));
+    let mut add = |owner_id: NodeId, owner: &str, newest_first: Vec<JobStatus>| {
+        all.extend(newest_first.into_iter().rev().map(|job| SiteJob { job, owner: owner.into(), owner_id }));
+    };
+    let latest = JobsQuery { order: Age::Newest, ..JobsQuery::default() };
+    add(swarm.own_id(), swarm.own_name(), services.job_queries.list(caller.restricted_to(), latest).await?);
+    for (member, jobs) in ask_site(swarm, &caller, "/jobs?order=newest").await {
+        add(member.id, &member.name, jobs?);
     }
     all.sort_by(|a, b| a.job.submitted.cmp(&b.job.submitted));
     Ok(Json(all))

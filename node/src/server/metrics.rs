@@ -1,32 +1,154 @@
-//! Metrics for Prometheus. They are read from the node at each scrape, so they cost nothing between two.
-
-use std::sync::atomic::Ordering::Relaxed;
+//! Metrics for Prometheus. They are read from the services at each scrape, so they cost nothing in between.
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
+use troc_client::internal::api::{CacheUsage, Counters, JobStatus, LedgerLine, NodeStatus, Tally, Traffic};
 
-use super::{ApiError, Shared};
-use crate::api::{CacheLevels, LedgerLine, Tally};
-use crate::journal::jobs;
+use super::{ApiError, Shared, status};
+use crate::services::run_counts::RunCounts;
 
-type Sample = (Vec<(&'static str, String)>, f64);
+const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+#[derive(Debug)]
+struct Sample {
+    labels: Vec<(&'static str, String)>,
+    value: f64,
+}
+
+#[derive(Debug)]
+struct Metric {
+    name: &'static str,
+    kind: MetricType,
+    help: &'static str,
+    samples: Vec<Sample>,
+}
 
 #[derive(Debug, Default)]
-struct Scrape(Vec<(&'static str, MetricType, &'static str, Vec<Sample>)>);
+struct Metrics(Vec<Metric>);
 
-impl Collector for Scrape {
+pub(super) async fn scrape(State(services): Shared) -> Result<Response, ApiError> {
+    let status = status::gather(&services, Vec::new()).await?;
+    let mut metrics = Metrics::default();
+    metrics.add_node(&status, &services.run_counts);
+    metrics.add_jobs(&services.job_queries.unfinished().await?);
+    metrics.add_cache(&status.cache);
+    metrics.add_transfers(&status.transfer);
+    metrics.add_ledger(&services.ledger.lines().await?);
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(metrics));
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(([(CONTENT_TYPE, MEDIA_TYPE)], page).into_response())
+}
+
+impl Metrics {
+    fn gauge(&mut self, name: &'static str, help: &'static str, samples: Vec<Sample>) {
+        self.0.push(Metric { name, kind: MetricType::Gauge, help, samples });
+    }
+
+    fn counter(&mut self, name: &'static str, help: &'static str, samples: Vec<Sample>) {
+        self.0.push(Metric { name, kind: MetricType::Counter, help, samples });
+    }
+
+    fn add_node(&mut self, status: &NodeStatus, runs: &RunCounts) {
+        let about =
+            sample([("name", &status.name), ("site", &status.site), ("version", &status.version)], 1.0);
+        self.gauge("troc_node_info", "The node's name, site and version", vec![about]);
+        self.gauge("troc_slots", "How many tasks the node can run at once", single(status.slots.into()));
+        self.gauge("troc_slots_in_use", "How many slots are taken", single(status.running.into()));
+        self.gauge(
+            "troc_disk_full",
+            "1 while the node takes no tasks for want of disk",
+            single(status.disk_full.into()),
+        );
+        let outcomes = by_label("outcome", [("succeeded", runs.succeeded()), ("failed", runs.failed())]);
+        self.counter("troc_runs", "Runs that have ended here", outcomes);
+        self.counter(
+            "troc_undecodable_messages",
+            "Messages from other nodes that could not be decoded",
+            single(status.undecodable_messages),
+        );
+    }
+
+    fn add_jobs(&mut self, unfinished: &[JobStatus]) {
+        let queued = unfinished.iter().map(|job| job.tasks.queued).sum();
+        let running = unfinished.iter().map(|job| job.tasks.running).sum();
+        self.gauge(
+            "troc_open_jobs",
+            "The node's own jobs that have not ended",
+            single(unfinished.len() as u64),
+        );
+        let states = by_label("state", [("queued", queued), ("running", running)]);
+        self.gauge("troc_open_tasks", "Tasks of the node's own jobs that have not ended", states);
+    }
+
+    fn add_cache(&mut self, cache: &CacheUsage) {
+        let levels = &cache.levels;
+        let tallies = [("known", levels.known), ("supplying", levels.supplying), ("working", levels.working)];
+        let by_level =
+            |value: fn(Tally) -> u64| by_label("level", tallies.map(|(name, tally)| (name, value(tally))));
+        self.gauge("troc_cache_blobs", "Blobs on disk", by_level(|tally| tally.blobs));
+        self.gauge("troc_cache_bytes", "The size of the blobs on disk", by_level(|tally| tally.bytes));
+        self.gauge("troc_cache_max_bytes", "The room for copies", single(cache.max_bytes));
+    }
+
+    fn add_transfers(&mut self, counters: &Counters) {
+        let protocols =
+            [("ftp", counters.ftp), ("bittorrent", counters.bittorrent), ("stream", counters.stream)];
+        let by_protocol = |value: fn(Traffic) -> u64| {
+            by_label("protocol", protocols.map(|(name, traffic)| (name, value(traffic))))
+        };
+        self.counter("troc_sent_bytes", "Bytes of blobs sent", by_protocol(|traffic| traffic.sent));
+        self.counter(
+            "troc_received_bytes",
+            "Bytes of blobs received",
+            by_protocol(|traffic| traffic.received),
+        );
+        self.counter(
+            "troc_rejected_downloads",
+            "Downloads that did not match their digest",
+            single(counters.rejected),
+        );
+    }
+
+    fn add_ledger(&mut self, ledger: &[LedgerLine]) {
+        let by_site = |value: fn(&LedgerLine) -> f64| {
+            let to_sample = |line: &LedgerLine| {
+                sample([("site", &line.site), ("site_id", &line.site_id.to_string())], value(line))
+            };
+            ledger.iter().map(to_sample).collect()
+        };
+        self.counter(
+            "troc_favours_received_seconds",
+            "Slot time from another site",
+            by_site(|line| line.received),
+        );
+        self.counter(
+            "troc_favours_supplied_seconds",
+            "Slot time for another site",
+            by_site(|line| line.supplied),
+        );
+        self.gauge(
+            "troc_favours_owed_seconds",
+            "Slot time that this site owes another",
+            by_site(|line| line.owed),
+        );
+    }
+}
+
+impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> std::fmt::Result {
-        for (name, kind, help, samples) in &self.0 {
+        for Metric { name, kind, help, samples } in &self.0 {
             let mut metric = encoder.encode_descriptor(name, help, None, *kind)?;
-            for (labels, value) in samples {
+            for Sample { labels, value } in samples {
                 let mut sample = metric.encode_family(labels)?;
                 match kind {
-                    Counter => sample.encode_counter::<NoLabelSet, _, f64>(value, None)?,
+                    MetricType::Counter => sample.encode_counter::<NoLabelSet, _, f64>(value, None)?,
                     _ => sample.encode_gauge(value)?,
                 }
             }
@@ -36,64 +158,15 @@ impl Collector for Scrape {
 }
 
 fn sample<const N: usize>(labels: [(&'static str, &str); N], value: f64) -> Sample {
-    (labels.map(|(name, text)| (name, text.into())).into(), value)
+    Sample { labels: labels.map(|(name, text)| (name, text.into())).into(), value }
 }
 
-fn one(value: u64) -> Vec<Sample> {
+/// The one sample of a metric that has no label.
+fn single(value: u64) -> Vec<Sample> {
     vec![sample([], value as f64)]
 }
 
-fn by<const N: usize>(label: &'static str, values: [(&str, u64); N]) -> Vec<Sample> {
+/// A sample for each value of one label.
+fn by_label<const N: usize>(label: &'static str, values: [(&str, u64); N]) -> Vec<Sample> {
     values.map(|(text, value)| sample([(label, text)], value as f64)).into()
-}
-
-pub(super) async fn scrape(State(node): Shared) -> Result<Response, ApiError> {
-    let (status, ledger) = (node.status(), node.ledger().await?);
-    let open: Vec<_> =
-        node.journal.call(jobs::open).await?.into_iter().map(|job| node.with_progress(job).tasks).collect();
-    let [failed, succeeded] = node.runs_ended.each_ref().map(|count| count.load(Relaxed));
-    let CacheLevels { known, supplying, working } = status.cache.levels;
-    let levels = |part: fn(Tally) -> u64| {
-        by("level", [("known", part(known)), ("supplying", part(supplying)), ("working", part(working))])
-    };
-    let moved = status.transfer;
-    let traffic = [("ftp", moved.ftp), ("bittorrent", moved.bittorrent), ("stream", moved.stream)];
-    let [sent, received] = [
-        traffic.map(|(name, bytes)| (name, bytes.sent)),
-        traffic.map(|(name, bytes)| (name, bytes.received)),
-    ];
-    let favours = |part: fn(&LedgerLine) -> f64| {
-        let line = |line: &LedgerLine| {
-            sample([("site", &line.site), ("site_id", &line.site_id.to_string())], part(line))
-        };
-        ledger.iter().map(line).collect()
-    };
-    let about = sample([("name", &status.name), ("site", &status.site), ("version", &status.version)], 1.0);
-    let tasks = [
-        ("queued", open.iter().map(|tasks| tasks.queued).sum()),
-        ("running", open.iter().map(|tasks| tasks.running).sum()),
-    ];
-    #[rustfmt::skip]
-    let metrics = vec![
-        ("troc_node_info", Gauge, "The node's name, site and version", vec![about]),
-        ("troc_slots", Gauge, "How many tasks the node can run at once", one(status.slots.into())),
-        ("troc_slots_in_use", Gauge, "How many of those are taken", one(status.running.into())),
-        ("troc_disk_full", Gauge, "1 while the node takes no tasks for want of disk", one(status.disk_full.into())),
-        ("troc_runs", Counter, "Runs that have ended here", by("outcome", [("succeeded", succeeded), ("failed", failed)])),
-        ("troc_open_jobs", Gauge, "The node's own jobs that have not ended", one(open.len() as u64)),
-        ("troc_open_tasks", Gauge, "Their tasks that have not ended", by("state", tasks)),
-        ("troc_cache_blobs", Gauge, "Blobs on disk", levels(|tally| tally.blobs)),
-        ("troc_cache_bytes", Gauge, "Their size", levels(|tally| tally.bytes)),
-        ("troc_cache_max_bytes", Gauge, "The room for copies", one(status.cache.max_bytes)),
-        ("troc_sent_bytes", Counter, "Bytes of blobs sent", by("protocol", sent)),
-        ("troc_received_bytes", Counter, "Bytes of blobs received", by("protocol", received)),
-        ("troc_rejected_downloads", Counter, "Downloads that did not match their digest", one(moved.rejected)),
-        ("troc_favours_received_seconds", Counter, "Slot time from another site", favours(|line| line.received)),
-        ("troc_favours_supplied_seconds", Counter, "Slot time for another site", favours(|line| line.supplied)),
-        ("troc_favours_owed_seconds", Gauge, "Slot time that this site owes another", favours(|line| line.owed)),
-    ];
-    let (mut registry, mut page) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scrape(metrics)));
-    text::encode(&mut page, &registry)?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page).into_response())
 }

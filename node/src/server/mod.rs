@@ -6,21 +6,23 @@
 mod archive;
 mod arriving;
 mod blobs;
+mod byte_stream;
+mod connection_state;
 mod data;
 mod errors;
 mod forward;
+mod grids;
 mod handover;
 mod jobs;
-mod kept;
-mod link;
 mod metrics;
 mod node;
-mod octets;
 mod openapi;
-mod pools;
 mod rights;
+mod settings;
 mod site;
 mod sockets;
+mod state;
+mod status;
 mod tasks;
 mod tree;
 
@@ -30,75 +32,76 @@ use aide::axum::ApiRouter;
 use aide::axum::routing::{get_with, post_with};
 use axum::extract::DefaultBodyLimit;
 use axum::{Json, Router, middleware};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use self::connection_state::ConnectionState;
 use self::errors::ApiError;
-pub(crate) use self::kept::ConnectionState;
-use self::openapi::says;
-pub(crate) use self::pools::{ManagerLink, site_loads};
+use self::openapi::summary;
 pub(crate) use self::site::serve_site;
 pub(crate) use self::sockets::Sockets;
+pub(crate) use self::state::{DashboardRequest, Services};
 use crate::caller::Caller;
-use crate::daemon::Node;
 
-/// The largest job description.
+/// The size of the largest job description.
 const MAX_JSON_BYTES: usize = 1 << 30;
 
-type Routes = ApiRouter<Arc<Node>>;
+type Routes = ApiRouter<Arc<Services>>;
 type Connection = axum::Extension<Arc<ConnectionState>>;
-type Shared = axum::extract::State<Arc<Node>>;
+type Shared = axum::extract::State<Arc<Services>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
-/// Each request needs an `Arc<ConnectionState>` among its extensions.
-pub(crate) fn router(node: &Arc<Node>) -> Router {
-    finish(routes(node), node)
+/// The whole API. Each request needs an `Arc<ConnectionState>` among its extensions.
+pub(crate) fn router(services: &Arc<Services>) -> Router {
+    into_router(routes(services), services)
 }
 
-fn routes(node: &Arc<Node>) -> Routes {
+fn routes(services: &Arc<Services>) -> Routes {
     let versioned = jobs::routes()
-        .route_layer(middleware::from_fn_with_state(node.clone(), forward::to_owner))
-        .api_route("/jobs", post_with(jobs::submit, says("Submit a job")))
+        .route_layer(middleware::from_fn_with_state(services.clone(), forward::to_owner))
+        .api_route("/jobs", post_with(jobs::submit, summary("Submit a job")))
         .api_route(
             "/site/jobs",
-            get_with(forward::site_jobs, says("List the latest jobs of each node of the site")),
+            get_with(forward::site_jobs, summary("List the latest jobs of each node of the site")),
         )
-        .api_route("/tree", get_with(tree::whole_tree, says("List the roles in the tree of the site")))
-        .api_route("/openapi.json", get_with(openapi::describe, says("Get this description")))
+        .api_route("/tree", get_with(tree::whole_tree, summary("List the roles in the tree of the site")))
+        .api_route("/openapi.json", get_with(openapi::describe, summary("Get this description")))
         .merge(handover::routes())
         .merge(node::routes())
-        .merge(pools::routes())
+        .merge(grids::routes())
+        .merge(settings::routes())
         .merge(blobs::routes())
         .merge(data::routes());
-    let metrics = get_with(metrics::scrape, says("Get metrics, for Prometheus"));
+    let metrics = get_with(metrics::scrape, summary("Get metrics, for Prometheus"));
     Routes::new().nest("/v1", versioned).api_route("/metrics", metrics)
 }
 
-fn finish(routes: Routes, node: &Arc<Node>) -> Router {
+fn into_router(routes: Routes, services: &Arc<Services>) -> Router {
+    // This frees the schemas that were gathered while the routes were made.
     aide::generate::reset_context();
     Router::from(routes)
         .layer(DefaultBodyLimit::max(MAX_JSON_BYTES))
         .layer(middleware::map_response(errors::as_json))
-        .with_state(node.clone())
+        .with_state(services.clone())
 }
 
-/// Serves one client.
-fn connection<S>(router: &Router, stream: S, caller: Caller) -> impl Future<Output = ()> + use<S>
-where
-    S: AsyncRead + AsyncWrite + Unpin,
-{
-    let (service, kept) = (TowerToHyperService::new(router.clone()), Arc::new(ConnectionState::new(caller)));
-    let service = hyper::service::service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(kept.clone());
-        hyper::service::Service::call(&service, request)
+/// Answers one client's requests until the client goes.
+async fn serve_connection(router: Router, stream: impl AsyncRead + AsyncWrite + Unpin, caller: Caller) {
+    let api = TowerToHyperService::new(router);
+    let state = Arc::new(ConnectionState::new(caller));
+    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+        request.extensions_mut().insert(state.clone());
+        api.call(request)
     });
-    let served = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-    async { _ = served.await }
+    _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
-/// Makes a change whole, also if its client goes away meanwhile.
-async fn whole<T: Send + 'static>(
+/// Runs a change to its end, even if its client goes away meanwhile.
+async fn uninterrupted<T: Send + 'static>(
     change: impl Future<Output = anyhow::Result<T>> + Send + 'static,
 ) -> Answer<T> {
     Ok(Json(tokio::spawn(change).await??))

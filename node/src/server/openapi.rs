@@ -9,11 +9,12 @@ use axum::Json;
 use axum::extract::State;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
+use troc_client::internal::api::Problem;
 
 use super::{Answer, Shared};
-use crate::api::Problem;
 use crate::config::Config;
 
+/// The name and description of each parameter that a route's path may have.
 const PARAMETERS: [(&str, &str); 7] = [
     ("job", "A job's id, its name, or `last`"),
     ("task", "A task's number, from 1"),
@@ -24,13 +25,13 @@ const PARAMETERS: [(&str, &str); 7] = [
     ("subject", "The name or id of a node or site"),
 ];
 
-pub(super) fn says(summary: &str) -> impl FnOnce(TransformOperation) -> TransformOperation {
-    move |operation| operation.summary(summary)
+pub(super) fn summary(text: &str) -> impl FnOnce(TransformOperation) -> TransformOperation {
+    move |operation| operation.summary(text)
 }
 
-pub(super) async fn describe(State(node): Shared) -> Answer<Value> {
+pub(super) async fn describe(State(services): Shared) -> Answer<Value> {
     let mut api = OpenApi::default();
-    _ = super::routes(&node).finish_api_with(&mut api, |api| {
+    _ = super::routes(&services).finish_api_with(&mut api, |api| {
         api.title("troc").version(env!("CARGO_PKG_VERSION")).default_response::<Json<Problem>>()
     });
     let mut api = serde_json::to_value(api)?;

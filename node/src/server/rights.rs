@@ -16,30 +16,28 @@ use crate::failure::Failure;
 impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
 
-    /// Another node of the site names its user in each request. Elsewhere a client is one user.
+    /// Another node of the site names a user in each request. Any other connection has one user.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let of_client = || parts.extensions.get::<Arc<ConnectionState>>().map(|kept| &kept.caller);
-        Ok(parts.extensions.get::<Self>().or_else(of_client).context("the request has no user")?.clone())
+        let of_connection =
+            || parts.extensions.get::<Arc<ConnectionState>>().map(|connection| &connection.caller);
+        Ok(parts.extensions.get::<Self>().or_else(of_connection).context("the request has no user")?.clone())
     }
 }
 
 impl OperationInput for Caller {}
 
-/// Keeps a route to those who administer the node.
+/// A route that takes this extractor is only for those who administer the node.
 pub(super) struct Admin;
 
 impl<S: Sync> FromRequestParts<S> for Admin {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        match Caller::from_request_parts(parts, state).await?.is_admin {
-            true => Ok(Self),
-            false => {
-                let reason =
-                    format!("only the node's own user, {}, may do that; try sudo", Caller::own().user);
-                Err(Failure::Forbidden(reason).into())
-            }
+        if Caller::from_request_parts(parts, state).await?.is_admin {
+            return Ok(Self);
         }
+        let reason = format!("only the node's own user, {}, may do that; try sudo", Caller::own().user);
+        Err(Failure::Forbidden(reason).into())
     }
 }
 

@@ -1,5 +1,5 @@
-//! The part of the API that the other nodes of this site get: this node's jobs, their blobs, its roles
-//! and its pools.
+//! The part of the API that the other nodes of this site get: this node's jobs and their blobs, its roles
+//! in the tree, and what the site's pools ask.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,68 +10,85 @@ use axum::routing::{get, post};
 use axum::{Extension, Json, middleware};
 use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
+use troc_client::internal::api::{JobStatus, Submission};
 use troc_discovery::{Member, Stream};
+use troc_scheduler::pool::{Load, Orders, Report};
 
-use super::{Answer, ApiError, Connection, Routes, Shared, blobs, link, pools, tree};
-use crate::api::{JobStatus, Submission};
+use super::{Answer, ApiError, Connection, Routes, Services, Shared, blobs, jobs, tree};
 use crate::caller::Caller;
-use crate::daemon::Node;
 use crate::failure::refused;
-use crate::journal::jobs;
+use crate::journal::jobs::Submitter;
+use crate::services::site_link::{CALLER_HEADER, until_silent};
 
-pub(crate) async fn serve_site(node: Arc<Node>, mut streams: mpsc::Receiver<(Member, Stream)>) {
-    let routes = super::jobs::routes()
+pub(crate) async fn serve_site(services: Arc<Services>, mut streams: mpsc::Receiver<(Member, Stream)>) {
+    let routes = jobs::routes()
         .route("/roles", get(tree::own_roles))
-        .route("/handover", get(check_lasts).post(take))
+        .route("/handover", get(check_can_own_jobs).post(take_over))
         .route("/handover/blobs", post(blobs::upload))
-        .merge(pools::site_routes())
-        .route_layer(middleware::map_request_with_state(node.clone(), identify));
-    let router = super::finish(Routes::new().nest("/v1", routes), &node);
+        .route("/load", get(load))
+        .route("/rental", post(answer_rented_node))
+        .route_layer(middleware::map_request_with_state(services.clone(), identify_caller_and_job));
+    let router = super::into_router(Routes::new().nest("/v1", routes), &services);
     while let Some((member, stream)) = streams.recv().await {
-        let router = router.clone().layer(Extension(member.clone()));
-        let (served, watcher) = (super::connection(&router, stream, Caller::own()), node.clone());
-        node.clients.spawn(async move {
-            tokio::select! { () = served => {}, () = link::until_silent(&watcher, member.id) => {} }
+        let node = member.id;
+        let serving = super::serve_connection(router.clone().layer(Extension(member)), stream, Caller::own());
+        let swarm = services.swarm.clone();
+        let connection = services.clients.track_future(async move {
+            tokio::select! {
+                () = serving => {}
+                () = until_silent(&swarm, node) => {}
+            }
         });
+        services.watchdog.spawn_connection("a request from a node of the site", connection);
     }
 }
 
-/// Finds whom the other node asks for, and which of that user's jobs it means.
-async fn identify(
-    State(node): Shared,
-    Path(mut names): Path<HashMap<String, String>>,
+/// Finds the user on whose behalf the other node asks, and which of that user's jobs it means.
+async fn identify_caller_and_job(
+    State(services): Shared,
+    Path(mut parameters): Path<HashMap<String, String>>,
     mut request: Request,
 ) -> Result<Request, ApiError> {
-    let named = request.headers().get(link::CALLER).context("the request names no user")?;
-    let caller: Caller = serde_json::from_slice(&Vec::from_iter(percent_decode(named.as_bytes())))?;
-    if let Some(job) = names.remove("job") {
-        let user = caller.only();
-        request
-            .extensions_mut()
-            .insert(node.journal.call(move |db| jobs::resolve(db, &job, user.as_deref())).await?);
+    let header = request.headers().get(CALLER_HEADER).context("the request names no user")?;
+    let caller: Caller = serde_json::from_slice(&Vec::from_iter(percent_decode(header.as_bytes())))?;
+    if let Some(job) = parameters.remove("job") {
+        let id = services.job_queries.resolve(job, caller.restricted_to()).await?;
+        request.extensions_mut().insert(id);
     }
     request.extensions_mut().insert(caller);
     Ok(request)
 }
 
-/// A node that leaves when it is idle would take the results with it.
-async fn check_lasts(State(node): Shared) -> Answer<()> {
-    let status = node.status();
-    if node.rental().is_some() {
-        return Err(refused(format!("the node {} is rented, and may be released", status.name)).into());
+/// A node that may leave by itself would take the job's results with it.
+async fn check_can_own_jobs(State(services): Shared) -> Answer<()> {
+    let name = services.swarm.own_name();
+    if services.swarm.rental().is_some() {
+        return Err(refused(format!("the node {name} is rented, and may be released")).into());
     }
-    if status.on_demand {
+    if services.idleness.is_on_demand {
         let remedy = "start it there with `troc node --detach`";
-        return Err(refused(format!("the node {} leaves when it is idle; {remedy}", status.name)).into());
+        return Err(refused(format!("the node {name} leaves when it is idle; {remedy}")).into());
     }
     Ok(Json(()))
 }
 
-async fn take(
-    node: Shared,
-    kept: Connection,
+async fn take_over(
+    services: Shared,
+    connection: Connection,
     caller: Caller,
     Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
-    super::jobs::take(node, kept, submission, caller.user, false).await
+    jobs::accept(services, connection, submission, Submitter { user: caller.user, is_from_here: false }).await
+}
+
+async fn load(State(services): Shared) -> Json<Load> {
+    Json(services.scheduler.ask(|scheduler| scheduler.load()).await)
+}
+
+async fn answer_rented_node(
+    State(services): Shared,
+    Extension(sender): Extension<Member>,
+    Json(report): Json<Report>,
+) -> Json<Orders> {
+    Json(services.pools.answer_report(&sender, report))
 }

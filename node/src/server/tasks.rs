@@ -3,45 +3,49 @@
 use aide::axum::routing::get_with;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
+use troc_client::internal::api::{Log, LogQuery, TaskStatus, Timeline, TimelineQuery};
 use troc_model::TaskNumber;
 
-use super::jobs::Named;
-use super::octets::Octets;
-use super::{Answer, ApiError, Connection, Routes, Shared, says};
-use crate::api::{Log, LogQuery, TaskStatus, Timeline, TimelineQuery};
+use super::byte_stream::ByteStream;
+use super::jobs::ResolvedJob;
+use super::{Answer, ApiError, Connection, Routes, Shared, summary};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .api_route("/jobs/{job}/timeline", get_with(timeline, says("List when and where tasks ran, and run")))
-        .api_route("/jobs/{job}/tasks/{task}", get_with(task, says("Get a task")))
+        .api_route(
+            "/jobs/{job}/timeline",
+            get_with(timeline, summary("List when and where tasks ran, and run")),
+        )
+        .api_route("/jobs/{job}/tasks/{task}", get_with(task, summary("Get a task")))
         .api_route(
             "/jobs/{job}/tasks/{task}/{log}",
-            get_with(log, says("Get what a task has printed so far")),
+            get_with(log, summary("Get what a task has printed so far")),
         )
 }
 
 async fn timeline(
-    State(node): Shared,
-    Extension(id): Named,
+    State(services): Shared,
+    Extension(id): ResolvedJob,
     query: Query<TimelineQuery>,
 ) -> Answer<Timeline> {
-    Ok(Json(node.timeline(id, query.0).await?))
+    Ok(Json(services.job_queries.timeline(id, query.0).await?))
 }
 
 async fn task(
-    State(node): Shared,
-    kept: Connection,
-    Extension(id): Named,
+    State(services): Shared,
+    connection: Connection,
+    Extension(id): ResolvedJob,
     Path((_, task)): Path<(String, TaskNumber)>,
 ) -> Answer<TaskStatus> {
-    Ok(Json(node.task(id, &*kept.plan(&node, id).await?, task).await?))
+    let plan = connection.plan(&services.job_queries, id).await?;
+    Ok(Json(services.job_queries.task(id, &plan, task).await?))
 }
 
 async fn log(
-    State(node): Shared,
-    Extension(id): Named,
+    State(services): Shared,
+    Extension(id): ResolvedJob,
     Path((_, task, log)): Path<(String, TaskNumber, Log)>,
     query: Query<LogQuery>,
-) -> Result<Octets, ApiError> {
-    Ok(Octets::read_from(node.log(id, task, log, query.0).await?))
+) -> Result<ByteStream, ApiError> {
+    Ok(ByteStream::read_from(services.job_queries.log(id, task, log, query.0).await?))
 }

@@ -1,44 +1,52 @@
-//! The site's tree, as its live nodes tell of their roles.
+//! The site's tree, put together from the roles that its live nodes report.
 
 use axum::Json;
 use axum::extract::State;
-use troc_scheduler::{Role, RoleId, unstable_nodes};
+use troc_client::internal::api::{RoleKind, TreeRow};
+use troc_scheduler::internal::{Role, RoleId, unstable_nodes};
 
-use super::{Shared, forward};
-use crate::api::{RoleKind, TreeRow};
+use super::Shared;
 use crate::caller::Caller;
+use crate::services::site_link::ask_site;
 
-pub(super) async fn own_roles(State(node): Shared) -> Json<Vec<Role>> {
-    Json(node.roles())
+pub(super) async fn own_roles(State(services): Shared) -> Json<Vec<Role>> {
+    Json(services.scheduler.ask(|scheduler| scheduler.roles()).await)
 }
 
-fn name(RoleId { node, number }: RoleId) -> String {
+pub(super) async fn whole_tree(State(services): Shared, caller: Caller) -> Json<Vec<TreeRow>> {
+    let mut roles = Vec::new();
+    for (member, answer) in ask_site::<Vec<Role>>(&services.swarm, &caller, "/roles").await {
+        // A node may speak only of its own roles.
+        roles.extend(answer.unwrap_or_default().into_iter().filter(|role| role.id.node == member.id));
+    }
+    roles.extend(services.scheduler.ask(|scheduler| scheduler.roles()).await);
+    let unstable = unstable_nodes(&roles);
+    let to_row = |role: Role| TreeRow {
+        id: role_name(role.id),
+        role: role_kind(&role),
+        node: services.swarm.name_of(role.id.node),
+        node_id: role.id.node,
+        parent: role.parent.map(role_name),
+        slots: role.slots,
+        free: role.free,
+        guests: role.guests,
+        stable: !unstable.contains(&role.id.node),
+    };
+    let mut rows: Vec<TreeRow> = roles.into_iter().map(to_row).collect();
+    rows.sort_by(|a, b| (a.role as u8, &a.node, &a.id).cmp(&(b.role as u8, &b.node, &b.id)));
+    Json(rows)
+}
+
+fn role_name(RoleId { node, number }: RoleId) -> String {
     format!("{node:.16}-{number:x}")
 }
 
-pub(super) async fn whole_tree(State(node): Shared, caller: Caller) -> Json<Vec<TreeRow>> {
-    let answers = forward::ask_site::<Vec<Role>>(&node, &caller, "/roles").await;
-    let of_member = |(member, roles): (troc_discovery::Member, anyhow::Result<Vec<Role>>)| {
-        roles.into_iter().flatten().filter(move |role| role.id.node == member.id)
-    };
-    let roles: Vec<Role> = answers.into_iter().flat_map(of_member).chain(node.roles()).collect();
-    let unstable = unstable_nodes(&roles);
-    let row = |Role { id, parent, slots, free, guests, .. }: Role| TreeRow {
-        id: name(id),
-        role: match parent {
-            _ if id.is_worker() => RoleKind::Worker,
-            Some(_) => RoleKind::Agent,
-            None => RoleKind::Master,
-        },
-        node: node.names(id.node).0,
-        node_id: id.node,
-        parent: parent.map(name),
-        slots,
-        free,
-        guests,
-        stable: !unstable.contains(&id.node),
-    };
-    let mut rows: Vec<TreeRow> = roles.into_iter().map(row).collect();
-    rows.sort_by(|a, b| (a.role as u8, &a.node, &a.id).cmp(&(b.role as u8, &b.node, &b.id)));
-    Json(rows)
+fn role_kind(role: &Role) -> RoleKind {
+    if role.id.is_worker() {
+        RoleKind::Worker
+    } else if role.parent.is_some() {
+        RoleKind::Agent
+    } else {
+        RoleKind::Master
+    }
 }

@@ -1,0 +1,188 @@
+//! The order in which a node opens what it has stored, and starts its services.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use troc_cache::Store;
+use troc_discovery::internal::{Inbox, Incoming};
+use troc_discovery::{Member, Stream};
+use troc_model::internal::Build;
+use troc_runner::Runner;
+use troc_scheduler::internal::{Peer, Scheduler};
+use troc_transfer::DataManager;
+
+use super::wiring::{self, Resources, Wired};
+use super::{Launch, Mode};
+use crate::dashboard::Dashboard;
+use crate::home::Home;
+use crate::journal::{self, Journal};
+use crate::membership::Membership;
+use crate::server::{self, Services, Sockets};
+use crate::services::indices::Indices;
+use crate::services::pools::RentedNode;
+use crate::services::scheduler_task;
+use crate::services::shutdown::Shutdown;
+use crate::services::swarm::Swarm;
+
+/// How many messages, or streams of one kind, may wait. A member that sends more is slowed down.
+const INBOX_SIZE: usize = 256;
+const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct StartedNode {
+    pub(super) services: Arc<Services>,
+    /// A node without slots has no use for indices.
+    pub(super) indices: Option<Indices>,
+}
+
+/// The receiving ends of discovery's [`Inbox`].
+struct InboxQueues {
+    messages: mpsc::Receiver<Incoming>,
+    data_streams: mpsc::Receiver<(Member, Stream)>,
+    site_streams: mpsc::Receiver<(Member, Stream)>,
+    log_streams: mpsc::Receiver<(Member, Stream)>,
+}
+
+fn inbox() -> (Inbox, InboxQueues) {
+    let (message_sender, messages) = mpsc::channel(INBOX_SIZE);
+    let (data_sender, data_streams) = mpsc::channel(INBOX_SIZE);
+    let (site_sender, site_streams) = mpsc::channel(INBOX_SIZE);
+    let (log_sender, log_streams) = mpsc::channel(INBOX_SIZE);
+    let inbox = Inbox {
+        messages: message_sender,
+        streams: data_sender,
+        site_streams: site_sender,
+        log_streams: log_sender,
+    };
+    (inbox, InboxQueues { messages, data_streams, site_streams, log_streams })
+}
+
+pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
+    // A provider may send this signal to a rented node that is still joining.
+    let end_warning = signal(SignalKind::user_defined1())?;
+    let (inbox, queues) = inbox();
+    let resources = open_resources(&launch, inbox).await?;
+    let config = launch.settings.current();
+    let sockets = Sockets::open(&launch.home, &config.node.shared_socket)?;
+    if launch.mode == Mode::OnDemand {
+        fs::write(launch.home.on_demand_marker(), "")?;
+    } else {
+        _ = fs::remove_file(launch.home.on_demand_marker());
+    }
+
+    let incarnation = resources.journal.incarnation;
+    let Wired { services, performers, mailbox, indices, live_logs, dashboard_requests } =
+        wiring::wire(&launch, resources)?;
+    let Services { swarm, watchdog, .. } = &*services;
+    let own =
+        Peer { node: swarm.own_id(), site: swarm.own_site(), is_stranger: false, build: Build::CURRENT };
+    let capacity = services.capacity.measure().await?.for_tasks;
+    let scheduler = Scheduler::new(own, incarnation, capacity, config.scheduling(swarm.rental().is_some()));
+    watchdog
+        .spawn_loop("the scheduler", scheduler_task::run(scheduler, performers, mailbox, queues.messages));
+    watchdog.spawn_loop("serving data", services.data.clone().serve(queues.data_streams));
+    services.grids.start_saving_changes();
+
+    services.rules.apply().await?;
+    indices.load_attendance().await;
+    services.ledger.load().await?;
+    services.jobs.resume_unfinished().await?;
+    services.pools.load().await?;
+    services.scheduler.start().await;
+
+    let indices = (config.node.slots > 0).then_some(indices);
+    if let Some(indices) = &indices {
+        watchdog.spawn_loop("measuring the machine", indices.clone().keep_measuring());
+    }
+    start_periodic_work(&services, end_warning);
+    watchdog.spawn_loop("serving the site's API", server::serve_site(services.clone(), queues.site_streams));
+    watchdog.spawn_loop("serving running tasks' logs", live_logs.serve(queues.log_streams, watchdog.clone()));
+    let api = server::router(&services);
+    let dashboard = Dashboard::start(api.clone(), &services).await?;
+    watchdog.spawn_loop("granting access to the dashboard", dashboard.grant_access(dashboard_requests));
+    services.grids.until_placed_in_tree().await;
+    sockets.serve(&api, &services.clients, watchdog);
+
+    let credentials = swarm.credentials();
+    let grid = credentials.grids().first().map(|pass| pass.grid_name());
+    let listen = swarm.discovery().listen_address();
+    tracing::info!(name = config.node.name, %listen, grid, slots = config.node.slots, "ready");
+    Ok(StartedNode { services, indices })
+}
+
+/// Opens the journal, the cache and the runner, joins a grid if the node was told to, and listens.
+async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
+    let Launch { home, home_lock, watchdog, .. } = launch;
+    let config = launch.settings.current();
+    let journal = Journal::open(&home.journal())?;
+    let watched_journal = journal.clone();
+    watchdog.spawn_loop("the journal's thread", async move { watched_journal.until_thread_ends().await });
+    let owned = journal.call(journal::owned_blobs).await?;
+    let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
+    let runner = Runner::new(&home.work(), home.root(), config.sandbox.clone())
+        .context("cannot prepare the folder for tasks")?;
+    if let Some(reason) = runner.weakness() {
+        tracing::warn!("this node takes no guests: {reason}");
+    }
+
+    let saved = Membership::load(home, home_lock)?;
+    let joined = match &launch.join {
+        Some(join) => saved.after(join, &config.node).await?,
+        None => None,
+    };
+    let membership = joined.clone().unwrap_or(saved);
+    let (swarm, ports) = Swarm::start(membership, &config, inbox, watchdog.clone()).await?;
+    let network = Arc::new(swarm.clone());
+    let transfers =
+        DataManager::new(store.clone(), network, config.transfer.clone(), launch.data_runtime.clone())?;
+    transfers.listen(ports).await?;
+    // A node that cannot listen stays out of the grid that it was to join.
+    if let Some(joined) = joined {
+        joined.save(home, home_lock)?;
+    }
+    Ok(Resources { journal, store, runner: Arc::new(runner), swarm, transfers })
+}
+
+fn start_periodic_work(services: &Services, end_warning: Signal) {
+    let Services { watchdog, shutdown, idleness, .. } = services;
+    watchdog.spawn_loop("measuring the free disk", services.capacity.clone().keep_reporting());
+    watchdog.spawn_loop("forgetting old jobs", services.jobs.clone().keep_forgetting_old());
+    watchdog.spawn("watching the socket", stop_without_socket(services.home.clone(), shutdown.clone()));
+
+    let pools = services.pools.clone();
+    let pools_shutdown = shutdown.clone();
+    watchdog.spawn("managing pools", async move {
+        pools_shutdown.unless_requested(pools.keep_ticking()).await;
+    });
+    if idleness.is_on_demand {
+        let Services { data, jobs, settings, .. } = services;
+        let stopping =
+            idleness.clone().stop_when_idle(data.clone(), jobs.clone(), settings.clone(), shutdown.clone());
+        watchdog.spawn("leaving when idle", stopping);
+    }
+    if let Some(rental) = services.swarm.rental() {
+        let rented = RentedNode {
+            manager: rental.manager,
+            end_warning,
+            run_counts: services.run_counts.clone(),
+            swarm: services.swarm.clone(),
+            scheduler: services.scheduler.clone(),
+            shutdown: shutdown.clone(),
+        };
+        watchdog.spawn("reporting to the pool's manager", rented.serve());
+    }
+}
+
+/// No command could reach or stop a node whose socket has gone.
+async fn stop_without_socket(home: Home, shutdown: Shutdown) {
+    loop {
+        tokio::time::sleep(SOCKET_CHECK_INTERVAL).await;
+        if !home.socket().exists() && !shutdown.is_requested() {
+            tracing::warn!("the home folder or its socket was removed");
+            return shutdown.request();
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Making each service, and giving it the handles that it needs. Nothing is started here.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+use troc_cache::Store;
+use troc_runner::Runner;
+use troc_transfer::DataManager;
+
+use super::{Launch, Mode};
+use crate::journal::Journal;
+use crate::server::{DashboardRequest, Services};
+use crate::services::capacity::Capacity;
+use crate::services::data::{Cache, Data, Fetches};
+use crate::services::idleness::Idleness;
+use crate::services::indices::Indices;
+use crate::services::jobs::{Checkpoints, HandedJobs, JobQueries, Jobs, OpenJobs, Results};
+use crate::services::ledger::Ledger;
+use crate::services::live_logs::LiveLogs;
+use crate::services::member_search::MemberSearch;
+use crate::services::membership::{Bans, Grids, MembershipFile};
+use crate::services::pools::Pools;
+use crate::services::rules::Rules;
+use crate::services::run_counts::RunCounts;
+use crate::services::runs::{RunContext, Runs};
+use crate::services::scheduler_handle::{Mailbox, SchedulerHandle};
+use crate::services::scheduler_task::{Outbox, Performers};
+use crate::services::sensors::Sensors;
+use crate::services::shutdown::Shutdown;
+use crate::services::swarm::Swarm;
+
+const MAX_DASHBOARD_REQUESTS: usize = 16;
+
+/// What the services are built on.
+pub(super) struct Resources {
+    pub(super) journal: Journal,
+    pub(super) store: Store,
+    pub(super) runner: Arc<Runner>,
+    pub(super) swarm: Swarm,
+    pub(super) transfers: DataManager,
+}
+
+pub(super) struct Wired {
+    /// For the API server.
+    pub(super) services: Arc<Services>,
+    /// For the scheduler's task, like `mailbox`.
+    pub(super) performers: Performers,
+    pub(super) mailbox: Mailbox,
+    pub(super) indices: Indices,
+    pub(super) live_logs: LiveLogs,
+    pub(super) dashboard_requests: mpsc::Receiver<DashboardRequest>,
+}
+
+pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
+    let Launch { home, home_lock, settings, watchdog, .. } = launch;
+    let Resources { journal, store, runner, swarm, transfers } = resources;
+    let (scheduler, mailbox) = SchedulerHandle::new();
+    let shutdown = Shutdown::new(home.clone());
+
+    let capacity = Capacity::new(home.clone(), settings.clone(), scheduler.clone());
+    let sensors =
+        Sensors::new(home.clone(), settings.clone(), scheduler.clone(), shutdown.clone(), watchdog.clone());
+    let indices = Indices {
+        home: home.clone(),
+        home_lock: home_lock.clone(),
+        sensors: sensors.clone(),
+        capacity: capacity.clone(),
+        scheduler: scheduler.clone(),
+    };
+    let rules = Rules::new(
+        home.clone(),
+        home_lock.clone(),
+        settings.clone(),
+        swarm.clone(),
+        scheduler.clone(),
+        watchdog.clone(),
+    );
+
+    let ledger = Ledger::new(journal.clone(), swarm.clone(), scheduler.clone(), watchdog.clone());
+    let membership_file = MembershipFile::new(home.clone(), home_lock.clone());
+    let bans = Bans::new(swarm.clone(), membership_file.clone(), ledger.clone());
+    let grids = Grids {
+        swarm: swarm.clone(),
+        file: membership_file,
+        transfers: transfers.clone(),
+        ledger: ledger.clone(),
+        rules: rules.clone(),
+        settings: settings.clone(),
+        scheduler: scheduler.clone(),
+        shutdown: shutdown.clone(),
+        watchdog: watchdog.clone(),
+    };
+    let pools = Pools::new(
+        home.clone(),
+        journal.clone(),
+        settings.clone(),
+        swarm.clone(),
+        scheduler.clone(),
+        watchdog.clone(),
+    )?;
+
+    let live_logs = LiveLogs::new(swarm.clone());
+    let run_counts = RunCounts::default();
+    let runs = Runs::new(RunContext {
+        own_id: swarm.own_id(),
+        store: store.clone(),
+        transfers: transfers.clone(),
+        runner: runner.clone(),
+        settings: settings.clone(),
+        capacity: capacity.clone(),
+        live_logs: live_logs.clone(),
+        run_counts: run_counts.clone(),
+        scheduler: scheduler.clone(),
+        watchdog: watchdog.clone(),
+    });
+
+    let open_jobs = OpenJobs::new(transfers.clone());
+    let checkpoints = Checkpoints {
+        own_id: swarm.own_id(),
+        open_jobs: open_jobs.clone(),
+        journal: journal.clone(),
+        store: store.clone(),
+        transfers: transfers.clone(),
+        scheduler: scheduler.clone(),
+        watchdog: watchdog.clone(),
+    };
+    let results = Arc::new(Results {
+        open_jobs: open_jobs.clone(),
+        journal: journal.clone(),
+        store: store.clone(),
+        transfers: transfers.clone(),
+        swarm: swarm.clone(),
+        ledger: ledger.clone(),
+        capacity: capacity.clone(),
+        scheduler: scheduler.clone(),
+        watchdog: watchdog.clone(),
+    });
+    let jobs = Jobs::new(
+        open_jobs.clone(),
+        checkpoints.clone(),
+        journal.clone(),
+        store.clone(),
+        settings.clone(),
+        scheduler.clone(),
+    );
+    let job_queries = JobQueries {
+        open_jobs: open_jobs.clone(),
+        journal: journal.clone(),
+        store: store.clone(),
+        live_logs: live_logs.clone(),
+        swarm: swarm.clone(),
+        scheduler: scheduler.clone(),
+    };
+
+    let performers = Performers {
+        outbox: Outbox::new(store.clone(), swarm.clone(), watchdog.clone()),
+        swarm: swarm.clone(),
+        member_search: MemberSearch::new(swarm.clone(), scheduler.clone(), watchdog.clone()),
+        open_jobs,
+        results,
+        checkpoints,
+        runs,
+        sensors: sensors.clone(),
+        ledger: ledger.clone(),
+        rules: rules.clone(),
+    };
+
+    let clients = TaskTracker::new();
+    let idleness = Idleness {
+        is_on_demand: launch.mode == Mode::OnDemand,
+        clients: clients.clone(),
+        pools: pools.clone(),
+        scheduler: scheduler.clone(),
+    };
+    let (dashboard, dashboard_requests) = mpsc::channel(MAX_DASHBOARD_REQUESTS);
+    let services = Arc::new(Services {
+        jobs,
+        job_queries,
+        handed_jobs: HandedJobs::new(journal.clone()),
+        data: Data::new(store.clone(), transfers, journal, swarm.clone()),
+        fetches: Fetches::new(store.clone(), settings.clone()),
+        cache: Cache::new(store),
+        swarm,
+        grids,
+        bans,
+        ledger,
+        pools,
+        sensors,
+        rules,
+        capacity,
+        runner,
+        run_counts,
+        scheduler,
+        home: home.clone(),
+        settings: settings.clone(),
+        clients,
+        dashboard,
+        idleness,
+        shutdown,
+        watchdog: watchdog.clone(),
+    });
+    Ok(Wired { services, performers, mailbox, indices, live_logs, dashboard_requests })
+}

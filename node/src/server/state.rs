@@ -1,0 +1,63 @@
+//! What the API's handlers can reach.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::TaskTracker;
+use troc_client::internal::api::Access;
+use troc_runner::Runner;
+
+use crate::caller::Caller;
+use crate::home::Home;
+use crate::services::capacity::Capacity;
+use crate::services::data::{Cache, Data, Fetches};
+use crate::services::idleness::Idleness;
+use crate::services::jobs::{HandedJobs, JobQueries, Jobs};
+use crate::services::ledger::Ledger;
+use crate::services::membership::{Bans, Grids};
+use crate::services::pools::Pools;
+use crate::services::rules::Rules;
+use crate::services::run_counts::RunCounts;
+use crate::services::scheduler_handle::SchedulerHandle;
+use crate::services::sensors::Sensors;
+use crate::services::settings::Settings;
+use crate::services::shutdown::Shutdown;
+use crate::services::swarm::Swarm;
+use crate::services::watchdog::Watchdog;
+
+/// A handle on each service that a route needs. It has no behaviour of its own, and no service has it.
+pub(crate) struct Services {
+    pub(crate) jobs: Jobs,
+    pub(crate) job_queries: JobQueries,
+    pub(crate) handed_jobs: HandedJobs,
+    pub(crate) data: Data,
+    pub(crate) fetches: Fetches,
+    pub(crate) cache: Cache,
+    pub(crate) swarm: Swarm,
+    pub(crate) grids: Grids,
+    pub(crate) bans: Bans,
+    pub(crate) ledger: Ledger,
+    pub(crate) pools: Pools,
+    pub(crate) sensors: Sensors,
+    pub(crate) rules: Rules,
+    pub(crate) capacity: Capacity,
+    pub(crate) runner: Arc<Runner>,
+    pub(crate) run_counts: RunCounts,
+    pub(crate) scheduler: SchedulerHandle,
+    pub(crate) home: Home,
+    pub(crate) settings: Settings,
+    /// Has a token for each connection to the API.
+    pub(crate) clients: TaskTracker,
+    /// The dashboard is built on the API, so the API reaches it only through this queue.
+    pub(crate) dashboard: mpsc::Sender<DashboardRequest>,
+    pub(crate) idleness: Idleness,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) watchdog: Watchdog,
+}
+
+/// Asks the dashboard to let a user in.
+pub(crate) struct DashboardRequest {
+    pub(crate) caller: Caller,
+    pub(crate) reply: oneshot::Sender<Result<Access>>,
+}

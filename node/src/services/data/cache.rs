@@ -1,0 +1,138 @@
+//! What users may do with the cache: store blobs, list them, check them and free their room.
+
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use troc_cache::{Hold, HoldingSink, Listing, Sink, Store};
+use troc_client::internal::api::{
+    BlobsQuery, CacheLevels, CacheUsage, CachedBlob, Level, Limit, Tally, Verified,
+};
+use troc_model::{BlobRef, Digest};
+
+use crate::blocking::blocking;
+use crate::failure::{refused, unknown};
+
+const DEFAULT_PAGE_SIZE: u32 = 1000;
+
+#[derive(Clone)]
+pub(crate) struct Cache {
+    store: Store,
+}
+
+impl Cache {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Stores a blob, which stays for as long as the hold.
+    pub(crate) async fn put(&self, bytes: impl Read + Send + 'static) -> Result<(BlobRef, Hold)> {
+        let store = self.store.clone();
+        blocking(move || {
+            let mut hold = store.hold([]);
+            let blob = HoldingSink(&mut hold).put(bytes).context("cannot write to the cache")?;
+            Ok((blob, hold))
+        })
+        .await
+    }
+
+    pub(crate) fn find(&self, digest: Digest) -> Result<BlobRef> {
+        self.store.levels(|levels| levels.find(digest)).ok_or_else(|| not_cached(digest))
+    }
+
+    pub(crate) fn list(&self, query: BlobsQuery) -> Vec<CachedBlob> {
+        let is_wanted = |blob: &CachedBlob| query.level.is_none_or(|level| level == blob.level);
+        let limit = Limit::or(query.limit, DEFAULT_PAGE_SIZE);
+        self.store.levels(|levels| {
+            levels.list_after(query.after).map(describe).filter(is_wanted).take(limit).collect()
+        })
+    }
+
+    pub(crate) fn usage(&self) -> CacheUsage {
+        self.store.levels(|levels| {
+            let tally = |level| {
+                let (blobs, bytes) = levels.tally(level);
+                Tally { blobs, bytes }
+            };
+            let usage = levels.usage();
+            CacheUsage {
+                owned_bytes: usage.owned,
+                copied_bytes: usage.copies,
+                pinned_bytes: usage.pinned,
+                max_bytes: levels.limits().max_bytes,
+                levels: CacheLevels {
+                    known: tally(troc_cache::Level::Known),
+                    supplying: tally(troc_cache::Level::Supplying),
+                    working: tally(troc_cache::Level::Working),
+                },
+            }
+        })
+    }
+
+    /// The size of all blobs, whether they are owned or copies.
+    pub(crate) fn used_bytes(&self) -> u64 {
+        let usage = self.store.levels(|levels| levels.usage());
+        usage.owned + usage.copies
+    }
+
+    /// Reads every blob, and drops the damaged blobs.
+    pub(crate) async fn verify(&self) -> Result<Verified> {
+        let store = self.store.clone();
+        blocking(move || {
+            let blobs: Vec<BlobRef> =
+                store.levels(|levels| levels.list().map(|listing| listing.blob).collect());
+            let mut damaged = Vec::new();
+            for &blob in &blobs {
+                if !store.verify(blob) {
+                    damaged.push(blob.digest);
+                }
+            }
+            Ok(Verified { checked: blobs.len() as u64, damaged })
+        })
+        .await
+    }
+
+    /// Gives the number of bytes freed.
+    pub(crate) async fn drop_interrupted_downloads(&self) -> Result<u64> {
+        let store = self.store.clone();
+        blocking(move || Ok(store.trim_partials(0)?)).await
+    }
+
+    /// Drops every copy that may be evicted, and gives the number of bytes freed.
+    pub(crate) async fn drop_copies(&self) -> Result<u64> {
+        let store = self.store.clone();
+        blocking(move || Ok(store.clear().iter().map(|blob| blob.size).sum())).await
+    }
+}
+
+fn describe(listing: Listing) -> CachedBlob {
+    let level = match listing.level {
+        troc_cache::Level::Known => Level::Known,
+        troc_cache::Level::Supplying => Level::Supplying,
+        troc_cache::Level::Working => Level::Working,
+    };
+    CachedBlob { digest: listing.blob.digest, size: listing.blob.size, level, owned: listing.owned }
+}
+
+/// Holds blobs that a client says it has uploaded, and makes them durable. This blocks.
+pub(crate) fn hold_uploaded(store: &Store, blobs: impl IntoIterator<Item = BlobRef>) -> Result<Hold> {
+    let hold = store.hold(blobs);
+    for &blob in hold.blobs() {
+        if !store.levels(|levels| levels.contains(blob)) {
+            return Err(not_uploaded(blob));
+        }
+    }
+    store.flush(hold.blobs()).context("cannot write to the cache")?;
+    Ok(hold)
+}
+
+pub(crate) fn not_cached(digest: Digest) -> anyhow::Error {
+    unknown(format!("blob {digest} is not in the cache"))
+}
+
+pub(crate) fn not_uploaded(blob: BlobRef) -> anyhow::Error {
+    refused(format!("blob {} was not uploaded over this connection", blob.digest))
+}

@@ -1,0 +1,255 @@
+//! The wording of each reason that `troc explain` gives. Programs rely on the codes.
+
+use std::time::Duration;
+
+use troc_client::internal::api::Reason;
+use troc_model::internal::{Build, FailureKind, Outcome};
+use troc_model::units::{Size, Span};
+use troc_model::{JobId, JobSpec};
+use troc_scheduler::internal::{Activity, Obstacle, SupplierStatus};
+
+use crate::journal::results::AcceptedRun;
+
+fn reason(code: &str, text: impl Into<String>) -> Reason {
+    Reason { code: code.into(), text: text.into(), remedy: None }
+}
+
+fn with_remedy(code: &str, text: impl Into<String>, remedy: impl Into<String>) -> Reason {
+    Reason { remedy: Some(remedy.into()), ..reason(code, text) }
+}
+
+fn whole_seconds(time: Duration) -> Span {
+    Span::secs(time.as_secs())
+}
+
+pub(super) fn skipped() -> Reason {
+    reason("skipped", "its results were there already, and the job has --skip-existing")
+}
+
+pub(super) fn canceled(job: JobId) -> Reason {
+    with_remedy("canceled", "the job was canceled", format!("`troc retry {job}` runs what is left"))
+}
+
+pub(super) fn halted(job: JobId, most_failures: u64) -> Reason {
+    let text = format!("the job was halted by --halt-after {most_failures}");
+    Reason { code: "halted".into(), text, ..canceled(job) }
+}
+
+pub(super) fn no_nodes() -> Reason {
+    let remedy = "start a node with --slots, or join a grid; `troc peers` lists those that answer";
+    with_remedy("no_nodes", "no node with slots is known", remedy)
+}
+
+pub(super) fn pools() -> Reason {
+    let text = "this node's pools rent more nodes when tasks wait for too long";
+    with_remedy("pools", text, "`troc pool status` says what they are doing")
+}
+
+pub(super) fn node_fault(node: &str, outcome: &Outcome) -> Reason {
+    with_remedy(
+        "node_fault",
+        format!("on {node}: {outcome}"),
+        "mend that node, or ship what it lacks with -i",
+    )
+}
+
+pub(super) fn checkpoint(work: Duration) -> Reason {
+    reason("checkpoint", format!("its owner has a checkpoint from {} into its work", whole_seconds(work)))
+}
+
+/// Says how a task ended.
+pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
+    let AcceptedRun { task, node_name, attempt, report, dissenters, .. } = run;
+    let outcome = &report.outcome;
+    let mut text = format!("task {task} ended on {node_name}, at attempt {attempt}: {outcome}");
+    if !dissenters.is_empty() {
+        text += &format!("; outvoted: {}", dissenters.join(", "));
+    }
+    if outcome.is_success() {
+        reason("succeeded", text)
+    } else if outcome.blames_node() {
+        with_remedy(
+            "no_node_left",
+            text,
+            "no node could launch it; install its program, or ship that with -i",
+        )
+    } else if let Some(kind) = outcome.failure_kind() {
+        with_remedy("failed", text, remedy_for(kind))
+    } else if spec.retries == 0 {
+        with_remedy("failed", text, "`troc logs` shows its stderr; `troc retry` or --retries runs it again")
+    } else {
+        with_remedy("failed", text, "`troc logs` shows its stderr; `troc retry` runs it again")
+    }
+}
+
+/// `troc retry` keeps a job's options, so it does not help a task that has hit one of the job's limits.
+fn remedy_for(kind: FailureKind) -> &'static str {
+    match kind {
+        FailureKind::OutOfMemory => "submit it again with a higher --memory",
+        FailureKind::OutOfDisk => "submit it again with a higher --disk",
+        FailureKind::OutOfTime => "submit it again with a longer --time",
+        FailureKind::TooManyProcesses => "have the command start fewer processes and threads",
+        FailureKind::TooMuchOutput => "have the command write to a file, and bring that back with -o",
+        FailureKind::MissingOutput => "check the path after -o; `troc logs` shows what the command printed",
+        FailureKind::UnusableOutput => "have the command leave ordinary files and folders that can be read",
+        FailureKind::Lost => "check that its nodes stay up while it runs, then use `troc retry`",
+        FailureKind::NoAgreement => "--verify needs a command that gives the same bytes on every run",
+        FailureKind::Other => "mend the cause, then use `troc retry`",
+    }
+}
+
+/// Says what a run of a task is doing.
+pub(super) fn run(node: &str, activity: Activity) -> Reason {
+    match activity {
+        Activity::Staging => reason("staging", format!("its inputs are on their way to {node}")),
+        Activity::Queued => {
+            reason("queued_at_node", format!("it is queued at {node}, behind a task that runs there"))
+        }
+        Activity::Running(time) => {
+            reason("running", format!("it has run on {node} for {}", whole_seconds(time)))
+        }
+        Activity::Paused(time) => {
+            let time = whole_seconds(time);
+            reason(
+                "paused",
+                format!("it is paused on {node} after {time}, and is handed back unless it can go on soon"),
+            )
+        }
+        Activity::Leaving => reason("leaving", format!("{node} is handing it back, with its checkpoint")),
+        Activity::Returning => reason("returning", format!("its result is on its way from {node}")),
+    }
+}
+
+/// Says what holds a job back, whichever node is free.
+pub(super) fn obstacle(obstacle: Obstacle) -> Reason {
+    match obstacle {
+        Obstacle::Reconciling => {
+            reason("reconciling", "this node has restarted, and is asking the others what they have")
+        }
+        Obstacle::MaxRunning(most) => with_remedy(
+            "max_running",
+            format!("--max-running {most} is reached"),
+            "submit the job with a higher limit",
+        ),
+        Obstacle::TooFewSites(sites) => with_remedy(
+            "too_few_sites",
+            format!("--verify {sites} needs {sites} sites that can run the job, and there are fewer"),
+            "bring in another site with `troc grid invite --new-site`, or verify at fewer",
+        ),
+        Obstacle::Admission(most) => with_remedy(
+            "admission",
+            format!("this node is sending out {most} inputs, and the next waits for one of those"),
+            "if its uplink is not full, raise scheduler.admission",
+        ),
+        Obstacle::Behind(job) => with_remedy(
+            "priority",
+            format!("job {job} has a higher priority"),
+            "submit this one with a higher --priority",
+        ),
+    }
+}
+
+/// Says what some nodes, which all have the same status, are to a job.
+pub(super) fn suppliers(names: &str, status: &SupplierStatus, spec: &JobSpec) -> Reason {
+    let mut reason = supplier_status(status, spec);
+    reason.text = format!("{names}: {}", reason.text);
+    reason
+}
+
+fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
+    use SupplierStatus as Status;
+    let too_little = |what: &str, has: u64, needs: Option<Size>| {
+        format!("{} of {what}, and a task needs {}", Size(has), needs.unwrap_or_default())
+    };
+    match status {
+        Status::Working => reason("working", "at work on this job"),
+        Status::Free => reason("free", "free, but with no task that it may start now"),
+        Status::BusyWithOwn => {
+            with_remedy("busy", "busy with this node's other jobs", "a higher --priority goes first")
+        }
+        Status::BusyWithOthers => with_remedy(
+            "busy_with_others",
+            "busy with other nodes' jobs",
+            "a site serves itself first, then by what it owes; supplying it earns a larger share",
+        ),
+        Status::Silent => with_remedy("silent", "not answering", "check that it runs and can be reached"),
+        Status::Avoided => reason("avoided", "avoided, after failing to stage or launch a task"),
+        Status::HasVoted => reason("has_voted", "of a site that has had its run of this task"),
+        Status::OtherSite => {
+            with_remedy("other_site", "of another site", "submit the job without --site-only")
+        }
+        Status::OtherGrid => {
+            with_remedy("other_grid", "outside the job's grid", "submit the job without --grid")
+        }
+        Status::Stranger => with_remedy("stranger", "only in a public grid", "name that grid with --grid"),
+        Status::Declines(why) => reason("declines", &**why),
+        Status::Objects(why) => reason("rules", &**why),
+        Status::Assessing => reason("assessing", "reading its sensors, to hold the job to the rules"),
+        Status::Drained => with_remedy("drained", "drained", "`troc node resume` there ends that"),
+        Status::NotNeeded => reason("not_needed", "not needed to meet the job's --deadline"),
+        Status::Refuses => with_remedy(
+            "refuses",
+            "closed to this site",
+            "its administrator sets that with scheduler.sharing",
+        ),
+        Status::TooOld(version, capability) => with_remedy(
+            "too_old",
+            format!("too old, as troc {version} does not understand {capability}"),
+            format!("upgrade troc there to {} or later", Build::CURRENT.version),
+        ),
+        Status::DiskFull => {
+            with_remedy("disk_full", "its disk is full", "free some there; it takes tasks again by itself")
+        }
+        Status::FewSlots(slots) => with_remedy(
+            "few_slots",
+            format!("{slots} of the {} slots that a task needs", spec.cpus.unwrap_or(1)),
+            "lower --cpus, or add a larger node",
+        ),
+        Status::LittleMemory(has) => with_remedy(
+            "little_memory",
+            too_little("memory", *has, spec.memory),
+            "lower --memory, or add a larger node",
+        ),
+        Status::LittleDisk(has) => with_remedy(
+            "little_disk",
+            too_little("free disk", *has, spec.disk),
+            "lower --disk, or free some there",
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troc_model::NodeId;
+    use troc_model::internal::{Capability, Report};
+
+    use super::*;
+
+    fn remedy_after(outcome: Outcome) -> String {
+        let run = AcceptedRun {
+            task: 1,
+            attempt: 1,
+            node_name: "ada".into(),
+            node_id: NodeId([1; 32]),
+            dissenters: Vec::new(),
+            report: Report::bare(outcome),
+        };
+        ended(&run, &JobSpec::default()).remedy.unwrap()
+    }
+
+    #[test]
+    fn a_node_that_is_too_old_is_named_with_its_version_and_what_it_lacks() {
+        let status = SupplierStatus::TooOld(Build::FIRST.version, Capability::UnreadableSiteRules);
+        let reason = suppliers("ada", &status, &JobSpec::default());
+        assert_eq!(reason.code, "too_old");
+        assert_eq!(reason.text, "ada: too old, as troc 0.1.0 does not understand its site's rules");
+        assert!(reason.remedy.unwrap().contains(env!("CARGO_PKG_VERSION")));
+    }
+
+    #[test]
+    fn advice_for_a_failure_follows_its_kind_and_not_its_words() {
+        assert!(remedy_after(Outcome::failed(FailureKind::OutOfMemory, "time")).contains("--memory"));
+        assert!(remedy_after(Outcome::failed(FailureKind::OutOfTime, "memory")).contains("--time"));
+        assert!(remedy_after(Outcome::failed(FailureKind::Other, "memory")).contains("troc retry"));
+    }
+}

@@ -1,0 +1,79 @@
+//! The journal's records of jobs and results, as the API shows them.
+
+use std::time::{Duration, SystemTime};
+
+use troc_client::internal::api::{Counts, EndedTask, JobStatus, State, TaskResult};
+
+use crate::journal::jobs::JobRecord;
+use crate::journal::results::{ResultRecord, TimingRecord};
+
+/// The journal does not know which tasks run, so every task without a result counts as queued here.
+pub(super) fn job_status(job: JobRecord) -> JobStatus {
+    let mut tasks =
+        Counts { succeeded: job.succeeded, failed: job.failed, skipped: job.skipped, ..Counts::default() };
+    if job.is_canceled {
+        tasks.canceled = job.tasks_left();
+    } else {
+        tasks.queued = job.tasks_left();
+    }
+    JobStatus {
+        state: job_state(&job),
+        id: job.id,
+        seq: job.seq,
+        name: job.name,
+        user: job.submitter.user,
+        command: job.command,
+        total: job.tasks,
+        tasks,
+        lacks_nodes: false,
+        left_out: Vec::new(),
+        submitted: date(job.submitted_ms),
+        ended: job.ended_ms.map(date),
+    }
+}
+
+fn job_state(job: &JobRecord) -> State {
+    if job.is_canceled {
+        State::Canceled
+    } else if job.has_ended() {
+        ended_state(job.failed == 0)
+    } else if job.succeeded + job.failed > 0 {
+        State::Running
+    } else {
+        State::Queued
+    }
+}
+
+pub(super) fn ended_state(succeeded: bool) -> State {
+    if succeeded { State::Succeeded } else { State::Failed }
+}
+
+fn date(ms_since_1970: i64) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(ms_since_1970 as u64);
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+pub(super) fn task_result(ResultRecord { seq, ended_ms, run }: ResultRecord) -> TaskResult {
+    TaskResult {
+        seq,
+        task: run.task,
+        attempt: run.attempt,
+        node: run.node_name,
+        node_id: run.node_id,
+        dissenters: run.dissenters,
+        ended_ms,
+        report: run.report.into(),
+    }
+}
+
+pub(super) fn ended_task(timing: TimingRecord) -> EndedTask {
+    EndedTask {
+        seq: timing.seq,
+        task: timing.task,
+        node: timing.node_name,
+        node_id: timing.node_id,
+        state: ended_state(timing.succeeded),
+        started_ms: timing.ended_ms.saturating_sub(timing.elapsed_ms),
+        ended_ms: timing.ended_ms,
+    }
+}

@@ -1,0 +1,159 @@
+//! The running node's place in its grids: entering and leaving them, inviting others, and saving what
+//! the swarm learns.
+
+mod bans;
+mod file;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use troc_client::internal::api::{GridChange, Invitation, Invite};
+use troc_discovery::Role;
+use troc_discovery::internal::Discovery;
+use troc_scheduler::internal::Event;
+use troc_transfer::DataManager;
+
+pub(crate) use self::bans::Bans;
+pub(crate) use self::file::MembershipFile;
+use self::file::Writer;
+use super::ledger::Ledger;
+use super::rules::Rules;
+use super::scheduler_handle::SchedulerHandle;
+use super::settings::Settings;
+use super::shutdown::Shutdown;
+use super::swarm::Swarm;
+use super::watchdog::Watchdog;
+use crate::blocking::blocking;
+use crate::failure::{refuse, refused};
+use crate::membership::Membership;
+
+const PLACING_TIMEOUT: Duration = Duration::from_secs(2);
+const PLACING_POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+#[derive(Clone)]
+pub(crate) struct Grids {
+    pub(crate) swarm: Swarm,
+    pub(crate) file: MembershipFile,
+    pub(crate) transfers: DataManager,
+    pub(crate) ledger: Ledger,
+    pub(crate) rules: Rules,
+    pub(crate) settings: Settings,
+    pub(crate) scheduler: SchedulerHandle,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) watchdog: Watchdog,
+}
+
+impl Grids {
+    /// Saves the membership whenever it changes, until the current instance of discovery stops.
+    pub(crate) fn start_saving_changes(&self) {
+        self.watchdog.spawn("saving the membership", self.clone().save_changes(self.swarm.discovery()));
+    }
+
+    async fn save_changes(self, discovery: Discovery) {
+        let mut saved_grids_and_bans = None;
+        while discovery.changed().await {
+            for node in discovery.take_expelled() {
+                self.scheduler.tell(Event::MemberExpelled(node)).await;
+            }
+            let file = self.file.lock().await;
+            let membership = self.swarm.membership();
+            let grids_and_bans = Some((membership.credentials.grid_ids(), membership.credentials.bans()));
+            let saved = if grids_and_bans == saved_grids_and_bans {
+                file.save_contacts(membership.contacts).await
+            } else {
+                self.save_and_announce_data(&file, membership).await
+            };
+            match saved {
+                Ok(()) => saved_grids_and_bans = grids_and_bans,
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+        }
+    }
+
+    async fn save_and_announce_data(&self, file: &Writer, membership: Membership) -> Result<()> {
+        file.save(membership).await?;
+        let transfers = self.transfers.clone();
+        blocking(move || {
+            transfers.announce_all();
+            Ok(())
+        })
+        .await
+    }
+
+    /// Saves the membership and closes every connection, as the node stops.
+    pub(crate) async fn disconnect(&self) {
+        if let Err(error) = self.file.lock().await.save(self.swarm.membership()).await {
+            tracing::debug!("{error:#}");
+        }
+        self.swarm.discovery().stop().await;
+    }
+
+    pub(crate) async fn invite(&self, invite: Invite) -> Result<Invitation> {
+        let role = if invite.new_site { Role::Site { may_invite: invite.may_invite } } else { Role::Machine };
+        self.swarm.discovery().settled().await;
+        let token = self.swarm.discovery().invite(role, invite.grid.as_deref(), invite.expires.0);
+        Ok(Invitation { token: token.map_err(refused)?.to_string() })
+    }
+
+    /// Enters or leaves a grid. If the new ports cannot be had, the node stays where it was.
+    pub(crate) async fn change(&self, change: GridChange) -> Result<()> {
+        let file = self.file.lock().await;
+        let old = self.swarm.membership();
+        let Some(mut new) = old.after(&change, &self.settings.current().node).await? else { return Ok(()) };
+        if new.credentials.rental().is_some() && old.credentials.rental().is_none() {
+            refuse!("this token is for a rented node; start one with `troc node --join`");
+        }
+        let is_further_grid = old.credentials.is_in_a_grid() && !matches!(change, GridChange::Leave { .. });
+        if is_further_grid {
+            file.save(new.clone()).await?;
+            let new_contacts = new.contacts.split_off(old.contacts.len());
+            return self
+                .swarm
+                .discovery()
+                .enter(new.credentials.grids(), new_contacts)
+                .await
+                .map_err(refused);
+        }
+        let mut changed = self.reconnect(new.clone()).await;
+        if changed.is_ok() {
+            changed = file.save(new).await;
+        }
+        if changed.is_err()
+            && let Err(error) = self.reconnect(old).await
+        {
+            tracing::error!("cannot listen again: {error:#}");
+            self.shutdown.request();
+        }
+        changed
+    }
+
+    /// Drops every connection, and listens again with another membership.
+    async fn reconnect(&self, membership: Membership) -> Result<()> {
+        let old = self.swarm.credentials();
+        let site = membership.credentials.site();
+        let leaves_site_or_grid =
+            old.site() != site || old.grids().len() > membership.credentials.grids().len();
+        self.transfers.stop_listening().await;
+        let ports = self.swarm.restart(membership, &self.settings.current()).await?;
+        if leaves_site_or_grid {
+            self.scheduler.tell(Event::MembershipChanged(site)).await;
+            self.ledger.load().await?;
+        }
+        self.rules.apply().await?;
+        self.start_saving_changes();
+        self.transfers.listen(ports).await?;
+        self.until_placed_in_tree().await;
+        Ok(())
+    }
+
+    /// Waits a moment for the node to find its site's tree, so that a job that is submitted next finds
+    /// this node.
+    pub(crate) async fn until_placed_in_tree(&self) {
+        let placed = async {
+            while !self.scheduler.ask(|scheduler| scheduler.is_placed()).await {
+                tokio::time::sleep(PLACING_POLL_INTERVAL).await;
+            }
+        };
+        _ = tokio::time::timeout(PLACING_TIMEOUT, placed).await;
+    }
+}

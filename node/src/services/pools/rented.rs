@@ -1,0 +1,92 @@
+//! What a node does if a pool has rented it: it reports to its manager, drains, and leaves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::body::Body;
+use hyper::Method;
+use parking_lot::Mutex;
+use tokio::signal::unix::Signal;
+use tokio::time::timeout;
+use troc_model::NodeId;
+use troc_scheduler::internal::{Event, Service, Tenant};
+use troc_scheduler::pool::{Conduct, Orders, Report};
+
+use crate::caller::Caller;
+use crate::services::clock::now;
+use crate::services::run_counts::RunCounts;
+use crate::services::scheduler_handle::SchedulerHandle;
+use crate::services::shutdown::Shutdown;
+use crate::services::site_link::SiteLink;
+use crate::services::swarm::Swarm;
+
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(crate) struct RentedNode {
+    /// The node whose pool has rented this node.
+    pub(crate) manager: NodeId,
+    /// By this signal the provider says that it will soon take the machine back.
+    pub(crate) end_warning: Signal,
+    pub(crate) run_counts: RunCounts,
+    pub(crate) swarm: Swarm,
+    pub(crate) scheduler: SchedulerHandle,
+    pub(crate) shutdown: Shutdown,
+}
+
+impl RentedNode {
+    /// Returns once the node has been asked to stop for good.
+    pub(crate) async fn serve(mut self) {
+        // The tenant reads the scheduler, so the scheduler's task needs it too. The two never use it at once.
+        let tenant = Arc::new(Mutex::new(Tenant::new(now())));
+        let mut link = None;
+        loop {
+            let report = self.make_report(tenant.clone()).await;
+            if let Ok(Ok(orders)) = timeout(REPORT_TIMEOUT, self.send_report(&mut link, report)).await {
+                tenant.lock().on_orders(now(), orders);
+            }
+            match self.conduct_and_service(tenant.clone()).await {
+                (Conduct::Leave(reason), _) => {
+                    tracing::info!("this rented node leaves, as {reason}");
+                    return self.shutdown.request_for_good();
+                }
+                (Conduct::Drain, Service::Open) => {
+                    tracing::info!("finishing the running tasks, and taking no more");
+                    self.scheduler.tell(Event::ServiceChanged(Service::Finishing)).await;
+                    // The manager is told at once.
+                    continue;
+                }
+                (Conduct::Serve, Service::Finishing) => {
+                    self.scheduler.tell(Event::ServiceChanged(Service::Open)).await
+                }
+                _ => {}
+            }
+            if timeout(REPORT_INTERVAL, self.end_warning.recv()).await.is_ok() {
+                tenant.lock().retire();
+            }
+        }
+    }
+
+    async fn make_report(&self, tenant: Arc<Mutex<Tenant>>) -> Report {
+        let runs_ended = self.run_counts.succeeded() + self.run_counts.failed();
+        self.scheduler.ask(move |scheduler| tenant.lock().report(now(), scheduler, runs_ended)).await
+    }
+
+    async fn conduct_and_service(&self, tenant: Arc<Mutex<Tenant>>) -> (Conduct, Service) {
+        self.scheduler
+            .ask(move |scheduler| (tenant.lock().conduct(now(), scheduler), scheduler.service()))
+            .await
+    }
+
+    /// The link is kept only if the report is answered, so it is opened anew after any failure.
+    async fn send_report(&self, kept_link: &mut Option<SiteLink>, report: Report) -> Result<Orders> {
+        let mut link = match kept_link.take() {
+            Some(link) => link,
+            None => SiteLink::open(&self.swarm, self.manager, &Caller::own()).await?,
+        };
+        let orders = link.call(Method::POST, "/rental", Body::from(serde_json::to_vec(&report)?)).await?;
+        *kept_link = Some(link);
+        Ok(orders)
+    }
+}

@@ -1,0 +1,59 @@
+//! The running node's settings, and the file that they come from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use crate::blocking::blocking;
+use crate::config::{Config, Override, Source};
+
+#[derive(Clone)]
+pub(crate) struct Settings(Arc<Shared>);
+
+struct Shared {
+    current: RwLock<Arc<Config>>,
+    source: Arc<Mutex<Source>>,
+    file: PathBuf,
+}
+
+/// Keeps the next change of a setting waiting until every service has applied this change.
+pub(crate) struct ChangeInProgress {
+    pub(crate) before: Arc<Config>,
+    _source: OwnedMutexGuard<Source>,
+}
+
+impl Settings {
+    pub(crate) fn new(source: Source, config: Config) -> Self {
+        let file = source.file.clone();
+        Self(Arc::new(Shared {
+            current: RwLock::new(config.into()),
+            source: Mutex::new(source).into(),
+            file,
+        }))
+    }
+
+    pub(crate) fn current(&self) -> Arc<Config> {
+        self.0.current.read().clone()
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        &self.0.file
+    }
+
+    /// The folder of the settings' file. The commands that the settings name are run there.
+    pub(crate) fn folder(&self) -> &Path {
+        self.file().parent().unwrap_or(self.file())
+    }
+
+    /// Writes a setting to the file and makes it current. The caller then has the services apply it.
+    pub(crate) async fn change(&self, change: Override) -> Result<ChangeInProgress> {
+        let mut source = self.0.source.clone().lock_owned().await;
+        let (written, source) = blocking(move || Ok((source.set(&change)?, source))).await?;
+        let before = self.current();
+        *self.0.current.write() = before.updated(written).into();
+        Ok(ChangeInProgress { before, _source: source })
+    }
+}
