@@ -1,29 +1,42 @@
 //! A node's settings, and their defaults.
+//!
+//! A [`Source`] names the file and the `--set` flags that settings come from. `builder` lays those over the
+//! defaults, one at a time. Most sections have fixed keys. The sections whose keys the administrator chooses
+//! are read by `rule_settings` and `pool_tables`.
 
-mod lending;
-mod pools;
+mod builder;
+mod edit_file;
+mod listen;
+mod location;
+mod overrides;
+mod pool_config;
+mod pool_tables;
 mod profile;
+mod rule_settings;
+mod rule_tables;
+mod sensor;
 mod source;
+mod values;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
-use troc_discovery::{Address, NetworkSettings};
+use troc_discovery::NetworkSettings;
 use troc_model::MAX_SLOTS;
-use troc_model::rules::RuleSpec;
+use troc_model::rules::{ANY_NAME, Rule, RuleSpec};
 use troc_model::units::{Size, Span};
-use troc_transfer::{PORT_COUNT, Policy};
+use troc_transfer::Policy;
 
-pub(crate) use self::lending::Sensor;
-pub(crate) use self::pools::{PoolConfig, ProviderKind};
+use self::listen::Listen;
+pub(crate) use self::overrides::Override;
+pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
 use self::profile::Profile;
-pub(crate) use self::source::{Override, Source};
-use crate::failure::unreachable;
+pub(crate) use self::sensor::Sensor;
+pub(crate) use self::source::Source;
 
-const DEFAULT_PORT: u16 = 7400;
+const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -38,19 +51,20 @@ pub(crate) struct Config {
     pub(crate) public: troc_discovery::Limits,
     pub(crate) dashboard: Dashboard,
     pub(crate) log: Log,
-    /// Nested ones have dots in their keys.
+    /// The node's own properties, for rules. A nested property has dots in its key.
     pub(crate) properties: BTreeMap<String, String>,
     pub(crate) sensors: BTreeMap<String, Sensor>,
     pub(crate) pools: BTreeMap<String, PoolConfig>,
+    /// The administrator's rules for this node. [`node_rules`](Self::node_rules) adds those of the profile.
     rules: Vec<RuleSpec>,
-    /// What this node states for its whole site.
+    /// The rules that this node sets for its whole site.
     pub(crate) site_rules: Vec<RuleSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Dashboard {
-    /// With 0 it listens only once it is asked for, on a free port.
+    /// If this is 0, the dashboard takes a free port, and listens only once a user asks for it.
     pub(crate) port: u16,
 }
 
@@ -59,13 +73,13 @@ pub(crate) struct Dashboard {
 pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) slots: u32,
-    /// What the tasks that run at once may ask for between them.
+    /// The most memory that the running tasks may ask for together.
     pub(crate) memory: Size,
-    /// With less free, the node takes no tasks.
+    /// The node takes no tasks while its disk has less free space than this.
     pub(crate) min_free_disk: Size,
     pub(crate) listen: Listen,
     profile: Profile,
-    /// Where the machine's other users reach the node, unless it is empty.
+    /// The socket through which the machine's other users reach the node. If this is empty, there is none.
     pub(crate) shared_socket: PathBuf,
     /// How long a node that a command started stays idle before it leaves.
     pub(crate) idle_exit: Span,
@@ -76,52 +90,18 @@ pub(crate) struct Node {
 impl Default for Node {
     fn default() -> Self {
         let machine = rustix::system::sysinfo();
+        let memory_bytes = machine.totalram as u64 * u64::from(machine.mem_unit);
         Self {
-            memory: Size::mib((machine.totalram as u64 * u64::from(machine.mem_unit)) >> 20),
+            memory: Size::mib(memory_bytes >> 20),
             min_free_disk: Size::mib(64),
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-            listen: Listen(None),
+            listen: Listen::AUTO,
             profile: Profile::None,
             shared_socket: PathBuf::new(),
             idle_exit: Span::secs(300),
             keep_jobs: Span::secs(14 * 86_400),
         }
-    }
-}
-
-/// An address, or `auto`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub(crate) struct Listen(Option<Address>);
-
-impl Listen {
-    pub(crate) async fn address(&self, in_grid: bool) -> anyhow::Result<SocketAddr> {
-        let auto = if in_grid { (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT) } else { (Ipv4Addr::LOCALHOST, 0) };
-        let Some(address) = &self.0 else { return Ok(auto.into()) };
-        let unknown = || unreachable(format!("cannot listen on {address}: cannot look up that name"));
-        address.resolve().await.first().copied().ok_or_else(unknown)
-    }
-}
-
-impl TryFrom<String> for Listen {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.parse::<Address>().ok().filter(Address::is_direct) {
-            _ if text == "auto" => Ok(Self(None)),
-            Some(address) if address.port().checked_add(PORT_COUNT - 1).is_some() => Ok(Self(Some(address))),
-            Some(_) => {
-                Err(format!("a node needs {PORT_COUNT} ports from this one on, so choose a lower one"))
-            }
-            None => Err(format!("`{text}` is not an address; write it like 0.0.0.0:{DEFAULT_PORT}")),
-        }
-    }
-}
-
-impl From<Listen> for String {
-    fn from(listen: Listen) -> Self {
-        listen.0.map_or_else(|| "auto".into(), |address| address.to_string())
     }
 }
 
@@ -159,44 +139,60 @@ pub(crate) enum LogFormat {
 }
 
 impl Config {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Finds a setting that cannot work. The error is the key of that setting, and the problem with it.
     fn check(&self) -> Result<(), (String, String)> {
-        let within = |section: &'static str| move |(key, problem)| (format!("{section}.{key}"), problem);
-        let Node { name, slots, .. } = &self.node;
-        if name.trim().is_empty() || name.len() > 64 || name.contains(char::is_control) {
-            return Err(("node.name".into(), "it must be one line of 1 to 64 bytes".into()));
+        let in_section = |section: &'static str| move |(key, problem)| (format!("{section}.{key}"), problem);
+        let Node { name, slots, shared_socket, .. } = &self.node;
+        if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+            return Err(("node.name".into(), format!("it must be one line of 1 to {MAX_NAME_BYTES} bytes")));
         }
         if *slots > MAX_SLOTS {
             return Err(("node.slots".into(), format!("it may be at most {MAX_SLOTS}")));
         }
-        if self.node.shared_socket.iter().next().is_some_and(|first| first != "/") {
+        if !shared_socket.as_os_str().is_empty() && !shared_socket.is_absolute() {
             return Err(("node.shared_socket".into(), "it must be an absolute path".into()));
         }
-        self.network.check().map_err(within("network"))?;
-        self.transfer.check().map_err(within("transfer"))?;
-        self.tree.check().map_err(within("tree"))?;
-        self.sandbox.check().map_err(within("sandbox"))?;
-        self.public.check().map_err(within("public"))?;
-        self.scheduler.check().map_err(within("scheduler"))
+        self.network.check().map_err(in_section("network"))?;
+        self.transfer.check().map_err(in_section("transfer"))?;
+        self.tree.check().map_err(in_section("tree"))?;
+        self.sandbox.check().map_err(in_section("sandbox"))?;
+        self.public.check().map_err(in_section("public"))?;
+        self.scheduler.check().map_err(in_section("scheduler"))
     }
 
-    /// A site does not pay rent for its guests.
+    /// Returns the rules of the node's profile, and then the administrator's own.
+    pub(crate) fn node_rules(&self) -> Vec<Rule> {
+        let profile_rules = self.node.profile.rules();
+        let specs = profile_rules.iter().chain(&self.rules);
+        specs.map(|spec| spec.parse(ANY_NAME).expect("rules are checked on loading")).collect()
+    }
+
+    /// Gathers the scheduler's settings from the sections that hold them.
     pub(crate) fn scheduling(&self, is_rented: bool) -> troc_scheduler::Settings {
         let mut settings = self.scheduler.clone();
-        (settings.stranger_slots, settings.tree) = (Some(self.public.max_slots), self.tree);
+        settings.stranger_slots = Some(self.public.max_slots);
+        settings.tree = self.tree;
         if is_rented {
+            // A rented node takes no guests, so that a site does not pay rent for other sites' tasks.
             settings.sharing = troc_scheduler::Sharing::None;
         }
         settings
     }
 
-    /// What a running node makes of new settings: it keeps those that only a start can change.
-    pub(crate) fn updated(&self, new: Self) -> Self {
-        let Self { node: Node { name, slots, listen, shared_socket, .. }, network, dashboard, log, .. } =
-            self.clone();
-        Self { node: Node { name, slots, listen, shared_socket, ..new.node }, network, dashboard, log, ..new }
+    /// Returns the settings that a running node has after a change: the new ones, apart from those that
+    /// [need a restart](Self::needs_restart).
+    pub(crate) fn updated(&self, mut new: Self) -> Self {
+        new.node.name = self.node.name.clone();
+        new.node.slots = self.node.slots;
+        new.node.listen = self.node.listen.clone();
+        new.node.shared_socket = self.node.shared_socket.clone();
+        new.network = self.network.clone();
+        new.dashboard = self.dashboard.clone();
+        new.log = self.log.clone();
+        new
     }
 
+    /// True if a change of the setting takes effect only when the node next starts.
     pub(crate) fn needs_restart(key: &str) -> bool {
         ["node.name", "node.slots", "node.listen", "node.shared_socket", "dashboard.port", "log.format"]
             .contains(&key)

@@ -15,18 +15,27 @@ pub(crate) enum Profile {
 
 impl Profile {
     pub(super) fn rules(self) -> Vec<RuleSpec> {
-        let hard = |text: &str| RuleSpec { require: vec![text.into()], hard: true, ..RuleSpec::default() };
-        let soft = |text: &str| RuleSpec { restrict: vec![text.into()], ..RuleSpec::default() };
-        let (user_is_away, is_quiet) =
-            (hard("context.user_idle > 5min"), hard("context.load < node.cores / 2"));
+        let hard_requirement =
+            |text: &str| RuleSpec { require: vec![text.into()], hard: true, ..RuleSpec::default() };
+        let soft_restriction = |text: &str| RuleSpec { restrict: vec![text.into()], ..RuleSpec::default() };
+        let user_is_away = hard_requirement("context.user_idle > 5min");
+        let load_is_low = hard_requirement("context.load < node.cores / 2");
         match self {
             Self::None => Vec::new(),
-            Self::Desktop => vec![user_is_away, is_quiet],
+            Self::Desktop => vec![user_is_away, load_is_low],
             Self::Laptop => {
-                vec![user_is_away, is_quiet, hard("context.mains = true"), soft("context.battery < 40 ~ 10")]
+                vec![
+                    user_is_away,
+                    load_is_low,
+                    hard_requirement("context.mains = true"),
+                    soft_restriction("context.battery < 40 ~ 10"),
+                ]
             }
             Self::Server => {
-                vec![hard("context.load < node.cores * 0.75"), soft("context.free_memory < node.memory / 10")]
+                vec![
+                    hard_requirement("context.load < node.cores * 0.75"),
+                    soft_restriction("context.free_memory < node.memory / 10"),
+                ]
             }
         }
     }

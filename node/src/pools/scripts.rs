@@ -1,38 +1,50 @@
-//! The `command` provider: the administrator's three scripts. Values reach them as variables, so they
-//! stay text.
+//! The provider `command`: the administrator's scripts `start`, `list` and `stop`.
+//!
+//! Values reach the scripts as environment variables, so the shell never takes a value for code.
 
 use anyhow::Result;
 
-use super::{Provider, nonsense};
-
-async fn run(
-    provider: &Provider,
-    key: &str,
-    script: &str,
-    name: Option<&str>,
-    input: &str,
-) -> Result<String> {
-    let mut command = provider.command("sh");
-    command.arg("-ec").arg(script.replace("\r\n", "\n")).envs(name.map(|name| ("TROC_NODE", name)));
-    command.env("TROC_POOL", &provider.pool).env("TROC_PREFIX", provider.prefix());
-    command.env("TROC_SLOTS", provider.config.terms.slots.to_string());
-    provider.run(&format!("the `{key}` command"), &mut command, input).await
-}
+use super::Provider;
+use super::error_text::unexpected_output;
 
 pub(super) async fn start(provider: &Provider, name: &str, token: &str) -> Result<()> {
-    run(provider, "start", &provider.config.start, Some(name), &format!("{token}\n")).await.map(drop)
+    run_script(provider, "start", &provider.config.start, Some(name), &format!("{token}\n")).await?;
+    Ok(())
 }
 
-/// An error message that is taken for an empty list would make every node seem gone.
 pub(super) async fn list(provider: &Provider) -> Result<Vec<String>> {
-    let printed = run(provider, "list", &provider.config.list, None, "").await?;
-    let name = |line: &str| match line.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-        true => Ok(line.to_string()),
-        false => nonsense(line, "one name on a line"),
-    };
-    printed.lines().map(str::trim).map(name).collect()
+    let printed = run_script(provider, "list", &provider.config.list, None, "").await?;
+    let mut names = Vec::new();
+    for line in printed.lines().map(str::trim) {
+        // If an error message were taken for a list without this pool's names, every node would seem gone.
+        if !line.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            return Err(unexpected_output(line, "one name on a line"));
+        }
+        names.push(line.to_string());
+    }
+    Ok(names)
 }
 
 pub(super) async fn stop(provider: &Provider, name: &str) -> Result<()> {
-    run(provider, "stop", &provider.config.stop, Some(name), "").await.map(drop)
+    run_script(provider, "stop", &provider.config.stop, Some(name), "").await?;
+    Ok(())
+}
+
+/// Runs a script, and returns its stdout. `key` is the setting that holds the script.
+async fn run_script(
+    provider: &Provider,
+    key: &str,
+    script: &str,
+    node_name: Option<&str>,
+    input: &str,
+) -> Result<String> {
+    let mut command = provider.command("sh");
+    command.arg("-ec").arg(script.replace("\r\n", "\n"));
+    if let Some(name) = node_name {
+        command.env("TROC_NODE", name);
+    }
+    command.env("TROC_POOL", &provider.pool);
+    command.env("TROC_PREFIX", provider.name_prefix());
+    command.env("TROC_SLOTS", provider.config.terms.slots.to_string());
+    provider.run(&format!("the `{key}` command"), &mut command, input).await
 }

@@ -1,4 +1,4 @@
-//! How many cores are busy with what is not troc's.
+//! Measures how many cores are busy with other work than that of the node and its tasks.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -7,70 +7,95 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
 
-/// An older sample says little of now.
-const SAMPLE_LIFE: Duration = Duration::from_secs(5);
-/// The median of so many hides a short spike, and a process that was missed as it ended.
-const INTERVALS: usize = 3;
-/// Of times in `/proc`.
+/// A sample that is older than this says little about the present load, and is taken again.
+const MAX_SAMPLE_AGE: Duration = Duration::from_secs(5);
+/// The load is the median of this many measurements. That hides a short spike, and the error from a process
+/// that was missed as it ended.
+const MEDIAN_WINDOW: usize = 3;
+/// `/proc` counts processor time in ticks of this rate.
 const TICKS_PER_SECOND: f64 = 100.0;
+const LOAD_AVERAGE_SECONDS: f64 = 60.0;
+/// In `/proc/PID/stat`, this many fields lie between the process's name and its processor times.
+const FIELDS_BEFORE_TIMES: usize = 11;
+/// The times are those in user mode and in kernel mode, of the process and of its reaped children.
+const TIME_FIELDS: usize = 4;
 
-pub(super) struct Load {
+pub(super) struct LoadMeter {
     system: System,
-    /// When, and the processor time of the node's family by then.
-    sample: (Instant, u64),
-    recent: VecDeque<f64>,
+    last_sample: Sample,
+    /// The latest measurements, newest first.
+    recent_loads: VecDeque<f64>,
 }
 
-impl Load {
-    /// It takes two samples. The first reading does not wait for that, and gives the system's average.
-    pub(super) fn read(state: &mut Option<Self>) -> Result<f64> {
-        let Some(load) = state else {
-            let load = state.insert(Self {
-                system: System::new()?,
-                sample: (Instant::now(), 0),
-                recent: VecDeque::new(),
-            });
-            load.sample();
-            let own = family_ticks("self") as f64 / TICKS_PER_SECOND / 60.0;
-            return Ok((System::load_average()?.one - own).max(0.0));
-        };
-        if load.sample.0.elapsed() > SAMPLE_LIFE {
-            load.recent.clear();
-            load.sample();
+#[derive(Clone, Copy)]
+struct Sample {
+    taken_at: Instant,
+    /// The processor time that the node and its descendants had used.
+    own_ticks: u64,
+}
+
+impl Sample {
+    /// Takes a sample of the node's processes, and makes `system` take one of the whole machine.
+    fn take(system: &mut System) -> Self {
+        system.refresh_cpu_usage();
+        Self { taken_at: Instant::now(), own_ticks: process_tree_ticks("self") }
+    }
+}
+
+impl LoadMeter {
+    /// Takes the first sample.
+    pub(super) fn start() -> Result<Self> {
+        let mut system = System::new()?;
+        let last_sample = Sample::take(&mut system);
+        Ok(Self { system, last_sample, recent_loads: VecDeque::new() })
+    }
+
+    /// Measures the load since the last sample, and returns the median of the latest measurements. This blocks
+    /// if the last sample is very recent, or too old.
+    pub(super) fn measure(&mut self) -> f64 {
+        if self.last_sample.taken_at.elapsed() > MAX_SAMPLE_AGE {
+            self.recent_loads.clear();
+            self.last_sample = Sample::take(&mut self.system);
         }
-        std::thread::sleep(MINIMUM_CPU_UPDATE_INTERVAL.saturating_sub(load.sample.0.elapsed()));
-        let (then, before) = load.sample();
-        let own = load.sample.1.saturating_sub(before) as f64
-            / TICKS_PER_SECOND
-            / (load.sample.0 - then).as_secs_f64();
-        let all = f64::from(load.system.global_cpu_usage()) / 100.0 * load.system.cpus().len() as f64;
-        load.recent.truncate(INTERVALS - 1);
-        load.recent.push_front((all - own).max(0.0));
-        let mut sorted = Vec::from(load.recent.clone());
+        let earlier = self.last_sample;
+        std::thread::sleep(MINIMUM_CPU_UPDATE_INTERVAL.saturating_sub(earlier.taken_at.elapsed()));
+        let later = Sample::take(&mut self.system);
+        self.last_sample = later;
+        let own_seconds = later.own_ticks.saturating_sub(earlier.own_ticks) as f64 / TICKS_PER_SECOND;
+        let own_cores = own_seconds / (later.taken_at - earlier.taken_at).as_secs_f64();
+        let busy_percent = f64::from(self.system.global_cpu_usage());
+        let busy_cores = busy_percent / 100.0 * self.system.cpus().len() as f64;
+        self.recent_loads.truncate(MEDIAN_WINDOW - 1);
+        self.recent_loads.push_front((busy_cores - own_cores).max(0.0));
+        let mut sorted = Vec::from(self.recent_loads.clone());
         sorted.sort_by(f64::total_cmp);
-        Ok(sorted[(sorted.len() - 1) / 2])
-    }
-
-    /// Gives the sample before.
-    fn sample(&mut self) -> (Instant, u64) {
-        self.system.refresh_cpu_usage();
-        std::mem::replace(&mut self.sample, (Instant::now(), family_ticks("self")))
+        sorted[(sorted.len() - 1) / 2]
     }
 }
 
-/// The processor time of a process and all its descendants. Libraries leave out those that have ended,
-/// which most tasks have by the next sample.
-fn family_ticks(head: &str) -> u64 {
-    let (mut waiting, mut ticks) = (vec![head.to_string()], 0);
-    while let Some(process) = waiting.pop() {
-        // The name is any bytes, and the fields after it are counted from 3.
-        let stat = String::from_utf8_lossy(&fs::read(format!("/proc/{process}/stat")).unwrap_or_default())
-            .into_owned();
-        let times = stat.rsplit_once(") ").map_or("", |(_, fields)| fields).split(' ').skip(11).take(4);
+/// Estimates the load without waiting, from the system's average over the last minute. All the processor time
+/// that the node has used is taken to lie in that minute.
+pub(super) fn estimate() -> Result<f64> {
+    let own_cores = process_tree_ticks("self") as f64 / TICKS_PER_SECOND / LOAD_AVERAGE_SECONDS;
+    Ok((System::load_average()?.one - own_cores).max(0.0))
+}
+
+/// Returns the processor time of a process and all its descendants. `root` is the process's name in `/proc`.
+///
+/// Libraries leave out the descendants that have ended, and most tasks have ended by the next sample.
+fn process_tree_ticks(root: &str) -> u64 {
+    let mut pending = vec![root.to_string()];
+    let mut ticks = 0;
+    while let Some(process) = pending.pop() {
+        let stat = fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
+        // The process's name is in parentheses and can be any bytes, so the fields are counted from its end.
+        let stat = String::from_utf8_lossy(&stat);
+        let fields = stat.rsplit_once(") ").map_or("", |(_, fields)| fields);
+        let times = fields.split(' ').skip(FIELDS_BEFORE_TIMES).take(TIME_FIELDS);
         ticks += times.filter_map(|time| time.parse::<u64>().ok()).sum::<u64>();
         for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
             let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            waiting.extend(children.split_whitespace().map(String::from));
+            pending.extend(children.split_whitespace().map(String::from));
         }
     }
     ticks
@@ -84,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_family_is_charged_for_grandchildren_that_have_ended() {
+    fn a_process_tree_is_charged_for_grandchildren_that_have_ended() {
         let script = "( (ulimit -t 1; while :; do :; done); echo; read _); true";
         let mut shell = Command::new("sh");
         let mut shell = shell
@@ -95,7 +120,7 @@ mod tests {
             .spawn()
             .unwrap();
         shell.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-        let ticks = family_ticks(&shell.id().to_string());
+        let ticks = process_tree_ticks(&shell.id().to_string());
         shell.wait().unwrap();
         assert!(ticks >= 90, "{ticks}");
     }

@@ -1,10 +1,10 @@
-//! Reading the machine's context: the built-in sensors, and those that are commands.
+//! Reads the state of the machine, which rules call its context. A sensor is built in, or is a command.
 
 pub(crate) mod command;
 mod load;
 mod power;
 pub(crate) mod speed;
-mod user;
+mod user_idle;
 
 use std::path::Path;
 use std::time::Duration;
@@ -19,34 +19,35 @@ use crate::home::Home;
 /// One built-in sensor, with what it remembers between readings.
 #[derive(Default)]
 pub(crate) struct BuiltIn {
-    load: Option<load::Load>,
-    user: Option<user::Devices>,
+    load: Option<load::LoadMeter>,
+    input_devices: user_idle::InputDevices,
     thermometers: Option<Components>,
 }
 
 impl BuiltIn {
-    /// How often one is read while a rule uses it.
+    /// Returns how often the named sensor is read while a rule uses it.
     pub(crate) fn period(name: &str) -> Duration {
-        Duration::from_millis(match name {
-            "temperature" | "battery" => 5000,
-            "load" => 1000,
-            _ => 500,
-        })
+        match name {
+            "temperature" | "battery" => Duration::from_secs(5),
+            "load" => Duration::from_secs(1),
+            _ => Duration::from_millis(500),
+        }
     }
 
-    /// This blocks. A sensor that `is_watched` may keep files open until it is dropped.
+    /// Reads the named sensor, which blocks. Set `is_watched` if the sensor is read regularly. It may then keep
+    /// files open until it is dropped.
     pub(crate) fn read(&mut self, name: &str, is_watched: bool, home: &Home) -> Result<Value> {
         let root = Path::new("/");
         Ok(match name {
             "free_memory" => Value::bytes(free_memory()?),
             "free_disk" => Value::bytes(home.free_bytes()),
-            "load" => Value::number(load::Load::read(&mut self.load)?),
+            "load" => Value::number(self.load()?),
             "temperature" => Value::number(self.temperature()?),
-            "battery" => Value::number(power::battery(root).context("the machine has no battery")?),
+            "battery" => Value::number(power::battery_percent(root).context("the machine has no battery")?),
             "mains" => Value::Flag(power::is_on_mains(root)),
             "user_idle" => {
-                let devices = is_watched.then(|| self.user.get_or_insert_with(user::Devices::default));
-                Value::time(user::idle_time(root, devices)?)
+                let devices = is_watched.then_some(&mut self.input_devices);
+                Value::time(user_idle::idle_time(root, devices)?)
             }
             "time_of_day" => Value::Amount(Local::now().num_seconds_from_midnight().into(), Unit::Clock),
             "weekday" => Value::number(Local::now().weekday().number_from_monday()),
@@ -54,15 +55,27 @@ impl BuiltIn {
         })
     }
 
-    /// That of the hottest part.
+    /// Returns how many cores are busy with other work than troc's. A measurement takes two samples, so the
+    /// first reading is an estimate.
+    fn load(&mut self) -> Result<f64> {
+        if let Some(meter) = &mut self.load {
+            return Ok(meter.measure());
+        }
+        self.load = Some(load::LoadMeter::start()?);
+        load::estimate()
+    }
+
+    /// Returns the temperature of the machine's hottest part.
     fn temperature(&mut self) -> Result<f32> {
-        let parts = match &mut self.thermometers {
-            Some(parts) => parts,
-            none => none.insert(Components::new()?),
+        let thermometers = match &mut self.thermometers {
+            Some(thermometers) => thermometers,
+            unopened => unopened.insert(Components::new()?),
         };
-        parts.refresh(true);
-        let temperatures =
-            parts.iter().filter_map(|part| part.temperature()).filter(|degrees| degrees.is_finite());
+        thermometers.refresh(true);
+        let temperatures = thermometers
+            .iter()
+            .filter_map(|thermometer| thermometer.temperature())
+            .filter(|degrees| degrees.is_finite());
         temperatures.reduce(f32::max).context("the machine shows no thermometer")
     }
 }
