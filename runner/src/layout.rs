@@ -2,7 +2,8 @@
 //!
 //! A *place* is a path relative to the task's folder, with no `.` or `..`. A path that the user typed as
 //! relative has its place under [`RELATIVE_FOLDER`]. The working folder is nested there as deep as the `..`
-//! in those paths need. An absolute path has its place under [`ABSOLUTE_FOLDER`], which becomes the task's root.
+//! in those paths need. An absolute path has its place under [`ABSOLUTE_FOLDER`], which becomes the
+//! task's root.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;

@@ -69,8 +69,8 @@ impl PoolTables {
     fn get_or_add(&mut self, name: &str, location: &str) -> Result<&mut UncheckedPool> {
         if !is_valid_name(name) {
             refuse!(
-                "{location}{name:?} cannot name a pool: use up to {MAX_NAME_BYTES} letters and digits, with - or _ \
-                 between"
+                "{location}{name:?} cannot name a pool: use up to {MAX_NAME_BYTES} letters and digits, \
+                 with - or _ between"
             );
         }
         if self.0.len() == MAX_POOLS && !self.0.contains_key(name) {

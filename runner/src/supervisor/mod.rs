@@ -103,7 +103,8 @@ fn serve_node() -> io::Result<()> {
         };
         send(&node, &report)?;
         match supervisor.spec.visible_paths.trust {
-            // A guest's folders are always replaced. Where file times are coarse, a quick task could hide a change.
+            // A guest's folders are always replaced. Where file times are coarse, a quick task could hide
+            // a change.
             Trust::Guest => temp_folders = TempFolders::default(),
             Trust::OwnUser | Trust::Site => temp_folders.discard_changed(),
         }
