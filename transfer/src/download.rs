@@ -14,15 +14,16 @@ use troc_cache::{BlobReader, Incoming};
 use troc_model::{BlobRef, NodeId, Scope};
 
 use crate::access::Claim;
+use crate::clock;
 use crate::crowd::{Route, Way};
 use crate::manager::Inner;
 use crate::meter::unless_stalled;
 use crate::network::Peer;
 use crate::progress::bytes_per_second;
-use crate::wire::{Ask, Direction, HEARTBEAT, Request, Update, Wire};
+use crate::reports::{LastReport, REPORT_EVERY};
+use crate::wire::{Ask, Direction, Request, Update, Wire};
 use crate::{FetchError, Progress, Protocol};
 
-const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// How long a node whose FTP port cannot be reached is read by stream without trying.
 const WALLED_TIME: Duration = Duration::from_secs(60);
 
@@ -83,14 +84,15 @@ impl Inner {
         self: &Arc<Self>,
         incoming: &mut Incoming,
         claim: Claim,
-        (tracker, wire): (NodeId, &mut Wire),
+        tracker: NodeId,
+        wire: &mut Wire,
         used: &mut BTreeSet<NodeId>,
     ) -> Result<(), FetchError> {
         let blob = incoming.blob();
         let mut guide = Guide {
             wire: Some(wire),
             received: incoming.watch(),
-            told: (Instant::now(), 0),
+            last_report: LastReport::new(clock::now()),
             heard: Instant::now(),
             patience: self.stall_timeout(),
         };
@@ -98,13 +100,10 @@ impl Inner {
         let mut next = None;
         loop {
             let Some(route) = next.take() else {
-                next = Some(
-                    guide
-                        .next_route()
-                        .await
-                        .ok_or(())
-                        .map_err(|()| FetchError::Unavailable(blob.digest, last_error.to_string()))?,
-                );
+                next = guide.next_route().await;
+                if next.is_none() {
+                    return Err(FetchError::Unavailable(blob.digest, last_error.to_string()));
+                }
                 continue;
             };
             used.extend(&route.sources);
@@ -231,7 +230,7 @@ struct Guide<'a> {
     /// None once the tracker has gone or given up.
     wire: Option<&'a mut Wire>,
     received: watch::Receiver<u64>,
-    told: (Instant, u64),
+    last_report: LastReport,
     heard: Instant,
     patience: Duration,
 }
@@ -253,8 +252,7 @@ impl Guide<'_> {
                 Ok(Ok(Direction::Continue)) => self.heard = Instant::now(),
                 Err(_) if self.heard.elapsed() < self.patience => {
                     let received = *self.received.borrow();
-                    if received != self.told.1 || self.told.0.elapsed() + REPORT_EVERY >= HEARTBEAT {
-                        self.told = (Instant::now(), received);
+                    if self.last_report.renew_if_due(received, clock::now()) {
                         self.tell(Update::Received(received)).await;
                     }
                 }

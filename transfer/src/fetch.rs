@@ -11,17 +11,12 @@ use troc_cache::{ArrivalError, Hold, Pins, Refusal, Restorer};
 use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId};
 
 use crate::access::{Claim, ShareId};
+use crate::attempts::{Attempts, MAX_DOWNLOADS_PER_TASK};
 use crate::crowd::Wishes;
 use crate::download::is_own_fault;
 use crate::manager::{DataManager, Inner};
 use crate::wire::{Ask, Request, Update};
 
-/// How many blobs of one task or folder are fetched at once.
-const AT_ONCE: usize = 4;
-/// How often a blob is tried again, beyond once with each holder.
-const RETRIES: usize = 2;
-/// A try that gets this much further is not counted, as a relay may end any number of circuits.
-const HEADWAY_BYTES: u64 = 256 << 10;
 const SHUN_TIME: Duration = Duration::from_secs(300);
 
 /// Why a blob is not in the cache.
@@ -107,7 +102,7 @@ async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> 
 where
     F: Future<Output = Result<(), FetchError>>,
 {
-    futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(AT_ONCE, work).await
+    futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(MAX_DOWNLOADS_PER_TASK, work).await
 }
 
 impl Inner {
@@ -171,43 +166,35 @@ impl Inner {
             origin.holders.iter().copied().filter(|&holder| holder != own).collect();
         let mut error = FetchError::Unavailable(blob.digest, "it is no longer in this node's cache".into());
         let _permit = self.download_permits.acquire().await;
-        let attempts = if holders.is_empty() { 0 } else { holders.len() + RETRIES };
-        let (mut attempt, mut furthest) = (1, 0);
-        while attempt <= attempts {
-            let before = furthest;
+        let mut attempts = Attempts::new(holders.len());
+        while !attempts.are_used_up() {
             holders.sort_by_key(|&holder| self.shunned.contains(holder));
-            // The last try trusts no relay.
-            match self.attempt(blob, origin, &holders, attempt < attempts, &mut furthest).await {
+            let wishes = attempts.wishes(&self.policy.read(), self.torrents.is_usable());
+            let mut kept_bytes = 0;
+            match self.attempt(blob, origin, &holders, wishes, &mut kept_bytes).await {
                 Err(failure @ (FetchError::Unavailable(..) | FetchError::Corrupt(_))) => error = failure,
                 finished => return finished,
             }
-            attempt += usize::from(furthest < before + HEADWAY_BYTES);
+            attempts.count_failure(kept_bytes);
             holders.rotate_left(1);
         }
         Err(error)
     }
 
+    /// If the routes fail, this sets `kept_bytes` to the bytes from which the next attempt can go on.
     async fn attempt(
         self: &Arc<Self>,
         blob: BlobRef,
         origin: &Origin,
         holders: &[NodeId],
-        may_relay: bool,
-        furthest: &mut u64,
+        wishes: Wishes,
+        kept_bytes: &mut u64,
     ) -> Result<(), FetchError> {
         let mut incoming = self.store.receive(blob).await?;
         let _listed = self.list(&incoming, Some(origin.scope));
         let received = incoming.received();
-        let wishes = {
-            let policy = self.policy.read();
-            Wishes {
-                prefer: policy.prefer,
-                relay: policy.relay && may_relay,
-                can_torrent: may_relay && self.torrents.is_usable(),
-            }
-        };
-        let (tracker, others) =
-            (holders[0], holders[1..].iter().copied().filter(|&other| !self.shunned.contains(other)));
+        let tracker = holders[0];
+        let others = holders[1..].iter().copied().filter(|&other| !self.shunned.contains(other));
         let join = Request::About {
             blob,
             claim: origin.claim,
@@ -217,16 +204,21 @@ impl Inner {
             |error: io::Error| FetchError::Unavailable(blob.digest, format!("node {tracker:.12}: {error}"));
         let (_, key, mut wire) = self.begin::<Option<Digest>>(tracker, &join).await.map_err(unavailable)?;
         let mut used = BTreeSet::new();
-        let followed = self.follow(&mut incoming, origin.claim, (tracker, &mut wire), &mut used).await;
-        followed.inspect_err(|_| *furthest = incoming.received().max(*furthest))?;
+        let followed = self.follow(&mut incoming, origin.claim, tracker, &mut wire, &mut used).await;
+        if let Err(error) = followed {
+            *kept_bytes = incoming.received();
+            return Err(error);
+        }
         let committed = self.commit(incoming, Some(origin.scope)).await;
         let update = match committed {
             Ok(()) => Some(Update::Done),
             // After resuming, the wrong bytes may be those that were here before.
             Err(FetchError::Corrupt(_)) if received == 0 => {
-                used.iter()
-                    .filter(|_| used.len() == 1)
-                    .for_each(|&source| self.shunned.add(source, SHUN_TIME));
+                if let Some(&source) = used.first()
+                    && used.len() == 1
+                {
+                    self.shunned.add(source, SHUN_TIME);
+                }
                 Some(Update::Corrupt)
             }
             Err(_) => None,
@@ -263,9 +255,8 @@ impl Inner {
     ) -> Result<(), FetchError> {
         for_each(blobs, |blob| async move {
             let _turn = self.turn(blob).await;
-            let (mut result, mut failures, mut furthest) = (Ok(()), 0, 0);
-            while failures <= RETRIES {
-                let before = furthest;
+            let mut attempts = Attempts::new(1);
+            loop {
                 if self.store.levels(|levels| levels.contains(blob)) {
                     return Ok(());
                 }
@@ -273,17 +264,20 @@ impl Inner {
                 let _permit = self.download_permits.acquire().await;
                 let mut incoming = self.store.receive(blob).await?;
                 let _listed = self.list(&incoming, None);
-                result = match self.read_stream(supplier, &mut incoming, claim).await {
+                let mut kept_bytes = 0;
+                let result = match self.read_stream(supplier, &mut incoming, claim).await {
                     Ok(()) => self.commit(incoming, None).await,
                     Err(error) if is_own_fault(&error) => return Err(error.into()),
                     Err(error) => {
-                        furthest = incoming.received().max(furthest);
+                        kept_bytes = incoming.received();
                         Err(FetchError::Unavailable(blob.digest, error.to_string()))
                     }
                 };
-                failures += usize::from(furthest < before + HEADWAY_BYTES);
+                attempts.count_failure(kept_bytes);
+                if result.is_ok() || attempts.are_used_up() {
+                    return result;
+                }
             }
-            result
         })
         .await
     }

@@ -6,6 +6,8 @@
 //! stream of the [`Network`]. Each is checked against its digest before anything uses it.
 
 mod access;
+mod attempts;
+mod clock;
 mod crowd;
 mod download;
 mod fetch;
@@ -17,6 +19,7 @@ mod policy;
 mod ports;
 mod progress;
 mod remote;
+mod reports;
 mod serve;
 mod sharing;
 mod torrent;
@@ -33,3 +36,11 @@ pub use ports::{PORT_COUNT, PortError, Ports};
 pub use progress::{Finished, Progress};
 pub use remote::fetch_url;
 pub use sharing::Holder;
+
+/// The data plane's decisions, which the simulator runs too. Other programs must not rely on them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
+    pub use crate::crowd::{Crowd, Receiver, Route, SeatId, Terms, Way, Wishes};
+    pub use crate::reports::{LastReport, REPORT_EVERY};
+}

@@ -18,6 +18,7 @@ use troc_cache::Store;
 use troc_model::{BlobRef, Digest, NodeId};
 
 use crate::access::{ShareId, ShareState};
+use crate::attempts::MAX_DOWNLOADS;
 use crate::download::Download;
 use crate::meter::Meter;
 use crate::network::{Network, Peer};
@@ -26,9 +27,7 @@ use crate::tracker::Trackers;
 use crate::wire::{Request, Wire};
 use crate::{Counters, Finished, Policy, Ports, Progress, ftp, torrent};
 
-/// How many blobs a node downloads at once.
-const MAX_DOWNLOADS: usize = 16;
-/// How many requests it serves at once.
+/// How many requests a node serves at once.
 const MAX_REQUESTS: usize = 4096;
 
 pub(crate) struct Inner {

@@ -4,23 +4,21 @@ use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use troc_model::internal::Instant;
 use troc_model::{BlobRef, GridId, NodeId, Scope};
 
-use crate::Progress;
 use crate::access::{Claim, Right};
-use crate::crowd::{Crowd, Receiver, Route, SeatId, Wishes};
+use crate::crowd::{Crowd, Route, SeatId, Terms, Wishes};
 use crate::manager::Inner;
 use crate::network::Peer;
-use crate::wire::{Direction, HEARTBEAT, Update, Wire};
+use crate::reports::HEARTBEAT;
+use crate::wire::{Direction, Update, Wire};
+use crate::{Progress, clock};
 
-/// Smaller inputs of jobs are fetched again sooner than they are looked up.
-const WORTH_ANNOUNCING_BYTES: u64 = 1 << 20;
 const MAX_HINTS: usize = 64;
 
 struct Tracked {
@@ -29,19 +27,18 @@ struct Tracked {
 }
 
 #[derive(Clone)]
-struct Tracker {
-    state: Arc<Mutex<Tracked>>,
-    started: Instant,
-}
+struct Tracker(Arc<Mutex<Tracked>>);
 
 impl Tracker {
-    fn tell<T>(&self, event: impl FnOnce(&mut Tracked, Duration) -> T) -> T {
-        let mut tracked = self.state.lock();
-        let result = event(&mut tracked, self.started.elapsed());
+    /// Changes the crowd, and passes the routes that this changes on to the receivers' streams.
+    fn tell<T>(&self, event: impl FnOnce(&mut Tracked, Instant) -> T) -> T {
+        let mut tracked = self.0.lock();
+        let result = event(&mut tracked, clock::now());
         for (seat, route) in tracked.crowd.take_news() {
-            match route {
-                Some(route) => _ = tracked.routes.get(&seat).map(|sender| sender.send(Some(route))),
-                None => _ = tracked.routes.remove(&seat),
+            if route.is_none() {
+                tracked.routes.remove(&seat);
+            } else if let Some(sender) = tracked.routes.get(&seat) {
+                sender.send_replace(route);
             }
         }
         result
@@ -64,7 +61,7 @@ impl Trackers {
     pub(crate) fn progress(&self) -> Vec<Progress> {
         let mut transfers = Vec::new();
         for ((blob, ..), tracker) in self.0.lock().iter() {
-            transfers.extend(tracker.state.lock().crowd.transfers(blob.digest, tracker.started.elapsed()));
+            transfers.extend(tracker.0.lock().crowd.transfers(blob.digest, clock::now()));
         }
         transfers
     }
@@ -83,7 +80,14 @@ impl Drop for Seated {
 }
 
 impl Inner {
-    fn tracker(self: &Arc<Self>, blob: BlobRef, claim: Claim, right: Right, receiver: NodeId) -> Tracker {
+    fn tracker(
+        self: &Arc<Self>,
+        blob: BlobRef,
+        claim: Claim,
+        right: Right,
+        terms: Terms,
+        receiver: NodeId,
+    ) -> Tracker {
         let grid = match right.scope {
             Scope::Site => None,
             Scope::Grid(grid) => Some(grid),
@@ -91,12 +95,9 @@ impl Inner {
         };
         let create = || {
             let own = self.network.identity();
-            let crowd = Crowd::new(blob.size, own.node, own.site, right.sharing.is_some());
-            let tracker = Tracker {
-                state: Arc::new(Mutex::new(Tracked { crowd, routes: HashMap::new() })),
-                started: Instant::now(),
-            };
-            if right.sharing.is_some() && blob.size >= WORTH_ANNOUNCING_BYTES {
+            let crowd = terms.new_crowd(own.node, own.site);
+            let tracker = Tracker(Arc::new(Mutex::new(Tracked { crowd, routes: HashMap::new() })));
+            if terms.copies_are_announced() {
                 // Other owners of this site may have sent the same bytes before.
                 let (inner, tracker) = (self.clone(), tracker.clone());
                 tokio::spawn(async move {
@@ -119,30 +120,25 @@ impl Inner {
         wire: &mut Wire,
         (blob, claim, right): (BlobRef, Claim, Right),
         peer: Peer,
-        mut wishes: Wishes,
+        wishes: Wishes,
         received: u64,
         holders: Vec<NodeId>,
     ) -> io::Result<()> {
-        let is_announced = right.sharing.is_some() && blob.size >= WORTH_ANNOUNCING_BYTES;
-        wire.answer(async { Ok(is_announced.then(|| self.provider_key(blob.digest, right.scope))) }).await?;
-        let offer = {
-            let policy = self.policy.read();
-            wishes.relay &= policy.relay;
-            // What was put on the data network is there to be shared widely.
-            policy.offer(blob.size, right.sharing.unwrap_or(u64::MAX)).0
-        };
-        let tracker = self.tracker(blob, claim, right, peer.node);
+        let terms = Terms::new(&self.policy.read(), blob.size, right.sharing);
+        let key = terms.copies_are_announced().then(|| self.provider_key(blob.digest, right.scope));
+        wire.answer(async { Ok(key) }).await?;
+        let tracker = self.tracker(blob, claim, right, terms, peer.node);
         let (sender, mut routes) = watch::channel(None);
         let seat = tracker.tell(|tracked, now| {
-            holders.into_iter().take(MAX_HINTS).for_each(|holder| tracked.crowd.add_holder(holder, None));
-            let seat = tracked
-                .crowd
-                .join(Receiver { node: peer.node, site: peer.site, wishes, offer, received }, now);
+            for holder in holders.into_iter().take(MAX_HINTS) {
+                tracked.crowd.add_holder(holder, None);
+            }
+            let seat = tracked.crowd.join(terms.receiver(peer.node, peer.site, wishes, received), now);
             tracked.routes.insert(seat, sender);
             seat
         });
         let _seated = Seated(tracker.clone(), seat);
-        let mut spoke = Instant::now();
+        let mut spoke = clock::now();
         loop {
             tokio::select! {
                 changed = routes.changed() => {
@@ -160,9 +156,9 @@ impl Inner {
                     }),
                 },
             }
-            if spoke.elapsed() >= HEARTBEAT / 2 {
+            if clock::now() >= spoke + HEARTBEAT / 2 {
                 wire.send(&Direction::Continue).await?;
-                spoke = Instant::now();
+                spoke = clock::now();
             }
         }
         Ok(())

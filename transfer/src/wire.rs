@@ -19,11 +19,10 @@ use crate::access::{Claim, ShareId};
 use crate::crowd::{Route, Wishes};
 use crate::meter::unless_stalled;
 use crate::network::Duplex;
+use crate::reports::HEARTBEAT;
 use crate::torrent::Metainfo;
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
-/// Whoever is waited for says something this often.
-pub(crate) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {

@@ -6,75 +6,35 @@
 //! still arriving there. So every uplink carries about one copy, and all finish at about one time.
 
 mod pace;
+mod placement;
+mod route;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use troc_model::internal::Instant;
 use troc_model::{Digest, NodeId, SiteId};
 
+pub use self::route::{Receiver, Route, Way, Wishes};
+pub use self::terms::Terms;
 use crate::progress::bytes_per_second;
-use crate::{Offer, Prefer, Progress, Protocol};
+use crate::{Offer, Prefer, Progress};
 
-/// Under this size, setting up a relay takes longer than the bytes do.
-const RELAY_BYTES: u64 = 256 << 10;
-const MAX_SEEDS: usize = 4;
 const MAX_HOLDERS: usize = 256;
 const SHUN_TIME: Duration = Duration::from_secs(60);
-/// After so many routes that failed, a receiver is taken to be the problem.
+/// After this many failed routes, the receiver is taken to be the problem, and gets a chain of its own.
 const FAILURES_UNTIL_ALONE: u32 = 3;
 const MAX_FAILURES: u32 = 16;
 
-pub(crate) type SeatId = u64;
+/// Names a receiver within its crowd.
+pub type SeatId = u64;
 
-/// What a receiver can and would like to do.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Wishes {
-    pub(crate) prefer: Prefer,
-    /// Whether it takes FTP from others than the origin.
-    pub(crate) relay: bool,
-    pub(crate) can_torrent: bool,
-}
-
-/// Where to fetch from. Any route by FTP may use a stream instead.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Route {
-    pub(crate) serial: u32,
-    pub(crate) sources: Vec<NodeId>,
-    pub(crate) way: Way,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Way {
-    Ftp,
-    Torrent,
-    /// FTP is not offered, and BitTorrent did not work.
-    Stream,
-}
-
-impl Way {
-    pub(crate) fn protocol(self) -> Protocol {
-        match self {
-            Self::Ftp => Protocol::Ftp,
-            Self::Torrent => Protocol::Bittorrent,
-            Self::Stream => Protocol::Stream,
-        }
-    }
-}
-
-pub(crate) struct Receiver {
-    pub(crate) node: NodeId,
-    pub(crate) site: SiteId,
-    pub(crate) wishes: Wishes,
-    pub(crate) offer: Offer,
-    pub(crate) received: u64,
-}
-
-/// Worse ones sit further back.
+/// How well a receiver has done. Worse receivers sit further back in their chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Rank {
     Good,
     PoorSource,
     Slow,
@@ -82,23 +42,30 @@ enum Standing {
 
 struct Seat {
     receiver: Receiver,
-    standing: Standing,
+    rank: Rank,
     route: Option<Route>,
-    /// The current route failed, so the next is news even if it is the same.
+    /// The current route failed, so the next route is sent even if it is the same.
     needs_route: bool,
     failures: u32,
-    /// The holders that did not work for it.
+    /// The holders that did not work for this receiver.
     avoids: BTreeSet<NodeId>,
-    /// All its sources so far, which are the suspects if its bytes are wrong.
+    /// All sources of this receiver so far, which are the suspects if its bytes are wrong.
     used: BTreeSet<NodeId>,
     pace: pace::Pace,
-    /// When it got its first route, and how much it had then.
-    start: Option<(Duration, u64)>,
+    /// When the receiver got its first route, and how many bytes it had then.
+    start: Option<Sample>,
+}
+
+/// How many bytes a receiver had at one moment.
+#[derive(Clone, Copy)]
+struct Sample {
+    at: Instant,
+    received: u64,
 }
 
 impl Seat {
-    fn progress(&self, digest: Digest, size: u64, received: u64, now: Duration) -> Progress {
-        let rate = |(since, had)| bytes_per_second(received.saturating_sub(had), now.saturating_sub(since));
+    fn progress(&self, digest: Digest, size: u64, received: u64, now: Instant) -> Progress {
+        let rate = |start: Sample| bytes_per_second(received.saturating_sub(start.received), now - start.at);
         Progress {
             digest,
             size,
@@ -121,23 +88,27 @@ impl Seat {
 }
 
 struct Chain {
+    /// The holders from which the head fetches.
     sources: Vec<NodeId>,
+    /// Whether the head fetches by BitTorrent.
     torrent: bool,
     seats: Vec<SeatId>,
-    /// Whether others may join it.
+    /// Whether other receivers may join the chain.
     open: bool,
-    /// Whether a second node has had a turn at its head.
+    /// Whether a second node has had a turn at the head.
     probed: bool,
 }
 
 #[derive(Default)]
 struct Holder {
     site: Option<SiteId>,
-    shunned_until: Duration,
+    shunned_until: Option<Instant>,
 }
 
-/// The receivers and holders of one blob, as one holder knows them.
-pub(crate) struct Crowd {
+/// The receivers and holders of one blob, as one holder knows them. That holder is their *tracker*.
+///
+/// After every call that changes the crowd, send the receivers what [`take_news`](Self::take_news) gives.
+pub struct Crowd {
     size: u64,
     origin: NodeId,
     /// Whether the origin's uplink is to be spared, as an owner has other files to send.
@@ -145,15 +116,15 @@ pub(crate) struct Crowd {
     holders: BTreeMap<NodeId, Holder>,
     seats: BTreeMap<SeatId, Seat>,
     chains: Vec<Chain>,
+    /// The receivers that are in no chain.
     waiting: Vec<SeatId>,
     next_seat: SeatId,
     rates: pace::Rates,
-    /// None tells a receiver that there is no source for it.
     news: Vec<(SeatId, Option<Route>)>,
 }
 
 impl Crowd {
-    pub(crate) fn new(size: u64, origin: NodeId, origin_site: SiteId, spares_origin: bool) -> Self {
+    fn new(size: u64, origin: NodeId, origin_site: SiteId, spares_origin: bool) -> Self {
         Self {
             size,
             origin,
@@ -168,22 +139,23 @@ impl Crowd {
         }
     }
 
-    /// The routes that have changed. The caller takes them after every other call.
-    pub(crate) fn take_news(&mut self) -> Vec<(SeatId, Option<Route>)> {
+    /// The routes that have changed. A receiver that gets `None` has no source left, and is out of the crowd.
+    pub fn take_news(&mut self) -> Vec<(SeatId, Option<Route>)> {
         std::mem::take(&mut self.news)
     }
 
     /// How far each receiver of the blob with this digest is.
-    pub(crate) fn transfers(&self, digest: Digest, now: Duration) -> impl Iterator<Item = Progress> {
+    pub(crate) fn transfers(&self, digest: Digest, now: Instant) -> impl Iterator<Item = Progress> {
         self.seats.values().map(move |seat| seat.progress(digest, self.size, seat.receiver.received, now))
     }
 
-    /// The same for one that has all of it, which it may not have reported.
-    pub(crate) fn whole_transfer(&self, id: SeatId, digest: Digest, now: Duration) -> Option<Progress> {
+    /// The progress of a receiver that has the whole blob, although it may not have reported that.
+    pub(crate) fn whole_transfer(&self, id: SeatId, digest: Digest, now: Instant) -> Option<Progress> {
         Some(self.seats.get(&id)?.progress(digest, self.size, self.size, now))
     }
 
-    pub(crate) fn add_holder(&mut self, node: NodeId, site: Option<SiteId>) {
+    /// A node is said to have the whole blob.
+    pub fn add_holder(&mut self, node: NodeId, site: Option<SiteId>) {
         let is_receiving = self.seats.values().any(|seat| seat.receiver.node == node);
         if !is_receiving && (self.holders.len() < MAX_HOLDERS || self.holders.contains_key(&node)) {
             let holder = self.holders.entry(node).or_default();
@@ -191,20 +163,22 @@ impl Crowd {
         }
     }
 
-    pub(crate) fn join(&mut self, receiver: Receiver, now: Duration) -> SeatId {
+    /// A receiver asks for a route.
+    pub fn join(&mut self, receiver: Receiver, now: Instant) -> SeatId {
         if self.seats.is_empty() {
             self.rates = pace::Rates::default();
         }
-        // It has lost its copy, or is back before its old seat was missed.
+        // A holder that joins has lost its copy.
         self.holders.retain(|&node, _| node != receiver.node || node == self.origin);
-        let stale =
-            self.seats.iter().find(|(_, seat)| seat.receiver.node == receiver.node).map(|(id, _)| *id);
-        stale.inspect(|&stale| self.dismiss(stale));
+        // A receiver may be back before the tracker has noticed that it left.
+        if let Some((&stale, _)) = self.seats.iter().find(|(_, seat)| seat.receiver.node == receiver.node) {
+            self.dismiss(stale);
+        }
         self.next_seat += 1;
         let seat = Seat {
             pace: pace::Pace::new(now),
             receiver,
-            standing: Standing::Good,
+            rank: Rank::Good,
             route: None,
             needs_route: false,
             failures: 0,
@@ -214,19 +188,19 @@ impl Crowd {
         };
         self.seats.insert(self.next_seat, seat);
         self.waiting.push(self.next_seat);
-        self.settle(now);
+        self.update_routes(now);
         self.next_seat
     }
 
     /// The receiver has gone, without the blob.
-    pub(crate) fn leave(&mut self, id: SeatId, now: Duration) {
+    pub fn leave(&mut self, id: SeatId, now: Instant) {
         self.unseat(id);
         self.seats.remove(&id);
-        self.settle(now);
+        self.update_routes(now);
     }
 
-    /// The receiver has verified the blob, and so is the holder for those behind it.
-    pub(crate) fn done(&mut self, id: SeatId, now: Duration) {
+    /// The receiver has verified the blob, and so is the holder for the receivers behind it.
+    pub fn done(&mut self, id: SeatId, now: Instant) {
         let Some(Seat { receiver, .. }) = self.seats.remove(&id) else { return };
         self.holders.entry(receiver.node).or_default().site = Some(receiver.site);
         if let Some((chain, position)) = self.position(id) {
@@ -244,31 +218,34 @@ impl Crowd {
     }
 
     /// The receiver's bytes were wrong. A relay only passes on what it got, so the suspects are
-    /// those of its sources that claim to have verified theirs.
-    pub(crate) fn corrupt(&mut self, id: SeatId, now: Duration) {
+    /// the sources that claim to have verified their copies.
+    pub(crate) fn corrupt(&mut self, id: SeatId, now: Instant) {
         for node in self.seats.get(&id).map(|seat| seat.used.clone()).unwrap_or_default() {
             self.shun(node, now);
         }
         self.leave(id, now);
     }
 
-    /// The receiver cannot use a route.
-    pub(crate) fn failed(&mut self, id: SeatId, serial: u32, now: Duration) {
+    /// The receiver cannot use the route with this serial.
+    pub fn failed(&mut self, id: SeatId, serial: u32, now: Instant) {
         let place = self.position(id);
         let Some(seat) = self.seats.get_mut(&id) else { return };
         let Some(route) = seat.route.clone().filter(|route| route.serial == serial) else { return };
-        (seat.failures, seat.needs_route) = (seat.failures + 1, true);
+        seat.failures += 1;
+        seat.needs_route = true;
         let failures = seat.failures;
         match place {
             _ if failures >= MAX_FAILURES => self.dismiss(id),
             Some((chain, 0)) if route.way == Way::Torrent => {
-                // With the origin or a second try failing too, BitTorrent itself does not work for it.
+                // If the origin or a second try fails too, BitTorrent itself does not work for this receiver.
                 seat.receiver.wishes.can_torrent &= failures == 1 && !route.sources.contains(&self.origin);
-                seat.avoids.extend(route.sources.iter().filter(|_| seat.receiver.wishes.can_torrent));
+                if seat.receiver.wishes.can_torrent {
+                    seat.avoids.extend(&route.sources);
+                }
                 self.disband(chain);
             }
             Some((chain, 0)) => {
-                // The origin may be all there is, so it gets a second chance.
+                // The origin may be the only holder, so it gets a second chance.
                 if route.sources[0] != self.origin || failures > 1 {
                     seat.avoids.insert(route.sources[0]);
                     self.shun(route.sources[0], now);
@@ -276,20 +253,23 @@ impl Crowd {
                 self.disband(chain);
             }
             Some((chain, position)) if failures < FAILURES_UNTIL_ALONE => {
-                self.demote(self.chains[chain].seats[position - 1], Standing::PoorSource);
+                self.set_rank(self.chains[chain].seats[position - 1], Rank::PoorSource);
             }
             _ => {
                 self.unseat(id);
                 self.waiting.push(id);
             }
         }
-        self.settle(now);
+        self.update_routes(now);
     }
 
-    fn shun(&mut self, node: NodeId, now: Duration) {
-        self.holders.entry(node).and_modify(|holder| holder.shunned_until = now + SHUN_TIME);
+    fn shun(&mut self, node: NodeId, now: Instant) {
+        if let Some(holder) = self.holders.get_mut(&node) {
+            holder.shunned_until = Some(now + SHUN_TIME);
+        }
     }
 
+    /// The index of a receiver's chain, and its position in that chain.
     fn position(&self, id: SeatId) -> Option<(usize, usize)> {
         let position = |chain: &Chain| chain.seats.iter().position(|&seat| seat == id);
         self.chains.iter().enumerate().find_map(|(index, chain)| Some((index, position(chain)?)))
@@ -311,122 +291,22 @@ impl Crowd {
         self.news.push((id, None));
     }
 
-    /// Seats a chain's receivers anew. They are taken in order, so most keep their sources.
+    /// Has a chain's receivers placed anew. They are taken in order, so most keep their sources.
     fn disband(&mut self, chain: usize) {
         self.waiting.append(&mut self.chains[chain].seats);
     }
 
-    /// Moves a receiver behind all those of better standing.
-    fn demote(&mut self, id: SeatId, standing: Standing) {
-        self.seats.entry(id).and_modify(|seat| seat.standing = standing);
+    /// Gives a receiver a rank, and moves it behind all receivers of a better rank.
+    fn set_rank(&mut self, id: SeatId, rank: Rank) {
+        if let Some(seat) = self.seats.get_mut(&id) {
+            seat.rank = rank;
+        }
         if let Some((chain, position)) = self.position(id) {
             let Chain { seats, torrent, .. } = &mut self.chains[chain];
-            seats.sort_by_key(|seat| self.seats[seat].standing);
+            seats.sort_by_key(|seat| self.seats[seat].rank);
             if position == 0 && *torrent && seats[0] != id {
                 self.disband(chain);
             }
         }
-    }
-
-    /// Seats those who wait, and tells everyone whose route has changed.
-    fn settle(&mut self, now: Duration) {
-        self.chains.retain(|chain| !chain.seats.is_empty());
-        for id in std::mem::take(&mut self.waiting) {
-            self.place(id, now);
-        }
-        for chain in &self.chains {
-            let (mut sources, mut torrent) = (chain.sources.clone(), chain.torrent);
-            for &id in &chain.seats {
-                let Some(seat) = self.seats.get_mut(&id) else { continue };
-                let way = match seat.receiver.offer {
-                    _ if std::mem::take(&mut torrent) => Way::Torrent,
-                    Offer::Bittorrent => Way::Stream,
-                    Offer::Ftp | Offer::Both => Way::Ftp,
-                };
-                let sources = std::mem::replace(&mut sources, vec![seat.receiver.node]);
-                let is_same =
-                    seat.route.as_ref().is_some_and(|route| route.sources == sources && route.way == way);
-                if std::mem::take(&mut seat.needs_route) || !is_same {
-                    seat.used.extend(&sources);
-                    seat.pace.restart();
-                    seat.start.get_or_insert((now, seat.receiver.received));
-                    let serial = seat.route.as_ref().map_or(0, |route| route.serial + 1);
-                    seat.route = Some(Route { serial, sources, way });
-                    self.news.push((id, seat.route.clone()));
-                }
-            }
-        }
-    }
-
-    fn place(&mut self, id: SeatId, now: Duration) {
-        let seat = &self.seats[&id];
-        let Receiver { site, wishes, .. } = seat.receiver;
-        let mut loads: BTreeMap<NodeId, usize> = BTreeMap::new();
-        self.chains
-            .iter()
-            .flat_map(|chain| &chain.sources)
-            .for_each(|&node| *loads.entry(node).or_default() += 1);
-        let load = |node: &NodeId| loads.get(node).copied().unwrap_or(0);
-        let is_spared = |node: &NodeId| self.spares_origin && *node == self.origin;
-        let is_near = |node: &NodeId| self.holders[node].site == Some(site);
-
-        let mut usable: Vec<NodeId> =
-            self.holders.keys().copied().filter(|node| !seat.avoids.contains(node)).collect();
-        let is_trusted = |node: &NodeId| self.holders[node].shunned_until <= now;
-        if usable.iter().any(is_trusted) {
-            usable.retain(is_trusted);
-        }
-        usable.sort_by_key(|node| (load(node), is_spared(node), !is_near(node)));
-        let idle: Vec<NodeId> = usable.iter().copied().filter(|node| load(node) == 0).collect();
-        let seeds: Vec<NodeId> =
-            idle.iter().copied().filter(|node| !is_spared(node)).take(MAX_SEEDS).collect();
-
-        let relays = wishes.relay && self.size >= RELAY_BYTES && seat.failures < FAILURES_UNTIL_ALONE;
-        let has_neighbour =
-            |chain: &Chain| chain.seats.iter().any(|other| self.seats[other].receiver.site == site);
-        let open = self.chains.iter().enumerate().filter(|(_, chain)| chain.open && relays);
-        let best_chain = open.min_by_key(|(_, chain)| (!has_neighbour(chain), chain.seats.len()));
-
-        let (sources, torrent, open) = if seat.insists_on_torrent() && !usable.is_empty() {
-            // librqbit is slow among peers that lack the file, so receivers go in waves: each
-            // waits for a holder that is free, and is one itself in the next wave.
-            match idle.first() {
-                Some(&holder) => (vec![holder], true, false),
-                None => return self.waiting.push(id),
-            }
-        } else if let Some((index, chain)) = best_chain
-            && seeds.first().is_none_or(|holder| has_neighbour(chain) && !is_near(holder))
-        {
-            return self.insert(index, id);
-        } else if seeds.len() > 1 && seat.can_torrent() && wishes.prefer == Prefer::Fastest {
-            (seeds, true, relays)
-        } else if !wishes.relay || self.size < RELAY_BYTES {
-            match seat.avoids.contains(&self.origin) {
-                false => (vec![self.origin], false, false),
-                true => return self.dismiss(id),
-            }
-        } else {
-            match usable.first() {
-                Some(&holder) => (vec![holder], false, relays),
-                None => return self.dismiss(id),
-            }
-        };
-        self.chains.push(Chain { sources, torrent, seats: vec![id], open, probed: torrent });
-    }
-
-    /// Puts a receiver behind the last of its site, so that the blob crosses into a site once.
-    fn insert(&mut self, chain: usize, id: SeatId) {
-        let (seats, new) = (&self.chains[chain].seats, &self.seats[&id]);
-        let at = |position: usize| &self.seats[&seats[position]];
-        let end =
-            (1..seats.len()).find(|&position| at(position).standing > new.standing).unwrap_or(seats.len());
-        // Whoever it displaces must wait for it to catch up, so that must not be far ahead.
-        let fits = |&position: &usize| {
-            at(position - 1).receiver.site == new.receiver.site
-                && (position == end
-                    || at(position).receiver.received <= new.receiver.received + self.size / 4)
-        };
-        let position = (1..=end).rev().find(fits).filter(|_| new.standing == Standing::Good).unwrap_or(end);
-        self.chains[chain].seats.insert(position, id);
     }
 }

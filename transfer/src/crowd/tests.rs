@@ -59,7 +59,7 @@ fn move_bytes(nodes: &mut [Node], step: u64) {
 fn run(nodes: &mut [Node], wishes: Wishes) {
     let mut crowd = Crowd::new(SIZE, id(0), SiteId([0; 32]), true);
     for step in 0..40 * SIZE / LINK {
-        let now = STEP * step as u32;
+        let now = Instant::at(STEP * step as u32);
         for (index, node) in nodes.iter_mut().enumerate().skip(1) {
             let is_dead = node.dies_at.is_some_and(|at| step >= at);
             match node.seat {
@@ -159,7 +159,7 @@ fn a_slow_or_dying_node_holds_up_nobody_wherever_it_sits() {
 fn route_of(crowd: &mut Crowd, index: usize, wishes: Wishes) -> (SeatId, Route) {
     let receiver =
         Receiver { node: id(index), site: SiteId([0; 32]), wishes, offer: Offer::Both, received: 0 };
-    (crowd.join(receiver, Duration::ZERO), crowd.take_news().pop().unwrap().1.unwrap())
+    (crowd.join(receiver, Instant::ORIGIN), crowd.take_news().pop().unwrap().1.unwrap())
 }
 
 #[test]
@@ -168,12 +168,12 @@ fn several_holders_are_used_together_and_the_origin_last() {
     [1, 2].into_iter().for_each(|holder| crowd.add_holder(id(holder), None));
     let (seat, route) = route_of(&mut crowd, 3, RELAY);
     assert_eq!((route.way, route.sources), (Way::Torrent, vec![id(1), id(2)]));
-    crowd.leave(seat, Duration::ZERO);
+    crowd.leave(seat, Instant::ORIGIN);
 
     for holder in [1, 2, 0] {
         let (seat, route) = route_of(&mut crowd, 3, Wishes { can_torrent: false, ..RELAY });
         assert_eq!((route.way, route.sources), (Way::Ftp, vec![id(holder)]));
-        crowd.corrupt(seat, Duration::ZERO);
+        crowd.corrupt(seat, Instant::ORIGIN);
     }
 }
 

@@ -1,0 +1,43 @@
+//! How a tracker's policy applies to one blob.
+
+use troc_model::{NodeId, SiteId};
+
+use super::{Crowd, Receiver, Wishes};
+use crate::{Offer, Policy};
+
+/// Smaller inputs of jobs are fetched again sooner than they are looked up.
+const WORTH_ANNOUNCING_BYTES: u64 = 1 << 20;
+
+/// The terms on which a tracker directs the receivers of one blob.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    size: u64,
+    offer: Offer,
+    allows_relay: bool,
+    is_job_input: bool,
+}
+
+impl Terms {
+    /// `sharing` is the number of tasks that read the blob, if it is an input of the tracker's own job.
+    pub fn new(policy: &Policy, size: u64, sharing: Option<u64>) -> Self {
+        // What was put on the data network is there to be shared widely.
+        let (offer, _) = policy.offer(size, sharing.unwrap_or(u64::MAX));
+        Self { size, offer, allows_relay: policy.relay, is_job_input: sharing.is_some() }
+    }
+
+    /// True if receivers announce their copies, and so a new crowd should look for earlier ones.
+    pub fn copies_are_announced(&self) -> bool {
+        self.is_job_input && self.size >= WORTH_ANNOUNCING_BYTES
+    }
+
+    /// The crowd that a tracker makes when the blob's first receiver comes.
+    pub fn new_crowd(&self, tracker: NodeId, site: SiteId) -> Crowd {
+        Crowd::new(self.size, tracker, site, self.is_job_input)
+    }
+
+    /// A receiver with those of its wishes that the tracker allows. It has `received` bytes already.
+    pub fn receiver(&self, node: NodeId, site: SiteId, wishes: Wishes, received: u64) -> Receiver {
+        let wishes = Wishes { relay: wishes.relay && self.allows_relay, ..wishes };
+        Receiver { node, site, wishes, offer: self.offer, received }
+    }
+}
