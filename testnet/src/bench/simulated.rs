@@ -27,7 +27,8 @@ fn scale(tasks: u64, seed: u64) -> Result<Vec<Figure>> {
     let measure = |tasks: u64| -> Result<_> {
         let nodes = tasks / TASKS_PER_NODE;
         let text = format!(
-            "nodes = [{{ site = 'all', count = {nodes}, slots = 1 }}]
+            "check_invariants = false
+            nodes = [{{ site = 'all', count = {nodes}, slots = 1 }}]
             jobs = [{{ site = 'all', tasks = {tasks}, time = '10s', spread = 0.2, start = '10s' }}]"
         );
         let summary = simulate(&Scenario::parse(&text)?, seed, None)?;

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use troc_model::{Content, Digest, Input, JobId, NodeId, Report, SiteId, TaskNumber, codec};
-use troc_scheduler::{Account, Favours, Peer, RunId, Verdict};
+use troc_model::{Content, Digest, Input, JobId, NodeId, SiteId, TaskNumber};
+use troc_scheduler::internal::{Account, Favours, Peer, RunId, Verdict};
 
 pub(super) fn right_answer(run: RunId) -> Content {
     Content::Inline(format!("{} {}", run.job, run.task).into())
 }
 
-pub(super) fn fingerprint(report: &Report) -> Digest {
-    Digest::of(&codec::encode(&(&report.outcome, &report.stdout)))
+/// A checkpoint that a run has made.
+struct Saved {
+    run: RunId,
+    /// How much of the task was done, on a node of speed 1.
+    done: Duration,
 }
 
 #[derive(Default)]
@@ -21,22 +24,21 @@ pub(super) struct Audit {
     endings: BTreeMap<(JobId, TaskNumber), Vec<(SiteId, Digest)>>,
     /// The slot-milliseconds that came with a node's results from each site.
     credited: BTreeMap<(NodeId, SiteId), u64>,
-    /// Those of the runs that a node has finished for each site, and let go of.
+    /// The slot-milliseconds of the runs that a node has finished for each site, and let go of.
     delivered: BTreeMap<(NodeId, SiteId), u64>,
-    /// Each checkpoint that a run has made: its task, and how much of that was done.
-    saved: BTreeMap<Digest, ((JobId, TaskNumber), Duration)>,
+    saved: BTreeMap<Digest, Saved>,
 }
 
 impl Audit {
     pub(super) fn on_saved(&mut self, digest: Digest, run: RunId, done: Duration) {
-        self.saved.insert(digest, ((run.job, run.task), done));
+        self.saved.insert(digest, Saved { run, done });
     }
 
-    /// How much is done of the task of a run that starts from this state.
+    /// How much of its task is done when a run starts from this state.
     pub(super) fn done_in(&self, state: &Input, run: RunId) -> Result<Duration> {
         let saved = state.content().blob().and_then(|blob| self.saved.get(&blob.digest));
-        let own = saved.filter(|(task, _)| *task == (run.job, run.task));
-        Ok(own.with_context(|| format!("{run:?} starts from a checkpoint that its task has not made"))?.1)
+        let own = saved.filter(|saved| saved.run.job == run.job && saved.run.task == run.task);
+        Ok(own.with_context(|| format!("{run:?} starts from a checkpoint that its task has not made"))?.done)
     }
 
     pub(super) fn on_ended(&mut self, run: RunId, site: SiteId, fingerprint: Digest) {
@@ -47,10 +49,12 @@ impl Audit {
         *self.delivered.entry((supplier, site)).or_default() += work;
     }
 
-    /// A success must have been reached at `quorum` sites, and only those that reached it earn by it.
+    /// A success must have been reached at `quorum` sites, and only the sites that reached it earn a favour.
     pub(super) fn on_result(&mut self, owner: Peer, verdict: &Verdict, quorum: u32) -> Result<()> {
-        let (RunId { job, task, .. }, report) = (verdict.run, &verdict.report);
-        let (endings, result) = (self.endings.remove(&(job, task)).unwrap_or_default(), fingerprint(report));
+        let RunId { job, task, .. } = verdict.run;
+        let report = &verdict.report;
+        let endings = self.endings.remove(&(job, task)).unwrap_or_default();
+        let result = report.fingerprint(None);
         let mut agreeing: BTreeSet<SiteId> =
             endings.into_iter().filter(|(_, ending)| *ending == result).map(|(site, _)| site).collect();
         if report.outcome.is_success() {
@@ -98,7 +102,9 @@ mod tests {
 
     #[test]
     fn an_account_may_not_exceed_the_work_done() {
-        let (node, site, mut audit) = (NodeId([1; 32]), SiteId([2; 32]), Audit::default());
+        let node = NodeId([1; 32]);
+        let site = SiteId([2; 32]);
+        let mut audit = Audit::default();
         audit.on_delivered(node, site, 500);
         let passes = |received, repaid, supplied| {
             audit

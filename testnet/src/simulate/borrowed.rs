@@ -4,27 +4,26 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use troc_model::rules::{ANY_NAME, RuleSpec, Value};
-use troc_scheduler::{Attendance, Event, Gauges, Observation, Rulebook, Scheduler, Service, TICK};
+use troc_scheduler::internal::{Attendance, Event, Gauges, Observation, Rulebook, Scheduler, Service, TICK};
 
-use super::runs::{Fate, State};
 use super::world::{Step, World};
 
 const SENSOR: &str = "present";
 /// How many departures a node's past is made of.
 const PAST_DEPARTURES: u32 = 100;
-/// How often a node that is leaving looks whether it may.
+/// How often a node that is leaving checks whether it has handed everything over.
 const LEAVING_STEP: Duration = Duration::from_millis(100);
 
-/// One node's one absence.
+/// One absence of one node.
 #[derive(Clone, Copy)]
 pub(super) struct Trip {
     is_soft: bool,
-    /// There is none if it stays away.
+    /// This is `None` if the node stays away.
     length: Option<Duration>,
 }
 
 impl World<'_> {
-    /// The shares are exact. Which nodes they fall on, and when, depends only on the seed and the nodes.
+    /// Plans the nodes' `departures`. The shares are exact. Which nodes they fall on, and when, depends only on the seed and the nodes.
     pub(super) fn plan_trips(&mut self) {
         for kind in self.scenario.nodes.iter().map(|table| table.get_ref()) {
             let Some(departures) = &kind.departures else { continue };
@@ -35,7 +34,8 @@ impl World<'_> {
             leaving.truncate(part(departures.share.0, leaving.len()));
             let mut turns: Vec<usize> = (0..leaving.len()).collect();
             self.rng.shuffle(&mut turns);
-            let (soft, back) = (part(departures.softly.0, turns.len()), part(departures.back.0, turns.len()));
+            let soft = part(departures.softly.0, turns.len());
+            let back = part(departures.back.0, turns.len());
             let [least, most] = departures.away.map(|time| time.0);
             for ((place, index), turn) in leaving.into_iter().enumerate().zip(turns) {
                 let length = least + most.saturating_sub(least).mul_f64(self.rng.f64());
@@ -47,10 +47,11 @@ impl World<'_> {
         }
     }
 
-    /// Tells a node that starts what it is.
-    pub(super) fn introduce(&mut self, index: usize) -> Result<()> {
+    /// Gives a scheduler that starts its machine's properties, rules and past.
+    pub(super) fn describe_machine(&mut self, index: usize) -> Result<()> {
         let node = &self.nodes[index];
-        let (slots, past) = (Value::number(node.kind.capacity().cpus), node.past);
+        let slots = Value::number(node.kind.capacity().cpus);
+        let past = node.past;
         let gauges =
             Gauges { speed: node.kind.speed(), free_memory: u64::MAX, free_disk: u64::MAX, battery: 1.0 };
         let properties = [("slots", slots), ("site", Value::Text(node.kind.site.clone()))];
@@ -64,29 +65,38 @@ impl World<'_> {
                 hard: true,
                 ..RuleSpec::default()
             };
-            (book.rules, book.sensors) = (vec![rule.parse(ANY_NAME)?], [SENSOR.into()].into());
+            book.rules = vec![rule.parse(ANY_NAME)?];
+            book.sensors = [SENSOR.into()].into();
         }
-        self.tell(index, Event::Ruled(book.into()))?;
-        self.tell(index, Event::Gauged(gauges))?;
-        let attendance = past.map(|past| Attendance::of(PAST_DEPARTURES, past * PAST_DEPARTURES));
-        attendance.into_iter().try_for_each(|attendance| self.tell(index, Event::Remembered(attendance)))
+        self.handle_event(index, Event::RulebookChanged(book.into()))?;
+        self.handle_event(index, Event::MachineMeasured(gauges))?;
+        if let Some(past) = past {
+            let attendance = Attendance::of(PAST_DEPARTURES, past * PAST_DEPARTURES);
+            self.handle_event(index, Event::AttendanceLoaded(attendance))?;
+        }
+        Ok(())
     }
 
-    /// Reads the sensor that sees the machine's user, and checks that they have it to themselves.
-    pub(super) fn observe(&mut self, index: usize) -> Result<()> {
+    /// Reads the sensor that sees the machine's user.
+    pub(super) fn read_presence_sensor(&mut self, index: usize) -> Result<()> {
         if self.scenario.faults.visits.is_none() {
             return Ok(());
         }
         let value = Some(Value::Flag(self.now < self.nodes[index].visited_until));
-        self.tell(index, Event::Observed(SENSOR.into(), Observation { value, period: TICK }))?;
-        self.check_user_is_alone(index)
+        self.handle_event(index, Event::SensorRead(SENSOR.into(), Observation { value, period: TICK }))?;
+        self.changed_nodes.insert(index);
+        Ok(())
     }
 
+    /// While a machine's user is there, only the tasks that they submitted on it may compute.
     pub(super) fn check_user_is_alone(&self, index: usize) -> Result<()> {
         let node = &self.nodes[index];
-        for ((owner, id), run) in node.memory.runs.iter().filter(|_| self.now < node.visited_until) {
-            let runs = matches!(run.state, State::Running { since: Some(_), fate: Fate::Own, .. });
-            ensure!(!runs || *owner == node.peer.node, "n{index} runs {id:?} while its user is there");
+        if self.now >= node.visited_until {
+            return Ok(());
+        }
+        for (key, _) in node.memory.runs.iter().filter(|(_, run)| run.is_computing()) {
+            let is_users_own = key.owner == node.peer.node && !self.jobs[&key.id.job].kind.from_elsewhere;
+            ensure!(is_users_own, "n{index} runs {:?} while its user is there", key.id);
         }
         Ok(())
     }
@@ -94,7 +104,7 @@ impl World<'_> {
     pub(super) fn depart(&mut self, index: usize, trip: Trip) -> Result<()> {
         let departures = self.nodes[index].kind.departures.as_ref().expect("only such nodes have trips");
         if trip.is_soft && departures.hands_over {
-            self.tell(index, Event::Serving(Service::Leaving))?;
+            self.handle_event(index, Event::ServiceChanged(Service::Leaving))?;
             if !self.nodes[index].scheduler.as_ref().is_none_or(Scheduler::has_handed_over) {
                 self.plan(LEAVING_STEP, Step::Depart(index, trip));
                 return Ok(());
@@ -103,7 +113,7 @@ impl World<'_> {
         self.summary.faults += 1;
         self.note(index, format_args!("! leaves for {:?}, softly: {}", trip.length, trip.is_soft))?;
         if trip.is_soft {
-            self.tell(index, Event::Stopping)?;
+            self.handle_event(index, Event::Stopping)?;
             self.flush_journal(index)?;
         }
         match trip.length {
@@ -111,9 +121,9 @@ impl World<'_> {
                 self.nodes[index].offline_until = self.now + length;
                 return Ok(());
             }
-            Some(length) => self.plan(length, Step::Start(index)),
+            Some(length) => self.plan(length, Step::StartNode(index)),
             None => self.nodes[index].is_gone = true,
         }
-        self.kill(index)
+        self.kill_node(index)
     }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use troc_model::internal::Instant;
 use troc_model::units::Size;
 use troc_model::{
     BlobRef, Checkpoint, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, RangeSet, Stamp,
     TaskNumber, Text,
 };
-use troc_scheduler::{Event, Opening, TICK, Workload};
+use troc_scheduler::internal::{Event, Opening, TICK, Workload};
 
 use super::journal::Write;
-use super::scenario::Jobs;
+use super::scenario::{Grid, Jobs};
 use super::world::{Step, World};
 
 const COMMON_FILE: &str = "common";
@@ -21,10 +22,10 @@ const COMMON_FILE: &str = "common";
 /// One submission that the scenario asks for.
 #[derive(Clone, Copy)]
 pub(super) struct Order {
-    /// The place of its table among the scenario's jobs.
+    /// The index of the job's table in the scenario.
     table: usize,
     pub(super) owner: usize,
-    /// From 1.
+    /// Which of the job's `repeats` this is, from 1.
     round: u32,
 }
 
@@ -32,9 +33,9 @@ pub(super) struct Order {
 pub(super) struct Submission<'a> {
     pub(super) order: Order,
     pub(super) kind: &'a Jobs,
-    workload: Arc<Workload>,
-    submitted: Duration,
-    /// Seeds its tasks' times.
+    pub(super) workload: Arc<Workload>,
+    submitted: Instant,
+    /// The seed of the tasks' times.
     salt: u64,
     /// The tasks that have a result.
     pub(super) done: RangeSet,
@@ -43,13 +44,13 @@ pub(super) struct Submission<'a> {
 }
 
 impl Submission<'_> {
-    /// On a node of speed 1. It is the same for every run of the task.
+    /// How long a task takes on a node of speed 1. That is the same for every run of the task.
     pub(super) fn time_of(&self, task: TaskNumber) -> Duration {
         let deviation = 2.0 * fastrand::Rng::with_seed(self.salt ^ task).f64() - 1.0;
         self.kind.time.0.mul_f64(1.0 + self.kind.spread.0 * deviation)
     }
 
-    /// How many tasks read one of its inputs.
+    /// How many tasks read one of the job's inputs.
     pub(super) fn sharing(&self, blob: BlobRef) -> u64 {
         let common = self.workload.job().inputs().get(&Text::from(COMMON_FILE));
         let is_common = common.is_some_and(|input| input.content().blob() == Some(blob));
@@ -57,13 +58,17 @@ impl Submission<'_> {
     }
 }
 
-/// Files are dealt round-robin, and are the same in each round.
+/// Makes the job that a table describes. Files are dealt round-robin, and are the same in each round.
 fn describe(kind: &Jobs, order: Order) -> Result<Job> {
-    let (tasks, files) = (kind.tasks.0, kind.files.0);
+    let tasks = kind.tasks.0;
+    let files = kind.files.0;
     let mut spec = JobSpec {
         command: vec!["work".into()],
         retries: kind.retries,
         site_only: kind.site_only,
+        grid: kind.grid.map(Grid::id),
+        network: kind.network,
+        uses: kind.uses.iter().map(|path| path.as_str().into()).collect(),
         cpus: Some(kind.cpus.0),
         memory: kind.memory,
         priority: kind.priority,
@@ -105,45 +110,47 @@ impl World<'_> {
             let owners: Vec<usize> = sites.map(|nodes| nodes[kind.node.0 as usize]).collect();
             for (&owner, place) in owners.iter().zip(0..) {
                 let start = kind.start.0 + kind.stagger.0 * place / owners.len() as u32;
-                self.plan(start, Step::Submit(Order { table, owner, round: 1 }));
+                self.plan(start, Step::SubmitJob(Order { table, owner, round: 1 }));
                 self.jobs_left += u64::from(kind.repeats.0);
             }
         }
     }
 
-    pub(super) fn submit(&mut self, order: Order) {
-        match self.nodes[order.owner].is_awake(self.now) {
-            true => self.write(order.owner, Write::Job(order)),
-            false => self.plan(TICK, Step::Submit(order)),
+    pub(super) fn submit_job(&mut self, order: Order) {
+        if self.nodes[order.owner].is_awake(self.now) {
+            self.write(order.owner, Write::Job(order));
+        } else {
+            self.plan(TICK, Step::SubmitJob(order));
         }
     }
 
-    /// The job is on disk, and so acknowledged.
+    /// Records that a job is on disk, and so acknowledged.
     pub(super) fn add_job(&mut self, order: Order) -> Result<JobId> {
         let kind = self.scenario.jobs[order.table].get_ref();
         let [_, _, id @ ..] = (self.jobs.len() as u64).to_be_bytes();
-        let (id, workload) = (JobId(id), Arc::new(Workload::new(describe(kind, order)?)));
-        let (submitted, salt, done) = (self.now, self.rng.u64(..), RangeSet::default());
+        let id = JobId(id);
         self.jobs.insert(
             id,
             Submission {
                 order,
                 kind,
-                workload,
-                submitted,
-                salt,
-                done,
+                workload: Arc::new(Workload::new(describe(kind, order)?)),
+                submitted: self.now,
+                salt: self.rng.u64(..),
+                done: RangeSet::default(),
                 failed: 0,
                 checkpoints: BTreeMap::new(),
             },
         );
         self.nodes[order.owner].unfinished.insert(id);
         self.summary.on_submitted(self.now);
-        kind.cancel_after.inspect(|time| self.plan(time.0, Step::Cancel(id)));
+        if let Some(time) = kind.cancel_after {
+            self.plan(time.0, Step::CancelJob(id));
+        }
         Ok(id)
     }
 
-    pub(super) fn open(&mut self, index: usize, id: JobId, resumed: bool) -> Result<()> {
+    pub(super) fn open_job(&mut self, index: usize, id: JobId, resumed: bool) -> Result<()> {
         if !self.nodes[index].unfinished.contains(&id) {
             return Ok(());
         }
@@ -152,26 +159,27 @@ impl World<'_> {
         let opening = Opening {
             failed: *failed,
             resumed,
+            is_from_here: !kind.from_elsewhere,
             age: self.now - *submitted,
             checkpoints: checkpoints.clone(),
             ..Opening::new(id, workload.clone(), tasks)
         };
         self.nodes[index].memory.readers.entry(id).or_default();
-        self.tell(index, Event::Opened(opening))
+        self.handle_event(index, Event::JobOpened(opening))
     }
 
-    /// The user asks until the job has ended.
-    pub(super) fn cancel(&mut self, id: JobId) {
+    /// Asks a job's owner to cancel it, again and again until the job has ended.
+    pub(super) fn cancel_job(&mut self, id: JobId) {
         let owner = self.jobs[&id].order.owner;
         if self.nodes[owner].unfinished.contains(&id) {
-            self.plan(TICK, Step::Cancel(id));
+            self.plan(TICK, Step::CancelJob(id));
             if self.nodes[owner].is_awake(self.now) {
                 self.write(owner, Write::Cancellation(id));
             }
         }
     }
 
-    pub(super) fn halt(&mut self, id: JobId) -> Result<()> {
+    pub(super) fn halt_job(&mut self, id: JobId) -> Result<()> {
         let Submission { kind, failed, .. } = self.jobs[&id];
         let is_due = kind.halt_after.is_some_and(|most| failed >= most.0.into());
         ensure!(is_due, "job {id} is halted after {failed} failures");
@@ -179,21 +187,23 @@ impl World<'_> {
         Ok(())
     }
 
-    /// The disk says that the job needs no more results.
+    /// Records on the owner's disk that the job needs no more results.
     pub(super) fn end_job(&mut self, id: JobId) {
         let Submission { order, kind, submitted, .. } = self.jobs[&id];
         if self.nodes[order.owner].unfinished.remove(&id) {
             self.jobs_left -= 1;
             self.summary.on_job_ended(submitted, self.now);
             if order.round < kind.repeats.0 {
-                self.plan(kind.pause.0, Step::Submit(Order { round: order.round + 1, ..order }));
+                self.plan(kind.pause.0, Step::SubmitJob(Order { round: order.round + 1, ..order }));
             }
         }
     }
 
-    pub(super) fn close(&mut self, index: usize, id: JobId) -> Result<()> {
-        let (node, Submission { kind, done, .. }) = (&mut self.nodes[index], &self.jobs[&id]);
-        let (results, tasks) = (done.len(), kind.tasks.0);
+    pub(super) fn close_job(&mut self, index: usize, id: JobId) -> Result<()> {
+        let node = &mut self.nodes[index];
+        let job = &self.jobs[&id];
+        let results = job.done.len();
+        let tasks = job.kind.tasks.0;
         ensure!(!node.unfinished.contains(&id), "job {id} is closed with {results} of its {tasks} results");
         node.memory.readers.remove(&id);
         Ok(())

@@ -1,11 +1,10 @@
 //! A node's writes. Each takes time, and a crash may come before it is durable or just after.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use troc_model::{Checkpoint, JobId};
-use troc_scheduler::{Account, Event, Favours, RunId, Verdict};
+use troc_scheduler::internal::{Account, Event, Favours, RunId, Verdict};
 
 use super::jobs::Order;
-use super::node::index_of;
 use super::world::{Local, MOMENT, World};
 
 pub(super) enum Write {
@@ -19,10 +18,10 @@ pub(super) enum Write {
 impl World<'_> {
     pub(super) fn write(&mut self, index: usize, write: Write) {
         self.nodes[index].memory.writes.push_back(write);
-        self.after(MOMENT, index, Local::Commit);
+        self.after(MOMENT, index, Local::CommitWrite);
     }
 
-    pub(super) fn commit(&mut self, index: usize) -> Result<()> {
+    pub(super) fn commit_write(&mut self, index: usize) -> Result<()> {
         if !self.may_crash_at_write(index)?
             && let Some(write) = self.nodes[index].memory.writes.pop_front()
         {
@@ -35,33 +34,39 @@ impl World<'_> {
     /// A node that stops in order finishes its writes.
     pub(super) fn flush_journal(&mut self, index: usize) -> Result<()> {
         let writes = std::mem::take(&mut self.nodes[index].memory.writes);
-        writes.into_iter().try_for_each(|write| self.make_durable(index, write))
+        for write in writes {
+            self.make_durable(index, write)?;
+        }
+        Ok(())
     }
 
     pub(super) fn read_journal(&mut self, index: usize) -> Result<()> {
         let accounts = self.nodes[index].accounts.iter();
         let accounts = accounts.map(|(&(node, site), &favours)| Account { node, site, favours }).collect();
-        self.tell(index, Event::Recorded(accounts))?;
-        self.nodes[index].unfinished.clone().into_iter().try_for_each(|job| self.open(index, job, true))
+        self.handle_event(index, Event::AccountsSaved(accounts))?;
+        for job in self.nodes[index].unfinished.clone() {
+            self.open_job(index, job, true)?;
+        }
+        Ok(())
     }
 
     fn make_durable(&mut self, index: usize, write: Write) -> Result<()> {
         match write {
             Write::Job(order) => {
                 let job = self.add_job(order)?;
-                self.after(MOMENT, index, Local::Open(job));
+                self.after(MOMENT, index, Local::OpenJob(job));
             }
             Write::Cancellation(job) => {
                 self.end_job(job);
-                self.after(MOMENT, index, Local::Tell(Event::Canceled(job)));
+                self.after(MOMENT, index, Local::HandleEvent(Event::JobCanceled(job)));
             }
             Write::Result(verdict) => self.add_result(index, &verdict)?,
             Write::Checkpoint(run, checkpoint) => {
                 self.summary.checkpoints += 1;
-                self.jobs
-                    .entry(run.job)
-                    .and_modify(|job| _ = job.checkpoints.insert(run.task, checkpoint.clone()));
-                self.after(MOMENT, index, Local::Tell(Event::Kept(run, Some(checkpoint))));
+                if let Some(job) = self.jobs.get_mut(&run.job) {
+                    job.checkpoints.insert(run.task, checkpoint.clone());
+                }
+                self.after(MOMENT, index, Local::HandleEvent(Event::CheckpointStored(run, Some(checkpoint))));
             }
             Write::Accounts(accounts) => {
                 for Account { node, site, favours } in accounts {
@@ -77,35 +82,10 @@ impl World<'_> {
         Ok(())
     }
 
-    pub(super) fn store(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
-        let (job, task, node) = (verdict.run.job, verdict.run.task, &mut self.nodes[index]);
-        let is_first = !self.jobs[&job].done.contains(task) && node.memory.storing.insert((job, task));
-        ensure!(is_first, "task {task} of job {job} has two accepted results");
-        let bytes: u64 = verdict.report.blobs().map(|blob| blob.size).sum();
-        if bytes == 0 || verdict.supplier == node.peer.node {
-            self.write(index, Write::Result(verdict));
-        } else {
-            let rate = node.rate().min(self.nodes[index_of(verdict.supplier)].rate());
-            self.after(rate.time_for(bytes), index, Local::Fetch(verdict));
-        }
-        Ok(())
-    }
-
-    /// A result's files arrive only if their supplier has kept them until now.
-    pub(super) fn fetch_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
-        let (run, supplier) = (verdict.run, index_of(verdict.supplier));
-        let is_kept = self.nodes[supplier].memory.runs.contains_key(&(self.nodes[index].peer.node, run));
-        if is_kept && self.connects(index, supplier) {
-            self.write(index, Write::Result(verdict));
-            return Ok(());
-        }
-        self.nodes[index].memory.storing.remove(&(run.job, run.task));
-        self.tell(index, Event::NotStored(run, "its result could not be fetched".into()))
-    }
-
     /// The result and its favours are one transaction.
     fn add_result(&mut self, index: usize, verdict: &Verdict) -> Result<()> {
-        let (run, node) = (verdict.run, &mut self.nodes[index]);
+        let run = verdict.run;
+        let node = &mut self.nodes[index];
         let job = self.jobs.get_mut(&run.job).expect("a result is of a submitted job");
         self.audit.on_result(node.peer, verdict, job.kind.verify.0)?;
         node.memory.storing.remove(&(run.job, run.task));
@@ -122,9 +102,9 @@ impl World<'_> {
             self.end_job(run.job);
         }
         if !accounts.is_empty() {
-            self.after(MOMENT, index, Local::Tell(Event::Recorded(accounts)));
+            self.after(MOMENT, index, Local::HandleEvent(Event::AccountsSaved(accounts)));
         }
-        self.after(MOMENT, index, Local::Tell(Event::Stored(run)));
+        self.after(MOMENT, index, Local::HandleEvent(Event::ResultStored(run)));
         Ok(())
     }
 }

@@ -1,28 +1,34 @@
-//! `troc-testnet simulate`: the real scheduler, cache levels and transfer policy, in virtual time.
+//! `troc-testnet simulate`: troc's real state machines in a simulated world, in virtual time.
 //!
 //! All chance comes from one seeded generator, and no decision reads a real clock or depends on hash
 //! order. An error from a step is a violation: something that must always hold does not.
 
+mod actions;
 mod audit;
 mod borrowed;
-mod checkpoints;
 mod directory;
+mod downloads;
 mod faults;
 mod forest;
 mod jobs;
 mod journal;
-mod messages;
+mod lifecycle;
+mod links;
+mod network;
 mod node;
+mod offers;
+mod processes;
 mod rest;
-mod routes;
 mod runs;
 mod scenario;
+mod sources;
 mod staging;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod transfers;
-mod values;
+mod timeline;
+mod trackers;
+mod trust;
 mod world;
 
 use std::fs;
@@ -64,8 +70,10 @@ pub(crate) fn simulate<'a>(
     trace: Option<&'a mut dyn Write>,
 ) -> Result<Summary> {
     let mut world = World::new(scenario, seed, trace);
-    let ended = catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or_else(|_| Err(anyhow!("a panic")));
-    ended.with_context(|| format!("seed {seed}, at {:.3} s", world.now.as_secs_f64()))?;
+    world.plan_scenario();
+    let ended =
+        catch_unwind(AssertUnwindSafe(|| world.run_to_end())).unwrap_or_else(|_| Err(anyhow!("a panic")));
+    ended.with_context(|| format!("seed {seed}, at {:.3} s", world.now.reading().as_secs_f64()))?;
     Ok(world.summary.finish(scenario, &world.nodes))
 }
 
@@ -80,12 +88,13 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-/// Says how many seeds have a violation.
+/// Runs the seeds, and gives how many of them have a violation.
 fn run_seeds(args: &Args) -> Result<u64> {
     let path = args.scenario.as_path();
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     let scenario = Scenario::parse(&text).with_context(|| path.display().to_string())?;
-    let (mut out, mut violations) = (BufWriter::new(io::stdout().lock()), 0);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut violations = 0;
     for seed in (0..args.seeds).map(|offset| args.seed.wrapping_add(offset)) {
         match simulate(&scenario, seed, args.trace.then_some(&mut out as &mut dyn Write)) {
             Ok(summary) if args.json => writeln!(out, "{}", serde_json::to_string(&summary)?)?,
@@ -94,7 +103,8 @@ fn run_seeds(args: &Args) -> Result<u64> {
             Err(error) if interrupt::has_come() || error.is::<io::Error>() => return Err(error),
             Err(error) => {
                 violations += 1;
-                let (violation, file) = (format!("{error:#}"), Text::from(path).shell_word());
+                let violation = format!("{error:#}");
+                let file = Text::from(path).shell_word();
                 let replay = format!("troc-testnet simulate {file} --seed {seed} --trace");
                 if args.json {
                     writeln!(

@@ -4,48 +4,61 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use troc_cache::{Levels, Limits};
-use troc_model::{BlobRef, JobId, Needs, NodeId, SiteId, TaskNumber};
-use troc_scheduler::{Favours, Peer, Scheduler};
+use troc_model::internal::{Build, Instant};
+use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
+use troc_scheduler::internal::{Favours, Peer, Scheduler};
 
 use super::journal::Write;
 use super::runs::{Run, RunKey};
 use super::scenario::Nodes;
+use super::trackers::{CrowdKey, Tracker};
 use crate::lab::rate::Rate;
+
+const FIRST_LIFE: u64 = 1;
+const DEFAULT_CACHE_BYTES: u64 = 20 << 30;
+const DEFAULT_CACHE_FILES: usize = 100_000;
 
 pub(super) struct Node<'a> {
     pub(super) kind: &'a Nodes,
-    /// The place of its site among all.
+    /// The index of the node's site.
     pub(super) site: usize,
     pub(super) peer: Peer,
-    /// Grows at each stop, so that what was planned before comes to nothing.
+    /// This grows at each stop, which cancels the steps that the node had planned.
     pub(super) life: u64,
-    pub(super) asleep_until: Duration,
-    /// Until then it works on, but no message passes.
-    pub(super) offline_until: Duration,
-    /// Until then its user is at it.
-    pub(super) visited_until: Duration,
-    /// It has left for good.
+    pub(super) asleep_until: Instant,
+    /// Until this instant the node works on, but no message reaches or leaves it.
+    pub(super) offline_until: Instant,
+    /// Until this instant the machine's user is at the machine.
+    pub(super) visited_until: Instant,
+    /// Whether the node has left for good.
     pub(super) is_gone: bool,
-    /// Its mean time between departures before the scenario, if it has had any.
+    /// The node's mean time between departures before the scenario, if it has had any.
     pub(super) past: Option<Duration>,
     pub(super) cache: Levels,
     /// The size of the copies on disk, counted apart from the cache's own books.
     pub(super) cached_bytes: u64,
+    /// The jobs in the node's journal that need more results.
     pub(super) unfinished: BTreeSet<JobId>,
     pub(super) accounts: BTreeMap<(NodeId, SiteId), Favours>,
-    /// There is none while the node is down.
+    /// This is `None` while the node is down.
     pub(super) scheduler: Option<Scheduler>,
     pub(super) memory: Memory,
-    /// Those that it has sent and received.
+    /// How many messages the node has sent and received.
     pub(super) messages: u64,
 }
 
 /// What a node loses when it stops, beside its scheduler.
 #[derive(Default)]
 pub(super) struct Memory {
+    /// Whether one of the scheduler's actions is being carried out.
+    pub(super) is_performing: bool,
     pub(super) runs: BTreeMap<RunKey, Run>,
-    pub(super) in_use: Needs,
     pub(super) pins: BTreeMap<BlobRef, u32>,
+    /// How many downloads the node has under way.
+    pub(super) downloads: usize,
+    /// The bytes that stopped downloads have left of blobs that are still pinned.
+    pub(super) interrupted: BTreeMap<BlobRef, u64>,
+    pub(super) trackers: BTreeMap<CrowdKey, Tracker>,
     /// The open jobs, each with the nodes that may read its inputs.
     pub(super) readers: BTreeMap<JobId, BTreeSet<NodeId>>,
     /// The tasks whose results are being fetched or written.
@@ -56,17 +69,17 @@ pub(super) struct Memory {
 impl<'a> Node<'a> {
     pub(super) fn new(kind: &'a Nodes, index: usize, site: usize, salt: u64) -> Self {
         let limits = Limits {
-            max_bytes: kind.cache_bytes.map_or(20 << 30, |size| size.0),
-            max_files: kind.cache_files.map_or(100_000, |count| count.0 as usize),
+            max_bytes: kind.cache_bytes.map_or(DEFAULT_CACHE_BYTES, |size| size.0),
+            max_files: kind.cache_files.map_or(DEFAULT_CACHE_FILES, |count| count.0 as usize),
         };
         Self {
             kind,
             site,
-            peer: identity(index, site, salt),
-            life: 1,
-            asleep_until: Duration::ZERO,
-            offline_until: Duration::ZERO,
-            visited_until: Duration::ZERO,
+            peer: identity(index, site, salt, if kind.released { Build::FIRST } else { Build::CURRENT }),
+            life: FIRST_LIFE,
+            asleep_until: Instant::ORIGIN,
+            offline_until: Instant::ORIGIN,
+            visited_until: Instant::ORIGIN,
             is_gone: false,
             past: None,
             cache: Levels::new(limits),
@@ -79,7 +92,11 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub(super) fn is_awake(&self, now: Duration) -> bool {
+    pub(super) fn is_restarted(&self) -> bool {
+        self.life > FIRST_LIFE
+    }
+
+    pub(super) fn is_awake(&self, now: Instant) -> bool {
         self.scheduler.is_some() && now >= self.asleep_until
     }
 
@@ -88,15 +105,15 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Ids sort at random, as real ones do, and end with the place that they stand for.
-pub(super) fn identity(index: usize, site: usize, salt: u64) -> Peer {
+/// A node as it sees itself. Ids sort at random, as real ones do, and end with the index that they stand for.
+pub(super) fn identity(index: usize, site: usize, salt: u64, build: Build) -> Peer {
     let id = |place: usize, salt: u64| {
         let mut bytes = [0; 32];
         fastrand::Rng::with_seed(salt ^ place as u64).fill(&mut bytes[..30]);
         bytes[30..].copy_from_slice(&(place as u16).to_be_bytes());
         bytes
     };
-    Peer { node: NodeId(id(index, salt)), site: SiteId(id(site, !salt)), is_stranger: false }
+    Peer { node: NodeId(id(index, salt)), site: SiteId(id(site, !salt)), is_stranger: false, build }
 }
 
 pub(super) fn index_of(NodeId([.., high, low]): NodeId) -> usize {

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use troc_scheduler::Scheduler;
+use troc_scheduler::internal::Scheduler;
 
 use super::world::World;
 
 impl World<'_> {
-    /// It is a violation if the grid is not at rest when the scenario's patience is over.
+    /// Whether the grid is at rest. It is a violation if it is not when the scenario's patience is over.
     pub(super) fn is_at_rest(&self) -> Result<bool> {
         let patience = self.scenario.patience;
-        let is_overdue = self.now > self.scenario.faults.until.0 + patience.0;
+        let is_overdue = self.now > self.scenario.end_of_faults() + patience.0;
         if self.jobs_left > 0 && !is_overdue {
             return Ok(false);
         }
         match self
-            .open_job()
+            .unfinished_job()
             .or_else(|| self.busy_node())
             .or_else(|| self.wrong_ledger())
             .or_else(|| self.broken_tree())
@@ -26,11 +26,13 @@ impl World<'_> {
         }
     }
 
-    fn open_job(&self) -> Option<String> {
+    fn unfinished_job(&self) -> Option<String> {
         let open = self.nodes.iter().enumerate().find_map(|(index, node)| {
             let id = *node.unfinished.first()?;
-            let (job, why) = (&self.jobs[&id], node.scheduler.as_ref()?.explain(id, None));
-            let (results, tasks) = (job.done.len(), job.kind.tasks.0);
+            let job = &self.jobs[&id];
+            let why = node.scheduler.as_ref()?.explain(id, None);
+            let results = job.done.len();
+            let tasks = job.kind.tasks.0;
             Some(format!("job {id} of n{index} has {results} of its {tasks} results: {why:?}"))
         });
         open.or_else(|| (self.jobs_left > 0).then(|| format!("{} jobs are still to come", self.jobs_left)))

@@ -1,229 +1,262 @@
-//! A run at its supplier: its process, and what that reports.
+//! A run at its supplier: the real machine of its life, and the simulated work that the machine asks for.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use troc_model::{BlobRef, Content, INLINE_BYTES, Needs, NodeId, Outcome, Report, Task};
-use troc_scheduler::{Ending, Event, Peer, RunId};
+use anyhow::{Context, Result, bail, ensure};
+use troc_model::internal::Task;
+use troc_model::{BlobRef, INLINE_BYTES, Input, NodeId};
+use troc_scheduler::internal::run::{Action, Event, Host, Life};
+use troc_scheduler::internal::{self as scheduler, Peer, RunControl, RunId};
 
-use super::audit::{fingerprint, right_answer};
-use super::node::index_of;
-use super::world::{Local, MOMENT, World};
+use super::offers::Offers;
+use super::processes::Process;
+use super::staging::Inputs;
+use super::timeline::{Phase, Timeline};
+use super::world::{Local, World};
 
-/// A run, with its owner.
-pub(super) type RunKey = (NodeId, RunId);
+/// The longest time that a run's work on a slow disk takes.
+const SLOWEST_DISK_WORK: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
-    /// It waits for room in the cache.
-    Unpinned,
-    Fetching,
-    Ready,
-    Running {
-        /// When it last began or went on, unless it stands still.
-        since: Option<Duration>,
-        /// How long it had run before that.
-        ran: Duration,
-        fate: Fate,
-    },
-    /// After so many slot-milliseconds.
-    Ended {
-        work: u64,
-    },
-}
-
-/// What ends a process.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
-    Own,
-    /// It saves its state first.
-    Terminated,
-    /// It was too slow at that.
-    Killed,
-    Discarded,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RunKey {
+    pub(super) owner: NodeId,
+    pub(super) id: RunId,
 }
 
 pub(super) struct Run {
-    /// Orders runs by age, and tells apart two with one key. It changes when a planned end is called off.
+    /// Orders runs by age, and tells apart two runs with one key.
     pub(super) serial: u64,
-    pub(super) state: State,
-    /// What must be in the cache.
+    pub(super) life: Life,
+    pub(super) owner: Peer,
+    pub(super) task: Task,
+    /// The blobs that must be in the cache, if the run fetches its inputs.
     pub(super) blobs: BTreeSet<BlobRef>,
-    owner: Peer,
-    needs: Needs,
-    /// How much of its task was done when it started, on a node of speed 1.
-    base: Duration,
+    pub(super) inputs: Inputs,
+    /// How much of the task was done when the run started, on a node of speed 1.
+    pub(super) done_before: Duration,
+    pub(super) has_folder: bool,
+    /// The state that the task started from, or has last written.
+    pub(super) state_in_folder: Option<Input>,
+    pub(super) process: Option<Process>,
+    pub(super) offers: Offers,
+    timeline: Timeline,
 }
 
-impl Run {
-    /// How much of its task is done.
-    pub(super) fn done(&self, now: Duration, speed: f64) -> Duration {
-        let State::Running { since, ran, .. } = self.state else { return self.base };
-        self.base + (ran + since.map_or(Duration::ZERO, |since| now - since)).mul_f64(speed)
-    }
+/// Something that is planned to happen to a run.
+pub(super) struct RunStep {
+    key: RunKey,
+    serial: u64,
+    change: RunChange,
+}
+
+pub(super) enum RunChange {
+    /// An action of the run's life is complete.
+    ActionEnds(Event),
+    /// The process exits, unless it has had a signal since this timer was set.
+    ProcessExits { timer: u64 },
 }
 
 impl World<'_> {
-    pub(super) fn stage(&mut self, index: usize, owner: Peer, id: RunId, task: &Task) -> Result<()> {
-        let (serial, node) = (self.serial(), &mut self.nodes[index]);
-        let blobs = task.shipped().filter_map(|input| input.content().blob());
-        let base = task.saved_state().map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?;
-        // An owner has its inputs, and tiny ones come with the task.
-        let blobs = blobs.filter(|blob| blob.size > INLINE_BYTES && owner.node != node.peer.node).collect();
-        let run = Run { serial, state: State::Unpinned, blobs, owner, needs: task.needs, base };
-        ensure!(node.memory.runs.insert((owner.node, id), run).is_none(), "n{index} stages {id:?} twice");
-        self.advance_staging(index)
+    pub(super) fn run_mut(&mut self, index: usize, key: RunKey) -> Result<&mut Run> {
+        let run = self.nodes[index].memory.runs.get_mut(&key);
+        run.with_context(|| format!("n{index} acts on {:?}, which it does not have", key.id))
     }
 
-    pub(super) fn start_run(&mut self, index: usize, key @ (_, id): RunKey) -> Result<()> {
+    pub(super) fn add_run(&mut self, index: usize, owner: Peer, id: RunId, task: Task) -> Result<()> {
+        self.check_job_may_reach(id.job, index)?;
+        let serial = self.next_serial();
         let node = &mut self.nodes[index];
-        let run = node.memory.runs.get_mut(&key).filter(|run| run.state == State::Ready);
-        let run = run.with_context(|| format!("n{index} starts {id:?}, which is not staged"))?;
-        run.state = State::Running { since: None, ran: Duration::ZERO, fate: Fate::Own };
-        node.memory.in_use = node.memory.in_use + Needs { cpus: 0, ..run.needs };
-        let is_guest = run.owner.site != node.peer.site;
-        ensure!(
-            !(is_guest && self.jobs[&id.job].kind.site_only),
-            "n{index} runs {id:?}, which is kept to its site"
-        );
-        self.summary.runs += 1;
-        self.summary.resumed += u64::from(!run.base.is_zero());
-        self.run_process(index, key)
-    }
-
-    /// Gives a process that stands still its slots, and plans its end.
-    pub(super) fn run_process(&mut self, index: usize, key @ (_, id): RunKey) -> Result<()> {
-        let node = &mut self.nodes[index];
-        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
-        if let State::Running { since, .. } = &mut run.state {
-            *since = Some(self.now);
-        }
-        node.memory.in_use.cpus += run.needs.cpus;
-        let (in_use, capacity, speed) = (node.memory.in_use, node.kind.capacity(), node.kind.speed());
-        ensure!(in_use.fits(capacity), "n{index} uses {in_use:?} of {capacity:?}");
-
-        let time =
-            self.jobs[&id.job].time_of(id.task).saturating_sub(run.done(self.now, speed)).div_f64(speed);
-        let (time, serial) = (if node.kind.broken { MOMENT } else { time.max(MOMENT) }, run.serial);
-        self.after(time, index, Local::End(key, serial));
-        self.check_user_is_alone(index)
-    }
-
-    /// Stops a process's work and frees its slots. It ends after a while, if one is given.
-    pub(super) fn halt_process(
-        &mut self,
-        index: usize,
-        key @ (owner, _): RunKey,
-        new: Fate,
-        end: Option<Duration>,
-    ) {
-        let (serial, memory) = (self.serial(), &mut self.nodes[index].memory);
-        let Some(run) = memory.runs.get_mut(&key) else { return };
-        let State::Running { since, ran, fate } = &mut run.state else { return };
-        (*fate, run.serial) = (new, serial);
-        if let Some(since) = since.take() {
-            let needs = run.needs;
-            *ran += self.now - since;
-            memory.in_use.cpus -= needs.cpus;
-            self.summary.on_run_ended(
-                &self.nodes[index],
-                &self.nodes[index_of(owner)],
-                needs,
-                since..self.now,
-            );
-        }
-        end.inspect(|&time| self.after(time, index, Local::End(key, serial)));
-    }
-
-    pub(super) fn end_run(&mut self, index: usize, key @ (owner, id): RunKey, serial: u64) -> Result<()> {
-        let run = self.nodes[index].memory.runs.get(&key).filter(|run| run.serial == serial);
-        let Some(&Run { state: State::Running { since, ran, fate }, needs, .. }) = run else { return Ok(()) };
-        let (time, is_discarded) =
-            (ran + since.map_or(Duration::ZERO, |since| self.now - since), fate == Fate::Discarded);
-        self.halt_process(index, key, fate, None);
-        let node = &mut self.nodes[index];
-        let site = node.peer.site;
-        node.memory.in_use = node.memory.in_use - Needs { cpus: 0, ..needs };
-        if matches!(fate, Fate::Terminated | Fate::Killed) {
-            let state = self.snapshot(index, key).filter(|_| fate == Fate::Terminated);
-            self.retire(index, key, 0)?;
-            self.advance_staging(index)?;
-            return self.tell(index, Event::Vacated(owner, id, state));
-        }
-        self.retire(index, key, time.as_millis() as u64 * u64::from(needs.cpus))?;
-
-        let report = match is_discarded {
-            true => Report::bare(Outcome::Signaled(9)),
-            false => Report { elapsed_ms: time.as_millis() as u64, ..self.report(index, id) },
+        let is_open_here = node.memory.readers.contains_key(&id.job);
+        let host = Host {
+            own: node.peer,
+            has_full_sandbox: node.kind.full_sandbox,
+            allows_network: node.kind.allows_network,
+            is_job_from_here: is_open_here && !self.jobs[&id.job].kind.from_elsewhere,
         };
-        let ending = Ending { fingerprint: fingerprint(&report), report, lacked_source: false };
-        if is_discarded {
-            self.nodes[index].memory.runs.remove(&key);
-        } else if !self.jobs[&id.job].done.contains(id.task) {
-            self.audit.on_ended(id, site, ending.fingerprint);
-        }
-        self.advance_staging(index)?;
-        self.tell(index, Event::Ended(owner, id, ending))
+        let blobs = task.shipped().filter_map(|input| input.content().blob());
+        let run = Run {
+            serial,
+            life: Life::new(&host, owner, id, &task),
+            owner,
+            // Tiny inputs come inside the task.
+            blobs: blobs.filter(|blob| blob.size > INLINE_BYTES).collect(),
+            inputs: Inputs::Unpinned,
+            done_before: task
+                .saved_state()
+                .map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?,
+            state_in_folder: task.saved_state().cloned(),
+            task,
+            has_folder: false,
+            process: None,
+            offers: Offers::default(),
+            timeline: Timeline::new(self.now),
+        };
+        let key = RunKey { owner: owner.node, id };
+        ensure!(node.memory.runs.insert(key, run).is_none(), "n{index} stages {id:?} twice");
+        self.perform_run_actions(index, key)
     }
 
-    fn report(&mut self, index: usize, id: RunId) -> Report {
-        let (node, job) = (&self.nodes[index], self.jobs[&id.job].kind);
-        if node.kind.broken {
-            return Report::bare(Outcome::Exited(127));
-        }
-        if self.rng.f64() < job.failures.0 {
-            return Report::bare(Outcome::Exited(1));
-        }
-        let lie = || Content::Inline(format!("a lie of site {}", node.site).into());
-        let stdout = if node.kind.lies { lie() } else { right_answer(id) };
-        let report = Report { stdout, ..Report::bare(Outcome::Exited(0)) };
-        let output = || Content::Blob(BlobRef { digest: fingerprint(&report), size: job.output_size.0 });
-        Report { outputs: (job.output_size.0 > INLINE_BYTES).then(output), ..report }
+    pub(super) fn start_run(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let now = self.now;
+        let timeline = &mut self.run_mut(index, key)?.timeline;
+        ensure!(timeline.phase() == Phase::Staged, "n{index} starts {:?}, which is not staged", key.id);
+        timeline.enter(Phase::Running, now);
+        self.handle_run_event(index, key, Event::Start)
     }
 
-    pub(super) fn fail_staging(
-        &mut self,
-        index: usize,
-        key: RunKey,
-        reason: String,
-        lacked_source: bool,
-    ) -> Result<()> {
-        self.retire(index, key, 0)?;
-        let report = Report::bare(Outcome::Unable(reason));
-        let ending = Ending { fingerprint: fingerprint(&report), report, lacked_source };
-        self.after(MOMENT, index, Local::Tell(Event::Ended(key.0, key.1, ending)));
+    pub(super) fn control_run(&mut self, index: usize, key: RunKey, control: RunControl) -> Result<()> {
+        let now = self.now;
+        let timeline = &mut self.run_mut(index, key)?.timeline;
+        let phase = timeline.phase();
+        let Some(next) = phase.after(control) else {
+            bail!("n{index} gives {control:?} to {:?}, which is {phase:?}", key.id)
+        };
+        timeline.enter(next, now);
+        self.summary.pauses += u64::from(control == RunControl::Pause);
+        self.handle_run_event(index, key, Event::Control(control))
+    }
+
+    pub(super) fn discard_run(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let now = self.now;
+        let supplier = self.nodes[index].peer.node;
+        let run = self.run_mut(index, key)?;
+        let has_result = run.timeline.phase() == Phase::Ended && run.offers.collected.is_some();
+        run.timeline.enter(Phase::Discarded, now);
+        if has_result {
+            let site = run.owner.site;
+            let work = run.timeline.time_in_slots().as_millis() as u64 * u64::from(run.task.needs.cpus);
+            self.audit.on_delivered(supplier, site, work);
+        }
+        self.handle_run_event(index, key, Event::Discard)
+    }
+
+    /// Drops all runs of a node whose process ends.
+    pub(super) fn drop_runs(&mut self, index: usize) -> Result<()> {
+        for key in Vec::from_iter(self.nodes[index].memory.runs.keys().copied()) {
+            self.release_inputs(index, key)?;
+        }
         Ok(())
     }
 
-    /// Ends a run, and lets go of its inputs.
-    fn retire(&mut self, index: usize, key: RunKey, work: u64) -> Result<()> {
-        let Some(run) = self.nodes[index].memory.runs.get_mut(&key) else { return Ok(()) };
-        let blobs = std::mem::take(&mut run.blobs);
-        match std::mem::replace(&mut run.state, State::Ended { work }) {
-            State::Unpinned => Ok(()),
-            _ => self.unpin(index, &blobs),
+    pub(super) fn plan_run_step(
+        &mut self,
+        delay: Duration,
+        index: usize,
+        key: RunKey,
+        change: RunChange,
+    ) -> Result<()> {
+        let serial = self.run_mut(index, key)?.serial;
+        self.after(delay, index, Local::Run(RunStep { key, serial, change }));
+        Ok(())
+    }
+
+    pub(super) fn take_run_step(&mut self, index: usize, step: RunStep) -> Result<()> {
+        if self.nodes[index].memory.runs.get(&step.key).is_none_or(|run| run.serial != step.serial) {
+            return Ok(());
+        }
+        match step.change {
+            RunChange::ActionEnds(event) => self.handle_run_event(index, step.key, event),
+            RunChange::ProcessExits { timer } => self.end_process(index, step.key, timer),
         }
     }
 
-    pub(super) fn discard(&mut self, index: usize, key @ (_, id): RunKey) -> Result<()> {
-        let node = &mut self.nodes[index];
-        let run = node.memory.runs.get_mut(&key);
-        let run = run.with_context(|| format!("n{index} discards {id:?}, which it does not have"))?;
-        match &mut run.state {
-            State::Running { .. } => {
-                self.halt_process(index, key, Fate::Discarded, Some(MOMENT));
-                return Ok(());
+    pub(super) fn handle_run_event(&mut self, index: usize, key: RunKey, event: Event) -> Result<()> {
+        self.note(index, format_args!("<< {event:?} for {:?}", key.id))?;
+        self.run_mut(index, key)?.life.handle(event);
+        self.perform_run_actions(index, key)
+    }
+
+    fn perform_run_actions(&mut self, index: usize, key: RunKey) -> Result<()> {
+        while let Some(action) = self.nodes[index].memory.runs.get_mut(&key).and_then(|run| run.life.poll()) {
+            if !matches!(action, Action::Tell(_)) {
+                self.note(index, format_args!(">> {action:?} for {:?}", key.id))?;
             }
-            State::Ended { work } => self.audit.on_delivered(node.peer.node, run.owner.site, *work),
-            State::Unpinned | State::Fetching | State::Ready => self.retire(index, key, 0)?,
+            self.perform_run_action(index, key, action)?;
         }
-        self.nodes[index].memory.runs.remove(&key);
-        self.advance_staging(index)
+        Ok(())
     }
 
-    pub(super) fn drop_runs(&mut self, index: usize) -> Result<()> {
-        let keys: Vec<RunKey> = self.nodes[index].memory.runs.keys().copied().collect();
-        keys.into_iter().try_for_each(|key| self.retire(index, key, 0))
+    fn perform_run_action(&mut self, index: usize, key: RunKey, action: Action) -> Result<()> {
+        let offered_paths = &self.nodes[index].kind.paths;
+        let run = self.run_mut(index, key)?;
+        let needs_folder =
+            matches!(action, Action::StartProcess | Action::CopyCheckpoint | Action::CollectResult);
+        ensure!(run.has_folder || !needs_folder, "n{index} has no folder for {action:?} of {:?}", key.id);
+        match action {
+            Action::Tell(event) => self.tell_scheduler(index, key, event)?,
+            Action::CheckPaths => {
+                let mut uses = run.task.uses.iter();
+                let missing = uses.find(|path| !offered_paths.contains(&path.to_string())).cloned();
+                self.end_disk_work(index, key, Event::PathsChecked(missing))?;
+            }
+            Action::FetchInputs => self.fetch_inputs(index, key)?,
+            Action::PrepareFolder => {
+                run.has_folder = true;
+                self.check_inputs_are_here(index, key)?;
+                self.end_disk_work(index, key, Event::FolderPrepared)?;
+            }
+            Action::StartProcess => self.start_process(index, key)?,
+            Action::SignalProcess(signal) => {
+                self.signal_process(index, key, signal)?;
+                self.plan_run_step(
+                    Duration::ZERO,
+                    index,
+                    key,
+                    RunChange::ActionEnds(Event::ProcessSignaled),
+                )?;
+            }
+            Action::KillProcess => self.kill_process(index, key)?,
+            Action::CopyCheckpoint => {
+                self.copy_checkpoint(index, key)?;
+                self.end_disk_work(index, key, Event::CheckpointCopied)?;
+            }
+            Action::WithdrawCheckpoints => run.offers.withdraw_checkpoints(),
+            Action::OfferCheckpoint => {
+                let state = run.offers.offer_checkpoint();
+                self.end_disk_work(index, key, Event::CheckpointOffered(state))?;
+            }
+            Action::CollectResult => {
+                let ending = self.collect_result(index, key)?;
+                self.end_disk_work(index, key, Event::ResultCollected(ending))?;
+            }
+            Action::OfferResult(_) => self.offer_result(index, key)?,
+            Action::ReleaseInputs => {
+                self.release_inputs(index, key)?;
+                self.advance_staging(index)?;
+            }
+            Action::RemoveFolder => run.has_folder = false,
+            Action::Forget => {
+                let is_tidy = !run.has_folder && !run.has_live_process();
+                ensure!(is_tidy, "n{index} forgets {:?}, which still has a folder or a process", key.id);
+                self.release_inputs(index, key)?;
+                self.nodes[index].memory.runs.remove(&key);
+                self.advance_staging(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Plans the end of an action that uses the disk. That takes no time, unless the disk is slow.
+    fn end_disk_work(&mut self, index: usize, key: RunKey, event: Event) -> Result<()> {
+        let is_slow = self.fault_occurs(self.scenario.faults.slow_disk);
+        let delay = if is_slow { SLOWEST_DISK_WORK.mul_f64(self.rng.f64()) } else { Duration::ZERO };
+        self.plan_run_step(delay, index, key, RunChange::ActionEnds(event))
+    }
+
+    fn tell_scheduler(&mut self, index: usize, key: RunKey, event: scheduler::Event) -> Result<()> {
+        use scheduler::Event::{RunDeclined, RunEnded, RunStaged, RunTerminated};
+        let now = self.now;
+        let run = self.run_mut(index, key)?;
+        if run.timeline.phase() != Phase::Discarded {
+            ensure!(run.offers.cover(&event), "n{index} announces what it does not offer: {event:?}");
+            match event {
+                RunStaged(..) => run.timeline.enter(Phase::Staged, now),
+                RunDeclined(..) | RunEnded(..) | RunTerminated(..) => run.timeline.enter(Phase::Ended, now),
+                _ => {}
+            }
+        }
+        self.summary.declined += u64::from(matches!(event, RunDeclined(..)));
+        self.handle_event(index, event)
     }
 }

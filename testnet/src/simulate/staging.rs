@@ -1,83 +1,137 @@
-//! Bringing a run's inputs into the real cache levels, and checking what those decide.
-
-use std::collections::BTreeSet;
+//! Bringing a run's inputs into the real cache levels, and checking what the levels decide.
 
 use anyhow::{Result, ensure};
 use troc_cache::Refusal;
 use troc_model::{BlobRef, Scope};
-use troc_scheduler::Event;
+use troc_scheduler::internal::run::Event;
+use troc_transfer::internal::MAX_DOWNLOADS_PER_TASK;
 
-use super::node::index_of;
-use super::runs::{RunKey, State};
-use super::world::{Local, MOMENT, World};
+use super::runs::{RunChange, RunKey};
+use super::world::{MOMENT, World};
+
+/// How far the staging of a run's inputs is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Inputs {
+    Unpinned,
+    /// The inputs are to be pinned as soon as the cache has room for them.
+    WaitingForRoom,
+    /// The inputs are pinned, and some are missing.
+    Fetching,
+    /// The inputs are pinned, and the fetch has ended, well or badly.
+    Pinned,
+}
 
 impl World<'_> {
-    /// Takes each of a node's runs as far towards being ready as it can go, the oldest first.
-    pub(super) fn advance_staging(&mut self, index: usize) -> Result<()> {
-        let runs = self.nodes[index].memory.runs.iter();
-        let staging = runs.filter(|(_, run)| matches!(run.state, State::Unpinned | State::Fetching));
-        let mut staging: Vec<(u64, RunKey)> = staging.map(|(&key, run)| (run.serial, key)).collect();
-        staging.sort_unstable();
-        staging.into_iter().try_for_each(|(_, key)| self.advance(index, key))
+    pub(super) fn fetch_inputs(&mut self, index: usize, key: RunKey) -> Result<()> {
+        self.run_mut(index, key)?.inputs = Inputs::WaitingForRoom;
+        self.advance_staging(index)
     }
 
-    fn advance(&mut self, index: usize, key @ (owner, id): RunKey) -> Result<()> {
-        let node = &mut self.nodes[index];
-        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
-        if run.state == State::Unpinned {
-            match node.cache.pin(&run.blobs) {
-                Ok(()) => run.state = State::Fetching,
-                Err(Refusal::Full) => return Ok(()),
-                Err(refusal) => return self.fail_staging(index, key, refusal.to_string(), false),
-            }
-            run.blobs.iter().for_each(|&blob| *node.memory.pins.entry(blob).or_default() += 1);
-        }
-        let missing: Vec<BlobRef> =
-            run.blobs.iter().copied().filter(|&blob| !node.cache.contains(blob)).collect();
-        if missing.is_empty() {
-            run.state = State::Ready;
-            self.after(MOMENT, index, Local::Tell(Event::Staged(owner, id)));
-        }
-        for blob in missing {
-            self.fetch(index, blob, index_of(owner), self.jobs[&id.job].sharing(blob));
+    /// Takes each of a node's runs as far towards being staged as it can go, the oldest first.
+    pub(super) fn advance_staging(&mut self, index: usize) -> Result<()> {
+        let runs = self.nodes[index].memory.runs.iter();
+        let staging = runs.filter(|(_, run)| matches!(run.inputs, Inputs::WaitingForRoom | Inputs::Fetching));
+        let mut staging: Vec<(u64, RunKey)> = staging.map(|(&key, run)| (run.serial, key)).collect();
+        staging.sort_unstable();
+        for (_, key) in staging {
+            self.advance_run(index, key)?;
         }
         Ok(())
     }
 
-    pub(super) fn unpin(&mut self, index: usize, blobs: &BTreeSet<BlobRef>) -> Result<()> {
+    fn advance_run(&mut self, index: usize, key: RunKey) -> Result<()> {
         let node = &mut self.nodes[index];
-        for &blob in blobs {
-            if *node.memory.pins.entry(blob).and_modify(|pins| *pins -= 1).or_default() == 0 {
-                node.memory.pins.remove(&blob);
-                self.transfers.flows.remove(&(blob, index));
+        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
+        if run.inputs == Inputs::WaitingForRoom {
+            match node.cache.pin(&run.blobs) {
+                Ok(()) => run.inputs = Inputs::Fetching,
+                Err(Refusal::Full) => return Ok(()),
+                Err(refusal) => {
+                    run.inputs = Inputs::Unpinned;
+                    let failure = Event::Failed { reason: refusal.to_string(), lacked_source: false };
+                    return self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(failure));
+                }
+            }
+            for &blob in &run.blobs {
+                *node.memory.pins.entry(blob).or_default() += 1;
             }
         }
-        node.cache.unpin(blobs);
-        self.check_cache(index)
+        let missing = run.blobs.iter().copied().filter(|&blob| !node.cache.contains(blob));
+        let next: Vec<BlobRef> = missing.take(MAX_DOWNLOADS_PER_TASK).collect();
+        if next.is_empty() {
+            run.inputs = Inputs::Pinned;
+            return self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(Event::InputsFetched));
+        }
+        // The owner serves a run that starts from a checkpoint as if no other task read its inputs.
+        let is_resumed = run.task.saved_state().is_some();
+        for blob in next {
+            let sharing = if is_resumed { 1 } else { self.jobs[&key.id.job].sharing(blob) };
+            self.start_download(index, blob, key, sharing);
+        }
+        Ok(())
     }
 
-    pub(super) fn on_fetched(&mut self, index: usize, blob: BlobRef, origin: usize) -> Result<()> {
+    pub(super) fn on_downloaded(&mut self, index: usize, blob: BlobRef, origin: usize) -> Result<()> {
         let scope = Scope::Jobs(self.nodes[origin].peer.site);
         self.nodes[index].cache.arrived(blob, &[scope]);
         self.nodes[index].cached_bytes += blob.size;
-        self.transfers.holders.entry(blob).or_default().insert(index);
+        self.holders.entry(blob).or_default().insert(index);
         self.check_cache(index)?;
         self.advance_staging(index)
     }
 
-    pub(super) fn on_stalled(&mut self, index: usize, blob: BlobRef) -> Result<()> {
-        let runs = self.nodes[index].memory.runs.iter();
-        let waiting = runs.filter(|(_, run)| run.state == State::Fetching && run.blobs.contains(&blob));
-        for key in waiting.map(|(&key, _)| key).collect::<Vec<_>>() {
-            self.fail_staging(index, key, "the transfer of an input has stalled".into(), true)?;
+    /// Fails the staging of a run, as one of its downloads has used up its attempts.
+    pub(super) fn on_download_failed(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let run = self.run_mut(index, key)?;
+        run.inputs = Inputs::Pinned;
+        for blob in run.blobs.clone() {
+            self.stop_download(index, blob, key);
         }
+        let failure =
+            Event::Failed { reason: "no source could deliver an input".into(), lacked_source: true };
+        self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(failure))?;
         self.advance_staging(index)
+    }
+
+    /// Stops a run's downloads, and unpins its inputs if they are pinned.
+    pub(super) fn release_inputs(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let run = self.run_mut(index, key)?;
+        let is_pinned = matches!(run.inputs, Inputs::Fetching | Inputs::Pinned);
+        run.inputs = Inputs::Unpinned;
+        if !is_pinned {
+            return Ok(());
+        }
+        let blobs = run.blobs.clone();
+        for &blob in &blobs {
+            self.stop_download(index, blob, key);
+            let memory = &mut self.nodes[index].memory;
+            let pins = memory.pins.entry(blob).or_default();
+            *pins -= 1;
+            if *pins == 0 {
+                memory.pins.remove(&blob);
+                memory.interrupted.remove(&blob);
+            }
+        }
+        self.nodes[index].cache.unpin(&blobs);
+        self.check_cache(index)
     }
 
     pub(super) fn empty_cache(&mut self, index: usize) -> Result<()> {
         let cache = &mut self.nodes[index].cache;
-        cache.evictable().collect::<Vec<_>>().into_iter().for_each(|blob| cache.discard(blob));
+        for blob in Vec::from_iter(cache.evictable()) {
+            cache.discard(blob);
+        }
         self.check_cache(index)
+    }
+
+    /// A run's inputs must be pinned and in the cache when it starts, unless the node is their origin.
+    pub(super) fn check_inputs_are_here(&self, index: usize, key: RunKey) -> Result<()> {
+        let node = &self.nodes[index];
+        let run = &node.memory.runs[&key];
+        let is_here = |blob: &BlobRef| run.inputs == Inputs::Pinned && node.cache.contains(*blob);
+        let has_inputs = key.owner == node.peer.node || run.blobs.iter().all(is_here);
+        ensure!(has_inputs, "n{index} starts {:?} without its inputs", key.id);
+        Ok(())
     }
 
     fn check_cache(&mut self, index: usize) -> Result<()> {
@@ -89,9 +143,10 @@ impl World<'_> {
                 blob.digest
             );
             node.cached_bytes -= blob.size;
-            self.transfers.holders.entry(blob).or_default().remove(&index);
+            self.holders.entry(blob).or_default().remove(&index);
         }
-        let (bytes, most) = (node.cached_bytes, node.cache.limits().max_bytes);
+        let bytes = node.cached_bytes;
+        let most = node.cache.limits().max_bytes;
         ensure!(bytes <= most, "n{index} has {bytes} bytes in a cache of {most}");
         Ok(())
     }

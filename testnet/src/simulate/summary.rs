@@ -6,15 +6,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
-use troc_model::Needs;
+use troc_model::internal::{Instant, Needs};
 use troc_model::units::Size;
-use troc_scheduler::Verdict;
+use troc_scheduler::internal::Verdict;
 
 use super::node::Node;
 use super::scenario::Scenario;
 use crate::markdown;
 
-/// All but `scheduler_time` follows from the scenario and the seed.
+/// The figures of one seed. All but `scheduler_time` follow from the scenario and the seed.
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
     seed: u64,
@@ -24,34 +24,45 @@ pub(crate) struct Summary {
     mean_job_seconds: f64,
     pub(crate) succeeded: u64,
     pub(super) failed: u64,
-    /// Why tasks have failed, with how many each.
+    /// Each reason for which tasks have failed, with the number of those tasks.
     pub(super) failures: BTreeMap<String, u64>,
     /// Runs whose results were outvoted.
     pub(super) dissents: u64,
     pub(crate) runs: u64,
     /// The runs that started from a checkpoint.
     pub(crate) resumed: u64,
-    /// Those that reached an owner's disk.
+    /// The checkpoints that reached an owner's disk.
     pub(crate) checkpoints: u64,
     pub(super) pauses: u64,
+    /// The runs that a supplier declined because of its sandbox.
+    pub(super) declined: u64,
+    /// The runs that a supplier started for a stranger.
+    pub(super) stranger_runs: u64,
     /// The share of all slots' time that processes took, from `measure_from` on.
     pub(crate) slots_busy: f64,
     pub(crate) origin_bytes: u64,
     pub(super) fetched_bytes: u64,
+    pub(super) torrent_bytes: u64,
+    /// The routes that a receiver could not follow to their end.
+    pub(super) failed_routes: u64,
     pub(super) messages: u64,
+    /// The messages that were sent in the first release's encoding.
+    pub(super) released_messages: u64,
+    pub(super) upgrades: u64,
+    pub(super) invariant_checks: u64,
     pub(super) faults: u64,
     pub(super) steps: u64,
-    /// By name, from `measure_from` on.
+    /// The sites' trade by their name, from `measure_from` on.
     pub(crate) sites: BTreeMap<String, Trade>,
     /// The real time that all schedulers together have taken.
     #[serde(skip)]
     pub(crate) scheduler_time: Duration,
     #[serde(skip)]
-    first_submission: Option<Duration>,
+    first_submission: Option<Instant>,
     #[serde(skip)]
-    last_end: Duration,
+    last_end: Instant,
     #[serde(skip)]
-    measure_from: Duration,
+    measure_from: Instant,
 }
 
 /// The slot-seconds of all sites of one name.
@@ -67,15 +78,21 @@ impl Summary {
     pub(super) fn new(seed: u64, scenario: &Scenario) -> Self {
         let kinds = scenario.nodes.iter().map(|table| table.get_ref());
         let sites = kinds.map(|kind| (kind.site.clone(), Trade { sites: kind.sites.0, ..Trade::default() }));
-        Self { seed, sites: sites.collect(), measure_from: scenario.measure_from.0, ..Self::default() }
+        Self {
+            seed,
+            sites: sites.collect(),
+            measure_from: Instant::at(scenario.measure_from.0),
+            ..Self::default()
+        }
     }
 
-    pub(super) fn on_submitted(&mut self, now: Duration) {
+    pub(super) fn on_submitted(&mut self, now: Instant) {
         self.first_submission.get_or_insert(now);
     }
 
-    pub(super) fn on_job_ended(&mut self, submitted: Duration, now: Duration) {
-        (self.jobs_ended, self.last_end) = (self.jobs_ended + 1, now);
+    pub(super) fn on_job_ended(&mut self, submitted: Instant, now: Instant) {
+        self.jobs_ended += 1;
+        self.last_end = now;
         self.mean_job_seconds +=
             ((now - submitted).as_secs_f64() - self.mean_job_seconds) / self.jobs_ended as f64;
     }
@@ -90,14 +107,14 @@ impl Summary {
         }
     }
 
-    pub(super) fn on_run_ended(
+    pub(super) fn count_slot_time(
         &mut self,
         supplier: &Node,
         owner: &Node,
         needs: Needs,
-        time: Range<Duration>,
+        time: Range<Instant>,
     ) {
-        let seconds = time.end.saturating_sub(time.start.max(self.measure_from)).as_secs_f64();
+        let seconds = (time.end - time.start.max(self.measure_from)).as_secs_f64();
         let mut add = |node: &Node, column: fn(&mut Trade) -> &mut f64| {
             if let Some(trade) = self.sites.get_mut(&node.kind.site) {
                 *column(trade) += seconds * f64::from(needs.cpus);
@@ -113,11 +130,11 @@ impl Summary {
 
     pub(super) fn finish(mut self, scenario: &Scenario, nodes: &[Node]) -> Self {
         let start = self.first_submission.unwrap_or_default();
-        let end = scenario.duration.map_or(self.last_end, |duration| duration.0);
-        self.seconds = end.saturating_sub(start).as_secs_f64();
+        let end = scenario.duration.map_or(self.last_end, |duration| Instant::at(duration.0));
+        self.seconds = (end - start).as_secs_f64();
         let offered = |node: &Node| {
-            let from = start.max(self.measure_from).max(node.kind.start.0);
-            end.saturating_sub(from).as_secs_f64() * f64::from(node.kind.capacity().cpus)
+            let from = start.max(self.measure_from).max(Instant::at(node.kind.start.0));
+            (end - from).as_secs_f64() * f64::from(node.kind.capacity().cpus)
         };
         let offered: f64 = nodes.iter().map(offered).sum();
         let used: f64 = self.sites.values().map(|trade| trade.own + trade.lent).sum();
@@ -137,7 +154,9 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.headline())?;
-        self.failures.iter().try_for_each(|(reason, count)| writeln!(f, "{count} failed: {reason}"))?;
+        for (reason, count) in &self.failures {
+            writeln!(f, "{count} failed: {reason}")?;
+        }
         writeln!(
             f,
             "mean job time: {:.2} s; slots busy: {:.1}%",

@@ -1,76 +1,98 @@
 //! The nodes, the clock, and the loop that takes one step after another.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use troc_model::{Checkpoint, JobId, NodeId};
-use troc_scheduler::{Action, Event, Message, Peer, RunId, Scheduler, Search, TICK, Verdict};
+use troc_model::internal::Instant;
+use troc_model::{BlobRef, Checkpoint, JobId, NodeId};
+use troc_scheduler::internal::{Event, RunId, Search, TICK, Verdict};
+use troc_transfer::Policy;
+use troc_transfer::internal::SeatId;
 
 use super::audit::Audit;
 use super::borrowed::Trip;
+use super::downloads::{Download, DownloadKey};
 use super::faults::Fault;
 use super::jobs::{Order, Submission};
-use super::journal::Write;
-use super::node::{Memory, Node, index_of};
-use super::runs::RunKey;
+use super::network::Envelope;
+use super::node::Node;
+use super::runs::RunStep;
 use super::scenario::Scenario;
 use super::summary::Summary;
-use super::transfers::Transfers;
+use super::trackers::CrowdKey;
 use crate::interrupt;
 
-/// What a node takes for a small deed of its own, such as a write.
+/// How long a node takes for a small piece of work, such as a write.
 pub(super) const MOMENT: Duration = Duration::from_millis(1);
-/// So many steps at one instant are a loop.
+/// More steps than this at one instant are taken to be an endless loop.
 const MAX_STEPS_AT_ONCE: u64 = 10_000_000;
+const STEPS_BETWEEN_INTERRUPT_CHECKS: u64 = 4096;
 
+/// Something that is planned to happen. A `usize` is the index of a node.
 pub(super) enum Step {
-    /// It happens within one life of a node, and waits while that is suspended.
-    Local(usize, u64, Box<Local>),
-    Deliver(NodeId, Peer, Box<Message>),
-    Start(usize),
-    NewIdentity(usize),
-    Submit(Order),
-    Cancel(JobId),
+    /// The step belongs to one life of a node. It waits while the node is suspended, and a stop cancels it.
+    Local {
+        index: usize,
+        life: u64,
+        step: Box<Local>,
+    },
+    Deliver(Envelope),
+    StartNode(usize),
+    ChangeIdentity(usize),
+    SubmitJob(Order),
+    CancelJob(JobId),
     MoveBytes,
-    Strike(Fault),
-    Mend(u64),
+    InjectFault(Fault),
+    HealPartition(u64),
     Depart(usize, Trip),
-    LookForRest,
+    CheckForRest,
 }
 
+/// A step within a node's process.
 pub(super) enum Local {
     Tick,
-    Tell(Event),
-    Search(Search),
-    Open(JobId),
-    Fetch(Box<Verdict>),
-    /// From that supplier.
-    FetchCheckpoint(NodeId, RunId, Checkpoint),
-    Commit,
-    /// With the run's serial.
-    End(RunKey, u64),
+    HandleEvent(Event),
+    AnswerSearch(Search),
+    OpenJob(JobId),
+    FetchResult(Box<Verdict>),
+    FetchCheckpoint { supplier: NodeId, run: RunId, checkpoint: Checkpoint },
+    CommitWrite,
+    Run(RunStep),
+    FindHolders(CrowdKey),
+    StreamClosed(CrowdKey, SeatId),
 }
 
 pub(super) struct World<'a> {
     pub(super) scenario: &'a Scenario,
-    pub(super) now: Duration,
+    pub(super) policy: Policy,
+    /// Whether messages pass through their real encodings.
+    pub(super) encodes_messages: bool,
+    /// All nodes read this one clock, which is at its origin when the scenario begins.
+    pub(super) now: Instant,
     pub(super) rng: fastrand::Rng,
     pub(super) nodes: Vec<Node<'a>>,
-    /// Each site's nodes.
+    /// The nodes of each site.
     pub(super) sites: Vec<Vec<usize>>,
-    /// Those of each that Kademlia names as its master, the latest first.
-    pub(super) records: Vec<VecDeque<usize>>,
+    /// For each site, the nodes that Kademlia names as its master, the latest first.
+    pub(super) masters: Vec<VecDeque<usize>>,
     pub(super) jobs: BTreeMap<JobId, Submission<'a>>,
-    /// The jobs that have yet to end, those still to be submitted included.
+    /// How many jobs have yet to end, including those that have yet to be submitted.
     pub(super) jobs_left: u64,
     /// For each partition, the nodes whose messages do not reach the others.
     pub(super) partitions: BTreeMap<u64, Vec<bool>>,
-    pub(super) transfers: Transfers,
+    pub(super) downloads: BTreeMap<DownloadKey, Download>,
+    /// The nodes that have each blob in their caches.
+    pub(super) holders: BTreeMap<BlobRef, BTreeSet<usize>>,
+    /// Whether a [`Step::MoveBytes`] is planned.
+    pub(super) is_slice_planned: bool,
+    /// The nodes whose processes must be checked before the clock moves on.
+    pub(super) changed_nodes: BTreeSet<usize>,
     pub(super) audit: Audit,
     pub(super) summary: Summary,
-    agenda: BTreeMap<(Duration, u64), Box<Step>>,
+    /// The planned steps, by their time and then by the order in which they were planned.
+    agenda: BTreeMap<(Instant, u64), Box<Step>>,
     serials: u64,
     trace: Option<&'a mut dyn io::Write>,
 }
@@ -78,12 +100,14 @@ pub(super) struct World<'a> {
 impl<'a> World<'a> {
     pub(super) fn new(scenario: &'a Scenario, seed: u64, trace: Option<&'a mut dyn io::Write>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (mut nodes, mut sites, mut places) = (Vec::new(), Vec::<Vec<usize>>::new(), BTreeMap::new());
+        let mut nodes = Vec::new();
+        let mut sites: Vec<Vec<usize>> = Vec::new();
+        let mut site_indices = BTreeMap::new();
         let salt = rng.u64(..);
         for kind in scenario.nodes.iter().map(|table| table.get_ref()) {
             for copy in 0..kind.sites.0 {
-                let site = *places.entry((&kind.site, copy)).or_insert(sites.len());
-                sites.resize(places.len(), Vec::new());
+                let site = *site_indices.entry((&kind.site, copy)).or_insert(sites.len());
+                sites.resize(site_indices.len(), Vec::new());
                 for _ in 0..kind.count.0 {
                     sites[site].push(nodes.len());
                     nodes.push(Node::new(kind, nodes.len(), site, salt));
@@ -91,219 +115,152 @@ impl<'a> World<'a> {
             }
         }
         Self {
-            summary: Summary::new(seed, scenario),
-            transfers: Transfers::new(scenario.policy()),
             scenario,
-            now: Duration::ZERO,
+            policy: scenario.policy(),
+            encodes_messages: scenario.has_released_nodes(),
+            now: Instant::ORIGIN,
             rng,
             nodes,
-            records: vec![VecDeque::new(); sites.len()],
+            masters: vec![VecDeque::new(); sites.len()],
             sites,
             jobs: BTreeMap::new(),
             jobs_left: 0,
             partitions: BTreeMap::new(),
+            downloads: BTreeMap::new(),
+            holders: BTreeMap::new(),
+            is_slice_planned: false,
+            changed_nodes: BTreeSet::new(),
             audit: Audit::default(),
+            summary: Summary::new(seed, scenario),
             agenda: BTreeMap::new(),
             serials: 0,
             trace,
         }
     }
 
-    /// Runs to the scenario's end, or to the first violation.
-    pub(super) fn run(&mut self) -> Result<()> {
+    /// Plans the starts of nodes, the jobs and the faults that the scenario asks for.
+    pub(super) fn plan_scenario(&mut self) {
         self.plan_trips();
         for index in 0..self.nodes.len() {
             let kind = self.nodes[index].kind;
-            self.plan(kind.start.0, Step::Start(index));
+            self.plan(kind.start.0, Step::StartNode(index));
             if let Some(every) = kind.new_identity_every {
                 let first = kind.start.0 + every.0.mul_f64(self.rng.f64());
-                self.plan(first, Step::NewIdentity(index));
+                self.plan(first, Step::ChangeIdentity(index));
             }
         }
         self.plan_jobs();
         self.plan_faults();
         if self.scenario.duration.is_none() {
             let starts = self.nodes.iter().map(|node| node.kind.start.0);
-            self.plan(starts.fold(self.scenario.faults.until.0, Duration::max), Step::LookForRest);
+            self.plan(starts.fold(self.scenario.faults.until.0, Duration::max), Step::CheckForRest);
         }
-        self.run_until(self.scenario.duration.map_or(Duration::MAX, |end| end.0))
     }
 
-    /// It ends sooner if nothing is left to happen.
-    pub(super) fn run_until(&mut self, end: Duration) -> Result<()> {
+    /// Runs to the scenario's end, or to the first violation.
+    pub(super) fn run_to_end(&mut self) -> Result<()> {
+        self.run_until(Instant::at(self.scenario.duration.map_or(Duration::MAX, |end| end.0)))
+    }
+
+    /// Takes the steps that are planned up to `end`.
+    pub(super) fn run_until(&mut self, end: Instant) -> Result<()> {
         let mut steps_at_once = 0;
         while let Some(next) = self.agenda.first_entry() {
-            if next.key().0 > end {
-                self.now = end;
-                break;
+            let (time, _) = *next.key();
+            if time > end {
+                return self.move_clock(end);
             }
-            let ((time, _), step) = next.remove_entry();
-            steps_at_once = if time == self.now { steps_at_once + 1 } else { 0 };
+            let step = next.remove();
+            if time > self.now {
+                self.move_clock(time)?;
+                steps_at_once = 0;
+            }
+            steps_at_once += 1;
             ensure!(steps_at_once < MAX_STEPS_AT_ONCE, "time stands still for {MAX_STEPS_AT_ONCE} steps");
-            ensure!(!self.summary.steps.is_multiple_of(4096) || !interrupt::has_come(), "interrupted");
-            (self.now, self.summary.steps) = (time, self.summary.steps + 1);
-            self.take(*step)?;
+            if self.summary.steps.is_multiple_of(STEPS_BETWEEN_INTERRUPT_CHECKS) {
+                ensure!(!interrupt::has_come(), "interrupted");
+            }
+            self.summary.steps += 1;
+            self.take_step(*step)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, step: Step) -> Result<()> {
+    fn move_clock(&mut self, time: Instant) -> Result<()> {
+        while let Some(index) = self.changed_nodes.pop_first() {
+            self.check_processes(index)?;
+        }
+        self.now = time;
+        Ok(())
+    }
+
+    fn take_step(&mut self, step: Step) -> Result<()> {
         match step {
-            Step::Local(index, life, _) if life != self.nodes[index].life => {}
-            Step::Local(index, ..) if self.now < self.nodes[index].asleep_until => {
+            Step::Local { index, life, .. } if life != self.nodes[index].life => {}
+            Step::Local { index, .. } if self.now < self.nodes[index].asleep_until => {
                 self.plan(self.nodes[index].asleep_until - self.now, step);
             }
-            Step::Local(index, _, local) => self.take_local(index, *local)?,
-            Step::Deliver(to, from, message) => self.deliver(to, from, message)?,
-            Step::Start(index) => self.start(index)?,
-            Step::NewIdentity(index) => self.change_identity(index)?,
-            Step::Submit(order) => self.submit(order),
-            Step::Cancel(job) => self.cancel(job),
+            Step::Local { index, step, .. } => self.take_local_step(index, *step)?,
+            Step::Deliver(envelope) => self.deliver(envelope)?,
+            Step::StartNode(index) => self.start_node(index)?,
+            Step::ChangeIdentity(index) => self.change_identity(index)?,
+            Step::SubmitJob(order) => self.submit_job(order),
+            Step::CancelJob(job) => self.cancel_job(job),
             Step::MoveBytes => self.move_bytes()?,
-            Step::Strike(fault) => self.strike(fault)?,
-            Step::Mend(partition) => _ = self.partitions.remove(&partition),
+            Step::InjectFault(fault) => self.inject_fault(fault)?,
+            Step::HealPartition(partition) => {
+                self.partitions.remove(&partition);
+            }
             Step::Depart(index, trip) => self.depart(index, trip)?,
-            Step::LookForRest if self.is_at_rest()? => self.agenda.clear(),
-            Step::LookForRest => self.plan(TICK, step),
+            Step::CheckForRest if self.is_at_rest()? => self.agenda.clear(),
+            Step::CheckForRest => self.plan(TICK, step),
         }
         Ok(())
     }
 
-    fn take_local(&mut self, index: usize, local: Local) -> Result<()> {
-        match local {
+    fn take_local_step(&mut self, index: usize, step: Local) -> Result<()> {
+        match step {
             Local::Tick => {
                 self.after(TICK, index, Local::Tick);
-                self.observe(index)?;
-                self.tell(index, Event::Tick)?;
-                self.check_open_jobs(index)
+                self.read_presence_sensor(index)?;
+                self.handle_event(index, Event::Tick)?;
+                self.check_open_jobs(index)?;
             }
-            Local::Tell(event) => self.tell(index, event),
-            Local::Search(search) => self.search(index, search),
-            Local::Open(job) => self.open(index, job, false),
-            Local::Fetch(verdict) => self.fetch_result(index, verdict),
-            Local::FetchCheckpoint(supplier, run, checkpoint) => {
-                self.fetch_checkpoint(index, supplier, run, checkpoint)
+            Local::HandleEvent(event) => self.handle_event(index, event)?,
+            Local::AnswerSearch(search) => self.answer_search(index, search)?,
+            Local::OpenJob(job) => self.open_job(index, job, false)?,
+            Local::FetchResult(verdict) => self.fetch_result(index, verdict)?,
+            Local::FetchCheckpoint { supplier, run, checkpoint } => {
+                self.fetch_checkpoint(index, supplier, run, checkpoint)?;
             }
-            Local::Commit => self.commit(index),
-            Local::End(key, serial) => self.end_run(index, key, serial),
+            Local::CommitWrite => self.commit_write(index)?,
+            Local::Run(step) => self.take_run_step(index, step)?,
+            Local::FindHolders(crowd) => self.find_holders(index, crowd),
+            Local::StreamClosed(crowd, seat) => self.on_stream_closed(index, crowd, seat),
         }
+        Ok(())
     }
 
-    /// A number that nothing else has had.
-    pub(super) fn serial(&mut self) -> u64 {
+    /// A number that is greater than all earlier ones.
+    pub(super) fn next_serial(&mut self) -> u64 {
         self.serials += 1;
         self.serials
     }
 
     pub(super) fn plan(&mut self, delay: Duration, step: Step) {
-        let key = (self.now + delay, self.serial());
+        let key = (self.now + delay, self.next_serial());
         self.agenda.insert(key, Box::new(step));
     }
 
-    pub(super) fn after(&mut self, delay: Duration, index: usize, local: Local) {
-        self.plan(delay, Step::Local(index, self.nodes[index].life, local.into()));
+    /// Plans a step within a node's current life.
+    pub(super) fn after(&mut self, delay: Duration, index: usize, step: Local) {
+        self.plan(delay, Step::Local { index, life: self.nodes[index].life, step: Box::new(step) });
     }
 
+    /// Adds a line about a node to the trace, if there is a trace.
     pub(super) fn note(&mut self, index: usize, what: std::fmt::Arguments) -> Result<()> {
         if let Some(trace) = &mut self.trace {
-            writeln!(trace, "{:.6} n{index} {what}", self.now.as_secs_f64())?;
-        }
-        Ok(())
-    }
-
-    /// Gives a node's scheduler an event, and carries out what it decides.
-    pub(super) fn tell(&mut self, index: usize, event: Event) -> Result<()> {
-        match &event {
-            Event::Opened(opening) => self.note(index, format_args!("< Opened({})", opening.id))?,
-            event => self.note(index, format_args!("< {event:?}"))?,
-        }
-        let Some(scheduler) = &mut self.nodes[index].scheduler else { return Ok(()) };
-        let started = Instant::now();
-        scheduler.handle(self.now, event);
-        self.summary.scheduler_time += started.elapsed();
-        while let Some(action) = self.nodes[index].scheduler.as_mut().and_then(Scheduler::poll) {
-            self.note(index, format_args!("> {action:?}"))?;
-            self.perform(index, action)?;
-        }
-        Ok(())
-    }
-
-    fn perform(&mut self, index: usize, action: Action) -> Result<()> {
-        let node = &mut self.nodes[index];
-        match action {
-            Action::Send(to, message) => self.send(index, to, message),
-            Action::Wake(delay) => self.after(delay, index, Local::Tell(Event::Woken)),
-            Action::Search(search) => {
-                self.after(4 * self.scenario.latency.0 + MOMENT, index, Local::Search(search))
-            }
-            Action::Announce(true) => self.announce(index),
-            // What others have stored of it stays.
-            Action::Announce(false) => {}
-            Action::Identify(other) => {
-                self.tell(index, Event::Found(self.nodes[index_of(other)].peer, Vec::new()))?
-            }
-            Action::Admit(job, reader) => {
-                node.memory.readers.entry(job).and_modify(|readers| _ = readers.insert(reader));
-            }
-            Action::Dismiss(job, reader) => {
-                node.memory.readers.entry(job).and_modify(|readers| _ = readers.remove(&reader));
-            }
-            Action::Store(verdict) => self.store(index, verdict)?,
-            Action::LeftOut(..)
-            | Action::Watch(_)
-            | Action::RecordSiteRules(_)
-            | Action::Portray(..)
-            | Action::Redial(_) => {}
-            Action::Halt(job) => self.halt(job)?,
-            Action::Close(job) => self.close(index, job)?,
-            Action::Record(accounts) => {
-                accounts.iter().try_for_each(|account| self.audit.check_account(account))?;
-                self.write(index, Write::Accounts(accounts));
-            }
-            Action::Look(owner, job, blobs) => {
-                let held = blobs.into_iter().zip(0..).filter(|&(blob, _)| node.cache.contains(blob));
-                let event = Event::Looked(owner.node, job, held.map(|(_, place)| place).collect());
-                self.after(MOMENT, index, Local::Tell(event));
-            }
-            Action::Stage(owner, run, task) => self.stage(index, owner, run, &task)?,
-            Action::Start(owner, run) => self.start_run(index, (owner, run))?,
-            Action::Cue(owner, run, cue) => self.cue(index, (owner, run), cue)?,
-            Action::Keep(supplier, run, checkpoint) => self.keep(index, supplier, run, checkpoint),
-            Action::Discard(owner, run) => self.discard(index, (owner, run))?,
-        }
-        Ok(())
-    }
-
-    /// Starts a node from what it has on disk, unless it is up.
-    pub(super) fn start(&mut self, index: usize) -> Result<()> {
-        let node = &mut self.nodes[index];
-        if node.scheduler.is_some() || node.is_gone {
-            return Ok(());
-        }
-        let (peer, settings) = (node.peer, self.scenario.settings(node.kind));
-        node.scheduler = Some(Scheduler::new(peer, node.life, node.kind.capacity(), settings));
-        self.note(index, format_args!("starts as {peer:?}"))?;
-        self.introduce(index)?;
-        self.observe(index)?;
-        self.read_journal(index)?;
-        self.tell(index, Event::Tick)?;
-        // Nodes do not tick in step.
-        let phase = TICK.mul_f64(self.rng.f64());
-        self.after(phase, index, Local::Tick);
-        Ok(())
-    }
-
-    /// Ends a node's process, with its tasks and its unfinished writes.
-    pub(super) fn kill(&mut self, index: usize) -> Result<()> {
-        self.drop_runs(index)?;
-        let node = &mut self.nodes[index];
-        (node.scheduler, node.asleep_until, node.life) = (None, Duration::ZERO, node.life + 1);
-        let Memory { writes, .. } = std::mem::take(&mut node.memory);
-        for write in writes {
-            // A submitter that gets no answer tries again.
-            if let Write::Job(order) = write {
-                self.plan(TICK, Step::Submit(order));
-            }
+            writeln!(trace, "{:.6} n{index} {what}", self.now.reading().as_secs_f64())?;
         }
         Ok(())
     }

@@ -118,7 +118,8 @@ impl Case {
             only_if(!indices, "performance_weight = 0.0\nlink_weight = 0.0\nmobility_weight = 0.0".into());
         let lost_after = Span::secs((10 / u64::from(scale)).max(3));
         format!(
-            "[scheduler]
+            "check_invariants = false
+            [scheduler]
             lost_after = '{lost_after}'
             {weights}
             [[nodes]]

@@ -1,6 +1,9 @@
+mod audits;
+mod grids;
+
 use super::{Scenario, Summary, simulate};
 
-const FAULTS: &str = include_str!("../../scenarios/faults.toml");
+const FAULTS: &str = include_str!("../../../scenarios/faults.toml");
 
 fn run(text: &str) -> Summary {
     simulate(&Scenario::parse(text).unwrap(), 1, None).unwrap()
@@ -9,18 +12,32 @@ fn run(text: &str) -> Summary {
 #[test]
 fn hundreds_of_seeds_full_of_faults_violate_nothing() {
     let scenario = Scenario::parse(FAULTS).unwrap();
-    let (mut faults, mut dissents, mut succeeded, mut failed) = (0, 0, 0, 0);
-    let (mut pauses, mut resumed) = (0, 0);
+    let mut summaries = Vec::new();
     for seed in 1..=200 {
         let replay = format!("troc-testnet simulate testnet/scenarios/faults.toml --seed {seed} --trace");
         let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
-        assert_eq!(summary.jobs_ended, 8, "{summary}\n{replay}");
-        (succeeded, failed) = (succeeded + summary.succeeded, failed + summary.failed);
-        (faults, dissents) = (faults + summary.faults, dissents + summary.dissents);
-        (pauses, resumed) = (pauses + summary.pauses, resumed + summary.resumed);
+        assert_eq!(summary.jobs_ended, 13, "{summary}\n{replay}");
+        summaries.push(summary);
     }
-    assert!(pauses > 200 && resumed > 200, "{pauses} pauses, {resumed} runs from a checkpoint");
-    assert!(faults > 2000 && dissents > 200, "{faults} faults, {dissents} dissents");
+    let total = |figure: fn(&Summary) -> u64| summaries.iter().map(figure).sum::<u64>();
+    for (what, count, least) in [
+        ("pauses", total(|summary| summary.pauses), 200),
+        ("runs from a checkpoint", total(|summary| summary.resumed), 200),
+        ("faults", total(|summary| summary.faults), 2000),
+        ("dissents", total(|summary| summary.dissents), 200),
+        ("declined runs", total(|summary| summary.declined), 200),
+        ("runs for strangers", total(|summary| summary.stranger_runs), 200),
+        ("relayed MiB", total(|summary| summary.fetched_bytes - summary.origin_bytes) >> 20, 200),
+        ("failed routes", total(|summary| summary.failed_routes), 50),
+        ("MiB by BitTorrent", total(|summary| summary.torrent_bytes) >> 20, 20),
+        ("messages in the released encoding", total(|summary| summary.released_messages), 2000),
+        ("upgrades", total(|summary| summary.upgrades), 50),
+        ("checks of invariants", total(|summary| summary.invariant_checks), 2000),
+    ] {
+        assert!(count > least, "only {count} {what}");
+    }
+    let succeeded = total(|summary| summary.succeeded);
+    let failed = total(|summary| summary.failed);
     // A broken node that is cut off from all others fails its own job's tasks.
     assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
 }
@@ -105,7 +122,7 @@ fn a_broken_node_and_a_liar_cost_no_task() {
 
 #[test]
 fn the_origin_sends_each_shared_file_about_once() {
-    let summary = run(include_str!("../../scenarios/affinity.toml"));
+    let summary = run(include_str!("../../../scenarios/affinity.toml"));
     assert!(summary.succeeded == 48 && summary.origin_bytes < (192 << 20) * 115 / 100, "{summary}");
 }
 

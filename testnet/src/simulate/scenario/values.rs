@@ -6,7 +6,7 @@ use crate::lab::rate::Rate;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "i64")]
-pub(super) struct Count<const LEAST: u32, const MOST: u32>(pub(super) u32);
+pub(in crate::simulate) struct Count<const LEAST: u32, const MOST: u32>(pub(in crate::simulate) u32);
 
 impl<const LEAST: u32, const MOST: u32> TryFrom<i64> for Count<LEAST, MOST> {
     type Error = String;
@@ -26,7 +26,7 @@ impl<const LEAST: u32, const MOST: u32> Default for Count<LEAST, MOST> {
 /// A probability, or a part of a whole.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
-pub(super) struct Share(pub(super) f64);
+pub(in crate::simulate) struct Share(pub(in crate::simulate) f64);
 
 impl TryFrom<f64> for Share {
     type Error = &'static str;
@@ -39,7 +39,7 @@ impl TryFrom<f64> for Share {
 /// What a node divides a task's time by.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-pub(super) struct Speed(pub(super) f64);
+pub(in crate::simulate) struct Speed(pub(in crate::simulate) f64);
 
 impl TryFrom<f64> for Speed {
     type Error = &'static str;
@@ -51,7 +51,7 @@ impl TryFrom<f64> for Speed {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Link(pub(super) Rate);
+pub(in crate::simulate) struct Link(pub(in crate::simulate) Rate);
 
 impl TryFrom<String> for Link {
     type Error = &'static str;

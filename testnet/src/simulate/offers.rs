@@ -1,0 +1,129 @@
+//! What a supplier offers of a run, and the owner's fetches of it. A fetch succeeds only if the
+//! supplier still offers the result or checkpoint when the last byte is due.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use troc_model::{Checkpoint, Digest, Input, NodeId};
+use troc_scheduler::internal::{Event, RunId, Verdict};
+
+use super::journal::Write;
+use super::node::index_of;
+use super::runs::RunKey;
+use super::world::{Local, World};
+
+/// What a run has left in its supplier's cache.
+#[derive(Default)]
+pub(super) struct Offers {
+    /// The latest copy of the task's state, until it is offered.
+    pub(super) copied_checkpoint: Option<Input>,
+    checkpoints: Vec<Input>,
+    /// The fingerprint of the result that was collected from the task's process.
+    pub(super) collected: Option<Digest>,
+    pub(super) is_result_offered: bool,
+}
+
+impl Offers {
+    /// Offers the latest copy of the task's state, and gives that state.
+    pub(super) fn offer_checkpoint(&mut self) -> Option<Input> {
+        let state = self.copied_checkpoint.take()?;
+        self.checkpoints.push(state.clone());
+        Some(state)
+    }
+
+    pub(super) fn withdraw_checkpoints(&mut self) {
+        self.checkpoints.clear();
+    }
+
+    /// Whether the result or checkpoint that an event announces, if any, is on offer.
+    pub(super) fn cover(&self, event: &Event) -> bool {
+        match event {
+            Event::RunEnded(..) => self.is_result_offered,
+            Event::CheckpointSaved(_, _, Some(state)) | Event::RunTerminated(_, _, Some(state)) => {
+                self.checkpoints.contains(state)
+            }
+            _ => true,
+        }
+    }
+}
+
+impl World<'_> {
+    pub(super) fn offer_result(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let offers = &mut self.run_mut(index, key)?.offers;
+        offers.is_result_offered = true;
+        if let Some(fingerprint) = offers.collected
+            && !self.jobs[&key.id.job].done.contains(key.id.task)
+        {
+            self.audit.on_ended(key.id, self.nodes[index].peer.site, fingerprint);
+        }
+        Ok(())
+    }
+
+    pub(super) fn store_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
+        let RunId { job, task, .. } = verdict.run;
+        let node = &mut self.nodes[index];
+        let is_first = !self.jobs[&job].done.contains(task) && node.memory.storing.insert((job, task));
+        ensure!(is_first, "task {task} of job {job} has two accepted results");
+        let bytes: u64 = verdict.report.blobs().map(|blob| blob.size).sum();
+        if bytes == 0 || verdict.supplier == node.peer.node {
+            self.write(index, Write::Result(verdict));
+        } else {
+            self.after(
+                self.time_to_fetch(index, verdict.supplier, bytes),
+                index,
+                Local::FetchResult(verdict),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn fetch_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
+        let run = verdict.run;
+        if self.offers_to(index, verdict.supplier, run).is_some_and(|offers| offers.is_result_offered) {
+            self.write(index, Write::Result(verdict));
+            return Ok(());
+        }
+        self.nodes[index].memory.storing.remove(&(run.job, run.task));
+        self.handle_event(index, Event::ResultNotStored(run, "its result could not be fetched".into()))
+    }
+
+    pub(super) fn store_checkpoint(
+        &mut self,
+        index: usize,
+        supplier: NodeId,
+        run: RunId,
+        checkpoint: Checkpoint,
+    ) {
+        let time = self.time_to_fetch(index, supplier, checkpoint.state.bytes());
+        self.after(time, index, Local::FetchCheckpoint { supplier, run, checkpoint });
+    }
+
+    pub(super) fn fetch_checkpoint(
+        &mut self,
+        index: usize,
+        supplier: NodeId,
+        run: RunId,
+        checkpoint: Checkpoint,
+    ) -> Result<()> {
+        if self
+            .offers_to(index, supplier, run)
+            .is_some_and(|offers| offers.checkpoints.contains(&checkpoint.state))
+        {
+            self.write(index, Write::Checkpoint(run, checkpoint));
+            return Ok(());
+        }
+        self.handle_event(index, Event::CheckpointStored(run, None))
+    }
+
+    fn time_to_fetch(&self, owner: usize, supplier: NodeId, bytes: u64) -> Duration {
+        self.nodes[owner].rate().min(self.nodes[index_of(supplier)].rate()).time_for(bytes)
+    }
+
+    /// What a supplier offers of an owner's run, if the owner can reach it.
+    fn offers_to(&self, owner: usize, supplier: NodeId, id: RunId) -> Option<&Offers> {
+        let supplier = index_of(supplier);
+        let key = RunKey { owner: self.nodes[owner].peer.node, id };
+        let run = self.nodes[supplier].memory.runs.get(&key)?;
+        self.connects(owner, supplier).then_some(&run.offers)
+    }
+}

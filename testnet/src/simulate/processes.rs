@@ -1,0 +1,227 @@
+//! A task's process: how far it gets, what signals do to it, and what it leaves.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use troc_model::internal::{Instant, Needs, Outcome, Report};
+use troc_model::{BlobRef, Content, Digest, INLINE_BYTES, Input, Stamp, codec};
+use troc_scheduler::internal::run::{Event, Signal};
+use troc_scheduler::internal::{Ending, RunId};
+
+use super::audit::right_answer;
+use super::node::index_of;
+use super::runs::{Run, RunChange, RunKey};
+use super::world::{MOMENT, World};
+
+/// What a shell exits with when it cannot find a program.
+const COMMAND_NOT_FOUND: i32 = 127;
+
+pub(super) struct Process {
+    state: State,
+    /// How long the process had computed before its state last changed.
+    computed: Duration,
+    was_terminated: bool,
+    was_killed: bool,
+    /// Counts the exits that have been planned. Only the latest takes place.
+    timer: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Computing {
+        since: Instant,
+    },
+    Paused,
+    /// The process has been terminated or killed, and no longer takes its slots.
+    Exiting,
+    Gone,
+}
+
+impl Process {
+    fn time_computed(&self, now: Instant) -> Duration {
+        match self.state {
+            State::Computing { since } => self.computed + (now - since),
+            State::Paused | State::Exiting | State::Gone => self.computed,
+        }
+    }
+}
+
+impl Run {
+    pub(super) fn is_computing(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| matches!(process.state, State::Computing { .. }))
+    }
+
+    pub(super) fn has_live_process(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.state != State::Gone)
+    }
+
+    /// What the run's process takes of its node. A paused process keeps its memory and disk.
+    pub(super) fn in_use(&self) -> Needs {
+        if self.is_computing() {
+            self.task.needs
+        } else if self.has_live_process() {
+            Needs { cpus: 0, ..self.task.needs }
+        } else {
+            Needs::default()
+        }
+    }
+
+    /// How much of the task is done, on a node of speed 1.
+    fn done(&self, now: Instant, speed: f64) -> Duration {
+        let computed = self.process.as_ref().map_or(Duration::ZERO, |process| process.time_computed(now));
+        self.done_before + computed.mul_f64(speed)
+    }
+}
+
+impl World<'_> {
+    fn process_mut(&mut self, index: usize, key: RunKey) -> Result<&mut Process> {
+        let process = self.run_mut(index, key)?.process.as_mut();
+        process
+            .with_context(|| format!("n{index} acts on the process of {:?}, which has not started", key.id))
+    }
+
+    pub(super) fn start_process(&mut self, index: usize, key: RunKey) -> Result<()> {
+        self.check_sandbox(index, key)?;
+        let run = self.run_mut(index, key)?;
+        ensure!(run.process.is_none(), "n{index} starts the process of {:?} twice", key.id);
+        run.process = Some(Process {
+            state: State::Paused,
+            computed: Duration::ZERO,
+            was_terminated: false,
+            was_killed: false,
+            timer: 0,
+        });
+        let is_resumed = !run.done_before.is_zero();
+        self.summary.runs += 1;
+        self.summary.resumed += u64::from(is_resumed);
+        self.summary.stranger_runs += u64::from(self.are_strangers(index, index_of(key.owner)));
+        self.signal_process(index, key, Signal::Resume)
+    }
+
+    pub(super) fn signal_process(&mut self, index: usize, key: RunKey, signal: Signal) -> Result<()> {
+        let process = self.process_mut(index, key)?;
+        match (signal, process.state) {
+            (_, State::Exiting | State::Gone) | (Signal::Resume, State::Computing { .. }) => Ok(()),
+            (Signal::Pause, _) => self.change_process(index, key, State::Paused, None),
+            (Signal::Resume, State::Paused) => {
+                let time = self.time_to_finish(index, key);
+                self.changed_nodes.insert(index);
+                self.change_process(index, key, State::Computing { since: self.now }, Some(time))
+            }
+            (Signal::Terminate, _) => {
+                process.was_terminated = true;
+                let time = self.jobs[&key.id.job].kind.save_time.0.max(MOMENT);
+                self.change_process(index, key, State::Exiting, Some(time))
+            }
+        }
+    }
+
+    pub(super) fn kill_process(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let process = self.process_mut(index, key)?;
+        if process.state == State::Gone {
+            return Ok(());
+        }
+        process.was_killed = true;
+        self.change_process(index, key, State::Exiting, Some(MOMENT))
+    }
+
+    pub(super) fn end_process(&mut self, index: usize, key: RunKey, timer: u64) -> Result<()> {
+        let process = self.process_mut(index, key)?;
+        if process.timer != timer {
+            return Ok(());
+        }
+        let was_terminated = process.was_terminated;
+        self.change_process(index, key, State::Gone, None)?;
+        self.handle_run_event(index, key, Event::ProcessEnded { was_terminated })
+    }
+
+    /// Puts a process in a new state. That cancels the exit that was planned, and may plan another.
+    fn change_process(
+        &mut self,
+        index: usize,
+        key: RunKey,
+        state: State,
+        exit_after: Option<Duration>,
+    ) -> Result<()> {
+        let now = self.now;
+        let needs = self.run_mut(index, key)?.task.needs;
+        let process = self.process_mut(index, key)?;
+        process.computed = process.time_computed(now);
+        process.timer += 1;
+        let timer = process.timer;
+        if let State::Computing { since } = std::mem::replace(&mut process.state, state) {
+            self.summary.count_slot_time(
+                &self.nodes[index],
+                &self.nodes[index_of(key.owner)],
+                needs,
+                since..now,
+            );
+        }
+        if let Some(delay) = exit_after {
+            self.plan_run_step(delay, index, key, RunChange::ProcessExits { timer })?;
+        }
+        Ok(())
+    }
+
+    fn time_to_finish(&self, index: usize, key: RunKey) -> Duration {
+        let node = &self.nodes[index];
+        if node.kind.broken {
+            return MOMENT;
+        }
+        let speed = node.kind.speed();
+        let done = node.memory.runs[&key].done(self.now, speed);
+        self.jobs[&key.id.job].time_of(key.id.task).saturating_sub(done).div_f64(speed).max(MOMENT)
+    }
+
+    /// Copies a task's state, which says how far the task has got. A task that had to be killed leaves
+    /// the state that its folder had before.
+    pub(super) fn copy_checkpoint(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let id = key.id;
+        let now = self.now;
+        let kind = self.nodes[index].kind;
+        let size = self.jobs[&id.job].kind.checkpoint_size.0;
+        let writes_state = !kind.broken && !self.process_mut(index, key)?.was_killed;
+        let run = self.run_mut(index, key)?;
+        ensure!(
+            !run.is_computing(),
+            "n{index} copies the checkpoint of {id:?} while the task may write to it"
+        );
+        let done = run.done(now, kind.speed());
+        if writes_state {
+            let digest = Digest::of(&codec::encode(&(id.job, id.task, done)));
+            let content = Content::Blob(BlobRef { digest, size });
+            run.state_in_folder = Some(Input::File { content, stamp: Stamp { mode: 0o644, modified_ns: 0 } });
+            self.audit.on_saved(digest, id, done);
+        }
+        let run = self.run_mut(index, key)?;
+        run.offers.copied_checkpoint = run.state_in_folder.clone();
+        Ok(())
+    }
+
+    pub(super) fn collect_result(&mut self, index: usize, key: RunKey) -> Result<Ending> {
+        let process = self.process_mut(index, key)?;
+        let ran_to_its_end = process.state == State::Gone && !process.was_terminated && !process.was_killed;
+        ensure!(ran_to_its_end, "n{index} takes a result from {:?}, which has not run to its end", key.id);
+        let elapsed_ms = process.computed.as_millis() as u64;
+        let report = Report { elapsed_ms, ..self.make_report(index, key.id) };
+        let fingerprint = report.fingerprint(None);
+        self.run_mut(index, key)?.offers.collected = Some(fingerprint);
+        Ok(Ending { report, fingerprint, lacked_source: false })
+    }
+
+    fn make_report(&mut self, index: usize, id: RunId) -> Report {
+        let node = &self.nodes[index];
+        let job = self.jobs[&id.job].kind;
+        if node.kind.broken {
+            return Report::bare(Outcome::Exited(COMMAND_NOT_FOUND));
+        }
+        if self.rng.f64() < job.failures.0 {
+            return Report::bare(Outcome::Exited(1));
+        }
+        let lie = || Content::Inline(format!("a lie of site {}", node.site).into());
+        let stdout = if node.kind.lies { lie() } else { right_answer(id) };
+        let report = Report { stdout, ..Report::bare(Outcome::Exited(0)) };
+        let output = || Content::Blob(BlobRef { digest: report.fingerprint(None), size: job.output_size.0 });
+        Report { outputs: (job.output_size.0 > INLINE_BYTES).then(output), ..report }
+    }
+}
