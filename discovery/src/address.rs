@@ -19,7 +19,7 @@ pub(crate) const MAX_ADDRESSES: usize = 8;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_DNS_LABEL_BYTES: usize = 63;
 const LOOKUP_TIME: Duration = Duration::from_secs(3);
-/// Limits the lookups that run at once. Each holds a thread until the system gives up, and cannot be canceled.
+/// Limits the lookups that run at once. Each holds a thread until it ends, and cannot be canceled.
 static LOOKUPS: Semaphore = Semaphore::const_new(16);
 
 /// Where a node can be dialed: `HOST:PORT`, or `RELAY@HOST:PORT` for the relay that listens there.
@@ -218,7 +218,7 @@ pub(crate) fn is_public(ip: IpAddr) -> bool {
     }
 }
 
-/// Whether a node that listens at `listen` may dial a socket. A node on loopback sends nothing beyond loopback.
+/// Whether a node that listens at `listen` may dial a socket. A node on loopback stays on loopback.
 pub(crate) fn may_dial(listen: IpAddr, target: SocketAddr) -> bool {
     let ip = target.ip();
     !ip.is_unspecified() && !ip.is_multicast() && (ip.is_loopback() || !listen.is_loopback())

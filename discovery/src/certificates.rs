@@ -8,7 +8,8 @@
 //! grid a site needs no certificate, and names itself. A rented node's certificate is valid only at the end
 //! of a chain, so that node can invite nobody.
 //!
-//! These types are signed, sent and stored, so they cannot change. A new kind of certificate needs a new type.
+//! These types are signed, sent and stored, so they cannot change.
+//! A new kind of certificate needs a new type.
 
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, SiteId, Text, codec};

@@ -20,7 +20,7 @@ const MAX_TOKEN_BYTES: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub(crate) role: Role,
-    /// The start of the id of the site that a machine is invited to, or of the grid that a site is invited to.
+    /// The first bytes of an id: the site's if a machine is invited, and the grid's if a site is invited.
     pub(crate) target: [u8; 8],
     pub(crate) expires_unix_ms: u64,
     /// Proves that the inviter issued the other fields.
@@ -71,7 +71,8 @@ impl Invitation {
         unblinded.check(inviter)
     }
 
-    /// Checks that this node issued the invitation, and that it has not expired. A public grid admits any site.
+    /// Checks that this node issued the invitation, and that it has not expired. An invitation to a
+    /// public grid always passes.
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
         if !self.role.is_machine() && self.own_pass(inviter).is_some_and(Pass::is_public) {
             return Ok(());

@@ -20,7 +20,7 @@ const HEAD_START: Duration = Duration::from_millis(300);
 /// A stream stays on the connection that it was opened on, so hole punching is worth a short wait.
 const HOLE_PUNCHING_TIME: Duration = Duration::from_millis(400);
 /// How long a hidden node's own addresses are waited for, once its relays have failed.
-const DIRECT_TIME_AFTER_RELAYS_FAIL: Duration = Duration::from_secs(1);
+const EXTRA_DIRECT_TIME: Duration = Duration::from_secs(1);
 const RELAY_TIME: Duration = Duration::from_secs(10);
 /// libp2p opens at most 10 circuits at once through one relay, and drops further ones.
 static OPENING_CIRCUITS: Semaphore = Semaphore::const_new(8);
@@ -60,7 +60,7 @@ impl Dialer<'_> {
         }
         let mut relayed = select_ok(circuits).map(|first| first.map(|(peer, _)| peer));
         let mut direct = std::pin::pin!(self.dial_directly(node));
-        // If both ways fail, the relay's error is given. It says more than that a hidden node does not answer.
+        // If both ways fail, the relay's error is given, because a hidden node is expected not to answer.
         let peer = tokio::select! {
             result = &mut direct => match result {
                 Ok(peer) => peer,
@@ -68,7 +68,7 @@ impl Dialer<'_> {
             },
             result = &mut relayed => match result {
                 Ok(peer) => peer,
-                Err(error) => streams::within(DIRECT_TIME_AFTER_RELAYS_FAIL, direct).await.map_err(|_| error)?,
+                Err(error) => streams::within(EXTRA_DIRECT_TIME, direct).await.map_err(|_| error)?,
             },
         };
 

@@ -1,9 +1,9 @@
 //! Reaching nodes that can only dial out.
 //!
 //! Members tell each other where they see each other when they greet. A node that cannot be dialed
-//! from as far away as its farthest member is *hidden*. A hidden node keeps a reservation at a few relays, and
-//! names them among its addresses. Other nodes open a circuit through such a relay, over which the two try to
-//! punch a hole. On a plain LAN the greetings settle all this, with at most one AutoNAT probe.
+//! from as far away as its farthest member is *hidden*. A hidden node keeps a reservation at a few relays,
+//! and names them among its addresses. Other nodes open a circuit through such a relay, over which the two
+//! try to punch a hole. On a plain LAN the greetings settle all this, with at most one AutoNAT probe.
 //!
 //! This module and `channel` need each other. A channel needs a connection, and a connection through a
 //! relay needs a channel to that relay.

@@ -52,7 +52,7 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// `found_nodes` is sent each node that the swarm has dialed or has found by mDNS, so that it can be greeted.
+    /// `found_nodes` is sent each node that the swarm has dialed or has found by mDNS, for greeting.
     pub(crate) fn new(
         swarm: Swarm,
         peers: SharedPeerTable,

@@ -363,7 +363,7 @@ impl NatDriver {
     }
 }
 
-/// Whether a circuit ended at its limit on time or on bytes. libp2p marks the latter only by the error's text.
+/// Whether a circuit ended at its limit on time or on bytes. Only the error's text marks the latter.
 fn is_circuit_limit(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::TimedOut || error.to_string().contains("circuit bytes")
 }
