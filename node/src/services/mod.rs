@@ -10,6 +10,8 @@ mod clock;
 pub(crate) mod conversions;
 pub(crate) mod data;
 pub(crate) mod draining;
+#[cfg(test)]
+mod golden;
 pub(crate) mod idleness;
 pub(crate) mod indices;
 pub(crate) mod jobs;
