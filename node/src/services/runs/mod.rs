@@ -1,23 +1,26 @@
 //! The runs on this node, as their supplier: staging their inputs, running them, and offering what they leave.
+//!
+//! What happens to a run is decided by its [`Life`]. This service only carries that out.
 
-mod execute;
-mod staging;
-mod steering;
+mod driver;
+mod folder;
+mod offers;
+mod outputs;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::mpsc;
 use troc_cache::Store;
-use troc_model::internal::Task;
+use troc_model::internal::{Build, Task};
 use troc_model::{BlobRef, JobId, NodeId, SiteId};
-use troc_runner::{Runner, Trust};
+use troc_runner::{Mode, Runner};
+use troc_scheduler::internal::run::{self, Host, Life};
 use troc_scheduler::internal::{Event, Peer, RunControl, RunId};
 use troc_transfer::DataManager;
 
-use self::execute::Signals;
+use self::driver::Driver;
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;
@@ -42,70 +45,70 @@ pub(crate) struct RunContext {
 /// The scheduler's task calls these methods, so none of them may block.
 pub(crate) struct Runs {
     context: Arc<RunContext>,
-    /// By each run's owner and id.
-    controls: Mutex<HashMap<(NodeId, RunId), Controls>>,
-}
-
-struct Controls {
-    start: Option<oneshot::Sender<()>>,
-    /// The scheduler sends a run only a few controls before it needs an answer, so this needs no bound.
-    cues: mpsc::UnboundedSender<RunControl>,
-    /// Stops the run, and frees what it left.
-    _discard: DropGuard,
+    /// The way to each run, by its owner and id. The scheduler sends a run only a few events before it
+    /// needs an answer, so these queues need no bound.
+    mailboxes: Mutex<HashMap<(NodeId, RunId), mpsc::UnboundedSender<run::Event>>>,
 }
 
 impl Runs {
     pub(crate) fn new(context: RunContext) -> Self {
-        Self { context: Arc::new(context), controls: Mutex::default() }
+        Self { context: Arc::new(context), mailboxes: Mutex::default() }
     }
 
-    /// Begins a run. If there is nothing to stage, this gives the event that says so. The scheduler must
-    /// have that event at once, so that such tasks start in their order.
+    /// Begins a run. If the run is staged or declined at once, this gives the event that
+    /// says so. The scheduler must have that event before any other, so that such tasks start in their order.
     pub(super) fn stage(
         &self,
         owner: Peer,
-        run: RunId,
+        id: RunId,
         task: Task,
         own_site: SiteId,
-        is_from_here: bool,
+        is_job_from_here: bool,
     ) -> Option<Event> {
-        let discarded = CancellationToken::new();
-        let (start, started) = oneshot::channel();
-        let (cue_sender, cues) = mpsc::unbounded_channel();
-        let controls =
-            Controls { start: Some(start), cues: cue_sender, _discard: discarded.clone().drop_guard() };
-        self.controls.lock().insert((owner.node, run), controls);
-        let trust = if owner.site != own_site {
-            Trust::Guest
-        } else if owner.node == self.context.own_id && is_from_here {
-            Trust::OwnUser
-        } else {
-            Trust::Site
+        let sandbox = &self.context.settings.current().sandbox;
+        let host = Host {
+            own: Peer {
+                node: self.context.own_id,
+                site: own_site,
+                is_stranger: false,
+                build: Build::CURRENT,
+            },
+            has_full_sandbox: self.context.runner.weakness().is_none(),
+            // Only the full sandbox can keep a task from the network.
+            allows_network: sandbox.network || sandbox.mode != Mode::Full,
+            is_job_from_here,
         };
-        let terms = staging::terms(&task, trust);
-        let is_staged = self.context.is_staged_at_once(owner, &task, &terms);
-        let life =
-            self.context.clone().execute(owner, run, task, terms, Signals { started, cues, discarded });
-        self.context.watchdog.spawn_to_finish("a run", life);
-        is_staged.then_some(Event::RunStaged(owner.node, run))
+        let mut life = Life::new(&host, owner, id, &task);
+        let (event, first_action) = match life.poll() {
+            Some(run::Action::Tell(event)) => (Some(event), None),
+            action => (None, action),
+        };
+        let (mailbox, from_scheduler) = mpsc::unbounded_channel();
+        self.mailboxes.lock().insert((owner.node, id), mailbox);
+        let driver = Driver::new(self.context.clone(), life, owner, id, task);
+        self.context.watchdog.spawn_to_finish("a run", driver.drive(first_action, from_scheduler));
+        event
     }
 
     pub(super) fn start(&self, owner: NodeId, run: RunId) {
-        if let Some(controls) = self.controls.lock().get_mut(&(owner, run))
-            && let Some(start) = controls.start.take()
-        {
-            _ = start.send(());
-        }
+        self.send(owner, run, run::Event::Start);
     }
 
     pub(super) fn control(&self, owner: NodeId, run: RunId, control: RunControl) {
-        if let Some(controls) = self.controls.lock().get(&(owner, run)) {
-            _ = controls.cues.send(control);
-        }
+        tracing::debug!(job = %run.job, task = run.task, ?control, "controlling a run");
+        self.send(owner, run, run::Event::Control(control));
     }
 
     pub(super) fn discard(&self, owner: NodeId, run: RunId) {
-        self.controls.lock().remove(&(owner, run));
+        if let Some(mailbox) = self.mailboxes.lock().remove(&(owner, run)) {
+            _ = mailbox.send(run::Event::Discard);
+        }
+    }
+
+    fn send(&self, owner: NodeId, run: RunId, event: run::Event) {
+        if let Some(mailbox) = self.mailboxes.lock().get(&(owner, run)) {
+            _ = mailbox.send(event);
+        }
     }
 
     /// Starts to find which of a job's blobs the cache has for the owner's site.

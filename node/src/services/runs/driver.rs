@@ -1,0 +1,309 @@
+//! Carries out the actions of one run's life, and gives it the events that end them.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use troc_cache::{Hold, Pins};
+use troc_model::internal::{Outcome, Task};
+use troc_model::{Input, Text};
+use troc_runner::internal::{Ended, run_task};
+use troc_runner::{Cue, SavedCopy, Terms, Workspace};
+use troc_scheduler::internal::run::{Action, Event, Life, Signal};
+use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
+use troc_transfer::FetchError;
+
+use super::folder::{self, Folder};
+use super::offers::{self, Offer};
+use super::{RunContext, outputs};
+use crate::blocking::blocking;
+use crate::services::live_logs::LogFiles;
+use crate::services::share_ids;
+
+/// The end of an action that went on in the background, with whatever the run must keep of it.
+enum Done {
+    PathsChecked(Option<Text>),
+    InputsFetched(Pins),
+    FolderPrepared(Folder),
+    ProcessSignaled,
+    ProcessEnded(Ended),
+    CheckpointCopied(Option<SavedCopy>),
+    CheckpointOffered(Option<(Input, Offer)>),
+    ResultCollected(Box<Ending>, Hold),
+}
+
+/// One run, with all that it holds on this node. Dropping it lets go of that.
+pub(super) struct Driver {
+    context: Arc<RunContext>,
+    life: Life,
+    owner: Peer,
+    id: RunId,
+    task: Arc<Task>,
+    under_way: FuturesUnordered<BoxFuture<'static, Result<Done>>>,
+    kill: CancellationToken,
+    pinned_inputs: Option<Pins>,
+    folder: Option<Folder>,
+    process_end: Option<Ended>,
+    checkpoint_copy: Option<SavedCopy>,
+    collected_blobs: Option<Hold>,
+    offers: Vec<Offer>,
+}
+
+impl Driver {
+    pub(super) fn new(context: Arc<RunContext>, life: Life, owner: Peer, id: RunId, task: Task) -> Self {
+        Self {
+            context,
+            life,
+            owner,
+            id,
+            task: Arc::new(task),
+            under_way: FuturesUnordered::new(),
+            kill: CancellationToken::new(),
+            pinned_inputs: None,
+            folder: None,
+            process_end: None,
+            checkpoint_copy: None,
+            collected_blobs: None,
+            offers: Vec::new(),
+        }
+    }
+
+    /// Runs until the run is forgotten. `first_action` has been taken from the life, and not yet carried out.
+    pub(super) async fn drive(
+        mut self,
+        mut first_action: Option<Action>,
+        mut from_scheduler: mpsc::UnboundedReceiver<Event>,
+    ) {
+        loop {
+            while let Some(action) = first_action.take().or_else(|| self.life.poll()) {
+                if self.perform(action).await.is_break() {
+                    return;
+                }
+            }
+            let event = tokio::select! {
+                biased;
+                Some(event) = from_scheduler.recv() => event,
+                Some(done) = self.under_way.next() => self.keep(done),
+                // The scheduler's task is gone, and the node is exiting.
+                else => return,
+            };
+            self.life.handle(event);
+        }
+    }
+
+    async fn perform(&mut self, action: Action) -> ControlFlow<()> {
+        match action {
+            Action::Tell(event) => self.tell_scheduler(event).await,
+            Action::CheckPaths => self.check_paths(),
+            Action::FetchInputs => self.fetch_inputs(),
+            Action::PrepareFolder => self.prepare_folder(),
+            Action::StartProcess => self.start_process(),
+            Action::SignalProcess(signal) => self.signal_process(signal),
+            Action::KillProcess => self.kill.cancel(),
+            Action::CopyCheckpoint => self.copy_checkpoint(),
+            Action::WithdrawCheckpoints => drop_on_blocking_thread(std::mem::take(&mut self.offers)).await,
+            Action::OfferCheckpoint => self.offer_checkpoint(),
+            Action::CollectResult => self.collect_result(),
+            Action::OfferResult(outcome) => self.offer_result(outcome).await,
+            Action::ReleaseInputs => self.pinned_inputs = None,
+            Action::RemoveFolder => {
+                drop_on_blocking_thread((self.folder.take(), self.checkpoint_copy.take())).await
+            }
+            Action::Forget => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Keeps what an action has produced, and gives the event that ends the action.
+    fn keep(&mut self, done: Result<Done>) -> Event {
+        match done {
+            Ok(Done::PathsChecked(missing)) => Event::PathsChecked(missing),
+            Ok(Done::InputsFetched(pins)) => {
+                self.pinned_inputs = Some(pins);
+                Event::InputsFetched
+            }
+            Ok(Done::FolderPrepared(folder)) => {
+                self.folder = Some(folder);
+                Event::FolderPrepared
+            }
+            Ok(Done::ProcessSignaled) => Event::ProcessSignaled,
+            Ok(Done::ProcessEnded(ended)) => {
+                let was_terminated = ended.was_terminated;
+                self.process_end = Some(ended);
+                Event::ProcessEnded { was_terminated }
+            }
+            Ok(Done::CheckpointCopied(copy)) => {
+                self.checkpoint_copy = copy;
+                Event::CheckpointCopied
+            }
+            Ok(Done::CheckpointOffered(offered)) => {
+                let (state, offer) = offered.unzip();
+                self.offers.extend(offer);
+                Event::CheckpointOffered(state)
+            }
+            Ok(Done::ResultCollected(ending, blobs)) => {
+                self.collected_blobs = Some(blobs);
+                Event::ResultCollected(*ending)
+            }
+            Err(error) => {
+                let lacked_source = matches!(error.downcast_ref(), Some(FetchError::Unavailable(..)));
+                Event::Failed { reason: format!("{error:#}"), lacked_source }
+            }
+        }
+    }
+
+    fn begin(&mut self, work: impl Future<Output = Result<Done>> + Send + 'static) {
+        self.under_way.push(work.boxed());
+    }
+
+    fn terms(&self) -> Terms {
+        folder::terms(&self.task, self.life.trust())
+    }
+
+    fn workspace(&self) -> Workspace {
+        self.folder.as_ref().expect("a run has its folder before any action that needs it").workspace.clone()
+    }
+
+    async fn tell_scheduler(&mut self, event: scheduler::Event) {
+        if let scheduler::Event::RunTerminated(_, run, state) = &event {
+            tracing::info!(job = %run.job, task = run.task, saved = state.is_some(), "handing a task back");
+        }
+        self.context.scheduler.tell(event).await;
+    }
+
+    fn check_paths(&mut self) {
+        let runner = self.context.runner.clone();
+        let Terms { uses, trust, .. } = self.terms();
+        self.begin(blocking(move || {
+            Ok(Done::PathsChecked(uses.into_iter().find(|path| !runner.offers(path.as_path(), trust))))
+        }));
+    }
+
+    fn fetch_inputs(&mut self) {
+        // A sandbox is built while the inputs are on their way.
+        let runner = self.context.runner.clone();
+        let Terms { trust, network, .. } = self.terms();
+        tokio::task::spawn_blocking(move || runner.warm(trust, network));
+
+        let share = match self.task.checkpoint.as_ref().and_then(|terms| terms.from.as_ref()) {
+            Some(checkpoint) => share_ids::of_resumption(self.id.job, self.id.task, checkpoint),
+            None => share_ids::of_inputs(self.id.job),
+        };
+        let inputs = self.task.shipped().cloned().collect();
+        let context = self.context.clone();
+        let owner = self.owner;
+        self.begin(async move {
+            let pins = context.transfers.stage(inputs, owner.node, owner.site, share).await;
+            Ok(Done::InputsFetched(pins.context("cannot stage its inputs")?))
+        });
+    }
+
+    fn prepare_folder(&mut self) {
+        let context = self.context.clone();
+        let task = self.task.clone();
+        let terms = self.terms();
+        self.begin(blocking(move || {
+            Folder::prepare(&context.runner, &context.store, &task, terms).map(Done::FolderPrepared)
+        }));
+    }
+
+    fn start_process(&mut self) {
+        let workspace = self.workspace();
+        let launch = folder::launch(&self.task, self.id, &self.context.settings.current().node.name);
+        let log_files = LogFiles { stdout: workspace.stdout_path(), stderr: workspace.stderr_path() };
+        let exposed_logs = self.context.live_logs.expose(self.owner.node, self.id, log_files);
+        let killed = self.kill.clone().cancelled_owned();
+        self.begin(async move {
+            let ended = run_task(&workspace, launch, killed).await;
+            drop(exposed_logs);
+            Ok(Done::ProcessEnded(ended))
+        });
+    }
+
+    fn signal_process(&mut self, signal: Signal) {
+        let workspace = self.workspace();
+        let cue = match signal {
+            Signal::Pause => Cue::Pause,
+            Signal::Resume => Cue::Resume,
+            Signal::Terminate => Cue::Terminate,
+        };
+        self.begin(async move {
+            workspace.cue(cue).await;
+            Ok(Done::ProcessSignaled)
+        });
+    }
+
+    fn copy_checkpoint(&mut self) {
+        let workspace = self.workspace();
+        let index = folder::checkpoint_index(&self.task);
+        let id = self.id;
+        // A copy that was never offered must not be mistaken for this one.
+        let unused_copy = self.checkpoint_copy.take();
+        let copy = blocking(move || {
+            drop(unused_copy);
+            Ok(workspace.save(index)?)
+        });
+        self.begin(async move { Ok(Done::CheckpointCopied(checkpoint_or_warning(id, copy.await))) });
+    }
+
+    fn offer_checkpoint(&mut self) {
+        let context = self.context.clone();
+        let copy = self.checkpoint_copy.take();
+        let owner = self.owner.node;
+        let id = self.id;
+        let offered = blocking(move || {
+            let offer = |copy: SavedCopy| {
+                offers::offer_checkpoint(&context.store, &context.transfers, &copy, owner, id)
+            };
+            copy.map(offer).transpose()
+        });
+        self.begin(async move { Ok(Done::CheckpointOffered(checkpoint_or_warning(id, offered.await))) });
+    }
+
+    fn collect_result(&mut self) {
+        let workspace = self.workspace();
+        let ended = self.process_end.take().expect("a result is collected only after its process has ended");
+        let loans = self.folder.as_mut().map(Folder::take_loans);
+        let mut blobs = self.context.store.hold([]);
+        let output_count = self.task.outputs.len();
+        self.begin(blocking(move || {
+            let ending = outputs::collect(&workspace, ended, output_count, &mut blobs);
+            drop(loans);
+            Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))
+        }));
+    }
+
+    async fn offer_result(&mut self, outcome: Outcome) {
+        let RunId { job, task, .. } = self.id;
+        tracing::debug!(%job, task, %outcome, "a run ended");
+        self.context.run_counts.count(outcome.is_success());
+        if outcome.blames_node() {
+            tracing::warn!(%job, task, %outcome, "cannot run a task");
+        }
+        if !outcome.is_success() {
+            // A full disk may be to blame, and the scheduler must know that before it hears of the failure.
+            self.context.capacity.report().await;
+        }
+        let blobs = self.collected_blobs.take().unwrap_or_else(|| self.context.store.hold([]));
+        let share = share_ids::of_result(self.owner.node, self.id);
+        self.offers.push(Offer::new(&self.context.transfers, share, blobs, self.owner.node));
+    }
+}
+
+/// A task goes on, or is handed back, whether or not its checkpoint could be saved.
+fn checkpoint_or_warning<T>(run: RunId, saved: Result<Option<T>>) -> Option<T> {
+    saved.unwrap_or_else(|error| {
+        tracing::warn!(job = %run.job, task = run.task, "cannot save a checkpoint: {error:#}");
+        None
+    })
+}
+
+/// For values that remove files as they are dropped.
+async fn drop_on_blocking_thread(value: impl Send + 'static) {
+    _ = tokio::task::spawn_blocking(|| drop(value)).await;
+}
