@@ -63,11 +63,6 @@ impl SchedulerHandle {
         self.send(Command::Handle(Box::new(event)))
     }
 
-    /// Queues an event from a thread that may block.
-    pub(super) fn blocking_tell(&self, event: Event) {
-        _ = self.commands.blocking_send(Command::Handle(Box::new(event)));
-    }
-
     /// Has the scheduler's task make an event and handle it in one step, so that no action comes between
     /// the two. `make_event` must not block.
     pub(super) async fn tell_with(&self, make_event: impl FnOnce() -> Event + Send + 'static) {
