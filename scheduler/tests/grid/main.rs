@@ -9,6 +9,7 @@ mod recovery;
 mod released;
 mod rules;
 mod tree;
+mod versions;
 #[path = "../world/mod.rs"]
 mod world;
 
