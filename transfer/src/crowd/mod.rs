@@ -168,8 +168,9 @@ impl Crowd {
         if self.seats.is_empty() {
             self.rates = pace::Rates::default();
         }
-        // A holder that joins has lost its copy.
-        self.holders.retain(|&node, _| node != receiver.node || node == self.origin);
+        if receiver.node != self.origin {
+            self.remove_holder(receiver.node);
+        }
         // A receiver may be back before the tracker has noticed that it left.
         if let Some((&stale, _)) = self.seats.iter().find(|(_, seat)| seat.receiver.node == receiver.node) {
             self.dismiss(stale);
@@ -261,6 +262,15 @@ impl Crowd {
             }
         }
         self.update_routes(now);
+    }
+
+    /// Forgets a holder that has lost its copy. The chains that it fed are placed anew, as it might
+    /// otherwise join one of them and wait for bytes from itself.
+    fn remove_holder(&mut self, node: NodeId) {
+        self.holders.remove(&node);
+        for chain in self.chains.iter_mut().filter(|chain| chain.sources.contains(&node)) {
+            self.waiting.append(&mut chain.seats);
+        }
     }
 
     fn shun(&mut self, node: NodeId, now: Instant) {

@@ -177,6 +177,21 @@ fn several_holders_are_used_together_and_the_origin_last() {
     }
 }
 
+#[test]
+fn a_holder_that_has_lost_its_copy_no_longer_feeds_a_chain() {
+    let mut crowd = Crowd::new(SIZE, id(0), SiteId([0; 32]), true);
+    crowd.add_holder(id(1), None);
+    let (first, route) = route_of(&mut crowd, 2, RELAY);
+    assert_eq!(route.sources, [id(1)]);
+
+    let receiver =
+        Receiver { node: id(1), site: SiteId([0; 32]), wishes: RELAY, offer: Offer::Both, received: 0 };
+    let second = crowd.join(receiver, Instant::ORIGIN);
+    let sources: Vec<_> =
+        crowd.take_news().into_iter().map(|(seat, route)| (seat, route.unwrap().sources)).collect();
+    assert_eq!(sources, [(first, vec![id(0)]), (second, vec![id(2)])]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 24, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None,

@@ -88,8 +88,10 @@ fn the_users_own_trust_for_a_job_from_elsewhere_is_a_violation() {
 fn a_task_on_a_node_that_does_not_understand_it_is_a_violation() {
     let scenario = two_sites("", "checkpoints = true");
     let mut world = world_at(&scenario, 5);
+    let key = *world.nodes[1].memory.runs.keys().next().unwrap();
+    world.check_sandbox(1, key).unwrap();
     world.nodes[1].peer.build = Build { capabilities: Capabilities::default(), ..Build::FIRST };
-    assert!(world.run_to_end().unwrap_err().to_string().contains("does not understand"));
+    assert!(world.check_sandbox(1, key).unwrap_err().to_string().contains("does not understand"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Grids with strangers, with nodes that decline, with released nodes, and with crowds.
 
-use super::run;
+use super::{Scenario, run, simulate};
 
 #[test]
 fn tasks_run_only_on_the_nodes_that_do_not_decline_them() {
@@ -79,6 +79,18 @@ fn a_slow_receiver_does_not_hold_back_the_others() {
         ]
         jobs = [{ site = 'a', tasks = 6, time = '1s', common_size = 119550000, start = '5s', cancel_after = '15s' }]");
     assert_eq!(summary.succeeded, 5, "{summary}");
+}
+
+#[test]
+fn crowds_deliver_every_input_through_faults() {
+    let scenario = Scenario::parse(include_str!("../../../scenarios/crowds.toml")).unwrap();
+    let mut failed_routes = 0;
+    for seed in 1..=25 {
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}"));
+        assert_eq!(summary.succeeded, 24, "{summary}");
+        failed_routes += summary.failed_routes;
+    }
+    assert!(failed_routes > 50, "only {failed_routes} failed routes");
 }
 
 #[test]
