@@ -1,7 +1,6 @@
 //! The scheduler as troc's own crates use it. An item that the crate's root does not also have is not
 //! offered to other programs, and may change in any version.
 
-pub use crate::enquiry::Portrait;
 pub use crate::event::{
     Action, Ending, Event, Opening, Peer, Progress, RunControl, Search, Service, Verdict,
 };
@@ -13,6 +12,7 @@ pub use crate::pool::tenant::Tenant;
 pub use crate::rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
 pub use crate::scheduler::{Scheduler, TICK};
 pub use crate::settings::{Preemption, Settings, Sharing};
+pub use crate::status::Portrait;
 pub use crate::tree::{Role, RoleId, TreeSettings, unstable_nodes};
 pub use crate::workload::Workload;
 

@@ -3,7 +3,6 @@
 //! Nothing here does IO, reads a clock or depends on hash order. [`Scheduler`] states the contract.
 
 mod context;
-mod enquiry;
 mod event;
 mod explanation;
 mod indices;
@@ -19,6 +18,7 @@ mod run;
 mod scheduler;
 mod settings;
 mod site_requirements;
+mod status;
 mod supplier;
 mod tree;
 mod wire;

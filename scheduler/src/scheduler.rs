@@ -7,7 +7,6 @@ use troc_model::rules::Value;
 use troc_model::{JobId, NodeId, SiteId, TaskNumber};
 
 use crate::context::Context;
-use crate::enquiry::Enquiries;
 use crate::internal::{
     Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
     Search, Service, Settings, SiteRules, Unscored,
@@ -18,6 +17,7 @@ use crate::owner::Owner;
 use crate::pool::Load;
 use crate::rules::ParsedSiteRules;
 use crate::site_requirements::required_to_obey;
+use crate::status::StatusRequests;
 use crate::supplier::Supplier;
 use crate::tree::Tree;
 
@@ -41,7 +41,7 @@ pub struct Scheduler {
     ledger: Ledger,
     gossip: Gossip,
     tree: Tree,
-    enquiries: Enquiries,
+    status_requests: StatusRequests,
     last_tick: Option<Instant>,
 }
 
@@ -55,7 +55,7 @@ impl Scheduler {
             ledger: Ledger::default(),
             gossip: Gossip::default(),
             tree: Tree::default(),
-            enquiries: Enquiries::default(),
+            status_requests: StatusRequests::default(),
             last_tick: None,
         }
     }
@@ -67,7 +67,7 @@ impl Scheduler {
 
     /// Takes one event.
     pub fn handle(&mut self, now: Instant, event: Event) {
-        let Self { context: cx, owner, supplier, ledger, tree, enquiries, .. } = self;
+        let Self { context: cx, owner, supplier, ledger, tree, status_requests, .. } = self;
         cx.now = now.reading();
         match event {
             Event::Tick => self.on_tick(),
@@ -85,7 +85,7 @@ impl Scheduler {
             Event::ResultStored(run) => owner.on_stored(run, cx),
             Event::ResultNotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
             Event::CheckpointStored(run, checkpoint) => owner.on_checkpoint_stored(run, checkpoint, cx),
-            Event::AccountsSaved(accounts) => ledger.on_recorded(accounts, cx.own.node),
+            Event::AccountsSaved(accounts) => ledger.on_accounts_saved(accounts, cx.own.node),
             Event::CachedInputsChecked(node, job, places) => {
                 cx.tell_owner(node, ToOwner::Holding { job, places })
             }
@@ -112,7 +112,7 @@ impl Scheduler {
             Event::MachineMeasured(gauges) => supplier.on_machine_measured(gauges),
             Event::AttendanceLoaded(attendance) => supplier.on_attendance_loaded(attendance, now),
             Event::ServiceChanged(service) => supplier.on_service_changed(service, ledger, cx),
-            Event::StatusRequested(node) => enquiries.ask(node, cx),
+            Event::StatusRequested(node) => status_requests.ask(node, cx),
             Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
             Event::MemberExpelled(node) => {
                 owner.on_member_expelled(node, cx);
@@ -130,7 +130,7 @@ impl Scheduler {
     }
 
     fn on_tick(&mut self) {
-        let Self { context: cx, owner, supplier, ledger, gossip, tree, enquiries, last_tick } = self;
+        let Self { context: cx, owner, supplier, ledger, gossip, tree, status_requests, last_tick } = self;
         // A node that was suspended cannot blame others for the silence.
         if last_tick.is_some_and(|last| cx.now() > last + SUSPENSION_TIME) {
             owner.excuse_silence();
@@ -143,7 +143,7 @@ impl Scheduler {
         owner.on_tick(cx);
         supplier.on_tick(ledger, cx);
         gossip.on_tick(tree, ledger, cx);
-        enquiries.on_tick(cx.now);
+        status_requests.on_tick(cx.now());
         ledger.save(cx);
     }
 
@@ -187,7 +187,7 @@ impl Scheduler {
             Body::Tree(message) => {
                 self.tree.on_message(from, message, ledger, cx);
                 for neighbour in self.tree.new_parents.drain(..) {
-                    Gossip::greet(neighbour, ledger, cx);
+                    Gossip::on_new_neighbour(neighbour, ledger, cx);
                 }
             }
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
@@ -198,7 +198,7 @@ impl Scheduler {
             Body::SiteRules(rules) => self.on_site_rules(from, rules),
             Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.status_for(from, cx))),
             Body::Status(status) => {
-                self.enquiries.on_card(from.node, status, self.owner.indices(from.node), cx)
+                self.status_requests.on_status(from.node, status, self.owner.indices(from.node), cx)
             }
         }
     }

@@ -10,13 +10,13 @@ use crate::internal::TreeSettings;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sharing {
-    /// By what this site owes each.
+    /// In proportion to what this site owes each guest's site.
     Favours,
     /// In equal shares.
     Equal,
     /// In equal shares between the sites in [`Settings::donate_to`], and to no other.
     Donate,
-    /// No guests.
+    /// The node takes no guests.
     None,
 }
 
@@ -24,9 +24,9 @@ pub enum Sharing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Preemption {
-    /// As many as needed are stopped, those with the least work to lose.
+    /// As many guests as needed are stopped, beginning with those that have the least work to lose.
     Limited,
-    /// They run to their end.
+    /// Guests run to their end.
     None,
 }
 
@@ -35,21 +35,21 @@ pub enum Preemption {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Prefer the node that holds a task's inputs.
+    /// Whether an owner prefers the node that holds a task's inputs.
     pub affinity: bool,
-    /// Start tasks that share an input together. A job keeps the value that it was opened with.
+    /// Whether tasks that share an input start together. A job keeps the value that it was opened with.
     pub grouping: bool,
     /// How many inputs an owner sends out for the first time at once, or 0 for any number.
     pub admission: u32,
     /// The share of idle nodes that fetch what waiting tasks will need.
     pub idle_replication: f64,
-    /// Give a straggler a second run on an idle slot.
+    /// Whether a straggler gets a second run on an idle slot.
     pub second_runs: bool,
     /// How much work an owner queues behind each leased slot.
     pub queue: Span,
     /// Which guests get this node's slots.
     pub sharing: Sharing,
-    /// For [`Sharing::Donate`].
+    /// The sites that get this node's slots under [`Sharing::Donate`].
     pub donate_to: Vec<SiteId>,
     /// Whether guests make way for the site's own tasks.
     pub preemption: Preemption,
@@ -59,7 +59,7 @@ pub struct Settings {
     pub abandon_after: Span,
     /// The score of the soft rules at which a task runs here.
     pub run_threshold: f64,
-    /// The score at which a task that does not is forwarded, rather than left to wait.
+    /// The score at which a task that does not run here is forwarded, rather than left to wait.
     pub forward_threshold: f64,
     /// How long a guest waits for its priority here to rise by 1. The site's own tasks take half that.
     pub ageing: Span,
@@ -69,14 +69,14 @@ pub struct Settings {
     pub grace: Span,
     /// The exponent of performance in a node's worth.
     pub performance_weight: f64,
-    /// That of the link's cost.
+    /// The exponent of the link's cost in a node's worth.
     pub link_weight: f64,
-    /// That of mobility.
+    /// The exponent of mobility in a node's worth.
     pub mobility_weight: f64,
-    /// The most slots that one stranger gets. It is set with the other limits on strangers.
+    /// The most slots that one stranger gets. A configuration has it with the other limits on strangers.
     #[serde(skip)]
     pub stranger_slots: Option<u32>,
-    /// They have a section of their own.
+    /// The settings of the tree, which have a section of their own in a configuration.
     #[serde(skip)]
     pub tree: TreeSettings,
 }
@@ -110,7 +110,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Finds a setting that cannot work, and gives its key with the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         if !(0.0..=1.0).contains(&self.idle_replication) {
             return Err(("idle_replication", "it is a share, from 0 to 1".into()));
@@ -135,6 +135,7 @@ impl Settings {
         }
     }
 
+    /// Whether this node runs any tasks of a guest site.
     pub(crate) fn welcomes(&self, guest: SiteId) -> bool {
         match self.sharing {
             Sharing::Favours | Sharing::Equal => true,

@@ -1,11 +1,14 @@
-//! How a site's nodes come to see one ledger: each passes news to its neighbours in the tree, and now and
-//! then compares checksums with one, which mends what was lost. The site's rules go the same way.
+//! How the nodes of a site come to see one ledger.
+//!
+//! Each node passes changed accounts on to its neighbours in the tree. Now and then it also compares
+//! checksums with one neighbour, which mends what was lost. That comparison covers the site's rules too.
 
 use std::time::Duration;
 
 use troc_model::NodeId;
+use troc_model::internal::Instant;
 
-use super::{Account, Ledger, MAX_ACCOUNTS};
+use super::{Account, AccountId, Ledger, MAX_ACCOUNTS};
 use crate::context::Context;
 use crate::internal::Peer;
 use crate::message::{Body, ToLedger};
@@ -13,54 +16,59 @@ use crate::tree::Tree;
 
 const COMPARE_INTERVAL: Duration = Duration::from_secs(10);
 const ACCOUNTS_PER_MESSAGE: usize = 4096;
+/// A ledger that has this many accounts takes no new ones from other nodes.
+const MAX_GOSSIPED_ACCOUNTS: usize = 10 * MAX_ACCOUNTS;
 
 #[derive(Default)]
 pub(crate) struct Gossip {
-    compared: Duration,
+    compared_at: Instant,
 }
 
 impl Gossip {
-    /// For a new neighbour.
-    pub(crate) fn greet(mate: NodeId, ledger: &Ledger, cx: &mut Context) {
-        compare(mate, ledger, false, cx);
+    /// Compares ledgers with a node that has just become a neighbour.
+    pub(crate) fn on_new_neighbour(neighbour: NodeId, ledger: &Ledger, cx: &mut Context) {
+        send_checksum(neighbour, ledger, false, cx);
     }
 
     pub(crate) fn on_tick(&mut self, tree: &Tree, ledger: &mut Ledger, cx: &mut Context) {
-        if !ledger.news.is_empty() {
-            let news = std::mem::take(&mut ledger.news);
-            let news = ledger.list(news);
-            tree.neighbours(cx).into_iter().for_each(|mate| send(mate, &news, cx));
+        if !ledger.unshared.is_empty() {
+            let unshared = std::mem::take(&mut ledger.unshared);
+            let accounts = ledger.list(unshared);
+            for neighbour in tree.neighbours(cx) {
+                send_accounts(neighbour, &accounts, cx);
+            }
         }
-        if cx.now >= self.compared + COMPARE_INTERVAL {
-            let mates = tree.neighbours(cx);
-            cx.rng.choice(mates).into_iter().for_each(|mate| compare(mate, ledger, false, cx));
-            self.compared = cx.now;
+        if cx.now() >= self.compared_at + COMPARE_INTERVAL {
+            let neighbours = tree.neighbours(cx);
+            if let Some(neighbour) = cx.rng.choice(neighbours) {
+                send_checksum(neighbour, ledger, false, cx);
+            }
+            self.compared_at = cx.now();
         }
     }
 
     pub(crate) fn on_message(from: Peer, message: ToLedger, ledger: &mut Ledger, cx: &mut Context) {
-        // Nobody else's word counts.
+        // Only the site's own nodes have a say in its ledger.
         if from.site != cx.own.site {
             return;
         }
-        if matches!(message, ToLedger::Summary { rules_version, .. } if rules_version != cx.site_rules.version)
-        {
-            cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
-        }
         match message {
-            ToLedger::Summary { checksum, .. } if checksum == ledger.checksum => {}
-            ToLedger::Summary { is_answer, .. } => {
-                send(from.node, &ledger.list(ledger.accounts.keys().copied()), cx);
-                if !is_answer {
-                    compare(from.node, ledger, true, cx);
+            ToLedger::Summary { checksum, rules_version, is_answer } => {
+                if rules_version != cx.site_rules.version {
+                    cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
+                }
+                if checksum != ledger.checksum {
+                    send_accounts(from.node, &ledger.list(ledger.accounts.keys().copied()), cx);
+                    if !is_answer {
+                        send_checksum(from.node, ledger, true, cx);
+                    }
                 }
             }
             ToLedger::Accounts(accounts) => {
                 for Account { node, site, favours } in accounts {
-                    if ledger.accounts.len() < 10 * MAX_ACCOUNTS
-                        || ledger.accounts.contains_key(&(node, site))
-                    {
-                        ledger.learn((node, site), favours);
+                    let id = AccountId { node, site };
+                    if ledger.accounts.len() < MAX_GOSSIPED_ACCOUNTS || ledger.accounts.contains_key(&id) {
+                        ledger.update(id, favours);
                     }
                 }
             }
@@ -68,13 +76,13 @@ impl Gossip {
     }
 }
 
-fn compare(mate: NodeId, ledger: &Ledger, is_answer: bool, cx: &mut Context) {
+fn send_checksum(to: NodeId, ledger: &Ledger, is_answer: bool, cx: &mut Context) {
     let rules_version = cx.site_rules.version;
-    cx.tell_ledger(mate, ToLedger::Summary { checksum: ledger.checksum, rules_version, is_answer });
+    cx.tell_ledger(to, ToLedger::Summary { checksum: ledger.checksum, rules_version, is_answer });
 }
 
-fn send(mate: NodeId, accounts: &[Account], cx: &mut Context) {
+fn send_accounts(to: NodeId, accounts: &[Account], cx: &mut Context) {
     for part in accounts.chunks(ACCOUNTS_PER_MESSAGE) {
-        cx.tell_ledger(mate, ToLedger::Accounts(part.to_vec()));
+        cx.tell_ledger(to, ToLedger::Accounts(part.to_vec()));
     }
 }

@@ -1,7 +1,7 @@
 //! A site's accounts with other sites.
 //!
-//! Each node writes only its own counters, which only grow. So copies merge by taking the greater,
-//! in any order and any number of times.
+//! Each node writes only its own counters, which only grow. So copies merge by taking the greater of
+//! each counter, in any order and any number of times.
 
 mod gossip;
 
@@ -14,31 +14,32 @@ pub(crate) use self::gossip::Gossip;
 use crate::context::Context;
 use crate::internal::Action;
 
-/// Past this, a node opens no account for a site that has given it nothing.
+/// A node whose ledger has this many accounts opens none for a site to which nothing is owed.
 const MAX_ACCOUNTS: usize = 100_000;
 
-/// Dealings with one site, in slot-milliseconds.
+/// This site's dealings with one other site, in slot-milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Favours {
-    /// The worth of its results that were accepted here.
+    /// The worth of the other site's results that this site has accepted.
     pub received: u64,
-    /// How much of that has been worked off.
+    /// How much of what it has received this site has worked off.
     pub repaid: u64,
-    /// The worth of the results from here that it accepted.
+    /// The worth of this site's results that the other site has accepted.
     pub supplied: u64,
 }
 
 impl Favours {
-    /// What this site owes that one.
+    /// What this site owes the other.
     pub fn owed(self) -> u64 {
         self.received.saturating_sub(self.repaid)
     }
 
-    fn combine(self, other: Self, by: impl Fn(u64, u64) -> u64) -> Self {
+    /// Combines each counter with the same counter of `other`.
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {
-            received: by(self.received, other.received),
-            repaid: by(self.repaid, other.repaid),
-            supplied: by(self.supplied, other.supplied),
+            received: operation(self.received, other.received),
+            repaid: operation(self.repaid, other.repaid),
+            supplied: operation(self.supplied, other.supplied),
         }
     }
 }
@@ -54,26 +55,35 @@ pub struct Account {
     pub favours: Favours,
 }
 
-type Key = (NodeId, SiteId);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct AccountId {
+    node: NodeId,
+    site: SiteId,
+}
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    accounts: BTreeMap<Key, Favours>,
+    accounts: BTreeMap<AccountId, Favours>,
+    /// The sum of all accounts with each site.
     totals: BTreeMap<SiteId, Favours>,
-    /// The sum of a hash of each account.
+    /// The sum of the hashes of all accounts.
     checksum: u64,
-    unsaved: BTreeSet<Key>,
-    /// What the site's other nodes may not know yet.
-    news: BTreeSet<Key>,
+    /// The accounts that have changed since they were last written to disk.
+    unsaved: BTreeSet<AccountId>,
+    /// The accounts that have changed since they were last sent to the node's neighbours.
+    unshared: BTreeSet<AccountId>,
 }
 
-fn hash((node, site): Key, favours: Favours) -> u64 {
+/// Nodes of every version compare checksums, so this function never changes.
+fn hash(account: AccountId, favours: Favours) -> u64 {
     let word = |id: [u8; 32]| id.iter().fold(0, |word: u64, &byte| word.rotate_left(7) ^ u64::from(byte));
-    let words = [word(node.0), word(site.0), favours.received, favours.repaid, favours.supplied];
+    let words =
+        [word(account.node.0), word(account.site.0), favours.received, favours.repaid, favours.supplied];
     words.into_iter().fold(0, |hash, word| fastrand::Rng::with_seed(hash ^ word).u64(..))
 }
 
 impl Ledger {
+    /// What this site owes another, in slot-milliseconds.
     pub(crate) fn owed(&self, site: SiteId) -> u64 {
         self.totals.get(&site).map_or(0, |favours| favours.owed())
     }
@@ -82,54 +92,56 @@ impl Ledger {
         self.totals.iter().map(|(&site, &favours)| (site, favours))
     }
 
-    /// This node has finished a task for a site. That works off debt whatever the site says, but
-    /// never more than there is.
-    pub(crate) fn on_supplied(&mut self, own: NodeId, site: SiteId, worth: u64, accepted: bool) {
-        let key = (own, site);
-        let more = Favours {
-            received: 0,
-            repaid: worth.min(self.owed(site)),
-            supplied: worth * u64::from(accepted),
-        };
-        let known = self.accounts.get(&key).copied();
+    /// Notes that this node has finished a task for a site. The task works off debt whether or not the
+    /// site has accepted its result, but never more debt than there is.
+    pub(crate) fn on_supplied(&mut self, own: NodeId, site: SiteId, slot_ms: u64, accepted: bool) {
+        let id = AccountId { node: own, site };
+        let supplied = if accepted { slot_ms } else { 0 };
+        let more = Favours { received: 0, repaid: slot_ms.min(self.owed(site)), supplied };
+        let known = self.accounts.get(&id).copied();
         if known.is_some() || more.repaid > 0 || self.accounts.len() < MAX_ACCOUNTS {
-            self.learn(key, known.unwrap_or_default().combine(more, u64::saturating_add));
+            self.update(id, known.unwrap_or_default().combine(more, u64::saturating_add));
         }
     }
 
-    pub(crate) fn on_recorded(&mut self, accounts: Vec<Account>, own: NodeId) {
+    /// Takes in accounts that are on disk. Those of this node itself may be new to its neighbours.
+    pub(crate) fn on_accounts_saved(&mut self, accounts: Vec<Account>, own: NodeId) {
         for Account { node, site, favours } in accounts {
-            if self.raise((node, site), favours) && node == own {
-                self.news.insert((node, site));
+            let id = AccountId { node, site };
+            if self.merge(id, favours) && node == own {
+                self.unshared.insert(id);
             }
         }
     }
 
-    fn learn(&mut self, key: Key, favours: Favours) {
-        if self.raise(key, favours) {
-            self.unsaved.insert(key);
-            self.news.insert(key);
+    /// Merges counters into an account and, if it has grown, has it saved and passed on.
+    fn update(&mut self, id: AccountId, favours: Favours) {
+        if self.merge(id, favours) {
+            self.unsaved.insert(id);
+            self.unshared.insert(id);
         }
     }
 
-    /// Says whether anything grew.
-    fn raise(&mut self, key: Key, favours: Favours) -> bool {
-        let known = self.accounts.get(&key).copied();
-        let (old, new) = (known.unwrap_or_default(), known.unwrap_or_default().combine(favours, u64::max));
+    /// Raises an account's counters to at least these. Returns whether any has grown.
+    fn merge(&mut self, id: AccountId, favours: Favours) -> bool {
+        let known = self.accounts.get(&id).copied();
+        let old = known.unwrap_or_default();
+        let new = old.combine(favours, u64::max);
         if new == old {
             return false;
         }
-        self.accounts.insert(key, new);
-        self.checksum =
-            self.checksum.wrapping_sub(known.map_or(0, |old| hash(key, old))).wrapping_add(hash(key, new));
-        let total = self.totals.entry(key.1).or_default();
-        *total = total.combine(new.combine(old, u64::saturating_sub), u64::saturating_add);
+        self.accounts.insert(id, new);
+        let old_hash = known.map_or(0, |old| hash(id, old));
+        self.checksum = self.checksum.wrapping_sub(old_hash).wrapping_add(hash(id, new));
+        let growth = new.combine(old, u64::saturating_sub);
+        let total = self.totals.entry(id.site).or_default();
+        *total = total.combine(growth, u64::saturating_add);
         true
     }
 
-    fn list(&self, keys: impl IntoIterator<Item = Key>) -> Vec<Account> {
-        keys.into_iter()
-            .map(|key| Account { node: key.0, site: key.1, favours: self.accounts[&key] })
+    fn list(&self, ids: impl IntoIterator<Item = AccountId>) -> Vec<Account> {
+        ids.into_iter()
+            .map(|id| Account { node: id.node, site: id.site, favours: self.accounts[&id] })
             .collect()
     }
 

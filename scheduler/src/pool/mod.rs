@@ -3,6 +3,7 @@
 mod backoff;
 mod budget;
 mod calls;
+mod listing;
 mod monitor;
 mod plan;
 mod policy;
@@ -27,7 +28,12 @@ pub use self::settings::Settings;
 pub use self::tenant::Conduct;
 pub use crate::released::Tenant;
 
+/// How many of its latest decisions a pool remembers.
 const MAX_DECISIONS: usize = 20;
+
+/// A point in time, as the time since the Unix epoch. A pool's bills outlast a restart, so its times are
+/// dates, which it stores, and not instants on the node's clock.
+type Date = Duration;
 
 /// Tells apart all the nodes that one pool ever rents.
 pub type Number = u32;
@@ -39,13 +45,13 @@ pub enum Event {
     Tick,
     /// What the site's owners have said of their tasks.
     Measured(Vec<(NodeId, Load)>),
-    /// The book is on disk, or why not.
+    /// The book of an [`Action::Record`] is on disk, unless there is an error.
     Recorded(Result<(), String>),
     /// The provider has these nodes, whether they run yet or not.
     Listed(Result<BTreeSet<Number>, String>),
     /// The provider has answered a request for a node.
     Started(Number, Result<(), String>),
-    /// The provider has answered a request to stop one.
+    /// The provider has answered a request to stop a node.
     Stopped(Number, Result<(), String>),
 }
 
@@ -54,13 +60,13 @@ pub enum Event {
 pub enum Action {
     /// Ask the site's owners about their tasks.
     Measure,
-    /// Keep this for the next start.
+    /// Write this book to disk, for the next start.
     Record(Book),
     /// Ask the provider which nodes it has.
     List,
-    /// Ask it for a node.
+    /// Ask the provider for a node.
     Start(Number),
-    /// Have it stop one, which may not exist.
+    /// Ask the provider to stop a node, which may not exist.
     Stop(Number),
 }
 
@@ -68,13 +74,13 @@ pub enum Action {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Decision {
-    /// When.
-    pub time: Duration,
-    /// What.
+    /// When the pool decided, as the time since the Unix epoch.
+    pub time: Date,
+    /// What the pool decided to do.
     pub step: Step,
-    /// To which nodes.
+    /// The nodes that it did that to.
     pub nodes: Vec<Number>,
-    /// Why.
+    /// Why the pool did so.
     pub reason: String,
 }
 
@@ -92,10 +98,10 @@ pub enum Step {
     Stop,
 }
 
-/// What a pool must not forget.
+/// What a pool must not forget. It is stored as JSON, so the names of its fields never change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Book {
-    /// The highest number given out.
+    /// The highest number that a node has been given.
     last: Number,
     rentals: BTreeMap<Number, Rental>,
     /// The rent of the nodes that have gone.
@@ -105,38 +111,41 @@ pub struct Book {
 
 /// All decisions about one pool's nodes.
 ///
-/// Give it each event with [`handle`](Self::handle) and each word from a rented node with
+/// Give it each event with [`handle`](Self::handle) and each report of a rented node with
 /// [`report`](Self::report), then carry out what [`poll`](Self::poll) gives. Bills outlast a restart, so
-/// the time is the date.
+/// `now` is always the date, as the time since the Unix epoch.
 pub struct Pool {
     settings: Settings,
     book: Book,
-    now: Duration,
+    now: Date,
     actions: VecDeque<Action>,
     monitor: Monitor,
     is_measuring: bool,
-    next_round: Duration,
-    /// The last round's mean delay, and what came of it.
+    next_round: Date,
+    /// The last round's mean delay, and its verdict.
     finding: Option<(Duration, String)>,
-    is_changed: bool,
-    /// The last write failed, and the next round repeats it.
-    is_unsaved: bool,
-    /// The highest number in the book that is being written.
-    recording: Option<Number>,
+    /// Whether the book has changed since its last write began.
+    must_save: bool,
+    /// Whether the last write of the book failed, so that the next round must repeat it.
+    has_save_failed: bool,
+    /// While the book is being written, the highest number in that copy.
+    last_number_being_saved: Option<Number>,
     is_listing: bool,
     has_listed: bool,
-    next_list: Duration,
-    listing: Backoff,
-    starting: Backoff,
-    stopping: Backoff,
-    /// Holds off renting for tasks that rented nodes did not get.
-    futility: Backoff,
+    next_list: Date,
+    list_backoff: Backoff,
+    start_backoff: Backoff,
+    stop_backoff: Backoff,
+    /// Delays renting for waiting tasks that did not run on the nodes which were rented for them.
+    useless_backoff: Backoff,
 }
 
 impl Pool {
-    /// `book` is the last that was recorded, or an empty one.
-    pub fn new(now: Duration, settings: Settings, mut book: Book) -> Self {
-        book.rentals.values_mut().for_each(|rental| rental.resume(now));
+    /// Makes a pool from the last book that was recorded, or from an empty one.
+    pub fn new(now: Date, settings: Settings, mut book: Book) -> Self {
+        for rental in book.rentals.values_mut() {
+            rental.resume(now);
+        }
         Self {
             settings,
             book,
@@ -146,36 +155,39 @@ impl Pool {
             is_measuring: false,
             next_round: now,
             finding: None,
-            is_changed: false,
-            is_unsaved: false,
-            recording: None,
+            must_save: false,
+            has_save_failed: false,
+            last_number_being_saved: None,
             is_listing: false,
             has_listed: false,
             next_list: now,
-            listing: Backoff::default(),
-            starting: Backoff::default(),
-            stopping: Backoff::default(),
-            futility: Backoff::default(),
+            list_backoff: Backoff::default(),
+            start_backoff: Backoff::default(),
+            stop_backoff: Backoff::default(),
+            useless_backoff: Backoff::default(),
         }
     }
 
-    /// Changes the settings. That may have mended the provider, so it is tried again at once.
+    /// Changes the settings. The change may have mended the provider, so the provider is tried again at once.
     pub fn configure(&mut self, settings: Settings) {
         self.next_round = self.next_round.min(self.now + settings.interval.0);
-        (self.settings, self.next_list, self.is_changed) = (settings, self.now, true);
-        (self.starting, self.futility) = Default::default();
-        self.listing.hasten();
-        self.stopping.hasten();
+        self.settings = settings;
+        self.next_list = self.now;
+        self.must_save = true;
+        self.start_backoff = Backoff::default();
+        self.useless_backoff = Backoff::default();
+        self.list_backoff.end_pause();
+        self.stop_backoff.end_pause();
     }
 
     /// Takes one event.
-    pub fn handle(&mut self, now: Duration, event: Event) {
+    pub fn handle(&mut self, now: Date, event: Event) {
         self.now = self.now.max(now);
         match event {
-            Event::Tick => self.give_up_on_the_silent(),
+            Event::Tick => self.abandon_silent_nodes(),
             Event::Measured(loads) => {
-                let signal = self.monitor.analyse(loads, self.settings.slots);
-                self.plan(&signal);
+                let tasks = self.monitor.analyse(loads, self.settings.slots);
+                self.plan(&tasks);
                 self.is_measuring = false;
             }
             Event::Recorded(result) => self.on_recorded(result),
@@ -183,29 +195,33 @@ impl Pool {
             Event::Started(number, result) => self.on_started(number, result),
             Event::Stopped(number, result) => self.on_stopped(number, result),
         }
-        self.fund();
+        self.fund_next_periods();
         self.execute();
     }
 
-    /// Takes a rented node's word, and gives its answer.
-    pub fn report(&mut self, now: Duration, number: Number, node: NodeId, report: Report) -> Orders {
+    /// Takes a rented node's report, and returns the node's orders.
+    pub fn report(&mut self, now: Date, number: Number, node: NodeId, report: Report) -> Orders {
         self.now = self.now.max(now);
-        let is_its = |rental: &&mut Rental| rental.node.is_none_or(|known| known == node);
-        let Some(rental) = self.book.rentals.get_mut(&number).filter(is_its) else { return Orders::Leave };
-        let (before, was_unlisted) = (rental.stage, rental.hear(self.now, node, report));
+        let is_same_node = |rental: &&mut Rental| rental.node.is_none_or(|known| known == node);
+        let Some(rental) = self.book.rentals.get_mut(&number).filter(is_same_node) else {
+            return Orders::Leave;
+        };
+        let before = rental.stage;
+        let was_missing_from_list = rental.tracking.is_missing_from_list;
+        rental.on_report(self.now, node, report);
         let after = rental.stage;
-        if was_unlisted {
-            self.fail_listing("the provider's list lacks a node that is running".into());
+        if was_missing_from_list {
+            self.back_off_listing("the provider's list lacks a node that is running".into());
         }
         if before == Stage::Starting {
-            self.starting.hasten();
-            self.starting.problem = None;
+            self.start_backoff.end_pause();
+            self.start_backoff.problem = None;
         }
         if before < Stage::Draining && after >= Stage::Draining {
             self.decide(Step::Release, vec![number], "its time at the provider is ending".into());
         }
         if before != after {
-            self.is_changed = true;
+            self.must_save = true;
             self.execute();
         }
         let rental = &self.book.rentals[&number];
@@ -239,49 +255,40 @@ impl Pool {
         self.finding.as_ref().map(|(delay, verdict)| (*delay, verdict.as_str()))
     }
 
-    /// The latest, the oldest first.
+    /// The pool's latest decisions, the oldest first.
     pub fn decisions(&self) -> impl DoubleEndedIterator<Item = &Decision> {
         self.book.decisions.iter()
     }
 
-    /// What is wrong with the provider, each with how long it is left alone.
+    /// The problems with the provider, each with how long the pool waits before it tries again.
     pub fn problems(&self) -> impl Iterator<Item = (&str, Duration)> {
-        [&self.listing, &self.starting, &self.stopping]
+        [&self.list_backoff, &self.start_backoff, &self.stop_backoff]
             .into_iter()
             .filter_map(|backoff| Some((backoff.problem.as_deref()?, backoff.until.saturating_sub(self.now))))
     }
 
-    fn numbers(&self, is_meant: impl Fn(&Rental) -> bool) -> Vec<Number> {
-        self.rentals().filter(|(_, rental)| is_meant(rental)).map(|(number, _)| number).collect()
+    fn numbers_where(&self, includes: impl Fn(&Rental) -> bool) -> Vec<Number> {
+        self.rentals().filter(|(_, rental)| includes(rental)).map(|(number, _)| number).collect()
     }
 
-    /// Takes a step, and notes why.
+    /// Moves nodes to the stage that a step leads to, and notes the decision.
     fn decide(&mut self, step: Step, nodes: Vec<Number>, reason: String) {
         if nodes.is_empty() {
             return;
         }
         for number in &nodes {
-            self.book.rentals.entry(*number).and_modify(|rental| {
-                rental.stage = match (step, rental.stage) {
-                    (Step::Rent, stage) => stage,
-                    (Step::Recall, _) => Stage::Ready,
-                    (Step::Release, Stage::Ready | Stage::Draining) => Stage::Draining,
-                    (Step::Release | Step::Stop, _) => Stage::Stopping,
-                }
-            });
+            let Some(rental) = self.book.rentals.get_mut(number) else { continue };
+            rental.stage = match (step, rental.stage) {
+                (Step::Rent, stage) => stage,
+                (Step::Recall, _) => Stage::Ready,
+                (Step::Release, Stage::Ready | Stage::Draining) => Stage::Draining,
+                (Step::Release | Step::Stop, _) => Stage::Stopping,
+            };
         }
         if self.book.decisions.len() >= MAX_DECISIONS {
             self.book.decisions.pop_front();
         }
         self.book.decisions.push_back(Decision { time: self.now, step, nodes, reason });
-        self.is_changed = true;
-    }
-}
-
-/// A time as people read it in a reason.
-fn rounded(time: Duration) -> String {
-    match time.as_secs() {
-        0..60 => format!("{}s", (time.as_secs_f64() * 100.0).round() / 100.0),
-        seconds => troc_model::units::Span::secs(seconds).to_string(),
+        self.must_save = true;
     }
 }

@@ -1,4 +1,4 @@
-//! What owners say of their tasks, and the signal that a pool makes of it.
+//! What owners say of their tasks, and the analysis that a pool makes of it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,126 +6,136 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
 
-/// No longer time is believed of an owner.
-const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+/// The longest time that an owner is believed when it names one.
+const MAX_TIME: Duration = Duration::from_secs(366 * 86_400);
 
 /// One owner's tasks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Load {
-    /// Since it started.
+    /// The owner's tasks since it started.
     pub served: Served,
-    /// Those that wait for a slot, by how many slots each takes.
+    /// The tasks that wait for a slot, by how many slots each takes.
     pub waiting: BTreeMap<u32, Waiting>,
-    /// Those that are at a supplier.
+    /// The tasks that are at each supplier.
     pub suppliers: BTreeMap<NodeId, Work>,
 }
 
-/// Counters that only grow.
+/// Counters of an owner's tasks, which only grow.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Served {
-    /// The tasks that have arrived.
+    /// How many tasks have arrived.
     pub arrived: u64,
-    /// Those that have finished.
+    /// How many tasks have finished.
     pub finished: u64,
-    /// The sum of their delays: finish − arrival − run time.
+    /// The sum of the finished tasks' delays. A delay is the time from arrival to finish, less the run time.
     pub delay_seconds: f64,
 }
 
 /// Tasks that wait.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Waiting {
-    /// How many.
+    /// How many tasks there are.
     pub tasks: u64,
-    /// The sum of how long they have waited.
+    /// The sum of how long the tasks have waited.
     pub waited_seconds: f64,
-    /// The sum of how long they are expected to run.
+    /// The sum of how long the tasks are expected to run.
     pub work_seconds: f64,
 }
 
 /// The tasks at one supplier.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Work {
-    /// How many.
+    /// How many tasks there are.
     pub tasks: u32,
-    /// The sum of how long they have run.
+    /// The sum of how long the tasks have run.
     pub done: Duration,
-    /// The sum of how long they are expected to go on.
+    /// The sum of how long the tasks are expected to go on.
     pub left: Duration,
-    /// The longest of those times.
+    /// The longest that one of the tasks is expected to go on.
     pub longest: Duration,
 }
 
 impl Work {
-    /// That of one task.
+    /// The work of one task, which has run for `done` and is expected to go on for `left`.
     pub fn of(done: Duration, left: Duration) -> Self {
         Self { tasks: 1, done, left, longest: left }
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.tasks = self.tasks.saturating_add(other.tasks);
-        self.done = self.done.saturating_add(other.done).min(LONGEST);
-        self.left = self.left.saturating_add(other.left).min(LONGEST);
-        self.longest = self.longest.max(other.longest).min(LONGEST);
+        self.done = self.done.saturating_add(other.done).min(MAX_TIME);
+        self.left = self.left.saturating_add(other.left).min(MAX_TIME);
+        self.longest = self.longest.max(other.longest).min(MAX_TIME);
     }
 }
 
-/// The site's tasks since the last round, apart from those that wait and fit no node of the pool.
+/// The site's tasks since the last round, apart from waiting tasks that fit no node of the pool.
 #[derive(Default)]
-pub(super) struct Signal {
-    /// The mean over those that finished and those that still wait.
-    pub(super) delay: Duration,
+pub(super) struct Analysis {
+    /// The mean delay of the tasks that have finished and of those that still wait.
+    pub(super) mean_delay: Duration,
+    /// How many tasks have arrived.
     pub(super) arrived: f64,
+    /// How many tasks have finished.
     pub(super) finished: f64,
+    /// How many tasks wait.
     pub(super) waiting: f64,
-    /// The mean over those that wait.
-    pub(super) waited: Duration,
-    /// The nodes that would start them all at once.
-    pub(super) room: f64,
-    /// How long one node would take over them, in seconds.
-    pub(super) work: f64,
+    /// How long the waiting tasks have waited, on average.
+    pub(super) mean_wait: Duration,
+    /// How many of the pool's nodes would start all waiting tasks at once.
+    pub(super) nodes_to_start_all: f64,
+    /// How many seconds one of the pool's nodes would take over all waiting tasks.
+    pub(super) node_seconds: f64,
+    /// The tasks of all owners at each supplier.
     pub(super) suppliers: BTreeMap<NodeId, Work>,
 }
 
-impl Signal {
+impl Analysis {
     pub(super) fn has_open_tasks(&self) -> bool {
         self.waiting > 0.0 || !self.suppliers.is_empty()
     }
 }
 
-/// Each owner's counters at the last round.
+/// Remembers each owner's counters from one round to the next.
 #[derive(Default)]
 pub(super) struct Monitor(BTreeMap<NodeId, Served>);
 
 impl Monitor {
-    pub(super) fn analyse(&mut self, loads: Vec<(NodeId, Load)>, slots: u32) -> Signal {
-        let (earlier, mut signal) = (std::mem::take(&mut self.0), Signal::default());
-        let (mut delays, mut waits) = (0.0, 0.0);
+    pub(super) fn analyse(&mut self, loads: Vec<(NodeId, Load)>, slots_per_node: u32) -> Analysis {
+        let last_round = std::mem::take(&mut self.0);
+        let mut analysis = Analysis::default();
+        let mut delay_seconds = 0.0;
+        let mut waited_seconds = 0.0;
         for (owner, Load { served, waiting, suppliers }) in loads {
             self.0.insert(owner, served);
-            // An owner that is new here has an old past, and one that has restarted has none.
-            let before = earlier.get(&owner).copied().unwrap_or(served);
+            // What an owner counted before the pool first heard from it is too old to matter.
+            let before = last_round.get(&owner).copied().unwrap_or(served);
             let has_restarted = served.arrived < before.arrived || served.finished < before.finished;
             let before = if has_restarted { Served::default() } else { before };
-            signal.arrived += (served.arrived - before.arrived) as f64;
-            signal.finished += (served.finished - before.finished) as f64;
-            delays += (served.delay_seconds - before.delay_seconds).max(0.0);
-            for (width, waiting) in waiting.range(1..=slots) {
-                let side_by_side = f64::from(slots / width);
-                signal.waiting += waiting.tasks as f64;
-                signal.room += waiting.tasks as f64 / side_by_side;
-                signal.work += waiting.work_seconds.max(0.0) / side_by_side;
-                waits += waiting.waited_seconds.max(0.0);
+            analysis.arrived += (served.arrived - before.arrived) as f64;
+            analysis.finished += (served.finished - before.finished) as f64;
+            delay_seconds += (served.delay_seconds - before.delay_seconds).max(0.0);
+            for (slots_per_task, waiting) in waiting.range(1..=slots_per_node) {
+                let tasks_per_node = f64::from(slots_per_node / slots_per_task);
+                analysis.waiting += waiting.tasks as f64;
+                analysis.nodes_to_start_all += waiting.tasks as f64 / tasks_per_node;
+                analysis.node_seconds += waiting.work_seconds.max(0.0) / tasks_per_node;
+                waited_seconds += waiting.waited_seconds.max(0.0);
             }
-            suppliers
-                .into_iter()
-                .for_each(|(node, work)| signal.suppliers.entry(node).or_default().add(work));
+            for (node, work) in suppliers {
+                analysis.suppliers.entry(node).or_default().add(work);
+            }
         }
-        let mean = |sum: f64, count: f64| match count > 0.0 {
-            true => Duration::try_from_secs_f64(sum / count).map_or(LONGEST, |mean| mean.min(LONGEST)),
-            false => Duration::ZERO,
-        };
-        signal.delay = mean(delays + waits, signal.finished + signal.waiting);
-        signal.waited = mean(waits, signal.waiting);
-        signal
+        analysis.mean_delay = mean_time(delay_seconds + waited_seconds, analysis.finished + analysis.waiting);
+        analysis.mean_wait = mean_time(waited_seconds, analysis.waiting);
+        analysis
+    }
+}
+
+fn mean_time(sum_of_seconds: f64, count: f64) -> Duration {
+    if count > 0.0 {
+        Duration::try_from_secs_f64(sum_of_seconds / count).map_or(MAX_TIME, |mean| mean.min(MAX_TIME))
+    } else {
+        Duration::ZERO
     }
 }

@@ -5,23 +5,23 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Number, Rental, Work};
+use super::{Date, Number, Rental, Work};
 
 /// Which rented node is released first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Release {
-    /// The one that was requested last.
+    /// The node that was requested last.
     Newest,
-    /// The one that was requested first.
+    /// The node that was requested first.
     Oldest,
-    /// The one that runs the fewest tasks.
+    /// The node that runs the fewest tasks.
     FewestTasks,
-    /// The one with the least estimated work left.
+    /// The node with the least estimated work left.
     LeastWork,
-    /// The one that is furthest into its billing period.
+    /// The node that is furthest into its billing period.
     Cheapest,
-    /// The one that costs least to give up, and only as its paid period nears its end.
+    /// The node that costs least to give up, and only as its paid period nears its end.
     Balanced,
 }
 
@@ -38,6 +38,7 @@ impl fmt::Display for Release {
     }
 }
 
+/// A rented node that could be released.
 pub(super) struct Candidate<'a> {
     pub(super) number: Number,
     pub(super) rental: &'a Rental,
@@ -45,31 +46,32 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// The paid time that would be left once it had drained and been stopped, which takes `margin`.
-    pub(super) fn unused(&self, now: Duration, margin: Duration) -> Duration {
-        match self.rental.price > 0.0 {
-            true => self.rental.paid_ahead(now + self.work.longest + margin),
-            false => Duration::ZERO,
+    /// The paid time that would be left once the node had drained and been stopped.
+    pub(super) fn unused_paid_time(&self, now: Date, time_to_stop: Duration) -> Duration {
+        if self.rental.price > 0.0 {
+            self.rental.paid_time_left(now + self.work.longest + time_to_stop)
+        } else {
+            Duration::ZERO
         }
     }
 }
 
 impl Release {
-    /// The lowest goes first. Between equals, that is the oldest.
-    pub(super) fn rank(self, node: &Candidate, now: Duration, margin: Duration) -> (u128, Number) {
+    /// The node with the lowest rank is released first. Of equal nodes, the oldest has the lowest rank.
+    pub(super) fn rank(self, node: &Candidate, now: Date, time_to_stop: Duration) -> (u128, Number) {
         let rank = match self {
             Self::Newest => (Number::MAX - node.number).into(),
             Self::Oldest => 0,
             Self::FewestTasks => node.work.tasks.into(),
             Self::LeastWork => node.work.left.as_nanos(),
-            Self::Cheapest => node.rental.paid_ahead(now).as_nanos(),
-            Self::Balanced => (node.unused(now, margin) + node.work.done).as_nanos(),
+            Self::Cheapest => node.rental.paid_time_left(now).as_nanos(),
+            Self::Balanced => (node.unused_paid_time(now, time_to_stop) + node.work.done).as_nanos(),
         };
         (rank, node.number)
     }
 
-    /// Why it chose a node.
-    pub(super) fn ground(self) -> &'static str {
+    /// Why this policy has chosen one node over the others.
+    pub(super) fn reason_for_choice(self) -> &'static str {
         match self {
             Self::Newest => "it was requested last",
             Self::Oldest => "it was requested first",

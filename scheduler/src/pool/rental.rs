@@ -5,145 +5,166 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
 
-use super::Settings;
+use super::{Date, Settings};
 
-/// How far a rental is, the least first.
+/// How far a rental is. The stages are ordered from the first to the last.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
-    /// It is being written to the journal. The provider knows nothing of it yet.
+    /// The node is being written to the journal. The provider knows nothing of it yet.
     Planned,
-    /// It has been requested, and has not joined.
+    /// The node has been requested, and has not joined.
     Starting,
-    /// It takes tasks.
+    /// The node takes tasks.
     Ready,
-    /// It finishes its tasks, and takes no more.
+    /// The node finishes its tasks, and takes no more.
     Draining,
-    /// It is kept until the provider no longer lists it.
+    /// The node is being stopped, and is kept in the book until the provider no longer lists it.
     Stopping,
 }
 
 /// What a rented node says of itself, every few seconds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
-    /// Its slots in use.
+    /// How many of the node's slots are in use.
     pub running: u32,
-    /// How long it has had no task.
+    /// How long the node has had no task.
     pub idle_for: Duration,
-    /// It drains of its own accord, and for good.
+    /// Whether the node drains of its own accord, and for good.
     pub is_retiring: bool,
-    /// It takes no tasks, and holds no task or result.
+    /// Whether the node takes no tasks, and holds no task or result.
     pub is_drained: bool,
 }
 
 /// The answer to a [`Report`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Orders {
-    /// It is still rented.
+    /// The node is still rented.
     Stay {
-        /// Whether it is to take no more tasks.
+        /// Whether the node is to take no more tasks.
         drain: bool,
-        /// It leaves if it gets no answer for so long.
+        /// The node leaves if it gets no answer for this long.
         orphan_after: Duration,
-        /// It leaves after so long unless it hears otherwise, as the budget may cover no more.
+        /// The node leaves after this time unless it hears otherwise, as the budget may cover no more.
         leave_in: Option<Duration>,
     },
-    /// It is not.
+    /// The node is no longer rented.
     Leave,
 }
 
-/// A node that may exist.
+/// A rented node that may exist. It is stored as JSON, so the names of its fields never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rental {
-    /// How far it is.
+    /// How far the rental is.
     pub stage: Stage,
-    /// When it was requested, and its first billing period began.
-    pub requested: Duration,
-    /// Known once it has joined.
+    /// When the node was requested and its first billing period began, as the time since the Unix epoch.
+    pub requested: Date,
+    /// The node's id, which is known once the node has joined.
     pub node: Option<NodeId>,
+    /// The price of one billing period, as it was set when the node was requested.
     pub(super) price: f64,
+    /// The length of one billing period, as it was set when the node was requested.
     pub(super) billing: Duration,
-    /// The billing periods that are set aside for it in the budget.
+    /// How many billing periods are set aside for the node in the budget.
     pub(super) funded: u64,
-    /// When it last showed that it exists, if it ever has.
-    pub(super) seen: Option<Duration>,
-    /// When its rent ended.
-    pub(super) ended: Option<Duration>,
-    /// Its last.
+    /// When the node last showed that it exists, if it ever has.
+    pub(super) seen: Option<Date>,
+    /// When the node's rent ended, if it has.
+    pub(super) ended: Option<Date>,
+    /// The node's last report.
     #[serde(skip)]
     pub report: Report,
     #[serde(skip)]
-    pub(super) watch: Watch,
+    pub(super) tracking: Tracking,
 }
 
-/// What is found out anew after a restart.
+/// What a pool tracks of a rented node only in memory, and finds out anew after a restart.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Watch {
-    pub(super) heard: Duration,
+pub(super) struct Tracking {
+    /// When the node last reported.
+    pub(super) heard_at: Date,
+    /// Whether the budget does not cover the node's next billing period.
     pub(super) is_unfunded: bool,
-    /// The provider is being asked to start or stop it.
-    pub(super) is_called: bool,
-    /// The list that is being made began after the last such call.
-    pub(super) is_listable: bool,
-    /// The last list lacked it, and it has not been heard since.
-    pub(super) is_unlisted: bool,
-    /// Its start failed, so it is stopped only once a list has said whether it must be paid for.
-    pub(super) is_in_doubt: bool,
-    /// When the provider was last asked to stop it.
-    pub(super) stopped: Option<Duration>,
+    /// Whether the provider is being asked to start or stop the node.
+    pub(super) is_call_under_way: bool,
+    /// Whether the provider's latest list began after the last call to start or stop the node had ended.
+    pub(super) is_covered_by_list: bool,
+    /// Whether the last list lacked the node, which has not reported since.
+    pub(super) is_missing_from_list: bool,
+    /// Whether the node's start has failed. Such a node is stopped only once a list has shown whether it
+    /// must be paid for.
+    pub(super) is_start_in_doubt: bool,
+    /// When the provider was last asked to stop the node.
+    pub(super) stop_called_at: Option<Date>,
+}
+
+impl Tracking {
+    /// Notes a call to start or stop the node, whose effect a list that has already begun may not show.
+    pub(super) fn begin_call(&mut self) {
+        self.is_call_under_way = true;
+        self.is_covered_by_list = false;
+    }
 }
 
 impl Rental {
-    pub(super) fn new(now: Duration, stage: Stage, settings: &Settings) -> Self {
-        let (price, billing, (report, watch)) = (settings.price, settings.billing.0, Default::default());
+    pub(super) fn new(now: Date, stage: Stage, settings: &Settings) -> Self {
         Self {
             stage,
             requested: now,
             node: None,
-            price,
-            billing,
+            price: settings.price,
+            billing: settings.billing.0,
             funded: 1,
             seen: None,
             ended: None,
-            report,
-            watch,
+            report: Report::default(),
+            tracking: Tracking::default(),
         }
     }
 
-    /// After a restart. A node that was on disk may have been requested.
-    pub(super) fn resume(&mut self, now: Duration) {
+    /// Takes up the rental after a restart. A node that was only planned may have been requested since.
+    pub(super) fn resume(&mut self, now: Date) {
         self.stage = self.stage.max(Stage::Starting);
-        (self.report, self.watch) = (Report::default(), Watch { heard: now, ..Watch::default() });
+        self.report = Report::default();
+        self.tracking = Tracking { heard_at: now, ..Tracking::default() };
     }
 
-    /// Says whether the provider had denied that it exists.
-    pub(super) fn hear(&mut self, now: Duration, node: NodeId, report: Report) -> bool {
+    pub(super) fn on_report(&mut self, now: Date, node: NodeId, report: Report) {
         self.stage = self.stage.max(if report.is_retiring { Stage::Draining } else { Stage::Ready });
         if self.stage == Stage::Draining && report.is_drained {
             self.stage = Stage::Stopping;
         }
-        (self.node, self.report, self.seen, self.watch.heard) = (Some(node), report, Some(now), now);
-        std::mem::take(&mut self.watch.is_unlisted)
+        self.node = Some(node);
+        self.report = report;
+        self.seen = Some(now);
+        self.tracking.heard_at = now;
+        self.tracking.is_missing_from_list = false;
     }
 
-    /// The billing periods that have begun before a time. The end of one is not yet the next.
-    pub(super) fn periods(&self, time: Duration) -> u64 {
-        (time.saturating_sub(self.requested).as_nanos().div_ceil(self.billing.as_nanos()) as u64).max(1)
+    /// Whether the node takes tasks, or is on its way to taking them.
+    pub(super) fn is_serving(&self) -> bool {
+        self.stage <= Stage::Ready
     }
 
-    pub(super) fn end_of(&self, periods: u64) -> Duration {
-        self.requested + Duration::from_nanos_u128(self.billing.as_nanos() * u128::from(periods))
+    /// How many billing periods have begun before a date. The end of one period is not yet the next.
+    pub(super) fn periods_begun(&self, date: Date) -> u64 {
+        (date.saturating_sub(self.requested).as_nanos().div_ceil(self.billing.as_nanos()) as u64).max(1)
     }
 
-    /// What is left of its billing period at a time.
-    pub(super) fn paid_ahead(&self, time: Duration) -> Duration {
-        self.end_of(self.periods(time)).saturating_sub(time)
+    /// When a billing period ends. The first is period 1.
+    pub(super) fn end_of_period(&self, period: u64) -> Date {
+        self.requested + Duration::from_nanos_u128(self.billing.as_nanos() * u128::from(period))
     }
 
-    /// Its rent so far.
-    pub fn cost(&self, now: Duration) -> f64 {
-        self.price * self.periods(self.ended.unwrap_or(now)) as f64
+    /// What is left of the billing period that is running at a date.
+    pub(super) fn paid_time_left(&self, date: Date) -> Duration {
+        self.end_of_period(self.periods_begun(date)).saturating_sub(date)
+    }
+
+    /// The node's rent so far. `now` is the time since the Unix epoch.
+    pub fn cost(&self, now: Date) -> f64 {
+        self.price * self.periods_begun(self.ended.unwrap_or(now)) as f64
     }
 }

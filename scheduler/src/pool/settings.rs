@@ -15,27 +15,27 @@ pub(super) const MAX_NODES: u32 = 1000;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The nodes that it keeps with no tasks.
+    /// How many nodes the pool keeps even with no tasks.
     pub min: u32,
-    /// The most that it has at once, in any stage.
+    /// The most nodes that the pool has at once, in any stage.
     pub max: u32,
-    /// Each node's.
+    /// How many slots each node has.
     pub slots: u32,
-    /// Of one node for one billing period.
+    /// The price of one node for one billing period.
     pub price: f64,
     /// Rent is paid in whole periods of this length, from the request.
     pub billing: Span,
-    /// The most that it ever spends, or 0 for no limit.
+    /// The most that the pool ever spends, or 0 for no limit.
     pub budget: f64,
     /// How long a node usually takes to join.
     pub startup: Span,
     /// The time between rounds.
     pub interval: Span,
-    /// The mean delay above which it rents.
+    /// The mean delay above which the pool rents a node.
     pub rent_above: Span,
-    /// The mean delay below which it releases.
+    /// The mean delay below which the pool releases a node.
     pub release_below: Span,
-    /// Which node that is.
+    /// Which node is released first.
     pub release: Release,
     /// How long a call of the provider may take.
     pub timeout: Span,
@@ -67,10 +67,10 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Finds a setting that cannot work, and gives its key.
+    /// Finds a setting that cannot work, and gives its key with the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
         let is_amount = |amount: f64| (0.0..=1e12).contains(&amount);
-        let short = "it must be at least 1s";
+        let too_short = "it must be at least 1s";
         let faults = [
             ("max", self.max > MAX_NODES, format!("it may be at most {MAX_NODES}")),
             ("min", self.min > self.max, format!("it is above max, which is {}", self.max)),
@@ -78,9 +78,9 @@ impl Settings {
             ("price", !is_amount(self.price), "it must be a number from 0 to 10^12".into()),
             ("budget", !is_amount(self.budget), "it must be a number from 0 to 10^12".into()),
             ("budget", self.budget > 0.0 && self.price == 0.0, "it limits nothing without a price".into()),
-            ("billing", self.billing < Span::secs(1), short.into()),
-            ("interval", self.interval < Span::secs(1), short.into()),
-            ("timeout", self.timeout < Span::secs(1), short.into()),
+            ("billing", self.billing < Span::secs(1), too_short.into()),
+            ("interval", self.interval < Span::secs(1), too_short.into()),
+            ("timeout", self.timeout < Span::secs(1), too_short.into()),
             (
                 "release_below",
                 self.release_below.0.is_zero() || self.release_below > self.rent_above,
@@ -93,11 +93,18 @@ impl Settings {
             ),
             ("orphan_after", self.orphan_after < Span::secs(5), "it must be at least 5s".into()),
         ];
-        faults.into_iter().find(|(_, is_so, _)| *is_so).map_or(Ok(()), |(key, _, why)| Err((key, why)))
+        match faults.into_iter().find(|(_, is_wrong, _)| *is_wrong) {
+            Some((key, _, reason)) => Err((key, reason)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn has_budget(&self) -> bool {
+        self.budget > 0.0
     }
 
     /// The time that is allowed for a node to hear of its release, and for the provider to stop it.
-    pub(super) fn margin(&self) -> Duration {
+    pub(super) fn time_to_stop(&self) -> Duration {
         (self.interval.0 / 2).clamp(Duration::from_secs(3), Duration::from_secs(30))
     }
 }

@@ -26,14 +26,19 @@ fn id(number: Number) -> NodeId {
 }
 
 fn settings(max: u32) -> Settings {
-    let (startup, interval, timeout) = (Span::secs(20), Span::secs(20), Span::secs(10));
-    Settings { max, startup, interval, timeout, ..Settings::default() }
+    Settings {
+        max,
+        startup: Span::secs(20),
+        interval: Span::secs(20),
+        timeout: Span::secs(10),
+        ..Settings::default()
+    }
 }
 
-/// The chance of each.
+/// The chance of each kind of fault.
 #[derive(Clone, Copy, Default)]
 struct Faults {
-    /// Before each action and each answer.
+    /// The pool may crash before each action and each answer.
     crash: f64,
     journal: f64,
     start: f64,
@@ -41,14 +46,15 @@ struct Faults {
     list: f64,
 }
 
-/// It never stops itself, as a cloud's machine may not.
+/// A rented machine. It never stops itself, as a real one may fail to.
 struct Machine {
     started: Duration,
     drains: bool,
     idle_since: Duration,
 }
 
-struct World {
+/// A pool with its provider, its journal and its machines.
+struct Cloud {
     pool: Pool,
     settings: Settings,
     rng: fastrand::Rng,
@@ -67,7 +73,7 @@ struct World {
     interrupted: usize,
 }
 
-impl World {
+impl Cloud {
     fn new(settings: Settings, seed: u64) -> Self {
         settings.check().unwrap();
         Self {
@@ -89,8 +95,8 @@ impl World {
         }
     }
 
-    /// So many tasks of ten minutes have waited for ten minutes.
-    fn backlog(&mut self, tasks: u64) {
+    /// Makes this many tasks of ten minutes wait, as they have for ten minutes.
+    fn set_waiting(&mut self, tasks: u64) {
         let seconds = 600.0 * tasks as f64;
         self.load.waiting = [(1, Waiting { tasks, waited_seconds: seconds, work_seconds: seconds })].into();
     }
@@ -117,7 +123,11 @@ impl World {
         match action {
             Action::Measure => Event::Measured(vec![(OWNER, self.load.clone())]),
             Action::Record(book) => {
-                Event::Recorded(self.attempt(self.faults.journal).map(|()| self.disk = book))
+                let result = self.attempt(self.faults.journal);
+                if result.is_ok() {
+                    self.disk = book;
+                }
+                Event::Recorded(result)
             }
             Action::List => {
                 self.lists += 1;
@@ -149,7 +159,8 @@ impl World {
     fn run(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += secs(1);
-            let (now, is_wanted) = (self.now, self.load.waiting.values().any(|waiting| waiting.tasks > 0));
+            let now = self.now;
+            let is_wanted = self.load.waiting.values().any(|waiting| waiting.tasks > 0);
             self.pool.handle(now, Event::Tick);
             for (&number, machine) in &mut self.machines {
                 let is_busy = self.load.suppliers.contains_key(&id(number));
@@ -157,7 +168,8 @@ impl World {
                     machine.idle_since = now;
                 }
                 if now >= machine.started + self.settings.startup.0 {
-                    let (idle_for, is_drained) = (now - machine.idle_since, machine.drains && !is_busy);
+                    let idle_for = now - machine.idle_since;
+                    let is_drained = machine.drains && !is_busy;
                     let report = Report { idle_for, is_drained, ..Report::default() };
                     let orders = self.pool.report(now, number, id(number), report);
                     machine.drains = !matches!(orders, Orders::Stay { drain: false, .. });
@@ -200,48 +212,51 @@ proptest! {
     #[test]
     fn no_crash_or_failure_leaks_a_node_or_exceeds_max(seed: u64, max in 1..6_u32, policy in 0..6_usize) {
         let billing = Span::secs(120);
-        let mut world = World::new(Settings { price: 1.0, billing, release: POLICIES[policy], ..settings(max) }, seed);
-        world.backlog(100);
-        world.run(5);
-        prop_assert_eq!(world.starts, max as usize);
-        let [crash, journal, start, stop, list] = [(); 5].map(|()| world.rng.f64() * 0.3);
-        world.faults = Faults { crash, journal, start, stop, list };
+        let mut cloud = Cloud::new(Settings { price: 1.0, billing, release: POLICIES[policy], ..settings(max) }, seed);
+        cloud.set_waiting(100);
+        cloud.run(5);
+        prop_assert_eq!(cloud.starts, max as usize);
+        let [crash, journal, start, stop, list] = [(); 5].map(|()| cloud.rng.f64() * 0.3);
+        cloud.faults = Faults { crash, journal, start, stop, list };
         for _ in 0..10 {
-            let tasks = *world.rng.choice(&[0, 1, 100]).unwrap();
-            world.backlog(tasks);
-            world.run(90);
+            let tasks = *cloud.rng.choice(&[0, 1, 100]).unwrap();
+            cloud.set_waiting(tasks);
+            cloud.run(90);
         }
-        world.faults = Faults::default();
-        world.backlog(0);
-        world.run(2400);
-        prop_assert!(world.machines.is_empty() && world.disk.rentals.is_empty(), "{:?}", world.disk);
+        cloud.faults = Faults::default();
+        cloud.set_waiting(0);
+        cloud.run(2400);
+        prop_assert!(cloud.machines.is_empty() && cloud.disk.rentals.is_empty(), "{:?}", cloud.disk);
     }
 
     #[test]
     fn the_bill_stays_within_the_budget(seed: u64, billing in prop::sample::select(&[1, 7, 60, 300][..]), policy in 0..6_usize) {
-        let (price, budget) = (0.1 * billing as f64, 100.0);
+        let price = 0.1 * billing as f64;
+        let budget = 100.0;
         let settings = Settings { price, budget, billing: Span::secs(billing), release: POLICIES[policy], ..settings(4) };
-        let mut world = World::new(settings, seed);
-        world.faults.crash = 0.01;
-        // These never end by themselves.
-        world.load.suppliers = (1..40).step_by(2).map(|number| (id(number), Work::of(secs(1), secs(1)))).collect();
+        let mut cloud = Cloud::new(settings, seed);
+        cloud.faults.crash = 0.01;
+        // The tasks on every second node never end by themselves.
+        cloud.load.suppliers = (1..40).step_by(2).map(|number| (id(number), Work::of(secs(1), secs(1)))).collect();
         for round in 0..16 {
-            let tasks = if round < 6 && world.rng.bool() { 0 } else { 100 };
-            world.backlog(tasks);
-            world.run(100);
-            prop_assert!(world.pool.cost() <= budget + 1e-6, "{}", world.pool.cost());
+            let tasks = if round < 6 && cloud.rng.bool() { 0 } else { 100 };
+            cloud.set_waiting(tasks);
+            cloud.run(100);
+            prop_assert!(cloud.pool.cost() <= budget + 1e-6, "{}", cloud.pool.cost());
         }
-        prop_assert!(world.machines.is_empty() && (budget / 2.0..budget + 1e-6).contains(&world.billed), "{}", world.billed);
+        prop_assert!(cloud.machines.is_empty() && (budget / 2.0..budget + 1e-6).contains(&cloud.billed), "{}", cloud.billed);
     }
 }
 
 #[test]
 fn each_policy_releases_its_own_node() {
-    // Each is so far into its hour, with so many tasks, which have so much left.
+    // Each node has the seconds that it is into its hour, its tasks, and the seconds of work that they have left.
     let nodes = [(1800, 3, 9), (1200, 1, 8), (600, 2, 2), (3600, 3, 9), (3585, 3, 3), (300, 3, 9)];
     for (release, expected) in POLICIES.into_iter().zip([6, 1, 2, 3, 4, 5]) {
-        let (settings, now) = (Settings { price: 1.0, release, ..settings(6) }, secs(100 * 3600));
-        let (mut book, mut load) = (Book::default(), Load::default());
+        let settings = Settings { price: 1.0, release, ..settings(6) };
+        let now = secs(100 * 3600);
+        let mut book = Book::default();
+        let mut load = Load::default();
         for ((into, tasks, left), number) in nodes.into_iter().zip(1..) {
             let requested = now - secs(u64::from(2 * (7 - number)) * 3600 + into);
             let rental = Rental { node: Some(id(number)), ..Rental::new(requested, Stage::Ready, &settings) };
@@ -250,19 +265,19 @@ fn each_policy_releases_its_own_node() {
         }
         let mut pool = Pool::new(now, settings, book);
         pool.handle(now, Event::Measured(vec![(OWNER, load)]));
-        assert_eq!(pool.numbers(|rental| rental.stage == Stage::Draining), [expected], "{release}");
+        assert_eq!(pool.numbers_where(|rental| rental.stage == Stage::Draining), [expected], "{release}");
     }
 }
 
 #[test]
-fn the_signal_is_the_mean_delay_since_the_last_round_with_the_tasks_that_wait() {
+fn the_mean_delay_is_that_since_the_last_round_with_the_tasks_that_wait() {
     let mut monitor = Monitor::default();
     let mut delay = |finished, delay_seconds, waiting: &[(u32, u64, f64)]| {
         let entry =
             |&(width, tasks, waited_seconds)| (width, Waiting { tasks, waited_seconds, work_seconds: 0.0 });
         let served = Served { arrived: 0, finished, delay_seconds };
         let load = Load { served, waiting: waiting.iter().map(entry).collect(), ..Load::default() };
-        monitor.analyse(vec![(OWNER, load)], 2).delay
+        monitor.analyse(vec![(OWNER, load)], 2).mean_delay
     };
     assert_eq!(delay(10, 900.0, &[]), secs(0));
     assert_eq!(delay(13, 906.0, &[(2, 1, 10.0), (3, 50, 5000.0)]), secs(4));
@@ -272,39 +287,39 @@ fn the_signal_is_the_mean_delay_since_the_last_round_with_the_tasks_that_wait() 
 }
 
 #[test]
-fn it_rents_no_more_than_the_waiting_tasks_can_use_and_allows_for_starting_nodes() {
-    let mut world = World::new(Settings { slots: 4, startup: Span::secs(100), ..settings(50) }, 1);
-    world.backlog(9);
-    world.run(90);
-    assert_eq!((world.starts, world.verdict()), (3, "waiting for the nodes that were requested"));
+fn a_pool_rents_no_more_than_the_waiting_tasks_can_use_and_allows_for_starting_nodes() {
+    let mut cloud = Cloud::new(Settings { slots: 4, startup: Span::secs(100), ..settings(50) }, 1);
+    cloud.set_waiting(9);
+    cloud.run(90);
+    assert_eq!((cloud.starts, cloud.verdict()), (3, "waiting for the nodes that were requested"));
 }
 
 #[test]
 fn a_busy_node_is_stopped_only_once_it_has_drained_and_can_be_recalled_until_then() {
-    let mut world = World::new(settings(1), 1);
-    world.backlog(1);
-    world.run(30);
-    world.load.suppliers.insert(id(1), Work::of(secs(1), secs(1)));
+    let mut cloud = Cloud::new(settings(1), 1);
+    cloud.set_waiting(1);
+    cloud.run(30);
+    cloud.load.suppliers.insert(id(1), Work::of(secs(1), secs(1)));
     for (tasks, stage) in [(0, Stage::Draining), (1, Stage::Ready), (0, Stage::Draining)] {
-        world.backlog(tasks);
-        world.run(100);
-        assert_eq!(world.stages(), [stage]);
+        cloud.set_waiting(tasks);
+        cloud.run(100);
+        assert_eq!(cloud.stages(), [stage]);
     }
-    world.load.suppliers.clear();
-    world.run(10);
-    assert_eq!((world.stages(), world.starts, world.interrupted), (vec![], 1, 0));
+    cloud.load.suppliers.clear();
+    cloud.run(10);
+    assert_eq!((cloud.stages(), cloud.starts, cloud.interrupted), (vec![], 1, 0));
 }
 
 #[test]
 fn balanced_keeps_idle_nodes_until_just_before_they_are_billed_again() {
-    let mut world = World::new(Settings { price: 2.5, min: 1, ..settings(4) }, 1);
-    world.backlog(100);
-    world.run(60);
-    world.backlog(0);
-    world.run(3500);
-    assert_eq!(world.machines.len(), 4);
-    world.run(100);
-    assert_eq!((world.machines.len(), world.billed), (1, 7.5));
+    let mut cloud = Cloud::new(Settings { price: 2.5, min: 1, ..settings(4) }, 1);
+    cloud.set_waiting(100);
+    cloud.run(60);
+    cloud.set_waiting(0);
+    cloud.run(3500);
+    assert_eq!(cloud.machines.len(), 4);
+    cloud.run(100);
+    assert_eq!((cloud.machines.len(), cloud.billed), (1, 7.5));
 }
 
 #[test]
@@ -314,50 +329,50 @@ fn a_failing_provider_is_asked_ever_more_seldom_and_shown() {
         (Faults { list: 1.0, ..Faults::default() }, "cannot list the nodes: no"),
         (Faults { journal: 1.0, ..Faults::default() }, "no node is requested unless it is on disk: no"),
     ] {
-        let mut world = World::new(settings(10), 1);
-        world.faults = faults;
-        world.backlog(100);
-        world.run(7200);
-        assert!(world.starts <= 20 && world.lists < 100, "{problem}: {} {}", world.starts, world.lists);
-        assert_eq!(world.pool.problems().next().unwrap().0, problem);
-        world.faults = Faults::default();
-        world.run(2000);
-        assert_eq!((world.stages(), world.pool.problems().count()), (vec![Stage::Ready; 10], 0), "{problem}");
+        let mut cloud = Cloud::new(settings(10), 1);
+        cloud.faults = faults;
+        cloud.set_waiting(100);
+        cloud.run(7200);
+        assert!(cloud.starts <= 20 && cloud.lists < 100, "{problem}: {} {}", cloud.starts, cloud.lists);
+        assert_eq!(cloud.pool.problems().next().unwrap().0, problem);
+        cloud.faults = Faults::default();
+        cloud.run(2000);
+        assert_eq!((cloud.stages(), cloud.pool.problems().count()), (vec![Stage::Ready; 10], 0), "{problem}");
     }
 }
 
 #[test]
 fn a_list_that_lacks_running_nodes_is_not_believed() {
-    let mut world = World::new(settings(3), 1);
-    world.backlog(100);
-    world.run(30);
-    world.hides_machines = true;
-    world.run(600);
-    assert_eq!((world.stages(), world.starts), (vec![Stage::Ready; 3], 3));
-    assert!(world.pool.problems().next().unwrap().0.contains("lacks a node"));
+    let mut cloud = Cloud::new(settings(3), 1);
+    cloud.set_waiting(100);
+    cloud.run(30);
+    cloud.hides_machines = true;
+    cloud.run(600);
+    assert_eq!((cloud.stages(), cloud.starts), (vec![Stage::Ready; 3], 3));
+    assert!(cloud.pool.problems().next().unwrap().0.contains("lacks a node"));
 }
 
 #[test]
 fn a_node_that_dies_is_replaced_and_one_that_nobody_rented_is_stopped() {
-    let mut world = World::new(settings(2), 1);
-    world.machines.insert(7, Machine { started: secs(0), drains: false, idle_since: secs(0) });
-    world.backlog(100);
-    world.run(100);
-    assert_eq!(Vec::from_iter(world.machines.keys().copied()), [8, 9]);
-    world.machines.remove(&8);
-    world.run(200);
-    assert_eq!(Vec::from_iter(world.machines.keys().copied()), [9, 10]);
-    assert_eq!(world.pool.report(world.now, 9, id(3), Report::default()), Orders::Leave);
+    let mut cloud = Cloud::new(settings(2), 1);
+    cloud.machines.insert(7, Machine { started: secs(0), drains: false, idle_since: secs(0) });
+    cloud.set_waiting(100);
+    cloud.run(100);
+    assert_eq!(Vec::from_iter(cloud.machines.keys().copied()), [8, 9]);
+    cloud.machines.remove(&8);
+    cloud.run(200);
+    assert_eq!(Vec::from_iter(cloud.machines.keys().copied()), [9, 10]);
+    assert_eq!(cloud.pool.report(cloud.now, 9, id(3), Report::default()), Orders::Leave);
 }
 
 #[test]
 fn tasks_that_no_rented_node_gets_do_not_keep_the_pool_full() {
-    let mut world = World::new(settings(1), 1);
-    world.is_usable = false;
-    world.backlog(100);
-    world.run(7200);
-    assert!(world.machines.is_empty() && world.starts <= 6, "{}", world.starts);
-    world.load.served.arrived += 1;
-    world.run(25);
-    assert_eq!(world.machines.len(), 1);
+    let mut cloud = Cloud::new(settings(1), 1);
+    cloud.is_usable = false;
+    cloud.set_waiting(100);
+    cloud.run(7200);
+    assert!(cloud.machines.is_empty() && cloud.starts <= 6, "{}", cloud.starts);
+    cloud.load.served.arrived += 1;
+    cloud.run(25);
+    assert_eq!(cloud.machines.len(), 1);
 }

@@ -4,13 +4,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::rules::{MAX_RULES, Name, Rule};
 
-use super::score::{Facts, grade};
+use super::score::{Evaluation, Facts, evaluate};
 use crate::internal::Settings;
 
+/// The longest text of a rule, or of its missing context, in an assessment.
 pub(super) const MAX_TEXT_CHARS: usize = 600;
+/// The most rules in an assessment: those of a node, of its site and of a job.
+const MAX_SCORED: usize = 3 * MAX_RULES;
+/// The most names of missing context that an assessment gives for one rule.
 const MAX_MISSING: usize = 8;
 
-/// Whose rule it is.
+/// Who has stated a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs)]
@@ -30,13 +34,13 @@ impl std::fmt::Display for Author {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Decision {
-    /// It runs them.
+    /// The node runs the tasks.
     Run,
-    /// It declines, and the owner turns first to the nodes that meet the job's heaviest rules.
+    /// The node declines, and the owner turns first to the nodes that meet the job's heaviest rules.
     Forward,
-    /// It declines, and their priority there rises.
+    /// The node declines, and the job's priority there rises.
     Wait,
-    /// A hard rule forbids them.
+    /// A hard rule forbids the tasks.
     Barred,
 }
 
@@ -49,46 +53,92 @@ impl std::fmt::Display for Decision {
 /// One rule's part in an assessment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Scored {
-    /// Whose it is.
+    /// Who has stated the rule.
     pub author: Author,
-    /// Its text, which starts with `require`, `restrict` or `avoid`.
+    /// The rule's text, which starts with `require`, `restrict` or `avoid`.
     pub rule: String,
-    /// A hard rule has none.
+    /// The rule's weight. A hard rule has none.
     pub weight: Option<f64>,
-    /// How far its constraints hold, from 0 to 1.
+    /// How far the rule's constraints hold, from 0 to 1.
     pub score: f64,
-    /// The context that it needs, and that the node cannot observe.
+    /// The context that the rule needs and the node cannot observe. If the node cannot read the rule, this says so.
     pub missing: Vec<String>,
-    /// Whether it is hard, and forbids the tasks.
+    /// Whether the rule is hard, and forbids the tasks.
     pub bars: bool,
 }
 
-/// A rule of a node or site that has no score until there is a job to hold to it.
+/// A rule of a node or site that has no score until there is a job to judge by it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Unscored {
-    /// Whose it is.
+    /// Who has stated the rule.
     pub author: Author,
-    /// Its text.
+    /// The rule's text.
     pub rule: String,
-    /// A hard rule has none.
+    /// The rule's weight. A hard rule has none.
     pub weight: Option<f64>,
 }
 
 /// A node's judgement of a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Assessment {
-    /// What comes of it.
+    /// What the node does with the job's tasks.
     pub decision: Decision,
-    /// That of the soft rules together.
+    /// The score of all soft rules together.
     pub score: f64,
-    /// The score that it takes to run.
+    /// The score that a task needs to run.
     pub threshold: f64,
     /// What the job has gained by waiting.
     pub priority: f64,
     /// Whether the node meets the job's heaviest requirement and restriction.
     pub meets_heaviest: bool,
-    /// Each rule.
+    /// The part of each rule.
     pub rules: Vec<Scored>,
+}
+
+/// The soft requirements of an assessment, or else its soft restrictions.
+#[derive(Default)]
+struct SoftRules {
+    sum_of_weighted_scores: f64,
+    sum_of_weights: f64,
+    /// The greatest weight among the job's own rules.
+    heaviest_weight: f64,
+    is_heaviest_unmet: bool,
+}
+
+impl SoftRules {
+    fn add(&mut self, author: Author, rule: &Rule, weight: f64, evaluation: &Evaluation) {
+        self.sum_of_weighted_scores += weight * evaluation.score;
+        self.sum_of_weights += weight;
+        if author == Author::Job && weight > self.heaviest_weight {
+            self.heaviest_weight = weight;
+            self.is_heaviest_unmet = !evaluation.permits(rule);
+        }
+    }
+
+    /// The weighted mean of the scores, if there are any rules.
+    fn mean(&self) -> Option<f64> {
+        (self.sum_of_weights > 0.0).then(|| self.sum_of_weighted_scores / self.sum_of_weights)
+    }
+}
+
+impl Scored {
+    fn new(author: Author, rule: &Rule, evaluation: &Evaluation) -> Self {
+        let describe = |name: &&Name| {
+            if evaluation.lacking_unit.contains(name) {
+                format!("{name} without its unit")
+            } else {
+                name.to_string()
+            }
+        };
+        Self {
+            author,
+            rule: rule.to_string(),
+            weight: rule.weight,
+            score: evaluation.score,
+            missing: evaluation.missing.iter().take(MAX_MISSING).map(describe).collect(),
+            bars: rule.weight.is_none() && !evaluation.permits(rule),
+        }
+    }
 }
 
 impl Assessment {
@@ -99,38 +149,29 @@ impl Assessment {
         priority: f64,
         settings: &Settings,
     ) -> Self {
-        // For requirements and for restrictions: the weighted sum and the weight, and the job's heaviest.
-        let (mut sums, mut heaviest, mut scored) = ([(0.0, 0.0); 2], [(0.0, true); 2], Vec::new());
+        let mut requirements = SoftRules::default();
+        let mut restrictions = SoftRules::default();
+        let mut scored = Vec::new();
         for (author, rule) in rules {
-            let (grade, side) = (grade(rule, facts), usize::from(rule.is_restriction));
+            let evaluation = evaluate(rule, facts);
             if let Some(weight) = rule.weight {
-                sums[side] = (sums[side].0 + weight * grade.score, sums[side].1 + weight);
-                if author == Author::Job && weight > heaviest[side].0 {
-                    heaviest[side] = (weight, grade.permits(rule));
-                }
+                let soft_rules = if rule.is_restriction { &mut restrictions } else { &mut requirements };
+                soft_rules.add(author, rule, weight, &evaluation);
             }
-            let missing = |name: &&Name| match grade.mistaken.contains(name) {
-                true => format!("{name} without its unit"),
-                false => name.to_string(),
-            };
-            scored.push(Scored {
-                author,
-                rule: rule.to_string(),
-                weight: rule.weight,
-                score: grade.score,
-                missing: grade.missing.iter().take(MAX_MISSING).map(missing).collect(),
-                bars: rule.weight.is_none() && !grade.permits(rule),
-            });
+            scored.push(Scored::new(author, rule, &evaluation));
         }
-        let mean = |(sum, weight): (f64, f64), otherwise| if weight > 0.0 { sum / weight } else { otherwise };
-        let score = (1.0 + priority) * mean(sums[0], 1.0) - mean(sums[1], 0.0);
-        let decision = match score {
-            _ if scored.iter().any(|rule| rule.bars) => Decision::Barred,
-            _ if score >= settings.run_threshold => Decision::Run,
-            _ if score >= settings.forward_threshold => Decision::Forward,
-            _ => Decision::Wait,
+        let score =
+            (1.0 + priority) * requirements.mean().unwrap_or(1.0) - restrictions.mean().unwrap_or(0.0);
+        let decision = if scored.iter().any(|rule| rule.bars) {
+            Decision::Barred
+        } else if score >= settings.run_threshold {
+            Decision::Run
+        } else if score >= settings.forward_threshold {
+            Decision::Forward
+        } else {
+            Decision::Wait
         };
-        let meets_heaviest = heaviest.iter().all(|(_, is_met)| *is_met);
+        let meets_heaviest = !requirements.is_heaviest_unmet && !restrictions.is_heaviest_unmet;
         Self { decision, score, threshold: settings.run_threshold, priority, meets_heaviest, rules: scored }
     }
 
@@ -144,48 +185,54 @@ impl Assessment {
         self
     }
 
-    /// Whether the job itself rules the node out.
+    /// Whether one of the job's own rules bars its tasks from the node.
     pub(crate) fn is_barred_by_job(&self) -> bool {
         self.rules.iter().any(|rule| rule.bars && rule.author == Author::Job)
     }
 
-    /// Why the tasks do not run, unless they do.
+    /// Why the node does not run the job's tasks, if it does not.
     pub(crate) fn objection(&self) -> Option<String> {
-        let Self { score, threshold, .. } = self;
-        Some(match self.rules.iter().rfind(|rule| rule.bars) {
-            _ if self.decision == Decision::Run => return None,
-            Some(Scored { author, rule, missing, .. }) if missing.is_empty() => {
-                let verdict = if rule.starts_with("require") { "is not met" } else { "applies" };
-                format!("the {author}'s rule `{rule}` {verdict}")
-            }
-            Some(Scored { author, rule, missing, .. }) => {
-                format!(
-                    "the {author}'s rule `{rule}` is not met, as it cannot observe {}",
-                    missing.join(" or ")
-                )
-            }
-            None => format!("the rules score {score:.2} there, and it takes {threshold} to run a task"),
+        let Self { decision, score, threshold, rules, .. } = self;
+        if *decision == Decision::Run {
+            return None;
+        }
+        let Some(Scored { author, rule, missing, .. }) = rules.iter().rfind(|rule| rule.bars) else {
+            return Some(format!("the rules score {score:.2} there, and it takes {threshold} to run a task"));
+        };
+        Some(if !missing.is_empty() {
+            format!("the {author}'s rule `{rule}` is not met, as it cannot observe {}", missing.join(" or "))
+        } else if rule.starts_with("require") {
+            format!("the {author}'s rule `{rule}` is not met")
+        } else {
+            format!("the {author}'s rule `{rule}` applies")
         })
     }
 
-    /// For a stranger, who need not know when the machine's user is away.
+    /// Hides the rules of the node and its site. A stranger need not know when the machine's user is away.
     pub(crate) fn conceal(&mut self) {
         for scored in self.rules.iter_mut().filter(|scored| scored.author != Author::Job) {
-            (scored.rule, scored.missing) = ("not shown to strangers".into(), Vec::new());
+            scored.rule = "not shown to strangers".into();
+            scored.missing = Vec::new();
         }
     }
 
-    /// Cuts what a peer has sent down to what an honest one could.
-    pub(crate) fn trimmed(mut self) -> Self {
-        let tame = |number: &mut f64| *number = if number.is_finite() { *number } else { 0.0 };
-        let cut = |text: &mut String| *text = text.chars().take(MAX_TEXT_CHARS).collect();
-        [&mut self.score, &mut self.threshold, &mut self.priority].into_iter().for_each(tame);
-        self.rules = self.rules.drain(..).take(3 * MAX_RULES).collect();
-        for scored in &mut self.rules {
-            scored.missing = scored.missing.drain(..).take(MAX_MISSING).collect();
-            scored.weight.iter_mut().chain([&mut scored.score]).for_each(tame);
-            scored.missing.iter_mut().chain([&mut scored.rule]).for_each(cut);
+    /// Cuts what a peer has sent down to what an honest one could send.
+    pub(crate) fn trimmed(self) -> Self {
+        let finite = |number: f64| if number.is_finite() { number } else { 0.0 };
+        let shorten = |text: &String| text.chars().take(MAX_TEXT_CHARS).collect();
+        let clamp = |scored: &Scored| Scored {
+            rule: shorten(&scored.rule),
+            weight: scored.weight.map(finite),
+            score: finite(scored.score),
+            missing: scored.missing.iter().take(MAX_MISSING).map(shorten).collect(),
+            ..*scored
+        };
+        Self {
+            score: finite(self.score),
+            threshold: finite(self.threshold),
+            priority: finite(self.priority),
+            rules: self.rules.iter().take(MAX_SCORED).map(clamp).collect(),
+            ..self
         }
-        self
     }
 }

@@ -1,17 +1,25 @@
+//! How rules are scored, and what their scores decide.
+
+use std::time::Duration;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use troc_model::rules::{Name, Rule};
 
+use super::score::Fact;
 use super::*;
 use crate::internal::Settings;
 
-/// `facts` are like `battery=45`, or `battery=45@0.5` with a quality. Rules are as a job's.
+/// `facts` are like `battery=45`, or `battery=45@0.5` with a quality. The rules are written as a job's are.
 fn assess(require: &[&str], avoid: &[&str], facts: &str, priority: f64) -> Assessment {
     let texts = |texts: &[&str]| texts.iter().map(ToString::to_string).collect::<Vec<_>>();
     let rules = Rule::of_job(&texts(require), &texts(avoid)).unwrap();
     let fact = |name: &Name| {
         let found = facts.split(' ').find_map(|fact| fact.strip_prefix(&format!("{}=", name.key)));
         match found.map(|text| text.split_once('@').unwrap_or((text, "1"))) {
-            Some((value, quality)) => Fact::Known(value.parse().unwrap(), quality.parse().unwrap()),
+            Some((value, quality)) => {
+                Fact::Known { value: value.parse().unwrap(), quality: quality.parse().unwrap() }
+            }
             None if name.may_be_context() => Fact::Missing,
             None => Fact::Unset,
         }
@@ -44,7 +52,8 @@ fn a_rule_scores_by_tolerance_quality_and_what_is_missing() {
 
 #[test]
 fn the_score_decides_between_running_forwarding_and_waiting() {
-    let (require, avoid) = (["presence > 5 weight 3", "load < 1 weight 1"], ["battery < 40 weight 2"]);
+    let require = ["presence > 5 weight 3", "load < 1 weight 1"];
+    let avoid = ["battery < 40 weight 2"];
     for (facts, priority, score, decision, meets_heaviest) in [
         ("presence=9 load=2 battery=90", 0.0, 0.75, Decision::Run, true),
         ("presence=0 load=0 battery=90", 0.0, 0.25, Decision::Forward, false),

@@ -228,7 +228,7 @@ impl Supplier {
 
     /// What rules can read on this node: each name, with its value and quality unless it is missing.
     pub(crate) fn context(&self, cx: &Context) -> Vec<(String, Option<(Value, f64)>)> {
-        self.conditions.list(self.usage(cx), cx)
+        self.conditions.list_context(self.usage(cx), cx)
     }
 
     /// What the rules that are the same for every job say of a new one.
@@ -237,7 +237,7 @@ impl Supplier {
     }
 
     pub(crate) fn rules_per_job(&self) -> Vec<Unscored> {
-        self.conditions.per_job()
+        self.conditions.rules_per_job()
     }
 
     /// Why the node takes no work, if it takes none. A stranger is not shown the text of any rule.

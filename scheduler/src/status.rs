@@ -1,0 +1,68 @@
+//! Asking another node for its status, for people to see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use troc_model::NodeId;
+use troc_model::internal::Instant;
+
+use crate::context::Context;
+use crate::indices::{ASSUMED_TIME, Indices};
+use crate::internal::Action;
+use crate::message::{Body, NodeStatus};
+
+/// An answer that comes later than this is ignored.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REASON_CHARS: usize = 1000;
+
+/// The status of another node.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Portrait {
+    /// How many of the node's slots are in use.
+    pub running: u32,
+    /// Why the node takes no work, if it takes none.
+    pub unavailable: Option<String>,
+    /// The node's performance, which is higher for a better machine. There is none until it has been measured.
+    pub performance: Option<f64>,
+    /// How often the node would leave during a task of an hour.
+    pub mobility: f64,
+    /// The cost of the link to the node, which is at least 1, and higher for a worse link.
+    pub link: f64,
+}
+
+/// The nodes that have been asked for their status and have not answered, each with when it was first asked.
+#[derive(Default)]
+pub(crate) struct StatusRequests(BTreeMap<NodeId, Instant>);
+
+impl StatusRequests {
+    pub(crate) fn ask(&mut self, node: NodeId, cx: &mut Context) {
+        self.0.entry(node).or_insert(cx.now());
+        cx.send(node, Body::StatusRequest);
+    }
+
+    pub(crate) fn on_tick(&mut self, now: Instant) {
+        self.0.retain(|_, asked_at| now < *asked_at + ANSWER_TIMEOUT);
+    }
+
+    /// Reports a node's answer, with what this node's owner has `measured` of the link to it.
+    pub(crate) fn on_status(
+        &mut self,
+        node: NodeId,
+        status: NodeStatus,
+        measured: Indices,
+        cx: &mut Context,
+    ) {
+        let Some(asked_at) = self.0.remove(&node) else { return };
+        let mut indices = Indices { vitals: status.vitals.believable(), ..measured };
+        indices.on_round_trip(cx.now() - asked_at);
+        let portrait = Portrait {
+            running: status.running,
+            unavailable: status.unavailable.map(|reason| reason.chars().take(MAX_REASON_CHARS).collect()),
+            performance: indices.vitals.performance.map(f64::from),
+            mobility: indices.mobility(ASSUMED_TIME),
+            link: indices.link_cost(),
+        };
+        cx.act(Action::ReportStatus(node, portrait));
+    }
+}
