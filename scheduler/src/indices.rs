@@ -29,7 +29,7 @@ const MIN_TIME_BETWEEN_DEPARTURES: Duration = Duration::from_secs(60);
 /// A node's past attendance fades over about this many seconds.
 const FADING_SECONDS: f64 = 7.0 * 86_400.0;
 /// How long a task is taken to run, where nothing says how long it does.
-pub(crate) const ASSUMED_TIME: Duration = Duration::from_secs(3600);
+pub(crate) const ASSUMED_TASK_TIME: Duration = Duration::from_secs(3600);
 
 /// What a node has measured of its machine.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +86,7 @@ impl Attendance {
 
     /// The rate is taken over at least an hour, so that restarts while a node is set up count for little.
     pub(crate) fn departures_per_second(self) -> f64 {
-        self.departures / self.seconds.max(ASSUMED_TIME.as_secs_f64())
+        self.departures / self.seconds.max(ASSUMED_TASK_TIME.as_secs_f64())
     }
 }
 
@@ -94,16 +94,16 @@ impl Attendance {
 ///
 /// This type is sent as it is, so the order and the types of its fields never change.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Vitals {
+pub(crate) struct ReportedIndices {
     /// A node has no performance until it has measured its machine.
     pub(crate) performance: Option<f32>,
     /// The inverse of the node's mean time between departures.
     pub(crate) departures_per_second: f32,
 }
 
-impl Vitals {
+impl ReportedIndices {
     /// Cuts what a peer has sent down to what an honest one could send.
-    pub(crate) fn believable(self) -> Self {
+    pub(crate) fn clamped(self) -> Self {
         let performance = self.performance.filter(|performance| performance.is_finite());
         let rate = self.departures_per_second;
         Self {
@@ -116,15 +116,15 @@ impl Vitals {
 /// Another node's indices: those that it reports, and those that this node measures of the link to it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Indices {
-    pub(crate) vitals: Vitals,
+    pub(crate) reported: ReportedIndices,
     pub(crate) round_trip: Option<Duration>,
     pub(crate) bytes_per_second: Option<f64>,
 }
 
 impl Indices {
     /// The indices of an imagined node whose link has this cost.
-    pub(crate) fn with_link_cost(vitals: Vitals, cost: f64) -> Self {
-        Self { vitals, round_trip: None, bytes_per_second: Some(UNIT_BYTES_PER_SECOND / cost.max(1.0)) }
+    pub(crate) fn with_link_cost(reported: ReportedIndices, cost: f64) -> Self {
+        Self { reported, round_trip: None, bytes_per_second: Some(UNIT_BYTES_PER_SECOND / cost.max(1.0)) }
     }
 
     /// The estimate falls at once, but rises only by an eighth of the difference. A slow answer is more
@@ -139,12 +139,12 @@ impl Indices {
     }
 
     pub(crate) fn performance(&self) -> f64 {
-        self.vitals.performance.map_or(1.0, f64::from)
+        self.reported.performance.map_or(1.0, f64::from)
     }
 
     /// How often the node would leave during a task of this length.
     pub(crate) fn mobility(&self, task_time: Duration) -> f64 {
-        task_time.as_secs_f64() * f64::from(self.vitals.departures_per_second)
+        task_time.as_secs_f64() * f64::from(self.reported.departures_per_second)
     }
 
     pub(crate) fn link_cost(&self) -> f64 {
@@ -167,8 +167,8 @@ mod tests {
 
     #[test]
     fn worth_follows_the_three_indices() {
-        let vitals = Vitals { performance: Some(2.0), departures_per_second: 1.0 / 1024.0 };
-        let mut indices = Indices { vitals, ..Indices::default() };
+        let reported = ReportedIndices { performance: Some(2.0), departures_per_second: 1.0 / 1024.0 };
+        let mut indices = Indices { reported, ..Indices::default() };
         indices.on_round_trip(Duration::from_millis(50));
         indices.on_transfer(1_250_000, Duration::from_secs(1));
         let work = Duration::from_secs(3072);

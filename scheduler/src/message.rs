@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::internal::{Capabilities, Needs, Request, Task};
 use troc_model::{BlobRef, Checkpoint, JobId, TaskNumber};
 
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Ending, SiteRules};
 use crate::tree::ToTree;
 
@@ -111,7 +111,7 @@ pub(crate) struct NodeStatus {
     pub(crate) running: u32,
     /// Why the node takes no work, if it takes none.
     pub(crate) unavailable: Option<String>,
-    pub(crate) vitals: Vitals,
+    pub(crate) reported: ReportedIndices,
 }
 
 /// What an owner could use at one supplier.
@@ -194,7 +194,13 @@ pub(crate) enum ToSupplier {
 #[derive(Clone, Debug)]
 pub(crate) enum ToOwner {
     /// Having read the owner's messages up to `seen`, the supplier has these runs.
-    Lease { grant: Grant, capacity: Needs, vitals: Vitals, seen: Serial, runs: BTreeMap<RunId, Phase> },
+    Lease {
+        grant: Grant,
+        capacity: Needs,
+        reported: ReportedIndices,
+        seen: Serial,
+        runs: BTreeMap<RunId, Phase>,
+    },
     /// A run has reached a new phase.
     Reached { run: RunId, phase: Phase },
     /// A run has ended. The supplier repeats this until the run is released.

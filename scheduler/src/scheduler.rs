@@ -79,8 +79,8 @@ impl Scheduler {
             Event::JobOpened(opening) => owner.on_opened(opening, cx),
             Event::JobCanceled(id) => owner.on_canceled(id, cx),
             Event::MemberFound(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
-            Event::MemberFound(peer, _) => tree.on_found(peer, cx),
-            Event::SearchEnded(Search::Site) => tree.on_searched(),
+            Event::MemberFound(peer, _) => tree.on_member_found(peer, cx),
+            Event::SearchEnded(Search::Site) => tree.on_lookup_ended(),
             Event::SearchEnded(Search::OtherSites) => owner.on_master_lookup_ended(cx),
             Event::ResultStored(run) => owner.on_stored(run, cx),
             Event::ResultNotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
@@ -161,7 +161,7 @@ impl Scheduler {
                 cx,
             );
         }
-        tree.on_moved(cx);
+        tree.on_membership_changed(cx);
         owner.on_membership_changed(cx);
         supplier.on_membership_changed(ledger, cx);
     }

@@ -7,7 +7,7 @@ use troc_model::NodeId;
 use troc_model::internal::Instant;
 
 use crate::context::Context;
-use crate::indices::{ASSUMED_TIME, Indices};
+use crate::indices::{ASSUMED_TASK_TIME, Indices};
 use crate::internal::Action;
 use crate::message::{Body, NodeStatus};
 
@@ -54,13 +54,13 @@ impl StatusRequests {
         cx: &mut Context,
     ) {
         let Some(asked_at) = self.0.remove(&node) else { return };
-        let mut indices = Indices { vitals: status.vitals.believable(), ..measured };
+        let mut indices = Indices { reported: status.reported.clamped(), ..measured };
         indices.on_round_trip(cx.now() - asked_at);
         let portrait = Portrait {
             running: status.running,
             unavailable: status.unavailable.map(|reason| reason.chars().take(MAX_REASON_CHARS).collect()),
-            performance: indices.vitals.performance.map(f64::from),
-            mobility: indices.mobility(ASSUMED_TIME),
+            performance: indices.reported.performance.map(f64::from),
+            mobility: indices.mobility(ASSUMED_TASK_TIME),
             link: indices.link_cost(),
         };
         cx.act(Action::ReportStatus(node, portrait));

@@ -7,7 +7,7 @@ use troc_model::{GridId, JobId, MAX_SLOTS};
 
 use super::ensure::ensure;
 use crate::context::Context;
-use crate::indices::{Indices, Vitals};
+use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Action, Peer, RunId};
 use crate::message::{Grant, Serial, ToSupplier, Want};
 
@@ -188,11 +188,11 @@ impl KnownSupplier {
         &mut self,
         grant: Grant,
         capacity: Needs,
-        vitals: Vitals,
+        reported: ReportedIndices,
         seen: Serial,
         now: Instant,
     ) {
-        self.indices.vitals = vitals.believable();
+        self.indices.reported = reported.clamped();
         if let Some(demand) = self.oldest_unread.take_if(|demand| demand.serial <= seen) {
             self.indices.on_round_trip(now - demand.sent_at);
             self.was_given_up = false;

@@ -33,9 +33,9 @@ impl Owner {
         let admissions_before = self.admissions.count();
         let mut must_answer = false;
         match message {
-            ToOwner::Lease { grant, capacity, vitals, seen, runs } => {
+            ToOwner::Lease { grant, capacity, reported, seen, runs } => {
                 let has_new_rules = grant.is_ruled && !supplier.grant.is_ruled;
-                supplier.on_lease(grant, capacity, vitals, seen, cx.now());
+                supplier.on_lease(grant, capacity, reported, seen, cx.now());
                 let is_missing = |run: &RunId| !runs.contains_key(run) && run.assigned() <= seen;
                 let missing: Vec<RunId> = supplier.runs().keys().copied().filter(is_missing).collect();
                 let is_first_list = self.suppliers.on_runs_listed(node);

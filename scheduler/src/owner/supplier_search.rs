@@ -15,7 +15,7 @@ use super::eligibility::why_out_of_scope;
 use crate::context::Context;
 use crate::internal::{Action, Peer, Search, TICK};
 use crate::message::{Coverage, Serial};
-use crate::tree::{Seek, ToTree};
+use crate::tree::{SearchRequest, ToTree};
 
 /// However few tasks wait, about this many nodes of this site are asked, and as many of all other sites
 /// together. Among them may be some that have the inputs, or that are better.
@@ -198,9 +198,12 @@ impl Owner {
                 total.min(LEAST_NODES).div_ceil(sharing_sites)
             }
         };
-        let seek =
-            Seek { round: round.number, slots: share_of(round.wanted_slots), nodes: share_of(LEAST_NODES) };
-        cx.tell_tree(contact.node, ToTree::Seek(seek));
+        let request = SearchRequest {
+            round: round.number,
+            slots: share_of(round.wanted_slots),
+            nodes: share_of(LEAST_NODES),
+        };
+        cx.tell_tree(contact.node, ToTree::Search(request));
     }
 
     /// A node of another site has been found by Kademlia, or identified after it offered itself.

@@ -10,7 +10,7 @@ use super::ensure::ensure;
 use super::known_supplier::KnownSupplier;
 use super::sets::set_membership;
 use crate::context::Context;
-use crate::indices::{Indices, Vitals};
+use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Peer, RunId};
 use crate::message::Want;
 
@@ -158,11 +158,11 @@ impl Suppliers {
             return;
         }
         let mean = |index: fn(&Indices) -> f64| all_indices.clone().map(index).sum::<f64>() / count as f64;
-        let vitals = Vitals {
+        let reported = ReportedIndices {
             performance: Some(mean(Indices::performance) as f32),
-            departures_per_second: mean(|indices| indices.vitals.departures_per_second.into()) as f32,
+            departures_per_second: mean(|indices| indices.reported.departures_per_second.into()) as f32,
         };
-        self.average_indices = Indices::with_link_cost(vitals.believable(), mean(Indices::link_cost));
+        self.average_indices = Indices::with_link_cost(reported.clamped(), mean(Indices::link_cost));
     }
 
     /// Sends a supplier a demand if it differs from the last, or if the lease must be renewed. `jobs` is

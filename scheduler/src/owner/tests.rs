@@ -9,7 +9,7 @@ use troc_model::{Digest, Group, Job, JobId, JobSpec, NodeId, Plan, SiteId};
 
 use super::Owner;
 use crate::context::Context;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Ending, Opening, Peer, RunId, Settings, Workload};
 use crate::message::{Grant, Phase, Serial, ToOwner};
 
@@ -28,7 +28,7 @@ fn lease(slots: u32, runs: BTreeMap<RunId, Phase>) -> ToOwner {
     ToOwner::Lease {
         grant: Grant { slots, ..Grant::default() },
         capacity: Needs { cpus: 2, memory: 1 << 30, disk: 1 << 30 },
-        vitals: Vitals::default(),
+        reported: ReportedIndices::default(),
         seen: Serial::default(),
         runs,
     }

@@ -10,7 +10,7 @@ use troc_model::internal::Capabilities;
 use troc_model::{BlobRef, Checkpoint, JobId, Needs, Request, Task};
 
 use super::Ending;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Assessment, RunId, SiteRules};
 use crate::message::{self as inner, Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, Want};
 use crate::tree::ToTree;
@@ -58,13 +58,38 @@ enum ToSupplier {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum ToOwner {
-    Lease { grant: Grant, capacity: Needs, vitals: Vitals, seen: Serial, runs: BTreeMap<RunId, Phase> },
-    Reached { run: RunId, phase: Phase },
-    Finished { run: RunId, ending: Box<Ending> },
-    Saved { run: RunId, checkpoint: Checkpoint, is_last: bool },
-    Assessed { job: JobId, assessment: Option<Assessment> },
-    Holding { job: JobId, places: Vec<u32> },
-    Declined { run: RunId, reason: String },
+    Lease {
+        grant: Grant,
+        capacity: Needs,
+        reported: ReportedIndices,
+        seen: Serial,
+        runs: BTreeMap<RunId, Phase>,
+    },
+    Reached {
+        run: RunId,
+        phase: Phase,
+    },
+    Finished {
+        run: RunId,
+        ending: Box<Ending>,
+    },
+    Saved {
+        run: RunId,
+        checkpoint: Checkpoint,
+        is_last: bool,
+    },
+    Assessed {
+        job: JobId,
+        assessment: Option<Assessment>,
+    },
+    Holding {
+        job: JobId,
+        places: Vec<u32>,
+    },
+    Declined {
+        run: RunId,
+        reason: String,
+    },
     Leaving,
 }
 
@@ -157,8 +182,8 @@ impl From<inner::ToSupplier> for ToSupplier {
 impl From<ToOwner> for inner::ToOwner {
     fn from(message: ToOwner) -> Self {
         match message {
-            ToOwner::Lease { grant, capacity, vitals, seen, runs } => {
-                Self::Lease { grant, capacity: capacity.into(), vitals, seen, runs }
+            ToOwner::Lease { grant, capacity, reported, seen, runs } => {
+                Self::Lease { grant, capacity: capacity.into(), reported, seen, runs }
             }
             ToOwner::Reached { run, phase } => Self::Reached { run, phase },
             ToOwner::Finished { run, ending } => Self::Finished { run, ending: Box::new((*ending).into()) },
@@ -174,8 +199,8 @@ impl From<ToOwner> for inner::ToOwner {
 impl From<inner::ToOwner> for ToOwner {
     fn from(message: inner::ToOwner) -> Self {
         match message {
-            inner::ToOwner::Lease { grant, capacity, vitals, seen, runs } => {
-                Self::Lease { grant, capacity: capacity.into(), vitals, seen, runs }
+            inner::ToOwner::Lease { grant, capacity, reported, seen, runs } => {
+                Self::Lease { grant, capacity: capacity.into(), reported, seen, runs }
             }
             inner::ToOwner::Reached { run, phase } => Self::Reached { run, phase },
             inner::ToOwner::Finished { run, ending } => {

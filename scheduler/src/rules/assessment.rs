@@ -217,7 +217,7 @@ impl Assessment {
     }
 
     /// Cuts what a peer has sent down to what an honest one could send.
-    pub(crate) fn trimmed(self) -> Self {
+    pub(crate) fn clamped(self) -> Self {
         let finite = |number: f64| if number.is_finite() { number } else { 0.0 };
         let shorten = |text: &String| text.chars().take(MAX_TEXT_CHARS).collect();
         let clamp = |scored: &Scored| Scored {

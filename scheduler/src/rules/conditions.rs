@@ -84,7 +84,7 @@ pub(crate) struct Conditions {
 
 impl Conditions {
     /// Whether the node or its site has any rule that bears on tasks.
-    pub(crate) fn is_ruled(&self) -> bool {
+    pub(crate) fn has_rules(&self) -> bool {
         !self.book.rules.is_empty()
             || !self.site_rules.readable.is_empty()
             || !self.site_rules.unreadable.is_empty()

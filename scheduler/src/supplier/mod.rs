@@ -21,7 +21,7 @@ use self::owner_record::OwnerRecord;
 use self::run::Run;
 use self::shares::Shares;
 use crate::context::Context;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Action, Attendance, Decision, Gauges, RunId, Service};
 use crate::ledger::Ledger;
 use crate::message::ToOwner;
@@ -89,13 +89,14 @@ impl Supplier {
 
     /// What this node tells its parent in the site's tree.
     pub(crate) fn summary(&self, cx: &Context) -> Summary {
-        let is_barred = self.conditions.is_ruled() && self.assess_any(cx).decision == Decision::Barred;
+        let is_barred = self.conditions.has_rules() && self.assess_any(cx).decision == Decision::Barred;
         let is_open = self.service == Service::Open && !self.is_disk_full() && !is_barred;
         let free = if is_open { (self.capacity - self.in_use()).cpus } else { 0 };
         let guests = self.owners.values().filter(|owner| owner.is_guest(cx));
-        let host = (self.service == Service::Open).then(|| (cx.own.node, self.vitals()));
+        let host = (self.service == Service::Open).then(|| (cx.own.node, self.reported_indices()));
         Summary::of_node(
-            (self.capacity.cpus, free),
+            self.capacity.cpus,
+            free,
             guests.map(|guest| (guest.peer.site, guest.slots_held())),
             host,
         )
@@ -118,9 +119,9 @@ impl Supplier {
         self.capacity.disk == 0
     }
 
-    fn vitals(&self) -> Vitals {
+    fn reported_indices(&self) -> ReportedIndices {
         let departures_per_second = self.attendance.departures_per_second() as f32;
-        Vitals { performance: self.performance.map(|index| index as f32), departures_per_second }
+        ReportedIndices { performance: self.performance.map(|index| index as f32), departures_per_second }
     }
 
     pub(crate) fn on_machine_measured(&mut self, gauges: Gauges) {
@@ -215,9 +216,9 @@ impl Supplier {
     }
 
     fn send_lease(&mut self, node: NodeId, cx: &mut Context) {
-        let vitals = self.vitals();
+        let reported = self.reported_indices();
         if let Some(owner) = self.owners.get_mut(&node) {
-            owner.send_lease(self.capacity, vitals, cx);
+            owner.send_lease(self.capacity, reported, cx);
         }
     }
 

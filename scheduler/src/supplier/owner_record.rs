@@ -9,7 +9,7 @@ use troc_model::internal::{Instant, Needs};
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
 use crate::context::Context;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Peer, RunId};
 use crate::message::{Grant, Phase, Serial, ToOwner, Want};
 
@@ -153,12 +153,12 @@ impl OwnerRecord {
         self.sent_grant = None;
     }
 
-    pub(super) fn send_lease(&mut self, capacity: Needs, vitals: Vitals, cx: &mut Context) {
+    pub(super) fn send_lease(&mut self, capacity: Needs, reported: ReportedIndices, cx: &mut Context) {
         let running = self.runs.iter().map(|(&id, run)| (id, run.phase(cx.now())));
         let ended = self.ended_runs.iter().map(|(&id, ended)| (id, ended.phase));
         let runs = running.chain(ended).collect();
         self.sent_grant = Some(self.grant);
-        let lease = ToOwner::Lease { grant: self.grant, capacity, vitals, seen: self.last_serial, runs };
+        let lease = ToOwner::Lease { grant: self.grant, capacity, reported, seen: self.last_serial, runs };
         cx.tell_owner(self.peer.node, lease);
     }
 }

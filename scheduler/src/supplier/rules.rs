@@ -130,7 +130,7 @@ impl Supplier {
     }
 
     pub(super) fn has_rules(&self) -> bool {
-        self.jobs_have_rules || self.conditions.is_ruled()
+        self.jobs_have_rules || self.conditions.has_rules()
     }
 
     fn usage(&self, cx: &Context) -> Usage {
@@ -263,7 +263,7 @@ impl Supplier {
         NodeStatus {
             running: self.in_use().cpus,
             unavailable: self.unavailable(asker.is_stranger, cx),
-            vitals: self.vitals(),
+            reported: self.reported_indices(),
         }
     }
 }

@@ -55,9 +55,9 @@ impl Supplier {
             self.give_back(node, run, ledger, cx);
         }
 
-        let vitals = self.vitals();
+        let reported = self.reported_indices();
         for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {
-            owner.send_lease(self.capacity, vitals, cx);
+            owner.send_lease(self.capacity, reported, cx);
         }
     }
 
@@ -85,7 +85,7 @@ impl Supplier {
                 may_queue: slots > 0 && bid.usable > 0 && !do_others_wait,
                 refused: !owner.is_welcome(cx),
                 is_drained: self.service != Service::Open,
-                is_ruled: self.conditions.is_ruled(),
+                is_ruled: self.conditions.has_rules(),
             };
         }
     }

@@ -8,7 +8,7 @@ use troc_model::NodeId;
 use super::state::Child;
 use super::{RoleId, fanout};
 use crate::context::Context;
-use crate::indices::{ASSUMED_TIME, Indices, Vitals};
+use crate::indices::{ASSUMED_TASK_TIME, Indices, ReportedIndices};
 use crate::internal::Settings;
 
 /// The children that one new agent takes over.
@@ -26,7 +26,7 @@ struct Member {
     /// The round trip between the child and its parent.
     round_trip: Duration,
     /// The best node under the child that could host an agent.
-    best_host: Option<(NodeId, Vitals)>,
+    best_host: Option<(NodeId, ReportedIndices)>,
 }
 
 impl Member {
@@ -37,8 +37,8 @@ impl Member {
     }
 
     fn indices(&self, round_trip: Duration) -> Indices {
-        let vitals = self.best_host.map(|(_, vitals)| vitals).unwrap_or_default();
-        Indices { vitals, round_trip: Some(round_trip), ..Indices::default() }
+        let reported = self.best_host.map(|(_, reported)| reported).unwrap_or_default();
+        Indices { reported, round_trip: Some(round_trip), ..Indices::default() }
     }
 
     /// How well this child's best host would serve the children that have no group yet: its performance
@@ -46,10 +46,10 @@ impl Member {
     fn election_index(&self, ungrouped: &[Self], settings: &Settings) -> f64 {
         let others = ungrouped.iter().filter(|other| other.role != self.role);
         let worth_of_others: f64 =
-            others.map(|other| other.indices(self.distance(other)).worth(ASSUMED_TIME, settings)).sum();
+            others.map(|other| other.indices(self.distance(other)).worth(ASSUMED_TASK_TIME, settings)).sum();
         let own = self.indices(self.round_trip);
         // The host's own worth already has those divisors, and its performance to the same power.
-        own.worth(ASSUMED_TIME, settings)
+        own.worth(ASSUMED_TASK_TIME, settings)
             * (1.0 + worth_of_others / own.performance()).powf(settings.performance_weight)
     }
 }
@@ -138,9 +138,10 @@ mod tests {
         // The odd nodes are far away, and all but 3 and 4 leave every ten minutes.
         let child = |number: u8| {
             let departures_per_second = if matches!(number, 3 | 4) { 0.0 } else { 1.0 / 600.0 };
-            let host = (worker(number).node, Vitals { performance: Some(1.0), departures_per_second });
+            let host =
+                (worker(number).node, ReportedIndices { performance: Some(1.0), departures_per_second });
             let round_trip = Some(Duration::from_millis(if number % 2 == 1 { 80 } else { 1 }));
-            let summary = Summary::of_node((1, 1), std::iter::empty(), Some(host));
+            let summary = Summary::of_node(1, 1, std::iter::empty(), Some(host));
             (worker(number), Child { summary, round_trip, heard_at: Instant::ORIGIN, expected: None })
         };
         let mut groups = divide(&(1..=6).map(child).collect(), false, &cx);

@@ -8,12 +8,12 @@ use troc_hostile::golden::Golden;
 use troc_model::{NodeId, SiteId};
 
 use super::message::{JoiningTree, Master, Position, RelayedSearch};
-use super::{RoleId, Seek, Summary, ToTree};
-use crate::indices::Vitals;
+use super::{RoleId, SearchRequest, Summary, ToTree};
+use crate::indices::ReportedIndices;
 use crate::message::Body;
 use crate::wire::tests::check_golden;
 
-const SEARCH: Seek = Seek { round: 70_000, slots: 300, nodes: 64 };
+const SEARCH: SearchRequest = SearchRequest { round: 70_000, slots: 300, nodes: 64 };
 const MASTER: Master = Master { rank: 5, election_index: 260, role: role(6) };
 const POSITION: Position = Position { master: MASTER, depth: 3 };
 
@@ -29,7 +29,10 @@ fn summary() -> Summary {
         slots: 40,
         free: 25,
         guests: vec![(SiteId([12; 32]), 13)],
-        best_host: Some((NodeId([14; 32]), Vitals { performance: Some(1.5), departures_per_second: 0.25 })),
+        best_host: Some((
+            NodeId([14; 32]),
+            ReportedIndices { performance: Some(1.5), departures_per_second: 0.25 },
+        )),
         is_healing: true,
     }
 }
@@ -46,7 +49,7 @@ fn the_messages_of_the_tree_have_the_bytes_of_the_first_release() {
     let children = || vec![(role(9), summary())];
     let tree = JoiningTree { master: MASTER, summary: summary(), children: 4 };
     let messages = [
-        ("search", ToTree::Seek(SEARCH)),
+        ("search", ToTree::Search(SEARCH)),
         ("relayed_search", ToTree::RelayedSearch { to: Some(22), search, hops: 31 }),
         ("report", ToTree::Report { from: 21, to: 22, summary: summary(), round_trip }),
         ("position", ToTree::Position { from: 21, to: 22, position: POSITION, is_reply: true }),

@@ -50,7 +50,7 @@ impl Tree {
         }
     }
 
-    pub(crate) fn on_found(&mut self, peer: Peer, cx: &mut Context) {
+    pub(crate) fn on_member_found(&mut self, peer: Peer, cx: &mut Context) {
         if peer.site == cx.own.site && peer.node != cx.own.node {
             self.known_nodes.add(peer.node, cx);
             for master in self.masters() {
@@ -59,7 +59,7 @@ impl Tree {
         }
     }
 
-    pub(crate) fn on_searched(&mut self) {
+    pub(crate) fn on_lookup_ended(&mut self) {
         self.known_nodes.end_lookup();
     }
 

@@ -29,7 +29,7 @@ pub(crate) struct Position {
 
 /// An owner's search for suppliers, which says how much of a site the owner wants to hear from.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Seek {
+pub(crate) struct SearchRequest {
     /// Tells the owner's searches apart.
     pub(crate) round: u64,
     /// How many slots the owner could use.
@@ -44,7 +44,7 @@ pub(crate) struct RelayedSearch {
     pub(super) owner: NodeId,
     pub(super) owner_site: SiteId,
     pub(super) is_stranger: bool,
-    pub(super) wanted: Seek,
+    pub(super) wanted: SearchRequest,
 }
 
 /// A tree whose master gives way to another.
@@ -61,7 +61,7 @@ pub(crate) struct JoiningTree {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum ToTree {
     /// An owner searches for suppliers. This is the only message that is taken from another site.
-    Seek(Seek),
+    Search(SearchRequest),
     /// A search is on its way down to a role or, if it names no role, up to the master.
     RelayedSearch {
         to: Option<u32>,

@@ -28,7 +28,7 @@ use troc_model::NodeId;
 use troc_model::internal::Instant;
 
 use self::known_nodes::KnownNodes;
-pub(crate) use self::message::{Seek, ToTree};
+pub(crate) use self::message::{SearchRequest, ToTree};
 pub use self::role::{Role, RoleId, unstable_nodes};
 use self::state::RoleState;
 pub(crate) use self::summary::Summary;
@@ -104,13 +104,13 @@ impl Tree {
     }
 
     pub(crate) fn on_message(&mut self, sender: Peer, message: ToTree, ledger: &Ledger, cx: &mut Context) {
-        let is_allowed = sender.site == cx.own.site || matches!(message, ToTree::Seek(_));
+        let is_allowed = sender.site == cx.own.site || matches!(message, ToTree::Search(_));
         if self.roles.is_empty() || !is_allowed {
             return;
         }
         let at_sender = |number| RoleId { node: sender.node, number };
         match message {
-            ToTree::Seek(search) => self.on_search(sender, search, ledger, cx),
+            ToTree::Search(search) => self.on_search(sender, search, ledger, cx),
             ToTree::RelayedSearch { to, search, hops } => self.relay_search(to, search, hops, ledger, cx),
             ToTree::Report { from, to, summary, round_trip } => {
                 self.on_report(at_sender(from), to, summary, round_trip, cx);
@@ -169,7 +169,7 @@ impl Tree {
     }
 
     /// Starts afresh, as the node is of another site now, or has new connections to its site.
-    pub(crate) fn on_moved(&mut self, cx: &mut Context) {
+    pub(crate) fn on_membership_changed(&mut self, cx: &mut Context) {
         let own_summary = std::mem::take(&mut self.own_summary);
         *self = Self { has_stopped: self.has_stopped, ..Self::default() };
         self.on_tick(own_summary, cx);

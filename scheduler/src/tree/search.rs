@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::message::{RelayedSearch, Seek};
+use super::message::{RelayedSearch, SearchRequest};
 use super::{MAX_DEPTH, RoleId, Summary, ToTree, Tree, WORKER, use_hop};
 use crate::context::Context;
 use crate::internal::Peer;
@@ -24,7 +24,13 @@ const MIN_BOOKED_NODES: u32 = 10;
 const MAX_BOOKED_NODES: u32 = 100_000;
 
 impl Tree {
-    pub(super) fn on_search(&mut self, owner: Peer, wanted: Seek, ledger: &Ledger, cx: &mut Context) {
+    pub(super) fn on_search(
+        &mut self,
+        owner: Peer,
+        wanted: SearchRequest,
+        ledger: &Ledger,
+        cx: &mut Context,
+    ) {
         let search = RelayedSearch {
             owner: owner.node,
             owner_site: owner.site,

@@ -7,7 +7,7 @@ use troc_model::{NodeId, SiteId};
 
 use super::{MAX_DEPTH, Tree, WORKER};
 use crate::context::Context;
-use crate::indices::{ASSUMED_TIME, Indices, Vitals};
+use crate::indices::{ASSUMED_TASK_TIME, Indices, ReportedIndices};
 
 /// A summary names only this many guest sites, those with the most slots. The slots of other guests
 /// count as the site's own.
@@ -27,7 +27,7 @@ pub(crate) struct Summary {
     /// The slots that each guest site holds.
     pub(super) guests: Vec<(SiteId, u32)>,
     /// The best node that could host an agent, and hosts none yet.
-    pub(super) best_host: Option<(NodeId, Vitals)>,
+    pub(super) best_host: Option<(NodeId, ReportedIndices)>,
     /// Whether an agent was lost lately, so that nodes may be missing.
     pub(super) is_healing: bool,
 }
@@ -43,9 +43,10 @@ pub(super) struct Shape {
 impl Summary {
     /// The summary of one node. `as_host` describes the node, unless it is going away and can host no agent.
     pub(crate) fn of_node(
-        (slots, free): (u32, u32),
+        slots: u32,
+        free: u32,
         guests: impl Iterator<Item = (SiteId, u32)>,
-        as_host: Option<(NodeId, Vitals)>,
+        as_host: Option<(NodeId, ReportedIndices)>,
     ) -> Self {
         Self {
             nodes: 1,
@@ -63,7 +64,7 @@ impl Summary {
     pub(super) fn clamped(mut self) -> Self {
         self.guests.truncate(MAX_GUESTS);
         self.guests.shrink_to_fit();
-        let best_host = self.best_host.map(|(node, vitals)| (node, vitals.believable()));
+        let best_host = self.best_host.map(|(node, reported)| (node, reported.clamped()));
         Self { height: self.height.min(MAX_DEPTH), best_host, ..self }
     }
 
@@ -78,8 +79,8 @@ impl Summary {
     }
 
     pub(super) fn worth_of_best_host(&self, cx: &Context) -> f64 {
-        let Some((_, vitals)) = self.best_host else { return 0.0 };
-        Indices { vitals, ..Indices::default() }.worth(ASSUMED_TIME, &cx.settings)
+        let Some((_, reported)) = self.best_host else { return 0.0 };
+        Indices { reported, ..Indices::default() }.worth(ASSUMED_TASK_TIME, &cx.settings)
     }
 }
 

@@ -10,14 +10,14 @@ use troc_model::{JobSpec, NodeId, SiteId};
 use super::message::{JoiningTree, Master, Position};
 use super::state::{Child, Parent};
 use super::*;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Event, Message, Sharing, TICK};
 use crate::message::{Body, Serial};
 use crate::world::{NodeSpec, World, ms};
 
 const SITE: SiteId = SiteId([0; 32]);
 
-/// Has a node receive a message that nobody has sent.
+/// Has a node receive a message that nobody has sent. `from` is the supposed sender and its site.
 fn inject(world: &mut World, delay: Duration, from: (NodeId, SiteId), to: NodeId, message: ToTree) {
     let Some(to) = world.index_of(to) else { return };
     let sender = Peer { node: from.0, site: from.1, is_stranger: false, build: Build::CURRENT };
@@ -31,8 +31,8 @@ fn search(world: &mut World, owner_site: SiteId, slots: u32) -> Vec<usize> {
     let owner = NodeId([1; 32]);
     let first = world.shuffled_site_nodes()[0];
     let first = world.peer(first).node;
-    let search = Seek { round: world.rng.u64(..), slots, nodes: 0 };
-    inject(world, Duration::ZERO, (owner, owner_site), first, ToTree::Seek(search));
+    let search = SearchRequest { round: world.rng.u64(..), slots, nodes: 0 };
+    inject(world, Duration::ZERO, (owner, owner_site), first, ToTree::Search(search));
 
     let end = world.now() + TICK;
     let mut offers = Vec::new();
@@ -87,7 +87,7 @@ impl Scrambler {
             slots: self.number(),
             free: self.number(),
             guests: Vec::new(),
-            best_host: self.rng.bool().then(|| (self.role().node, Vitals::default())),
+            best_host: self.rng.bool().then(|| (self.role().node, ReportedIndices::default())),
             is_healing: self.rng.bool(),
         }
     }
@@ -120,7 +120,11 @@ impl Scrambler {
             },
             7 => ToTree::OtherMaster { to, master: position.master, hops },
             8 => ToTree::Welcome { from, to, position, dissolves: flag },
-            9 => ToTree::Seek(Seek { round: self.rng.u64(..), slots: self.number(), nodes: self.number() }),
+            9 => ToTree::Search(SearchRequest {
+                round: self.rng.u64(..),
+                slots: self.number(),
+                nodes: self.number(),
+            }),
             _ => {
                 let tree =
                     JoiningTree { master: position.master, summary: self.summary(), children: self.number() };

@@ -14,13 +14,13 @@ use troc_model::{
 };
 
 use super::*;
-use crate::indices::Vitals;
+use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Author, Decision, Ending, Favours, RunId, Scored, SiteRules};
 use crate::message::{Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, ToSupplier, Want};
 
 const JOB: JobId = JobId([1, 2, 3, 4, 5, 6]);
 const NEEDS: Needs = Needs { cpus: 2, memory: 1 << 30, disk: 1 << 40 };
-const VITALS: Vitals = Vitals { performance: Some(1.5), departures_per_second: 0.25 };
+const REPORTED: ReportedIndices = ReportedIndices { performance: Some(1.5), departures_per_second: 0.25 };
 
 fn run(task: u64) -> RunId {
     RunId::new(JOB, task, 20, Serial { incarnation: 21, count: 22 })
@@ -106,7 +106,7 @@ fn lease(grant: Grant) -> Body {
     ];
     let runs = (1..).map(run).zip(phases).collect();
     let seen = Serial { incarnation: 30, count: 31 };
-    Body::Owner(ToOwner::Lease { grant, capacity: NEEDS, vitals: VITALS, seen, runs })
+    Body::Owner(ToOwner::Lease { grant, capacity: NEEDS, reported: REPORTED, seen, runs })
 }
 
 fn assessed(decision: Decision) -> Body {
@@ -189,7 +189,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
         ("status_request", Body::StatusRequest),
         (
             "status",
-            Body::Status(NodeStatus { running: 2, unavailable: Some("drained".into()), vitals: VITALS }),
+            Body::Status(NodeStatus { running: 2, unavailable: Some("drained".into()), reported: REPORTED }),
         ),
     ]
 }

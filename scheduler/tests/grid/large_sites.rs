@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use troc_model::JobSpec;
 use troc_model::internal::Outcome;
+use troc_scheduler::internal::TreeSettings;
 
 use crate::world::{World, ms};
 
 fn large() -> World {
-    let mut world = World::new(1, &[(0, 1); 200]);
-    world.run_for(ms(5000));
+    let mut world = World::of_one_site(1, 200, TreeSettings::default().fanout);
+    world.latency = ms(1);
+    world.settle_tree(20, "at first");
     world
 }
 

@@ -27,7 +27,7 @@ use self::tasks::Tasks;
 use self::waiting::WaitingTasks;
 pub(super) use self::waiting::{ChoiceTerms, Sources};
 use super::ensure::ensure;
-use crate::indices::ASSUMED_TIME;
+use crate::indices::ASSUMED_TASK_TIME;
 
 /// For a task of this length, it is worth waiting a moment for a better node.
 const LONG_TASK: Duration = Duration::from_secs(60);
@@ -177,7 +177,7 @@ impl Backlog {
     /// How long a task is likely to take: as measured, or else as the job's options suggest.
     pub(crate) fn expected_task_time(&self) -> Option<Duration> {
         let request = &self.job.request;
-        self.times.mean().or(request.time).or(request.checkpoints.then_some(ASSUMED_TIME))
+        self.times.mean().or(request.time).or(request.checkpoints.then_some(ASSUMED_TASK_TIME))
     }
 
     /// Whether the job would rather wait a moment than take the first node that has a slot.

@@ -74,7 +74,7 @@ impl NodeRecords {
 
     pub(crate) fn on_assessed(&mut self, node: NodeId, assessment: Option<Assessment>) {
         let consultation = self.consultations.entry(node).or_default();
-        consultation.assessment = assessment.map(Assessment::trimmed);
+        consultation.assessment = assessment.map(Assessment::clamped);
         consultation.objection =
             consultation.assessment.as_ref().and_then(Assessment::objection).map(Arc::from);
     }
