@@ -1,7 +1,6 @@
 //! What every state machine has at hand: the time, the settings, and a place for its actions.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::time::Duration;
 
 use troc_model::internal::{Capabilities, Instant};
 use troc_model::{NodeId, SiteId};
@@ -14,7 +13,7 @@ use crate::tree::ToTree;
 
 pub(crate) struct Context {
     pub(crate) own: Peer,
-    pub(crate) now: Duration,
+    now: Instant,
     pub(crate) settings: Settings,
     pub(crate) site_rules: SiteRules,
     /// What a node must understand to obey the hard ones among `site_rules`.
@@ -28,7 +27,8 @@ pub(crate) struct Context {
     pub(crate) served: Served,
     pub(crate) rng: fastrand::Rng,
     next: Serial,
-    alarms: BTreeSet<Duration>,
+    /// The times for which the node has been asked to wake the scheduler.
+    alarms: BTreeSet<Instant>,
 }
 
 impl Context {
@@ -40,7 +40,7 @@ impl Context {
             .fold(incarnation, |seed, &byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
         Self {
             own,
-            now: Duration::ZERO,
+            now: Instant::ORIGIN,
             settings,
             site_rules: SiteRules::default(),
             own_site_requires: Capabilities::default(),
@@ -55,7 +55,11 @@ impl Context {
     }
 
     pub(crate) fn now(&self) -> Instant {
-        Instant::at(self.now)
+        self.now
+    }
+
+    pub(crate) fn set_now(&mut self, now: Instant) {
+        self.now = now;
     }
 
     /// What a node of a site must understand before it gets any task, for the site's hard rules to hold.
@@ -71,14 +75,10 @@ impl Context {
         self.actions.push_back(action);
     }
 
-    pub(crate) fn wake_at_instant(&mut self, time: Instant) {
-        self.wake_at(time.reading());
-    }
-
-    pub(crate) fn wake_at(&mut self, time: Duration) {
+    pub(crate) fn wake_at(&mut self, time: Instant) {
         self.alarms.retain(|&alarm| alarm > self.now);
         if self.alarms.insert(time) {
-            self.act(Action::WakeAfter(time.saturating_sub(self.now)));
+            self.act(Action::WakeAfter(time - self.now));
         }
     }
 

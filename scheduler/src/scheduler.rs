@@ -68,7 +68,7 @@ impl Scheduler {
     /// Takes one event.
     pub fn handle(&mut self, now: Instant, event: Event) {
         let Self { context: cx, owner, supplier, ledger, tree, status_requests, .. } = self;
-        cx.now = now.reading();
+        cx.set_now(now);
         match event {
             Event::Tick => self.on_tick(),
             Event::Woken => owner.on_woken(cx),
@@ -177,7 +177,7 @@ impl Scheduler {
                 self.deliver(self.context.own, message);
             }
         }
-        self.context.wake_at(self.context.now + OWN_PAUSE);
+        self.context.wake_at(self.context.now() + OWN_PAUSE);
     }
 
     fn deliver(&mut self, from: Peer, Message { serial, body, .. }: Message) {

@@ -68,10 +68,10 @@ impl Owner {
             backlog.startup_mut().begin_wait(Wait::ExistingRuns, cx.now() + cx.settings.lost_after.0);
         } else if backlog.prefers_better_nodes() {
             backlog.startup_mut().begin_wait(Wait::Assessments, cx.now() + ASSESSMENTS_WAIT);
-            cx.wake_at_instant(cx.now() + ASSESSMENTS_WAIT);
+            cx.wake_at(cx.now() + ASSESSMENTS_WAIT);
         } else if cx.settings.affinity && backlog.job().has_large_inputs() {
             backlog.startup_mut().begin_wait(Wait::CachedInputs, cx.now() + CACHED_INPUTS_WAIT);
-            cx.wake_at_instant(cx.now() + CACHED_INPUTS_WAIT);
+            cx.wake_at(cx.now() + CACHED_INPUTS_WAIT);
         }
         if backlog.startup().wait().is_some() {
             self.starting_jobs.insert(opening.id);

@@ -166,7 +166,7 @@ impl Owner {
             if cx.now() >= may_preempt_at {
                 return Room::Slot;
             }
-            cx.wake_at_instant(may_preempt_at);
+            cx.wake_at(may_preempt_at);
             return Room::Later;
         }
         if self.ranking.len() > 1

@@ -51,7 +51,7 @@ impl Pool {
         for (&number, rental) in
             self.book.rentals.iter_mut().filter(|(_, rental)| rental.stage < Stage::Stopping)
         {
-            // The budget may have been set or lowered since the node was funded, or this node may have been off.
+            // The budget may have been set or lowered since the funding, or the manager may have been off.
             let begun = rental.periods_begun(now);
             if left < 0.0 && rental.funded > begun {
                 left += rental.price * (rental.funded - begun) as f64;

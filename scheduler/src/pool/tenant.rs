@@ -61,7 +61,8 @@ impl Tenant {
         self.answered_at = now;
     }
 
-    /// What the node is to do. Without its manager, it still finishes the tasks of the owners that it hears from.
+    /// What the node is to do. Without its manager, it still finishes the tasks of the owners that
+    /// it hears from.
     pub fn conduct(&self, now: Instant, scheduler: &Scheduler) -> Conduct {
         let Orders::Stay { drain, orphan_after, leave_in } = self.orders else {
             return Conduct::Leave("it has been released");

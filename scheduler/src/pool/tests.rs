@@ -250,7 +250,7 @@ proptest! {
 
 #[test]
 fn each_policy_releases_its_own_node() {
-    // Each node has the seconds that it is into its hour, its tasks, and the seconds of work that they have left.
+    // Each node is given as the seconds of its hour that have passed, its tasks, and their seconds left.
     let nodes = [(1800, 3, 9), (1200, 1, 8), (600, 2, 2), (3600, 3, 9), (3585, 3, 3), (300, 3, 9)];
     for (release, expected) in POLICIES.into_iter().zip([6, 1, 2, 3, 4, 5]) {
         let settings = Settings { price: 1.0, release, ..settings(6) };

@@ -61,7 +61,8 @@ pub struct Scored {
     pub weight: Option<f64>,
     /// How far the rule's constraints hold, from 0 to 1.
     pub score: f64,
-    /// The context that the rule needs and the node cannot observe. If the node cannot read the rule, this says so.
+    /// The context that the rule needs and the node cannot observe. If the node cannot read the rule,
+    /// this says so.
     pub missing: Vec<String>,
     /// Whether the rule is hard, and forbids the tasks.
     pub bars: bool,
