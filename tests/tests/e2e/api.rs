@@ -105,7 +105,7 @@ fn metrics_follow_the_nodes_work_and_a_name_stays_a_label() {
     };
     assert!(has(&supplier, r#"troc_runs_total{outcome="succeeded"} 2"#));
     assert!(has(&supplier, r#"troc_received_bytes_total{protocol="ftp"} 102400"#));
-    assert!(has(&supplier, "troc_undecodable_messages_total 0"));
+    assert!(has(&supplier, "troc_undecodable_messages_total{} 0"));
     assert!(has(&owner, r#"troc_cache_bytes{level="known"} 102400"#));
     wait_until("the favour shows", || has(&owner, r#"troc_favours_received_seconds_total{site="su\"p","#));
     owner.troc("submit --site-only --range 1-7 -- true").ok();
