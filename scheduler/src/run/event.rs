@@ -56,6 +56,7 @@ pub enum Signal {
 /// Something that the node must do for a run. An action that has an [`Event`] for its end goes on in the
 /// background. Any other is complete before the next begins.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is used at once, so a box would only add an allocation")]
 pub enum Action {
     /// Give the scheduler an event.
     Tell(scheduler::Event),

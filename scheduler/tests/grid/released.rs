@@ -21,6 +21,7 @@ enum Program {
 }
 
 /// What a node is given.
+#[expect(clippy::large_enum_variant, reason = "each is used at once, so a box would only add an allocation")]
 enum Input {
     Event(Event),
     Bytes(Vec<u8>),

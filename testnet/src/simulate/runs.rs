@@ -50,6 +50,7 @@ pub(super) struct RunStep {
     change: RunChange,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most changes are of the large variant")]
 pub(super) enum RunChange {
     /// An action of the run's life is complete.
     ActionEnds(Event),
