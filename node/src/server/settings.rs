@@ -8,7 +8,6 @@ use troc_client::internal::api::{self, SettingChanged};
 
 use super::rights::Admin;
 use super::{Answer, Routes, Services, Shared, summary, uninterrupted};
-use crate::blocking::blocking;
 use crate::config::{Config, Override};
 
 pub(super) fn routes() -> Routes {
@@ -26,7 +25,14 @@ async fn set(_: Admin, State(services): Shared, Json(change): Json<api::Override
     uninterrupted(async move {
         let api::Override { key, value } = change;
         let applied = !Config::needs_restart(&key);
-        let change = services.settings.change(Override { key, value }).await?;
+        let store = services.cache.store().clone();
+        let runner = services.runner.clone();
+        // Runs are admitted by the current settings, so the runner must have the new ones first.
+        let prepare = move |config: &Config| {
+            store.set_limits(config.cache.limits());
+            runner.configure(config.sandbox.clone());
+        };
+        let change = services.settings.change(Override { key, value }, prepare).await?;
         apply_to_services(&services, &change.before).await?;
         Ok(SettingChanged { file: services.settings.file().into(), applied })
     })
@@ -43,13 +49,5 @@ async fn apply_to_services(services: &Services, before: &Config) -> Result<()> {
     if config.sensors != before.sensors {
         services.sensors.restart();
     }
-    let store = services.cache.store().clone();
-    let runner = services.runner.clone();
-    blocking(move || {
-        store.set_limits(config.cache.limits());
-        runner.configure(config.sandbox.clone());
-        Ok(())
-    })
-    .await?;
     services.rules.apply().await
 }

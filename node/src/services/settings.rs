@@ -49,11 +49,22 @@ impl Settings {
     }
 
     /// Writes a setting to the file and makes it current. The caller then has the services apply it.
-    pub(crate) async fn change(&self, change: Override) -> Result<ChangeInProgress> {
+    /// `prepare` gets the new settings before they become current, and may block.
+    pub(crate) async fn change(
+        &self,
+        change: Override,
+        prepare: impl FnOnce(&Config) + Send + 'static,
+    ) -> Result<ChangeInProgress> {
         let mut source = self.0.source.clone().lock_owned().await;
-        let (written, source) = blocking(move || Ok((source.set(&change)?, source))).await?;
         let before = self.current();
-        *self.0.current.write() = before.updated(written).into();
+        let running = before.clone();
+        let (after, source) = blocking(move || {
+            let after = running.updated(source.set(&change)?);
+            prepare(&after);
+            Ok((after, source))
+        })
+        .await?;
+        *self.0.current.write() = after.into();
         Ok(ChangeInProgress { before, _source: source })
     }
 }

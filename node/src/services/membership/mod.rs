@@ -29,6 +29,8 @@ use crate::membership::Membership;
 
 const PLACING_TIMEOUT: Duration = Duration::from_secs(2);
 const PLACING_POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// How long a stopping node waits to save its membership. A join may hold the file while its inviter is silent.
+const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Grids {
@@ -82,7 +84,9 @@ impl Grids {
 
     /// Saves the membership and closes every connection, as the node stops.
     pub(crate) async fn disconnect(&self) {
-        if let Err(error) = self.file.lock().await.save(self.swarm.membership()).await {
+        if let Ok(file) = tokio::time::timeout(LAST_SAVE_TIMEOUT, self.file.lock()).await
+            && let Err(error) = file.save(self.swarm.membership()).await
+        {
             tracing::debug!("{error:#}");
         }
         self.swarm.discovery().stop().await;

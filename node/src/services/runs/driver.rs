@@ -52,6 +52,8 @@ pub(super) struct Driver {
     checkpoint_copy: Option<SavedCopy>,
     collected_blobs: Option<Hold>,
     offers: Vec<Offer>,
+    /// Dropping an offer may remove files. That is left to the next offer's thread, so the task resumes first.
+    withdrawn_offers: Vec<Offer>,
 }
 
 impl Driver {
@@ -70,6 +72,7 @@ impl Driver {
             checkpoint_copy: None,
             collected_blobs: None,
             offers: Vec::new(),
+            withdrawn_offers: Vec::new(),
         }
     }
 
@@ -106,7 +109,7 @@ impl Driver {
             Action::SignalProcess(signal) => self.signal_process(signal),
             Action::KillProcess => self.kill.cancel(),
             Action::CopyCheckpoint => self.copy_checkpoint(),
-            Action::WithdrawCheckpoints => drop_on_blocking_thread(std::mem::take(&mut self.offers)).await,
+            Action::WithdrawCheckpoints => self.withdrawn_offers.append(&mut self.offers),
             Action::OfferCheckpoint => self.offer_checkpoint(),
             Action::CollectResult => self.collect_result(),
             Action::OfferResult(outcome) => self.offer_result(outcome).await,
@@ -256,7 +259,9 @@ impl Driver {
         let copy = self.checkpoint_copy.take();
         let owner = self.owner.node;
         let id = self.id;
+        let withdrawn = std::mem::take(&mut self.withdrawn_offers);
         let offered = blocking(move || {
+            drop(withdrawn);
             let offer = |copy: SavedCopy| {
                 offers::offer_checkpoint(&context.store, &context.transfers, &copy, owner, id)
             };
