@@ -1,16 +1,19 @@
-//! The client crate against real nodes, with no command line in between.
+//! The client crate against real nodes, and the command line against the answers of other versions.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use serde_json::Value;
 use troc_client::internal::api::{Order, State};
 use troc_client::internal::{
     Client, CollectEvent, CollectOptions, Error, IfExists, PreparedJob, SocketTransport, SubmitEvent,
 };
 use troc_model::{Digest, Group, JobSpec, Plan, Text};
 
-use crate::harness::{Bench, Node};
+use crate::harness::{Bench, Node, wait_until};
 
 fn connect(node: &Node) -> Client {
     Client::new(SocketTransport::connect(&node.home.join("run/api.sock")).unwrap())
@@ -112,4 +115,56 @@ fn a_client_reads_the_routes_that_no_command_uses() {
     client.download_metrics(&mut metrics).unwrap();
     assert!(metrics.ends_with(b"# EOF\n"));
     assert!(client.openapi().unwrap()["paths"]["/v1/jobs"]["post"].is_object());
+}
+
+/// Runs a command against a socket that gives this answer to one request, and gives what the command printed.
+fn print_answer(bench: &Bench, command: &str, answer: &Value) -> String {
+    let stand_in = bench.node("stand-in");
+    fs::create_dir_all(stand_in.home.join("run")).unwrap();
+    let socket = stand_in.home.join("run/api.sock");
+    let listener = UnixListener::bind(&socket).unwrap();
+    let body = answer.to_string();
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        let end_of_head = BufReader::new(&stream).lines().map(Result::unwrap).find(String::is_empty);
+        assert!(end_of_head.is_some());
+        write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+    });
+    let printed = stand_in.troc(command).ok();
+    server.join().unwrap();
+    fs::remove_file(socket).unwrap();
+    printed
+}
+
+#[test]
+fn peers_have_a_version_unless_the_node_is_too_old_to_know_it() {
+    let version_cell = |table: String| {
+        let (header, row) = table.split_once('\n').unwrap();
+        row[header.find("VERSION").unwrap()..].split(' ').next().unwrap().to_string()
+    };
+    let bench = Bench::new();
+    let (owner, _supplier) = bench.pair("", "");
+    wait_until("the nodes have met", || owner.column("peers", "name") == ["supplier"]);
+    assert_eq!(version_cell(owner.troc("peers").ok()), env!("CARGO_PKG_VERSION"));
+
+    let mut peers = owner.json("peers");
+    peers[0].as_object_mut().unwrap().remove("version").unwrap();
+    assert_eq!(version_cell(print_answer(&bench, "peers", &peers)), "-");
+}
+
+#[test]
+fn the_status_has_a_line_on_undecodable_messages_only_if_there_are_any() {
+    let bench = Bench::new();
+    let node = bench.founder("node", "");
+    assert!(!node.troc("node status").ok().contains("undecodable"));
+
+    let mut status = node.status();
+    status["undecodable_messages"] = 3.into();
+    let text = print_answer(&bench, "node status", &status);
+    assert!(
+        text.lines().any(|line| line.starts_with("undecodable:") && line.contains("3 messages")),
+        "{text}"
+    );
+    status.as_object_mut().unwrap().remove("undecodable_messages");
+    assert!(!print_answer(&bench, "node status", &status).contains("undecodable"));
 }
