@@ -16,7 +16,8 @@ use crate::failure::{Failure, refuse, refused, unreachable};
 const VERSION: u32 = 1;
 /// The folders that only the node's user can enter. The node deletes unknown files in `cache` and `work`.
 const PRIVATE_FOLDERS: [&str; 4] = ["cache", "work", "state", "run"];
-/// A node that was just killed, or a command that waits for a node to stop, releases the lock within this time.
+/// A node that was just killed, or a command that waits for a node to stop,
+/// releases the lock within this time.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 const PEERS_FILE: &str = "peers.json";

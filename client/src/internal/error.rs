@@ -80,7 +80,8 @@ impl Error {
         Self::Unreachable("the node has stopped; its jobs go on when it starts again".into())
     }
 
-    /// Adds what could not be done, such as "cannot write a.txt", to its cause. An interruption stays one.
+    /// Adds what could not be done, such as "cannot write a.txt", to its cause. An interruption is passed
+    /// on unchanged.
     pub(super) fn not_written(what: impl Display, cause: io::Error) -> Self {
         match Self::from(cause) {
             Self::Interrupted => Self::Interrupted,

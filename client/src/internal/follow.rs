@@ -9,7 +9,7 @@ use super::{Client, Error, Result};
 
 impl Client {
     /// Waits until a job has ended, and gives its last status. Until then, `on_status` is given the job's
-    /// status every moment, and can end the wait with an error.
+    /// status about four times a second, and can end the wait with an error.
     pub fn wait_for_end<E: From<Error>>(
         &self,
         job: impl Display,

@@ -59,7 +59,8 @@ impl<'a, S: Source> OutputWriter<'a, S> {
         self.first_shared_path.as_deref()
     }
 
-    /// Writes what a task returned. `outputs` says where each output goes, and `tree` is from the task's report.
+    /// Writes what a task returned. `outputs` says where each output goes,
+    /// and `tree` is from the task's report.
     pub(super) fn write_outputs(
         &mut self,
         task: TaskNumber,

@@ -1,4 +1,4 @@
-//! Writing a results folder, and reading one that an earlier command left.
+//! Writing a results folder, and reading one that an earlier command left. Its *sheet* is `tasks.csv`.
 //!
 //! A task's row is added to `tasks.csv` only once the task's files are written. So if a command is cut off,
 //! a later command can tell which tasks are finished.
@@ -118,7 +118,8 @@ fn is_named_like_a_result(path: &Path) -> bool {
     name == sheet::FILE_NAME || stem.parse::<TaskNumber>().is_ok()
 }
 
-/// A results folder that is being written. Rows are appended to its sheet as tasks end, and sorted at the end.
+/// A results folder that is being written. Rows are appended to its sheet as tasks end,
+/// and sorted at the end.
 pub(super) struct ResultsFolder<'a> {
     path: &'a Path,
     plan: &'a Plan,
@@ -147,7 +148,8 @@ impl<'a> ResultsFolder<'a> {
         self.path
     }
 
-    /// Writes a task's logs with the sheet's mode, and removes a log that only an earlier run had.
+    /// Writes a task's logs, with the same permissions as `tasks.csv`, and removes a log that only an
+    /// earlier run had.
     pub(super) fn write_logs(
         &self,
         writer: &mut OutputWriter<BlobSource>,

@@ -1,7 +1,7 @@
 //! The layout of a results folder, and the rows of its sheet.
 //!
-//! Task N has its outputs under `N/`, its stdout in `N.out`, and its stderr in `N.err`. The sheet, `tasks.csv`,
-//! has a row for each task, and is safe to open in a spreadsheet.
+//! Task N has its outputs under `N/`, its stdout in `N.out`, and its stderr in `N.err`. The sheet,
+//! `tasks.csv`, has a row for each task, and is safe to open in a spreadsheet.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,8 @@ pub(super) fn stdout_file(task: TaskNumber) -> PathBuf {
     format!("{task}.out").into()
 }
 
-/// The names of a task's two log files, each with its content. An empty stderr has no content, and gets no file.
+/// The names of a task's two log files, each with its content. An empty stderr has no content,
+/// and gets no file.
 pub fn log_files(task: TaskNumber, report: &Report) -> [(PathBuf, Option<&Content>); 2] {
     let stderr = Some(&report.stderr).filter(|log| log.size() > 0);
     [(stdout_file(task), Some(&report.stdout)), (format!("{task}.err").into(), stderr)]

@@ -213,8 +213,9 @@ fn get_to_path(context: &Context, digest: Digest, output: &Path, overwrite: bool
     Ok(())
 }
 
-/// Writes a file as it arrives, and gives whether it is whole and matches its digest. A broken download or a
-/// failing disk is not an error here, because the caller then copies from the cache and meets the cause there.
+/// Writes a file as it arrives, and gives whether it is whole and matches its digest. A broken download or
+/// a failing disk is not an error here, because the caller then copies from the cache and meets the cause
+/// there.
 fn try_to_stream(client: &Client, digest: Digest, path: &Path) -> Result<bool> {
     match client.download_data(digest, &mut File::create_new(path)?) {
         Ok(()) => Ok(true),

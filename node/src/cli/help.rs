@@ -91,7 +91,8 @@ pub(super) fn command() -> Command {
     command.mut_subcommands(|command| with_examples(command, ""))
 }
 
-/// Adds examples to a command and its subcommands. `parents` has the commands above it, each followed by a space.
+/// Adds examples to a command and its subcommands. `parents` has the commands above it,
+/// each followed by a space.
 fn with_examples(command: Command, parents: &str) -> Command {
     let path = format!("{parents}{} ", command.get_name());
     let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&path));

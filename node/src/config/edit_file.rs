@@ -56,7 +56,8 @@ fn write_free_form(document: &mut DocumentMut, change: &Override) -> Result<()> 
     Ok(())
 }
 
-/// Returns a key in the letter case in which the table has it. A key that the table lacks is returned as it is.
+/// Returns a key in the letter case in which the table has it.
+/// A key that the table lacks is returned as it is.
 fn key_as_written(table: &dyn TableLike, key: &str) -> String {
     let mut written_keys = table.iter().map(|(written, _)| written);
     written_keys.find(|written| written.eq_ignore_ascii_case(key)).unwrap_or(key).into()

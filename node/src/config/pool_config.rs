@@ -9,7 +9,8 @@ use super::Override;
 const DEFAULT_DRAIN_TIME: Span = Span::secs(300);
 /// Slurm can warn a job at most 65,535 s before its time limit.
 const MAX_DRAIN_TIME: Span = Span::secs(18 * 3600);
-/// With one of these options, a node would not be a single job that runs troc's script and that `squeue` lists.
+/// With one of these options, a node would not be a single job that runs troc's script and that `squeue`
+/// lists.
 const FORBIDDEN_SBATCH_OPTIONS: [&str; 7] = ["--array", "-a", "--clusters", "-M", "--wrap", "--wait", "-W"];
 
 /// Checks that a node would start with the given overrides.

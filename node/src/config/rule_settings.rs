@@ -104,7 +104,8 @@ impl RuleSettings {
             config.sensors.insert(name, sensor);
         }
         config.properties = self.properties;
-        // A site's rule may use any name, because the site's other nodes may have sensors that this one lacks.
+        // A site's rule may use any name, because the site's other nodes may have sensors that this one
+        // lacks.
         config.site_rules = check_rules(self.site_rules, |rule| rule.parse(ANY_NAME))?;
         config.rules = check_rules(self.rules, |rule| rule.parse(&|name| kind_of_name(config, name)))?;
         Ok(())

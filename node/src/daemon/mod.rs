@@ -58,7 +58,8 @@ struct Launch {
     watchdog: Watchdog,
 }
 
-/// Runs a node until it is told to stop, or until it loses a service. `ready` is called once the API answers.
+/// Runs a node until it is told to stop, or until one of its services fails.
+/// `ready` is called once the API answers.
 pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<()> {
     let Options { mode, source, join } = options;
     let config = source.load()?;
@@ -103,8 +104,8 @@ async fn start_and_serve(launch: Launch, ready: impl FnOnce()) -> Result<()> {
     tokio::select! {
         () = serve_and_stop(&node, &mut signals) => Ok(()),
         failure = watchdog.until_failed() => {
-            // Nothing is handed over, as the lost service may be needed for that. The journal has all that
-            // was acknowledged, so the next start goes on as after a loss of power.
+            // No task is handed back, because that may need the service that failed. The journal has all
+            // that was acknowledged, so the next start goes on as after a loss of power.
             tracing::error!("{failure}");
             remove_sockets(&node);
             Err(failure)
@@ -118,7 +119,7 @@ async fn serve_and_stop(node: &StartedNode, signals: &mut StopSignals) {
         () = signals.next() => services.shutdown.request(),
         () = services.shutdown.until_requested() => {}
     }
-    // A further signal does not wait for the tasks to be handed over.
+    // A second signal stops the node without waiting until its tasks are handed back.
     tokio::select! {
         biased;
         _ = draining::change_service(&services.scheduler, &services.settings, Service::Leaving) => {}

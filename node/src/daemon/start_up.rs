@@ -34,7 +34,7 @@ const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct StartedNode {
     pub(super) services: Arc<Services>,
-    /// A node without slots has no use for indices.
+    /// Measures the node's performance and mobility. A node without slots does not measure them.
     pub(super) indices: Option<Indices>,
 }
 
@@ -61,7 +61,8 @@ fn inbox() -> (Inbox, InboxQueues) {
 }
 
 pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
-    // A provider may send this signal to a rented node that is still joining.
+    // A provider warns a rented node of its end with this signal. It is caught from the start, because it
+    // would otherwise kill a node that is still joining.
     let end_warning = signal(SignalKind::user_defined1())?;
     let (inbox, queues) = inbox();
     let resources = open_resources(&launch, inbox).await?;
@@ -139,7 +140,7 @@ async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
     let transfers =
         DataManager::new(store.clone(), network, config.transfer.clone(), launch.data_runtime.clone())?;
     transfers.listen(ports).await?;
-    // A node that cannot listen stays out of the grid that it was to join.
+    // The new membership is saved only now, so a node that cannot listen has not joined.
     if let Some(joined) = joined {
         joined.save(home, home_lock)?;
     }
@@ -176,7 +177,7 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
     }
 }
 
-/// No command could reach or stop a node whose socket has gone.
+/// Stops the node if its socket is removed, because no command could then reach it or stop it.
 async fn stop_without_socket(home: Home, shutdown: Shutdown) {
     loop {
         tokio::time::sleep(SOCKET_CHECK_INTERVAL).await;

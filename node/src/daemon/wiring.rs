@@ -45,7 +45,7 @@ pub(super) struct Resources {
 pub(super) struct Wired {
     /// For the API server.
     pub(super) services: Arc<Services>,
-    /// For the scheduler's task, like `mailbox`.
+    /// The scheduler's task takes both this and `mailbox`.
     pub(super) performers: Performers,
     pub(super) mailbox: Mailbox,
     pub(super) indices: Indices,

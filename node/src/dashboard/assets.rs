@@ -1,4 +1,5 @@
-//! The page's files, which are built into the binary. They hold no secret, so they are served without a token.
+//! The page's files, which are built into the binary. They hold no secret,
+//! so they are served without a token.
 
 use axum::extract::Request;
 use axum::http::{Method, header};

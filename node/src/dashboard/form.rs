@@ -63,7 +63,8 @@ impl Form {
         self.shared.iter().filter_map(|path| path.split('/').next()).collect()
     }
 
-    /// Makes and checks the job's description. Call it on a blocking thread, as there may be a million values.
+    /// Makes and checks the job's description. Call it on a blocking thread,
+    /// as there may be a million values.
     pub(super) fn plan(&self) -> Result<Plan, String> {
         if self.shared.len() + self.swept_files().len() > MAX_FILES {
             return Err(format!(

@@ -1,5 +1,5 @@
-//! Who gets in, and to what. Other users of the machine can connect, and any web page can make its
-//! browser send requests here.
+//! Decides which requests reach the dashboard, and what each may do. Other users of the machine can
+//! connect, and any web page can make its browser send requests here.
 //!
 //! Where a request comes from gives it no rights. There is no cookie either, because a browser would
 //! send a cookie to every port of the machine.

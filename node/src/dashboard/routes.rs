@@ -43,7 +43,8 @@ pub(super) fn router(dashboard: &Arc<Dashboard>) -> Router {
         .with_state(dashboard.clone())
 }
 
-/// Whether the page's session may use a route. It cannot change settings, invite, ban, stop the node, or read a blob by its digest.
+/// Whether the page's session may use a route. The page cannot change settings, invite, ban, stop the node,
+/// or read a blob by its digest.
 pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
     let parts: Vec<&str> = path.split('/').skip(1).collect();
     matches!(

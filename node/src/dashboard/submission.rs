@@ -12,7 +12,7 @@ use troc_model::{BlobRef, Content, Entry, EntryKind, Input, Stamp, Text, Tree, T
 use super::form::Form;
 use super::refusal::Refusal;
 
-/// A browser tells no modes, so a file gets one of these two. Folders are executable.
+/// A browser does not send a file's mode, so a file gets one of these two. Folders are executable.
 const PLAIN_MODE: u32 = 0o644;
 const EXECUTABLE_MODE: u32 = 0o755;
 
@@ -90,7 +90,7 @@ impl CompletedForm {
     }
 }
 
-/// Makes the tree of a folder. A browser tells nothing of folders, so they get the time of the newest file.
+/// Makes the tree of a folder. A browser sends no times for folders, so they get the time of the newest file.
 fn folder_tree(files: &FolderFiles) -> Result<Tree, TreeError> {
     let modified_ns = files.iter().map(|(_, upload)| upload.stamp().modified_ns).max().unwrap_or_default();
     let folder_stamp = Stamp { mode: EXECUTABLE_MODE, modified_ns };

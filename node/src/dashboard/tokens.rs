@@ -18,7 +18,8 @@ const MAX_TOKENS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Purpose {
-    /// Goes in the address that `troc dashboard` prints. A browser's history keeps addresses, so this works once.
+    /// Goes in the address that `troc dashboard` prints. A browser's history keeps addresses,
+    /// so this works once.
     SignIn,
     /// The page gets this in exchange for a token to sign in.
     Session,

@@ -1,6 +1,7 @@
 //! The ledger's accounts, and the names of the sites in them.
 //!
-//! A node may change its site, so each account is kept under `own_site`, the site whose ledger has it.
+//! A node may change its site, so each account is kept under `own_site`, the site whose ledger has it. The
+//! column for that site is named `book`.
 
 use std::collections::BTreeMap;
 

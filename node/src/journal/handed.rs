@@ -7,7 +7,7 @@ use troc_model::{JobId, NodeId};
 
 use super::{execute, parsed, rows};
 
-/// An older job is still found, by asking the site.
+/// How many handed jobs are recorded. An older job is still found, by asking the site's other nodes.
 const MAX_RECORDED: i64 = 1000;
 
 pub(crate) struct HandedJob {

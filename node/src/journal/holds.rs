@@ -15,7 +15,7 @@ pub(super) enum Purpose {
 }
 
 impl Purpose {
-    /// The value of the column `task`.
+    /// The value of the column `task`: 0 for inputs, N for task N's result, and -N for its checkpoint.
     fn column(self) -> i64 {
         match self {
             Self::Inputs => 0,

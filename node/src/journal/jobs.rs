@@ -28,7 +28,7 @@ pub(crate) struct JobRecord {
     pub(crate) seq: u64,
     pub(crate) name: Option<String>,
     pub(crate) submitter: Submitter,
-    /// The start of the command, for people.
+    /// The start of the first task's command, as lists of jobs show it.
     pub(crate) command: String,
     pub(crate) tasks: u64,
     pub(crate) skipped: u64,
@@ -189,7 +189,7 @@ pub(crate) fn tasks_left(db: &Connection, id: JobId, tasks: u64) -> Result<Range
     Ok(done.gaps(1..tasks + 1))
 }
 
-/// A job that has ended stays as it is.
+/// Records a job as canceled, unless it has ended.
 pub(crate) fn cancel(db: &Connection, id: JobId) -> Result<()> {
     let sql = "UPDATE jobs SET canceled = 1, ended_ms = ? WHERE id = ? AND ended_ms IS NULL";
     execute(db, sql, params![now_ms(), id.to_string()])?;

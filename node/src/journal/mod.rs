@@ -60,7 +60,8 @@ impl Journal {
     }
 }
 
-/// The incarnation is at least the date, so peers see it grow even after an older journal is restored.
+/// Counts one more start of the node. The incarnation is at least the date in milliseconds, so peers see it
+/// grow even after an older journal is restored.
 fn next_incarnation(db: &Connection) -> Result<u64> {
     let sql = "UPDATE starts SET incarnation = max(incarnation + 1, ?) RETURNING incarnation";
     let incarnation: i64 = sql::atomically(db, |db| Ok(db.query_row(sql, [now_ms()], |row| row.get(0))?))?;

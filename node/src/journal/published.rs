@@ -13,7 +13,7 @@ use super::{blob, execute, rows, signed};
 pub(crate) struct Removal {
     /// The blobs that were held for the root.
     pub(crate) released: Vec<BlobRef>,
-    /// Each blob and scope that no other root has.
+    /// Each blob to stop offering, with the scope in which no remaining root offers it.
     pub(crate) no_longer_offered: Vec<(BlobRef, Scope)>,
 }
 
@@ -21,7 +21,7 @@ fn scope_column(scope: Scope) -> Result<String> {
     Ok(serde_json::to_string(&StoredScope::from(scope))?)
 }
 
-/// Gives the blobs that were not yet held for this root and scope.
+/// Records a root with its blobs, and gives the blobs that were not yet held for this root and scope.
 pub(crate) fn insert(
     db: &Connection,
     root: Digest,

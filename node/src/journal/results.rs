@@ -16,7 +16,7 @@ pub(crate) struct AcceptedRun {
     pub(crate) attempt: u32,
     pub(crate) node_name: String,
     pub(crate) node_id: NodeId,
-    /// The nodes that got another result, in words.
+    /// The nodes that `--verify` outvoted, each as "NODE of the site SITE".
     pub(crate) dissenters: Vec<String>,
     pub(crate) report: Report,
 }
@@ -29,7 +29,7 @@ pub(crate) struct ResultRecord {
     pub(crate) run: AcceptedRun,
 }
 
-/// When and where a task ran, without what it left.
+/// When and where a task ran, without its logs and outputs.
 pub(crate) struct TimingRecord {
     pub(crate) seq: u64,
     pub(crate) task: TaskNumber,

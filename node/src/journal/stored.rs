@@ -68,7 +68,8 @@ enum StoredOutcome {
     Unable(String),
 }
 
-/// The column `results.failure`, which adds to the sentence in the report.
+/// The column `results.failure`, which has the kind of a failure.
+/// The failure's message is in `results.report`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredFailure {
     kind: String,

@@ -1,4 +1,5 @@
-//! The thread that runs every query of the journal. The queries that queued up during one commit share the next.
+//! The thread that runs every query of the journal. The queries that queued up during one commit share the
+//! next.
 
 use std::time::{Duration, Instant};
 
@@ -94,7 +95,8 @@ fn run_group(db: &Connection, group: Vec<Query>) {
 fn commit(db: &Connection, group: Vec<Query>, replies: &mut Vec<Reply>) -> Result<()> {
     let transaction = db.unchecked_transaction()?;
     for query in group {
-        // A full disk ends the transaction. The remaining queries must not run outside it, so they are dropped.
+        // A full disk ends the transaction. The remaining queries must not run outside it,
+        // so they are dropped.
         if db.is_autocommit() {
             break;
         }

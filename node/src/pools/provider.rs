@@ -47,8 +47,8 @@ impl Provider {
         format!("{}{number}", self.name_prefix())
     }
 
-    /// Returns the arguments of `troc node` for a rented node, which reads its token from stdin. The node takes
-    /// free ports, because several nodes may share a machine.
+    /// Returns the arguments of `troc node` for a rented node, which reads its token from stdin. The node
+    /// takes free ports, because several nodes may share a machine.
     pub(super) fn node_arguments(&self, name: &str, ip: IpAddr) -> Vec<String> {
         let mut arguments = vec![
             "--join=@/dev/stdin".into(),

@@ -29,8 +29,8 @@ const ENDED_STATES: [&str; 10] = [
 
 /// Writes the job's script, which `sbatch` reads from stdin.
 ///
-/// The shell stays alive beside the node, to pass on Slurm's warning (`SIGUSR1`) and to remove the node's home.
-/// It need not pass on `SIGTERM`, which Slurm sends to every process.
+/// The shell stays alive beside the node, to pass on Slurm's warning (`SIGUSR1`) and to remove the node's
+/// home. It need not pass on `SIGTERM`, which Slurm sends to every process.
 fn batch_script(provider: &Provider, name: &str, token: &str) -> Result<String> {
     let ip: IpAddr = match provider.listen {
         ip if ip.is_loopback() => ip,

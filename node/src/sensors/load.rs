@@ -50,8 +50,8 @@ impl LoadMeter {
         Ok(Self { system, last_sample, recent_loads: VecDeque::new() })
     }
 
-    /// Measures the load since the last sample, and returns the median of the latest measurements. This blocks
-    /// if the last sample is very recent, or too old.
+    /// Measures the load since the last sample, and returns the median of the latest measurements. This
+    /// blocks if the last sample is very recent, or too old.
     pub(super) fn measure(&mut self) -> f64 {
         if self.last_sample.taken_at.elapsed() > MAX_SAMPLE_AGE {
             self.recent_loads.clear();

@@ -34,8 +34,8 @@ impl BuiltIn {
         }
     }
 
-    /// Reads the named sensor, which blocks. Set `is_watched` if the sensor is read regularly. It may then keep
-    /// files open until it is dropped.
+    /// Reads the named sensor, which blocks. Set `is_watched` if the sensor is read regularly. It may then
+    /// keep files open until it is dropped.
     pub(crate) fn read(&mut self, name: &str, is_watched: bool, home: &Home) -> Result<Value> {
         let root = Path::new("/");
         Ok(match name {

@@ -34,11 +34,11 @@ pub(super) async fn download(
     }))
 }
 
-/// This blocks.
+/// Writes the tar file of the results that the job has so far. This blocks.
 fn write_archive(services: &Services, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
     let mut archive =
         Archive { store: services.cache.store(), plan, tar: Builder::new(out), links: Vec::new() };
-    // A tar entry starts with its size, so the sheet waits in a file until it is whole.
+    // A tar entry starts with its size, so `tasks.csv` is written to a temporary file until it is whole.
     let mut rows = BufWriter::new(tempfile::tempfile_in(services.home.root())?);
     rows.write_all(&sheet::encode_row(&sheet::header(plan))?)?;
     let mut query = ResultsQuery { order: Order::Task, ..ResultsQuery::default() };

@@ -20,13 +20,15 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// The client keeps a copy of its own, so the node's copy is dropped from memory in steps of this size.
 const PAGE_OUT_BYTES: u64 = 32 << 20;
 
-/// The last bytes are sent only once all bytes are verified. If they are wrong, the connection breaks.
+/// Fetches a file, and streams it to the client as it arrives. The last chunk is sent only once the whole
+/// file is verified. If the file is wrong, the connection breaks.
 pub(super) async fn download(
     State(services): Shared,
     connection: Connection,
     Path(digest): Path<Digest>,
 ) -> Result<ByteStream, ApiError> {
-    // A blob that is arriving may be for a job, and then not every user may have it.
+    // A blob that is still arriving may belong to another user's job,
+    // so only an administrator may read it early.
     let may_read_early = connection.caller.is_admin;
     let data = services.data.clone();
     let mut obtaining = AbortOnDropHandle::new(tokio::spawn(async move {

@@ -47,7 +47,8 @@ async fn fetch(State(services): Shared, connection: Connection, Json(request): J
     Ok(Json(input))
 }
 
-/// A user who does not administer the node gets only what the data network has given to this connection.
+/// Downloads a blob from the cache. A user who does not administer the node may download only the published
+/// data that this connection has had the node fetch.
 async fn download(
     State(services): Shared,
     connection: Connection,

@@ -23,7 +23,8 @@ pub(super) struct ByteStream {
 }
 
 impl ByteStream {
-    /// The stream has the chunks that are given to the sender. An error in place of a chunk breaks the connection.
+    /// The stream has the chunks that are given to the sender.
+    /// An error in place of a chunk breaks the connection.
     pub(super) fn channel(size: Option<u64>) -> (mpsc::Sender<Result<Bytes>>, Self) {
         let (sender, mut chunks) = mpsc::channel(QUEUED_CHUNKS);
         let body = Body::from_stream(futures::stream::poll_fn(move |context| chunks.poll_recv(context)));
@@ -36,7 +37,8 @@ impl ByteStream {
         let mut writer = ChunkWriter(sender.clone());
         let writing = tokio::task::spawn_blocking(move || write(&mut writer));
         tokio::spawn(async move {
-            // A panic must break the connection too, or the client would take the bytes so far for all.
+            // A panic must break the connection too, or the client would mistake the bytes so far for the
+            // whole answer.
             if let Err(error) = writing.await.unwrap_or_else(|panic| Err(panic.into())) {
                 _ = sender.send(Err(error)).await;
             }

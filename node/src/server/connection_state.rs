@@ -22,7 +22,7 @@ pub(crate) struct ConnectionState {
     pub(super) caller: Caller,
     /// The blobs that the client has uploaded, or has had fetched from an address.
     pub(super) uploaded: Mutex<Vec<Hold>>,
-    /// The blobs that the client has got from the data network.
+    /// The blobs of the published data that the client has had the node fetch.
     pub(super) obtained: Mutex<Vec<Pins>>,
     /// The job that the client last asked about.
     pub(super) last_job: Mutex<Option<JobLocation>>,
@@ -71,7 +71,8 @@ impl ConnectionState {
         .await
     }
 
-    /// Remembers the last plan, so that a long list of values is not read for each task that is asked about.
+    /// Gives a job's plan. The last plan is remembered, so that a long list of values is not read for each
+    /// task that is asked about.
     pub(super) async fn plan(&self, queries: &JobQueries, id: JobId) -> Result<Arc<Plan>> {
         if let Some((_, plan)) = self.last_plan.lock().clone().filter(|(job, _)| *job == id) {
             return Ok(plan);

@@ -1,4 +1,4 @@
-//! The routes for the data network.
+//! The routes of `troc data`, for files and folders that are published without a job.
 
 use aide::axum::routing::{get_with, post_with};
 use axum::Json;

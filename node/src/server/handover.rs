@@ -1,6 +1,6 @@
 //! The routes that hand a job to another node of this site.
 //!
-//! The client stores the inputs on this node first, so the login of an input's address stays on this machine.
+//! The client stores the inputs on this node first, so a login in an input's URL stays on this machine.
 
 use aide::axum::routing::{get_with, post_with};
 use anyhow::{Context, Result};
@@ -66,7 +66,7 @@ async fn find_in_site(swarm: &Swarm, typed: &str) -> Result<Owner> {
     }
 }
 
-/// Passes on all that the client has uploaded or fetched.
+/// Sends the job's future owner all that the client has uploaded or fetched.
 async fn send_uploads(
     State(services): Shared,
     connection: Connection,

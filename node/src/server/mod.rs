@@ -1,7 +1,7 @@
 //! The node's HTTP API. It is served on Unix sockets, and by the dashboard. The other nodes of the site
 //! get a part of it.
 //!
-//! No route takes a path: clients read and write their own files, and send or get the bytes.
+//! No route takes a file's path: clients read and write their own files, and send or get the bytes.
 
 mod archive;
 mod arriving;

@@ -33,7 +33,7 @@ async fn node_status(State(services): Shared, caller: Caller) -> Answer<NodeStat
     let context = services.sensors.read_context().await;
     let mut status = status::gather(&services, context).await?;
     if !caller.is_admin {
-        // An address may be a secret, and may be another user's.
+        // The URL of an input may be a secret, and may be another user's.
         for fetch in &mut status.fetches {
             fetch.url = "an input".into();
         }

@@ -59,7 +59,7 @@ async fn identify_caller_and_job(
     Ok(request)
 }
 
-/// A node that may leave by itself would take the job's results with it.
+/// Refuses to own a job if this node may leave by itself, because the job's results would go with it.
 async fn check_can_own_jobs(State(services): Shared) -> Answer<()> {
     let name = services.swarm.own_name();
     if services.swarm.rental().is_some() {

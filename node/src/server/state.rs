@@ -26,7 +26,7 @@ use crate::services::shutdown::Shutdown;
 use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
-/// A handle on each service that a route needs. It has no behaviour of its own, and no service has it.
+/// A handle on each service that a route needs. It has no behaviour of its own, and no service depends on it.
 pub(crate) struct Services {
     pub(crate) jobs: Jobs,
     pub(crate) job_queries: JobQueries,

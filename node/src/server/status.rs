@@ -28,7 +28,8 @@ impl SupplierState {
     }
 }
 
-/// The caller supplies the context, because reading it runs the sensors.
+/// Gathers the node's status. The caller supplies the sensors' values as `context`, because not every
+/// caller wants the sensors to be read.
 pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> Result<NodeStatus> {
     let Services { swarm, runner, scheduler, .. } = services;
     let capacity = services.capacity.measure().await?;

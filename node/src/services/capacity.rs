@@ -27,7 +27,7 @@ struct Shared {
 
 pub(crate) struct Measurement {
     pub(crate) free_disk_bytes: u64,
-    /// The disk here is what is free beyond `node.min_free_disk`.
+    /// What tasks may use. Its `disk` is the free space beyond `node.min_free_disk`.
     pub(crate) for_tasks: Needs,
 }
 
@@ -58,7 +58,8 @@ impl Capacity {
         })
     }
 
-    /// Measures, and tells the scheduler. The scheduler has this before any event that the caller tells later.
+    /// Measures the capacity, and tells the scheduler. The measurement reaches the scheduler before any
+    /// event that the caller sends afterwards.
     pub(super) async fn report(&self) {
         let mut was_disk_full = self.0.was_disk_full.lock().await;
         let Ok(measurement) = self.measure().await else { return };

@@ -12,8 +12,8 @@ use super::settings::Settings;
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Has the node take tasks or hand them back. Returns once nothing is left to hand over, or once that has
-/// taken too long.
+/// Sets whether the node takes tasks, is drained or is leaving. Returns once nothing is left to hand over,
+/// or once that has taken too long.
 pub(crate) async fn change_service(
     scheduler: &SchedulerHandle,
     settings: &Settings,

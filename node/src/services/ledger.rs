@@ -1,4 +1,4 @@
-//! The site's ledger of favours, between the scheduler and the journal.
+//! Loading, saving and showing the site's ledger of favours. The scheduler keeps the ledger itself.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const MAX_SITE_NAMES: usize = 100_000;
 
 #[derive(Clone)]
 pub(crate) struct Ledger {
-    /// The sites that have sent a message.
+    /// The name of each site from which this node has had a message.
     site_names: Arc<Mutex<HashMap<SiteId, SiteName>>>,
     journal: Journal,
     swarm: Swarm,
@@ -71,7 +71,8 @@ impl Ledger {
         }
     }
 
-    /// The names of these sites that the journal lacks. The caller must record them.
+    /// Gives the names of the given sites, apart from names that the journal has already. The caller must
+    /// record them.
     pub(super) fn take_unrecorded_names(&self, sites: impl Iterator<Item = SiteId>) -> Vec<(SiteId, String)> {
         let mut site_names = self.site_names.lock();
         let mut unrecorded = Vec::new();

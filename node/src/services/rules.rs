@@ -26,9 +26,11 @@ const SITE_RULES_FILE: &str = "site-rules.json";
 #[derive(Serialize, Deserialize)]
 struct SavedSiteRules {
     site: SiteId,
-    /// The site rules that this node's own settings last had. Only a change of them is news to the site.
+    /// The site rules that this node's own settings last had. The node states them to the site again only
+    /// when they change.
     stated: Vec<RuleSpec>,
-    /// The settings file that had those rules. Another file that has no rules does not take them back.
+    /// The settings file that had those rules. Starting the node with another file, which has no site
+    /// rules, does not withdraw them.
     stated_in: PathBuf,
     current: SiteRules,
 }
@@ -98,14 +100,15 @@ impl Rules {
         Ok(())
     }
 
-    /// Makes the site rules of the settings current if they have changed, and gives the current rules.
-    /// This blocks.
+    /// Gives the site's current rules. If the site rules in this node's settings have changed, they first
+    /// become the current rules. This blocks.
     fn state_site_rules(&self, stated: &[RuleSpec]) -> Result<SiteRules> {
         let _changing = self.0.changing_file.lock();
         let mut saved = self.read_file();
         let settings_file = self.0.settings.file();
         if saved.stated != stated && (!stated.is_empty() || saved.stated_in == settings_file) {
-            // The version is at least the date, so that it also beats statements which this node has missed.
+            // The version is at least the date, so that it also exceeds any version that another node has
+            // stated while this node was away.
             let version = saved.current.version.saturating_add(1).max(now_ms() as u64);
             saved.current = SiteRules { version, rules: stated.to_vec() };
             saved.stated = stated.to_vec();
@@ -130,7 +133,7 @@ impl Rules {
         });
     }
 
-    /// A file from another site counts as none.
+    /// Reads the saved rules. A file that was saved while the node was in another site is ignored.
     fn read_file(&self) -> SavedSiteRules {
         let site = self.0.swarm.own_site();
         match self.0.home.state::<SavedSiteRules>(SITE_RULES_FILE) {

@@ -11,7 +11,7 @@ use troc_scheduler::internal::{Event, Portrait, Scheduler, Settings};
 const MAX_QUEUED_COMMANDS: usize = 1024;
 const PEER_STATUS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The way to the one task that owns the scheduler.
+/// A handle on the one task that owns the scheduler.
 ///
 /// That task takes all events and questions from one queue, and it carries out an event's actions before it
 /// takes the next. So the answer to a question reflects every event that was told before. A sender waits
@@ -92,7 +92,8 @@ impl SchedulerHandle {
         self.send(Command::Call(Box::new(move |scheduler| scheduler.configure(settings)))).await;
     }
 
-    /// Asks another member how it is. There is no status if the member does not answer soon.
+    /// Asks another member for its load and its indices.
+    /// There is no status if the member does not answer soon.
     pub(crate) async fn peer_status(&self, node: NodeId) -> Option<Portrait> {
         let (reply, answer) = oneshot::channel();
         self.send(Command::RequestPeerStatus(node, reply)).await;

@@ -126,7 +126,8 @@ impl Swarm {
         members
     }
 
-    /// A node that is not known goes by the start of its id.
+    /// The names of a node and its site. An unknown node is named by the start of its id,
+    /// and has no site's name.
     pub(crate) fn names_of(&self, node: NodeId) -> Names {
         if node == self.own_id() {
             return Names { node: self.own_name().into(), site: self.credentials().site_name().into() };
@@ -141,7 +142,7 @@ impl Swarm {
         self.names_of(node).node
     }
 
-    /// The program that a member runs. A member that has not said is taken to be the first release.
+    /// A member's version and capabilities. A member that has not stated them counts as version 0.1.0.
     pub(crate) fn build_of(&self, node: NodeId) -> Build {
         self.discovery().build_of(node).unwrap_or(Build::FIRST)
     }

@@ -86,7 +86,7 @@ impl Client {
         self.post(&format!("{}/cancel", job_path(job)), &())
     }
 
-    /// Stops a job's tasks, and is not itself ended by an interrupt. It is for cleaning up after one.
+    /// Stops a job's tasks, and is not itself ended by an interrupt. Use this to clean up after an interrupt.
     pub fn cancel_uninterrupted(&self, job: impl Display) -> Result<JobStatus> {
         self.post_uninterrupted(&format!("{}/cancel", job_path(job)), &())
     }

@@ -98,7 +98,7 @@ impl Client {
         self.post("/v1/config", change)
     }
 
-    /// Makes the node serve its dashboard, and gets the caller's way in.
+    /// Makes the node serve its dashboard, and gets the caller's address and token for it.
     pub fn open_dashboard(&self) -> Result<Access> {
         self.post("/v1/dashboard", &())
     }

@@ -1,4 +1,4 @@
-//! Downloading the inputs that a job names by an address.
+//! Downloading the inputs that a job names by a URL.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -48,7 +48,7 @@ impl Fetches {
         blocking(move || fetches.download(&url, stall_timeout, &abandoned)).await
     }
 
-    /// This blocks.
+    /// Downloads a file, and lists it as in progress meanwhile. This blocks.
     fn download(
         &self,
         url: &RemoteUrl,

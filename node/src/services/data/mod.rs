@@ -1,4 +1,4 @@
-//! The data network apart from jobs: publishing files, finding them, and passing them on.
+//! Data without jobs, as in `troc data`: publishing files, finding them, and passing them on.
 
 mod cache;
 mod fetches;
@@ -34,7 +34,7 @@ pub(crate) struct Data {
     changing: Arc<Mutex<()>>,
 }
 
-/// A file that is kept in the cache while a client's way to it is prepared.
+/// A file that is kept in the cache while an FTP address or a torrent is made for it.
 struct ExportableFile {
     blob: BlobRef,
     address: IpAddr,
@@ -98,7 +98,8 @@ impl Data {
         Ok(Published { digest: root.digest, size })
     }
 
-    /// No grid means this site, and an empty name means the node's only grid.
+    /// The scope that `--grid` asks for. `None` means this site,
+    /// and an empty name means the node's only grid.
     fn scope_named(&self, grid: Option<&str>) -> Result<Scope> {
         let Some(name) = grid else { return Ok(Scope::Site) };
         let name = Some(name).filter(|name| !name.is_empty());
@@ -214,7 +215,7 @@ impl Data {
     }
 }
 
-/// This blocks.
+/// Whether a blob is the encoded tree of a folder. This blocks.
 fn is_folder_listing(store: &Store, blob: BlobRef) -> io::Result<bool> {
     let mut start = Vec::new();
     store.open_blob(blob)?.take(Tree::MAGIC.len() as u64).read_to_end(&mut start)?;

@@ -29,7 +29,8 @@ pub(crate) struct Checkpoints {
 }
 
 impl Checkpoints {
-    /// Makes a share for each checkpoint, which has the task's inputs too. This blocks.
+    /// Makes a share for each checkpoint, from which the task's next run fetches both the checkpoint and
+    /// the task's inputs. This blocks.
     pub(super) fn serve(
         &self,
         id: JobId,
@@ -51,7 +52,8 @@ impl Checkpoints {
         Ok(served)
     }
 
-    /// Starts to fetch and record a checkpoint. The scheduler is told how that ends, unless the job is closed.
+    /// Starts to fetch and record a checkpoint. The scheduler is told how that ends,
+    /// unless the job is closed.
     pub(crate) fn store(&self, supplier: NodeId, run: RunId, checkpoint: Checkpoint) {
         if let Some(job) = self.open_jobs.context(run.job) {
             let storing = self.clone().fetch_and_record(supplier, run, checkpoint, job);
@@ -83,7 +85,7 @@ impl Checkpoints {
         Ok(self.transfers.collect(vec![blob], tree, supplier, share_id).await?)
     }
 
-    /// Gives false if the task no longer has a use for the checkpoint.
+    /// Records a checkpoint, and serves it. Gives false if the task has its result or the job has ended.
     async fn record(
         &self,
         run: RunId,
@@ -109,7 +111,7 @@ impl Checkpoints {
             self.journal.call(move |db| Ok((checkpoints::replace(db, job, task, to_record, &blobs)?, blobs)));
         let (Some(released), blobs) = recording.await? else { return Ok(false) };
         hold.persist(&blobs);
-        // The checkpoint before is still served, and so still held. This release therefore deletes no file.
+        // The previous checkpoint is still served, and so still held. This release therefore deletes no file.
         self.store.release(released);
         self.open_jobs.serve_checkpoints(job, served);
         Ok(true)

@@ -17,7 +17,7 @@ impl HandedJobs {
         Self { journal }
     }
 
-    /// The owner has the job already, so a failure here is only logged.
+    /// Records that a job was handed to `owner`. That node has the job already, so a failure is only logged.
     pub(crate) async fn remember(&self, job: &JobStatus, owner: NodeId) {
         let record = HandedJob { id: job.id, name: job.name.clone(), user: job.user.clone(), owner };
         if let Err(error) = self.journal.call(move |db| handed::insert(db, &record)).await {

@@ -95,8 +95,8 @@ impl Jobs {
         Ok(views::job_status(record))
     }
 
-    /// The scheduler may be closing the same job, as when a retry meets the job's end. The job is therefore
-    /// added to the open jobs on the scheduler's own task.
+    /// Gives the scheduler a job. The scheduler may be closing the same job, as when a retry meets the
+    /// job's end. The job is therefore added to the open jobs on the scheduler's own task.
     async fn open(&self, job: PreparedJob) {
         let open_jobs = self.open_jobs.clone();
         self.scheduler.tell_with(move || Event::JobOpened(open_jobs.add(job))).await;
@@ -153,7 +153,8 @@ impl Jobs {
         let _changing = self.changing.lock().await;
         self.journal.call(move |db| jobs::cancel(db, id)).await?;
         self.scheduler.tell(Event::JobCanceled(id)).await;
-        // The job must be closed before the next change, or a retry would take its checkpoints for served.
+        // The job must be closed before the next change. A retry that found it still open would assume that
+        // its checkpoints are being served, and would not serve them again.
         self.scheduler.catch_up().await;
         Ok(())
     }

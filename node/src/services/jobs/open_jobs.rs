@@ -68,7 +68,8 @@ impl OpenJobs {
         }))
     }
 
-    /// Serves a job's inputs and checkpoints, unless the job is open already. Gives what the scheduler needs.
+    /// Serves a job's inputs and checkpoints, unless the job is open already.
+    /// Gives the `Opening` for the scheduler.
     pub(super) fn add(&self, PreparedJob { opening, readers, checkpoints }: PreparedJob) -> Opening {
         match self.0.jobs.lock().entry(opening.id) {
             Entry::Occupied(_) => checkpoints.drop_in_background(),

@@ -82,7 +82,8 @@ pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
     }
 }
 
-/// `troc retry` keeps a job's options, so it does not help a task that has hit one of the job's limits.
+/// Advises on a failure. `troc retry` keeps a job's options, so it does not help a task that has hit one of
+/// the job's limits.
 fn remedy_for(kind: FailureKind) -> &'static str {
     match kind {
         FailureKind::OutOfMemory => "submit it again with a higher --memory",
@@ -149,7 +150,7 @@ pub(super) fn obstacle(obstacle: Obstacle) -> Reason {
     }
 }
 
-/// Says what some nodes, which all have the same status, are to a job.
+/// Says why some nodes do or do not run a job's tasks. The nodes all have the same status.
 pub(super) fn suppliers(names: &str, status: &SupplierStatus, spec: &JobSpec) -> Reason {
     let mut reason = supplier_status(status, spec);
     reason.text = format!("{names}: {}", reason.text);

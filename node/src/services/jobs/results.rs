@@ -90,7 +90,8 @@ impl Results {
         self.open_jobs.announce_results();
     }
 
-    /// While this node's own disk is full, another run of the task would fare no better.
+    /// Waits a moment, and then for as long as this node's own disk is full, because another run's result
+    /// could not be stored either.
     async fn until_worth_retrying(&self) {
         tokio::time::sleep(RETRY_DELAY).await;
         while self.capacity.measure().await.is_ok_and(|measurement| measurement.is_disk_full()) {

@@ -6,7 +6,7 @@ use troc_cache::Hold;
 use troc_model::{NodeId, TaskNumber};
 use troc_transfer::{Share, ShareId};
 
-/// A run may still be fetching the checkpoint before the last.
+/// A task's last two checkpoints are served, because a run may still be fetching the older one.
 const SERVED_PER_TASK: usize = 2;
 
 /// Each task's checkpoints, the oldest first. Dropping a checkpoint may delete files, and so may block.
@@ -54,8 +54,8 @@ impl ServedCheckpoints {
         }
     }
 
-    /// Stops serving at once, and leaves the deleting of files to another thread. A later share with the
-    /// same id would otherwise be ended by a late drop of one of these.
+    /// Stops serving at once, and leaves the deleting of files to another thread. The shares are dropped on
+    /// this thread, because dropping one later could end a newer share that has the same id.
     pub(super) fn drop_in_background(self) {
         let holds: Vec<Hold> = self.0.into_values().flatten().map(|checkpoint| checkpoint.hold).collect();
         if !holds.is_empty() {

@@ -7,7 +7,8 @@ use troc_client::internal::api::{Counts, EndedTask, JobStatus, State, TaskResult
 use crate::journal::jobs::JobRecord;
 use crate::journal::results::{ResultRecord, TimingRecord};
 
-/// The journal does not know which tasks run, so every task without a result counts as queued here.
+/// A job's status from its record alone. The journal does not know which tasks run, so every task without a
+/// result counts as queued here.
 pub(super) fn job_status(job: JobRecord) -> JobStatus {
     let mut tasks =
         Counts { succeeded: job.succeeded, failed: job.failed, skipped: job.skipped, ..Counts::default() };

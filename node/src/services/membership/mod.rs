@@ -99,7 +99,7 @@ impl Grids {
         Ok(Invitation { token: token.map_err(refused)?.to_string() })
     }
 
-    /// Enters or leaves a grid. If the new ports cannot be had, the node stays where it was.
+    /// Enters or leaves a grid. If the node cannot listen on its new ports, its membership stays as it was.
     pub(crate) async fn change(&self, change: GridChange) -> Result<()> {
         let file = self.file.lock().await;
         let old = self.swarm.membership();

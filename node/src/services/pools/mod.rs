@@ -36,8 +36,8 @@ pub(crate) struct Pools(Arc<Shared>);
 
 struct Shared {
     pools: Mutex<BTreeMap<String, ManagedPool>>,
-    /// The date at which the node's clock began. Pools count from it, so that a change of the date bills
-    /// nothing.
+    /// The date at which the node's clock began. Pools add the clock's reading to it, so that setting the
+    /// system's date does not change a bill.
     clock_origin: Duration,
     /// The path of this program. It is found at the start, because an upgrade may replace the file.
     program: PathBuf,
@@ -116,7 +116,8 @@ impl Pools {
         self.0.clock_origin + clock::now().reading()
     }
 
-    /// Reads the pools from the journal. A rented node that reported before this would be told to leave.
+    /// Reads the pools from the journal. Call this before answering rented nodes, because a node of an
+    /// unknown pool is told to leave.
     pub(crate) async fn load(&self) -> Result<()> {
         for PoolRecord { name, config, book } in self.0.journal.call(journal::pools::all).await? {
             self.0.pools.lock().insert(name, ManagedPool::new(self.date(), config, book));

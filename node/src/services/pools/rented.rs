@@ -36,9 +36,10 @@ pub(crate) struct RentedNode {
 }
 
 impl RentedNode {
-    /// Returns once the node has been asked to stop for good.
+    /// Reports to the manager and obeys it. Returns after asking the node to stop for good.
     pub(crate) async fn serve(mut self) {
-        // The tenant reads the scheduler, so the scheduler's task needs it too. The two never use it at once.
+        // The `Tenant` decides what this rented node does. It reads the scheduler, so it is shared with the
+        // scheduler's task. That task and this loop never lock it at the same time.
         let tenant = Arc::new(Mutex::new(Tenant::new(now())));
         let mut link = None;
         loop {
@@ -79,7 +80,8 @@ impl RentedNode {
             .await
     }
 
-    /// The link is kept only if the report is answered, so it is opened anew after any failure.
+    /// Sends a report, and gives the manager's orders. The link is kept only if the report is answered, so
+    /// it is opened anew after any failure.
     async fn send_report(&self, kept_link: &mut Option<SiteLink>, report: Report) -> Result<Orders> {
         let mut link = match kept_link.take() {
             Some(link) => link,

@@ -1,4 +1,4 @@
-//! Carries out the actions of one run's life, and gives it the events that end them.
+//! Carries out the actions of one run's life, and gives the life an event when each action is done.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -37,7 +37,8 @@ enum Done {
     ResultCollected(Box<Ending>, Hold),
 }
 
-/// One run, with all that it holds on this node. Dropping it lets go of that.
+/// One run, with all that it holds on this node. Dropping the driver releases the run's pins,
+/// folder and offers.
 pub(super) struct Driver {
     context: Arc<RunContext>,
     life: Life,
@@ -300,7 +301,7 @@ impl Driver {
     }
 }
 
-/// A task goes on, or is handed back, whether or not its checkpoint could be saved.
+/// Turns a failure to save a checkpoint into a warning. The task goes on, or is handed back, either way.
 fn checkpoint_or_warning<T>(run: RunId, saved: Result<Option<T>>) -> Option<T> {
     saved.unwrap_or_else(|error| {
         tracing::warn!(job = %run.job, task = run.task, "cannot save a checkpoint: {error:#}");
@@ -308,7 +309,7 @@ fn checkpoint_or_warning<T>(run: RunId, saved: Result<Option<T>>) -> Option<T> {
     })
 }
 
-/// For values that remove files as they are dropped.
+/// Drops a value that may remove files, and so may block, as it is dropped.
 async fn drop_on_blocking_thread(value: impl Send + 'static) {
     _ = tokio::task::spawn_blocking(|| drop(value)).await;
 }

@@ -50,7 +50,8 @@ pub(super) fn checkpoint_index(task: &Task) -> usize {
 /// A task's folder. Dropping it removes the folder, and blocks.
 pub(super) struct Folder {
     pub(super) workspace: Workspace,
-    /// The cached files that are mounted in the folder. They must stay as they are until the outputs are read.
+    /// The cached files that are mounted in the folder. They must stay as they are until the outputs are
+    /// read.
     loans: Vec<Loan>,
 }
 

@@ -1,4 +1,5 @@
-//! The runs on this node, as their supplier: staging their inputs, running them, and offering what they leave.
+//! The runs on this node, as their supplier: staging their inputs, running them, and offering their results
+//! and checkpoints.
 //!
 //! What happens to a run is decided by its [`Life`]. This service only carries that out.
 
@@ -42,11 +43,11 @@ pub(crate) struct RunContext {
     pub(crate) watchdog: Watchdog,
 }
 
-/// The scheduler's task calls these methods, so none of them may block.
+/// The runs that this node supplies. The scheduler's task calls these methods, so none of them may block.
 pub(crate) struct Runs {
     context: Arc<RunContext>,
-    /// The way to each run, by its owner and id. The scheduler sends a run only a few events before it
-    /// needs an answer, so these queues need no bound.
+    /// The queue of events for each run, by the run's owner and id. The scheduler sends a run only a few
+    /// events before it needs an answer, so these queues need no bound.
     mailboxes: Mutex<HashMap<(NodeId, RunId), mpsc::UnboundedSender<run::Event>>>,
 }
 
@@ -55,8 +56,9 @@ impl Runs {
         Self { context: Arc::new(context), mailboxes: Mutex::default() }
     }
 
-    /// Begins a run. If the run is staged or declined at once, this gives the event that
-    /// says so. The scheduler must have that event before any other, so that such tasks start in their order.
+    /// Begins a run. If the run is staged or declined at once, this gives the event that says so. The
+    /// scheduler must have that event before any other, so that tasks which need no fetch start in the
+    /// order in which they were assigned.
     pub(super) fn stage(
         &self,
         owner: Peer,

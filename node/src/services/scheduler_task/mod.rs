@@ -50,7 +50,8 @@ pub(crate) struct Performers {
 struct SchedulerTask {
     scheduler: Scheduler,
     performers: Performers,
-    /// The site whose ledger the scheduler has. It follows the swarm's site by an event.
+    /// The site whose ledger the scheduler has. It changes with `Event::MembershipChanged`, and so may lag
+    /// behind the swarm's site.
     own_site: SiteId,
     is_started: bool,
     wake_ups: FuturesUnordered<Sleep>,
@@ -138,7 +139,8 @@ impl SchedulerTask {
     }
 
     fn handle(&mut self, event: Event) {
-        // A node that changes its site first saves the old site's accounts, so the site changes last.
+        // When the node changes its site, the event's actions save the old site's accounts. So `own_site`
+        // changes only after those actions.
         let site_afterwards = match event {
             Event::MembershipChanged(site) => site,
             _ => self.own_site,

@@ -19,7 +19,7 @@ use crate::services::watchdog::Watchdog;
 
 /// How many bytes of tiny inputs one task's message may carry.
 const MAX_INLINED_BYTES: u64 = 64 << 10;
-/// Further messages to the node are dropped. The scheduler repairs a loss.
+/// How many messages may queue for one node. Any more are dropped, and the scheduler repairs the loss.
 const MAX_QUEUED_PER_NODE: usize = 8192;
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Outbox {
         }
     }
 
-    /// This blocks.
+    /// Sends a node's queued messages in order, until its queue is empty. This blocks.
     fn send_queued(&self, node: NodeId) {
         while let Some(mut message) = self.pop_or_remove_queue(node) {
             if let Some((_, task)) = message.task_mut() {
@@ -82,7 +82,8 @@ fn has_tiny_input(task: &Task) -> bool {
     task.shipped().any(|input| matches!(input.content(), Content::Blob(blob) if blob.size <= INLINE_BYTES))
 }
 
-/// An input that cannot be read, or that is damaged, stays a blob. This blocks.
+/// Puts the bytes of a task's tiny inputs into the task. An input that cannot be read, or that is damaged,
+/// stays a blob. This blocks.
 fn inline_tiny_inputs(store: &Store, task: &mut Task) {
     let mut room = MAX_INLINED_BYTES;
     let checkpoint = task.checkpoint.as_mut().and_then(|checkpointing| checkpointing.from.as_mut());

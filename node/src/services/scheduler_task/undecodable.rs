@@ -14,7 +14,7 @@ use crate::services::clock::now;
 
 /// The least time between two warnings about one peer.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-/// The most peers that are warned of within that time.
+/// The most peers that are warned of within one `WARNING_INTERVAL`.
 const MAX_WARNED_PEERS: usize = 16;
 
 pub(super) struct UndecodableMessages {

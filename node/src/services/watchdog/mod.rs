@@ -1,4 +1,4 @@
-//! Starts the node's tasks, and notices when one that the node cannot do without is lost.
+//! Starts the node's async tasks, and notices when a task that the node needs panics or ends.
 
 #[cfg(test)]
 mod tests;
@@ -14,8 +14,8 @@ use tokio_util::task::TaskTracker;
 
 type Panic = Box<dyn Any + Send>;
 
-/// A node that has lost a service would answer its API and do nothing. So whoever runs the node awaits
-/// [`until_failed`](Self::until_failed), and exits with that error.
+/// Records the first failure of a service. Without that service, a node would answer its API and do
+/// nothing. So whoever runs the node awaits [`until_failed`](Self::until_failed), and exits with that error.
 #[derive(Clone, Default)]
 pub(crate) struct Watchdog(Arc<Shared>);
 
