@@ -18,7 +18,8 @@ use crate::wire::{self, Neighbour};
 use crate::{Member, channel};
 
 const ANSWER_TIME: Duration = Duration::from_secs(3);
-/// The time given to a node that missed the last census. A node that is back has greeted members anyway.
+/// The time given to a node that missed the last census. It can be short, as a node that comes back greets
+/// members, which clears its miss.
 const ANSWER_TIME_AFTER_MISS: Duration = Duration::from_millis(300);
 const ASKED_AT_ONCE: usize = 64;
 const MAX_NEIGHBOURS: usize = 512;

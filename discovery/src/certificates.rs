@@ -56,7 +56,7 @@ pub(crate) struct NodeChain {
 /// What a rented node's certificate says of that node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rental {
-    /// The node that rents it.
+    /// The node that rents the rented node.
     pub manager: NodeId,
     /// The number that the manager put in the invitation.
     pub ticket: u64,

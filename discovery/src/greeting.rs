@@ -1,7 +1,8 @@
 //! How two nodes prove their site and their grids to each other, and state their builds.
 //!
-//! Both nodes send their tags. The dialer then sends its greeting, and the acceptor answers with its own
-//! only if the dialer has proved its membership. So any other node gets only tags, which mean nothing to it.
+//! Both nodes first send their [`Tags`]: digests that only a node of the same site or grid recognises. The
+//! dialer then sends its greeting, and the acceptor answers with its own only if the dialer has proved its
+//! membership. So any other node gets only tags, which mean nothing to it.
 
 #[cfg(test)]
 mod tests;
@@ -28,7 +29,7 @@ use crate::{Member, ban_enforcement};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
 const BANNED: &str = "this site has banned it, or one that invited it";
-/// Only a node that has run for less than this can still have connections to its earlier process. After
+/// If a peer has run for less than this, this node closes any connection to the peer's earlier process. After
 /// longer, those connections have timed out, and the clocks of the two nodes may have drifted apart.
 const JUST_STARTED: Duration = Duration::from_secs(60);
 

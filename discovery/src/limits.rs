@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use troc_model::units::Size;
 
 const FEWEST_MESSAGES: u32 = 10;
-/// Any use of more than one period's allowance is too much. The cap keeps the arithmetic from overflowing.
+/// One use counts as at most this many full buckets. Any share above 1 overdraws the bucket anyway, and the
+/// cap keeps the arithmetic from overflowing.
 const LARGEST_SHARE: f64 = 2.0;
 
 /// The `[public]` settings, which hold for each stranger's node.

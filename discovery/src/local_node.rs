@@ -78,7 +78,7 @@ impl LocalNode {
         Ok(())
     }
 
-    /// Has the credentials saved, and shown to the members.
+    /// Signals that the credentials must be saved, and shown to the members in a new greeting.
     pub(crate) fn announce_new_credentials(&self) {
         self.needs_saving.notify_one();
         self.needs_to_greet_again.notify_one();

@@ -26,7 +26,8 @@ pub(crate) fn spawn(context: &Arc<Context>, found_nodes: mpsc::Receiver<NodeId>)
     tasks.spawn_loop("greets new peers", greet_found_nodes(context.clone(), found_nodes));
 }
 
-/// Greets the last of the contacts that came with a new grid, and then finds this node's neighbours there.
+/// Greets up to [`CONTACTS_TO_TRY`] of the contacts that came with a new grid, and then finds this node's
+/// neighbours there. The contacts are taken from the end of the list, where the inviter is.
 pub(crate) async fn greet_new_contacts(context: &Arc<Context>, mut contacts: Vec<Contact>) {
     let mut greetings = Vec::new();
     for contact in contacts.split_off(contacts.len().saturating_sub(CONTACTS_TO_TRY)) {

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// A loop that must run for as long as the swarm has panicked or ended.
+/// The panic or the end of a loop that must keep running until the swarm stops.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the network loop that {job} {cause}; restart the node")]
 pub struct LoopFailure {

@@ -17,7 +17,7 @@ use crate::{BlobRef, Checkpointing, Content, Digest, Input, Job, Output, Plan, T
 /// What tasks need, or what a node has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
-    /// Slots.
+    /// The number of slots.
     pub cpus: u32,
     /// Bytes of memory.
     pub memory: u64,
@@ -26,7 +26,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// Whether there is enough of each.
+    /// Whether `room` has at least this many slots, and this much memory and disk.
     pub fn fits(self, room: Self) -> bool {
         internal::Needs::from(self).fits(room.into())
     }
@@ -86,25 +86,25 @@ pub struct Task {
     pub inputs: Vec<(Text, Input)>,
     /// What to bring back.
     pub outputs: Vec<Output>,
-    /// What it takes of its node.
+    /// The slots, memory and disk that the task takes.
     pub needs: Needs,
-    /// How long it may run.
+    /// How long the task may run.
     pub time: Option<Duration>,
-    /// Whether it needs the network.
+    /// Whether a task needs the network.
     pub network: bool,
-    /// What it needs of the node's own files.
+    /// The paths of the node's own files that the task needs.
     pub uses: Vec<Text>,
-    /// How it goes on from an earlier run, if it can.
+    /// How the task saves its state and continues from it, if it can.
     pub checkpoint: Option<Checkpointing>,
 }
 
 impl Task {
-    /// The state that an earlier run has left for it.
+    /// The state that an earlier run has saved for this task.
     pub fn saved_state(&self) -> Option<&Input> {
         Some(&self.checkpoint.as_ref()?.from.as_ref()?.state)
     }
 
-    /// All that must be on its node before it starts.
+    /// The inputs and the saved state, which must be on the node before the task starts.
     pub fn shipped(&self) -> impl Iterator<Item = &Input> {
         self.inputs.iter().map(|(_, input)| input).chain(self.saved_state())
     }
@@ -143,7 +143,7 @@ impl From<internal::Task> for Task {
 }
 
 impl Job {
-    /// Expands one task, which is not skipped.
+    /// Expands one task into its command, inputs and outputs. The task must not be one that the job skips.
     pub fn task(&self, task: TaskNumber) -> Task {
         self.expand_task(task).into()
     }
@@ -154,17 +154,18 @@ impl Job {
 pub struct Request {
     /// The job's name.
     pub name: Option<String>,
-    /// Whether it was submitted on its owner, whose own rules then spare it.
+    /// Whether the job was submitted on the node that owns it. On that node, the rules of the node and of its
+    /// site do not bind such a job.
     pub is_from_here: bool,
-    /// What a task takes.
+    /// The slots, memory and disk that each task takes.
     pub needs: Needs,
-    /// How long the longest may run.
+    /// How long the longest task may run.
     pub time: Option<Duration>,
-    /// Whether it needs the network.
+    /// Whether a task needs the network.
     pub network: bool,
-    /// Whether it can go on from a checkpoint.
+    /// Whether a task can continue from a checkpoint.
     pub checkpoints: bool,
-    /// Further properties.
+    /// The job's labels, which rules read as `job.KEY`.
     pub labels: BTreeMap<String, String>,
     /// The job's requirements.
     pub require: Vec<String>,
@@ -190,7 +191,7 @@ impl Request {
         *self = request.into();
     }
 
-    /// Checks the name and the labels, and gives the job's rules.
+    /// Checks the job's name and labels, and parses its requirements and restrictions into rules.
     pub fn rules(&self) -> Result<Vec<Rule>, String> {
         internal::Request::from(self.clone()).rules()
     }

@@ -143,7 +143,8 @@ fn visit_matches(
         let entry = entry?;
         let place = entry.path().strip_prefix(task_folder).map_err(io::Error::other)?;
         let should_enter = if layout.working_folder.starts_with(place) {
-            // The working folder and its parents have made-up names, which the submitter's folders do not have.
+            // The working folder and its parents have made-up names, which the submitter's
+            // folders do not have.
             false
         } else if place.ancestors().take(entry.depth()).any(|place| glob.matches(place)) {
             visit(place, &entry.metadata()?)

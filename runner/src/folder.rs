@@ -51,7 +51,8 @@ pub(crate) fn descend(
     Ok(path)
 }
 
-/// Creates the folder `relative` in `base`, with its parents, even inside read-only folders. Returns its path.
+/// Creates the folder `relative` in `base`, with its parents, even inside read-only
+/// folders. Returns its path.
 pub(crate) fn create_all(base: &Path, relative: &Path) -> io::Result<PathBuf> {
     descend(base, relative, |path| {
         let created = fs::create_dir(path);

@@ -14,7 +14,8 @@ pub(crate) struct Glob {
 }
 
 impl Glob {
-    /// Compiles an output whose base folder has the place `base`. Returns `None` if the output is a plain path.
+    /// Compiles an output whose base folder has the place `base`. Returns `None` if the
+    /// output is a plain path.
     pub(crate) fn new(output: &Output, base: &Path) -> Result<Option<Self>, String> {
         let Some(matcher) = output.matcher()? else { return Ok(None) };
         let Output::Glob { pattern, .. } = output else { return Ok(None) };

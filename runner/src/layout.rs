@@ -29,7 +29,8 @@ pub(crate) const STANDARD_FOLDERS: [&str; 3] = [RELATIVE_FOLDER, HOME_FOLDER, TM
 
 /// In a root that is not the host's, the entry of `/` at which the task's folder is mounted.
 pub(crate) const TASK_FOLDER_MOUNT: &str = ".troc";
-/// In a root that is not the host's, the entry of `/` with what is visible of the host's `/tmp` and `/dev/shm`.
+/// In a root that is not the host's, the entry of `/` with what is visible of the host's
+/// `/tmp` and `/dev/shm`.
 pub(crate) const HOST_TEMP_MOUNT: &str = ".host";
 
 const MAX_PATH_BYTES: usize = 4095;

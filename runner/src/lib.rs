@@ -8,7 +8,7 @@
 //!
 //! | subject | modules |
 //! | --- | --- |
-//! | what the machine allows, and what a task sees of it | `isolation`, `isolation_probe`, `visible_paths`, `cgroup` |
+//! | isolation, and what a task sees | `isolation`, `isolation_probe`, `visible_paths`, `cgroup` |
 //! | a task's files | `layout`, `place_inputs`, `mounted_inputs`, `collect_outputs`, `checkpoint` |
 //! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle` |
 //! | the supervisor process, and its messages | `supervisor`, `protocol` |

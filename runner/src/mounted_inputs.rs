@@ -28,7 +28,8 @@ pub(crate) struct MountedInput {
 }
 
 impl MountedInput {
-    /// Creates the mount point, which is later moved to `place`. Returns `None` if `source` cannot be mounted.
+    /// Creates the mount point, which is later moved to `place`. Returns `None` if
+    /// `source` cannot be mounted.
     pub(crate) fn new(
         source: &Path,
         mount_point: &Path,

@@ -23,7 +23,8 @@ pub(crate) fn checkpoint_staging_path(task_folder: &Path) -> PathBuf {
     task_folder.join("checkpoint")
 }
 
-/// Moves the staged inputs to their places. Returns the places of those that the task has no reason to change.
+/// Moves the staged inputs to their places. Returns the places of those that the task has
+/// no reason to change.
 pub(crate) fn move_inputs(task_folder: &Path, layout: &Layout) -> Result<Vec<PathBuf>, Outcome> {
     let inputs = layout.inputs.iter().enumerate();
     let mut inputs: Vec<_> = inputs.filter_map(|(index, input)| Some((index, input.as_ref()?))).collect();

@@ -97,7 +97,7 @@ impl Runner {
         is_offered(path)
     }
 
-    /// Builds a sandbox ahead, for a task whose inputs are on their way. This blocks.
+    /// Builds a sandbox in advance, for a task whose inputs are on their way. This blocks.
     pub fn warm(&self, trust: Trust, network: bool) {
         self.host.pool.warm(self.sandbox_spec(&self.state(), trust, network));
     }

@@ -43,7 +43,7 @@ struct Inner {
     /// `None` once the task has been started.
     unstarted: Mutex<Option<UnstartedTask>>,
     cues: mpsc::Sender<CueRequest>,
-    /// The index of the output that starts as a checkpoint, if one does.
+    /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,
     mounted_inputs: Mutex<Vec<MountedInput>>,
     initial_matches: OnceLock<InitialMatches>,
@@ -121,8 +121,8 @@ impl Workspace {
         Ok(true)
     }
 
-    /// Returns the path at which the caller must create the checkpoint that output `index` starts as. The
-    /// checkpoint replaces any input at that output's path.
+    /// Returns the path at which the caller must create the checkpoint that the task resumes from. Before the
+    /// task starts, the checkpoint is moved to the path of output `index`, and replaces any input there.
     pub fn restore_path(&self, index: usize) -> PathBuf {
         let _ = self.0.checkpoint_output.set(index);
         place_inputs::checkpoint_staging_path(&self.0.task_folder)

@@ -16,14 +16,15 @@ pub(crate) struct Context {
     now: Instant,
     pub(crate) settings: Settings,
     pub(crate) site_rules: SiteRules,
-    /// What a node must understand to obey the hard ones among `site_rules`.
+    /// What a node must understand to obey the hard rules of this node's site.
     pub(crate) own_site_requires: Capabilities,
     /// What other nodes have said that their sites' rules require.
     pub(crate) site_requirements: SiteRequirements,
     pub(crate) actions: VecDeque<Action>,
-    /// A node supplies itself by the same messages as it supplies others.
+    /// The messages between this node's own owner and supplier, which are those that two
+    /// nodes would exchange.
     pub(crate) to_self: VecDeque<Message>,
-    /// The tasks that this node has owned.
+    /// Counts of the tasks that this node has owned, for the site's pools.
     pub(crate) served: Served,
     pub(crate) rng: fastrand::Rng,
     next: Serial,

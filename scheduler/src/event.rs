@@ -81,7 +81,8 @@ pub enum RunControl {
     Pause,
     /// Let the processes continue.
     Resume,
-    /// Copy the task's checkpoint, offer it to the owner until the next, and give [`Event::CheckpointSaved`].
+    /// Copy the task's checkpoint, let the owner fetch the copy until there is a newer one, and give
+    /// [`Event::CheckpointSaved`].
     SaveCheckpoint,
     /// Ask the task to end. If the request reaches it, the run ends with [`Event::RunTerminated`].
     Terminate,
@@ -118,16 +119,16 @@ pub struct Verdict {
     pub favours: Vec<(SiteId, u64)>,
 }
 
-/// Whom to look for.
+/// Which members a search looks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
-    /// A few other nodes of this site, at best its masters.
+    /// A few other nodes of this site, preferably its masters.
     Site,
-    /// A node or two of each other site, at best its master.
+    /// A node or two of each other site, preferably its master.
     OtherSites,
 }
 
-/// Something that has happened. Where a node comes before a run, it is the run's owner.
+/// Something that has happened. A `NodeId` in front of a `RunId` is the run's owner.
 #[derive(Debug)]
 pub enum Event {
     /// Another [`TICK`](crate::TICK) has passed. The first comes as the node starts.
@@ -190,7 +191,8 @@ pub enum Event {
     Stopping,
 }
 
-/// Something that the node must do. Where a node comes before a run, it is the run's owner, unless said otherwise.
+/// Something that the node must do. A node in front of a `RunId` is the run's owner, except in
+/// [`Action::StoreCheckpoint`].
 #[derive(Debug)]
 pub enum Action {
     /// Send a message to another node. It may be lost, repeated or late.

@@ -17,7 +17,7 @@ pub struct Explanation {
     pub nodes: Vec<(NodeId, SupplierStatus)>,
     /// The runs of the task, each with its supplier.
     pub runs: Vec<(NodeId, Activity)>,
-    /// The last node that could not stage or launch the task, or else any task of the job, and why.
+    /// A node that could not stage or launch the task, or else some other task of the job, and why.
     pub fault: Option<(NodeId, Outcome)>,
     /// What the rules say of the job, on each node where rules apply.
     pub assessments: Vec<(NodeId, Assessment)>,

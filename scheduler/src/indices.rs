@@ -13,12 +13,12 @@ const AMPLE_MEMORY_BYTES: f64 = (2_u64 << 30) as f64;
 const AMPLE_DISK_BYTES: f64 = (10_u64 << 30) as f64;
 /// The part of a core's speed in a node's performance.
 const SPEED_WEIGHT: f64 = 0.7;
-/// The part of each of free memory, free disk and the battery in a node's performance.
+/// Free memory, free disk and the battery each have this part in a node's performance.
 const RESOURCE_WEIGHT: f64 = 0.1;
 /// The least and the greatest performance that a peer is believed to have.
 const MIN_PERFORMANCE: f32 = 0.01;
 const MAX_PERFORMANCE: f32 = 10.0;
-/// A link costs 1 more for each such time in its round trip.
+/// A link's cost includes its round trip, counted in units of this time.
 const UNIT_ROUND_TRIP: Duration = Duration::from_millis(10);
 /// A link's cost includes the factor by which it is slower than this.
 const UNIT_BYTES_PER_SECOND: f64 = 12.5e6;

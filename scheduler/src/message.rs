@@ -114,7 +114,7 @@ pub(crate) struct NodeStatus {
     pub(crate) reported: ReportedIndices,
 }
 
-/// What an owner could use at one supplier.
+/// The slots that an owner asks of one supplier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Want {
     /// The slots that the owner wants, including those that it uses already.
@@ -142,7 +142,8 @@ pub(crate) struct Grant {
     pub(crate) is_ruled: bool,
 }
 
-/// How far a run is. Each duration is how long the task has run, here and up to the checkpoint it started from.
+/// How far a run is. Each duration is how long the task has run, including the work in the checkpoint that
+/// the run started from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Phase {
     Staging,
@@ -169,11 +170,12 @@ impl Phase {
 pub(crate) enum ToSupplier {
     Demand {
         want: Want,
-        /// How many of the owner's jobs have tasks waiting.
+        /// How many of the owner's jobs could use a slot.
         jobs: u32,
         /// Whether the owner had given the supplier up as lost.
         was_missed: bool,
-        /// The only runs that the owner wants kept. It sends no list until it has heard which runs there are.
+        /// The only runs that the owner wants kept. There is no list until the owner has heard which
+        /// runs the supplier has.
         runs: Option<BTreeSet<RunId>>,
     },
     /// Run this task. A supplier that has no room for it, or whose rules forbid it, sends a lease without it.

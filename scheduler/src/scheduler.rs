@@ -1,4 +1,4 @@
-//! One node's owner, supplier, ledger and place in the tree, behind one door.
+//! One node's scheduler, which hands each event to its owner, supplier, ledger or part of the tree.
 
 use std::time::Duration;
 
@@ -46,7 +46,8 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// `incarnation` must be greater at each start of the node. With the node's id, it is the seed.
+    /// `incarnation` must be greater at each start of the node. Together with the node's id, it seeds the
+    /// scheduler's random choices.
     pub fn new(own: Peer, incarnation: u64, capacity: Needs, settings: Settings) -> Self {
         Self {
             context: Context::new(own, incarnation, settings),
@@ -206,8 +207,9 @@ impl Scheduler {
     fn note_site_requirements(&mut self, from: Peer, message: &Message) {
         let cx = &mut self.context;
         let is_news = cx.site_requirements.note(from, message.site_requires, cx.now());
-        // A released node passes on no rules that it cannot read, so they may not come along the tree.
-        // The sender answers these older rules with its own.
+        // A node of the first release passes on no rules that it cannot read, so the site's newest rules
+        // may never come along the tree. This node sends its own older rules, which the sender answers
+        // with the newer ones.
         if is_news && from.site == cx.own.site && message.site_requires != cx.own_site_requires {
             cx.send(from.node, Body::SiteRules(cx.site_rules.clone()));
         }
@@ -323,12 +325,14 @@ impl Scheduler {
         self.owner.load(&self.context)
     }
 
-    /// The context that rules can read on this node: each name, with its value and quality unless it is missing.
+    /// The context that rules can read on this node: each name, with its value and quality
+    /// unless it is missing.
     pub fn context(&self) -> Vec<(String, Option<(Value, f64)>)> {
         self.supplier.context(&self.context)
     }
 
-    /// What the rules of this node and its site say of any new job. Rules that depend on the job are left out.
+    /// What the rules of this node and its site say of any new job. Rules that depend on
+    /// the job are left out.
     pub fn assessment(&self) -> Assessment {
         self.supplier.assess_any(&self.context)
     }

@@ -1,8 +1,8 @@
 //! What the nodes of a site must understand for its hard rules to hold.
 //!
-//! A node of the first release ignores its site's rules altogether if it cannot read one of them, and
-//! would run tasks that they forbid. So an owner sends it none. An owner knows the rules of its own site.
-//! Of another site it knows only what that site's newer nodes say in each of their messages.
+//! A node of the first release ignores a whole new version of its site's rules if it cannot read one of them,
+//! and would run tasks that they forbid. So an owner sends such a node no task. An owner knows the rules of
+//! its own site. Of another site it knows only what that site's newer nodes say in each of their messages.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -50,7 +50,8 @@ impl SiteRequirements {
     pub(crate) fn note(&mut self, from: Peer, capabilities: Capabilities, now: Instant) -> bool {
         let known = self.0.get(&from.site);
         if capabilities.is_empty() {
-            // Only the node that stated a requirement can withdraw it, as others may not have heard of it.
+            // Only the node that last stated a requirement can withdraw it, as the site's other nodes may not
+            // have heard of it yet.
             if known.is_some_and(|known| known.stated_by == from.node) {
                 self.0.remove(&from.site);
             }

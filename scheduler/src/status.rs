@@ -23,7 +23,8 @@ pub struct Portrait {
     pub running: u32,
     /// Why the node takes no work, if it takes none.
     pub unavailable: Option<String>,
-    /// The node's performance, which is higher for a better machine. There is none until it has been measured.
+    /// The node's performance, which is higher for a better machine. There is none until
+    /// it has been measured.
     pub performance: Option<f64>,
     /// How often the node would leave during a task of an hour.
     pub mobility: f64,

@@ -64,7 +64,8 @@ impl Peer {
         self.is_contact = false;
     }
 
-    /// A failed dial says nothing about a peer that has relays, since its own ports are closed anyway.
+    /// Whether the peer's last dial failed, and it has no relay. A failed dial says nothing about a peer that
+    /// has relays, since its own ports are closed anyway.
     pub(crate) fn seems_dead(&self) -> bool {
         self.last_dial_failed && self.addresses.iter().all(Address::is_direct)
     }

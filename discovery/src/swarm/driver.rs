@@ -27,9 +27,9 @@ const MAX_PROOFS_AWAITED: usize = 1024;
 
 /// Who waits for a Kademlia query.
 enum QueryWaiter {
-    /// Is told when the query has ended.
+    /// A waiter that is told when the query has ended.
     End(oneshot::Sender<()>),
-    /// Is sent each provider that the query finds.
+    /// A waiter that is sent each provider that the query finds.
     Providers(mpsc::Sender<NodeId>),
 }
 

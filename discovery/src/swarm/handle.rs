@@ -15,7 +15,7 @@ use crate::streams::{self, Stream};
 
 const MAX_UNREAD_PROVIDERS: usize = 1024;
 
-/// Is told that a dial has succeeded, or why it has failed.
+/// Carries the result of a dial: success, or why it has failed.
 pub(crate) type DialReply = oneshot::Sender<Result<(), String>>;
 
 pub(crate) enum Command {

@@ -42,7 +42,7 @@ pub(crate) struct MembersOnlyKademlia {
     own_id: PeerId,
     peers: SharedPeerTable,
     listen: IpAddr,
-    /// What each peer has sent that has not yet proved its membership.
+    /// The events of the peers that have not yet proved their membership.
     held_events: HashMap<PeerId, Vec<(ConnectionId, FromHandler)>>,
 }
 

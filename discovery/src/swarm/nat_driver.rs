@@ -30,7 +30,7 @@ const REPLACED_CIRCUIT_TIME: Duration = Duration::from_secs(5);
 
 struct Reservation {
     relay: NodeId,
-    /// Taken and told once the relay has accepted.
+    /// Tells the holder that the relay has accepted. It is `None` afterwards.
     accepted: Option<oneshot::Sender<()>>,
     /// Dropping this tells the holder that the reservation has ended.
     _while_held: oneshot::Sender<Infallible>,
@@ -48,7 +48,7 @@ struct ReplacedCircuit {
 
 pub(super) struct NatDriver {
     peers: SharedPeerTable,
-    /// Is sent each node that mDNS finds. The greeting then decides whether the node is a member.
+    /// Each node that mDNS finds is sent here. The greeting then decides whether the node is a member.
     found_nodes: mpsc::Sender<NodeId>,
     established_at: HashMap<ConnectionId, Instant>,
     opening_circuits: HashMap<ConnectionId, DialReply>,

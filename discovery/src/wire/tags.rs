@@ -10,7 +10,7 @@ use crate::Credentials;
 use crate::certificates::Pass;
 use crate::credentials::MAX_GRIDS;
 
-/// A real tag has this index. A filler is made from the site's secret, with a higher index.
+/// The index that is hashed into a real tag. A filler hashes the site's secret with a higher index.
 const REAL_TAG: usize = 0;
 
 #[derive(Serialize, Deserialize)]

@@ -26,13 +26,14 @@ impl fmt::Display for Version {
 pub enum Capability {
     /// Tasks that save their state and continue from it.
     Checkpoints = 0,
-    /// Tasks that use paths of the node's own.
+    /// Tasks that name paths on their node with `--use`.
     NodePaths = 1,
     /// Jobs that have rules, in the first release's language.
     JobRules = 2,
     /// Messages that are made of [frames](super::frames).
     Frames = 3,
-    /// The node takes up site rules that it cannot read, and runs no task under such a rule if it is hard.
+    /// Site rules that the node cannot read. The node keeps them all the same, and runs no task that a hard
+    /// one among them binds.
     UnreadableSiteRules = 4,
 }
 
@@ -69,8 +70,8 @@ impl Capabilities {
         set
     }
 
-    /// What a node must understand to run the tasks of a job. An option that a released node would
-    /// ignore must add a capability here, when the job uses it.
+    /// What a node must understand to run the tasks of a job. Each job option that an older node would ignore
+    /// needs a capability, which this function must require of the jobs that use the option.
     pub fn required_by(plan: &Plan) -> Self {
         let spec = plan.spec();
         let uses = [
@@ -111,9 +112,9 @@ impl Capabilities {
 /// The program that a node runs, as its greeting describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Build {
-    /// Its version.
+    /// The program's version.
     pub version: Version,
-    /// What it understands.
+    /// What the program understands.
     pub capabilities: Capabilities,
 }
 

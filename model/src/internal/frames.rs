@@ -72,12 +72,13 @@ struct Frame<'a> {
 /// The frames of a message that have not been taken yet.
 pub struct Reader<'a> {
     frames: Vec<Frame<'a>>,
-    /// The lists of all frames share one limit, so that many frames take no more memory than one.
+    /// How much more memory the lists in the decoded values may take. All frames share this limit, so that a
+    /// message of many frames takes no more memory than a message of one.
     list_bytes_left: Cell<usize>,
 }
 
-/// Reads a message. `take_known` takes the frames that it knows, and the optional ones that it leaves
-/// are skipped. If it leaves a required frame, the message is refused.
+/// Reads a message. `take_known` takes the frames that the caller knows. Any optional frame that is left over
+/// is skipped. If a required frame is left over, the message is refused.
 pub fn read<T>(
     message: &[u8],
     take_known: impl FnOnce(&mut Reader) -> Result<T, DecodeError>,

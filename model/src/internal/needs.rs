@@ -1,12 +1,12 @@
 //! Amounts of slots, memory and disk.
 
-/// No node has more slots.
+/// The most slots that a node may have.
 pub const MAX_SLOTS: u32 = 4096;
 
 /// What tasks need, or what a node has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Needs {
-    /// Slots.
+    /// The number of slots.
     pub cpus: u32,
     /// Bytes of memory.
     pub memory: u64,
@@ -15,7 +15,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// Whether there is enough of each.
+    /// Whether `room` has at least this many slots, and this much memory and disk.
     pub fn fits(self, room: Self) -> bool {
         self.cpus <= room.cpus && self.memory <= room.memory && self.disk <= room.disk
     }

@@ -20,7 +20,7 @@ pub enum Outcome {
 /// Why a task failed, other than by its exit status.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    /// What code decides by.
+    /// The kind of failure. Code must decide by this, and never by the message.
     pub kind: FailureKind,
     /// What people read: the cause, with its figures, and a remedy. It is part of the run's
     /// [fingerprint](Report::fingerprint), so nodes that word it differently do not agree on a result.
@@ -48,7 +48,8 @@ pub enum FailureKind {
     Lost,
     /// The sites that ran the task did not agree on its result.
     NoAgreement,
-    /// Any other failure, and every failure whose kind was not told or is not known to this version.
+    /// Any other failure. A failure also has this kind if it comes from the first release, which names no
+    /// kinds, or if only a later version knows its kind.
     Other,
 }
 

@@ -12,17 +12,18 @@ use crate::rules::{JOB_PROPERTIES, MAX_LABELS, Rule, Value, check_name};
 pub struct Request {
     /// The job's name.
     pub name: Option<String>,
-    /// Whether it was submitted on its owner, whose own rules then spare it.
+    /// Whether the job was submitted on the node that owns it. On that node, the rules of the node and of its
+    /// site do not bind such a job.
     pub is_from_here: bool,
-    /// What a task takes.
+    /// The slots, memory and disk that each task takes.
     pub needs: Needs,
     /// How long the longest task may run.
     pub time: Option<Duration>,
-    /// Whether it needs the network.
+    /// Whether a task needs the network.
     pub network: bool,
-    /// Whether it can go on from a checkpoint.
+    /// Whether a task can continue from a checkpoint.
     pub checkpoints: bool,
-    /// Further properties.
+    /// The job's labels, which rules read as `job.KEY`.
     pub labels: BTreeMap<String, String>,
     /// The job's requirements.
     pub require: Vec<String>,
@@ -62,7 +63,7 @@ impl Request {
         self.checkpoints = task.checkpoint.is_some();
     }
 
-    /// Checks the name and the labels, and gives the job's rules.
+    /// Checks the job's name and labels, and parses its requirements and restrictions into rules.
     pub fn rules(&self) -> Result<Vec<Rule>, String> {
         if self.labels.len() > MAX_LABELS {
             return Err(format!("a job may have at most {MAX_LABELS} labels"));

@@ -1,9 +1,11 @@
-//! The supervisor: the process that starts and watches the tasks of one sandbox, and outlives their processes.
+//! The supervisor: the process that starts and watches the tasks of one sandbox, and
+//! outlives their processes.
 //!
-//! A supervisor is the node's program, executed again, with a socket to the node as its standard input. It has
-//! one thread, and none of the node's secrets. It makes the costly parts of the sandbox once (`namespaces`,
-//! `sandbox_root`, `seccomp`). Then it runs one `task` after another, each with its own `task_mounts`,
-//! `landlock_rules` and `privileges`. It ends the task when the node closes the socket, or dies.
+//! A supervisor is the node's program, executed again, with a socket to the node as its standard
+//! input. It has one thread, and none of the node's secrets. It makes the costly parts of the sandbox
+//! once (`namespaces`, `sandbox_root`, `seccomp`). Then it runs one `task` after another, each with
+//! its own `task_mounts`, `landlock_rules` and `privileges`. It ends the task when the node closes
+//! the socket, or dies.
 //!
 //! In a PID namespace the supervisor is the first process, so its exit kills all the others. Without a PID
 //! namespace, the supervisor adopts the task's orphans and kills them itself.

@@ -9,7 +9,8 @@ use crate::isolation::{Confinement, NOBODY};
 use crate::protocol::{Limits, SandboxSpec};
 
 const FILE_SIZE_SLACK_BYTES: u64 = 1 << 20;
-/// A limit of one byte, unlike a limit of zero, also keeps a crash from the host's handler of core dumps.
+/// With a limit of one byte, unlike a limit of zero, the kernel does not even pipe a core dump
+/// to the host's handler.
 const NO_CORE_DUMPS: u64 = 1;
 
 /// Sets the kernel's limits a little above the task's, so that the supervisor sees the task go over its

@@ -113,8 +113,8 @@ fn mount_read_only(host_path: &Path, mount_point: &Path) -> io::Result<()> {
     sys::restrict_mount(mount_point, attributes, true).map_err(io::Error::other)
 }
 
-/// Mounts `/dev/pts`, `/proc` and the task's folder in the new root. Returns the node's home, opened through a
-/// read-only mount that the task's folder then covers.
+/// Mounts `/dev/pts`, `/proc` and the task's folder in the new root. Returns the node's home, opened through
+/// a read-only mount that the task's folder then covers.
 fn mount_own_folders(root: &Path, node_home: &Path, task_folder: &Path) -> io::Result<File> {
     for folder in TEMP_FOLDERS.into_iter().chain(["/dev/pts", "/proc", TASK_FOLDER_MOUNT]) {
         fs::create_dir_all(under(root, folder.as_ref()))?;

@@ -1,8 +1,8 @@
 //! The seccomp filters, which forbid tasks some system calls.
 //!
-//! Installing a filter is slow, so the supervisor does it once, and tasks inherit the filters. The filters must
-//! therefore allow mounts and most namespaces, which the supervisor needs. Those calls take capabilities that a
-//! task does not have, and cannot get without a new user namespace.
+//! Installing a filter is slow, so the supervisor does it once, and tasks inherit the filters. The filters
+//! must therefore allow mounts and most namespaces, which the supervisor needs. Those calls take capabilities
+//! that a task does not have, and cannot get without a new user namespace.
 
 use std::collections::BTreeMap;
 

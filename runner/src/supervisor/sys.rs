@@ -58,8 +58,8 @@ pub(super) fn block_all_signals() {
     }
 }
 
-/// Unblocks every signal but `SIGCHLD`. This is for the first process of a PID namespace, for which the kernel
-/// drops the signals that are neither handled nor blocked. Blocked signals would queue up.
+/// Unblocks every signal but `SIGCHLD`. This is for the first process of a PID namespace, for which the
+/// kernel drops the signals that are neither handled nor blocked. Blocked signals would queue up.
 pub(super) fn block_only_sigchld() {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the set is emptied before it is read.

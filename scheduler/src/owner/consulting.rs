@@ -13,8 +13,8 @@ use crate::internal::{Action, Assessment};
 use crate::message::ToSupplier;
 use crate::workload::InputId;
 
-/// A supplier says by itself when its decision changes. Asking again mends lost messages, and renews
-/// the scores.
+/// How often a supplier is asked again about a job. The supplier reports a changed decision unasked, so this
+/// only mends lost messages and renews the scores.
 const CONSULT_INTERVAL: Duration = Duration::from_secs(2);
 /// How many jobs one supplier is consulted about at once.
 const MAX_CONSULTED_JOBS: usize = 32;

@@ -20,33 +20,33 @@ struct UnreadDemand {
 pub(super) struct KnownSupplier {
     /// The supplier's site and build, as on its latest message.
     pub(super) peer: Peer,
-    /// The grids that it shares with this node. They are unknown until it has offered itself.
+    /// The grids that the supplier shares with this node. They are unknown until it has offered itself.
     pub(super) grids: Option<Vec<GridId>>,
-    /// Its memory and disk count as ample until its first lease.
+    /// What the supplier has for tasks. Until its first lease, its memory and disk count as unlimited.
     pub(super) capacity: Needs,
-    /// The serial of the latest message that it has sent to this owner.
+    /// The serial of the latest message that the supplier has sent to this owner.
     pub(super) last_serial: Option<Serial>,
     pub(super) grant: Grant,
     pub(super) indices: Indices,
     /// When another node's queued run was last recalled for this supplier, until that run comes back.
     pub(super) awaits_recalled_since: Option<Instant>,
-    /// When it was last sent an input that no other supplier had.
+    /// When the supplier was last sent an input that no other supplier had.
     pub(super) last_admitted_at: Option<Instant>,
     last_assigned_at: Option<Instant>,
     /// What the last demand asked for.
     last_want: Option<Want>,
-    /// When the oldest demand was sent after which no lease has come.
+    /// When the first demand since the supplier's last lease was sent, if there has been one.
     unanswered_since: Option<Instant>,
     oldest_unread: Option<UnreadDemand>,
-    /// Whether it was given up as lost, and has yet to read a demand that says so.
+    /// Whether the supplier was given up as lost, and has yet to read a demand that says so.
     was_given_up: bool,
-    /// The runs that it has been given and that have not ended, with what each takes.
+    /// The runs that the supplier has been given and that have not ended, with what each takes.
     runs: BTreeMap<RunId, Needs>,
     /// What all of `runs` take.
     load: Needs,
     /// How many of `runs` each job has. The supplier may read the inputs of these jobs.
     runs_per_job: BTreeMap<JobId, u32>,
-    /// The runs that have ended and whose results it must keep, as the owner is fetching them.
+    /// The runs that have ended and whose results the supplier must keep, as the owner is fetching them.
     delivering: BTreeSet<RunId>,
 }
 
@@ -88,7 +88,7 @@ impl KnownSupplier {
         self.capacity.disk == 0
     }
 
-    /// What this owner's runs there take.
+    /// What this owner's runs take of the supplier.
     pub(super) fn load(&self) -> Needs {
         self.load
     }
@@ -113,7 +113,7 @@ impl KnownSupplier {
             || !self.delivering.is_empty()
     }
 
-    /// The runs there that have not ended, with what each takes.
+    /// The runs at the supplier that have not ended, with what each takes.
     pub(super) fn runs(&self) -> &BTreeMap<RunId, Needs> {
         &self.runs
     }
@@ -122,7 +122,7 @@ impl KnownSupplier {
         self.runs_per_job.get(&job).copied().unwrap_or(0)
     }
 
-    /// The runs whose results the owner is fetching from there.
+    /// The runs whose results the owner is fetching from the supplier.
     pub(super) fn delivering(&self) -> &BTreeSet<RunId> {
         &self.delivering
     }
@@ -138,6 +138,7 @@ impl KnownSupplier {
         }
     }
 
+    /// Forgets a run, and revokes access to its job's inputs if it was the job's last run at the supplier.
     /// Says whether the supplier had the run.
     pub(super) fn remove_run(&mut self, run: RunId, cx: &mut Context) -> bool {
         let Some(needs) = self.runs.remove(&run) else { return false };
@@ -152,7 +153,8 @@ impl KnownSupplier {
         true
     }
 
-    /// Frees the slots of a run that has ended, and keeps its result there. Says whether it had the run.
+    /// Frees the slots of a run that has ended, and notes that the supplier must keep its result. Says
+    /// whether the supplier had the run.
     pub(super) fn begin_delivery(&mut self, run: RunId, cx: &mut Context) -> bool {
         let had_run = self.remove_run(run, cx);
         if had_run {

@@ -149,7 +149,8 @@ impl Owner {
         }
     }
 
-    /// Also sets an alarm if the task must only wait out the delay before it may take a guest's slot.
+    /// What room a supplier has for a job's next task. If the task could take a guest's slot once
+    /// [`PREEMPTION_DELAY`] has passed, this also asks to be woken then.
     fn room_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &mut Context) -> Room {
         let needs = backlog.needs();
         let load_after = supplier.load() + needs;
@@ -189,8 +190,8 @@ impl Owner {
             return 0;
         }
         let by_time = queue_time.div_duration_f64(task_time) * self.relative_worth(backlog, supplier, cx);
-        // Near a job's end, more than a node's share would only have to be taken back. With large inputs,
-        // it is worth waiting for the node that has them.
+        // Near a job's end, tasks that are queued beyond a node's equal share would only be recalled. A job
+        // with large inputs has no such limit, as its tasks do well to wait for the node that has them.
         let sharers = if backlog.job().has_large_inputs() { 1 } else { self.suppliers.count() };
         let share = backlog.ordinary().len() / sharers as u64 + 1;
         (by_time.ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32

@@ -27,7 +27,8 @@ const SHORTEST_PLANNED_TASK: Duration = Duration::from_millis(1);
 /// How good a supplier is for a job. The fields are compared in their order.
 #[derive(PartialEq, PartialOrd)]
 struct Merit {
-    /// Whether the supplier meets the heaviest soft rule, while some node forwards the job's tasks.
+    /// Whether the supplier meets the job's heaviest soft rules. That counts only while some node has decided
+    /// to [forward](Decision::Forward) the job's tasks.
     is_sought_by_rules: bool,
     worth: f64,
 }

@@ -17,7 +17,8 @@ fn could_use_prefetch(backlog: &Backlog) -> bool {
 }
 
 impl Owner {
-    /// Has some of the suppliers that have nothing to run fetch inputs of the first job that can use that.
+    /// Asks some of the suppliers that have nothing to run to fetch inputs. The inputs are those of the first
+    /// job in the ranking that would gain by it.
     pub(super) fn prefetch_on_idle_nodes(&mut self, cx: &mut Context) {
         let Some(backlog) = self.ranked_jobs().find(|backlog| could_use_prefetch(backlog)) else { return };
         let idle = self.suppliers.iter().filter(|supplier| self.may_prefetch(supplier, backlog, cx));

@@ -32,7 +32,7 @@ impl Owner {
             !has_result || change.backlog.spec().max_running.is_some()
         });
         if may_others_start == Some(true) {
-            // The node that has just had the inputs is asked first.
+            // The supplier of this run is filled first, as it still has the task's inputs.
             self.fill(from.node, cx);
             self.offer_work(cx);
         }

@@ -20,7 +20,7 @@ use crate::tree::{SearchRequest, ToTree};
 /// However few tasks wait, about this many nodes of this site are asked, and as many of all other sites
 /// together. Among them may be some that have the inputs, or that are better.
 const LEAST_NODES: u32 = 64;
-/// After a round that found too little, the next asks for this many times more.
+/// After a round that found too few slots, the next asks for this many times more slots and nodes.
 const GROWTH_FACTOR: u32 = 4;
 const LONGEST_ROUND: Duration = Duration::from_secs(2);
 /// After a round that found all that it could, the next waits this long for each known supplier.
@@ -71,7 +71,8 @@ struct Round {
 /// What has come of asking one site in a round.
 #[derive(Default)]
 struct AskedSite {
-    /// Whether any job may run there. Other sites are asked only so that `explain` can say why not.
+    /// Whether any open job may run in the site. If none may, the site is asked only so that `troc explain`
+    /// can say why its nodes are left out.
     is_wanted: bool,
     tries: u8,
     /// How much of the site its master has passed the search on to, once the master has said.
@@ -178,7 +179,8 @@ impl Owner {
         self.ask_site(cx.own, &[], cx);
     }
 
-    /// Asks a site for suppliers through one of its nodes. That node's build says nothing of the others.
+    /// Asks a site for suppliers through one of its nodes. The site is asked even if that node is too old for
+    /// every job, as the site's other nodes may be newer.
     fn ask_site(&mut self, contact: Peer, grids: &[GridId], cx: &mut Context) {
         let Some(round) = &mut self.search.round else { return };
         let site = round.sites.entry(contact.site).or_default();

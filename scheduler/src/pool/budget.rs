@@ -11,7 +11,7 @@ use super::{Pool, Rental, Stage, Step};
 const TOLERANCE: f64 = 1e-9;
 
 impl Pool {
-    /// How long before it begins a billing period is funded.
+    /// How long before its start a billing period is funded.
     fn funding_lead(&self) -> Duration {
         2 * self.settings.time_to_stop() + self.settings.interval.0
     }

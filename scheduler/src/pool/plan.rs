@@ -15,7 +15,8 @@ const MAX_BATCH: usize = 32;
 const FINDING_TIME: Duration = Duration::from_secs(20);
 /// A node is not kept for less paid time than this, as a tick may come that late.
 const MIN_TIME_WORTH_KEEPING: Duration = Duration::from_secs(2);
-/// When waiting tasks do not run on rented nodes, the pool first rents none for this many intervals.
+/// When waiting tasks do not run on rented nodes, the pool pauses its renting. The first pause lasts
+/// this many intervals.
 const FIRST_USELESS_INTERVALS: u32 = 10;
 const LONGEST_USELESS_PAUSE: Duration = Duration::from_secs(86_400);
 const NO_CHANGE: &str = "no change is needed";
@@ -85,7 +86,8 @@ impl Pool {
         NO_CHANGE.into()
     }
 
-    /// Returns the verdict if nodes have long been idle, although any waiting tasks could have found them.
+    /// Releases up to `most` nodes that have been idle for so long that any waiting task could have found
+    /// them. Returns the verdict, or `None` if there is no such node.
     fn release_idle_nodes(&mut self, tasks: &Analysis, most: usize) -> Option<String> {
         let interval = self.settings.interval.0;
         let do_tasks_wait = tasks.waiting > 0.0;

@@ -16,11 +16,11 @@ use crate::internal::{
 /// A node that has proved its membership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// Its id.
+    /// The node's id.
     pub node: NodeId,
-    /// Its site.
+    /// The node's site.
     pub site: SiteId,
-    /// Whether it shares only public grids with this node.
+    /// Whether the node shares only public grids with this node.
     pub is_stranger: bool,
 }
 
@@ -40,15 +40,16 @@ impl From<internal::Peer> for Peer {
 /// What is to be done to a run that has been started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cue {
-    /// Stop its processes.
+    /// Pause the run's processes.
     Pause,
-    /// Let them go on.
+    /// Let the run's processes continue.
     Resume,
-    /// Take a snapshot of its checkpoint, keep that until the next, and give an [`Event::Saved`].
+    /// Copy the task's checkpoint, keep the copy until the next one, and give an [`Event::Saved`].
     Save,
-    /// Ask it to end. If that reaches it, it gives an [`Event::Vacated`] in place of [`Event::Ended`].
+    /// Ask the task to end. If the request reaches the task, the run ends with [`Event::Vacated`] in place
+    /// of [`Event::Ended`].
     Terminate,
-    /// End it, after it was asked to.
+    /// Kill a task that was asked to end, and has not.
     Kill,
 }
 
@@ -67,11 +68,11 @@ impl From<RunControl> for Cue {
 /// What came of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ending {
-    /// Its outcome, and what it left.
+    /// The run's outcome, and what it left.
     pub report: Report,
     /// Equal for runs with equal outcomes, stdout and outputs.
     pub fingerprint: Digest,
-    /// Its inputs' sources could not deliver, which another try on the same node may mend.
+    /// Whether no source could deliver an input. Another try on the same node may then succeed.
     pub lacked_source: bool,
 }
 
@@ -87,17 +88,17 @@ impl From<internal::Ending> for Ending {
     }
 }
 
-/// A task's one result.
+/// A task's one result, as its owner has accepted it.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// Which run gave it.
+    /// The run that gave the result.
     pub run: RunId,
-    /// Where that ran.
+    /// The supplier of that run.
     pub supplier: NodeId,
-    /// What came of it.
+    /// What came of the run.
     pub report: Report,
-    /// If several sites agreed on it, what the fetched result must match.
+    /// If several sites agreed on the result, the fingerprint that the fetched result must have.
     pub fingerprint: Option<Digest>,
     /// The nodes that got another result.
     pub dissenters: Vec<NodeId>,
@@ -118,39 +119,39 @@ impl From<internal::Verdict> for Verdict {
 pub enum Event {
     /// Another [`TICK`](crate::TICK) has passed. The first comes as the node starts.
     Tick,
-    /// The time of an [`Action::Wake`] has passed.
+    /// The delay of an [`Action::Wake`] has passed.
     Woken,
     /// A member has sent a message.
     Received(Peer, Message),
-    /// Tasks need results.
+    /// Tasks of a job need results.
     Opened(Opening),
     /// A job needs no more results.
     Canceled(JobId),
     /// A member has been [searched for](Action::Search) or [identified](Action::Identify), and shares these
     /// grids with this node.
     Found(Peer, Vec<GridId>),
-    /// That search is over.
+    /// An [`Action::Search`] is over.
     Searched(Search),
     /// The result that was to be [stored](Action::Store) is on disk.
     Stored(RunId),
-    /// It could not be fetched or written, for this reason.
+    /// The result of an [`Action::Store`] could not be fetched or written, for this reason.
     NotStored(RunId, String),
     /// These accounts of this node's site are on disk.
     Recorded(Vec<Account>),
-    /// The answer to an [`Action::Look`]: the places of the blobs that are here.
+    /// Answers an [`Action::Look`] with the indices, in its list, of the blobs that are cached.
     Looked(NodeId, JobId, Vec<u32>),
     /// This node will not stage an owner's run, for a reason that holds for all tasks of its job.
     Declined(NodeId, RunId, String),
     /// The inputs of an owner's run are here.
     Staged(NodeId, RunId),
-    /// An owner's run could not be staged, or no longer takes its slot. This comes once for each
-    /// that was [started](Action::Start), also if it was discarded.
+    /// An owner's run could not be staged, or no longer takes its slots. Each run that was
+    /// [started](Action::Start) gives either this or [`Event::Vacated`], once, even if it was discarded.
     Ended(NodeId, RunId, Ending),
     /// The answer to a [`Cue::Save`]. There is no state if the task has written none.
     Saved(NodeId, RunId, Option<Input>),
     /// A run that was asked to end has done so, and has left this state.
     Vacated(NodeId, RunId, Option<Input>),
-    /// The answer to an [`Action::Keep`]: its checkpoint, if that is on disk.
+    /// Answers an [`Action::Keep`] with the checkpoint, unless it could not be stored.
     Kept(RunId, Option<Checkpoint>),
     /// These are now the node's properties, sensors and rules.
     Ruled(Box<Rulebook>),
@@ -162,15 +163,15 @@ pub enum Event {
     Gauged(Gauges),
     /// The node's attendance when it last stopped.
     Remembered(Attendance),
-    /// The node is to run tasks, or not.
+    /// The node is to run tasks, or to stop running them.
     Serving(Service),
-    /// Someone wants to know how a member is.
+    /// Someone wants the status of a member. The answer is an [`Action::Portray`].
     Enquired(NodeId),
-    /// What this node has for tasks has changed. No disk means that it is full.
+    /// The node now has this much for tasks. If that includes no disk, the disk is full.
     Resized(Needs),
-    /// This node has left a grid or changed its site, which is now this.
+    /// This node has left a grid or changed its site. The id is that of its present site.
     Moved(SiteId),
-    /// A node is no member any more.
+    /// A node is no longer a member.
     Expelled(NodeId),
     /// This node is about to stop.
     Stopping,
@@ -211,24 +212,24 @@ impl From<Event> for internal::Event {
     }
 }
 
-/// Something to do.
+/// Something that the node must do.
 #[derive(Debug)]
 pub enum Action {
     /// Send a message to another node. It may be lost, repeated or late.
     Send(NodeId, Message),
-    /// Give an [`Event::Woken`] after so long.
+    /// Give an [`Event::Woken`] after this delay.
     Wake(Duration),
-    /// Ask Kademlia. What it names may be dead, or no master any more.
+    /// Ask Kademlia for members. The members that it names may be dead, or no longer masters.
     Search(Search),
-    /// Have Kademlia name this node as the master of its site, or no longer.
+    /// Have Kademlia name this node as the master of its site, or stop naming it.
     Announce(bool),
     /// Give an [`Event::Found`] for a member that has just sent a message.
     Identify(NodeId),
     /// Let a node read a job's inputs.
     Admit(JobId, NodeId),
-    /// Stop letting it.
+    /// Stop a node from reading a job's inputs.
     Dismiss(JobId, NodeId),
-    /// Fetch what a result names from its supplier, and record it.
+    /// Fetch the blobs of a result from its supplier, and write the result to disk.
     Store(Box<Verdict>),
     /// Tell a job's user that a node gets none of its tasks, and why.
     LeftOut(JobId, NodeId, String),
@@ -242,9 +243,9 @@ pub enum Action {
     Look(Peer, JobId, Vec<BlobRef>),
     /// Pin and fetch the inputs of an owner's run.
     Stage(Peer, RunId, Box<Task>),
-    /// Run what was staged, and keep what it leaves until it is discarded.
+    /// Start a run that was staged, and keep what it leaves until it is discarded.
     Start(NodeId, RunId),
-    /// Act on a run that was started.
+    /// Pause, resume, checkpoint or end a run that was started.
     Cue(NodeId, RunId, Cue),
     /// Fetch a run's checkpoint from its supplier, record it in place of the task's last, and serve it.
     Keep(NodeId, RunId, Checkpoint),

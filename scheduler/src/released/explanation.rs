@@ -17,7 +17,7 @@ pub struct Explanation {
     pub nodes: Vec<(NodeId, Standing)>,
     /// The task's runs.
     pub runs: Vec<(NodeId, Activity)>,
-    /// The last time that a node could not stage or launch the task, or any of the job's.
+    /// A node that could not stage or launch the task, or else some other task of the job, and why.
     pub fault: Option<(NodeId, Outcome)>,
     /// What the rules say of the job, on each node where there are any.
     pub assessments: Vec<(NodeId, Assessment)>,
@@ -34,48 +34,48 @@ impl From<internal::Explanation> for Explanation {
     }
 }
 
-/// What one node is to a job.
+/// Whether one node works on a job, and if not, why.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// It has runs of the job.
+    /// The node has runs of the job.
     Working,
-    /// It has a free slot, but the tasks wait for their inputs or for a node that holds them.
+    /// The node has a free slot, but the tasks wait for their inputs or for a node that holds them.
     Free,
-    /// Its slots run other jobs of this owner.
+    /// The node's slots run other jobs of this owner.
     BusyWithOwn,
-    /// Its slots run other owners' tasks.
+    /// The node's slots run other owners' tasks.
     BusyWithOthers,
-    /// It has not answered lately.
+    /// The node has not answered lately.
     Silent,
-    /// It could not stage or launch a task.
+    /// The node could not stage or launch a task.
     Avoided,
-    /// Its site has had its say on the task.
+    /// The node, or another of its site, already has a run or a result of the task.
     HasVoted,
-    /// The job is kept to this site.
+    /// The job may run only in the owner's site.
     OtherSite,
-    /// The job is kept to another grid.
+    /// The job may run only in a grid that the node is not in.
     OtherGrid,
-    /// It shares only public grids with the owner, and the job names none.
+    /// The node shares only public grids with the owner, and the job names no grid.
     Stranger,
-    /// It will not run the job's tasks, for this reason.
+    /// The node will not run the job's tasks, or is too old to, for this reason.
     Declines(Arc<str>),
-    /// Rules keep the job's tasks from it, for this reason.
+    /// Rules keep the job's tasks from the node, for this reason.
     Objects(Arc<str>),
-    /// It has yet to say what the rules make of the job.
+    /// The node has yet to say what the rules make of the job.
     Assessing,
-    /// It takes no tasks until it is told to again.
+    /// The node is drained, and takes no tasks until its user resumes it.
     Drained,
     /// Better nodes are enough for the job's deadline.
     NotNeeded,
-    /// It takes no guests, or none of this site.
+    /// The node takes no guests, or none of the owner's site.
     Refuses,
-    /// Its disk is full.
+    /// The node's disk is full.
     DiskFull,
-    /// It has only so many slots.
+    /// The node has only this many slots, and a task needs more.
     FewSlots(u32),
-    /// It has only so many bytes of memory.
+    /// The node has only this many bytes of memory, and a task needs more.
     LittleMemory(u64),
-    /// It has only so many bytes of disk.
+    /// The node has only this many bytes of disk, and a task needs more.
     LittleDisk(u64),
 }
 

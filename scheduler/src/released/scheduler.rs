@@ -20,7 +20,8 @@ use crate::pool::Load;
 pub struct Scheduler(pub(crate) internal::Scheduler);
 
 impl Scheduler {
-    /// `incarnation` must be greater at each start of the node. With the node's id, it is the seed.
+    /// `incarnation` must be greater at each start of the node. Together with the node's id, it seeds the
+    /// scheduler's random choices.
     pub fn new(own: Peer, incarnation: u64, capacity: Needs, settings: Settings) -> Self {
         let own = internal::Peer { build: Build::CURRENT, ..own.into() };
         Self(internal::Scheduler::new(own, incarnation, capacity.into(), settings))
@@ -102,12 +103,14 @@ impl Scheduler {
         self.0.load()
     }
 
-    /// The context that rules can read on this node: each name, with its value and quality unless it is missing.
+    /// The context that rules can read on this node: each name, with its value and quality
+    /// unless it is missing.
     pub fn context(&self) -> Vec<(String, Option<(Value, f64)>)> {
         self.0.context()
     }
 
-    /// What the rules of this node and its site say of any new job. Rules that depend on the job are left out.
+    /// What the rules of this node and its site say of any new job. Rules that depend on
+    /// the job are left out.
     pub fn assessment(&self) -> Assessment {
         self.0.assessment()
     }

@@ -143,7 +143,8 @@ impl Scored {
 }
 
 impl Assessment {
-    /// Hard rules only bar. They have no part in the score, or one that is obeyed could keep a task waiting.
+    /// Evaluates the rules. A hard rule can only bar the tasks, and has no part in the score. Otherwise even
+    /// a hard rule that is obeyed could keep a task waiting.
     pub(super) fn new<'a>(
         rules: impl Iterator<Item = (Author, &'a Rule)>,
         facts: Facts,

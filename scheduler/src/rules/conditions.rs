@@ -94,13 +94,15 @@ impl Conditions {
         self.observed.insert(sensor, Latest { observation, observed_at: now });
     }
 
-    /// Has the node read the sensors that its own and its site's rules and those of jobs need, and no others.
+    /// Asks the node to read just those sensors that are needed by its own rules, its
+    /// site's, or `rules_of_jobs`.
     pub(crate) fn watch<'a>(&mut self, rules_of_jobs: impl Iterator<Item = &'a Rule>, cx: &mut Context) {
         let mut wanted: BTreeSet<String> = self.sensors_read_by(rules_of_jobs).map(String::from).collect();
         wanted
             .extend(self.sensors_read_by(self.node_and_site_rules().map(|(_, rule)| rule)).map(String::from));
         if wanted != self.watched {
-            // A stale observation of a sensor that was not being read must not pass for a fresh attempt.
+            // A sensor that has an observation counts as tried. So a stale observation of a sensor that was
+            // not being read is dropped, and assessments wait for a new one.
             self.observed
                 .retain(|sensor, latest| self.watched.contains(sensor) || latest.quality(cx.now()) == 1.0);
             self.watched.clone_from(&wanted);

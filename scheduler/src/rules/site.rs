@@ -58,8 +58,9 @@ impl SiteRules {
 
     /// Returns the rules as a node keeps them and passes them on, which is whole unless they are too large.
     ///
-    /// Of rules that are too large, it keeps the readable ones, and one placeholder for all other hard
-    /// ones. That excerpt gets the version before, so that the whole replaces it on any node that can keep it.
+    /// If the rules are too large, only the readable ones are kept, with one placeholder for all
+    /// other hard ones. That excerpt's version is one lower, so that the whole rules replace it on
+    /// any node that can keep them.
     pub(crate) fn bounded(self) -> Self {
         if self.rules.len() <= MAX_KEPT_RULES && self.text_bytes() <= MAX_KEPT_BYTES {
             return self;
@@ -92,8 +93,9 @@ fn texts(spec: &RuleSpec) -> impl Iterator<Item = &String> {
     spec.require.iter().chain(&spec.restrict)
 }
 
-/// Owners of the first release get assessments too, so the cause has no field of its own. It is worded as
-/// missing context, which every version shows after "cannot observe" or "missing:".
+/// Describes a hard rule that this version cannot read, as one that bars tasks. Owners of the first release
+/// get assessments too, so [`Scored`] cannot gain a field for the cause. The cause is worded as missing
+/// context, which every version shows after "cannot observe" or "missing:".
 fn score_unreadable(spec: &RuleSpec) -> Scored {
     let verb = if spec.require.is_empty() { "restrict" } else { "require" };
     let constraints: Vec<&str> = texts(spec).map(String::as_str).collect();

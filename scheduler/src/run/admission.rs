@@ -40,7 +40,7 @@ impl Host {
         }
     }
 
-    /// Why the node would run no task of this job, apart from paths that it may lack.
+    /// Why the node would run no task of this job. The paths that the task uses are checked separately.
     pub(super) fn why_not(&self, task: &Task, trust: Trust) -> Option<&'static str> {
         if trust == Trust::Guest && !self.has_full_sandbox {
             Some("it takes no guests, as it has no full sandbox; `troc doctor` there says why")
@@ -51,7 +51,8 @@ impl Host {
         }
     }
 
-    /// An owner holds its own job's inputs already, and tiny files come inside the task.
+    /// Whether any input must be fetched. An owner holds its own job's inputs already, and tiny files
+    /// come inside the task.
     pub(super) fn must_fetch(&self, owner: Peer, task: &Task) -> bool {
         let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
         owner.node != self.own.node && !task.shipped().all(is_inline)

@@ -24,7 +24,8 @@ pub enum Event {
     ProcessSignaled,
     /// Ends [`Action::CopyCheckpoint`], whether or not there was anything to copy.
     CheckpointCopied,
-    /// Ends [`Action::OfferCheckpoint`], with the task's state unless there is none or it could not be stored.
+    /// Ends [`Action::OfferCheckpoint`], with the task's state unless there is none or it
+    /// could not be stored.
     CheckpointOffered(Option<Input>),
     /// Ends [`Action::StartProcess`]: all the task's processes are gone.
     ProcessEnded {
@@ -33,7 +34,8 @@ pub enum Event {
     },
     /// Ends [`Action::CollectResult`].
     ResultCollected(Ending),
-    /// Ends a check of paths, a fetch, the preparing of a folder or the collecting of a result, which has failed.
+    /// Ends a check of paths, a fetch, the preparing of a folder or the collecting of a
+    /// result, which has failed.
     Failed {
         /// What could not be done, and why.
         reason: String,

@@ -67,7 +67,8 @@ pub struct Life {
 }
 
 impl Life {
-    /// Begins a run. If there is nothing to check or fetch, the first action tells the scheduler that it is staged.
+    /// Begins a run. If there is nothing to check or fetch, the first action tells the
+    /// scheduler that it is staged.
     pub fn new(host: &Host, owner: Peer, id: RunId, task: &Task) -> Self {
         let trust = host.trust_in(owner);
         let mut life = Self {
@@ -175,14 +176,15 @@ impl Life {
     fn queue_steps(&mut self, control: RunControl) {
         let steps = &mut self.waiting_steps;
         match control {
-            // The task is paused still, so it need not wake only to be paused again.
+            // The last waiting step would resume the task. Dropping that step leaves the task paused.
             RunControl::Pause if steps.back() == Some(&Step::Signal(Signal::Resume)) => {
                 steps.pop_back();
             }
             RunControl::Pause => steps.push_back(Step::Signal(Signal::Pause)),
             RunControl::Resume => steps.push_back(Step::Signal(Signal::Resume)),
             RunControl::Terminate => steps.push_back(Step::Signal(Signal::Terminate)),
-            // The kill waits its turn. A task that was killed before it was asked to end would count as failed.
+            // The kill waits its turn. A task that was killed before it was asked to end
+            // would count as failed.
             RunControl::Kill => steps.push_back(Step::Kill),
             // The task stands still for the copy, so that its files are all of one moment.
             RunControl::SaveCheckpoint => {
@@ -208,7 +210,8 @@ impl Life {
         });
     }
 
-    /// The scheduler asks for a checkpoint only once the owner has taken the one before.
+    /// Resumes the task, and offers its new checkpoint in place of the earlier ones. No fetch is cut short by
+    /// that, as the scheduler asks for a checkpoint only once the owner has taken the one before.
     fn offer_periodic_checkpoint(&mut self) {
         self.is_taking_step = false;
         self.take_next_step();
@@ -236,8 +239,9 @@ impl Life {
     }
 
     fn end(&mut self, ending: Ending) {
-        // After a failure the node measures its disk. The folder goes first, so that a task that filled
-        // the disk itself does not make the node seem to blame. After a success nobody waits for that.
+        // After a failure the node measures its free disk. The folder is removed before that, so that the
+        // node is not blamed for a disk that the task itself filled. After a success the folder is removed
+        // last, so that the result does not wait for it.
         let is_success = ending.report.outcome.is_success();
         if !is_success {
             self.act(Action::RemoveFolder);
@@ -253,7 +257,8 @@ impl Life {
         self.deliver();
     }
 
-    /// The scheduler counts a started run's slots as taken until it hears that the run has ended.
+    /// Reports the end of a discarded run, as the scheduler counts a started run's slots as taken until it
+    /// hears that the run has ended.
     fn end_discarded(&mut self) {
         self.end(unable("it was stopped".into(), false));
     }

@@ -48,7 +48,8 @@ impl Supplier {
         let service = self.service;
         let Some(run) = self.run_mut(node, id) else { return };
         run.is_barred = is_barred;
-        // A rule may soon be met again. A drain is expected to last, so only a task that would lose its work waits it out.
+        // A rule may soon be met again, so a run that a rule bars is paused. A drain is expected to last, so
+        // it pauses only a task that would lose its work by being handed back.
         let may_wait = service <= Service::Finishing || service == Service::Drained && !run.can_checkpoint;
         if is_barred && may_wait && run.has_started() {
             self.pause(node, id, cx.settings.pause_for.0, ledger, cx);
@@ -57,8 +58,8 @@ impl Supplier {
         }
     }
 
-    /// Takes the slots of a guest's run. The run waits for them no longer than it has run, which is all
-    /// that it has to lose.
+    /// Takes the slots of a guest's run. A run that has started is paused, but for no longer than it has run:
+    /// starting again elsewhere would lose no more time than that.
     pub(super) fn preempt(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
         match self.run_mut(node, id).filter(|run| run.has_started()).map(|run| run.elapsed(cx.now())) {
             Some(ran) => self.pause(node, id, ran.max(TICK).min(cx.settings.pause_for.0), ledger, cx),

@@ -114,7 +114,8 @@ impl Supplier {
         self.stopping.values().copied().sum()
     }
 
-    /// A node offers no disk at all once its free space is down to its reserve. Owners read a lease that way too.
+    /// A node offers no disk at all once its free space is down to its reserve. Owners read
+    /// a lease that way too.
     fn is_disk_full(&self) -> bool {
         self.capacity.disk == 0
     }

@@ -37,7 +37,7 @@ pub(super) struct OwnerRecord {
     /// When the connections to the owner were last dropped because it was silent.
     pub(super) last_redialed: Instant,
     pub(super) want: Want,
-    /// How many of the owner's jobs have tasks waiting.
+    /// How many of the owner's jobs could use a slot.
     pub(super) waiting_jobs: u32,
     pub(super) grant: Grant,
     /// The grant in the owner's last lease, or none if the owner must be sent a lease in any case.
@@ -125,7 +125,8 @@ impl OwnerRecord {
             .map(|(&id, run)| (id, run))
     }
 
-    /// The queued run to get slots next. Paused runs come first, then those that are staged, and the oldest among them.
+    /// The queued run that gets slots next. Paused runs come first, and then staged ones. Among equals, the
+    /// run that was assigned first wins.
     pub(super) fn next_in_queue(&self) -> Option<(RunId, &Run)> {
         self.queued().min_by_key(|(id, run)| (!run.is_paused(), run.state != RunState::Ready, id.assigned()))
     }

@@ -68,7 +68,8 @@ impl Supplier {
         self.rebalance(ledger, cx);
     }
 
-    /// Remembers what an owner says of a job. Returns false if the owner is not welcome, or the job is invalid.
+    /// Remembers what an owner says of a job. Returns false if the owner is not welcome,
+    /// or the job is invalid.
     pub(super) fn learn_job(
         &mut self,
         node: NodeId,

@@ -25,7 +25,8 @@ pub(super) enum RunState {
     },
     /// The run has given up its slots. Unless it has them again by `hand_back_at`, it goes back to its owner.
     Paused { ran: Duration, hand_back_at: Instant },
-    /// The task has been asked to end. `kill_at` is the end of its grace time, or none once it has been killed.
+    /// The task has been asked to end. `kill_at` is the end of its grace time, or none
+    /// once it has been killed.
     Leaving { ran: Duration, kill_at: Option<Instant> },
 }
 

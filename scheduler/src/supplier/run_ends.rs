@@ -152,9 +152,9 @@ impl Supplier {
         self.shares.charge(tenure, &rival_sites, ledger, cx);
     }
 
-    /// Draws an owner's turn for a slot: a random place behind the first of the owners that wait. If it
-    /// went to the back, a site whose demand comes and goes would never be served, and so never trade.
-    /// If it went to the front, a new identity would jump the queue.
+    /// Draws an owner's turn for a slot: a random place behind the first of the owners that wait. If owners
+    /// always went to the back, a site whose demand comes and goes would never be served, and so never
+    /// exchange favours. If they went to the front, a new identity would jump the queue.
     pub(super) fn draw_turn(&self, node: NodeId, cx: &mut Context) -> Instant {
         let waiting = self.owners.iter().filter(|&(&other, owner)| other != node && owner.wants_more);
         let first = waiting.map(|(_, owner)| owner.turn).min().unwrap_or(cx.now());

@@ -15,10 +15,10 @@ use crate::ledger::Ledger;
 
 /// The sites that this site owes nothing share this part of the lent slots.
 const SHARE_OF_NON_CREDITORS: f64 = 0.1;
-/// A charge fades over about this many task times.
+/// A charge fades over about this many times the length of a task.
 const MEMORY_TASKS: f64 = 200.0;
 
-/// Whoever is charged for slots.
+/// Whoever is charged for slots. Each party competes only with the rivals that its variant names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Party {
     /// An owner of this site, against the site's other owners.
@@ -79,7 +79,7 @@ struct Rank {
 }
 
 pub(super) struct Shares {
-    /// In slot-seconds.
+    /// Each party's charge, in slot-seconds.
     charges: BTreeMap<Party, f64>,
     /// How long a task here takes, and so what a slot that is given now is likely to cost.
     task_seconds: f64,
@@ -122,7 +122,8 @@ impl Shares {
         }
     }
 
-    /// Divides `free` slots, one run's worth at a time, among the bids that take part. Returns the slots left over.
+    /// Divides `free` slots, one run's worth at a time, among the bids that take part. Returns
+    /// the slots left over.
     pub(super) fn divide(
         &self,
         mut free: u32,
@@ -143,7 +144,7 @@ impl Shares {
                 bid.slots += step;
                 free -= step;
             } else if bid.slots == 0 && !bid.wastes_lease {
-                // Slots are saved up for a wide task, or narrow ones would starve it.
+                // The free slots are saved up for a task that needs more, or smaller tasks would starve it.
                 break;
             } else {
                 bid.is_excluded = true;
@@ -181,7 +182,8 @@ impl Shares {
             } else if owed > 0 {
                 (creditors_cost, self.cost(site, held(site)) / owed as f64)
             } else {
-                // Creditors win a tie. The others take turns, as a new identity has no charge and would jump the queue.
+                // Creditors win a tie. Non-creditors take turns and are not ranked by their charges, as a new
+                // identity has no charge and would jump the queue.
                 (non_creditors_cost.next_up(), f64::from(held(site)))
             };
             Rank { class, cost_within_class, slots: bid.slots, turn: bid.turn }

@@ -133,7 +133,8 @@ impl Supplier {
         None
     }
 
-    /// The guest's run with the least work to lose, if stopping guests is what it takes to make room for `needs`.
+    /// The guest's run with the least work to lose, if stopping guests is what it takes to
+    /// make room for `needs`.
     fn choose_victim(&self, needs: Needs, cx: &Context) -> Option<Victim> {
         // A run that is leaving frees its room soon in any case.
         let staying_runs = |of_guests: bool| {

@@ -13,7 +13,8 @@ use crate::context::Context;
 const MAX_HOSTED: usize = 16;
 
 impl Tree {
-    /// Mends an agent or a master that has no child, has an agent as its only child, or has too many children.
+    /// Mends an agent or a master that has no child, has an agent as its only child, or
+    /// has too many children.
     pub(super) fn rebalance(&mut self, number: u32, cx: &mut Context) {
         let Some(role) = self.agent_or_master_mut(number) else { return };
         let first_present = role.present_children().next().map(|(child, _)| child);
@@ -29,7 +30,8 @@ impl Tree {
         }
     }
 
-    /// Asks for new agents to take over children. An agent's go beside it, and a master's go under it.
+    /// Asks for new agents to take over children of the role `from`. If that role is an agent, the new agents
+    /// become its siblings. If it is a master, they become its children.
     fn split(&mut self, from: u32, cx: &mut Context) {
         let Some(position) = self.position(from, cx) else { return };
         let role = &self.roles[&from];
@@ -43,8 +45,8 @@ impl Tree {
         }
     }
 
-    /// A node that hosts an agent by now ignores the request. The sender learns of that agent from the
-    /// node's next summary, and chooses again.
+    /// Hosts a new role at another role's request. A node that hosts an agent by now ignores another node's
+    /// request. The sender learns of that agent from the node's next summary, and chooses again.
     pub(super) fn on_create(
         &mut self,
         from: RoleId,
@@ -53,7 +55,8 @@ impl Tree {
         cx: &mut Context,
     ) {
         let most_hosted = if from.node == cx.own.node { MAX_HOSTED } else { 1 };
-        // The worker is among the roles, so their number is that of the hosted ones with the new one.
+        // `roles` includes the worker, so its length is how many agents and masters there would
+        // be with the new one.
         if self.roles.len() > most_hosted {
             return;
         }
@@ -94,7 +97,8 @@ impl Tree {
         }
     }
 
-    /// An agent's children go to its parent. A master's go to a new master, on the best node for one.
+    /// Ends a role. An agent's children go to its parent. A master's children go to a new master, on the best
+    /// node that can host one.
     pub(super) fn give_up_role(&mut self, from: u32, cx: &mut Context) {
         let best_host = self.summary(from, cx).best_host;
         let Some(role) = self.roles.remove(&from) else { return };

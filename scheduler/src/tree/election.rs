@@ -41,14 +41,15 @@ impl Member {
         Indices { reported, round_trip: Some(round_trip), ..Indices::default() }
     }
 
-    /// How well this child's best host would serve the children that have no group yet: its performance
-    /// plus their worth to it, divided for its link and its mobility.
+    /// How well this child's best host would serve the children that have no group yet. The index is the
+    /// host's performance plus their worth to the host, and is lowered by the host's link cost and mobility.
     fn election_index(&self, ungrouped: &[Self], settings: &Settings) -> f64 {
         let others = ungrouped.iter().filter(|other| other.role != self.role);
         let worth_of_others: f64 =
             others.map(|other| other.indices(self.distance(other)).worth(ASSUMED_TASK_TIME, settings)).sum();
         let own = self.indices(self.round_trip);
-        // The host's own worth already has those divisors, and its performance to the same power.
+        // The host's worth already divides by its link cost and mobility. The second factor turns the
+        // performance in that worth into the performance plus the others' worth.
         own.worth(ASSUMED_TASK_TIME, settings)
             * (1.0 + worth_of_others / own.performance()).powf(settings.performance_weight)
     }

@@ -34,7 +34,8 @@ impl Tree {
         }
         if self.known_nodes.begin_lookup_if_due(cx.now()) {
             cx.act(Action::SearchMembers(Search::Site));
-            // Most nodes are masters only for a moment as they start, and would crowd out those that last.
+            // A master is announced only after its first lookup. Most nodes are masters only for a moment as
+            // they start, and their records would crowd out those of the masters that last.
             if self.known_nodes.has_looked_up() {
                 self.is_announced = true;
                 cx.act(Action::AnnounceMaster(true));
@@ -81,7 +82,8 @@ impl Tree {
         if self.roles.contains_key(&to) { to } else { WORKER }
     }
 
-    /// Makes the lesser of this role's master and another hear of the greater, or ask to join it.
+    /// Acts on the news that the site has another master beside the master of the role `to`. The news is
+    /// passed on to the lesser of the two masters, which then asks to join the greater.
     pub(super) fn on_other_master(&mut self, to: u32, other: Master, hops: u8, cx: &mut Context) {
         let to = self.answering_role(to);
         let Some(Position { master, depth }) = self.position(to, cx) else { return };

@@ -1,9 +1,11 @@
 //! The tree in which a site's nodes arrange themselves, and by which owners find their slots.
 //!
-//! A role names its parent, and that is the truth. A parent's list of children only mirrors their
-//! reports, so whatever is wrong in it fades. `reports` ties parents and children together, `balancing` and
-//! `election` keep each agent's children in bounds, `merging` makes one tree of several, and `search`
-//! carries an owner's search for suppliers.
+//! The tree is made of *roles*: each node has a *worker*, which is a leaf, and may also host an *agent*,
+//! which has children, or the *master*, which is the root. The tree's shape is given by the parent that each
+//! role names. A parent's list of children only mirrors their reports, so any mistake in it is soon dropped.
+//!
+//! `reports` ties parents and children together, `balancing` and `election` keep each agent's children in
+//! bounds, `merging` makes one tree of several, and `search` carries an owner's search for suppliers.
 
 mod balancing;
 mod election;

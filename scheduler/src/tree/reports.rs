@@ -103,7 +103,8 @@ impl Tree {
         }
         let before = std::mem::replace(&mut parent.position, position);
         parent.heard_at = cx.now();
-        // A cycle has no master to start the count, so its depths grow with each lap. A worker is in no cycle.
+        // Roles whose parents form a cycle have no master at depth 0, so their depths grow without end. A
+        // worker has no children, and so is never part of a cycle.
         if position.depth >= MAX_DEPTH && to != WORKER {
             send_leave(to, from, Vec::new(), cx);
             self.detach(to, cx);
@@ -128,7 +129,8 @@ impl Tree {
 
     fn send_position_to_children(&mut self, from: u32, cx: &mut Context) {
         let Some(position) = self.position(from, cx) else { return };
-        // A child that is only expected does not name this role as its parent yet, and would answer by leaving.
+        // A child that is only expected does not name this role as its parent yet, and
+        // would answer by leaving.
         for (child, _) in self.roles[&from].present_children() {
             cx.tell_tree(child.node, ToTree::Position { from, to: child.number, position, is_reply: false });
         }

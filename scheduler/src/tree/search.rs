@@ -40,7 +40,8 @@ impl Tree {
         self.relay_search(None, search, MAX_DEPTH, ledger, cx);
     }
 
-    /// Passes a search on from the role `to` or, if there is none, towards the master and from it.
+    /// Passes a search down from this node's role `to`. If `to` is `None`, the search goes to the master,
+    /// which passes it down.
     pub(super) fn relay_search(
         &mut self,
         to: Option<u32>,

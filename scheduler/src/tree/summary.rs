@@ -13,7 +13,8 @@ use crate::indices::{ASSUMED_TASK_TIME, Indices, ReportedIndices};
 /// count as the site's own.
 const MAX_GUESTS: usize = 16;
 
-/// This type is sent as it is, so the order and the types of its fields never change.
+/// The nodes and slots under a role. This type is sent as it is, so the order and the types of its
+/// fields never change.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(super) nodes: u32,

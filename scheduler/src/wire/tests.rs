@@ -198,7 +198,8 @@ fn message(body: Body) -> Message {
     Message { serial: Serial { incarnation: 10, count: 1000 }, body, site_requires: Capabilities::default() }
 }
 
-/// Checks the bytes that the first release is sent for a message, and that the whole message comes back from them.
+/// Checks the bytes that the first release is sent for a message, and that the whole message
+/// comes back from them.
 pub(crate) fn check_golden(golden: &mut Golden, name: &str, body: Body) {
     check_message(golden, name, message(body), Build::FIRST);
 }

@@ -97,7 +97,8 @@ impl History {
         self.checkpoint.as_ref()
     }
 
-    /// Also forgives the task's losses: a task that makes progress is not what takes its nodes down.
+    /// Sets the checkpoint, and forgets the task's losses: a task that makes progress is not what
+    /// takes its nodes down.
     pub(super) fn set_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.checkpoint = Some(checkpoint);
         self.losses = 0;

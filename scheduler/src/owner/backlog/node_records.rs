@@ -121,12 +121,13 @@ impl NodeRecords {
         self.declines.get(&node).filter(|decline| now < decline.ends_at).map(|decline| &decline.reason)
     }
 
-    /// Says whether this is the first time that the node declines the job.
+    /// Notes that a node has declined the job, and says whether it has done so for the first time.
     pub(crate) fn on_declined(&mut self, node: NodeId, reason: &str, now: Instant) -> bool {
         self.declines.insert(node, Decline { ends_at: now + DECLINE_TIME, reason: reason.into() }).is_none()
     }
 
-    /// Says whether the job's user must now be told that a node is too old. That is so once for each node.
+    /// Notes that a node is too old for the job, and says whether to tell the job's user. The user is
+    /// told once for each node.
     pub(crate) fn on_too_old(&mut self, node: NodeId) -> bool {
         self.reported_too_old.len() < MAX_REPORTED_TOO_OLD && self.reported_too_old.insert(node)
     }

@@ -9,7 +9,7 @@ use crate::internal::Peer;
 use crate::message::Phase;
 use crate::workload::InputId;
 
-/// The most work that is believed of a run whose assignment this node did not see.
+/// The most run time that a supplier may claim for a run of whose assignment the owner has no record.
 const MOST_UNSEEN_WORK: Duration = Duration::from_secs(366 * 86_400);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,10 +77,11 @@ impl CheckpointTransfer {
     }
 }
 
-/// A backlog lends out its runs only to be read.
+/// One run of a task, or one prefetch. Code outside the backlog can read a run, but not change it.
 pub(crate) struct Run {
     pub(crate) supplier: Peer,
-    /// This is `None` for a run that was found at its supplier.
+    /// When the owner assigned the run. It is `None` for a run that the owner learned of from its supplier's
+    /// list, as after a restart.
     pub(crate) assigned_at: Option<Instant>,
     pub(crate) state: RunState,
     /// The idle node for which the run has been recalled from its supplier's queue.

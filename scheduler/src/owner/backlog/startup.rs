@@ -62,7 +62,7 @@ impl Startup {
         matches!(self.wait, Some(Wait::ExistingRuns | Wait::Assessments))
     }
 
-    /// Says whether the wait has ended now.
+    /// Ends the wait if the job has heard enough or its time is up. Says whether this call has ended it.
     pub(super) fn end_wait_if_over(
         &mut self,
         have_all_listed_runs: bool,
@@ -96,7 +96,7 @@ impl Startup {
         self.probed.insert(node);
     }
 
-    /// Says whether an answer from the node was awaited.
+    /// Stops waiting to hear which inputs a node has cached. Says whether an answer was awaited.
     pub(crate) fn end_probe(&mut self, node: NodeId) -> bool {
         self.probed.remove(&node)
     }

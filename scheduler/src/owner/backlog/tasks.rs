@@ -17,7 +17,9 @@ use crate::owner::ensure::ensure;
 use crate::owner::sets::set_membership;
 use crate::workload::InputId;
 
-/// With this many restricted tasks, a node whose run could make another gets no ordinary task.
+/// A *restricted* task needs another node or site than those that it has had, and any other waiting task is
+/// *ordinary*. With this many restricted tasks, no ordinary task starts where it could become restricted too:
+/// in a verified job, or on a node that has had a fault.
 const MAX_RESTRICTED: usize = 256;
 /// How many restricted tasks or stragglers are looked at to find one for a node.
 const MAX_LOOKED_AT: usize = 2 * MAX_RESTRICTED;
@@ -241,7 +243,7 @@ impl Tasks {
         self.runs.checkpoint_transfer(id)
     }
 
-    /// Lets each task have a second run whose run started before `limit`.
+    /// Allows a second run to each task whose run started before `limit`.
     pub(crate) fn mark_stragglers(&mut self, limit: Instant) {
         while let Some(id) = self.runs.pop_started_before(limit) {
             self.change_history(id.task, History::mark_straggler);

@@ -64,7 +64,7 @@ impl InputLocations {
         if *all_slots == holder.slots { Added::FirstCopy } else { Added::FurtherCopy }
     }
 
-    /// Says whether the node had the last copy of the input.
+    /// Notes that a node lacks an input, and says whether the node had the last copy at any supplier.
     pub(super) fn remove(&mut self, node: NodeId, input: InputId) -> bool {
         let Some(holder) = self.holders.get_mut(&node) else { return false };
         if !holder.inputs.remove(&input) {
@@ -75,7 +75,7 @@ impl InputLocations {
         self.subtract_slots(input, slots)
     }
 
-    /// Gives the inputs of which the node had the last copy.
+    /// Forgets a holder, and gives the inputs that no other supplier has.
     pub(super) fn remove_holder(&mut self, node: NodeId) -> Vec<InputId> {
         let mut last_copies = Vec::new();
         if let Some(holder) = self.holders.remove(&node) {
@@ -88,7 +88,7 @@ impl InputLocations {
         last_copies
     }
 
-    /// Says whether the input has no holder left.
+    /// Takes one holder's slots off an input's count, and says whether the input has no holder left.
     fn subtract_slots(&mut self, input: InputId, slots: u32) -> bool {
         let Some(all_slots) = self.holders_slots.get_mut(&input) else { return false };
         *all_slots -= slots;

@@ -64,7 +64,8 @@ impl WaitingTasks {
         Some(self.workload.task_at(first.start))
     }
 
-    /// This takes time in proportion to the tasks or to the job's other tasks, whichever are fewer.
+    /// Makes tasks wait. This takes time in proportion to those tasks or to the job's other tasks,
+    /// whichever are fewer.
     pub(super) fn add(&mut self, tasks: &RangeSet) {
         let total = self.workload.job.plan().tasks();
         let positions_of = |tasks: &RangeSet| -> RangeSet {
