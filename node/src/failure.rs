@@ -40,7 +40,7 @@ pub(crate) fn unknown(what: String) -> anyhow::Error {
     Failure::Unknown(what).into()
 }
 
-pub(crate) fn unreachable(reason: impl std::fmt::Display) -> anyhow::Error {
+pub(crate) fn cannot_reach(reason: impl std::fmt::Display) -> anyhow::Error {
     Failure::Unreachable(format!("{reason:#}")).into()
 }
 

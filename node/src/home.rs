@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use troc_discovery::{Contact, Credentials, Key};
 
-use crate::failure::{Failure, refuse, refused, unreachable};
+use crate::failure::{Failure, cannot_reach, refuse, refused};
 
 /// The format of the folder's layout. The journal has a version of its own.
 const VERSION: u32 = 1;
@@ -96,7 +96,7 @@ impl Home {
     /// Creates the home folder if it is new, and locks it.
     pub(crate) fn lock(&self) -> Result<Lock> {
         let unusable =
-            |error| unreachable(format!("cannot use the home folder {}: {error}", self.0.display()));
+            |error| cannot_reach(format!("cannot use the home folder {}: {error}", self.0.display()));
         self.check_version().map_err(unusable)?;
         self.create().map_err(unusable)?;
         let file = self.lock_file().map_err(unusable)?;

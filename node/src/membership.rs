@@ -6,7 +6,7 @@ use troc_discovery::{Contact, Credentials, JoinError, Pass, Token};
 use troc_model::GridId;
 
 use crate::config;
-use crate::failure::{refused, unreachable};
+use crate::failure::{cannot_reach, refused};
 use crate::home::{Home, Lock};
 
 /// A node's place in its grids.
@@ -44,7 +44,7 @@ impl Membership {
                 let joined = troc_discovery::join(own, &token, ip, site.as_deref(), &node.name).await;
                 joined.map_err(|error| match error {
                     JoinError::Refused(_) => refused(error),
-                    JoinError::Unreachable { .. } => unreachable(error),
+                    JoinError::Unreachable { .. } => cannot_reach(error),
                 })?
             }
             GridChange::Leave { name } => (own.leave_grid(name.as_deref()).map_err(refused)?, Vec::new()),

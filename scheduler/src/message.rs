@@ -92,7 +92,7 @@ pub(crate) enum Body {
         slots: u32,
     },
     /// To an owner, from a master that has passed its search on to this many nodes.
-    Sought {
+    SearchRelayed {
         round: u64,
         nodes: u32,
         coverage: Coverage,
@@ -120,7 +120,7 @@ pub(crate) struct Want {
     /// The slots that the owner wants, including those that it uses already.
     pub(crate) slots: u32,
     /// The slots that the owner's next task takes.
-    pub(crate) grain: u32,
+    pub(crate) slots_per_task: u32,
     /// The priority of the owner's next task.
     pub(crate) priority: i32,
 }
@@ -139,7 +139,7 @@ pub(crate) struct Grant {
     /// The supplier takes no tasks for now.
     pub(crate) is_drained: bool,
     /// The supplier has rules, so the owner must consult it about each job.
-    pub(crate) is_ruled: bool,
+    pub(crate) has_rules: bool,
 }
 
 /// How far a run is. Each duration is how long the task has run, including the work in the checkpoint that
@@ -173,7 +173,7 @@ pub(crate) enum ToSupplier {
         /// How many of the owner's jobs could use a slot.
         jobs: u32,
         /// Whether the owner had given the supplier up as lost.
-        was_missed: bool,
+        was_given_up: bool,
         /// The only runs that the owner wants kept. There is no list until the owner has heard which
         /// runs the supplier has.
         runs: Option<BTreeSet<RunId>>,
@@ -183,7 +183,7 @@ pub(crate) enum ToSupplier {
     /// Say what the rules make of this job.
     Consult { job: JobId, request: Arc<Request> },
     /// The owner no longer needs the checkpoint that this run last saved.
-    Taken { run: RunId },
+    CheckpointTaken { run: RunId },
     /// Give this run back, unless it has started.
     Recall { run: RunId },
     /// Stop this run, or forget its result. `accepted` says whether the owner counts the result as a favour.
@@ -213,7 +213,7 @@ pub(crate) enum ToOwner {
     /// What the rules make of a job. There is no assessment until the sensors that they need have been read.
     Assessed { job: JobId, assessment: Option<Assessment> },
     /// Answers a probe with the indices, in its list, of the blobs that are cached.
-    Holding { job: JobId, places: Vec<u32> },
+    CachedInputs { job: JobId, places: Vec<u32> },
     /// The supplier has dropped a run, and would drop any other run of that job.
     Declined { run: RunId, reason: String },
     /// The supplier is stopping, and has dropped all runs.

@@ -88,7 +88,7 @@ impl Scheduler {
             Event::CheckpointStored(run, checkpoint) => owner.on_checkpoint_stored(run, checkpoint, cx),
             Event::AccountsSaved(accounts) => ledger.on_accounts_saved(accounts, cx.own.node),
             Event::CachedInputsChecked(node, job, places) => {
-                cx.tell_owner(node, ToOwner::Holding { job, places })
+                cx.tell_owner(node, ToOwner::CachedInputs { job, places })
             }
             Event::RunDeclined(node, run, reason) => supplier.on_run_declined(node, run, reason, ledger, cx),
             Event::RunStaged(node, run) => supplier.on_run_staged(node, run, ledger, cx),
@@ -194,7 +194,9 @@ impl Scheduler {
             Body::Owner(message) => self.owner.on_message(from, serial, message, cx),
             Body::Supplier(message) => self.supplier.on_message(from, serial, message, ledger, cx),
             Body::Offer { round, slots } => self.owner.on_offer(from, serial, round, slots, cx),
-            Body::Sought { round, nodes, coverage } => self.owner.on_sought(from, round, nodes, coverage, cx),
+            Body::SearchRelayed { round, nodes, coverage } => {
+                self.owner.on_search_relayed(from, round, nodes, coverage, cx)
+            }
             Body::Ledger(message) => Gossip::on_message(from, message, ledger, cx),
             Body::SiteRules(rules) => self.on_site_rules(from, rules),
             Body::StatusRequest => cx.send(from.node, Body::Status(self.supplier.status_for(from, cx))),

@@ -161,7 +161,10 @@ impl<'a> ResultsFolder<'a> {
             let path = self.path.join(name);
             match content {
                 Some(content) => writer.write_atomically(&path, &EntryKind::File(stamp, content.clone()))?,
-                None => _ = fs::remove_file(path),
+                None => {
+                    // An earlier run of the task may have left a log.
+                    let _ = fs::remove_file(path);
+                }
             }
         }
         Ok(())

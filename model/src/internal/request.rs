@@ -72,9 +72,10 @@ impl Request {
             return Err("the job's name is too long".into());
         }
         for (key, value) in &self.labels {
-            let checked = match JOB_PROPERTIES.iter().any(|(name, _)| name == key) {
-                true => Err("every job has a property of that name".into()),
-                false => check_name(key).and_then(|()| value.parse::<Value>()),
+            let checked = if JOB_PROPERTIES.iter().any(|(name, _)| name == key) {
+                Err("every job has a property of that name".into())
+            } else {
+                check_name(key).and_then(|()| value.parse::<Value>())
             };
             checked
                 .map_err(|problem| format!("--label {:.64}: {problem}", key.escape_debug().to_string()))?;

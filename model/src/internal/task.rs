@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Needs;
-use crate::{Checkpointing, Input, Output, Text};
+use crate::{Checkpointing, Input, Job, Output, Text};
 
 /// A task's place in its job, from 1.
 pub type TaskNumber = u64;
@@ -32,6 +32,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// Expands one task of a job. The task must not be one that the job skips.
+    pub fn of(job: &Job, task: TaskNumber) -> Self {
+        job.expand_task(task)
+    }
+
     /// The state that an earlier run has saved for this task.
     pub fn saved_state(&self) -> Option<&Input> {
         Some(&self.checkpoint.as_ref()?.from.as_ref()?.state)

@@ -61,8 +61,7 @@ impl Job {
     }
 
     /// Expands one task, which is not skipped.
-    #[doc(hidden)]
-    pub fn expand_task(&self, task: TaskNumber) -> Task {
+    pub(crate) fn expand_task(&self, task: TaskNumber) -> Task {
         let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
         Task {
             argv: self.plan.argv(task),

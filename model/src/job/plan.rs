@@ -277,8 +277,7 @@ impl Plan {
     }
 
     /// What each task needs of its node.
-    #[doc(hidden)]
-    pub fn task_needs(&self) -> Needs {
+    pub(crate) fn task_needs(&self) -> Needs {
         let JobSpec { cpus, memory, disk, .. } = self.spec;
         Needs {
             cpus: cpus.unwrap_or(1),

@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::print;
 use crate::daemon::{self, Options};
-use crate::failure::{Failure, unreachable};
+use crate::failure::{Failure, cannot_reach};
 use crate::home::Home;
 
 /// Starts the process, and returns once its node is ready.
@@ -28,7 +28,7 @@ pub(super) fn start(home: &Home, options: &Options) -> Result<()> {
     let failure = match serde_json::from_str::<Option<Failure>>(&answer) {
         Ok(None) => return Ok(()),
         Ok(Some(failure)) => failure.into(),
-        Err(_) => unreachable(format!("the node ended as it started; see {}", home.log().display())),
+        Err(_) => cannot_reach(format!("the node ended as it started; see {}", home.log().display())),
     };
     child.wait()?;
     Err(failure)

@@ -12,7 +12,7 @@ use troc_client::internal::{Client, SocketTransport};
 use super::{Context, background};
 use crate::config::Source;
 use crate::daemon::{Mode, Options};
-use crate::failure::{Failure, unreachable};
+use crate::failure::{Failure, cannot_reach};
 
 /// How long to wait for a node that another command is starting.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -42,7 +42,9 @@ impl Context {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }
-            Err(error) => Err(unreachable(format!("cannot reach {}: {error}", self.home.socket().display()))),
+            Err(error) => {
+                Err(cannot_reach(format!("cannot reach {}: {error}", self.home.socket().display())))
+            }
         }
     }
 
@@ -62,7 +64,7 @@ impl Context {
     pub(super) fn connect(&self) -> Result<Client> {
         self.try_connect()?.ok_or_else(|| {
             let home = self.home.root().display();
-            unreachable(format!("no node is running on {home}; start one with `troc node --detach`"))
+            cannot_reach(format!("no node is running on {home}; start one with `troc node --detach`"))
         })
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use troc_discovery::Address;
 use troc_transfer::PORT_COUNT;
 
-use crate::failure::unreachable;
+use crate::failure::cannot_reach;
 
 const DEFAULT_PORT: u16 = 7400;
 /// With this port, the system picks a free one.
@@ -27,7 +27,7 @@ impl Listen {
             None => Ok((Ipv4Addr::LOCALHOST, ANY_PORT).into()),
             Some(address) => match address.resolve().await.first() {
                 Some(&resolved) => Ok(resolved),
-                None => Err(unreachable(format!("cannot listen on {address}: cannot look up that name"))),
+                None => Err(cannot_reach(format!("cannot listen on {address}: cannot look up that name"))),
             },
         }
     }

@@ -18,12 +18,14 @@ use troc_scheduler::internal::{Event, Service};
 
 use self::start_up::StartedNode;
 use crate::config::Source;
-use crate::failure::{Failure, unreachable};
+use crate::failure::{Failure, cannot_reach};
 use crate::home::{Home, Lock};
 use crate::services::draining;
 use crate::services::settings::Settings;
 use crate::services::watchdog::Watchdog;
 
+const CONTROL_THREADS: &str = "control";
+const DATA_THREADS: &str = "data";
 const MIN_THREADS: usize = 2;
 const MAX_THREADS: usize = 8;
 /// How long a stopping node gives its last messages and answers to leave.
@@ -65,8 +67,8 @@ pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<
     let config = source.load()?;
     let home_lock = Arc::new(home.lock()?);
     logging::start(config.log.format, (mode != Mode::Foreground).then(|| home.log()))?;
-    let control_runtime = runtime("control")?;
-    let data_runtime = runtime("data")?;
+    let control_runtime = runtime(CONTROL_THREADS)?;
+    let data_runtime = runtime(DATA_THREADS)?;
     let launch = Launch {
         home,
         home_lock: home_lock.clone(),
@@ -76,6 +78,8 @@ pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<
         data_runtime: data_runtime.handle().clone(),
         watchdog: Watchdog::default(),
     };
+    // The runtimes' threads survive a panic, and their tasks are watched one by one.
+    launch.watchdog.watch_library_threads(|name| ![CONTROL_THREADS, DATA_THREADS].contains(&name));
     let ended = control_runtime.block_on(start_and_serve(launch, ready));
     data_runtime.shutdown_background();
     control_runtime.shutdown_background();
@@ -95,7 +99,7 @@ async fn start_and_serve(launch: Launch, ready: impl FnOnce()) -> Result<()> {
     let watchdog = launch.watchdog.clone();
     let node = tokio::select! {
         started = start_up::start(launch) => {
-            started.map_err(|error| if error.is::<Failure>() { error } else { unreachable(error) })?
+            started.map_err(|error| if error.is::<Failure>() { error } else { cannot_reach(error) })?
         }
         () = signals.next() => return Err(Failure::Interrupted.into()),
         failure = watchdog.until_failed() => return Err(failure),
@@ -122,7 +126,7 @@ async fn serve_and_stop(node: &StartedNode, signals: &mut StopSignals) {
     // A second signal stops the node without waiting until its tasks are handed back.
     tokio::select! {
         biased;
-        _ = draining::change_service(&services.scheduler, &services.settings, Service::Leaving) => {}
+        _ = draining::set_availability(&services.scheduler, &services.settings, Service::Leaving) => {}
         () = signals.next() => {}
     }
     tracing::info!("stopping");

@@ -110,7 +110,10 @@ mod tests {
 
     #[test]
     fn a_process_tree_is_charged_for_grandchildren_that_have_ended() {
-        let script = "( (ulimit -t 1; while :; do :; done); echo; read _); true";
+        // The grandchild spins until the kernel has charged it 100 ticks, which are fields 14 and 15 of its `stat`.
+        let spin =
+            "until read -r stat </proc/self/stat; set -- $stat; [ $((${14} + ${15})) -ge 100 ]; do :; done";
+        let script = &format!("( ({spin}); echo; read _); true");
         let mut shell = Command::new("sh");
         let mut shell = shell
             .args(["-c", script])
@@ -122,6 +125,6 @@ mod tests {
         shell.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         let ticks = process_tree_ticks(&shell.id().to_string());
         shell.wait().unwrap();
-        assert!(ticks >= 90, "{ticks}");
+        assert!(ticks >= 100, "{ticks}");
     }
 }

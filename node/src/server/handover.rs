@@ -12,7 +12,7 @@ use troc_model::{BlobRef, NodeId};
 
 use super::byte_stream::ByteStream;
 use super::{Answer, Connection, Routes, Shared, summary, uninterrupted};
-use crate::failure::{Failure, refuse, unreachable};
+use crate::failure::{Failure, cannot_reach, refuse};
 use crate::services::swarm::{Swarm, abbreviates};
 
 pub(super) fn routes() -> Routes {
@@ -93,7 +93,7 @@ async fn hand_over(
             connection.link(&services.swarm, owner).await?.call(Method::POST, "/handover", body).await;
         let job: JobStatus = taken.map_err(|error| match error.downcast_ref() {
             Some(Failure::Unreachable(cause)) => {
-                unreachable(format!("{cause}; `troc jobs --site` shows whether it took the job"))
+                cannot_reach(format!("{cause}; `troc jobs --site` shows whether it took the job"))
             }
             _ => error,
         })?;

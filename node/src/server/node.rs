@@ -11,7 +11,7 @@ use troc_scheduler::internal::Service;
 use super::rights::Admin;
 use super::{Answer, DashboardRequest, Routes, Shared, status, summary};
 use crate::caller::Caller;
-use crate::services::draining::change_service;
+use crate::services::draining::set_availability;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -54,11 +54,11 @@ async fn stop(_: Admin, State(services): Shared, Json(request): Json<Stop>) -> J
 
 /// Answers once checkpoints and results have reached their owners.
 async fn drain(_: Admin, State(services): Shared) -> Json<Drained> {
-    Json(change_service(&services.scheduler, &services.settings, Service::Drained).await)
+    Json(set_availability(&services.scheduler, &services.settings, Service::Drained).await)
 }
 
 async fn resume(_: Admin, State(services): Shared) -> Json<Drained> {
-    Json(change_service(&services.scheduler, &services.settings, Service::Open).await)
+    Json(set_availability(&services.scheduler, &services.settings, Service::Open).await)
 }
 
 async fn pools(State(services): Shared) -> Json<Vec<PoolStatus>> {

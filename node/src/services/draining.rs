@@ -14,7 +14,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Sets whether the node takes tasks, is drained or is leaving. Returns once nothing is left to hand over,
 /// or once that has taken too long.
-pub(crate) async fn change_service(
+pub(crate) async fn set_availability(
     scheduler: &SchedulerHandle,
     settings: &Settings,
     service: Service,

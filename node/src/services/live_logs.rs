@@ -20,7 +20,7 @@ use troc_scheduler::internal::RunId;
 use super::swarm::Swarm;
 use super::watchdog::Watchdog;
 use crate::blocking::blocking;
-use crate::failure::unreachable;
+use crate::failure::cannot_reach;
 
 const MAX_REQUEST_BYTES: u64 = 256;
 const MAX_ANSWER_BYTES: u64 = 256 << 10;
@@ -89,7 +89,7 @@ impl LiveLogs {
         let answer = timeout(REQUEST_TIMEOUT, self.ask(supplier, request)).await;
         answer
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
-            .map_err(|error| unreachable(format!("cannot ask {}: {error}", self.swarm.name_of(supplier))))
+            .map_err(|error| cannot_reach(format!("cannot ask {}: {error}", self.swarm.name_of(supplier))))
     }
 
     async fn ask(&self, supplier: NodeId, request: LogRequest) -> io::Result<Vec<u8>> {

@@ -181,7 +181,9 @@ impl Sensors {
             return;
         };
         match &reading {
-            Ok(_) => _ = self.0.problems.lock().remove(name),
+            Ok(_) => {
+                self.0.problems.lock().remove(name);
+            }
             Err(error) => {
                 let is_new = self.0.problems.lock().insert(name.into(), format!("{error:#}")).is_none();
                 // Many machines lack some built-in sensor, which matters only if a rule uses that sensor.

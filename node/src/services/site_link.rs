@@ -17,7 +17,7 @@ use troc_model::NodeId;
 
 use super::swarm::Swarm;
 use crate::caller::Caller;
-use crate::failure::{refused, unknown, unreachable};
+use crate::failure::{cannot_reach, refused, unknown};
 
 /// The header that says on whose behalf a node asks, as JSON in percent-encoding.
 pub(crate) const CALLER_HEADER: &str = "troc-caller";
@@ -44,7 +44,7 @@ impl SiteLink {
         }
         let node_name = swarm.name_of(node);
         let stream =
-            stream.map_err(|error| unreachable(format!("cannot reach the owner {node_name}: {error}")))?;
+            stream.map_err(|error| cannot_reach(format!("cannot reach the owner {node_name}: {error}")))?;
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         let swarm = swarm.clone();
         tokio::spawn(async move {
@@ -98,7 +98,7 @@ impl SiteLink {
             return Err(match ApiError::from_answer(head.status, &body) {
                 ApiError::Refused(reason) | ApiError::Forbidden(reason) => refused(reason),
                 ApiError::NotFound(what) => unknown(what),
-                ApiError::Unreachable(reason) => unreachable(reason),
+                ApiError::Unreachable(reason) => cannot_reach(reason),
                 other => other.into(),
             });
         }
@@ -110,7 +110,7 @@ impl SiteLink {
     }
 
     fn lost(&self, error: impl std::fmt::Display) -> anyhow::Error {
-        unreachable(format!("lost the connection to the owner {}: {error}", self.node_name))
+        cannot_reach(format!("lost the connection to the owner {}: {error}", self.node_name))
     }
 }
 

@@ -16,7 +16,7 @@ use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
 
 use super::watchdog::Watchdog;
 use crate::config::Config;
-use crate::failure::unreachable;
+use crate::failure::cannot_reach;
 use crate::membership::Membership;
 
 /// The fewest digits of an id that name a node or a site.
@@ -166,7 +166,7 @@ async fn listen(
     watchdog: &Watchdog,
 ) -> Result<(Discovery, Ports)> {
     let in_use =
-        |error: &dyn std::error::Error| unreachable(format!("{error}; choose another with --listen"));
+        |error: &dyn std::error::Error| cannot_reach(format!("{error}; choose another with --listen"));
     let Membership { credentials, contacts } = membership;
     let address = config.node.listen.address(credentials.is_in_a_grid()).await?;
     let settings = Settings {

@@ -80,7 +80,7 @@ impl Owner {
             self.suppliers.release(node, id, false, cx);
             self.take_back(node, &[id], None, cx);
         } else {
-            cx.tell_supplier(node, ToSupplier::Taken { run: id });
+            cx.tell_supplier(node, ToSupplier::CheckpointTaken { run: id });
         }
     }
 }

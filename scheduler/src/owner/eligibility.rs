@@ -141,7 +141,7 @@ impl KnownSupplier {
 
     /// Whether the job or the supplier has rules, so that the supplier must assess the job.
     pub(super) fn must_assess(&self, backlog: &Backlog) -> bool {
-        self.grant.is_ruled || backlog.job().has_rules()
+        self.grant.has_rules || backlog.job().has_rules()
     }
 
     /// What the rules make of a job on this supplier, if rules apply and the supplier has said.

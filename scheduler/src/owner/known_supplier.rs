@@ -180,7 +180,7 @@ impl KnownSupplier {
         let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
         cx.tell_supplier(
             self.peer.node,
-            ToSupplier::Demand { want, jobs, was_missed: self.was_given_up, runs },
+            ToSupplier::Demand { want, jobs, was_given_up: self.was_given_up, runs },
         );
     }
 

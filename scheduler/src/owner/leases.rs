@@ -34,7 +34,7 @@ impl Owner {
         let mut must_answer = false;
         match message {
             ToOwner::Lease { grant, capacity, reported, seen, runs } => {
-                let has_new_rules = grant.is_ruled && !supplier.grant.is_ruled;
+                let has_new_rules = grant.has_rules && !supplier.grant.has_rules;
                 supplier.on_lease(grant, capacity, reported, seen, cx.now());
                 let is_missing = |run: &RunId| !runs.contains_key(run) && run.assigned() <= seen;
                 let missing: Vec<RunId> = supplier.runs().keys().copied().filter(is_missing).collect();
@@ -53,7 +53,7 @@ impl Owner {
                 self.on_checkpoint_offered(node, run, checkpoint, is_last, cx);
             }
             ToOwner::Assessed { job, assessment } => self.on_assessed(node, job, assessment, cx),
-            ToOwner::Holding { job, places } => self.on_probe_answered(node, job, places),
+            ToOwner::CachedInputs { job, places } => self.on_probe_answered(node, job, places),
             ToOwner::Declined { run, reason } => self.on_declined(node, run, &reason, cx),
             ToOwner::Leaving => self.drop_supplier(node, None, cx),
         }

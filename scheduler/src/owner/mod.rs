@@ -115,7 +115,7 @@ impl Owner {
     fn keep_in_touch(&mut self, node: NodeId, any_job_has_rules: bool, cx: &mut Context) {
         let Some(supplier) = self.suppliers.get_mut(node) else { return };
         supplier.redial_if_unreached(cx);
-        let do_rules_apply = any_job_has_rules || supplier.grant.is_ruled;
+        let do_rules_apply = any_job_has_rules || supplier.grant.has_rules;
         if supplier.unanswered_since().is_some_and(|since| cx.now() >= since + cx.settings.lost_after.0) {
             self.drop_supplier(node, Some("its node stopped answering"), cx);
         } else if supplier.is_in_use() || !self.ranking.is_empty() {

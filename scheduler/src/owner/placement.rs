@@ -237,7 +237,7 @@ impl Owner {
         }
         Want {
             slots: slots.min(supplier.capacity.cpus),
-            grain: next_job.map_or(1, |backlog| backlog.needs().cpus),
+            slots_per_task: next_job.map_or(1, |backlog| backlog.needs().cpus),
             priority: next_job.map_or(0, |backlog| backlog.spec().priority),
         }
     }
@@ -247,7 +247,7 @@ impl Owner {
         let Some(backlog) = self.jobs.get(&job) else { return };
         let id = RunId::new(job, task, backlog.tasks().next_attempt(task), cx.next_serial());
         let workload = &backlog.job().workload;
-        let mut expanded = workload.job.expand_task(task);
+        let mut expanded = Task::of(&workload.job, task);
         if let Some(checkpointing) = &mut expanded.checkpoint {
             checkpointing.from = backlog.tasks().checkpoint(task).cloned();
         }

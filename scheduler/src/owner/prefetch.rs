@@ -64,7 +64,7 @@ impl Owner {
             outputs: Vec::new(),
             needs: Needs::default(),
             checkpoint: None,
-            ..backlog.job().workload.job.expand_task(waiting_task)
+            ..Task::of(&backlog.job().workload.job, waiting_task)
         };
         self.send_run(RunId::new(job, RunId::PREFETCH, NO_ATTEMPT, cx.next_serial()), task, group, node, cx);
     }

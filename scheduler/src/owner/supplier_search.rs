@@ -256,7 +256,7 @@ impl Owner {
     }
 
     /// A master has passed the search on, and expects this many `nodes` to offer themselves.
-    pub(crate) fn on_sought(
+    pub(crate) fn on_search_relayed(
         &mut self,
         from: Peer,
         round: u64,

@@ -48,7 +48,7 @@ impl Owner {
         let slots = supplier.load().cpus + needs.cpus;
         if want.slots < slots {
             want.slots = slots;
-            want.grain = needs.cpus;
+            want.slots_per_task = needs.cpus;
         }
         if slots <= supplier.grant.slots
             && !awaits_recalled

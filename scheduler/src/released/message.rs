@@ -39,7 +39,7 @@ enum Body {
     Ledger(ToLedger),
     Tree(ToTree),
     Offer { round: u64, slots: u32 },
-    Sought { round: u64, nodes: u32, coverage: Coverage },
+    SearchRelayed { round: u64, nodes: u32, coverage: Coverage },
     SiteRules(SiteRules),
     StatusRequest,
     Status(NodeStatus),
@@ -47,10 +47,10 @@ enum Body {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum ToSupplier {
-    Demand { want: Want, jobs: u32, was_missed: bool, runs: Option<BTreeSet<RunId>> },
+    Demand { want: Want, jobs: u32, was_given_up: bool, runs: Option<BTreeSet<RunId>> },
     Assign { run: RunId, task: Box<Task>, request: Box<Request> },
     Consult { job: JobId, request: Box<Request> },
-    Taken { run: RunId },
+    CheckpointTaken { run: RunId },
     Recall { run: RunId },
     Release { run: RunId, accepted: bool },
     Probe { job: JobId, blobs: Vec<BlobRef> },
@@ -82,7 +82,7 @@ enum ToOwner {
         job: JobId,
         assessment: Option<Assessment>,
     },
-    Holding {
+    CachedInputs {
         job: JobId,
         places: Vec<u32>,
     },
@@ -113,7 +113,7 @@ impl From<Body> for inner::Body {
             Body::Ledger(message) => Self::Ledger(message),
             Body::Tree(message) => Self::Tree(message),
             Body::Offer { round, slots } => Self::Offer { round, slots },
-            Body::Sought { round, nodes, coverage } => Self::Sought { round, nodes, coverage },
+            Body::SearchRelayed { round, nodes, coverage } => Self::SearchRelayed { round, nodes, coverage },
             Body::SiteRules(rules) => Self::SiteRules(rules),
             Body::StatusRequest => Self::StatusRequest,
             Body::Status(status) => Self::Status(status),
@@ -129,7 +129,9 @@ impl From<inner::Body> for Body {
             inner::Body::Ledger(message) => Self::Ledger(message),
             inner::Body::Tree(message) => Self::Tree(message),
             inner::Body::Offer { round, slots } => Self::Offer { round, slots },
-            inner::Body::Sought { round, nodes, coverage } => Self::Sought { round, nodes, coverage },
+            inner::Body::SearchRelayed { round, nodes, coverage } => {
+                Self::SearchRelayed { round, nodes, coverage }
+            }
             inner::Body::SiteRules(rules) => Self::SiteRules(rules),
             inner::Body::StatusRequest => Self::StatusRequest,
             inner::Body::Status(status) => Self::Status(status),
@@ -140,8 +142,8 @@ impl From<inner::Body> for Body {
 impl From<ToSupplier> for inner::ToSupplier {
     fn from(message: ToSupplier) -> Self {
         match message {
-            ToSupplier::Demand { want, jobs, was_missed, runs } => {
-                Self::Demand { want, jobs, was_missed, runs }
+            ToSupplier::Demand { want, jobs, was_given_up, runs } => {
+                Self::Demand { want, jobs, was_given_up, runs }
             }
             ToSupplier::Assign { run, task, request } => {
                 Self::Assign { run, task: Box::new((*task).into()), request: Arc::new((*request).into()) }
@@ -149,7 +151,7 @@ impl From<ToSupplier> for inner::ToSupplier {
             ToSupplier::Consult { job, request } => {
                 Self::Consult { job, request: Arc::new((*request).into()) }
             }
-            ToSupplier::Taken { run } => Self::Taken { run },
+            ToSupplier::CheckpointTaken { run } => Self::CheckpointTaken { run },
             ToSupplier::Recall { run } => Self::Recall { run },
             ToSupplier::Release { run, accepted } => Self::Release { run, accepted },
             ToSupplier::Probe { job, blobs } => Self::Probe { job, blobs },
@@ -160,8 +162,8 @@ impl From<ToSupplier> for inner::ToSupplier {
 impl From<inner::ToSupplier> for ToSupplier {
     fn from(message: inner::ToSupplier) -> Self {
         match message {
-            inner::ToSupplier::Demand { want, jobs, was_missed, runs } => {
-                Self::Demand { want, jobs, was_missed, runs }
+            inner::ToSupplier::Demand { want, jobs, was_given_up, runs } => {
+                Self::Demand { want, jobs, was_given_up, runs }
             }
             inner::ToSupplier::Assign { run, task, request } => Self::Assign {
                 run,
@@ -171,7 +173,7 @@ impl From<inner::ToSupplier> for ToSupplier {
             inner::ToSupplier::Consult { job, request } => {
                 Self::Consult { job, request: Box::new(Arc::unwrap_or_clone(request).into()) }
             }
-            inner::ToSupplier::Taken { run } => Self::Taken { run },
+            inner::ToSupplier::CheckpointTaken { run } => Self::CheckpointTaken { run },
             inner::ToSupplier::Recall { run } => Self::Recall { run },
             inner::ToSupplier::Release { run, accepted } => Self::Release { run, accepted },
             inner::ToSupplier::Probe { job, blobs } => Self::Probe { job, blobs },
@@ -189,7 +191,7 @@ impl From<ToOwner> for inner::ToOwner {
             ToOwner::Finished { run, ending } => Self::Finished { run, ending: Box::new((*ending).into()) },
             ToOwner::Saved { run, checkpoint, is_last } => Self::Saved { run, checkpoint, is_last },
             ToOwner::Assessed { job, assessment } => Self::Assessed { job, assessment },
-            ToOwner::Holding { job, places } => Self::Holding { job, places },
+            ToOwner::CachedInputs { job, places } => Self::CachedInputs { job, places },
             ToOwner::Declined { run, reason } => Self::Declined { run, reason },
             ToOwner::Leaving => Self::Leaving,
         }
@@ -208,7 +210,7 @@ impl From<inner::ToOwner> for ToOwner {
             }
             inner::ToOwner::Saved { run, checkpoint, is_last } => Self::Saved { run, checkpoint, is_last },
             inner::ToOwner::Assessed { job, assessment } => Self::Assessed { job, assessment },
-            inner::ToOwner::Holding { job, places } => Self::Holding { job, places },
+            inner::ToOwner::CachedInputs { job, places } => Self::CachedInputs { job, places },
             inner::ToOwner::Declined { run, reason } => Self::Declined { run, reason },
             inner::ToOwner::Leaving => Self::Leaving,
         }

@@ -193,7 +193,7 @@ impl Assessment {
     }
 
     /// Why the node does not run the job's tasks, if it does not.
-    pub(crate) fn objection(&self) -> Option<String> {
+    pub(crate) fn why_not(&self) -> Option<String> {
         let Self { decision, score, threshold, rules, .. } = self;
         if *decision == Decision::Run {
             return None;

@@ -71,7 +71,7 @@ fn a_hard_restriction_bars_when_all_of_it_holds_or_its_context_is_missing() {
     let decide = |facts| assess(&[], &["load > 1 and guests > 1 and battery < 40"], facts, 0.0);
     assert_eq!(decide("load=2 guests=2 battery=50").decision, Decision::Run);
     assert_eq!(decide("load=2 guests=2 battery=30").decision, Decision::Barred);
-    assert!(decide("load=0 guests=0").objection().unwrap().ends_with("cannot observe context.battery"));
+    assert!(decide("load=0 guests=0").why_not().unwrap().ends_with("cannot observe context.battery"));
     assert_eq!(assess(&[], &["node.security = weak"], "", 0.0).decision, Decision::Run);
 }
 
@@ -81,7 +81,7 @@ fn a_plain_number_is_not_taken_for_a_size() {
     for assessment in
         [assess(&rule, &[], "gpu.memory=40GiB", 0.0), assess(&[], &rule, "gpu.memory=40GiB", 0.0)]
     {
-        assert!(assessment.objection().unwrap().ends_with("node.gpu.memory without its unit"));
+        assert!(assessment.why_not().unwrap().ends_with("node.gpu.memory without its unit"));
     }
     assert_eq!(assess(&rule, &[], "gpu.memory=96", 0.0).decision, Decision::Run);
 }

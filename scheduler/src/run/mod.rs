@@ -3,8 +3,8 @@
 //! The scheduler decides which runs a node has, and when each has its slots. [`Life`] decides what the
 //! node does about one of them. The node and the simulator each carry out its actions.
 
-mod admission;
 mod event;
+mod host;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +13,8 @@ use std::collections::VecDeque;
 use troc_model::internal::{Outcome, Report, Task};
 use troc_model::{Input, NodeId, Text};
 
-pub use self::admission::{Host, Trust};
 pub use self::event::{Action, Event, Signal};
+pub use self::host::{Host, Trust};
 use crate::event::{self as scheduler, Ending, Peer, RunControl};
 use crate::message::RunId;
 
@@ -129,7 +129,7 @@ impl Life {
                 self.tell(scheduler::Event::CheckpointSaved(self.owner, self.id, saved));
             }
             (State::SavingLastCheckpoint, Event::CheckpointCopied) => self.act(Action::OfferCheckpoint),
-            (State::SavingLastCheckpoint, Event::CheckpointOffered(saved)) => self.hand_back(saved),
+            (State::SavingLastCheckpoint, Event::CheckpointOffered(saved)) => self.report_terminated(saved),
             (State::Collecting, Event::ResultCollected(ending)) => self.end(ending),
             (
                 State::CheckingPaths | State::Fetching | State::PreparingFolder | State::Collecting,
@@ -231,7 +231,7 @@ impl Life {
         }
     }
 
-    fn hand_back(&mut self, saved: Option<Input>) {
+    fn report_terminated(&mut self, saved: Option<Input>) {
         self.act(Action::RemoveFolder);
         self.act(Action::ReleaseInputs);
         self.tell(scheduler::Event::RunTerminated(self.owner, self.id, saved));

@@ -63,7 +63,7 @@ impl Supplier {
     pub(super) fn preempt(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
         match self.run_mut(node, id).filter(|run| run.has_started()).map(|run| run.elapsed(cx.now())) {
             Some(ran) => self.pause(node, id, ran.max(TICK).min(cx.settings.pause_for.0), ledger, cx),
-            None => self.give_back(node, id, ledger, cx),
+            None => self.drop_and_tell_owner(node, id, ledger, cx),
         }
     }
 
@@ -91,7 +91,7 @@ impl Supplier {
             cx.tell_owner(node, ToOwner::Reached { run: id, phase: run.phase(cx.now()) });
             self.free_slots(node, id, ledger, cx);
         } else {
-            self.give_back(node, id, ledger, cx);
+            self.drop_and_tell_owner(node, id, ledger, cx);
         }
         if is_departure {
             self.attendance.depart(cx.now());

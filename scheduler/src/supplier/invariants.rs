@@ -85,8 +85,8 @@ mod tests {
         let mut ledger = Ledger::default();
         let mut cx = Context::new(OWN, 1, Settings::default());
         let serial = |count| Serial { incarnation: 1, count };
-        let want = Want { slots: 1, grain: 1, priority: 0 };
-        let demand = ToSupplier::Demand { want, jobs: 1, was_missed: false, runs: None };
+        let want = Want { slots: 1, slots_per_task: 1, priority: 0 };
+        let demand = ToSupplier::Demand { want, jobs: 1, was_given_up: false, runs: None };
         supplier.on_message(OWN, serial(1), demand, &mut ledger, &mut cx);
 
         let run = RunId::new(JobId([0; 6]), 1, 1, serial(2));

@@ -114,7 +114,7 @@ impl OwnerRecord {
 
     /// The slots that the owner's next run takes.
     pub(super) fn slots_of_next_run(&self) -> u32 {
-        self.next_in_queue().map_or(self.want.grain, |(_, run)| run.needs.cpus).max(1)
+        self.next_in_queue().map_or(self.want.slots_per_task, |(_, run)| run.needs.cpus).max(1)
     }
 
     /// The runs that wait for slots, either to start or to continue after a pause.

@@ -35,9 +35,9 @@ impl Supplier {
         owner.last_serial = serial;
         owner.last_heard = cx.now();
         match message {
-            ToSupplier::Demand { want, jobs, was_missed, runs } => {
+            ToSupplier::Demand { want, jobs, was_given_up, runs } => {
                 // Anyone can be a stranger, and could make this node look unreliable to everyone else.
-                if was_missed && !from.is_stranger {
+                if was_given_up && !from.is_stranger {
                     self.attendance.depart(cx.now());
                 }
                 let is_renewal = had_current_lease && want == owner.want;
@@ -55,7 +55,7 @@ impl Supplier {
                     self.check_rules(from.node, job, Answer::Always, cx);
                 }
             }
-            ToSupplier::Taken { run } => {
+            ToSupplier::CheckpointTaken { run } => {
                 if let Some(saving) = owner.runs.get_mut(&run).and_then(|run| run.periodic_saving.as_mut()) {
                     saving.on_taken();
                 }
@@ -63,7 +63,7 @@ impl Supplier {
             }
             ToSupplier::Recall { run } => {
                 if owner.runs.get(&run).is_some_and(|run| !run.has_started()) {
-                    self.give_back(from.node, run, ledger, cx);
+                    self.drop_and_tell_owner(from.node, run, ledger, cx);
                 }
             }
             ToSupplier::Release { run, accepted } => self.discard(from.node, run, accepted, ledger, cx),

@@ -177,7 +177,7 @@ impl Supplier {
     /// caller must then [rebalance](Self::rebalance).
     pub(super) fn enforce_rules(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         self.bar_forbidden_runs(ledger, cx);
-        self.give_back_forbidden_queues(ledger, cx);
+        self.drop_forbidden_queues(ledger, cx);
     }
 
     fn bar_forbidden_runs(&mut self, ledger: &mut Ledger, cx: &mut Context) {
@@ -207,7 +207,7 @@ impl Supplier {
     }
 
     /// Gives back the runs that wait to start, of each job that may start no more tasks here.
-    fn give_back_forbidden_queues(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+    fn drop_forbidden_queues(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         let jobs = self
             .owners
             .iter()
@@ -222,7 +222,7 @@ impl Supplier {
             let waiting = runs.filter(|(id, run)| id.job == job && !run.has_slots() && !run.has_started());
             let waiting: Vec<RunId> = waiting.map(|(&id, _)| id).collect();
             for id in waiting {
-                self.give_back(node, id, ledger, cx);
+                self.drop_and_tell_owner(node, id, ledger, cx);
             }
         }
     }
@@ -254,7 +254,7 @@ impl Supplier {
                 if is_for_stranger {
                     assessment.conceal();
                 }
-                return assessment.objection();
+                return assessment.why_not();
             }
         };
         Some(reason.into())

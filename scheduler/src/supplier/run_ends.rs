@@ -102,7 +102,13 @@ impl Supplier {
     }
 
     /// Drops a run that its owner still counts on. The owner learns of that from the next lease.
-    pub(super) fn give_back(&mut self, node: NodeId, id: RunId, ledger: &mut Ledger, cx: &mut Context) {
+    pub(super) fn drop_and_tell_owner(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
         self.discard(node, id, false, ledger, cx);
         if let Some(owner) = self.owners.get_mut(&node) {
             owner.mark_lease_outdated();

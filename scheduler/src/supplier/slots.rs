@@ -52,7 +52,7 @@ impl Supplier {
             owner.note_use_of_lease(cx.now());
         }
         for (node, run) in surplus {
-            self.give_back(node, run, ledger, cx);
+            self.drop_and_tell_owner(node, run, ledger, cx);
         }
 
         let reported = self.reported_indices();
@@ -85,7 +85,7 @@ impl Supplier {
                 may_queue: slots > 0 && bid.usable > 0 && !do_others_wait,
                 refused: !owner.is_welcome(cx),
                 is_drained: self.service != Service::Open,
-                is_ruled: self.conditions.has_rules(),
+                has_rules: self.conditions.has_rules(),
             };
         }
     }

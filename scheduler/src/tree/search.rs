@@ -96,11 +96,14 @@ impl Tree {
         }
         if slots < site.slots {
             // Which nodes the search will reach is not known here, and they may be larger than the mean.
-            cx.send(owner, Body::Sought { round: wanted.round, nodes: nodes / 2, coverage: Coverage::Part });
+            cx.send(
+                owner,
+                Body::SearchRelayed { round: wanted.round, nodes: nodes / 2, coverage: Coverage::Part },
+            );
             return Some(slots);
         }
         let coverage = if site.is_healing || !self.is_placed(cx) { Coverage::Unsure } else { Coverage::All };
-        cx.send(owner, Body::Sought { round: wanted.round, nodes: site.suppliers, coverage });
+        cx.send(owner, Body::SearchRelayed { round: wanted.round, nodes: site.suppliers, coverage });
         Some(ALL_SLOTS)
     }
 

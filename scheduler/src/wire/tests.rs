@@ -125,7 +125,7 @@ fn assessed(decision: Decision) -> Body {
 }
 
 fn bodies() -> Vec<(&'static str, Body)> {
-    let want = Want { slots: 8, grain: 2, priority: -3 };
+    let want = Want { slots: 8, slots_per_task: 2, priority: -3 };
     let grant = Grant { slots: 4, reclaimable: 1, ..Grant::default() };
     let favours = Favours { received: 1000, repaid: 200, supplied: 30 };
     let account = Account { node: NodeId([1; 32]), site: SiteId([2; 32]), favours };
@@ -135,14 +135,14 @@ fn bodies() -> Vec<(&'static str, Body)> {
         weight: Some(3.0),
         hard: true,
     };
-    let sought = |coverage| Body::Sought { round: 5, nodes: 6, coverage };
+    let sought = |coverage| Body::SearchRelayed { round: 5, nodes: 6, coverage };
     vec![
         (
             "demand",
             Body::Supplier(ToSupplier::Demand {
                 want,
                 jobs: 5,
-                was_missed: true,
+                was_given_up: true,
                 runs: Some(BTreeSet::from([run(1)])),
             }),
         ),
@@ -155,14 +155,14 @@ fn bodies() -> Vec<(&'static str, Body)> {
             }),
         ),
         ("consult", Body::Supplier(ToSupplier::Consult { job: JOB, request: request(false, true) })),
-        ("taken", Body::Supplier(ToSupplier::Taken { run: run(1) })),
+        ("taken", Body::Supplier(ToSupplier::CheckpointTaken { run: run(1) })),
         ("recall", Body::Supplier(ToSupplier::Recall { run: run(1) })),
         ("release", Body::Supplier(ToSupplier::Release { run: run(1), accepted: true })),
         ("probe", Body::Supplier(ToSupplier::Probe { job: JOB, blobs: vec![blob()] })),
         ("lease_may_queue", lease(Grant { may_queue: true, ..grant })),
         ("lease_refused", lease(Grant { refused: true, ..grant })),
         ("lease_drained", lease(Grant { is_drained: true, ..grant })),
-        ("lease_ruled", lease(Grant { is_ruled: true, ..grant })),
+        ("lease_ruled", lease(Grant { has_rules: true, ..grant })),
         ("reached", Body::Owner(ToOwner::Reached { run: run(1), phase: Phase::Ready })),
         ("finished_exited", finished(Outcome::Exited(3))),
         ("finished_signaled", finished(Outcome::Signaled(9))),
@@ -173,7 +173,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
         ("assessed_forward", assessed(Decision::Forward)),
         ("assessed_wait", assessed(Decision::Wait)),
         ("assessed_barred", assessed(Decision::Barred)),
-        ("holding", Body::Owner(ToOwner::Holding { job: JOB, places: vec![0, 300] })),
+        ("holding", Body::Owner(ToOwner::CachedInputs { job: JOB, places: vec![0, 300] })),
         ("declined", Body::Owner(ToOwner::Declined { run: run(1), reason: "no network".into() })),
         ("leaving", Body::Owner(ToOwner::Leaving)),
         (

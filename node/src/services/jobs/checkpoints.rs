@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use troc_cache::{Hold, Restorer, Store};
+use troc_model::internal::Task;
 use troc_model::{Checkpoint, Input, Job, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::{Event, RunId, Workload};
 use troc_transfer::DataManager;
@@ -42,7 +43,7 @@ impl Checkpoints {
         for (&task, checkpoint) in checkpoints {
             let hold = self.store.hold(restorer.blobs(&checkpoint.state)?);
             let mut blobs = hold.blobs().clone();
-            for input in job.expand_task(task).shipped() {
+            for input in Task::of(job, task).shipped() {
                 blobs.append(&mut restorer.blobs(input)?);
             }
             let share_id = share_ids::of_resumption(id, task, checkpoint);

@@ -92,7 +92,7 @@ impl Driver {
             let event = tokio::select! {
                 biased;
                 Some(event) = from_scheduler.recv() => event,
-                Some(done) = self.under_way.next() => self.keep(done),
+                Some(done) = self.under_way.next() => self.on_action_done(done),
                 // The scheduler's task is gone, and the node is exiting.
                 else => return,
             };
@@ -124,7 +124,7 @@ impl Driver {
     }
 
     /// Keeps what an action has produced, and gives the event that ends the action.
-    fn keep(&mut self, done: Result<Done>) -> Event {
+    fn on_action_done(&mut self, done: Result<Done>) -> Event {
         match done {
             Ok(Done::PathsChecked(missing)) => Event::PathsChecked(missing),
             Ok(Done::InputsFetched(pins)) => {

@@ -87,7 +87,7 @@ pub(crate) async fn run(
                     return;
                 }
                 for command in commands.drain(..) {
-                    task.obey(command);
+                    task.run_command(command);
                 }
             }
             count = inbox.recv_many(&mut messages, MAX_BATCH), if task.is_started => {
@@ -105,7 +105,7 @@ pub(crate) async fn run(
 }
 
 impl SchedulerTask {
-    fn obey(&mut self, command: Command) {
+    fn run_command(&mut self, command: Command) {
         match command {
             Command::Handle(event) => self.handle(*event),
             Command::MakeAndHandle(make_event) => self.handle(make_event()),

@@ -88,6 +88,21 @@ impl Watchdog {
         })
     }
 
+    /// Fails the node if a thread panics that a library has started for a loop of its own, as the cache does.
+    /// `is_watched` tells such a thread by its name.
+    pub(crate) fn watch_library_threads(&self, is_watched: fn(&str) -> bool) {
+        let watchdog = self.clone();
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            print(panic);
+            if let Some(name) = std::thread::current().name()
+                && is_watched(name)
+            {
+                watchdog.fail(format!("the thread `{name}` panicked"));
+            }
+        }));
+    }
+
     /// Fails the node. Later failures usually follow from the first, so only the first is kept.
     pub(crate) fn fail(&self, cause: String) {
         self.0.first_failure.get_or_init(|| cause);

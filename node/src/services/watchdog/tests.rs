@@ -85,3 +85,17 @@ async fn a_panic_in_one_connection_ends_only_that_connection() {
     assert_eq!(tokio::time::timeout(DEADLINE, other.read_u8()).await.unwrap().unwrap(), 1);
     assert!(!has_failed(&watchdog));
 }
+
+#[tokio::test]
+async fn a_panic_of_a_librarys_thread_fails_the_node() {
+    let watchdog = Watchdog::default();
+    watchdog.watch_library_threads(|name| name == "cache");
+    let panic_on = |name: &str| {
+        let thread = std::thread::Builder::new().name(name.into()).spawn(|| panic!("a bug"));
+        thread.unwrap().join().unwrap_err()
+    };
+    panic_on("control");
+    assert!(!has_failed(&watchdog));
+    panic_on("cache");
+    assert!(failure_of(&watchdog).await.contains("the thread `cache` panicked"));
+}

@@ -76,7 +76,7 @@ impl NodeRecords {
         let consultation = self.consultations.entry(node).or_default();
         consultation.assessment = assessment.map(Assessment::clamped);
         consultation.objection =
-            consultation.assessment.as_ref().and_then(Assessment::objection).map(Arc::from);
+            consultation.assessment.as_ref().and_then(Assessment::why_not).map(Arc::from);
     }
 
     /// Gives a node's objection for the job's user to hear, unless the user has heard one from that node.
