@@ -54,9 +54,9 @@ pub enum SupplierStatus {
     /// The node has not answered lately.
     Silent,
     /// The node could not stage or launch a task.
-    Avoided,
+    FailedToStart,
     /// The node, or another of its site, already has a run or a result of the task.
-    HasVoted,
+    AlreadyRanTask,
     /// The job may run only in the owner's site.
     OtherSite,
     /// The job may run only in a grid that the node is not in.
@@ -66,7 +66,7 @@ pub enum SupplierStatus {
     /// The node will not run the job's tasks, for this reason.
     Declines(Arc<str>),
     /// Rules keep the job's tasks from the node, for this reason.
-    Objects(Arc<str>),
+    BarredByRules(Arc<str>),
     /// The node has yet to say what the rules make of the job.
     Assessing,
     /// The node takes no tasks until its user lets it again.

@@ -78,7 +78,7 @@ impl Owner {
         }
         if has_run_ended {
             self.suppliers.release(node, id, false, cx);
-            self.take_back(node, &[id], None, cx);
+            self.requeue_runs(node, &[id], None, cx);
         } else {
             cx.tell_supplier(node, ToSupplier::CheckpointTaken { run: id });
         }

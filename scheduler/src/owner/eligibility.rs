@@ -29,7 +29,7 @@ pub(super) enum Reason<'a> {
     BarredByJob(&'a Arc<str>),
     Drained,
     /// Rules keep the job's tasks from the supplier for now.
-    Objects(&'a Arc<str>),
+    BarredByRules(&'a Arc<str>),
     Assessing,
     NotNeeded,
 }
@@ -38,7 +38,7 @@ impl Reason<'_> {
     /// Whether the reason stays, however long the job waits, until someone changes the supplier or the
     /// job. The owner does not count on such a supplier for a quorum, or for a task that failed elsewhere.
     pub(super) fn is_permanent(self) -> bool {
-        !matches!(self, Self::Drained | Self::Objects(_) | Self::Assessing | Self::NotNeeded)
+        !matches!(self, Self::Drained | Self::BarredByRules(_) | Self::Assessing | Self::NotNeeded)
     }
 }
 
@@ -55,7 +55,7 @@ impl From<Reason<'_>> for SupplierStatus {
             Reason::LittleMemory(bytes) => Self::LittleMemory(bytes),
             Reason::LittleDisk(bytes) => Self::LittleDisk(bytes),
             Reason::Declines(text) => Self::Declines(text.clone()),
-            Reason::BarredByJob(text) | Reason::Objects(text) => Self::Objects(text.clone()),
+            Reason::BarredByJob(text) | Reason::BarredByRules(text) => Self::BarredByRules(text.clone()),
             Reason::Drained => Self::Drained,
             Reason::Assessing => Self::Assessing,
             Reason::NotNeeded => Self::NotNeeded,
@@ -161,7 +161,11 @@ impl KnownSupplier {
         };
         let Some(assessment) = &answer.assessment else { return Some(Reason::Assessing) };
         let text = answer.objection.as_ref()?;
-        Some(if assessment.is_barred_by_job() { Reason::BarredByJob(text) } else { Reason::Objects(text) })
+        Some(if assessment.is_barred_by_job() {
+            Reason::BarredByJob(text)
+        } else {
+            Reason::BarredByRules(text)
+        })
     }
 }
 

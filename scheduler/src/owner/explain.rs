@@ -136,9 +136,9 @@ fn status_if_eligible(
     if supplier.unanswered_since().is_some_and(|since| cx.now() > since + SILENCE_SHOWN_AFTER) {
         SupplierStatus::Silent
     } else if backlog.nodes().has_fault(node) || history.is_some_and(|history| history.is_unable(node)) {
-        SupplierStatus::Avoided
+        SupplierStatus::FailedToStart
     } else if task.is_some_and(|task| !backlog.tasks().may_run_on(task, supplier.peer)) {
-        SupplierStatus::HasVoted
+        SupplierStatus::AlreadyRanTask
     } else if supplier.run_count(backlog.id()) > 0 {
         SupplierStatus::Working
     } else if slots_with_task > supplier.capacity.cpus {

@@ -42,7 +42,7 @@ impl Owner {
                 // The supplier must hear at once which of the runs in its first list are kept.
                 must_answer = is_first_list && !runs.is_empty();
                 self.on_runs_listed(from, runs, is_first_list, cx);
-                self.take_back(node, &missing, has_restarted.then_some("its node restarted"), cx);
+                self.requeue_runs(node, &missing, has_restarted.then_some("its node restarted"), cx);
                 if has_new_rules {
                     self.consult(node, None, cx);
                 }
@@ -140,7 +140,7 @@ impl Owner {
         if is_first {
             cx.act(Action::ReportLeftOut(run.job, node, reason));
         }
-        self.take_back(node, &[run], None, cx);
+        self.requeue_runs(node, &[run], None, cx);
     }
 
     /// Forgets a supplier and takes its runs back. With a `loss`, which says why, the supplier and its runs
@@ -157,12 +157,18 @@ impl Owner {
         for backlog in self.jobs.values_mut() {
             backlog.forget_node(node);
         }
-        self.take_back(node, &runs, loss, cx);
+        self.requeue_runs(node, &runs, loss, cx);
     }
 
     /// Ends runs of a supplier without a result, so that their tasks wait again. With a `loss`, which says
     /// why, each run counts as lost unless it was only queued.
-    pub(super) fn take_back(&mut self, node: NodeId, runs: &[RunId], loss: Option<&str>, cx: &mut Context) {
+    pub(super) fn requeue_runs(
+        &mut self,
+        node: NodeId,
+        runs: &[RunId],
+        loss: Option<&str>,
+        cx: &mut Context,
+    ) {
         let mut must_offer_work = false;
         for &id in runs {
             if let Some(supplier) = self.suppliers.get_mut(node) {

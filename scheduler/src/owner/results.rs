@@ -51,7 +51,7 @@ impl Owner {
         if run.is_storing() {
             let node = run.supplier.node;
             self.suppliers.release(node, id, false, cx);
-            self.take_back(node, &[id], Some(reason), cx);
+            self.requeue_runs(node, &[id], Some(reason), cx);
         }
     }
 

@@ -36,6 +36,6 @@ impl Owner {
         for &run in &runs {
             self.suppliers.release(node, run, false, cx);
         }
-        self.take_back(node, &runs, None, cx);
+        self.requeue_runs(node, &runs, None, cx);
     }
 }

@@ -153,7 +153,8 @@ fn a_nodes_rules_spare_only_what_was_submitted_on_it() {
     let [other, own] = [0, 1].map(|owner| world.submit(owner, 3, JobSpec::default()));
     world.run_for(ms(10_000));
     assert_eq!([world.results_of(other).len(), world.results_of(own).len()], [0, 3]);
-    let SupplierStatus::Objects(reason) = world.scheduler(0).explain(other, None).unwrap().nodes[0].1.clone()
+    let SupplierStatus::BarredByRules(reason) =
+        world.scheduler(0).explain(other, None).unwrap().nodes[0].1.clone()
     else {
         panic!()
     };
@@ -217,7 +218,7 @@ fn a_hard_site_rule_that_a_node_cannot_read_pauses_and_bars_all_but_its_own_task
         assert!(reason.contains(part), "{reason}");
     }
     let statuses = world.scheduler(2).explain(guest, None).unwrap().nodes;
-    assert_eq!(statuses, [(world.peer(1).node, SupplierStatus::Objects(reason.into()))]);
+    assert_eq!(statuses, [(world.peer(1).node, SupplierStatus::BarredByRules(reason.into()))]);
 
     world.handle(0, Event::SiteRulesStated(SiteRules { version: 8, rules: vec![hard("guests < 9")] }));
     world.run_to_rest();

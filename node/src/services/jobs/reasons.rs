@@ -174,8 +174,8 @@ fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
             "a site serves itself first, then by what it owes; supplying it earns a larger share",
         ),
         Status::Silent => with_remedy("silent", "not answering", "check that it runs and can be reached"),
-        Status::Avoided => reason("avoided", "avoided, after failing to stage or launch a task"),
-        Status::HasVoted => reason("has_voted", "of a site that has had its run of this task"),
+        Status::FailedToStart => reason("avoided", "avoided, after failing to stage or launch a task"),
+        Status::AlreadyRanTask => reason("has_voted", "of a site that has had its run of this task"),
         Status::OtherSite => {
             with_remedy("other_site", "of another site", "submit the job without --site-only")
         }
@@ -184,7 +184,7 @@ fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
         }
         Status::Stranger => with_remedy("stranger", "only in a public grid", "name that grid with --grid"),
         Status::Declines(why) => reason("declines", &**why),
-        Status::Objects(why) => reason("rules", &**why),
+        Status::BarredByRules(why) => reason("rules", &**why),
         Status::Assessing => reason("assessing", "reading its sensors, to hold the job to the rules"),
         Status::Drained => with_remedy("drained", "drained", "`troc node resume` there ends that"),
         Status::NotNeeded => reason("not_needed", "not needed to meet the job's --deadline"),

@@ -19,7 +19,7 @@ use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
 use troc_transfer::FetchError;
 
 use super::folder::{self, Folder};
-use super::offers::{self, Offer};
+use super::offers::{self, BlobOffer};
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
 use crate::services::live_logs::LogFiles;
@@ -33,7 +33,7 @@ enum Done {
     ProcessSignaled,
     ProcessEnded(Ended),
     CheckpointCopied(Option<SavedCopy>),
-    CheckpointOffered(Option<(Input, Offer)>),
+    CheckpointOffered(Option<(Input, BlobOffer)>),
     ResultCollected(Box<Ending>, Hold),
 }
 
@@ -52,9 +52,9 @@ pub(super) struct Driver {
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
     collected_blobs: Option<Hold>,
-    offers: Vec<Offer>,
+    offers: Vec<BlobOffer>,
     /// Dropping an offer may remove files. That is left to the next offer's thread, so the task resumes first.
-    withdrawn_offers: Vec<Offer>,
+    withdrawn_offers: Vec<BlobOffer>,
 }
 
 impl Driver {
@@ -297,7 +297,7 @@ impl Driver {
         }
         let blobs = self.collected_blobs.take().unwrap_or_else(|| self.context.store.hold([]));
         let share = share_ids::of_result(self.owner.node, self.id);
-        self.offers.push(Offer::new(&self.context.transfers, share, blobs, self.owner.node));
+        self.offers.push(BlobOffer::new(&self.context.transfers, share, blobs, self.owner.node));
     }
 }
 

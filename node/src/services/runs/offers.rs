@@ -10,12 +10,12 @@ use troc_transfer::{DataManager, Share, ShareId};
 use crate::services::share_ids;
 
 /// Blobs that stay in the cache, and that one node may fetch, until this is dropped.
-pub(super) struct Offer {
+pub(super) struct BlobOffer {
     _share: Share,
     _blobs: Hold,
 }
 
-impl Offer {
+impl BlobOffer {
     pub(super) fn new(transfers: &DataManager, id: ShareId, blobs: Hold, reader: NodeId) -> Self {
         let one_reader_each = blobs.blobs().iter().map(|&blob| (blob, 1)).collect();
         let share = transfers.share(id, one_reader_each);
@@ -31,9 +31,9 @@ pub(super) fn offer_checkpoint(
     copy: &SavedCopy,
     owner: NodeId,
     run: RunId,
-) -> Result<(Input, Offer)> {
+) -> Result<(Input, BlobOffer)> {
     let mut blobs = store.hold([]);
     let state = troc_cache::snapshot(copy.path(), &mut HoldingSink(&mut blobs))?;
-    let offer = Offer::new(transfers, share_ids::of_saved_checkpoint(owner, run, &state), blobs, owner);
+    let offer = BlobOffer::new(transfers, share_ids::of_saved_checkpoint(owner, run, &state), blobs, owner);
     Ok((state, offer))
 }
