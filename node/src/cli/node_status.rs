@@ -29,6 +29,7 @@ fn identity_fields(status: &NodeStatus) -> Vec<Field> {
     vec![
         ("name", status.name.clone()),
         ("id", status.id.to_string()),
+        ("version", status.version.clone()),
         ("process", format!("{}{lifetime}", status.pid)),
         ("grid", grids),
     ]

@@ -153,6 +153,17 @@ fn peers_have_a_version_unless_the_node_is_too_old_to_know_it() {
 }
 
 #[test]
+fn the_status_gives_the_version_of_the_node_rather_than_that_of_the_command_line() {
+    let bench = Bench::new();
+    let mut status = bench.founder("node", "").status();
+    assert_eq!(status["version"], env!("CARGO_PKG_VERSION"));
+
+    status["version"] = "0.1.0".into();
+    let text = print_answer(&bench, "node status", &status);
+    assert!(text.lines().any(|line| line.starts_with("version:") && line.ends_with(" 0.1.0")), "{text}");
+}
+
+#[test]
 fn the_status_has_a_line_on_undecodable_messages_only_if_there_are_any() {
     let bench = Bench::new();
     let node = bench.founder("node", "");

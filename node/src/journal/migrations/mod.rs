@@ -10,7 +10,7 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode};
 
 /// Migration N turns format N - 1 into format N. A migration that has been released never changes.
 const MIGRATIONS: &[&str] = &[include_str!("1-first-tables.sql"), include_str!("2-typed-failures.sql")];
@@ -18,8 +18,20 @@ const MIGRATIONS: &[&str] = &[include_str!("1-first-tables.sql"), include_str!("
 /// Opens or creates a journal. An older journal is backed up and migrated, and a newer one is refused.
 pub(super) fn open(path: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
-    prepare(&db, path, MIGRATIONS)?;
-    Ok(db)
+    match prepare(&db, path, MIGRATIONS) {
+        Ok(()) => Ok(db),
+        Err(error) => match damage_behind(&error) {
+            Some(damage) => bail!("the journal is damaged ({damage}); restore it from a backup"),
+            None => Err(error),
+        },
+    }
+}
+
+/// SQLite's own error, if it says that the file is damaged. Any step of opening the journal may find that.
+fn damage_behind(error: &anyhow::Error) -> Option<&rusqlite::Error> {
+    let cause = error.downcast_ref::<rusqlite::Error>()?;
+    matches!(cause.sqlite_error_code()?, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        .then_some(cause)
 }
 
 fn prepare(db: &Connection, path: &Path, migrations: &[&str]) -> Result<()> {
@@ -41,7 +53,7 @@ fn prepare(db: &Connection, path: &Path, migrations: &[&str]) -> Result<()> {
     backup::write(db, path, &backup).with_context(|| {
         format!(
             "the journal needs a migration, but its backup {} cannot be written, so the journal is unchanged; \
-             make room for a copy of the journal in that folder, and start the node again",
+             see that the node can write that file and has room for it, and start the node again",
             backup.display()
         )
     })?;

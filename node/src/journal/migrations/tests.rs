@@ -127,6 +127,28 @@ fn nothing_is_migrated_without_a_backup() {
 }
 
 #[test]
+fn a_damaged_journal_is_called_damaged_and_is_not_migrated() {
+    const PAGE_BYTES: usize = 4096;
+    let OldJournal { db, path, _folder } = OldJournal::new();
+    let sql = "SELECT rootpage FROM sqlite_schema WHERE name = 'results'";
+    let page_of_results: u32 = db.query_row(sql, [], |row| row.get(0)).unwrap();
+    drop(db);
+    let whole = fs::read(&path).unwrap();
+    let mut with_a_bad_page = whole.clone();
+    with_a_bad_page[(page_of_results as usize - 1) * PAGE_BYTES..][..PAGE_BYTES].fill(0xff);
+    let truncated = whole[..whole.len() / 2].to_vec();
+    let not_a_database = vec![b'x'; PAGE_BYTES];
+
+    for damaged in [with_a_bad_page, truncated, not_a_database] {
+        fs::write(&path, &damaged).unwrap();
+        let error = format!("{:#}", open(&path).unwrap_err());
+        assert!(error.starts_with("the journal is damaged"), "{error}");
+        assert!(fs::read(&path).unwrap() == damaged);
+        assert!(!backup::path_for(&path, 1).exists());
+    }
+}
+
+#[test]
 fn a_migration_that_fails_midway_leaves_the_journal_unchanged() {
     let old = OldJournal::new();
     let before = contents(&old.db);
