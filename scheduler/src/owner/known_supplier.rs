@@ -6,6 +6,7 @@ use troc_model::internal::{Instant, Needs};
 use troc_model::{GridId, JobId, MAX_SLOTS};
 
 use super::ensure::ensure;
+use super::refusals::Refusals;
 use crate::context::Context;
 use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Action, Peer, RunId};
@@ -28,6 +29,7 @@ pub(super) struct KnownSupplier {
     pub(super) last_serial: Option<Serial>,
     pub(super) grant: Grant,
     pub(super) indices: Indices,
+    pub(super) refusals: Refusals,
     /// When another node's queued run was last recalled for this supplier, until that run comes back.
     pub(super) awaits_recalled_since: Option<Instant>,
     /// When the supplier was last sent an input that no other supplier had.
@@ -35,6 +37,7 @@ pub(super) struct KnownSupplier {
     last_assigned_at: Option<Instant>,
     /// What the last demand asked for.
     last_want: Option<Want>,
+    last_demand_serial: Serial,
     /// When the first demand since the supplier's last lease was sent, if there has been one.
     unanswered_since: Option<Instant>,
     oldest_unread: Option<UnreadDemand>,
@@ -59,10 +62,12 @@ impl KnownSupplier {
             last_serial: None,
             grant: Grant::default(),
             indices: Indices::default(),
+            refusals: Refusals::default(),
             awaits_recalled_since: None,
             last_admitted_at: None,
             last_assigned_at: None,
             last_want: None,
+            last_demand_serial: Serial::default(),
             unanswered_since: None,
             oldest_unread: None,
             was_given_up,
@@ -159,6 +164,7 @@ impl KnownSupplier {
         let had_run = self.remove_run(run, cx);
         if had_run {
             self.delivering.insert(run);
+            self.refusals.clear();
         }
         had_run
     }
@@ -173,8 +179,8 @@ impl KnownSupplier {
     /// Sends a demand. It lists the runs that the supplier may keep, unless `lists_runs` is false.
     pub(super) fn send_demand(&mut self, want: Want, jobs: u32, lists_runs: bool, cx: &mut Context) {
         self.last_want = Some(want);
-        self.grant.slots = self.grant.slots.min(want.slots);
-        self.grant.reclaimable = self.grant.reclaimable.min(want.slots - self.grant.slots);
+        self.last_demand_serial = cx.next_serial();
+        self.limit_grant_to(want.slots);
         self.unanswered_since.get_or_insert(cx.now());
         self.oldest_unread.get_or_insert(UnreadDemand { serial: cx.next_serial(), sent_at: cx.now() });
         let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
@@ -200,10 +206,19 @@ impl KnownSupplier {
             self.was_given_up = false;
         }
         let cpus = capacity.cpus.min(MAX_SLOTS);
-        let slots = grant.slots.min(cpus);
-        self.grant = Grant { slots, reclaimable: grant.reclaimable.min(cpus - slots), ..grant };
         self.capacity = Needs { cpus, ..capacity };
+        self.grant = grant;
+        self.limit_grant_to(cpus);
+        // A lease that has crossed the last demand may hold slots which that demand gives up.
+        if let Some(want) = self.last_want.filter(|_| seen < self.last_demand_serial) {
+            self.limit_grant_to(want.slots);
+        }
         self.unanswered_since = None;
+    }
+
+    fn limit_grant_to(&mut self, slots: u32) {
+        self.grant.slots = self.grant.slots.min(slots);
+        self.grant.reclaimable = self.grant.reclaimable.min(slots - self.grant.slots);
     }
 
     /// Has the node dialled anew if demands do not reach it. Its own messages may still arrive, on a new

@@ -38,6 +38,9 @@ impl Owner {
                 supplier.on_lease(grant, capacity, reported, seen, cx.now());
                 let is_missing = |run: &RunId| !runs.contains_key(run) && run.assigned() <= seen;
                 let missing: Vec<RunId> = supplier.runs().keys().copied().filter(is_missing).collect();
+                if !missing.is_empty() {
+                    supplier.refusals.add(cx);
+                }
                 let is_first_list = self.suppliers.on_runs_listed(node);
                 // The supplier must hear at once which of the runs in its first list are kept.
                 must_answer = is_first_list && !runs.is_empty();
@@ -47,7 +50,12 @@ impl Owner {
                     self.consult(node, None, cx);
                 }
             }
-            ToOwner::Reached { run, phase } => self.on_phase_reached(node, run, phase, cx),
+            ToOwner::Reached { run, phase } => {
+                if matches!(phase, Phase::Running(_)) {
+                    supplier.refusals.clear();
+                }
+                self.on_phase_reached(node, run, phase, cx);
+            }
             ToOwner::Finished { run, ending } => self.on_finished(from, run, *ending, cx),
             ToOwner::Saved { run, checkpoint, is_last } => {
                 self.on_checkpoint_offered(node, run, checkpoint, is_last, cx);

@@ -20,6 +20,7 @@ mod placement;
 mod preference;
 mod prefetch;
 mod ranking;
+mod refusals;
 mod results;
 mod sets;
 mod stragglers;

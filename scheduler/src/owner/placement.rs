@@ -81,6 +81,9 @@ impl Owner {
 
     fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
         let supplier = self.suppliers.get(node).filter(|supplier| supplier.usable_slots() > 0)?;
+        if supplier.refusals.are_too_many(cx.now()) {
+            return None;
+        }
         let mut may_queue = true;
         for rank in &self.ranking {
             let backlog = &self.jobs[&rank.job];

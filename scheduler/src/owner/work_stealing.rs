@@ -52,6 +52,7 @@ impl Owner {
         }
         if slots <= supplier.grant.slots
             && !awaits_recalled
+            && !supplier.refusals.are_too_many(cx.now())
             && let Some(supplier) = self.suppliers.get_mut(node)
             && let Some(backlog) = self.jobs.get_mut(&id.job)
         {

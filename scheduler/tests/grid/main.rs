@@ -6,6 +6,7 @@ mod large_sites;
 mod limits;
 mod placement;
 mod recovery;
+mod refusals;
 mod released;
 mod rules;
 mod tree;

@@ -1,6 +1,6 @@
 //! Giving events to a node's scheduler, and carrying out its actions.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use troc_model::{BlobRef, JobId, NodeId};
 use troc_scheduler::internal::{Action, Event, Scheduler};
 
@@ -8,6 +8,9 @@ use super::journal::Write;
 use super::node::index_of;
 use super::runs::RunKey;
 use super::world::{Local, MOMENT, World};
+
+/// More actions than this from one event mean that the scheduler would never finish answering it.
+const MAX_ACTIONS_IN_A_ROW: u32 = 1_000_000;
 
 impl World<'_> {
     /// Gives a node's scheduler an event, checks the scheduler's invariants, and carries out its actions.
@@ -32,7 +35,10 @@ impl World<'_> {
             return Ok(());
         }
         node.memory.is_performing = true;
+        let mut actions = 0;
         while let Some(action) = self.nodes[index].scheduler.as_mut().and_then(Scheduler::poll) {
+            actions += 1;
+            ensure!(actions <= MAX_ACTIONS_IN_A_ROW, "n{index} acts without end while no time passes");
             self.note(index, format_args!("> {action:?}"))?;
             self.perform(index, action)?;
         }
