@@ -62,9 +62,9 @@ impl Store {
         Ok(incoming)
     }
 
-    /// Reads a whole, verified blob.
+    /// Reads a whole blob for a receiver that checks the digest itself. This does not wait for a check here.
     pub fn reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
-        let file = Arc::new(self.open_blob(blob)?);
+        let file = Arc::new(self.open_unchecked(blob)?);
         Ok(BlobReader { size: blob.size, file, len: watch::channel(blob.size).1 })
     }
 }
@@ -149,11 +149,18 @@ impl Incoming {
         let digest = hashing.await.map_err(io::Error::other)?;
         let path = self.store.0.disk.partial(self.blob);
         if !digest.is_ok_and(|digest| digest == self.blob.digest) || self.received() != self.blob.size {
-            crate::store::remove(&path);
+            crate::disk::remove(&path);
             return Err(ArrivalError::Corrupt);
         }
         self.file.set_len(self.blob.size)?;
-        Ok(self.store.publish(self.file.try_clone()?, &path, self.blob, scope)?)
+        let evicted = self.store.publish(self.file.try_clone()?, &path, self.blob, scope)?;
+        if !evicted.is_empty() {
+            let store = self.store.clone();
+            tokio::task::spawn_blocking(move || store.delete_files(evicted))
+                .await
+                .map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 }
 

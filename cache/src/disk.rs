@@ -9,10 +9,11 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, BufReader};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use troc_model::{BlobRef, Digest, Hasher, Scope};
 
 /// How much is read or written at once.
@@ -27,13 +28,22 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub(crate) fn open(root: &Path) -> io::Result<Self> {
+        let is_new = !Self::exists(root);
         for folder in ["blobs", "scopes", "partial", "tmp"] {
             fs::create_dir_all(root.join(folder))?;
+        }
+        if is_new {
+            File::open(root)?.sync_all()?;
         }
         for upload in fs::read_dir(root.join("tmp"))? {
             fs::remove_file(upload?.path())?;
         }
         Ok(Self { root: root.into() })
+    }
+
+    /// Whether a cache has ever been opened in this folder.
+    pub(crate) fn exists(root: &Path) -> bool {
+        root.join("blobs").exists()
     }
 
     pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
@@ -66,10 +76,9 @@ impl Disk {
         File::open(self.root.join("blobs"))?.sync_all()
     }
 
-    pub(crate) fn is_intact(&self, digest: Digest) -> bool {
-        let mut hasher = Hasher::default();
-        let read = |file| io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, file), &mut hasher);
-        File::open(self.blob(digest)).and_then(read).is_ok() && hasher.finish() == digest
+    /// Makes the markers' coming and going durable.
+    pub(crate) fn flush_markers(&self) -> io::Result<()> {
+        File::open(self.root.join("scopes"))?.sync_all()
     }
 
     /// The blobs that are there, least recently used first.
@@ -85,12 +94,12 @@ impl Disk {
             let file = file?;
             let Some(digest) = file.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
             let metadata = file.metadata()?;
-            if metadata.permissions().readonly() || self.is_intact(digest) {
+            let blob = BlobRef { digest, size: metadata.len() };
+            if metadata.permissions().readonly() || is_intact(&File::open(file.path())?, blob)? {
                 if !metadata.permissions().readonly() {
                     File::open(file.path())?.sync_data()?;
                     fs::set_permissions(file.path(), Permissions::from_mode(FLUSHED_MODE))?;
                 }
-                let blob = BlobRef { digest, size: metadata.len() };
                 found.push((metadata.modified()?, blob, scopes.remove(&digest).unwrap_or_default()));
             } else {
                 tracing::warn!(%digest, "dropping a blob that a crash left incomplete");
@@ -104,8 +113,13 @@ impl Disk {
         Ok(found.into_iter().map(|(_, blob, scopes)| (blob, scopes)).collect())
     }
 
-    /// Deletes the oldest partial downloads, other than the active ones, down to an allowance.
-    pub(crate) fn trim_partials(&self, max_bytes: u64, active: &[PathBuf]) -> io::Result<u64> {
+    /// Discards the oldest partial downloads, other than the active ones, down to an allowance.
+    pub(crate) fn trim_partials(
+        &self,
+        max_bytes: u64,
+        active: &[PathBuf],
+        mut discard: impl FnMut(&Path) -> io::Result<()>,
+    ) -> io::Result<u64> {
         const MAX_FILES: usize = 256;
         let mut parked = Vec::new();
         for file in fs::read_dir(self.root.join("partial"))? {
@@ -121,11 +135,40 @@ impl Disk {
             if size > 0 && kept + size <= max_bytes && position < MAX_FILES {
                 kept += size;
             } else {
-                fs::remove_file(path)?;
+                discard(&path)?;
                 freed += size;
             }
         }
         Ok(freed)
+    }
+}
+
+/// Reads a whole file, and says whether it has a blob's bytes. An error says nothing about the bytes.
+pub(crate) fn is_intact(file: &File, blob: BlobRef) -> io::Result<bool> {
+    if file.metadata()?.len() != blob.size {
+        return Ok(false);
+    }
+    let mut hasher = Hasher::default();
+    let mut buffer = vec![0; blob.size.min(CHUNK_BYTES as u64) as usize];
+    for offset in (0..blob.size).step_by(CHUNK_BYTES) {
+        let chunk = &mut buffer[..(blob.size - offset).min(CHUNK_BYTES as u64) as usize];
+        match file.read_exact_at(chunk, offset) {
+            Ok(()) => hasher.update(chunk),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(false),
+            // A bad sector, or a file system's own checksum that does not match.
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => return Ok(false),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(hasher.finish() == blob.digest)
+}
+
+/// A file that cannot be deleted wastes space, and harms nothing else.
+pub(crate) fn remove(path: &Path) {
+    if let Err(error) = fs::remove_file(path)
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!(path = %path.display(), %error, "cannot delete a file of the cache");
     }
 }
 

@@ -4,8 +4,13 @@
 //! folders into blobs, and [`Restorer`] turns them back. A [`Loan`] spares a large file the copy.
 
 mod arrival;
+mod checks;
+mod chores;
 mod disk;
+mod files;
 mod guards;
+#[doc(hidden)]
+pub mod internal;
 mod levels;
 mod loans;
 mod restore;

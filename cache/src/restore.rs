@@ -20,12 +20,16 @@ pub trait Source {
 
 impl Source for Store {
     fn copy_to(&self, blob: BlobRef, out: &mut impl Write) -> io::Result<()> {
-        io::copy(&mut self.open_blob(blob)?, out).map(drop)
+        let mut file = self.open_blob(blob)?;
+        let copied = io::copy(&mut file, out);
+        // The file may have been damaged while it was copied.
+        self.check(blob, &file)?;
+        copied.map(drop)
     }
 }
 
 impl Store {
-    /// Reads some content from an offset on.
+    /// Reads some content from an offset on. If its file is damaged meanwhile, the last read fails.
     pub fn read(&self, content: &Content, from: u64) -> io::Result<Box<dyn Read + Send>> {
         let from = from.min(content.size());
         let (blob, start) = match *content {
@@ -37,7 +41,27 @@ impl Store {
         };
         let mut file = self.open_blob(blob)?;
         file.seek(SeekFrom::Start(start))?;
-        Ok(Box::new(file.take(content.size() - from)))
+        Ok(Box::new(CheckedReader { store: self.clone(), blob, file: file.take(content.size() - from) }))
+    }
+}
+
+/// Checks a blob's file once more before it gives the last bytes.
+struct CheckedReader {
+    store: Store,
+    blob: BlobRef,
+    file: io::Take<File>,
+}
+
+impl Read for CheckedReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.file.limit() == 0 {
+            return Ok(0);
+        }
+        let length = self.file.read(buffer)?;
+        if length == 0 || self.file.limit() == 0 {
+            self.store.check(self.blob, self.file.get_ref())?;
+        }
+        Ok(length)
     }
 }
 

@@ -1,44 +1,47 @@
 //! The cache on disk: [`Levels`], with its decisions carried out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 use troc_model::{BlobRef, Digest, Scope};
 
-use crate::disk::Disk;
-use crate::loans::Loans;
+use crate::chores::{Chores, Dropped};
+use crate::disk::{Disk, remove};
+use crate::files::Files;
 use crate::{Hold, Levels, Limits, Pins, Refusal};
 
-/// Slow work on a file that nobody needs to wait for.
-enum Chore {
-    Flush(Digest, File),
-    /// Closing the last handle of a large deleted file takes long.
-    Close(File),
-}
+/// A long list of blobs is released in steps of this many, so that others get the index in between.
+const RELEASES_PER_STEP: usize = 1024;
 
 pub(crate) struct Shared {
     pub(crate) disk: Disk,
     pub(crate) arriving: Mutex<BTreeSet<BlobRef>>,
     pub(crate) uploads: AtomicU64,
-    pub(crate) loans: Arc<Loans>,
-    /// Files are renamed and deleted under this lock, so that index and folder agree.
+    /// A blob's file is locked before the index, never after it.
+    pub(crate) files: Files,
+    /// No disk work is done under this lock, because async threads take it.
     levels: Mutex<Levels>,
     /// What was pushed ahead of the tasks that will need it, by the digest that it was pushed as.
     pushed: Mutex<BTreeMap<Digest, BTreeSet<BlobRef>>>,
     unpinned: Notify,
     /// Waiting reservations queue here, so that small ones do not starve a large one.
     turn: tokio::sync::Mutex<()>,
-    dropped: broadcast::Sender<BlobRef>,
-    chores: mpsc::SyncSender<Chore>,
+    pub(crate) dropped: broadcast::Sender<BlobRef>,
+    /// The blobs that were served without a check, and those that have failed one.
+    pub(crate) suspects: broadcast::Sender<BlobRef>,
+    pub(crate) chores: Chores,
 }
 
 /// A cheap handle to a node's blobs.
+///
+/// Holding, releasing, pinning and changing the limits do no disk work. A blob that they drop leaves the index
+/// at once, and another thread deletes its file.
 #[derive(Clone)]
 pub struct Store(pub(crate) Arc<Shared>);
 
@@ -47,30 +50,21 @@ impl Store {
     pub fn open(root: &Path, limits: Limits, owned: impl IntoIterator<Item = BlobRef>) -> io::Result<Self> {
         let disk = Disk::open(root)?;
         let found = disk.scan()?;
-        let (chores, queue) = mpsc::sync_channel(128);
-        let loans = Arc::new(Loans::default());
-        let flusher = loans.clone();
-        std::thread::Builder::new().name("cache".into()).spawn(move || {
-            for chore in queue {
-                match chore {
-                    // A blob that stays unflushed is verified at the next start.
-                    Chore::Flush(digest, file) => drop(flusher.flush(digest, &file)),
-                    Chore::Close(file) => drop(file),
-                }
-            }
-        })?;
+        let (chores, queues) = Chores::new();
         let store = Self(Arc::new(Shared {
             disk,
             arriving: Mutex::default(),
             uploads: AtomicU64::new(0),
-            loans,
+            files: Files::default(),
             levels: Mutex::new(Levels::new(limits)),
             pushed: Mutex::default(),
             unpinned: Notify::new(),
             turn: tokio::sync::Mutex::default(),
             dropped: broadcast::channel(1024).0,
+            suspects: broadcast::channel(1024).0,
             chores,
         }));
+        queues.start(&store)?;
         store.change(|levels| {
             owned.into_iter().for_each(|blob| levels.hold(blob));
             found.iter().for_each(|(blob, scopes)| levels.arrived(*blob, scopes));
@@ -95,17 +89,6 @@ impl Store {
         self.0.dropped.subscribe()
     }
 
-    /// Opens a whole, verified blob.
-    pub fn open_blob(&self, blob: BlobRef) -> io::Result<File> {
-        self.levels(|levels| match levels.contains(blob) {
-            true => File::open(self.0.disk.blob(blob.digest)),
-            false => Err(io::Error::new(
-                io::ErrorKind::NotFound,
-                format!("blob {} is not in the cache", blob.digest),
-            )),
-        })
-    }
-
     /// Owns these blobs until the guard is dropped.
     pub fn hold(&self, blobs: impl IntoIterator<Item = BlobRef>) -> Hold {
         let mut hold = Hold { store: self.clone(), blobs: BTreeSet::new() };
@@ -115,7 +98,9 @@ impl Store {
 
     /// Ends one lasting hold on each of these blobs.
     pub fn release(&self, blobs: impl IntoIterator<Item = BlobRef>) {
-        self.change(|levels| blobs.into_iter().for_each(|blob| levels.release(blob)));
+        for step in Vec::from_iter(blobs).chunks(RELEASES_PER_STEP) {
+            self.change(|levels| step.iter().for_each(|&blob| levels.release(blob)));
+        }
     }
 
     /// Pins all of these blobs together, as soon as they fit. It fails only if they never can.
@@ -155,21 +140,21 @@ impl Store {
 
     /// Keeps a blob that is already here for one more scope.
     pub fn share(&self, blob: BlobRef, scope: Scope) -> io::Result<()> {
-        self.change(|levels| {
-            if levels.contains(blob) {
-                File::create(self.0.disk.marker(blob.digest, scope))?;
-                levels.arrived(blob, &[scope]);
-            }
-            Ok(())
-        })
+        let _file = self.0.files.lock(blob.digest);
+        // The hold keeps the blob from being evicted while its marker is made.
+        let _hold = self.hold([blob]);
+        if self.levels(|levels| levels.contains(blob)) {
+            File::create(self.0.disk.marker(blob.digest, scope))?;
+            self.change(|levels| levels.arrived(blob, &[scope]));
+        }
+        Ok(())
     }
 
     /// Stops keeping a blob for a scope.
     pub fn withdraw(&self, blob: BlobRef, scope: Scope) {
-        self.change(|levels| {
-            remove(&self.0.disk.marker(blob.digest, scope));
-            levels.withdraw(blob, scope);
-        });
+        let _file = self.0.files.lock(blob.digest);
+        remove(&self.0.disk.marker(blob.digest, scope));
+        self.change(|levels| levels.withdraw(blob, scope));
     }
 
     /// Waits until these blobs would survive a loss of power.
@@ -177,92 +162,103 @@ impl Store {
         if blobs.is_empty() {
             return Ok(());
         }
-        blobs.iter().try_for_each(|&blob| self.0.loans.flush(blob.digest, &self.open_blob(blob)?))?;
+        blobs.iter().try_for_each(|&blob| self.0.files.flush(blob.digest, &self.open_blob(blob)?))?;
         self.0.disk.flush_names()
-    }
-
-    /// Reads a blob again, and drops it if it no longer has its digest. Says whether it is intact.
-    pub fn verify(&self, blob: BlobRef) -> bool {
-        self.0.disk.is_intact(blob.digest)
-            || self.change(|levels| {
-                let evicted_meanwhile = !levels.contains(blob);
-                levels.discard(blob);
-                evicted_meanwhile
-            })
     }
 
     /// Evicts every copy that is not pinned, and gives what went.
     pub fn clear(&self) -> Vec<BlobRef> {
-        self.change(|levels| {
+        let (victims, dropped) = self.change_index(|levels| {
             let victims: Vec<BlobRef> = levels.evictable().collect();
             victims.iter().for_each(|&blob| levels.discard(blob));
             victims
-        })
+        });
+        self.delete_files(dropped);
+        victims
     }
 
     /// Deletes interrupted downloads until the rest take at most so many bytes, and gives the bytes freed.
     pub fn trim_partials(&self, max_bytes: u64) -> io::Result<u64> {
+        // Deleting a large file takes long, so under the lock the files are only moved away.
+        let mut moved = Vec::new();
         let arriving = self.0.arriving.lock();
         let active: Vec<_> = arriving.iter().map(|&blob| self.0.disk.partial(blob)).collect();
-        self.0.disk.trim_partials(max_bytes, &active)
+        let freed = self.0.disk.trim_partials(max_bytes, &active, |path| {
+            let aside = self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed));
+            // A full disk may have no room for the new name.
+            std::fs::rename(path, &aside).or_else(|_| std::fs::remove_file(path))?;
+            moved.push(aside);
+            Ok(())
+        });
+        drop(arriving);
+        moved.iter().for_each(|path| remove(path));
+        freed
     }
 
-    /// Makes a verified file visible as a blob. It replaces a file that is there, which mends one
-    /// that was damaged.
+    /// Makes a verified file visible as a blob. It replaces a file that is there, which mends one that was
+    /// damaged. Gives the blobs that made room, whose files the caller must have deleted.
     pub(crate) fn publish(
         &self,
         file: File,
         path: &Path,
         blob: BlobRef,
         scope: Option<Scope>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<Dropped>> {
+        if self.0.files.lock(blob.digest).is_lent() {
+            // The borrowers of the file that is replaced must learn whether it was damaged.
+            _ = self.open_blob(blob);
+        }
         if self.levels(|levels| levels.owns(blob)) {
             // What it replaces may have been promised to be durable.
-            self.0.loans.flush(blob.digest, &file)?;
+            self.0.files.flush(blob.digest, &file)?;
         }
-        self.change(|levels| {
-            self.0.loans.replace(blob.digest, &file, path, &self.0.disk.blob(blob.digest))?;
-            let marked = scope.map(|scope| File::create(self.0.disk.marker(blob.digest, scope))).transpose();
+        let place = self.0.disk.blob(blob.digest);
+        // The room of a replaced file is freed when this is closed, which is after the lock is released.
+        let _replaced = File::open(&place);
+        let mut locked = self.0.files.lock(blob.digest);
+        locked.replace(&file, path, &place)?;
+        let marked = scope.map(|scope| File::create(self.0.disk.marker(blob.digest, scope))).transpose();
+        let ((), dropped) = self.change_index(|levels| {
+            // A file that was cut or extended while the node was stopped is listed with its wrong size.
+            if let Some(misfit) = levels.find(blob.digest).filter(|&found| found != blob) {
+                levels.discard(misfit);
+            }
             levels.arrived(blob, scope.as_slice());
-            marked
-        })?;
-        if scope.is_some() {
-            drop(self.0.chores.try_send(Chore::Flush(blob.digest, file)));
+        });
+        drop(locked);
+        if let Err(error) = marked {
+            self.0.chores.delete(dropped);
+            return Err(error);
         }
-        Ok(())
+        if scope.is_some() {
+            self.0.chores.flush(blob.digest, file);
+        }
+        Ok(dropped)
     }
 
     pub(crate) fn unpin(&self, blobs: &BTreeSet<BlobRef>) {
-        self.change(|levels| {
-            // A blob that never arrived has no time to record.
-            blobs
-                .iter()
-                .for_each(|blob| drop(self.0.loans.touch(blob.digest, &self.0.disk.blob(blob.digest))));
+        let copies = self.change(|levels| {
             levels.unpin(blobs);
+            let is_copy = |blob: &&BlobRef| levels.contains(**blob) && !levels.owns(**blob);
+            blobs.iter().filter(is_copy).map(|blob| blob.digest).collect()
         });
+        self.0.chores.record_use(copies);
         self.0.unpinned.notify_waiters();
     }
 
+    /// Changes the index, and has the files of the blobs that it drops deleted in the background.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Levels) -> T) -> T {
-        let mut levels = self.0.levels.lock();
-        let result = change(&mut levels);
-        for (blob, scopes) in levels.take_dropped() {
-            let path = self.0.disk.blob(blob.digest);
-            let last_handle = File::open(&path);
-            remove(&path);
-            scopes.into_iter().for_each(|scope| remove(&self.0.disk.marker(blob.digest, scope)));
-            drop(last_handle.map(|file| self.0.chores.try_send(Chore::Close(file))));
-            drop(self.0.dropped.send(blob));
-        }
+        let (result, dropped) = self.change_index(change);
+        self.0.chores.delete(dropped);
         result
     }
-}
 
-/// A file that cannot be deleted wastes space, and harms nothing else.
-pub(crate) fn remove(path: &Path) {
-    if let Err(error) = fs::remove_file(path)
-        && error.kind() != io::ErrorKind::NotFound
-    {
-        tracing::warn!(path = %path.display(), %error, "cannot delete a file of the cache");
+    /// Changes the index, and gives the blobs that it has dropped. The caller must have their files deleted.
+    pub(crate) fn change_index<T>(&self, change: impl FnOnce(&mut Levels) -> T) -> (T, Vec<Dropped>) {
+        let mut levels = self.0.levels.lock();
+        let result = change(&mut levels);
+        let dropped = levels.take_dropped();
+        self.0.chores.expect_deletion(&dropped);
+        (result, dropped)
     }
 }

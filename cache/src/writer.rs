@@ -31,7 +31,8 @@ impl BlobWriter {
     pub fn finish(self, hold: &mut Hold) -> io::Result<BlobRef> {
         let blob = BlobRef { digest: self.hasher.clone().finish(), size: self.size };
         hold.add(blob);
-        hold.store.publish(self.file.try_clone()?, &self.path, blob, None)?;
+        let evicted = hold.store.publish(self.file.try_clone()?, &self.path, blob, None)?;
+        hold.store.delete_files(evicted);
         Ok(blob)
     }
 }
@@ -51,7 +52,7 @@ impl Write for BlobWriter {
 
 impl Drop for BlobWriter {
     fn drop(&mut self) {
-        crate::store::remove(&self.path);
+        crate::disk::remove(&self.path);
     }
 }
 

@@ -1,0 +1,148 @@
+//! Work on files that the caller does not wait for. One thread deletes, and another flushes.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Weak, mpsc};
+use std::time::SystemTime;
+
+use tokio::sync::{oneshot, watch};
+use troc_model::{BlobRef, Digest, Scope};
+
+use crate::Store;
+use crate::disk::remove;
+use crate::store::Shared;
+
+/// How many flushes and records of use may wait. Any more are left undone, which costs at most a check or a
+/// wrong order of eviction after a restart.
+const MAX_OPTIONAL: usize = 128;
+
+/// A blob that has left the index, with the scopes that it had.
+pub(crate) type Dropped = (BlobRef, Vec<Scope>);
+
+enum Deletion {
+    Files(Vec<Dropped>),
+    /// Answered once all earlier deletions are done.
+    Mark(oneshot::Sender<()>),
+}
+
+enum Optional {
+    Flush(Digest, File),
+    RecordUse(Vec<Digest>, SystemTime),
+}
+
+pub(crate) struct Chores {
+    /// This queue needs no bound, as each blob in it has just left the index.
+    deletions: mpsc::Sender<Deletion>,
+    optional: mpsc::SyncSender<Optional>,
+    bytes_to_delete: watch::Sender<u64>,
+}
+
+/// The receiving ends of [`Chores`].
+pub(crate) struct Queues {
+    deletions: mpsc::Receiver<Deletion>,
+    optional: mpsc::Receiver<Optional>,
+}
+
+impl Chores {
+    pub(crate) fn new() -> (Self, Queues) {
+        let (deletions, deletion_queue) = mpsc::channel();
+        let (optional, optional_queue) = mpsc::sync_channel(MAX_OPTIONAL);
+        let chores = Self { deletions, optional, bytes_to_delete: watch::Sender::new(0) };
+        (chores, Queues { deletions: deletion_queue, optional: optional_queue })
+    }
+
+    pub(crate) fn expect_deletion(&self, dropped: &[Dropped]) {
+        if !dropped.is_empty() {
+            let bytes: u64 = dropped.iter().map(|(blob, _)| blob.size).sum();
+            self.bytes_to_delete.send_modify(|total| *total += bytes);
+        }
+    }
+
+    pub(crate) fn bytes_to_delete(&self) -> watch::Receiver<u64> {
+        self.bytes_to_delete.subscribe()
+    }
+
+    pub(crate) fn delete(&self, dropped: Vec<Dropped>) {
+        if !dropped.is_empty() {
+            _ = self.deletions.send(Deletion::Files(dropped));
+        }
+    }
+
+    pub(crate) async fn until_deleted(&self) {
+        let (mark, reached) = oneshot::channel();
+        _ = self.deletions.send(Deletion::Mark(mark));
+        _ = reached.await;
+    }
+
+    pub(crate) fn flush(&self, digest: Digest, file: File) {
+        _ = self.optional.try_send(Optional::Flush(digest, file));
+    }
+
+    pub(crate) fn record_use(&self, digests: Vec<Digest>) {
+        if !digests.is_empty() {
+            _ = self.optional.try_send(Optional::RecordUse(digests, SystemTime::now()));
+        }
+    }
+}
+
+impl Queues {
+    /// Starts the threads, which end with the store. What they leave undone is found when it is next opened.
+    pub(crate) fn start(self, store: &Store) -> io::Result<()> {
+        let spawn = |name: &str| std::thread::Builder::new().name(name.into());
+        let shared = Arc::downgrade(&store.0);
+        spawn("cache-delete").spawn(move || keep_deleting(&shared, self.deletions))?;
+        let shared = Arc::downgrade(&store.0);
+        spawn("cache-flush").spawn(move || keep_flushing(&shared, self.optional))?;
+        Ok(())
+    }
+}
+
+fn keep_deleting(shared: &Weak<Shared>, queue: mpsc::Receiver<Deletion>) {
+    for deletion in queue {
+        let Some(store) = shared.upgrade().map(Store) else { return };
+        match deletion {
+            Deletion::Files(dropped) => store.delete_files(dropped),
+            Deletion::Mark(mark) => _ = mark.send(()),
+        }
+    }
+}
+
+fn keep_flushing(shared: &Weak<Shared>, queue: mpsc::Receiver<Optional>) {
+    for chore in queue {
+        let Some(shared) = shared.upgrade() else { return };
+        match chore {
+            Optional::Flush(digest, file) => _ = shared.files.flush(digest, &file),
+            Optional::RecordUse(digests, used_at) => {
+                for digest in digests {
+                    _ = shared.files.lock(digest).touch(&shared.disk.blob(digest), used_at);
+                }
+            }
+        }
+    }
+}
+
+impl Store {
+    /// Deletes the files of blobs that have left the index, unless they have been stored again. This blocks.
+    pub(crate) fn delete_files(&self, dropped: Vec<Dropped>) {
+        for (blob, scopes) in dropped {
+            let path = self.0.disk.blob(blob.digest);
+            // Freeing a large file takes long. It happens when this is closed, after the lock is released.
+            let last_handle = File::open(&path);
+            let mut locked = self.0.files.lock(blob.digest);
+            let scopes_if_back =
+                self.levels(|levels| levels.find(blob.digest).map(|back| levels.scopes(back).to_vec()));
+            if scopes_if_back.is_none() {
+                remove(&path);
+                locked.forget_seal();
+            }
+            let kept_scopes = scopes_if_back.unwrap_or_default();
+            for scope in scopes.into_iter().filter(|scope| !kept_scopes.contains(scope)) {
+                remove(&self.0.disk.marker(blob.digest, scope));
+            }
+            drop(locked);
+            drop(last_handle);
+            self.0.chores.bytes_to_delete.send_modify(|total| *total -= blob.size);
+            _ = self.0.dropped.send(blob);
+        }
+    }
+}

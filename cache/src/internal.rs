@@ -1,0 +1,79 @@
+//! What troc's own crates share. It is not offered to other programs, and may change in any version.
+
+use std::error::Error;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use tokio::sync::{broadcast, watch};
+use troc_model::{BlobRef, Scope};
+
+use crate::checks::Lost;
+use crate::disk::Disk;
+use crate::{Loan, PathError, Store};
+
+/// Whether an error says that a blob is damaged, or is not in the cache.
+pub fn is_lost_blob(error: &(dyn Error + 'static)) -> bool {
+    let cause = error.downcast_ref::<PathError>().map(|error| &error.cause).or(error.downcast_ref());
+    cause.and_then(io::Error::get_ref).is_some_and(|cause| cause.is::<Lost>())
+}
+
+/// Whether the cache has a blob with the right bytes. A damaged blob is dropped. Any hashing is done on
+/// another thread.
+pub async fn has_intact(store: &Store, blob: BlobRef) -> io::Result<bool> {
+    if !store.levels(|levels| levels.contains(blob)) {
+        return Ok(false);
+    }
+    if store.is_sealed(blob) {
+        return Ok(true);
+    }
+    let store = store.clone();
+    match tokio::task::spawn_blocking(move || store.open_blob(blob)).await? {
+        Ok(_) => Ok(true),
+        Err(error) if is_lost_blob(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Opens a blob for a receiver that checks the digest itself. This does not wait for a check here.
+pub fn open_unchecked(store: &Store, blob: BlobRef) -> io::Result<File> {
+    store.open_unchecked(blob)
+}
+
+/// Fails if a lent file was damaged during the loan, so that its borrower may have read wrong bytes. This
+/// blocks.
+pub fn check_loan(loan: &Loan) -> io::Result<()> {
+    loan.check()
+}
+
+/// Tells of each blob that is served without a check although it needs one, and of each that fails a check.
+pub fn watch_suspects(store: &Store) -> broadcast::Receiver<BlobRef> {
+    store.0.suspects.subscribe()
+}
+
+/// Follows the size of the blobs that have left the index, and whose files still take room on the disk.
+pub fn bytes_to_delete(store: &Store) -> watch::Receiver<u64> {
+    store.0.chores.bytes_to_delete()
+}
+
+/// Waits until the files are gone of all blobs that were released, unpinned or evicted by lower limits before
+/// this call.
+pub async fn until_deleted(store: &Store) {
+    store.0.chores.until_deleted().await;
+}
+
+/// Waits until what [`Store::share`] and [`Store::withdraw`] have done would survive a loss of power. This
+/// blocks.
+pub fn flush_scopes(store: &Store) -> io::Result<()> {
+    store.0.disk.flush_markers()
+}
+
+/// Whether a cache has ever been opened in this folder.
+pub fn exists(root: &Path) -> bool {
+    Disk::exists(root)
+}
+
+/// Lists the blobs of a cache that is not open, each with its scopes. This blocks.
+pub fn stored_blobs(root: &Path) -> io::Result<Vec<(BlobRef, Vec<Scope>)>> {
+    Disk::open(root)?.scan()
+}
