@@ -2,6 +2,7 @@
 
 mod bench;
 mod experiment;
+mod family;
 mod grid;
 mod interrupt;
 mod lab;
@@ -13,9 +14,11 @@ mod programs;
 mod provenance;
 mod sample;
 mod simulate;
+mod soak;
 mod statistics;
 mod tune;
 mod up;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,6 +42,8 @@ enum Cli {
     Bench(bench::Args),
     /// Run the real scheduler on a scenario in virtual time, and check what must hold
     Simulate(simulate::Args),
+    /// Run jobs on real nodes under kills, freezes, full disks and damaged files, and check every result
+    Soak(soak::Args),
     #[command(hide = true)]
     KeepLab { order: String },
     #[command(hide = true)]
@@ -54,6 +59,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Cli::Tune(args) => tune::run(args),
         Cli::Bench(args) => bench::run(args),
         Cli::Simulate(args) => simulate::run(args),
+        Cli::Soak(args) => soak::run(args),
         Cli::KeepLab { order } => lab::keeper::keep(&order),
         Cli::InLab { order, folder } => lab::order::carry_out(&order, &folder),
     }

@@ -29,9 +29,18 @@ pub(crate) struct Role {
 
 /// How a node comes into the grid.
 pub(crate) enum Entry<'a> {
-    Founds { site: &'a str },
-    JoinsSite { token: &'a Path },
-    BringsSite { token: &'a Path, site: &'a str },
+    Founds {
+        site: &'a str,
+    },
+    JoinsSite {
+        token: &'a Path,
+    },
+    BringsSite {
+        token: &'a Path,
+        site: &'a str,
+    },
+    /// Its home has the credentials from an earlier start.
+    Returns,
 }
 
 /// The part of `troc node status --json` that measurements read.
@@ -115,6 +124,7 @@ impl Node {
             Entry::BringsSite { token, site } => {
                 command.arg(format!("--join=@{}", token.display())).args(["--site", site]);
             }
+            Entry::Returns => {}
         }
         let log = File::options().read(true).append(true).create(true).open(home.with_extension("log"))?;
         // In a group of its own, a node does not see the terminal's Ctrl-C, and is stopped in order.
@@ -134,7 +144,7 @@ impl Node {
         process::output(&name, &mut self.command(subcommand))
     }
 
-    fn ask_json<T: DeserializeOwned>(&self, subcommand: &[&str]) -> Result<T> {
+    pub(crate) fn ask_json<T: DeserializeOwned>(&self, subcommand: &[&str]) -> Result<T> {
         serde_json::from_str(&self.ask(subcommand)?)
             .with_context(|| format!("cannot read what `troc {}` prints", subcommand.join(" ")))
     }

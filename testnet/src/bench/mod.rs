@@ -20,7 +20,6 @@ mod stopwatch;
 mod task_rate;
 mod tcp;
 mod tree;
-mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 
 use super::report::{Figure, Metric, TROC, figures};
 use super::task_rate::{SLOTS, troc_run, xargs};
-use super::usage::Usage;
 use super::{Trial, stopwatch};
 use crate::grid::Grid;
 use crate::interrupt::{COARSE, poll};
@@ -17,6 +16,7 @@ use crate::launcher::Launcher;
 use crate::node::Role;
 use crate::sample;
 use crate::statistics::Spread;
+use crate::usage::Usage;
 
 pub(super) const CALLS: usize = 101;
 const WARMING_CALLS: usize = 5;

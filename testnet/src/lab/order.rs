@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{keeper, shell};
 use crate::interrupt::{self, COARSE};
 use crate::launcher::{Launcher, NodeArgs};
-use crate::{bench, experiment, process, programs};
+use crate::{bench, experiment, process, programs, soak};
 
 /// Where labs keep their files.
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub(crate) enum Work {
     Shell(shell::Session),
     Experiment(experiment::Trial),
     Bench(bench::Trial),
+    Soak(soak::Plan),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,7 +65,7 @@ impl Labs {
     }
 
     /// Runs a lab to its end. With a file for its `answer`, it is cut off from the terminal.
-    pub(super) fn open(&self, work: Work, answer: Option<File>) -> Result<ExitStatus> {
+    pub(crate) fn open(&self, work: Work, answer: Option<File>) -> Result<ExitStatus> {
         let order = Order { place: self.place.clone(), launcher: self.launcher.clone(), work };
         let mut command = programs::tethered("TERM", &self.own_program);
         command.arg("keep-lab").arg(serde_json::to_string(&order)?);
@@ -104,6 +105,7 @@ pub(crate) fn carry_out(order_json: &str, folder: &Path) -> Result<ExitCode> {
         Work::Shell(session) => session.run(&launcher, folder),
         Work::Experiment(trial) => answer(trial.run(&launcher, folder)),
         Work::Bench(trial) => answer(trial.run(&launcher, folder)),
+        Work::Soak(plan) => plan.run(&launcher, folder),
     }
 }
 

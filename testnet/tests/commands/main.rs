@@ -4,4 +4,5 @@
 mod grids;
 mod measurements;
 mod refusals;
+mod soak;
 mod terminal;

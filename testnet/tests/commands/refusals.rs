@@ -23,6 +23,9 @@ fn bad_input_is_refused_with_its_cause() {
         ("tune old/sdr.csv", "no column `curve`"),
         ("bench everything", "fan-out-8"),
         ("bench fan-out-8 --size 1KiB", "--size must be over 4096 bytes"),
+        ("soak --time 30", "write it like 90s"),
+        ("soak --nodes 1", "1 is not in 2..=16"),
+        ("soak --faults flood", "kill-node"),
     ] {
         let ended = terminal.run(line, &[]);
         assert_eq!((ended.code, ended.stdout.as_str()), (Some(2), ""), "{line}");

@@ -69,6 +69,18 @@ impl Terminal {
         (running, line.expect("it ends without a word").unwrap())
     }
 
+    pub(crate) fn start_quietly(&self, line: &str) -> Running {
+        Running(self.command(line, &[]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// How many loop devices have their image in the temporary folder.
+    pub(crate) fn disks(&self) -> usize {
+        let image = |device: fs::DirEntry| fs::read_to_string(device.path().join("loop/backing_file")).ok();
+        let name = self.temporary.path().file_name().unwrap().to_str().unwrap();
+        let images = fs::read_dir("/sys/block").unwrap().flatten().filter_map(image);
+        images.filter(|path| path.contains(name)).count()
+    }
+
     /// How many nodes run with their homes in the temporary folder.
     pub(crate) fn nodes(&self) -> usize {
         let folder = self.temporary.path().to_str().unwrap();
