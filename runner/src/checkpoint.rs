@@ -3,6 +3,7 @@
 //! The task may be alive during the copy, and can wake itself from a pause. So every step goes by descriptor,
 //! and the copy follows no link that the task swaps in.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -10,25 +11,76 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Errno;
 use troc_model::MAX_TREE_ENTRIES;
 
 use crate::folder::{self, OPEN_FOLDER};
+use crate::supervisor;
 
 const MAX_DEPTH: usize = 64;
 const PERMISSION_BITS: u32 = 0o777;
+/// With less free space than this, the task's own writes may have failed unnoticed.
+const FULL_DISK_BYTES: u64 = 64 << 10;
+/// A task that has files open at every copy for this long is taken to keep them open, as it would a log.
+const LONGEST_SAVE: Duration = Duration::from_secs(60);
+
+/// Judges, from one copy of a run's checkpoint to the next, whether an open file is half written.
+#[derive(Default)]
+pub(crate) struct WriteWatch {
+    /// The files that were closed in the last good copy. If one of them is open, it is being rewritten.
+    closed_files: HashSet<PathBuf>,
+    /// Since when every copy has found an open file.
+    open_since: Option<Instant>,
+}
+
+impl WriteWatch {
+    /// Fails if the copy that found these files may be half written.
+    fn judge(&mut self, found: Found, now: Instant) -> io::Result<()> {
+        if found.open_files.is_empty() {
+            self.open_since = None;
+        } else {
+            let keeps_files_open = now - *self.open_since.get_or_insert(now) >= LONGEST_SAVE;
+            let is_half_written = |file: &&PathBuf| !keeps_files_open || self.closed_files.contains(*file);
+            if let Some(file) = found.open_files.iter().find(is_half_written) {
+                let name = file.file_name().unwrap_or_default().display();
+                return Err(io::Error::other(format!("the task is still writing `{name}`")));
+            }
+        }
+        self.closed_files = found.closed_files;
+        Ok(())
+    }
+}
+
+/// What one copy has found so far. Paths start with the checkpoint's own name.
+#[derive(Default)]
+struct Found {
+    entries: usize,
+    /// The files that some process has open for writing.
+    open_files: Vec<PathBuf>,
+    closed_files: HashSet<PathBuf>,
+}
 
 /// A copy of a checkpoint, which no task can reach. Dropping this value removes the copy, which blocks.
 pub struct SavedCopy(PathBuf);
 
 impl SavedCopy {
     /// Copies the file or folder at `place` in a task's folder. Returns `None` if nothing is there.
-    pub(crate) fn create(task_folder: &Path, place: &Path, destination: PathBuf) -> io::Result<Option<Self>> {
+    pub(crate) fn create(
+        task_folder: &Path,
+        place: &Path,
+        destination: PathBuf,
+        writes: &mut WriteWatch,
+    ) -> io::Result<Option<Self>> {
+        let disk = rustix::fs::statvfs(task_folder)?;
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < FULL_DISK_BYTES {
+            return Err(io::Error::new(ErrorKind::StorageFull, "the disk is full"));
+        }
         let saved = Self(destination);
         match copy_place(task_folder, place, &saved.0) {
-            Ok(()) => Ok(Some(saved)),
+            Ok(found) => writes.judge(found, Instant::now()).map(|()| Some(saved)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -48,25 +100,28 @@ impl Drop for SavedCopy {
     }
 }
 
-fn copy_place(task_folder: &Path, place: &Path, destination: &Path) -> io::Result<()> {
+fn copy_place(task_folder: &Path, place: &Path, destination: &Path) -> io::Result<Found> {
     let mut parent = rustix::fs::open(task_folder, OPEN_FOLDER, Mode::empty())?;
     for name in place.parent().into_iter().flatten() {
         parent = rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty())?;
     }
-    let mut entries_copied = 0;
-    copy_entry(parent.as_fd(), place.file_name().unwrap_or_default(), destination, 0, &mut entries_copied)
+    let mut found = Found::default();
+    copy_entry(parent.as_fd(), place.file_name().unwrap_or_default().as_ref(), destination, 0, &mut found)?;
+    Ok(found)
 }
 
-/// Copies one entry of the folder `parent`, with everything in it. `depth` is 0 for the checkpoint itself.
+/// Copies one entry of the folder `parent`, with everything in it. `path` leads from the checkpoint's own name
+/// to the entry, and `depth` is 0 for the checkpoint itself.
 fn copy_entry(
     parent: BorrowedFd,
-    name: &OsStr,
+    path: &Path,
     destination: &Path,
     depth: usize,
-    entries_copied: &mut usize,
+    found: &mut Found,
 ) -> io::Result<()> {
-    *entries_copied += 1;
-    if depth > MAX_DEPTH || *entries_copied > MAX_TREE_ENTRIES {
+    let name = path.file_name().unwrap_or_default();
+    found.entries += 1;
+    if depth > MAX_DEPTH || found.entries > MAX_TREE_ENTRIES {
         let message = format!("it has more than {MAX_DEPTH} levels or {MAX_TREE_ENTRIES} entries");
         return Err(io::Error::other(message));
     }
@@ -82,6 +137,11 @@ fn copy_entry(
     };
     let metadata = source.metadata()?;
     let copy = if metadata.is_file() {
+        if supervisor::has_writer(&source) {
+            found.open_files.push(path.into());
+        } else {
+            found.closed_files.insert(path.into());
+        }
         let mut file = File::create_new(destination)?;
         io::copy(&mut (&source).take(metadata.len()), &mut file)?;
         file
@@ -91,7 +151,7 @@ fn copy_entry(
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
-                copy_entry(source.as_fd(), name, &destination.join(name), depth + 1, entries_copied)?;
+                copy_entry(source.as_fd(), &path.join(name), &destination.join(name), depth + 1, found)?;
             }
         }
         File::open(destination)?
@@ -100,4 +160,25 @@ fn copy_entry(
     };
     copy.set_modified(metadata.modified()?)?;
     copy.set_permissions(Permissions::from_mode(metadata.mode() & PERMISSION_BITS))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_stays_open_is_copied_after_a_while_but_never_one_that_is_being_rewritten() {
+        let start = Instant::now();
+        let mut writes = WriteWatch::default();
+        let mut is_copied = |seconds, open: &[&str], closed: &[&str]| {
+            let open_files = open.iter().map(PathBuf::from).collect();
+            let found =
+                Found { entries: 2, open_files, closed_files: closed.iter().map(PathBuf::from).collect() };
+            writes.judge(found, start + Duration::from_secs(seconds)).is_ok()
+        };
+        assert!(!is_copied(0, &["log"], &["state"]));
+        assert!(is_copied(60, &["log"], &["state"]));
+        assert!(!is_copied(120, &["log", "state"], &[]));
+        assert!(is_copied(180, &["log"], &["state"]));
+    }
 }

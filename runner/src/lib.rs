@@ -8,25 +8,31 @@
 //!
 //! | subject | modules |
 //! | --- | --- |
-//! | isolation, and what a task sees | `isolation`, `isolation_probe`, `visible_paths`, `cgroup` |
+//! | isolation, and what a task sees | `isolation`, `isolation_probe`, `visible_paths`, `account`, `cgroup`, `refusal_notes` |
 //! | a task's files | `layout`, `place_inputs`, `mounted_inputs`, `collect_outputs`, `checkpoint` |
-//! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle` |
+//! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle`, `resources` |
+//! | a supervisor that is frozen or killed | `freeze_watch`, `orphans` |
 //! | the supervisor process, and its messages | `supervisor`, `protocol` |
 
+mod account;
 mod cgroup;
 mod checkpoint;
 mod collect_outputs;
 mod folder;
+mod freeze_watch;
 mod glob;
 mod isolation;
 mod isolation_probe;
 mod layout;
 mod mounted_inputs;
+mod orphans;
 mod outcome;
 mod place_inputs;
 mod prepare_error;
 mod protocol;
+mod refusal_notes;
 mod released;
+mod resources;
 mod runner;
 mod sandbox;
 mod sandbox_pool;
@@ -52,5 +58,6 @@ pub use workspace::{Launch, Workspace};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
+    pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
     pub use crate::workspace::run_task;
 }

@@ -9,11 +9,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use troc_model::Text;
-use troc_model::internal::{Failure, FailureKind, Outcome};
+use troc_model::internal::{Exits, Failure, FailureKind, Outcome, SigtermReaction};
 use troc_model::units::{Size, Span};
 
 use crate::OutputError;
-use crate::protocol::{ExitReason, Limit, Limits};
+use crate::protocol::{ExitReason, ExitReport, Limit, Limits};
 
 /// How a run ended.
 #[derive(Clone, Debug)]
@@ -25,6 +25,36 @@ pub struct Ended {
     /// True if the task got [`Cue::Terminate`](crate::Cue::Terminate). Its outcome then says nothing about
     /// its work.
     pub was_terminated: bool,
+    /// True if the task's keeper got a stop signal from outside, which the task may have got too.
+    pub was_keeper_signaled: bool,
+    /// True if the node could not see the task through. The outcome says why, and is not the task's own.
+    pub is_lost: bool,
+    /// What `SIGTERM` would have done to the task.
+    pub reaction: SigtermReaction,
+    /// How the task's processes ended.
+    pub exits: Exits,
+}
+
+impl Ended {
+    pub(crate) fn from_report(report: ExitReport, program: &Text, limits: &Limits) -> Self {
+        let ExitReport { reason, elapsed, was_terminated, was_keeper_signaled, reaction, exits } = report;
+        let is_lost = matches!(reason, ExitReason::Lost(_));
+        let outcome = from_exit(reason, program, limits);
+        Self { outcome, elapsed, was_terminated, was_keeper_signaled, is_lost, reaction, exits }
+    }
+
+    /// The end of a task that did not reach its supervisor.
+    pub(crate) fn unstarted(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            elapsed: Duration::ZERO,
+            was_terminated: false,
+            was_keeper_signaled: false,
+            is_lost: false,
+            reaction: SigtermReaction::Dies,
+            exits: Exits::Broken,
+        }
+    }
 }
 
 /// The failure of a task for which [`Workspace::output`](crate::Workspace::output) gave an error.
@@ -43,14 +73,12 @@ pub fn unstorable_output_failure(path: &Path, cause: &io::Error) -> Failure {
 }
 
 /// Turns what a supervisor reports into an outcome.
-pub(crate) fn from_exit(reason: ExitReason, program: &Text, limits: &Limits) -> Outcome {
+fn from_exit(reason: ExitReason, program: &Text, limits: &Limits) -> Outcome {
     match reason {
         ExitReason::Exited(code) => Outcome::Exited(code),
         ExitReason::Signaled(signal) => Outcome::Signaled(signal),
         ExitReason::OverLimit(limit) => over_limit(limit, limits),
-        ExitReason::LogWriteFailed(cause) => {
-            Outcome::failed(FailureKind::Other, format!("cannot store what it printed: {cause}"))
-        }
+        ExitReason::Lost(cause) => Outcome::Unable(cause),
         ExitReason::ExecFailed(errno) => cannot_run(program, explain_exec_error(errno, program)),
         ExitReason::SetupFailed(cause) => cannot_run(program, cause),
     }

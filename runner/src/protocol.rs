@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use troc_model::internal::{Exits, SigtermReaction};
 use troc_model::{Output, Text, codec};
 
+use crate::account::Account;
 use crate::isolation::Isolation;
 use crate::visible_paths::VisiblePaths;
 
@@ -33,6 +35,9 @@ pub(crate) struct SandboxSpec {
 pub(crate) struct Setup {
     pub(crate) spec: SandboxSpec,
     pub(crate) sandbox_folder: Text,
+    pub(crate) account: Account,
+    /// The soft limit on open files that the node started with, if the node has raised its own.
+    pub(crate) open_files_limit: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -86,7 +91,8 @@ pub enum Cue {
     Pause,
     /// Continue the task's processes, and its clock.
     Resume,
-    /// Send `SIGTERM` to all the task's processes, and continue them if they are paused.
+    /// Send `SIGTERM` to all the task's processes, and continue them if they are paused. If the task's keeper
+    /// has had a stop signal from outside, the task is taken to have had it too, and gets no second one.
     Terminate,
 }
 
@@ -109,11 +115,11 @@ pub(crate) enum ExitReason {
     Exited(i32),
     Signaled(i32),
     OverLimit(Limit),
-    /// The supervisor could not store what the task printed, for the given cause.
-    LogWriteFailed(String),
+    /// The node could not see the task through, for the given cause. The task is not to blame, and runs again.
+    Lost(String),
     /// `execve` failed with the given error number.
     ExecFailed(i32),
-    /// The supervisor could not set up or watch the task, for the given cause.
+    /// The supervisor could not set up the task, for the given cause.
     SetupFailed(String),
 }
 
@@ -124,12 +130,23 @@ pub(crate) struct ExitReport {
     pub(crate) elapsed: Duration,
     /// True if the task got [`Cue::Terminate`].
     pub(crate) was_terminated: bool,
+    /// True if the supervisor got a stop signal from outside while the task ran.
+    pub(crate) was_keeper_signaled: bool,
+    pub(crate) reaction: SigtermReaction,
+    pub(crate) exits: Exits,
 }
 
 impl ExitReport {
-    /// Makes the report of a task that did not get [`Cue::Terminate`].
+    /// Makes the report of a task that did not start, or was not seen to its end.
     pub(crate) fn new(reason: ExitReason, elapsed: Duration) -> Self {
-        Self { reason, elapsed, was_terminated: false }
+        Self {
+            reason,
+            elapsed,
+            was_terminated: false,
+            was_keeper_signaled: false,
+            reaction: SigtermReaction::Dies,
+            exits: Exits::Broken,
+        }
     }
 }
 

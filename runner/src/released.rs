@@ -22,7 +22,7 @@ impl Workspace {
     /// Runs the task, once, and returns when all its processes are gone. The processes are killed when
     /// `stop` resolves, when this future is dropped, and when the node dies.
     pub async fn run(&self, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
-        let internal::Ended { outcome, elapsed, was_terminated } =
+        let internal::Ended { outcome, elapsed, was_terminated, .. } =
             internal::run_task(self, launch, stop).await;
         Ended { outcome: outcome.into(), elapsed, was_terminated }
     }

@@ -14,11 +14,12 @@ use std::time::Instant;
 use rustix::fs::{Dir, IFlags, Mode, Timespec, Timestamps, UTIME_NOW};
 use troc_model::Text;
 
+use crate::account::Account;
 use crate::isolation::NOBODY;
 use crate::layout::{STANDARD_FOLDERS, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::protocol::{SandboxSpec, Setup};
 use crate::supervisor_handle::SupervisorHandle;
-use crate::{Trust, folder};
+use crate::{Trust, folder, resources};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -50,7 +51,12 @@ impl Sandbox {
         for name in [STDOUT_FILE, STDERR_FILE] {
             File::create_new(folder.0.join(name))?;
         }
-        let setup = Setup { spec, sandbox_folder: folder.0.as_path().into() };
+        let setup = Setup {
+            account: Account::for_sandbox(&spec),
+            spec,
+            sandbox_folder: folder.0.as_path().into(),
+            open_files_limit: resources::original_open_files_limit(),
+        };
         let supervisor = SupervisorHandle::start(&setup)?.into();
         let search_path = search_path(&setup.spec);
         Ok(Self {

@@ -4,29 +4,30 @@ use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use troc_model::Text;
 use troc_model::internal::Outcome;
 
+use crate::checkpoint::WriteWatch;
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
 use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::mounted_inputs::{self, MAX_MOUNTED_INPUTS, MountedInput};
-use crate::outcome::{self, Ended, cannot_run};
-use crate::protocol::{ExitReport, TaskSpec};
+use crate::outcome::{Ended, cannot_run};
+use crate::protocol::TaskSpec;
 use crate::sandbox::Sandbox;
 use crate::sandbox_pool::SandboxPool;
 use crate::supervisor_handle::{self, CueRequest};
-use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs};
+use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal_notes};
 
 /// The command to run.
 #[derive(Clone, Debug)]
 pub struct Launch {
     /// The program and its arguments.
     pub argv: Vec<Text>,
-    /// The whole environment. `PATH`, `HOME` and `TMPDIR` are added unless they are named here.
+    /// The whole environment. `PATH`, `HOME`, `TMPDIR`, `USER` and `LOGNAME` are added unless they are named
+    /// here.
     pub env: Vec<(Text, Text)>,
 }
 
@@ -45,6 +46,7 @@ struct Inner {
     cues: mpsc::Sender<CueRequest>,
     /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,
+    checkpoint_writes: Mutex<WriteWatch>,
     mounted_inputs: Mutex<Vec<MountedInput>>,
     initial_matches: OnceLock<InitialMatches>,
     /// The result of filling the mount points that the task moved. That is done once, for all outputs.
@@ -59,10 +61,14 @@ struct UnstartedTask {
 /// Runs a workspace's task, once, and returns when all its processes are gone. The processes are killed when
 /// `stop` resolves, when this future is dropped, and when the node dies.
 pub async fn run_task(workspace: &Workspace, launch: Launch, stop: impl Future<Output = ()> + Send) -> Ended {
-    match workspace.try_run(launch, stop).await {
-        Ok(ended) => ended,
-        Err(outcome) => Ended { outcome, elapsed: Duration::ZERO, was_terminated: false },
+    let ended = workspace.try_run(launch, stop).await.unwrap_or_else(Ended::unstarted);
+    let has_failed = matches!(ended.outcome, Outcome::Exited(1..) | Outcome::Signaled(_));
+    if has_failed && workspace.0.sandbox().spec.isolation.confinement.is_confined() {
+        let stderr = workspace.stderr_path();
+        let outcome = ended.outcome.clone();
+        let _ = tokio::task::spawn_blocking(move || refusal_notes::append(&stderr, &outcome)).await;
     }
+    ended
 }
 
 impl Workspace {
@@ -76,6 +82,7 @@ impl Workspace {
             unstarted: Mutex::new(Some(UnstartedTask { spec: task, cues: cue_receiver })),
             cues: cue_sender,
             checkpoint_output: OnceLock::new(),
+            checkpoint_writes: Mutex::default(),
             mounted_inputs: Mutex::default(),
             initial_matches: OnceLock::new(),
             mount_points_filled: OnceLock::new(),
@@ -130,11 +137,15 @@ impl Workspace {
 
     /// Copies what is at the path of output `index`, if anything is. The task may be running. This blocks.
     ///
+    /// It fails if what is there may be half written: the task is writing one of the files, or the disk is full.
+    ///
     /// # Panics
     ///
     /// If the task has no such output.
     pub fn save(&self, index: usize) -> io::Result<Option<SavedCopy>> {
-        SavedCopy::create(&self.0.task_folder, &self.0.layout.outputs[index].place, self.0.pool.new_path())
+        let Inner { task_folder, layout, pool, checkpoint_writes, .. } = &*self.0;
+        let mut writes = checkpoint_writes.lock().unwrap_or_else(PoisonError::into_inner);
+        SavedCopy::create(task_folder, &layout.outputs[index].place, pool.new_path(), &mut writes)
     }
 
     /// Sends a cue to the task that is being [run](Self::run). Returns once the task has had the cue, or has
@@ -189,9 +200,8 @@ impl Workspace {
             task = set_up.map_err(|error| cannot_run(&program, error))??;
         }
         let report = sandbox.supervisor.lock().await.run(&task, cues, stop).await;
-        let ExitReport { reason, elapsed, was_terminated } =
-            report.map_err(|error| cannot_run(&program, error))?;
-        Ok(Ended { outcome: outcome::from_exit(reason, &program, &task.limits), elapsed, was_terminated })
+        let report = report.map_err(|error| cannot_run(&program, error))?;
+        Ok(Ended::from_report(report, &program, &task.limits))
     }
 }
 

@@ -9,6 +9,7 @@ mod instant;
 pub(crate) mod needs;
 mod outcome;
 mod request;
+mod stop_signals;
 pub(crate) mod task;
 
 pub use build::{Build, Capabilities, Capability, Version};
@@ -16,4 +17,5 @@ pub use instant::Instant;
 pub use needs::Needs;
 pub use outcome::{Failure, FailureKind, Outcome, Report};
 pub use request::Request;
+pub use stop_signals::{Exits, STOP_SIGNALS, SigtermReaction};
 pub use task::Task;

@@ -12,7 +12,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use troc_client::internal::api::GridChange;
 use troc_scheduler::internal::{Event, Service};
 
@@ -20,9 +19,9 @@ use self::start_up::StartedNode;
 use crate::config::Source;
 use crate::failure::{Failure, cannot_reach};
 use crate::home::{Home, Lock};
-use crate::services::draining;
 use crate::services::settings::Settings;
 use crate::services::watchdog::Watchdog;
+use crate::services::{draining, stop_signals};
 
 const CONTROL_THREADS: &str = "control";
 const DATA_THREADS: &str = "data";
@@ -67,6 +66,7 @@ pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<
     let config = source.load()?;
     let home_lock = Arc::new(home.lock()?);
     logging::start(config.log.format, (mode != Mode::Foreground).then(|| home.log()))?;
+    raise_limits(config.node.slots);
     let control_runtime = runtime(CONTROL_THREADS)?;
     let data_runtime = runtime(DATA_THREADS)?;
     let launch = Launch {
@@ -88,6 +88,17 @@ pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<
     ended
 }
 
+fn raise_limits(slots: u32) {
+    troc_runner::internal::raise_open_files_limit();
+    let most_runs = troc_runner::internal::most_runs();
+    if most_runs < slots {
+        tracing::warn!(
+            "using only {most_runs} of {slots} slots, as the node may have too few open files or processes; raise \
+             `ulimit -Hn` and `ulimit -u`, or LimitNOFILE and LimitNPROC in its systemd unit"
+        );
+    }
+}
+
 fn runtime(thread_name: &str) -> io::Result<Runtime> {
     let cores = std::thread::available_parallelism().map_or(MIN_THREADS, usize::from);
     let threads = cores.clamp(MIN_THREADS, MAX_THREADS);
@@ -95,13 +106,13 @@ fn runtime(thread_name: &str) -> io::Result<Runtime> {
 }
 
 async fn start_and_serve(launch: Launch, ready: impl FnOnce()) -> Result<()> {
-    let mut signals = StopSignals::listen()?;
+    let mut signals = stop_signals::Listener::new()?;
     let watchdog = launch.watchdog.clone();
     let node = tokio::select! {
         started = start_up::start(launch) => {
             started.map_err(|error| if error.is::<Failure>() { error } else { cannot_reach(error) })?
         }
-        () = signals.next() => return Err(Failure::Interrupted.into()),
+        _ = signals.next() => return Err(Failure::Interrupted.into()),
         failure = watchdog.until_failed() => return Err(failure),
     };
     ready();
@@ -117,17 +128,17 @@ async fn start_and_serve(launch: Launch, ready: impl FnOnce()) -> Result<()> {
     }
 }
 
-async fn serve_and_stop(node: &StartedNode, signals: &mut StopSignals) {
+async fn serve_and_stop(node: &StartedNode, signals: &mut stop_signals::Listener) {
     let services = &node.services;
     tokio::select! {
-        () = signals.next() => services.shutdown.request(),
+        _ = signals.next() => services.shutdown.request(),
         () = services.shutdown.until_requested() => {}
     }
-    // A second signal stops the node without waiting until its tasks are handed back.
+    // Batch systems signal a node more than once, so only another Ctrl-C cuts the handing back short.
     tokio::select! {
         biased;
         _ = draining::set_availability(&services.scheduler, &services.settings, Service::Leaving) => {}
-        () = signals.next() => {}
+        () = signals.until_forced() => {}
     }
     tracing::info!("stopping");
     remove_sockets(node);
@@ -145,22 +156,4 @@ async fn serve_and_stop(node: &StartedNode, signals: &mut StopSignals) {
 fn remove_sockets(node: &StartedNode) {
     _ = fs::remove_file(node.services.home.socket());
     _ = fs::remove_file(&node.services.settings.current().node.shared_socket);
-}
-
-struct StopSignals {
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl StopSignals {
-    fn listen() -> io::Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
-        }
-    }
 }

@@ -30,5 +30,6 @@ pub(crate) mod settings;
 mod share_ids;
 pub(crate) mod shutdown;
 pub(crate) mod site_link;
+pub(crate) mod stop_signals;
 pub(crate) mod swarm;
 pub(crate) mod watchdog;

@@ -72,7 +72,8 @@ impl<'a> Logs<'a> {
     /// Moves one chunk from a stream's pipe to its file, and returns false if the pipe was empty.
     /// An error ends the task.
     pub(super) fn store_chunk(&mut self, stream: Stream) -> Result<bool, ExitReason> {
-        let write_failed = |error: io::Error| ExitReason::LogWriteFailed(error.to_string());
+        let write_failed =
+            |error: io::Error| ExitReason::Lost(format!("cannot store what it printed: {error}"));
         let log = &mut self.logs[stream as usize];
         self.buffer.clear();
         let read_bytes = match rustix::io::read(&log.reader, spare_capacity(&mut self.buffer)) {

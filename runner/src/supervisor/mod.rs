@@ -10,6 +10,7 @@
 //! In a PID namespace the supervisor is the first process, so its exit kills all the others. Without a PID
 //! namespace, the supervisor adopts the task's orphans and kills them itself.
 
+mod account_files;
 mod landlock_rules;
 mod logs;
 mod merged_root;
@@ -18,12 +19,15 @@ mod mount_calls;
 mod named_paths;
 mod namespaces;
 mod or_cannot;
+mod parent;
 mod privileges;
 mod processes;
 mod program;
 mod run_clock;
 mod sandbox_root;
 mod seccomp;
+mod signals;
+mod sigterm_reaction;
 mod sys;
 mod task;
 mod task_mounts;
@@ -32,18 +36,21 @@ mod usage_meter;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::process::DumpableBehavior;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use serde::Serialize;
 
-pub(crate) use sys::{has_no_writer, landlock_abi};
+pub(crate) use sys::{has_no_writer, has_writer, landlock_abi};
 
 use self::namespaces::TaskNamespaces;
 use self::or_cannot::OrCannot;
+use self::signals::Signals;
 use self::temp_folders::TempFolders;
 use crate::Trust;
 use crate::isolation::Confinement;
@@ -73,8 +80,8 @@ struct Supervisor {
     /// The path of the task's folder in the supervisor's root.
     task_folder: PathBuf,
     cgroup: Option<CgroupLocation>,
-    /// Becomes readable when a child process exits.
-    child_exits: OwnedFd,
+    user_name: String,
+    signals: Signals,
     stack: sys::Stack,
 }
 
@@ -84,7 +91,7 @@ struct CgroupLocation {
     name: String,
 }
 
-/// Builds the sandbox, and then runs the node's tasks until the node closes the socket.
+/// Builds the sandbox, and then runs the node's tasks until the node closes the socket or a stop signal comes.
 fn serve_node() -> io::Result<()> {
     sys::close_inherited_descriptors();
     let node = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -98,6 +105,9 @@ fn serve_node() -> io::Result<()> {
     loop {
         // The namespaces are renewed first, so that a task that arrives later need not wait for them.
         let renewed = task_namespaces.renew();
+        if !supervisor.wait_for_task() {
+            return Ok(());
+        }
         let task = protocol::receive(&node)?;
         let report = match renewed.and_then(|()| task::run(&supervisor, &task, &mut temp_folders)) {
             Ok(report) => report,
@@ -119,13 +129,21 @@ fn send(mut node: &UnixStream, message: &impl Serialize) -> io::Result<()> {
 
 impl Supervisor {
     /// Builds the sandbox around the calling process. With namespaces, this returns in a child process.
-    fn new(Setup { spec, sandbox_folder }: Setup, node: UnixStream) -> Result<Self, String> {
+    fn new(setup: Setup, node: UnixStream) -> Result<Self, String> {
+        let Setup { spec, sandbox_folder, account, open_files_limit } = setup;
         let confinement = spec.isolation.confinement;
         sys::block_all_signals();
         rustix::process::setsid().or_cannot("leave the node's session")?;
         let _ = fs::write("/proc/self/comm", PROCESS_NAME);
         if confinement.is_confined() {
             let _ = fs::write("/proc/self/oom_score_adj", HIGHEST_OOM_SCORE);
+            rustix::process::umask(Mode::WGRP | Mode::WOTH);
+        }
+        if open_files_limit.is_some() {
+            let original =
+                Rlimit { current: open_files_limit, ..rustix::process::getrlimit(Resource::Nofile) };
+            rustix::process::setrlimit(Resource::Nofile, original)
+                .or_cannot("restore the limit on open files")?;
         }
         let mut cgroup = None;
         if let Some(parent) = &spec.isolation.cgroup {
@@ -140,7 +158,7 @@ impl Supervisor {
         // Either way, the node's home becomes the working folder. The sources of mounted inputs are named
         // relative to it, because a new mount namespace carries the working folder over.
         if confinement == Confinement::Full {
-            sandbox_root::build_and_enter(&spec, &task_folder)?;
+            sandbox_root::build_and_enter(&spec, &account, &task_folder)?;
             task_folder = Path::new("/").join(TASK_FOLDER_MOUNT);
         } else {
             std::env::set_current_dir(spec.node_home.as_path()).or_cannot("enter the node's home")?;
@@ -148,8 +166,34 @@ impl Supervisor {
         if confinement.is_confined() {
             seccomp::install_filters(confinement == Confinement::Full || spec.network)?;
         }
-        let child_exits = sys::child_exit_descriptor().or_cannot("watch for exits")?;
+        let signals = Signals::new().or_cannot("watch for signals")?;
         let stack = sys::Stack::new().or_cannot("make a stack")?;
-        Ok(Self { spec, node, sandbox_folder, task_folder, cgroup, child_exits, stack })
+        Ok(Self {
+            spec,
+            node,
+            sandbox_folder,
+            task_folder,
+            cgroup,
+            user_name: account.user_name,
+            signals,
+            stack,
+        })
+    }
+
+    /// Waits until the node's socket is readable. Returns false if a stop signal comes first.
+    fn wait_for_task(&self) -> bool {
+        loop {
+            let mut sources =
+                [PollFd::new(&self.signals, PollFlags::IN), PollFd::new(&self.node, PollFlags::IN)];
+            if rustix::io::retry_on_intr(|| poll(&mut sources, None)).is_err() {
+                return false;
+            }
+            if sources[0].revents().is_empty() {
+                return true;
+            }
+            if self.signals.take_and_check_for_stop() {
+                return false;
+            }
+        }
     }
 }

@@ -6,12 +6,17 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
+use troc_model::internal::{Exits, SigtermReaction};
 
 use super::logs::{Logs, Stream};
 use super::run_clock::RunClock;
 use super::usage_meter::UsageMeter;
-use super::{Supervisor, processes};
+use super::{Supervisor, processes, sigterm_reaction};
 use crate::protocol::{self, Cue, ExitReason, Limit};
+
+/// After a stop signal from outside, the node's [`Cue::Terminate`] must follow within this time. Otherwise the
+/// signal was not meant for the whole node, and the task is lost.
+const CUE_AFTER_SIGNAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Monitor<'a> {
     supervisor: &'a Supervisor,
@@ -19,6 +24,11 @@ pub(super) struct Monitor<'a> {
     time_limit: Option<Duration>,
     clock: RunClock,
     was_terminated: bool,
+    /// When the supervisor first got a stop signal from outside.
+    signaled_at: Option<Instant>,
+    reaction: SigtermReaction,
+    /// How the processes have ended since the task was told to stop.
+    exits: Exits,
 }
 
 impl<'a> Monitor<'a> {
@@ -28,7 +38,16 @@ impl<'a> Monitor<'a> {
         time_limit: Option<Duration>,
         clock: RunClock,
     ) -> Self {
-        Self { supervisor, first_process, time_limit, clock, was_terminated: false }
+        Self {
+            supervisor,
+            first_process,
+            time_limit,
+            clock,
+            was_terminated: false,
+            signaled_at: None,
+            reaction: SigtermReaction::Dies,
+            exits: Exits::DiedOfStopSignal,
+        }
     }
 
     pub(super) fn elapsed(&self) -> Duration {
@@ -40,10 +59,23 @@ impl<'a> Monitor<'a> {
         self.was_terminated
     }
 
+    /// True if the supervisor has had a stop signal from outside.
+    pub(super) fn was_signaled(&self) -> bool {
+        self.signaled_at.is_some()
+    }
+
+    pub(super) fn reaction(&self) -> SigtermReaction {
+        self.reaction
+    }
+
+    pub(super) fn exits(&self) -> Exits {
+        self.exits
+    }
+
     /// Returns when the task's first process ends, the task goes over a limit, or the node closes the socket.
     ///
-    /// After [`Cue::Terminate`] it waits for the task's last process, and not for the first. A shell exits
-    /// at once, while its children may still be saving their state.
+    /// After [`Cue::Terminate`] or a stop signal it waits for the task's last process, and not for the first.
+    /// A shell exits at once, while its children may still be saving their state.
     pub(super) fn wait_for_end(&mut self, logs: &mut Logs, meter: &mut UsageMeter) -> ExitReason {
         loop {
             if let Err(reason) = self.handle_events(logs, meter) {
@@ -61,14 +93,14 @@ impl<'a> Monitor<'a> {
         let mut sources = [
             PollFd::new(logs.reader(Stream::Stdout), PollFlags::IN),
             PollFd::new(logs.reader(Stream::Stderr), PollFlags::IN),
-            PollFd::new(&self.supervisor.child_exits, PollFlags::IN),
+            PollFd::new(&self.supervisor.signals, PollFlags::IN),
             PollFd::new(&self.supervisor.node, PollFlags::IN),
         ];
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => {}
-            Err(errno) => return Err(ExitReason::SetupFailed(format!("cannot watch it: {errno}"))),
+            Err(errno) => return Err(ExitReason::Lost(format!("cannot watch it: {errno}"))),
         }
-        let [has_stdout, has_stderr, has_child_exit, has_cue] =
+        let [has_stdout, has_stderr, has_signal, has_cue] =
             sources.map(|source| !source.revents().is_empty());
         if has_stdout {
             logs.store_chunk(Stream::Stdout)?;
@@ -76,14 +108,22 @@ impl<'a> Monitor<'a> {
         if has_stderr {
             logs.store_chunk(Stream::Stderr)?;
         }
-        if has_child_exit {
-            self.handle_child_exits()?;
+        if has_signal {
+            self.handle_signals()?;
         }
         if has_cue {
             self.handle_cue()?;
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(ExitReason::OverLimit(Limit::Time));
+        }
+        if !self.was_terminated && self.signaled_at.is_some_and(|at| at.elapsed() > CUE_AFTER_SIGNAL_TIMEOUT)
+        {
+            return Err(ExitReason::Lost("its keeper was told to stop".into()));
+        }
+        // A task that ends before the meter's first check is never looked at, and so pays nothing for this.
+        if self.reaction != SigtermReaction::Traps && meter.next_check() <= Instant::now() {
+            self.reaction = self.reaction.max(sigterm_reaction::observe(self.first_process));
         }
         if self.clock.is_paused() {
             // A process can escape a pause by forking at that very moment, or by waking itself.
@@ -92,15 +132,17 @@ impl<'a> Monitor<'a> {
         meter.run_due_checks().map_err(ExitReason::OverLimit)
     }
 
-    /// Reaps the children that have ended. An error ends the task.
-    fn handle_child_exits(&self) -> Result<(), ExitReason> {
-        let mut pending_signal = [0; size_of::<libc::signalfd_siginfo>()];
-        let _ = rustix::io::read(&self.supervisor.child_exits, &mut pending_signal);
-        if self.was_terminated {
-            if processes::reap_and_check_for_children() {
-                return Ok(());
+    /// Notes a stop signal, and reaps the children that have ended. An error ends the task.
+    fn handle_signals(&mut self) -> Result<(), ExitReason> {
+        if self.supervisor.signals.take_and_check_for_stop() && !self.was_signaled() {
+            self.signaled_at = Some(Instant::now());
+            if self.was_terminated {
+                // The task gets this signal too, in the middle of saving its state.
+                self.exits = Exits::Broken;
             }
-            return Err(ExitReason::Signaled(Signal::TERM.as_raw()));
+        }
+        if self.was_terminated || self.was_signaled() {
+            return self.reap_stopping_task();
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if pid != self.first_process {
@@ -112,6 +154,18 @@ impl<'a> Monitor<'a> {
             if let Some(signal) = status.terminating_signal() {
                 return Err(ExitReason::Signaled(signal));
             }
+        }
+        Ok(())
+    }
+
+    /// Reaps the children of a task that was told to stop. The error says that none is left.
+    fn reap_stopping_task(&mut self) -> Result<(), ExitReason> {
+        while let Some((_, status)) =
+            wait(WaitOptions::NOHANG).map_err(|_| ExitReason::Signaled(Signal::TERM.as_raw()))?
+        {
+            let by_signal = status.terminating_signal().map(Exits::of_signal);
+            let exit = status.exit_status().map(Exits::of_status).or(by_signal).unwrap_or(Exits::Broken);
+            self.exits = self.exits.max(exit);
         }
         Ok(())
     }
@@ -134,7 +188,10 @@ impl<'a> Monitor<'a> {
             Cue::Terminate => {
                 self.clock.resume();
                 self.was_terminated = true;
-                processes::signal_all(Signal::TERM);
+                // A second signal could kill the very process that is saving the task's state.
+                if !self.was_signaled() {
+                    processes::signal_all(Signal::TERM);
+                }
                 processes::signal_all(Signal::CONT);
             }
         }

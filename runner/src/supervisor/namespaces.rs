@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal};
 
 use super::or_cannot::OrCannot;
-use super::sys;
+use super::signals::{self, Signals};
+use super::{parent, sys};
 use crate::Trust;
 use crate::isolation::{Confinement, Namespaces, mapped_ids};
 use crate::protocol::SandboxSpec;
@@ -16,7 +17,7 @@ use crate::protocol::SandboxSpec;
 const COUNTERS_BUFFER_BYTES: usize = 4096;
 
 /// Enters the namespaces that last from task to task. If there are any, this returns in a child process,
-/// while the calling process waits for that child and then exits.
+/// while the calling process watches that child and exits with it.
 pub(super) fn enter(spec: &SandboxSpec) -> Result<(), String> {
     let is_full_sandbox = spec.isolation.confinement == Confinement::Full;
     if let Some(namespaces) = spec.isolation.confinement.namespaces() {
@@ -32,7 +33,7 @@ pub(super) fn enter(spec: &SandboxSpec) -> Result<(), String> {
         mount_change("/", propagation | MountPropagationFlags::REC)
             .or_cannot("separate mounts from the host's")?;
         if namespaces.pid {
-            sys::block_only_sigchld();
+            signals::block_only_watched();
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
             mount("proc", "/proc", "proc", flags, None).or_cannot("mount /proc")?;
         }
@@ -62,9 +63,9 @@ fn continue_in_child(spec: &SandboxSpec, namespaces: Namespaces) -> Result<(), S
         if namespaces.user {
             map_ids(child, spec.isolation.as_nobody).or_cannot("map user ids")?;
         }
+        let signals = Signals::new().or_cannot("watch for signals")?;
         ready_writer.write_all(&[0]).or_cannot("start the keeper")?;
-        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()));
-        std::process::exit(0);
+        parent::watch(child, &signals);
     }
     drop(ready_writer);
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));

@@ -7,13 +7,14 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
-use rustix::fs::Mode;
 use rustix::mount::{
     MountFlags, MountPropagationFlags, mount, mount_bind, mount_bind_recursive, mount_change,
 };
 
+use super::account_files::{self, AccountFiles};
 use super::or_cannot::OrCannot;
 use super::{mount_calls, sys};
+use crate::account::Account;
 use crate::layout::{HOST_TEMP_MOUNT, TASK_FOLDER_MOUNT, TMPDIR_FOLDER};
 use crate::protocol::SandboxSpec;
 use crate::visible_paths::{DEVICES, TEMP_FOLDERS, VisiblePath};
@@ -30,15 +31,20 @@ const STANDARD_LINKS: [(&str, &str); 6] = [
 
 /// Builds the root, and leaves the supervisor in it, with the node's home as its working folder. The task's
 /// folder is mounted over the home, so no path leads to the home.
-pub(super) fn build_and_enter(spec: &SandboxSpec, task_folder: &Path) -> Result<(), String> {
-    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+pub(super) fn build_and_enter(
+    spec: &SandboxSpec,
+    account: &Account,
+    task_folder: &Path,
+) -> Result<(), String> {
     // Any existing folder would do as the mount point of the new root.
     let root = task_folder.join(TMPDIR_FOLDER);
     mount_empty_folder(&root, MountFlags::empty()).or_cannot("mount a root")?;
     // Without this, mounting a folder that contains the new root would mount the root inside itself.
     mount_change(&root, MountPropagationFlags::UNBINDABLE).or_cannot("mount a root")?;
 
-    let visible = spec.visible_paths.list();
+    let account_files = AccountFiles::new(account, spec.visible_paths.trust);
+    let mut visible = spec.visible_paths.list();
+    visible.retain(|path| !account_files::PATHS.map(Path::new).contains(&path.listed.as_path()));
     mount_visible_paths(&root, &visible)?;
     for hidden in &spec.visible_paths.hidden {
         let path = under(&root, &path_in_sandbox(hidden.as_path()));
@@ -60,6 +66,7 @@ pub(super) fn build_and_enter(spec: &SandboxSpec, task_folder: &Path) -> Result<
     for (link, target) in STANDARD_LINKS {
         try_create_link(link.as_ref(), target.as_ref());
     }
+    account_files.install().or_cannot("make /etc/passwd and /etc/group")?;
     sys::restrict_mount("/".as_ref(), MOUNT_ATTR_RDONLY, false).or_cannot("make the root read-only")?;
     rustix::process::fchdir(node_home).or_cannot("enter the node's home")
 }

@@ -58,36 +58,29 @@ pub(super) fn block_all_signals() {
     }
 }
 
-/// Unblocks every signal but `SIGCHLD`. This is for the first process of a PID namespace, for which the
-/// kernel drops the signals that are neither handled nor blocked. Blocked signals would queue up.
-pub(super) fn block_only_sigchld() {
+fn signal_set(signals: &[c_int]) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
     // SAFETY: the set is emptied before it is read.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
-        libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
     }
 }
 
-pub(super) fn unblock_all_signals() {
-    let mut none = MaybeUninit::uninit();
-    // SAFETY: the set is emptied before it is read.
-    unsafe {
-        libc::sigemptyset(none.as_mut_ptr());
-        libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
-    }
+/// Blocks these signals, and unblocks all others.
+pub(super) fn block_only(signals: &[c_int]) {
+    // SAFETY: the call only reads the set.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(signals), ptr::null_mut()) };
 }
 
-/// Returns a descriptor that is readable while `SIGCHLD` is pending.
-pub(super) fn child_exit_descriptor() -> Result<OwnedFd, Errno> {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: the set is emptied before it is read, and the new descriptor has no other owner.
-    unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
-        check(libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC)).map(|fd| OwnedFd::from_raw_fd(fd))
-    }
+/// Returns a descriptor that is readable while one of these signals is pending. Reading it never blocks.
+pub(super) fn signal_descriptor(signals: &[c_int]) -> Result<OwnedFd, Errno> {
+    let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+    // SAFETY: the call only reads the set, and the new descriptor has no other owner.
+    unsafe { check(libc::signalfd(-1, &signal_set(signals), flags)).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
 /// Closes all but the standard descriptors, so that no supervisor holds the node's ports or locks.
@@ -183,15 +176,25 @@ pub(crate) fn landlock_abi() -> Option<c_long> {
     (abi >= OLDEST_USABLE_ABI).then_some(abi)
 }
 
-/// True if no process has a file open for writing. Only then does the kernel grant a read lease on the file.
+/// True if it is certain that no process has a file open for writing.
 pub(crate) fn has_no_writer(file: &File) -> bool {
+    try_read_lease(file).is_ok()
+}
+
+/// True if it is certain that some process has a file open for writing.
+pub(crate) fn has_writer(file: &File) -> bool {
+    try_read_lease(file) == Err(Errno::AGAIN)
+}
+
+/// Takes a read lease on a file, and gives it up again. The kernel grants one only if the file has no writer.
+fn try_read_lease(file: &File) -> Result<(), Errno> {
     const F_SETSIG: c_int = 10;
     let file = file.as_raw_fd();
     // SAFETY: these calls take only numbers. A lease that is broken sends `SIGURG`, which is ignored.
     unsafe {
-        libc::fcntl(file, F_SETSIG, libc::SIGURG) == 0
-            && libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK) == 0
-            && libc::fcntl(file, libc::F_SETLEASE, libc::F_UNLCK) == 0
+        check(libc::fcntl(file, F_SETSIG, libc::SIGURG))?;
+        check(libc::fcntl(file, libc::F_SETLEASE, libc::F_RDLCK))?;
+        check(libc::fcntl(file, libc::F_SETLEASE, libc::F_UNLCK)).map(drop)
     }
 }
 

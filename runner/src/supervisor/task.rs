@@ -5,6 +5,7 @@ use std::fs::File;
 
 use rustix::process::Signal;
 use troc_model::Text;
+use troc_model::internal::Exits;
 
 use super::logs::{Logs, Stream};
 use super::monitor::Monitor;
@@ -59,7 +60,7 @@ pub(super) fn run(
             // path may start with `/proc/self/fd`.
             sys::close_inherited_descriptors();
         }
-        sys::unblock_all_signals();
+        sys::block_only(&[]);
         start_failure = Some(ExitReason::ExecFailed(program.execute().raw_os_error()));
     });
     let first_process = spawned.or_cannot("start a process")?;
@@ -68,7 +69,8 @@ pub(super) fn run(
     let reason = start_failure.unwrap_or_else(|| monitor.wait_for_end(&mut logs, &mut meter));
     let elapsed = monitor.elapsed();
     let mut orphan_usage = Ok(());
-    if processes::reap_and_check_for_children() {
+    let has_orphans = processes::reap_and_check_for_children();
+    if has_orphans {
         orphan_usage = meter.check_orphans(first_process);
         processes::kill_all(first_process);
     }
@@ -86,15 +88,30 @@ pub(super) fn run(
         }
         _ => reason,
     };
-    Ok(ExitReport { reason, elapsed, was_terminated: monitor.was_terminated() })
+    let exits = match reason {
+        ExitReason::Exited(status) if !has_orphans => Exits::of_status(status),
+        ExitReason::Signaled(signal) if !has_orphans => Exits::of_signal(signal),
+        _ => Exits::Broken,
+    };
+    Ok(ExitReport {
+        reason,
+        elapsed,
+        was_terminated: monitor.was_terminated(),
+        was_keeper_signaled: monitor.was_signaled(),
+        reaction: monitor.reaction(),
+        exits: exits.max(monitor.exits()),
+    })
 }
 
-/// Returns the task's variables, with defaults for `HOME` and `TMPDIR`.
+/// Returns the task's variables, with defaults for `HOME`, `TMPDIR`, `USER` and `LOGNAME`.
 fn environment(supervisor: &Supervisor, task: &TaskSpec) -> BTreeMap<Text, Text> {
     let mut env = BTreeMap::new();
     for (name, place) in [("HOME", HOME_FOLDER), ("TMPDIR", TMPDIR_FOLDER)] {
         let path = task_mounts::path_for_task(&supervisor.task_folder, task, place.as_ref());
         env.insert(name.into(), path.as_path().into());
+    }
+    for name in ["USER", "LOGNAME"] {
+        env.insert(name.into(), supervisor.user_name.as_str().into());
     }
     env.extend(task.env.iter().cloned());
     env

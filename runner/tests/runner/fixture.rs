@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::process::Pid;
 use tempfile::TempDir;
 use troc_model::internal::Outcome;
 use troc_model::{Output, Text};
@@ -194,6 +195,10 @@ impl Sleepers {
         let wanted = format!("sleep\0{}\0", self.0);
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
         all.filter(move |path| fs::read(path.join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()))
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = Pid> {
+        self.proc_folders().filter_map(|path| Pid::from_raw(path.file_name()?.to_str()?.parse().ok()?))
     }
 
     pub(crate) fn count(&self) -> usize {

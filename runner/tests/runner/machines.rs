@@ -9,10 +9,8 @@ use troc_runner::{Mode, Runner, Settings, Trust};
 
 use crate::fixture::*;
 
-#[test]
-#[ignore = "needs root, and all that the other tests need"]
-fn every_test_passes_for_an_ordinary_user() {
-    const NOBODY: u32 = 65534;
+/// Runs the tests that `arguments` select as another user and group, and returns what they printed.
+fn pass_as(id: u32, arguments: &[&str]) -> String {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
     // A copy made by another process is never open for writing in a fork of this one.
@@ -20,14 +18,31 @@ fn every_test_passes_for_an_ordinary_user() {
     assert!(Command::new("cp").arg(std::env::current_exe().unwrap()).arg(&copy).status().unwrap().success());
     let mut tests = Command::new(copy);
     tests
-        .args(["--include-ignored", "--skip", "machines::"])
+        .arg("--include-ignored")
+        .args(arguments)
         .env("PATH", "/usr/bin:/bin")
         .current_dir("/")
-        .uid(NOBODY)
-        .gid(NOBODY);
+        .uid(id)
+        .gid(id);
     let output = tests.output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && printed.contains("cannot_change_its_inputs ... ok"), "{printed}");
+    assert!(output.status.success(), "{printed}");
+    printed.into()
+}
+
+#[test]
+#[ignore = "needs root, and all that the other tests need"]
+fn every_test_passes_for_an_ordinary_user() {
+    const NOBODY: u32 = 65534;
+    assert!(pass_as(NOBODY, &["--skip", "machines::"]).contains("cannot_change_its_inputs ... ok"));
+}
+
+#[test]
+#[ignore = "needs root, user namespaces, python3 and a JDK"]
+fn a_user_who_is_not_in_the_passwd_file_has_a_name() {
+    const UNLISTED: u32 = 54321;
+    assert!(!read("/etc/passwd").contains(&format!(":{UNLISTED}:")));
+    assert!(pass_as(UNLISTED, &["has_a_user_name", "lenders_users"]).contains("2 passed"));
 }
 
 #[tokio::test]

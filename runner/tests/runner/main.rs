@@ -3,7 +3,9 @@
 
 mod cues;
 mod fixture;
+mod inherited;
 mod isolation;
+mod keepers;
 mod limits;
 mod machines;
 mod mounts;

@@ -1,8 +1,11 @@
 //! What goes into the life of a run, and what comes out.
 
+use std::time::Duration;
+
 use troc_model::internal::Outcome;
 use troc_model::{Input, Text};
 
+use super::ProcessEnd;
 use crate::event::{self as scheduler, Ending, RunControl};
 
 /// Something that the scheduler wants of a run, or the end of an [`Action`].
@@ -28,9 +31,11 @@ pub enum Event {
     /// could not be stored.
     CheckpointOffered(Option<Input>),
     /// Ends [`Action::StartProcess`]: all the task's processes are gone.
-    ProcessEnded {
-        /// Whether [`Signal::Terminate`] reached the task, so that its exit says nothing of its work.
-        was_terminated: bool,
+    ProcessEnded(ProcessEnd),
+    /// Ends [`Action::AwaitStopSignal`].
+    StopSignalAwaited {
+        /// Whether the node has had a signal that stops it.
+        has_come: bool,
     },
     /// Ends [`Action::CollectResult`].
     ResultCollected(Ending),
@@ -42,6 +47,8 @@ pub enum Event {
         /// Whether no source could deliver an input.
         lacked_source: bool,
     },
+    /// Ends the same actions as [`Event::Failed`], if the node has run out of descriptors or processes.
+    LackedResources,
 }
 
 /// What is done to a task's processes.
@@ -74,6 +81,8 @@ pub enum Action {
     SignalProcess(Signal),
     /// Kill the task's processes, if they still exist.
     KillProcess,
+    /// Wait until the node has had a signal that stops it, but for no longer than this.
+    AwaitStopSignal(Duration),
     /// Copy the task's checkpoint out of its folder.
     CopyCheckpoint,
     /// Stop offering the run's earlier checkpoints to its owner.

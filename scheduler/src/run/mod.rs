@@ -5,18 +5,27 @@
 
 mod event;
 mod host;
+mod process_end;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use troc_model::internal::{Outcome, Report, Task};
+use troc_model::internal::{Exits, Outcome, Report, Task};
 use troc_model::{Input, NodeId, Text};
 
 pub use self::event::{Action, Event, Signal};
 pub use self::host::{Host, Trust};
+pub use self::process_end::ProcessEnd;
 use crate::event::{self as scheduler, Ending, Peer, RunControl};
 use crate::message::RunId;
+
+/// Up to this attempt, a run that the node loses is simply handed back. The owner counts later losses, so
+/// that a task which causes them does not run for ever.
+const LAST_UNCOUNTED_ATTEMPT: u32 = 5;
+/// How long a run that lacked descriptors or processes keeps its slots, so that fewer runs start meanwhile.
+const SHORTAGE_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
@@ -27,9 +36,13 @@ enum State {
     PreparingFolder,
     Running,
     /// The processes are gone, but a signal or the saving of a checkpoint is still under way.
-    Exited {
-        was_terminated: bool,
-    },
+    Exited,
+    /// The task has ended unasked. Its result counts unless the node turns out to be stopping.
+    DoubtingResult(Exits),
+    /// The task's keeper has had a stop signal. The run is lost unless the node turns out to be stopping.
+    DoubtingKeeper(Exits),
+    /// The node lacked descriptors or processes, and the run is about to be handed back.
+    WaitingOutShortage,
     Collecting,
     /// The task was asked to end, and the state that it left is being copied and offered.
     SavingLastCheckpoint,
@@ -57,6 +70,13 @@ pub struct Life {
     id: RunId,
     trust: Trust,
     must_fetch: bool,
+    can_checkpoint: bool,
+    /// Whether the task saves periodically, and has a checkpoint from this run or an earlier one.
+    has_periodic_checkpoint: bool,
+    /// The periodic checkpoint that is on offer.
+    offered_checkpoint: Option<Input>,
+    /// Set in the state `Exited`.
+    process_end: Option<ProcessEnd>,
     state: State,
     is_discarded: bool,
     waiting_steps: VecDeque<Step>,
@@ -76,6 +96,13 @@ impl Life {
             id,
             trust,
             must_fetch: host.must_fetch(owner, task),
+            can_checkpoint: task.checkpoint.is_some(),
+            has_periodic_checkpoint: task
+                .checkpoint
+                .as_ref()
+                .is_some_and(|terms| terms.every.is_some() && terms.from.is_some()),
+            offered_checkpoint: None,
+            process_end: None,
             state: State::CheckingPaths,
             is_discarded: false,
             waiting_steps: VecDeque::new(),
@@ -115,21 +142,25 @@ impl Life {
                 self.enter(State::Running, Action::StartProcess)
             }
             (State::PreparingFolder | State::Running, Event::Control(control)) => self.queue_steps(control),
-            (State::Running, Event::ProcessEnded { was_terminated }) => {
-                self.state = State::Exited { was_terminated };
+            (State::Running, Event::ProcessEnded(end)) => {
+                self.state = State::Exited;
+                self.process_end = Some(end);
             }
             (State::Running, Event::CheckpointCopied) if !self.is_discarded => {
                 self.offer_periodic_checkpoint()
             }
-            (State::Running | State::Exited { .. }, Event::ProcessSignaled | Event::CheckpointCopied) => {
+            (State::Running | State::Exited, Event::ProcessSignaled | Event::CheckpointCopied) => {
                 self.is_taking_step = false;
             }
-            (State::Running | State::Exited { .. }, Event::CheckpointOffered(saved)) => {
+            (State::Running | State::Exited, Event::CheckpointOffered(saved)) => {
                 self.is_offering_checkpoint = false;
+                self.has_periodic_checkpoint |= saved.is_some();
+                self.offered_checkpoint.clone_from(&saved);
                 self.tell(scheduler::Event::CheckpointSaved(self.owner, self.id, saved));
             }
+            (_, Event::StopSignalAwaited { has_come }) => self.on_stop_signal_awaited(has_come),
             (State::SavingLastCheckpoint, Event::CheckpointCopied) => self.act(Action::OfferCheckpoint),
-            (State::SavingLastCheckpoint, Event::CheckpointOffered(saved)) => self.report_terminated(saved),
+            (State::SavingLastCheckpoint, Event::CheckpointOffered(saved)) => self.hand_back(saved),
             (State::Collecting, Event::ResultCollected(ending)) => self.end(ending),
             (
                 State::CheckingPaths | State::Fetching | State::PreparingFolder | State::Collecting,
@@ -137,12 +168,21 @@ impl Life {
             ) => {
                 self.end(unable(reason, lacked_source));
             }
+            (
+                State::CheckingPaths | State::Fetching | State::PreparingFolder | State::Collecting,
+                Event::LackedResources,
+            ) => {
+                self.act(Action::RemoveFolder);
+                self.enter(State::WaitingOutShortage, Action::AwaitStopSignal(SHORTAGE_DELAY));
+            }
             _ => {}
         }
         match self.state {
             State::Running => self.take_next_step(),
-            State::Exited { was_terminated } if !self.is_taking_step && !self.is_offering_checkpoint => {
-                self.gather_what_is_left(was_terminated);
+            State::Exited if !self.is_taking_step && !self.is_offering_checkpoint => {
+                if let Some(end) = self.process_end.take() {
+                    self.judge_process_end(end);
+                }
             }
             _ => {}
         }
@@ -220,18 +260,66 @@ impl Life {
         self.act(Action::OfferCheckpoint);
     }
 
-    fn gather_what_is_left(&mut self, was_terminated: bool) {
-        if self.is_discarded {
-            self.end_discarded();
-        } else if was_terminated {
-            // The checkpoint before stays on offer, as the owner may be fetching it.
-            self.enter(State::SavingLastCheckpoint, Action::CopyCheckpoint);
-        } else {
-            self.enter(State::Collecting, Action::CollectResult);
+    fn judge_process_end(&mut self, end: ProcessEnd) {
+        match end {
+            _ if self.is_discarded => self.end_discarded(),
+            ProcessEnd::Unasked { outcome, elapsed, reaction, exits } => {
+                let wait =
+                    process_end::wait_for_stop_signal(&outcome, elapsed, reaction, self.can_checkpoint);
+                if wait.is_zero() {
+                    self.enter(State::Collecting, Action::CollectResult);
+                } else {
+                    self.enter(State::DoubtingResult(exits), Action::AwaitStopSignal(wait));
+                }
+            }
+            ProcessEnd::Terminated(exits) => self.save_last_checkpoint(exits),
+            ProcessEnd::KeeperSignaled(exits) => {
+                self.enter(
+                    State::DoubtingKeeper(exits),
+                    Action::AwaitStopSignal(process_end::WAIT_AFTER_SIGNAL),
+                );
+            }
+            ProcessEnd::Lost(reason) => self.lose(reason),
         }
     }
 
-    fn report_terminated(&mut self, saved: Option<Input>) {
+    fn on_stop_signal_awaited(&mut self, has_come: bool) {
+        match self.state {
+            State::DoubtingResult(_) | State::DoubtingKeeper(_) if self.is_discarded => self.end_discarded(),
+            State::DoubtingResult(exits) | State::DoubtingKeeper(exits) if has_come => {
+                self.save_last_checkpoint(exits);
+            }
+            State::DoubtingResult(_) => self.enter(State::Collecting, Action::CollectResult),
+            State::DoubtingKeeper(_) => self.lose("its keeper was told to stop".into()),
+            State::WaitingOutShortage => self.hand_back(None),
+            _ => {}
+        }
+    }
+
+    /// Hands back a task that was stopped, with the state that it left unless that may be half written.
+    fn save_last_checkpoint(&mut self, exits: Exits) {
+        if self.can_checkpoint && process_end::is_state_worth_keeping(exits, self.has_periodic_checkpoint) {
+            // The checkpoint before stays on offer, as the owner may be fetching it.
+            self.enter(State::SavingLastCheckpoint, Action::CopyCheckpoint);
+        } else {
+            self.hand_back(None);
+        }
+    }
+
+    /// Ends a run that the node could not see through. Its task runs again, at no cost to its retries.
+    fn lose(&mut self, reason: String) {
+        if self.id.attempt <= LAST_UNCOUNTED_ATTEMPT {
+            self.hand_back(None);
+        } else {
+            // Owners of every version count a run that lacked a source as lost, whatever its reason says.
+            self.end(unable(reason, true));
+        }
+    }
+
+    /// Returns the task to its owner, with its last state or else with its last periodic checkpoint, which
+    /// the owner may not have fetched yet.
+    fn hand_back(&mut self, last_state: Option<Input>) {
+        let saved = last_state.or(self.offered_checkpoint.take());
         self.act(Action::RemoveFolder);
         self.act(Action::ReleaseInputs);
         self.tell(scheduler::Event::RunTerminated(self.owner, self.id, saved));
@@ -280,7 +368,10 @@ impl Life {
             State::Running => self.act(Action::KillProcess),
             // What is under way cannot be abandoned, and its end will end the run.
             State::PreparingFolder
-            | State::Exited { .. }
+            | State::Exited
+            | State::DoubtingResult(_)
+            | State::DoubtingKeeper(_)
+            | State::WaitingOutShortage
             | State::Collecting
             | State::SavingLastCheckpoint => {}
             State::Forgotten => {}

@@ -1,8 +1,8 @@
 //! The actions that a run's life gives, for chosen events and for events in any order.
 
 use fastrand::Rng;
-use troc_model::internal::Build;
-use troc_model::{BlobRef, Content, JobId, SiteId, Stamp};
+use troc_model::internal::{Build, SigtermReaction};
+use troc_model::{BlobRef, Checkpointing, Content, JobId, SiteId, Stamp};
 
 use super::*;
 use crate::message::Serial;
@@ -21,6 +21,15 @@ fn file() -> Input {
 
 fn task() -> Task {
     Task { inputs: vec![("input".into(), file())], ..Task::default() }
+}
+
+fn checkpointing_task() -> Task {
+    Task { checkpoint: Some(Checkpointing { path: "state".into(), every: None, from: None }), ..task() }
+}
+
+fn unasked(outcome: Outcome, elapsed_ms: u64, reaction: SigtermReaction) -> Event {
+    let elapsed = Duration::from_millis(elapsed_ms);
+    Event::ProcessEnded(ProcessEnd::Unasked { outcome, elapsed, reaction, exits: Exits::Orderly })
 }
 
 fn begin(host: &Host, owner: Peer, task: &Task) -> Life {
@@ -48,7 +57,11 @@ fn step(life: &mut Life, event: Event) -> Vec<String> {
 }
 
 fn running() -> Life {
-    let mut life = begin(&host(), peer(1, 1), &task());
+    running_task(&checkpointing_task())
+}
+
+fn running_task(task: &Task) -> Life {
+    let mut life = begin(&host(), peer(1, 1), task);
     assert_eq!(actions(&mut life), ["FetchInputs"]);
     assert_eq!(step(&mut life, Event::InputsFetched), ["RunStaged"]);
     assert_eq!(step(&mut life, Event::Start), ["PrepareFolder"]);
@@ -88,7 +101,10 @@ fn a_node_fetches_nothing_for_its_own_job() {
 fn only_a_failure_waits_for_its_folder_to_be_removed() {
     let end_with = |code| {
         let mut life = running();
-        assert_eq!(step(&mut life, Event::ProcessEnded { was_terminated: false }), ["CollectResult"]);
+        assert_eq!(
+            step(&mut life, unasked(Outcome::Exited(code), 0, SigtermReaction::Dies)),
+            ["CollectResult"]
+        );
         step(&mut life, Event::ResultCollected(exited(code)))
     };
     assert_eq!(end_with(0), ["ReleaseInputs", "OfferResult", "RunEnded", "RemoveFolder"]);
@@ -117,7 +133,7 @@ fn the_last_checkpoint_waits_for_the_one_before_and_is_never_withdrawn_by_it() {
     step(&mut life, Event::ProcessSignaled);
     assert_eq!(step(&mut life, Event::Control(RunControl::Terminate)), ["Terminate"]);
     step(&mut life, Event::ProcessSignaled);
-    assert!(step(&mut life, Event::ProcessEnded { was_terminated: true }).is_empty());
+    assert!(step(&mut life, Event::ProcessEnded(ProcessEnd::Terminated(Exits::Orderly))).is_empty());
     assert_eq!(
         step(&mut life, Event::CheckpointOffered(Some(file()))),
         ["CheckpointSaved", "CopyCheckpoint"]
@@ -127,16 +143,112 @@ fn the_last_checkpoint_waits_for_the_one_before_and_is_never_withdrawn_by_it() {
     assert_eq!(last, ["RemoveFolder", "ReleaseInputs", "RunTerminated"]);
 }
 
+const HANDED_BACK: [&str; 3] = ["RemoveFolder", "ReleaseInputs", "RunTerminated"];
+
+/// The state with which the waiting actions hand the task back.
+fn state_handed_back(life: &mut Life) -> Option<Input> {
+    let mut states = std::iter::from_fn(|| life.poll()).filter_map(|action| match action {
+        Action::Tell(scheduler::Event::RunTerminated(_, _, state)) => Some(state),
+        _ => None,
+    });
+    states.next().expect("the task is handed back")
+}
+
+#[test]
+fn a_state_that_may_be_half_written_never_replaces_a_periodic_checkpoint() {
+    let terminated = [Exits::Broken, Exits::DiedOfStopSignal].map(ProcessEnd::Terminated);
+    for end in terminated.into_iter().chain([ProcessEnd::Lost("its keeper died".into())]) {
+        let mut life = running();
+        step(&mut life, Event::Control(RunControl::SaveCheckpoint));
+        step(&mut life, Event::ProcessSignaled);
+        step(&mut life, Event::CheckpointCopied);
+        step(&mut life, Event::ProcessSignaled);
+        step(&mut life, Event::CheckpointOffered(Some(file())));
+        life.handle(Event::ProcessEnded(end));
+        assert_eq!(state_handed_back(&mut life), Some(file()));
+    }
+}
+
+#[test]
+fn without_periodic_checkpoints_a_task_keeps_its_state_unless_it_broke_down() {
+    let after = |exits| step(&mut running(), Event::ProcessEnded(ProcessEnd::Terminated(exits)));
+    assert_eq!(after(Exits::Orderly), ["CopyCheckpoint"]);
+    assert_eq!(after(Exits::DiedOfStopSignal), ["CopyCheckpoint"]);
+    assert_eq!(after(Exits::Broken), HANDED_BACK);
+}
+
+#[test]
+fn a_result_waits_for_a_stop_signal_only_as_long_as_there_is_doubt() {
+    use SigtermReaction::{Dies, Traps, Unknown};
+    for (outcome, elapsed_ms, reaction, wait_ms) in [
+        (Outcome::Exited(0), 60_000, Dies, 0),
+        (Outcome::Exited(0), 100, Unknown, 0),
+        (Outcome::Exited(0), 5000, Unknown, 200),
+        (Outcome::Exited(0), 60_000, Unknown, 500),
+        (Outcome::Exited(0), 300, Traps, 300),
+        (Outcome::Exited(1), 60_000, Dies, 1000),
+        (Outcome::Exited(143), 1, Dies, 2000),
+        (Outcome::Signaled(9), 1, Dies, 2000),
+        (Outcome::Unable("no such program".into()), 5000, Traps, 0),
+    ] {
+        let mut life = running_task(&task());
+        life.handle(unasked(outcome.clone(), elapsed_ms, reaction));
+        let wait = match life.poll() {
+            Some(Action::AwaitStopSignal(wait)) => wait,
+            Some(Action::CollectResult) => Duration::ZERO,
+            other => panic!("{other:?}"),
+        };
+        assert_eq!(wait, Duration::from_millis(wait_ms), "{outcome}, {elapsed_ms} ms, {reaction:?}");
+    }
+}
+
+#[test]
+fn a_task_that_ends_just_before_its_node_is_signaled_is_handed_back() {
+    let after = |task: Task, has_come| {
+        let mut life = running_task(&task);
+        step(&mut life, unasked(Outcome::Exited(0), 5000, SigtermReaction::Traps));
+        step(&mut life, Event::StopSignalAwaited { has_come })
+    };
+    assert_eq!(after(task(), true), HANDED_BACK);
+    assert_eq!(after(checkpointing_task(), true), ["CopyCheckpoint"]);
+    assert_eq!(after(task(), false), ["CollectResult"]);
+}
+
+#[test]
+fn only_the_losses_of_a_task_that_has_run_often_are_counted() {
+    let lose = |attempt| {
+        let mut life = running();
+        life.id.attempt = attempt;
+        life.handle(Event::ProcessEnded(ProcessEnd::Lost("its keeper died".into())));
+        life
+    };
+    assert_eq!(actions(&mut lose(LAST_UNCOUNTED_ATTEMPT)), HANDED_BACK);
+    let is_counted_loss = |action: &Action| matches!(action, Action::Tell(scheduler::Event::RunEnded(_, _, ending)) if ending.lacked_source);
+    assert!(lose(LAST_UNCOUNTED_ATTEMPT + 1).actions.iter().any(is_counted_loss));
+}
+
+fn any_process_end(rng: &mut Rng) -> Event {
+    let exits = rng.choice([Exits::DiedOfStopSignal, Exits::Orderly, Exits::Broken]).unwrap();
+    match rng.u8(..5) {
+        0 => Event::ProcessEnded(ProcessEnd::Terminated(exits)),
+        1 => Event::ProcessEnded(ProcessEnd::KeeperSignaled(exits)),
+        2 => Event::ProcessEnded(ProcessEnd::Lost("its keeper died".into())),
+        _ => unasked(Outcome::Exited(0), rng.u64(..2), SigtermReaction::Traps),
+    }
+}
+
 /// The event that ends an action, if the action has one.
 fn end_of(action: &Action, rng: &mut Rng) -> Option<Event> {
     Some(match action {
         Action::FetchInputs | Action::PrepareFolder | Action::CollectResult if rng.u8(..10) == 0 => {
             Event::Failed { reason: "the disk is full".into(), lacked_source: false }
         }
+        Action::PrepareFolder | Action::CollectResult if rng.u8(..10) == 0 => Event::LackedResources,
         Action::CheckPaths => Event::PathsChecked(None),
+        Action::AwaitStopSignal(_) => Event::StopSignalAwaited { has_come: rng.bool() },
         Action::FetchInputs => Event::InputsFetched,
         Action::PrepareFolder => Event::FolderPrepared,
-        Action::StartProcess => Event::ProcessEnded { was_terminated: rng.bool() },
+        Action::StartProcess => any_process_end(rng),
         Action::SignalProcess(_) => Event::ProcessSignaled,
         Action::CopyCheckpoint => Event::CheckpointCopied,
         Action::OfferCheckpoint => Event::CheckpointOffered(Some(file())),
@@ -151,7 +263,8 @@ fn in_any_order_of_events_a_started_run_reports_one_end_and_leaves_nothing_behin
     let mut started_runs = 0;
     for seed in 0..5000 {
         let mut rng = Rng::with_seed(seed);
-        let mut life = begin(&host(), peer(1, 1), &Task { uses: vec!["/opt".into()], ..task() });
+        let mut life =
+            begin(&host(), peer(1, 1), &Task { uses: vec!["/opt".into()], ..checkpointing_task() });
         let mut wishes = VecDeque::from([Event::Start]);
         let controls = [SaveCheckpoint, Pause, Resume, Terminate, Kill];
         wishes.extend(controls.into_iter().filter(|_| rng.bool()).map(Event::Control));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Needs, Outcome, Report, Task};
+use troc_model::internal::{Exits, Instant, Needs, Outcome, Report, SigtermReaction, Task};
 use troc_model::{BlobRef, Digest, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::run::{self, Host, Life, Signal};
 use troc_scheduler::internal::{Ending, Event, Peer, RunId};
@@ -132,6 +132,9 @@ impl World {
     ) -> Option<run::Event> {
         match action {
             run::Action::CheckPaths => return Some(run::Event::PathsChecked(None)),
+            run::Action::AwaitStopSignal(_) => {
+                return Some(run::Event::StopSignalAwaited { has_come: false });
+            }
             run::Action::PrepareFolder => return Some(run::Event::FolderPrepared),
             run::Action::SignalProcess(signal) => {
                 self.signal_process(index, number, signal);
@@ -224,7 +227,19 @@ impl World {
         let Some(run) = self.nodes[index].runs.get_mut(&number) else { return };
         let is_due = |process: &mut Process| process.exits_at.is_some_and(|time| time <= self.now);
         if let Some(Process { was_terminated, .. }) = run.process.take_if(is_due) {
-            self.on_run_event(index, number, run::Event::ProcessEnded { was_terminated });
+            let exits = Exits::Orderly;
+            let end = if was_terminated {
+                run::ProcessEnd::Terminated(exits)
+            } else {
+                let reaction = SigtermReaction::Dies;
+                run::ProcessEnd::Unasked {
+                    outcome: Outcome::Exited(0),
+                    elapsed: Duration::ZERO,
+                    reaction,
+                    exits,
+                }
+            };
+            self.on_run_event(index, number, run::Event::ProcessEnded(end));
         }
     }
 

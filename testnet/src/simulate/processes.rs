@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use troc_model::internal::{Instant, Needs, Outcome, Report};
+use troc_model::internal::{Exits, Instant, Needs, Outcome, Report, SigtermReaction};
 use troc_model::{BlobRef, Content, Digest, INLINE_BYTES, Input, Stamp, codec};
-use troc_scheduler::internal::run::{Event, Signal};
+use troc_scheduler::internal::run::{Event, ProcessEnd, Signal};
 use troc_scheduler::internal::{Ending, RunId};
 
 use super::audit::right_answer;
@@ -15,13 +15,17 @@ use super::world::{MOMENT, World};
 
 /// What a shell exits with when it cannot find a program.
 const COMMAND_NOT_FOUND: i32 = 127;
+const SIGKILL: i32 = 9;
 
 pub(super) struct Process {
     state: State,
     /// How long the process had computed before its state last changed.
     computed: Duration,
     was_terminated: bool,
-    was_killed: bool,
+    /// Whether the process was killed, or crashed as it saved. It then leaves its state half written.
+    is_cut_short: bool,
+    /// How long the process will have computed when its keeper dies, if that is to happen.
+    keeper_dies_after: Option<Duration>,
     /// Counts the exits that have been planned. Only the latest takes place.
     timer: u64,
 }
@@ -42,6 +46,19 @@ impl Process {
         match self.state {
             State::Computing { since } => self.computed + (now - since),
             State::Paused | State::Exiting | State::Gone => self.computed,
+        }
+    }
+
+    /// What the node learns of a process that is gone.
+    fn end(&self) -> ProcessEnd {
+        let exits = if self.is_cut_short { Exits::Broken } else { Exits::Orderly };
+        if self.keeper_dies_after.is_some() {
+            ProcessEnd::Lost("its keeper died".into())
+        } else if self.was_terminated {
+            ProcessEnd::Terminated(exits)
+        } else {
+            let outcome = if self.is_cut_short { Outcome::Signaled(SIGKILL) } else { Outcome::Exited(0) };
+            ProcessEnd::Unasked { outcome, elapsed: self.computed, reaction: SigtermReaction::Dies, exits }
         }
     }
 }
@@ -82,13 +99,17 @@ impl World<'_> {
 
     pub(super) fn start_process(&mut self, index: usize, key: RunKey) -> Result<()> {
         self.check_sandbox(index, key)?;
+        let keeper_dies_after = self
+            .fault_occurs(self.scenario.faults.keeper_deaths)
+            .then(|| self.time_to_finish(index, key).mul_f64(self.rng.f64()));
         let run = self.run_mut(index, key)?;
         ensure!(run.process.is_none(), "n{index} starts the process of {:?} twice", key.id);
         run.process = Some(Process {
             state: State::Paused,
             computed: Duration::ZERO,
             was_terminated: false,
-            was_killed: false,
+            is_cut_short: false,
+            keeper_dies_after,
             timer: 0,
         });
         let is_resumed = !run.done_before.is_zero();
@@ -104,13 +125,19 @@ impl World<'_> {
             (_, State::Exiting | State::Gone) | (Signal::Resume, State::Computing { .. }) => Ok(()),
             (Signal::Pause, _) => self.change_process(index, key, State::Paused, None),
             (Signal::Resume, State::Paused) => {
-                let time = self.time_to_finish(index, key);
+                let time_to_loss =
+                    process.keeper_dies_after.map(|time| time.saturating_sub(process.computed));
+                let time = time_to_loss.unwrap_or_else(|| self.time_to_finish(index, key));
                 self.changed_nodes.insert(index);
                 self.change_process(index, key, State::Computing { since: self.now }, Some(time))
             }
             (Signal::Terminate, _) => {
                 process.was_terminated = true;
-                let time = self.jobs[&key.id.job].kind.save_time.0.max(MOMENT);
+                let mut time = self.jobs[&key.id.job].kind.save_time.0.max(MOMENT);
+                if self.fault_occurs(self.scenario.faults.failed_saves) {
+                    self.process_mut(index, key)?.is_cut_short = true;
+                    time = time.mul_f64(self.rng.f64());
+                }
                 self.change_process(index, key, State::Exiting, Some(time))
             }
         }
@@ -121,7 +148,7 @@ impl World<'_> {
         if process.state == State::Gone {
             return Ok(());
         }
-        process.was_killed = true;
+        process.is_cut_short = true;
         self.change_process(index, key, State::Exiting, Some(MOMENT))
     }
 
@@ -130,9 +157,10 @@ impl World<'_> {
         if process.timer != timer {
             return Ok(());
         }
-        let was_terminated = process.was_terminated;
+        process.is_cut_short |= process.keeper_dies_after.is_some();
         self.change_process(index, key, State::Gone, None)?;
-        self.handle_run_event(index, key, Event::ProcessEnded { was_terminated })
+        let end = self.process_mut(index, key)?.end();
+        self.handle_run_event(index, key, Event::ProcessEnded(end))
     }
 
     /// Puts a process in a new state. That cancels the exit that was planned, and may plan another.
@@ -173,25 +201,28 @@ impl World<'_> {
         self.jobs[&key.id.job].time_of(key.id.task).saturating_sub(done).div_f64(speed).max(MOMENT)
     }
 
-    /// Copies a task's state, which says how far the task has got. A task that had to be killed leaves
-    /// the state that its folder had before.
+    /// Copies a task's state, which says how far the task has got. A task that was cut short leaves a
+    /// torn state. The audit is not told of that one, so a run that starts from it is a violation.
     pub(super) fn copy_checkpoint(&mut self, index: usize, key: RunKey) -> Result<()> {
         let id = key.id;
         let now = self.now;
         let kind = self.nodes[index].kind;
         let size = self.jobs[&id.job].kind.checkpoint_size.0;
-        let writes_state = !kind.broken && !self.process_mut(index, key)?.was_killed;
+        let process = self.process_mut(index, key)?;
+        let is_torn = process.is_cut_short;
         let run = self.run_mut(index, key)?;
         ensure!(
             !run.is_computing(),
             "n{index} copies the checkpoint of {id:?} while the task may write to it"
         );
         let done = run.done(now, kind.speed());
-        if writes_state {
-            let digest = Digest::of(&codec::encode(&(id.job, id.task, done)));
+        if !kind.broken {
+            let digest = Digest::of(&codec::encode(&(id.job, id.task, done, is_torn)));
             let content = Content::Blob(BlobRef { digest, size });
             run.state_in_folder = Some(Input::File { content, stamp: Stamp { mode: 0o644, modified_ns: 0 } });
-            self.audit.on_saved(digest, id, done);
+            if !is_torn {
+                self.audit.on_saved(digest, id, done);
+            }
         }
         let run = self.run_mut(index, key)?;
         run.offers.copied_checkpoint = run.state_in_folder.clone();
@@ -200,7 +231,7 @@ impl World<'_> {
 
     pub(super) fn collect_result(&mut self, index: usize, key: RunKey) -> Result<Ending> {
         let process = self.process_mut(index, key)?;
-        let ran_to_its_end = process.state == State::Gone && !process.was_terminated && !process.was_killed;
+        let ran_to_its_end = process.state == State::Gone && !process.was_terminated && !process.is_cut_short;
         ensure!(ran_to_its_end, "n{index} takes a result from {:?}, which has not run to its end", key.id);
         let elapsed_ms = process.computed.as_millis() as u64;
         let report = Report { elapsed_ms, ..self.make_report(index, key.id) };
@@ -223,5 +254,38 @@ impl World<'_> {
         let report = Report { stdout, ..Report::bare(Outcome::Exited(0)) };
         let output = || Content::Blob(BlobRef { digest: report.fingerprint(None), size: job.output_size.0 });
         Report { outputs: (job.output_size.0 > INLINE_BYTES).then(output), ..report }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::simulate::{Scenario, simulate};
+
+    #[test]
+    fn no_run_starts_from_a_torn_state_whatever_cuts_a_task_short() {
+        for (save_time, faults) in
+            [("5s", "failed_saves = 0"), ("1s", "failed_saves = 0.5"), ("1s", "keeper_deaths = 0.5")]
+        {
+            let text = format!(
+                "scheduler = {{ grace = '2s' }}
+                faults = {{ until = '5m', drains = {{ every = '30s', lasts = '5s' }}, {faults} }}
+                nodes = [{{ site = 'a', slots = 0 }}, {{ site = 'a', count = 2, slots = 2 }}]
+                [[jobs]]
+                site = 'a'
+                tasks = 4
+                time = '3m'
+                checkpoints = true
+                checkpoint_every = '10s'
+                save_time = '{save_time}'"
+            );
+            let scenario = Scenario::parse(&text).unwrap();
+            let mut resumed = 0;
+            for seed in 1..=5 {
+                let summary = simulate(&scenario, seed, None).unwrap();
+                assert_eq!(summary.succeeded, 4, "{summary}");
+                resumed += summary.resumed;
+            }
+            assert!(resumed > 5, "{faults}: {resumed}");
+        }
     }
 }

@@ -199,18 +199,18 @@ fn a_task_whose_node_dies_goes_on_from_its_periodic_checkpoint() {
 }
 
 #[test]
-fn a_task_that_ignores_sigterm_is_killed_after_its_grace_time_and_keeps_what_it_wrote() {
+fn a_task_that_ignores_sigterm_is_killed_after_its_grace_time_and_starts_afresh() {
     let bench = Bench::new();
     let mut node = bench.node("a");
     node.start("--slots 1 --set scheduler.grace=1s");
-    let script =
-        "[ -e $TROC_CHECKPOINT ] && exec cat $1.state; trap '' TERM; echo $1 > $1.state; sleep 81041";
+    let script = "[ $TROC_NODE = later ] && exec ls; trap '' TERM; echo half > $TROC_CHECKPOINT; sleep 81041";
     node.script("submit --checkpoint {}.state --range 7-7", script).ok();
     wait_until("it runs", || is_running("81041"));
     node.troc("node stop").ok();
     assert!(!is_running("81041"));
+    node.name = "later".into();
     node.start("--slots 1");
-    assert_eq!(node.troc("results last").ok(), "7\n");
+    assert_eq!(node.troc("results last").ok(), "");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
@@ -10,11 +11,11 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Pins};
-use troc_model::internal::{Outcome, Task};
+use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Input, Text};
-use troc_runner::internal::{Ended, run_task};
+use troc_runner::internal::{Ended, is_shortage, run_task};
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
-use troc_scheduler::internal::run::{Action, Event, Life, Signal};
+use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
 use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
 use troc_transfer::FetchError;
 
@@ -23,7 +24,11 @@ use super::offers::{self, BlobOffer};
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
 use crate::services::live_logs::LogFiles;
-use crate::services::share_ids;
+use crate::services::{share_ids, stop_signals};
+
+/// How long a stop signal that has reached the node may take to reach its tasks too. The node waits this long
+/// before it asks a task to end, so that the task does not get two signals.
+const SIGNAL_SPREAD_TIME: Duration = Duration::from_millis(300);
 
 /// The end of an action that went on in the background, with whatever the run must keep of it.
 enum Done {
@@ -32,6 +37,7 @@ enum Done {
     FolderPrepared(Folder),
     ProcessSignaled,
     ProcessEnded(Ended),
+    StopSignalAwaited { has_come: bool },
     CheckpointCopied(Option<SavedCopy>),
     CheckpointOffered(Option<(Input, BlobOffer)>),
     ResultCollected(Box<Ending>, Hold),
@@ -109,6 +115,7 @@ impl Driver {
             Action::StartProcess => self.start_process(),
             Action::SignalProcess(signal) => self.signal_process(signal),
             Action::KillProcess => self.kill.cancel(),
+            Action::AwaitStopSignal(time) => self.await_stop_signal(time),
             Action::CopyCheckpoint => self.copy_checkpoint(),
             Action::WithdrawCheckpoints => self.withdrawn_offers.append(&mut self.offers),
             Action::OfferCheckpoint => self.offer_checkpoint(),
@@ -137,10 +144,12 @@ impl Driver {
             }
             Ok(Done::ProcessSignaled) => Event::ProcessSignaled,
             Ok(Done::ProcessEnded(ended)) => {
-                let was_terminated = ended.was_terminated;
+                let end = process_end(&ended);
+                self.log_process_end(&end);
                 self.process_end = Some(ended);
-                Event::ProcessEnded { was_terminated }
+                Event::ProcessEnded(end)
             }
+            Ok(Done::StopSignalAwaited { has_come }) => Event::StopSignalAwaited { has_come },
             Ok(Done::CheckpointCopied(copy)) => {
                 self.checkpoint_copy = copy;
                 Event::CheckpointCopied
@@ -150,14 +159,37 @@ impl Driver {
                 self.offers.extend(offer);
                 Event::CheckpointOffered(state)
             }
+            Ok(Done::ResultCollected(ending, _)) if is_by_shortage(&ending.report.outcome) => {
+                self.on_shortage(&ending.report.outcome.to_string())
+            }
             Ok(Done::ResultCollected(ending, blobs)) => {
                 self.collected_blobs = Some(blobs);
                 Event::ResultCollected(*ending)
             }
+            Err(error) if is_shortage(&format!("{error:#}")) => self.on_shortage(&format!("{error:#}")),
             Err(error) => {
                 let lacked_source = matches!(error.downcast_ref(), Some(FetchError::Unavailable(..)));
                 Event::Failed { reason: format!("{error:#}"), lacked_source }
             }
+        }
+    }
+
+    fn on_shortage(&self, reason: &str) -> Event {
+        let RunId { job, task, .. } = self.id;
+        tracing::warn!(%job, task, "a task must run again, as the node lacks open files or processes: {reason}");
+        Event::LackedResources
+    }
+
+    fn log_process_end(&self, end: &ProcessEnd) {
+        let RunId { job, task, .. } = self.id;
+        match end {
+            ProcessEnd::Lost(reason) => tracing::warn!(%job, task, "a run is lost: {reason}"),
+            ProcessEnd::Terminated(Exits::Broken) => tracing::warn!(
+                %job,
+                task,
+                "a task's last state is not kept, as the task failed while saving or outlasted scheduler.grace"
+            ),
+            _ => {}
         }
     }
 
@@ -237,8 +269,18 @@ impl Driver {
             Signal::Terminate => Cue::Terminate,
         };
         self.begin(async move {
+            if cue == Cue::Terminate && stop_signals::has_come() {
+                tokio::time::sleep(SIGNAL_SPREAD_TIME).await;
+            }
             workspace.cue(cue).await;
             Ok(Done::ProcessSignaled)
+        });
+    }
+
+    fn await_stop_signal(&mut self, time: Duration) {
+        self.begin(async move {
+            let has_come = tokio::time::timeout(time, stop_signals::until_one_comes()).await.is_ok();
+            Ok(Done::StopSignalAwaited { has_come })
         });
     }
 
@@ -299,6 +341,24 @@ impl Driver {
         let share = share_ids::of_result(self.owner.node, self.id);
         self.offers.push(BlobOffer::new(&self.context.transfers, share, blobs, self.owner.node));
     }
+}
+
+fn process_end(ended: &Ended) -> ProcessEnd {
+    let Ended { ref outcome, elapsed, reaction, exits, .. } = *ended;
+    if ended.is_lost {
+        ProcessEnd::Lost(outcome.to_string())
+    } else if ended.was_terminated {
+        ProcessEnd::Terminated(exits)
+    } else if ended.was_keeper_signaled {
+        ProcessEnd::KeeperSignaled(exits)
+    } else {
+        ProcessEnd::Unasked { outcome: outcome.clone(), elapsed, reaction, exits }
+    }
+}
+
+/// Whether the task could not be started, or its outputs not be read, for lack of descriptors or processes.
+fn is_by_shortage(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Unable(_) | Outcome::Failed(_)) && is_shortage(&outcome.to_string())
 }
 
 /// Turns a failure to save a checkpoint into a warning. The task goes on, or is handed back, either way.
