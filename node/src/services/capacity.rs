@@ -54,7 +54,11 @@ impl Capacity {
         let disk = free_disk_bytes.saturating_sub(node.min_free_disk.0);
         Ok(Measurement {
             free_disk_bytes,
-            for_tasks: Needs { cpus: node.slots, memory: node.memory.0, disk },
+            for_tasks: Needs {
+                cpus: node.slots.min(troc_runner::internal::most_runs()),
+                memory: node.memory.0,
+                disk,
+            },
         })
     }
 

@@ -38,7 +38,9 @@ impl Audit {
     pub(super) fn done_in(&self, state: &Input, run: RunId) -> Result<Duration> {
         let saved = state.content().blob().and_then(|blob| self.saved.get(&blob.digest));
         let own = saved.filter(|saved| saved.run.job == run.job && saved.run.task == run.task);
-        Ok(own.with_context(|| format!("{run:?} starts from a checkpoint that its task has not made"))?.done)
+        Ok(own
+            .with_context(|| format!("{run:?} starts from a checkpoint that its task has not made whole"))?
+            .done)
     }
 
     pub(super) fn on_ended(&mut self, run: RunId, site: SiteId, fingerprint: Digest) {

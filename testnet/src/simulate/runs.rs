@@ -208,6 +208,10 @@ impl World<'_> {
                 )?;
             }
             Action::KillProcess => self.kill_process(index, key)?,
+            Action::AwaitStopSignal(time) => {
+                let waited = RunChange::ActionEnds(Event::StopSignalAwaited { has_come: false });
+                self.plan_run_step(time, index, key, waited)?;
+            }
             Action::CopyCheckpoint => {
                 self.copy_checkpoint(index, key)?;
                 self.end_disk_work(index, key, Event::CheckpointCopied)?;

@@ -30,6 +30,7 @@ mod sandbox;
 mod scheduling;
 mod service;
 mod several_grids;
+mod signals;
 mod sweeps;
 mod terminal;
 mod transfers;

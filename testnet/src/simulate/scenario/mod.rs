@@ -233,6 +233,10 @@ pub(super) struct Faults {
     pub(super) crash_at_write: Share,
     #[serde(default)]
     pub(super) slow_disk: Share,
+    #[serde(default)]
+    pub(super) keeper_deaths: Share,
+    #[serde(default)]
+    pub(super) failed_saves: Share,
     pub(super) crashes: Option<Spanned<Episodes>>,
     pub(super) suspensions: Option<Spanned<Episodes>>,
     pub(super) partitions: Option<Spanned<Episodes>>,
