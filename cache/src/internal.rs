@@ -10,6 +10,7 @@ use troc_model::{BlobRef, Scope};
 
 use crate::checks::Lost;
 use crate::disk::Disk;
+pub use crate::snapshot::{Links, snapshot_with};
 use crate::{Loan, PathError, Store};
 
 /// Whether an error says that a blob is damaged, or is not in the cache.

@@ -54,6 +54,20 @@ impl PathError {
 
 /// Takes a snapshot of a file or folder. A link is followed only if it is the path itself.
 pub fn snapshot(path: &Path, sink: &mut impl Sink) -> Result<Input, PathError> {
+    snapshot_with(path, Links::Keep, sink)
+}
+
+/// What becomes of the links in a folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Links {
+    /// A link stays a link.
+    Keep,
+    /// A link is replaced by what it leads to. This is only for a user's own folders, never for a task's.
+    Follow,
+}
+
+/// Like [`snapshot`], with a choice about the links inside a folder.
+pub fn snapshot_with(path: &Path, links: Links, sink: &mut impl Sink) -> Result<Input, PathError> {
     let at = PathError::at(path);
     let metadata = fs::metadata(path).map_err(&at)?;
     if metadata.is_file() {
@@ -63,7 +77,7 @@ pub fn snapshot(path: &Path, sink: &mut impl Sink) -> Result<Input, PathError> {
     if !metadata.is_dir() {
         return Err(at(not_a_file()));
     }
-    let mut builder = TreeBuilder::new(sink);
+    let mut builder = TreeBuilder { links, ..TreeBuilder::new(sink) };
     // The final dot makes the walk start inside the folder, also if a link leads there.
     builder.add(Path::new(""), &path.join("."))?;
     let (tree, encoded) = builder.finish().map_err(&at)?;
@@ -83,6 +97,7 @@ fn stamp(metadata: &Metadata) -> Stamp {
 /// Builds a [`Tree`] from files on disk.
 pub struct TreeBuilder<'a, S> {
     sink: &'a mut S,
+    links: Links,
     entries: Vec<Entry>,
     pack: Vec<u8>,
     /// The entries whose bytes are in `pack`, with their offsets and sizes.
@@ -96,6 +111,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
     pub fn new(sink: &'a mut S) -> Self {
         Self {
             sink,
+            links: Links::Keep,
             entries: Vec::new(),
             pack: Vec::new(),
             packed: Vec::new(),
@@ -112,7 +128,9 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
 
     /// Adds a file, a link, or a folder with all that is in it.
     pub fn add(&mut self, name: &Path, source: &Path) -> Result<(), PathError> {
-        for found in walkdir::WalkDir::new(source).follow_root_links(false).sort_by_file_name() {
+        let walk =
+            walkdir::WalkDir::new(source).follow_root_links(false).follow_links(self.links == Links::Follow);
+        for found in walk.sort_by_file_name() {
             let found = found.map_err(|error| {
                 let path = error.path().unwrap_or(source).into();
                 PathError {
@@ -131,7 +149,10 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         if self.entries.len() >= MAX_TREE_ENTRIES {
             return Err(io::Error::other(TreeError::TooLarge));
         }
-        let metadata = fs::symlink_metadata(source)?;
+        let metadata = match self.links {
+            Links::Keep => fs::symlink_metadata(source)?,
+            Links::Follow => fs::metadata(source)?,
+        };
         let kind = if metadata.is_dir() {
             EntryKind::Folder(stamp(&metadata))
         } else if metadata.is_symlink() {

@@ -1,6 +1,6 @@
 //! A job's command, and how values get into it.
 //!
-//! Without `--shell`, a value is spliced into an argument. With it, no value is ever part of the
+//! Without a shell, a value is spliced into an argument. With one, no value is ever part of the
 //! script: each is passed in a variable, and its placeholder becomes a reference to that, written
 //! to suit the quotes around it. So whatever a value holds, the shell cannot read it as code.
 
@@ -10,23 +10,65 @@ use crate::{Sweep, Text};
 #[derive(Clone, Debug)]
 pub(crate) enum Command {
     Direct(Vec<Template>),
-    Shell { script: Text, values: Vec<Placeholder> },
+    Script(Script),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shell {
+    Sh,
+    Bash,
+}
+
+impl Shell {
+    /// The words that come before a script.
+    fn invocation(self) -> &'static [&'static str] {
+        match self {
+            Self::Sh => &["sh", "-c"],
+            Self::Bash => &["bash", "-euo", "pipefail", "-c"],
+        }
+    }
+}
+
+/// A script that gets a task's values as its arguments.
+#[derive(Clone, Debug)]
+pub(crate) struct Script {
+    shell: Shell,
+    text: Text,
+    values: Vec<Placeholder>,
+}
+
+impl Script {
+    /// The shell's command line, up to the first value. The last word is the script's `$0`.
+    fn start(&self) -> impl Iterator<Item = Text> {
+        let invocation = self.shell.invocation();
+        invocation.iter().map(|&word| word.into()).chain([self.text.clone(), invocation[0].into()])
+    }
+
+    /// The words of a command without a shell that does the same as this script.
+    pub(crate) fn as_templates(&self, sweep: &Sweep) -> Vec<Text> {
+        self.start().chain(self.values.iter().map(|value| value.spell(sweep))).collect()
+    }
 }
 
 impl Command {
-    pub(crate) fn new(mut words: Vec<Template>, shell: bool, sweep: &Sweep) -> Self {
+    pub(crate) fn new(mut words: Vec<Template>, shell: Option<Shell>, sweep: &Sweep) -> Self {
         if words.iter().all(|word| word.placeholders().next().is_none()) && sweep.fields().next().is_some() {
-            if shell && let Some(Part::Literal(end)) = words.last_mut().and_then(|word| word.0.last_mut()) {
+            if shell.is_some()
+                && let Some(Part::Literal(end)) = words.last_mut().and_then(|word| word.0.last_mut())
+            {
                 // After a line end, the values would be a command of their own.
                 end.truncate(end.trim_ascii_end().len());
             }
             words.push(Template(vec![Part::Value(Placeholder::All(Cut::Whole))]));
         }
-        if shell { Self::script(&words, sweep) } else { Self::Direct(words) }
+        match shell {
+            Some(shell) => Self::script(shell, &words, sweep),
+            None => Self::Direct(words),
+        }
     }
 
-    fn script(words: &[Template], sweep: &Sweep) -> Self {
-        let mut body = Script::default();
+    fn script(shell: Shell, words: &[Template], sweep: &Sweep) -> Self {
+        let mut body = ScriptWriter { is_bash: shell == Shell::Bash, ..ScriptWriter::default() };
         let mut values: Vec<Placeholder> = Vec::new();
         for (position, word) in words.iter().enumerate() {
             if position > 0 {
@@ -57,7 +99,15 @@ impl Command {
         let saves: String =
             (1..=values.len()).map(|number| format!("troc_{number}=${{{number}}}; ")).collect();
         let prelude = if saves.is_empty() { saves } else { saves + "set --; " };
-        Self::Shell { script: Text([prelude.into_bytes(), body.text].concat()), values }
+        Self::Script(Script { shell, text: Text([prelude.into_bytes(), body.text].concat()), values })
+    }
+
+    /// Which of a task's arguments is the script, if there is one.
+    pub(crate) fn script_position(&self) -> Option<usize> {
+        match self {
+            Self::Direct(_) => None,
+            Self::Script(script) => Some(script.shell.invocation().len()),
+        }
     }
 
     /// The program and arguments of the task with this index.
@@ -66,10 +116,10 @@ impl Command {
             Self::Direct(words) => {
                 words.iter().flat_map(|word| word.expand(sweep, index, |value| value)).collect()
             }
-            Self::Shell { script, values } => {
-                let start = ["sh".into(), "-c".into(), script.clone(), "sh".into()];
-                start.into_iter().chain(values.iter().flat_map(|value| value.values(sweep, index))).collect()
-            }
+            Self::Script(script) => script
+                .start()
+                .chain(script.values.iter().flat_map(|value| value.values(sweep, index)))
+                .collect(),
         }
     }
 }
@@ -78,6 +128,8 @@ impl Command {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Context {
     SingleQuotes,
+    /// Inside bash's `$'`, where a backslash escapes.
+    DollarQuotes,
     DoubleQuotes,
     Backticks,
     Parentheses,
@@ -90,7 +142,8 @@ enum Context {
 
 /// A script being written, with enough knowledge of its quoting to place a reference.
 #[derive(Default)]
-struct Script {
+struct ScriptWriter {
+    is_bash: bool,
     text: Vec<u8>,
     nesting: Vec<Context>,
     escaped: bool,
@@ -98,7 +151,7 @@ struct Script {
     document_word: Option<usize>,
 }
 
-impl Script {
+impl ScriptWriter {
     fn push(&mut self, literal: &[u8]) {
         for &byte in literal {
             if !std::mem::take(&mut self.escaped) {
@@ -109,11 +162,13 @@ impl Script {
     }
 
     fn read(&mut self, byte: u8) {
-        use Context::{Arithmetic, Backticks, Comment, Document, DoubleQuotes, Parentheses, SingleQuotes};
+        use Context::{
+            Arithmetic, Backticks, Comment, Document, DollarQuotes, DoubleQuotes, Parentheses, SingleQuotes,
+        };
         let before = |suffix: &[u8]| self.text.ends_with(suffix);
         let starts_word = self.text.last().is_none_or(|last| b" \t\n;&|(".contains(last));
         match (self.nesting.last(), byte) {
-            (Some(SingleQuotes), b'\'')
+            (Some(SingleQuotes | DollarQuotes), b'\'')
             | (Some(Comment), b'\n')
             | (Some(DoubleQuotes), b'"')
             | (Some(Backticks), b'`')
@@ -126,15 +181,20 @@ impl Script {
                 }
             }
             (_, b'\\') => self.escaped = true,
+            (Some(DollarQuotes), _) => {}
             (_, b'`') => self.nesting.push(Backticks),
             (_, b'(') if before(b"$") => self.nesting.push(Parentheses),
             (Some(DoubleQuotes | Document(_)), _) => {}
             (Some(Arithmetic), b'(') => self.nesting.push(Arithmetic),
             (Some(Arithmetic), _) => {}
-            (_, b'(') => self.nesting.push(if before(b"$(") { Arithmetic } else { Parentheses }),
+            (_, b'(') if before(b"$(") || (self.is_bash && before(b"(")) => self.nesting.push(Arithmetic),
+            (_, b'(') => self.nesting.push(Parentheses),
+            (_, b'\'') if self.is_bash && before(b"$") => self.nesting.push(DollarQuotes),
             (_, b'\'') => self.nesting.push(SingleQuotes),
             (_, b'"') => self.nesting.push(DoubleQuotes),
             (_, b'#') if starts_word => self.nesting.push(Comment),
+            // `<<<` is followed by a word, and not by a document.
+            (_, b'<') if self.is_bash && before(b"<<") => self.document_word = None,
             (_, b'<') if before(b"<") => self.document_word = Some(self.text.len() + 1),
             (_, b'\n') => {
                 if let Some(start) = self.document_word.take() {
@@ -156,6 +216,7 @@ impl Script {
         }
         let (open, close) = match self.nesting.last() {
             Some(Context::SingleQuotes) => ("'\"", "\"'"),
+            Some(Context::DollarQuotes) => ("'\"", "\"$'"),
             Some(Context::DoubleQuotes | Context::Arithmetic | Context::Document(_)) => ("", ""),
             _ => ("\"", "\""),
         };

@@ -122,6 +122,7 @@ impl From<Task> for internal::Task {
             network: task.network,
             uses: task.uses,
             checkpoint: task.checkpoint,
+            ..Self::default()
         }
     }
 }

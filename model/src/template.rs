@@ -73,6 +73,19 @@ impl Placeholder {
         })
     }
 
+    /// How a user would type it, with a field given by its position.
+    pub(crate) fn spell(&self, sweep: &Sweep) -> Text {
+        let suffix = |cut: Cut| CUTS.iter().find(|(_, other)| *other == cut).map_or("", |(suffix, _)| suffix);
+        match *self {
+            Self::Number => "{#}".into(),
+            Self::All(cut) => format!("{{{}}}", suffix(cut)).into(),
+            Self::One(field, cut) => {
+                let position = sweep.fields().take_while(|&earlier| earlier != field).count() + 1;
+                format!("{{{position}{}}}", suffix(cut)).into()
+            }
+        }
+    }
+
     /// How many values it stands for, in a sweep with so many fields.
     pub(crate) fn width(&self, fields: usize) -> usize {
         if matches!(self, Self::All(_)) { fields } else { 1 }
@@ -93,6 +106,22 @@ impl Placeholder {
 pub(crate) enum Part {
     Literal(Vec<u8>),
     Value(Placeholder),
+}
+
+/// Replaces `{cpus}` with the number of slots that a task takes. A shell's `${cpus}` stays.
+pub(crate) fn fill_in_cpus(text: &[u8], cpus: Option<u32>) -> Vec<u8> {
+    const CPUS: &str = "{cpus}";
+    let mut pieces = text.split_str(CPUS);
+    let mut filled = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        if filled.ends_with(b"$") {
+            filled.extend(CPUS.bytes());
+        } else {
+            filled.extend(cpus.unwrap_or(1).to_string().bytes());
+        }
+        filled.extend(piece);
+    }
+    filled
 }
 
 /// An argument or path, split at its placeholders.
@@ -128,6 +157,16 @@ impl Template {
         parts.push(Part::Literal(text[literal_start..].into()));
         parts.retain(|part| !matches!(part, Part::Literal(literal) if literal.is_empty()));
         Self(parts)
+    }
+
+    /// Fills in `{cpus}`. A column of that name has been parsed as a placeholder already, and so wins.
+    pub(crate) fn with_cpus(mut self, cpus: Option<u32>) -> Self {
+        for part in &mut self.0 {
+            if let Part::Literal(literal) = part {
+                *literal = fill_in_cpus(literal, cpus);
+            }
+        }
+        self
     }
 
     pub(crate) fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {

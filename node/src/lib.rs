@@ -9,6 +9,7 @@ mod dashboard;
 mod failure;
 mod home;
 mod journal;
+mod locales;
 mod membership;
 mod pools;
 mod process_group;

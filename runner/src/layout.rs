@@ -63,6 +63,8 @@ pub(crate) struct Layout {
     pub(crate) working_folder: PathBuf,
     /// An input is `None` if it lies inside another input, or repeats an earlier one.
     pub(crate) inputs: Vec<Option<PlacedInput>>,
+    /// The places of the inputs that the task has asked to change.
+    writable_inputs: BTreeSet<PathBuf>,
     pub(crate) outputs: Vec<PlacedOutput>,
     /// The folders that a path enters and leaves again, such as `a` in `a/../b`. They must exist too.
     pub(crate) traversed_folders: BTreeSet<PathBuf>,
@@ -70,8 +72,13 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Absolute paths are refused unless the sandbox `can_mount`.
-    pub(crate) fn new(inputs: &[Text], outputs: &[Output], can_mount: bool) -> Result<Self, PrepareError> {
+    /// Absolute paths are refused unless the sandbox `can_mount`. `writable` are some of the `inputs`.
+    pub(crate) fn new(
+        inputs: &[Text],
+        writable: &[Text],
+        outputs: &[Output],
+        can_mount: bool,
+    ) -> Result<Self, PrepareError> {
         let paths = || inputs.iter().map(Text::as_path).chain(outputs.iter().map(Output::base));
         let first_absolute = paths().find(|path| path.is_absolute());
         if !can_mount && let Some(path) = first_absolute {
@@ -80,11 +87,12 @@ impl Layout {
         let mut layout = Self {
             working_folder: working_folder(paths()),
             inputs: Vec::new(),
+            writable_inputs: BTreeSet::new(),
             outputs: Vec::new(),
             traversed_folders: BTreeSet::new(),
             has_absolute_paths: first_absolute.is_some(),
         };
-        layout.add_inputs(inputs)?;
+        layout.add_inputs(inputs, writable)?;
         for output in outputs {
             let place = layout.resolve(output.base(), matches!(output, Output::Glob { .. }))?;
             let glob = Glob::new(output, &place).map_err(PrepareError::Glob)?;
@@ -93,12 +101,16 @@ impl Layout {
         Ok(layout)
     }
 
-    fn add_inputs(&mut self, inputs: &[Text]) -> Result<(), PrepareError> {
+    fn add_inputs(&mut self, inputs: &[Text], writable: &[Text]) -> Result<(), PrepareError> {
         let places = inputs.iter().map(|path| self.resolve(path.as_path(), false));
         let places = places.collect::<Result<Vec<_>, _>>()?;
         let all_places: HashSet<&Path> = places.iter().map(PathBuf::as_path).collect();
         let mut seen = HashSet::new();
+        let writable: HashSet<&Text> = writable.iter().collect();
         for (typed, place) in inputs.iter().zip(&places) {
+            if writable.contains(typed) {
+                self.writable_inputs.insert(place.clone());
+            }
             // The working folder and its parents have made-up names, so no input above them contains them.
             let mut children_and_parents = place.ancestors().zip(place.ancestors().skip(1));
             let is_inside_another = children_and_parents.any(|(child, parent)| {
@@ -156,7 +168,10 @@ impl Layout {
             output.place.starts_with(input)
                 || (is_folder && output.glob.as_ref().is_some_and(|glob| glob.may_match_inside(input)))
         };
-        holds_working_folder || self.outputs.iter().any(holds_output)
+        // In the order of paths, whatever lies inside a folder comes right after that folder.
+        let next_writable = self.writable_inputs.range(input.to_owned()..).next();
+        let holds_writable_input = next_writable.is_some_and(|place| place.starts_with(input));
+        holds_writable_input || holds_working_folder || self.outputs.iter().any(holds_output)
     }
 }
 

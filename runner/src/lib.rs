@@ -59,5 +59,7 @@ pub use workspace::{Launch, Workspace};
 pub mod internal {
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
+    pub use crate::runner::prepare_task;
+    pub use crate::terms::Provisions;
     pub use crate::workspace::run_task;
 }

@@ -56,6 +56,8 @@ pub(crate) struct Limits {
 pub(crate) struct TaskSpec {
     pub(crate) argv: Vec<Text>,
     pub(crate) env: Vec<(Text, Text)>,
+    /// With no umask of its own, the task has the supervisor's.
+    pub(crate) umask: Option<u32>,
     /// The host's paths that the job names with `--use`.
     pub(crate) uses: Vec<Text>,
     /// The place of the working folder.

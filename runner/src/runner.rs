@@ -13,11 +13,14 @@ use crate::isolation_probe::{self, ProbeResult};
 use crate::layout::{Layout, RELATIVE_FOLDER};
 use crate::protocol::{ExitReason, Limits, SandboxSpec, TaskSpec, TypedPaths};
 use crate::sandbox_pool::SandboxPool;
+use crate::terms::Provisions;
 use crate::visible_paths::VisiblePaths;
 use crate::{Mode, PrepareError, Settings, Terms, Trust, Workspace, folder, supervisor};
 
 /// A trial run has a memory limit, so that it tries to make a cgroup too.
 const TRIAL_MEMORY_BYTES: u64 = 1 << 30;
+/// The bits of a umask that a task inherits. The node must be able to read what the task creates.
+const GROUP_AND_OTHERS: u32 = 0o077;
 
 /// Makes the sandboxes that tasks run in. The program must call [`keep_if_asked`](crate::keep_if_asked).
 pub struct Runner {
@@ -109,6 +112,16 @@ impl Runner {
         outputs: &[Output],
         terms: Terms,
     ) -> Result<Workspace, PrepareError> {
+        self.prepare_with(inputs, outputs, terms, Provisions::default())
+    }
+
+    fn prepare_with(
+        &self,
+        inputs: &[Text],
+        outputs: &[Output],
+        terms: Terms,
+        provisions: Provisions,
+    ) -> Result<Workspace, PrepareError> {
         let state = self.state();
         let spec = self.sandbox_spec(&state, terms.trust, terms.network);
         if terms.trust == Trust::Guest
@@ -125,14 +138,25 @@ impl Runner {
                 return Err(PrepareError::NotOffered(path.clone()));
             }
         }
-        let layout = Layout::new(inputs, outputs, spec.isolation.has_mount_namespace())?;
+        let Provisions { writable_inputs, inherited } = provisions;
+        let layout = Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
         let mut task = blank_task(terms, &state.settings);
         task.working_folder = layout.working_folder.as_path().into();
         if layout.has_absolute_paths {
             task.own_root = Some(TypedPaths { inputs: inputs.to_vec(), outputs: outputs.to_vec() });
         }
         let pool = &self.host.pool;
-        Ok(Workspace::new(pool.clone(), pool.take(spec)?, layout, task))
+        let trust = spec.visible_paths.trust;
+        let sandbox = pool.take(spec)?;
+        task.env.extend(inherited.env());
+        task.umask = inherited.umask.map(|umask| umask & GROUP_AND_OTHERS);
+        if let Some(path) = inherited.path {
+            // On its submitter's own node, a task must find no program that the submitter's shell would not.
+            let path =
+                if trust == Trust::OwnUser { path } else { join_search_paths(&path, &sandbox.search_path) };
+            task.env.push(("PATH".into(), path));
+        }
+        Ok(Workspace::new(pool.clone(), sandbox, layout, task))
     }
 
     fn state(&self) -> Arc<State> {
@@ -142,6 +166,29 @@ impl Runner {
     fn sandbox_spec(&self, state: &State, trust: Trust, network: bool) -> SandboxSpec {
         self.host.sandbox_spec(&state.probed.isolation, &state.settings, trust, network)
     }
+}
+
+/// Does what [`Runner::prepare`] does, for a task that has provisions.
+pub fn prepare_task(
+    runner: &Runner,
+    inputs: &[Text],
+    outputs: &[Output],
+    terms: Terms,
+    provisions: Provisions,
+) -> Result<Workspace, PrepareError> {
+    runner.prepare_with(inputs, outputs, terms, provisions)
+}
+
+/// Appends to one `PATH` the folders of another that it lacks.
+fn join_search_paths(first: &Text, second: &Text) -> Text {
+    let is_colon = |byte: &u8| *byte == b':';
+    let mut folders: Vec<&[u8]> = first.split(is_colon).collect();
+    for folder in second.split(is_colon) {
+        if !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    Text(folders.join(&b':'))
 }
 
 impl Host {
@@ -227,6 +274,7 @@ fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
     TaskSpec {
         argv: Vec::new(),
         env: Vec::new(),
+        umask: None,
         uses: terms.uses,
         working_folder: RELATIVE_FOLDER.into(),
         own_root: None,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troc_model::Text;
+use troc_model::internal::Inherited;
 
 /// Who submitted a task, which decides how much of the host the task sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +32,15 @@ pub struct Terms {
     pub disk: Option<u64>,
     /// How long the task may run.
     pub time: Option<Duration>,
+}
+
+/// What a task is given besides its [`Terms`], which cannot grow.
+#[derive(Clone, Debug, Default)]
+pub struct Provisions {
+    /// The paths of the inputs that the task may change, spelled as they are among its inputs.
+    pub writable_inputs: Vec<Text>,
+    /// What the task inherits from its submitter's shell. A variable of its launch wins.
+    pub inherited: Inherited,
 }
 
 impl Terms {

@@ -190,6 +190,7 @@ impl Workspace {
         };
         let sandbox = self.0.sandbox();
         let mut env = BTreeMap::from([(Text::from("PATH"), sandbox.search_path.clone())]);
+        env.extend(std::mem::take(&mut task.env));
         env.extend(launch.env);
         task.env = env.into_iter().collect();
         task.argv = launch.argv;

@@ -6,9 +6,12 @@
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::collections::BTreeMap;
+
+use troc_model::Text;
 use troc_model::codec::{self, DecodeError};
 use troc_model::internal::frames::{self, Kind};
-use troc_model::internal::{Build, Capability, FailureKind, Outcome};
+use troc_model::internal::{Build, Capability, FailureKind, Inherited, Outcome};
 
 use crate::message::{Body, Message, ToOwner};
 use crate::released;
@@ -19,13 +22,49 @@ const BASE: Kind = Kind::new(1);
 const FAILURE_KIND: Kind = Kind::new(2);
 /// Optional: the capabilities that the hard rules of the sender's site require, if they require any.
 const SITE_REQUIRES: Kind = Kind::new(3);
+/// Optional: what an assigned task inherits from its submitter's shell, as [`SentInheritance`].
+const INHERITED: Kind = Kind::new(4);
+/// Required: the paths of the inputs that an assigned task may change, if there are any.
+const WRITABLE_INPUTS: Kind = Kind::new(5);
 
-/// Encodes a message for a node that runs `receiver`.
-pub fn encode(mut message: Message, receiver: Build) -> Vec<u8> {
-    if !receiver.has(Capability::Frames) {
-        return codec::encode(&released::Message::from(message));
+/// The `PATH`, the other variables and the umask.
+type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
+
+/// Encodes a message for a node that runs `receiver`. Gives `None` if that node would misunderstand it.
+///
+/// An owner assigns a task only to a supplier that understands it, but the supplier may have restarted as an
+/// older version since. The message is then lost, and the owner takes the run back once it hears of that.
+pub fn encode(mut message: Message, receiver: Build) -> Option<Vec<u8>> {
+    let has_writable_inputs = message.task_mut().is_some_and(|(_, task)| !task.writable_inputs.is_empty());
+    if has_writable_inputs && !receiver.has(Capability::WritableInputs) {
+        return None;
     }
+    Some(if receiver.has(Capability::Frames) {
+        encode_in_frames(message)
+    } else {
+        encode_as_first_release(message)
+    })
+}
+
+fn encode_as_first_release(mut message: Message) -> Vec<u8> {
+    if let Some((_, task)) = message.task_mut() {
+        task.env.extend(task.inherited.env());
+    }
+    codec::encode(&released::Message::from(message))
+}
+
+fn encode_in_frames(mut message: Message) -> Vec<u8> {
     let mut writer = frames::Writer::default();
+    if let Some((_, task)) = message.task_mut() {
+        if task.inherited != Inherited::default() {
+            let Inherited { path, variables, umask } = std::mem::take(&mut task.inherited);
+            let sent: SentInheritance = (path, variables, umask);
+            writer.optional(INHERITED, &sent);
+        }
+        if !task.writable_inputs.is_empty() {
+            writer.required(WRITABLE_INPUTS, &task.writable_inputs);
+        }
+    }
     if let Some(kind) = outcome_mut(&mut message).and_then(|outcome| outcome.failure_kind()) {
         writer.optional(FAILURE_KIND, &kind.name());
     }
@@ -47,6 +86,11 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             && let Some(outcome) = outcome_mut(&mut message)
         {
             outcome.set_failure_kind(FailureKind::named(&name));
+        }
+        if let Some((_, task)) = message.task_mut() {
+            let (path, variables, umask) = frames.take::<SentInheritance>(INHERITED)?.unwrap_or_default();
+            task.inherited = Inherited { path, variables, umask };
+            task.writable_inputs = frames.take(WRITABLE_INPUTS)?.unwrap_or_default();
         }
         Ok(message)
     })

@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use troc_cache::internal::{Links, snapshot_with};
 use troc_cache::{Sink, Source};
 use troc_model::{BlobRef, Input, JobId};
 
@@ -10,9 +11,14 @@ use super::{Client, Error, Result};
 
 impl Client {
     /// Uploads a file, or a folder with all that is in it. `on_read` is told each number of bytes read.
-    pub fn upload_path(&self, path: &Path, on_read: impl Fn(u64) + Clone + Send + 'static) -> Result<Input> {
+    pub fn upload_path(
+        &self,
+        path: &Path,
+        links: Links,
+        on_read: impl Fn(u64) + Clone + Send + 'static,
+    ) -> Result<Input> {
         let mut uploader = Uploader { client: self, on_read };
-        troc_cache::snapshot(path, &mut uploader).map_err(|error| match Error::from(error.cause) {
+        snapshot_with(path, links, &mut uploader).map_err(|error| match Error::from(error.cause) {
             cause @ (Error::Unreachable(_) | Error::Interrupted) => cause,
             cause => Error::Refused(format!("cannot store {}: {cause}", error.path.display())),
         })

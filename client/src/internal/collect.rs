@@ -9,7 +9,8 @@ use super::api::{JobStatus, Order, ResultsQuery, TaskResult};
 use super::output_writer::{ExistingFile, OutputWriter};
 use super::results_folder::{self, ResultsFolder};
 use super::{
-    BlobSource, Client, Error, FinishedTasks, Result, ResultPages, existing_outputs, printable, sheet,
+    BlobSource, Client, Error, FinishedTasks, LooseLink, Result, ResultPages, existing_outputs, printable,
+    sheet,
 };
 
 /// The shortest time between two requests for new results. It keeps the client's use of the processor low.
@@ -82,6 +83,8 @@ pub enum CollectEvent<'a> {
     SharedPath(&'a Path),
     /// A link could not be made, or a folder could not be given its mode and time. Both are done at the end.
     LateWriteFailed(&'a Error),
+    /// These links came back, but what they lead to did not.
+    LooseLinks(&'a [LooseLink]),
 }
 
 /// What came of collecting a job that has ended.
@@ -118,7 +121,12 @@ impl Client {
         // The outputs written so far are completed, even if following the job has failed.
         let Collector { writer, folder, has_written_all, .. } = collector;
         let shared_path = writer.first_shared_path().map(PathBuf::from);
+        let links = writer.returned_links();
         let late_errors = writer.finish();
+        let loose_links = links.find_loose(plan);
+        if !loose_links.is_empty() {
+            on_event(CollectEvent::LooseLinks(&loose_links))?;
+        }
         if let Some(path) = &shared_path {
             on_event(CollectEvent::SharedPath(path))?;
         }

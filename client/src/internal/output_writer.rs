@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use troc_cache::{Restorer, Source};
 use troc_model::{Content, EntryKind, Output, Stamp, TaskNumber};
 
+use super::output_links::ReturnedLinks;
 use super::paths::{normalize_path, with_task_suffix};
 use super::{Error, Result};
 
@@ -35,6 +36,8 @@ pub(super) struct OutputWriter<'a, S> {
     restorer: Restorer<'a, S>,
     existing: ExistingFile,
     returned: HashMap<PathBuf, ReturnedBy>,
+    /// The returned paths that were not written, because what is there already is kept.
+    kept: Vec<PathBuf>,
     /// Links are made at the end, so that no task's output is written through another task's link.
     pending_links: BTreeMap<PathBuf, EntryKind>,
     /// New folders get their mode and time at the end, because later tasks may write into them.
@@ -48,6 +51,7 @@ impl<'a, S: Source> OutputWriter<'a, S> {
             restorer: Restorer::new(source),
             existing,
             returned: HashMap::new(),
+            kept: Vec::new(),
             pending_links: BTreeMap::new(),
             new_folders: Vec::new(),
             first_shared_path: None,
@@ -57,6 +61,17 @@ impl<'a, S: Source> OutputWriter<'a, S> {
     /// The first path that several tasks have returned.
     pub(super) fn first_shared_path(&self) -> Option<&Path> {
         self.first_shared_path.as_deref()
+    }
+
+    /// The links that tasks have returned, to be checked after [`finish`](Self::finish) has made them.
+    pub(super) fn returned_links(&self) -> ReturnedLinks {
+        let links: Vec<PathBuf> = self.pending_links.keys().cloned().collect();
+        if links.is_empty() {
+            return ReturnedLinks::default();
+        }
+        let folders = self.new_folders.iter().map(|(path, _)| path);
+        let returned = self.returned.keys().chain(&self.kept).chain(folders).cloned().collect();
+        ReturnedLinks { links, returned }
     }
 
     /// Writes what a task returned. `outputs` says where each output goes,
@@ -142,7 +157,10 @@ impl<'a, S: Source> OutputWriter<'a, S> {
             Some(ReturnedBy::SeveralTasks) => {
                 self.write_file_or_link(task, with_task_suffix(&path, task), kind)
             }
-            None if self.existing == ExistingFile::Keep && path.symlink_metadata().is_ok() => Ok(()),
+            None if self.existing == ExistingFile::Keep && path.symlink_metadata().is_ok() => {
+                self.kept.push(path);
+                Ok(())
+            }
             None => {
                 if matches!(kind, EntryKind::Link(_)) {
                     self.pending_links.insert(path.clone(), kind.clone());

@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use troc_cache::internal::Links;
+use troc_model::internal::{Description, spec_for_first_release};
 use troc_model::{Input, Plan, RemoteUrl, Text};
 
 use super::api::{JobStatus, Submission};
 use super::{Client, Error, Result, printable};
 
+/// What a node of the first release says of a job that has options.
+const OPTIONS_ARE_UNKNOWN: &str = "unknown field `options`";
+
 /// A job that has passed every check that needs no node.
 pub struct PreparedJob {
     plan: Plan,
     inputs: BTreeMap<Text, u64>,
+    links: Links,
 }
 
 impl PreparedJob {
@@ -19,15 +25,28 @@ impl PreparedJob {
         let inputs = plan.sharing().map_err(Error::refused)?;
         for path in inputs.keys().filter(|input| !RemoteUrl::is_url(input)) {
             if let Err(error) = path.as_path().metadata() {
-                return Err(Error::Refused(format!("cannot read the input {}: {error}", printable(path))));
+                let link =
+                    path.as_path().read_link().map(|target| format!(", a link to {}", target.display()));
+                let input = printable(format_args!("{path}{}", link.unwrap_or_default()));
+                return Err(Error::Refused(format!("cannot read the input {input}: {error}")));
             }
         }
         if inputs.keys().any(|input| RemoteUrl::is_url(input)) {
-            let mut spec = plan.to_spec();
-            spec.strip_logins(inputs.keys());
-            plan = Plan::new(spec).map_err(Error::refused)?;
+            let mut description = Description::of(&plan);
+            description.strip_logins(inputs.keys());
+            plan = description.into_plan().map_err(Error::refused)?;
         }
-        Ok(Self { plan, inputs })
+        Ok(Self { plan, inputs, links: Links::Keep })
+    }
+
+    /// Chooses what becomes of the links in the job's input folders. They are kept by default.
+    pub fn with_links(self, links: Links) -> Self {
+        Self { links, ..self }
+    }
+
+    /// What becomes of the links in the job's input folders.
+    pub fn links(&self) -> Links {
+        self.links
     }
 
     /// The job's description. The logins have been removed from its URLs.
@@ -67,11 +86,22 @@ impl Client {
             None => None,
         };
         let inputs = self.store_inputs(job, on_event.clone())?;
-        let submission = Submission { spec: job.plan.to_spec(), inputs };
-        let Some(owner) = owner else { return self.create_job(&submission) };
-        on_event(SubmitEvent::SendingToOwner(owner.name));
-        self.send_uploads_to(owner.id)?;
-        self.create_job_at(owner.id, &submission)
+        if let Some(owner) = &owner {
+            on_event(SubmitEvent::SendingToOwner(owner.name.clone()));
+            self.send_uploads_to(owner.id)?;
+        }
+        let create = |submission: &Submission| match &owner {
+            Some(owner) => self.create_job_at(owner.id, submission),
+            None => self.create_job(submission),
+        };
+        let mut submission = Submission { spec: Description::of(&job.plan), inputs };
+        match create(&submission) {
+            Err(Error::Refused(reason)) if reason.contains(OPTIONS_ARE_UNKNOWN) => {
+                submission.spec = spec_for_first_release(&job.plan).map_err(too_old)?.into();
+                create(&submission)
+            }
+            answer => answer,
+        }
     }
 
     fn store_inputs(
@@ -83,8 +113,9 @@ impl Client {
         let mut inputs = Vec::new();
         for path in paths {
             let on_event = on_event.clone();
-            let input =
-                self.upload_path(path.as_path(), move |bytes| on_event(SubmitEvent::Uploaded(bytes)))?;
+            let input = self.upload_path(path.as_path(), job.links, move |bytes| {
+                on_event(SubmitEvent::Uploaded(bytes))
+            })?;
             inputs.push((path.clone(), input));
         }
         if !urls.is_empty() {
@@ -95,4 +126,11 @@ impl Client {
         }
         Ok(inputs)
     }
+}
+
+fn too_old(lacking: &str) -> Error {
+    Error::Refused(format!(
+        "the job would go to a node of version 0.1.0, which does not understand {lacking}; stop that node \
+         with `troc node stop`, and start it again with this version"
+    ))
 }

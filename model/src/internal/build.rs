@@ -35,11 +35,19 @@ pub enum Capability {
     /// Site rules that the node cannot read. The node keeps them all the same, and runs no task that a hard
     /// one among them binds.
     UnreadableSiteRules = 4,
+    /// Tasks that get their own copy of an input, and may change it.
+    WritableInputs = 5,
 }
 
 impl Capability {
-    const ALL: [Self; 5] =
-        [Self::Checkpoints, Self::NodePaths, Self::JobRules, Self::Frames, Self::UnreadableSiteRules];
+    const ALL: [Self; 6] = [
+        Self::Checkpoints,
+        Self::NodePaths,
+        Self::JobRules,
+        Self::Frames,
+        Self::UnreadableSiteRules,
+        Self::WritableInputs,
+    ];
 }
 
 /// Completes the sentence "The node does not understand …".
@@ -51,6 +59,7 @@ impl fmt::Display for Capability {
             Self::JobRules => "--require and --avoid",
             Self::Frames => "this node's messages",
             Self::UnreadableSiteRules => "its site's rules",
+            Self::WritableInputs => "--writable-input",
         })
     }
 }
@@ -78,6 +87,7 @@ impl Capabilities {
             (Capability::Checkpoints, spec.checkpoint.is_some()),
             (Capability::NodePaths, !spec.uses.is_empty()),
             (Capability::JobRules, !spec.require.is_empty() || !spec.avoid.is_empty()),
+            (Capability::WritableInputs, plan.options().has_writable_inputs()),
         ];
         let used = uses.into_iter().filter(|(_, is_used)| *is_used);
         used.fold(Self::default(), |set, (capability, _)| set.with(capability))

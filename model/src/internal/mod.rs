@@ -19,3 +19,7 @@ pub use outcome::{Failure, FailureKind, Outcome, Report};
 pub use request::Request;
 pub use stop_signals::{Exits, STOP_SIGNALS, SigtermReaction};
 pub use task::Task;
+
+pub use crate::job::{
+    Description, Inherited, InputPattern, JobOptions, LOCALE_VARIABLES, TaskOptions, spec_for_first_release,
+};

@@ -1,8 +1,11 @@
 //! One task of a job.
 
+use std::path::Path;
 use std::time::Duration;
 
-use super::Needs;
+use bstr::ByteSlice;
+
+use super::{Inherited, Needs};
 use crate::{Checkpointing, Input, Job, Output, Text};
 
 /// A task's place in its job, from 1.
@@ -15,8 +18,12 @@ pub struct Task {
     pub argv: Vec<Text>,
     /// Variables to add to a clean environment.
     pub env: Vec<(Text, Text)>,
+    /// What the task inherits from its submitter's shell. None of it is in `env`.
+    pub inherited: Inherited,
     /// What must appear at which path.
     pub inputs: Vec<(Text, Input)>,
+    /// The paths of those inputs that the task may change.
+    pub writable_inputs: Vec<Text>,
     /// What to bring back.
     pub outputs: Vec<Output>,
     /// The slots, memory and disk that the task takes.
@@ -35,6 +42,16 @@ impl Task {
     /// Expands one task of a job. The task must not be one that the job skips.
     pub fn of(job: &Job, task: TaskNumber) -> Self {
         job.expand_task(task)
+    }
+
+    /// Takes out of the inherited `PATH` the folders that the task does not name in `uses`. Their names tell
+    /// of the submitter, and are of no use at another site.
+    pub fn withhold_private_folders(&mut self) {
+        let Some(path) = self.inherited.path.take() else { return };
+        let is_used = |folder: &Path| self.uses.iter().any(|used| folder.starts_with(used.as_path()));
+        let kept: Vec<&[u8]> =
+            path.split_str(":").filter(|&folder| is_used(Text::from(folder).as_path())).collect();
+        self.inherited.path = (!kept.is_empty()).then(|| Text(kept.join(&b':')));
     }
 
     /// The state that an earlier run has saved for this task.

@@ -1,16 +1,20 @@
 //! What a description must keep to.
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 
-use super::{JobError, JobSpec, MAX_NAME_BYTES, invalid};
+use super::{JobError, JobSpec, MAX_NAME_BYTES, TaskOptions, invalid};
 use crate::template::Template;
 use crate::units::{Size, Span};
 use crate::{MAX_SLOTS, Sweep, Text};
 
 /// Linux refuses a longer argument.
-const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
+pub(super) const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 /// Keeps a task within one message, and its arguments within what Linux takes.
-const MAX_TASK_BYTES: usize = 2 << 20;
+pub(super) const MAX_TASK_BYTES: usize = 2 << 20;
+/// The room that an argument or a path takes in a task, besides its own bytes.
+pub(super) const BYTES_PER_WORD: usize = 64;
 const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
@@ -47,6 +51,7 @@ pub(super) fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
 
 pub(super) fn check_texts<'a>(
     spec: &JobSpec,
+    options: &TaskOptions,
     sweep: &Sweep,
     templates: impl Iterator<Item = &'a Template>,
 ) -> Result<(), JobError> {
@@ -55,6 +60,10 @@ pub(super) fn check_texts<'a>(
     }
     if spec.outputs.iter().any(|output| output.is_empty()) {
         return invalid("an output's path is empty");
+    }
+    let inputs: BTreeSet<&Text> = spec.inputs.iter().collect();
+    if let Some(path) = options.writable_inputs.iter().find(|path| !inputs.contains(path)) {
+        return invalid(format!("the writable input {path} must be among the `inputs` too"));
     }
     if spec.checkpoint.as_ref().is_some_and(|path| path.as_path().file_name().is_none() || path.contains(&0))
     {
@@ -94,12 +103,11 @@ pub(super) fn check_texts<'a>(
         }
     }
     // An upper bound, with room for what describes each input, taken without expanding any task.
-    const PER_WORD: usize = 64;
-    let value = sweep.texts().map(|text| text.len()).max().unwrap_or(0) + PER_WORD;
+    let value = sweep.texts().map(|text| text.len()).max().unwrap_or(0) + BYTES_PER_WORD;
     let fields = sweep.fields().count();
     let size = |template: &Template| {
         let values: usize = template.placeholders().map(|placeholder| placeholder.width(fields)).sum();
-        PER_WORD + template.literals().map(<[u8]>::len).sum::<usize>() + values * value
+        BYTES_PER_WORD + template.literals().map(<[u8]>::len).sum::<usize>() + values * value
     };
     if templates.map(size).sum::<usize>() + env().map(|text| text.len()).sum::<usize>() > MAX_TASK_BYTES {
         return invalid(

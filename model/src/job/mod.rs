@@ -1,11 +1,23 @@
 //! A job: one command template, a sweep over its values, and the inputs that these name.
 
 mod checks;
+mod description;
+mod environment;
+mod first_release;
+mod form;
+mod inputs;
+mod options;
 mod plan;
 mod spec;
 
 use std::collections::BTreeMap;
 
+pub use self::description::Description;
+use self::environment::thread_variables;
+pub use self::environment::{Inherited, LOCALE_VARIABLES};
+pub use self::first_release::spec_for_first_release;
+pub use self::inputs::InputPattern;
+pub use self::options::{JobOptions, TaskOptions};
 pub use self::plan::Plan;
 pub use self::spec::{JobSpec, ListedTask};
 use crate::internal::Task;
@@ -63,16 +75,14 @@ impl Job {
     /// Expands one task, which is not skipped.
     pub(crate) fn expand_task(&self, task: TaskNumber) -> Task {
         let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
+        let mut env = self.plan.given_variables(task);
+        let inherited = self.plan.options().inherited.apart_from(&env);
+        env.extend(thread_variables(self.plan.spec().cpus, &env));
         Task {
             argv: self.plan.argv(task),
-            env: self
-                .plan
-                .spec()
-                .env
-                .iter()
-                .chain(listed.iter().flat_map(|task| &task.env))
-                .cloned()
-                .collect(),
+            env,
+            inherited,
+            writable_inputs: self.plan.writable_paths(task).iter().map(local_path).collect(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
             needs: self.plan.task_needs(),

@@ -11,7 +11,7 @@ use super::jobs::{self, JobName};
 use super::print::note;
 use super::progress::JobProgress;
 use super::task_report::TaskPrinter;
-use super::{Context, Succeeded};
+use super::{Context, Succeeded, link_warnings};
 
 #[derive(clap::Args)]
 pub(super) struct CollectArgs {
@@ -82,6 +82,7 @@ pub(super) fn collect(
                     "warning: several tasks returned {path}, so each file has its task's number as a suffix"
                 );
             }),
+            CollectEvent::LooseLinks(links) => progress.suspend(|| link_warnings::warn_of_returned(links)),
             CollectEvent::LateWriteFailed(error) => progress.suspend(|| note!("{}", printable(error))),
         }
         Ok(())

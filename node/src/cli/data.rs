@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use serde::Serialize;
 use troc_cache::Restorer;
+use troc_cache::internal::Links;
 use troc_client::internal::api::{Export, Publication, Published};
 use troc_client::internal::{BlobSource, Client, Error as ClientError};
 use troc_model::units::Size;
@@ -100,7 +101,7 @@ fn put(context: &Context, path: &Path, grid: Option<String>) -> Result<()> {
     }
     let client = context.connect_or_start()?;
     let bar = progress::upload_bar();
-    let input = client.upload_path(path, move |bytes| bar.inc(bytes))?;
+    let input = client.upload_path(path, Links::Keep, move |bytes| bar.inc(bytes))?;
     let published = client.publish(&Publication { input, grid })?;
     context.report(&published, || Ok(out!("{}", published.digest)?))
 }

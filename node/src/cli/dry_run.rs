@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
+use troc_cache::internal::Links;
 use troc_client::internal::{PreparedJob, printable};
 use troc_model::units::Size;
 use troc_model::{INLINE_BYTES, Plan, RemoteUrl, TaskNumber, Text};
@@ -57,7 +58,7 @@ pub(super) fn show(context: &Context, job: &PreparedJob) -> Result<Succeeded> {
     let config = config::current(context)?;
     let mut files = Vec::new();
     for (input, &sharing) in job.inputs() {
-        files.append(&mut plan_input(&config.transfer, input, sharing)?);
+        files.append(&mut plan_input(&config.transfer, input, job.links(), sharing)?);
     }
     context.report(&DryRun { tasks: job.plan(), files: &files }, || print_as_script(job.plan(), &files))?;
     Ok(true)
@@ -79,7 +80,7 @@ fn print_as_script(plan: &Plan, files: &[FilePlan]) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn plan_input(policy: &Policy, input: &Text, sharing: u64) -> Result<Vec<FilePlan>> {
+fn plan_input(policy: &Policy, input: &Text, links: Links, sharing: u64) -> Result<Vec<FilePlan>> {
     if RemoteUrl::is_url(input) {
         let url_without_login = RemoteUrl::parse(input).map_err(refused)?.to_string().into();
         let reason = "fetched once by this node, then offered by its size";
@@ -87,7 +88,7 @@ fn plan_input(policy: &Policy, input: &Text, sharing: u64) -> Result<Vec<FilePla
     }
     let metadata = input.as_path().metadata().map_err(refused)?;
     if metadata.is_dir() {
-        return plan_folder(policy, input, sharing);
+        return plan_folder(policy, input, links, sharing);
     }
     let size = metadata.len();
     let file = if size <= INLINE_BYTES {
@@ -99,11 +100,13 @@ fn plan_input(policy: &Policy, input: &Text, sharing: u64) -> Result<Vec<FilePla
 }
 
 /// Gives one plan for each large file in a folder, and one for all of its small files.
-fn plan_folder(policy: &Policy, folder: &Text, sharing: u64) -> Result<Vec<FilePlan>> {
+fn plan_folder(policy: &Policy, folder: &Text, links: Links, sharing: u64) -> Result<Vec<FilePlan>> {
     let mut files = Vec::new();
     let mut small_total = 0;
     let mut largest_small = 0;
-    for entry in walkdir::WalkDir::new(folder.as_path()).sort_by_file_name() {
+    for entry in
+        walkdir::WalkDir::new(folder.as_path()).follow_links(links == Links::Follow).sort_by_file_name()
+    {
         let entry = entry.map_err(refused)?;
         let size = if entry.file_type().is_file() { entry.metadata().map_err(refused)?.len() } else { 0 };
         if size > 0 && size >= policy.small.0 {

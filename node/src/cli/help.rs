@@ -19,10 +19,10 @@ Sweeps, after the command:
   :::+ x y z    paired with the group before
   :::: FILE     one task per non-empty line; `-` is stdin
 
-Placeholders, in the command, in -i and in -o:
+Placeholders, in the command, in -i, -w and -o:
   {} the value    {1} {2} of one group    {column} of --table
   {.} without its extension    {/} its file name    {//} its folder
-  {/.} its name without extension    {#} the task's number";
+  {/.} its name without extension    {#} the task's number    {cpus} its slots";
 
 const EXAMPLES_PER_COMMAND: usize = 3;
 

@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use troc_model::internal::{Description, JobOptions};
 use troc_model::units::{Size, Span};
 use troc_model::{JobSpec, ListedTask, Plan, Text};
 
 use super::job_file::{JobFile, Work};
 use super::sweep_args::{self, SweepOptions};
-use super::{Context, grid};
+use super::{Context, grid, inherited, input_globs, unquoted_globs};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Args)]
@@ -20,9 +21,12 @@ pub(super) struct JobArgs {
     /// What was read from `file`.
     #[arg(skip)]
     pub(super) job_file: Option<JobFile>,
-    /// A file, folder or ftp(s)/http(s) address to ship, read-only
+    /// A file, folder, quoted glob or ftp(s)/http(s) address to ship, read-only
     #[arg(short, long, value_name = "PATH|URL")]
     input: Vec<OsString>,
+    /// An input of which each task gets its own copy, to change or remove
+    #[arg(short, long, value_name = "PATH|URL")]
+    writable_input: Vec<OsString>,
     /// A file, folder or glob to bring back
     #[arg(short, long, value_name = "PATH")]
     output: Vec<OsString>,
@@ -31,6 +35,9 @@ pub(super) struct JobArgs {
     uses: Vec<PathBuf>,
     #[command(flatten)]
     sweep_options: SweepOptions,
+    /// Run the command as a script for `bash -euo pipefail`; values still arrive as text
+    #[arg(long)]
+    bash: bool,
     /// Run the command as an `sh` script; values still arrive as text
     #[arg(long)]
     shell: bool,
@@ -43,7 +50,7 @@ pub(super) struct JobArgs {
     /// How often to rerun a task after its own failure
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
-    /// How many slots a task takes
+    /// How many slots a task takes; also sets {cpus}, OMP_NUM_THREADS and the like
     #[arg(long, value_name = "N")]
     cpus: Option<u32>,
     /// How much memory a task needs, and is held to
@@ -107,6 +114,9 @@ pub(super) struct JobArgs {
 // The options that are not part of the job's description.
 #[derive(Clone, clap::Args)]
 pub(super) struct SubmitArgs {
+    /// Ship what the links in input folders lead to, in place of the links
+    #[arg(long)]
+    pub(super) follow_links: bool,
     /// Hand the job to this always-on node of the site, by its name or id
     #[arg(long, value_name = "NODE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) owner: Option<String>,
@@ -116,20 +126,24 @@ pub(super) struct SubmitArgs {
 }
 
 impl JobArgs {
-    /// Makes and checks the job's description. This reads the files that the sweep names.
+    /// Makes and checks the job's description. This reads the files that the sweep names, and finds what
+    /// the globs among the inputs match.
     pub(super) fn into_plan(mut self, context: &Context) -> Result<Plan> {
+        unquoted_globs::check(&self.command, &[&self.input[..], &self.writable_input].concat())?;
         let mut job_file = self.job_file.take();
         let work = job_file.as_mut().map(JobFile::take_work).unwrap_or_default();
-        Plan::new(self.into_spec(context, work)?).map_err(|error| match &job_file {
+        let plan = self.into_description(context, work)?.into_plan().map_err(|error| match &job_file {
             Some(file) => refused(file.add_location(&error.to_string())),
             None => refused(error),
-        })
+        })?;
+        input_globs::resolve(plan)
     }
 
     /// `from_file` is what the job file says to run. It is empty if there is no job file.
-    fn into_spec(self, context: &Context, from_file: Work) -> Result<JobSpec> {
+    fn into_description(self, context: &Context, from_file: Work) -> Result<Description> {
         let words = texts(self.command);
-        let inputs = texts(self.input);
+        let writable_inputs = texts(self.writable_input);
+        let inputs = [texts(self.input), writable_inputs.clone()].concat();
         let outputs = texts(self.output);
         let (typed_command, sweep_words) = sweep_args::split_command(&words);
         let file_says_what_to_run = !from_file.command.is_empty() || !from_file.tasks.is_empty();
@@ -143,7 +157,14 @@ impl JobArgs {
         sweep.extend(from_file.groups);
         sweep.extend(sweep_args::groups_after_command(sweep_words)?);
         let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
-        Ok(JobSpec {
+        let options = JobOptions {
+            bash: self.bash,
+            writable_inputs,
+            input_matches: Vec::new(),
+            inherited: inherited::of_this_process(),
+            tasks: from_file.task_options,
+        };
+        let spec = JobSpec {
             uses: self.uses.iter().map(|path| absolute_use(path)).collect::<Result<_>>()?,
             network: self.network,
             time: self.time,
@@ -173,7 +194,8 @@ impl JobArgs {
             checkpoint: self.checkpoint.map(Text::from),
             checkpoint_every: self.checkpoint_every,
             deadline: self.deadline,
-        })
+        };
+        Ok(Description { spec, options })
     }
 }
 

@@ -1,17 +1,18 @@
 //! `troc run` and `troc submit`.
 
 use anyhow::Result;
+use troc_cache::internal::Links;
 use troc_client::internal::{CollectOptions, PreparedJob};
 use troc_model::Plan;
 
 use super::job_args::{JobArgs, SubmitArgs};
 use super::print::{count, note, out};
-use super::{Context, Succeeded, collect, connect, dry_run, progress, warnings};
+use super::{Context, Succeeded, collect, connect, dry_run, input_globs, link_warnings, progress, warnings};
 use crate::failure::refused;
 
 pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
-    let SubmitArgs { dry_run, owner } = args.submit.clone();
-    let job = prepare(args.into_plan(context)?)?;
+    let SubmitArgs { dry_run, owner, follow_links } = args.submit.clone();
+    let job = prepare(args.into_plan(context)?, follow_links)?;
     if dry_run {
         return dry_run::show(context, &job);
     }
@@ -22,7 +23,7 @@ pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
 }
 
 pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) -> Result<Succeeded> {
-    let SubmitArgs { dry_run, owner } = args.submit.clone();
+    let SubmitArgs { dry_run, owner, follow_links } = args.submit.clone();
     let mut plan = args.into_plan(context)?;
     let finished = options.finished_tasks(&plan)?;
     let finished_count = finished.tasks().len();
@@ -34,7 +35,7 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
         note!("skipping {finished_count} of {}, whose results exist", count(plan.tasks(), "task"));
         plan = plan.skipping(finished.tasks().clone()).map_err(refused)?;
     }
-    let job = prepare(plan)?;
+    let job = prepare(plan, follow_links)?;
     if dry_run {
         return dry_run::show(context, &job);
     }
@@ -52,8 +53,10 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
     collected
 }
 
-fn prepare(plan: Plan) -> Result<PreparedJob> {
-    let job = PreparedJob::new(plan)?;
+fn prepare(plan: Plan, follow_links: bool) -> Result<PreparedJob> {
+    input_globs::refuse_unmatched(&plan)?;
+    let job = PreparedJob::new(plan)?.with_links(if follow_links { Links::Follow } else { Links::Keep });
+    link_warnings::check_inputs(&job)?;
     warnings::warn_of_unshipped_files(job.plan());
     Ok(job)
 }

@@ -1,5 +1,7 @@
 //! Printing the result of a task that has ended.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::io::{self, Write};
 
 use anyhow::Result;
@@ -11,6 +13,7 @@ use troc_model::{Content, JobId, NodeId, Outcome, Plan, TaskNumber, Text};
 
 use super::Context;
 use super::print::{self, note};
+use crate::services::runs::NOTE_START;
 
 /// `--json` prints at most this much of a task's stdout, and of its stderr.
 const MAX_JSON_LOG_BYTES: usize = 1 << 20;
@@ -20,11 +23,13 @@ pub(super) struct TaskPrinter<'a> {
     json: bool,
     blobs: BlobSource<'a>,
     plan: &'a Plan,
+    /// What tasks had on stderr that was only their node's note, such as of a locale that it lacks.
+    printed_notes: RefCell<HashSet<Text>>,
 }
 
 impl<'a> TaskPrinter<'a> {
     pub(super) fn new(context: &Context, client: &'a Client, job: JobId, plan: &'a Plan) -> Self {
-        Self { json: context.json, blobs: client.job_blobs(job), plan }
+        Self { json: context.json, blobs: client.job_blobs(job), plan, printed_notes: RefCell::default() }
     }
 
     /// Prints a task's whole stdout, then its whole stderr, and then why it failed if it did.
@@ -37,7 +42,9 @@ impl<'a> TaskPrinter<'a> {
         let mut stdout = io::stdout().lock();
         restorer.write(&report.stdout, &mut stdout)?;
         stdout.flush()?;
-        restorer.write(&report.stderr, &mut io::stderr().lock())?;
+        if !self.is_repeated_note(&report.stderr) {
+            restorer.write(&report.stderr, &mut io::stderr().lock())?;
+        }
         let ends_mid_line =
             matches!(&report.stderr, Content::Inline(text) if text.last().is_some_and(|&last| last != b'\n'));
         if ends_mid_line && !report.outcome.is_success() {
@@ -45,6 +52,12 @@ impl<'a> TaskPrinter<'a> {
         }
         self.note_if_failed(result);
         Ok(())
+    }
+
+    /// A node says the same of each task that it runs, and once is enough.
+    fn is_repeated_note(&self, stderr: &Content) -> bool {
+        let Content::Inline(text) = stderr else { return false };
+        text.starts_with(NOTE_START.as_bytes()) && !self.printed_notes.borrow_mut().insert(text.clone())
     }
 
     pub(super) fn note_if_failed(&self, result: &TaskResult) {

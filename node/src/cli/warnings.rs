@@ -48,8 +48,8 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan) {
 /// The words of the first task's command. A script is split roughly as a shell would split it.
 fn command_words(plan: &Plan) -> Vec<Text> {
     let argv = plan.argv(FIRST_TASK);
-    match &argv[..] {
-        [_shell, _option, script, ..] if plan.is_script(FIRST_TASK) => {
+    match argv.iter().skip_while(|word| word[..] != *b"-c").nth(1) {
+        Some(script) if plan.is_script(FIRST_TASK) => {
             let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b";|&<>()'\"".contains(byte);
             script.split(is_separator).filter(|word| !word.is_empty()).map(Text::from).collect()
         }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
+use troc_model::internal::{Description, Inherited, JobOptions};
 use troc_model::{Group, JobSpec, Plan, TaskNumber, Text, parse_list};
 
 use super::refusal::Refusal;
@@ -34,6 +35,9 @@ pub(super) struct Form {
     priority: String,
     max_running: String,
     halt_after: String,
+    bash: bool,
+    /// Whether each task gets its own copy of every input.
+    writable_inputs: bool,
     network: bool,
     site_only: bool,
 }
@@ -76,7 +80,7 @@ impl Form {
                 return Err(format!("`{path}` is not a plain relative path"));
             }
         }
-        let plan = Plan::new(self.spec()?).map_err(|error| error.to_string())?;
+        let plan = self.description()?.into_plan().map_err(|error| error.to_string())?;
         // A name with a placeholder in it is expanded, and so is missing from the first task's sorted inputs.
         let expanded = plan.input_paths(1);
         for name in self.shared_inputs() {
@@ -87,6 +91,19 @@ impl Form {
             }
         }
         Ok(plan)
+    }
+
+    fn description(&self) -> Result<Description, String> {
+        let spec = self.spec()?;
+        // A browser has no shell to inherit from, and all its text and file names are UTF-8.
+        let variables = [("LANG".into(), "C.UTF-8".into())].into();
+        let options = JobOptions {
+            bash: self.bash,
+            writable_inputs: if self.writable_inputs { spec.inputs.clone() } else { Vec::new() },
+            inherited: Inherited { variables, ..Inherited::default() },
+            ..JobOptions::default()
+        };
+        Ok(Description { spec, options })
     }
 
     fn spec(&self) -> Result<JobSpec, String> {
@@ -228,6 +245,13 @@ mod tests {
         assert_eq!((plan.tasks(), plan.values(2)), (3, vec!["010".into()]));
         let JobSpec { memory, env, cpus, .. } = plan.to_spec();
         assert_eq!((memory, env, cpus), (Some(Size::mib(2048)), vec![("A".into(), "b=c ".into())], None));
+    }
+
+    #[test]
+    fn a_script_may_be_for_bash_and_may_change_its_inputs() {
+        let plan = plan(json!({"bash": true, "writable_inputs": true, "shared": ["db/x"]})).unwrap();
+        assert_eq!(plan.argv(1)[0], "bash".into());
+        assert_eq!(Description::of(&plan).options.writable_inputs, ["db".into()]);
     }
 
     #[test]

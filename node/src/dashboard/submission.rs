@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 use troc_client::internal::Client;
 use troc_client::internal::api::{JobStatus, Submission};
+use troc_model::internal::Description;
 use troc_model::{BlobRef, Content, Entry, EntryKind, Input, Stamp, Text, Tree, TreeError};
 
 use super::form::Form;
@@ -49,7 +50,7 @@ type FolderFiles<'a> = Vec<(&'a str, &'a Upload)>;
 impl CompletedForm {
     /// Submits the job. The client must use the connection over which the files were uploaded.
     pub(super) fn submit(&self, client: &Client) -> Result<JobStatus, Refusal> {
-        let spec = self.form.plan().map_err(Refusal::bad_request)?.to_spec();
+        let spec = Description::of(&self.form.plan().map_err(Refusal::bad_request)?);
         let inputs = self.inputs(client)?.into_iter().collect();
         Ok(client.create_job(&Submission { spec, inputs })?)
     }

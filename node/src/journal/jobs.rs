@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_model::{BlobRef, Input, Job, JobId, JobSpec, Plan, RangeSet, TaskNumber, Text};
+use troc_model::internal::Description;
+use troc_model::{BlobRef, Input, Job, JobId, RangeSet, TaskNumber, Text};
 
 use super::holds::{self, Purpose};
-use super::stored::StoredSpec;
 use super::{blob, execute, json, now_ms, number, parsed, rows, signed};
 use crate::failure::unknown;
 
@@ -77,7 +77,8 @@ pub(crate) struct Reopened {
 pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, by: &Submitter, blobs: &[BlobRef]) -> Result<()> {
     let key = id.to_string();
     let plan = job.plan();
-    let spec = plan.to_spec();
+    let description = Description::of(plan);
+    let spec = &description.spec;
     let mut command: String = plan.typed_command(1).chars().take(SHOWN_COMMAND_CHARS).collect();
     if spec.tasks.len() > 1 {
         command += &format!(" (and {} more)", spec.tasks.len() - 1);
@@ -93,7 +94,7 @@ pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, by: &Submitter, blob
     for &[first, last] in &spec.skip {
         execute(db, "INSERT INTO skipped VALUES (?, ?, ?)", params![key, signed(first), signed(last)])?;
     }
-    let spec = serde_json::to_string(&StoredSpec(spec))?;
+    let spec = serde_json::to_string(&description)?;
     let inputs = serde_json::to_string(&Vec::from_iter(job.inputs()))?;
     execute(db, "INSERT INTO descriptions VALUES (?, ?, ?)", params![key, spec, inputs])?;
     holds::insert(db, id, Purpose::Inputs, blobs)
@@ -152,10 +153,9 @@ pub(crate) fn skipped_until(db: &Connection, id: JobId, task: TaskNumber) -> Res
     Ok(found.pop().filter(|&last| task <= last))
 }
 
-pub(crate) fn spec(db: &Connection, id: JobId) -> Result<JobSpec> {
+pub(crate) fn description(db: &Connection, id: JobId) -> Result<Description> {
     let sql = "SELECT spec FROM descriptions WHERE job = ?";
-    let StoredSpec(spec) = db.query_row_and_then(sql, [id.to_string()], |row| json(row, "spec"))?;
-    Ok(spec)
+    db.query_row_and_then(sql, [id.to_string()], |row| json(row, "spec"))
 }
 
 /// Reads a job's description and inputs.
@@ -163,7 +163,7 @@ pub(crate) fn load(db: &Connection, id: JobId) -> Result<Job> {
     let sql = "SELECT inputs FROM descriptions WHERE job = ?";
     let inputs: Vec<(Text, Input)> =
         db.query_row_and_then(sql, [id.to_string()], |row| json(row, "inputs"))?;
-    Ok(Job::new(Plan::new(spec(db, id)?)?, inputs.into_iter().collect())?)
+    Ok(Job::new(description(db, id)?.into_plan()?, inputs.into_iter().collect())?)
 }
 
 pub(crate) fn unfinished(db: &Connection) -> Result<Vec<JobRecord>> {

@@ -1,53 +1,12 @@
 //! The JSON that the journal keeps in its columns. Every later version must read it, so nothing here may
-//! be renamed, and a new field needs a default.
+//! be renamed, and a new field needs a default. That holds for [`Description`](troc_model::internal::Description)
+//! too, which is the column `descriptions.spec`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troc_model::internal::{FailureKind, Outcome, Report};
-use troc_model::units::{Size, Span};
-use troc_model::{
-    Checkpoint, Content, GridId, Group, Input, JobSpec, ListedTask, Scope, SiteId, TaskNumber, Text,
-};
-
-/// The column `descriptions.spec`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct StoredSpec(#[serde(with = "SpecFields")] pub(super) JobSpec);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "JobSpec")]
-struct SpecFields {
-    name: Option<String>,
-    command: Vec<Text>,
-    shell: bool,
-    no_placeholders: bool,
-    sweep: Vec<Group>,
-    tasks: Vec<ListedTask>,
-    skip: Vec<[TaskNumber; 2]>,
-    inputs: Vec<Text>,
-    outputs: Vec<Text>,
-    uses: Vec<Text>,
-    network: bool,
-    time: Option<Span>,
-    env: Vec<(Text, Text)>,
-    retries: u32,
-    site_only: bool,
-    grid: Option<GridId>,
-    cpus: Option<u32>,
-    memory: Option<Size>,
-    disk: Option<Size>,
-    priority: i32,
-    max_running: Option<u64>,
-    halt_after: Option<u64>,
-    verify: Option<u32>,
-    require: Vec<String>,
-    avoid: Vec<String>,
-    labels: BTreeMap<String, String>,
-    checkpoint: Option<Text>,
-    checkpoint_every: Option<Span>,
-    deadline: Option<Span>,
-}
+use troc_model::{Checkpoint, Content, GridId, Input, Scope, SiteId};
 
 /// The column `results.report`.
 #[derive(Serialize, Deserialize)]
@@ -147,7 +106,7 @@ impl From<Scope> for StoredScope {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_str, to_string};
+    use serde_json::to_string;
 
     use super::*;
 
@@ -160,11 +119,6 @@ mod tests {
             let released = troc_model::Report::from(report.clone());
             assert_eq!(to_string(&StoredReport::from(report)).unwrap(), to_string(&released).unwrap());
         }
-
-        let spec = JobSpec { command: vec!["true".into()], memory: Some(Size::mib(5)), ..JobSpec::default() };
-        let released = to_string(&spec).unwrap();
-        assert_eq!(to_string(&StoredSpec(spec.clone())).unwrap(), released);
-        assert_eq!(from_str::<StoredSpec>(&released).unwrap().0, spec);
 
         let state = Input::Folder { tree: Content::default(), bytes: 7 };
         let checkpoint = Checkpoint { state, work: Duration::from_millis(1500) };

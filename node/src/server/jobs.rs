@@ -4,9 +4,11 @@ use aide::axum::routing::{get_with, post_with};
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use troc_client::internal::api::{
-    ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, StatusQuery, Submission,
+    ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery, StatusQuery,
+    Submission,
 };
-use troc_model::{Digest, JobId, JobSpec};
+use troc_model::internal::Description;
+use troc_model::{Digest, JobId};
 
 use super::byte_stream::ByteStream;
 use super::{Answer, ApiError, Connection, Routes, Shared, archive, summary, tasks, uninterrupted};
@@ -96,8 +98,13 @@ async fn remove(State(services): Shared, Extension(id): ResolvedJob) -> Answer<J
     uninterrupted(async move { services.jobs.remove(id).await }).await
 }
 
-async fn spec(State(services): Shared, Extension(id): ResolvedJob) -> Answer<JobSpec> {
-    Ok(Json(services.job_queries.spec(id).await?))
+async fn spec(
+    State(services): Shared,
+    Extension(id): ResolvedJob,
+    query: Query<SpecQuery>,
+) -> Answer<Description> {
+    let description = services.job_queries.description(id).await?;
+    Ok(Json(if query.options { description } else { description.spec.into() }))
 }
 
 async fn results(

@@ -25,6 +25,13 @@ const OPTIONS = /** @type {const} */ ([
   ["max_running", "Most tasks at once", "no limit"],
   ["halt_after", "Halt after failures", "never"],
 ]);
+/** Each checkbox's name and label. */
+const FLAGS = /** @type {const} */ ([
+  ["bash", "Run the script with bash -euo pipefail"],
+  ["writable_inputs", "Give each task its own copy of its inputs, to change"],
+  ["network", "Tasks need the network"],
+  ["site_only", "Keep tasks on this site's nodes"],
+]);
 
 export class JobForm {
   /** @type {Sweep} */
@@ -103,7 +110,7 @@ export class JobForm {
     const sweep = { none: null, files: { files: [...each.keys()] }, values: { values }, range: { range } }[
       this.#sweep
     ];
-    const flags = { network: "network" in typed, site_only: "site_only" in typed };
+    const flags = Object.fromEntries(FLAGS.map(([name]) => [name, name in typed]));
     return { ...typed, ...flags, command: `${typed["command"]}`, sweep, shared: [...shared.keys()] };
   }
 }
@@ -120,8 +127,7 @@ function options() {
       OPTIONS.map(([name, label, example]) => field(label, input(name, example))),
     ),
     field("Variables", area({ name: "env", rows: 2, placeholder: "NAME=value" }), "One on each line."),
-    flag("network", "Tasks need the network"),
-    flag("site_only", "Keep tasks on this site's nodes"),
+    FLAGS.map(([name, label]) => flag(name, label)),
   );
 }
 

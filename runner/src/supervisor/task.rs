@@ -129,6 +129,9 @@ fn set_up_process(
     task_mounts::mount_all(task_folder, task)?;
     let working_folder = task_mounts::path_for_task(task_folder, task, task.working_folder.as_path());
     rustix::process::chdir(working_folder).or_cannot("enter the working folder")?;
+    if let Some(umask) = task.umask {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
+    }
     let null = File::open("/dev/null").or_cannot("open /dev/null")?;
     connect_standard_streams(null, logs).or_cannot("connect its output")?;
     if let Some(cgroup) = cgroup {

@@ -258,7 +258,14 @@ impl Owner {
     }
 
     /// Records a run that needs the inputs of `group`, and sends it to its supplier.
-    pub(super) fn send_run(&mut self, id: RunId, task: Task, group: GroupId, node: NodeId, cx: &mut Context) {
+    pub(super) fn send_run(
+        &mut self,
+        id: RunId,
+        mut task: Task,
+        group: GroupId,
+        node: NodeId,
+        cx: &mut Context,
+    ) {
         let bytes_from_origin = self.change_job(id.job, cx, |change| {
             let Some(supplier) = change.suppliers.get_mut(node) else { return 0 };
             let backlog = &mut *change.backlog;
@@ -275,6 +282,9 @@ impl Owner {
             }
             backlog.tasks_mut().add_assigned_run(id, supplier.peer, new_inputs, change.cx.now());
             supplier.add_run(id, task.needs, change.cx);
+            if supplier.peer.site != change.cx.own.site {
+                task.withhold_private_folders();
+            }
             let request = backlog.job().request.clone();
             change.cx.tell_supplier(node, ToSupplier::Assign { run: id, task: Box::new(task), request });
             bytes_from_origin

@@ -65,6 +65,7 @@ fn task() -> Task {
             every: Some(Duration::from_secs(60)),
             from: Some(checkpoint()),
         }),
+        ..Task::default()
     }
 }
 
@@ -205,7 +206,7 @@ pub(crate) fn check_golden(golden: &mut Golden, name: &str, body: Body) {
 }
 
 fn check_message(golden: &mut Golden, name: &str, message: Message, build: Build) {
-    let bytes = encode(message.clone(), build);
+    let bytes = encode(message.clone(), build).unwrap();
     golden.check_bytes(name, &bytes);
     assert_same(decode(&bytes, build), &message);
 }
@@ -218,6 +219,39 @@ fn assert_same(decoded: Result<Message, DecodeError>, expected: &Message) {
 fn message_with_every_frame() -> Message {
     let body = finished(Outcome::failed(FailureKind::OutOfMemory, "too much memory"));
     Message { site_requires: Capabilities::of(&[Capability::UnreadableSiteRules]), ..message(body) }
+}
+
+fn assignment(task: Task) -> Message {
+    message(Body::Supplier(ToSupplier::Assign {
+        run: run(1),
+        task: Box::new(task),
+        request: request(true, false),
+    }))
+}
+
+fn inheriting_task() -> Task {
+    let variables = BTreeMap::from([("LANG".into(), "C.UTF-8".into())]);
+    Task { inherited: Inherited { path: Some("/opt/bin".into()), variables, umask: Some(0o027) }, ..task() }
+}
+
+fn writing_task() -> Task {
+    Task { writable_inputs: vec!["file".into()], ..task() }
+}
+
+#[test]
+fn a_node_of_the_first_release_gets_the_locale_as_a_variable_of_the_task() {
+    let bytes = encode(assignment(inheriting_task()), Build::FIRST).unwrap();
+    let mut expected = task();
+    expected.env.push(("LANG".into(), "C.UTF-8".into()));
+    assert_same(decode(&bytes, Build::FIRST), &assignment(expected));
+}
+
+#[test]
+fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_its_writable_inputs() {
+    let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[Capability::WritableInputs]));
+    for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
+        assert_eq!(encode(assignment(writing_task()), older), None);
+    }
 }
 
 #[test]
@@ -233,13 +267,15 @@ fn frames_keep_their_bytes() {
     let mut golden = Golden::open("tests/golden/frames-0.2.0.txt");
     check_message(&mut golden, "base_only", message(Body::StatusRequest), Build::CURRENT);
     check_message(&mut golden, "every_frame", message_with_every_frame(), Build::CURRENT);
+    check_message(&mut golden, "inheriting_task", assignment(inheriting_task()), Build::CURRENT);
+    check_message(&mut golden, "writing_task", assignment(writing_task()), Build::CURRENT);
     golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);
     golden.check("capability_frames", &Capabilities::of(&[Capability::Frames]));
 }
 
 #[test]
 fn a_node_of_the_first_release_gets_a_failure_as_text_alone() {
-    let bytes = encode(message_with_every_frame(), Build::FIRST);
+    let bytes = encode(message_with_every_frame(), Build::FIRST).unwrap();
     let expected = message(finished(Outcome::failed(FailureKind::Other, "too much memory")));
     assert_same(decode(&bytes, Build::FIRST), &expected);
 }
@@ -249,7 +285,7 @@ fn a_frame_of_a_later_version_is_skipped_unless_it_is_required() {
     const LATER: Kind = Kind::new(1000);
     for (_, body) in bodies() {
         let message = message(body);
-        let known = encode(message.clone(), Build::CURRENT);
+        let known = encode(message.clone(), Build::CURRENT).unwrap();
         let optional = frames::Writer::default().optional(LATER, &"two GPUs").finish();
         assert_same(decode(&[known.clone(), optional].concat(), Build::CURRENT), &message);
         let required = frames::Writer::default().required(LATER, &"two GPUs").finish();

@@ -58,7 +58,7 @@ impl Program {
             },
             Self::Internal(scheduler) => match scheduler.poll()? {
                 internal::Action::SendMessage(_, message) => {
-                    Output::Bytes(wire::encode(message, Build::FIRST))
+                    Output::Bytes(wire::encode(message, Build::FIRST).unwrap())
                 }
                 action => Output::Action(action.into()),
             },

@@ -119,7 +119,7 @@ impl Trial {
     fn transmit_messages(&mut self) {
         for mut sent in self.world.take_intercepted().into_iter().take(MAX_BURST) {
             if sent.from == FORGER {
-                let bytes = wire::encode(sent.message.clone(), Build::FIRST);
+                let bytes = wire::encode(sent.message.clone(), Build::FIRST).unwrap();
                 self.genuine.push(bytes.clone());
                 if self.rng.f64() < self.forged_share {
                     sent.message = self.forge(&bytes);

@@ -32,7 +32,7 @@ fn any_bytes_are_a_message_or_an_error() {
     fuzz_decoder(&real, MAX_MESSAGE_BYTES, |bytes| codec::decode::<Message>(bytes).is_ok());
 
     let in_frames =
-        |bytes: &Vec<u8>| wire::encode(wire::decode(bytes, Build::FIRST).unwrap(), Build::CURRENT);
+        |bytes: &Vec<u8>| wire::encode(wire::decode(bytes, Build::FIRST).unwrap(), Build::CURRENT).unwrap();
     let framed: Vec<Vec<u8>> = real.iter().map(in_frames).collect();
     fuzz_decoder(&framed, MAX_MESSAGE_BYTES, |bytes| wire::decode(bytes, Build::CURRENT).is_ok());
 }

@@ -57,7 +57,7 @@ impl World {
         let Some(to) = self.index_of(to) else { return };
         let sender = self.peer(from);
         let receiver = self.peer(to);
-        let bytes = wire::encode(message, build_as_seen(sender.build, receiver.build));
+        let Some(bytes) = wire::encode(message, build_as_seen(sender.build, receiver.build)) else { return };
         let copies = if self.rng.f64() < self.loss { 2 } else { 1 };
         for _ in 0..copies {
             let is_late = self.rng.f64() < self.loss;

@@ -111,7 +111,8 @@ impl World<'_> {
         let payload = if self.encodes_messages {
             let build = self.greeted_peer(from, to).build;
             self.summary.released_messages += u64::from(build == Build::FIRST);
-            Payload::Encoded(wire::encode(message, build))
+            let Some(bytes) = wire::encode(message, build) else { return Ok(()) };
+            Payload::Encoded(bytes)
         } else {
             Payload::Plain(Box::new(message))
         };

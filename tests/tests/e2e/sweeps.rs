@@ -79,10 +79,11 @@ fn keep_order_prints_by_task_and_not_by_ending() {
 fn a_task_gets_a_clean_environment() {
     let bench = Bench::new();
     let node = bench.node("fresh");
-    let env = Ran::of(
-        node.command("run --env GIVEN=a=b --env PASSED -- env").env("PASSED", "on").env("SECRET", "x"),
-    )
-    .ok();
+    let mut run = node.command("run --env GIVEN=a=b --env PASSED -- env");
+    for name in troc_model::internal::Inherited::variable_names() {
+        run.env_remove(name);
+    }
+    let env = Ran::of(run.env("PASSED", "on").env("SECRET", "x")).ok();
     let mut names: Vec<_> = env.lines().map(|line| line.split_once('=').unwrap().0).collect();
     names.sort_unstable();
     let expected = "GIVEN HOME PASSED PATH TMPDIR TROC_ATTEMPT TROC_CPUS TROC_JOB TROC_NODE TROC_TASK";

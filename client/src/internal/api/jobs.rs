@@ -2,14 +2,15 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troc_model::{Input, JobId, JobSpec, NodeId, Report, TaskNumber, Text};
+use troc_model::internal::Description;
+use troc_model::{Input, JobId, NodeId, Report, TaskNumber, Text};
 
 use super::{Limit, NodeAssessment};
 
 /// A job to be run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Submission {
-    pub spec: JobSpec,
+    pub spec: Description,
     /// Each input's path as it was typed, with a snapshot of the input. The snapshots' blobs must have been
     /// uploaded over the same connection.
     #[serde(default)]
@@ -157,6 +158,14 @@ pub struct JobsQuery {
 pub struct StatusQuery {
     /// Delay the answer for a moment, or until the job ends.
     pub wait: bool,
+}
+
+/// How much of a job's description to give.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SpecQuery {
+    /// Include the key `options`, which a command line of version 0.1.0 cannot read.
+    pub options: bool,
 }
 
 /// What to explain.

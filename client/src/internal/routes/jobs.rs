@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use troc_model::{Digest, JobSpec, NodeId, Plan, TaskNumber};
+use troc_model::internal::Description;
+use troc_model::{Digest, NodeId, Plan, TaskNumber};
 
 use super::all_pages;
 use crate::internal::api::{
     Age, ExplainQuery, Explained, JobStatus, JobsQuery, Limit, Log, LogQuery, Owner, ResultsPage,
-    ResultsQuery, SiteJob, StatusQuery, Submission, TaskStatus, Timeline, TimelineQuery,
+    ResultsQuery, SiteJob, SpecQuery, StatusQuery, Submission, TaskStatus, Timeline, TimelineQuery,
 };
 use crate::internal::client::{query_string, url_encode};
 use crate::internal::{Client, Error, Result};
@@ -72,8 +73,9 @@ impl Client {
 
     /// Gets a job's description, checked and ready to be expanded into tasks.
     pub fn plan(&self, job: impl Display) -> Result<Plan> {
-        let spec: JobSpec = self.get(&format!("{}/spec", job_path(job)))?;
-        Plan::new(spec).map_err(|error| Error::Node(error.to_string()))
+        let query = query_string(&SpecQuery { options: true })?;
+        let description: Description = self.get(&format!("{}/spec{query}", job_path(job)))?;
+        description.into_plan().map_err(|error| Error::Node(error.to_string()))
     }
 
     /// Forgets a job that has ended.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use toml_edit::TableLike;
+use troc_model::internal::TaskOptions;
 use troc_model::{Group, ListedTask, Text};
 
 use super::entry::Entry;
@@ -11,9 +12,8 @@ use crate::failure::refuse;
 const MAX_GLOB_MATCHES: usize = 1_000_000;
 const GROUP_KEYS: [&str; 4] = ["values", "lines", "files", "paired"];
 const GROUP_HINT: &str = "a [[sweep]] has one of values, lines and files, and may have paired";
-const TASK_KEYS: [&str; 6] = ["command", "shell", "input", "output", "env", "time"];
-const TASK_HINT: &str =
-    "a task has command, shell, input, output, env and time, and the job's keys go above the first";
+const TASK_KEYS: [&str; 8] = ["command", "bash", "shell", "input", "writable-input", "output", "env", "time"];
+const TASK_HINT: &str = "a task has command, bash, shell, input, writable_input, output, env and time, and the job's keys go above the first";
 
 /// What a job file says to run.
 #[derive(Default)]
@@ -22,6 +22,8 @@ pub(in crate::cli) struct Work {
     pub(in crate::cli) is_script: bool,
     pub(in crate::cli) groups: Vec<Group>,
     pub(in crate::cli) tasks: Vec<ListedTask>,
+    /// The options of each of the `tasks`.
+    pub(in crate::cli) task_options: Vec<TaskOptions>,
 }
 
 impl Work {
@@ -41,7 +43,9 @@ impl Work {
             }
             "tasks" => {
                 for table in entry.tables()? {
-                    self.tasks.push(read_task(entry, table)?);
+                    let (task, options) = read_task(entry, table)?;
+                    self.tasks.push(task);
+                    self.task_options.push(options);
                 }
             }
             _ => self.groups.push(Group::Values(read_values(entry)?)),
@@ -105,9 +109,10 @@ fn read_group<'a>(sweep: &Entry<'a>, table: &'a dyn TableLike) -> Result<Group> 
 }
 
 /// Reads one table of the entry `tasks`.
-fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<ListedTask> {
+fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<(ListedTask, TaskOptions)> {
     let entries = tasks.source.entries(table, &TASK_KEYS, TASK_HINT)?;
     let mut task = ListedTask::default();
+    let mut options = TaskOptions::default();
     for entry in &entries {
         match entry.key {
             "command" => {
@@ -115,7 +120,9 @@ fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<ListedTa
                 task.shell |= is_script(entry);
             }
             "shell" => task.shell |= entry.boolean()?,
+            "bash" => options.bash = entry.boolean()?,
             "input" => task.inputs = entry.texts()?,
+            "writable-input" => options.writable_inputs = entry.texts()?,
             "output" => task.outputs = entry.texts()?,
             "time" => task.time = Some(entry.one_word()?.parse().map_err(|error| entry.bad_value(error))?),
             // The only other key is `env`.
@@ -128,5 +135,6 @@ fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<ListedTa
     if task.command.is_empty() {
         refuse!("{}this task has no command", entries.first().unwrap_or(tasks).location());
     }
-    Ok(task)
+    task.inputs.extend_from_slice(&options.writable_inputs);
+    Ok((task, options))
 }

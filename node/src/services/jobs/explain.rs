@@ -34,7 +34,7 @@ pub(crate) async fn explain(
     };
     let page = queries.journal.call(move |db| results::page(db, id, first_failures)).await?;
     let job = queries.status_of(page.job).await;
-    let spec = queries.spec(id).await?;
+    let spec = queries.description(id).await?.spec;
     let mut explained =
         Explained { job: id, task, state: job.state, reasons: Vec::new(), assessments: Vec::new() };
 

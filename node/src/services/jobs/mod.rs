@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 use tokio::sync::Mutex;
 use troc_cache::{Restorer, Store};
 use troc_client::internal::api::{JobStatus, Submission};
-use troc_model::{BlobRef, Job, JobId, Plan, RangeSet};
+use troc_model::{BlobRef, Job, JobId, RangeSet};
 use troc_scheduler::internal::{Event, Opening, Workload};
 
 pub(crate) use self::checkpoints::Checkpoints;
@@ -68,7 +68,7 @@ impl Jobs {
     pub(crate) async fn submit(&self, submission: Submission, submitter: Submitter) -> Result<JobStatus> {
         let store = self.store.clone();
         let (workload, readers, mut hold) = blocking(move || {
-            let plan = Plan::new(submission.spec).map_err(refused)?;
+            let plan = submission.spec.into_plan().map_err(refused)?;
             let job = Job::new(plan, submission.inputs.into_iter().collect()).map_err(refused)?;
             let readers = count_readers(&store, &job).map_err(refused)?;
             let hold = hold_uploaded(&store, readers.keys().copied())?;

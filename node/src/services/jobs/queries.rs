@@ -10,7 +10,8 @@ use troc_client::internal::api::{
     Age, JobStatus, JobsQuery, Limit, Log, LogQuery, Order, ResultsPage, ResultsQuery, RunningTask, State,
     TaskStatus, Timeline, TimelineQuery,
 };
-use troc_model::{Digest, JobId, JobSpec, NodeId, Plan, TaskNumber};
+use troc_model::internal::Description;
+use troc_model::{Digest, JobId, NodeId, Plan, TaskNumber};
 use troc_scheduler::internal::{Progress, RunId};
 
 use super::open_jobs::OpenJobs;
@@ -121,13 +122,13 @@ impl JobQueries {
         job
     }
 
-    pub(crate) async fn spec(&self, id: JobId) -> Result<JobSpec> {
-        self.journal.call(move |db| jobs::spec(db, id)).await
+    pub(crate) async fn description(&self, id: JobId) -> Result<Description> {
+        self.journal.call(move |db| jobs::description(db, id)).await
     }
 
     pub(crate) async fn plan(&self, id: JobId) -> Result<Plan> {
-        let spec = self.spec(id).await?;
-        blocking(|| Ok(Plan::new(spec)?)).await
+        let description = self.description(id).await?;
+        blocking(|| Ok(description.into_plan()?)).await
     }
 
     /// Whether a blob is among a job's inputs, results or checkpoints.

@@ -318,9 +318,9 @@ impl Driver {
         let ended = self.process_end.take().expect("a result is collected only after its process has ended");
         let loans = self.folder.as_mut().map(Folder::take_loans);
         let mut blobs = self.context.store.hold([]);
-        let output_count = self.task.outputs.len();
+        let task = self.task.clone();
         self.begin(blocking(move || {
-            let ending = outputs::collect(&workspace, ended, output_count, &mut blobs);
+            let ending = outputs::collect(&workspace, ended, &task, &mut blobs);
             drop(loans);
             Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))
         }));

@@ -1,12 +1,15 @@
 //! What the runner is given for a task: its terms, its folder with the inputs in it, and its command.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use troc_cache::{Loan, Restorer, Store};
 use troc_model::internal::Task;
 use troc_model::{Input, Output, Text};
+use troc_runner::internal::{Provisions, prepare_task};
 use troc_runner::{Launch, Runner, Terms, Workspace};
 use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
+
+use crate::locales;
 
 pub(super) fn terms(task: &Task, trust: Trust) -> Terms {
     // A task that names no amount has no limit of its own.
@@ -61,7 +64,10 @@ impl Folder {
         let input_paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
         let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
         let outputs: Vec<Output> = task.outputs.iter().cloned().chain(checkpoint).collect();
-        let workspace = runner.prepare(&input_paths, &outputs, terms)?;
+        let mut inherited = task.inherited.clone();
+        locales::replace_missing(&mut inherited);
+        let provisions = Provisions { writable_inputs: task.writable_inputs.clone(), inherited };
+        let workspace = prepare_task(runner, &input_paths, &outputs, terms, provisions)?;
         let mut restorer = Restorer::new(store);
         let mut loans = Vec::new();
         for (index, (name, input)) in task.inputs.iter().enumerate() {
@@ -77,11 +83,12 @@ impl Folder {
                 }
                 Ok(is_mounted)
             });
-            placed.map_err(|error| anyhow!("cannot place {name}: {}", error.cause))?;
+            placed
+                .map_err(|error| anyhow::Error::new(error.cause).context(format!("cannot place {name}")))?;
         }
         if let Some(state) = task.saved_state() {
             let placed = restorer.input(&workspace.restore_path(checkpoint_index(task)), state);
-            placed.map_err(|error| anyhow!("cannot place its checkpoint: {}", error.cause))?;
+            placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
         Ok(Self { workspace, loans })
     }

@@ -5,6 +5,7 @@
 
 mod driver;
 mod folder;
+mod notes;
 mod offers;
 mod outputs;
 
@@ -22,6 +23,7 @@ use troc_scheduler::internal::{Event, Peer, RunControl, RunId};
 use troc_transfer::DataManager;
 
 use self::driver::Driver;
+pub(crate) use self::notes::NOTE_START;
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;

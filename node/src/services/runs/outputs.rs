@@ -2,31 +2,30 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Cursor, ErrorKind};
+use std::io::{Cursor, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use troc_cache::{Hold, HoldingSink, PathError, Sink, TreeBuilder};
-use troc_model::internal::{Outcome, Report};
+use troc_model::internal::{Outcome, Report, Task};
 use troc_model::{Content, Tree};
 use troc_runner::internal::{Ended, output_failure, unstorable_output_failure};
 use troc_runner::{Produced, Workspace};
 use troc_scheduler::internal::Ending;
 
+use super::notes;
+
 /// Stores a task's logs and outputs, and adds their blobs to `blobs`. A task that failed returns its logs
 /// but no outputs, as those may be half written. An error is the node's fault, not the task's. This blocks.
-pub(super) fn collect(
-    workspace: &Workspace,
-    ended: Ended,
-    output_count: usize,
-    blobs: &mut Hold,
-) -> Result<Ending> {
+pub(super) fn collect(workspace: &Workspace, ended: Ended, task: &Task, blobs: &mut Hold) -> Result<Ending> {
     let mut sink = HoldingSink(blobs);
+    let output_count = task.outputs.len();
+    let notes = notes::for_stderr(task, &ended.outcome, workspace)?;
     let mut report = Report {
         outcome: ended.outcome,
         elapsed_ms: ended.elapsed.as_millis() as u64,
         stdout: sink.put_content(File::open(workspace.stdout_path())?)?,
-        stderr: sink.put_content(File::open(workspace.stderr_path())?)?,
+        stderr: sink.put_content(File::open(workspace.stderr_path())?.chain(Cursor::new(notes)))?,
         outputs: None,
     };
     let mut tree = None;

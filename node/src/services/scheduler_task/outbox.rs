@@ -74,7 +74,7 @@ impl Outbox {
     }
 
     fn transmit(&self, node: NodeId, message: Message) {
-        self.0.swarm.discovery().send(node, move |receiver| Some(wire::encode(message, receiver)));
+        self.0.swarm.discovery().send(node, move |receiver| wire::encode(message, receiver));
     }
 }
 

@@ -1,0 +1,62 @@
+//! The options that jobs have gained since the first release, whose [`JobSpec`](crate::JobSpec) cannot grow.
+//!
+//! The types here are sent in the API and stored in the journal as JSON. A new field needs a default, and is
+//! left out while it has that default. A node refuses a job with a field that it does not know.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Inherited;
+use crate::Text;
+
+/// The options of a job that version 0.1.0 does not have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobOptions {
+    /// Run the command, or that of each listed task, as a script for `bash -euo pipefail`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bash: bool,
+    /// Those of the job's `inputs` of which each task gets its own copy, to change as it likes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writable_inputs: Vec<Text>,
+    /// Inputs that stand for any number of paths, each with those paths. An input is spelled here with a
+    /// task's values filled in. In a glob, a `\` comes before each of `*?[]\` that is part of a value.
+    #[serde(skip_serializing_if = "is_default")]
+    pub input_matches: Vec<(Text, Vec<Text>)>,
+    /// What tasks inherit from the shell in which the job was submitted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: Inherited,
+    /// The options of the job's listed tasks, in the same order. The list may end early.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: Vec<TaskOptions>,
+}
+
+/// The options of a listed task that version 0.1.0 does not have. They add to the job's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskOptions {
+    /// Run the command as a script for `bash -euo pipefail`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bash: bool,
+    /// Those of the task's `inputs` of which it gets its own copy, to change as it likes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writable_inputs: Vec<Text>,
+}
+
+impl JobOptions {
+    /// The options of one task: the job's, and its own if it is the listed task with this index.
+    pub(super) fn of_task(&self, index: usize) -> TaskOptions {
+        let mut options = self.tasks.get(index).cloned().unwrap_or_default();
+        options.bash |= self.bash;
+        options.writable_inputs.extend_from_slice(&self.writable_inputs);
+        options
+    }
+
+    pub(crate) fn has_writable_inputs(&self) -> bool {
+        !self.writable_inputs.is_empty() || self.tasks.iter().any(|task| !task.writable_inputs.is_empty())
+    }
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
