@@ -101,6 +101,7 @@ fn a_node_of_the_first_release_is_given_the_same_tasks_or_none() {
     for description in [
         json!({ "command": ["e"], "inputs": ["{}*"], "sweep": [{ "values": ["a"] }], "options": matches(json!([["a*", ["a1"]]])) }),
         json!({ "command": ["e"], "inputs": ["a*"], "options": matches(json!([["a*", ["a{#}"]]])) }),
+        json!({ "command": ["e"], "inputs": ["{}"], "sweep": [{ "values": ["a", ""] }] }),
         json!({ "command": ["e {{cpus}}"], "sweep": [{ "values": ["a"] }] }),
     ] {
         spec_for_first_release(&plan(description)).unwrap_err();

@@ -1,8 +1,10 @@
 """Checks that released and new nodes work together in one grid."""
 
 import json
+import os
 import shlex
 from collections.abc import Callable
+from unittest import mock
 
 from nodes import (
     KIB,
@@ -126,6 +128,33 @@ def check_command_line(grid: Grid, node: Node, other: Node) -> None:
     expect_equal("the node's version", status["version"], node.program.version)
 
 
+def check_job_options(grid: Grid, old: Node, new: Node) -> None:
+    """Submits jobs with the options that the old node lacks, through each way that leads to that node."""
+    grid.random_file("ref/a.fa", KIB)
+    grid.random_file("ref/a.fa.idx", KIB)
+    options = "--bash --cpus 2 -i 'ref/a.fa*'"
+    script = "cat <(echo {} {cpus} $(nproc) $(printf Müller | wc -m) ref/*)"
+    ways = [
+        (old, ""),
+        (old, f"--owner {new.name}"),
+        (new, f"--owner {old.name}"),
+        (new, f"--require 'node.name = {old.name}'"),
+    ]
+    with mock.patch.dict(os.environ, LC_ALL="C.UTF-8"):
+        for node, way in ways:
+            printed = node.troc(f"run {options} {way} --", script, ":::", "a; b", client=new.program)
+            expect_equal(f"the output at {node} with `{way}`", printed, "a; b 2 2 6 ref/a.fa ref/a.fa.idx\n")
+    expect_equal("the old command line's result", new.troc("results last", client=old.program), printed)
+
+    for node, way in ways[:3]:
+        for job in ["-w ref -- true", "-i 'ref/{}*' -- true ::: a", "-i {} -- true ::: ref ''"]:
+            refusal = node.attempt(f"run {way} {job}", client=new.program)
+            expect(refusal.returncode == 2 and "0.1.0" in refusal.stderr, f"`{job}` gives: {refusal.stderr}")
+    results = new.collect(new.submit("-w ref --range 1-8", "rm -r ref; sleep 0.2 #"))
+    old_names = {node.name for node in grid.nodes if node.program == old.program}
+    expect_equal("the old nodes that ran -w", old_names & {result["node"] for result in results}, set())
+
+
 def check_pool(grid: Grid, manager: Node, other: Node) -> None:
     """Rents a node that runs the other node's binary."""
     rented = grid.add(f"rented_by_{manager.name}", other.program)
@@ -239,6 +268,7 @@ def run(old: Program, new: Program) -> None:
             perform(check_handing_over, grid, node, mate)
             perform(check_site_rules, grid, node, mate)
             perform(check_command_line, grid, node, mate)
+        perform(check_job_options, grid, north_old, north_new)
         perform(check_relay, grid, north_old, north_new, south_old)
         perform(check_relay, grid, north_new, north_old, south_new)
         perform(check_pool, grid, north_old, north_new)

@@ -12,6 +12,9 @@ pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
     if plan.options().has_writable_inputs() {
         return Err("--writable-input");
     }
+    if plan.input_classes().firsts().any(|task| has_empty_input(plan, task)) {
+        return Err("an input whose value is empty");
+    }
     let mut spec = plan.to_spec();
     spec.inputs = input_templates(plan, &spec.inputs);
     spec.outputs = with_cpus(plan, &spec.outputs);
@@ -34,6 +37,11 @@ pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
         |task| rewritten.argv(task) == plan.argv(task) && rewritten.outputs(task) == plan.outputs(task);
     let mut samples = 1..=spec.tasks.len().max(1) as u64;
     if samples.all(is_alike) && rewritten.sharing() == plan.sharing() { Ok(spec) } else { Err(unlike) }
+}
+
+fn has_empty_input(plan: &Plan, task: TaskNumber) -> bool {
+    let inputs = plan.form(task).inputs.iter();
+    inputs.flat_map(|input| input.expand(plan.sweep(), task - 1, |value| value)).any(|path| path.is_empty())
 }
 
 /// A task's command, and whether that is a script for `sh`.
