@@ -15,7 +15,7 @@ use crate::{RemoteUrl, Text};
 // In JSON, `options` is one more key among those of the spec. The first release refuses an unknown key there,
 // so it never runs a job without its options.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[schemars(rename = "JobSpec")]
+#[schemars(rename = "JobSpec", deny_unknown_fields)]
 pub struct Description {
     #[serde(flatten)]
     pub spec: JobSpec,

@@ -73,7 +73,10 @@ pub(super) fn collect(
                 if context.json || (has_logs && options.results_folder.is_none()) {
                     progress.suspend(|| printer.print(result))?;
                 } else if !result.report.outcome.is_success() {
-                    progress.suspend(|| printer.note_if_failed(result));
+                    progress.suspend(|| {
+                        printer.print_new_notes(result);
+                        printer.note_if_failed(result);
+                    });
                 }
             }
             CollectEvent::SharedPath(path) => progress.suspend(|| {

@@ -23,7 +23,7 @@ pub(super) struct TaskPrinter<'a> {
     json: bool,
     blobs: BlobSource<'a>,
     plan: &'a Plan,
-    /// What tasks had on stderr that was only their node's note, such as of a locale that it lacks.
+    /// The notes of tasks' nodes that the user has seen, such as of a locale that a node lacks.
     printed_notes: RefCell<HashSet<Text>>,
 }
 
@@ -58,6 +58,16 @@ impl<'a> TaskPrinter<'a> {
     fn is_repeated_note(&self, stderr: &Content) -> bool {
         let Content::Inline(text) = stderr else { return false };
         text.starts_with(NOTE_START.as_bytes()) && !self.printed_notes.borrow_mut().insert(text.clone())
+    }
+
+    /// Prints what a task's node has added to a short stderr, for a user who is not shown that stderr.
+    pub(super) fn print_new_notes(&self, result: &TaskResult) {
+        let Content::Inline(stderr) = &result.report.stderr else { return };
+        for line in stderr.to_string().lines().filter_map(|line| line.strip_prefix(NOTE_START)) {
+            if self.printed_notes.borrow_mut().insert(line.into()) {
+                note!("{}", printable(line));
+            }
+        }
     }
 
     pub(super) fn note_if_failed(&self, result: &TaskResult) {

@@ -38,6 +38,10 @@ fn a_task_that_fails_to_change_an_input_is_told_of_the_option() {
     let (owner, _supplier) = bench.pair("", "");
     owner.troc("run -i {} -o {}.gz -- gzip {} ::: large").fails(1, "-w large (--writable-input)");
     owner.troc("run -i ref -- touch ref/genome.fai").fails(1, "-w ref (--writable-input)");
+    owner.troc("run --results all -i large -- gzip large").fails(1, "-w large (--writable-input)");
+    bench.write("file-system", "");
+    bench.write("on", "");
+    owner.troc("run -i ./ref/ -i on -i file-system -- touch ref/file-system.idx").fails(1, "-w ./ref/ (");
     owner.troc("run -i small -- sed -i s/old/new/ small").fails(1, "--writable-input");
     owner.script("run -w large -i small", "rm large; echo x >> small").fails(1, "-w small ");
     assert!(!owner.troc("run -i small -- grep new small").stderr.contains("-w"));

@@ -55,7 +55,7 @@ fn missing_time_zone(inherited: &Inherited) -> Option<&str> {
 fn on_read_only_input(task: &Task, printed: &str) -> Option<String> {
     let is_read_only = |path: &&Text| !task.writable_inputs.contains(path);
     let named_in = |text: &str| {
-        let named = task.inputs.iter().map(|(path, _)| path).filter(|path| text.contains(&path.to_string()));
+        let named = task.inputs.iter().map(|(path, _)| path).filter(|path| mentions(text, &path.to_string()));
         named.filter(is_read_only).max_by_key(|path| path.len())
     };
     let is_error = |line: &&str| READ_ONLY_ERRORS.iter().any(|error| line.to_lowercase().contains(error));
@@ -67,6 +67,16 @@ fn on_read_only_input(task: &Task, printed: &str) -> Option<String> {
     };
     let path = named.map_or("PATH".into(), Text::shell_word);
     Some(format!("inputs are read-only; -w {path} (--writable-input) gives a task its own copy to change"))
+}
+
+/// Whether a text has a path, or something inside it, and not just as a part of a longer name.
+fn mentions(text: &str, path: &str) -> bool {
+    let path = path.trim_start_matches("./").trim_end_matches('/');
+    let is_in_name = |character: char| character.is_alphanumeric() || "._-".contains(character);
+    let is_whole = |start: usize| {
+        !text[..start].ends_with(is_in_name) && !text[start + path.len()..].starts_with(is_in_name)
+    };
+    !path.is_empty() && text.match_indices(path).any(|(start, _)| is_whole(start))
 }
 
 fn has_translated_messages(inherited: &Inherited) -> bool {
