@@ -64,7 +64,7 @@ pub(crate) struct Layout {
     /// An input is `None` if it lies inside another input, or repeats an earlier one.
     pub(crate) inputs: Vec<Option<PlacedInput>>,
     /// The places of the inputs that the task has asked to change.
-    writable_inputs: BTreeSet<PathBuf>,
+    pub(crate) writable_inputs: BTreeSet<PathBuf>,
     pub(crate) outputs: Vec<PlacedOutput>,
     /// The folders that a path enters and leaves again, such as `a` in `a/../b`. They must exist too.
     pub(crate) traversed_folders: BTreeSet<PathBuf>,

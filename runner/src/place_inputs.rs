@@ -5,13 +5,17 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use troc_model::internal::Outcome;
+use walkdir::WalkDir;
 
 use crate::folder;
 use crate::layout::Layout;
 use crate::outcome::cannot_set_up_folder;
+
+const OWNER_MAY_WRITE: u32 = 0o200;
 
 /// Returns the path at which the caller creates input `index`.
 pub(crate) fn input_staging_path(task_folder: &Path, index: usize) -> PathBuf {
@@ -39,7 +43,28 @@ pub(crate) fn move_inputs(task_folder: &Path, layout: &Layout) -> Result<Vec<Pat
             read_only.push(input.place.clone());
         }
     }
+    for place in &layout.writable_inputs {
+        allow_writing(task_folder, place)
+            .map_err(|error| cannot_set_up_folder("cannot make an input writable", &error))?;
+    }
     Ok(read_only)
+}
+
+/// Lets the task write all that is at a place, even if its user's own files are write-protected. No link is
+/// followed, so nothing is done if the place lies behind one.
+fn allow_writing(task_folder: &Path, place: &Path) -> io::Result<()> {
+    let parent = place.parent().unwrap_or(place);
+    if folder::descend(task_folder, parent, |_| Err(io::ErrorKind::NotFound.into())).is_err() {
+        return Ok(());
+    }
+    for entry in WalkDir::new(task_folder.join(place)).follow_root_links(false).into_iter().flatten() {
+        let metadata = entry.path().symlink_metadata()?;
+        let mode = metadata.permissions().mode();
+        if !metadata.is_symlink() && mode & OWNER_MAY_WRITE == 0 {
+            fs::set_permissions(entry.path(), fs::Permissions::from_mode(mode | OWNER_MAY_WRITE))?;
+        }
+    }
+    Ok(())
 }
 
 /// Makes the working folder, the folders of the outputs, and the folders that paths with `..` go through.

@@ -29,6 +29,20 @@ fn a_task_may_change_or_remove_its_own_copy_of_a_writable_input() {
 }
 
 #[test]
+fn the_copy_of_a_protected_input_is_writable_and_what_a_link_leads_to_is_left_alone() {
+    let bench = Bench::new();
+    for name in ["ref/genome", "../disk/file", "script"] {
+        bench.write(name, "");
+    }
+    bench.sh("ln -s $PWD/../disk ref/link; chmod 444 ref/genome ../disk/file; chmod 751 script; chmod 555 ref ../disk");
+    let (owner, _supplier) = bench.pair("", "");
+    let script = "echo x >> ref/genome && touch ref/index && stat -c %a ref ref/genome script";
+    let modes = owner.script("run -w ref -w ref/link -w ref/link/file -w script", script).ok();
+    assert_eq!(modes, "755\n644\n751\n");
+    assert_eq!(bench.sh("stat -c %a ref ../disk ../disk/file; chmod u+w ref ../disk"), "555\n555\n444\n");
+}
+
+#[test]
 #[ignore = "needs user namespaces"]
 fn a_task_that_fails_to_change_an_input_is_told_of_the_option() {
     let bench = Bench::new();
