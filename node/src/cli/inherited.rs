@@ -11,8 +11,11 @@ pub(super) fn of_this_process() -> Inherited {
     let read = |name: &str| std::env::var_os(name).map(Text::from);
     let variables = Inherited::variable_names().filter_map(|name| Some((name.into(), read(name)?))).collect();
     let mut inherited = Inherited { path: read("PATH"), variables, umask: Some(current_umask()) };
-    // A locale that does not work in this shell either is not worth a note from every node that lacks it.
-    locales::replace_missing(&mut inherited);
+    // A locale that does not work in this shell either is not worth a note from every node that lacks it. With
+    // `LOCPATH`, the shell may have locales that the machine does not list.
+    if read("LOCPATH").is_none() {
+        locales::replace_missing(&mut inherited);
+    }
     inherited
 }
 
