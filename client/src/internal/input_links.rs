@@ -53,6 +53,15 @@ pub fn loose_input_links(job: &PreparedJob) -> Vec<LooseLink> {
     loose
 }
 
+/// Does the same as [`loose_input_links`] for a folder that travels alone.
+pub fn loose_links_in(folder: &Path, links: Links) -> Vec<LooseLink> {
+    if links == Links::Follow {
+        return unfollowable_links(folder).into_iter().collect();
+    }
+    let folder = Text::from(folder);
+    TaskView::new([&folder].into_iter(), &[]).loose_among(&links_in(&folder))
+}
+
 fn unfollowable_links(folder: &Path) -> Option<LooseLink> {
     WalkDir::new(folder).follow_links(true).into_iter().filter_map(Result::err).find_map(|error| {
         let fault = if error.loop_ancestor().is_some() { LinkFault::HoldsItself } else { LinkFault::Broken };
@@ -77,7 +86,7 @@ fn dangling_links<'a>(job: &PreparedJob, folders: impl Iterator<Item = &'a Text>
             // the next one.
             let goes_along = |input: &&Text| job.inputs().get(*input) >= job.inputs().get(folder);
             let view = TaskView::new(inputs.iter().filter(goes_along), &plan.spec().uses);
-            loose.extend(links.iter().filter_map(|link| LooseLink::at(link, view.fault_of(link)?)));
+            loose.extend(view.loose_among(&links));
         }
     }
     loose
@@ -98,6 +107,10 @@ struct TaskView<'a> {
 impl<'a> TaskView<'a> {
     fn new(inputs: impl Iterator<Item = &'a Text>, uses: &'a [Text]) -> Self {
         Self { inputs: inputs.map(|input| (place_of(input.as_path()), input.as_path())).collect(), uses }
+    }
+
+    fn loose_among(&self, links: &[PathBuf]) -> Vec<LooseLink> {
+        links.iter().filter_map(|link| LooseLink::at(link, self.fault_of(link)?)).collect()
     }
 
     fn fault_of(&self, link: &Path) -> Option<LinkFault> {

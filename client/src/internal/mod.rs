@@ -27,7 +27,7 @@ pub use self::client::Client;
 pub use self::collect::{CollectEvent, CollectOptions, Collected, IfExists};
 pub use self::error::{Error, Result, printable};
 pub use self::follow::ResultPages;
-pub use self::input_links::{LinkFault, LooseLink, loose_input_links};
+pub use self::input_links::{LinkFault, LooseLink, loose_input_links, loose_links_in};
 pub use self::paths::normalize_path;
 pub use self::results_folder::FinishedTasks;
 pub use self::socket::SocketTransport;

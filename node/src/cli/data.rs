@@ -11,13 +11,14 @@ use serde::Serialize;
 use troc_cache::Restorer;
 use troc_cache::internal::Links;
 use troc_client::internal::api::{Export, Publication, Published};
+use troc_client::internal::loose_links_in;
 use troc_client::internal::{BlobSource, Client, Error as ClientError};
 use troc_model::units::Size;
 use troc_model::{Digest, Input};
 
 use super::print::{self, out};
 use super::progress::{self, showing_transfers};
-use super::{Context, Succeeded};
+use super::{Context, Succeeded, link_warnings};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Subcommand)]
@@ -29,6 +30,9 @@ pub(super) enum Command {
         /// Let every site of a grid have it; name the grid if this node is in several
         #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "")]
         grid: Option<String>,
+        /// Store what the links in the folder lead to, in place of the links
+        #[arg(long)]
+        follow_links: bool,
     },
     /// Fetch a file or folder from whoever holds it
     Get {
@@ -81,7 +85,9 @@ pub(super) struct ExportArgs {
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     match command {
-        Command::Put { path, grid } => put(context, &path, grid)?,
+        Command::Put { path, grid, follow_links } => {
+            put(context, &path, grid, link_warnings::links_option(follow_links))?
+        }
         Command::Get { digest, output, .. } if output == Path::new("-") => get_to_stdout(context, digest)?,
         Command::Get { digest, output, overwrite } => get_to_path(context, digest, &output, overwrite)?,
         Command::Find { digest } => return find(context, digest),
@@ -95,13 +101,14 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     Ok(true)
 }
 
-fn put(context: &Context, path: &Path, grid: Option<String>) -> Result<()> {
+fn put(context: &Context, path: &Path, grid: Option<String>, links: Links) -> Result<()> {
     if let Err(error) = path.metadata() {
         refuse!("cannot read {}: {error}", path.display());
     }
+    link_warnings::check_shipped(&loose_links_in(path, links), links)?;
     let client = context.connect_or_start()?;
     let bar = progress::upload_bar();
-    let input = client.upload_path(path, Links::Keep, move |bytes| bar.inc(bytes))?;
+    let input = client.upload_path(path, links, move |bytes| bar.inc(bytes))?;
     let published = client.publish(&Publication { input, grid })?;
     context.report(&published, || Ok(out!("{}", published.digest)?))
 }

@@ -2,28 +2,30 @@
 
 use anyhow::Result;
 use troc_cache::internal::Links;
-use troc_client::internal::{LinkFault, LooseLink, PreparedJob, loose_input_links, printable};
+use troc_client::internal::{LinkFault, LooseLink, printable};
 
 use super::print::{count, note};
 use crate::failure::refuse;
 
 const MAX_LINKS_NAMED: usize = 3;
 
-/// Warns of the links in a job's input folders that would be of no use to its tasks. With `--follow-links`, a
+/// What the option `--follow-links` means.
+pub(super) fn links_option(follow_links: bool) -> Links {
+    if follow_links { Links::Follow } else { Links::Keep }
+}
+
+/// Warns of the links in a folder to be shipped that would be of no use elsewhere. With `--follow-links`, a
 /// link that cannot be followed is an error.
-pub(super) fn check_inputs(job: &PreparedJob) -> Result<()> {
-    let links = loose_input_links(job);
+pub(super) fn check_shipped(links: &[LooseLink], option: Links) -> Result<()> {
     let problem = |link: &LooseLink| match link.fault {
-        LinkFault::TargetStaysBehind => {
-            "which is not shipped, so tasks cannot read it; --follow-links ships targets"
-        }
+        LinkFault::TargetStaysBehind => "which is not shipped with it; --follow-links ships targets",
         LinkFault::Broken => "which does not exist, or is a loop of links",
         LinkFault::HoldsItself => "a folder that holds the link itself",
     };
-    if let (Links::Follow, Some(link)) = (job.links(), links.first()) {
+    if let (Links::Follow, Some(link)) = (option, links.first()) {
         refuse!("--follow-links: {}, {}", describe(link), problem(link));
     }
-    warn(&links, problem);
+    warn(links, problem);
     Ok(())
 }
 

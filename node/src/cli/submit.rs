@@ -1,8 +1,7 @@
 //! `troc run` and `troc submit`.
 
 use anyhow::Result;
-use troc_cache::internal::Links;
-use troc_client::internal::{CollectOptions, PreparedJob};
+use troc_client::internal::{CollectOptions, PreparedJob, loose_input_links};
 use troc_model::Plan;
 
 use super::job_args::{JobArgs, SubmitArgs};
@@ -55,8 +54,8 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
 
 fn prepare(plan: Plan, follow_links: bool) -> Result<PreparedJob> {
     input_globs::refuse_unmatched(&plan)?;
-    let job = PreparedJob::new(plan)?.with_links(if follow_links { Links::Follow } else { Links::Keep });
-    link_warnings::check_inputs(&job)?;
+    let job = PreparedJob::new(plan)?.with_links(link_warnings::links_option(follow_links));
+    link_warnings::check_shipped(&loose_input_links(&job), job.links())?;
     warnings::warn_of_unshipped_files(job.plan());
     Ok(job)
 }

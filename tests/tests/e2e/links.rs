@@ -99,3 +99,14 @@ fn a_returned_link_gets_a_warning_unless_its_target_came_back_or_is_an_input() {
     owner.script("run -o copy", "ln -s /etc/passwd copy").ok();
     assert!(bench.path("copy").is_symlink());
 }
+
+#[test]
+fn published_data_gets_the_same_warning_and_the_same_option() {
+    let bench = Bench::new();
+    bench.write("../disk/a.fq", "reads");
+    bench.sh("mkdir data; ln -s ../../disk/a.fq data");
+    let node = bench.founder("node", "");
+    node.troc("data put data").fails(0, "the link data/a.fq leads to ../../disk/a.fq, which is not shipped");
+    node.troc(&format!("data get {} -o copy", node.put("--follow-links data"))).ok();
+    assert!(bench.read("copy/a.fq") == "reads" && !bench.path("copy/a.fq").is_symlink());
+}
