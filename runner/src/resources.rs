@@ -40,9 +40,28 @@ pub fn most_runs() -> u32 {
     u32::try_from(by_files.min(by_processes)).unwrap_or(u32::MAX).max(1)
 }
 
-/// True if a message ends with the system's error for a lack of descriptors or processes. Such errors come
-/// from a keeper as text, so their numbers are gone.
+/// True if a message ends with the system's error for a lack of descriptors, processes or namespaces. Such
+/// errors come from a keeper as text, so their numbers are gone.
 pub fn is_shortage(message: &str) -> bool {
-    let shortages = [libc::EMFILE, libc::ENFILE, libc::EAGAIN];
-    shortages.into_iter().any(|errno| message.ends_with(&io::Error::from_raw_os_error(errno).to_string()))
+    let step_that_failed_with =
+        |errno| message.strip_suffix(&io::Error::from_raw_os_error(errno).to_string());
+    // The kernel reports its limit on namespaces as a full disk.
+    let makes_namespace = |step: &str| step.ends_with("namespace: ") || step.ends_with("namespaces: ");
+    [libc::EMFILE, libc::ENFILE, libc::EAGAIN].into_iter().any(|errno| step_that_failed_with(errno).is_some())
+        || step_that_failed_with(libc::ENOSPC).is_some_and(makes_namespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lack_of_namespaces_is_a_shortage_and_a_full_disk_is_not() {
+        let fails =
+            |step: &str, errno| is_shortage(&format!("{step}: {}", io::Error::from_raw_os_error(errno)));
+        assert!(fails("cannot start a process", libc::EAGAIN) && fails("cannot make pipes", libc::EMFILE));
+        assert!(fails("cannot make namespaces", libc::ENOSPC));
+        assert!(fails("cannot make a network namespace", libc::ENOSPC));
+        assert!(!fails("cannot place data", libc::ENOSPC) && !fails("cannot make namespaces", libc::EPERM));
+    }
 }

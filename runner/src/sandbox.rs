@@ -162,9 +162,14 @@ fn search_path(spec: &SandboxSpec) -> Text {
         return node_path.into();
     }
     let is_visible = spec.visible_paths.checker();
+    // The default folders do not depend on the list of visible paths, which a node that has run out of
+    // descriptors cannot make.
+    let is_default = |folder: &Path| {
+        std::env::split_paths(DEFAULT_SEARCH_PATH).any(|default| default == folder) && folder.is_dir()
+    };
     let mut folders = Vec::new();
     for folder in std::env::split_paths(&node_path).chain(std::env::split_paths(DEFAULT_SEARCH_PATH)) {
-        if is_visible(&folder) && !folders.contains(&folder) {
+        if (is_default(&folder) || is_visible(&folder)) && !folders.contains(&folder) {
             folders.push(folder);
         }
     }
