@@ -144,3 +144,27 @@ fn settings_that_cannot_work_are_named() {
     assert_eq!(check(&|settings| settings.max_processes = 0), Err("max_processes"));
     assert_eq!(check(&|settings| settings.expose = vec!["/opt/conda".into()]), Ok(()));
 }
+
+/// The test runs itself again, with a small disk in a mount namespace of its own.
+#[tokio::test]
+#[ignore = "needs user namespaces"]
+async fn a_state_that_was_written_to_a_full_disk_is_not_copied() {
+    if std::env::var_os("SMALL_DISK").is_none() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut again = Command::new("unshare");
+        let script = r#"mount -t tmpfs -o size=1m tmpfs "$TMPDIR" && exec "$@""#;
+        again
+            .args(["--map-root-user", "--mount", "sh", "-c", script, "sh"])
+            .arg(std::env::current_exe().unwrap());
+        again
+            .args(["--ignored", "written_to_a_full_disk"])
+            .env("SMALL_DISK", "1")
+            .env("TMPDIR", folder.path());
+        let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
+        return assert!(printed.contains("1 passed"), "{printed}");
+    }
+    let fixture = Fixture::without_namespaces();
+    let task = fixture.task(&[], &[path("state")]);
+    sh(&task, "exec 2> /dev/null; head -c 2M /dev/zero > filler || true; echo lost > state || true").await;
+    assert!(task.save(0).is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull));
+}
