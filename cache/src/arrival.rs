@@ -15,6 +15,8 @@ use troc_model::{BlobRef, Digest, Hasher, Scope};
 use crate::Store;
 use crate::disk::{CHUNK_BYTES, Disk};
 
+const DISK_CHECK_STEP_BYTES: u64 = 1 << 20;
+
 /// Why a download was not stored.
 #[derive(Debug, thiserror::Error)]
 pub enum ArrivalError {
@@ -114,6 +116,7 @@ impl Incoming {
     /// Adds the next bytes. If the future is dropped, they were added either whole or not at all.
     pub async fn append(&mut self, bytes: Bytes) -> io::Result<()> {
         let end = self.received() + bytes.len() as u64;
+        self.check_free_disk(end)?;
         self.file.write_all_at(&bytes, self.received())?;
         self.hash(ToHash::Bytes(bytes), end).await
     }
@@ -126,7 +129,20 @@ impl Incoming {
     /// Notes that the file has been written up to here.
     pub async fn advance_to(&mut self, end: u64) -> io::Result<()> {
         let start = self.received();
+        self.check_free_disk(end)?;
         if end > start { self.hash(ToHash::Written(start..end), end).await } else { Ok(()) }
+    }
+
+    /// Fails if the disk is down to its reserve. It looks only when `end` lies in a further step of the blob.
+    fn check_free_disk(&self, end: u64) -> io::Result<()> {
+        if end / DISK_CHECK_STEP_BYTES <= self.received() / DISK_CHECK_STEP_BYTES {
+            return Ok(());
+        }
+        let free_bytes = self.store.0.disk.free_bytes();
+        if self.store.0.space.lock().may_go_on_writing(free_bytes) {
+            return Ok(());
+        }
+        Err(io::Error::new(io::ErrorKind::StorageFull, "the free disk is down to node.min_free_disk"))
     }
 
     async fn hash(&mut self, chunk: ToHash, end: u64) -> io::Result<()> {

@@ -21,8 +21,8 @@ pub(crate) type Dropped = (BlobRef, Vec<Scope>);
 
 enum Deletion {
     Files(Vec<Dropped>),
-    /// Answered once all earlier deletions are done.
-    Mark(oneshot::Sender<()>),
+    /// Called once all earlier deletions are done.
+    Mark(Box<dyn FnOnce() + Send>),
 }
 
 enum Optional {
@@ -70,8 +70,15 @@ impl Chores {
 
     pub(crate) async fn until_deleted(&self) {
         let (mark, reached) = oneshot::channel();
-        _ = self.deletions.send(Deletion::Mark(mark));
+        _ = self.deletions.send(Deletion::Mark(Box::new(move || _ = mark.send(()))));
         _ = reached.await;
+    }
+
+    /// Like [`Self::until_deleted`], but this blocks.
+    pub(crate) fn wait_until_deleted(&self) {
+        let (mark, reached) = mpsc::channel();
+        _ = self.deletions.send(Deletion::Mark(Box::new(move || _ = mark.send(()))));
+        _ = reached.recv();
     }
 
     pub(crate) fn flush(&self, digest: Digest, file: File) {
@@ -102,7 +109,7 @@ fn keep_deleting(shared: &Weak<Shared>, queue: mpsc::Receiver<Deletion>) {
         let Some(store) = shared.upgrade().map(Store) else { return };
         match deletion {
             Deletion::Files(dropped) => store.delete_files(dropped),
-            Deletion::Mark(mark) => _ = mark.send(()),
+            Deletion::Mark(on_reached) => on_reached(),
         }
     }
 }

@@ -7,10 +7,10 @@
 //! | `partial/DIGEST.SIZE` | the start of a download, from which it can resume |
 //! | `tmp/` | uploads, whose digest is not known yet |
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
@@ -18,6 +18,8 @@ use troc_model::{BlobRef, Digest, Hasher, Scope};
 
 /// How much is read or written at once.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// The unit in which `stat` counts a file's blocks.
+pub(crate) const BLOCK_BYTES: u64 = 512;
 pub(crate) const UNFLUSHED_MODE: u32 = 0o600;
 pub(crate) const FLUSHED_MODE: u32 = 0o400;
 
@@ -69,6 +71,25 @@ impl Disk {
     /// Opens a file for a blob that is being written.
     pub(crate) fn writable(path: &Path) -> io::Result<File> {
         OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(UNFLUSHED_MODE).open(path)
+    }
+
+    pub(crate) fn free_bytes(&self) -> u64 {
+        rustix::fs::statvfs(&self.root).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// The room that the downloads of the `active` blobs take, and the room that interrupted downloads take.
+    pub(crate) fn partial_bytes(&self, active: &BTreeSet<BlobRef>) -> (u64, u64) {
+        let active: HashSet<PathBuf> = active.iter().map(|&blob| self.partial(blob)).collect();
+        let (mut active_bytes, mut interrupted_bytes) = (0, 0);
+        for file in fs::read_dir(self.root.join("partial")).into_iter().flatten().flatten() {
+            let bytes = file.metadata().map_or(0, |found| found.len().min(found.blocks() * BLOCK_BYTES));
+            if active.contains(&file.path()) {
+                active_bytes += bytes;
+            } else {
+                interrupted_bytes += bytes;
+            }
+        }
+        (active_bytes, interrupted_bytes)
     }
 
     /// Makes the blobs' names durable.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use troc_model::BlobRef;
 
 use crate::Store;
+use crate::space::Ticket;
 
 /// Owns some blobs: they are never evicted, and count against no limit.
 #[must_use]
@@ -46,6 +47,7 @@ impl Drop for Hold {
 #[must_use]
 pub struct Pins {
     pub(crate) store: Store,
+    pub(crate) ticket: Ticket,
     pub(crate) blobs: BTreeSet<BlobRef>,
 }
 
@@ -58,6 +60,7 @@ impl Pins {
 
 impl Drop for Pins {
     fn drop(&mut self) {
+        self.store.0.space.lock().end_request(self.ticket);
         self.store.unpin(&self.blobs);
     }
 }

@@ -1,17 +1,23 @@
 //! What troc's own crates share. It is not offered to other programs, and may change in any version.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use tokio::sync::{broadcast, watch};
+use troc_model::internal::DiskOfRuns;
 use troc_model::{BlobRef, Scope};
 
 use crate::checks::Lost;
+pub use crate::copy_room::CopyRoom;
 use crate::disk::Disk;
+pub use crate::moving_sink::MovingSink;
+pub use crate::reserving::Room;
 pub use crate::snapshot::{Links, snapshot_with};
-use crate::{Loan, PathError, Store};
+pub use crate::space::{NoDisk, NoRoom, Space, Ticket};
+use crate::{Loan, PathError, Pins, Refusal, Store};
 
 /// Whether an error says that a blob is damaged, or is not in the cache.
 pub fn is_lost_blob(error: &(dyn Error + 'static)) -> bool {
@@ -77,4 +83,30 @@ pub fn exists(root: &Path) -> bool {
 /// Lists the blobs of a cache that is not open, each with its scopes. This blocks.
 pub fn stored_blobs(root: &Path) -> io::Result<Vec<(BlobRef, Vec<Scope>)>> {
     Disk::open(root)?.scan()
+}
+
+/// Sets how much of the cache's disk must stay free, and gives the free space at which writing must stop. Until
+/// this is called, the store looks only at its limits.
+pub fn set_reserve(store: &Store, bytes: u64) -> u64 {
+    let mut space = store.0.space.lock();
+    space.set_reserve(bytes);
+    space.floor_bytes()
+}
+
+/// Tells the store what runs take of its disk.
+pub fn set_disk_of_runs(store: &Store, runs: DiskOfRuns) {
+    store.set_disk_of_runs(runs);
+}
+
+/// Reads the disk, evicts the copies that are in the way, and has waiting requests try again. This blocks.
+pub fn measure_room(store: &Store) -> Room {
+    store.measure_room()
+}
+
+/// Like [`Store::reserve`], but the inner error says that the disk lacks room.
+pub async fn reserve_on_disk(
+    store: &Store,
+    blobs: BTreeSet<BlobRef>,
+) -> Result<Result<Pins, NoDisk>, Refusal> {
+    store.reserve_on_disk(blobs).await
 }

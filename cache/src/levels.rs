@@ -100,6 +100,10 @@ impl Entry {
             pinned: when(self.pins > 0 && self.holds == 0),
         }
     }
+
+    fn is_expected(&self) -> bool {
+        self.pins > 0 && !self.on_disk
+    }
 }
 
 /// The index of a cache. After any change, the caller deletes what [`Levels::take_dropped`] gives.
@@ -114,6 +118,8 @@ pub struct Levels {
     valued: LruCache<BlobRef, u64>,
     clock: u64,
     usage: Usage,
+    /// The size of the blobs that are pinned, and not yet on disk.
+    expected_bytes: u64,
     /// The number and size of the blobs at each level.
     tallies: [(u64, u64); 3],
     dropped: Vec<(BlobRef, Vec<Scope>)>,
@@ -129,6 +135,7 @@ impl Levels {
             valued: LruCache::unbounded(),
             clock: 0,
             usage: Usage::default(),
+            expected_bytes: 0,
             tallies: Default::default(),
             dropped: Vec::new(),
         }
@@ -205,16 +212,7 @@ impl Levels {
     /// Pins all of these blobs or none, so that two tasks never each wait with half of theirs.
     /// This evicts nothing: room is made when a blob has [`arrived`](Levels::arrived).
     pub fn pin(&mut self, blobs: &BTreeSet<BlobRef>) -> Result<(), Refusal> {
-        let total = |counts: fn(&Entry) -> bool| {
-            let counted = blobs.iter().filter(|blob| self.entries.get(blob).is_none_or(counts));
-            counted.map(|blob| blob.size).fold(0, u64::saturating_add)
-        };
-        let (needed, max) = (total(|entry| entry.holds == 0), self.limits.max_bytes);
-        let new = total(|entry| entry.holds == 0 && entry.pins == 0);
-        if needed > max {
-            return Err(Refusal::TooLarge { needed, max });
-        }
-        if new > 0 && self.usage.pinned.saturating_add(new) > max {
+        if self.cache_bytes_lacking(blobs)? > 0 {
             return Err(Refusal::Full);
         }
         for &blob in blobs {
@@ -268,6 +266,55 @@ impl Levels {
         std::mem::take(&mut self.dropped)
     }
 
+    pub(crate) fn expected_bytes(&self) -> u64 {
+        self.expected_bytes
+    }
+
+    pub(crate) fn evictable_bytes(&self) -> u64 {
+        self.tally(Level::Supplying).1
+    }
+
+    /// Whether something holds a blob, which need not be on disk.
+    pub(crate) fn is_held(&self, blob: BlobRef) -> bool {
+        self.entries.get(&blob).is_some_and(|entry| entry.holds > 0)
+    }
+
+    pub(crate) fn pins(&self, blob: BlobRef) -> u32 {
+        self.entries.get(&blob).map_or(0, |entry| entry.pins)
+    }
+
+    /// How many bytes must be unpinned before these blobs fit within the limit. It fails if they never can.
+    pub(crate) fn cache_bytes_lacking(&self, blobs: &BTreeSet<BlobRef>) -> Result<u64, Refusal> {
+        let needed = self.size_of(blobs, |entry| entry.holds == 0);
+        let max = self.limits.max_bytes;
+        if needed > max {
+            return Err(Refusal::TooLarge { needed, max });
+        }
+        let new = self.size_of(blobs, |entry| entry.holds == 0 && entry.pins == 0);
+        Ok(if new == 0 { 0 } else { self.usage.pinned.saturating_add(new).saturating_sub(max) })
+    }
+
+    /// How much spare disk it takes to pin these blobs. If any must be fetched, that includes the copies
+    /// among them, which cannot be evicted to make room for the others.
+    pub(crate) fn disk_bytes_to_pin(&self, blobs: &BTreeSet<BlobRef>) -> u64 {
+        if self.size_of(blobs, |entry| entry.pins == 0 && !entry.on_disk) == 0 {
+            return 0;
+        }
+        self.size_of(blobs, |entry| entry.pins == 0 && (!entry.on_disk || entry.holds == 0))
+    }
+
+    pub(crate) fn evict_least_recently_used(&mut self) -> Option<BlobRef> {
+        let victim = self.victim_for(u64::MAX)?;
+        self.discard(victim);
+        Some(victim)
+    }
+
+    /// The size of those of `blobs` that are unknown, or whose entry passes the test.
+    fn size_of(&self, blobs: &BTreeSet<BlobRef>, counts: fn(&Entry) -> bool) -> u64 {
+        let counted = blobs.iter().filter(|blob| self.entries.get(blob).is_none_or(counts));
+        counted.map(|blob| blob.size).fold(0, u64::saturating_add)
+    }
+
     fn stored(&self, blob: BlobRef) -> Option<&Entry> {
         self.entries.get(&blob).filter(|entry| entry.on_disk)
     }
@@ -276,6 +323,8 @@ impl Levels {
     fn change(&mut self, blob: BlobRef, change: impl FnOnce(&mut Entry)) {
         let entry = self.entries.entry(blob).or_default();
         let (before, old_level) = (entry.usage(blob.size), entry.level());
+        let expected = |entry: &Entry| if entry.is_expected() { blob.size } else { 0 };
+        let expected_before = expected(entry);
         change(entry);
         let unused = entry.holds == 0 && entry.pins == 0;
         if unused && entry.scopes.is_empty() && std::mem::take(&mut entry.on_disk) {
@@ -287,6 +336,7 @@ impl Levels {
         adjust(&mut self.usage.owned, before.owned, after.owned);
         adjust(&mut self.usage.copies, before.copies, after.copies);
         adjust(&mut self.usage.pinned, before.pinned, after.pinned);
+        adjust(&mut self.expected_bytes, expected_before, expected(entry));
         for (level, (blobs, bytes)) in self.tallies.iter_mut().enumerate() {
             let [was, is] =
                 [old_level, entry.level()].map(|at| u64::from(at.is_some_and(|at| at as usize == level)));
@@ -310,14 +360,19 @@ impl Levels {
         while self.usage.copies > self.limits.max_bytes
             || self.ordinary.len() + self.valued.len() > self.limits.max_files
         {
-            let victim = match (self.ordinary.peek_lru(), self.valued.peek_lru()) {
-                (Some((ordinary, used)), Some((_, other))) if for_size < LARGE_BYTES || used < other => {
-                    *ordinary
-                }
-                (_, Some((blob, _))) | (Some((blob, _)), None) => *blob,
-                (None, None) => return,
-            };
+            let Some(victim) = self.victim_for(for_size) else { return };
             self.discard(victim);
+        }
+    }
+
+    /// The copy to evict next, on behalf of a blob of this size.
+    fn victim_for(&self, size: u64) -> Option<BlobRef> {
+        match (self.ordinary.peek_lru(), self.valued.peek_lru()) {
+            (Some((ordinary, used)), Some((_, other))) if size < LARGE_BYTES || used < other => {
+                Some(*ordinary)
+            }
+            (_, Some((blob, _))) | (Some((blob, _)), None) => Some(*blob),
+            (None, None) => None,
         }
     }
 }

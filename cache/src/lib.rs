@@ -6,6 +6,7 @@
 mod arrival;
 mod checks;
 mod chores;
+mod copy_room;
 mod disk;
 mod files;
 mod guards;
@@ -13,8 +14,11 @@ mod guards;
 pub mod internal;
 mod levels;
 mod loans;
+mod moving_sink;
+mod reserving;
 mod restore;
 mod snapshot;
+mod space;
 mod store;
 mod writer;
 

@@ -24,7 +24,12 @@ pub trait Sink {
     /// Stores all that the source gives.
     fn put(&mut self, source: impl Read + Send + 'static) -> io::Result<BlobRef>;
 
-    /// Stores it too, unless it is small enough to travel inside a message.
+    /// Stores a whole file, which was opened at `path`.
+    fn put_file(&mut self, file: File, _path: &Path) -> io::Result<BlobRef> {
+        self.put(file)
+    }
+
+    /// Stores all that the source gives, unless it is small enough to travel inside a message.
     fn put_content(&mut self, mut source: impl Read + Send + 'static) -> io::Result<Content> {
         let mut start = Vec::new();
         source.by_ref().take(INLINE_BYTES + 1).read_to_end(&mut start)?;
@@ -71,7 +76,7 @@ pub fn snapshot_with(path: &Path, links: Links, sink: &mut impl Sink) -> Result<
     let at = PathError::at(path);
     let metadata = fs::metadata(path).map_err(&at)?;
     if metadata.is_file() {
-        let blob = File::open(path).and_then(|file| sink.put(file)).map_err(&at)?;
+        let blob = File::open(path).and_then(|file| sink.put_file(file, path)).map_err(&at)?;
         return Ok(Input::File { content: Content::Blob(blob), stamp: stamp(&metadata) });
     }
     if !metadata.is_dir() {
@@ -158,7 +163,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         } else if metadata.is_symlink() {
             EntryKind::Link(fs::read_link(source)?.as_path().into())
         } else if metadata.is_file() {
-            EntryKind::File(stamp(&metadata), self.content(File::open(source)?, metadata.len())?)
+            EntryKind::File(stamp(&metadata), self.content(source, metadata.len())?)
         } else {
             return Err(not_a_file());
         };
@@ -168,9 +173,10 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         if ends_pack { self.end_pack() } else { Ok(()) }
     }
 
-    fn content(&mut self, file: File, size: u64) -> io::Result<Content> {
+    fn content(&mut self, path: &Path, size: u64) -> io::Result<Content> {
+        let file = File::open(path)?;
         if size >= SMALL_BYTES {
-            return self.sink.put(file).map(Content::Blob);
+            return self.sink.put_file(file, path).map(Content::Blob);
         }
         let offset = self.pack.len();
         let size = file.take(size).read_to_end(&mut self.pack)? as u64;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -14,7 +14,8 @@ use troc_model::{BlobRef, Digest, Scope};
 use crate::chores::{Chores, Dropped};
 use crate::disk::{Disk, remove};
 use crate::files::Files;
-use crate::{Hold, Levels, Limits, Pins, Refusal};
+use crate::space::Space;
+use crate::{Hold, Levels, Limits};
 
 /// A long list of blobs is released in steps of this many, so that others get the index in between.
 const RELEASES_PER_STEP: usize = 1024;
@@ -22,16 +23,17 @@ const RELEASES_PER_STEP: usize = 1024;
 pub(crate) struct Shared {
     pub(crate) disk: Disk,
     pub(crate) arriving: Mutex<BTreeSet<BlobRef>>,
-    pub(crate) uploads: AtomicU64,
+    uploads: AtomicU64,
     /// A blob's file is locked before the index, never after it.
     pub(crate) files: Files,
     /// No disk work is done under this lock, because async threads take it.
     levels: Mutex<Levels>,
     /// What was pushed ahead of the tasks that will need it, by the digest that it was pushed as.
-    pushed: Mutex<BTreeMap<Digest, BTreeSet<BlobRef>>>,
-    unpinned: Notify,
-    /// Waiting reservations queue here, so that small ones do not starve a large one.
-    turn: tokio::sync::Mutex<()>,
+    pub(crate) pushed: Mutex<BTreeMap<Digest, BTreeSet<BlobRef>>>,
+    /// This is locked before the index, and no disk work is done under it either.
+    pub(crate) space: Mutex<Space>,
+    /// Wakes the requests that wait for room.
+    pub(crate) room_changed: Notify,
     pub(crate) dropped: broadcast::Sender<BlobRef>,
     /// The blobs that were served without a check, and those that have failed one.
     pub(crate) suspects: broadcast::Sender<BlobRef>,
@@ -58,8 +60,8 @@ impl Store {
             files: Files::default(),
             levels: Mutex::new(Levels::new(limits)),
             pushed: Mutex::default(),
-            unpinned: Notify::new(),
-            turn: tokio::sync::Mutex::default(),
+            space: Mutex::default(),
+            room_changed: Notify::new(),
             dropped: broadcast::channel(1024).0,
             suspects: broadcast::channel(1024).0,
             chores,
@@ -81,7 +83,7 @@ impl Store {
     /// Changes the limits, and evicts what no longer fits.
     pub fn set_limits(&self, limits: Limits) {
         self.change(|levels| levels.set_limits(limits));
-        self.0.unpinned.notify_waiters();
+        self.0.room_changed.notify_waiters();
     }
 
     /// Tells of every blob that leaves the cache.
@@ -101,41 +103,6 @@ impl Store {
         for step in Vec::from_iter(blobs).chunks(RELEASES_PER_STEP) {
             self.change(|levels| step.iter().for_each(|&blob| levels.release(blob)));
         }
-    }
-
-    /// Pins all of these blobs together, as soon as they fit. It fails only if they never can.
-    pub async fn reserve(&self, blobs: BTreeSet<BlobRef>) -> Result<Pins, Refusal> {
-        let needs_no_room = self.levels(|levels| blobs.iter().all(|&blob| levels.owns(blob)));
-        let _turn = if needs_no_room { None } else { Some(self.0.turn.lock().await) };
-        loop {
-            let unpinned = self.0.unpinned.notified();
-            match self.change(|levels| levels.pin(&blobs)) {
-                Ok(()) => return Ok(Pins { store: self.clone(), blobs }),
-                Err(Refusal::Full) => {
-                    // A task that is here now matters more than one that may come.
-                    let pushed = self.0.pushed.lock().pop_first();
-                    match pushed {
-                        Some((_, blobs)) => self.unpin(&blobs),
-                        None => unpinned.await,
-                    }
-                }
-                Err(refusal) => return Err(refusal),
-            }
-        }
-    }
-
-    /// Keeps what was pushed ahead in the working set, until [`Store::unpush`] or until a task has
-    /// no other room.
-    pub fn keep_pushed(&self, digest: Digest, mut pins: Pins) {
-        let earlier = self.0.pushed.lock().insert(digest, std::mem::take(&mut pins.blobs));
-        // Dropping the guard ends an earlier push of the same, and wakes tasks that wait for room.
-        pins.blobs = earlier.unwrap_or_default();
-    }
-
-    /// Makes what was pushed ahead an ordinary copy.
-    pub fn unpush(&self, digest: Digest) {
-        let pushed = self.0.pushed.lock().remove(&digest);
-        self.unpin(&pushed.unwrap_or_default());
     }
 
     /// Keeps a blob that is already here for one more scope.
@@ -184,7 +151,7 @@ impl Store {
         let arriving = self.0.arriving.lock();
         let active: Vec<_> = arriving.iter().map(|&blob| self.0.disk.partial(blob)).collect();
         let freed = self.0.disk.trim_partials(max_bytes, &active, |path| {
-            let aside = self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed));
+            let aside = self.new_upload_path();
             // A full disk may have no room for the new name.
             std::fs::rename(path, &aside).or_else(|_| std::fs::remove_file(path))?;
             moved.push(aside);
@@ -236,14 +203,9 @@ impl Store {
         Ok(dropped)
     }
 
-    pub(crate) fn unpin(&self, blobs: &BTreeSet<BlobRef>) {
-        let copies = self.change(|levels| {
-            levels.unpin(blobs);
-            let is_copy = |blob: &&BlobRef| levels.contains(**blob) && !levels.owns(**blob);
-            blobs.iter().filter(is_copy).map(|blob| blob.digest).collect()
-        });
-        self.0.chores.record_use(copies);
-        self.0.unpinned.notify_waiters();
+    /// A path in the cache's folder for a file that is not a blob yet. No earlier call has given it.
+    pub(crate) fn new_upload_path(&self) -> PathBuf {
+        self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Changes the index, and has the files of the blobs that it drops deleted in the background.

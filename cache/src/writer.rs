@@ -3,15 +3,18 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 
 use troc_model::{BlobRef, Hasher};
 
 use crate::disk::{CHUNK_BYTES, Disk};
 use crate::{Hold, Sink, Store};
 
+/// Copies give way to a new blob each time that it has grown by this much.
+const STEP_BYTES: u64 = 4 << 20;
+
 /// Hashes what is written to it. Unless it is finished, nothing is kept.
 pub struct BlobWriter {
+    store: Store,
     file: File,
     path: PathBuf,
     hasher: Hasher,
@@ -21,8 +24,14 @@ pub struct BlobWriter {
 impl Store {
     /// Starts a new blob.
     pub fn writer(&self) -> io::Result<BlobWriter> {
-        let path = self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed));
-        Ok(BlobWriter { file: Disk::writable(&path)?, path, hasher: Hasher::default(), size: 0 })
+        let path = self.new_upload_path();
+        Ok(BlobWriter {
+            store: self.clone(),
+            file: Disk::writable(&path)?,
+            path,
+            hasher: Hasher::default(),
+            size: 0,
+        })
     }
 }
 
@@ -39,6 +48,9 @@ impl BlobWriter {
 
 impl Write for BlobWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.size + bytes.len() as u64) / STEP_BYTES > self.size / STEP_BYTES {
+            self.store.give_way_to(STEP_BYTES.max(bytes.len() as u64));
+        }
         let written = self.file.write(bytes)?;
         self.hasher.update(&bytes[..written]);
         self.size += written as u64;

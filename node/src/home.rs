@@ -61,11 +61,7 @@ impl Home {
     /// The free space for the cache or for tasks' folders, whichever is less. Each folder may be a mount of
     /// its own, or may not exist yet.
     pub(crate) fn free_bytes(&self) -> u64 {
-        let free = |folder: PathBuf| {
-            let disk = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok());
-            disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
-        };
-        free(self.cache()).min(free(self.work()))
+        free_bytes_at(&self.cache()).min(free_bytes_at(&self.work()))
     }
 
     pub(crate) fn journal(&self) -> PathBuf {
@@ -243,4 +239,10 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(&path)?;
     File::open(folder)?.sync_all()
+}
+
+/// The free space on the disk that holds a folder, or that would hold it.
+pub(crate) fn free_bytes_at(folder: &Path) -> u64 {
+    let disk = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok());
+    disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }

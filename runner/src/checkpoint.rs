@@ -27,6 +27,9 @@ const FULL_DISK_BYTES: u64 = 64 << 10;
 /// A task that has files open at every copy for this long is taken to keep them open, as it would a log.
 const LONGEST_SAVE: Duration = Duration::from_secs(60);
 
+/// Finds room on the disk for a file of the given size, or fails.
+pub(crate) type MakeRoom<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
+
 /// Judges, from one copy of a run's checkpoint to the next, whether an open file is half written.
 #[derive(Default)]
 pub(crate) struct WriteWatch {
@@ -73,13 +76,14 @@ impl SavedCopy {
         place: &Path,
         destination: PathBuf,
         writes: &mut WriteWatch,
+        make_room: MakeRoom,
     ) -> io::Result<Option<Self>> {
         let disk = rustix::fs::statvfs(task_folder)?;
         if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < FULL_DISK_BYTES {
             return Err(io::Error::new(ErrorKind::StorageFull, "the disk is full"));
         }
         let saved = Self(destination);
-        match copy_place(task_folder, place, &saved.0) {
+        match copy_place(task_folder, place, &saved.0, make_room) {
             Ok(found) => writes.judge(found, Instant::now()).map(|()| Some(saved)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
@@ -100,13 +104,25 @@ impl Drop for SavedCopy {
     }
 }
 
-fn copy_place(task_folder: &Path, place: &Path, destination: &Path) -> io::Result<Found> {
+fn copy_place(
+    task_folder: &Path,
+    place: &Path,
+    destination: &Path,
+    make_room: MakeRoom,
+) -> io::Result<Found> {
     let mut parent = rustix::fs::open(task_folder, OPEN_FOLDER, Mode::empty())?;
     for name in place.parent().into_iter().flatten() {
         parent = rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty())?;
     }
     let mut found = Found::default();
-    copy_entry(parent.as_fd(), place.file_name().unwrap_or_default().as_ref(), destination, 0, &mut found)?;
+    copy_entry(
+        parent.as_fd(),
+        place.file_name().unwrap_or_default().as_ref(),
+        destination,
+        0,
+        &mut found,
+        make_room,
+    )?;
     Ok(found)
 }
 
@@ -118,6 +134,7 @@ fn copy_entry(
     destination: &Path,
     depth: usize,
     found: &mut Found,
+    make_room: MakeRoom,
 ) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default();
     found.entries += 1;
@@ -142,6 +159,7 @@ fn copy_entry(
         } else {
             found.closed_files.insert(path.into());
         }
+        make_room(metadata.len())?;
         let mut file = File::create_new(destination)?;
         io::copy(&mut (&source).take(metadata.len()), &mut file)?;
         file
@@ -151,7 +169,14 @@ fn copy_entry(
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
-                copy_entry(source.as_fd(), &path.join(name), &destination.join(name), depth + 1, found)?;
+                copy_entry(
+                    source.as_fd(),
+                    &path.join(name),
+                    &destination.join(name),
+                    depth + 1,
+                    found,
+                    make_room,
+                )?;
             }
         }
         File::open(destination)?

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use troc_model::Text;
-use troc_model::internal::{Exits, Failure, FailureKind, Outcome, SigtermReaction};
+use troc_model::internal::{Exits, Failure, FailureKind, Outcome, RunUsage, SigtermReaction};
 use troc_model::units::{Size, Span};
 
 use crate::OutputError;
@@ -33,14 +33,17 @@ pub struct Ended {
     pub reaction: SigtermReaction,
     /// How the task's processes ended.
     pub exits: Exits,
+    /// What the task was last measured to use.
+    pub usage: RunUsage,
 }
 
 impl Ended {
     pub(crate) fn from_report(report: ExitReport, program: &Text, limits: &Limits) -> Self {
-        let ExitReport { reason, elapsed, was_terminated, was_keeper_signaled, reaction, exits } = report;
+        let ExitReport { reason, elapsed, was_terminated, was_keeper_signaled, reaction, exits, usage } =
+            report;
         let is_lost = matches!(reason, ExitReason::Lost(_));
         let outcome = from_exit(reason, program, limits);
-        Self { outcome, elapsed, was_terminated, was_keeper_signaled, is_lost, reaction, exits }
+        Self { outcome, elapsed, was_terminated, was_keeper_signaled, is_lost, reaction, exits, usage }
     }
 
     /// The end of a task that did not reach its supervisor.
@@ -53,6 +56,7 @@ impl Ended {
             is_lost: false,
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
+            usage: RunUsage::default(),
         }
     }
 }
@@ -126,6 +130,7 @@ fn over_limit(limit: Limit, limits: &Limits) -> Outcome {
                 format!("it used more than its {disk} of disk; raise --disk"),
             )
         }
+        Limit::FreeDisk => Outcome::Unable("the disk became full while it wrote".into()),
         Limit::Time => {
             let time = Span(limits.time.unwrap_or_default());
             Outcome::failed(

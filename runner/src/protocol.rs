@@ -1,7 +1,7 @@
 //! The messages between the node and a sandbox's supervisor.
 //!
 //! The node sends a [`Setup`], and the supervisor answers with a `Result<(), String>`. After that, the
-//! supervisor answers each [`TaskSpec`] with an [`ExitReport`]. A message is its length, and then its
+//! supervisor answers each [`TaskSpec`] with [`TaskNews`], up to the task's exit. A message is its length, and then its
 //! encoding. While a task runs, the node may send a [`Cue`], which is one byte with no length. The supervisor
 //! answers a cue with [`CUE_DONE`].
 //!
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use troc_model::internal::{Exits, SigtermReaction};
+use troc_model::internal::{Exits, RunUsage, SigtermReaction};
 use troc_model::{Output, Text, codec};
 
 use crate::account::Account;
@@ -44,6 +44,8 @@ pub(crate) struct Setup {
 pub(crate) struct Limits {
     pub(crate) memory_bytes: Option<u64>,
     pub(crate) disk_bytes: Option<u64>,
+    /// A task that writes must stand still while the disk has less than this free.
+    pub(crate) free_disk_floor_bytes: u64,
     pub(crate) time: Option<Duration>,
     /// The most processes and threads that the task may have at once.
     pub(crate) processes: u32,
@@ -106,6 +108,8 @@ pub(crate) const CUE_DONE: [u8; 4] = [0; 4];
 pub(crate) enum Limit {
     Memory,
     Disk,
+    /// The task wrote while the disk was full, so its writes may have failed.
+    FreeDisk,
     Time,
     Processes,
     PrintedBytes,
@@ -125,6 +129,13 @@ pub(crate) enum ExitReason {
     SetupFailed(String),
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) enum TaskNews {
+    /// What the task uses has changed markedly.
+    Usage(RunUsage),
+    Exit(ExitReport),
+}
+
 /// The supervisor sends this once every process of the task is gone.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExitReport {
@@ -136,6 +147,7 @@ pub(crate) struct ExitReport {
     pub(crate) was_keeper_signaled: bool,
     pub(crate) reaction: SigtermReaction,
     pub(crate) exits: Exits,
+    pub(crate) usage: RunUsage,
 }
 
 impl ExitReport {
@@ -148,6 +160,7 @@ impl ExitReport {
             was_keeper_signaled: false,
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
+            usage: RunUsage::default(),
         }
     }
 }

@@ -138,9 +138,10 @@ impl Runner {
                 return Err(PrepareError::NotOffered(path.clone()));
             }
         }
-        let Provisions { writable_inputs, inherited } = provisions;
+        let Provisions { writable_inputs, inherited, free_disk_floor_bytes } = provisions;
         let layout = Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
         let mut task = blank_task(terms, &state.settings);
+        task.limits.free_disk_floor_bytes = free_disk_floor_bytes;
         task.working_folder = layout.working_folder.as_path().into();
         if layout.has_absolute_paths {
             task.own_root = Some(TypedPaths { inputs: inputs.to_vec(), outputs: outputs.to_vec() });
@@ -283,6 +284,7 @@ fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
         limits: Limits {
             memory_bytes: terms.memory,
             disk_bytes: terms.disk,
+            free_disk_floor_bytes: 0,
             time: terms.time,
             processes: settings.max_processes,
             printed_bytes: settings.max_output.0,

@@ -84,11 +84,14 @@ impl Sandbox {
         }
         for name in [STDOUT_FILE, STDERR_FILE] {
             let path = self.path(name);
-            if path.symlink_metadata()?.len() > 0 {
+            match path.symlink_metadata() {
+                Ok(log) if log.len() == 0 => continue,
                 // The file is replaced, because ext4 flushes a truncated file when it is next closed.
-                fs::remove_file(&path)?;
-                File::create_new(path)?;
+                Ok(_) => fs::remove_file(&path)?,
+                // The node has moved a large log into its cache.
+                Err(_) => {}
             }
+            File::create_new(path)?;
         }
         let folders = reused_folders(&self.folder.0).zip(&self.initial_attributes);
         for (index, (path, initial_attributes)) in folders.enumerate() {

@@ -13,12 +13,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::ReadHalf;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use troc_model::codec;
+use troc_model::internal::RunUsage;
 
 use crate::freeze_watch::{CHECK_PERIOD, ChildState, FreezeWatch};
 use crate::layout::TASK_FOLDER;
-use crate::protocol::{self, Cue, ExitReason, ExitReport, Setup, TaskSpec};
+use crate::protocol::{self, Cue, ExitReason, ExitReport, Setup, TaskNews, TaskSpec};
 use crate::{orphans, supervisor};
 
 /// How long a supervisor may take to end a task's processes, before the supervisor itself is killed.
@@ -120,7 +121,11 @@ impl SupervisorHandle {
     pub(crate) fn run_blocking(&mut self, task: &TaskSpec) -> io::Result<ExitReport> {
         let mut socket = self.socket.take().ok_or(ErrorKind::NotConnected)?;
         socket.write_all(&protocol::frame(task)?)?;
-        protocol::receive(&socket)
+        loop {
+            if let TaskNews::Exit(report) = protocol::receive(&socket)? {
+                return Ok(report);
+            }
+        }
     }
 
     /// Runs a task, and returns once all its processes are gone. Dropping the future closes the socket,
@@ -132,6 +137,7 @@ impl SupervisorHandle {
         &mut self,
         task: &TaskSpec,
         mut cues: mpsc::Receiver<CueRequest>,
+        usage: &watch::Sender<RunUsage>,
         stop: impl Future<Output = ()>,
     ) -> io::Result<ExitReport> {
         let message = protocol::frame(task)?;
@@ -172,7 +178,7 @@ impl SupervisorHandle {
         };
         let report = tokio::select! {
             biased;
-            report = receive_report(from_supervisor, &cue_done) => report.map_err(|_| "its keeper died"),
+            report = receive_report(from_supervisor, &cue_done, usage) => report.map_err(|_| "its keeper died"),
             () = control_task => Err("its keeper did not answer"),
             () = until_frozen(self.id()) => Err("its keeper was frozen"),
         };
@@ -230,8 +236,13 @@ fn send_setup(mut socket: &UnixStream, setup: &Setup, supervisor: Pid) -> io::Re
     Err(ErrorKind::TimedOut.into())
 }
 
-/// Waits for a task's report. Until then, it notifies `cue_done` of each answer to a cue.
-async fn receive_report(socket: ReadHalf<'_>, cue_done: &Notify) -> io::Result<ExitReport> {
+/// Waits for a task's report. Until then, it notifies `cue_done` of each answer to a cue, and passes on what
+/// the task uses.
+async fn receive_report(
+    socket: ReadHalf<'_>,
+    cue_done: &Notify,
+    usage: &watch::Sender<RunUsage>,
+) -> io::Result<ExitReport> {
     let mut socket = BufReader::with_capacity(REPORT_BUFFER_BYTES, socket);
     loop {
         let length = socket.read_u32_le().await? as usize;
@@ -241,7 +252,10 @@ async fn receive_report(socket: ReadHalf<'_>, cue_done: &Notify) -> io::Result<E
         }
         let mut body = vec![0; length];
         socket.read_exact(&mut body).await?;
-        return protocol::decode(&body);
+        match protocol::decode(&body)? {
+            TaskNews::Usage(measured) => _ = usage.send_replace(measured),
+            TaskNews::Exit(report) => return Ok(report),
+        }
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Provisions {
     pub writable_inputs: Vec<Text>,
     /// What the task inherits from its submitter's shell. A variable of its launch wins.
     pub inherited: Inherited,
+    /// A task that writes must stand still while the disk has less than this free.
+    pub free_disk_floor_bytes: u64,
 }
 
 impl Terms {

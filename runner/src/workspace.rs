@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use troc_model::Text;
-use troc_model::internal::Outcome;
+use troc_model::internal::{Outcome, RunUsage};
 
-use crate::checkpoint::WriteWatch;
+use crate::checkpoint::{MakeRoom, WriteWatch};
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
 use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
@@ -44,6 +44,7 @@ struct Inner {
     /// `None` once the task has been started.
     unstarted: Mutex<Option<UnstartedTask>>,
     cues: mpsc::Sender<CueRequest>,
+    usage: watch::Sender<RunUsage>,
     /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,
     checkpoint_writes: Mutex<WriteWatch>,
@@ -71,6 +72,22 @@ pub async fn run_task(workspace: &Workspace, launch: Launch, stop: impl Future<O
     ended
 }
 
+/// Follows what a workspace's task uses, while it runs.
+pub fn watch_usage(workspace: &Workspace) -> watch::Receiver<RunUsage> {
+    workspace.0.usage.subscribe()
+}
+
+/// Does what [`Workspace::save`] does, but calls `make_room` with the size of each file before it is copied.
+pub fn save_checkpoint(
+    workspace: &Workspace,
+    index: usize,
+    make_room: MakeRoom,
+) -> io::Result<Option<SavedCopy>> {
+    let Inner { task_folder, layout, pool, checkpoint_writes, .. } = &*workspace.0;
+    let mut writes = checkpoint_writes.lock().unwrap_or_else(PoisonError::into_inner);
+    SavedCopy::create(task_folder, &layout.outputs[index].place, pool.new_path(), &mut writes, make_room)
+}
+
 impl Workspace {
     pub(crate) fn new(pool: Arc<SandboxPool>, sandbox: Sandbox, layout: Layout, task: TaskSpec) -> Self {
         let (cue_sender, cue_receiver) = mpsc::channel(1);
@@ -81,6 +98,7 @@ impl Workspace {
             layout,
             unstarted: Mutex::new(Some(UnstartedTask { spec: task, cues: cue_receiver })),
             cues: cue_sender,
+            usage: watch::Sender::default(),
             checkpoint_output: OnceLock::new(),
             checkpoint_writes: Mutex::default(),
             mounted_inputs: Mutex::default(),
@@ -143,9 +161,7 @@ impl Workspace {
     ///
     /// If the task has no such output.
     pub fn save(&self, index: usize) -> io::Result<Option<SavedCopy>> {
-        let Inner { task_folder, layout, pool, checkpoint_writes, .. } = &*self.0;
-        let mut writes = checkpoint_writes.lock().unwrap_or_else(PoisonError::into_inner);
-        SavedCopy::create(task_folder, &layout.outputs[index].place, pool.new_path(), &mut writes)
+        save_checkpoint(self, index, &mut |_| Ok(()))
     }
 
     /// Sends a cue to the task that is being [run](Self::run). Returns once the task has had the cue, or has
@@ -200,7 +216,7 @@ impl Workspace {
             let set_up = tokio::task::spawn_blocking(move || inner.set_up_folder(task, &program_name)).await;
             task = set_up.map_err(|error| cannot_run(&program, error))??;
         }
-        let report = sandbox.supervisor.lock().await.run(&task, cues, stop).await;
+        let report = sandbox.supervisor.lock().await.run(&task, cues, &self.0.usage, stop).await;
         let report = report.map_err(|error| cannot_run(&program, error))?;
         Ok(Ended::from_report(report, &program, &task.limits))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Build, Needs, Report, Task};
+use troc_model::internal::{Build, Needs, Report, RunUsage, Task};
 use troc_model::{BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber};
 
 use crate::internal::{
@@ -86,7 +86,8 @@ pub enum RunControl {
     SaveCheckpoint,
     /// Ask the task to end. If the request reaches it, the run ends with [`Event::RunTerminated`].
     Terminate,
-    /// Kill a task that was asked to end, and has not.
+    /// Kill a task that was asked to end, and has not. Any other task that is killed ends as one that the node
+    /// could not run.
     Kill,
 }
 
@@ -148,6 +149,9 @@ pub enum Event {
     SearchEnded(Search),
     /// The result of an [`Action::StoreResult`] is on disk.
     ResultStored(RunId),
+    /// The result of an [`Action::StoreResult`] stays at its supplier until this node's disk has room for
+    /// this many bytes.
+    ResultAwaitsDisk(RunId, u64),
     /// The result of an [`Action::StoreResult`] could not be fetched or written, for this reason.
     ResultNotStored(RunId, String),
     /// These accounts of this node's site are on disk.
@@ -158,6 +162,9 @@ pub enum Event {
     RunDeclined(NodeId, RunId, String),
     /// The inputs of a run are on this node.
     RunStaged(NodeId, RunId),
+    /// A run now takes this much, or lacks disk. The node's capacity has just been
+    /// measured too.
+    RunMeasured(NodeId, RunId, RunUsage),
     /// A run could not be staged, or no longer takes its slots. Each run that was [started](Action::StartRun)
     /// gives either this or [`Event::RunTerminated`], once, even if it was discarded.
     RunEnded(NodeId, RunId, Ending),
@@ -181,7 +188,8 @@ pub enum Event {
     ServiceChanged(Service),
     /// Someone wants the status of a member. The answer is an [`Action::ReportStatus`].
     StatusRequested(NodeId),
-    /// The node now has this much for tasks. If that includes no disk, the disk is full.
+    /// The node now has this much for tasks. The disk is what could still be written, so it leaves out what
+    /// runs have written already. With none, the disk is full.
     CapacityChanged(Needs),
     /// This node has left a grid or changed its site. This is its site now.
     MembershipChanged(SiteId),
@@ -249,4 +257,6 @@ pub struct Progress {
     pub running: u64,
     /// Whether the known nodes can run the job.
     pub has_supplier: bool,
+    /// Whether a result waits for room on this node's disk.
+    pub awaits_disk: bool,
 }

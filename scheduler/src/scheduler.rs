@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{DiskOfRuns, Instant, Needs};
 use troc_model::rules::Value;
 use troc_model::{JobId, NodeId, SiteId, TaskNumber};
 
@@ -84,6 +84,7 @@ impl Scheduler {
             Event::SearchEnded(Search::Site) => tree.on_lookup_ended(),
             Event::SearchEnded(Search::OtherSites) => owner.on_master_lookup_ended(cx),
             Event::ResultStored(run) => owner.on_stored(run, cx),
+            Event::ResultAwaitsDisk(run, bytes) => owner.on_result_awaits_disk(run, bytes),
             Event::ResultNotStored(run, reason) => owner.on_not_stored(run, &reason, cx),
             Event::CheckpointStored(run, checkpoint) => owner.on_checkpoint_stored(run, checkpoint, cx),
             Event::AccountsSaved(accounts) => ledger.on_accounts_saved(accounts, cx.own.node),
@@ -92,6 +93,7 @@ impl Scheduler {
             }
             Event::RunDeclined(node, run, reason) => supplier.on_run_declined(node, run, reason, ledger, cx),
             Event::RunStaged(node, run) => supplier.on_run_staged(node, run, ledger, cx),
+            Event::RunMeasured(node, run, usage) => supplier.on_run_measured(node, run, usage, ledger, cx),
             Event::RunEnded(node, run, ending) => supplier.on_run_ended(node, run, ending, ledger, cx),
             Event::CheckpointSaved(node, run, state) => supplier.on_checkpoint_saved(node, run, state, cx),
             Event::RunTerminated(node, run, state) => {
@@ -299,6 +301,11 @@ impl Scheduler {
     /// How many of this node's slots are in use.
     pub fn slots_in_use(&self) -> u32 {
         self.supplier.in_use().cpus
+    }
+
+    /// What the runs on this node take of its disk.
+    pub fn disk_of_runs(&self) -> DiskOfRuns {
+        self.supplier.disk_of_runs()
     }
 
     /// How many tasks are paused on this node.

@@ -130,9 +130,14 @@ impl Inner {
         blobs: BTreeSet<BlobRef>,
         origin: &Origin,
     ) -> Result<Pins, FetchError> {
-        let pins = self.store.reserve(blobs.clone()).await?;
+        let pins = self.reserve(&blobs).await?;
         for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
         Ok(pins)
+    }
+
+    async fn reserve(&self, blobs: &BTreeSet<BlobRef>) -> Result<Pins, FetchError> {
+        let reserved = troc_cache::internal::reserve_on_disk(&self.store, blobs.clone()).await?;
+        reserved.map_err(|lack| FetchError::Disk(lack.into()))
     }
 
     async fn turn(&self, blob: BlobRef) -> tokio::sync::OwnedMutexGuard<()> {
@@ -253,6 +258,7 @@ impl Inner {
         supplier: NodeId,
         claim: Claim,
     ) -> Result<(), FetchError> {
+        let _room = self.reserve(blobs).await?;
         for_each(blobs, |blob| async move {
             let _turn = self.turn(blob).await;
             let mut attempts = Attempts::new(1);

@@ -11,7 +11,9 @@ mod outcome;
 mod request;
 mod stop_signals;
 pub(crate) mod task;
+mod usage;
 
+pub use self::usage::{DiskOfRuns, DiskState, RunUsage};
 pub use build::{Build, Capabilities, Capability, Version};
 pub use instant::Instant;
 pub use needs::Needs;

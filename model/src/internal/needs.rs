@@ -19,6 +19,15 @@ impl Needs {
     pub fn fits(self, room: Self) -> bool {
         self.cpus <= room.cpus && self.memory <= room.memory && self.disk <= room.disk
     }
+
+    /// The larger of the two amounts of slots, of memory and of disk.
+    pub fn max_each(self, other: Self) -> Self {
+        Self {
+            cpus: self.cpus.max(other.cpus),
+            memory: self.memory.max(other.memory),
+            disk: self.disk.max(other.disk),
+        }
+    }
 }
 
 /// The sum saturates, as a peer may name any amounts.

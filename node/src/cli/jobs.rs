@@ -75,7 +75,13 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
     if let Some(name) = &job.name {
         fields.push(("name", name.clone()));
     }
-    let hint = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
+    let hint = if job.awaits_disk {
+        "; its results wait for room on its owner's disk, as `troc explain` says"
+    } else if job.lacks_nodes {
+        "; no node can take it, and `troc explain` says why"
+    } else {
+        ""
+    };
     fields.extend([
         ("user", job.user.clone()),
         ("command", job.command.clone()),

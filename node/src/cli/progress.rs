@@ -121,6 +121,7 @@ enum NodeShortage {
 pub(super) struct JobProgress {
     bar: ProgressBar,
     shortage: NodeShortage,
+    has_warned_of_disk: bool,
     /// The left-out nodes that the user has been warned of.
     reported_left_out: Vec<LeftOut>,
     transfers: Option<String>,
@@ -132,6 +133,7 @@ impl JobProgress {
         Self {
             bar: bar("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}"),
             shortage: NodeShortage::None,
+            has_warned_of_disk: false,
             reported_left_out: Vec::new(),
             transfers: None,
             transfers_read_at: Instant::now(),
@@ -146,6 +148,15 @@ impl JobProgress {
     pub(super) fn update(&mut self, client: &Client, job: &JobStatus) -> Result<()> {
         self.warn_of_left_out_nodes(job);
         self.warn_of_node_shortage(job);
+        if job.awaits_disk && !self.has_warned_of_disk {
+            self.has_warned_of_disk = true;
+            self.suspend(|| {
+                note!(
+                    "results wait for room on the disk of the job's owner; `troc explain {}` says more",
+                    job.id
+                )
+            });
+        }
         if self.bar.is_hidden() {
             return Ok(());
         }

@@ -59,7 +59,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let (scheduler, mailbox) = SchedulerHandle::new();
     let shutdown = Shutdown::new(home.clone());
 
-    let capacity = Capacity::new(home.clone(), settings.clone(), scheduler.clone());
+    let capacity = Capacity::new(home.clone(), store.clone(), settings.clone(), scheduler.clone())?;
     let sensors =
         Sensors::new(home.clone(), settings.clone(), scheduler.clone(), shutdown.clone(), watchdog.clone());
     let indices = Indices {
@@ -162,6 +162,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         results,
         checkpoints,
         runs,
+        capacity: capacity.clone(),
         sensors: sensors.clone(),
         ledger: ledger.clone(),
         rules: rules.clone(),

@@ -9,6 +9,7 @@ pub(crate) mod capacity;
 mod clock;
 pub(crate) mod conversions;
 pub(crate) mod data;
+mod disk_shortage;
 pub(crate) mod draining;
 #[cfg(test)]
 mod golden;

@@ -11,8 +11,12 @@
 //! namespace, the supervisor adopts the task's orphans and kills them itself.
 
 mod account_files;
+mod check_period;
+mod disk_meter;
+mod file_sizes;
 mod landlock_rules;
 mod logs;
+mod memory_meter;
 mod merged_root;
 mod monitor;
 mod mount_calls;
@@ -55,7 +59,7 @@ use self::temp_folders::TempFolders;
 use crate::Trust;
 use crate::isolation::Confinement;
 use crate::layout::{TASK_FOLDER, TASK_FOLDER_MOUNT};
-use crate::protocol::{self, ExitReason, ExitReport, SandboxSpec, Setup};
+use crate::protocol::{self, ExitReason, ExitReport, SandboxSpec, Setup, TaskNews};
 
 /// The name that `ps` shows for a supervisor, and by which the program knows that it is to be one. Messages
 /// to users call a supervisor a keeper too.
@@ -113,7 +117,7 @@ fn serve_node() -> io::Result<()> {
             Ok(report) => report,
             Err(cause) => ExitReport::new(ExitReason::SetupFailed(cause), Duration::ZERO),
         };
-        send(&node, &report)?;
+        send(&node, &TaskNews::Exit(report))?;
         match supervisor.spec.visible_paths.trust {
             // A guest's folders are always replaced. Where file times are coarse, a quick task could hide
             // a change.

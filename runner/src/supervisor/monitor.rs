@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use troc_model::internal::{Exits, SigtermReaction};
 
@@ -12,7 +13,7 @@ use super::logs::{Logs, Stream};
 use super::run_clock::RunClock;
 use super::usage_meter::UsageMeter;
 use super::{Supervisor, processes, sigterm_reaction};
-use crate::protocol::{self, Cue, ExitReason, Limit};
+use crate::protocol::{self, Cue, ExitReason, Limit, TaskNews};
 
 /// After a stop signal from outside, the node's [`Cue::Terminate`] must follow within this time. Otherwise the
 /// signal was not meant for the whole node, and the task is lost.
@@ -23,6 +24,8 @@ pub(super) struct Monitor<'a> {
     first_process: Pid,
     time_limit: Option<Duration>,
     clock: RunClock,
+    /// True between [`Cue::Pause`] and the next cue.
+    is_paused_by_node: bool,
     was_terminated: bool,
     /// When the supervisor first got a stop signal from outside.
     signaled_at: Option<Instant>,
@@ -43,6 +46,7 @@ impl<'a> Monitor<'a> {
             first_process,
             time_limit,
             clock,
+            is_paused_by_node: false,
             was_terminated: false,
             signaled_at: None,
             reaction: SigtermReaction::Dies,
@@ -112,7 +116,7 @@ impl<'a> Monitor<'a> {
             self.handle_signals()?;
         }
         if has_cue {
-            self.handle_cue()?;
+            self.handle_cue(meter)?;
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(ExitReason::OverLimit(Limit::Time));
@@ -122,14 +126,36 @@ impl<'a> Monitor<'a> {
             return Err(ExitReason::Lost("its keeper was told to stop".into()));
         }
         // A task that ends before the meter's first check is never looked at, and so pays nothing for this.
-        if self.reaction != SigtermReaction::Traps && meter.next_check() <= Instant::now() {
+        if self.reaction != SigtermReaction::Traps && meter.next_process_check() <= Instant::now() {
             self.reaction = self.reaction.max(sigterm_reaction::observe(self.first_process));
         }
-        if self.clock.is_paused() {
-            // A process can escape a pause by forking at that very moment, or by waking itself.
+        meter.run_due_checks().map_err(ExitReason::OverLimit)?;
+        self.stop_or_continue(meter);
+        self.report_usage(meter);
+        Ok(())
+    }
+
+    /// Keeps the task's processes and its clock stopped while it is paused or waits for disk.
+    fn stop_or_continue(&mut self, meter: &UsageMeter) {
+        if self.is_paused_by_node || meter.must_wait_for_disk() {
+            self.clock.pause();
+            // This is repeated, as a process can escape by forking at that very moment, or by waking itself.
             processes::signal_all(Signal::STOP);
+        } else if self.clock.is_paused() {
+            self.clock.resume();
+            processes::signal_all(Signal::CONT);
         }
-        meter.run_due_checks().map_err(ExitReason::OverLimit)
+    }
+
+    /// This never waits, so that the task's limits hold while the node is frozen. A socket takes so short a
+    /// message either whole or not at all.
+    fn report_usage(&self, meter: &mut UsageMeter) {
+        if let Some(usage) = meter.news()
+            && let Ok(message) = protocol::frame(&TaskNews::Usage(usage))
+            && send(&self.supervisor.node, &message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
+        {
+            meter.on_reported(usage);
+        }
     }
 
     /// Notes a stop signal, and reaps the children that have ended. An error ends the task.
@@ -171,30 +197,24 @@ impl<'a> Monitor<'a> {
     }
 
     /// Carries out the node's next cue. If the node has closed the socket, the error says to kill the task.
-    fn handle_cue(&mut self) -> Result<(), ExitReason> {
+    fn handle_cue(&mut self, meter: &UsageMeter) -> Result<(), ExitReason> {
         let killed = |_| ExitReason::Signaled(Signal::KILL.as_raw());
-        let mut node = &self.supervisor.node;
+        let supervisor = self.supervisor;
+        let mut node = &supervisor.node;
         let mut encoded = [0];
         node.read_exact(&mut encoded).map_err(killed)?;
-        match protocol::decode(&encoded).map_err(killed)? {
-            Cue::Pause => {
-                self.clock.pause();
-                processes::signal_all(Signal::STOP);
-            }
-            Cue::Resume => {
-                self.clock.resume();
-                processes::signal_all(Signal::CONT);
-            }
-            Cue::Terminate => {
-                self.clock.resume();
-                self.was_terminated = true;
-                // A second signal could kill the very process that is saving the task's state.
-                if !self.was_signaled() {
-                    processes::signal_all(Signal::TERM);
-                }
-                processes::signal_all(Signal::CONT);
+        let cue: Cue = protocol::decode(&encoded).map_err(killed)?;
+        self.is_paused_by_node = cue == Cue::Pause;
+        if cue == Cue::Terminate {
+            self.was_terminated = true;
+            // A second signal could kill the very process that is saving the task's state.
+            if !self.was_signaled() {
+                processes::signal_all(Signal::TERM);
             }
         }
+        // With a stopped clock, the next step also continues processes that have stopped themselves.
+        self.clock.pause();
+        self.stop_or_continue(meter);
         node.write_all(&protocol::CUE_DONE).map_err(killed)
     }
 }

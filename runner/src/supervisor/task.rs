@@ -50,7 +50,8 @@ pub(super) fn run(
     // The child shares this process's memory until it executes the program, so it can set this variable.
     let mut start_failure = None;
     let spawned = supervisor.stack.spawn(&mut || {
-        if let Err(cause) = set_up_process(supervisor, task, &logs, cgroup.as_ref(), meter.initial_disk_bytes)
+        if let Err(cause) =
+            set_up_process(supervisor, task, &logs, cgroup.as_ref(), meter.initial_disk_bytes())
         {
             start_failure = Some(ExitReason::SetupFailed(cause));
             return;
@@ -100,6 +101,7 @@ pub(super) fn run(
         was_keeper_signaled: monitor.was_signaled(),
         reaction: monitor.reaction(),
         exits: exits.max(monitor.exits()),
+        usage: meter.last_usage(),
     })
 }
 

@@ -40,7 +40,8 @@ impl Owner {
         let is_willing =
             |supplier: &KnownSupplier| supplier.run_count(job) > 0 || supplier.why_not(backlog, cx).is_none();
         let has_supplier = self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing);
-        Some(Progress { running: running_tasks.len() as u64, has_supplier })
+        let awaits_disk = !backlog.results_awaiting_disk().is_empty();
+        Some(Progress { running: running_tasks.len() as u64, has_supplier, awaits_disk })
     }
 
     pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
@@ -57,6 +58,7 @@ impl Owner {
             }
         }
         explanation.fault = fault.map(|(node, outcome)| (node, outcome.clone()));
+        explanation.results_awaiting_disk = backlog.results_awaiting_disk().values().copied().collect();
         let is_waiting = task.map_or(tasks.has_waiting(), |task| tasks.is_waiting(task));
         if is_waiting {
             explanation.obstacles = self.obstacles(backlog, cx);

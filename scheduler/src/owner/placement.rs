@@ -9,7 +9,7 @@ use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::admission::ADMISSION_BYTES;
-use super::backlog::{Backlog, ChoiceTerms, Sources, Wait};
+use super::backlog::{Backlog, ChoiceTerms, RunState, Sources, Wait};
 use super::known_supplier::KnownSupplier;
 use crate::context::Context;
 use crate::internal::RunId;
@@ -19,6 +19,8 @@ use crate::workload::GroupId;
 
 /// How long a task waits for a free slot somewhere before it takes one from a guest.
 const PREEMPTION_DELAY: Duration = Duration::from_millis(250);
+/// A run that has been staging for this long leaves its slot idle, so another job may queue a task for it.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 /// What room a supplier has for a job's next task.
 #[derive(Clone, Copy, PartialEq)]
@@ -158,7 +160,7 @@ impl Owner {
         let needs = backlog.needs();
         let load_after = supplier.load() + needs;
         let has_usable_slots = load_after.cpus <= supplier.usable_slots();
-        if has_usable_slots && !(Needs { cpus: 0, ..load_after }).fits(supplier.capacity) {
+        if has_usable_slots && !(Needs { cpus: 0, ..needs }).fits(supplier.capacity - supplier.load()) {
             return if backlog.runs().active() == 0 { Room::Later } else { Room::None };
         }
         let leased = supplier.grant.slots;
@@ -188,16 +190,27 @@ impl Owner {
     /// How many tasks to queue behind each slot: some seconds of work, and more on a better node.
     fn queue_depth(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> u32 {
         let queue_time = cx.settings.queue.0;
-        let Some(task_time) = backlog.times().mean() else { return 0 };
         if queue_time.is_zero() || backlog.spec().max_running.is_some() || backlog.job().is_verified() {
             return 0;
         }
+        let Some(task_time) = backlog.times().mean() else {
+            return u32::from(supplier.run_count(backlog.id()) == 0 && self.has_stalled_slot(supplier, cx));
+        };
         let by_time = queue_time.div_duration_f64(task_time) * self.relative_worth(backlog, supplier, cx);
         // Near a job's end, tasks that are queued beyond a node's equal share would only be recalled. A job
         // with large inputs has no such limit, as its tasks do well to wait for the node that has them.
         let sharers = if backlog.job().has_large_inputs() { 1 } else { self.suppliers.count() };
         let share = backlog.ordinary().len() / sharers as u64 + 1;
         (by_time.ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32
+    }
+
+    /// Whether a run at a supplier has long been waiting for its inputs, or for room for them. A queued task
+    /// whose inputs are there takes that run's slot.
+    fn has_stalled_slot(&self, supplier: &KnownSupplier, cx: &Context) -> bool {
+        let mut runs = supplier.runs().keys().filter_map(|&id| self.jobs.get(&id.job)?.runs().get(id));
+        runs.any(|run| {
+            run.state == RunState::Staging && run.assigned_at.is_some_and(|at| cx.now() > at + STALLED_AFTER)
+        })
     }
 
     /// How many runs of a job a supplier could be given, counting no further than `most`.

@@ -39,14 +39,32 @@ impl Owner {
     }
 
     pub(crate) fn on_stored(&mut self, id: RunId, cx: &mut Context) {
+        let had_awaited_disk = self.end_wait_for_disk(id);
         self.change_job(id.job, cx, |change| {
             if let Some(run) = change.backlog.tasks_mut().finish_storing(id) {
                 change.suppliers.release(run.supplier.node, id, true, change.cx);
             }
         });
+        if had_awaited_disk {
+            self.offer_work(cx);
+        }
+    }
+
+    pub(crate) fn on_result_awaits_disk(&mut self, id: RunId, bytes: u64) {
+        if let Some(backlog) = self.jobs.get_mut(&id.job)
+            && backlog.runs().get(id).is_some_and(Run::is_storing)
+        {
+            backlog.results_awaiting_disk_mut().insert(id, bytes);
+        }
+    }
+
+    /// Says whether the run's result has been waiting for room on this node's disk.
+    fn end_wait_for_disk(&mut self, id: RunId) -> bool {
+        self.jobs.get_mut(&id.job).is_some_and(|job| job.results_awaiting_disk_mut().remove(&id).is_some())
     }
 
     pub(crate) fn on_not_stored(&mut self, id: RunId, reason: &str, cx: &mut Context) {
+        self.end_wait_for_disk(id);
         let Some(run) = self.jobs.get(&id.job).and_then(|backlog| backlog.runs().get(id)) else { return };
         if run.is_storing() {
             let node = run.supplier.node;

@@ -27,7 +27,8 @@ pub struct Explanation {
 
 impl From<internal::Explanation> for Explanation {
     fn from(explanation: internal::Explanation) -> Self {
-        let internal::Explanation { obstacles, nodes, runs, fault, assessments, checkpoint } = explanation;
+        let internal::Explanation { obstacles, nodes, runs, fault, assessments, checkpoint, .. } =
+            explanation;
         let nodes = nodes.into_iter().map(|(node, status)| (node, status.into())).collect();
         let fault = fault.map(|(node, outcome)| (node, outcome.into()));
         Self { obstacles, nodes, runs, fault, assessments, checkpoint }

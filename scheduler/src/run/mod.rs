@@ -79,6 +79,9 @@ pub struct Life {
     process_end: Option<ProcessEnd>,
     state: State,
     is_discarded: bool,
+    was_asked_to_end: bool,
+    /// Whether the scheduler kills the task without asking it to end. Nothing that it leaves is kept then.
+    is_killed_unasked: bool,
     waiting_steps: VecDeque<Step>,
     is_taking_step: bool,
     /// Whether a checkpoint of the running task is being stored. The task goes on meanwhile.
@@ -105,6 +108,8 @@ impl Life {
             process_end: None,
             state: State::CheckingPaths,
             is_discarded: false,
+            was_asked_to_end: false,
+            is_killed_unasked: false,
             waiting_steps: VecDeque::new(),
             is_taking_step: false,
             is_offering_checkpoint: false,
@@ -137,7 +142,7 @@ impl Life {
             (State::CheckingPaths, Event::PathsChecked(missing)) => self.on_paths_checked(missing),
             (State::Fetching, Event::InputsFetched) => self.become_ready(),
             (State::Ready, Event::Start) => self.enter(State::PreparingFolder, Action::PrepareFolder),
-            (State::PreparingFolder, Event::FolderPrepared) if self.is_discarded => self.end_discarded(),
+            (State::PreparingFolder, Event::FolderPrepared) if self.is_discarded => self.end_stopped(),
             (State::PreparingFolder, Event::FolderPrepared) => {
                 self.enter(State::Running, Action::StartProcess)
             }
@@ -222,10 +227,15 @@ impl Life {
             }
             RunControl::Pause => steps.push_back(Step::Signal(Signal::Pause)),
             RunControl::Resume => steps.push_back(Step::Signal(Signal::Resume)),
-            RunControl::Terminate => steps.push_back(Step::Signal(Signal::Terminate)),
-            // The kill waits its turn. A task that was killed before it was asked to end
-            // would count as failed.
-            RunControl::Kill => steps.push_back(Step::Kill),
+            RunControl::Terminate => {
+                self.was_asked_to_end = true;
+                steps.push_back(Step::Signal(Signal::Terminate));
+            }
+            // The kill waits its turn, so that it never overtakes the request to end.
+            RunControl::Kill => {
+                self.is_killed_unasked = !self.was_asked_to_end;
+                steps.push_back(Step::Kill);
+            }
             // The task stands still for the copy, so that its files are all of one moment.
             RunControl::SaveCheckpoint => {
                 steps.extend([
@@ -262,7 +272,7 @@ impl Life {
 
     fn judge_process_end(&mut self, end: ProcessEnd) {
         match end {
-            _ if self.is_discarded => self.end_discarded(),
+            _ if self.is_discarded || self.is_killed_unasked => self.end_stopped(),
             ProcessEnd::Unasked { outcome, elapsed, reaction, exits } => {
                 let wait =
                     process_end::wait_for_stop_signal(&outcome, elapsed, reaction, self.can_checkpoint);
@@ -285,7 +295,7 @@ impl Life {
 
     fn on_stop_signal_awaited(&mut self, has_come: bool) {
         match self.state {
-            State::DoubtingResult(_) | State::DoubtingKeeper(_) if self.is_discarded => self.end_discarded(),
+            State::DoubtingResult(_) | State::DoubtingKeeper(_) if self.is_discarded => self.end_stopped(),
             State::DoubtingResult(exits) | State::DoubtingKeeper(exits) if has_come => {
                 self.save_last_checkpoint(exits);
             }
@@ -345,9 +355,9 @@ impl Life {
         self.deliver();
     }
 
-    /// Reports the end of a discarded run, as the scheduler counts a started run's slots as taken until it
+    /// Reports the end of a run that the scheduler has stopped, as it counts a started run's slots as taken until it
     /// hears that the run has ended.
-    fn end_discarded(&mut self) {
+    fn end_stopped(&mut self) {
         self.end(unable("it was stopped".into(), false));
     }
 

@@ -67,7 +67,14 @@ impl Supplier {
         }
     }
 
-    fn pause(&mut self, node: NodeId, id: RunId, patience: Duration, ledger: &mut Ledger, cx: &mut Context) {
+    pub(super) fn pause(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        patience: Duration,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
         if patience.is_zero() {
             return self.hand_back(node, id, ledger, cx);
         }

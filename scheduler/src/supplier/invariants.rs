@@ -9,9 +9,11 @@ use crate::internal::RunId;
 
 impl Supplier {
     pub(crate) fn check_invariants(&self) -> Result<(), String> {
-        let in_use = self.in_use();
-        if !in_use.fits(self.largest_capacity) {
-            return Err(format!("runs take {in_use:?} of {:?}", self.largest_capacity));
+        let stopping = Needs { cpus: self.taken_by_stopping_runs().cpus, ..Needs::default() };
+        // The disk is left out, as the capacity has only the part that runs have yet to write.
+        let set_aside = Needs { disk: 0, ..self.runs().map(Run::set_aside).sum::<Needs>() + stopping };
+        if !set_aside.fits(self.largest_capacity) {
+            return Err(format!("runs take {set_aside:?} of {:?}", self.largest_capacity));
         }
         let leased: u32 = self.owners.values().map(|owner| owner.grant.slots).sum();
         if leased > self.largest_capacity.cpus {
@@ -56,7 +58,10 @@ fn fault_of_run(owner: &OwnerRecord, id: RunId, run: &Run) -> Option<&'static st
         (is_running && !run.has_slots(), "has no slots"),
         (run.has_slots() && !may_hold_slots, "holds slots that it does not use"),
         (run.has_slots() && run.is_barred, "holds slots though it is barred"),
-        (run.is_leaving() && !run.can_checkpoint, "is given time for a checkpoint that it cannot make"),
+        (
+            run.is_leaving() && !run.can_checkpoint && !run.is_too_large,
+            "is given time for a checkpoint that it cannot make",
+        ),
         (id.is_prefetch() && !only_fetches, "should only fetch inputs"),
         (!id.is_prefetch() && run.needs.cpus == 0, "needs no slot"),
     ];
@@ -108,7 +113,7 @@ mod tests {
         let fault =
             fault_after(|supplier, id| supplier.run_mut(OWN.node, id).unwrap().has_slots_since = None);
         assert!(fault.contains("has no slots"), "{fault}");
-        let fault = fault_after(|supplier, id| supplier.run_mut(OWN.node, id).unwrap().needs.memory = 2);
+        let fault = fault_after(|supplier, id| supplier.run_mut(OWN.node, id).unwrap().reserved.memory = 2);
         assert!(fault.contains("runs take"), "{fault}");
         let fault =
             fault_after(|supplier, id| supplier.stopping.extend([((OWN.node, id), Needs::default())]));

@@ -5,6 +5,7 @@ mod handing_back;
 mod invariants;
 mod owner_record;
 mod requests;
+mod room;
 mod rules;
 mod run;
 mod run_ends;
@@ -34,6 +35,7 @@ const RESEND_TIME: Duration = Duration::from_secs(2);
 pub(crate) const MAX_QUEUE: u32 = 16;
 
 pub(crate) struct Supplier {
+    /// The node's slots and memory, and the disk that could still be written.
     capacity: Needs,
     /// The most of each resource that the node has had. Runs keep their room when the capacity shrinks.
     largest_capacity: Needs,
@@ -114,12 +116,6 @@ impl Supplier {
         self.stopping.values().copied().sum()
     }
 
-    /// A node offers no disk at all once its free space is down to its reserve. Owners read
-    /// a lease that way too.
-    fn is_disk_full(&self) -> bool {
-        self.capacity.disk == 0
-    }
-
     fn reported_indices(&self) -> ReportedIndices {
         let departures_per_second = self.attendance.departures_per_second() as f32;
         ReportedIndices { performance: self.performance.map(|index| index as f32), departures_per_second }
@@ -138,7 +134,7 @@ impl Supplier {
     pub(crate) fn on_capacity_changed(&mut self, capacity: Needs, ledger: &mut Ledger, cx: &mut Context) {
         let was_full = self.is_disk_full();
         self.capacity = capacity;
-        self.largest_capacity = self.largest_capacity + (capacity - self.largest_capacity);
+        self.largest_capacity = self.largest_capacity.max_each(capacity);
         if was_full != self.is_disk_full() {
             for owner in self.owners.values_mut() {
                 owner.mark_lease_outdated();
@@ -156,6 +152,7 @@ impl Supplier {
         if self.has_rules() {
             self.enforce_rules(ledger, cx);
         }
+        self.relieve_disk(ledger, cx);
         self.keep_deadlines(ledger, cx);
         self.rebalance(ledger, cx);
     }
@@ -218,8 +215,9 @@ impl Supplier {
 
     fn send_lease(&mut self, node: NodeId, cx: &mut Context) {
         let reported = self.reported_indices();
+        let capacity = self.capacity_in_leases();
         if let Some(owner) = self.owners.get_mut(&node) {
-            owner.send_lease(self.capacity, reported, cx);
+            owner.send_lease(capacity, reported, cx);
         }
     }
 

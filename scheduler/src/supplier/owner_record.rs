@@ -27,6 +27,8 @@ pub(super) struct EndedRun {
     pub(super) last_sent: Instant,
     /// What the result is worth in the ledger.
     pub(super) slot_ms: u64,
+    /// The disk that the run took when it ended. What it left takes no more.
+    pub(super) disk_bytes: u64,
 }
 
 pub(super) struct OwnerRecord {
@@ -129,6 +131,25 @@ impl OwnerRecord {
     /// run that was assigned first wins.
     pub(super) fn next_in_queue(&self) -> Option<(RunId, &Run)> {
         self.queued().min_by_key(|(id, run)| (!run.is_paused(), run.state != RunState::Ready, id.assigned()))
+    }
+
+    /// What a run should be expected to take: what its job has declared, or what earlier runs have shown.
+    pub(super) fn expected_of(&self, id: RunId, run: &Run) -> Needs {
+        self.known_jobs.get(&id.job).map_or(run.needs, |job| run.needs.max_each(job.learned_needs))
+    }
+
+    /// What to set aside for a run that gets slots. Unless its job has declared the memory, that is never more
+    /// than the node can lend, so that the run does not wait for ever. The disk never is, as it can shrink.
+    pub(super) fn reservation_for(&self, id: RunId, run: &Run, lendable: Needs) -> Needs {
+        if run.has_started() {
+            return run.reserved;
+        }
+        let expected = self.expected_of(id, run);
+        Needs {
+            cpus: expected.cpus,
+            memory: expected.memory.min(lendable.memory).max(run.needs.memory),
+            disk: expected.disk.min(lendable.disk),
+        }
     }
 
     pub(super) fn is_quiet(&self, now: Instant) -> bool {

@@ -118,6 +118,7 @@ impl Supplier {
             && self.learn_job(from.node, id.job, request, cx)
             && (!self.has_rules() || self.check_rules(from.node, id.job, Answer::IfChangedOrRefused, cx));
         let is_disk_full = self.is_disk_full();
+        let capacity = self.capacity_in_leases();
         let Some(owner) = self.owners.get_mut(&from.node) else { return };
         let is_known = owner.runs.contains_key(&id)
             || owner.ended_runs.contains_key(&id)
@@ -131,8 +132,7 @@ impl Supplier {
             owner.runs.is_empty() && owner.sent_grant.is_some() && !owner.grant.refused && !is_disk_full
         } else {
             let runs_per_slot = if owner.grant.may_queue { 1 + MAX_QUEUE } else { 1 };
-            needs.fits(self.capacity)
-                && owner.slots_needed() + needs.cpus <= owner.slots_allowed() * runs_per_slot
+            needs.fits(capacity) && owner.slots_needed() + needs.cpus <= owner.slots_allowed() * runs_per_slot
         };
         if is_known || !has_room || !is_allowed {
             return owner.mark_lease_outdated();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Request};
+use troc_model::internal::{Instant, Needs, Request};
 use troc_model::rules::{Rule, Value};
 use troc_model::{JobId, NodeId};
 
@@ -32,6 +32,8 @@ pub(super) struct KnownJob {
     waited: Duration,
     /// The decision that the job's owner was last sent.
     sent_decision: Option<Decision>,
+    /// The memory and disk to set aside for each run, since a run of the job ran short of them here.
+    pub(super) learned_needs: Needs,
 }
 
 impl KnownJob {
@@ -92,12 +94,14 @@ impl Supplier {
                 owner.known_jobs.remove(&stalest);
             }
         }
+        let learned_needs = owner.known_jobs.get(&job).map(|known| known.learned_needs).unwrap_or_default();
         let known = KnownJob {
             request,
             rules,
             last_mentioned: cx.now(),
             waited: Duration::ZERO,
             sent_decision: None,
+            learned_needs,
         };
         let has_rules = known.has_rules();
         owner.known_jobs.insert(job, known);

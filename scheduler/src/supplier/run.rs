@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use troc_model::Checkpointing;
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{Instant, Needs, RunUsage};
 
 use super::checkpoints::PeriodicSaving;
 use crate::message::Phase;
@@ -25,14 +25,24 @@ pub(super) enum RunState {
     },
     /// The run has given up its slots. Unless it has them again by `hand_back_at`, it goes back to its owner.
     Paused { ran: Duration, hand_back_at: Instant },
-    /// The task has been asked to end. `kill_at` is the end of its grace time, or none
-    /// once it has been killed.
+    /// The task has been asked to end, or is too large for the node. `kill_at` is the end of its grace time,
+    /// or none once it has been killed.
     Leaving { ran: Duration, kill_at: Option<Instant> },
 }
 
 pub(super) struct Run {
-    /// A run that only fetches inputs needs nothing.
+    /// What the job has declared. A run that only fetches inputs needs nothing.
     pub(super) needs: Needs,
+    /// What is set aside for the run once it has slots. That is more than it needs if earlier runs of its job
+    /// took more.
+    pub(super) reserved: Needs,
+    pub(super) usage: RunUsage,
+    /// How much disk the node had for all its runs when this one started.
+    pub(super) lendable_disk_at_start: u64,
+    /// Since when the task has stood still for lack of disk, while the node's disk was full.
+    pub(super) waits_for_disk_since: Option<Instant>,
+    /// Whether the run has been killed, as it needs more disk than the node has.
+    pub(super) is_too_large: bool,
     pub(super) state: RunState,
     /// A run may hold slots while it is still staging, so that they are there when its inputs are.
     pub(super) has_slots_since: Option<Instant>,
@@ -52,6 +62,11 @@ impl Run {
         let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
             needs,
+            reserved: needs,
+            usage: RunUsage::default(),
+            lendable_disk_at_start: 0,
+            waits_for_disk_since: None,
+            is_too_large: false,
             state: RunState::Staging,
             has_slots_since: None,
             is_barred: false,
@@ -82,15 +97,30 @@ impl Run {
         self.is_barred || self.is_leaving()
     }
 
-    /// What the run takes of the node now. A process that has lost its slots keeps its memory and disk.
-    pub(super) fn taken(&self) -> Needs {
+    /// What is set aside for the run now. A process that has lost its slots keeps its memory and disk.
+    pub(super) fn set_aside(&self) -> Needs {
         if self.has_slots() {
-            self.needs
+            self.reserved
         } else if self.has_started() {
-            Needs { cpus: 0, ..self.needs }
+            Needs { cpus: 0, ..self.reserved }
         } else {
             Needs::default()
         }
+    }
+
+    /// The memory and disk that the run was last measured to use.
+    pub(super) fn used(&self) -> Needs {
+        Needs { cpus: 0, memory: self.usage.memory_bytes, disk: self.usage.disk_bytes }
+    }
+
+    /// What the run takes of the node now: what is set aside for it, or what it uses if that is more.
+    pub(super) fn taken(&self) -> Needs {
+        self.set_aside().max_each(self.used())
+    }
+
+    /// What the run uses beyond what is set aside for it.
+    pub(super) fn excess(&self) -> Needs {
+        self.used() - self.reserved
     }
 
     /// How long this run has run, apart from pauses.

@@ -56,19 +56,23 @@ impl Supplier {
         ledger: &Ledger,
         cx: &mut Context,
     ) -> Option<ToOwner> {
-        let outcome = &ending.report.outcome;
-        let has_failed_on_full_disk = self.is_disk_full() && !outcome.is_success();
         let run = self.remove_run(node, id, ledger, cx)?;
+        let ending = self.account_for_disk(&run, ending).filter(|_| !id.is_prefetch());
         let owner = self.owners.get_mut(&node)?;
-        if id.is_prefetch() || has_failed_on_full_disk {
+        let Some(ending) = ending else {
             owner.mark_lease_outdated();
             cx.act(Action::DiscardRun(node, id));
             return None;
-        }
-        let slot_ms = if outcome.blames_node() { 0 } else { run.slot_ms(cx.now()) };
+        };
+        let slot_ms = if ending.report.outcome.blames_node() { 0 } else { run.slot_ms(cx.now()) };
         let message = ToOwner::Finished { run: id, ending: Box::new(ending) };
-        let ended =
-            EndedRun { message: message.clone(), phase: Phase::Finished, last_sent: cx.now(), slot_ms };
+        let ended = EndedRun {
+            message: message.clone(),
+            phase: Phase::Finished,
+            last_sent: cx.now(),
+            slot_ms,
+            disk_bytes: run.usage.disk_bytes,
+        };
         owner.ended_runs.insert(id, ended);
         Some(message)
     }
@@ -91,8 +95,13 @@ impl Supplier {
                 let message =
                     ToOwner::Saved { run: id, checkpoint: Checkpoint { state, work }, is_last: true };
                 cx.tell_owner(node, message.clone());
-                let ended =
-                    EndedRun { message, phase: Phase::Leaving(work), last_sent: cx.now(), slot_ms: 0 };
+                let ended = EndedRun {
+                    message,
+                    phase: Phase::Leaving(work),
+                    last_sent: cx.now(),
+                    slot_ms: 0,
+                    disk_bytes: run.usage.disk_bytes,
+                };
                 owner.ended_runs.insert(id, ended);
             } else {
                 cx.act(Action::DiscardRun(node, id));

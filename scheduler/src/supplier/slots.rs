@@ -42,13 +42,14 @@ impl Supplier {
             self.divide_slots(ledger, cx);
         }
 
+        let lendable_disk_bytes = self.lendable().disk;
         let mut surplus = Vec::new();
         for (&node, owner) in &mut self.owners {
             // A queue that does not move would keep its inputs pinned, and its tasks from other nodes.
             if !owner.grant.may_queue {
                 surplus.extend(runs_beyond_grant(owner).into_iter().map(|run| (node, run)));
             }
-            start_runs_that_have_slots(owner, cx);
+            start_runs_that_have_slots(owner, lendable_disk_bytes, cx);
             owner.note_use_of_lease(cx.now());
         }
         for (node, run) in surplus {
@@ -56,8 +57,9 @@ impl Supplier {
         }
 
         let reported = self.reported_indices();
+        let capacity = self.capacity_in_leases();
         for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {
-            owner.send_lease(self.capacity, reported, cx);
+            owner.send_lease(capacity, reported, cx);
         }
     }
 
@@ -117,16 +119,23 @@ impl Supplier {
         let waiting = self.owners.iter().filter(|(_, owner)| owner.queued().next().is_some());
         let mut waiting: Vec<_> = waiting.map(|(&node, owner)| (owner.is_guest(cx), node)).collect();
         waiting.sort();
+        let lendable = self.lendable();
         for (is_guest, node) in waiting {
-            while let Some((id, needs)) = self.owners.get_mut(&node).and_then(next_run_within_grant) {
-                if !(self.in_use() + needs).fits(self.capacity) {
-                    if !is_guest && let Some(victim) = self.choose_victim(needs, cx) {
+            while let Some(owner) = self.owners.get_mut(&node)
+                && let Some(id) = next_run_within_grant(owner)
+                && let Some(run) = owner.runs.get(&id)
+            {
+                let reservation = owner.reservation_for(id, run, lendable);
+                let needs = reservation - run.taken();
+                if !needs.fits(lendable - self.in_use()) {
+                    if !is_guest && let Some(victim) = self.choose_victim(needs, lendable, cx) {
                         return Some(victim);
                     }
                     break;
                 }
                 if let Some(run) = self.run_mut(node, id) {
                     run.has_slots_since = Some(cx.now());
+                    run.reserved = reservation;
                 }
             }
         }
@@ -135,7 +144,7 @@ impl Supplier {
 
     /// The guest's run with the least work to lose, if stopping guests is what it takes to
     /// make room for `needs`.
-    fn choose_victim(&self, needs: Needs, cx: &Context) -> Option<Victim> {
+    fn choose_victim(&self, needs: Needs, lendable: Needs, cx: &Context) -> Option<Victim> {
         // A run that is leaving frees its room soon in any case.
         let staying_runs = |of_guests: bool| {
             let owners = self.owners.iter().filter(move |(_, owner)| owner.is_guest(cx) == of_guests);
@@ -144,15 +153,13 @@ impl Supplier {
             runs.filter(|(_, _, run)| !run.is_leaving())
         };
         let taken = |by_guests: bool| staying_runs(by_guests).map(|(_, _, run)| run.taken()).sum::<Needs>();
-        let without_guests = needs + taken(false);
-        let with_guests = without_guests + taken(true);
-        if cx.settings.preemption == Preemption::None
-            || with_guests.fits(self.capacity)
-            || !without_guests.fits(self.capacity)
+        let room_without_guests = lendable - taken(false);
+        let room = room_without_guests - taken(true);
+        if cx.settings.preemption == Preemption::None || needs.fits(room) || !needs.fits(room_without_guests)
         {
             return None;
         }
-        let is_pause_enough = Needs { cpus: 0, ..with_guests }.fits(self.capacity);
+        let is_pause_enough = Needs { cpus: 0, ..needs }.fits(room);
         let is_in_the_way = |run: &Run| run.has_slots() || !is_pause_enough && run.is_paused();
         let candidates = staying_runs(true).filter(|(_, _, run)| is_in_the_way(run));
         let (owner, run, _) = candidates.min_by_key(|(_, _, run)| run.slot_ms(cx.now()))?;
@@ -160,12 +167,12 @@ impl Supplier {
     }
 }
 
-/// An owner's next queued run, if its grant has room for that, with what the run needs and does not yet have.
-fn next_run_within_grant(owner: &mut OwnerRecord) -> Option<(RunId, Needs)> {
+/// An owner's next queued run, if its grant has room for that.
+fn next_run_within_grant(owner: &mut OwnerRecord) -> Option<RunId> {
     let (id, run) = owner.next_in_queue()?;
     let needs = run.needs - run.taken();
     if owner.slots_held() + needs.cpus <= owner.slots_allowed() {
-        return Some((id, needs));
+        return Some(id);
     }
     if run.state == RunState::Staging {
         return None;
@@ -175,7 +182,7 @@ fn next_run_within_grant(owner: &mut OwnerRecord) -> Option<(RunId, Needs)> {
         |other: &Run| other.has_slots() && other.state == RunState::Staging && needs.fits(other.needs);
     let replaced = owner.runs.values_mut().find(|other| is_replaceable(other))?;
     replaced.has_slots_since = None;
-    Some((id, needs))
+    Some(id)
 }
 
 /// The newest of an owner's queued runs, which do not fit in its grant. Paused runs are never among them.
@@ -194,11 +201,14 @@ fn runs_beyond_grant(owner: &OwnerRecord) -> Vec<RunId> {
 }
 
 /// Starts the staged runs, and resumes the paused ones, that have been given slots.
-fn start_runs_that_have_slots(owner: &mut OwnerRecord, cx: &mut Context) {
+fn start_runs_that_have_slots(owner: &mut OwnerRecord, lendable_disk_bytes: u64, cx: &mut Context) {
     let node = owner.peer.node;
     for (&id, run) in owner.runs.iter_mut().filter(|(_, run)| run.has_slots()) {
         match run.state {
-            RunState::Ready => cx.act(Action::StartRun(node, id)),
+            RunState::Ready => {
+                run.lendable_disk_at_start = lendable_disk_bytes;
+                cx.act(Action::StartRun(node, id));
+            }
             RunState::Paused { .. } => cx.act(Action::ControlRun(node, id, RunControl::Resume)),
             RunState::Staging | RunState::Running { .. } | RunState::Leaving { .. } => continue,
         }

@@ -190,7 +190,7 @@ impl World<'_> {
             if let Some(stream) = &download.stream {
                 self.report_done(key.receiver, download.origin, stream);
             }
-            self.on_downloaded(key.receiver, key.blob, download.origin)?;
+            self.on_downloaded(key.receiver, key.blob, download.run)?;
         }
         Ok(())
     }

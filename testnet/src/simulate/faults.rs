@@ -19,6 +19,7 @@ enum Kind {
     Departure,
     Drain,
     Visit,
+    FullDisk,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +38,7 @@ impl World<'_> {
             (Kind::Departure, &faults.churn),
             (Kind::Drain, &faults.drains),
             (Kind::Visit, &faults.visits),
+            (Kind::FullDisk, &faults.full_disks),
         ] {
             if let Some(table) = table {
                 self.plan_fault(Fault { kind, episodes: *table.get_ref() });
@@ -90,6 +92,7 @@ impl World<'_> {
                 self.nodes[index].visited_until = self.now + length;
                 self.read_presence_sensor(index)?;
             }
+            Kind::FullDisk => self.fill_disk(index, length),
             Kind::Departure => {
                 self.handle_event(index, Event::Stopping)?;
                 self.flush_journal(index)?;

@@ -71,6 +71,7 @@ fn describe(kind: &Jobs, order: Order) -> Result<Job> {
         uses: kind.uses.iter().map(|path| path.as_str().into()).collect(),
         cpus: Some(kind.cpus.0),
         memory: kind.memory,
+        disk: kind.disk,
         priority: kind.priority,
         max_running: kind.max_running.map(|most| most.0.into()),
         halt_after: kind.halt_after.map(|most| most.0.into()),
@@ -191,6 +192,7 @@ impl World<'_> {
     pub(super) fn end_job(&mut self, id: JobId) {
         let Submission { order, kind, submitted, .. } = self.jobs[&id];
         if self.nodes[order.owner].unfinished.remove(&id) {
+            self.remove_results(order.owner, id);
             self.jobs_left -= 1;
             self.summary.on_job_ended(submitted, self.now);
             if order.round < kind.repeats.0 {

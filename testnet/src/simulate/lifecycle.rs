@@ -6,6 +6,7 @@ use anyhow::Result;
 use troc_model::internal::{Build, Instant};
 use troc_scheduler::internal::{Event, Scheduler, TICK};
 
+use super::disks::RESERVE_BYTES;
 use super::journal::Write;
 use super::node::identity;
 use super::world::{Local, Step, World};
@@ -21,12 +22,16 @@ impl World<'_> {
             node.peer.build = Build::CURRENT;
             self.summary.upgrades += 1;
         }
+        if node.kind.disk.is_some() {
+            node.memory.space.set_reserve(RESERVE_BYTES);
+        }
         let peer = node.peer;
         let settings = self.scenario.settings(node.kind);
         node.scheduler = Some(Scheduler::new(peer, node.life, node.kind.capacity(), settings));
         self.note(index, format_args!("starts as {peer:?}"))?;
         self.describe_machine(index)?;
         self.read_presence_sensor(index)?;
+        self.tend_disk(index)?;
         self.read_journal(index)?;
         self.handle_event(index, Event::Tick)?;
         // Nodes do not tick in step.
@@ -38,6 +43,9 @@ impl World<'_> {
     /// Ends a node's process, with its tasks and its unfinished writes.
     pub(super) fn kill_node(&mut self, index: usize) -> Result<()> {
         self.drop_runs(index)?;
+        for run in Vec::from_iter(self.nodes[index].memory.incoming_results.keys().copied()) {
+            self.end_incoming_result(index, run)?;
+        }
         let node = &mut self.nodes[index];
         node.scheduler = None;
         node.asleep_until = Instant::ORIGIN;

@@ -6,7 +6,9 @@
 mod actions;
 mod audit;
 mod borrowed;
+mod damage;
 mod directory;
+mod disks;
 mod downloads;
 mod faults;
 mod forest;
@@ -19,6 +21,7 @@ mod node;
 mod offers;
 mod processes;
 mod rest;
+mod results_disk;
 mod runs;
 mod scenario;
 mod sources;

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use troc_cache::internal::Space;
 use troc_cache::{Levels, Limits};
 use troc_model::internal::{Build, Instant};
 use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
-use troc_scheduler::internal::{Favours, Peer, Scheduler};
+use troc_scheduler::internal::{Favours, Peer, RunId, Scheduler};
 
 use super::journal::Write;
+use super::results_disk::IncomingResult;
 use super::runs::{Run, RunKey};
 use super::scenario::Nodes;
 use super::trackers::{CrowdKey, Tracker};
@@ -35,8 +37,12 @@ pub(super) struct Node<'a> {
     /// The node's mean time between departures before the scenario, if it has had any.
     pub(super) past: Option<Duration>,
     pub(super) cache: Levels,
-    /// The size of the copies on disk, counted apart from the cache's own books.
+    /// The size of the blobs on disk, counted apart from the cache's own books.
     pub(super) cached_bytes: u64,
+    /// What other programs have put on the disk.
+    pub(super) filler_bytes: u64,
+    /// The blobs that the results of each unfinished job hold.
+    pub(super) result_blobs: BTreeMap<JobId, Vec<BlobRef>>,
     /// The jobs in the node's journal that need more results.
     pub(super) unfinished: BTreeSet<JobId>,
     pub(super) accounts: BTreeMap<(NodeId, SiteId), Favours>,
@@ -53,7 +59,9 @@ pub(super) struct Memory {
     /// Whether one of the scheduler's actions is being carried out.
     pub(super) is_performing: bool,
     pub(super) runs: BTreeMap<RunKey, Run>,
+    pub(super) space: Space,
     pub(super) pins: BTreeMap<BlobRef, u32>,
+    pub(super) incoming_results: BTreeMap<RunId, IncomingResult>,
     /// How many downloads the node has under way.
     pub(super) downloads: usize,
     /// The bytes that stopped downloads have left of blobs that are still pinned.
@@ -84,6 +92,8 @@ impl<'a> Node<'a> {
             past: None,
             cache: Levels::new(limits),
             cached_bytes: 0,
+            filler_bytes: 0,
+            result_blobs: BTreeMap::new(),
             unfinished: BTreeSet::new(),
             accounts: BTreeMap::new(),
             scheduler: None,

@@ -64,10 +64,16 @@ impl World<'_> {
         let node = &mut self.nodes[index];
         let is_first = !self.jobs[&job].done.contains(task) && node.memory.storing.insert((job, task));
         ensure!(is_first, "task {task} of job {job} has two accepted results");
-        let bytes: u64 = verdict.report.blobs().map(|blob| blob.size).sum();
-        if bytes == 0 || verdict.supplier == node.peer.node {
+        if verdict.report.blobs().next().is_none() || verdict.supplier == node.peer.node {
             self.write(index, Write::Result(verdict));
-        } else {
+            return Ok(());
+        }
+        self.begin_fetching_result(index, verdict)
+    }
+
+    pub(super) fn begin_fetching_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
+        if let Some(verdict) = self.make_room_for_result(index, verdict)? {
+            let bytes: u64 = verdict.report.blobs().map(|blob| blob.size).sum();
             self.after(
                 self.time_to_fetch(index, verdict.supplier, bytes),
                 index,
@@ -80,9 +86,12 @@ impl World<'_> {
     pub(super) fn fetch_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
         let run = verdict.run;
         if self.offers_to(index, verdict.supplier, run).is_some_and(|offers| offers.is_result_offered) {
-            self.write(index, Write::Result(verdict));
+            if let Some(verdict) = self.write_result_blob(index, verdict)? {
+                self.write(index, Write::Result(verdict));
+            }
             return Ok(());
         }
+        self.end_incoming_result(index, run)?;
         self.nodes[index].memory.storing.remove(&(run.job, run.task));
         self.handle_event(index, Event::ResultNotStored(run, "its result could not be fetched".into()))
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use troc_model::internal::{Exits, Instant, Needs, Outcome, Report, SigtermReaction};
+use troc_model::internal::{DiskState, Exits, Instant, Needs, Outcome, Report, SigtermReaction};
 use troc_model::{BlobRef, Content, Digest, INLINE_BYTES, Input, Stamp, codec};
 use troc_scheduler::internal::run::{Event, ProcessEnd, Signal};
-use troc_scheduler::internal::{Ending, RunId};
+use troc_scheduler::internal::{Ending, RunId, TICK};
 
 use super::audit::right_answer;
 use super::node::index_of;
@@ -153,9 +153,14 @@ impl World<'_> {
     }
 
     pub(super) fn end_process(&mut self, index: usize, key: RunKey, timer: u64) -> Result<()> {
+        let run = self.run_mut(index, key)?;
+        let waits_for_disk = run.is_computing() && run.usage.disk == DiskState::Waiting;
         let process = self.process_mut(index, key)?;
         if process.timer != timer {
             return Ok(());
+        }
+        if waits_for_disk {
+            return self.plan_run_step(TICK, index, key, RunChange::ProcessExits { timer });
         }
         process.is_cut_short |= process.keeper_dies_after.is_some();
         self.change_process(index, key, State::Gone, None)?;

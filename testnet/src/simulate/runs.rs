@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use troc_model::internal::Task;
+use troc_cache::internal::Ticket;
+use troc_model::internal::{RunUsage, Task};
 use troc_model::{BlobRef, INLINE_BYTES, Input, NodeId};
 use troc_scheduler::internal::run::{Action, Event, Host, Life};
 use troc_scheduler::internal::{self as scheduler, Peer, RunControl, RunId};
@@ -33,6 +34,11 @@ pub(super) struct Run {
     /// The blobs that must be in the cache, if the run fetches its inputs.
     pub(super) blobs: BTreeSet<BlobRef>,
     pub(super) inputs: Inputs,
+    /// Names the run's request for room for its inputs.
+    pub(super) ticket: Ticket,
+    /// Whether an input was found damaged after the run had fetched it.
+    pub(super) has_lost_input: bool,
+    pub(super) usage: RunUsage,
     /// How much of the task was done when the run started, on a node of speed 1.
     pub(super) done_before: Duration,
     pub(super) has_folder: bool,
@@ -54,6 +60,10 @@ pub(super) struct RunStep {
 pub(super) enum RunChange {
     /// An action of the run's life is complete.
     ActionEnds(Event),
+    /// A download ends the fetch of the run's inputs, as the disk has filled.
+    DiskRunsOut,
+    /// The process takes its memory, and writes.
+    TaskGrows,
     /// The process exits, unless it has had a signal since this timer was set.
     ProcessExits { timer: u64 },
 }
@@ -83,6 +93,9 @@ impl World<'_> {
             // Tiny inputs come inside the task.
             blobs: blobs.filter(|blob| blob.size > INLINE_BYTES).collect(),
             inputs: Inputs::Unpinned,
+            ticket: node.memory.space.new_request(),
+            has_lost_input: false,
+            usage: RunUsage::default(),
             done_before: task
                 .saved_state()
                 .map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?,
@@ -103,6 +116,7 @@ impl World<'_> {
         let timeline = &mut self.run_mut(index, key)?.timeline;
         ensure!(timeline.phase() == Phase::Staged, "n{index} starts {:?}, which is not staged", key.id);
         timeline.enter(Phase::Running, now);
+        self.note_disk_of_runs(index);
         self.handle_run_event(index, key, Event::Start)
     }
 
@@ -158,6 +172,14 @@ impl World<'_> {
         }
         match step.change {
             RunChange::ActionEnds(event) => self.handle_run_event(index, step.key, event),
+            RunChange::DiskRunsOut => {
+                let failure = self.run_out_of_disk(index, step.key)?;
+                if self.nodes[index].memory.runs.contains_key(&step.key) {
+                    self.handle_run_event(index, step.key, failure)?;
+                }
+                Ok(())
+            }
+            RunChange::TaskGrows => self.let_task_grow(index, step.key),
             RunChange::ProcessExits { timer } => self.end_process(index, step.key, timer),
         }
     }
@@ -194,10 +216,19 @@ impl World<'_> {
             Action::FetchInputs => self.fetch_inputs(index, key)?,
             Action::PrepareFolder => {
                 run.has_folder = true;
-                self.check_inputs_are_here(index, key)?;
-                self.end_disk_work(index, key, Event::FolderPrepared)?;
+                let failure = self.failure_by_damage(index, key)?;
+                if failure.is_none() {
+                    self.check_inputs_are_here(index, key)?;
+                }
+                self.end_disk_work(index, key, failure.unwrap_or(Event::FolderPrepared))?;
             }
-            Action::StartProcess => self.start_process(index, key)?,
+            Action::StartProcess => {
+                self.start_process(index, key)?;
+                let job = self.jobs[&key.id.job].kind;
+                if job.writes.0 > 0 || job.takes_memory.0 > 0 {
+                    self.plan_run_step(Duration::ZERO, index, key, RunChange::TaskGrows)?;
+                }
+            }
             Action::SignalProcess(signal) => {
                 self.signal_process(index, key, signal)?;
                 self.plan_run_step(
@@ -222,15 +253,19 @@ impl World<'_> {
                 self.end_disk_work(index, key, Event::CheckpointOffered(state))?;
             }
             Action::CollectResult => {
-                let ending = self.collect_result(index, key)?;
-                self.end_disk_work(index, key, Event::ResultCollected(ending))?;
+                let end = match self.failure_by_damage(index, key)? {
+                    Some(failure) => failure,
+                    None if self.copy_output(index, key)?.is_err() => self.run_out_of_disk(index, key)?,
+                    None => Event::ResultCollected(self.collect_result(index, key)?),
+                };
+                self.end_disk_work(index, key, end)?;
             }
             Action::OfferResult(_) => self.offer_result(index, key)?,
             Action::ReleaseInputs => {
                 self.release_inputs(index, key)?;
                 self.advance_staging(index)?;
             }
-            Action::RemoveFolder => run.has_folder = false,
+            Action::RemoveFolder => self.remove_folder(index, key)?,
             Action::Forget => {
                 let is_tidy = !run.has_folder && !run.has_live_process();
                 ensure!(is_tidy, "n{index} forgets {:?}, which still has a folder or a process", key.id);

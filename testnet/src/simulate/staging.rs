@@ -1,11 +1,12 @@
 //! Bringing a run's inputs into the real cache levels, and checking what the levels decide.
 
 use anyhow::{Result, ensure};
-use troc_cache::Refusal;
+use troc_cache::internal::NoRoom;
 use troc_model::{BlobRef, Scope};
 use troc_scheduler::internal::run::Event;
 use troc_transfer::internal::MAX_DOWNLOADS_PER_TASK;
 
+use super::node::index_of;
 use super::runs::{RunChange, RunKey};
 use super::world::{MOMENT, World};
 
@@ -19,6 +20,12 @@ pub(super) enum Inputs {
     Fetching,
     /// The inputs are pinned, and the fetch has ended, well or badly.
     Pinned,
+}
+
+impl Inputs {
+    pub(super) fn is_pinned(self) -> bool {
+        matches!(self, Self::Fetching | Self::Pinned)
+    }
 }
 
 impl World<'_> {
@@ -40,22 +47,14 @@ impl World<'_> {
     }
 
     fn advance_run(&mut self, index: usize, key: RunKey) -> Result<()> {
-        let node = &mut self.nodes[index];
-        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
+        let Some(run) = self.nodes[index].memory.runs.get(&key) else { return Ok(()) };
         if run.inputs == Inputs::WaitingForRoom {
-            match node.cache.pin(&run.blobs) {
-                Ok(()) => run.inputs = Inputs::Fetching,
-                Err(Refusal::Full) => return Ok(()),
-                Err(refusal) => {
-                    run.inputs = Inputs::Unpinned;
-                    let failure = Event::Failed { reason: refusal.to_string(), lacked_source: false };
-                    return self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(failure));
-                }
-            }
-            for &blob in &run.blobs {
-                *node.memory.pins.entry(blob).or_default() += 1;
-            }
+            self.pin_inputs(index, key)?;
         }
+        let node = &mut self.nodes[index];
+        let Some(run) = node.memory.runs.get_mut(&key).filter(|run| run.inputs == Inputs::Fetching) else {
+            return Ok(());
+        };
         let missing = run.blobs.iter().copied().filter(|&blob| !node.cache.contains(blob));
         let next: Vec<BlobRef> = missing.take(MAX_DOWNLOADS_PER_TASK).collect();
         if next.is_empty() {
@@ -71,8 +70,41 @@ impl World<'_> {
         Ok(())
     }
 
-    pub(super) fn on_downloaded(&mut self, index: usize, blob: BlobRef, origin: usize) -> Result<()> {
-        let scope = Scope::Jobs(self.nodes[origin].peer.site);
+    /// Pins a run's inputs if there is room for them, and fails the run if there never will be.
+    fn pin_inputs(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let node = &mut self.nodes[index];
+        let free_bytes = node.free_disk_bytes();
+        let Some(run) = node.memory.runs.get_mut(&key) else { return Ok(()) };
+        let reason = match node.memory.space.pin(run.ticket, &run.blobs, &mut node.cache, free_bytes) {
+            Ok(()) => {
+                run.inputs = Inputs::Fetching;
+                for &blob in &run.blobs {
+                    *node.memory.pins.entry(blob).or_default() += 1;
+                }
+                self.check_cache(index)?;
+                return self.check_copies(index, key);
+            }
+            Err(NoRoom::NotYet) => return Ok(()),
+            Err(NoRoom::InCache(refusal)) => refusal.to_string(),
+            Err(NoRoom::OnDisk(lack)) => lack.to_string(),
+        };
+        run.inputs = Inputs::Unpinned;
+        self.plan_run_step(
+            MOMENT,
+            index,
+            key,
+            RunChange::ActionEnds(Event::Failed { reason, lacked_source: false }),
+        )
+    }
+
+    pub(super) fn on_downloaded(&mut self, index: usize, blob: BlobRef, key: RunKey) -> Result<()> {
+        if !self.nodes[index].can_write_download(blob.size) {
+            self.give_up_fetching(index, key)?;
+            self.plan_run_step(MOMENT, index, key, RunChange::DiskRunsOut)?;
+            return self.advance_staging(index);
+        }
+        self.changed_nodes.insert(index);
+        let scope = Scope::Jobs(self.nodes[index_of(key.owner)].peer.site);
         self.nodes[index].cache.arrived(blob, &[scope]);
         self.nodes[index].cached_bytes += blob.size;
         self.holders.entry(blob).or_default().insert(index);
@@ -82,26 +114,33 @@ impl World<'_> {
 
     /// Fails the staging of a run, as one of its downloads has used up its attempts.
     pub(super) fn on_download_failed(&mut self, index: usize, key: RunKey) -> Result<()> {
-        let run = self.run_mut(index, key)?;
-        run.inputs = Inputs::Pinned;
-        for blob in run.blobs.clone() {
-            self.stop_download(index, blob, key);
-        }
+        self.give_up_fetching(index, key)?;
         let failure =
             Event::Failed { reason: "no source could deliver an input".into(), lacked_source: true };
         self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(failure))?;
         self.advance_staging(index)
     }
 
+    fn give_up_fetching(&mut self, index: usize, key: RunKey) -> Result<()> {
+        let run = self.run_mut(index, key)?;
+        run.inputs = Inputs::Pinned;
+        for blob in run.blobs.clone() {
+            self.stop_download(index, blob, key);
+        }
+        Ok(())
+    }
+
     /// Stops a run's downloads, and unpins its inputs if they are pinned.
     pub(super) fn release_inputs(&mut self, index: usize, key: RunKey) -> Result<()> {
         let run = self.run_mut(index, key)?;
-        let is_pinned = matches!(run.inputs, Inputs::Fetching | Inputs::Pinned);
+        let is_pinned = run.inputs.is_pinned();
         run.inputs = Inputs::Unpinned;
+        let ticket = run.ticket;
+        let blobs = run.blobs.clone();
+        self.nodes[index].memory.space.end_request(ticket);
         if !is_pinned {
             return Ok(());
         }
-        let blobs = run.blobs.clone();
         for &blob in &blobs {
             self.stop_download(index, blob, key);
             let memory = &mut self.nodes[index].memory;
@@ -134,7 +173,8 @@ impl World<'_> {
         Ok(())
     }
 
-    fn check_cache(&mut self, index: usize) -> Result<()> {
+    /// Deletes what the cache has dropped, and checks that it may have.
+    pub(super) fn check_cache(&mut self, index: usize) -> Result<()> {
         let node = &mut self.nodes[index];
         for (blob, _) in node.cache.take_dropped() {
             ensure!(
@@ -145,7 +185,7 @@ impl World<'_> {
             node.cached_bytes -= blob.size;
             self.holders.entry(blob).or_default().remove(&index);
         }
-        let bytes = node.cached_bytes;
+        let bytes = node.cached_bytes - node.cache.usage().owned;
         let most = node.cache.limits().max_bytes;
         ensure!(bytes <= most, "n{index} has {bytes} bytes in a cache of {most}");
         Ok(())

@@ -48,6 +48,11 @@ pub(crate) struct Summary {
     pub(super) messages: u64,
     /// The messages that were sent in the first release's encoding.
     pub(super) released_messages: u64,
+    pub(super) damaged_blobs: u64,
+    /// How often a task was stopped at the floor of free space.
+    pub(super) waits_for_disk: u64,
+    /// How often a result found no room on its owner's disk.
+    pub(super) results_delayed: u64,
     pub(super) upgrades: u64,
     pub(super) invariant_checks: u64,
     pub(super) faults: u64,

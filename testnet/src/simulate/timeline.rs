@@ -26,7 +26,7 @@ impl Phase {
                 Some(Self::Running)
             }
             (Self::Running | Self::Paused, RunControl::Terminate) => Some(Self::Terminating),
-            (Self::Terminating, RunControl::Kill) => Some(Self::Killed),
+            (Self::Running | Self::Terminating, RunControl::Kill) => Some(Self::Killed),
             _ => None,
         }
     }

@@ -61,6 +61,7 @@ impl World<'_> {
         let in_use: Needs = node.memory.runs.values().map(Run::in_use).sum();
         let capacity = node.kind.capacity();
         ensure!(in_use.fits(capacity), "n{index} uses {in_use:?} of {capacity:?}");
+        self.check_room(index)?;
         self.check_strangers_slots(index)?;
         self.check_user_is_alone(index)
     }

@@ -46,6 +46,10 @@ pub(super) enum Step {
     MoveBytes,
     InjectFault(Fault),
     HealPartition(u64),
+    FreeDisk {
+        index: usize,
+        bytes: u64,
+    },
     Depart(usize, Trip),
     CheckForRest,
 }
@@ -56,6 +60,7 @@ pub(super) enum Local {
     HandleEvent(Event),
     AnswerSearch(Search),
     OpenJob(JobId),
+    BeginFetchingResult(Box<Verdict>),
     FetchResult(Box<Verdict>),
     FetchCheckpoint { supplier: NodeId, run: RunId, checkpoint: Checkpoint },
     CommitWrite,
@@ -211,6 +216,7 @@ impl<'a> World<'a> {
             Step::HealPartition(partition) => {
                 self.partitions.remove(&partition);
             }
+            Step::FreeDisk { index, bytes } => self.nodes[index].filler_bytes -= bytes,
             Step::Depart(index, trip) => self.depart(index, trip)?,
             Step::CheckForRest if self.is_at_rest()? => self.agenda.clear(),
             Step::CheckForRest => self.plan(TICK, step),
@@ -223,12 +229,14 @@ impl<'a> World<'a> {
             Local::Tick => {
                 self.after(TICK, index, Local::Tick);
                 self.read_presence_sensor(index)?;
+                self.tend_disk(index)?;
                 self.handle_event(index, Event::Tick)?;
                 self.check_open_jobs(index)?;
             }
             Local::HandleEvent(event) => self.handle_event(index, event)?,
             Local::AnswerSearch(search) => self.answer_search(index, search)?,
             Local::OpenJob(job) => self.open_job(index, job, false)?,
+            Local::BeginFetchingResult(verdict) => self.begin_fetching_result(index, verdict)?,
             Local::FetchResult(verdict) => self.fetch_result(index, verdict)?,
             Local::FetchCheckpoint { supplier, run, checkpoint } => {
                 self.fetch_checkpoint(index, supplier, run, checkpoint)?;

@@ -8,6 +8,7 @@ mod cache;
 mod client;
 mod dashboard;
 mod data;
+mod disks;
 mod examples;
 mod favours;
 mod files;

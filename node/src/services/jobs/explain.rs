@@ -89,6 +89,9 @@ fn reasons_while_open(
     for &(node, activity) in &explanation.runs {
         found.push(reasons::run(&swarm.name_of(node), activity));
     }
+    if !explanation.results_awaiting_disk.is_empty() {
+        found.push(reasons::results_awaiting_disk(&explanation.results_awaiting_disk));
+    }
     found.extend(explanation.checkpoint.map(reasons::checkpoint));
     found.extend(explanation.obstacles.iter().copied().map(reasons::obstacle));
     let mut nodes_by_status: BTreeMap<&SupplierStatus, Vec<NodeId>> = BTreeMap::new();

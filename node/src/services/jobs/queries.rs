@@ -115,6 +115,7 @@ impl JobQueries {
             job.tasks.running = progress.running.min(job.tasks.queued);
             job.tasks.queued -= job.tasks.running;
             job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
+            job.awaits_disk = progress.awaits_disk;
             if job.tasks.running > 0 {
                 job.state = State::Running;
             }

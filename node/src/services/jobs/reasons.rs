@@ -57,6 +57,25 @@ pub(super) fn checkpoint(work: Duration) -> Reason {
     reason("checkpoint", format!("its owner has a checkpoint from {} into its work", whole_seconds(work)))
 }
 
+/// Says that results wait for room on this node's disk. `needed_bytes` has the room that each needs, or zero.
+pub(super) fn results_awaiting_disk(needed_bytes: &[u64]) -> Reason {
+    let results = match needed_bytes.len() {
+        1 => "a result waits at its supplier".to_string(),
+        count => format!("{count} results wait at their suppliers"),
+    };
+    let amount = match needed_bytes.iter().copied().fold(0, u64::saturating_add) {
+        0 => String::new(),
+        total => format!("{} of ", Size(total)),
+    };
+    with_remedy(
+        "owner_disk_full",
+        format!(
+            "{results} for {amount}room on this node's disk, beyond node.min_free_disk; no further task starts"
+        ),
+        "free some disk, as by `troc jobs rm` of a job that you have collected; the job then goes on by itself",
+    )
+}
+
 /// Says how a task ended.
 pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
     let AcceptedRun { task, node_name, attempt, report, dissenters, .. } = run;
@@ -67,6 +86,12 @@ pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
     }
     if outcome.is_success() {
         reason("succeeded", text)
+    } else if matches!(outcome, Outcome::Unable(_)) {
+        with_remedy(
+            "no_node_left",
+            text,
+            "no node could run it; mend what that message names, then use `troc retry`",
+        )
     } else if outcome.blames_node() {
         with_remedy(
             "no_node_left",

@@ -15,13 +15,14 @@ use crate::blocking::blocking;
 use crate::journal::results::AcceptedRun;
 use crate::journal::{Journal, accounts, checkpoints, jobs, results};
 use crate::services::capacity::Capacity;
+use crate::services::disk_shortage::DiskShortage;
 use crate::services::ledger::Ledger;
 use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::share_ids;
 use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
-/// How long a result that could not be stored waits before its task may run again.
+/// How long a result that could not be stored waits before it is tried again, or before its task is.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Results {
@@ -73,28 +74,43 @@ impl Results {
         closed: CancellationToken,
     ) {
         let run = verdict.run;
-        let recorded = match closed.run_until_cancelled(self.fetch(&verdict)).await {
-            None => return,
-            Some(Ok(hold)) => self.record(verdict, own_site, hold).await,
-            Some(Err(error)) => Err(error),
-        };
-        let event = match recorded {
-            Ok(()) => Event::ResultStored(run),
-            Err(error) => {
+        // What has arrived of the result is kept while the rest waits for room.
+        let _arrived = self.store.hold(verdict.report.blobs());
+        let event = loop {
+            let recorded = match closed.run_until_cancelled(self.fetch(&verdict)).await {
+                None => return,
+                Some(Ok(hold)) => self.record(&verdict, own_site, hold).await,
+                Some(Err(error)) => Err(error),
+            };
+            let Err(error) = recorded else { break Event::ResultStored(run) };
+            let Some(needed_bytes) = self.needed_disk_bytes(&error).await else {
                 tracing::warn!(job = %run.job, task = run.task, "cannot store a result: {error:#}");
-                closed.run_until_cancelled(self.until_worth_retrying()).await;
-                Event::ResultNotStored(run, format!("its result could not be stored: {error:#}"))
+                closed.run_until_cancelled(tokio::time::sleep(RETRY_DELAY)).await;
+                break Event::ResultNotStored(run, format!("its result could not be stored: {error:#}"));
+            };
+            tracing::debug!(job = %run.job, task = run.task, "a result waits for disk: {error:#}");
+            self.scheduler.tell(Event::ResultAwaitsDisk(run, needed_bytes)).await;
+            self.open_jobs.announce_results();
+            if closed.run_until_cancelled(self.until_there_is_room(needed_bytes)).await.is_none() {
+                return;
             }
         };
         self.scheduler.tell(event).await;
         self.open_jobs.announce_results();
     }
 
-    /// Waits a moment, and then for as long as this node's own disk is full, because another run's result
-    /// could not be stored either.
-    async fn until_worth_retrying(&self) {
+    /// How much room a result needs, if this node's disk is to blame for an error. That is zero if a write has
+    /// failed, as it is then not known.
+    async fn needed_disk_bytes(&self, error: &anyhow::Error) -> Option<u64> {
+        if let Some(lack) = DiskShortage::behind(error) {
+            return Some(lack.needed_bytes());
+        }
+        self.capacity.measure().await.is_ok_and(|found| found.is_disk_full()).then_some(0)
+    }
+
+    async fn until_there_is_room(&self, needed_bytes: u64) {
         tokio::time::sleep(RETRY_DELAY).await;
-        while self.capacity.measure().await.is_ok_and(|measurement| measurement.is_disk_full()) {
+        while self.capacity.measure().await.is_ok_and(|found| found.room_for_results_bytes < needed_bytes) {
             tokio::time::sleep(RETRY_DELAY).await;
         }
     }
@@ -132,9 +148,10 @@ impl Results {
         .await
     }
 
-    async fn record(&self, verdict: Verdict, own_site: SiteId, mut hold: Hold) -> Result<()> {
-        let Verdict { run, supplier, report, dissenters, favours, .. } = verdict;
-        let dissenters: Vec<String> = dissenters.into_iter().map(|node| self.describe(node)).collect();
+    async fn record(&self, verdict: &Verdict, own_site: SiteId, mut hold: Hold) -> Result<()> {
+        let &Verdict { run, supplier, .. } = verdict;
+        let favours = verdict.favours.clone();
+        let dissenters: Vec<String> = verdict.dissenters.iter().map(|&node| self.describe(node)).collect();
         if !dissenters.is_empty() {
             tracing::warn!(job = %run.job, task = run.task, ?dissenters, "a result was outvoted");
         }
@@ -144,7 +161,7 @@ impl Results {
             node_name: self.swarm.name_of(supplier),
             node_id: supplier,
             dissenters,
-            report,
+            report: verdict.report.clone(),
         };
         let own_id = self.swarm.own_id();
         let held = Vec::from_iter(hold.blobs().iter().copied());

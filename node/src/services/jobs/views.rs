@@ -27,6 +27,7 @@ pub(super) fn job_status(job: JobRecord) -> JobStatus {
         total: job.tasks,
         tasks,
         lacks_nodes: false,
+        awaits_disk: false,
         left_out: Vec::new(),
         submitted: date(job.submitted_ms),
         ended: job.ended_ms.map(date),

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Pins};
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Input, Text};
-use troc_runner::internal::{Ended, is_shortage, run_task};
+use troc_runner::internal::{Ended, is_shortage, run_task, save_checkpoint, watch_usage};
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
 use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
 use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
@@ -21,8 +21,10 @@ use troc_transfer::FetchError;
 
 use super::folder::{self, Folder};
 use super::offers::{self, BlobOffer};
+use super::usage::UsageReporter;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
+use crate::services::disk_shortage::DiskShortage;
 use crate::services::live_logs::LogFiles;
 use crate::services::{share_ids, stop_signals};
 
@@ -53,6 +55,7 @@ pub(super) struct Driver {
     task: Arc<Task>,
     under_way: FuturesUnordered<BoxFuture<'static, Result<Done>>>,
     kill: CancellationToken,
+    usage: UsageReporter,
     pinned_inputs: Option<Pins>,
     folder: Option<Folder>,
     process_end: Option<Ended>,
@@ -66,6 +69,7 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn new(context: Arc<RunContext>, life: Life, owner: Peer, id: RunId, task: Task) -> Self {
         Self {
+            usage: UsageReporter::new(context.clone(), owner.node, id),
             context,
             life,
             owner,
@@ -92,7 +96,9 @@ impl Driver {
         loop {
             while let Some(action) = first_action.take().or_else(|| self.life.poll()) {
                 if self.perform(action).await.is_break() {
-                    return;
+                    let usage = self.usage.clone();
+                    drop(self);
+                    return usage.report_removal().await;
                 }
             }
             let event = tokio::select! {
@@ -123,7 +129,8 @@ impl Driver {
             Action::OfferResult(outcome) => self.offer_result(outcome).await,
             Action::ReleaseInputs => self.pinned_inputs = None,
             Action::RemoveFolder => {
-                drop_on_blocking_thread((self.folder.take(), self.checkpoint_copy.take())).await
+                drop_on_blocking_thread((self.folder.take(), self.checkpoint_copy.take())).await;
+                self.usage.report_removal().await;
             }
             Action::Forget => return ControlFlow::Break(()),
         }
@@ -197,8 +204,20 @@ impl Driver {
         self.under_way.push(work.boxed());
     }
 
+    /// Begins work that writes to the disk. If that lacks room, the scheduler hears of it before the work fails.
+    fn begin_writing(&mut self, work: impl Future<Output = Result<Done>> + Send + 'static) {
+        let usage = self.usage.clone();
+        self.begin(async move {
+            let done = work.await;
+            if done.as_ref().is_err_and(|error| DiskShortage::behind(error).is_some()) {
+                usage.report_lack_of_disk().await;
+            }
+            done
+        });
+    }
+
     fn terms(&self) -> Terms {
-        folder::terms(&self.task, self.life.trust())
+        folder::terms(&self.task, self.life.trust(), self.context.settings.current().node.memory)
     }
 
     fn workspace(&self) -> Workspace {
@@ -233,9 +252,18 @@ impl Driver {
         let inputs = self.task.shipped().cloned().collect();
         let context = self.context.clone();
         let owner = self.owner;
+        let usage = self.usage.clone();
         self.begin(async move {
             let pins = context.transfers.stage(inputs, owner.node, owner.site, share).await;
-            Ok(Done::InputsFetched(pins.context("cannot stage its inputs")?))
+            let pins = pins.context("cannot stage its inputs");
+            // If the lack was foreseen, the inputs are too large for this node. Otherwise another try may do.
+            if pins
+                .as_ref()
+                .is_err_and(|error| DiskShortage::behind(error) == Some(DiskShortage::WhileWriting))
+            {
+                usage.report_lack_of_disk().await;
+            }
+            pins.map(Done::InputsFetched)
         });
     }
 
@@ -243,8 +271,8 @@ impl Driver {
         let context = self.context.clone();
         let task = self.task.clone();
         let terms = self.terms();
-        self.begin(blocking(move || {
-            Folder::prepare(&context.runner, &context.store, &task, terms).map(Done::FolderPrepared)
+        self.begin_writing(blocking(move || {
+            Folder::prepare(&context, &task, terms).map(Done::FolderPrepared)
         }));
     }
 
@@ -254,9 +282,15 @@ impl Driver {
         let log_files = LogFiles { stdout: workspace.stdout_path(), stderr: workspace.stderr_path() };
         let exposed_logs = self.context.live_logs.expose(self.owner.node, self.id, log_files);
         let killed = self.kill.clone().cancelled_owned();
+        let (task, terms, usage) = (self.task.clone(), self.terms(), self.usage.clone());
         self.begin(async move {
-            let ended = run_task(&workspace, launch, killed).await;
+            let mut ended = tokio::select! {
+                never = usage.keep_reporting(watch_usage(&workspace)) => match never {},
+                ended = run_task(&workspace, launch, killed) => ended,
+            };
             drop(exposed_logs);
+            ended.outcome = folder::outcome_under(&terms, &task, ended.outcome);
+            usage.report(ended.usage).await;
             Ok(Done::ProcessEnded(ended))
         });
     }
@@ -290,9 +324,10 @@ impl Driver {
         let id = self.id;
         // A copy that was never offered must not be mistaken for this one.
         let unused_copy = self.checkpoint_copy.take();
+        let mut make_room = self.context.capacity.room_for_copies();
         let copy = blocking(move || {
             drop(unused_copy);
-            Ok(workspace.save(index)?)
+            Ok(save_checkpoint(&workspace, index, &mut make_room)?)
         });
         self.begin(async move { Ok(Done::CheckpointCopied(checkpoint_or_warning(id, copy.await))) });
     }
@@ -319,7 +354,7 @@ impl Driver {
         let loans = self.folder.as_mut().map(Folder::take_loans);
         let mut blobs = self.context.store.hold([]);
         let task = self.task.clone();
-        self.begin(blocking(move || {
+        self.begin_writing(blocking(move || {
             let ending = outputs::collect(&workspace, ended, &task, &mut blobs);
             drop(loans);
             Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))
@@ -338,6 +373,7 @@ impl Driver {
             self.context.capacity.report().await;
         }
         let blobs = self.collected_blobs.take().unwrap_or_else(|| self.context.store.hold([]));
+        self.usage.report_result(blobs.blobs().iter().map(|blob| blob.size).sum()).await;
         let share = share_ids::of_result(self.owner.node, self.id);
         self.offers.push(BlobOffer::new(&self.context.transfers, share, blobs, self.owner.node));
     }

@@ -2,17 +2,19 @@
 
 use anyhow::Result;
 use troc_cache::{Loan, Restorer, Store};
-use troc_model::internal::Task;
-use troc_model::{Input, Output, Text};
+use troc_model::internal::{FailureKind, Outcome, Task};
+use troc_model::units::Size;
+use troc_model::{Content, EntryKind, Input, Output, Text};
 use troc_runner::internal::{Provisions, prepare_task};
-use troc_runner::{Launch, Runner, Terms, Workspace};
+use troc_runner::{Launch, Terms, Workspace};
 use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
 
+use super::RunContext;
 use crate::locales;
 
-pub(super) fn terms(task: &Task, trust: Trust) -> Terms {
-    // A task that names no amount has no limit of its own.
+/// A task that names no amount has no limit of its own. But no guest may take more than `lent_memory`.
+pub(super) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
     let limit = |bytes: u64| (bytes > 0).then_some(bytes);
     Terms {
         trust: match trust {
@@ -22,9 +24,22 @@ pub(super) fn terms(task: &Task, trust: Trust) -> Terms {
         },
         network: task.network,
         uses: task.uses.clone(),
-        memory: limit(task.needs.memory),
+        memory: limit(task.needs.memory).or((trust == Trust::Guest).then_some(lent_memory.0)),
         disk: limit(task.needs.disk),
         time: task.time,
+    }
+}
+
+/// The outcome of a task that had these terms. If it has reached a limit that its job did not name, another
+/// node may do better.
+pub(super) fn outcome_under(terms: &Terms, task: &Task, outcome: Outcome) -> Outcome {
+    match terms.memory.filter(|_| task.needs.memory == 0) {
+        Some(lent) if outcome.failure_kind() == Some(FailureKind::OutOfMemory) => Outcome::Unable(format!(
+            "it used more than the {} of memory that this node lends, counting its files in /tmp; give --memory \
+             so that it goes to a node with enough",
+            Size(lent)
+        )),
+        _ => outcome,
     }
 }
 
@@ -60,15 +75,23 @@ pub(super) struct Folder {
 
 impl Folder {
     /// Makes a task's folder, with its inputs and its saved state. This blocks.
-    pub(super) fn prepare(runner: &Runner, store: &Store, task: &Task, terms: Terms) -> Result<Self> {
+    pub(super) fn prepare(context: &RunContext, task: &Task, terms: Terms) -> Result<Self> {
+        let RunContext { runner, store, capacity, .. } = context;
         let input_paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
         let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
         let outputs: Vec<Output> = task.outputs.iter().cloned().chain(checkpoint).collect();
         let mut inherited = task.inherited.clone();
         locales::replace_missing(&mut inherited);
-        let provisions = Provisions { writable_inputs: task.writable_inputs.clone(), inherited };
+        let provisions = Provisions {
+            writable_inputs: task.writable_inputs.clone(),
+            inherited,
+            free_disk_floor_bytes: capacity.free_disk_floor_bytes(),
+        };
         let workspace = prepare_task(runner, &input_paths, &outputs, terms, provisions)?;
         let mut restorer = Restorer::new(store);
+        let mut make_room_for_small_files = capacity.room_for_copies();
+        make_room_for_small_files(bytes_of_small_files(&mut restorer, task)?)?;
+        let mut make_room = capacity.room_for_copies();
         let mut loans = Vec::new();
         for (index, (name, input)) in task.inputs.iter().enumerate() {
             let Some(path) = workspace.input_path(index) else { continue };
@@ -76,18 +99,23 @@ impl Folder {
             // A file that can be mounted from the cache is not copied.
             let placed = restorer.input_unless(&path, input, |path, blob, stamp| {
                 let loan = if can_mount { store.lend(blob, stamp)? } else { None };
-                let Some(loan) = loan else { return Ok(false) };
-                let is_mounted = workspace.mount(index, path, loan.path())?;
-                if is_mounted {
+                if let Some(loan) = loan
+                    && workspace.mount(index, path, loan.path())?
+                {
                     loans.push(loan);
+                    return Ok(true);
                 }
-                Ok(is_mounted)
+                make_room(blob.size).map(|()| false)
             });
             placed
                 .map_err(|error| anyhow::Error::new(error.cause).context(format!("cannot place {name}")))?;
         }
         if let Some(state) = task.saved_state() {
-            let placed = restorer.input(&workspace.restore_path(checkpoint_index(task)), state);
+            let placed = restorer.input_unless(
+                &workspace.restore_path(checkpoint_index(task)),
+                state,
+                |_, blob, _| make_room(blob.size).map(|()| false),
+            );
             placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
         Ok(Self { workspace, loans })
@@ -97,4 +125,18 @@ impl Folder {
     pub(super) fn take_loans(&mut self) -> Vec<Loan> {
         std::mem::take(&mut self.loans)
     }
+}
+
+/// The size of the files in a task's folders that are not whole blobs, and so are always copied.
+fn bytes_of_small_files(restorer: &mut Restorer<Store>, task: &Task) -> Result<u64> {
+    let mut bytes: u64 = 0;
+    for input in task.shipped() {
+        let Input::Folder { tree, .. } = input else { continue };
+        for entry in restorer.tree(tree)?.entries() {
+            if let EntryKind::File(_, content @ (Content::Inline(_) | Content::Packed { .. })) = &entry.kind {
+                bytes = bytes.saturating_add(content.size());
+            }
+        }
+    }
+    Ok(bytes)
 }

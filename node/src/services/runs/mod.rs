@@ -8,6 +8,7 @@ mod folder;
 mod notes;
 mod offers;
 mod outputs;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;

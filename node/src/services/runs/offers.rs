@@ -1,7 +1,8 @@
 //! What a run's owner may fetch from this node.
 
 use anyhow::Result;
-use troc_cache::{Hold, HoldingSink, Store};
+use troc_cache::internal::MovingSink;
+use troc_cache::{Hold, Store};
 use troc_model::{Input, NodeId};
 use troc_runner::SavedCopy;
 use troc_scheduler::internal::RunId;
@@ -24,7 +25,7 @@ impl BlobOffer {
     }
 }
 
-/// Stores the copy of a run's checkpoint in the cache, and offers it to the run's owner. This blocks.
+/// Moves the copy of a run's checkpoint into the cache, and offers it to the run's owner. This blocks.
 pub(super) fn offer_checkpoint(
     store: &Store,
     transfers: &DataManager,
@@ -33,7 +34,9 @@ pub(super) fn offer_checkpoint(
     run: RunId,
 ) -> Result<(Input, BlobOffer)> {
     let mut blobs = store.hold([]);
-    let state = troc_cache::snapshot(copy.path(), &mut HoldingSink(&mut blobs))?;
+    let mut sink = MovingSink::new(&mut blobs);
+    let state = troc_cache::snapshot(copy.path(), &mut sink)?;
+    sink.finish()?;
     let offer = BlobOffer::new(transfers, share_ids::of_saved_checkpoint(owner, run, &state), blobs, owner);
     Ok((state, offer))
 }

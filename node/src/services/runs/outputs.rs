@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Cursor, ErrorKind, Read};
+use std::io::{Cursor, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use troc_cache::{Hold, HoldingSink, PathError, Sink, TreeBuilder};
+use troc_cache::internal::MovingSink;
+use troc_cache::{Hold, PathError, Sink, TreeBuilder};
 use troc_model::internal::{Outcome, Report, Task};
-use troc_model::{Content, Tree};
+use troc_model::{Content, INLINE_BYTES, Tree};
 use troc_runner::internal::{Ended, output_failure, unstorable_output_failure};
 use troc_runner::{Produced, Workspace};
 use troc_scheduler::internal::Ending;
@@ -18,14 +19,17 @@ use super::notes;
 /// Stores a task's logs and outputs, and adds their blobs to `blobs`. A task that failed returns its logs
 /// but no outputs, as those may be half written. An error is the node's fault, not the task's. This blocks.
 pub(super) fn collect(workspace: &Workspace, ended: Ended, task: &Task, blobs: &mut Hold) -> Result<Ending> {
-    let mut sink = HoldingSink(blobs);
+    let mut sink = MovingSink::new(blobs);
     let output_count = task.outputs.len();
     let notes = notes::for_stderr(task, &ended.outcome, workspace)?;
+    if !notes.is_empty() {
+        File::options().append(true).open(workspace.stderr_path())?.write_all(notes.as_bytes())?;
+    }
     let mut report = Report {
         outcome: ended.outcome,
         elapsed_ms: ended.elapsed.as_millis() as u64,
-        stdout: sink.put_content(File::open(workspace.stdout_path())?)?,
-        stderr: sink.put_content(File::open(workspace.stderr_path())?.chain(Cursor::new(notes)))?,
+        stdout: store_log(&workspace.stdout_path(), &mut sink)?,
+        stderr: store_log(&workspace.stderr_path(), &mut sink)?,
         outputs: None,
     };
     let mut tree = None;
@@ -44,14 +48,21 @@ pub(super) fn collect(workspace: &Workspace, ended: Ended, task: &Task, blobs: &
             },
         }
     }
+    sink.finish()?;
     Ok(Ending { fingerprint: report.fingerprint(tree.as_ref()), report, lacked_source: false })
+}
+
+fn store_log(path: &Path, sink: &mut MovingSink) -> Result<Content> {
+    let log = File::open(path)?;
+    let is_short = log.metadata()?.len() <= INLINE_BYTES;
+    Ok(if is_short { sink.put_content(log)? } else { Content::Blob(sink.put_file(log, path)?) })
 }
 
 /// Makes the tree that [`troc_model::Output`] describes, and gives it with its stored encoding.
 fn store_outputs(
     produced: &[Produced],
     workspace: &Workspace,
-    sink: &mut HoldingSink,
+    sink: &mut MovingSink,
 ) -> Result<(Tree, Content), PathError> {
     let stdout = workspace.stdout_path();
     let root = stdout.parent().unwrap_or(&stdout);

@@ -20,6 +20,7 @@ use troc_scheduler::internal::{Action, Event, Peer, Portrait, Scheduler, TICK, w
 
 pub(crate) use self::outbox::Outbox;
 use self::undecodable::UndecodableMessages;
+use super::capacity::Capacity;
 use super::clock::now;
 use super::jobs::{Checkpoints, OpenJobs, Results};
 use super::ledger::Ledger;
@@ -42,6 +43,7 @@ pub(crate) struct Performers {
     pub(crate) results: Arc<Results>,
     pub(crate) checkpoints: Checkpoints,
     pub(crate) runs: Runs,
+    pub(crate) capacity: Capacity,
     pub(crate) sensors: Sensors,
     pub(crate) ledger: Ledger,
     pub(crate) rules: Rules,
@@ -145,7 +147,11 @@ impl SchedulerTask {
             Event::MembershipChanged(site) => site,
             _ => self.own_site,
         };
+        let is_about_disk = matches!(event, Event::CapacityChanged(_) | Event::RunMeasured(..));
         self.scheduler.handle(now(), event);
+        if is_about_disk {
+            self.performers.capacity.note_disk_of_runs(self.scheduler.disk_of_runs());
+        }
         while let Some(action) = self.scheduler.poll() {
             self.perform(action);
         }
@@ -161,6 +167,7 @@ impl SchedulerTask {
             results,
             checkpoints,
             runs,
+            capacity,
             sensors,
             ledger,
             rules,
@@ -207,7 +214,10 @@ impl SchedulerTask {
                     self.scheduler.handle(now(), event);
                 }
             }
-            Action::StartRun(owner, run) => runs.start(owner, run),
+            Action::StartRun(owner, run) => {
+                capacity.note_disk_of_runs(self.scheduler.disk_of_runs());
+                runs.start(owner, run);
+            }
             Action::ControlRun(owner, run, control) => runs.control(owner, run, control),
             Action::DiscardRun(owner, run) => runs.discard(owner, run),
 

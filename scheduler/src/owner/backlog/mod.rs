@@ -10,6 +10,7 @@ mod task_times;
 mod tasks;
 mod waiting;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use troc_model::internal::{Instant, Needs};
@@ -28,6 +29,7 @@ use self::waiting::WaitingTasks;
 pub(super) use self::waiting::{ChoiceTerms, Sources};
 use super::ensure::ensure;
 use crate::indices::ASSUMED_TASK_TIME;
+use crate::message::RunId;
 
 /// For a task of this length, it is worth waiting a moment for a better node.
 const LONG_TASK: Duration = Duration::from_secs(60);
@@ -46,6 +48,8 @@ pub(crate) struct Backlog {
     waiting_since: Option<Instant>,
     /// When a run last began or ended. A job that has had no run counts as having waited longest.
     runs_changed_at: Instant,
+    /// The results that stay at their suppliers until this node's disk has room, with the bytes that each needs.
+    results_awaiting_disk: BTreeMap<RunId, u64>,
 }
 
 impl Backlog {
@@ -59,6 +63,7 @@ impl Backlog {
             times: TaskTimes::default(),
             waiting_since: None,
             runs_changed_at: Instant::ORIGIN,
+            results_awaiting_disk: BTreeMap::new(),
         }
     }
 
@@ -128,6 +133,14 @@ impl Backlog {
         self.runs_changed_at
     }
 
+    pub(crate) fn results_awaiting_disk(&self) -> &BTreeMap<RunId, u64> {
+        &self.results_awaiting_disk
+    }
+
+    pub(crate) fn results_awaiting_disk_mut(&mut self) -> &mut BTreeMap<RunId, u64> {
+        &mut self.results_awaiting_disk
+    }
+
     /// Notes the time of a change to the tasks, before which the job had `runs_before` runs.
     pub(crate) fn note_change(&mut self, runs_before: usize, now: Instant) {
         if self.runs().len() != runs_before {
@@ -171,7 +184,13 @@ impl Backlog {
     pub(crate) fn headroom(&self) -> u64 {
         let failures = self.tasks.stored_failures() + self.runs().failures_being_stored();
         let is_about_to_halt = self.spec().halt_after.is_some_and(|most| failures >= most);
-        if is_about_to_halt || self.startup.forbids_runs() { 0 } else { self.room_under_max_running() }
+        // More results would only fill the suppliers' disks too.
+        let is_disk_full = !self.results_awaiting_disk.is_empty();
+        if is_about_to_halt || is_disk_full || self.startup.forbids_runs() {
+            0
+        } else {
+            self.room_under_max_running()
+        }
     }
 
     /// How long a task is likely to take: as measured, or else as the job's options suggest.
@@ -206,6 +225,12 @@ impl Backlog {
     pub(crate) fn check_invariants(&self) -> Result<(), String> {
         self.tasks.check_invariants()?;
         ensure!(!self.is_finished(), "it is open, though every task has its result");
+        for &id in self.results_awaiting_disk.keys() {
+            ensure!(
+                self.runs().get(id).is_some_and(Run::is_storing),
+                "{id:?} awaits disk, and has no result"
+            );
+        }
         ensure!(!self.must_halt(), "it is open, though enough tasks have failed to halt it");
         ensure!(
             self.waiting_since.is_some() == self.tasks.has_waiting(),

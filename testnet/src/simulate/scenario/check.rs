@@ -35,8 +35,9 @@ impl Scenario {
         for table in &self.jobs {
             self.check_jobs(table.get_ref()).map_err(|flaw| locate(text, table.span(), flaw))?;
         }
-        let Faults { crashes, suspensions, partitions, churn, drains, visits, .. } = &self.faults;
-        let mut episodes = [crashes, suspensions, partitions, churn, drains, visits].into_iter().flatten();
+        let Faults { crashes, suspensions, partitions, churn, drains, visits, full_disks, .. } = &self.faults;
+        let mut episodes =
+            [crashes, suspensions, partitions, churn, drains, visits, full_disks].into_iter().flatten();
         match episodes.find(|table| table.get_ref().every < a_millisecond()) {
             Some(table) => Err(locate(text, table.span(), ("every", "it must be at least 1ms".into()))),
             None => Ok(()),

@@ -65,6 +65,7 @@ pub(super) struct Nodes {
     pub(super) count: Count<1, MAX_NODES>,
     slots: Count<0, MAX_SLOTS>,
     memory: Option<Size>,
+    pub(super) disk: Option<Size>,
     speed: Option<Speed>,
     pub(super) rate: Option<Link>,
     pub(super) cache_bytes: Option<Size>,
@@ -178,6 +179,13 @@ pub(super) struct Jobs {
     #[serde(default)]
     pub(super) cpus: Count<1, MAX_SLOTS>,
     pub(super) memory: Option<Size>,
+    pub(super) disk: Option<Size>,
+    /// What a task really writes, whatever its job declares.
+    #[serde(default)]
+    pub(super) writes: Size,
+    /// The memory that a task really takes.
+    #[serde(default)]
+    pub(super) takes_memory: Size,
     #[serde(default)]
     pub(super) priority: i32,
     #[serde(default)]
@@ -243,6 +251,9 @@ pub(super) struct Faults {
     pub(super) churn: Option<Spanned<Episodes>>,
     pub(super) drains: Option<Spanned<Episodes>>,
     pub(super) visits: Option<Spanned<Episodes>>,
+    pub(super) full_disks: Option<Spanned<Episodes>>,
+    #[serde(default)]
+    pub(super) damaged_blobs: Share,
 }
 
 /// A fault that comes again and again. Both times are means.

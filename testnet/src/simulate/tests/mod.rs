@@ -1,4 +1,5 @@
 mod audits;
+mod disks;
 mod grids;
 
 use super::{Scenario, Summary, simulate};
@@ -16,7 +17,7 @@ fn hundreds_of_seeds_full_of_faults_violate_nothing() {
     for seed in 1..=200 {
         let replay = format!("troc-testnet simulate testnet/scenarios/faults.toml --seed {seed} --trace");
         let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
-        assert_eq!(summary.jobs_ended, 13, "{summary}\n{replay}");
+        assert_eq!(summary.jobs_ended, 15, "{summary}\n{replay}");
         summaries.push(summary);
     }
     let total = |figure: fn(&Summary) -> u64| summaries.iter().map(figure).sum::<u64>();
@@ -31,6 +32,9 @@ fn hundreds_of_seeds_full_of_faults_violate_nothing() {
         ("failed routes", total(|summary| summary.failed_routes), 50),
         ("MiB by BitTorrent", total(|summary| summary.torrent_bytes) >> 20, 20),
         ("messages in the released encoding", total(|summary| summary.released_messages), 2000),
+        ("damaged blobs", total(|summary| summary.damaged_blobs), 100),
+        ("waits for disk", total(|summary| summary.waits_for_disk), 100),
+        ("results that waited for disk", total(|summary| summary.results_delayed), 100),
         ("upgrades", total(|summary| summary.upgrades), 50),
         ("checks of invariants", total(|summary| summary.invariant_checks), 2000),
     ] {
