@@ -17,6 +17,7 @@
 mod account;
 mod cgroup;
 mod checkpoint;
+mod clean_spawn;
 mod collect_outputs;
 mod folder;
 mod freeze_watch;
@@ -57,6 +58,7 @@ pub use workspace::{Launch, Workspace};
 /// What troc's own crates share. It is not offered to other programs, and may change in any version.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::clean_spawn::spawn_clean;
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
     pub use crate::runner::prepare_task;

@@ -1,7 +1,7 @@
 //! The system calls that have no safe wrapper.
 //!
-//! All of this crate's unsafe code is here. The functions that only the supervisor can call assume that
-//! the process has one thread.
+//! This crate's unsafe code is here and in `clean_spawn`. The functions that only the supervisor can call
+//! assume that the process has one thread.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
