@@ -6,6 +6,7 @@ use crate::local_node::LocalNode;
 use crate::peers::SharedPeerTable;
 use crate::swarm::SwarmHandle;
 use crate::tasks::Tasks;
+use crate::twins::Twins;
 use crate::undecodable::UndecodableMessages;
 
 /// What the tasks of one swarm work with. Each part guards its own state, and this type has no logic.
@@ -18,5 +19,6 @@ pub(crate) struct Context {
     pub(crate) swarm: SwarmHandle,
     pub(crate) inbox: Inbox,
     pub(crate) tasks: Tasks,
+    pub(crate) twins: Twins,
     pub(crate) undecodable: UndecodableMessages,
 }

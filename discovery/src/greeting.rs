@@ -25,7 +25,7 @@ use crate::peers::Membership;
 use crate::streams::{self, ReceiveError, Stream};
 use crate::swarm::{Command, NatCommand};
 use crate::wire::{ChannelVersion, Greeting, Hello, Tags};
-use crate::{Member, ban_enforcement};
+use crate::{Member, ban_enforcement, twins};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
 const BANNED: &str = "this site has banned it, or one that invited it";
@@ -139,7 +139,9 @@ fn own_greeting(context: &Context, receiver: NodeId, disclosure: Disclosure) -> 
         uptime: local.started.elapsed(),
         address_report,
     };
-    Greeting { build: local.build, hello }
+    let peers = context.peers.lock();
+    let sightings = peers.get(receiver).map(|peer| peer.incarnations.sightings(Instant::now()));
+    Greeting { build: local.build, hello, sightings: sightings.unwrap_or_default() }
 }
 
 async fn receive_greeting(stream: &mut Stream, version: ChannelVersion) -> Result<Greeting, ReceiveError> {
@@ -183,7 +185,7 @@ fn check_certificates(local: &LocalNode, node: NodeId, hello: &Hello) -> Result<
 /// wrote the greeting.
 async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Instant) -> io::Result<Greeted> {
     let refusal = |reason| io::Error::other(format!("it is not a member: {reason}"));
-    let Greeting { build, hello } = greeting;
+    let Greeting { build, hello, sightings } = greeting;
     let Proof { site_name, ancestry } = check_certificates(&context.local, node, &hello).map_err(refusal)?;
     let site = hello.node_chain.site;
     if site == context.local.credentials().site() {
@@ -222,8 +224,17 @@ async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Insta
         peer.membership = Some(Membership { member: member.clone(), ancestry, build });
         peer.is_contact = true;
         peer.missed_census = false;
+        let sockets = peer.sockets().collect();
+        let written = began..Instant::now();
+        if peer.incarnations.note_greeting(hello.incarnation, member.name.clone(), sockets, written) {
+            context.twins.alert(node);
+        }
         member
     };
+    // Anyone can be a stranger, and must not get this node to dial an address or to raise an alarm.
+    if !member.is_stranger {
+        twins::learn_from(context, &sightings);
+    }
     reports::update_routing(context, node).await;
     Ok(Greeted { member, build, incarnation: hello.incarnation })
 }

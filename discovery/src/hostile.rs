@@ -11,7 +11,8 @@ use troc_model::internal::frames::{Kind, Writer};
 use crate::certificates::NodeChain;
 use crate::streams::{MAX_REQUEST_BYTES, ReceiveError, put_message, read_message};
 use crate::wire::{
-    AddressReport, ChannelVersion, Greeting, Hello, JoinAnswer, JoinRequest, NatRequest, Neighbour, Tags,
+    AddressReport, ChannelVersion, Greeting, Hello, JoinAnswer, JoinRequest, NatRequest, Neighbour, Sighting,
+    Tags, TwinRequest,
 };
 use crate::{Credentials, Key, Pass, Token};
 
@@ -56,7 +57,8 @@ fn any_bytes_are_a_greeting_of_channel_1_or_an_error() {
 fn any_bytes_are_a_greeting_of_channel_2_or_an_error() {
     let mut valid = Vec::new();
     for hello in samples::<Hello>().iter().step_by(4) {
-        let greeting = Greeting { build: Build::CURRENT, hello: codec::decode(hello).unwrap() };
+        let greeting =
+            Greeting { build: Build::CURRENT, hello: codec::decode(hello).unwrap(), sightings: Vec::new() };
         valid.push(greeting.encode(ChannelVersion::Two));
     }
     let later_frame = Writer::default().optional(Kind::new(900), &"from a later version").finish();
@@ -74,6 +76,12 @@ fn any_bytes_are_a_join_request_an_answer_or_an_error() {
 fn any_bytes_are_a_nat_request_an_answer_or_an_error() {
     fuzz_type::<NatRequest>(MAX_REQUEST_BYTES);
     fuzz_type::<AddressReport>(MAX_REQUEST_BYTES);
+}
+
+#[test]
+fn any_bytes_are_a_message_about_twins_or_an_error() {
+    fuzz_type::<Vec<Sighting>>(MAX_REQUEST_BYTES);
+    fuzz_type::<TwinRequest>(MAX_REQUEST_BYTES);
 }
 
 #[test]

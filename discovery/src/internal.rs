@@ -1,5 +1,6 @@
 //! What troc's own crates share. It is not offered to other programs, and may change in any version.
 
+use std::net::SocketAddr;
 use std::ops::Deref;
 
 use troc_model::NodeId;
@@ -7,7 +8,20 @@ use troc_model::internal::Build;
 
 pub use crate::inbox::{Inbox, Incoming};
 pub use crate::tasks::LoopFailure;
-use crate::{Settings, StartError, channel, start};
+pub use crate::twins::Twin;
+use crate::{Address, Credentials, Key, Settings, StartError, channel, start, twins};
+
+/// The same membership for a new key. The present key signs for the new one, as if it had invited it.
+pub fn with_new_key(own: &Credentials) -> Result<Credentials, String> {
+    if own.rental().is_some() {
+        return Err("a rented node cannot change its identity; let its pool start a new node".into());
+    }
+    let node_key = Key::generate();
+    let node_chain = own.node_chain.extended(node_key.node_id(), None, &own.node_key);
+    let renewed = Credentials { node_key, node_chain, ..own.clone() };
+    renewed.check()?;
+    Ok(renewed)
+}
 
 /// A cheap handle to a running swarm that tells members its [`Build`], and learns theirs.
 ///
@@ -38,6 +52,22 @@ impl Discovery {
     /// [`crate::Discovery::member`] knows.
     pub fn build_of(&self, node: NodeId) -> Option<Build> {
         Some(self.context.peers.lock().get(node)?.membership.as_ref()?.build)
+    }
+
+    /// The other nodes that run with this node's key.
+    pub fn twins(&self) -> Vec<Twin> {
+        self.context.twins.current()
+    }
+
+    /// Where this node can be dialed without a relay.
+    pub fn own_sockets(&self) -> Vec<SocketAddr> {
+        self.addresses().iter().filter_map(Address::socket).collect()
+    }
+
+    /// Starts to look for [twins](Self::twins) where this node has listened before. If its home folder is a
+    /// copy, the original may still listen there.
+    pub fn look_for_twins(&self, former_sockets: &[SocketAddr]) {
+        twins::look_at(&self.context, None, former_sockets);
     }
 
     /// Waits until a loop that the swarm needs has panicked or ended. The swarm does not recover from

@@ -37,6 +37,7 @@ mod streams;
 mod swarm;
 mod tasks;
 mod token;
+mod twins;
 mod undecodable;
 mod wire;
 

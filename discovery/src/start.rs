@@ -19,7 +19,7 @@ use crate::streams::{self, Stream};
 use crate::swarm::{self, Driver};
 use crate::wire::{self, ChannelVersion};
 use crate::{
-    Contact, Credentials, Member, NetworkSettings, census, channel, join, key, membership_loops, nat,
+    Contact, Credentials, Member, NetworkSettings, census, channel, join, key, membership_loops, nat, twins,
 };
 
 /// How long a start waits for the node's first address. A machine whose interfaces are all down has none.
@@ -84,6 +84,7 @@ pub(crate) async fn start(
         swarm,
         inbox,
         tasks: Default::default(),
+        twins: Default::default(),
         undecodable: Default::default(),
     });
 
@@ -93,6 +94,7 @@ pub(crate) async fn start(
     context.tasks.spawn_loop("drives the swarm", driver.run());
     membership_loops::spawn(&context, nodes_to_greet);
     nat::spawn_loops(&context);
+    context.tasks.spawn_loop("looks for twins", twins::keep_starting_work(context.clone()));
     Ok(context)
 }
 
@@ -107,6 +109,7 @@ fn accept_all_protocols(context: &Arc<Context>) {
     }
     accept(context, wire::JOIN, OpenTo::Anyone, join::answer);
     accept(context, wire::NAT, OpenTo::Anyone, nat::requests::answer);
+    accept(context, wire::TWIN, OpenTo::Anyone, twins::answer);
     accept(context, wire::CENSUS, OpenTo::Members, census::answer);
     accept(context, wire::DATA, OpenTo::Members, |context, node, stream| async move {
         let member = context.peers.lock().member(node).cloned();

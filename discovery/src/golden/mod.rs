@@ -8,13 +8,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use troc_hostile::golden::Golden;
 use troc_model::internal::{Build, Capabilities, Capability, Version};
-use troc_model::{Digest, codec};
+use troc_model::{Digest, Text, codec};
 
 use self::samples::{ROLES, addresses, contacts, founder, guest, node, rented, token};
 use crate::bans::Bans;
 use crate::wire::{
     self, AddressReport, Admission, ChannelVersion, Distance, Greeting, Hello, InvitationVerdict, JoinAnswer,
-    JoinRequest, NatRequest, Neighbour, PlainConnection, SiteMembership, Tags,
+    JoinRequest, NatRequest, Neighbour, PlainConnection, Sighting, SiteMembership, Tags, TwinIntroduction,
+    TwinRequest,
 };
 use crate::{Address, Contact, Credentials, Token, certificates, key, masters, streams};
 
@@ -55,6 +56,16 @@ fn bare_report() -> AddressReport {
 
 fn neighbours() -> Vec<Neighbour> {
     contacts().into_iter().map(|Contact { id, addresses }| Neighbour { id, addresses }).collect()
+}
+
+fn sightings() -> Vec<Sighting> {
+    vec![Sighting {
+        incarnation: 0x0123_4567_89ab_cdef,
+        name: "bench-3".into(),
+        sockets: vec!["192.0.2.1:7400".parse().unwrap()],
+        age: Duration::new(40, 500),
+        has_twin: true,
+    }]
 }
 
 fn hello(own: Credentials, address_report: AddressReport) -> Hello {
@@ -99,7 +110,8 @@ fn greetings_are_as_released() {
 
 #[test]
 fn channel_1_carries_a_bare_hello_and_stands_for_the_first_release() {
-    let greeting = Greeting { build: Build::CURRENT, hello: hello(founder(), bare_report()) };
+    let greeting =
+        Greeting { build: Build::CURRENT, hello: hello(founder(), bare_report()), sightings: sightings() };
     let bytes = greeting.encode(ChannelVersion::One);
     assert_eq!(bytes, codec::encode(&greeting.hello));
     assert_eq!(Greeting::decode(&bytes, ChannelVersion::One).unwrap().build, Build::FIRST);
@@ -113,10 +125,26 @@ fn the_greeting_of_channel_2_is_as_released() {
         version: Version { major: 0, minor: 2, patch: 300 },
         capabilities: Capabilities::of(&[Capability::Checkpoints, Capability::Frames]),
     };
-    let greeting = Greeting { build, hello: hello(guest(), full_report(Distance::Routed)) };
+    let greeting =
+        Greeting { build, hello: hello(guest(), full_report(Distance::Routed)), sightings: Vec::new() };
     let bytes = greeting.encode(ChannelVersion::Two);
     golden.check_bytes("greeting", &bytes);
     assert_eq!(Greeting::decode(&bytes, ChannelVersion::Two).unwrap().encode(ChannelVersion::Two), bytes);
+}
+
+#[test]
+fn messages_about_twins_are_as_released() {
+    let mut golden = Golden::open("golden/twins.txt");
+    golden.check_bytes("protocol", wire::TWIN.as_ref().as_bytes());
+    let greeting =
+        Greeting { build: Build::FIRST, hello: hello(founder(), bare_report()), sightings: sightings() };
+    let bytes = greeting.encode(ChannelVersion::Two);
+    golden.check_bytes("greeting-with-sightings", &bytes);
+    assert_eq!(Greeting::decode(&bytes, ChannelVersion::Two).unwrap().sightings, sightings());
+    let introduction = || TwinIntroduction { incarnation: 70_000, name: "bench-3".into(), port: 7400 };
+    let signature = Text(founder().node_key.sign(&TwinRequest::statement(node(7))));
+    golden.check("request", &TwinRequest { introduction: introduction(), signature });
+    golden.check("answer", &introduction());
 }
 
 #[test]

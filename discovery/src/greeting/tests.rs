@@ -97,6 +97,19 @@ async fn a_greeting_with_an_unknown_required_frame_is_refused_and_counted() {
 }
 
 #[tokio::test]
+async fn a_node_with_another_key_is_not_taken_for_a_twin() {
+    let pair = Pair::start().await;
+    let dialer = &pair.dialer.context.local;
+    let signature = dialer.credentials().node_key.sign(&wire::TwinRequest::statement(dialer.id));
+    let introduction = wire::TwinIntroduction { incarnation: 1, name: "other".into(), port: 7400 };
+    let request = wire::TwinRequest { introduction, signature: troc_model::Text(signature) };
+    let mut stream = pair.open(wire::TWIN).await;
+    streams::send(&mut stream, &request).await.unwrap();
+    assert!(streams::receive_bytes(&mut stream).await.is_err());
+    assert_eq!(pair.acceptor.twins(), []);
+}
+
+#[tokio::test]
 async fn a_request_that_does_not_decode_is_counted_whatever_its_protocol() {
     let pair = Pair::start().await;
     for (earlier, protocol) in (0..).zip([wire::CHANNEL_1, wire::CHANNEL_2, wire::JOIN, wire::NAT]) {

@@ -13,6 +13,7 @@ use super::reachability::OwnReachability;
 use super::{Contact, Member};
 use crate::bans::Ancestry;
 use crate::limits::{Allowance, Limits};
+use crate::twins::Incarnations;
 use crate::{Address, address};
 
 const MAX_PEERS: usize = 20_000;
@@ -44,6 +45,7 @@ pub(crate) struct Peer {
     /// Whether a new address has been heard of since the last dial began.
     pub(crate) has_untried_address: bool,
     pub(crate) missed_census: bool,
+    pub(crate) incarnations: Incarnations,
 }
 
 impl Peer {

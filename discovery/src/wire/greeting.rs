@@ -8,7 +8,7 @@ use troc_model::codec::{self, DecodeError};
 use troc_model::internal::Build;
 use troc_model::internal::frames::{self, Kind};
 
-use super::AddressReport;
+use super::{AddressReport, Sighting};
 use crate::bans::Bans;
 use crate::certificates::{NodeChain, Pass};
 
@@ -16,6 +16,7 @@ use crate::certificates::{NodeChain, Pass};
 // node writes its greeting before it knows what the other understands.
 const BUILD: Kind = Kind::new(1);
 const HELLO: Kind = Kind::new(2);
+const SIGHTINGS: Kind = Kind::new(3);
 
 /// A node's proofs of membership, and its description of itself.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,8 @@ pub(crate) struct Hello {
 pub(crate) struct Greeting {
     pub(crate) build: Build,
     pub(crate) hello: Hello,
+    /// The incarnations that the sender has seen with the receiver's key.
+    pub(crate) sightings: Vec<Sighting>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,16 +66,27 @@ impl Greeting {
         match version {
             ChannelVersion::One => codec::encode(&self.hello),
             ChannelVersion::Two => {
-                frames::Writer::default().required(BUILD, &self.build).required(HELLO, &self.hello).finish()
+                let mut frames = frames::Writer::default();
+                frames.required(BUILD, &self.build).required(HELLO, &self.hello);
+                if !self.sightings.is_empty() {
+                    frames.optional(SIGHTINGS, &self.sightings);
+                }
+                frames.finish()
             }
         }
     }
 
     pub(crate) fn decode(bytes: &[u8], version: ChannelVersion) -> Result<Self, DecodeError> {
         match version {
-            ChannelVersion::One => Ok(Self { build: Build::FIRST, hello: codec::decode(bytes)? }),
+            ChannelVersion::One => {
+                Ok(Self { build: Build::FIRST, hello: codec::decode(bytes)?, sightings: Vec::new() })
+            }
             ChannelVersion::Two => frames::read(bytes, |frames| {
-                Ok(Self { build: frames.require(BUILD)?, hello: frames.require(HELLO)? })
+                Ok(Self {
+                    build: frames.require(BUILD)?,
+                    hello: frames.require(HELLO)?,
+                    sightings: frames.take(SIGHTINGS)?.unwrap_or_default(),
+                })
             }),
         }
     }

@@ -16,6 +16,7 @@ mod greeting;
 mod join;
 mod nat;
 mod tags;
+mod twin;
 
 use libp2p::StreamProtocol;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,7 @@ pub(crate) use self::greeting::{ChannelVersion, Greeting, Hello};
 pub(crate) use self::join::{Admission, JoinAnswer, JoinRequest, SiteMembership};
 pub(crate) use self::nat::{AddressReport, Distance, InvitationVerdict, NatRequest, PlainConnection};
 pub(crate) use self::tags::Tags;
+pub(crate) use self::twin::{Sighting, TwinIntroduction, TwinRequest};
 use crate::Address;
 
 /// Each node sends [`Tags`] and then a bare [`Hello`]. The messages of the crate's user follow.
@@ -37,6 +39,8 @@ pub(crate) const CENSUS: StreamProtocol = StreamProtocol::new("/troc/census/1");
 pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
 /// The dialer sends one [`NatRequest`], and gets its answer.
 pub(crate) const NAT: StreamProtocol = StreamProtocol::new("/troc/reach/1");
+/// The dialer sends a [`TwinRequest`], and gets a [`TwinIntroduction`].
+pub(crate) const TWIN: StreamProtocol = StreamProtocol::new("/troc/twin/1");
 pub(crate) const KADEMLIA: StreamProtocol = StreamProtocol::new("/troc/kad/1");
 
 // The crate's user decides what these three carry.
