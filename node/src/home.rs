@@ -1,61 +1,74 @@
-//! The home folder: where a node keeps everything, and the lock that keeps a second node out.
+//! The home folder, where a node keeps everything.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Write};
+mod default_place;
+mod file_system;
+mod lock;
+mod machine;
+mod temporary;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use troc_discovery::{Contact, Credentials, Key};
 
-use crate::failure::{Failure, cannot_reach, refuse, refused};
+use self::default_place::NewPlace;
+use self::file_system::FileSystem;
+pub(crate) use self::lock::Lock;
+use crate::failure::{cannot_reach, refused};
 
 /// The format of the folder's layout. The journal has a version of its own.
 const VERSION: u32 = 1;
 /// The folders that only the node's user can enter. The node deletes unknown files in `cache` and `work`.
 const PRIVATE_FOLDERS: [&str; 4] = ["cache", "work", "state", "run"];
-/// A node that was just killed, or a command that waits for a node to stop,
-/// releases the lock within this time.
-const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 const PEERS_FILE: &str = "peers.json";
+const OWN_SOCKETS_FILE: &str = "own-addresses.json";
+const MAX_OWN_SOCKETS: usize = 8;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Home(PathBuf);
-
-/// The right to change a home folder.
-pub(crate) struct Lock {
-    _file: File,
+pub(crate) struct Home {
+    root: PathBuf,
+    /// Present if troc has chosen this place for a machine that cannot use the usual one.
+    new_place: Option<NewPlace>,
 }
 
 impl Home {
+    /// Finds the home that the user has chosen, or else this machine's.
     pub(crate) fn locate(chosen: Option<PathBuf>) -> Result<Self> {
-        let Some(root) = chosen.or_else(default_root) else {
-            refuse!("this user has no home folder; name a folder for troc with --home");
+        let Some(root) = chosen else {
+            let homeless = || refused("this user has no home folder; name a folder for troc with --home");
+            return default_place::find().ok_or_else(homeless);
         };
-        Ok(Self(std::path::absolute(&root).map_err(|error| refused(format!("--home {root:?}: {error}")))?))
+        let absolute = std::path::absolute(&root);
+        Ok(Self::at(absolute.map_err(|error| refused(format!("--home {root:?}: {error}")))?))
+    }
+
+    fn at(root: PathBuf) -> Self {
+        Self { root, new_place: None }
     }
 
     pub(crate) fn root(&self) -> &Path {
-        &self.0
+        &self.root
     }
 
     pub(crate) fn config(&self) -> PathBuf {
-        self.0.join("config.toml")
+        self.root.join("config.toml")
     }
 
     pub(crate) fn log(&self) -> PathBuf {
-        self.0.join("node.log")
+        self.root.join("node.log")
     }
 
     pub(crate) fn cache(&self) -> PathBuf {
-        self.0.join("cache")
+        self.root.join("cache")
     }
 
     pub(crate) fn work(&self) -> PathBuf {
-        self.0.join("work")
+        self.root.join("work")
     }
 
     /// The free space for the cache or for tasks' folders, whichever is less. Each folder may be a mount of
@@ -65,74 +78,71 @@ impl Home {
     }
 
     pub(crate) fn journal(&self) -> PathBuf {
-        self.0.join("state/journal.sqlite")
+        self.root.join("state/journal.sqlite")
+    }
+
+    /// The record of the options with which `troc node` last started a node here.
+    pub(crate) fn start_options(&self) -> PathBuf {
+        self.root.join("state/start-options.json")
     }
 
     /// Where the nodes of `local` pools have their homes.
     pub(crate) fn rented(&self) -> PathBuf {
-        self.0.join("state/rented")
+        self.root.join("state/rented")
     }
 
     pub(crate) fn socket(&self) -> PathBuf {
-        self.0.join("run/api.sock")
+        self.root.join("run/api.sock")
     }
 
     /// This file exists if the last node was started by a command that needed one, and was not told to
     /// stop. Any command may then start the node again.
     pub(crate) fn on_demand_marker(&self) -> PathBuf {
-        self.0.join("run/on-demand")
+        self.root.join("run/on-demand")
     }
 
     /// Calls `open` with a short path to the API's socket, because a socket's path may have only 107 bytes.
     pub(crate) fn with_socket<T>(&self, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-        let folder = File::open(self.0.join("run"))?;
+        let folder = File::open(self.root.join("run"))?;
+        // Root may ask or stop the node of any user.
+        if !rustix::process::geteuid().is_root() {
+            self.check_not_planted()?;
+        }
         open(Path::new(&format!("/proc/self/fd/{}/api.sock", folder.as_raw_fd())))
     }
 
-    /// Creates the home folder if it is new, and locks it.
-    pub(crate) fn lock(&self) -> Result<Lock> {
-        let unusable =
-            |error| cannot_reach(format!("cannot use the home folder {}: {error}", self.0.display()));
-        self.check_version().map_err(unusable)?;
-        self.create().map_err(unusable)?;
-        let file = self.lock_file().map_err(unusable)?;
-        let deadline = Instant::now() + LOCK_TIMEOUT;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Lock { _file: file }),
-                Err(TryLockError::Error(error)) => return Err(unusable(error)),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                    std::thread::sleep(LOCK_RETRY_INTERVAL);
-                }
-                Err(TryLockError::WouldBlock) => {
-                    return Err(Failure::Occupied(format!(
-                        "a node is already running on {}; stop it with `troc node stop`, or choose another --home",
-                        self.0.display()
-                    ))
-                    .into());
-                }
+    pub(crate) fn file_system(&self) -> FileSystem {
+        FileSystem::of(&self.root)
+    }
+
+    /// Why this machine is about to get a home of its own in place of the usual one, if it is.
+    pub(crate) fn reason_for_new_place(&self) -> Option<&str> {
+        let place = self.new_place.as_ref().filter(|_| !self.root.exists())?;
+        Some(&place.reason)
+    }
+
+    /// Creates the home folder if it is new, and checks that it is safe to use.
+    pub(crate) fn create(&self) -> Result<()> {
+        self.try_create().map_err(|error| self.unusable(error))
+    }
+
+    fn unusable(&self, error: io::Error) -> anyhow::Error {
+        let remedy = match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                "; free some space, or choose another --home"
             }
-        }
-    }
-
-    /// True while a node runs on this home folder.
-    pub(crate) fn is_taken(&self) -> bool {
-        self.lock_file().is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    }
-
-    pub(crate) fn wait_until_free(&self) -> io::Result<()> {
-        self.lock_file()?.lock_shared()
-    }
-
-    fn lock_file(&self) -> io::Result<File> {
-        OpenOptions::new().append(true).create(true).mode(0o600).open(self.0.join("run/lock"))
+            ErrorKind::ReadOnlyFilesystem => "; a node must write there, so choose another --home",
+            _ => "",
+        };
+        cannot_reach(format!("cannot use the home folder {}: {error}{remedy}", self.root.display()))
     }
 
     fn check_version(&self) -> io::Result<()> {
         // Another command may be creating the home. That command writes `version` before the folders, so
         // looking for the folders first never takes its folders for another program's.
-        let foreign = PRIVATE_FOLDERS.into_iter().find(|name| self.0.join(name).exists());
-        let problem = match read_if_exists(&self.0.join("version"))?.map(|text| text.trim().parse::<u32>()) {
+        let foreign = PRIVATE_FOLDERS.into_iter().find(|name| self.root.join(name).exists());
+        let problem = match read_if_exists(&self.root.join("version"))?.map(|text| text.trim().parse::<u32>())
+        {
             Some(Ok(version)) if version <= VERSION => return Ok(()),
             Some(Ok(version)) => {
                 format!("a newer troc wrote it (format {version}; this one reads {VERSION}), so upgrade troc")
@@ -146,20 +156,21 @@ impl Home {
         Err(io::Error::other(problem))
     }
 
-    fn create(&self) -> io::Result<()> {
-        let make = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);
-        make(&self.0)?;
-        if !self.0.join("version").exists() {
-            replace(&self.0.join("version"), format!("{VERSION}\n").as_bytes())?;
+    fn try_create(&self) -> io::Result<()> {
+        create_private_folder(&self.root)?;
+        self.check_not_planted()?;
+        self.check_version()?;
+        if !self.root.join("version").exists() {
+            replace(&self.root.join("version"), format!("{VERSION}\n").as_bytes())?;
         }
         for name in PRIVATE_FOLDERS {
-            make(&self.0.join(name))?;
+            create_private_folder(&self.root.join(name))?;
         }
-        Ok(())
+        self.new_place.as_ref().map_or(Ok(()), |place| place.register(&self.root))
     }
 
     fn credentials_path(&self) -> PathBuf {
-        self.0.join("state/credentials.json")
+        self.root.join("state/credentials.json")
     }
 
     pub(crate) fn saved_credentials(&self) -> Result<Option<Credentials>> {
@@ -185,7 +196,9 @@ impl Home {
     }
 
     pub(crate) fn save_credentials(&self, _: &Lock, credentials: &Credentials) -> Result<()> {
-        save_json(&self.credentials_path(), credentials)
+        save_json(&self.credentials_path(), credentials)?;
+        self.spare_state_from_cleaning();
+        Ok(())
     }
 
     /// The members that the node last knew. They are only hints, so a damaged file gives an empty list.
@@ -195,24 +208,35 @@ impl Home {
 
     /// Reads a JSON file in `state/` that the node can do without. A missing or damaged file gives `None`.
     pub(crate) fn state<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.0.join("state").join(name)).ok()?).ok()
+        serde_json::from_slice(&fs::read(self.root.join("state").join(name)).ok()?).ok()
     }
 
     pub(crate) fn save_state(&self, _: &Lock, name: &str, value: &impl serde::Serialize) -> Result<()> {
-        save_json(&self.0.join("state").join(name), value)
+        save_json(&self.root.join("state").join(name), value)
     }
 
     pub(crate) fn save_contacts(&self, lock: &Lock, contacts: &[Contact]) -> Result<()> {
         self.save_state(lock, PEERS_FILE, &contacts)
     }
+
+    /// Where nodes on this home have listened, the latest first. If the home is a copy, the original may
+    /// listen there still.
+    pub(crate) fn former_sockets(&self) -> Vec<SocketAddr> {
+        self.state(OWN_SOCKETS_FILE).unwrap_or_default()
+    }
+
+    /// Adds the running node's sockets to the [former ones](Self::former_sockets).
+    pub(crate) fn save_own_sockets(&self, lock: &Lock, current: &[SocketAddr]) -> Result<()> {
+        let former = self.former_sockets();
+        let mut sockets = current.to_vec();
+        sockets.extend(former.iter().filter(|socket| !current.contains(socket)));
+        sockets.truncate(MAX_OWN_SOCKETS);
+        if sockets == former { Ok(()) } else { self.save_state(lock, OWN_SOCKETS_FILE, &sockets) }
+    }
 }
 
-fn default_root() -> Option<PathBuf> {
-    let state = match std::env::var_os("XDG_STATE_HOME").map(PathBuf::from) {
-        Some(path) if path.is_absolute() => path,
-        _ => std::env::home_dir()?.join(".local/state"),
-    };
-    Some(state.join("troc"))
+fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
@@ -222,7 +246,7 @@ fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
 
 fn read_if_exists(path: &Path) -> io::Result<Option<String>> {
     match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some),
     }
 }

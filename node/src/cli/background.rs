@@ -3,13 +3,17 @@
 //! The new process reads its options from stdin, which keeps a token out of the process list. It answers with
 //! one line of JSON on stdout: `null` once the node is ready, or the failure that kept it from starting.
 
+mod inheritance;
+
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use troc_runner::internal::spawn_clean;
 
 use super::print;
-use crate::daemon::{self, Options};
+use crate::daemon::{self, Mode, Options};
 use crate::failure::{Failure, cannot_reach};
 use crate::home::Home;
 
@@ -17,7 +21,11 @@ use crate::home::Home;
 pub(super) fn start(home: &Home, options: &Options) -> Result<()> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["node", "--background", "--home"]).arg(home.root()).current_dir("/");
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    if options.mode == Mode::OnDemand {
+        inheritance::keep_needed_variables(&mut command);
+    }
+    // A pipe or a lock of the caller's would stay open for as long as the node runs.
+    let mut child = spawn_clean(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()))?;
     if let Some(stdin) = child.stdin.take() {
         serde_json::to_writer(stdin, options)?;
     }
@@ -37,12 +45,18 @@ pub(super) fn start(home: &Home, options: &Options) -> Result<()> {
 /// Runs the node inside the process that [`start`] has started.
 pub(super) fn run_node(home: Home) -> Result<()> {
     rustix::process::setsid()?;
-    let options = serde_json::from_reader(io::stdin())?;
+    let options: Options = serde_json::from_reader(io::stdin())?;
+    if options.mode == Mode::OnDemand {
+        inheritance::reset_umask_and_limits();
+    }
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
     let mut was_ready = false;
     let report_ready = || {
         was_ready = true;
         // The node runs on even if the command that started it has gone.
         _ = print::json(&None::<Failure>);
+        _ = rustix::stdio::dup2_stdout(null);
     };
     let Err(error) = daemon::run(home, options, report_ready) else { return Ok(()) };
     if was_ready {

@@ -14,7 +14,7 @@ use crate::failure::{refuse, refused};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Print every setting: the running node's, or else the file's over the defaults
+    /// Print every setting: the running node's, or else those that a start without options would have
     Show,
     /// Check a file of settings
     Check {
@@ -67,8 +67,8 @@ fn set(context: &Context, assignment: &str) -> Result<()> {
             client.change_setting(&api::Override { key: change.key.clone(), value: change.value })?
         }
         None => {
-            let _lock = context.home.lock()?;
-            let mut source = Source::of(&context.home);
+            let _lock = context.lock_home()?;
+            let mut source = Source::of_last_start(&context.home)?;
             source.set(&change)?;
             SettingChanged { file: source.file, applied: false }
         }
@@ -81,7 +81,7 @@ fn set(context: &Context, assignment: &str) -> Result<()> {
 pub(super) fn current(context: &Context) -> Result<Config> {
     match context.try_connect()? {
         Some(client) => Ok(client.settings()?),
-        None => Source::of(&context.home).load(),
+        None => Source::of_last_start(&context.home)?.load(),
     }
 }
 

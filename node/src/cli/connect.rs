@@ -9,10 +9,12 @@ use futures::StreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 use troc_client::internal::{Client, SocketTransport};
 
+use super::print::note;
 use super::{Context, background};
 use crate::config::Source;
 use crate::daemon::{Mode, Options};
 use crate::failure::{Failure, cannot_reach};
+use crate::home::Lock;
 
 /// How long to wait for a node that another command is starting.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -62,10 +64,16 @@ impl Context {
 
     /// Connects to a node that must be running.
     pub(super) fn connect(&self) -> Result<Client> {
-        self.try_connect()?.ok_or_else(|| {
-            let home = self.home.root().display();
-            cannot_reach(format!("no node is running on {home}; start one with `troc node --detach`"))
-        })
+        if let Some(client) = self.try_connect()? {
+            return Ok(client);
+        }
+        self.home.refuse_if_used_elsewhere()?;
+        let home = self.home.root().display();
+        let why_there =
+            self.home.reason_for_new_place().map_or(String::new(), |reason| format!(" ({reason})"));
+        Err(cannot_reach(format!(
+            "no node is running on {home}{why_there}; start one with `troc node --detach`"
+        )))
     }
 
     /// Connects to a node. If an earlier command started a node that has since stopped for being idle, this
@@ -76,18 +84,48 @@ impl Context {
 
     /// Connects to a node, and first starts one if none is running.
     pub(super) fn connect_or_start(&self) -> Result<Client> {
+        if let Some(client) = self.try_connect()? {
+            return Ok(client);
+        }
+        self.create_home()?;
+        let options = Options { mode: Mode::OnDemand, source: self.source_for_start()?, join: None };
         let deadline = Instant::now() + START_TIMEOUT;
         loop {
-            if let Some(client) = self.try_connect()? {
-                return Ok(client);
-            }
-            let options = Options { mode: Mode::OnDemand, source: Source::of(&self.home), join: None };
             if let Err(error) = background::start(&self.home, &options) {
                 let is_other_node_starting = matches!(error.downcast_ref(), Some(Failure::Occupied(_)));
                 if !is_other_node_starting || Instant::now() > deadline {
                     return Err(error);
                 }
             }
+            if let Some(client) = self.try_connect()? {
+                return Ok(client);
+            }
         }
+    }
+
+    /// The settings for a start that is given no options. The user is told which options it takes.
+    pub(super) fn source_for_start(&self) -> Result<Source> {
+        let source = Source::of_last_start(&self.home)?;
+        if !source.options().is_empty() {
+            let options = source.options();
+            note!(
+                "the node takes the options of its last start: {options} (`troc node --forget-options` drops them)"
+            );
+        }
+        Ok(source)
+    }
+
+    /// Creates the home folder if it is new, and tells the user if it is not in the usual place.
+    pub(super) fn create_home(&self) -> Result<()> {
+        if let Some(reason) = self.home.reason_for_new_place() {
+            note!("{reason}, so this machine gets a home of its own: {}", self.home.root().display());
+        }
+        self.home.create()
+    }
+
+    /// Locks the home folder for a command that changes it while no node runs.
+    pub(super) fn lock_home(&self) -> Result<Lock> {
+        self.create_home()?;
+        self.home.lock()
     }
 }

@@ -1,5 +1,7 @@
 //! `troc doctor`: what keeps this machine from doing useful work, and how to mend it.
 
+mod home;
+
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 
@@ -80,9 +82,14 @@ fn run_checks(context: &Context, config: &Config) -> Result<Vec<Finding>> {
         let remedy = "to use it, run `sudo adduser $USER troc` and log in again";
         findings.push(Finding::warning("node", "this machine's troc service is closed to you", remedy));
     }
-    match context.try_connect()? {
-        Some(client) => findings.extend(check_running_node(&client, config)?),
+    let client = context.try_connect()?;
+    match &client {
+        Some(client) => findings.extend(check_running_node(client, config)?),
         None => findings.extend(check_stopped_node(&context.home, config)?),
+    }
+    let is_served_by_system = client.is_some() && context.try_connect_to_own_node()?.is_none();
+    if !is_served_by_system {
+        findings.push(home::check_folder(&context.home));
     }
     Ok(findings)
 }
@@ -94,6 +101,7 @@ fn check_running_node(client: &Client, config: &Config) -> Result<Vec<Finding>> 
         Finding::ok("ports", format!("listening on {}", status.listen)),
         check_reachability(&status, &client.peers()?),
     ];
+    findings.extend(home::check_twins(&status));
     findings.extend(check_sandbox(status.sandbox, config));
     findings.push(check_disk(status.free_disk_bytes, config));
     Ok(findings)

@@ -183,8 +183,8 @@ pub(super) fn describe(names: &[String]) -> String {
 /// Changes the membership in the home folder, on which no node is running.
 fn change_grid_without_node(context: &Context, change: &GridChange) -> Result<Vec<GridInfo>> {
     let home = &context.home;
-    let config = Source::of(home).load()?;
-    let lock = home.lock()?;
+    let config = Source::of_last_start(home)?.load()?;
+    let lock = context.lock_home()?;
     let old = Membership::load(home, &lock)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let new = runtime.block_on(old.after(change, &config.node))?.unwrap_or(old);

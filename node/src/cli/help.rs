@@ -55,6 +55,7 @@ const EXAMPLES: &[&str] = &[
     "node drain",
     "node resume",
     "node stop",
+    "node new-identity",
     "peers --json",
     "tree",
     "ledger",

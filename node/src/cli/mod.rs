@@ -57,7 +57,7 @@ const SERVICE_SOCKET: &str = "/run/troc/api.sock";
 #[derive(Parser)]
 #[command(name = "troc", version, max_term_width = 110)]
 struct Cli {
-    /// The node's folder [default: ~/.local/state/troc]
+    /// The node's folder [default: ~/.local/state/troc, or this machine's own if others share that]
     #[arg(long, global = true, env = "TROC_HOME", value_name = "DIR", display_order = 900)]
     home: Option<PathBuf>,
     /// Report as JSON

@@ -1,18 +1,17 @@
 //! `troc node`: starting, draining and stopping a node.
 
+mod new_identity;
+mod stop;
+
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
-use troc_client::internal::api::{GridChange, Stop};
+use troc_client::internal::api::GridChange;
 
 use super::print::{count, note};
 use super::{Context, Succeeded, background, grid, node_status};
 use crate::config::{Override, Source};
 use crate::daemon::{self, Mode, Options};
-
-/// How often to look again at a node that is starting or stopping.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -45,6 +44,9 @@ pub(super) struct Args {
     /// Override one setting
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Override>,
+    /// Do not take the last start's options, as a start with none does otherwise
+    #[arg(long)]
+    forget_options: bool,
     /// Run in the background, logging to node.log in the home folder
     #[arg(long)]
     detach: bool,
@@ -62,6 +64,8 @@ enum Command {
     Resume,
     /// Stop the running node; its unfinished jobs go on at its next start
     Stop,
+    /// Give a stopped node whose home is a copy of another's an identity of its own; it keeps all else
+    NewIdentity,
 }
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
@@ -69,7 +73,8 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
         Some(Command::Status) => return node_status::show(context),
         Some(Command::Drain) => return drain(context),
         Some(Command::Resume) => return resume(context),
-        Some(Command::Stop) => stop(context)?,
+        Some(Command::Stop) => stop::run(context)?,
+        Some(Command::NewIdentity) => new_identity::run(context)?,
         None if args.background => background::run_node(context.home.clone())?,
         None => start(context, args)?,
     }
@@ -90,23 +95,35 @@ fn start(context: &Context, args: Args) -> Result<()> {
             overrides.push(Override { key: key.into(), value });
         }
     }
-    let source = Source::new(&context.home, args.config, overrides)?;
+    let takes_last_options = overrides.is_empty() && args.config.is_none() && !args.forget_options;
+    let source = if takes_last_options {
+        context.source_for_start()?
+    } else {
+        Source::new(&context.home, args.config, overrides)?
+    };
     let join = match &args.join {
         Some(token) => Some(GridChange::Join { token: grid::read_token(token)?, site: args.site }),
         None => None,
     };
     // Wrong settings are refused before a running node is disturbed.
     source.load()?;
-    stop_idle_on_demand_node(context)?;
+    context.create_home()?;
+    stop::stop_idle_on_demand_node(context)?;
+    let dropped = source.dropped_options();
+    let note_dropped_options = || {
+        if !dropped.is_empty() {
+            note!("the node has dropped these options of its last start: {dropped}");
+        }
+    };
     if !args.detach {
-        let tell_systemd = || _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        return daemon::run(
-            context.home.clone(),
-            Options { mode: Mode::Foreground, source, join },
-            tell_systemd,
-        );
+        let on_ready = || {
+            note_dropped_options();
+            _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        };
+        return daemon::run(context.home.clone(), Options { mode: Mode::Foreground, source, join }, on_ready);
     }
     background::start(&context.home, &Options { mode: Mode::Detached, source, join })?;
+    note_dropped_options();
     let status = context.connect()?.node_status()?;
     let slots = count(status.slots.into(), "slot");
     let grids = grid::describe(&status.grids);
@@ -114,44 +131,6 @@ fn start(context: &Context, args: Args) -> Result<()> {
         &status,
         format!("{} is running on {}, with {slots}, in {grids}", status.name, status.listen),
     )
-}
-
-/// Stops a node that an earlier command started for itself, if that node has nothing to do.
-fn stop_idle_on_demand_node(context: &Context) -> Result<()> {
-    let Some(client) = context.try_connect_to_own_node()? else { return Ok(()) };
-    let is_stopping = client.stop_node(Stop { if_idle: true })?;
-    if is_stopping {
-        context.home.wait_until_free()?;
-    }
-    Ok(())
-}
-
-fn stop(context: &Context) -> Result<()> {
-    if context.home.is_taken() {
-        stop_own_node(context)?;
-    } else {
-        // Only the system's service can be running, and its home folder is not this user's to watch.
-        context.connect()?.stop_node(Stop::default())?;
-    }
-    note!("the node has stopped");
-    Ok(())
-}
-
-/// Returns once no node has the home folder. A node that is starting or stopping has no socket, but it still
-/// writes to the folder.
-fn stop_own_node(context: &Context) -> Result<()> {
-    while context.home.is_taken() {
-        if let Some(client) = context.try_connect_to_own_node()? {
-            match client.stop_node(Stop::default()) {
-                Ok(_) => return Ok(context.home.wait_until_free()?),
-                Err(error) if context.home.socket().exists() => return Err(error.into()),
-                // The node was stopping already, and has removed its socket.
-                Err(_) => {}
-            }
-        }
-        std::thread::sleep(POLL_INTERVAL);
-    }
-    Ok(())
 }
 
 fn drain(context: &Context) -> Result<Succeeded> {

@@ -1,11 +1,14 @@
 //! `troc node status`.
 
 use anyhow::Result;
-use troc_client::internal::api::{ContextValue, NodeStatus, Reachability, Relaying, Traffic, Unscored};
+use troc_client::internal::api::{ContextValue, NodeStatus, Reachability, Relaying, Traffic, Twin, Unscored};
 use troc_model::units::Size;
 
 use super::print::{self, count};
 use super::{Context, Succeeded, explain};
+
+pub(super) const TWIN_REMEDY: &str =
+    "on the copy, run `troc node stop`, `troc node new-identity` and `troc node --detach`";
 
 /// A line of the text: a label and its value.
 type Field = (&'static str, String);
@@ -26,13 +29,26 @@ fn identity_fields(status: &NodeStatus) -> Vec<Field> {
     } else {
         format!("{}, site {}", status.grids.join(", "), status.site)
     };
-    vec![
+    let mut fields = vec![
         ("name", status.name.clone()),
         ("id", status.id.to_string()),
         ("version", status.version.clone()),
         ("process", format!("{}{lifetime}", status.pid)),
         ("grid", grids),
-    ]
+    ];
+    for twin in &status.twins {
+        fields.push(("twin", format!("{}; {TWIN_REMEDY}", describe_twin(twin))));
+    }
+    fields
+}
+
+pub(super) fn describe_twin(twin: &Twin) -> String {
+    let Twin { name, address, seen_seconds_ago } = twin;
+    let place = address.map_or(String::new(), |address| format!(" at {address}"));
+    format!(
+        "another node, {name}{place}, ran with this node's identity {seen_seconds_ago} s ago. One's home \
+         folder is a copy of the other's, and only one of them gets work"
+    )
 }
 
 fn network_fields(status: &NodeStatus) -> Vec<Field> {

@@ -16,6 +16,7 @@ mod rule_settings;
 mod rule_tables;
 mod sensor;
 mod source;
+mod start_options;
 mod values;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
 use self::profile::Profile;
 pub(crate) use self::sensor::Sensor;
 pub(crate) use self::source::Source;
+pub(crate) use self::start_options::StartOptions;
 
 const MAX_NAME_BYTES: usize = 64;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml_edit::Item;
 
 /// One setting from the command line.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub(crate) struct Override {
     pub(crate) key: String,
     pub(crate) value: String,

@@ -8,8 +8,8 @@ use toml_edit::DocumentMut;
 use troc_model::units::Size;
 
 use super::builder::ConfigBuilder;
-use super::{Config, Override, edit_file};
-use crate::failure::refused;
+use super::{Config, Override, StartOptions, edit_file};
+use crate::failure::{cannot_reach, refused};
 use crate::home::{self, Home};
 use crate::toml_file;
 
@@ -19,33 +19,57 @@ const MAX_FILE_SIZE: Size = Size::mib(1);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Source {
     pub(crate) file: PathBuf,
-    /// The settings from the command line, which win over those in the file.
-    overrides: Vec<Override>,
+    options: StartOptions,
+    /// The file in which the home records the options of its last start.
+    record: PathBuf,
 }
 
 impl Source {
-    /// Uses the home's own file, with no overrides.
-    pub(crate) fn of(home: &Home) -> Self {
-        Self { file: home.config(), overrides: Vec::new() }
+    /// Uses the options with which `troc node` last started a node on this home.
+    pub(crate) fn of_last_start(home: &Home) -> Result<Self> {
+        const REMEDY: &str = "start the node with new options, or with `troc node --detach --forget-options`";
+        let record = home.start_options();
+        let options = StartOptions::read(&record).map_err(|error| {
+            cannot_reach(format!(
+                "cannot read the last start's options in {}: {error}; {REMEDY}",
+                record.display()
+            ))
+        })?;
+        Self::new(home, options.config, options.overrides).map_err(|error| {
+            refused(format!("{error}; the last start had it as --config, so restore it, or {REMEDY}"))
+        })
     }
 
     /// Uses the chosen file, which must exist. Without one it uses the home's own file, which need not exist.
     pub(crate) fn new(home: &Home, chosen: Option<PathBuf>, overrides: Vec<Override>) -> Result<Self> {
-        let file = match chosen {
-            Some(file) => file
-                .canonicalize()
-                .map_err(|error| refused(format!("cannot read {}: {error}", file.display())))?,
-            None => home.config(),
+        let resolve = |file: PathBuf| {
+            file.canonicalize().map_err(|error| refused(format!("cannot read {}: {error}", file.display())))
         };
-        Ok(Self { file, overrides })
+        let config = chosen.map(resolve).transpose()?;
+        let file = config.clone().unwrap_or_else(|| home.config());
+        Ok(Self { file, options: StartOptions { config, overrides }, record: home.start_options() })
+    }
+
+    pub(crate) fn options(&self) -> &StartOptions {
+        &self.options
+    }
+
+    /// The options of the last start that this source does not have. A damaged record has none.
+    pub(crate) fn dropped_options(&self) -> StartOptions {
+        StartOptions::read(&self.record).unwrap_or_default().dropped_by(&self.options)
+    }
+
+    /// Makes these the options of the last start. The caller must have the home's lock.
+    pub(crate) fn record_options(&self) -> Result<()> {
+        self.options.write(&self.record)
     }
 
     pub(crate) fn load(&self) -> Result<Config> {
         self.build(&self.read()?)
     }
 
-    /// Writes one setting into the file, drops any override of that key, and returns the new settings.
-    /// If the new settings would not work, nothing changes.
+    /// Writes one setting into the file, drops any override of that key, also for later starts, and returns
+    /// the new settings. If the new settings would not work, nothing changes.
     pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
         let old_text = self.read()?;
         let mut document: DocumentMut =
@@ -53,10 +77,13 @@ impl Source {
         edit_file::write_setting(&mut document, change, &self.file)?;
         let new_text = document.to_string();
         let mut changed = self.clone();
-        changed.overrides.retain(|other| other.key != change.key);
+        changed.options.drop_key(&change.key);
         let config = changed.build(&new_text)?;
         home::replace(&self.file, new_text.as_bytes())
             .with_context(|| format!("cannot write {}", self.file.display()))?;
+        if changed.options != self.options {
+            changed.record_options()?;
+        }
         *self = changed;
         Ok(config)
     }
@@ -70,7 +97,7 @@ impl Source {
     fn build(&self, text: &str) -> Result<Config> {
         let mut builder = ConfigBuilder::new()?;
         builder.apply_file(&self.file, text)?;
-        builder.apply_overrides(&self.overrides)?;
+        builder.apply_overrides(&self.options.overrides)?;
         builder.finish()
     }
 }
@@ -79,9 +106,12 @@ impl Source {
 mod tests {
     use super::*;
 
+    fn source_of(file: PathBuf) -> Source {
+        Source { record: file.with_extension("json"), file, options: StartOptions::default() }
+    }
+
     fn load(text: &str) -> Result<Config, String> {
-        let source = Source { file: "c.toml".into(), overrides: Vec::new() };
-        source.build(text).map_err(|error| error.to_string())
+        source_of("c.toml".into()).build(text).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -161,7 +191,7 @@ mod tests {
     #[test]
     fn setting_a_key_keeps_comments_and_a_wrong_value_changes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let mut source = Source { file: folder.path().join("c.toml"), overrides: Vec::new() };
+        let mut source = source_of(folder.path().join("c.toml"));
         std::fs::write(&source.file, "# ours\n[transfer]\nprefer = \"oops\" # why\n").unwrap();
         source.set(&"transfer.prefer=FTP".parse().unwrap()).unwrap();
         source.set(&"transfer.small=1TiB".parse().unwrap()).unwrap_err();

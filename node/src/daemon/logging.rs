@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tracing::subscriber::set_global_default;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
@@ -24,7 +24,11 @@ pub(super) fn start(format: LogFormat, file: Option<PathBuf>) -> Result<()> {
         && io::stderr().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     let writer = match file {
-        Some(path) => BoxMakeWriter::new(std::sync::Mutex::new(LogFile::open(path)?)),
+        Some(path) => {
+            let file =
+                LogFile::open(path.clone()).with_context(|| format!("cannot write {}", path.display()))?;
+            BoxMakeWriter::new(std::sync::Mutex::new(file))
+        }
         None => BoxMakeWriter::new(io::stderr),
     };
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(colours).with_writer(writer);

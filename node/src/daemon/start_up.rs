@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use troc_cache::Store;
@@ -17,8 +17,10 @@ use troc_transfer::DataManager;
 
 use super::wiring::{self, Resources, Wired};
 use super::{Launch, Mode};
+use crate::blocking::blocking;
 use crate::dashboard::Dashboard;
-use crate::home::Home;
+use crate::failure::Failure;
+use crate::home::{Home, Lock};
 use crate::journal::{self, Journal};
 use crate::membership::Membership;
 use crate::server::{self, Services, Sockets};
@@ -30,7 +32,9 @@ use crate::services::swarm::Swarm;
 
 /// How many messages, or streams of one kind, may wait. A member that sends more is slowed down.
 const INBOX_SIZE: usize = 256;
-const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const HOME_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// If a node cannot start with less free space than this, the likely cause is the lack of space.
+const NEARLY_FULL_BYTES: u64 = 1 << 20;
 
 pub(super) struct StartedNode {
     pub(super) services: Arc<Services>,
@@ -65,11 +69,13 @@ pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
     // would otherwise kill a node that is still joining.
     let end_warning = signal(SignalKind::user_defined1())?;
     let (inbox, queues) = inbox();
-    let resources = open_resources(&launch, inbox).await?;
+    let resources =
+        open_resources(&launch, inbox).await.map_err(|error| blame_full_disk(&launch.home, error))?;
     let config = launch.settings.current();
     let sockets = Sockets::open(&launch.home, &config.node.shared_socket)?;
     if launch.mode == Mode::OnDemand {
-        fs::write(launch.home.on_demand_marker(), "")?;
+        let marker = launch.home.on_demand_marker();
+        fs::write(&marker, "").with_context(|| format!("cannot write {}", marker.display()))?;
     } else {
         _ = fs::remove_file(launch.home.on_demand_marker());
     }
@@ -99,12 +105,17 @@ pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
         watchdog.spawn_loop("measuring the machine", indices.clone().keep_measuring());
     }
     start_periodic_work(&services, end_warning);
+    let watching = watch_home(launch.home.clone(), launch.home_lock.clone(), services.shutdown.clone());
+    watchdog.spawn("watching the home folder", watching);
     watchdog.spawn_loop("serving the site's API", server::serve_site(services.clone(), queues.site_streams));
     watchdog.spawn_loop("serving running tasks' logs", live_logs.serve(queues.log_streams, watchdog.clone()));
     let api = server::router(&services);
     let dashboard = Dashboard::start(api.clone(), &services).await?;
     watchdog.spawn_loop("granting access to the dashboard", dashboard.grant_access(dashboard_requests));
     services.grids.until_placed_in_tree().await;
+    if let Err(error) = record_start(&launch, swarm).await {
+        tracing::warn!("cannot record this start for the next one: {error:#}");
+    }
     sockets.serve(&api, &services.clients, watchdog);
 
     let credentials = swarm.credentials();
@@ -112,6 +123,33 @@ pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
     let listen = swarm.discovery().listen_address();
     tracing::info!(name = config.node.name, %listen, grid, slots = config.node.slots, "ready");
     Ok(StartedNode { services, indices })
+}
+
+/// SQLite and the cache report a full disk in many ways, most of which do not say so.
+fn blame_full_disk(home: &Home, error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Failure>() || home.free_bytes() >= NEARLY_FULL_BYTES {
+        return error;
+    }
+    anyhow!("{error:#}; the disk of {} is full, so free some space there", home.root().display())
+}
+
+/// Records the node's options and addresses, and looks for a twin at the addresses of earlier starts.
+async fn record_start(launch: &Launch, swarm: &Swarm) -> Result<()> {
+    if launch.mode != Mode::OnDemand {
+        launch.settings.record_start_options().await?;
+    }
+    let home = launch.home.clone();
+    let home_lock = launch.home_lock.clone();
+    let discovery = swarm.discovery();
+    blocking(move || {
+        if discovery.credentials().is_in_a_grid() {
+            discovery.look_for_twins(&home.former_sockets());
+            home.save_own_sockets(&home_lock, &discovery.own_sockets())?;
+        }
+        home.spare_state_from_cleaning();
+        Ok(())
+    })
+    .await
 }
 
 /// Opens the journal, the cache and the runner, joins a grid if the node was told to, and listens.
@@ -151,7 +189,6 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
     let Services { watchdog, shutdown, idleness, .. } = services;
     watchdog.spawn_loop("measuring the free disk", services.capacity.clone().keep_reporting());
     watchdog.spawn_loop("forgetting old jobs", services.jobs.clone().keep_forgetting_old());
-    watchdog.spawn("watching the socket", stop_without_socket(services.home.clone(), shutdown.clone()));
 
     let pools = services.pools.clone();
     let pools_shutdown = shutdown.clone();
@@ -177,10 +214,12 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
     }
 }
 
-/// Stops the node if its socket is removed, because no command could then reach it or stop it.
-async fn stop_without_socket(home: Home, shutdown: Shutdown) {
+/// Keeps the home folder from being cleaned. Stops the node if its socket is removed all the same, because
+/// no command could then reach it or stop it.
+async fn watch_home(home: Home, lock: Arc<Lock>, shutdown: Shutdown) {
     loop {
-        tokio::time::sleep(SOCKET_CHECK_INTERVAL).await;
+        tokio::time::sleep(HOME_CHECK_INTERVAL).await;
+        lock.keep_cleaners_out();
         if !home.socket().exists() && !shutdown.is_requested() {
             tracing::warn!("the home folder or its socket was removed");
             return shutdown.request();

@@ -1,7 +1,7 @@
 //! The node's status, gathered from its services.
 
 use anyhow::Result;
-use troc_client::internal::api::{ContextValue, NodeStatus, RelayInfo, SandboxStatus};
+use troc_client::internal::api::{ContextValue, NodeStatus, RelayInfo, SandboxStatus, Twin};
 use troc_scheduler::internal::{Scheduler, Scored, Unscored};
 
 use super::Services;
@@ -43,6 +43,11 @@ pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> R
         name: swarm.name_of(id),
         address: conversions::address(&address),
     });
+    let twins = discovery.twins().into_iter().map(|twin| Twin {
+        name: twin.name,
+        address: twin.address,
+        seen_seconds_ago: twin.age.as_secs(),
+    });
     let transfers = services.data.transfers();
     Ok(NodeStatus {
         id: swarm.own_id(),
@@ -80,5 +85,6 @@ pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> R
         transfers: transfers.transfers().into_iter().map(conversions::transfer_progress).collect(),
         fetches: services.fetches.in_progress(),
         undecodable_messages: scheduler.undecodable_messages() + swarm.undecodable_messages(),
+        twins: twins.collect(),
     })
 }

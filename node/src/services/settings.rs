@@ -48,6 +48,12 @@ impl Settings {
         self.file().parent().unwrap_or(self.file())
     }
 
+    /// Records the node's options, for a later start that is given none.
+    pub(crate) async fn record_start_options(&self) -> Result<()> {
+        let source = self.0.source.clone().lock_owned().await;
+        blocking(move || source.record_options()).await
+    }
+
     /// Writes a setting to the file and makes it current. The caller then has the services apply it.
     /// `prepare` gets the new settings before they become current, and may block.
     pub(crate) async fn change(

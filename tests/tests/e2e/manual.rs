@@ -52,7 +52,7 @@ fn a_room_starts_from_one_file_and_one_token() {
     bench.write("hosts", "pc1\npc2\n");
     bench.write("room.toml", "[node]\nslots = 3\nlisten = '127.0.0.1:0'\n");
     // Each machine is a home folder here.
-    let ssh = r#"ssh() { sh -c "$(echo "$2" | sed "s|/var/tmp/troc|$TROC_HOME/../$1|; s|/shared/||")"; }"#;
+    let ssh = r#"ssh() { TROC_HOME="$TROC_HOME/../$1" sh -c "$(echo "$2" | sed "s|/shared/||")"; }"#;
     let blocks = shell_blocks("docs/administration.md");
     first.shell(&format!("{ssh}\n{}", blocks.iter().find(|block| block.contains("ssh ")).unwrap())).ok();
     assert!(machines.iter().all(|machine| machine.status()["slots"] == 3));

@@ -57,6 +57,19 @@ pub struct NodeStatus {
     /// How many messages from other nodes could not be decoded since the node started.
     #[serde(default)]
     pub undecodable_messages: u64,
+    /// The other nodes that run with this node's identity.
+    #[serde(default)]
+    pub twins: Vec<Twin>,
+}
+
+/// Another node with the same identity, because one's home folder is a copy of the other's.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Twin {
+    pub name: String,
+    /// Where the twin listens, if that is known.
+    pub address: Option<SocketAddr>,
+    /// How long ago the twin was last known to run.
+    pub seen_seconds_ago: u64,
 }
 
 /// How well the node confines tasks.
