@@ -103,12 +103,12 @@ fn the_doctor_finds_a_port_in_use_a_full_disk_and_wrong_settings() {
     node.troc("config set cache.max_bytes 1MiB").ok();
     assert_eq!(
         findings(&node.troc("doctor --json").ok()),
-        ["node ok", "ports ok", "sandbox warning", "disk ok"]
+        ["node ok", "ports ok", "sandbox warning", "disk ok", "home ok"]
     );
     node.troc(&format!("config set node.listen {}", taken.local_addr().unwrap())).ok();
     node.troc("config set node.min_free_disk 1000TiB").ok();
     let found = findings(&node.troc("doctor --json").fails(1, ""));
-    assert_eq!(found, ["node ok", "ports problem", "sandbox warning", "disk problem"]);
+    assert_eq!(found, ["node ok", "ports problem", "sandbox warning", "disk problem", "home ok"]);
     std::fs::write(node.home.join("config.toml"), "slots = 2").unwrap();
     assert!(node.troc("doctor").fails(1, "").contains("did you mean `node.slots`?"));
 }
