@@ -49,14 +49,11 @@ impl Home {
             ))
             .into());
         };
-        let this = Machine::this();
-        let last = self.last_machine();
-        if let Some(last) = last.as_ref().filter(|last| last.runs_apart_from(&this)) {
-            self.refuse_if_lock_may_be_hidden(last)?;
-        }
+        self.refuse_if_lock_may_be_hidden()?;
         // A node that crashed has left its socket, which could be taken for that of another machine's node.
         _ = fs::remove_file(self.socket());
-        if last.as_ref() != Some(&this) {
+        let this = Machine::this();
+        if self.last_machine().as_ref() != Some(&this) {
             // A node must start on a full disk too, so that its user can free some of it.
             _ = self.save_state(&lock, MACHINE_FILE, &this);
         }
@@ -118,7 +115,7 @@ impl Home {
     }
 
     pub(crate) fn refuse_if_used_elsewhere(&self) -> Result<()> {
-        let Some(machine) = self.other_machine_in_use() else { return Ok(()) };
+        let Some(machine) = self.other_machine_in_use() else { return self.refuse_if_lock_may_be_hidden() };
         Err(cannot_reach(format!(
             "a node on {machine} is already running on {}, and only commands there can reach or stop it; \
              give each machine a home of its own, as troc does without --home and TROC_HOME",
@@ -128,10 +125,13 @@ impl Home {
 
     /// On some network file systems each machine has its own locks. Then only the socket's file shows that
     /// the node on the home's last machine has not stopped.
-    fn refuse_if_lock_may_be_hidden(&self, last: &Machine) -> Result<()> {
+    fn refuse_if_lock_may_be_hidden(&self) -> Result<()> {
         if !self.socket().exists() || !self.file_system().may_hide_locks() {
             return Ok(());
         }
+        let Some(last) = self.last_machine().filter(|last| last.runs_apart_from(&Machine::this())) else {
+            return Ok(());
+        };
         Err(cannot_reach(format!(
             "a node on the machine {} may be running on {}, whose file system does not show its lock; \
              choose another --home, or delete {} if that node has crashed",

@@ -209,7 +209,9 @@ fn a_home_that_another_machine_has_is_refused_with_that_machines_name() {
     bench.sh("mv shared/one .");
     mount_shared_as(&bench, "nfs", "rw,nolock");
     bench.sh("mv one shared");
-    bob.troc("--home shared/one grid create lab").fails(3, "the machine ada may be running");
+    for command in ["grid create lab", "node stop"] {
+        bob.troc(&format!("--home shared/one {command}")).fails(3, "the machine ada may be running");
+    }
     mount_shared_as(&bench, "nfs4", "rw,local_lock=none");
     bob.troc("--home shared/one grid create lab").ok();
     drop((ada, bob));

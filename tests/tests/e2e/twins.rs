@@ -55,6 +55,26 @@ fn a_copy_and_its_original_both_say_so_and_a_new_identity_loses_nothing() {
 }
 
 #[test]
+fn a_job_that_was_unfinished_when_the_home_was_copied_ends_at_both_nodes() {
+    let bench = Bench::new();
+    let mut original = bench.founder("original", "--slots 0");
+    let digest = bench.random_file("data", 100_000);
+    let listen = format!("--listen {} --slots 0", original.status()["listen"].as_str().unwrap());
+    original.script("submit -i data --range 1-8", "echo $1 $(sha256sum < data)").ok();
+    original.troc("node stop").ok();
+    let mut copy = bench.node("copy");
+    copy_home(&bench, &original, &copy);
+    copy.troc("node new-identity").ok();
+    original.start(&listen);
+    copy.start("--slots 0");
+    let _supplier = bench.member("supplier", &copy, "--slots 2");
+    let expected: String = (1..=8).map(|task| format!("{task} {digest} -\n")).collect();
+    for owner in [&original, &copy] {
+        assert_eq!(owner.troc("results -k last").ok(), expected);
+    }
+}
+
+#[test]
 fn two_copies_of_one_image_find_each_other_through_a_member() {
     let bench = Bench::new();
     let member = bench.founder("member", "--slots 0");
