@@ -71,7 +71,7 @@ impl Pool {
         unless_stalled(patience, retrieve).await
     }
 
-    /// Keeps the connection, but only after a clean end: an error leaves the server's offset set.
+    /// Keeps the connection, but only after a clean end: after an error, a server may keep its offset.
     pub(crate) async fn finish(&self, Retrieval { mut data, mut connection }: Retrieval) {
         let end = async {
             tokio::io::copy(&mut data, &mut tokio::io::sink()).await?;
@@ -115,8 +115,8 @@ impl AsyncTlsConnector for LateConnector {
     }
 }
 
-/// libunftp accepts `AUTH TLS` a moment before it switches, and takes a handshake that comes sooner for a
-/// bad command. So the handshake waits, and longer after each failure.
+/// A node of version 0.1.0 accepts `AUTH TLS` a moment before it switches, and takes a handshake that comes
+/// sooner for a bad command. So the handshake waits, and longer after each failure.
 async fn connect_securely(address: SocketAddr, certificate: Digest) -> FtpResult<AsyncRustlsFtpStream> {
     let mut pause = Duration::from_millis(1);
     loop {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,10 +20,18 @@ struct Grant {
     expires: Instant,
 }
 
+/// Who a login is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Client {
+    /// Another node, which always uses TLS, and fetches each blob once.
+    Node,
+    /// Whoever has the URL of an export, which names this server by `server_ip`.
+    Outsider { server_ip: IpAddr },
+}
+
 struct Account {
     password: String,
-    /// A node always uses TLS, and fetches once. An outside client may do neither.
-    is_node: bool,
+    client: Client,
     grants: HashMap<Digest, Grant>,
 }
 
@@ -34,7 +43,7 @@ impl Logins {
     pub(super) fn grant(
         &self,
         user: &str,
-        is_node: bool,
+        client: Client,
         blob: BlobRef,
         reader: BlobReader,
         time: Duration,
@@ -42,7 +51,7 @@ impl Logins {
         let mut accounts = self.0.lock();
         let account = accounts.entry(user.into()).or_insert_with(|| Account {
             password: random_hex(),
-            is_node,
+            client,
             grants: HashMap::new(),
         });
         if account.grants.len() >= MAX_GRANTS_EACH {
@@ -52,11 +61,13 @@ impl Logins {
         Ok(account.password.clone())
     }
 
-    pub(super) fn accepts(&self, user: &str, password: &str, is_encrypted: bool) -> bool {
+    /// Gives who the user is, if the login is good.
+    pub(super) fn log_in(&self, user: &str, password: &str, is_encrypted: bool) -> Option<Client> {
+        let accounts = self.0.lock();
+        let account = accounts.get(user)?;
         // Comparing digests tells an observer of the timing nothing about the password.
-        let matches =
-            |account: &Account| Digest::of(account.password.as_bytes()) == Digest::of(password.as_bytes());
-        self.0.lock().get(user).is_some_and(|account| matches(account) && (is_encrypted || !account.is_node))
+        let matches = Digest::of(account.password.as_bytes()) == Digest::of(password.as_bytes());
+        (matches && (is_encrypted || account.client != Client::Node)).then_some(account.client)
     }
 
     /// A blob that a user was granted. With `fetches`, a node's grant is used up.
@@ -65,7 +76,7 @@ impl Logins {
         let account = accounts.get_mut(user)?;
         let grant = account.grants.get(&digest).filter(|grant| Instant::now() < grant.expires)?;
         let found = (grant.blob, grant.reader.clone());
-        if fetches && account.is_node {
+        if fetches && account.client == Client::Node {
             account.grants.remove(&digest);
         }
         Some(found)

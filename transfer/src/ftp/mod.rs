@@ -1,9 +1,10 @@
 //! FTPS between nodes: read-only, passive, binary, with no listing.
 
-mod backend;
 mod client;
 mod logins;
+mod passive;
 mod server;
+mod session;
 mod tls;
 
 pub(crate) use client::{Pool, connect_data};

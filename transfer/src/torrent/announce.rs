@@ -1,8 +1,8 @@
 //! The tracker that exported torrents name. A private torrent has no other way to find a peer, and
-//! the only peer is this node, so every request gets the same answer.
+//! the only peer is this node, so the answer names the address at which the client asked.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -23,10 +23,18 @@ pub(super) async fn serve(listener: TcpListener, torrent_port: u16) {
 }
 
 async fn answer(mut stream: TcpStream, torrent_port: u16) -> io::Result<()> {
+    let mut own_address = stream.local_addr()?;
     let mut request = BufReader::new((&mut stream).take(8192)).lines();
-    while request.next_line().await?.is_some_and(|line| !line.is_empty()) {}
+    while let Some(line) = request.next_line().await?.filter(|line| !line.is_empty()) {
+        // Behind a forwarded port, only this header has the address by which the client reaches the node.
+        if let Some(host) = line.to_ascii_lowercase().strip_prefix("host:")
+            && let Ok(address) = host.trim().parse::<SocketAddr>()
+        {
+            own_address = address;
+        }
+    }
     // The compact lists of BEP 23 and BEP 7.
-    let (key, ip) = match stream.local_addr()?.ip().to_canonical() {
+    let (key, ip) = match own_address.ip().to_canonical() {
         IpAddr::V4(ip) => ("5:peers6:", ip.octets().to_vec()),
         IpAddr::V6(ip) => ("5:peers0:6:peers618:", ip.octets().to_vec()),
     };
