@@ -37,10 +37,12 @@ pub use progress::{Finished, Progress};
 pub use remote::fetch_url;
 pub use sharing::Holder;
 
-/// The data plane's decisions, which the simulator runs too. Other programs must not rely on them.
+/// What troc's own crates share, such as the decisions that the simulator runs too. Other programs must not
+/// rely on it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
     pub use crate::crowd::{Crowd, Receiver, Route, SeatId, Terms, Way, Wishes};
+    pub use crate::remote::{DownloadError, DownloadOptions, Proxies, download};
     pub use crate::reports::{LastReport, REPORT_EVERY};
 }
