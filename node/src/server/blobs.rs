@@ -42,7 +42,7 @@ pub(super) async fn upload(State(services): Shared, connection: Connection, body
 }
 
 async fn fetch(State(services): Shared, connection: Connection, Json(request): Json<Fetch>) -> Answer<Input> {
-    let (input, hold) = services.fetches.fetch(&request.url).await?;
+    let (input, hold) = services.fetches.fetch(request).await?;
     connection.uploaded.lock().push(hold);
     Ok(Json(input))
 }

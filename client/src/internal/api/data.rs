@@ -12,6 +12,19 @@ use super::Limit;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Fetch {
     pub url: Text,
+    /// The proxies for this download. Without this field, the variables of the node's process name them.
+    #[serde(default)]
+    pub proxies: Option<Proxies>,
+}
+
+/// The proxies for HTTP and HTTPS, in the form of the variables `http_proxy`, `https_proxy` and `no_proxy`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Proxies {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    /// The hosts that are reached without a proxy, with commas between them.
+    pub no_proxy: Option<String>,
 }
 
 /// A blob in the node's cache.

@@ -6,8 +6,8 @@ use troc_model::{BlobRef, Digest, Input, Text};
 
 use super::all_pages;
 use crate::internal::api::{
-    BlobsQuery, CachedBlob, Export, ExportedUrl, Fetch, Freed, HolderInfo, Limit, Publication, Published,
-    Pushed, Verified,
+    BlobsQuery, CachedBlob, Export, ExportedUrl, Fetch, Freed, HolderInfo, Limit, Proxies, Publication,
+    Published, Pushed, Verified,
 };
 use crate::internal::client::query_string;
 use crate::internal::{Client, Result};
@@ -18,9 +18,9 @@ impl Client {
         self.post_stream("/v1/blobs", source)
     }
 
-    /// Makes the node download a file, which then lasts as an upload does.
+    /// Makes the node download a file, through this process's proxies. It then lasts as an upload does.
     pub fn fetch_url(&self, url: Text) -> Result<Input> {
-        self.post("/v1/fetches", &Fetch { url })
+        self.post("/v1/fetches", &Fetch { url, proxies: Some(own_proxies()) })
     }
 
     /// Writes a blob from the node's cache.
@@ -100,5 +100,18 @@ impl Client {
         let mut torrent = Vec::new();
         self.post_into(&format!("/v1/data/{digest}/torrent"), export, &mut torrent)?;
         Ok(torrent)
+    }
+}
+
+/// The proxies that this process's variables name, in lower or upper case.
+fn own_proxies() -> Proxies {
+    let variable = |name: &str| {
+        let value_of = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        value_of(name).or_else(|| value_of(&name.to_uppercase()))
+    };
+    Proxies {
+        http: variable("http_proxy").or_else(|| variable("all_proxy")),
+        https: variable("https_proxy").or_else(|| variable("all_proxy")),
+        no_proxy: variable("no_proxy"),
     }
 }

@@ -209,9 +209,21 @@ impl Data {
         let Input::File { content: Content::Blob(blob), .. } = input else {
             refuse!("{digest} is a folder, and only a file can be exported; put an archive of it instead");
         };
-        let address = export.address.or(self.swarm.discovery().ip());
-        let address = address.context("this node has no address; give one with --address")?;
+        let address = match export.address {
+            Some(address) => address,
+            None => self.own_ip().await.context("this node has no address; give one with --address")?,
+        };
         Ok(ExportableFile { blob, address, _pins: pins })
+    }
+
+    /// The first address that this node tells members. With `network.advertise`, that may be a name.
+    async fn own_ip(&self) -> Option<IpAddr> {
+        for address in self.swarm.discovery().addresses().iter().filter(|address| address.is_direct()) {
+            if let Some(socket) = address.resolve().await.first() {
+                return Some(socket.ip());
+            }
+        }
+        None
     }
 }
 
