@@ -7,6 +7,7 @@ use aide::transform::TransformOperation;
 use anyhow::Context;
 use axum::Json;
 use axum::extract::State;
+use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 use troc_client::internal::api::Problem;
@@ -30,6 +31,10 @@ pub(super) fn summary(text: &str) -> impl FnOnce(TransformOperation) -> Transfor
 }
 
 pub(super) async fn describe(State(services): Shared) -> Answer<Value> {
+    // OpenAPI 3.1 takes JSON Schema 2020-12. aide's default is draft 7, which writes tuples in another way.
+    let settings = SchemaSettings::draft2020_12()
+        .with(|settings| settings.definitions_path = "#/components/schemas/".into());
+    aide::generate::in_context(|context| context.schema = settings.into_generator());
     let mut api = OpenApi::default();
     _ = super::routes(&services).finish_api_with(&mut api, |api| {
         api.title("troc").version(env!("CARGO_PKG_VERSION")).default_response::<Json<Problem>>()
