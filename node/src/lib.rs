@@ -2,6 +2,7 @@
 
 mod blocking;
 mod caller;
+mod cgroup_limits;
 mod cli;
 mod config;
 mod daemon;

@@ -1,11 +1,17 @@
 //! Measures how many cores are busy with other work than that of the node and its tasks.
+//!
+//! Only the cores that the node may use count, so a node in a container or an allocation does not mind the
+//! work of its neighbours.
 
 use std::collections::VecDeque;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sysinfo::{MINIMUM_CPU_UPDATE_INTERVAL, System};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use sysinfo::{Cpu, MINIMUM_CPU_UPDATE_INTERVAL, System};
+
+use crate::cgroup_limits::{Cgroups, CpuQuota};
 
 /// A sample that is older than this says little about the present load, and is taken again.
 const MAX_SAMPLE_AGE: Duration = Duration::from_secs(5);
@@ -22,6 +28,7 @@ const TIME_FIELDS: usize = 4;
 
 pub(super) struct LoadMeter {
     system: System,
+    quota: Option<CpuQuota>,
     last_sample: Sample,
     /// The latest measurements, newest first.
     recent_loads: VecDeque<f64>,
@@ -32,13 +39,19 @@ struct Sample {
     taken_at: Instant,
     /// The processor time that the node and its descendants had used.
     own_ticks: u64,
+    /// The processor time that all processes under the quota had used.
+    quota_time: Option<Duration>,
 }
 
 impl Sample {
     /// Takes a sample of the node's processes, and makes `system` take one of the whole machine.
-    fn take(system: &mut System) -> Self {
+    fn take(system: &mut System, quota: Option<&CpuQuota>) -> Self {
         system.refresh_cpu_usage();
-        Self { taken_at: Instant::now(), own_ticks: process_tree_ticks("self") }
+        Self {
+            taken_at: Instant::now(),
+            own_ticks: process_tree_ticks("self"),
+            quota_time: quota.and_then(CpuQuota::time_used),
+        }
     }
 }
 
@@ -46,8 +59,9 @@ impl LoadMeter {
     /// Takes the first sample.
     pub(super) fn start() -> Result<Self> {
         let mut system = System::new()?;
-        let last_sample = Sample::take(&mut system);
-        Ok(Self { system, last_sample, recent_loads: VecDeque::new() })
+        let quota = Cgroups::of_this_process().cpu_quota();
+        let last_sample = Sample::take(&mut system, quota.as_ref());
+        Ok(Self { system, quota, last_sample, recent_loads: VecDeque::new() })
     }
 
     /// Measures the load since the last sample, and returns the median of the latest measurements. This
@@ -55,29 +69,68 @@ impl LoadMeter {
     pub(super) fn measure(&mut self) -> f64 {
         if self.last_sample.taken_at.elapsed() > MAX_SAMPLE_AGE {
             self.recent_loads.clear();
-            self.last_sample = Sample::take(&mut self.system);
+            self.last_sample = Sample::take(&mut self.system, self.quota.as_ref());
         }
         let earlier = self.last_sample;
         std::thread::sleep(MINIMUM_CPU_UPDATE_INTERVAL.saturating_sub(earlier.taken_at.elapsed()));
-        let later = Sample::take(&mut self.system);
+        let later = Sample::take(&mut self.system, self.quota.as_ref());
         self.last_sample = later;
-        let own_seconds = later.own_ticks.saturating_sub(earlier.own_ticks) as f64 / TICKS_PER_SECOND;
-        let own_cores = own_seconds / (later.taken_at - earlier.taken_at).as_secs_f64();
-        let busy_percent = f64::from(self.system.global_cpu_usage());
-        let busy_cores = busy_percent / 100.0 * self.system.cpus().len() as f64;
+        let load = self.load_between(earlier, later);
         self.recent_loads.truncate(MEDIAN_WINDOW - 1);
-        self.recent_loads.push_front((busy_cores - own_cores).max(0.0));
+        self.recent_loads.push_front(load);
         let mut sorted = Vec::from(self.recent_loads.clone());
         sorted.sort_by(f64::total_cmp);
         sorted[(sorted.len() - 1) / 2]
     }
+
+    /// Estimates the load without waiting, from the machine's average over the last minute. All the processor
+    /// time that the node has used is taken to lie in that minute. A node that has only a part of the machine
+    /// measures instead.
+    pub(super) fn estimate(&mut self) -> Result<f64> {
+        if self.quota.is_some() || self.usable_cores().len() < self.system.cpus().len() {
+            return Ok(self.measure());
+        }
+        let own_cores = process_tree_ticks("self") as f64 / TICKS_PER_SECOND / LOAD_AVERAGE_SECONDS;
+        Ok((System::load_average()?.one - own_cores).max(0.0))
+    }
+
+    fn load_between(&self, earlier: Sample, later: Sample) -> f64 {
+        let seconds = (later.taken_at - earlier.taken_at).as_secs_f64();
+        let own_cores = later.own_ticks.saturating_sub(earlier.own_ticks) as f64 / TICKS_PER_SECOND / seconds;
+        let usable = self.usable_cores();
+        let busy_cores: f64 = usable.iter().map(|core| f64::from(core.usage()) / 100.0).sum();
+        let load = (busy_cores - own_cores).max(0.0);
+        let Some(quota) = &self.quota else { return load };
+        let quota_time =
+            later.quota_time.unwrap_or_default().saturating_sub(earlier.quota_time.unwrap_or_default());
+        let others_under_quota = (quota_time.as_secs_f64() / seconds - own_cores).max(0.0);
+        load_under_quota(quota.cores, others_under_quota, usable.len() as f64, load)
+    }
+
+    /// The cores on which the node may run. A cpuset narrows them, as `taskset` does.
+    fn usable_cores(&self) -> Vec<&Cpu> {
+        let cores = self.system.cpus();
+        // Some containers show only their own cores, under other numbers.
+        let allowed = sched_getaffinity(None).ok().filter(|allowed| (allowed.count() as usize) < cores.len());
+        let Some(allowed) = allowed else { return cores.iter().collect() };
+        let is_allowed = |core: &&Cpu| {
+            let number = core.name().strip_prefix("cpu").and_then(|number| number.parse().ok());
+            number.is_some_and(|number: usize| number < CpuSet::MAX_CPU && allowed.is_set(number))
+        };
+        cores.iter().filter(is_allowed).collect()
+    }
 }
 
-/// Estimates the load without waiting, from the system's average over the last minute. All the processor time
-/// that the node has used is taken to lie in that minute.
-pub(super) fn estimate() -> Result<f64> {
-    let own_cores = process_tree_ticks("self") as f64 / TICKS_PER_SECOND / LOAD_AVERAGE_SECONDS;
-    Ok((System::load_average()?.one - own_cores).max(0.0))
+/// Returns how many cores of a quota the node cannot have. Other processes under the same quota use it up.
+/// Those outside it matter only when they leave fewer cores free than the quota grants.
+fn load_under_quota(
+    quota: f64,
+    others_under_quota: f64,
+    usable_cores: f64,
+    others_on_usable_cores: f64,
+) -> f64 {
+    let free_cores = usable_cores - others_on_usable_cores;
+    others_under_quota.max(quota.min(usable_cores) - free_cores)
 }
 
 /// Returns the processor time of a process and all its descendants. `root` is the process's name in `/proc`.
@@ -107,6 +160,15 @@ mod tests {
     use std::process::{Command, Stdio};
 
     use super::*;
+
+    #[test]
+    fn under_a_quota_the_neighbours_count_only_once_they_leave_too_few_cores() {
+        let load = |on_usable_cores, under_quota| load_under_quota(2.0, under_quota, 16.0, on_usable_cores);
+        assert_eq!(
+            [load(12.0, 0.0), load(12.0, 0.5), load(15.0, 0.5), load(16.0, 0.0)],
+            [0.0, 0.5, 1.0, 2.0]
+        );
+    }
 
     #[test]
     fn a_process_tree_is_charged_for_grandchildren_that_have_ended() {

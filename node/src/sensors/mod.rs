@@ -2,6 +2,7 @@
 
 pub(crate) mod command;
 mod load;
+mod logind;
 mod power;
 pub(crate) mod speed;
 mod user_idle;
@@ -14,13 +15,15 @@ use chrono::{Datelike, Local, Timelike};
 use sysinfo::{Components, MemoryRefreshKind, System};
 use troc_model::rules::{Unit, Value};
 
+pub(crate) use self::user_idle::{DesktopView, IDLE_REMEDY, desktop_view};
+use crate::cgroup_limits::Cgroups;
 use crate::home::Home;
 
 /// One built-in sensor, with what it remembers between readings.
 #[derive(Default)]
 pub(crate) struct BuiltIn {
     load: Option<load::LoadMeter>,
-    input_devices: user_idle::InputDevices,
+    desktop: user_idle::Desktop,
     thermometers: Option<Components>,
 }
 
@@ -45,10 +48,7 @@ impl BuiltIn {
             "temperature" => Value::number(self.temperature()?),
             "battery" => Value::number(power::battery_percent(root).context("the machine has no battery")?),
             "mains" => Value::Flag(power::is_on_mains(root)),
-            "user_idle" => {
-                let devices = is_watched.then_some(&mut self.input_devices);
-                Value::time(user_idle::idle_time(root, devices)?)
-            }
+            "user_idle" => Value::time(user_idle::idle_time(root, &mut self.desktop, is_watched)?),
             "time_of_day" => Value::Amount(Local::now().num_seconds_from_midnight().into(), Unit::Clock),
             "weekday" => Value::number(Local::now().weekday().number_from_monday()),
             _ => bail!("there is no such sensor"),
@@ -61,8 +61,7 @@ impl BuiltIn {
         if let Some(meter) = &mut self.load {
             return Ok(meter.measure());
         }
-        self.load = Some(load::LoadMeter::start()?);
-        load::estimate()
+        self.load.insert(load::LoadMeter::start()?).estimate()
     }
 
     /// Returns the temperature of the machine's hottest part.
@@ -83,5 +82,5 @@ impl BuiltIn {
 fn free_memory() -> Result<u64> {
     let mut system = System::new()?;
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    Ok(system.available_memory())
+    Ok(Cgroups::of_this_process().free_memory(system.available_memory()))
 }

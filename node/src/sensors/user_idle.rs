@@ -7,20 +7,76 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use rustix::fs::{Mode, OFlags};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::logind::{self, Seat};
+
+/// What helps if the node cannot tell when the desktop is idle.
+pub(crate) const IDLE_REMEDY: &str =
+    "add the node's user to the group `input`, or give [sensors.user_idle] a command";
+
 /// The capability bit of a device that has keys or buttons. Accelerometers, which are never idle, lack it.
 const HAS_KEYS: u64 = 1 << 1;
 const EVENT_BUFFER_BYTES: usize = 4096;
 
+/// What is remembered of the desktop between readings.
+#[derive(Default)]
+pub(super) struct Desktop {
+    devices: InputDevices,
+    /// When logind last showed the desktop in use, on the monotonic clock.
+    last_in_use: Duration,
+}
+
+impl Desktop {
+    /// Returns the idle time that logind shows. `now` is the time on the monotonic clock.
+    ///
+    /// A desktop tells logind that it is idle only some minutes after the last input. So the result is too
+    /// short, which favours the user over tasks. logind does not tell when a screen was locked.
+    fn idle_time_of(&mut self, seat: Seat, now: Duration) -> Duration {
+        match seat {
+            Seat::IdleSince(time) => now.saturating_sub(time),
+            Seat::Vacant => now.saturating_sub(self.last_in_use),
+            Seat::InUse { .. } => {
+                self.last_in_use = now;
+                Duration::ZERO
+            }
+        }
+    }
+}
+
+/// How this process can tell that nobody uses the desktop.
+pub(crate) enum DesktopView {
+    NoKeyboard,
+    /// It can watch the keyboard and mouse.
+    Devices,
+    Logind,
+    /// logind would show a locked screen, but the desktop in use has never reported that it is idle.
+    LockOnly,
+    Nothing,
+}
+
+pub(crate) fn desktop_view() -> DesktopView {
+    let paths = devices_with_keys(Path::new("/"));
+    if paths.is_empty() {
+        return DesktopView::NoKeyboard;
+    }
+    if InputDevices::default().idle_time(&paths).is_some() {
+        return DesktopView::Devices;
+    }
+    match logind::seat() {
+        Some(Seat::InUse { has_ever_been_idle: false }) => DesktopView::LockOnly,
+        Some(_) => DesktopView::Logind,
+        None => DesktopView::Nothing,
+    }
+}
+
 /// The keyboards and mice that are being watched.
 #[derive(Default)]
-pub(super) struct InputDevices {
+struct InputDevices {
     open: BTreeMap<PathBuf, File>,
     /// When any device was last used. Opening a device counts as a use, because nothing is known of the time
     /// before that.
@@ -57,9 +113,9 @@ impl InputDevices {
     }
 }
 
-/// Returns the time since the last input, which is at most the time since the machine started. Without
-/// `devices`, no keyboard or mouse is opened.
-pub(super) fn idle_time(root: &Path, devices: Option<&mut InputDevices>) -> Result<Duration> {
+/// Returns the time since the last input, which is at most the time since the machine started. A keyboard or
+/// mouse is opened only if the sensor `is_watched`.
+pub(super) fn idle_time(root: &Path, desktop: &mut Desktop, is_watched: bool) -> Result<Duration> {
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime))?;
     let access_times = terminals(root).filter_map(|path| path.metadata().ok()?.accessed().ok());
     let terminal_idle =
@@ -68,13 +124,14 @@ pub(super) fn idle_time(root: &Path, devices: Option<&mut InputDevices>) -> Resu
     if paths.is_empty() {
         return Ok(terminal_idle);
     }
-    let Some(desktop_idle) = devices.and_then(|devices| devices.idle_time(&paths)).or_else(ask_logind) else {
-        bail!(
-            "neither the keyboard nor logind can be read; add the node's user to the group `input`, or give \
-             [sensors.user_idle] a command"
-        );
+    if is_watched && let Some(devices_idle) = desktop.devices.idle_time(&paths) {
+        return Ok(terminal_idle.min(devices_idle));
+    }
+    let Some(seat) = logind::seat() else {
+        bail!("neither the keyboard nor logind can be read; {IDLE_REMEDY}")
     };
-    Ok(terminal_idle.min(desktop_idle))
+    let now = Duration::try_from(clock_gettime(ClockId::Monotonic))?;
+    Ok(terminal_idle.min(desktop.idle_time_of(seat, now)))
 }
 
 /// Lists the entries of a folder whose names are `prefix` and then a number.
@@ -102,27 +159,6 @@ fn devices_with_keys(root: &Path) -> Vec<PathBuf> {
     devices
 }
 
-fn ask_logind() -> Option<Duration> {
-    let mut command = Command::new("loginctl");
-    command.args(["show-seat", "seat0", "--property=IdleHint", "--property=IdleSinceHintMonotonic"]);
-    let printed = command.stdin(Stdio::null()).output().ok()?.stdout;
-    let since_boot = clock_gettime(ClockId::Monotonic).try_into().ok()?;
-    parse_logind_idle_time(str::from_utf8(&printed).ok()?, since_boot)
-}
-
-/// Reads the idle time from what `loginctl` printed. `since_boot` is the present time on the monotonic clock.
-///
-/// A desktop tells logind that it is idle only some minutes after the last input. So the result is too short,
-/// which favours the user over tasks.
-fn parse_logind_idle_time(properties: &str, since_boot: Duration) -> Option<Duration> {
-    let property = |name| properties.lines().find_map(|line| line.strip_prefix(name));
-    if property("IdleHint=")? != "yes" {
-        return Some(Duration::ZERO);
-    }
-    let idle_since = Duration::from_micros(property("IdleSinceHintMonotonic=")?.parse().ok()?);
-    Some(since_boot.saturating_sub(idle_since))
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs::FileTimes;
@@ -135,7 +171,7 @@ mod tests {
     fn a_terminal_or_a_keyboard_shows_the_user_and_an_accelerometer_does_not() {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path();
-        let mut devices = InputDevices::default();
+        let mut desktop = Desktop::default();
         let second = Duration::from_secs(1);
         let create = |path: &str| {
             fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
@@ -143,7 +179,7 @@ mod tests {
         };
         create("dev/pts/ptmx");
         create("dev/pts/3").set_times(FileTimes::new().set_accessed(SystemTime::now() - 5 * second)).unwrap();
-        assert!(idle_time(root, None).unwrap() >= 5 * second);
+        assert!(idle_time(root, &mut desktop, false).unwrap() >= 5 * second);
 
         let [mut keyboard, mut accelerometer] = [(0, "120013"), (1, "9")].map(|(number, kinds)| {
             writeln!(create(&format!("sys/class/input/event{number}/device/capabilities/ev")), "{kinds}")
@@ -151,20 +187,22 @@ mod tests {
             create(&format!("dev/input/event{number}"))
         });
         let mut is_seen = |device: &mut File| {
-            idle_time(root, Some(&mut devices)).unwrap();
+            idle_time(root, &mut desktop, true).unwrap();
             let before = Instant::now();
             device.write_all(&[0; 24]).unwrap();
-            idle_time(root, Some(&mut devices)).unwrap() <= before.elapsed()
-                && devices.last_used >= Some(before)
+            idle_time(root, &mut desktop, true).unwrap() <= before.elapsed()
+                && desktop.devices.last_used >= Some(before)
         };
         assert!(is_seen(&mut keyboard) && !is_seen(&mut accelerometer));
     }
 
     #[test]
-    fn a_seat_is_idle_only_once_logind_says_so() {
-        let read = |text| parse_logind_idle_time(text, Duration::from_secs(100)).map(|time| time.as_secs());
-        assert_eq!(read("IdleHint=yes\nIdleSinceHintMonotonic=40000000\n"), Some(60));
-        assert_eq!(read("IdleHint=no\nIdleSinceHintMonotonic=40000000\n"), Some(0));
-        assert_eq!(read(""), None);
+    fn a_vacant_seat_is_idle_since_it_was_last_seen_in_use() {
+        let mut desktop = Desktop::default();
+        let mut read = |seat, now| desktop.idle_time_of(seat, Duration::from_secs(now)).as_secs();
+        assert_eq!(read(Seat::Vacant, 100), 100);
+        assert_eq!(read(Seat::InUse { has_ever_been_idle: false }, 200), 0);
+        assert_eq!(read(Seat::Vacant, 230), 30);
+        assert_eq!(read(Seat::IdleSince(Duration::from_secs(240)), 300), 60);
     }
 }
