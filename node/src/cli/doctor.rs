@@ -1,5 +1,6 @@
 //! `troc doctor`: what keeps this machine from doing useful work, and how to mend it.
 
+mod desktop;
 mod home;
 
 use std::io::ErrorKind;
@@ -91,6 +92,7 @@ fn run_checks(context: &Context, config: &Config) -> Result<Vec<Finding>> {
     if !is_served_by_system {
         findings.push(home::check_folder(&context.home));
     }
+    findings.extend(desktop::check(config));
     Ok(findings)
 }
 

@@ -37,6 +37,7 @@ use self::profile::Profile;
 pub(crate) use self::sensor::Sensor;
 pub(crate) use self::source::Source;
 pub(crate) use self::start_options::StartOptions;
+use crate::cgroup_limits::Cgroups;
 
 const MAX_NAME_BYTES: usize = 64;
 
@@ -92,11 +93,13 @@ pub(crate) struct Node {
 impl Default for Node {
     fn default() -> Self {
         let machine = rustix::system::sysinfo();
-        let memory_bytes = machine.totalram as u64 * u64::from(machine.mem_unit);
+        let machine_bytes = machine.totalram as u64 * u64::from(machine.mem_unit);
+        let memory_bytes = Cgroups::of_this_process().memory_for_tasks(machine_bytes);
         Self {
             memory: Size::mib(memory_bytes >> 20),
             min_free_disk: Size::mib(64),
             name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            // This heeds the process's cpuset, and the CPU quotas of its cgroup and of that one's ancestors.
             slots: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
             listen: Listen::AUTO,
             profile: Profile::None,
