@@ -84,13 +84,11 @@ fn describe_problem(problem: &PoolProblem) -> String {
 }
 
 fn node_row(node: &RentedNode) -> [String; 5] {
-    [
-        node.name.clone(),
-        node.state.to_string(),
-        node.running.to_string(),
-        node.requested.clone(),
-        format_money(node.cost),
-    ]
+    let state = match &node.queue_reason {
+        Some(reason) => format!("{} (queued: {reason})", node.state),
+        None => node.state.to_string(),
+    };
+    [node.name.clone(), state, node.running.to_string(), node.requested.clone(), format_money(node.cost)]
 }
 
 fn decision_row(decision: &PoolDecision) -> [String; 4] {

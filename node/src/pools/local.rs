@@ -1,5 +1,6 @@
 //! The provider `local`: nodes on the manager's machine, each with a home folder inside the manager's.
 
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,29 +14,40 @@ use crate::home::Home;
 const EXIT_CHECKS: usize = 20;
 const EXIT_CHECK_PERIOD: Duration = Duration::from_millis(100);
 
-fn node_home(provider: &Provider, name: &str) -> Result<Home> {
-    Home::locate(Some(provider.homes.join(name)))
+async fn node_home(provider: &Provider, name: &str) -> Result<Home> {
+    let path = provider.homes.join(name);
+    blocking(move || Home::locate(Some(path))).await
+}
+
+async fn has_running_node(home: &Home) -> Result<bool> {
+    let home = home.clone();
+    blocking(move || Ok(home.is_taken())).await
 }
 
 pub(super) async fn start(provider: &Provider, name: &str, token: &str) -> Result<()> {
     let mut command = provider.command(&provider.troc);
-    command.args(["node", "--detach", "--home"]).arg(node_home(provider, name)?.root());
+    command.args(["node", "--detach", "--home"]).arg(node_home(provider, name).await?.root());
     command.args(provider.node_arguments(name, provider.listen));
     provider.run("`troc node`", &mut command, token).await?;
     Ok(())
 }
 
 /// Returns the names of the homes in which a node is running.
-pub(super) fn list(provider: &Provider) -> Result<Vec<String>> {
-    let entries = match fs::read_dir(&provider.homes) {
+pub(super) async fn list(provider: &Provider) -> Result<Vec<String>> {
+    let homes = provider.homes.clone();
+    blocking(move || running_nodes(&homes)).await
+}
+
+fn running_nodes(homes: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(homes) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.with_context(|| format!("cannot read {}", provider.homes.display()))?,
+        entries => entries.with_context(|| format!("cannot read {}", homes.display()))?,
     };
     let mut names = Vec::new();
     for entry in entries {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        if node_home(provider, &name)?.is_taken() {
-            names.push(name);
+        let entry = entry?;
+        if Home::locate(Some(entry.path()))?.is_taken() {
+            names.push(entry.file_name().to_string_lossy().into_owned());
         }
     }
     Ok(names)
@@ -43,14 +55,14 @@ pub(super) fn list(provider: &Provider) -> Result<Vec<String>> {
 
 /// Stops a node, and removes its home once the node has exited.
 pub(super) async fn stop(provider: &Provider, name: &str) -> Result<()> {
-    let home = node_home(provider, name)?;
-    if home.is_taken() {
+    let home = node_home(provider, name).await?;
+    if has_running_node(&home).await? {
         let mut command = provider.command(&provider.troc);
         command.args(["node", "stop", "--home"]).arg(home.root());
         let stopped = provider.run("`troc node stop`", &mut command, "").await;
         // A node that is already leaving closes its socket a moment before it exits, so the command may fail.
         // That failure counts only if the node stays.
-        if !wait_for_exit(&home).await {
+        if !wait_for_exit(&home).await? {
             return stopped.map(drop);
         }
     }
@@ -62,12 +74,12 @@ pub(super) async fn stop(provider: &Provider, name: &str) -> Result<()> {
 }
 
 /// Waits briefly for the node in a home to exit, and returns true if it has.
-async fn wait_for_exit(home: &Home) -> bool {
+async fn wait_for_exit(home: &Home) -> Result<bool> {
     for _ in 0..EXIT_CHECKS {
-        if !home.is_taken() {
-            return true;
+        if !has_running_node(home).await? {
+            return Ok(true);
         }
         tokio::time::sleep(EXIT_CHECK_PERIOD).await;
     }
-    !home.is_taken()
+    Ok(!has_running_node(home).await?)
 }

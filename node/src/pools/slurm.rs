@@ -3,12 +3,12 @@
 //! A job is found by its name and not by its id, so no job is lost if the manager crashes before `sbatch`
 //! answers.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-
 use anyhow::Result;
 use tokio::process::Command;
+use troc_scheduler::pool::internal::Listed;
 
 use super::Provider;
+use super::batch_script::batch_script;
 use super::error_text::unexpected_output;
 
 /// A node leaves this long before its job's time limit, because Slurm checks time limits only twice a minute.
@@ -26,44 +26,34 @@ const ENDED_STATES: [&str; 10] = [
     "REVOKED",
     "TIMEOUT",
 ];
+/// The states of a job whose script has started, and runs or is ending.
+const RUNNING_STATES: [&str; 5] = ["RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"];
+/// With the first four, a node would not be one plain job that `squeue` lists. The last two are set if the
+/// manager itself runs in a job, and would pass for the memory of the new job.
+const VARIABLES_KEPT_FROM_SBATCH: [&str; 6] = [
+    "SBATCH_ARRAY_INX",
+    "SBATCH_CLUSTERS",
+    "SBATCH_CLUSTER_CONSTRAINT",
+    "SBATCH_WAIT",
+    "SLURM_MEM_PER_CPU",
+    "SLURM_MEM_PER_NODE",
+];
 
-/// Writes the job's script, which `sbatch` reads from stdin.
-///
-/// The shell stays alive beside the node, to pass on Slurm's warning (`SIGUSR1`) and to remove the node's
-/// home. It need not pass on `SIGTERM`, which Slurm sends to every process.
-fn batch_script(provider: &Provider, name: &str, token: &str) -> Result<String> {
-    let ip: IpAddr = match provider.listen {
-        ip if ip.is_loopback() => ip,
-        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let manager_program = provider.troc.to_string_lossy();
-    let program =
-        if provider.config.program.is_empty() { &*manager_program } else { &provider.config.program };
-    let troc = shlex::try_quote(program)?;
-    let arguments = shlex::try_join(provider.node_arguments(name, ip).iter().map(String::as_str))?;
-    let drain_seconds = provider.config.drain_time.0.as_secs();
-    Ok(format!(
-        r#"#!/bin/sh
-home=$(mktemp -d "${{TMPDIR:-/tmp}}/troc.XXXXXX") || exit
-trap 'rm -rf "$home"' EXIT
-trap : TERM
-memory=${{SLURM_MEM_PER_NODE:-$((${{SLURM_MEM_PER_CPU:-0}} * ${{SLURM_CPUS_ON_NODE:-0}}))}}
-[ "$memory" -gt 0 ] || memory=
-{troc} node --home "$home" ${{memory:+--set=node.memory=${{memory}}MiB}} {arguments} <<'END' &
-{token}
-END
-node=$!
-trap 'kill -USR1 $node; (sleep {drain_seconds} && kill -TERM $node) &' USR1
-while kill -0 $node 2>/dev/null; do wait $node; done
-"#
-    ))
+/// Makes a command for one of Slurm's programs, all of which must address the same cluster. They all heed
+/// `SLURM_CLUSTERS`, but `sbatch` picks any of the clusters if that names several.
+fn slurm_command(provider: &Provider, program: &str) -> Command {
+    const CLUSTERS: &str = "SLURM_CLUSTERS";
+    let mut command = provider.command(program);
+    if std::env::var(CLUSTERS).is_ok_and(|names| names.contains(',') || names.eq_ignore_ascii_case("all")) {
+        command.env_remove(CLUSTERS);
+    }
+    command
 }
 
 /// Makes a command for `squeue` or `scancel` that covers all of this user's jobs. Variables such as
 /// `SQUEUE_PARTITION` would narrow what it lists or cancels, so they are removed.
 fn unfiltered_command(provider: &Provider, program: &str) -> Command {
-    let mut command = provider.command(program);
+    let mut command = slurm_command(provider, program);
     let variable_prefix = format!("{}_", program.to_uppercase());
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with(&variable_prefix) {
@@ -76,7 +66,10 @@ fn unfiltered_command(provider: &Provider, program: &str) -> Command {
 
 pub(super) async fn start(provider: &Provider, name: &str, token: &str) -> Result<()> {
     let config = &provider.config;
-    let mut command = provider.command("sbatch");
+    let mut command = slurm_command(provider, "sbatch");
+    for name in VARIABLES_KEPT_FROM_SBATCH {
+        command.env_remove(name);
+    }
     // If an option is repeated, the last one counts. So the administrator's options can replace these.
     command.args(["--nodes=1", "--ntasks=1", "--output=/dev/null", "--chdir=/"]);
     command.arg(format!("--cpus-per-task={}", config.terms.slots));
@@ -93,21 +86,32 @@ pub(super) async fn start(provider: &Provider, name: &str, token: &str) -> Resul
     Ok(())
 }
 
-/// Returns the names of this user's jobs that have not ended.
-pub(super) async fn list(provider: &Provider) -> Result<Vec<String>> {
+/// Returns this user's jobs that have not ended, by name. `--all` includes those in hidden partitions.
+pub(super) async fn list(provider: &Provider) -> Result<Vec<(String, Listed)>> {
     let mut command = unfiltered_command(provider, "squeue");
-    command.args(["--noheader", "--all", "--states=all", "--format=%T %j"]);
+    command.args(["--noheader", "--all", "--states=all", "--format=%T|%j|%r"]);
+    let printed = provider.run("squeue", &mut command, "").await?;
     let is_state = |word: &str| word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-    let mut names = Vec::new();
-    for line in provider.run("squeue", &mut command, "").await?.lines() {
-        let Some((state, name)) = line.split_once(' ').filter(|(state, _)| is_state(state)) else {
-            return Err(unexpected_output(line, "a job's state and name"));
-        };
-        if !ENDED_STATES.contains(&state) {
-            names.push(name.to_string());
+    let mut jobs = Vec::new();
+    // With `SLURM_CLUSTERS`, a line that names the cluster may come first.
+    for line in printed.lines().filter(|line| !line.starts_with("CLUSTER: ")) {
+        let fields: Vec<&str> = line.splitn(3, '|').collect();
+        match fields[..] {
+            [state, ..] if ENDED_STATES.contains(&state) => {}
+            [state, name, reason] if is_state(state) => jobs.push((name.into(), listed(state, reason))),
+            _ => return Err(unexpected_output(line, "a job's state, name and reason")),
         }
     }
-    Ok(names)
+    Ok(jobs)
+}
+
+fn listed(state: &str, reason: &str) -> Listed {
+    if RUNNING_STATES.contains(&state) {
+        return Listed::Running;
+    }
+    // A job has no reason while its machine boots, for example.
+    let reason = if reason == "None" { state } else { reason };
+    Listed::Queued { reason: reason.into() }
 }
 
 pub(super) async fn stop(provider: &Provider, name: &str) -> Result<()> {

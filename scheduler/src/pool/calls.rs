@@ -96,13 +96,6 @@ impl Pool {
 
     pub(super) fn abandon_silent_nodes(&mut self) {
         let now = self.now;
-        let join_timeout = self.settings.join_timeout;
-        let late = self.numbers_where(|rental| {
-            rental.stage == Stage::Starting && now > rental.requested + join_timeout.0
-        });
-        if !late.is_empty() {
-            self.abandon(late, format!("a node did not join within {join_timeout}; can it reach this one?"));
-        }
         let orphan_after = self.settings.orphan_after;
         let silent = self.numbers_where(|rental| {
             matches!(rental.stage, Stage::Ready | Stage::Draining)

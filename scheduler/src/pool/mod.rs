@@ -7,6 +7,7 @@ mod listing;
 mod monitor;
 mod plan;
 mod policy;
+mod queue;
 mod rental;
 mod settings;
 pub(crate) mod tenant;
@@ -27,6 +28,12 @@ pub use self::rental::{Orders, Rental, Report, Stage};
 pub use self::settings::Settings;
 pub use self::tenant::Conduct;
 pub use crate::released::Tenant;
+
+/// What troc's own crates need of a pool beyond its released interface. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::queue::{LONGEST_QUEUE_TIME, Listed, handle_list, queue_reason};
+}
 
 /// How many of its latest decisions a pool remembers.
 const MAX_DECISIONS: usize = 20;
@@ -184,7 +191,10 @@ impl Pool {
     pub fn handle(&mut self, now: Date, event: Event) {
         self.now = self.now.max(now);
         match event {
-            Event::Tick => self.abandon_silent_nodes(),
+            Event::Tick => {
+                self.abandon_late_nodes();
+                self.abandon_silent_nodes();
+            }
             Event::Measured(loads) => {
                 let tasks = self.monitor.analyse(loads, self.settings.slots);
                 self.plan(&tasks);

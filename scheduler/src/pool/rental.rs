@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
 
+use super::queue::Queue;
 use super::{Date, Settings};
 
 /// How far a rental is. The stages are ordered from the first to the last.
@@ -73,6 +74,9 @@ pub struct Rental {
     pub(super) seen: Option<Date>,
     /// When the node's rent ended, if it has.
     pub(super) ended: Option<Date>,
+    /// The node's time in the provider's queue, if a list has shown it there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) queue: Option<Queue>,
     /// The node's last report.
     #[serde(skip)]
     pub report: Report,
@@ -119,6 +123,7 @@ impl Rental {
             funded: 1,
             seen: None,
             ended: None,
+            queue: None,
             report: Report::default(),
             tracking: Tracking::default(),
         }

@@ -39,7 +39,7 @@ pub struct Settings {
     pub release: Release,
     /// How long a call of the provider may take.
     pub timeout: Span,
-    /// How long a node may take to join.
+    /// How long a node may take to join, not counting its time in the provider's queue.
     pub join_timeout: Span,
     /// How long a node and its manager may be out of touch before each gives the other up.
     pub orphan_after: Span,

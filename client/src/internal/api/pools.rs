@@ -52,6 +52,9 @@ pub struct RentedNode {
     /// The node's id, once it has joined.
     pub id: Option<NodeId>,
     pub state: Stage,
+    /// The provider's reason, while it keeps the node waiting in its queue.
+    #[serde(default)]
+    pub queue_reason: Option<String>,
     /// How many of the node's slots are in use.
     pub running: u32,
     /// When the node was requested, in RFC 3339.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use troc_client::internal::api::PoolStatus;
 use troc_discovery::{Member, Role};
 use troc_model::{Digest, NodeId};
+use troc_scheduler::pool::internal::{Listed, handle_list};
 use troc_scheduler::pool::{Action, Book, Event, Load, Number, Orders, Pool, Report};
 
 pub(crate) use self::rented::RentedNode;
@@ -80,6 +81,13 @@ impl ManagedPool {
             self.config = config;
         }
     }
+}
+
+/// What came of one of a pool's actions.
+enum Answer {
+    Event(Event),
+    /// The provider's list, which says more than [`Event::Listed`] can.
+    List(Result<BTreeMap<Number, Listed>, String>),
 }
 
 /// What a rented node's certificate says of the node: a hash of its pool's name in the upper half, and its
@@ -205,27 +213,30 @@ impl Pools {
     }
 
     async fn perform_and_report(self, provider: Provider, action: Action) {
-        let event = self.perform(&provider, action).await;
+        let answer = self.perform(&provider, action).await;
         if let Some(managed) = self.0.pools.lock().get_mut(&provider.pool) {
-            managed.pool.handle(self.date(), event);
+            match answer {
+                Answer::Event(event) => managed.pool.handle(self.date(), event),
+                Answer::List(list) => handle_list(&mut managed.pool, self.date(), list),
+            }
             self.start_actions(&provider.pool, managed);
         }
     }
 
-    async fn perform(&self, provider: &Provider, action: Action) -> Event {
+    async fn perform(&self, provider: &Provider, action: Action) -> Answer {
         let pool = provider.pool.as_str();
         let log_and_describe = |error: anyhow::Error| {
             tracing::warn!(pool, "{error:#}");
             format!("{error:#}")
         };
-        match action {
+        Answer::Event(match action {
             Action::Measure => Event::Measured(self.site_loads().await),
             Action::Record(book) => {
                 let record = PoolRecord { name: pool.into(), config: provider.config.clone(), book };
                 let saved = self.0.journal.call(move |db| journal::pools::save(db, &record)).await;
                 Event::Recorded(saved.map_err(log_and_describe))
             }
-            Action::List => Event::Listed(provider.list().await.map_err(log_and_describe)),
+            Action::List => return Answer::List(provider.list().await.map_err(log_and_describe)),
             Action::Start(number) => {
                 tracing::info!(pool, number, "requesting a node");
                 Event::Started(number, self.start_node(provider, number).await.map_err(log_and_describe))
@@ -234,15 +245,14 @@ impl Pools {
                 tracing::info!(pool, number, "stopping a rented node");
                 Event::Stopped(number, provider.stop(number).await.map_err(log_and_describe))
             }
-        }
+        })
     }
 
     async fn start_node(&self, provider: &Provider, number: Number) -> Result<()> {
         let discovery = self.0.swarm.discovery();
         discovery.settled().await;
         let role = Role::Rented { ticket: ticket(&provider.pool, number) };
-        let token =
-            discovery.invite(role, None, provider.config.terms.join_timeout.0).map_err(anyhow::Error::msg)?;
+        let token = discovery.invite(role, None, provider.token_lifetime()).map_err(anyhow::Error::msg)?;
         provider.start(number, &token.to_string()).await
     }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use troc_client::internal::api::{PoolDecision, PoolProblem, PoolStatus, RentedNode};
 use troc_scheduler::pool::Number;
+use troc_scheduler::pool::internal::queue_reason;
 
 use super::ManagedPool;
 use crate::services::conversions;
@@ -31,6 +32,7 @@ pub(super) fn describe(name: &str, managed: &ManagedPool, swarm: &Swarm, date: D
         name: node_name(&number),
         id: rental.node,
         state: conversions::rental_stage(rental.stage),
+        queue_reason: queue_reason(rental).map(String::from),
         running: rental.report.running,
         requested: format_date(rental.requested),
         cost: rental.cost(date),
