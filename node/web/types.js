@@ -116,6 +116,7 @@
  * @typedef {object} RentedNode
  * @property {string} name
  * @property {"planned" | "starting" | "ready" | "draining" | "stopping"} state
+ * @property {string | null} queue_reason
  * @property {number} running
  * @property {string} requested
  * @property {number} cost

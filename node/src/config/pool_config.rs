@@ -11,7 +11,11 @@ const DEFAULT_DRAIN_TIME: Span = Span::secs(300);
 const MAX_DRAIN_TIME: Span = Span::secs(18 * 3600);
 /// With one of these options, a node would not be a single job that runs troc's script and that `squeue`
 /// lists.
-const FORBIDDEN_SBATCH_OPTIONS: [&str; 7] = ["--array", "-a", "--clusters", "-M", "--wrap", "--wait", "-W"];
+const FORBIDDEN_LONG_OPTIONS: [&str; 6] = ["array", "clusters", "cluster-constraint", "uid", "wrap", "wait"];
+/// The short forms of `--array`, `--clusters` and `--wait`.
+const FORBIDDEN_SHORT_OPTIONS: [char; 3] = ['a', 'M', 'W'];
+/// The short options of `sbatch` that take no value, so that another option may follow in the same word.
+const SHORT_FLAGS: [char; 5] = ['H', 'O', 'Q', 's', 'v'];
 
 /// Checks that a node would start with the given overrides.
 pub(super) type CheckOverrides = fn(&[Override]) -> anyhow::Result<()>;
@@ -124,10 +128,15 @@ impl PoolConfig {
     }
 }
 
-/// A long option may have its value after `=`, and a short option may have its value right after the letter.
 fn is_forbidden_sbatch_option(word: &str) -> bool {
-    FORBIDDEN_SBATCH_OPTIONS.iter().any(|&option| {
-        let is_long = option.starts_with("--");
-        if is_long { word.split('=').next() == Some(option) } else { word.starts_with(option) }
-    })
+    if let Some(option) = word.strip_prefix("--") {
+        // `sbatch` takes any start of an option's name. A bare `--` would end the options before the job's name.
+        let name = option.split('=').next().unwrap_or_default();
+        FORBIDDEN_LONG_OPTIONS.iter().any(|forbidden| forbidden.starts_with(name))
+    } else if let Some(letters) = word.strip_prefix('-') {
+        letters.trim_start_matches(SHORT_FLAGS).starts_with(FORBIDDEN_SHORT_OPTIONS)
+    } else {
+        // A colon starts another part of the job, and only the last part would get the job's name.
+        word == ":"
+    }
 }

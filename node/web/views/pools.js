@@ -70,11 +70,16 @@ function poolSection(pool) {
   );
 }
 
+/** @param {Pool["nodes"][number]} node */
+function stateText({ state, queue_reason }) {
+  return queue_reason ? `queued: ${queue_reason}` : state;
+}
+
 /** @param {Pool["nodes"]} nodes */
 function nodeTable(nodes) {
   return table(nodes, (node) => node.name, [
     ["Node", "wide strong", (node) => node.name],
-    ["State", "", (node) => pill(TONES[node.state], node.state)],
+    ["State", "", (node) => pill(TONES[node.state], stateText(node))],
     ["Running", "end", (node) => number(node.running)],
     ["Requested", "end optional", (node) => since(node.requested)],
     ["Cost", "end", (node) => money.format(node.cost)],
