@@ -2,11 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bench, Node, Ran, repository, troc_binary, wait_until};
+use crate::harness::{Bench, Node, repository, troc_binary, wait_until};
+use crate::slurm::is_beside_slurm;
 
 const QUICK: &str = "interval = '1s'\nstartup = '1s'\nrent_above = '200ms'\nrelease_below = '100ms'\n";
 /// A machine is a home folder in `cloud`. Each script logs its call, and can be held at either end.
@@ -132,11 +132,8 @@ fn the_manuals_ssh_pool_serves_a_backlog() {
 #[test]
 #[ignore = "needs slurm-wlm, munge, iproute2 and namespaces"]
 fn slurm_jobs_serve_a_backlog_and_lose_no_task_when_their_time_ends() {
-    if std::env::var_os("TROC_TEST_SLURM").is_none() {
-        let mut again = Command::new(repository().join(".ci/with-slurm"));
-        again.arg(std::env::current_exe().unwrap());
-        again.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
-        return assert!(Ran::of(&mut again).ok().contains("1 passed"));
+    if !is_beside_slurm() {
+        return;
     }
     let bench = Bench::new();
     let keys = example("slurm").replace("max = 20", "max = 2").replace("slots = 16", "slots = 2");
