@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
+use troc_cache::internal::has_intact;
 use troc_cache::{ArrivalError, Hold, Pins, Refusal, Restorer};
 use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId};
 
@@ -160,7 +161,7 @@ impl Inner {
 
     async fn fetch(self: &Arc<Self>, blob: BlobRef, origin: &Origin) -> Result<(), FetchError> {
         let _turn = self.turn(blob).await;
-        if self.has(blob, origin) {
+        if self.has(blob, origin) && has_intact(&self.store, blob).await? {
             return Ok(());
         }
         if let Claim::Share { origin: owner, .. } = origin.claim {
@@ -177,6 +178,8 @@ impl Inner {
             let wishes = attempts.wishes(&self.policy.read(), self.torrents.is_usable());
             let mut kept_bytes = 0;
             match self.attempt(blob, origin, &holders, wishes, &mut kept_bytes).await {
+                // A holder that has sent wrong bytes soon drops them, and then only says that it has none.
+                Err(FetchError::Unavailable(..)) if matches!(error, FetchError::Corrupt(_)) => {}
                 Err(failure @ (FetchError::Unavailable(..) | FetchError::Corrupt(_))) => error = failure,
                 finished => return finished,
             }
@@ -252,7 +255,7 @@ impl Inner {
         Ok(())
     }
 
-    async fn collect_all(
+    pub(crate) async fn collect_all(
         &self,
         blobs: &BTreeSet<BlobRef>,
         supplier: NodeId,
@@ -263,7 +266,7 @@ impl Inner {
             let _turn = self.turn(blob).await;
             let mut attempts = Attempts::new(1);
             loop {
-                if self.store.levels(|levels| levels.contains(blob)) {
+                if has_intact(&self.store, blob).await? {
                     return Ok(());
                 }
                 self.network.spend(supplier, blob.size).map_err(FetchError::OverLimit)?;

@@ -18,6 +18,7 @@ mod network;
 mod policy;
 mod ports;
 mod progress;
+mod recovery;
 mod remote;
 mod reports;
 mod serve;
@@ -44,5 +45,6 @@ pub mod internal {
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
     pub use crate::crowd::{Crowd, Receiver, Route, SeatId, Terms, Way, Wishes};
     pub use crate::remote::{DownloadError, DownloadOptions, Proxies, download};
+    pub use crate::recovery::recover;
     pub use crate::reports::{LastReport, REPORT_EVERY};
 }

@@ -37,7 +37,7 @@ pub struct Holder {
     pub owned: bool,
     /// Who may have the blob.
     pub scope: Scope,
-    claim: Claim,
+    pub(crate) claim: Claim,
 }
 
 impl DataManager {
@@ -117,7 +117,7 @@ impl DataManager {
 }
 
 impl Inner {
-    fn data_scopes(&self) -> Vec<(Claim, Scope)> {
+    pub(crate) fn data_scopes(&self) -> Vec<(Claim, Scope)> {
         let grids = self.network.shared_grids(self.network.identity().node).into_iter();
         let grids = grids.map(|grid| (Claim::Grid(grid), Scope::Grid(grid)));
         [(Claim::Site, Scope::Site)].into_iter().chain(grids).collect()

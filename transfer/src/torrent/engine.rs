@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
+use troc_cache::internal::open_unchecked;
 use troc_cache::{Incoming, Store};
 use troc_model::units::Size;
 use troc_model::{BlobRef, Digest};
@@ -215,7 +216,7 @@ impl Engine {
         let cell = self.metainfos.lock().get_or_insert(blob, Arc::default).clone();
         let compute = || async {
             let (file, salt) = (
-                self.store.open_blob(blob)?,
+                open_unchecked(&self.store, blob)?,
                 Digest::of(format!("{}{}", self.secret, blob.digest).as_bytes()),
             );
             tokio::task::spawn_blocking(move || Metainfo::of(blob, &file, salt)).await?
@@ -237,7 +238,8 @@ impl Engine {
             seed.torrent.clone()
         };
         let start = || async {
-            let storage = Storage::new(Arc::new(self.store.open_blob(blob)?), self.meter.clone(), u64::MAX);
+            let storage =
+                Storage::new(Arc::new(open_unchecked(&self.store, blob)?), self.meter.clone(), u64::MAX);
             let torrent = self.add(blob, metainfo, storage, Vec::new()).await?;
             torrent.handle.wait_until_initialized().await.map_err(failure)?;
             torrent.storage.0.is_uploading.store(true, Relaxed);
