@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use troc_model::internal::{Build, Needs, Report, RunUsage, Task};
-use troc_model::{BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber};
+use troc_model::{
+    BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber, Text,
+};
 
 use crate::internal::{
     Account, Attendance, Gauges, Message, Observation, Portrait, Rulebook, RunId, SiteRules, Workload,
@@ -59,6 +61,28 @@ impl Opening {
             checkpoints: BTreeMap::new(),
         }
     }
+}
+
+/// What bounds the further runs of a task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AttemptCounts {
+    /// The highest attempt that has ended without giving the task its result.
+    pub last_attempt: u32,
+    /// How many of the job's `retries` the task has used.
+    pub retries_used: u32,
+    /// How many of the task's runs were lost since its last checkpoint.
+    pub losses: u32,
+}
+
+/// What the journal knows of a job that has been open before, beyond its [`Opening`].
+#[derive(Debug, Default)]
+pub struct JobPast {
+    /// What each [`Action::SaveAttemptCounts`] has last saved.
+    pub attempt_counts: BTreeMap<TaskNumber, AttemptCounts>,
+    /// Whether any task has succeeded, which shows that the job's command can be launched.
+    pub has_successes: bool,
+    /// Whether the user has asked to run the tasks again.
+    pub is_retry: bool,
 }
 
 /// Whether a node runs tasks. The variants are ordered from the most willing to the least.
@@ -140,6 +164,15 @@ pub enum Event {
     MessageReceived(Peer, Message),
     /// Tasks of a job need results.
     JobOpened(Opening),
+    /// Tasks of a job that has been open before need results.
+    JobReopened(Opening, JobPast),
+    /// An input of a job is damaged on this node, and a copy is being looked for. No run begins meanwhile.
+    MendingBegan(JobId),
+    /// The search for copies is over, and the inputs at these paths are still damaged. A task that needs one
+    /// of them fails, unless its supplier has a copy.
+    MendingEnded(JobId, BTreeSet<Text>),
+    /// A task's checkpoint is damaged on this node, so its next run starts afresh.
+    CheckpointLost(JobId, TaskNumber),
     /// A job needs no more results.
     JobCanceled(JobId),
     /// A member, which shares these grids with this node, has been [searched for](Action::SearchMembers) or
@@ -221,6 +254,8 @@ pub enum Action {
     StoreResult(Box<Verdict>),
     /// Tell a job's user that a node gets none of the job's tasks, and why.
     ReportLeftOut(JobId, NodeId, String),
+    /// Write a task's counts to disk, for the next start. A retry also ends the task's stored checkpoint.
+    SaveAttemptCounts(JobId, TaskNumber, AttemptCounts),
     /// Record a job as canceled, as too many of its tasks have failed.
     HaltJob(JobId),
     /// Stop serving the inputs of a job that has ended or was canceled.

@@ -2,7 +2,8 @@
 //! offered to other programs, and may change in any version.
 
 pub use crate::event::{
-    Action, Ending, Event, Opening, Peer, Progress, RunControl, Search, Service, Verdict,
+    Action, AttemptCounts, Ending, Event, JobPast, Opening, Peer, Progress, RunControl, Search, Service,
+    Verdict,
 };
 pub use crate::explanation::{Activity, Explanation, Obstacle, SupplierStatus};
 pub use crate::indices::{Attendance, Gauges};

@@ -8,8 +8,8 @@ use troc_model::{JobId, NodeId, SiteId, TaskNumber};
 
 use crate::context::Context;
 use crate::internal::{
-    Action, Assessment, Attendance, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
-    Search, Service, Settings, SiteRules, Unscored,
+    Action, Assessment, Attendance, Event, Explanation, Favours, JobPast, Message, Peer, Progress, Role,
+    RunId, Search, Service, Settings, SiteRules, Unscored,
 };
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
@@ -77,7 +77,11 @@ impl Scheduler {
                 self.note_site_requirements(from, &message);
                 self.deliver(from, message);
             }
-            Event::JobOpened(opening) => owner.on_opened(opening, cx),
+            Event::JobOpened(opening) => owner.on_opened(opening, JobPast::default(), cx),
+            Event::JobReopened(opening, past) => owner.on_opened(opening, past, cx),
+            Event::MendingBegan(job) => owner.on_mending_began(job, cx),
+            Event::MendingEnded(job, lost) => owner.on_mending_ended(job, lost, cx),
+            Event::CheckpointLost(job, task) => owner.on_checkpoint_lost(job, task, cx),
             Event::JobCanceled(id) => owner.on_canceled(id, cx),
             Event::MemberFound(peer, grids) if peer.site != cx.own.site => owner.on_found(peer, grids, cx),
             Event::MemberFound(peer, _) => tree.on_member_found(peer, cx),

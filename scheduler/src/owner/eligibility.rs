@@ -210,6 +210,8 @@ impl Suppliers {
         };
         let all_have_faults =
             || self.able_to_run(backlog, cx).all(|peer| backlog.nodes().has_fault(peer.node));
-        has_room && (cx.now() >= backoff_ends_at || all_have_faults())
+        has_room
+            && (cx.now() >= backoff_ends_at
+                || !backlog.nodes().are_backoffs_strict(cx.now()) && all_have_faults())
     }
 }

@@ -28,10 +28,6 @@ impl Owner {
         Ok(())
     }
 
-    fn find_run(&self, id: RunId) -> Option<&Run> {
-        self.jobs.get(&id.job)?.runs().get(id)
-    }
-
     fn check_job(&self, backlog: &Backlog, cx: &Context) -> Result<(), String> {
         backlog.check_invariants()?;
         for node in backlog.mentioned_suppliers() {

@@ -11,7 +11,7 @@ use super::backlog::{Backlog, JobDescription, Wait};
 use super::ranking::JobRank;
 use super::suppliers::Suppliers;
 use crate::context::Context;
-use crate::internal::{Action, Opening, RunId};
+use crate::internal::{Action, JobPast, Opening, RunId};
 
 /// How long a new job waits to hear which suppliers have its inputs cached.
 const CACHED_INPUTS_WAIT: Duration = Duration::from_millis(300);
@@ -37,7 +37,7 @@ impl JobChange<'_> {
 }
 
 impl Owner {
-    pub(crate) fn on_opened(&mut self, opening: Opening, cx: &mut Context) {
+    pub(crate) fn on_opened(&mut self, opening: Opening, past: JobPast, cx: &mut Context) {
         let id = opening.id;
         self.last_sequence += 1;
         cx.served.arrived += opening.tasks.len();
@@ -46,7 +46,16 @@ impl Owner {
             self.add_job(&opening, cx);
         }
         self.change_job(id, cx, |change| {
+            if past.has_successes || !opening.checkpoints.is_empty() {
+                change.backlog.trial_mut().pass();
+            }
+            change.backlog.trial_mut().begin(&opening.tasks, past.is_retry);
             change.backlog.tasks_mut().open(&opening.tasks, opening.failed, opening.checkpoints);
+            for (task, counts) in past.attempt_counts {
+                if opening.tasks.contains(task) {
+                    change.backlog.tasks_mut().change_history(task, |history| history.restore_counts(counts));
+                }
+            }
         });
         self.search_for_new_job(cx);
         self.recall_queued_runs_for(id, cx);

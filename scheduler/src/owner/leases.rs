@@ -213,8 +213,9 @@ impl JobChange<'_> {
                 history.on_interrupted(interruption);
                 history.on_lost(loss?)
             });
-            if let Some(report) = failure {
-                self.accept_result(id, run.supplier, report, None);
+            match failure {
+                Some(report) => self.accept_result(id, run.supplier, report, None),
+                None => self.save_attempt_counts(id.task),
             }
         }
         Some(run)

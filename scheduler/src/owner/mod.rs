@@ -8,12 +8,14 @@ mod admission;
 mod backlog;
 mod checkpoints;
 mod consulting;
+mod damaged_inputs;
 mod eligibility;
 mod ensure;
 mod explain;
 mod invariants;
 mod jobs;
 mod known_supplier;
+mod launch_failures;
 mod leases;
 mod load;
 mod placement;
@@ -36,14 +38,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use troc_model::{JobId, NodeId};
 
 use self::admission::{Admissions, TransferRate};
-use self::backlog::Backlog;
+use self::backlog::{Backlog, Run};
 use self::known_supplier::KnownSupplier;
 use self::ranking::JobRank;
 use self::supplier_search::SupplierSearch;
 use self::suppliers::Suppliers;
 use crate::context::Context;
 use crate::indices::Indices;
-use crate::internal::Peer;
+use crate::internal::{Peer, RunId};
 use crate::message::Want;
 
 #[derive(Default)]
@@ -84,6 +86,10 @@ impl Owner {
         self.ranking.iter().map(|rank| &self.jobs[&rank.job])
     }
 
+    fn find_run(&self, id: RunId) -> Option<&Run> {
+        self.jobs.get(&id.job)?.runs().get(id)
+    }
+
     pub(crate) fn on_woken(&mut self, cx: &mut Context) {
         self.end_startup_waits(cx);
         self.offer_work(cx);
@@ -102,6 +108,7 @@ impl Owner {
             self.keep_in_touch(node, any_job_has_rules, cx);
         }
         self.fail_hopeless_tasks(cx);
+        self.judge_trials(cx);
         self.prefetch_on_idle_nodes(cx);
         self.end_round_if_over(cx);
         if self.jobs.is_empty() {

@@ -93,6 +93,13 @@ impl Owner {
                 continue;
             }
             let room = self.room_for(backlog, supplier, cx);
+            if backlog.trial().chooses_for(node) {
+                match (backlog.trial_task_for(supplier.peer, supplier.run_count(rank.job)), room) {
+                    (Some(task), Room::Slot) => return Some((rank.job, task)),
+                    (Some(_), Room::Queue | Room::Later) => return None,
+                    _ => continue,
+                }
+            }
             if room == Room::Slot
                 && let Some(task) = backlog.tasks().restricted_for(supplier.peer).next()
             {
@@ -215,6 +222,10 @@ impl Owner {
 
     /// How many runs of a job a supplier could be given, counting no further than `most`.
     fn count_assignable(&self, backlog: &Backlog, supplier: &KnownSupplier, most: u32, cx: &Context) -> u32 {
+        if backlog.trial().chooses_for(supplier.peer.node) {
+            let task = backlog.trial_task_for(supplier.peer, supplier.run_count(backlog.id()));
+            return u32::from(task.is_some()).min(most);
+        }
         let tasks = backlog.tasks();
         let mut count = if !self.suppliers.may_assign_ordinary(backlog, supplier, cx) {
             0

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use troc_model::internal::Report;
-use troc_model::{Digest, JobId, TaskNumber};
+use troc_model::internal::{FailureKind, Outcome, Report};
+use troc_model::{Content, Digest, JobId, NodeId, TaskNumber};
 
 use super::Owner;
-use super::backlog::{History, Run, Searched, Vote};
+use super::backlog::{History, Run, Searched, TrialState, Vote};
 use super::jobs::JobChange;
 use crate::context::Context;
 use crate::internal::{Action, Ending, Peer, RunId, Verdict};
@@ -17,6 +17,10 @@ const LONGEST_UNSEEN_RUN: Duration = Duration::from_secs(86_400);
 
 impl Owner {
     pub(super) fn on_finished(&mut self, from: Peer, id: RunId, ending: Ending, cx: &mut Context) {
+        // A run that has ended before it started could not be staged, which says nothing about its command.
+        let is_launch_failure = ending.report.outcome.blames_node()
+            && (matches!(ending.report.outcome, Outcome::Exited(_))
+                || self.find_run(id).is_some_and(Run::has_started));
         self.on_phase_reached(from.node, id, Phase::Finished, cx);
         let Some(supplier) = self.suppliers.get_mut(from.node) else { return };
         if !supplier.begin_delivery(id, cx) {
@@ -27,7 +31,7 @@ impl Owner {
             return;
         }
         let may_others_start = self.change_job(id.job, cx, |change| {
-            change.judge(id, from, ending);
+            change.judge(id, from, ending, is_launch_failure);
             let has_result = change.backlog.runs().get(id).is_some_and(Run::is_storing);
             !has_result || change.backlog.spec().max_running.is_some()
         });
@@ -44,6 +48,7 @@ impl Owner {
             if let Some(run) = change.backlog.tasks_mut().finish_storing(id) {
                 change.suppliers.release(run.supplier.node, id, true, change.cx);
             }
+            change.fail_unlaunchable_tasks();
         });
         if had_awaited_disk {
             self.offer_work(cx);
@@ -65,7 +70,7 @@ impl Owner {
 
     pub(crate) fn on_not_stored(&mut self, id: RunId, reason: &str, cx: &mut Context) {
         self.end_wait_for_disk(id);
-        let Some(run) = self.jobs.get(&id.job).and_then(|backlog| backlog.runs().get(id)) else { return };
+        let Some(run) = self.find_run(id) else { return };
         if run.is_storing() {
             let node = run.supplier.node;
             self.suppliers.release(node, id, false, cx);
@@ -104,26 +109,50 @@ impl JobChange<'_> {
             && let Some(history) = self.backlog.tasks().history(task)
             && let Some((node, report)) = history.final_failure()
         {
-            let id = RunId::new(self.backlog.id(), task, history.last_attempt(), self.cx.next_serial());
-            self.accept_result(id, Peer { node, ..self.cx.own }, report, None);
+            self.fail_waiting_task(task, node, report);
         }
     }
 
+    /// Gives a task that has no run this report as its result, as if it came from `node`.
+    pub(super) fn fail_waiting_task(&mut self, task: TaskNumber, node: NodeId, report: Report) {
+        let attempt = self.backlog.tasks().history(task).map_or(0, History::last_attempt);
+        let id = RunId::new(self.backlog.id(), task, attempt, self.cx.next_serial());
+        self.accept_result(id, Peer { node, ..self.cx.own }, report, None);
+    }
+
     /// Decides whether a run that has ended gives its task the result, or the task needs another run.
-    fn judge(&mut self, id: RunId, from: Peer, ending: Ending) {
+    fn judge(&mut self, id: RunId, from: Peer, ending: Ending, is_launch_failure: bool) {
         let Ending { report, fingerprint, lacked_source } = ending;
         if lacked_source {
             self.judge_missing_input(id, from, &report);
         } else if report.outcome.blames_node() {
+            if is_launch_failure {
+                let program = self.backlog.program_of(id.task);
+                self.backlog.trial_mut().on_failure(from.node, program, &report.outcome, self.cx.now());
+            }
             self.judge_node_fault(id, from, report);
         } else {
+            self.backlog.trial_mut().pass();
             self.judge_task_outcome(id, from, report, fingerprint);
         }
     }
 
-    /// No source could deliver an input. The run counts as lost, and the same node may try again later.
+    /// No source could deliver an input. Unless the owner's own copy is to blame, the run counts as lost,
+    /// and the same node may try again later.
     fn judge_missing_input(&mut self, id: RunId, from: Peer, report: &Report) {
+        if self.backlog.is_being_mended() {
+            return self.run_again(id, from, None);
+        }
+        if let Some(path) = self.backlog.lost_input_of(id.task) {
+            let message = format!(
+                "its input {path} was damaged on the disk of the job's node, and no other node has a copy; \
+                 submit the same file again, in this or any other job, and `troc retry` then runs this task"
+            );
+            let failure = Report::bare(Outcome::failed(FailureKind::Other, message));
+            return self.accept_result(id, from, failure, None);
+        }
         self.backlog.nodes_mut().on_fault(from.node, report.outcome.clone(), self.cx.now());
+        self.cx.wake_at(self.backlog.nodes_mut().on_missing_input(self.cx.now()));
         let reason = report.outcome.to_string();
         match self.backlog.tasks_mut().change_history(id.task, |history| history.on_lost(&reason)) {
             Some(failure) => self.accept_result(id, from, failure, None),
@@ -131,7 +160,8 @@ impl JobChange<'_> {
         }
     }
 
-    /// The node could not stage or launch the task. The task fails only if no other node could try it.
+    /// The node could not stage or launch the task. The task fails only if no other node could try it, or
+    /// if its job has failed its trial.
     fn judge_node_fault(&mut self, id: RunId, from: Peer, report: Report) {
         let nodes = self.backlog.nodes();
         let is_untried = |peer: Peer| peer.node != from.node && !nodes.has_fault(peer.node);
@@ -143,10 +173,12 @@ impl JobChange<'_> {
         self.backlog.tasks_mut().change_history(id.task, |history| history.mark_unable(from.node));
         let may_find_more_nodes = self.backlog.startup().searched() < Searched::Everything
             || self.suppliers.expects_return(self.cx.now());
-        if !may_find_more_nodes && !self.has_chance(id.task) {
+        let has_failed_trial = self.backlog.trial().state() == TrialState::Failed;
+        if has_failed_trial || !may_find_more_nodes && !self.has_chance(id.task) {
             self.accept_result(id, from, report, None);
             return;
         }
+        let report = without_blobs(report);
         self.backlog.tasks_mut().change_history(id.task, |history| history.set_last_fault(from.node, report));
         self.run_again(id, from, None);
     }
@@ -203,7 +235,16 @@ impl JobChange<'_> {
                 history.add_vote(vote);
             }
         });
+        self.save_attempt_counts(id.task);
         self.suppliers.release(from.node, id, vote.is_some(), self.cx);
+    }
+
+    /// Has a task's counts written to disk, if they bound its further runs.
+    pub(super) fn save_attempt_counts(&mut self, task: TaskNumber) {
+        let counts = self.backlog.tasks().history(task).map(History::counts).unwrap_or_default();
+        if counts.retries_used > 0 || counts.losses > 0 {
+            self.cx.act(Action::SaveAttemptCounts(self.backlog.id(), task, counts));
+        }
     }
 
     /// Has a report stored as its task's result, and stops the task's other runs. `vote` is `None` if
@@ -228,4 +269,15 @@ impl JobChange<'_> {
         let verdict = Verdict { run: id, supplier: supplier.node, report, fingerprint, dissenters, favours };
         self.cx.act(Action::StoreResult(Box::new(verdict)));
     }
+}
+
+/// What can be kept of a report after its supplier has dropped the blobs.
+fn without_blobs(mut report: Report) -> Report {
+    report.outputs = None;
+    for log in [&mut report.stdout, &mut report.stderr] {
+        if log.blob().is_some() {
+            *log = Content::default();
+        }
+    }
+    report
 }

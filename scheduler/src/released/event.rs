@@ -261,10 +261,13 @@ pub enum Action {
     Discard(NodeId, RunId),
 }
 
-impl From<internal::Action> for Action {
-    fn from(action: internal::Action) -> Self {
+impl Action {
+    /// `None` for an action that a program which uses the released scheduler can do without.
+    #[doc(hidden)]
+    pub fn of(action: internal::Action) -> Option<Self> {
         use internal::Action as Inner;
-        match action {
+        Some(match action {
+            Inner::SaveAttemptCounts(..) => return None,
             Inner::SendMessage(node, message) => Self::Send(node, message.into()),
             Inner::WakeAfter(delay) => Self::Wake(delay),
             Inner::SearchMembers(search) => Self::Search(search),
@@ -287,6 +290,6 @@ impl From<internal::Action> for Action {
             Inner::ReportStatus(node, portrait) => Self::Portray(node, portrait),
             Inner::Redial(node) => Self::Redial(node),
             Inner::DiscardRun(node, run) => Self::Discard(node, run),
-        }
+        })
     }
 }

@@ -39,7 +39,7 @@ impl Scheduler {
 
     /// The next thing to do.
     pub fn poll(&mut self) -> Option<Action> {
-        self.0.poll().map(Action::from)
+        std::iter::from_fn(|| self.0.poll()).find_map(Action::of)
     }
 
     /// Why an open job, or one of its tasks that has no result, is where it is.

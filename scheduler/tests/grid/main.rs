@@ -3,6 +3,7 @@
 
 mod favours;
 mod large_sites;
+mod launch_failures;
 mod limits;
 mod placement;
 mod recovery;

@@ -1,6 +1,7 @@
 //! Owners and suppliers that go quiet and come back.
 
 use troc_model::JobSpec;
+use troc_model::internal::Outcome;
 use troc_scheduler::internal::Event;
 
 use crate::OK;
@@ -39,4 +40,30 @@ fn when_a_lost_supplier_returns_the_run_that_is_further_along_is_kept() {
     assert_eq!((world.starts.len(), world.scheduler(3 - first).slots_in_use()), (2, 0));
     world.run_to_rest();
     assert!(world.results_of(job)[0].node == first && world.elapsed() < ms(61_000));
+}
+
+#[test]
+fn an_owner_that_restarts_again_and_again_grants_no_more_retries() {
+    let mut world = World::new(1, &[(0, 0), (0, 1)]);
+    world.script = Box::new(|_, _, _| (ms(5000), Outcome::Exited(1)));
+    let job = world.submit(0, 1, JobSpec { retries: 3, ..JobSpec::default() });
+    for _ in 0..10 {
+        world.run_for(ms(7000));
+        world.start(0);
+    }
+    assert_eq!((world.starts.len(), world.results_of(job)[0].attempt), (4, 4));
+}
+
+#[test]
+fn the_losses_of_a_task_add_up_across_restarts_of_its_owner() {
+    let mut world = World::new(1, &[(0, 0), (0, 1)]);
+    world.script = Box::new(|_, _, _| (ms(600_000), OK));
+    let job = world.submit(0, 1, JobSpec::default());
+    for _ in 0..10 {
+        for node in [1, 0] {
+            world.run_for(ms(20_000));
+            world.start(node);
+        }
+    }
+    assert!(world.results_of(job)[0].outcome.to_string().starts_with("it was lost 10 times"));
 }

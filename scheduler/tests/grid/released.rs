@@ -60,7 +60,7 @@ impl Program {
                 internal::Action::SendMessage(_, message) => {
                     Output::Bytes(wire::encode(message, Build::FIRST).unwrap())
                 }
-                action => Output::Action(action.into()),
+                action => Output::Action(Action::of(action).unwrap()),
             },
         })
     }

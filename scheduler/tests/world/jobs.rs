@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troc_model::internal::Outcome;
 use troc_model::{BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, Stamp, Text};
-use troc_scheduler::internal::{Account, Event, Favours, Opening, Verdict, Workload};
+use troc_scheduler::internal::{Account, Event, Favours, JobPast, Opening, Verdict, Workload};
 
 use super::{Step, World, ms};
 
@@ -74,7 +74,12 @@ impl World {
             let all = 1..=workload.job().plan().tasks();
             let unfinished = all.filter(|&task| !self.results.contains_key(&(id, task))).collect();
             let opening = Opening { resumed: true, ..Opening::new(id, workload, unfinished) };
-            self.handle(index, Event::JobOpened(opening));
+            let past = JobPast {
+                attempt_counts: self.nodes[index].disk.attempt_counts.get(&id).cloned().unwrap_or_default(),
+                has_successes: self.results_of(id).iter().any(|result| result.outcome.is_success()),
+                is_retry: false,
+            };
+            self.handle(index, Event::JobReopened(opening, past));
         }
     }
 

@@ -17,7 +17,7 @@ use std::time::Duration;
 use troc_model::internal::{Build, Instant, Needs, Outcome};
 use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{
-    Action, Event, Peer, RunId, Scheduler, Settings, SiteRules, TICK, Verdict, Workload, run,
+    Action, AttemptCounts, Event, Peer, RunId, Scheduler, Settings, SiteRules, TICK, Verdict, Workload, run,
 };
 
 use self::jobs::Stored;
@@ -73,6 +73,7 @@ struct Node {
 #[derive(Default)]
 struct Disk {
     jobs: BTreeMap<JobId, Arc<Workload>>,
+    attempt_counts: BTreeMap<JobId, BTreeMap<TaskNumber, AttemptCounts>>,
     /// The cached files, each with the time from which it is whole.
     files: BTreeMap<BlobRef, Instant>,
     /// The slot-milliseconds that the node has received from each site.
@@ -380,6 +381,9 @@ impl World {
             Action::StoreResult(verdict) => self.store_result(index, verdict),
             Action::StoreCheckpoint(_, run, checkpoint) => {
                 self.plan_event(self.store_time, index, Event::CheckpointStored(run, Some(checkpoint)));
+            }
+            Action::SaveAttemptCounts(job, task, counts) => {
+                self.nodes[index].disk.attempt_counts.entry(job).or_default().insert(task, counts);
             }
             Action::HaltJob(job) => self.halted.push(job),
             Action::ReportLeftOut(job, node, reason) => {

@@ -90,6 +90,7 @@ impl World<'_> {
             }
             Action::DiscardRun(owner, id) => self.discard_run(index, RunKey { owner, id })?,
             Action::ReportLeftOut(..)
+            | Action::SaveAttemptCounts(..)
             | Action::WatchSensors(_)
             | Action::SaveSiteRules(_)
             | Action::ReportStatus(..)

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use troc_model::internal::{FailureKind, Instant, Outcome, Report};
-use troc_model::{Checkpoint, Content, Digest, NodeId, SiteId};
+use troc_model::{Checkpoint, Digest, NodeId, SiteId};
 
-use crate::internal::Peer;
+use crate::internal::{AttemptCounts, Peer};
 
 /// A task that was lost this many times is taken to be the cause of the losses, and fails.
 const MAX_LOSSES: u32 = 10;
@@ -30,10 +30,7 @@ pub(crate) struct Interruption {
 /// The past of a task. A task whose first run gives its result never has a history.
 #[derive(Default)]
 pub(crate) struct History {
-    /// The highest attempt that has ended without giving the task its result.
-    last_attempt: u32,
-    retries_used: u32,
-    losses: u32,
+    counts: AttemptCounts,
     /// The nodes that could not stage or launch the task.
     unable_nodes: BTreeSet<NodeId>,
     /// The last node that could not stage or launch the task, with its report.
@@ -47,30 +44,38 @@ pub(crate) struct History {
 }
 
 impl History {
+    pub(crate) fn counts(&self) -> AttemptCounts {
+        self.counts
+    }
+
+    pub(crate) fn restore_counts(&mut self, counts: AttemptCounts) {
+        self.counts = counts;
+    }
+
     pub(crate) fn last_attempt(&self) -> u32 {
-        self.last_attempt
+        self.counts.last_attempt
     }
 
     /// Notes that a run has ended without giving the task its result.
     pub(crate) fn on_attempt_ended(&mut self, attempt: u32) {
-        self.last_attempt = self.last_attempt.max(attempt);
+        self.counts.last_attempt = self.counts.last_attempt.max(attempt);
         self.is_straggler = false;
     }
 
     pub(crate) fn retries_used(&self) -> u32 {
-        self.retries_used
+        self.counts.retries_used
     }
 
     /// Notes that the task has failed and runs again. It starts afresh, as its checkpoint may be the cause.
     pub(crate) fn use_retry(&mut self) {
-        self.retries_used += 1;
+        self.counts.retries_used += 1;
         self.checkpoint = None;
     }
 
     /// Counts a lost run. Gives the task's result if it has been lost too often.
     pub(crate) fn on_lost(&mut self, reason: &str) -> Option<Report> {
-        self.losses += 1;
-        if self.losses < MAX_LOSSES {
+        self.counts.losses += 1;
+        if self.counts.losses < MAX_LOSSES {
             return None;
         }
         let message = format!("it was lost {MAX_LOSSES} times; the last time, {reason}");
@@ -101,7 +106,13 @@ impl History {
     /// takes its nodes down.
     pub(super) fn set_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.checkpoint = Some(checkpoint);
-        self.losses = 0;
+        self.counts.losses = 0;
+    }
+
+    /// Drops a damaged checkpoint, and forgets the task's losses, which that damage may have caused.
+    pub(crate) fn forget_checkpoint(&mut self) {
+        self.checkpoint = None;
+        self.counts.losses = 0;
     }
 
     pub(crate) fn is_unable(&self, node: NodeId) -> bool {
@@ -121,14 +132,8 @@ impl History {
         self.last_fault.as_ref()
     }
 
-    /// Keeps a report without its blobs, as the supplier is about to drop them.
-    pub(crate) fn set_last_fault(&mut self, node: NodeId, mut report: Report) {
-        report.outputs = None;
-        for log in [&mut report.stdout, &mut report.stderr] {
-            if log.blob().is_some() {
-                *log = Content::default();
-            }
-        }
+    /// The report must have no blobs, as the supplier is about to drop them.
+    pub(crate) fn set_last_fault(&mut self, node: NodeId, report: Report) {
         self.last_fault = Some((node, report));
     }
 

@@ -2,6 +2,7 @@
 
 mod description;
 mod history;
+mod launch_trial;
 mod node_records;
 mod run;
 mod runs;
@@ -10,14 +11,15 @@ mod task_times;
 mod tasks;
 mod waiting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use troc_model::internal::{Instant, Needs};
-use troc_model::{JobId, JobSpec, NodeId, TaskNumber};
+use troc_model::{JobId, JobSpec, NodeId, TaskNumber, Text};
 
 pub(super) use self::description::JobDescription;
 pub(super) use self::history::{History, Interruption, Vote};
+pub(super) use self::launch_trial::{LaunchTrial, TrialState};
 use self::node_records::NodeRecords;
 pub(super) use self::run::{Run, RunState};
 use self::runs::Runs;
@@ -29,10 +31,18 @@ use self::waiting::WaitingTasks;
 pub(super) use self::waiting::{ChoiceTerms, Sources};
 use super::ensure::ensure;
 use crate::indices::ASSUMED_TASK_TIME;
-use crate::message::RunId;
+use crate::internal::{Peer, RunId};
 
 /// For a task of this length, it is worth waiting a moment for a better node.
 const LONG_TASK: Duration = Duration::from_secs(60);
+
+/// Whether the owner can serve a job's inputs.
+pub(crate) enum InputHealth {
+    /// An input is damaged, and a copy is being looked for.
+    BeingMended,
+    /// All inputs are whole, apart from those at these paths.
+    Settled { lost: BTreeSet<Text> },
+}
 
 /// The tasks of one job that have no stored result, and what the owner has learned while it ran the job.
 ///
@@ -42,6 +52,8 @@ pub(crate) struct Backlog {
     job: JobDescription,
     tasks: Tasks,
     startup: Startup,
+    trial: LaunchTrial,
+    input_health: InputHealth,
     nodes: NodeRecords,
     times: TaskTimes,
     /// Since when some task has been waiting, if one is.
@@ -59,6 +71,8 @@ impl Backlog {
             tasks: Tasks::new(&job, groups_tasks),
             job,
             startup: Startup::new(knows_suppliers),
+            trial: LaunchTrial::default(),
+            input_health: InputHealth::Settled { lost: BTreeSet::new() },
             nodes: NodeRecords::default(),
             times: TaskTimes::default(),
             waiting_since: None,
@@ -107,6 +121,32 @@ impl Backlog {
 
     pub(crate) fn startup_mut(&mut self) -> &mut Startup {
         &mut self.startup
+    }
+
+    pub(crate) fn trial(&self) -> &LaunchTrial {
+        &self.trial
+    }
+
+    pub(crate) fn trial_mut(&mut self) -> &mut LaunchTrial {
+        &mut self.trial
+    }
+
+    pub(crate) fn set_input_health(&mut self, health: InputHealth) {
+        self.input_health = health;
+    }
+
+    pub(crate) fn is_being_mended(&self) -> bool {
+        matches!(self.input_health, InputHealth::BeingMended)
+    }
+
+    /// The path of an input of a task that the owner has lost, if there is one.
+    pub(crate) fn lost_input_of(&self, task: TaskNumber) -> Option<Text> {
+        let InputHealth::Settled { lost } = &self.input_health else { return None };
+        self.job.workload.job.plan().input_paths(task).into_iter().find(|path| lost.contains(path))
+    }
+
+    pub(crate) fn program_of(&self, task: TaskNumber) -> Text {
+        self.job.workload.job.plan().argv(task).into_iter().next().unwrap_or_default()
     }
 
     pub(crate) fn nodes(&self) -> &NodeRecords {
@@ -186,11 +226,8 @@ impl Backlog {
         let is_about_to_halt = self.spec().halt_after.is_some_and(|most| failures >= most);
         // More results would only fill the suppliers' disks too.
         let is_disk_full = !self.results_awaiting_disk.is_empty();
-        if is_about_to_halt || is_disk_full || self.startup.forbids_runs() {
-            0
-        } else {
-            self.room_under_max_running()
-        }
+        let must_wait = is_disk_full || self.startup.forbids_runs() || self.is_being_mended();
+        if is_about_to_halt || must_wait { 0 } else { self.room_under_max_running() }
     }
 
     /// How long a task is likely to take: as measured, or else as the job's options suggest.
@@ -215,6 +252,27 @@ impl Backlog {
             return self.tasks.most_urgent_interrupted().or(Some(chosen));
         }
         Some(chosen)
+    }
+
+    pub(crate) fn first_ordinary(&self) -> Option<TaskNumber> {
+        self.ordinary().choose_for_origin()
+    }
+
+    pub(crate) fn untried_sample(&self) -> Option<TaskNumber> {
+        self.trial.samples().iter().copied().find(|&task| self.ordinary().contains(task))
+    }
+
+    /// The next task for a supplier that has so many runs of the job, if the trial
+    /// [chooses for it](LaunchTrial::chooses_for).
+    pub(crate) fn trial_task_for(&self, peer: Peer, runs: u32) -> Option<TaskNumber> {
+        if self.trial.state() == TrialState::Failed {
+            return self.first_ordinary().filter(|_| !self.trial.spares_launches());
+        }
+        let sample = self.untried_sample();
+        if sample.is_some() || !self.trial.is_owed_a_try(peer.node, runs) {
+            return sample;
+        }
+        self.tasks.restricted_for(peer).next()
     }
 
     /// The nodes of which the job has records that are dropped when the owner gives a supplier up.

@@ -11,6 +11,8 @@ use crate::internal::Assessment;
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(64);
+/// After a run has lacked an input, this gives the owner time to notice that its own copy is damaged.
+const MISSING_INPUT_PAUSE: Duration = Duration::from_millis(250);
 /// After this long, a node that declined a job is tried again, as its settings may have changed.
 const DECLINE_TIME: Duration = Duration::from_secs(5);
 /// A job's user is told of at most this many nodes that are too old.
@@ -45,6 +47,8 @@ pub(crate) struct NodeRecords {
     consultations: BTreeMap<NodeId, Consultation>,
     /// A backoff that has ended stays here until a task runs on its node, so that the next is longer.
     backoffs: BTreeMap<NodeId, Backoff>,
+    /// Until this time, backoffs hold even if every node has one.
+    backoffs_are_strict_until: Instant,
     declines: BTreeMap<NodeId, Decline>,
     reported_too_old: BTreeSet<NodeId>,
     /// The best nodes, if they are enough to meet the job's deadline. The job then uses no others.
@@ -110,6 +114,16 @@ impl NodeRecords {
         let last = self.backoffs.get(&node);
         let length = last.map_or(FIRST_BACKOFF, |last| LONGEST_BACKOFF.min(last.length * 2));
         self.backoffs.insert(node, Backoff { length, ends_at: now + length, cause });
+    }
+
+    /// Makes all backoffs hold for a moment, and gives the end of that moment.
+    pub(crate) fn on_missing_input(&mut self, now: Instant) -> Instant {
+        self.backoffs_are_strict_until = now + MISSING_INPUT_PAUSE;
+        self.backoffs_are_strict_until
+    }
+
+    pub(crate) fn are_backoffs_strict(&self, now: Instant) -> bool {
+        now < self.backoffs_are_strict_until
     }
 
     pub(crate) fn clear_fault(&mut self, node: NodeId) {
