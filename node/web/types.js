@@ -19,7 +19,7 @@
  * @property {number} total
  * @property {Record<State, number>} tasks
  * @property {boolean} lacks_nodes
- * @property {boolean} [awaits_disk]
+ * @property {string} [held]
  * @property {{node: string, reason: string}[]} left_out
  * @property {string} submitted
  * @property {string | null} ended

@@ -14,7 +14,7 @@ pub(super) enum Command {
     Ls,
     /// Read every blob again, and drop those that are damaged
     Verify,
-    /// Drop interrupted downloads, and jobs older than node.keep_jobs
+    /// Drop interrupted downloads, jobs older than node.keep_jobs, and blobs that the journal has lost
     Prune,
     /// Drop every copy that may be evicted
     Clear,

@@ -2,6 +2,7 @@
 
 mod desktop;
 mod home;
+mod journal;
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -93,6 +94,7 @@ fn run_checks(context: &Context, config: &Config) -> Result<Vec<Finding>> {
         findings.push(home::check_folder(&context.home));
     }
     findings.extend(desktop::check(config));
+    findings.extend(journal::check(&context.home));
     Ok(findings)
 }
 

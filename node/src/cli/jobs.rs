@@ -75,13 +75,7 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
     if let Some(name) = &job.name {
         fields.push(("name", name.clone()));
     }
-    let hint = if job.awaits_disk {
-        "; its results wait for room on its owner's disk, as `troc explain` says"
-    } else if job.lacks_nodes {
-        "; no node can take it, and `troc explain` says why"
-    } else {
-        ""
-    };
+    let hint = if job.lacks_nodes { "; no node can take it, and `troc explain` says why" } else { "" };
     fields.extend([
         ("user", job.user.clone()),
         ("command", job.command.clone()),
@@ -91,6 +85,9 @@ pub(super) fn status(context: &Context, job: &JobName) -> Result<Succeeded> {
     ]);
     if let Some(date) = &job.ended {
         fields.push(("ended", date.clone()));
+    }
+    if let Some(why) = &job.held {
+        fields.push(("held", why.clone()));
     }
     for left_out in job.left_out.iter().take(MAX_PROBLEMS_SHOWN) {
         fields.push(("left out", format!("{}: {}", left_out.node, left_out.reason)));
@@ -134,7 +131,8 @@ pub(super) fn retry(context: &Context, job: &JobName) -> Result<Succeeded> {
     let client = context.connect_or_restart()?;
     let JobStatus { id, tasks: before, .. } = client.job(job)?;
     let job = client.retry(id)?;
-    let effect = match before.failed + before.canceled {
+    let damaged = before.succeeded.saturating_sub(job.tasks.succeeded);
+    let effect = match before.failed + before.canceled + damaged {
         0 => format!("no task of job {id} failed or was canceled"),
         retried => format!("running {} again; `troc results {id}` collects the job", count(retried, "task")),
     };

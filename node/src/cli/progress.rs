@@ -121,9 +121,9 @@ enum NodeShortage {
 pub(super) struct JobProgress {
     bar: ProgressBar,
     shortage: NodeShortage,
-    has_warned_of_disk: bool,
     /// The left-out nodes that the user has been warned of.
     reported_left_out: Vec<LeftOut>,
+    reported_hold: Option<String>,
     transfers: Option<String>,
     transfers_read_at: Instant,
 }
@@ -133,8 +133,8 @@ impl JobProgress {
         Self {
             bar: bar("[{bar:24}] {pos}/{len} {elapsed} {wide_msg}"),
             shortage: NodeShortage::None,
-            has_warned_of_disk: false,
             reported_left_out: Vec::new(),
+            reported_hold: None,
             transfers: None,
             transfers_read_at: Instant::now(),
         }
@@ -148,14 +148,9 @@ impl JobProgress {
     pub(super) fn update(&mut self, client: &Client, job: &JobStatus) -> Result<()> {
         self.warn_of_left_out_nodes(job);
         self.warn_of_node_shortage(job);
-        if job.awaits_disk && !self.has_warned_of_disk {
-            self.has_warned_of_disk = true;
-            self.suspend(|| {
-                note!(
-                    "results wait for room on the disk of the job's owner; `troc explain {}` says more",
-                    job.id
-                )
-            });
+        if let Some(why) = job.held.as_ref().filter(|_| job.held != self.reported_hold) {
+            self.suspend(|| note!("warning: the job is held: {}", printable(why)));
+            self.reported_hold.clone_from(&job.held);
         }
         if self.bar.is_hidden() {
             return Ok(());

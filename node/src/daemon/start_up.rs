@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
-use troc_cache::Store;
 use troc_discovery::internal::{Inbox, Incoming};
 use troc_discovery::{Member, Stream};
 use troc_model::internal::Build;
@@ -21,9 +20,9 @@ use crate::blocking::blocking;
 use crate::dashboard::Dashboard;
 use crate::failure::Failure;
 use crate::home::{Home, Lock};
-use crate::journal::{self, Journal};
 use crate::membership::Membership;
 use crate::server::{self, Services, Sockets};
+use crate::services::data::storage;
 use crate::services::indices::Indices;
 use crate::services::pools::RentedNode;
 use crate::services::scheduler_task;
@@ -156,11 +155,9 @@ async fn record_start(launch: &Launch, swarm: &Swarm) -> Result<()> {
 async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
     let Launch { home, home_lock, watchdog, .. } = launch;
     let config = launch.settings.current();
-    let journal = Journal::open(&home.journal())?;
+    let (journal, store) = storage::open(home, config.cache.limits()).await?;
     let watched_journal = journal.clone();
     watchdog.spawn_loop("the journal's thread", async move { watched_journal.until_thread_ends().await });
-    let owned = journal.call(journal::owned_blobs).await?;
-    let store = Store::open(&home.cache(), config.cache.limits(), owned).context("cannot open the cache")?;
     let runner = Runner::new(&home.work(), home.root(), config.sandbox.clone())
         .context("cannot prepare the folder for tasks")?;
     if let Some(reason) = runner.weakness() {

@@ -16,7 +16,7 @@ use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches};
 use crate::services::idleness::Idleness;
 use crate::services::indices::Indices;
-use crate::services::jobs::{Checkpoints, HandedJobs, JobQueries, Jobs, OpenJobs, Results};
+use crate::services::jobs::{Attempts, Checkpoints, HandedJobs, JobQueries, Jobs, Mender, OpenJobs, Results};
 use crate::services::ledger::Ledger;
 use crate::services::live_logs::LiveLogs;
 use crate::services::member_search::MemberSearch;
@@ -137,9 +137,19 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         scheduler: scheduler.clone(),
         watchdog: watchdog.clone(),
     });
+    let mender = Mender {
+        open_jobs: open_jobs.clone(),
+        journal: journal.clone(),
+        store: store.clone(),
+        transfers: transfers.clone(),
+        swarm: swarm.clone(),
+        scheduler: scheduler.clone(),
+        watchdog: watchdog.clone(),
+    };
     let jobs = Jobs::new(
         open_jobs.clone(),
         checkpoints.clone(),
+        mender,
         journal.clone(),
         store.clone(),
         settings.clone(),
@@ -161,6 +171,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         open_jobs,
         results,
         checkpoints,
+        attempts: Attempts { journal: journal.clone(), store: store.clone(), watchdog: watchdog.clone() },
         runs,
         capacity: capacity.clone(),
         sensors: sensors.clone(),

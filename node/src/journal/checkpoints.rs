@@ -1,6 +1,7 @@
 //! The last checkpoint of each task that has no result.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
@@ -28,6 +29,9 @@ pub(crate) fn replace(
     let stored = serde_json::to_string(&StoredCheckpoint::from(checkpoint))?;
     execute(db, "INSERT INTO checkpoints VALUES (?, ?, ?)", params![job.to_string(), signed(task), stored])?;
     holds::insert(db, job, Purpose::Checkpoint(task), blobs)?;
+    // A task that makes progress is not what takes its nodes down.
+    let sql = "UPDATE attempts SET losses = 0 WHERE job = ? AND task = ?";
+    execute(db, sql, params![job.to_string(), signed(task)])?;
     Ok(Some(released))
 }
 
@@ -39,6 +43,24 @@ pub(crate) fn remove(db: &Connection, job: JobId, task: TaskNumber) -> Result<Ve
         params![job.to_string(), signed(task)],
     )?;
     holds::remove(db, job, Purpose::Checkpoint(task))
+}
+
+/// Forgets each checkpoint of a job that lacks a blob. Gives its task, with the blobs that the caller must
+/// release.
+pub(crate) fn remove_incomplete(
+    db: &Connection,
+    job: JobId,
+    is_cached: impl Fn(BlobRef) -> bool,
+) -> Result<BTreeMap<TaskNumber, Vec<BlobRef>>> {
+    let mut removed = BTreeMap::new();
+    for (task, blob) in holds::of_checkpoints(db, job)? {
+        if !is_cached(blob)
+            && let Entry::Vacant(place) = removed.entry(task)
+        {
+            place.insert(remove(db, job, task)?);
+        }
+    }
+    Ok(removed)
 }
 
 pub(crate) fn of_job(db: &Connection, job: JobId) -> Result<BTreeMap<TaskNumber, Checkpoint>> {

@@ -1,10 +1,12 @@
 //! The blobs that jobs keep in the cache. Each row is one lasting hold on a blob.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use troc_model::{BlobRef, Digest, JobId, TaskNumber};
 
-use super::{blob, execute, rows, signed};
+use super::{blob, execute, number, rows, signed};
 
 /// What a job keeps a blob for.
 #[derive(Clone, Copy)]
@@ -39,8 +41,30 @@ pub(super) fn remove(db: &Connection, job: JobId, purpose: Purpose) -> Result<Ve
     rows(db, sql, params![job.to_string(), purpose.column()], blob)
 }
 
-/// Whether a blob is among a job's inputs, results or checkpoints.
-pub(crate) fn contains(db: &Connection, job: JobId, digest: Digest) -> Result<bool> {
-    let mut statement = db.prepare_cached("SELECT 1 FROM holds WHERE job = ? AND digest = ?")?;
-    Ok(statement.exists([job.to_string(), digest.to_string()])?)
+/// Finds a blob among a job's inputs, results and checkpoints. If it is of a result, its task is given too.
+pub(crate) fn find(
+    db: &Connection,
+    job: JobId,
+    digest: Digest,
+) -> Result<Option<(BlobRef, Option<TaskNumber>)>> {
+    let sql = "SELECT * FROM holds WHERE job = ? AND digest = ? ORDER BY task DESC LIMIT 1";
+    let mut found: Vec<_> = rows(db, sql, [job.to_string(), digest.to_string()], |row| {
+        let task: i64 = row.get("task")?;
+        Ok((blob(row)?, (task > 0).then_some(task.unsigned_abs())))
+    })?;
+    Ok(found.pop())
+}
+
+pub(crate) fn of_inputs(db: &Connection, job: JobId) -> Result<BTreeSet<BlobRef>> {
+    rows(db, "SELECT * FROM holds WHERE job = ? AND task = 0", [job.to_string()], blob)
+}
+
+pub(crate) fn of_results(db: &Connection, job: JobId) -> Result<Vec<(TaskNumber, BlobRef)>> {
+    let sql = "SELECT * FROM holds WHERE job = ? AND task > 0";
+    rows(db, sql, [job.to_string()], |row| Ok((number(row, "task")?, blob(row)?)))
+}
+
+pub(super) fn of_checkpoints(db: &Connection, job: JobId) -> Result<Vec<(TaskNumber, BlobRef)>> {
+    let sql = "SELECT -task AS saved_task, digest, size FROM holds WHERE job = ? AND task < 0";
+    rows(db, sql, [job.to_string()], |row| Ok((number(row, "saved_task")?, blob(row)?)))
 }

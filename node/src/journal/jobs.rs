@@ -1,12 +1,14 @@
 //! The jobs that this node owns.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rusqlite::{Connection, Row, params};
 use troc_model::internal::Description;
 use troc_model::{BlobRef, Input, Job, JobId, RangeSet, TaskNumber, Text};
 
+use super::damage::checksum;
 use super::holds::{self, Purpose};
 use super::{blob, execute, json, now_ms, number, parsed, rows, signed};
 use crate::failure::unknown;
@@ -72,6 +74,7 @@ pub(crate) struct Reopened {
     pub(crate) tasks: RangeSet,
     /// The blobs of the forgotten results, which the caller must release.
     pub(crate) released: Vec<BlobRef>,
+    pub(crate) job: JobRecord,
 }
 
 pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, by: &Submitter, blobs: &[BlobRef]) -> Result<()> {
@@ -96,7 +99,8 @@ pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, by: &Submitter, blob
     }
     let spec = serde_json::to_string(&description)?;
     let inputs = serde_json::to_string(&Vec::from_iter(job.inputs()))?;
-    execute(db, "INSERT INTO descriptions VALUES (?, ?, ?)", params![key, spec, inputs])?;
+    let checksum = checksum([spec.as_bytes(), inputs.as_bytes()]);
+    execute(db, "INSERT INTO descriptions VALUES (?, ?, ?, ?)", params![key, spec, inputs, checksum])?;
     holds::insert(db, id, Purpose::Inputs, blobs)
 }
 
@@ -158,8 +162,18 @@ pub(crate) fn description(db: &Connection, id: JobId) -> Result<Description> {
     db.query_row_and_then(sql, [id.to_string()], |row| json(row, "spec"))
 }
 
+fn check_description(row: &Row) -> Result<()> {
+    let found = checksum([row.get_ref("spec")?.as_bytes()?, row.get_ref("inputs")?.as_bytes()?]);
+    ensure!(
+        row.get::<_, Option<i64>>("checksum")?.is_none_or(|expected| expected == found),
+        "its description was damaged in the journal; restore the journal from a backup, or submit the job again"
+    );
+    Ok(())
+}
+
 /// Reads a job's description and inputs.
 pub(crate) fn load(db: &Connection, id: JobId) -> Result<Job> {
+    db.query_row_and_then("SELECT * FROM descriptions WHERE job = ?", [id.to_string()], check_description)?;
     let sql = "SELECT inputs FROM descriptions WHERE job = ?";
     let inputs: Vec<(Text, Input)> =
         db.query_row_and_then(sql, [id.to_string()], |row| json(row, "inputs"))?;
@@ -196,22 +210,32 @@ pub(crate) fn cancel(db: &Connection, id: JobId) -> Result<()> {
     Ok(())
 }
 
-/// Forgets a job's failures and its cancellation.
-pub(crate) fn reopen(db: &Connection, id: JobId) -> Result<Reopened> {
+/// Forgets a job's failures, its cancellation, and the results of the `damaged` tasks.
+pub(crate) fn reopen(db: &Connection, id: JobId, damaged: BTreeSet<TaskNumber>) -> Result<Reopened> {
     let key = id.to_string();
     let before = find(db, id)?;
-    let sql = "DELETE FROM holds WHERE job = ?1 AND task IN \
-               (SELECT task FROM results WHERE job = ?1 AND NOT succeeded) RETURNING digest, size";
-    let released = rows(db, sql, [&key], blob)?;
-    let sql = "DELETE FROM results WHERE job = ? AND NOT succeeded RETURNING task";
-    let mut tasks: RangeSet = rows(db, sql, [&key], |row| number(row, "task"))?;
+    let sql = "SELECT task FROM results WHERE job = ? AND NOT succeeded";
+    let mut forgotten: BTreeSet<TaskNumber> = rows(db, sql, [&key], |row| number(row, "task"))?;
+    forgotten.extend(damaged);
+    let mut tasks = RangeSet::default();
+    let mut released = Vec::new();
+    for task in forgotten {
+        if execute(db, "DELETE FROM results WHERE job = ? AND task = ?", params![key, signed(task)])? > 0 {
+            execute(db, "DELETE FROM attempts WHERE job = ? AND task = ?", params![key, signed(task)])?;
+            released.append(&mut holds::remove(db, id, Purpose::Result(task))?);
+            tasks.insert(task);
+        }
+    }
     if before.is_canceled {
+        execute(db, "DELETE FROM attempts WHERE job = ?", [&key])?;
         tasks = tasks_left(db, id, before.tasks)?;
     }
     if !tasks.is_empty() {
-        execute(db, "UPDATE jobs SET failed = 0, canceled = 0, ended_ms = NULL WHERE id = ?", [&key])?;
+        let sql = "UPDATE jobs SET succeeded = (SELECT count(*) FROM results WHERE job = ?1), failed = 0, \
+                   canceled = 0, ended_ms = NULL WHERE id = ?1";
+        execute(db, sql, [&key])?;
     }
-    Ok(Reopened { tasks, released })
+    Ok(Reopened { tasks, released, job: find(db, id)? })
 }
 
 /// Forgets a job, and gives the blobs that the caller must release.
@@ -220,6 +244,7 @@ pub(crate) fn remove(db: &Connection, id: JobId) -> Result<Vec<BlobRef>> {
     execute(db, "DELETE FROM jobs WHERE id = ?", [&key])?;
     execute(db, "DELETE FROM descriptions WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM checkpoints WHERE job = ?", [&key])?;
+    execute(db, "DELETE FROM attempts WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM skipped WHERE job = ?", [&key])?;
     execute(db, "DELETE FROM results WHERE job = ?", [&key])?;
     rows(db, "DELETE FROM holds WHERE job = ? RETURNING digest, size", [&key], blob)

@@ -1,10 +1,13 @@
 //! The journal: what a node must not forget, in SQLite. Each table's queries are in a module of their own.
 
 pub(crate) mod accounts;
+pub(crate) mod attempts;
 pub(crate) mod checkpoints;
+pub(crate) mod damage;
 pub(crate) mod handed;
 pub(crate) mod holds;
 pub(crate) mod jobs;
+mod mark;
 mod migrations;
 pub(crate) mod pools;
 pub(crate) mod published;
@@ -14,12 +17,15 @@ mod stored;
 mod writer;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rusqlite::Connection;
 use troc_model::BlobRef;
 
+pub(crate) use self::mark::Continuity;
+use self::mark::{Mark, Position};
 use self::sql::{blob, execute, json, number, parsed, rows, signed};
 use self::writer::Writer;
 
@@ -30,20 +36,32 @@ const CACHED_STATEMENTS: usize = 64;
 #[derive(Clone)]
 pub(crate) struct Journal {
     writer: Writer,
+    path: Arc<Path>,
     /// A number that is greater at each start of the node.
     pub(crate) incarnation: u64,
+    pub(crate) continuity: Continuity,
 }
 
 impl Journal {
-    /// Creates the journal if there is none, and migrates it if an older troc wrote it.
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    /// Creates the journal if there is none, and migrates it if an older troc wrote it. The file at `mark_path`
+    /// is kept as the journal's [mark](mark).
+    pub(crate) fn open(path: &Path, mark_path: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
             let db = migrations::open(path)?;
             db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+            let continuity = Position::of(&db)?.compare_with_mark(mark_path);
             let incarnation = next_incarnation(&db)?;
-            Ok(Self { writer: Writer::start(db)?, incarnation })
+            let writer = Writer::start(db, Mark::open(mark_path)?)?;
+            Ok(Self { writer, path: path.into(), incarnation, continuity })
         };
-        open().with_context(|| format!("cannot open {}", path.display()))
+        open()
+            .map_err(|error| damage::explain(error.context(format!("cannot open {}", path.display())), path))
+    }
+
+    /// Makes a commit, so that the next start can find the journal whole. The caller must have dealt with its
+    /// [`Continuity`] first.
+    pub(crate) async fn renew_mark(&self) -> Result<()> {
+        self.call(|db| Position::advance(db).map(drop)).await
     }
 
     /// Runs some statements, all or none, and answers once their effect is on disk.
@@ -51,7 +69,7 @@ impl Journal {
         &self,
         statements: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.writer.call(statements).await
+        self.writer.call(statements).await.map_err(|error| damage::explain(error, &self.path))
     }
 
     /// Resolves if the journal's thread ends, which only a panic causes. Every later call fails.

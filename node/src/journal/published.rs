@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 use troc_model::{BlobRef, Digest, Scope};
 
 use super::stored::StoredScope;
-use super::{blob, execute, rows, signed};
+use super::{blob, execute, json, rows, signed};
 
 /// What the cache must do after a root has been removed.
 pub(crate) struct Removal {
@@ -68,6 +68,11 @@ pub(crate) fn remove(
         }
     }
     Ok(Removal { released, no_longer_offered })
+}
+
+/// Each published blob, with a scope that it is offered in.
+pub(crate) fn offered(db: &Connection) -> Result<Vec<(BlobRef, Scope)>> {
+    rows(db, "SELECT * FROM published", [], |row| Ok((blob(row)?, json::<StoredScope>(row, "scope")?.into())))
 }
 
 pub(crate) fn any(db: &Connection) -> Result<bool> {

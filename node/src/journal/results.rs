@@ -1,10 +1,11 @@
 //! The results of tasks.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rusqlite::{Connection, Row, params};
 use troc_model::internal::Report;
 use troc_model::{BlobRef, JobId, NodeId, TaskNumber};
 
+use super::damage::checksum;
 use super::holds::{self, Purpose};
 use super::jobs::{self, JobRecord};
 use super::stored::{StoredFailure, StoredReport};
@@ -72,14 +73,27 @@ pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[Blo
     let now = now_ms();
     let failure = StoredFailure::of(&report).map(|failure| serde_json::to_string(&failure)).transpose()?;
     let report = serde_json::to_string(&StoredReport::from(report))?;
+    let checksum = checksum([&task.to_le_bytes(), report.as_bytes()]);
     let dissenters = serde_json::to_string(&dissenters)?;
     let node_id = node_id.to_string();
     let inserted = execute(
         db,
         "INSERT OR IGNORE INTO results \
-         (job, task, succeeded, attempt, node, node_id, ended_ms, report, dissenters, failure) \
-         SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10 FROM jobs WHERE id = ?1 AND ended_ms IS NULL",
-        params![key, signed(task), succeeded, attempt, node_name, node_id, now, report, dissenters, failure],
+         (job, task, succeeded, attempt, node, node_id, ended_ms, report, dissenters, failure, checksum) \
+         SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11 FROM jobs WHERE id = ?1 AND ended_ms IS NULL",
+        params![
+            key,
+            signed(task),
+            succeeded,
+            attempt,
+            node_name,
+            node_id,
+            now,
+            report,
+            dissenters,
+            failure,
+            checksum
+        ],
     )?;
     if inserted == 0 {
         return Ok(false);
@@ -91,7 +105,31 @@ pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[Blo
     Ok(true)
 }
 
+fn is_intact(row: &Row) -> Result<bool> {
+    let Some(expected) = row.get::<_, Option<i64>>("checksum")? else { return Ok(true) };
+    Ok(expected == checksum([&number(row, "task")?.to_le_bytes(), row.get_ref("report")?.as_bytes()?]))
+}
+
+/// The tasks of a job whose results have changed on disk.
+pub(crate) fn damaged(db: &Connection, job: JobId) -> Result<Vec<TaskNumber>> {
+    let mut statement = db.prepare_cached("SELECT task, report, checksum FROM results WHERE job = ?")?;
+    let mut found = statement.query([job.to_string()])?;
+    let mut tasks = Vec::new();
+    while let Some(row) = found.next()? {
+        if !is_intact(row)? {
+            tasks.push(number(row, "task")?);
+        }
+    }
+    Ok(tasks)
+}
+
 fn read_record(row: &Row) -> Result<ResultRecord> {
+    ensure!(
+        is_intact(row)?,
+        "the result of task {} was damaged in the journal of the job's node; `troc retry {}` runs that task again",
+        number(row, "task")?,
+        row.get_ref("job")?.as_str()?
+    );
     let report: StoredReport = json(row, "report")?;
     let failure = row.get_ref("failure")?.as_str_or_null()?.map(serde_json::from_str).transpose()?;
     let run = AcceptedRun {

@@ -87,7 +87,7 @@ impl From<StoredCheckpoint> for Checkpoint {
 }
 
 /// The column `published.scope`. Rows are found by comparing this text.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) enum StoredScope {
     Site,
     Grid(GridId),
@@ -100,6 +100,16 @@ impl From<Scope> for StoredScope {
             Scope::Site => Self::Site,
             Scope::Grid(grid) => Self::Grid(grid),
             Scope::Jobs(site) => Self::Jobs(site),
+        }
+    }
+}
+
+impl From<StoredScope> for Scope {
+    fn from(stored: StoredScope) -> Self {
+        match stored {
+            StoredScope::Site => Self::Site,
+            StoredScope::Grid(grid) => Self::Grid(grid),
+            StoredScope::Jobs(site) => Self::Jobs(site),
         }
     }
 }

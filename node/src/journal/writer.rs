@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
+use super::mark::{Mark, Position};
 use super::sql::atomically;
 
 /// The most queries that wait in the queue, and the most that share a commit.
@@ -26,9 +27,9 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn start(db: Connection) -> Result<Self> {
+    pub(super) fn start(db: Connection, mark: Mark) -> Result<Self> {
         let (queries, queue) = mpsc::channel(MAX_GROUP);
-        std::thread::Builder::new().name("journal".into()).spawn(move || serve(&db, queue))?;
+        std::thread::Builder::new().name("journal".into()).spawn(move || serve(&db, &mark, queue))?;
         Ok(Self { queries })
     }
 
@@ -59,7 +60,7 @@ impl Writer {
     }
 }
 
-fn serve(db: &Connection, mut queue: mpsc::Receiver<Query>) {
+fn serve(db: &Connection, mark: &Mark, mut queue: mpsc::Receiver<Query>) {
     let mut group = Vec::new();
     let mut quick_commits = 0;
     let mut last_write = Instant::now();
@@ -67,7 +68,7 @@ fn serve(db: &Connection, mut queue: mpsc::Receiver<Query>) {
         let was_idle = last_write.elapsed() > PAUSE;
         let pause_gained_nothing = quick_commits == COMMITS_BEFORE_PAUSING && group.len() == 1;
         let changes_before = db.total_changes();
-        run_group(db, std::mem::take(&mut group));
+        run_group(db, mark, std::mem::take(&mut group));
         if db.total_changes() == changes_before {
             continue;
         }
@@ -84,15 +85,16 @@ fn serve(db: &Connection, mut queue: mpsc::Receiver<Query>) {
 }
 
 /// Runs the queries in one transaction, and then answers their callers.
-fn run_group(db: &Connection, group: Vec<Query>) {
+fn run_group(db: &Connection, mark: &Mark, group: Vec<Query>) {
     let mut replies = Vec::new();
-    let committed = commit(db, group, &mut replies);
+    let committed = commit(db, mark, group, &mut replies);
     for reply in replies {
         reply(&committed);
     }
 }
 
-fn commit(db: &Connection, group: Vec<Query>, replies: &mut Vec<Reply>) -> Result<()> {
+fn commit(db: &Connection, mark: &Mark, group: Vec<Query>, replies: &mut Vec<Reply>) -> Result<()> {
+    let changes_before = db.total_changes();
     let transaction = db.unchecked_transaction()?;
     for query in group {
         // A full disk ends the transaction. The remaining queries must not run outside it,
@@ -102,7 +104,13 @@ fn commit(db: &Connection, group: Vec<Query>, replies: &mut Vec<Reply>) -> Resul
         }
         replies.push(query(db));
     }
-    Ok(transaction.commit()?)
+    if db.is_autocommit() || db.total_changes() == changes_before {
+        return Ok(transaction.commit()?);
+    }
+    let position = Position::advance(db)?;
+    transaction.commit()?;
+    mark.write(position);
+    Ok(())
 }
 
 #[cfg(test)]
@@ -113,7 +121,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_in_a_query_is_noticed_and_fails_later_calls() {
-        let writer = Writer::start(Connection::open_in_memory().unwrap()).unwrap();
+        let mark = Mark::open(tempfile::NamedTempFile::new().unwrap().path()).unwrap();
+        let writer = Writer::start(Connection::open_in_memory().unwrap(), mark).unwrap();
         writer.call(|_| Ok(())).await.unwrap();
         assert_eq!(writer.until_thread_ends().now_or_never(), None);
 

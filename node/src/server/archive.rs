@@ -29,6 +29,8 @@ pub(super) async fn download(
     Extension(id): ResolvedJob,
 ) -> Result<ByteStream, ApiError> {
     let plan = connection.plan(&services.job_queries, id).await?;
+    // Once the answer has begun, an error can only break the connection.
+    services.job_queries.check_results(id).await?;
     Ok(ByteStream::written_by(move |out| {
         write_archive(&services, id, &plan, BufWriter::with_capacity(BUFFER_BYTES, out))
     }))

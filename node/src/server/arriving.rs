@@ -40,7 +40,7 @@ pub(super) async fn download(
     let reader = loop {
         if let Ok(obtained) = tokio::time::timeout(POLL_INTERVAL, &mut obtaining).await {
             obtained??;
-            return Ok(ByteStream::of_blob(&store, services.cache.find(digest)?)?);
+            return Ok(ByteStream::of_blob(&services.cache, services.cache.find(digest)?).await?);
         }
         if may_read_early && let Some(reader) = services.data.arriving(digest) {
             break reader;

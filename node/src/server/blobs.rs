@@ -30,7 +30,10 @@ pub(super) fn routes() -> Routes {
             "/cache/verify",
             post_with(verify, summary("Read every blob, and drop those that are damaged")),
         )
-        .api_route("/cache/prune", post_with(prune, summary("Drop interrupted downloads and old jobs")))
+        .api_route(
+            "/cache/prune",
+            post_with(prune, summary("Drop interrupted downloads, old jobs and unclaimed blobs")),
+        )
         .api_route("/cache/clear", post_with(clear, summary("Drop every copy that may be evicted")))
 }
 
@@ -58,7 +61,7 @@ async fn download(
     if !connection.caller.is_admin && !connection.obtained.lock().iter().any(|pins| pins.contains(blob)) {
         return Err(not_cached(digest).into());
     }
-    Ok(ByteStream::of_blob(services.cache.store(), blob)?)
+    Ok(ByteStream::of_blob(&services.cache, blob).await?)
 }
 
 async fn list(_: Admin, State(services): Shared, Query(query): Query<BlobsQuery>) -> Json<Vec<CachedBlob>> {
@@ -72,6 +75,7 @@ async fn verify(_: Admin, State(services): Shared) -> Answer<Verified> {
 async fn prune(_: Admin, State(services): Shared) -> Answer<Freed> {
     let used_before = services.cache.used_bytes();
     services.jobs.forget_old().await;
+    services.cache.drop_unclaimed(services.home.clone()).await?;
     let freed_by_jobs = used_before.saturating_sub(services.cache.used_bytes());
     Ok(Json(Freed { freed_bytes: freed_by_jobs + services.cache.drop_interrupted_downloads().await? }))
 }

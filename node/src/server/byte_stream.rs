@@ -10,8 +10,9 @@ use axum::body::{Body, Bytes};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use tokio::sync::mpsc;
-use troc_cache::Store;
 use troc_model::BlobRef;
+
+use crate::services::data::Cache;
 
 const CHUNK_BYTES: usize = 512 << 10;
 /// How many chunks may wait for a slow client.
@@ -58,8 +59,12 @@ impl ByteStream {
         })
     }
 
-    pub(super) fn of_blob(store: &Store, blob: BlobRef) -> io::Result<Self> {
-        Ok(Self { size: Some(blob.size), ..Self::read_from(store.open_blob(blob)?) })
+    pub(super) fn sized(source: impl Read + Send + 'static, size: u64) -> Self {
+        Self { size: Some(size), ..Self::read_from(source) }
+    }
+
+    pub(super) async fn of_blob(cache: &Cache, blob: BlobRef) -> Result<Self> {
+        Ok(Self::sized(cache.read(blob).await?, blob.size))
     }
 }
 

@@ -74,7 +74,7 @@ async fn send_uploads(
 ) -> Answer<()> {
     let mut link = connection.link(&services.swarm, owner).await?;
     for blob in connection.uploaded_blobs() {
-        let body = ByteStream::of_blob(services.cache.store(), blob)?.body;
+        let body = ByteStream::of_blob(&services.cache, blob).await?.body;
         let sent = link.call::<BlobRef>(Method::POST, "/handover/blobs", body).await;
         sent.with_context(|| format!("cannot store the inputs at {}", link.node_name()))?;
     }

@@ -13,7 +13,6 @@ use troc_model::{Digest, JobId};
 use super::byte_stream::ByteStream;
 use super::{Answer, ApiError, Connection, Routes, Shared, archive, summary, tasks, uninterrupted};
 use crate::caller::Caller;
-use crate::failure::unknown;
 use crate::journal::jobs::Submitter;
 use crate::services::jobs;
 
@@ -120,10 +119,8 @@ async fn blob(
     Extension(id): ResolvedJob,
     Path((_, digest)): Path<(String, Digest)>,
 ) -> Result<ByteStream, ApiError> {
-    if !services.job_queries.has_blob(id, digest).await? {
-        return Err(unknown(format!("job {id} has no blob {digest}")).into());
-    }
-    Ok(ByteStream::of_blob(services.cache.store(), services.cache.find(digest)?)?)
+    let (reader, size) = services.job_queries.blob(id, digest).await?;
+    Ok(ByteStream::sized(reader, size))
 }
 
 async fn explain(
@@ -145,8 +142,8 @@ async fn cancel(State(services): Shared, Extension(id): ResolvedJob) -> Answer<J
 
 async fn retry(State(services): Shared, Extension(id): ResolvedJob) -> Answer<JobStatus> {
     uninterrupted(async move {
-        services.jobs.retry(id).await?;
-        services.job_queries.status(id).await
+        let record = services.jobs.retry(id).await?;
+        Ok(services.job_queries.status_of(record).await)
     })
     .await
 }

@@ -58,7 +58,7 @@ export function jobView(page, id) {
       parts = [timeline.follow, tasks.follow, explain(page, job, reasons)];
     }
     // While tasks run, reasons come and go, and would make the timeline jump.
-    reasons.style.order = job.state === "running" && !job.lacks_nodes && !job.awaits_disk ? "1" : "";
+    reasons.style.order = job.state === "running" && !job.lacks_nodes && !job.held ? "1" : "";
     for (const follow of parts) follow(job);
   });
 }

@@ -58,12 +58,13 @@ fn a_corrupt_download_is_rejected_and_evicts_nothing() {
     owner.troc("submit -i bad -- true").ok();
     owner.damage(&bad);
     supplier.start(flags);
-    owner.troc("results last").fails(1, "do not match its digest");
+    owner.troc("results last").fails(1, "its input bad was damaged");
     assert!(supplier.status()["transfer"]["rejected"].as_u64() > Some(0));
     assert_eq!(levels(&bench, &supplier), "good:supplying");
 
-    assert_eq!(owner.troc("cache verify").fails(1, "dropped 1 as damaged").trim(), bad);
     owner.troc("run -i bad -- true").ok();
+    owner.damage(&bad);
+    assert_eq!(owner.troc("cache verify").fails(1, "dropped 1 as damaged").trim(), bad);
 }
 
 #[test]

@@ -96,9 +96,9 @@ pub struct JobStatus {
     pub tasks: Counts,
     /// Whether tasks are waiting, and no known node with slots may run them.
     pub lacks_nodes: bool,
-    /// Whether results wait at their suppliers for room on the owner's disk.
-    #[serde(default)]
-    pub awaits_disk: bool,
+    /// Why the job's owner starts none of its tasks for now, if that is so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     /// The nodes that were given a task of this job, and would not or could not run it.
     pub left_out: Vec<LeftOut>,
     /// When the job was submitted, in RFC 3339.

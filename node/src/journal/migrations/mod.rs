@@ -10,28 +10,30 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+
+use super::damage;
 
 /// Migration N turns format N - 1 into format N. A migration that has been released never changes.
-const MIGRATIONS: &[&str] = &[include_str!("1-first-tables.sql"), include_str!("2-typed-failures.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("1-first-tables.sql"),
+    include_str!("2-typed-failures.sql"),
+    include_str!("3-attempts-and-checksums.sql"),
+];
 
-/// Opens or creates a journal. An older journal is backed up and migrated, and a newer one is refused.
+/// Opens or creates a journal. An older journal is backed up and migrated, and a newer or a
+/// damaged one is refused.
 pub(super) fn open(path: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
-    match prepare(&db, path, MIGRATIONS) {
-        Ok(()) => Ok(db),
-        Err(error) => match damage_behind(&error) {
-            Some(damage) => bail!("the journal is damaged ({damage}); restore it from a backup"),
-            None => Err(error),
-        },
+    if let Err(error) = prepare(&db, path, MIGRATIONS) {
+        if damage::cause_of_damage(&error).is_some() {
+            // Closing the journal would write its log into the damaged file, and delete the log.
+            db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        }
+        return Err(error);
     }
-}
-
-/// SQLite's own error, if it says that the file is damaged. Any step of opening the journal may find that.
-fn damage_behind(error: &anyhow::Error) -> Option<&rusqlite::Error> {
-    let cause = error.downcast_ref::<rusqlite::Error>()?;
-    matches!(cause.sqlite_error_code()?, ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-        .then_some(cause)
+    Ok(db)
 }
 
 fn prepare(db: &Connection, path: &Path, migrations: &[&str]) -> Result<()> {
@@ -40,6 +42,7 @@ fn prepare(db: &Connection, path: &Path, migrations: &[&str]) -> Result<()> {
     if found > latest {
         bail!("a newer troc wrote it (format {found}; this one reads {latest}), so upgrade troc");
     }
+    damage::check(db)?;
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
     if found == latest {
         return Ok(());

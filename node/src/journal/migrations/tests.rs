@@ -141,8 +141,8 @@ fn a_damaged_journal_is_called_damaged_and_is_not_migrated() {
 
     for damaged in [with_a_bad_page, truncated, not_a_database] {
         fs::write(&path, &damaged).unwrap();
-        let error = format!("{:#}", open(&path).unwrap_err());
-        assert!(error.starts_with("the journal is damaged"), "{error}");
+        let error = damage::explain(open(&path).unwrap_err(), &path).to_string();
+        assert!(error.contains("journal.sqlite is damaged"), "{error}");
         assert!(fs::read(&path).unwrap() == damaged);
         assert!(!backup::path_for(&path, 1).exists());
     }

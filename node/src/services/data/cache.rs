@@ -7,10 +7,12 @@ use troc_cache::{Hold, HoldingSink, Listing, Sink, Store};
 use troc_client::internal::api::{
     BlobsQuery, CacheLevels, CacheUsage, CachedBlob, Level, Limit, Tally, Verified,
 };
-use troc_model::{BlobRef, Digest};
+use troc_model::{BlobRef, Content, Digest};
 
+use super::unclaimed;
 use crate::blocking::blocking;
 use crate::failure::{refused, unknown};
+use crate::home::Home;
 
 const DEFAULT_PAGE_SIZE: u32 = 1000;
 
@@ -26,6 +28,12 @@ impl Cache {
 
     pub(crate) fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// Reads a whole blob, once it has passed its check.
+    pub(crate) async fn read(&self, blob: BlobRef) -> Result<Box<dyn Read + Send>> {
+        let store = self.store.clone();
+        blocking(move || Ok(store.read(&Content::Blob(blob), 0)?)).await
     }
 
     /// Stores a blob, which stays for as long as the hold.
@@ -93,6 +101,14 @@ impl Cache {
             Ok(Verified { checked: blobs.len() as u64, damaged })
         })
         .await
+    }
+
+    /// Gives up the blobs that are kept because the journal may have lost them.
+    pub(crate) async fn drop_unclaimed(&self, home: Home) -> Result<()> {
+        let store = self.store.clone();
+        blocking(move || unclaimed::release(&home, &store)).await?;
+        troc_cache::internal::until_deleted(&self.store).await;
+        Ok(())
     }
 
     /// Gives the number of bytes freed.

@@ -2,6 +2,8 @@
 
 mod cache;
 mod fetches;
+pub(crate) mod storage;
+pub(crate) mod unclaimed;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -10,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::sync::{Mutex, mpsc};
+use troc_cache::internal::{flush_scopes, has_intact, until_deleted};
 use troc_cache::{BlobReader, Pins, Restorer, Store};
 use troc_client::internal::api::{Export, HolderInfo, Publication, Published, Pushed};
 use troc_discovery::{Member, Stream};
@@ -89,7 +92,7 @@ impl Data {
             for blob in blobs {
                 store.share(blob, scope)?;
             }
-            Ok(())
+            Ok(flush_scopes(&store)?)
         })
         .await?;
         drop(changing);
@@ -113,7 +116,7 @@ impl Data {
         {
             return Err(Failure::Forbidden(format!("you did not put {digest} on this node")).into());
         }
-        let _changing = self.changing.lock().await;
+        let changing = self.changing.lock().await;
         let grids = self.swarm.credentials().grid_ids().into_iter().map(Scope::Grid);
         let scopes: Vec<Scope> = grids.chain([Scope::Site]).collect();
         let offered = self.offered_blobs(digest, &scopes).await?;
@@ -129,9 +132,12 @@ impl Data {
                 store.withdraw(blob, scope);
             }
             store.release(removal.released);
-            Ok(())
+            Ok(flush_scopes(&store)?)
         })
-        .await
+        .await?;
+        drop(changing);
+        until_deleted(&self.store).await;
+        Ok(())
     }
 
     /// The blobs of a file or folder, if the cache offers it in one of these scopes.
@@ -140,6 +146,9 @@ impl Data {
             levels.find(digest).filter(|&root| levels.scopes(root).iter().any(|scope| scopes.contains(scope)))
         });
         let Some(root) = root else { return Ok(BTreeSet::new()) };
+        if !has_intact(&self.store, root).await? {
+            return Ok(BTreeSet::from([root]));
+        }
         let store = self.store.clone();
         blocking(move || {
             let mut blobs = BTreeSet::from([root]);

@@ -10,6 +10,7 @@ use troc_model::{Checkpoint, Input, Job, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::{Event, RunId, Workload};
 use troc_transfer::DataManager;
 
+use super::damage::blobs_unless_lost;
 use super::open_jobs::{JobContext, OpenJobs};
 use super::served_checkpoints::{ServedCheckpoint, ServedCheckpoints};
 use crate::blocking::blocking;
@@ -44,11 +45,11 @@ impl Checkpoints {
             let hold = self.store.hold(restorer.blobs(&checkpoint.state)?);
             let mut blobs = hold.blobs().clone();
             for input in Task::of(job, task).shipped() {
-                blobs.append(&mut restorer.blobs(input)?);
+                blobs.extend(blobs_unless_lost(&self.store, input)?.into_iter().flatten());
             }
             let share_id = share_ids::of_resumption(id, task, checkpoint);
             let share = self.transfers.share(share_id, blobs.into_iter().map(|blob| (blob, 1)).collect());
-            served.push(task, ServedCheckpoint { share_id, share, hold });
+            served.push(task, ServedCheckpoint { share_id, share, _hold: hold });
         }
         Ok(served)
     }

@@ -34,9 +34,12 @@ pub(crate) async fn explain(
     };
     let page = queries.journal.call(move |db| results::page(db, id, first_failures)).await?;
     let job = queries.status_of(page.job).await;
-    let spec = queries.description(id).await?.spec;
     let mut explained =
         Explained { job: id, task, state: job.state, reasons: Vec::new(), assessments: Vec::new() };
+    if let Some(why) = &queries.open_jobs.why_held(id) {
+        return Ok(Explained { reasons: vec![reasons::held(id, why)], ..explained });
+    }
+    let spec = queries.description(id).await?.spec;
 
     if let Some(task) = task {
         if !(1..=job.total).contains(&task) {

@@ -1,9 +1,12 @@
 //! The jobs that this node owns. [`Jobs`] takes, changes and forgets them, and the other types here keep
 //! what their tasks leave and answer questions about them.
 
+mod attempts;
 mod checkpoints;
+mod damage;
 mod explain;
 mod handed;
+mod mending;
 mod open_jobs;
 mod queries;
 mod reasons;
@@ -11,20 +14,24 @@ mod results;
 mod served_checkpoints;
 mod views;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::Mutex;
-use troc_cache::{Restorer, Store};
+use troc_cache::Store;
+use troc_cache::internal::until_deleted;
 use troc_client::internal::api::{JobStatus, Submission};
 use troc_model::{BlobRef, Job, JobId, RangeSet};
-use troc_scheduler::internal::{Event, Opening, Workload};
+use troc_scheduler::internal::{Event, JobPast, Opening, Workload};
 
+pub(crate) use self::attempts::Attempts;
 pub(crate) use self::checkpoints::Checkpoints;
+use self::damage::Search;
 pub(crate) use self::explain::explain;
 pub(crate) use self::handed::HandedJobs;
+pub(crate) use self::mending::Mender;
 pub(crate) use self::open_jobs::OpenJobs;
 use self::open_jobs::PreparedJob;
 pub(crate) use self::queries::JobQueries;
@@ -35,10 +42,13 @@ use super::scheduler_handle::SchedulerHandle;
 use super::settings::Settings;
 use crate::blocking::blocking;
 use crate::failure::{refuse, refused};
-use crate::journal::jobs::Submitter;
+use crate::journal::jobs::{JobRecord, Submitter};
 use crate::journal::{self, Journal, jobs};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// A job that cannot be loaded is tried again after this time, which doubles up to the longest.
+const FIRST_LOAD_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Jobs {
@@ -46,6 +56,7 @@ pub(crate) struct Jobs {
     changing: Arc<Mutex<()>>,
     open_jobs: OpenJobs,
     checkpoints: Checkpoints,
+    mender: Mender,
     journal: Journal,
     store: Store,
     settings: Settings,
@@ -56,12 +67,13 @@ impl Jobs {
     pub(crate) fn new(
         open_jobs: OpenJobs,
         checkpoints: Checkpoints,
+        mender: Mender,
         journal: Journal,
         store: Store,
         settings: Settings,
         scheduler: SchedulerHandle,
     ) -> Self {
-        Self { changing: Arc::default(), open_jobs, checkpoints, journal, store, settings, scheduler }
+        Self { changing: Arc::default(), open_jobs, checkpoints, mender, journal, store, settings, scheduler }
     }
 
     /// Records a job, and has its tasks run.
@@ -70,7 +82,7 @@ impl Jobs {
         let (workload, readers, mut hold) = blocking(move || {
             let plan = submission.spec.into_plan().map_err(refused)?;
             let job = Job::new(plan, submission.inputs.into_iter().collect()).map_err(refused)?;
-            let readers = count_readers(&store, &job).map_err(refused)?;
+            let readers = count_readers(&store, &job, &BTreeSet::new()).map_err(refused)?;
             let hold = hold_uploaded(&store, readers.keys().copied())?;
             Ok((Arc::new(Workload::new(job)), readers, hold))
         })
@@ -91,31 +103,43 @@ impl Jobs {
         let tasks = workload.job().plan().skipped().gaps(1..record.tasks + 1);
         let is_from_here = record.submitter.is_from_here;
         let opening = Opening { is_from_here, ..Opening::new(id, workload, tasks) };
-        self.open(PreparedJob { opening, readers, checkpoints: ServedCheckpoints::default() }).await;
+        let job = PreparedJob { opening, readers, checkpoints: ServedCheckpoints::default() };
+        let open_jobs = self.open_jobs.clone();
+        self.scheduler.tell_with(move || Event::JobOpened(open_jobs.add(job))).await;
         Ok(views::job_status(record))
     }
 
-    /// Gives the scheduler a job. The scheduler may be closing the same job, as when a retry meets the
+    /// Gives the scheduler a job again. The scheduler may be closing the same job, as when a retry meets the
     /// job's end. The job is therefore added to the open jobs on the scheduler's own task.
-    async fn open(&self, job: PreparedJob) {
+    async fn reopen(&self, job: PreparedJob, past: JobPast) {
+        let id = job.opening.id;
         let open_jobs = self.open_jobs.clone();
-        self.scheduler.tell_with(move || Event::JobOpened(open_jobs.add(job))).await;
+        self.scheduler.tell_with(move || Event::JobReopened(open_jobs.add(job), past)).await;
+        self.scheduler.catch_up().await;
+        self.mender.start_mending(id);
     }
 
     /// Reads a job from the journal. The caller has yet to say which tasks are to run.
     async fn load(&self, id: JobId) -> Result<PreparedJob> {
         let reading = self.journal.call(move |db| {
-            Ok((jobs::load(db, id)?, jobs::find(db, id)?, journal::checkpoints::of_job(db, id)?))
+            let input_blobs = journal::holds::of_inputs(db, id)?;
+            Ok((jobs::load(db, id)?, jobs::find(db, id)?, journal::checkpoints::of_job(db, id)?, input_blobs))
         });
-        let (job, record, saved) = reading.await?;
+        let (job, record, recorded, input_blobs) = reading.await?;
         let is_serving_already = self.open_jobs.takes_checkpoints(id);
         let service = self.clone();
         blocking(move || {
+            let mut saved = BTreeMap::new();
+            for (task, checkpoint) in recorded {
+                if damage::is_complete(&service.store, &checkpoint.state)? {
+                    saved.insert(task, checkpoint);
+                }
+            }
             let mut checkpoints = ServedCheckpoints::default();
             if !is_serving_already {
                 checkpoints = service.checkpoints.serve(id, &job, &saved)?;
             }
-            let readers = count_readers(&service.store, &job)?;
+            let readers = count_readers(&service.store, &job, &input_blobs)?;
             let opening = Opening {
                 is_from_here: record.submitter.is_from_here,
                 age: record.age(),
@@ -127,31 +151,58 @@ impl Jobs {
         .await
     }
 
-    /// Opens the jobs that were unfinished when the node last stopped. A job that cannot be read is canceled.
+    /// Opens the jobs that were unfinished when the node last stopped, and watches over all open jobs' inputs
+    /// from now on. A job that cannot be loaded is held, and tried again.
     pub(crate) async fn resume_unfinished(&self) -> Result<()> {
-        for record in self.journal.call(jobs::unfinished).await? {
-            let id = record.id;
-            match self.load(id).await {
-                Ok(mut job) => {
-                    job.opening.tasks =
-                        self.journal.call(move |db| jobs::tasks_left(db, id, record.tasks)).await?;
-                    job.opening.failed = record.failed;
-                    job.opening.resumed = true;
-                    tracing::info!(job = %id, tasks = job.opening.tasks.len(), "resuming a job");
-                    self.open(job).await;
-                }
-                Err(error) => {
-                    tracing::error!(job = %id, "canceled a job that cannot be resumed: {error:#}");
-                    self.journal.call(move |db| jobs::cancel(db, id)).await?;
-                }
+        let watchdog = &self.mender.watchdog;
+        watchdog.spawn_loop("watching for damaged blobs", self.mender.clone().keep_watching());
+        for JobRecord { id, .. } in self.journal.call(jobs::unfinished).await? {
+            if let Err(error) = self.resume(id).await {
+                tracing::error!(job = %id, "cannot load a job, and will try again: {error:#}");
+                self.open_jobs.note_unloaded(id, format!("{error:#}"));
+                watchdog.spawn("loading a job", self.clone().resume_when_possible(id));
             }
         }
         Ok(())
     }
 
+    async fn resume(&self, id: JobId) -> Result<()> {
+        let mut job = self.load(id).await?;
+        let reading = self.journal.call(move |db| {
+            let record = jobs::find(db, id)?;
+            Ok((jobs::tasks_left(db, id, record.tasks)?, journal::attempts::of_job(db, id)?, record))
+        });
+        let (tasks, attempt_counts, record) = reading.await?;
+        tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
+        job.opening.tasks = tasks;
+        job.opening.failed = record.failed;
+        job.opening.resumed = true;
+        self.reopen(job, JobPast { attempt_counts, has_successes: record.succeeded > 0, is_retry: false })
+            .await;
+        self.open_jobs.forget_unloaded(id);
+        Ok(())
+    }
+
+    async fn resume_when_possible(self, id: JobId) {
+        let mut delay = FIRST_LOAD_DELAY;
+        loop {
+            tokio::time::sleep(delay).await;
+            delay = LONGEST_LOAD_DELAY.min(delay * 2);
+            let _changing = self.changing.lock().await;
+            if !self.open_jobs.is_unloaded(id) {
+                return;
+            }
+            match self.resume(id).await {
+                Ok(()) => return,
+                Err(error) => self.open_jobs.note_unloaded(id, format!("{error:#}")),
+            }
+        }
+    }
+
     pub(crate) async fn cancel(&self, id: JobId) -> Result<()> {
         let _changing = self.changing.lock().await;
         self.journal.call(move |db| jobs::cancel(db, id)).await?;
+        self.open_jobs.forget_unloaded(id);
         self.scheduler.tell(Event::JobCanceled(id)).await;
         // The job must be closed before the next change. A retry that found it still open would assume that
         // its checkpoints are being served, and would not serve them again.
@@ -159,27 +210,43 @@ impl Jobs {
         Ok(())
     }
 
-    /// Runs again the tasks that failed or were canceled.
-    pub(crate) async fn retry(&self, id: JobId) -> Result<()> {
+    /// Runs again the tasks that failed or were canceled, and those whose results are damaged. Gives the job
+    /// as it stood before any of them had run.
+    pub(crate) async fn retry(&self, id: JobId) -> Result<JobRecord> {
+        let record = self.journal.call(move |db| jobs::find(db, id)).await?;
+        // Hashing all results may take long, so it is done only if damage is the one reason for a retry.
+        let search = if record.failed > 0 || record.is_canceled { Search::Known } else { Search::Thorough };
+        let mut damaged = damage::tasks_with_damaged_files(&self.journal, &self.store, id, search).await?;
+
         let _changing = self.changing.lock().await;
+        if self.open_jobs.is_unloaded(id) {
+            self.resume(id).await?;
+        }
         let mut job = self.load(id).await?;
-        let reopened = self.journal.call(move |db| jobs::reopen(db, id)).await?;
+        let reopening = self.journal.call(move |db| {
+            damaged.extend(journal::results::damaged(db, id)?);
+            jobs::reopen(db, id, damaged)
+        });
+        let reopened = reopening.await?;
         self.store.release(reopened.released);
         if !reopened.tasks.is_empty() {
             job.opening.tasks = reopened.tasks;
-            self.open(job).await;
+            let past = JobPast { has_successes: record.succeeded > 0, is_retry: true, ..JobPast::default() };
+            self.reopen(job, past).await;
         }
-        Ok(())
+        Ok(reopened.job)
     }
 
-    /// Forgets a job that has ended, and gives its last status.
+    /// Forgets a job that has ended, and gives its last status once its files are deleted.
     pub(crate) async fn remove(&self, id: JobId) -> Result<JobStatus> {
-        let _changing = self.changing.lock().await;
+        let changing = self.changing.lock().await;
         let record = self.journal.call(move |db| jobs::find(db, id)).await?;
         if !record.has_ended() {
             refuse!("job {id} has not ended; stop it first with `troc cancel {id}`");
         }
         self.forget(id).await?;
+        drop(changing);
+        until_deleted(&self.store).await;
         Ok(JobStatus { left_out: self.open_jobs.left_out(id), ..views::job_status(record) })
     }
 
@@ -219,13 +286,16 @@ impl Jobs {
     }
 }
 
-/// Counts how many tasks read each blob of a job's inputs. This blocks.
-fn count_readers(store: &Store, job: &Job) -> Result<HashMap<BlobRef, u64>> {
+/// Counts how many tasks read each blob of a job's inputs. A folder whose listing is lost is taken to have
+/// all of the job's `recorded` blobs, so that they are served once the listing is back. This blocks.
+fn count_readers(store: &Store, job: &Job, recorded: &BTreeSet<BlobRef>) -> Result<HashMap<BlobRef, u64>> {
     let mut readers = HashMap::new();
-    let mut restorer = Restorer::new(store);
     for (path, tasks) in job.plan().sharing()? {
+        let input = &job.inputs()[&path];
+        let listed =
+            damage::blobs_unless_lost(store, input).with_context(|| format!("cannot read input {path}"))?;
         let blobs =
-            restorer.blobs(&job.inputs()[&path]).with_context(|| format!("cannot read input {path}"))?;
+            listed.unwrap_or_else(|| recorded.iter().copied().chain(input.content().blob()).collect());
         for blob in blobs {
             let count = readers.entry(blob).or_insert(0);
             *count = job.plan().tasks().min(*count + tasks);

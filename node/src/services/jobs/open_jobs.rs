@@ -3,7 +3,7 @@
 //! The scheduler's task calls these methods, so none of them may block.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -26,6 +26,8 @@ pub(crate) struct OpenJobs(Arc<Shared>);
 
 struct Shared {
     jobs: Mutex<HashMap<JobId, OpenJob>>,
+    /// The unfinished jobs that could not be loaded, each with the reason.
+    unloaded: Mutex<HashMap<JobId, String>>,
     /// The latest nodes that were left out of jobs. They outlast their jobs, because a short job may end
     /// before its user asks.
     left_out: Mutex<VecDeque<(JobId, LeftOut)>>,
@@ -39,8 +41,13 @@ struct OpenJob {
     inputs: Share,
     checkpoints: ServedCheckpoints,
     is_from_here: bool,
+    is_being_mended: bool,
+    given_up_inputs: GivenUpInputs,
     closed: CancellationToken,
 }
+
+/// The damaged blobs of a job's inputs of which no copy was found. Whoever mends the job keeps this locked.
+type GivenUpInputs = Arc<tokio::sync::Mutex<BTreeSet<BlobRef>>>;
 
 /// All that is needed to open a job.
 pub(super) struct PreparedJob {
@@ -53,6 +60,7 @@ pub(super) struct PreparedJob {
 /// What the fetching of a result or a checkpoint needs of its job.
 pub(super) struct JobContext {
     pub(super) workload: Arc<Workload>,
+    pub(super) given_up_inputs: GivenUpInputs,
     /// Canceled when the job is closed.
     pub(super) closed: CancellationToken,
 }
@@ -61,6 +69,7 @@ impl OpenJobs {
     pub(crate) fn new(transfers: DataManager) -> Self {
         Self(Arc::new(Shared {
             jobs: Mutex::default(),
+            unloaded: Mutex::default(),
             left_out: Mutex::default(),
             job_ended: Notify::new(),
             results_changed: Notify::new(),
@@ -72,13 +81,15 @@ impl OpenJobs {
     /// Gives the `Opening` for the scheduler.
     pub(super) fn add(&self, PreparedJob { opening, readers, checkpoints }: PreparedJob) -> Opening {
         match self.0.jobs.lock().entry(opening.id) {
-            Entry::Occupied(_) => checkpoints.drop_in_background(),
+            Entry::Occupied(_) => {}
             Entry::Vacant(place) => {
                 place.insert(OpenJob {
                     workload: opening.workload.clone(),
                     inputs: self.0.transfers.share(share_ids::of_inputs(opening.id), readers),
                     checkpoints,
                     is_from_here: opening.is_from_here,
+                    is_being_mended: false,
+                    given_up_inputs: Arc::default(),
                     closed: CancellationToken::new(),
                 });
             }
@@ -90,14 +101,48 @@ impl OpenJobs {
         let removed = self.0.jobs.lock().remove(&id);
         if let Some(job) = removed {
             job.closed.cancel();
-            job.checkpoints.drop_in_background();
         }
         self.announce_job_end();
     }
 
     pub(super) fn context(&self, id: JobId) -> Option<JobContext> {
         let jobs = self.0.jobs.lock();
-        jobs.get(&id).map(|job| JobContext { workload: job.workload.clone(), closed: job.closed.clone() })
+        jobs.get(&id).map(|job| JobContext {
+            workload: job.workload.clone(),
+            given_up_inputs: job.given_up_inputs.clone(),
+            closed: job.closed.clone(),
+        })
+    }
+
+    pub(super) fn ids(&self) -> Vec<JobId> {
+        self.0.jobs.lock().keys().copied().collect()
+    }
+
+    pub(super) fn set_being_mended(&self, id: JobId, is_being_mended: bool) {
+        if let Some(job) = self.0.jobs.lock().get_mut(&id) {
+            job.is_being_mended = is_being_mended;
+        }
+    }
+
+    pub(super) fn note_unloaded(&self, id: JobId, reason: String) {
+        self.0.unloaded.lock().insert(id, reason);
+    }
+
+    pub(super) fn forget_unloaded(&self, id: JobId) {
+        self.0.unloaded.lock().remove(&id);
+    }
+
+    pub(super) fn is_unloaded(&self, id: JobId) -> bool {
+        self.0.unloaded.lock().contains_key(&id)
+    }
+
+    /// Why no task of a job may start, if this node holds the job back.
+    pub(super) fn why_held(&self, id: JobId) -> Option<String> {
+        if let Some(reason) = self.0.unloaded.lock().get(&id) {
+            return Some(format!("its node cannot load it, and keeps trying: {reason}"));
+        }
+        let is_being_mended = self.0.jobs.lock().get(&id)?.is_being_mended;
+        is_being_mended.then(|| "an input was damaged on its node, which is looking for a copy".into())
     }
 
     /// Whether a job is open, and this node's own user submitted it here.
@@ -139,16 +184,14 @@ impl OpenJobs {
     }
 
     pub(super) fn serve_checkpoints(&self, id: JobId, newer: ServedCheckpoints) {
-        let unneeded = match self.0.jobs.lock().get_mut(&id) {
-            Some(job) => job.checkpoints.add(newer),
-            None => newer,
-        };
-        unneeded.drop_in_background();
+        if let Some(job) = self.0.jobs.lock().get_mut(&id) {
+            job.checkpoints.add(newer);
+        }
     }
 
     pub(super) fn stop_serving_checkpoints(&self, id: JobId, task: TaskNumber) {
         if let Some(job) = self.0.jobs.lock().get_mut(&id) {
-            job.checkpoints.remove(task).drop_in_background();
+            job.checkpoints.remove(task);
         }
     }
 

@@ -6,14 +6,16 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
 use troc_cache::Store;
+use troc_cache::internal::is_lost_blob;
 use troc_client::internal::api::{
     Age, JobStatus, JobsQuery, Limit, Log, LogQuery, Order, ResultsPage, ResultsQuery, RunningTask, State,
     TaskStatus, Timeline, TimelineQuery,
 };
 use troc_model::internal::Description;
-use troc_model::{Digest, JobId, NodeId, Plan, TaskNumber};
+use troc_model::{Content, Digest, JobId, NodeId, Plan, TaskNumber};
 use troc_scheduler::internal::{Progress, RunId};
 
+use super::damage::{self, Search};
 use super::open_jobs::OpenJobs;
 use super::views;
 use crate::blocking::blocking;
@@ -87,7 +89,7 @@ impl JobQueries {
         self.status(id).await
     }
 
-    pub(super) async fn status_of(&self, record: JobRecord) -> JobStatus {
+    pub(crate) async fn status_of(&self, record: JobRecord) -> JobStatus {
         let id = record.id;
         // A job that has ended has no task that runs or waits.
         let progress = if record.has_ended() {
@@ -111,11 +113,14 @@ impl JobQueries {
     fn combine(&self, record: JobRecord, progress: Option<Progress>) -> JobStatus {
         let mut job = views::job_status(record);
         job.left_out = self.open_jobs.left_out(job.id);
+        job.held = self.open_jobs.why_held(job.id);
         if let Some(progress) = progress {
             job.tasks.running = progress.running.min(job.tasks.queued);
             job.tasks.queued -= job.tasks.running;
             job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
-            job.awaits_disk = progress.awaits_disk;
+            if progress.awaits_disk {
+                job.held.get_or_insert(format!("its results wait for room on its owner's disk; see `troc explain {}`", job.id));
+            }
             if job.tasks.running > 0 {
                 job.state = State::Running;
             }
@@ -132,9 +137,31 @@ impl JobQueries {
         blocking(|| Ok(description.into_plan()?)).await
     }
 
-    /// Whether a blob is among a job's inputs, results or checkpoints.
-    pub(crate) async fn has_blob(&self, id: JobId, digest: Digest) -> Result<bool> {
-        self.journal.call(move |db| holds::contains(db, id, digest)).await
+    /// Reads a blob of a job's inputs, results or checkpoints, and gives its size.
+    pub(crate) async fn blob(&self, id: JobId, digest: Digest) -> Result<(Box<dyn Read + Send>, u64)> {
+        let found = self.journal.call(move |db| holds::find(db, id, digest)).await?;
+        let (blob, task) = found.ok_or_else(|| unknown(format!("job {id} has no blob {digest}")))?;
+        match (self.read_unless_lost(Content::Blob(blob), 0).await?, task) {
+            (Some(reader), _) => Ok((reader, blob.size)),
+            (None, Some(task)) => Err(damage::damaged_result(id, task)),
+            (None, None) => Err(damage::damaged_input(blob)),
+        }
+    }
+
+    async fn read_unless_lost(&self, content: Content, offset: u64) -> Result<Option<Box<dyn Read + Send>>> {
+        let store = self.store.clone();
+        blocking(move || match store.read(&content, offset) {
+            Err(error) if is_lost_blob(&error) => Ok(None),
+            reader => Ok(Some(reader?)),
+        })
+        .await
+    }
+
+    /// Fails if any log or output of a job is damaged.
+    pub(crate) async fn check_results(&self, id: JobId) -> Result<()> {
+        let damaged =
+            damage::tasks_with_damaged_files(&self.journal, &self.store, id, Search::Thorough).await?;
+        damaged.first().map_or(Ok(()), |&task| Err(damage::damaged_result(id, task)))
     }
 
     pub(crate) async fn results(&self, id: JobId, query: ResultsQuery) -> Result<ResultsPage> {
@@ -229,7 +256,8 @@ impl JobQueries {
             (Some(result), _) if is_meant(result.run.attempt) => {
                 let report = result.run.report;
                 let content = if log == Log::Stdout { report.stdout } else { report.stderr };
-                Ok(Box::new(self.store.read(&content, query.offset)?.take(limit)))
+                let reader = self.read_unless_lost(content, query.offset).await?;
+                Ok(Box::new(reader.ok_or_else(|| damage::damaged_result(id, task))?.take(limit)))
             }
             (None, Some(run)) => {
                 let log = if log == Log::Stdout { LogKind::Stdout } else { LogKind::Stderr };

@@ -30,6 +30,11 @@ pub(super) fn canceled(job: JobId) -> Reason {
     with_remedy("canceled", "the job was canceled", format!("`troc retry {job}` runs what is left"))
 }
 
+pub(super) fn held(job: JobId, why: &str) -> Reason {
+    let remedy = format!("it goes on by itself once the cause is gone; `troc cancel {job}` gives it up");
+    with_remedy("held", why, remedy)
+}
+
 pub(super) fn halted(job: JobId, most_failures: u64) -> Reason {
     let text = format!("the job was halted by --halt-after {most_failures}");
     Reason { code: "halted".into(), text, ..canceled(job) }

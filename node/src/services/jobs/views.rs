@@ -27,7 +27,7 @@ pub(super) fn job_status(job: JobRecord) -> JobStatus {
         total: job.tasks,
         tasks,
         lacks_nodes: false,
-        awaits_disk: false,
+        held: None,
         left_out: Vec::new(),
         submitted: date(job.submitted_ms),
         ended: job.ended_ms.map(date),

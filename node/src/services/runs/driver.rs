@@ -10,6 +10,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use troc_cache::internal::is_lost_blob;
 use troc_cache::{Hold, Pins};
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Input, Text};
@@ -175,7 +176,7 @@ impl Driver {
             }
             Err(error) if is_shortage(&format!("{error:#}")) => self.on_shortage(&format!("{error:#}")),
             Err(error) => {
-                let lacked_source = matches!(error.downcast_ref(), Some(FetchError::Unavailable(..)));
+                let lacked_source = lacked_source(&error);
                 Event::Failed { reason: format!("{error:#}"), lacked_source }
             }
         }
@@ -324,9 +325,11 @@ impl Driver {
         let id = self.id;
         // A copy that was never offered must not be mistaken for this one.
         let unused_copy = self.checkpoint_copy.take();
+        let loans = self.folder.as_ref().map(|folder| folder.loans.clone()).unwrap_or_default();
         let mut make_room = self.context.capacity.room_for_copies();
         let copy = blocking(move || {
             drop(unused_copy);
+            loans.check()?;
             Ok(save_checkpoint(&workspace, index, &mut make_room)?)
         });
         self.begin(async move { Ok(Done::CheckpointCopied(checkpoint_or_warning(id, copy.await))) });
@@ -351,11 +354,12 @@ impl Driver {
     fn collect_result(&mut self) {
         let workspace = self.workspace();
         let ended = self.process_end.take().expect("a result is collected only after its process has ended");
-        let loans = self.folder.as_mut().map(Folder::take_loans);
+        let loans = self.folder.as_mut().map(Folder::take_loans).unwrap_or_default();
         let mut blobs = self.context.store.hold([]);
         let task = self.task.clone();
         self.begin_writing(blocking(move || {
             let ending = outputs::collect(&workspace, ended, &task, &mut blobs);
+            loans.check()?;
             drop(loans);
             Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))
         }));
@@ -395,6 +399,15 @@ fn process_end(ended: &Ended) -> ProcessEnd {
 /// Whether the task could not be started, or its outputs not be read, for lack of descriptors or processes.
 fn is_by_shortage(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::Unable(_) | Outcome::Failed(_)) && is_shortage(&outcome.to_string())
+}
+
+/// Whether a run has failed for want of an input's right bytes, so that another try may succeed.
+fn lacked_source(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(FetchError::Unavailable(..) | FetchError::Corrupt(_)) => true,
+        Some(FetchError::Listing(cause)) => is_lost_blob(cause),
+        _ => error.chain().any(is_lost_blob),
+    }
 }
 
 /// Turns a failure to save a checkpoint into a warning. The task goes on, or is handed back, either way.

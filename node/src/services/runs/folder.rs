@@ -1,6 +1,8 @@
 //! What the runner is given for a task: its terms, its folder with the inputs in it, and its command.
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use troc_cache::{Loan, Restorer, Store};
 use troc_model::internal::{FailureKind, Outcome, Task};
 use troc_model::units::Size;
@@ -70,7 +72,17 @@ pub(super) struct Folder {
     pub(super) workspace: Workspace,
     /// The cached files that are mounted in the folder. They must stay as they are until the outputs are
     /// read.
-    loans: Vec<Loan>,
+    pub(super) loans: Loans,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Loans(Arc<Vec<Loan>>);
+
+impl Loans {
+    /// Fails if a mounted input has been damaged, as the task may then have read wrong bytes. This blocks.
+    pub(super) fn check(&self) -> Result<()> {
+        self.0.iter().try_for_each(troc_cache::internal::check_loan).context("an input changed while it ran")
+    }
 }
 
 impl Folder {
@@ -118,11 +130,11 @@ impl Folder {
             );
             placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
-        Ok(Self { workspace, loans })
+        Ok(Self { workspace, loans: Loans(Arc::new(loans)) })
     }
 
     /// Takes the loans, for whoever reads the outputs to drop afterwards.
-    pub(super) fn take_loans(&mut self) -> Vec<Loan> {
+    pub(super) fn take_loans(&mut self) -> Loans {
         std::mem::take(&mut self.loans)
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::outbox::Outbox;
 use self::undecodable::UndecodableMessages;
 use super::capacity::Capacity;
 use super::clock::now;
-use super::jobs::{Checkpoints, OpenJobs, Results};
+use super::jobs::{Attempts, Checkpoints, OpenJobs, Results};
 use super::ledger::Ledger;
 use super::member_search::MemberSearch;
 use super::rules::Rules;
@@ -42,6 +42,7 @@ pub(crate) struct Performers {
     pub(crate) open_jobs: OpenJobs,
     pub(crate) results: Arc<Results>,
     pub(crate) checkpoints: Checkpoints,
+    pub(crate) attempts: Attempts,
     pub(crate) runs: Runs,
     pub(crate) capacity: Capacity,
     pub(crate) sensors: Sensors,
@@ -166,6 +167,7 @@ impl SchedulerTask {
             open_jobs,
             results,
             checkpoints,
+            attempts,
             runs,
             capacity,
             sensors,
@@ -202,6 +204,7 @@ impl SchedulerTask {
             }
             Action::CloseJob(job) => open_jobs.close(job),
             Action::StoreResult(verdict) => results.store(*verdict, self.own_site),
+            Action::SaveAttemptCounts(job, task, counts) => attempts.save(job, task, counts),
             Action::HaltJob(job) => results.halt_job(job),
             Action::StoreCheckpoint(supplier, run, checkpoint) => {
                 checkpoints.store(supplier, run, checkpoint)
