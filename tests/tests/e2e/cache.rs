@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::damaged_blobs::while_sending_wrong_bytes;
 use crate::harness::{Bench, MIB, Node, wait_until};
 
 /// The level of each blob, by the name of the file that has its bytes.
@@ -51,14 +52,10 @@ fn the_number_of_files_is_limited_too() {
 fn a_corrupt_download_is_rejected_and_evicts_nothing() {
     let bench = Bench::new();
     let [_, bad] = ["good", "bad"].map(|name| bench.random_file(name, MIB));
-    let flags = "--set cache.max_bytes=1MiB";
-    let (owner, mut supplier) = bench.pair("", flags);
+    let (owner, supplier) = bench.pair("", "--set cache.max_bytes=1MiB");
     owner.troc("run -i good -- true").ok();
-    supplier.troc("node stop").ok();
-    owner.troc("submit -i bad -- true").ok();
-    owner.damage(&bad);
-    supplier.start(flags);
-    owner.troc("results last").fails(1, "its input bad was damaged");
+    while_sending_wrong_bytes(&owner, &supplier, &bad, || owner.troc("run -i bad -- true"))
+        .fails(1, "its input bad was damaged");
     assert!(supplier.status()["transfer"]["rejected"].as_u64() > Some(0));
     assert_eq!(levels(&bench, &supplier), "good:supplying");
 

@@ -39,6 +39,26 @@ impl Damage {
     }
 }
 
+/// Has a holder send wrong bytes, by damaging a blob after the holder has checked it and begun to send it.
+/// `fetch` makes the receiver ask for the blob.
+pub(crate) fn while_sending_wrong_bytes<T: Send>(
+    holder: &Node,
+    receiver: &Node,
+    digest: &str,
+    fetch: impl FnOnce() -> T + Send,
+) -> T {
+    holder.troc("config set transfer.max_upload_rate 32KiB").ok();
+    let before = receiver.received();
+    std::thread::scope(|scope| {
+        let fetching = scope.spawn(fetch);
+        wait_until("the transfer has begun", || receiver.received() > before);
+        Damage::Changed.apply(holder, digest);
+        // Slow enough that the wrong bytes reach a waiting command before they are found out.
+        holder.troc("config set transfer.max_upload_rate 4MiB").ok();
+        fetching.join().unwrap()
+    })
+}
+
 /// Makes a large file, a small one, and a folder with a listing and a pack. Gives a script that reads them
 /// all, and what it prints.
 fn inputs(bench: &Bench) -> (&'static str, String) {

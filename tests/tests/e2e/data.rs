@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::damaged_blobs::while_sending_wrong_bytes;
 use crate::harness::{Bench, KIB, MIB, wait_until};
 
 #[test]
@@ -60,11 +61,10 @@ fn knowing_a_digest_grants_nothing_outside_its_scope() {
 fn a_holder_that_lies_costs_time_and_never_a_wrong_result() {
     let bench = Bench::new();
     let digest = bench.random_file("data", MIB);
-    // Slow enough that the wrong bytes reach the command before they are found out.
-    let (liar, reader) = bench.pair("--set transfer.max_upload_rate=4MiB", "");
+    let (liar, reader) = bench.pair("", "");
     liar.put("data");
-    liar.damage(&digest);
-    reader.troc(&format!("data get {digest} -o copy")).fails(1, "do not match its digest");
+    while_sending_wrong_bytes(&liar, &reader, &digest, || reader.troc(&format!("data get {digest} -o copy")))
+        .fails(1, "do not match its digest");
     assert_eq!(bench.tree("").len(), 2);
     let honest = bench.member("honest", &liar, "");
     honest.put("data");
