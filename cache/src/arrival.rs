@@ -67,7 +67,13 @@ impl Store {
     /// Reads a whole blob for a receiver that checks the digest itself. This does not wait for a check here.
     pub fn reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
         let file = Arc::new(self.open_unchecked(blob)?);
-        Ok(BlobReader { size: blob.size, file, len: watch::channel(blob.size).1 })
+        Ok(BlobReader { size: blob.size, file, len: watch::channel(blob.size).1, checker: None })
+    }
+
+    /// Reads a whole blob for a receiver that does not check the digest. The last read fails if the file is
+    /// damaged by then.
+    pub(crate) fn checked_reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
+        Ok(BlobReader { checker: Some((self.clone(), blob)), ..self.reader(blob)? })
     }
 }
 
@@ -110,7 +116,7 @@ impl Incoming {
 
     /// Reads the bytes as they arrive, before they are verified.
     pub fn reader(&self) -> BlobReader {
-        BlobReader { size: self.blob.size, file: self.file.clone(), len: self.watch() }
+        BlobReader { size: self.blob.size, file: self.file.clone(), len: self.watch(), checker: None }
     }
 
     /// Adds the next bytes. If the future is dropped, they were added either whole or not at all.
@@ -199,6 +205,8 @@ pub struct BlobReader {
     size: u64,
     file: Arc<File>,
     len: watch::Receiver<u64>,
+    /// What checks the file before its last bytes are given, if anything does.
+    checker: Option<(Store, BlobRef)>,
 }
 
 impl BlobReader {
@@ -223,6 +231,13 @@ impl BlobReader {
         }
         let given_up = |_| io::Error::new(io::ErrorKind::UnexpectedEof, "the download was given up");
         let len = *self.len.wait_for(|&len| len > offset).await.map_err(given_up)?;
-        read_at(&self.file, offset, len.min(offset + max_bytes as u64)).map(Bytes::from)
+        let bytes = read_at(&self.file, offset, len.min(offset + max_bytes as u64))?;
+        if offset + bytes.len() as u64 == self.size
+            && let Some((store, blob)) = self.checker.clone()
+        {
+            let file = self.file.clone();
+            tokio::task::spawn_blocking(move || store.check(blob, &file)).await??;
+        }
+        Ok(bytes.into())
     }
 }

@@ -18,6 +18,7 @@ pub use crate::reserving::Room;
 pub use crate::snapshot::{Links, snapshot_with};
 pub use crate::space::{NoDisk, NoRoom, Space, Ticket};
 use crate::{Loan, PathError, Pins, Refusal, Store};
+use crate::{BlobReader, Loan, PathError, Store};
 
 /// Whether an error says that a blob is damaged, or is not in the cache.
 pub fn is_lost_blob(error: &(dyn Error + 'static)) -> bool {
@@ -45,6 +46,12 @@ pub async fn has_intact(store: &Store, blob: BlobRef) -> io::Result<bool> {
 /// Opens a blob for a receiver that checks the digest itself. This does not wait for a check here.
 pub fn open_unchecked(store: &Store, blob: BlobRef) -> io::Result<File> {
     store.open_unchecked(blob)
+}
+
+/// Reads a whole blob for a receiver that does not check the digest. The last read fails if the file is
+/// damaged by then.
+pub fn checked_reader(store: &Store, blob: BlobRef) -> io::Result<BlobReader> {
+    store.checked_reader(blob)
 }
 
 /// Fails if a lent file was damaged during the loan, so that its borrower may have read wrong bytes. This

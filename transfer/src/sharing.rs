@@ -107,7 +107,7 @@ impl DataManager {
 
     /// An address from which any FTP client can fetch a blob for a day.
     pub fn export_url(&self, blob: BlobRef, ip: IpAddr) -> io::Result<String> {
-        self.0.ftp_server.export(blob, self.0.store.reader(blob)?, ip)
+        self.0.ftp_server.export(blob, troc_cache::internal::checked_reader(&self.0.store, blob)?, ip)
     }
 
     /// A torrent with which any BitTorrent client can fetch a blob for a day.

@@ -158,8 +158,10 @@ pub(crate) fn skipped_until(db: &Connection, id: JobId, task: TaskNumber) -> Res
 }
 
 pub(crate) fn description(db: &Connection, id: JobId) -> Result<Description> {
-    let sql = "SELECT spec FROM descriptions WHERE job = ?";
-    db.query_row_and_then(sql, [id.to_string()], |row| json(row, "spec"))
+    db.query_row_and_then("SELECT * FROM descriptions WHERE job = ?", [id.to_string()], |row| {
+        check_description(row)?;
+        json(row, "spec")
+    })
 }
 
 fn check_description(row: &Row) -> Result<()> {
@@ -173,11 +175,11 @@ fn check_description(row: &Row) -> Result<()> {
 
 /// Reads a job's description and inputs.
 pub(crate) fn load(db: &Connection, id: JobId) -> Result<Job> {
-    db.query_row_and_then("SELECT * FROM descriptions WHERE job = ?", [id.to_string()], check_description)?;
+    let plan = description(db, id)?.into_plan()?;
     let sql = "SELECT inputs FROM descriptions WHERE job = ?";
     let inputs: Vec<(Text, Input)> =
         db.query_row_and_then(sql, [id.to_string()], |row| json(row, "inputs"))?;
-    Ok(Job::new(description(db, id)?.into_plan()?, inputs.into_iter().collect())?)
+    Ok(Job::new(plan, inputs.into_iter().collect())?)
 }
 
 pub(crate) fn unfinished(db: &Connection) -> Result<Vec<JobRecord>> {

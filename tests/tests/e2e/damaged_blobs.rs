@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use troc_model::Digest;
 
-use crate::harness::{Bench, KIB, MIB, Node, UNCONFINED, is_running, wait_until};
+use crate::harness::{Bench, KIB, MIB, Node, Ran, UNCONFINED, is_running, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {
@@ -221,6 +221,21 @@ fn damaged_published_data_is_fetched_again_or_refused() {
     Damage::Changed.apply(&publisher, &digest);
     publisher.troc(&format!("data export {digest} --ftp-url")).fails(1, "no live node holds");
     publisher.troc(&format!("data rm {digest}")).ok();
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_file_that_is_damaged_after_its_export_is_not_delivered() {
+    let bench = Bench::new();
+    let digest = bench.random_file("data", MIB);
+    let node = bench.founder("publisher", "");
+    node.put("data");
+    let url = node.troc(&format!("data export {digest} --ftp-url --address 127.0.0.1")).ok();
+    let download =
+        || Ran::of(bench.command("curl").args(["-sS", "--noproxy", "*", "-o", "copy", url.trim()]));
+    download().ok();
+    Damage::Changed.apply(&node, &digest);
+    assert_ne!(download().code, Some(0));
 }
 
 #[test]

@@ -64,7 +64,8 @@ fn a_holder_that_lies_costs_time_and_never_a_wrong_result() {
     let (liar, reader) = bench.pair("", "");
     liar.put("data");
     while_sending_wrong_bytes(&liar, &reader, &digest, || reader.troc(&format!("data get {digest} -o copy")))
-        .fails(1, "do not match its digest");
+        .fails(1, &digest[..12]);
+    assert!(reader.status()["transfer"]["rejected"].as_u64() > Some(0));
     assert_eq!(bench.tree("").len(), 2);
     let honest = bench.member("honest", &liar, "");
     honest.put("data");

@@ -97,7 +97,6 @@ pub struct JobStatus {
     /// Whether tasks are waiting, and no known node with slots may run them.
     pub lacks_nodes: bool,
     /// Why the job's owner starts none of its tasks for now, if that is so.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
     /// The nodes that were given a task of this job, and would not or could not run it.
     pub left_out: Vec<LeftOut>,
