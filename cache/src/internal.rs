@@ -17,8 +17,7 @@ pub use crate::moving_sink::MovingSink;
 pub use crate::reserving::Room;
 pub use crate::snapshot::{Links, snapshot_with};
 pub use crate::space::{NoDisk, NoRoom, Space, Ticket};
-use crate::{Loan, PathError, Pins, Refusal, Store};
-use crate::{BlobReader, Loan, PathError, Store};
+use crate::{BlobReader, Loan, PathError, Pins, Refusal, Store};
 
 /// Whether an error says that a blob is damaged, or is not in the cache.
 pub fn is_lost_blob(error: &(dyn Error + 'static)) -> bool {

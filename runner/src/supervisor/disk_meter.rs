@@ -3,7 +3,6 @@
 //! The disk's free space is cheap to read, and is read the more often the less there is. The task's folder
 //! is dear to walk. It is walked now and then, and whenever the free space has fallen markedly.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,7 +11,6 @@ use troc_model::internal::DiskState;
 use super::check_period::after_slow_check;
 use super::file_sizes::{self, FolderSize};
 use super::processes;
-use crate::layout::{STDERR_FILE, STDOUT_FILE};
 use crate::protocol::{Limit, Limits};
 
 /// The free space is read again before a task that writes this fast could reach the floor.
@@ -43,6 +41,8 @@ pub(super) struct DiskMeter<'a> {
     /// The disk that the task's folder, unlinked files and logs take.
     pub(super) used_bytes: u64,
     pub(super) state: DiskState,
+    /// The size of the task's logs, which lie outside its folder.
+    pub(super) printed_bytes: u64,
     /// What the task used when the free space was last above the floor.
     used_above_floor_bytes: u64,
     free_at_last_walk_bytes: Option<u64>,
@@ -61,6 +61,7 @@ impl<'a> DiskMeter<'a> {
             task_folder,
             initial_bytes: limits.disk_bytes.map_or(0, measure),
             used_bytes: 0,
+            printed_bytes: 0,
             state: DiskState::Enough,
             used_above_floor_bytes: 0,
             free_at_last_walk_bytes: None,
@@ -137,7 +138,7 @@ impl<'a> DiskMeter<'a> {
         let device = file_sizes::device_of(self.task_folder);
         let mut size = file_sizes::of_folder(self.task_folder);
         size.add(file_sizes::of_unlinked_files(processes, |other| Some(other) == device));
-        self.used_bytes = size.allocated_bytes.saturating_add(self.bytes_of_logs());
+        self.used_bytes = size.allocated_bytes.saturating_add(self.printed_bytes);
         self.free_at_last_walk_bytes = Some(free_bytes);
         self.last_walk = Instant::now();
         self.last_walk_took = started.elapsed();
@@ -164,10 +165,5 @@ impl<'a> DiskMeter<'a> {
             self.state = DiskState::Waiting;
         }
         Ok(())
-    }
-
-    fn bytes_of_logs(&self) -> u64 {
-        let logs = [STDOUT_FILE, STDERR_FILE].map(|name| self.task_folder.with_file_name(name).metadata());
-        logs.into_iter().flatten().map(|log| log.size()).sum()
     }
 }

@@ -61,6 +61,11 @@ impl<'a> Logs<'a> {
         Ok(Self { sandbox_folder, logs, bytes_left: max_bytes, buffer: Vec::with_capacity(CHUNK_BYTES) })
     }
 
+    /// How much more the task may print.
+    pub(super) fn bytes_left(&self) -> u64 {
+        self.bytes_left
+    }
+
     pub(super) fn reader(&self, stream: Stream) -> &PipeReader {
         &self.logs[stream as usize].reader
     }

@@ -129,7 +129,7 @@ impl<'a> Monitor<'a> {
         if self.reaction != SigtermReaction::Traps && meter.next_process_check() <= Instant::now() {
             self.reaction = self.reaction.max(sigterm_reaction::observe(self.first_process));
         }
-        meter.run_due_checks().map_err(ExitReason::OverLimit)?;
+        meter.run_due_checks(logs).map_err(ExitReason::OverLimit)?;
         self.stop_or_continue(meter);
         self.report_usage(meter);
         Ok(())

@@ -9,6 +9,7 @@ use troc_model::internal::{DiskState, RunUsage};
 
 use super::check_period::after_slow_check;
 use super::disk_meter::DiskMeter;
+use super::logs::Logs;
 use super::memory_meter::MemoryMeter;
 use super::processes::{self, Process};
 use super::temp_folders::TempFolders;
@@ -65,7 +66,8 @@ impl<'a> UsageMeter<'a> {
         self.disk.next_check.min(self.next_process_check)
     }
 
-    pub(super) fn run_due_checks(&mut self) -> Result<(), Limit> {
+    pub(super) fn run_due_checks(&mut self, logs: &Logs) -> Result<(), Limit> {
+        self.disk.printed_bytes = self.limits.printed_bytes - logs.bytes_left();
         let started = Instant::now();
         if self.next_process_check <= started {
             self.check_processes_and_memory(&processes::list())?;

@@ -243,7 +243,7 @@ fn guests_that_declare_nothing_stay_within_the_memory_that_is_lent() {
         "head -c 250M /dev/zero >/tmp/big",
         "head -c 250M /dev/zero >/dev/shm/big",
     ] {
-        owner.script("run", script).fails(1, "100MiB of memory that this node lends");
+        owner.script("run", script).fails(1, "100.0 MiB of memory that this node lends");
         assert!(errors(&owner)[0].contains("give --memory"), "{script}");
     }
 
