@@ -1,14 +1,13 @@
-//! Lists and tables of values, read as editors and spreadsheets save them.
+//! Lists and tables of values, read as editors and spreadsheets save them. This is the public layer over
+//! `internal::sheets`, which also takes options and gives warnings.
 
 use std::borrow::Cow;
 
-use bstr::ByteSlice;
-
+use crate::internal::sheets::{self, SheetError, SheetOptions};
 use crate::{Table, Text};
 
 /// The largest list or table.
 pub const MAX_SWEEP_FILE_BYTES: u64 = 256 << 20;
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// Why a file is not a table.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,7 +35,7 @@ pub enum SweepFileError {
     /// Two columns have one name.
     #[error("two columns are named `{0}`; rename one")]
     DuplicateColumn(Text),
-    /// A quoted cell runs to the end of the file.
+    /// A stray quote would take other rows into its cell.
     #[error("a quote on line {0} is never closed")]
     OpenQuote(u64),
     /// It is a workbook or some other binary file.
@@ -47,128 +46,32 @@ pub enum SweepFileError {
 /// A byte-order mark says which encoding the file is in. Without one its bytes are kept as they
 /// are, since they may be file names.
 pub fn without_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
-    match encoding_rs::Encoding::for_bom(bytes) {
-        Some((encoding, _)) => Cow::Owned(encoding.decode(bytes).0.into_owned().into_bytes()),
-        None => Cow::Borrowed(bytes),
-    }
+    sheets::decode(bytes)
 }
 
 /// One value per line that is not blank, whatever ends the lines.
 pub fn parse_list(bytes: &[u8]) -> Vec<Text> {
-    let text = without_mark(bytes);
-    let lines = text.split(|byte| matches!(byte, b'\n' | b'\r'));
-    lines.filter(|line| !line.trim().is_empty()).map(Text::from).collect()
-}
-
-struct Row {
-    line: u64,
-    cells: Vec<Text>,
-}
-
-impl Row {
-    /// Spreadsheets pad every row to the widest, so empty cells at the end say nothing.
-    fn width(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
-}
-
-fn rows(text: &[u8], separator: u8) -> impl Iterator<Item = Row> + '_ {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true);
-    // Reading from memory, with rows of any length, cannot fail.
-    let records = builder.from_reader(text).into_byte_records().map_while(Result::ok);
-    let rows = records.map(move |record| {
-        // A record's position is that of the line ends and blank lines before it.
-        let (line, byte) = record.position().map_or((1, 0), |at| (at.line(), at.byte() as usize));
-        let skipped = text[byte..].iter().take_while(|byte| matches!(byte, b'\n' | b'\r'));
-        let line = line + skipped.filter(|&&byte| byte == b'\n').count() as u64;
-        Row { line, cells: record.iter().map(|cell| cell.trim().into()).collect() }
-    });
-    rows.filter(|row| row.width() > 0)
-}
-
-/// Where the header is among the first rows: the first to name a column that the job mentions, or
-/// else the first that is more than a one-cell title.
-fn find_header(rows: &[Row], mentioned: &impl Fn(&[u8]) -> bool) -> (usize, usize) {
-    let named = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty() && mentioned(cell)).count();
-    let most = rows.iter().map(named).max().unwrap_or(0);
-    let is_header = |row: &Row| if most > 0 { named(row) == most } else { row.filled() > 1 };
-    (rows.iter().position(is_header).unwrap_or(0), most)
+    sheets::list_values(&without_mark(bytes)).map(|(_, value)| value.into()).collect()
 }
 
 /// Reads a table with a header. `mentioned` says whether the job has a placeholder of some name,
 /// which tells the header from a title and the separator from a decimal comma.
 pub fn parse_table(bytes: &[u8], mentioned: impl Fn(&[u8]) -> bool) -> Result<Table, SweepFileError> {
-    const SAMPLE_ROWS: usize = 50;
-    let text = without_mark(bytes);
-    if text.contains(&0) {
-        return Err(SweepFileError::NotText);
-    }
-    // Excel reads and writes a first line that names the separator.
-    let declared = text.strip_prefix(b"sep=").and_then(|rest| rest.first().copied());
-    let skip = usize::from(declared.is_some());
-    let judge = |separator: u8| {
-        let sample: Vec<Row> = rows(&text, separator).skip(skip).take(SAMPLE_ROWS).collect();
-        let (at, named) = find_header(&sample, &mentioned);
-        let columns = sample.get(at).map_or(0, Row::width);
-        let fits = sample.iter().skip(at).all(|row| row.width() <= columns && row.cells.len() >= columns);
-        // A split that appears only below the first row is no evidence for a separator.
-        ((named, columns > 1 && at == 0, fits && columns > 1, fits, columns), at, separator)
-    };
-    let candidates = SEPARATORS.into_iter().rev().filter(|_| declared.is_none()).chain(declared);
-    let (_, at, separator) =
-        candidates.map(judge).max_by_key(|(score, ..)| *score).ok_or(SweepFileError::NoRows)?;
-
-    let mut rows = rows(&text, separator).skip(skip + at);
-    let header = rows.next().ok_or(SweepFileError::NoRows)?;
-    let columns = header.cells[..header.width()].to_vec();
-    let mut names = std::collections::HashSet::new();
-    if let Some(name) = columns.iter().find(|name| !name.is_empty() && !names.insert(*name)) {
-        return Err(SweepFileError::DuplicateColumn(name.clone()));
-    }
-    let mut table = Table { columns, rows: Vec::new() };
-    let mut last_line = header.line;
-    for mut row in rows {
-        last_line = row.line;
-        let columns = table.columns.len();
-        if row.width() > columns || row.cells.len() < columns {
-            let (line, cells, header_line) = (row.line, row.cells.len(), header.line);
-            return Err(SweepFileError::Ragged {
-                line,
-                cells,
-                header_line,
-                columns,
-                separator: separator.into(),
-            });
+    match sheets::read_table(bytes, &SheetOptions::default(), &mentioned) {
+        Ok((table, _warnings)) => Ok(table),
+        Err(SheetError::NoRows) => Err(SweepFileError::NoRows),
+        Err(SheetError::Workbook | SheetError::Compressed | SheetError::NulByte { .. }) => {
+            Err(SweepFileError::NotText)
         }
-        row.cells.truncate(columns);
-        // Files that were joined together repeat their header.
-        if row.cells != table.columns {
-            table.rows.push(row.cells);
+        Err(SheetError::Ragged { line, cells, header_line, columns, separator, .. }) => {
+            Err(SweepFileError::Ragged { line, cells, header_line, columns, separator })
         }
-    }
-    let last_cell = table.rows.last().and_then(|row| row.last());
-    if text.find_iter("\"").count() % 2 == 1 && last_cell.is_some_and(|cell| cell.contains(&b'\n')) {
-        return Err(SweepFileError::OpenQuote(last_line));
-    }
-    if table.rows.is_empty() {
-        return Err(SweepFileError::NoRows);
-    }
-    drop_blank_columns(&mut table);
-    Ok(table)
-}
-
-/// A sheet whose table does not start in its first column is saved with empty ones before it.
-fn drop_blank_columns(table: &mut Table) {
-    for column in (0..table.columns.len()).rev() {
-        if table.columns[column].is_empty() && table.rows.iter().all(|row| row[column].is_empty()) {
-            table.columns.remove(column);
-            table.rows.iter_mut().for_each(|row| drop(row.remove(column)));
-        }
+        Err(SheetError::DuplicateColumn { name, .. }) => Err(SweepFileError::DuplicateColumn(name)),
+        Err(
+            SheetError::OpenQuote { line }
+            | SheetError::StrayQuote { line, .. }
+            | SheetError::MergedRows { line, .. },
+        ) => Err(SweepFileError::OpenQuote(line)),
     }
 }
 

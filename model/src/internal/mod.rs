@@ -9,8 +9,10 @@ mod instant;
 pub(crate) mod needs;
 mod outcome;
 mod request;
+pub mod sheets;
 mod stop_signals;
 pub(crate) mod task;
+pub mod typography;
 mod usage;
 
 pub use self::usage::{DiskOfRuns, DiskState, RunUsage};
