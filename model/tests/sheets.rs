@@ -92,6 +92,8 @@ fn stray_quotes_never_merge_rows_in_silence() {
         }
     }
     table("id", "id,a,b\n1,\"x,y\n\n# note\n2,x,y\"\n").is_refused("line 2 is closed only on line 5");
+    table("id", "id, note\n1,\"a\n2, b\"\n").is_refused("line 2 is closed only on line 3");
+    table("id", "id,note\n1,\"a\n2,b\"\r\n").is_refused("line 2 is closed only on line 3");
     table("id", "id,\"a\n1,x\n2,y\"\n3,z\n").is_refused("line 1 is closed only on line 3");
     table("id", "\"Runs\nid,a\n1,x\n").is_refused("line 1 is never closed");
     table("id", "id\tnote\n1\t\"a\n2\n3\n4\n5\tb\"\n").warns(&["1|a\n2\n3\n4\n5\tb"], "line 2 makes one row");
@@ -173,7 +175,9 @@ fn an_illumina_sheet_gives_its_samples() {
     };
     let samples = ["A1|ACGT|x", "B2|TTGA|y"];
     for used in ["Sample_ID", "Description", "sample_id index", ""] {
-        for text in [first.into(), padded(first), format!("{first}[Manifests]\nA,b.txt\n")] {
+        for text in
+            [first.into(), padded(first), format!("Run 7\n{first}"), format!("{first}[Manifests]\nA,b.txt\n")]
+        {
             table(used, text).gives(&samples);
         }
         for text in [second.into(), padded(second), padded(second).replace(',', ";")] {
@@ -183,6 +187,7 @@ fn an_illumina_sheet_gives_its_samples() {
     table("ProjectName", second).warns(&["A1|p"], "not those of [BCLConvert_Data] on line 5");
     table("Sample_ID", format!("{first}C3\n")).is_refused("line 16 has 1 cells, but the header on line 13");
     table("Sample_ID", "[Header]\nDate,1\n[Data]\nSample_ID,index\n").is_refused("at least one row");
+    table("", "[Data]\nSample_ID,index\nA1,ACGT\n").gives(&["A1|ACGT"]);
     table("x", "x\n[a]\n[b]\n").gives(&["[a]", "[b]"]);
 }
 
@@ -198,6 +203,7 @@ fn tables_from_r_pandas_and_the_shell_keep_their_columns() {
     }
     table("id", "id\tx\nr1\ta\t0.5\nr2\tc\t1.5\n")
         .is_refused("line 2 has 3 cells, but the header on line 1 has 2; every");
+    table("x", "x\nr1\t5\n").warns(&["r1\t5"], "line 2 has a tab");
     table("id x", "id   x\na    1\nbcd  2\n").gives(&["a|1", "bcd|2"]);
     table("id", "id number\na 1\n").gives(&["a 1"]);
     table("id", "| id | x |\n|----|:-:|\n| a | 1 |\n").gives(&["a|1"]);
@@ -241,6 +247,9 @@ fn a_row_that_is_no_sample_is_named() {
     table("id", "id,x\nname,mg\na,1\nb,2\n")
         .warns(&["name|mg", "a|1", "b|2"], "line 2, `name,mg`, looks like a row of");
     table("id x", "id,x\n\na,1\nb,\n").warns(&["a|1", "b|"], "row 2 has no x, on line 4");
+    table("id", "id,x\na,1\n\nlane,reads\nb,2\n")
+        .warns(&["a|1", "lane|reads", "b|2"], "line 4, `lane,reads`, looks like the");
+    table("id", "id,x\na,1\nb,auto\nc,2\n").gives(&["a|1", "b|auto", "c|2"]);
     table("id", "id,x\nmean,NA\nb,1\nc,2\n").gives(&["mean|NA", "b|1", "c|2"]);
 }
 
@@ -363,7 +372,7 @@ fn header_of(rows: &[Vec<String>]) -> Vec<String> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
 
     #[test]

@@ -153,9 +153,7 @@ impl JobArgs {
         let command = if file_says_what_to_run { from_file.command } else { typed_command.to_vec() };
 
         let templates: Vec<&Text> = command.iter().chain(&inputs).chain(&outputs).collect();
-        let mut sweep = self.sweep_options.into_groups(&templates)?;
-        sweep.extend(from_file.groups);
-        sweep.extend(sweep_args::groups_after_command(sweep_words)?);
+        let sweep = self.sweep_options.into_groups(&templates, from_file.groups, sweep_words)?;
         let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
         let options = JobOptions {
             bash: self.bash,

@@ -24,6 +24,7 @@ mod logs;
 mod node;
 mod node_status;
 mod peers;
+mod placeholders;
 mod pool;
 mod print;
 mod progress;

@@ -53,6 +53,7 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
 }
 
 fn prepare(plan: Plan, follow_links: bool) -> Result<PreparedJob> {
+    warnings::warn_of_typos(&plan);
     input_globs::refuse_unmatched(&plan)?;
     let job = PreparedJob::new(plan)?.with_links(link_warnings::links_option(follow_links));
     link_warnings::check_shipped(&loose_input_links(&job), job.links())?;

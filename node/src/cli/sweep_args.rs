@@ -6,29 +6,62 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
+use troc_client::internal::printable;
+use troc_model::internal::sheets::{Quotes, SheetError, SheetOptions, Warning, read_list, read_table};
 use troc_model::units::Size;
-use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text, parse_list, parse_table};
+use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text};
 
+use super::placeholders::UsedNames;
+use super::print::note;
 use super::warnings;
 use crate::failure::{refuse, refused};
+
+/// A group of a job file.
+pub(super) struct FileGroup {
+    pub(super) values: FileValues,
+    pub(super) is_paired: bool,
+}
+
+pub(super) enum FileValues {
+    Known(Vec<Text>),
+    /// A list is read only once all options are known, since `--comment` applies to it.
+    List {
+        path: PathBuf,
+        /// Where the job file names the list, as the start of an error message.
+        location: String,
+    },
+}
 
 enum SweepOption {
     Range(Range),
     Table(PathBuf),
 }
 
-/// Each `--range` and `--table`, in the order in which they were typed. That order numbers the placeholders,
-/// and a derived parser would lose it.
-pub(super) struct SweepOptions(Vec<SweepOption>);
+/// The options that make a sweep, and those that say how its files are read.
+pub(super) struct SweepOptions {
+    /// Each `--range` and `--table`, in the order in which they were typed. That order numbers the
+    /// placeholders, and a derived parser would lose it.
+    groups: Vec<SweepOption>,
+    sheets: SheetOptions,
+}
 
 impl clap::Args for SweepOptions {
     fn augment_args(command: clap::Command) -> clap::Command {
-        let option = |name, value, help| {
-            Arg::new(name).long(name).value_name(value).help(help).action(ArgAction::Append)
-        };
+        let option = |name, value, help| Arg::new(name).long(name).value_name(value).help(help);
         let range = option("range", "FIRST-LAST[:STEP]", "One task per number").allow_hyphen_values(true);
         let table = option("table", "FILE.csv", "One task per row, with {column} placeholders");
-        command.arg(range.value_parser(value_parser!(Range))).arg(table.value_parser(value_parser!(PathBuf)))
+        let comment =
+            option("comment", "MARK", "Skip the rows of tables and lists that start with this, like '#'");
+        let quotes = option(
+            "quotes",
+            "csv|line",
+            "Whether a table's quoted cell may span lines, or a quote that its line does not close is text",
+        );
+        command
+            .arg(range.action(ArgAction::Append).value_parser(value_parser!(Range)))
+            .arg(table.action(ArgAction::Append).value_parser(value_parser!(PathBuf)))
+            .arg(comment)
+            .arg(quotes.value_parser(parse_quotes))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -44,7 +77,11 @@ impl clap::FromArgMatches for SweepOptions {
         let mut options: Vec<_> =
             positions("range").zip(ranges).chain(positions("table").zip(tables)).collect();
         options.sort_by_key(|(position, _)| *position);
-        Ok(Self(options.into_iter().map(|(_, option)| option).collect()))
+        let sheets = SheetOptions {
+            comment: matches.get_one("comment").cloned(),
+            quotes: matches.get_one("quotes").copied(),
+        };
+        Ok(Self { groups: options.into_iter().map(|(_, option)| option).collect(), sheets })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -53,32 +90,47 @@ impl clap::FromArgMatches for SweepOptions {
     }
 }
 
-impl SweepOptions {
-    /// Reads the tables. `templates` are the job's words that may have placeholders for a table's columns.
-    pub(super) fn into_groups(self, templates: &[&Text]) -> Result<Vec<Group>> {
-        let is_used = |column: &[u8]| templates.iter().any(|template| has_placeholder(template, column));
-        let mut groups = Vec::new();
-        for option in self.0 {
-            match option {
-                SweepOption::Range(range) => groups.push(Group::Range(range)),
-                SweepOption::Table(path) => {
-                    let table = parse_table(&read_sweep_file(&path)?, is_used)
-                        .map_err(|error| refused(format!("{}: {error}", path.display())))?;
-                    warnings::warn_of_empty_cells(&path, &table, is_used);
-                    groups.push(Group::Table(table));
-                }
-            }
-        }
-        Ok(groups)
+fn parse_quotes(text: &str) -> Result<Quotes, &'static str> {
+    match &*text.trim().to_lowercase() {
+        "csv" => Ok(Quotes::Csv),
+        "line" => Ok(Quotes::Line),
+        _ => Err("expected csv or line"),
     }
 }
 
-/// Whether the template has `{column}`, or a form of it such as `{column.}` or `{column/}`.
-fn has_placeholder(template: &[u8], column: &[u8]) -> bool {
-    let after_braces = template.split(|&byte| byte == b'{').skip(1);
-    after_braces.filter_map(|text| text.split_at_checked(column.len())).any(|(name, rest)| {
-        name.eq_ignore_ascii_case(column) && matches!(rest.first(), Some(b'}' | b'.' | b'/'))
-    })
+impl SweepOptions {
+    /// Reads all of a job's groups: those of these options, of the job file, and after the command.
+    /// `templates` are the job's words that may have placeholders for a table's columns, and `sweep_words` is
+    /// the second part that [`split_command`] gives.
+    pub(super) fn into_groups(
+        self,
+        templates: &[&Text],
+        from_file: Vec<FileGroup>,
+        sweep_words: &[Text],
+    ) -> Result<Vec<Group>> {
+        let used_names = UsedNames::of(templates);
+        let mut groups = Vec::new();
+        for option in self.groups {
+            groups.push(match option {
+                SweepOption::Range(range) => Group::Range(range),
+                SweepOption::Table(path) => {
+                    let is_used = |column: &[u8]| used_names.contains(column);
+                    Group::Table(read_sheet(&path, |bytes| read_table(bytes, &self.sheets, &is_used))?)
+                }
+            });
+        }
+        warnings::warn_of_hidden_columns(&groups, &used_names);
+        for FileGroup { values, is_paired } in from_file {
+            let values = match values {
+                FileValues::Known(values) => values,
+                FileValues::List { path, location } => read_values(&path, &self.sheets)
+                    .map_err(|error| refused(format!("{location}bad value for `lines`: {error}")))?,
+            };
+            groups.push(if is_paired { Group::Paired(values) } else { Group::Values(values) });
+        }
+        groups.extend(groups_after_command(sweep_words, &self.sheets)?);
+        Ok(groups)
+    }
 }
 
 /// Whether the word starts a group. Four colons take files of values, and `+` pairs with the previous group.
@@ -91,8 +143,7 @@ pub(super) fn split_command(words: &[Text]) -> (&[Text], &[Text]) {
     words.split_at(words.iter().position(is_group_marker).unwrap_or(words.len()))
 }
 
-/// Reads the groups from the second part that [`split_command`] gives.
-pub(super) fn groups_after_command(words: &[Text]) -> Result<Vec<Group>> {
+fn groups_after_command(words: &[Text], options: &SheetOptions) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
     for group_words in words.chunk_by(|_, next| !is_group_marker(next)) {
         let [marker, arguments @ ..] = group_words else { continue };
@@ -106,17 +157,37 @@ pub(super) fn groups_after_command(words: &[Text]) -> Result<Vec<Group>> {
             refuse!("`{marker}` needs a file after it, or `-` for stdin");
         }
         for file in arguments {
-            groups.push(make_group(read_values(file)?));
+            groups.push(make_group(read_values(file.as_path(), options)?));
         }
     }
     Ok(groups)
 }
 
 /// Reads a file that has one value on each line.
-pub(super) fn read_values(file: &Text) -> Result<Vec<Text>> {
-    let values = parse_list(&read_sweep_file(file.as_path())?);
-    warnings::warn_of_padded_values(file, &values);
+fn read_values(path: &Path, options: &SheetOptions) -> Result<Vec<Text>> {
+    let values = read_sheet(path, |bytes| read_list(bytes, options))?;
+    if values.is_empty() {
+        refuse!("{} has no values, so there is nothing to run", sheet_name(path));
+    }
     Ok(values)
+}
+
+/// Reads a list or a table with `parse`, and prints the warnings about it.
+fn read_sheet<T>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<(T, Vec<Warning>), SheetError>,
+) -> Result<T> {
+    let name = sheet_name(path);
+    let (content, warnings) =
+        parse(&read_sweep_file(path)?).map_err(|error| refused(format!("{name}: {}", printable(error))))?;
+    for warning in warnings {
+        note!("warning: {name}: {}", printable(warning));
+    }
+    Ok(content)
+}
+
+fn sheet_name(path: &Path) -> String {
+    if path == Path::new("-") { "stdin".into() } else { printable(path.display()) }
 }
 
 /// Reads a whole file, or stdin if the path is `-`.

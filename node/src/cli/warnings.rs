@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use troc_client::internal::{normalize_path, printable};
-use troc_model::{Plan, Table, TaskNumber, Text};
+use troc_model::internal::typography::{OddCharacter, Oddity};
+use troc_model::{Group, Plan, TaskNumber, Text};
 
+use super::placeholders::{self, UsedNames};
 use super::print::note;
 
 /// Every node is expected to have these folders itself.
@@ -14,6 +16,12 @@ const SYSTEM_FOLDERS: [&str; 9] =
 const MAX_UNSHIPPED_NAMED: usize = 3;
 /// Only one task is looked at, since a job may have millions.
 const FIRST_TASK: TaskNumber = 1;
+
+/// Warns of what was probably mistyped in the job's command and paths.
+pub(super) fn warn_of_typos(plan: &Plan) {
+    placeholders::warn_of_mistakes(plan);
+    warn_of_odd_characters(plan);
+}
 
 /// Warns if the first task's command names a local file that the task will not find on its node.
 pub(super) fn warn_of_unshipped_files(plan: &Plan) {
@@ -64,23 +72,39 @@ fn is_users_file(path: &Path) -> bool {
         && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
-/// Warns if a value from a file has a space at either end. Such a space is easy to miss, but it is kept,
-/// because it may be part of a file's name.
-pub(super) fn warn_of_padded_values(file: &Text, values: &[Text]) {
-    if let Some(value) = values.iter().find(|value| value.trim_ascii().len() < value.len()) {
-        note!("warning: {}: the spaces around {} are kept", printable(file), printable(value.shell_word()));
+/// Warns of the first character in a command that a word processor or a web page has probably put there.
+fn warn_of_odd_characters(plan: &Plan) {
+    let spec = plan.spec();
+    let commands = [&spec.command].into_iter().chain(spec.tasks.iter().map(|task| &task.command));
+    for word in commands.flatten().map(Text::to_string) {
+        // In prose, a dash stands alone or within a word, and a curly quote may be an apostrophe.
+        for part in word.split([' ', '\t', '\n']) {
+            let is_misplaced = |odd: &OddCharacter| match odd.oddity {
+                Oddity::Dash => part.strip_prefix(odd.character).is_some_and(|rest| !rest.is_empty()),
+                Oddity::CurlyQuote => part.starts_with(odd.character),
+                Oddity::Space => true,
+                Oddity::Invisible => !odd.character.is_control(),
+            };
+            if let Some(odd) = part.chars().filter_map(OddCharacter::of).find(is_misplaced) {
+                let (part, remedy) = (printable(part), odd.remedy());
+                note!("warning: `{part}` in the command has {odd}; unless that is meant, {remedy}");
+                return;
+            }
+        }
     }
 }
 
-/// Warns of the first row with an empty cell in a column that the job uses. Such a row often holds units or
-/// totals, and was not meant as a task.
-pub(super) fn warn_of_empty_cells(file: &Path, table: &Table, is_used: impl Fn(&[u8]) -> bool) {
-    let used_columns: Vec<_> = table.columns.iter().enumerate().filter(|(_, name)| is_used(name)).collect();
-    for (row, number) in table.rows.iter().zip(1u64..) {
-        if let Some((_, name)) = used_columns.iter().find(|(position, _)| row[*position].is_empty()) {
-            let file = printable(file.display());
-            note!("warning: {file}: row {number} has no {}, and is run all the same", printable(name));
-            return;
+/// Warns if the job uses the name of a column that several of its tables have.
+pub(super) fn warn_of_hidden_columns(groups: &[Group], used_names: &UsedNames) {
+    let tables =
+        groups.iter().filter_map(|group| if let Group::Table(table) = group { Some(table) } else { None });
+    let mut names = BTreeSet::new();
+    for name in tables.flat_map(|table| &table.columns) {
+        if !name.is_empty() && used_names.contains(name) && !names.insert(name) {
+            let name = printable(name);
+            note!(
+                "warning: several tables have a column `{name}`, and `{{{name}}}` is the first one's; rename one"
+            );
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use toml::{Table, Value};
-use toml_edit::{Document, Item};
+use toml_edit::Item;
 
 use super::location::{ByteRange, Origin, key_range};
 use super::pool_tables::{self, PoolTables};
@@ -49,7 +49,7 @@ impl ConfigBuilder {
     /// Applies every setting in the text of a file.
     pub(super) fn apply_file(&mut self, path: &Path, text: &str) -> Result<()> {
         // The text is parsed twice, because only a `Document` knows where each key is written.
-        let document = Document::parse(text).map_err(|error| toml_file::malformed(path, error))?;
+        let document = toml_file::parse(path, text)?;
         let values: Table = text.parse().map_err(|error| toml_file::malformed(path, error))?;
         let origin = Origin::File { path, text };
         for (section, item) in document.iter() {

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use toml_edit::DocumentMut;
 use troc_model::units::Size;
 
 use super::builder::ConfigBuilder;
@@ -72,8 +71,7 @@ impl Source {
     /// the new settings. If the new settings would not work, nothing changes.
     pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
         let old_text = self.read()?;
-        let mut document: DocumentMut =
-            old_text.parse().map_err(|error| toml_file::malformed(&self.file, error))?;
+        let mut document = toml_file::parse(&self.file, &old_text)?.into_mut();
         edit_file::write_setting(&mut document, change, &self.file)?;
         let new_text = document.to_string();
         let mut changed = self.clone();

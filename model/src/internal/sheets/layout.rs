@@ -189,6 +189,7 @@ fn is_like_data(row: &Row, next: &Row) -> bool {
     let has_digit = |cell: &Text| cell.iter().any(u8::is_ascii_digit);
     row.cells.iter().zip(&next.cells).filter(|(cell, _)| !cell.is_empty()).any(|(cell, below)| {
         cell == below
+            || (cell.contains(&b'/') && below.contains(&b'/'))
             || (is_number(cell) && is_number(below))
             || (has_digit(cell) && without_digits(cell) == without_digits(below))
             || (extension(cell).is_some() && extension(cell) == extension(below))

@@ -5,6 +5,7 @@
 
 use bstr::ByteSlice;
 
+use super::layout::Layout;
 use super::lines::{Lines, count_line_ends};
 use super::rows::{Dialect, QuoteFault, Row, rows};
 use super::warnings::{Kind, Warnings, excerpt};
@@ -29,7 +30,7 @@ pub(super) fn refuse_stray_quote(row: &Row) -> Result<(), SheetError> {
 pub(super) fn check_quotes(
     row: &Row,
     columns: usize,
-    dialect: Dialect,
+    layout: &Layout,
     warnings: &mut Warnings,
 ) -> Result<(), SheetError> {
     let Row { line, last_line, .. } = *row;
@@ -41,7 +42,8 @@ pub(super) fn check_quotes(
             )
         });
     }
-    if last_line == line || is_from_csv_writer(row) {
+    let (header, dialect) = (layout.header(), layout.dialect);
+    if last_line == line || is_from_csv_writer(row, header) {
         return Ok(());
     }
     let mut lines = 0;
@@ -54,7 +56,7 @@ pub(super) fn check_quotes(
         }
         lines += 1;
     }
-    if fitting == lines && lines > 1 && !is_prose(row, dialect.separator) {
+    if fitting == lines && lines > 1 && !is_prose(row, header, dialect.separator) {
         return Err(SheetError::MergedRows { line, last_line });
     }
     // A spreadsheet's cell has no tabs.
@@ -72,16 +74,20 @@ pub(super) fn check_quotes(
 
 /// Whether a program has evidently written the row. Some quote every cell. Excel and Python end a row with
 /// CRLF, and a line within a cell with LF.
-fn is_from_csv_writer(row: &Row) -> bool {
-    (row.is_all_quoted() && row.cells.len() > 1) || (row.line_end == b"\r\n" && !row.text.contains(&b'\r'))
+fn is_from_csv_writer(row: &Row, header: &Row) -> bool {
+    let ends_with_crlf = row.line_end == b"\r\n" && header.line_end == b"\r\n";
+    (row.is_all_quoted() && row.cells.len() > 1) || (ends_with_crlf && !row.text.contains(&b'\r'))
 }
 
-/// Whether the separators within the cells are punctuation, with a space after each.
-fn is_prose(row: &Row, separator: u8) -> bool {
-    cells_with_line_ends(row).all(|cell| {
-        let mut after_separators = cell.split(|&byte| byte == separator).skip(1);
+/// Whether the separators within the row's cells are punctuation: each has a space after it, unlike those in
+/// the header.
+fn is_prose(row: &Row, header: &Row, separator: u8) -> bool {
+    let is_punctuated = |text: &[u8]| {
+        let mut after_separators = text.split(|&byte| byte == separator).skip(1);
         after_separators.all(|text| separator != b'\t' && text.first().is_some_and(u8::is_ascii_whitespace))
-    }) && cells_with_line_ends(row).next().is_some()
+    };
+    let mut cells = cells_with_line_ends(row).peekable();
+    cells.peek().is_some() && cells.all(is_punctuated) && (header.width() == 1 || !is_punctuated(header.text))
 }
 
 fn cells_with_line_ends<'a>(row: &'a Row) -> impl Iterator<Item = &'a [u8]> {

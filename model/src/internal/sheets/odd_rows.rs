@@ -18,6 +18,7 @@ const MISSING_NUMBERS: [&str; 3] = ["", "na", "n/a"];
 /// Where a table's row is in its file.
 pub(super) struct Source<'a> {
     pub(super) line: u64,
+    pub(super) last_line: u64,
     pub(super) text: &'a [u8],
 }
 
@@ -47,8 +48,9 @@ pub(super) fn check_rows(
     let names: BTreeSet<Vec<u8>> = columns.iter().map(|name| name.to_ascii_lowercase()).collect();
     let warns_of_comments = warns_of_comments && !rows.iter().all(|row| is_colour(&row[0]));
     let lone_cells_are_rare = 2 * rows.iter().filter(|row| has_one_value(row)).count() <= rows.len();
+    let rows_of_words = find_rows_of_words(table);
 
-    for (index, (row, &Source { line, text })) in rows.iter().zip(sources).enumerate() {
+    for (index, (row, &Source { line, text, .. })) in rows.iter().zip(sources).enumerate() {
         if warns_of_comments && row[0].starts_with(b"#") {
             warnings.add_comment(line, text);
             continue;
@@ -79,8 +81,14 @@ pub(super) fn check_rows(
             continue;
         } else if columns.len() > 2 && lone_cells_are_rare && has_one_value(row) || text.starts_with(b"```") {
             warnings.add_not_data(line, text, "a note");
-        } else if index == 0 && starts_with_units(table) {
+        } else if rows_of_words.contains(&index) && index == 0 {
             warnings.add_not_data(line, text, "a row of units");
+        } else if rows_of_words.contains(&index) && sources[index - 1].last_line + 1 < line {
+            warnings.add_not_data(line, text, "the header of another table");
+        } else if columns.len() == 1 && index == 0 && row[0].contains(&b'\t') {
+            warnings.add(Kind::RowNames, line, || {
+                format!("line {line} has a tab, but the header has one name, so each whole line is one value")
+            });
         }
     }
 }
@@ -99,14 +107,21 @@ fn is_total(row: &[Text], is_last: bool) -> bool {
     is_one_of(label, &TOTALS) || (is_last && is_one_of(label, &FINAL_TOTALS))
 }
 
-/// Whether the first row has words in each column in which all other rows have numbers.
-fn starts_with_units(table: &Table) -> bool {
-    let [first, others @ ..] = &table.rows[..] else { return false };
-    let has_numbers = |&column: &usize| others.iter().all(|row| is_number(&row[column]));
-    let above_numbers: Vec<&Text> =
-        (0..first.len()).filter(has_numbers).map(|column| &first[column]).collect();
-    others.len() > 1
-        && table.columns.len() > 1
-        && !above_numbers.iter().any(|cell| is_number(cell))
-        && above_numbers.iter().any(|cell| !is_one_of(cell, &MISSING_NUMBERS))
+/// Finds each row that has the only word in a column of numbers. There is none if some column has nothing but
+/// numbers, since then every row has a number.
+fn find_rows_of_words(table: &Table) -> BTreeSet<usize> {
+    let mut found = BTreeSet::new();
+    if table.columns.len() < 2 || table.rows.len() < 3 {
+        return found;
+    }
+    for column in 0..table.columns.len() {
+        let mut words =
+            table.rows.iter().map(|row| &row[column]).enumerate().filter(|(_, cell)| !is_number(cell));
+        match (words.next(), words.next()) {
+            (None, _) => return BTreeSet::new(),
+            (Some((index, word)), None) if !is_one_of(word, &MISSING_NUMBERS) => found.extend([index]),
+            _ => {}
+        }
+    }
+    found
 }

@@ -6,6 +6,7 @@ use super::lines::Lines;
 
 /// Far more than any instrument writes. A file with more is a table whose values are in brackets.
 const MAX_SECTIONS: usize = 100;
+const MAX_TITLE_LINES: usize = 5;
 
 pub(super) struct Section<'a> {
     pub(super) name: &'a [u8],
@@ -27,9 +28,10 @@ impl Section<'_> {
     }
 }
 
-/// Splits a sheet that starts with a section, and has several. Any other has no sections.
+/// Splits a sheet into its sections. It has none if its brackets may be those of a title or of values.
 pub(super) fn split(mut lines: Lines<'_>) -> Vec<Section<'_>> {
     let mut sections: Vec<Section> = Vec::new();
+    let mut title_lines = 0;
     loop {
         let unread_bytes = lines.rest.len();
         let Some((line, text)) = lines.next() else { break };
@@ -40,12 +42,18 @@ pub(super) fn split(mut lines: Lines<'_>) -> Vec<Section<'_>> {
             }
             sections.push(Section { name, line, body: lines });
         }
-        let starts_otherwise = sections.is_empty() && !text.is_empty() && !text.starts_with(b"#");
-        if starts_otherwise || sections.len() > MAX_SECTIONS {
+        if sections.is_empty() && !text.is_empty() && !text.starts_with(b"#") {
+            title_lines += 1;
+        }
+        if title_lines > MAX_TITLE_LINES || sections.len() > MAX_SECTIONS {
             return Vec::new();
         }
     }
-    if sections.len() > 1 { sections } else { Vec::new() }
+    let is_evident = match &sections[..] {
+        [only] => title_lines == 0 && only.has_main_data(),
+        several => title_lines == 0 || several.iter().any(Section::has_main_data),
+    };
+    if is_evident { sections } else { Vec::new() }
 }
 
 fn section_name(text: &[u8]) -> Option<&[u8]> {

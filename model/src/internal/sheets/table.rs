@@ -32,7 +32,7 @@ pub fn read_table(
     let columns = table.columns.len();
     if options.quotes.is_none() {
         for row in layout.rows_above_header().iter().chain([header]).filter(|row| row.last_line > row.line) {
-            check_quotes(row, columns, layout.dialect, &mut warnings)?;
+            check_quotes(row, columns, &layout, &mut warnings)?;
         }
     }
     let mut sources = Vec::new();
@@ -45,14 +45,14 @@ pub fn read_table(
             continue;
         }
         if options.quotes.is_none() {
-            check_quotes(&row, columns, layout.dialect, &mut warnings)?;
+            check_quotes(&row, columns, &layout, &mut warnings)?;
         }
         if !row.fits(columns) {
             return Err(ragged(&row, columns, &layout));
         }
         row.cells.truncate(columns);
         row.cells.shrink_to_fit();
-        sources.push(Source { line: row.line, text: row.text });
+        sources.push(Source { line: row.line, last_line: row.last_line, text: row.text });
         table.rows.push(row.cells);
     }
     if table.rows.is_empty() {

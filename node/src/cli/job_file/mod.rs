@@ -3,13 +3,13 @@
 
 mod entry;
 mod options;
+mod windows_paths;
 mod work;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use toml_edit::Document;
 use troc_model::units::Size;
 
 use self::entry::SourceText;
@@ -43,8 +43,9 @@ impl JobFile {
         let Some(text) = toml_file::read(path, MAX_FILE_SIZE)? else {
             refuse!("there is no job file {}", path.display())
         };
-        let document = Document::parse(&*text).map_err(|error| toml_file::malformed(path, error))?;
+        let document = toml_file::parse(path, &text)?;
         let source = SourceText { path, text: &text };
+        windows_paths::warn_of_escapes(source, document.as_table());
         let mut parser = OptionParser::new();
         let option_names = parser.names();
         let known_keys: Vec<&str> = option_names.iter().map(String::as_str).chain(Work::KEYS).collect();

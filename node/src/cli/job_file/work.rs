@@ -3,10 +3,11 @@
 use anyhow::Result;
 use toml_edit::TableLike;
 use troc_model::internal::TaskOptions;
-use troc_model::{Group, ListedTask, Text};
+use troc_model::{ListedTask, Text};
 
 use super::entry::Entry;
-use crate::cli::{job_args, sweep_args};
+use crate::cli::job_args;
+use crate::cli::sweep_args::{FileGroup, FileValues};
 use crate::failure::refuse;
 
 const MAX_GLOB_MATCHES: usize = 1_000_000;
@@ -20,7 +21,7 @@ const TASK_HINT: &str = "a task has command, bash, shell, input, writable_input,
 pub(in crate::cli) struct Work {
     pub(in crate::cli) command: Vec<Text>,
     pub(in crate::cli) is_script: bool,
-    pub(in crate::cli) groups: Vec<Group>,
+    pub(in crate::cli) groups: Vec<FileGroup>,
     pub(in crate::cli) tasks: Vec<ListedTask>,
     /// The options of each of the `tasks`.
     pub(in crate::cli) task_options: Vec<TaskOptions>,
@@ -48,7 +49,7 @@ impl Work {
                     self.task_options.push(options);
                 }
             }
-            _ => self.groups.push(Group::Values(read_values(entry)?)),
+            _ => self.groups.push(FileGroup { values: read_values(entry)?, is_paired: false }),
         }
         Ok(())
     }
@@ -60,11 +61,11 @@ fn is_script(command: &Entry) -> bool {
 }
 
 /// Reads the values that an entry with the key `values`, `lines` or `files` gives.
-fn read_values(entry: &Entry) -> Result<Vec<Text>> {
+fn read_values(entry: &Entry) -> Result<FileValues> {
     let values = match entry.key {
         "values" => entry.texts()?,
         "lines" => {
-            sweep_args::read_values(&entry.one_word()?.into()).map_err(|error| entry.bad_value(error))?
+            return Ok(FileValues::List { path: entry.one_word()?.into(), location: entry.location() });
         }
         _ => {
             let mut files = Vec::new();
@@ -77,7 +78,7 @@ fn read_values(entry: &Entry) -> Result<Vec<Text>> {
     if values.is_empty() {
         return Err(entry.bad_value("it has no values, so there is nothing to run"));
     }
-    Ok(values)
+    Ok(FileValues::Known(values))
 }
 
 /// Finds the paths that a shell would find for the pattern.
@@ -94,7 +95,7 @@ fn expand_glob(entry: &Entry, pattern: &str) -> Result<Vec<Text>> {
 }
 
 /// Reads one table of the entry `sweep`.
-fn read_group<'a>(sweep: &Entry<'a>, table: &'a dyn TableLike) -> Result<Group> {
+fn read_group<'a>(sweep: &Entry<'a>, table: &'a dyn TableLike) -> Result<FileGroup> {
     let entries = sweep.source.entries(table, &GROUP_KEYS, GROUP_HINT)?;
     let value_entries: Vec<&Entry> = entries.iter().filter(|entry| entry.key != "paired").collect();
     let [value_entry] = value_entries[..] else {
@@ -104,8 +105,7 @@ fn read_group<'a>(sweep: &Entry<'a>, table: &'a dyn TableLike) -> Result<Group> 
         Some(paired) => paired.boolean()?,
         None => false,
     };
-    let values = read_values(value_entry)?;
-    Ok(if is_paired { Group::Paired(values) } else { Group::Values(values) })
+    Ok(FileGroup { values: read_values(value_entry)?, is_paired })
 }
 
 /// Reads one table of the entry `tasks`.
