@@ -119,7 +119,10 @@ impl JobQueries {
             job.tasks.queued -= job.tasks.running;
             job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
             if progress.awaits_disk {
-                job.held.get_or_insert(format!("its results wait for room on its owner's disk; see `troc explain {}`", job.id));
+                job.held.get_or_insert(format!(
+                    "its results wait for room on its owner's disk; see `troc explain {}`",
+                    job.id
+                ));
             }
             if job.tasks.running > 0 {
                 job.state = State::Running;
