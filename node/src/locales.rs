@@ -1,4 +1,5 @@
-//! Which locales this machine has. A program that is given any other reads text as ASCII, and says nothing.
+//! Replacing the locales that this machine lacks. A program that is given such a locale silently reads text as
+//! ASCII.
 
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
@@ -21,7 +22,8 @@ pub(crate) struct Replacement {
     pub(crate) used: &'static str,
 }
 
-/// Replaces each inherited locale that this machine lacks, and lists those that matter. This blocks.
+/// Replaces each inherited locale that this machine lacks. Gives the replacements, apart from those in variables
+/// that `LC_ALL` overrides. This blocks.
 pub(crate) fn replace_missing(inherited: &mut Inherited) -> BTreeSet<Replacement> {
     let has_overall_locale = inherited.variables.get("LC_ALL").is_some_and(|locale| !locale.is_empty());
     let mut replacements = BTreeSet::new();
@@ -42,7 +44,8 @@ pub(crate) fn replace_missing(inherited: &mut Inherited) -> BTreeSet<Replacement
 
 struct Listing {
     taken: Instant,
-    /// There are none if the machine cannot list its locales. That is so with musl, which takes any name.
+    /// The installed locales, or `None` if the machine cannot list them. That is so with musl, which takes any
+    /// name.
     names: Option<BTreeSet<String>>,
 }
 

@@ -64,8 +64,8 @@ fn line_at(text: &[u8], offset: usize) -> (usize, &[u8]) {
     (number, text[start..].split(is_line_end).next().unwrap_or_default())
 }
 
-/// Gives each character of a line up to its comment, after its column, and with whether a string is open
-/// after it.
+/// Goes through a line up to its comment. Each item has the column, the character, and whether a string is open
+/// after that character.
 fn characters(line: &str) -> impl Iterator<Item = (usize, char, bool)> {
     let mut open_quote = None;
     let mut is_escaped = false;

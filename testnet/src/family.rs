@@ -21,7 +21,7 @@ pub(crate) struct Member {
 }
 
 impl Member {
-    /// It is empty if the process has ended.
+    /// The process's command line, which is empty if the process has ended.
     pub(crate) fn command_line(&self) -> String {
         let words = fs::read(format!("/proc/{}/cmdline", self.id)).unwrap_or_default();
         String::from_utf8_lossy(&words).replace('\0', " ")

@@ -39,7 +39,7 @@ pub(crate) enum Entry<'a> {
         token: &'a Path,
         site: &'a str,
     },
-    /// Its home has the credentials from an earlier start.
+    /// The node starts again, with the credentials that an earlier start left in its home.
     Returns,
 }
 

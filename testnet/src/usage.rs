@@ -9,9 +9,9 @@ use crate::family;
 
 pub(crate) struct Usage {
     pub(crate) processes: usize,
-    /// A page that several of them share counts for each.
+    /// The memory that the processes have resident. A page that several of them share counts for each.
     pub(crate) resident_bytes: u64,
-    /// That of descendants which have ended included.
+    /// Their processor time, with that of the descendants which have ended.
     pub(crate) processor: Duration,
 }
 
@@ -27,7 +27,7 @@ impl Usage {
     }
 }
 
-/// A process that has ended has none.
+/// The memory that one process has resident, or `None` if the process has ended.
 pub(crate) fn resident_bytes(id: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;

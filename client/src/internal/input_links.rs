@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::PreparedJob;
 
-/// Linux follows no more links for one path.
+/// The most links that Linux follows for one path.
 const MAX_LINKS_FOLLOWED: usize = 40;
 
 /// A link that is of no use where it is sent.
@@ -82,8 +82,8 @@ fn dangling_links<'a>(job: &PreparedJob, folders: impl Iterator<Item = &'a Text>
         let inputs = plan.input_paths(task);
         for folder in &inputs {
             let Some(links) = unchecked.remove(folder) else { continue };
-            // A folder is checked only for its first task. An input that fewer tasks have may be missing for
-            // the next one.
+            // A folder is checked only for the first task that has it. An input that fewer tasks share does not
+            // count as a target, because the folder's other tasks may lack it.
             let goes_along = |input: &&Text| job.inputs().get(*input) >= job.inputs().get(folder);
             let view = TaskView::new(inputs.iter().filter(goes_along), &plan.spec().uses);
             loose.extend(view.loose_among(&links));

@@ -15,7 +15,8 @@ pub(super) struct ReturnedLinks {
 }
 
 impl ReturnedLinks {
-    /// Lists the links that lead nowhere here, or to a file that only has the name of the task's own.
+    /// Lists the links that lead nowhere on this machine, and the relative links that lead to a local file which
+    /// is neither an input nor something that a task returned.
     pub(super) fn find_loose(&self, plan: &Plan) -> Vec<LooseLink> {
         if self.links.is_empty() {
             return Vec::new();

@@ -53,7 +53,7 @@ fn is_one_file(input: &Text) -> bool {
 struct NamePattern {
     /// What comes before the first wildcard.
     start: Text,
-    /// There is none if the part has no wildcard.
+    /// The compiled pattern, or `None` if the part has no wildcard.
     pattern: Option<Pattern>,
 }
 

@@ -54,7 +54,8 @@ impl<'a> TaskPrinter<'a> {
         Ok(())
     }
 
-    /// A node says the same of each task that it runs, and once is enough.
+    /// Whether a task's stderr starts with a node's note, and the same text has been printed for an earlier task.
+    /// A node adds the same note to each task that it runs.
     fn is_repeated_note(&self, stderr: &Content) -> bool {
         let Content::Inline(text) = stderr else { return false };
         text.starts_with(NOTE_START.as_bytes()) && !self.printed_notes.borrow_mut().insert(text.clone())

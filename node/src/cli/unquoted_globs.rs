@@ -15,8 +15,9 @@ use crate::failure::refuse;
 const GLOB_OPTIONS: [&str; 6] = ["-i", "--input", "-w", "--writable-input", "-o", "--output"];
 const PATH_OPTIONS: [&str; 2] = ["--use", "--table"];
 
-/// Refuses a command line whose program is such a match. If that match could be run, this only warns, since
-/// a command need not have `--` before it. `command` is the end of this process's arguments.
+/// Refuses a command line whose program seems to be the second match of an unquoted glob. If that file could be
+/// run, this at most warns, since a command need not have `--` before it. `command` is the end of this process's
+/// arguments.
 pub(super) fn check(command: &[OsString], inputs: &[OsString]) -> Result<()> {
     let words: Vec<OsString> = std::env::args_os().collect();
     let (Some([.., option, value]), Some(program)) = (words.strip_suffix(command), command.first()) else {
@@ -46,7 +47,8 @@ pub(super) fn check(command: &[OsString], inputs: &[OsString]) -> Result<()> {
     Ok(())
 }
 
-/// Whether a task would find a program, which also is the path of something on this machine.
+/// Whether a task could run `program`: it is on the `PATH`, or is an executable that is absolute or may be
+/// shipped.
 fn could_run(program: &Path, inputs: &[OsString]) -> bool {
     if !program.as_os_str().as_encoded_bytes().contains(&b'/') {
         let search_path = std::env::var_os("PATH").unwrap_or_default();

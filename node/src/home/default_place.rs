@@ -93,8 +93,8 @@ fn home_of_entry(entry: &Path) -> Option<Home> {
     }
 }
 
-/// Of the homes that may be this machine's, the one whose last machine is most like this one. A home that
-/// names no machine, as those of version 0.1.0 do not, may be any machine's.
+/// Of the homes that may be this machine's, the one whose last machine is most like this one. A home of version
+/// 0.1.0 names no machine, and so may be any machine's.
 fn likeliest_own(homes: Vec<Home>, this: &Machine) -> Option<Home> {
     let mut candidates = Vec::new();
     for home in homes {

@@ -31,7 +31,7 @@ pub(crate) struct Lock {
 
 impl Lock {
     /// Locks the folder itself, which makes systemd-tmpfiles spare all that is in it. This fails while
-    /// systemd-tmpfiles is in the folder, so a node repeats it.
+    /// systemd-tmpfiles is cleaning the folder, so a node calls it again and again.
     pub(crate) fn keep_cleaners_out(&self) {
         _ = self.folder.try_lock_shared();
     }

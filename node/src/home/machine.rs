@@ -1,7 +1,8 @@
 //! Telling apart the machines that share a folder.
 //!
-//! No single mark can do that. A machine may be renamed or reinstalled, and the machines of one disk image
-//! have one id. So a machine has three marks, and it is the same machine while at most one of them differs.
+//! A machine has three *marks*: its name, its id and its network cards. None is enough alone, because a machine
+//! may be renamed or reinstalled, and the machines of one disk image have one id. So it counts as the same
+//! machine while at most one mark differs.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -1,4 +1,4 @@
-//! The counts that bound the further runs of tasks.
+//! How many retries each task has used and how often it was lost, which limits how often it runs again.
 
 use std::collections::BTreeMap;
 

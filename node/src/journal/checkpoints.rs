@@ -29,7 +29,7 @@ pub(crate) fn replace(
     let stored = serde_json::to_string(&StoredCheckpoint::from(checkpoint))?;
     execute(db, "INSERT INTO checkpoints VALUES (?, ?, ?)", params![job.to_string(), signed(task), stored])?;
     holds::insert(db, job, Purpose::Checkpoint(task), blobs)?;
-    // A task that makes progress is not what takes its nodes down.
+    // Losses are counted to stop a task that crashes its nodes. A task that saves progress is not such a task.
     let sql = "UPDATE attempts SET losses = 0 WHERE job = ? AND task = ?";
     execute(db, sql, params![job.to_string(), signed(task)])?;
     Ok(Some(released))

@@ -1,7 +1,7 @@
 //! Noticing that the journal has lost commits, as when its write-ahead log is deleted or a backup is restored.
 //!
-//! After each commit, the journal's position is written to the *mark*, a small file among the blobs that the
-//! journal accounts for. The mark is not flushed, so it may be behind the journal, but is never ahead of it.
+//! After each commit, the journal's position is written to the *mark*, a small file in the cache's folder. The
+//! mark is not flushed, so it may be behind the journal. A mark that is ahead shows that commits were lost.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -66,7 +66,7 @@ impl Mark {
         Ok(Self(File::options().write(true).create(true).truncate(false).open(path)?))
     }
 
-    /// A failure leaves the mark behind the journal, which is allowed.
+    /// Records a position. A failed write is ignored, because the mark may be behind the journal.
     pub(super) fn write(&self, Position { incarnation, commits }: Position) {
         // The length is fixed, so that each write replaces the last.
         _ = self.0.write_all_at(format!("{incarnation:020} {commits:020}\n").as_bytes(), 0);

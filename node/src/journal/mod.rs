@@ -43,8 +43,8 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Creates the journal if there is none, and migrates it if an older troc wrote it. The file at `mark_path`
-    /// is kept as the journal's [mark](mark).
+    /// Creates the journal if there is none, and migrates it if an older troc wrote it. The journal's position is
+    /// written to the file at `mark_path` after each commit, so that a later start can notice lost commits.
     pub(crate) fn open(path: &Path, mark_path: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
             let db = migrations::open(path)?;

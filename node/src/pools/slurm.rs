@@ -28,8 +28,9 @@ const ENDED_STATES: [&str; 10] = [
 ];
 /// The states of a job whose script has started, and runs or is ending.
 const RUNNING_STATES: [&str; 5] = ["RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"];
-/// With the first four, a node would not be one plain job that `squeue` lists. The last two are set if the
-/// manager itself runs in a job, and would pass for the memory of the new job.
+/// The variables that are removed for `sbatch`. With the first four, a node would not be one plain job that
+/// `squeue` lists. The last two are set if the manager itself runs in a job, and would be mistaken for the memory
+/// of the new job.
 const VARIABLES_KEPT_FROM_SBATCH: [&str; 6] = [
     "SBATCH_ARRAY_INX",
     "SBATCH_CLUSTERS",

@@ -34,7 +34,7 @@ struct Shared {
 
 pub(crate) struct Measurement {
     pub(crate) free_disk_bytes: u64,
-    /// What tasks may use. Its `disk` is what they could still write if the cache's copies gave way.
+    /// What tasks may use. Its `disk` is what they could still write if the cache's copies were evicted.
     pub(crate) for_tasks: Needs,
     /// How large a result could be fetched.
     pub(super) room_for_results_bytes: u64,
@@ -70,12 +70,13 @@ impl Capacity {
         })))
     }
 
-    /// The free space at which tasks must stop writing.
+    /// Tells the cache the current `node.min_free_disk`, and gives the free space at which tasks must stop
+    /// writing.
     pub(super) fn free_disk_floor_bytes(&self) -> u64 {
         set_reserve(&self.0.store, self.0.settings.current().node.min_free_disk.0)
     }
 
-    /// Keeps downloads from the disk that the scheduler has set aside for runs.
+    /// Tells the cache how much disk the scheduler has set aside for runs, so that downloads leave it free.
     pub(super) fn note_disk_of_runs(&self, runs: DiskOfRuns) {
         if self.0.is_one_disk {
             set_disk_of_runs(&self.0.store, runs);

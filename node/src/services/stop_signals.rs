@@ -11,7 +11,8 @@ use futures::stream::{self, BoxStream, SelectAll};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// A `SIGINT` that comes sooner after the first signal is taken for a copy of it, as wrappers pass signals on.
+/// A `SIGINT` that comes within this time after the node began to stop does not force the stop. It may be the
+/// first signal again, passed on by a wrapper script.
 const REPEAT_TIME: Duration = Duration::from_secs(1);
 
 static RECEIVED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);

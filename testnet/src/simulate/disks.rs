@@ -23,7 +23,8 @@ impl Node<'_> {
         self.cached_bytes + self.memory.runs.values().map(|run| run.usage.disk_bytes).sum::<u64>()
     }
 
-    /// A blob takes its room only once it has arrived whole, so this is what the model calls free.
+    /// The free space, as the cache's `Space` expects it. A simulated blob takes its room only once it has
+    /// arrived whole, so nothing need be added for downloads that are under way.
     pub(super) fn free_disk_bytes(&self) -> u64 {
         let taken = || self.used_disk_bytes() + self.filler_bytes;
         self.kind.disk.map_or(u64::MAX, |size| size.0.saturating_sub(taken()))

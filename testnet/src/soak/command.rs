@@ -11,7 +11,7 @@ use crate::interrupt::poll;
 use crate::process;
 
 pub(super) struct Ended {
-    /// There is none if a signal ended it, or if it was given up.
+    /// The exit code, or `None` if a signal ended the command or it was given up.
     pub(super) code: Option<i32>,
     pub(super) stdout: String,
     pub(super) stderr: String,

@@ -97,7 +97,7 @@ pub(super) struct Saboteur<'a> {
 }
 
 impl<'a> Saboteur<'a> {
-    /// With no `faults`, it causes all.
+    /// If `faults` is empty, the saboteur causes every kind of fault.
     pub(super) fn new(machines: &'a [Machine], record: &'a Record, faults: &'a [Fault], rng: Rng) -> Self {
         let faults = if faults.is_empty() { Fault::value_variants() } else { faults };
         Self { machines, record, faults, deck: Vec::new(), rng }

@@ -14,7 +14,7 @@ pub(super) struct Sample {
     pub(super) memory_bytes: u64,
     pub(super) descriptors: u64,
     pub(super) threads: u64,
-    /// The node's own, and its keepers.
+    /// The number of processes: the node's own, and its keepers.
     pub(super) processes: u64,
     /// What its disk holds besides cached copies.
     pub(super) disk_bytes: u64,
@@ -37,7 +37,7 @@ pub(super) const RESOURCES: [Resource; 5] = [
 ];
 
 impl Resource {
-    /// Like `31 to 33`.
+    /// Shows the early and the late amount, like `31 to 33`.
     pub(super) fn change(&self, usage: &NodeUsage) -> String {
         let show = |sample| match (self.amount)(sample) {
             bytes if self.is_bytes => Size(bytes).to_string(),

@@ -145,7 +145,7 @@ impl Mix {
 pub(super) struct Job {
     pub(super) number: u64,
     pub(super) kind: Kind,
-    /// It holds the inputs, and troc's commands run in it.
+    /// The folder that holds the job's inputs, and in which troc's commands run.
     pub(super) folder: PathBuf,
 }
 

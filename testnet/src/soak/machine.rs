@@ -35,7 +35,7 @@ pub(super) struct Blob {
 pub(super) struct Machine {
     pub(super) name: String,
     pub(super) site: usize,
-    /// It is false for one node, because a restart would hide the growth of its memory.
+    /// Whether faults may restart the node. One node is spared, as a restart would hide the growth of its memory.
     pub(super) may_restart: bool,
     pub(super) disk: Disk,
     /// How many of the users' jobs it owns now.
@@ -162,7 +162,7 @@ impl Machine {
 }
 
 fn role(index: usize, host: Host) -> Role {
-    // These are short, so that faults of a few seconds outlast them.
+    // These times are short, so that faults of a few seconds outlast them.
     let mut settings =
         vec![Setting::new("scheduler.grace", "2s"), Setting::new("scheduler.lost_after", "5s")];
     // Half of the caches are bounded by this setting, and the others only by their disks.

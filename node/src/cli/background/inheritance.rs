@@ -1,5 +1,5 @@
-//! What a node keeps of the command that needed it. Such a node outlives that command and serves the next
-//! ones, so it keeps only what describes the user and the machine.
+//! What a node inherits from a command, such as `troc run`, that starts it on demand. The node outlives that
+//! command and serves later ones, so it keeps only what describes the user and the machine.
 
 use std::ffi::OsStr;
 use std::process::Command;

@@ -10,9 +10,9 @@ use crate::cli::print::count;
 use crate::toml_file::nearest;
 
 const MAX_COLUMNS_NAMED: usize = 20;
-/// In code, a shorter name is too often a typo away from a column's by chance.
+/// A shorter name is never taken for a mistyped column, as it would too often resemble one by chance.
 const MIN_MISTYPED_NAME_CHARS: usize = 4;
-/// `a{3}` is taken for a regular expression if it is further than this past the job's last value.
+/// `a{9}` is taken for a regular expression if its number exceeds the count of a task's values by more than this.
 const MAX_POSITIONS_PAST_LAST: usize = 2;
 const AWK_STATEMENTS: [&str; 5] = ["print", "next", "nextfile", "exit", "getline"];
 const NAMES_FOR_CPUS: [&str; 9] =
@@ -76,7 +76,7 @@ impl Vocabulary {
             return (is_doubled && word.language == Language::Plain)
                 .then(|| "has a second pair of braces, which stay around the value".into());
         }
-        // These are of curl, git, LaTeX, and a shell's lists and ranges.
+        // Such braces belong to curl, git, LaTeX or awk, or to a shell's lists and ranges.
         if braces.follows("%@^\\")
             || inside.contains(',')
             || is_range(inside)
@@ -169,7 +169,7 @@ impl Vocabulary {
         Some(format!("did you mean `{{{}{part}}}`?", self.columns[column]))
     }
 
-    /// The names of Snakemake and Nextflow.
+    /// What to write in place of a placeholder of Snakemake or Nextflow.
     fn other_tools_meaning(&self, name: &str) -> Option<String> {
         if NAMES_FOR_CPUS.contains(&&*simplify(name)) && is_identifier(name) {
             return Some("did you mean `{cpus}`?".into());

@@ -46,7 +46,7 @@ pub(super) fn warn_of_mistakes(plan: &Plan) {
     }
 }
 
-/// Each word in which placeholders work, after the name of its place.
+/// Each word in which placeholders work, with the name that a warning gives to its place, such as "an input".
 fn words_with_places(plan: &Plan) -> Vec<(&'static str, Word)> {
     let spec = plan.spec();
     let mut all = Vec::new();

@@ -49,7 +49,8 @@ pub(crate) async fn open(home: &Home, limits: Limits) -> Result<(Journal, Store)
     Ok((journal, store))
 }
 
-/// Says so if a home that has had a journal has none. The journal is always made before the cache.
+/// Describes the loss if a home's journal is missing or empty. A node makes its journal before its cache, so a
+/// home that has a cache must have had a journal.
 pub(crate) fn loss_of_journal(home: &Home) -> Option<String> {
     let path = home.journal();
     let state = match path.metadata() {

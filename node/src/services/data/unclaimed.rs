@@ -70,7 +70,7 @@ fn describe(home: &Home, lacks: &str, unclaimed: &BTreeSet<BlobRef>) -> String {
     )
 }
 
-/// Says what is kept, if the journal has been found incomplete.
+/// Says how much is kept as unclaimed, or gives `None` if there is no list of unclaimed blobs.
 pub(crate) fn report(home: &Home) -> Option<String> {
     Some(describe(home, "may lack", &read_list(home).ok()?))
 }

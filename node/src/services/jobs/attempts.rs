@@ -1,4 +1,4 @@
-//! Recording how often tasks have failed or were lost, so that a restart grants them no further runs.
+//! Recording how often tasks have failed or were lost, so that a restart of the node does not reset the counts.
 
 use troc_cache::Store;
 use troc_model::{JobId, TaskNumber};

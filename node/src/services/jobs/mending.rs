@@ -28,9 +28,9 @@ const MAX_CHECKS_AT_ONCE: usize = 2;
 /// The search for copies is repeated, because a node that has just started is not connected yet.
 const SEARCH_ROUNDS: u32 = 3;
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
-/// A search for many blobs ends when it has found none for this long.
+/// A search for copies is given up once it has gone this long without finding one.
 const LONGEST_VAIN_SEARCH: Duration = Duration::from_secs(30);
-/// The nodes of this many of a job's latest results are asked for copies.
+/// Copies are sought at the nodes that gave a job's latest results, up to this many results.
 const RESULTS_ASKED: usize = 256;
 
 #[derive(Clone)]
@@ -86,7 +86,8 @@ impl Mender {
         });
     }
 
-    /// `given_up` has the blobs of which an earlier search has found no copy.
+    /// Fetches the input blobs that a job lacks, and tells the scheduler which inputs stay lost. `given_up` has
+    /// the blobs of which an earlier search found no copy. They are not searched for again.
     async fn mend(&self, id: JobId, workload: Arc<Workload>, given_up: &mut BTreeSet<BlobRef>) -> Result<()> {
         self.forget_damaged_checkpoints(id).await?;
         let mut missing = self.journal.call(move |db| holds::of_inputs(db, id)).await?;
@@ -176,7 +177,8 @@ impl Mender {
     }
 }
 
-/// A blob that fails this check is dropped, and so is reported as a suspect once more.
+/// Hashes a blob that was served without a check. If it is damaged, the cache drops it and reports it again,
+/// which makes [`Mender::keep_watching`] mend the open jobs.
 async fn check(
     store: Store,
     blob: BlobRef,

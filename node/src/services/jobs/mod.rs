@@ -46,7 +46,7 @@ use crate::journal::jobs::{JobRecord, Submitter};
 use crate::journal::{self, Journal, jobs};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
-/// A job that cannot be loaded is tried again after this time, which doubles up to the longest.
+/// A job that cannot be loaded is tried again after this time, which doubles up to `LONGEST_LOAD_DELAY`.
 const FIRST_LOAD_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(60);
 
@@ -210,11 +210,11 @@ impl Jobs {
         Ok(())
     }
 
-    /// Runs again the tasks that failed or were canceled, and those whose results are damaged. Gives the job
-    /// as it stood before any of them had run.
+    /// Runs again the tasks that failed or were canceled, and those whose results are damaged. Gives the job's
+    /// record with those tasks queued again, before any of them has a new result.
     pub(crate) async fn retry(&self, id: JobId) -> Result<JobRecord> {
         let record = self.journal.call(move |db| jobs::find(db, id)).await?;
-        // Hashing all results may take long, so it is done only if damage is the one reason for a retry.
+        // Hashing all results may take long, so it is done only if the job has no failed or canceled task.
         let search = if record.failed > 0 || record.is_canceled { Search::Known } else { Search::Thorough };
         let mut damaged = damage::tasks_with_damaged_files(&self.journal, &self.store, id, search).await?;
 
@@ -286,8 +286,9 @@ impl Jobs {
     }
 }
 
-/// Counts how many tasks read each blob of a job's inputs. A folder whose listing is lost is taken to have
-/// all of the job's `recorded` blobs, so that they are served once the listing is back. This blocks.
+/// Counts how many tasks read each blob of a job's inputs. `recorded` has the input blobs that the journal lists
+/// for the job. A folder whose listing is lost is taken to have all of them, so that its files are served once
+/// the listing is mended. This blocks.
 fn count_readers(store: &Store, job: &Job, recorded: &BTreeSet<BlobRef>) -> Result<HashMap<BlobRef, u64>> {
     let mut readers = HashMap::new();
     for (path, tasks) in job.plan().sharing()? {

@@ -1,4 +1,4 @@
-//! What the node keeps in memory for each job that the scheduler has open.
+//! What the node keeps in memory for each job that the scheduler has open, or that could not be loaded.
 //!
 //! The scheduler's task calls these methods, so none of them may block.
 
@@ -57,7 +57,7 @@ pub(super) struct PreparedJob {
     pub(super) checkpoints: ServedCheckpoints,
 }
 
-/// What the fetching of a result or a checkpoint needs of its job.
+/// What is needed of an open job to fetch its results and checkpoints, or to mend its inputs.
 pub(super) struct JobContext {
     pub(super) workload: Arc<Workload>,
     pub(super) given_up_inputs: GivenUpInputs,

@@ -62,7 +62,8 @@ pub(super) fn checkpoint(work: Duration) -> Reason {
     reason("checkpoint", format!("its owner has a checkpoint from {} into its work", whole_seconds(work)))
 }
 
-/// Says that results wait for room on this node's disk. `needed_bytes` has the room that each needs, or zero.
+/// Says that results wait for room on this node's disk. `needed_bytes` has the room that each needs, which is
+/// zero where that is not known.
 pub(super) fn results_awaiting_disk(needed_bytes: &[u64]) -> Reason {
     let results = match needed_bytes.len() {
         1 => "a result waits at its supplier".to_string(),

@@ -22,7 +22,8 @@ use crate::services::share_ids;
 use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
-/// How long a result that could not be stored waits before it is tried again, or before its task is.
+/// The pause after a result could not be stored. Then the result is fetched again if it lacked disk, and
+/// otherwise its task may run again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Results {
@@ -74,7 +75,7 @@ impl Results {
         closed: CancellationToken,
     ) {
         let run = verdict.run;
-        // What has arrived of the result is kept while the rest waits for room.
+        // The logs and the outputs' listing are kept while the result waits for room. The output files are not.
         let _arrived = self.store.hold(verdict.report.blobs());
         let event = loop {
             let recorded = match closed.run_until_cancelled(self.fetch(&verdict)).await {
@@ -99,8 +100,8 @@ impl Results {
         self.open_jobs.announce_results();
     }
 
-    /// How much room a result needs, if this node's disk is to blame for an error. That is zero if a write has
-    /// failed, as it is then not known.
+    /// How much room a result needs, or `None` if it need not wait for disk. Any error counts as a lack of disk
+    /// while the disk is full. The amount is zero if it is not known, as after a failed write.
     async fn needed_disk_bytes(&self, error: &anyhow::Error) -> Option<u64> {
         if let Some(lack) = DiskShortage::behind(error) {
             return Some(lack.needed_bytes());

@@ -257,7 +257,8 @@ impl Driver {
         self.begin(async move {
             let pins = context.transfers.stage(inputs, owner.node, owner.site, share).await;
             let pins = pins.context("cannot stage its inputs");
-            // If the lack was foreseen, the inputs are too large for this node. Otherwise another try may do.
+            // A disk that filled during the download may have room later, so the scheduler is told of it. If
+            // there was no room from the start, the inputs are too large for this node, and the run just fails.
             if pins
                 .as_ref()
                 .is_err_and(|error| DiskShortage::behind(error) == Some(DiskShortage::WhileWriting))

@@ -15,7 +15,8 @@ use troc_scheduler::internal::run::Trust;
 use super::RunContext;
 use crate::locales;
 
-/// A task that names no amount has no limit of its own. But no guest may take more than `lent_memory`.
+/// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
+/// that such a guest may take no more than `lent_memory`.
 pub(super) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
     let limit = |bytes: u64| (bytes > 0).then_some(bytes);
     Terms {
@@ -32,8 +33,8 @@ pub(super) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
     }
 }
 
-/// The outcome of a task that had these terms. If it has reached a limit that its job did not name, another
-/// node may do better.
+/// Blames this node if a task ran out of the memory that the node lends, and not out of an amount that its job
+/// named. Another node may then try the task. Any other outcome stays as it is.
 pub(super) fn outcome_under(terms: &Terms, task: &Task, outcome: Outcome) -> Outcome {
     match terms.memory.filter(|_| task.needs.memory == 0) {
         Some(lent) if outcome.failure_kind() == Some(FailureKind::OutOfMemory) => Outcome::Unable(format!(
@@ -139,7 +140,7 @@ impl Folder {
     }
 }
 
-/// The size of the files in a task's folders that are not whole blobs, and so are always copied.
+/// The size of the files in a task's input folders that are not whole blobs, and so are always copied.
 fn bytes_of_small_files(restorer: &mut Restorer<Store>, task: &Task) -> Result<u64> {
     let mut bytes: u64 = 0;
     for input in task.shipped() {

@@ -51,7 +51,7 @@ fn missing_time_zone(inherited: &Inherited) -> Option<&str> {
     (is_name && !Path::new(TIME_ZONES).join(zone).exists()).then_some(zone)
 }
 
-/// Names `-w` if what a failed task `printed` suggests that it tried to change an input.
+/// Gives a note that recommends `-w`, if what a failed task `printed` suggests that it tried to change an input.
 fn on_read_only_input(task: &Task, printed: &str) -> Option<String> {
     let is_read_only = |path: &&Text| !task.writable_inputs.contains(path);
     let named_in = |text: &str| {

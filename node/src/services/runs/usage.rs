@@ -49,7 +49,7 @@ impl UsageReporter {
         *self.reported.lock() = usage;
     }
 
-    /// Reports that the run's result, which it keeps until its owner has it, takes so much disk.
+    /// Reports the disk that the run's result takes. This node keeps the result until its owner has fetched it.
     pub(super) async fn report_result(&self, result_bytes: u64) {
         let before = self.last_reported();
         if result_bytes >= LEAST_REPORTED_RESULT_BYTES {
@@ -65,7 +65,7 @@ impl UsageReporter {
         self.report(RunUsage { disk_bytes, disk: DiskState::RanOut, ..before }).await;
     }
 
-    /// Has the disk measured after the run's files were removed, if they took any to speak of.
+    /// Measures the disk again after the run's files were removed, unless the run never reported any use of it.
     pub(super) async fn report_removal(&self) {
         if self.last_reported().disk_bytes > 0 {
             self.context.capacity.report().await;
