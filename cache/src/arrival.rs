@@ -15,6 +15,7 @@ use troc_model::{BlobRef, Digest, Hasher, Scope};
 use crate::Store;
 use crate::disk::{CHUNK_BYTES, Disk};
 
+/// A download reads the disk's free space each time that it has grown by this much.
 const DISK_CHECK_STEP_BYTES: u64 = 1 << 20;
 
 /// Why a download was not stored.
@@ -139,7 +140,8 @@ impl Incoming {
         if end > start { self.hash(ToHash::Written(start..end), end).await } else { Ok(()) }
     }
 
-    /// Fails if the disk is down to its reserve. It looks only when `end` lies in a further step of the blob.
+    /// Fails if the disk is down to its reserve. The disk is read only if growing to `end` takes the download
+    /// past a multiple of [`DISK_CHECK_STEP_BYTES`].
     fn check_free_disk(&self, end: u64) -> io::Result<()> {
         if end / DISK_CHECK_STEP_BYTES <= self.received() / DISK_CHECK_STEP_BYTES {
             return Ok(());
@@ -205,7 +207,7 @@ pub struct BlobReader {
     size: u64,
     file: Arc<File>,
     len: watch::Receiver<u64>,
-    /// What checks the file before its last bytes are given, if anything does.
+    /// If set, this store checks that the file is this blob, before the last bytes are given.
     checker: Option<(Store, BlobRef)>,
 }
 

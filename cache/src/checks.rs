@@ -44,7 +44,8 @@ impl Store {
         }
     }
 
-    /// Opens a blob without hashing it. If a check would have to hash it, the blob is reported as a suspect.
+    /// Opens a blob without hashing it. Unless its file is known to be intact, the blob is reported to those
+    /// who [watch for suspects](crate::internal::watch_suspects).
     pub(crate) fn open_unchecked(&self, blob: BlobRef) -> io::Result<File> {
         let file = self.open_file(blob)?;
         if !self.is_sealed(blob) {
@@ -70,7 +71,8 @@ impl Store {
         }
     }
 
-    /// Fails unless an open file has a blob's bytes.
+    /// Fails unless an open file has a blob's bytes. A damaged blob is dropped, unless its file has already
+    /// been replaced.
     pub(crate) fn check(&self, blob: BlobRef, file: &File) -> io::Result<()> {
         let mut locked = self.0.files.lock(blob.digest);
         locked.wait_for_hashing();

@@ -25,6 +25,7 @@ enum Deletion {
     Mark(Box<dyn FnOnce() + Send>),
 }
 
+/// A chore that is left undone if too many are waiting.
 enum Optional {
     Flush(Digest, File),
     RecordUse(Vec<Digest>, SystemTime),

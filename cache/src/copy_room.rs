@@ -3,11 +3,12 @@
 use crate::Store;
 use crate::space::NoDisk;
 
-/// Copies need room only each time that they add up to this much more. So a few small files can always be
-/// written, and many small ones do not each cost a reading of the disk.
+/// Room is claimed only for a file that takes the total copied past a multiple of this. So a few small files
+/// can always be written, and many small ones do not each cost a reading of the disk.
 const STEP_BYTES: u64 = 1 << 20;
 
-/// Keeps the room of the latest copy from others, until the next copy or until this is dropped.
+/// Claims disk for the file that a run is copying. The claim lasts until the next file, or until this is
+/// dropped.
 pub struct CopyRoom {
     store: Store,
     copied_bytes: u64,
@@ -20,7 +21,8 @@ impl CopyRoom {
         Self { store: store.clone(), copied_bytes: 0, claimed_bytes: 0 }
     }
 
-    /// Evicts copies of blobs for the next file. It fails if the file would take the reserve. This blocks.
+    /// Evicts blobs to make room for the next file. It fails if the file would use the disk's reserve of free
+    /// space. This blocks.
     pub fn make_room(&mut self, bytes: u64) -> Result<(), NoDisk> {
         self.end_claim();
         let steps_before = self.copied_bytes / STEP_BYTES;

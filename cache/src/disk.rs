@@ -97,7 +97,7 @@ impl Disk {
         File::open(self.root.join("blobs"))?.sync_all()
     }
 
-    /// Makes the markers' coming and going durable.
+    /// Makes the creation and deletion of scope markers durable.
     pub(crate) fn flush_markers(&self) -> io::Result<()> {
         File::open(self.root.join("scopes"))?.sync_all()
     }

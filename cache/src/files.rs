@@ -3,7 +3,8 @@
 //!
 //! The kernel sets a file's time of change (`ctime`) with every write, and no program can set it back. So a file
 //! need not be hashed again while that time stays the same. The cache's own changes to a file's mode or times
-//! set it too. They are all made here, under the file's lock, and carry the file's seal over.
+//! set it too. They are all made here, under the file's lock, and keep the file's *seal* valid. A seal is the
+//! record that a file had the right bytes at a certain time of change.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata, Permissions};
@@ -146,7 +147,7 @@ impl LockedFile<'_> {
         Ok(true)
     }
 
-    /// Changes a file's mode or times. If the file had its seal before, it has it afterwards.
+    /// Changes a file's mode or times. A seal that was valid before the change stays valid.
     fn change(&mut self, file: &File, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let before = Version::of(&file.metadata()?);
         change()?;
@@ -165,8 +166,8 @@ impl LockedFile<'_> {
         self.change(&file, || file.set_modified(used_at))
     }
 
-    /// Moves a verified `file` into the blob's place. If the blob is lent, the file takes on the looks of the
-    /// file that it replaces.
+    /// Moves a verified `file` into the blob's place. If the blob is lent, the file gets the owner, mode and
+    /// time of the file that it replaces.
     pub(crate) fn replace(&mut self, file: &File, from: &Path, to: &Path) -> io::Result<()> {
         if let Some(lent) = self.records.lent.get_mut(&self.digest) {
             lent.is_flushed = Permissions::from_mode(lent.stamp.mode).readonly();

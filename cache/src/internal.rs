@@ -69,8 +69,8 @@ pub fn bytes_to_delete(store: &Store) -> watch::Receiver<u64> {
     store.0.chores.bytes_to_delete()
 }
 
-/// Waits until the files are gone of all blobs that were released, unpinned or evicted by lower limits before
-/// this call.
+/// Waits until the files of the blobs that were dropped before this call have been deleted. That covers blobs
+/// dropped by a release, an unpinning or a lower limit.
 pub async fn until_deleted(store: &Store) {
     store.0.chores.until_deleted().await;
 }

@@ -50,7 +50,7 @@ impl Store {
         let path = self.0.disk.blob(blob.digest);
         let file = self.open_blob(blob)?;
         if Permissions::from_mode(stamp.mode).readonly() {
-            // After a crash, that mode would be taken to say so.
+            // After a crash, a read-only mode is taken to mean that the file was flushed.
             self.0.files.flush(blob.digest, &file)?;
         }
         let inode = file.metadata()?.ino();

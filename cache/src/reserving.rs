@@ -17,15 +17,15 @@ const MAX_READINGS: usize = 3;
 pub struct Room {
     /// How much more could be written if every copy were evicted that may be. With none, the disk is full.
     pub spare_bytes: u64,
-    /// The part of that which is not promised to a run.
+    /// The part of `spare_bytes` that is not promised to a run.
     pub unpromised_bytes: u64,
 }
 
 #[derive(Default)]
 struct Reading {
-    /// What [`Space`] calls free.
+    /// The disk's free space, plus what active downloads have written, plus `lingering_bytes`.
     free_bytes: u64,
-    /// The part of that which is not free yet: the files of dropped blobs, and interrupted downloads.
+    /// What can be freed without evicting anything: the files of dropped blobs, and interrupted downloads.
     lingering_bytes: u64,
 }
 
@@ -139,6 +139,7 @@ impl Store {
         answer
     }
 
+    /// Evicts copies until `bytes` could be written. Also says whether lingering files must be deleted first.
     fn evict_for(&self, bytes: u64) -> (Room, bool) {
         self.decide(bytes, |space, levels, free| {
             let spare_bytes = space.spare_bytes(levels, free);
@@ -148,8 +149,8 @@ impl Store {
         })
     }
 
-    /// Has the model decide on a fresh reading of the disk. Also says whether lingering files must be deleted
-    /// before what is expected, and `coming_bytes` more, can be written.
+    /// Reads the disk, and calls `decide` with its free bytes. Also says whether lingering files must be deleted
+    /// to make room for the expected blobs and for `coming_bytes` more.
     fn decide<T>(
         &self,
         coming_bytes: u64,

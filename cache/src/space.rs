@@ -19,7 +19,7 @@ use crate::{Levels, Refusal};
 
 /// Tasks are stopped this far above the reserve, as they go on writing until they are next checked.
 const MARGIN_BYTES: u64 = 8 << 20;
-/// Copies are evicted ahead of need until this part of the spare disk is free, so that a task seldom waits.
+/// Copies are evicted ahead of need until the spare disk divided by this is free, so that a task seldom waits.
 const FREE_PART_OF_SPARE: u64 = 8;
 const MOST_FREED_AHEAD_BYTES: u64 = 256 << 20;
 
@@ -230,7 +230,7 @@ impl Space {
         Ok(in_cache.max(on_disk))
     }
 
-    /// Whether the first waiting request is earlier than this one, and would fit if nothing had overtaken it.
+    /// Whether the first waiting request is earlier than `ticket`, and would fit if nothing had overtaken it.
     fn is_turn_of_earlier(&self, ticket: Ticket, levels: &Levels, free_bytes: u64) -> bool {
         let Some((&first, blobs)) = self.waiting.range(..ticket).next() else { return false };
         let mut pins_of_overtakers: BTreeMap<BlobRef, u32> = BTreeMap::new();

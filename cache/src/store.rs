@@ -163,7 +163,7 @@ impl Store {
     }
 
     /// Makes a verified file visible as a blob. It replaces a file that is there, which mends one that was
-    /// damaged. Gives the blobs that made room, whose files the caller must have deleted.
+    /// damaged. Gives the blobs that were evicted for it. The caller must delete their files.
     pub(crate) fn publish(
         &self,
         file: File,
@@ -203,7 +203,7 @@ impl Store {
         Ok(dropped)
     }
 
-    /// A path in the cache's folder for a file that is not a blob yet. No earlier call has given it.
+    /// A new, unused path in the cache's folder, for a file that is not a blob yet.
     pub(crate) fn new_upload_path(&self) -> PathBuf {
         self.0.disk.upload(self.0.uploads.fetch_add(1, Ordering::Relaxed))
     }
@@ -215,7 +215,7 @@ impl Store {
         result
     }
 
-    /// Changes the index, and gives the blobs that it has dropped. The caller must have their files deleted.
+    /// Changes the index, and gives the blobs that it has dropped. The caller must delete their files.
     pub(crate) fn change_index<T>(&self, change: impl FnOnce(&mut Levels) -> T) -> (T, Vec<Dropped>) {
         let mut levels = self.0.levels.lock();
         let result = change(&mut levels);

@@ -9,7 +9,7 @@ use troc_model::{BlobRef, Hasher};
 use crate::disk::{CHUNK_BYTES, Disk};
 use crate::{Hold, Sink, Store};
 
-/// Copies give way to a new blob each time that it has grown by this much.
+/// Each time that a new blob has grown by this much, copies are evicted if the disk lacks room for it.
 const STEP_BYTES: u64 = 4 << 20;
 
 /// Hashes what is written to it. Unless it is finished, nothing is kept.

@@ -14,7 +14,7 @@ use crate::isolation::NOBODY;
 use crate::layout::{HOME_FOLDER, TASK_FOLDER_MOUNT};
 use crate::protocol::SandboxSpec;
 
-/// The name of a user or group whose real name is unknown, or is not a guest's business.
+/// The name of a user or group whose real name is unknown, or is hidden from a guest.
 const STAND_IN_NAME: &str = "troc";
 /// All that a guest learns of the machine's users and groups, besides its own.
 const GUEST_PASSWD: &str = "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n";
@@ -54,7 +54,7 @@ impl Account {
         let user_id = uzers::get_effective_uid();
         let group_id = uzers::get_effective_gid();
         let user = uzers::get_user_by_uid(user_id);
-        // A statically linked program cannot ask a directory service, but the login has left the name.
+        // A statically linked program cannot ask a directory service, but the login has put the name in `USER`.
         let login_name = || std::env::var_os("USER").filter(|name| uzers::get_user_by_name(name).is_none());
         let user_name = user.as_ref().map(|user| user.name().to_owned()).or_else(login_name);
         let group_name = uzers::get_group_by_gid(group_id).and_then(|group| as_field(group.name()));
@@ -95,12 +95,12 @@ impl Account {
     }
 }
 
-/// Returns the text, if it can be one field of a line in these files.
+/// Returns the text, if it can be one field of a line in `/etc/passwd` or `/etc/group`.
 fn as_field(text: &OsStr) -> Option<String> {
     text.to_str().filter(|text| !text.is_empty() && !text.contains([':', '\n'])).map(String::from)
 }
 
-/// True if a line of either file is that of the user or group with this id.
+/// True if a line of `/etc/passwd` or `/etc/group` is that of the user or group with this id.
 fn has_id(line: &str, id: u32) -> bool {
     line.split(':').nth(2).is_some_and(|field| field.parse() == Ok(id))
 }

@@ -8,11 +8,13 @@
 //!
 //! | subject | modules |
 //! | --- | --- |
-//! | isolation, and what a task sees | `isolation`, `isolation_probe`, `visible_paths`, `account`, `cgroup`, `refusal_notes` |
+//! | isolation | `isolation`, `isolation_probe`, `cgroup`, `refusal_notes` |
+//! | what a task sees | `visible_paths`, `account` |
 //! | a task's files | `layout`, `place_inputs`, `mounted_inputs`, `collect_outputs`, `checkpoint` |
 //! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle`, `resources` |
 //! | a supervisor that is frozen or killed | `freeze_watch`, `orphans` |
 //! | the supervisor process, and its messages | `supervisor`, `protocol` |
+//! | starting a process that inherits no descriptors | `clean_spawn` |
 
 mod account;
 mod cgroup;

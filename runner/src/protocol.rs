@@ -1,9 +1,9 @@
 //! The messages between the node and a sandbox's supervisor.
 //!
 //! The node sends a [`Setup`], and the supervisor answers with a `Result<(), String>`. After that, the
-//! supervisor answers each [`TaskSpec`] with [`TaskNews`], up to the task's exit. A message is its length, and then its
-//! encoding. While a task runs, the node may send a [`Cue`], which is one byte with no length. The supervisor
-//! answers a cue with [`CUE_DONE`].
+//! supervisor answers each [`TaskSpec`] with [`TaskNews`], the last of which is the task's exit. A message is
+//! its length, and then its encoding. While a task runs, the node may send a [`Cue`], which is one byte with no
+//! length. The supervisor answers a cue with [`CUE_DONE`].
 //!
 //! Both ends are the same program, so these messages have no version.
 

@@ -1,7 +1,7 @@
 //! Explains to a task's user that the sandbox has refused something.
 //!
-//! The note goes at the end of the task's stderr. That is no part of a run's fingerprint, and every version
-//! shows it.
+//! The note goes at the end of the task's stderr, which is no part of a run's fingerprint, and which every
+//! version of troc shows.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};

@@ -34,12 +34,12 @@ pub struct Terms {
     pub time: Option<Duration>,
 }
 
-/// What a task is given besides its [`Terms`], which cannot grow.
+/// What a task is given besides its [`Terms`]. Those are a released type, and cannot get new fields.
 #[derive(Clone, Debug, Default)]
 pub struct Provisions {
     /// The paths of the inputs that the task may change, spelled as they are among its inputs.
     pub writable_inputs: Vec<Text>,
-    /// What the task inherits from its submitter's shell. A variable of its launch wins.
+    /// What the task inherits from its submitter's shell. A variable in its [`Launch`](crate::Launch) wins.
     pub inherited: Inherited,
     /// A task that writes must stand still while the disk has less than this free.
     pub free_disk_floor_bytes: u64,

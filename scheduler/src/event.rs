@@ -63,7 +63,7 @@ impl Opening {
     }
 }
 
-/// What bounds the further runs of a task.
+/// The counts that limit how many more runs a task gets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AttemptCounts {
     /// The highest attempt that has ended without giving the task its result.
@@ -110,8 +110,7 @@ pub enum RunControl {
     SaveCheckpoint,
     /// Ask the task to end. If the request reaches it, the run ends with [`Event::RunTerminated`].
     Terminate,
-    /// Kill a task that was asked to end, and has not. Any other task that is killed ends as one that the node
-    /// could not run.
+    /// Kill a task. If it was not asked to end first, it ends as one that the node could not run.
     Kill,
 }
 
@@ -195,7 +194,7 @@ pub enum Event {
     RunDeclined(NodeId, RunId, String),
     /// The inputs of a run are on this node.
     RunStaged(NodeId, RunId),
-    /// A run now takes this much, or lacks disk. The node's capacity has just been
+    /// A run's use of memory or disk has changed, or the run lacks disk. The node's capacity has just been
     /// measured too.
     RunMeasured(NodeId, RunId, RunUsage),
     /// A run could not be staged, or no longer takes its slots. Each run that was [started](Action::StartRun)
@@ -254,7 +253,8 @@ pub enum Action {
     StoreResult(Box<Verdict>),
     /// Tell a job's user that a node gets none of the job's tasks, and why.
     ReportLeftOut(JobId, NodeId, String),
-    /// Write a task's counts to disk, for the next start. A retry also ends the task's stored checkpoint.
+    /// Write a task's counts to disk, for the next start. If `retries_used` has grown, also delete the task's
+    /// stored checkpoint.
     SaveAttemptCounts(JobId, TaskNumber, AttemptCounts),
     /// Record a job as canceled, as too many of its tasks have failed.
     HaltJob(JobId),

@@ -23,8 +23,8 @@ pub struct Explanation {
     pub assessments: Vec<(NodeId, Assessment)>,
     /// How long the task had run at the checkpoint that its next run would start from.
     pub checkpoint: Option<Duration>,
-    /// The bytes that each of the job's results needs which waits for room on the owner's disk. No further
-    /// task of the job starts while there is one.
+    /// For each result that waits for room on the owner's disk, the bytes that it needs. No further task of
+    /// the job starts while a result waits.
     pub results_awaiting_disk: Vec<u64>,
 }
 

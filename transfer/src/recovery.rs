@@ -11,8 +11,8 @@ use crate::wire::{Request, Stat};
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const MAX_ASKED: usize = 256;
 
-/// Fetches a blob of one of this node's shares, which the caller holds. It asks the first of `nodes`, and then
-/// the nodes that announce the blob. Says whether the blob is in the cache.
+/// Fetches a blob of one of this node's shares. The caller must hold the blob. This asks up to 256 of `nodes`,
+/// and then the nodes that announce the blob. Says whether the blob is now in the cache.
 pub async fn recover(manager: &DataManager, blob: BlobRef, share: ShareId, nodes: Vec<NodeId>) -> bool {
     let recovering = manager.run(|inner| async move {
         let own = inner.network.identity();

@@ -51,7 +51,7 @@ pub(crate) struct Twins {
 enum Work {
     /// Look for a twin of this node at an address.
     Call(SocketAddr),
-    /// Tell the twins that have a member's key of each other.
+    /// Greet this member repeatedly, so that each of the twins with its key learns of the others.
     Alert(NodeId),
 }
 

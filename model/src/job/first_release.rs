@@ -6,8 +6,8 @@ use crate::command::Command;
 use crate::template::fill_in_cpus;
 use crate::{Output, TaskNumber, Text};
 
-/// Gives a description from which a node of the first release makes the same tasks, with that node's own
-/// `PATH` and umask. The error names what such a node cannot do.
+/// Gives a description from which a node of the first release makes the same tasks, except that they get that
+/// node's own `PATH` and umask. The error names what such a node cannot do.
 pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
     if plan.options().has_writable_inputs() {
         return Err("--writable-input");

@@ -1,7 +1,8 @@
 //! Measures a task's use of the disk, and keeps the task out of the node's reserve of free space.
 //!
-//! The disk's free space is cheap to read, and is read the more often the less there is. The task's folder
-//! is dear to walk. It is walked now and then, and whenever the free space has fallen markedly.
+//! The *floor* is the free space at which a task must stop writing. Reading the free space is cheap, and is done
+//! more often as it nears the floor. Walking the task's folder is slow, so that is done only now and then, and
+//! whenever the free space has fallen markedly.
 
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,7 +16,7 @@ use crate::protocol::{Limit, Limits};
 
 /// The free space is read again before a task that writes this fast could reach the floor.
 const FASTEST_WRITE_BYTES_PER_SECOND: f64 = 4e9;
-/// No task gets far in this time, and the shortest ones are over before it.
+/// The time until the first check. A task can write little in this time, and the shortest ones end within it.
 const FIRST_PERIOD: Duration = Duration::from_millis(5);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(2);
 const LONGEST_PERIOD: Duration = Duration::from_millis(250);
@@ -23,7 +24,7 @@ const PERIOD_BELOW_FLOOR: Duration = Duration::from_millis(10);
 /// How often the folder is walked if the task has a limit, or if the disk is full.
 const CLOSE_WALK_PERIOD: Duration = Duration::from_millis(100);
 const ROUTINE_WALK_PERIOD: Duration = Duration::from_secs(5);
-/// The folder is walked when the free space has fallen by this part of what there was above the floor.
+/// The folder is walked when the free space has fallen by what there was above the floor, divided by this.
 const MARKED_FALL_PART: u64 = 8;
 const LEAST_MARKED_FALL_BYTES: u64 = 256 << 10;
 /// A task may grow by this much below the floor, so that one which only logs its progress goes on.

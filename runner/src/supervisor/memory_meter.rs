@@ -22,7 +22,8 @@ const RESIDENT_MEMORY: MemoryFile =
 const PROPORTIONAL_MEMORY: MemoryFile =
     MemoryFile { name: "smaps_rollup", anonymous: "Pss_Anon:", swapped: "SwapPss:", shared: "Pss_Shmem:" };
 
-/// The memory that processes share is divided anew once their resident memory has changed by this part.
+/// The slow count of proportional memory is repeated once the resident memory has changed by its size divided
+/// by this.
 const RECOUNT_PART: u64 = 32;
 
 pub(super) struct MemoryMeter<'a> {

@@ -212,7 +212,8 @@ impl<'a> Monitor<'a> {
                 processes::signal_all(Signal::TERM);
             }
         }
-        // With a stopped clock, the next step also continues processes that have stopped themselves.
+        // Pausing the clock makes `stop_or_continue` always send a signal. So `Resume` and `Terminate` also
+        // continue processes that have stopped themselves.
         self.clock.pause();
         self.stop_or_continue(meter);
         node.write_all(&protocol::CUE_DONE).map_err(killed)

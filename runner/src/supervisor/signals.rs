@@ -41,7 +41,7 @@ impl AsFd for Signals {
 
 fn is_stop_from_outside(record: &[u8]) -> bool {
     let field = |offset: usize| record[offset..].first_chunk().copied().map_or(0, i32::from_ne_bytes);
-    // A sender outside the PID namespace has the id 0. Only with `SI_USER` is that id the kernel's word.
+    // A sender outside the PID namespace has the id 0. Only with `SI_USER` has the kernel set that id.
     let is_from_outer_namespace = field(offset_of!(signalfd_siginfo, ssi_pid)) == 0
         && field(offset_of!(signalfd_siginfo, ssi_code)) == libc::SI_USER;
     STOP_SIGNALS.contains(&field(offset_of!(signalfd_siginfo, ssi_signo)))

@@ -1,5 +1,5 @@
 //! Checks what a task uses against the limits that the kernel does not enforce or does not report, and
-//! finds when the node should be told of it.
+//! decides when to report the task's usage to the node.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -19,7 +19,8 @@ use crate::protocol::{Limit, Limits};
 /// Memory is checked this often, because a process can fill about a gigabyte in a second.
 const MEMORY_PERIOD: Duration = Duration::from_millis(20);
 const PROCESS_PERIOD: Duration = Duration::from_millis(250);
-/// The node is told of a change in memory or disk by this part, if that is at least [`LEAST_NEWS_BYTES`].
+/// The node is told when memory or disk has changed by the last reported amount divided by this, and by at least
+/// [`LEAST_NEWS_BYTES`].
 const NEWS_PART: u64 = 32;
 const LEAST_NEWS_BYTES: u64 = 1 << 20;
 

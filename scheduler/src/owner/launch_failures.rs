@@ -12,7 +12,7 @@ use crate::context::Context;
 
 /// A task that has run for this long has been launched, however it ends.
 const SURELY_LAUNCHED_AFTER: Duration = Duration::from_secs(10);
-/// How many results of one job are on their way to the journal before more tasks are failed.
+/// No more tasks are failed while this many results of their job are on their way to the journal.
 const MAX_BEING_STORED: usize = 256;
 
 impl Owner {

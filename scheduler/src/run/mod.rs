@@ -44,7 +44,7 @@ enum State {
     /// The node lacked descriptors or processes, and the run is about to be handed back.
     WaitingOutShortage,
     Collecting,
-    /// The task was asked to end, and the state that it left is being copied and offered.
+    /// The task was asked to end or had a stop signal, and the state that it left is being copied and offered.
     SavingLastCheckpoint,
     /// The scheduler knows what came of the run. What the run left stays on offer until it is discarded.
     Delivering,
@@ -355,8 +355,8 @@ impl Life {
         self.deliver();
     }
 
-    /// Reports the end of a run that the scheduler has stopped, as it counts a started run's slots as taken until it
-    /// hears that the run has ended.
+    /// Reports the end of a run that the scheduler has discarded or killed. The scheduler counts a started run's
+    /// slots as taken until it hears that the run has ended.
     fn end_stopped(&mut self) {
         self.end(unable("it was stopped".into(), false));
     }

@@ -6,9 +6,10 @@ use troc_model::internal::{Exits, Outcome, SigtermReaction};
 
 /// How long to wait for the node's own stop signal, when a task or its keeper has evidently had one.
 pub(super) const WAIT_AFTER_SIGNAL: Duration = Duration::from_secs(2);
-/// A task that may well have reacted to a stop signal waits for as long as it ran, but at most this long.
+/// If a task may well have reacted to a stop signal, its result waits for as long as the task ran, up to this.
 const LONGEST_WAIT_IF_LIKELY: Duration = Duration::from_secs(1);
-/// A task that might have hidden a stop signal waits for its time divided by this, up to the next limit.
+/// If a task is unlikely to have hidden a stop signal, its result waits for the time that the task ran divided
+/// by this, up to [`LONGEST_WAIT_IF_UNLIKELY`].
 const DIVISOR_IF_UNLIKELY: u32 = 25;
 const LONGEST_WAIT_IF_UNLIKELY: Duration = Duration::from_millis(500);
 /// A shorter wait would slow short tasks down, and catch next to nothing.

@@ -27,7 +27,7 @@ pub(super) struct EndedRun {
     pub(super) last_sent: Instant,
     /// What the result is worth in the ledger.
     pub(super) slot_ms: u64,
-    /// The disk that the run took when it ended. What it left takes no more.
+    /// The disk that the run used when it ended. Its result or checkpoint takes at most this much.
     pub(super) disk_bytes: u64,
 }
 
@@ -138,8 +138,8 @@ impl OwnerRecord {
         self.known_jobs.get(&id.job).map_or(run.needs, |job| run.needs.max_each(job.learned_needs))
     }
 
-    /// What to set aside for a run that gets slots. Unless its job has declared the memory, that is never more
-    /// than the node can lend, so that the run does not wait for ever. The disk never is, as it can shrink.
+    /// What to set aside for a run that gets slots. Learned memory is capped at what the node can lend, so that
+    /// the run does not wait for ever. Disk is capped even if the job has declared it, as the node's can shrink.
     pub(super) fn reservation_for(&self, id: RunId, run: &Run, lendable: Needs) -> Needs {
         if run.has_started() {
             return run.reserved;

@@ -39,7 +39,7 @@ impl Supplier {
         self.capacity + Needs { disk: self.runs().map(Run::used).sum::<Needs>().disk, ..Needs::default() }
     }
 
-    /// The capacity that owners are told. They read one without any disk as a full disk.
+    /// The capacity that owners are told. They take a capacity with no disk to mean that the disk is full.
     pub(super) fn capacity_in_leases(&self) -> Needs {
         if self.is_disk_full() { self.capacity } else { self.lendable() }
     }
@@ -82,15 +82,15 @@ impl Supplier {
         self.rebalance(ledger, cx);
     }
 
-    /// Has twice as much set aside for each later run of a job as one of its runs has used.
+    /// Notes that later runs of a run's job must get twice what that run has `used` set aside.
     fn learn_needs(&mut self, node: NodeId, id: RunId, used: Needs) {
         if let Some(job) = self.owners.get_mut(&node).and_then(|owner| owner.known_jobs.get_mut(&id.job)) {
             job.learned_needs = job.learned_needs.max_each(used + used);
         }
     }
 
-    /// The guest's run that must go because runs take more memory than the node lends, with the memory that
-    /// it uses. Of those whose going would be enough, it is the one with the least work to lose.
+    /// If runs take more memory than the node lends, gives the guest's run to drop, with the memory that it
+    /// uses. Of the runs that would free enough, that is the one with the least work to lose.
     fn guest_beyond_lent_memory(&self, cx: &Context) -> Option<(NodeId, RunId, u64)> {
         let too_much = (self.runs().map(Run::taken).sum::<Needs>() - self.capacity).memory;
         if too_much == 0 {
@@ -137,7 +137,7 @@ impl Supplier {
         self.free_slots(node, id, ledger, cx);
     }
 
-    /// Notes which tasks wait on a full disk, and gives one whose patience is over.
+    /// Notes which tasks wait on a full disk, and gives one that has waited for [`DISK_PATIENCE`].
     fn run_that_has_waited_for_disk(&mut self, cx: &Context) -> Option<(NodeId, RunId)> {
         let is_disk_full = self.is_disk_full();
         let mut overdue = None;
@@ -155,8 +155,8 @@ impl Supplier {
     }
 
     /// What a run's owner is told of its end, given the state of the disk. The owner is told nothing, and so
-    /// runs the task again, if the disk may be to blame and another try could go better. The run has been
-    /// removed from this supplier.
+    /// runs the task again, if the disk may be to blame and another try could go better. The caller must
+    /// have removed the run from this supplier.
     pub(super) fn account_for_disk(&self, run: &Run, mut ending: Ending) -> Option<Ending> {
         if ending.report.outcome.is_success() {
             return Some(ending);

@@ -155,7 +155,7 @@ fn decoded(part: &str) -> Result<String, Fault> {
     }
 }
 
-/// Replies from 500 on refuse for good, and those from 400 on for the moment.
+/// A reply of 500 or above refuses for good. One in the 400s refuses only for the moment.
 fn is_final_refusal(status: Status) -> bool {
     status.code() >= 500
 }

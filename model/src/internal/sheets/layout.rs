@@ -12,11 +12,11 @@ use super::{Quotes, SheetOptions};
 use crate::Text;
 use crate::internal::typography::OddCharacter;
 
-/// Of two that suit a table equally, the later is taken.
+/// If two separators suit a table equally, the later one in this list is taken.
 const SEPARATORS: [u8; 4] = [b'|', b'\t', b';', b','];
 /// How many rows are looked at, after any comments at the top.
 const SAMPLE_ROWS: usize = 50;
-/// A VCF file has such a line for each contig.
+/// This is large because a VCF file has a comment above its header for each contig.
 const MAX_COMMENTS_ABOVE_HEADER: usize = 100_000;
 /// The first columns of QIIME, BIOM and VCF, whose headers look like comments.
 const HEADERS_LIKE_COMMENTS: [&str; 4] = ["#SampleID", "#Sample ID", "#OTU ID", "#CHROM"];
@@ -160,7 +160,7 @@ fn is_like_comment(row: &Row) -> bool {
     row.is_comment || row.starts_with("#")
 }
 
-/// Whether the row is a comment, unless nothing else can be the header.
+/// Whether the row is almost certainly a comment. Such a row is the header only if no other suits as well.
 fn is_remark(row: &Row) -> bool {
     row.is_comment || row.starts_with("##") || row.starts_with("# ")
 }

@@ -24,10 +24,10 @@ pub use warnings::Warning;
 /// What the user has said about how to read lists and tables.
 #[derive(Clone, Debug, Default)]
 pub struct SheetOptions {
-    /// Rows that start with this are skipped. If it is empty, none is. Without it, a row that starts with `#`
-    /// is kept, with a warning.
+    /// Rows that start with this mark are skipped. An empty mark skips no row. With `None`, a row that starts
+    /// with `#` is kept, with a warning.
     pub comment: Option<String>,
-    /// Without it, quotes are those of CSV, but they may not merge lines that look like rows.
+    /// What quotes mean. With `None`, they are those of CSV, but may not merge lines that look like rows.
     pub quotes: Option<Quotes>,
 }
 

@@ -11,7 +11,7 @@ use crate::{Table, Text};
 
 /// The first cell of a row that sums up others.
 const TOTALS: [&str; 4] = ["total", "totals", "subtotal", "grand total"];
-/// These are also names of methods, so they count only in the last row.
+/// Labels that mark a total only in the last row, because elsewhere they may be the names of methods.
 const FINAL_TOTALS: [&str; 3] = ["sum", "mean", "average"];
 const MISSING_NUMBERS: [&str; 3] = ["", "na", "n/a"];
 
@@ -34,7 +34,7 @@ pub(super) fn is_colour(text: &[u8]) -> bool {
     text.strip_prefix(b"#").is_some_and(is_hex)
 }
 
-/// `sources` has one entry for each of the table's rows.
+/// Warns of each row that may not be meant as a task. `sources` has one entry for each of the table's rows.
 pub(super) fn check_rows(
     table: &Table,
     sources: &[Source],

@@ -35,7 +35,7 @@ pub(super) struct Row<'a> {
     /// The row as it is written, without its line end.
     pub(super) text: &'a [u8],
     pub(super) line_end: &'a [u8],
-    /// Each without its quotes, and without spaces at its ends.
+    /// The cells, each without its quotes and without spaces at its ends.
     pub(super) cells: Vec<Text>,
     pub(super) quoted_cells: usize,
     pub(super) fault: Option<QuoteFault>,

@@ -118,7 +118,7 @@ impl LaunchTrial {
         self.state == TrialState::Failed || self.failures_at(node) > 0
     }
 
-    /// Whether a node that has so many runs of the job has yet to be given its share of tries.
+    /// Whether a node has had fewer than [`TASKS_PER_NODE`] tries, counting the `runs` that it has now.
     pub(super) fn is_owed_a_try(&self, node: NodeId, runs: u32) -> bool {
         self.failures_at(node) + runs < TASKS_PER_NODE
     }
@@ -138,7 +138,7 @@ impl LaunchTrial {
         self.failures.as_ref().is_some_and(|failures| failures.program == *program)
     }
 
-    /// Whether the tasks that a failed trial has left over fail without a launch. If not, each has one.
+    /// Whether, after a failed trial, the remaining tasks fail without a launch. If not, each is launched once.
     pub(crate) fn spares_launches(&self) -> bool {
         !self.is_retry
             && self.failures.as_ref().is_some_and(|failures| failures.equal_count >= EQUAL_FAILURES_NEEDED)

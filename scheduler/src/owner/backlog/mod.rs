@@ -139,7 +139,7 @@ impl Backlog {
         matches!(self.input_health, InputHealth::BeingMended)
     }
 
-    /// The path of an input of a task that the owner has lost, if there is one.
+    /// The path of one of a task's inputs that is damaged at the owner and could not be mended, if any is.
     pub(crate) fn lost_input_of(&self, task: TaskNumber) -> Option<Text> {
         let InputHealth::Settled { lost } = &self.input_health else { return None };
         self.job.workload.job.plan().input_paths(task).into_iter().find(|path| lost.contains(path))
@@ -262,8 +262,8 @@ impl Backlog {
         self.trial.samples().iter().copied().find(|&task| self.ordinary().contains(task))
     }
 
-    /// The next task for a supplier that has so many runs of the job, if the trial
-    /// [chooses for it](LaunchTrial::chooses_for).
+    /// The next task for a supplier for which the trial [chooses](LaunchTrial::chooses_for). `runs` is how many
+    /// runs of the job the supplier has now.
     pub(crate) fn trial_task_for(&self, peer: Peer, runs: u32) -> Option<TaskNumber> {
         if self.trial.state() == TrialState::Failed {
             return self.first_ordinary().filter(|_| !self.trial.spares_launches());

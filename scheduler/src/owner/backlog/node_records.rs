@@ -47,7 +47,7 @@ pub(crate) struct NodeRecords {
     consultations: BTreeMap<NodeId, Consultation>,
     /// A backoff that has ended stays here until a task runs on its node, so that the next is longer.
     backoffs: BTreeMap<NodeId, Backoff>,
-    /// Until this time, backoffs hold even if every node has one.
+    /// Backoffs are normally ignored if every node has one. Until this time, they are not.
     backoffs_are_strict_until: Instant,
     declines: BTreeMap<NodeId, Decline>,
     reported_too_old: BTreeSet<NodeId>,
