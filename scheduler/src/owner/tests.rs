@@ -10,6 +10,7 @@ use troc_model::{Digest, Group, Job, JobId, JobSpec, NodeId, Plan, SiteId};
 use super::Owner;
 use crate::context::Context;
 use crate::indices::ReportedIndices;
+use crate::internal::JobPast;
 use crate::internal::{Ending, Opening, Peer, RunId, Settings, Workload};
 use crate::message::{Grant, Phase, Serial, ToOwner};
 
@@ -42,7 +43,7 @@ pub(super) fn busy_owner() -> (Owner, Context) {
     let sweep = vec![Group::Range("1-5".parse().unwrap())];
     let plan = Plan::new(JobSpec { command: vec!["true".into()], sweep, ..JobSpec::default() }).unwrap();
     let workload = Arc::new(Workload::new(Job::new(plan, BTreeMap::new()).unwrap()));
-    owner.on_opened(Opening::new(JOB, workload, (1..6).into()), &mut cx);
+    owner.on_opened(Opening::new(JOB, workload, (1..6).into()), JobPast::default(), &mut cx);
     owner.on_message(peer(SUPPLIER), serial(1), lease(2, BTreeMap::new()), &mut cx);
     assert_eq!(owner.jobs[&JOB].runs().active(), 2);
     assert_eq!(owner.check_invariants(&cx), Ok(()));
