@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::SystemTime;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use troc_model::{BlobRef, Digest, Scope};
 
 use crate::Store;
@@ -35,7 +36,8 @@ pub(crate) struct Chores {
     /// This queue needs no bound, as each blob in it has just left the index.
     deletions: mpsc::Sender<Deletion>,
     optional: mpsc::SyncSender<Optional>,
-    bytes_to_delete: watch::Sender<u64>,
+    /// The size of the blobs that have left the index, and whose files still take room on the disk.
+    bytes_to_delete: AtomicU64,
 }
 
 /// The receiving ends of [`Chores`].
@@ -48,19 +50,16 @@ impl Chores {
     pub(crate) fn new() -> (Self, Queues) {
         let (deletions, deletion_queue) = mpsc::channel();
         let (optional, optional_queue) = mpsc::sync_channel(MAX_OPTIONAL);
-        let chores = Self { deletions, optional, bytes_to_delete: watch::Sender::new(0) };
+        let chores = Self { deletions, optional, bytes_to_delete: AtomicU64::new(0) };
         (chores, Queues { deletions: deletion_queue, optional: optional_queue })
     }
 
     pub(crate) fn expect_deletion(&self, dropped: &[Dropped]) {
-        if !dropped.is_empty() {
-            let bytes: u64 = dropped.iter().map(|(blob, _)| blob.size).sum();
-            self.bytes_to_delete.send_modify(|total| *total += bytes);
-        }
+        self.bytes_to_delete.fetch_add(dropped.iter().map(|(blob, _)| blob.size).sum(), SeqCst);
     }
 
-    pub(crate) fn bytes_to_delete(&self) -> watch::Receiver<u64> {
-        self.bytes_to_delete.subscribe()
+    pub(crate) fn bytes_to_delete(&self) -> u64 {
+        self.bytes_to_delete.load(SeqCst)
     }
 
     pub(crate) fn delete(&self, dropped: Vec<Dropped>) {
@@ -149,7 +148,7 @@ impl Store {
             }
             drop(locked);
             drop(last_handle);
-            self.0.chores.bytes_to_delete.send_modify(|total| *total -= blob.size);
+            self.0.chores.bytes_to_delete.fetch_sub(blob.size, SeqCst);
             _ = self.0.dropped.send(blob);
         }
     }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use tokio::sync::{broadcast, watch};
+use tokio::sync::broadcast;
 use troc_model::internal::DiskOfRuns;
 use troc_model::{BlobRef, Scope};
 
@@ -62,11 +62,6 @@ pub fn check_loan(loan: &Loan) -> io::Result<()> {
 /// Tells of each blob that is served without a check although it needs one, and of each that fails a check.
 pub fn watch_suspects(store: &Store) -> broadcast::Receiver<BlobRef> {
     store.0.suspects.subscribe()
-}
-
-/// Follows the size of the blobs that have left the index, and whose files still take room on the disk.
-pub fn bytes_to_delete(store: &Store) -> watch::Receiver<u64> {
-    store.0.chores.bytes_to_delete()
 }
 
 /// Waits until the files of the blobs that were dropped before this call have been deleted. That covers blobs

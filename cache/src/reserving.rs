@@ -167,7 +167,7 @@ impl Store {
     }
 
     fn read_disk(&self) -> Reading {
-        let index_now = || self.levels(|levels| (levels.usage(), *self.0.chores.bytes_to_delete().borrow()));
+        let index_now = || self.levels(|levels| (levels.usage(), self.0.chores.bytes_to_delete()));
         let mut reading = Reading::default();
         for _ in 0..MAX_READINGS {
             let before @ (_, dropped_bytes) = index_now();

@@ -174,5 +174,4 @@ async fn a_blob_that_is_stored_again_before_its_file_is_deleted_stays() {
     until_deleted(&store).await;
     assert!(hold.blobs().iter().all(|&blob| store.open_blob(blob).is_ok()));
     assert_eq!(fs::read_dir(root.path().join("blobs")).unwrap().count(), 250);
-    assert_eq!(*internal::bytes_to_delete(&store).borrow(), 0);
 }

@@ -36,7 +36,7 @@ pub enum SweepFileError {
     #[error("two columns are named `{0}`; rename one")]
     DuplicateColumn(Text),
     /// A stray quote would take other rows into its cell.
-    #[error("a quote on line {0} is never closed")]
+    #[error("a quote on line {0} is never closed, or takes other rows into its cell")]
     OpenQuote(u64),
     /// It is a workbook or some other binary file.
     #[error("it is not text; save it as CSV")]

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use troc_model::units::Size;
 
+use crate::mounts::{self, Mount};
+
 /// Under a limit on memory, the node keeps one part in this many for itself, up to `MAX_MEMORY_KEPT`.
 /// Otherwise its tasks could fill the limit, and have the kernel kill the node.
 pub(crate) const MEMORY_PARTS: u64 = 4;
@@ -30,8 +32,8 @@ pub(crate) struct CpuQuota {
 
 impl Cgroups {
     pub(crate) fn of_this_process() -> Self {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Self { memberships: read("/proc/self/cgroup"), mounts: read("/proc/self/mountinfo") }
+        let memberships = fs::read("/proc/self/cgroup").unwrap_or_default();
+        Self { memberships: String::from_utf8_lossy(&memberships).into_owned(), mounts: mounts::table() }
     }
 
     /// The memory that tasks may use, on a machine that has so many bytes.
@@ -96,25 +98,6 @@ impl CpuQuota {
         let account = self.account.as_deref()?;
         let in_version_1 = number_in(account, "cpuacct.usage").map(Duration::from_nanos);
         in_version_1.or_else(|| statistic_in(account, "cpu.stat", "usage_usec").map(Duration::from_micros))
-    }
-}
-
-/// A line of `/proc/self/mountinfo`.
-struct Mount<'a> {
-    /// The folder of the file system that is mounted.
-    root: &'a str,
-    point: &'a str,
-    kind: &'a str,
-    options: &'a str,
-}
-
-impl<'a> Mount<'a> {
-    /// The line reads `ID PARENT DEVICE ROOT POINT ... - KIND SOURCE OPTIONS`.
-    fn parse(line: &'a str) -> Option<Self> {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let mut paths = mount.split(' ').skip(3);
-        let mut words = file_system.split(' ');
-        Some(Self { root: paths.next()?, point: paths.next()?, kind: words.next()?, options: words.nth(1)? })
     }
 }
 

@@ -18,7 +18,7 @@ use troc_discovery::{Contact, Credentials, Key};
 
 use self::default_place::NewPlace;
 use self::file_system::FileSystem;
-pub(crate) use self::lock::Lock;
+pub(crate) use self::lock::{Lock, TIME_TO_RECORD_MACHINE};
 use crate::failure::{cannot_reach, refused};
 
 /// The format of the folder's layout. The journal has a version of its own.

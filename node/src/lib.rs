@@ -12,6 +12,7 @@ mod home;
 mod journal;
 mod locales;
 mod membership;
+mod mounts;
 mod pools;
 mod process_group;
 mod sensors;

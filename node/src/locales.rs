@@ -70,7 +70,10 @@ fn is_installed(locale: &Text) -> bool {
     }
     let name = normalize(&locale.to_string());
     let mut listing = LISTING.lock();
-    listing.take_if(|listing| !listing.has(&name) && listing.taken.elapsed() > LISTING_LIFETIME);
+    listing.take_if(|listing| {
+        let is_listed = listing.names.as_ref().is_some_and(|names| names.contains(&name));
+        !is_listed && listing.taken.elapsed() > LISTING_LIFETIME
+    });
     listing.get_or_insert_with(Listing::take).has(&name)
 }
 

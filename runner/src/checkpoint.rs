@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{Dir, Mode, OFlags};
 use rustix::io::Errno;
@@ -19,43 +19,15 @@ use troc_model::MAX_TREE_ENTRIES;
 
 use crate::folder::{self, OPEN_FOLDER};
 use crate::supervisor;
+use crate::write_watch::WriteWatch;
 
 const MAX_DEPTH: usize = 64;
 const PERMISSION_BITS: u32 = 0o777;
 /// With less free space than this, the task's own writes may have failed unnoticed.
 const FULL_DISK_BYTES: u64 = 64 << 10;
-/// A task that has files open at every copy for this long is taken to keep them open, as it would a log.
-const LONGEST_SAVE: Duration = Duration::from_secs(60);
 
 /// Finds room on the disk for a file of the given size, or fails.
 pub(crate) type MakeRoom<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
-
-/// Judges, from one copy of a run's checkpoint to the next, whether an open file is half written.
-#[derive(Default)]
-pub(crate) struct WriteWatch {
-    /// The files that were closed in the last good copy. If one of them is open, it is being rewritten.
-    closed_files: HashSet<PathBuf>,
-    /// Since when every copy has found an open file.
-    open_since: Option<Instant>,
-}
-
-impl WriteWatch {
-    /// Fails if the copy that found these files may be half written.
-    fn judge(&mut self, found: Found, now: Instant) -> io::Result<()> {
-        if found.open_files.is_empty() {
-            self.open_since = None;
-        } else {
-            let keeps_files_open = now - *self.open_since.get_or_insert(now) >= LONGEST_SAVE;
-            let is_half_written = |file: &&PathBuf| !keeps_files_open || self.closed_files.contains(*file);
-            if let Some(file) = found.open_files.iter().find(is_half_written) {
-                let name = file.file_name().unwrap_or_default().display();
-                return Err(io::Error::other(format!("the task is still writing `{name}`")));
-            }
-        }
-        self.closed_files = found.closed_files;
-        Ok(())
-    }
-}
 
 /// What one copy has found so far. Paths start with the checkpoint's own name.
 #[derive(Default)]
@@ -84,7 +56,9 @@ impl SavedCopy {
         }
         let saved = Self(destination);
         match copy_place(task_folder, place, &saved.0, make_room) {
-            Ok(found) => writes.judge(found, Instant::now()).map(|()| Some(saved)),
+            Ok(found) => {
+                writes.judge(found.open_files, found.closed_files, Instant::now()).map(|()| Some(saved))
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
@@ -185,25 +159,4 @@ fn copy_entry(
     };
     copy.set_modified(metadata.modified()?)?;
     copy.set_permissions(Permissions::from_mode(metadata.mode() & PERMISSION_BITS))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_that_stays_open_is_copied_after_a_while_but_never_one_that_is_being_rewritten() {
-        let start = Instant::now();
-        let mut writes = WriteWatch::default();
-        let mut is_copied = |seconds, open: &[&str], closed: &[&str]| {
-            let open_files = open.iter().map(PathBuf::from).collect();
-            let found =
-                Found { entries: 2, open_files, closed_files: closed.iter().map(PathBuf::from).collect() };
-            writes.judge(found, start + Duration::from_secs(seconds)).is_ok()
-        };
-        assert!(!is_copied(0, &["log"], &["state"]));
-        assert!(is_copied(60, &["log"], &["state"]));
-        assert!(!is_copied(120, &["log", "state"], &[]));
-        assert!(is_copied(180, &["log"], &["state"]));
-    }
 }

@@ -45,6 +45,7 @@ mod supervisor_handle;
 mod terms;
 mod visible_paths;
 mod workspace;
+mod write_watch;
 
 pub use checkpoint::SavedCopy;
 pub use collect_outputs::{OutputError, Produced};

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use troc_model::Text;
 use troc_model::internal::{Outcome, RunUsage};
 
-use crate::checkpoint::{MakeRoom, WriteWatch};
+use crate::checkpoint::MakeRoom;
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
 use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
@@ -19,6 +19,7 @@ use crate::protocol::TaskSpec;
 use crate::sandbox::Sandbox;
 use crate::sandbox_pool::SandboxPool;
 use crate::supervisor_handle::{self, CueRequest};
+use crate::write_watch::WriteWatch;
 use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal_notes};
 
 /// The command to run.

@@ -29,9 +29,9 @@ pub enum SigtermReaction {
 /// greatest of their values counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Exits {
-    /// They died of a stop signal, wherever they were in their work.
+    /// They died of a stop signal, wherever they were in their work. Shells and Java say that by their status.
     DiedOfStopSignal,
-    /// They exited with 0, or with the status that acknowledges a stop signal.
+    /// They exited with 0.
     Orderly,
     /// One failed, crashed or was killed.
     Broken,
@@ -40,8 +40,7 @@ pub enum Exits {
 impl Exits {
     /// The value for a process that exited with this status.
     pub fn of_status(status: i32) -> Self {
-        let is_orderly = status == 0 || STOP_SIGNALS.contains(&(status - SHELL_SIGNAL_BASE));
-        if is_orderly { Self::Orderly } else { Self::Broken }
+        if status == 0 { Self::Orderly } else { Self::of_signal(status - SHELL_SIGNAL_BASE) }
     }
 
     /// The value for a process that died of this signal.

@@ -14,7 +14,7 @@ pub(super) enum Command {
     Ls,
     /// Read every blob again, and drop those that are damaged
     Verify,
-    /// Drop interrupted downloads, jobs older than node.keep_jobs, and blobs that the journal has lost
+    /// Drop interrupted downloads, jobs older than node.keep_jobs, and any results that the journal no longer lists
     Prune,
     /// Drop every copy that may be evicted
     Clear,

@@ -44,7 +44,7 @@ pub(super) struct Args {
     /// Override one setting
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<Override>,
-    /// Do not take the last start's options, as a start with none does otherwise
+    /// Forget the options of the last start. Without this, a start with no options uses them again
     #[arg(long)]
     forget_options: bool,
     /// Run in the background, logging to node.log in the home folder

@@ -13,7 +13,7 @@ use troc_model::{Content, JobId, NodeId, Outcome, Plan, TaskNumber, Text};
 
 use super::Context;
 use super::print::{self, note};
-use crate::services::runs::NOTE_START;
+use crate::services::runs::{NODE_LACKS, NOTE_START};
 
 /// `--json` prints at most this much of a task's stdout, and of its stderr.
 const MAX_JSON_LOG_BYTES: usize = 1 << 20;
@@ -54,11 +54,13 @@ impl<'a> TaskPrinter<'a> {
         Ok(())
     }
 
-    /// Whether a task's stderr starts with a node's note, and the same text has been printed for an earlier task.
-    /// A node adds the same note to each task that it runs.
+    /// Whether a task's stderr has nothing but notes of what its node lacks, which have been printed for an earlier
+    /// task. A node adds the same note to each task that it runs.
     fn is_repeated_note(&self, stderr: &Content) -> bool {
         let Content::Inline(text) = stderr else { return false };
-        text.starts_with(NOTE_START.as_bytes()) && !self.printed_notes.borrow_mut().insert(text.clone())
+        let is_note =
+            |line: &str| line.strip_prefix(NOTE_START).is_some_and(|note| note.starts_with(NODE_LACKS));
+        text.to_string().lines().all(is_note) && !self.printed_notes.borrow_mut().insert(text.clone())
     }
 
     /// Prints what a task's node has added to a short stderr, for a user who is not shown that stderr.

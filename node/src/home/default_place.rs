@@ -9,17 +9,14 @@ use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use troc_model::Digest;
 
 use super::Home;
 use super::file_system::FileSystem;
+use super::lock::TIME_TO_RECORD_MACHINE;
 use super::machine::Machine;
 use super::temporary::{LASTING_TEMPORARY_FOLDER, is_own_folder};
-
-/// A node that has just locked its home says within this time which machine it is on.
-const TIME_TO_RECORD_MACHINE: Duration = Duration::from_millis(500);
 
 /// A home for this machine that has yet to be created.
 #[derive(Clone, Debug)]

@@ -1,8 +1,9 @@
 //! What kind of file system a folder is on.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use crate::mounts::{self, Mount};
 
 /// The types of file system that several machines may share. Any FUSE file system counts as one too, because
 /// its type does not say where its files are.
@@ -30,20 +31,12 @@ impl FileSystem {
             return Self::default();
         };
         let device = format!("{}:{}", rustix::fs::major(found.dev()), rustix::fs::minor(found.dev()));
-        let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        let mounts = String::from_utf8_lossy(&mounts);
-        mounts.lines().find_map(|line| Self::parse(line, &device)).unwrap_or_default()
-    }
-
-    /// Reads a line of `mountinfo`, if it is about this device. Its third field is the device, and after a
-    /// lone hyphen come the type, the source and the options.
-    fn parse(line: &str, device: &str) -> Option<Self> {
-        let (mount, file_system) = line.split_once(" - ")?;
-        if mount.split(' ').nth(2) != Some(device) {
-            return None;
-        }
-        let mut fields = file_system.split(' ');
-        Some(Self { kind: fields.next()?.into(), options: fields.next_back()?.into() })
+        let table = mounts::table();
+        let mount = table.lines().filter_map(Mount::parse).find(|mount| mount.device == device);
+        mount.map_or_else(Self::default, |mount| Self {
+            kind: mount.kind.into(),
+            options: mount.options.into(),
+        })
     }
 
     pub(crate) fn is_networked(&self) -> bool {

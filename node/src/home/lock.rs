@@ -20,6 +20,8 @@ use crate::failure::{Failure, cannot_reach};
 /// time.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
+/// A node that has just locked its home says within this time which machine it is on.
+pub(crate) const TIME_TO_RECORD_MACHINE: Duration = Duration::from_millis(500);
 /// The file in `state/` that describes the machine which last locked the home.
 const MACHINE_FILE: &str = "machine.json";
 

@@ -46,6 +46,7 @@ pub(super) struct DiskMeter<'a> {
     pub(super) printed_bytes: u64,
     /// What the task used when the free space was last above the floor.
     used_above_floor_bytes: u64,
+    last_above_floor: SystemTime,
     free_at_last_walk_bytes: Option<u64>,
     /// When writes were last known to work.
     last_had_room: SystemTime,
@@ -65,6 +66,7 @@ impl<'a> DiskMeter<'a> {
             printed_bytes: 0,
             state: DiskState::Enough,
             used_above_floor_bytes: 0,
+            last_above_floor: SystemTime::now(),
             free_at_last_walk_bytes: None,
             last_had_room: SystemTime::now(),
             next_check: Instant::now() + FIRST_PERIOD,
@@ -85,6 +87,7 @@ impl<'a> DiskMeter<'a> {
         let period = match free_bytes.checked_sub(self.limits.free_disk_floor_bytes) {
             Some(above_floor) => {
                 self.state = DiskState::Enough;
+                self.last_above_floor = SystemTime::now();
                 let time_to_floor = above_floor as f64 / FASTEST_WRITE_BYTES_PER_SECOND;
                 let longest =
                     if self.limits.disk_bytes.is_some() { CLOSE_WALK_PERIOD } else { LONGEST_PERIOD };
@@ -157,6 +160,10 @@ impl<'a> DiskMeter<'a> {
         if free_bytes < FULL_DISK_BYTES && size.last_change >= Some(self.last_had_room - FILE_TIME_LAG) {
             self.state = DiskState::RanOut;
             return Err(Limit::FreeDisk);
+        }
+        // Walks are rare while there is room. Files that have not changed since then are no growth.
+        if size.last_change < Some(self.last_above_floor - FILE_TIME_LAG) {
+            self.used_above_floor_bytes = self.used_above_floor_bytes.max(size.allocated_bytes);
         }
         if free_bytes >= self.limits.free_disk_floor_bytes {
             self.used_above_floor_bytes = self.used_bytes;

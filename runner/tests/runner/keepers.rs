@@ -102,7 +102,7 @@ async fn the_exits_of_a_terminated_task_say_whether_it_saved_in_full() {
         for (trap, expected) in [
             ("trap - TERM", Exits::DiedOfStopSignal),
             ("trap 'exit 0' TERM", Exits::Orderly),
-            ("trap 'exit 143' TERM", Exits::Orderly),
+            ("trap 'exit 143' TERM", Exits::DiedOfStopSignal),
             ("trap 'exit 1' TERM", Exits::Broken),
             ("trap 'kill -9 $$' TERM", Exits::Broken),
         ] {

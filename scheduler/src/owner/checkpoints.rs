@@ -3,6 +3,7 @@
 use troc_model::{Checkpoint, Content, NodeId};
 
 use super::Owner;
+use super::backlog::{Backlog, History};
 use crate::context::Context;
 use crate::internal::{Action, RunId};
 use crate::message::ToSupplier;
@@ -44,7 +45,13 @@ impl Owner {
     ) {
         let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
         if let Some(checkpoint) = checkpoint {
+            let counts_of = |backlog: &Backlog| backlog.tasks().history(id.task).map(History::counts);
+            let had_losses = counts_of(backlog).is_some_and(|counts| counts.losses > 0);
             backlog.tasks_mut().set_checkpoint(id.task, checkpoint);
+            // The checkpoint has cleared the task's losses, and a restart must not bring them back.
+            if had_losses && let Some(counts) = counts_of(backlog) {
+                cx.act(Action::SaveAttemptCounts(id.job, id.task, counts));
+            }
         }
         if let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id) {
             transfer.end_fetch();

@@ -214,7 +214,7 @@ impl Owner {
     /// Whether a run at a supplier has long been waiting for its inputs, or for room for them. A queued task
     /// whose inputs are there takes that run's slot.
     fn has_stalled_slot(&self, supplier: &KnownSupplier, cx: &Context) -> bool {
-        let mut runs = supplier.runs().keys().filter_map(|&id| self.jobs.get(&id.job)?.runs().get(id));
+        let mut runs = supplier.runs().keys().filter_map(|&id| self.find_run(id));
         runs.any(|run| {
             run.state == RunState::Staging && run.assigned_at.is_some_and(|at| cx.now() > at + STALLED_AFTER)
         })

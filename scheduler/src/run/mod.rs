@@ -26,6 +26,8 @@ use crate::message::RunId;
 const LAST_UNCOUNTED_ATTEMPT: u32 = 5;
 /// How long a run that lacked descriptors or processes keeps its slots, so that fewer runs start meanwhile.
 const SHORTAGE_DELAY: Duration = Duration::from_secs(1);
+/// Up to this attempt, a shortage is expected to pass. Later ones count as losses, so that the job ends.
+const LAST_UNCOUNTED_SHORTAGE: u32 = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
@@ -301,7 +303,8 @@ impl Life {
             }
             State::DoubtingResult(_) => self.enter(State::Collecting, Action::CollectResult),
             State::DoubtingKeeper(_) => self.lose("its keeper was told to stop".into()),
-            State::WaitingOutShortage => self.hand_back(None),
+            State::WaitingOutShortage if self.id.attempt <= LAST_UNCOUNTED_SHORTAGE => self.hand_back(None),
+            State::WaitingOutShortage => self.lose("its node lacked open files or processes".into()),
             _ => {}
         }
     }

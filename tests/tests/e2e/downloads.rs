@@ -49,7 +49,7 @@ fn a_flaky_server_gives_one_whole_file_to_a_machine_without_ca_certificates() {
 }
 
 #[test]
-fn a_download_takes_the_proxy_of_its_caller_and_not_that_of_the_node() {
+fn a_download_takes_the_proxy_of_its_caller_or_else_that_of_the_node() {
     let bench = Bench::new();
     let serving = |text: &str| serve(vec![answer("200 OK", text.len(), text); 3]);
     let (origin, proxy) = (serving("direct"), serving("proxied"));
@@ -64,7 +64,8 @@ fn a_download_takes_the_proxy_of_its_caller_and_not_that_of_the_node() {
         }
         Ran::of(command.envs(variables.iter().copied())).ok()
     };
-    assert_eq!(run(&[]), "direct");
+    assert_eq!(run(&[]), "the node's proxy");
+    assert_eq!(run(&[("no_proxy", "*")]), "direct");
     assert_eq!(run(&[("http_proxy", &proxy)]), "proxied");
     assert_eq!(run(&[("ALL_PROXY", &proxy)]), "proxied");
     assert_eq!(run(&[("HTTP_PROXY", &proxy), ("no_proxy", "127.0.0.1")]), "direct");

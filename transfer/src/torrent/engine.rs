@@ -215,11 +215,9 @@ impl Engine {
         self.session().await?;
         let cell = self.metainfos.lock().get_or_insert(blob, Arc::default).clone();
         let compute = || async {
-            let (file, salt) = (
-                open_unchecked(&self.store, blob)?,
-                Digest::of(format!("{}{}", self.secret, blob.digest).as_bytes()),
-            );
-            tokio::task::spawn_blocking(move || Metainfo::of(blob, &file, salt)).await?
+            let store = self.store.clone();
+            let salt = Digest::of(format!("{}{}", self.secret, blob.digest).as_bytes());
+            tokio::task::spawn_blocking(move || Metainfo::of(blob, &store.open_blob(blob)?, salt)).await?
         };
         cell.get_or_try_init(compute).await.cloned()
     }
@@ -319,7 +317,7 @@ impl Engine {
         }
     }
 
-    /// Drops the torrents that are idle, or whose blobs have left the cache.
+    /// Drops the torrents that are idle, or whose files have left the cache.
     pub(crate) fn prune(&self) {
         let now = Instant::now();
         self.seeds.lock().retain(|&(blob, _), seed| {
@@ -327,7 +325,8 @@ impl Engine {
             if std::mem::replace(&mut seed.moved, moved) != moved {
                 seed.expires = seed.expires.max(now + IDLE_TIME);
             }
-            now < seed.expires && self.store.levels(|levels| levels.contains(blob))
+            let is_deleted = seed.torrent.get().is_some_and(|torrent| torrent.storage.is_deleted());
+            now < seed.expires && !is_deleted && self.store.levels(|levels| levels.contains(blob))
         });
     }
 }

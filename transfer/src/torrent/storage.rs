@@ -1,7 +1,7 @@
 //! Lets librqbit read a blob, or write a download, through a file that is already open.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -44,6 +44,11 @@ impl Storage {
             completed: Mutex::default(),
             on_completed: Notify::new(),
         }))
+    }
+
+    /// Whether the file has lost its name, as when it was damaged and the blob has been stored anew.
+    pub(super) fn is_deleted(&self) -> bool {
+        self.0.file.metadata().is_ok_and(|found| found.nlink() == 0)
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Fetch {
 }
 
 /// The proxies for HTTP and HTTPS, in the form of the variables `http_proxy`, `https_proxy` and `no_proxy`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Proxies {
     pub http: Option<String>,

@@ -18,9 +18,9 @@ impl Client {
         self.post_stream("/v1/blobs", source)
     }
 
-    /// Makes the node download a file, through this process's proxies. It then lasts as an upload does.
+    /// Makes the node download a file, through this process's proxies if it has any. It then lasts as an upload does.
     pub fn fetch_url(&self, url: Text) -> Result<Input> {
-        self.post("/v1/fetches", &Fetch { url, proxies: Some(own_proxies()) })
+        self.post("/v1/fetches", &Fetch { url, proxies: own_proxies() })
     }
 
     /// Writes a blob from the node's cache.
@@ -104,14 +104,15 @@ impl Client {
 }
 
 /// The proxies that this process's variables name, in lower or upper case.
-fn own_proxies() -> Proxies {
+fn own_proxies() -> Option<Proxies> {
     let variable = |name: &str| {
         let value_of = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         value_of(name).or_else(|| value_of(&name.to_uppercase()))
     };
-    Proxies {
+    let proxies = Proxies {
         http: variable("http_proxy").or_else(|| variable("all_proxy")),
         https: variable("https_proxy").or_else(|| variable("all_proxy")),
         no_proxy: variable("no_proxy"),
-    }
+    };
+    (proxies != Proxies::default()).then_some(proxies)
 }

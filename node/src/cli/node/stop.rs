@@ -11,14 +11,12 @@ use crate::cli::Context;
 use crate::cli::print::note;
 use crate::config::Config;
 use crate::failure::cannot_reach;
-use crate::home::Home;
+use crate::home::{Home, TIME_TO_RECORD_MACHINE};
 
 /// How often to look again at a node that is starting or stopping.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a node may have its home without answering, as it does while it starts or ends.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// A node that has just locked its home says within this time which machine it is on.
-const TIME_TO_RECORD_MACHINE: Duration = Duration::from_millis(500);
 /// How long a node may take to hand over and end, after the grace time of its tasks.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(180);
 

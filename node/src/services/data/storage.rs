@@ -6,7 +6,7 @@ use troc_cache::{Limits, Store};
 use super::unclaimed;
 use crate::blocking::blocking;
 use crate::home::Home;
-use crate::journal::{self, Journal, damage, published};
+use crate::journal::{self, Continuity, Journal, damage, published};
 
 pub(crate) async fn open(home: &Home, limits: Limits) -> Result<(Journal, Store)> {
     if let Some(loss) = loss_of_journal(home) {
@@ -31,7 +31,8 @@ pub(crate) async fn open(home: &Home, limits: Limits) -> Result<(Journal, Store)
     let (mut owned, offered) =
         journal.call(|db| Ok((journal::owned_blobs(db)?, published::offered(db)?))).await?;
     let home = home.clone();
-    let continuity = journal.continuity;
+    // If the blobs have been moved away, a mark that was left behind says nothing.
+    let continuity = if has_run_before { journal.continuity } else { Continuity::Whole };
     let store = blocking(move || {
         let unclaimed = unclaimed::find(&home, &owned, continuity)?;
         owned.extend(unclaimed);

@@ -55,7 +55,10 @@ pub(super) fn find(home: &Home, owned: &[BlobRef], continuity: Continuity) -> Re
         _ = fs::remove_file(list_path(home));
         return Ok(unclaimed);
     }
-    home::replace(&list_path(home), &serde_json::to_vec(&unclaimed)?)?;
+    // A node must be able to start on a full disk, so that `cache prune` can free it.
+    if !read_list(home).is_ok_and(|listed| listed == unclaimed) {
+        home::replace(&list_path(home), &serde_json::to_vec(&unclaimed)?)?;
+    }
     let cause = if continuity == Continuity::Behind { "lacks" } else { "may lack" };
     tracing::warn!("{}; {REMEDY}", describe(home, cause, &unclaimed));
     Ok(unclaimed)

@@ -1,16 +1,16 @@
 //! The checkpoints of this node's jobs: fetching them, recording them, and serving them to the next run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use troc_cache::{Hold, Restorer, Store};
 use troc_model::internal::Task;
-use troc_model::{Checkpoint, Input, Job, JobId, NodeId, TaskNumber};
+use troc_model::{BlobRef, Checkpoint, Input, Job, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::{Event, RunId, Workload};
 use troc_transfer::DataManager;
 
-use super::damage::blobs_unless_lost;
+use super::damage::blobs_to_serve;
 use super::open_jobs::{JobContext, OpenJobs};
 use super::served_checkpoints::{ServedCheckpoint, ServedCheckpoints};
 use crate::blocking::blocking;
@@ -32,11 +32,12 @@ pub(crate) struct Checkpoints {
 
 impl Checkpoints {
     /// Makes a share for each checkpoint, from which the task's next run fetches both the checkpoint and
-    /// the task's inputs. This blocks.
+    /// the task's inputs. `input_blobs` stands in for a folder whose listing is lost. This blocks.
     pub(super) fn serve(
         &self,
         id: JobId,
         job: &Job,
+        input_blobs: &BTreeSet<BlobRef>,
         checkpoints: &BTreeMap<TaskNumber, Checkpoint>,
     ) -> Result<ServedCheckpoints> {
         let mut served = ServedCheckpoints::default();
@@ -45,7 +46,7 @@ impl Checkpoints {
             let hold = self.store.hold(restorer.blobs(&checkpoint.state)?);
             let mut blobs = hold.blobs().clone();
             for input in Task::of(job, task).shipped() {
-                blobs.extend(blobs_unless_lost(&self.store, input)?.into_iter().flatten());
+                blobs.extend(blobs_to_serve(&self.store, input, input_blobs)?);
             }
             let share_id = share_ids::of_resumption(id, task, checkpoint);
             let share = self.transfers.share(share_id, blobs.into_iter().map(|blob| (blob, 1)).collect());
@@ -103,7 +104,10 @@ impl Checkpoints {
                 hold.add(blob);
             }
             service.store.flush(hold.blobs())?;
-            Ok((service.serve(job, workload.job(), &BTreeMap::from([(task, to_serve)]))?, hold))
+            Ok((
+                service.serve(job, workload.job(), &BTreeSet::new(), &BTreeMap::from([(task, to_serve)]))?,
+                hold,
+            ))
         })
         .await?;
 

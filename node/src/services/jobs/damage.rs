@@ -24,11 +24,23 @@ pub(super) fn is_cached(store: &Store, blob: BlobRef) -> bool {
 }
 
 /// Every blob that an input is made of, or `None` if it is a folder whose listing is lost. This blocks.
-pub(super) fn blobs_unless_lost(store: &Store, input: &Input) -> io::Result<Option<BTreeSet<BlobRef>>> {
+fn blobs_unless_lost(store: &Store, input: &Input) -> io::Result<Option<BTreeSet<BlobRef>>> {
     match Restorer::new(store).blobs(input) {
         Err(error) if is_lost_blob(&error) => Ok(None),
         listed => listed.map(Some),
     }
+}
+
+/// The blobs to serve for an input. `recorded` has all the input blobs that the journal lists for its job. A
+/// folder whose listing is lost is taken to have all of those, so that its files are served once the listing is
+/// mended. This blocks.
+pub(super) fn blobs_to_serve(
+    store: &Store,
+    input: &Input,
+    recorded: &BTreeSet<BlobRef>,
+) -> io::Result<BTreeSet<BlobRef>> {
+    let all_recorded = || recorded.iter().copied().chain(input.content().blob()).collect();
+    Ok(blobs_unless_lost(store, input)?.unwrap_or_else(all_recorded))
 }
 
 /// Whether the cache has every blob of an input. This blocks.

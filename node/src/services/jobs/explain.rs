@@ -36,8 +36,10 @@ pub(crate) async fn explain(
     let job = queries.status_of(page.job).await;
     let mut explained =
         Explained { job: id, task, state: job.state, reasons: Vec::new(), assessments: Vec::new() };
-    if let Some(why) = &queries.open_jobs.why_held(id) {
-        return Ok(Explained { reasons: vec![reasons::held(id, why)], ..explained });
+    let held = queries.open_jobs.why_held(id).map(|why| vec![reasons::held(id, &why)]);
+    // Without the description of a job that cannot be loaded, nothing more can be said.
+    if queries.open_jobs.is_unloaded(id) {
+        return Ok(Explained { reasons: held.unwrap_or_default(), ..explained });
     }
     let spec = queries.description(id).await?.spec;
 
@@ -54,6 +56,9 @@ pub(crate) async fn explain(
         }
     }
 
+    if let Some(reasons) = held {
+        return Ok(Explained { reasons, ..explained });
+    }
     match queries.scheduler.ask(move |scheduler| scheduler.explain(id, task)).await {
         Some(explanation) => {
             if task.is_some() {

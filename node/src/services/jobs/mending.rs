@@ -14,11 +14,13 @@ use troc_cache::internal::{has_intact, watch_suspects};
 use troc_model::{BlobRef, JobId, NodeId, Text};
 use troc_scheduler::internal::{Event, Workload};
 use troc_transfer::DataManager;
+use troc_transfer::internal::recover;
 
 use super::damage::{is_cached, is_complete};
-use super::open_jobs::OpenJobs;
+use super::open_jobs::{Mending, OpenJobs};
 use crate::blocking::blocking;
 use crate::journal::{Journal, checkpoints, holds, results};
+use crate::services::disk_shortage::DiskShortage;
 use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::share_ids;
 use crate::services::swarm::Swarm;
@@ -30,8 +32,16 @@ const SEARCH_ROUNDS: u32 = 3;
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// A search for copies is given up once it has gone this long without finding one.
 const LONGEST_VAIN_SEARCH: Duration = Duration::from_secs(30);
+const DISK_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// Copies are sought at the nodes that gave a job's latest results, up to this many results.
 const RESULTS_ASKED: usize = 256;
+
+/// Which of a job's missing blobs to search for.
+pub(super) enum Wanted {
+    NewlyLost,
+    /// Also those that an earlier search did not find, as their holder may have come back.
+    AllMissing,
+}
 
 #[derive(Clone)]
 pub(crate) struct Mender {
@@ -63,7 +73,7 @@ impl Mender {
                     }
                     Ok(_) | Err(RecvError::Lagged(_)) => {
                         for id in self.open_jobs.ids() {
-                            self.start_mending(id);
+                            self.start_mending(id, Wanted::NewlyLost);
                         }
                     }
                     Err(RecvError::Closed) => return,
@@ -73,12 +83,12 @@ impl Mender {
     }
 
     /// Starts to look for whatever an open job lacks of its inputs and checkpoints.
-    pub(super) fn start_mending(&self, id: JobId) {
+    pub(super) fn start_mending(&self, id: JobId, wanted: Wanted) {
         let Some(job) = self.open_jobs.context(id) else { return };
         let mender = self.clone();
         self.watchdog.spawn("mending a job's inputs", async move {
             let mut given_up = job.given_up_inputs.lock().await;
-            let mending = mender.mend(id, job.workload.clone(), &mut given_up);
+            let mending = mender.mend(id, job.workload.clone(), wanted, &mut given_up);
             if let Some(Err(error)) = job.closed.run_until_cancelled(mending).await {
                 tracing::warn!(job = %id, "cannot mend a job's inputs: {error:#}");
                 mender.end_mending(id, BTreeSet::new()).await;
@@ -87,17 +97,26 @@ impl Mender {
     }
 
     /// Fetches the input blobs that a job lacks, and tells the scheduler which inputs stay lost. `given_up` has
-    /// the blobs of which an earlier search found no copy. They are not searched for again.
-    async fn mend(&self, id: JobId, workload: Arc<Workload>, given_up: &mut BTreeSet<BlobRef>) -> Result<()> {
+    /// the blobs of which an earlier search found no copy.
+    async fn mend(
+        &self,
+        id: JobId,
+        workload: Arc<Workload>,
+        wanted: Wanted,
+        given_up: &mut BTreeSet<BlobRef>,
+    ) -> Result<()> {
         self.forget_damaged_checkpoints(id).await?;
         let mut missing = self.journal.call(move |db| holds::of_inputs(db, id)).await?;
         missing.retain(|&blob| !is_cached(&self.store, blob));
         if missing.is_empty() && given_up.is_empty() {
             return Ok(());
         }
-        let wanted: BTreeSet<BlobRef> = missing.difference(given_up).copied().collect();
+        let wanted = match wanted {
+            Wanted::NewlyLost => missing.difference(given_up).copied().collect(),
+            Wanted::AllMissing => missing.clone(),
+        };
         if !wanted.is_empty() {
-            self.open_jobs.set_being_mended(id, true);
+            self.open_jobs.set_mending(id, Some(Mending::Searching));
             self.scheduler.tell(Event::MendingBegan(id)).await;
             self.fetch_copies(id, wanted).await?;
         }
@@ -124,7 +143,7 @@ impl Mender {
     }
 
     async fn end_mending(&self, id: JobId, lost: BTreeSet<Text>) {
-        self.open_jobs.set_being_mended(id, false);
+        self.open_jobs.set_mending(id, None);
         self.scheduler.tell(Event::MendingEnded(id, lost)).await;
     }
 
@@ -155,14 +174,30 @@ impl Mender {
                 if last_find.elapsed() > LONGEST_VAIN_SEARCH {
                     return Ok(());
                 }
-                let share = share_ids::of_inputs(id);
-                if troc_transfer::internal::recover(&self.transfers, blob, share, nodes.clone()).await {
+                if self.fetch_copy(id, blob, &nodes).await? {
                     wanted.remove(&blob);
                     last_find = Instant::now();
                 }
             }
         }
         Ok(())
+    }
+
+    /// Says whether a copy of the blob has arrived. If there is one and the disk lacks room for it, this waits.
+    async fn fetch_copy(&self, id: JobId, blob: BlobRef, nodes: &[NodeId]) -> Result<bool> {
+        loop {
+            let fetched = recover(&self.transfers, blob, share_ids::of_inputs(id), nodes.to_vec()).await;
+            match fetched.map_err(anyhow::Error::from) {
+                Err(error) if DiskShortage::behind(&error).is_some() => {
+                    self.open_jobs.set_mending(id, Some(Mending::WaitingForDisk));
+                    tokio::time::sleep(DISK_RETRY_INTERVAL).await;
+                }
+                fetched => {
+                    self.open_jobs.set_mending(id, Some(Mending::Searching));
+                    return fetched;
+                }
+            }
+        }
     }
 
     /// The other nodes that have run the job's tasks, and those of this site.

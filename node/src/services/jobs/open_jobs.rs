@@ -41,9 +41,16 @@ struct OpenJob {
     inputs: Share,
     checkpoints: ServedCheckpoints,
     is_from_here: bool,
-    is_being_mended: bool,
+    mending: Option<Mending>,
     given_up_inputs: GivenUpInputs,
     closed: CancellationToken,
+}
+
+/// How far the mending of a job's damaged inputs has come.
+#[derive(Clone, Copy)]
+pub(super) enum Mending {
+    Searching,
+    WaitingForDisk,
 }
 
 /// The damaged blobs of a job's inputs of which no copy was found. Whoever mends the job keeps this locked.
@@ -88,7 +95,7 @@ impl OpenJobs {
                     inputs: self.0.transfers.share(share_ids::of_inputs(opening.id), readers),
                     checkpoints,
                     is_from_here: opening.is_from_here,
-                    is_being_mended: false,
+                    mending: None,
                     given_up_inputs: Arc::default(),
                     closed: CancellationToken::new(),
                 });
@@ -118,9 +125,9 @@ impl OpenJobs {
         self.0.jobs.lock().keys().copied().collect()
     }
 
-    pub(super) fn set_being_mended(&self, id: JobId, is_being_mended: bool) {
+    pub(super) fn set_mending(&self, id: JobId, mending: Option<Mending>) {
         if let Some(job) = self.0.jobs.lock().get_mut(&id) {
-            job.is_being_mended = is_being_mended;
+            job.mending = mending;
         }
     }
 
@@ -141,8 +148,11 @@ impl OpenJobs {
         if let Some(reason) = self.0.unloaded.lock().get(&id) {
             return Some(format!("its node cannot load it, and keeps trying: {reason}"));
         }
-        let is_being_mended = self.0.jobs.lock().get(&id)?.is_being_mended;
-        is_being_mended.then(|| "an input was damaged on its node, which is looking for a copy".into())
+        let cause = match self.0.jobs.lock().get(&id)?.mending? {
+            Mending::Searching => "is looking for a copy",
+            Mending::WaitingForDisk => "has found a copy but has no room for it on its disk",
+        };
+        Some(format!("an input was damaged on its node, which {cause}"))
     }
 
     /// Whether a job is open, and this node's own user submitted it here.

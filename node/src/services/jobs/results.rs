@@ -14,7 +14,7 @@ use super::open_jobs::OpenJobs;
 use crate::blocking::blocking;
 use crate::journal::results::AcceptedRun;
 use crate::journal::{Journal, accounts, checkpoints, jobs, results};
-use crate::services::capacity::Capacity;
+use crate::services::capacity::{Capacity, Measurement};
 use crate::services::disk_shortage::DiskShortage;
 use crate::services::ledger::Ledger;
 use crate::services::scheduler_handle::SchedulerHandle;
@@ -25,6 +25,9 @@ use crate::services::watchdog::Watchdog;
 /// The pause after a result could not be stored. Then the result is fetched again if it lacked disk, and
 /// otherwise its task may run again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// A quota or a lack of inodes does not show in the free space. So the pause doubles with each fetch that has
+/// lacked disk, up to this.
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Results {
     pub(crate) open_jobs: OpenJobs,
@@ -77,6 +80,7 @@ impl Results {
         let run = verdict.run;
         // The logs and the outputs' listing are kept while the result waits for room. The output files are not.
         let _arrived = self.store.hold(verdict.report.blobs());
+        let mut delay = RETRY_DELAY;
         let event = loop {
             let recorded = match closed.run_until_cancelled(self.fetch(&verdict)).await {
                 None => return,
@@ -92,9 +96,10 @@ impl Results {
             tracing::debug!(job = %run.job, task = run.task, "a result waits for disk: {error:#}");
             self.scheduler.tell(Event::ResultAwaitsDisk(run, needed_bytes)).await;
             self.open_jobs.announce_results();
-            if closed.run_until_cancelled(self.until_there_is_room(needed_bytes)).await.is_none() {
+            if closed.run_until_cancelled(self.until_there_is_room(needed_bytes, delay)).await.is_none() {
                 return;
             }
+            delay = LONGEST_RETRY_DELAY.min(delay * 2);
         };
         self.scheduler.tell(event).await;
         self.open_jobs.announce_results();
@@ -106,12 +111,14 @@ impl Results {
         if let Some(lack) = DiskShortage::behind(error) {
             return Some(lack.needed_bytes());
         }
-        self.capacity.measure().await.is_ok_and(|found| found.is_disk_full()).then_some(0)
+        let is_full = |found: Measurement| found.is_disk_full() && found.room_for_results_bytes == 0;
+        self.capacity.measure().await.is_ok_and(is_full).then_some(0)
     }
 
-    async fn until_there_is_room(&self, needed_bytes: u64) {
-        tokio::time::sleep(RETRY_DELAY).await;
-        while self.capacity.measure().await.is_ok_and(|found| found.room_for_results_bytes < needed_bytes) {
+    async fn until_there_is_room(&self, needed_bytes: u64, least_wait: Duration) {
+        tokio::time::sleep(least_wait).await;
+        let lacks_room = |found: Measurement| found.room_for_results_bytes < needed_bytes.max(1);
+        while self.capacity.measure().await.is_ok_and(lacks_room) {
             tokio::time::sleep(RETRY_DELAY).await;
         }
     }

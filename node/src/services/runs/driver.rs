@@ -10,7 +10,6 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use troc_cache::internal::is_lost_blob;
 use troc_cache::{Hold, Pins};
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Input, Text};
@@ -18,8 +17,8 @@ use troc_runner::internal::{Ended, is_shortage, run_task, save_checkpoint, watch
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
 use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
 use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
-use troc_transfer::FetchError;
 
+use super::causes::{is_by_shortage, lacked_source, process_end};
 use super::folder::{self, Folder};
 use super::offers::{self, BlobOffer};
 use super::usage::UsageReporter;
@@ -381,33 +380,6 @@ impl Driver {
         self.usage.report_result(blobs.blobs().iter().map(|blob| blob.size).sum()).await;
         let share = share_ids::of_result(self.owner.node, self.id);
         self.offers.push(BlobOffer::new(&self.context.transfers, share, blobs, self.owner.node));
-    }
-}
-
-fn process_end(ended: &Ended) -> ProcessEnd {
-    let Ended { ref outcome, elapsed, reaction, exits, .. } = *ended;
-    if ended.is_lost {
-        ProcessEnd::Lost(outcome.to_string())
-    } else if ended.was_terminated {
-        ProcessEnd::Terminated(exits)
-    } else if ended.was_keeper_signaled {
-        ProcessEnd::KeeperSignaled(exits)
-    } else {
-        ProcessEnd::Unasked { outcome: outcome.clone(), elapsed, reaction, exits }
-    }
-}
-
-/// Whether the task could not be started, or its outputs not be read, for lack of descriptors or processes.
-fn is_by_shortage(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Unable(_) | Outcome::Failed(_)) && is_shortage(&outcome.to_string())
-}
-
-/// Whether a run has failed for want of an input's right bytes, so that another try may succeed.
-fn lacked_source(error: &anyhow::Error) -> bool {
-    match error.downcast_ref() {
-        Some(FetchError::Unavailable(..) | FetchError::Corrupt(_)) => true,
-        Some(FetchError::Listing(cause)) => is_lost_blob(cause),
-        _ => error.chain().any(is_lost_blob),
     }
 }
 

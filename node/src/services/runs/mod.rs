@@ -3,6 +3,7 @@
 //!
 //! What happens to a run is decided by its [`Life`]. This service only carries that out.
 
+mod causes;
 mod driver;
 mod folder;
 mod notes;
@@ -24,7 +25,7 @@ use troc_scheduler::internal::{Event, Peer, RunControl, RunId};
 use troc_transfer::DataManager;
 
 use self::driver::Driver;
-pub(crate) use self::notes::NOTE_START;
+pub(crate) use self::notes::{NODE_LACKS, NOTE_START};
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;

@@ -15,6 +15,8 @@ use crate::locales::{self, Replacement};
 
 /// Each note is one line that starts like this.
 pub(crate) const NOTE_START: &str = "troc: ";
+/// After that, a note which is about the node and not about one task goes on like this.
+pub(crate) const NODE_LACKS: &str = "a node lacks";
 /// How much of the end of each log is searched for the cause of a failure.
 const SEARCHED_BYTES: u64 = 16 << 10;
 /// How programs word, in lower case, the errors for changing and for removing a read-only input.
@@ -25,10 +27,10 @@ const TIME_ZONES: &str = "/usr/share/zoneinfo";
 pub(super) fn for_stderr(task: &Task, outcome: &Outcome, workspace: &Workspace) -> io::Result<String> {
     let mut notes = Vec::new();
     for Replacement { missing, used } in locales::replace_missing(&mut task.inherited.clone()) {
-        notes.push(format!("a node lacks the locale {missing} and uses {used}, which may sort otherwise"));
+        notes.push(format!("{NODE_LACKS} the locale {missing} and uses {used}, which may sort otherwise"));
     }
     if let Some(zone) = missing_time_zone(&task.inherited) {
-        notes.push(format!("a node lacks the time zone {zone}, and uses UTC"));
+        notes.push(format!("{NODE_LACKS} the time zone {zone}, and uses UTC"));
     }
     if matches!(outcome, Outcome::Exited(1..)) {
         let printed = end_of(&workspace.stdout_path())? + &end_of(&workspace.stderr_path())?;
