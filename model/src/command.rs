@@ -68,7 +68,8 @@ impl Command {
     }
 
     fn script(shell: Shell, words: &[Template], sweep: &Sweep) -> Self {
-        let mut body = ScriptWriter { is_bash: shell == Shell::Bash, ..ScriptWriter::default() };
+        let has_values = words.iter().any(|word| word.placeholders().next().is_some());
+        let mut body = ScriptWriter { is_bash: shell == Shell::Bash, has_values, ..ScriptWriter::default() };
         let mut values: Vec<Placeholder> = Vec::new();
         for (position, word) in words.iter().enumerate() {
             if position > 0 {
@@ -138,12 +139,16 @@ enum Context {
     Comment,
     /// The body of a here-document, with the word that ends it.
     Document(Vec<u8>),
+    /// The same, where that word was quoted. The shell would expand no reference in such a body. So the quotes
+    /// are taken off the word, and the body is escaped instead.
+    QuotedDocument(Vec<u8>),
 }
 
 /// A script being written, with enough knowledge of its quoting to place a reference.
 #[derive(Default)]
 struct ScriptWriter {
     is_bash: bool,
+    has_values: bool,
     text: Vec<u8>,
     nesting: Vec<Context>,
     escaped: bool,
@@ -154,7 +159,9 @@ struct ScriptWriter {
 impl ScriptWriter {
     fn push(&mut self, literal: &[u8]) {
         for &byte in literal {
-            if !std::mem::take(&mut self.escaped) {
+            if matches!(self.nesting.last(), Some(Context::QuotedDocument(_))) && byte != b'\n' {
+                self.text.extend(b"\\$`".contains(&byte).then_some(b'\\'));
+            } else if !std::mem::take(&mut self.escaped) {
                 self.read(byte);
             }
             self.text.push(byte);
@@ -163,7 +170,7 @@ impl ScriptWriter {
 
     fn read(&mut self, byte: u8) {
         use Context::{
-            Arithmetic, Backticks, Comment, Document, DollarQuotes, DoubleQuotes, Parentheses, SingleQuotes,
+            Arithmetic, Backticks, Comment, Document, DollarQuotes, DoubleQuotes, Parentheses, QuotedDocument, SingleQuotes,
         };
         let before = |suffix: &[u8]| self.text.ends_with(suffix);
         let starts_word = self.text.last().is_none_or(|last| b" \t\n;&|(".contains(last));
@@ -174,7 +181,7 @@ impl ScriptWriter {
             | (Some(Backticks), b'`')
             | (Some(Parentheses | Arithmetic), b')') => drop(self.nesting.pop()),
             (Some(SingleQuotes | Comment), _) => {}
-            (Some(Document(end)), b'\n') => {
+            (Some(Document(end) | QuotedDocument(end)), b'\n') => {
                 let line = self.text.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
                 if line.trim_ascii_start() == end {
                     self.nesting.pop();
@@ -198,14 +205,27 @@ impl ScriptWriter {
             (_, b'<') if before(b"<") => self.document_word = Some(self.text.len() + 1),
             (_, b'\n') => {
                 if let Some(start) = self.document_word.take() {
-                    let rest = &self.text[start..];
-                    let word = rest.strip_prefix(b"-").unwrap_or(rest).trim_ascii_start();
-                    let word = word.iter().take_while(|byte| !b" \t;&|<>)".contains(byte));
-                    self.nesting
-                        .push(Document(word.filter(|byte| !b"'\"\\".contains(byte)).copied().collect()));
+                    self.begin_document(start);
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Begins the body of the here-document whose `<<` ends at `start`.
+    fn begin_document(&mut self, mut start: usize) {
+        start += usize::from(self.text.get(start) == Some(&b'-'));
+        start = self.text.len() - self.text[start..].trim_ascii_start().len();
+        let length = self.text[start..].iter().take_while(|byte| !b" \t;&|<>)".contains(byte)).count();
+        let typed = &self.text[start..start + length];
+        let word: Vec<u8> = typed.iter().copied().filter(|byte| !b"'\"\\".contains(byte)).collect();
+        let needs_no_quotes = word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_.!".contains(byte));
+        let has_all_quotes = typed.iter().filter(|byte| b"'\"".contains(byte)).count() % 2 == 0;
+        if self.has_values && (1..length).contains(&word.len()) && needs_no_quotes && has_all_quotes {
+            self.text.splice(start..start + length, word.iter().copied());
+            self.nesting.push(Context::QuotedDocument(word));
+        } else {
+            self.nesting.push(Context::Document(word));
         }
     }
 
@@ -217,7 +237,7 @@ impl ScriptWriter {
         let (open, close) = match self.nesting.last() {
             Some(Context::SingleQuotes) => ("'\"", "\"'"),
             Some(Context::DollarQuotes) => ("'\"", "\"$'"),
-            Some(Context::DoubleQuotes | Context::Arithmetic | Context::Document(_)) => ("", ""),
+            Some(Context::DoubleQuotes | Context::Arithmetic | Context::Document(_) | Context::QuotedDocument(_)) => ("", ""),
             _ => ("\"", "\""),
         };
         self.text.extend(format!("{open}${{troc_{number}}}{close}").bytes());

@@ -140,6 +140,10 @@ fn shell(script: &str, value: &[u8]) -> Vec<u8> {
 fn a_value_works_in_arithmetic_and_here_documents() {
     assert_eq!(shell("echo $(( ({} + 1) * 2 ))", b"20"), b"42\n");
     assert_eq!(shell("cat <<END\nit's {}\nEND\nprintf %s {}", b"a  b"), b"it's a  b\na  b");
+    for word in ["'END'", " \"END\"", "\\END", "- 'END'"] {
+        let script = format!("cat <<{word} | cat\n$HOME `x` $(y \\n \\{{}} ' \\\nEND\nprintf %s {{}}");
+        assert_eq!(shell(&script, b"$a `b"), b"$HOME `x` $(y \\n \\$a `b ' \\\n$a `b", "{word}");
+    }
 }
 
 proptest! {

@@ -121,6 +121,7 @@ proptest! {
             r": $'\''; printf %s {}",
             "cat <(printf %s '{}')",
             ": <<< word\nprintf %s {}",
+            "head -c -1 <<'END'\n{}\nEND",
             "(( 1 << 2 ))\nprintf %s {}",
             r#"words=({}); [[ {} == "{}" ]]; printf %s "${words[0]}""#,
         ] {

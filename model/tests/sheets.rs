@@ -188,6 +188,10 @@ fn an_illumina_sheet_gives_its_samples() {
     table("Sample_ID", format!("{first}C3\n")).is_refused("line 16 has 1 cells, but the header on line 13");
     table("Sample_ID", "[Header]\nDate,1\n[Data]\nSample_ID,index\n").is_refused("at least one row");
     table("", "[Data]\nSample_ID,index\nA1,ACGT\n").gives(&["A1|ACGT"]);
+    for name in ["blank", "Plate 2", "Data"] {
+        table("Sample_ID", format!("[Data]\nSample_ID,index\nA1,ACGT\n[{name}],\nB2,TTGA\n"))
+            .warns(&["A1|ACGT"], &format!("not those of [{name}] on line 4; to run those too"));
+    }
     table("x", "x\n[a]\n[b]\n").gives(&["[a]", "[b]"]);
 }
 

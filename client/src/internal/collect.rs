@@ -9,7 +9,7 @@ use super::api::{JobStatus, Order, ResultsQuery, TaskResult};
 use super::output_writer::{ExistingFile, OutputWriter};
 use super::results_folder::{self, ResultsFolder};
 use super::{
-    BlobSource, Client, Error, FinishedTasks, LooseLink, Result, ResultPages, existing_outputs, printable,
+    BlobSource, Client, Error, FinishedTasks, LooseLink, Result, ResultPages, edited_inputs, existing_outputs, printable,
     sheet,
 };
 
@@ -47,7 +47,10 @@ impl CollectOptions {
         }
         match &self.results_folder {
             Some(folder) => FinishedTasks::in_results_folder(folder, plan),
-            None => Ok(FinishedTasks::without_rows(existing_outputs::tasks_with_all_outputs(plan)?)),
+            None => {
+                edited_inputs::refuse_if_any(plan)?;
+                Ok(FinishedTasks::without_rows(existing_outputs::tasks_with_all_outputs(plan)?))
+            }
         }
     }
 
@@ -56,7 +59,8 @@ impl CollectOptions {
         match (&self.results_folder, self.if_exists) {
             (Some(folder), if_exists) => results_folder::prepare(folder, if_exists),
             (None, IfExists::Refuse) => existing_outputs::refuse_if_any_exists(plan),
-            (None, IfExists::Overwrite | IfExists::Skip) => Ok(()),
+            (None, IfExists::Overwrite) => edited_inputs::refuse_if_shared(plan),
+            (None, IfExists::Skip) => Ok(()),
         }
     }
 

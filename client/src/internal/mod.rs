@@ -8,6 +8,7 @@ pub mod api;
 mod blobs;
 mod client;
 mod collect;
+mod edited_inputs;
 mod error;
 mod existing_outputs;
 mod follow;

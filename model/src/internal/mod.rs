@@ -27,3 +27,8 @@ pub use task::Task;
 pub use crate::job::{
     Description, Inherited, InputPattern, JobOptions, LOCALE_VARIABLES, TaskOptions, spec_for_first_release,
 };
+
+/// Those of a task's inputs that it may change, as typed.
+pub fn writable_paths(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::Text> {
+    plan.writable_paths(task)
+}

@@ -44,11 +44,12 @@ impl Task {
         job.expand_task(task)
     }
 
-    /// Takes out of the inherited `PATH` the folders that the task does not name in `uses`. Their names tell
-    /// of the submitter, and are of no use at another site.
+    /// Takes out of the inherited `PATH` the folders that lie neither in the task's `uses` nor in its inputs.
+    /// Their names tell of the submitter, and are of no use at another site.
     pub fn withhold_private_folders(&mut self) {
         let Some(path) = self.inherited.path.take() else { return };
-        let is_used = |folder: &Path| self.uses.iter().any(|used| folder.starts_with(used.as_path()));
+        let provided = || self.uses.iter().chain(self.inputs.iter().map(|(path, _)| path));
+        let is_used = |folder: &Path| provided().any(|outer| folder.starts_with(outer.as_path()));
         let kept: Vec<&[u8]> =
             path.split_str(":").filter(|&folder| is_used(Text::from(folder).as_path())).collect();
         self.inherited.path = (!kept.is_empty()).then(|| Text(kept.join(&b':')));

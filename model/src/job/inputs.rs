@@ -59,7 +59,7 @@ impl Plan {
     }
 
     /// Those of a task's inputs that it may change.
-    pub(super) fn writable_paths(&self, task: TaskNumber) -> Vec<Text> {
+    pub(crate) fn writable_paths(&self, task: TaskNumber) -> Vec<Text> {
         self.paths_of(&self.form(task).writable_inputs, task)
     }
 

@@ -39,7 +39,10 @@ pub(super) fn resolve(plan: Plan) -> Result<Plan> {
 pub(super) fn refuse_unmatched(plan: &Plan) -> Result<()> {
     for input in InputPattern::all_of(plan).map_err(refused)? {
         if !input.is_resolved_in(plan) && !is_one_file(&input.path) {
-            refuse!("no file matches the input {}", printable(&input.path));
+            let path = printable(&input.path);
+            let is_unsupported = path.contains("[:") || path.contains('{');
+            let hint = if is_unsupported { "; a glob has no braces or named classes, so give several -i" } else { "" };
+            refuse!("no file matches the input {path}{hint}");
         }
     }
     Ok(())

@@ -156,11 +156,11 @@ impl JobArgs {
         let sweep = self.sweep_options.into_groups(&templates, from_file.groups, sweep_words)?;
         let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
         let options = JobOptions {
-            bash: self.bash,
+            bash: self.bash && from_file.tasks.is_empty(),
             writable_inputs,
             input_matches: Vec::new(),
             inherited: inherited::of_this_process(),
-            tasks: from_file.task_options,
+            tasks: from_file.task_options.into_iter().map(|task| task.in_job(self.bash)).collect(),
         };
         let spec = JobSpec {
             uses: self.uses.iter().map(|path| absolute_use(path)).collect::<Result<_>>()?,

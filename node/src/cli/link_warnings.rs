@@ -31,7 +31,10 @@ pub(super) fn check_shipped(links: &[LooseLink], option: Links) -> Result<()> {
 
 /// Warns of links among a job's outputs whose targets did not come back.
 pub(super) fn warn_of_returned(links: &[LooseLink]) {
-    warn(links, |_| "which was not brought back; name that with -o too, or have the task make a copy");
+    warn(links, |link| match link.target.is_absolute() {
+        true => "which is not on this machine; have the task make a relative link, or a copy",
+        false => "which was not brought back; name that with -o too, or have the task make a copy",
+    });
 }
 
 fn warn(links: &[LooseLink], problem: impl Fn(&LooseLink) -> &'static str) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_client::internal::printable;
-use troc_model::internal::sheets::{Quotes, SheetError, SheetOptions, Warning, read_list, read_table};
+use troc_model::internal::sheets::{Quotes, SheetError, SheetOptions, Warning, gaps_in_list, read_list, read_table};
 use troc_model::units::Size;
 use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text};
 
@@ -120,15 +120,16 @@ impl SweepOptions {
             });
         }
         warnings::warn_of_hidden_columns(&groups, &used_names);
+        let mut lists = ListReader { options: &self.sheets, last_gaps: Vec::new() };
         for FileGroup { values, is_paired } in from_file {
             let values = match values {
                 FileValues::Known(values) => values,
-                FileValues::List { path, location } => read_values(&path, &self.sheets)
+                FileValues::List { path, location } => lists.read(&path, is_paired)
                     .map_err(|error| refused(format!("{location}bad value for `lines`: {error}")))?,
             };
             groups.push(if is_paired { Group::Paired(values) } else { Group::Values(values) });
         }
-        groups.extend(groups_after_command(sweep_words, &self.sheets)?);
+        groups.extend(groups_after_command(sweep_words, &mut lists)?);
         Ok(groups)
     }
 }
@@ -143,11 +144,12 @@ pub(super) fn split_command(words: &[Text]) -> (&[Text], &[Text]) {
     words.split_at(words.iter().position(is_group_marker).unwrap_or(words.len()))
 }
 
-fn groups_after_command(words: &[Text], options: &SheetOptions) -> Result<Vec<Group>> {
+fn groups_after_command(words: &[Text], lists: &mut ListReader) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
     for group_words in words.chunk_by(|_, next| !is_group_marker(next)) {
         let [marker, arguments @ ..] = group_words else { continue };
-        let make_group = if marker.ends_with(b"+") { Group::Paired } else { Group::Values };
+        let is_paired = marker.ends_with(b"+");
+        let make_group = if is_paired { Group::Paired } else { Group::Values };
         let takes_files = marker.starts_with(b"::::");
         if !takes_files {
             groups.push(make_group(arguments.to_vec()));
@@ -157,19 +159,42 @@ fn groups_after_command(words: &[Text], options: &SheetOptions) -> Result<Vec<Gr
             refuse!("`{marker}` needs a file after it, or `-` for stdin");
         }
         for file in arguments {
-            groups.push(make_group(read_values(file.as_path(), options)?));
+            groups.push(make_group(lists.read(file.as_path(), is_paired)?));
         }
     }
     Ok(groups)
 }
 
-/// Reads a file that has one value on each line.
-fn read_values(path: &Path, options: &SheetOptions) -> Result<Vec<Text>> {
-    let values = read_sheet(path, |bytes| read_list(bytes, options))?;
-    if values.is_empty() {
-        refuse!("{} has no values, so there is nothing to run", sheet_name(path));
+/// Reads a job's lists, in order.
+struct ListReader<'a> {
+    options: &'a SheetOptions,
+    /// Where the last list skipped lines, as [`gaps_in_list`] gives it.
+    last_gaps: Vec<(usize, u64)>,
+}
+
+impl ListReader<'_> {
+    /// Reads a file that has one value on each line.
+    fn read(&mut self, path: &Path, is_paired: bool) -> Result<Vec<Text>> {
+        let name = sheet_name(path);
+        let mut gaps = Vec::new();
+        let values = read_sheet(path, |bytes| {
+            gaps = gaps_in_list(bytes, self.options);
+            read_list(bytes, self.options)
+        })?;
+        if values.is_empty() {
+            refuse!("{name} has no values, so there is nothing to run");
+        }
+        let differing = gaps.iter().zip(&self.last_gaps).find(|(own, other)| own.0 != other.0);
+        if is_paired && let Some(((_, line), (_, other_line))) = differing {
+            note!(
+                "warning: {name} skips what is above its line {line}, but the list that it is paired with skips \
+                 what is above its line {other_line}, so their values may be out of step; `--table` keeps \
+                 rows together"
+            );
+        }
+        self.last_gaps = gaps;
+        Ok(values)
     }
-    Ok(values)
 }
 
 /// Reads a list or a table with `parse`, and prints the warnings about it.

@@ -21,6 +21,25 @@ const FIRST_TASK: TaskNumber = 1;
 pub(super) fn warn_of_typos(plan: &Plan) {
     placeholders::warn_of_mistakes(plan);
     warn_of_odd_characters(plan);
+    warn_of_brace_ranges(plan);
+}
+
+/// A script gets its values in variables, and bash counts through `{1..3}` before it expands those.
+fn warn_of_brace_ranges(plan: &Plan) {
+    let spec = plan.spec();
+    if !plan.is_script(FIRST_TASK) || spec.no_placeholders || spec.sweep.is_empty() {
+        return;
+    }
+    for script in spec.command.iter().map(|word| word.to_string().replace("{cpus}", "1")) {
+        let is_range = |word: &&str| {
+            word.contains("..{") && word.contains("}}") || word.contains("{{") && word.contains("}..")
+        };
+        if let Some(range) = script.split([' ', '\t', '\n', ';']).find(is_range) {
+            let range = printable(range);
+            note!("warning: a value stays text in `{range}`, so the shell does not count; write `$(seq 1 {{}})`");
+            return;
+        }
+    }
 }
 
 /// Warns if the first task's command names a local file that the task will not find on its node.

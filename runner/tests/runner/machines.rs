@@ -148,16 +148,16 @@ fn settings_that_cannot_work_are_named() {
 /// The test runs itself again, with a small disk in a mount namespace of its own.
 #[tokio::test]
 #[ignore = "needs user namespaces"]
-async fn a_state_that_was_written_to_a_full_disk_is_not_copied() {
+async fn a_state_on_a_full_disk_is_not_copied() {
     if std::env::var_os("SMALL_DISK").is_none() {
         let folder = tempfile::tempdir().unwrap();
         let mut again = Command::new("unshare");
-        let script = r#"mount -t tmpfs -o size=1m tmpfs "$TMPDIR" && exec "$@""#;
+        let script = r#"mount -t tmpfs -o size=8m tmpfs "$TMPDIR" && exec "$@""#;
         again
             .args(["--map-root-user", "--mount", "sh", "-c", script, "sh"])
             .arg(std::env::current_exe().unwrap());
         again
-            .args(["--ignored", "written_to_a_full_disk"])
+            .args(["--ignored", "a_state_on_a_full_disk"])
             .env("SMALL_DISK", "1")
             .env("TMPDIR", folder.path());
         let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
@@ -165,6 +165,8 @@ async fn a_state_that_was_written_to_a_full_disk_is_not_copied() {
     }
     let fixture = Fixture::without_namespaces();
     let task = fixture.task(&[], &[path("state")]);
-    sh(&task, "exec 2> /dev/null; head -c 2M /dev/zero > filler || true; echo lost > state || true").await;
+    sh(&task, "echo cut > state").await;
+    assert!(task.save(0).is_ok());
+    std::fs::write(std::env::temp_dir().join("filler"), vec![1; 8 << 20]).unwrap_err();
     assert!(task.save(0).is_err_and(|error| error.kind() == std::io::ErrorKind::StorageFull));
 }

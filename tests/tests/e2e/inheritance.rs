@@ -80,6 +80,9 @@ fn another_site_learns_only_the_folders_of_the_path_that_the_job_uses() {
     let printed =
         troc_from(&[("PATH", &path)], &owner, "run --use shared --shell --", &["tool; echo $PATH"]).ok();
     assert!(printed.starts_with("shared\n") && !printed.contains("secret-project"), "{printed}");
+    let path = environment(&bench, "shipped");
+    let shipping = format!("run -i {} -- tool", bench.path("shipped").display());
+    assert_eq!(troc_from(&[("PATH", &path)], &owner, &shipping, &[]).ok(), "shipped\n");
 }
 
 #[test]
@@ -214,6 +217,12 @@ fn a_job_file_gives_the_options_to_the_job_or_to_one_task() {
     let node = bench.node("fresh");
     assert_eq!(node.troc("run -k --file tasks.toml").ok(), "sh 1 1 a.txt b.txt\nbash\n");
     assert_eq!(node.troc("run --file job.toml").ok(), "bash\n");
+    bench.write(
+        "mixed.toml",
+        "bash = true
+         tasks = [{ command = 'echo $0' }, { command = ['echo', 'a  $0'] }, { command = 'echo $0', bash = false }]",
+    );
+    assert_eq!(node.troc("run -k --file mixed.toml").ok(), "bash\na  $0\nsh\n");
 }
 
 #[test]

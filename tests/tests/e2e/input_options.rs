@@ -26,6 +26,9 @@ fn a_task_may_change_or_remove_its_own_copy_of_a_writable_input() {
     owner.troc("run -w small -o small -- sed -i s/old/new/ small").fails(2, "--overwrite");
     owner.troc("run -w small -o small --overwrite -- sed -i s/old/new/ small").ok();
     assert_eq!(bench.read("small"), "new\n");
+    owner.troc("run -w small -o small --skip-existing -- sed -i s/new/old/ small").fails(2, "cannot tell");
+    owner.troc("run -w ref -o ref --overwrite -- touch ref/{} ::: a b").fails(2, "their own copy of ref");
+    owner.troc("run -w ref -o ref/{} --overwrite -- touch ref/{} ::: a b").ok();
 }
 
 #[test]

@@ -73,3 +73,16 @@ fn a_list_that_gives_no_values_is_refused_by_its_name() {
     node.troc("run -- echo :::: ../found").fails(2, "give `find` -print, not -print0");
     node.troc("run -- echo :::: list.gz").fails(2, "list.gz: it is not text, but compressed");
 }
+
+#[test]
+fn paired_lists_that_skip_different_lines_get_a_warning() {
+    let bench = Bench::new();
+    let node = bench.node("a");
+    bench.write("names", "a\n\nc\nd\n");
+    for (numbers, is_warned) in [("1\n2\n\n4\n", true), ("1\n#2\n\n3\n4\n", false), ("1\n3\n4\n\n", false)] {
+        bench.write("numbers", numbers);
+        let ran = node.troc("run --dry-run --comment # -- echo :::: names ::::+ numbers");
+        assert_eq!(ran.stderr.contains("out of step"), is_warned, "{numbers:?}: {}", ran.stderr);
+        ran.ok();
+    }
+}

@@ -140,3 +140,13 @@ fn a_word_processors_characters_in_a_command_are_named() {
     }
     assert_eq!(warnings(&node, "--shell", &["echo Ann\u{2019}s runs \u{2013} 1\u{2013}5"]), "");
 }
+
+#[test]
+fn a_value_in_a_range_of_bash_gets_a_warning() {
+    let bench = Bench::new();
+    let node = bench.node("a");
+    for (range, is_warned) in [("{1..{}}", true), ("{{1}..9}", true), ("{1..{cpus}}", false), ("{1..3} ../{}", false)] {
+        let printed = warnings(&node, "--bash --range 2-3", &[&format!("for i in {range}; do echo $i {{}}; done")]);
+        assert_eq!(printed.contains("$(seq 1 {})"), is_warned, "{range}: {printed}");
+    }
+}

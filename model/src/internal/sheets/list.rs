@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use super::lines::{Lines, check_visible, read_text};
+use super::lines::{Lines, check_visible, decode, read_text};
 use super::odd_rows::{is_colour, is_number};
 use super::warnings::{Kind, Warnings, excerpt};
 use super::{SheetError, SheetOptions, Warning};
@@ -21,7 +21,7 @@ pub fn read_list(bytes: &[u8], options: &SheetOptions) -> Result<(Vec<Text>, Vec
         options.comment.is_none() && !list_values(&text).all(|(_, value)| is_colour(value));
     let mut values = Vec::new();
     for (line, value) in list_values(&text) {
-        if options.comment_mark().is_some_and(|mark| value.trim_start().starts_with(mark)) {
+        if is_comment(value, options) {
             continue;
         }
         if warns_of_comments && value.trim_start().starts_with(b"#") {
@@ -32,6 +32,19 @@ pub fn read_list(bytes: &[u8], options: &SheetOptions) -> Result<(Vec<Text>, Vec
         values.push(value.into());
     }
     Ok((values, warnings.0))
+}
+
+/// Finds where [`read_list`] skips blank lines or comments before a value. For each such gap, this gives the
+/// value's index and its line.
+pub fn gaps_in_list(bytes: &[u8], options: &SheetOptions) -> Vec<(usize, u64)> {
+    let text = decode(bytes);
+    let lines = list_values(&text).filter(|(_, value)| !is_comment(value, options)).map(|(line, _)| line);
+    let mut last_line = 0;
+    lines.enumerate().filter(|&(_, line)| line > std::mem::replace(&mut last_line, line) + 1).collect()
+}
+
+fn is_comment(value: &[u8], options: &SheetOptions) -> bool {
+    options.comment_mark().is_some_and(|mark| value.trim_start().starts_with(mark))
 }
 
 fn check_value(value: &[u8], line: u64, warnings: &mut Warnings) {

@@ -22,6 +22,12 @@ impl Section<'_> {
         self.name.to_ascii_lowercase().ends_with(b"data")
     }
 
+    /// Whether the name is that of a section which describes the run, and not its samples.
+    pub(super) fn has_settings(&self) -> bool {
+        let name = self.name.to_ascii_lowercase();
+        ["header", "reads", "manifests", "settings"].iter().any(|end| name.ends_with(end.as_bytes()))
+    }
+
     /// Whether this is where an Illumina sheet of version 1 or 2 lists the samples that are sequenced.
     pub(super) fn has_main_data(&self) -> bool {
         self.name.eq_ignore_ascii_case(b"Data") || self.name.eq_ignore_ascii_case(b"BCLConvert_Data")

@@ -85,14 +85,18 @@ fn find_table<'a>(
     let (chosen, layout) = tables.pop()?;
     tables.sort_by_key(|(section, _)| section.line);
     for (other, other_layout) in tables {
-        if other.has_data() || (!chosen.has_data() && other_layout.used_columns == layout.used_columns) {
+        let suits_as_well = !chosen.has_data() && other_layout.used_columns == layout.used_columns;
+        let may_continue_chosen = other.line > chosen.line && !other.has_settings();
+        if other.has_data() || suits_as_well || may_continue_chosen {
             warnings.add(Kind::Section, other.line, || {
                 let (name, other_name) = (Text::from(chosen.name), Text::from(other.name));
-                format!(
-                    "the rows of [{name}] are run, and not those of [{other_name}] on line {}; \
-                     to run another section, use a column that only it has",
-                    other.line
-                )
+                let remedy = if name != other_name && (other.has_data() || suits_as_well) {
+                    "to run another section, use a column that only it has"
+                } else {
+                    "to run those too, put them directly under the others"
+                };
+                let line = other.line;
+                format!("the rows of [{name}] are run, and not those of [{other_name}] on line {line}; {remedy}")
             });
         }
     }

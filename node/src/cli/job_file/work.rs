@@ -24,7 +24,19 @@ pub(in crate::cli) struct Work {
     pub(in crate::cli) groups: Vec<FileGroup>,
     pub(in crate::cli) tasks: Vec<ListedTask>,
     /// The options of each of the `tasks`.
-    pub(in crate::cli) task_options: Vec<TaskOptions>,
+    pub(in crate::cli) task_options: Vec<FileTaskOptions>,
+}
+
+pub(in crate::cli) struct FileTaskOptions {
+    own: TaskOptions,
+    /// Whether the task's command is a script, and the task does not say for which shell.
+    takes_jobs_bash: bool,
+}
+
+impl FileTaskOptions {
+    pub(in crate::cli) fn in_job(self, job_has_bash: bool) -> TaskOptions {
+        TaskOptions { bash: self.own.bash || (job_has_bash && self.takes_jobs_bash), ..self.own }
+    }
 }
 
 impl Work {
@@ -109,7 +121,7 @@ fn read_group<'a>(sweep: &Entry<'a>, table: &'a dyn TableLike) -> Result<FileGro
 }
 
 /// Reads one table of the entry `tasks`.
-fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<(ListedTask, TaskOptions)> {
+fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<(ListedTask, FileTaskOptions)> {
     let entries = tasks.source.entries(table, &TASK_KEYS, TASK_HINT)?;
     let mut task = ListedTask::default();
     let mut options = TaskOptions::default();
@@ -136,5 +148,7 @@ fn read_task<'a>(tasks: &Entry<'a>, table: &'a dyn TableLike) -> Result<(ListedT
         refuse!("{}this task has no command", entries.first().unwrap_or(tasks).location());
     }
     task.inputs.extend_from_slice(&options.writable_inputs);
-    Ok((task, options))
+    let names_shell = entries.iter().any(|entry| ["bash", "shell"].contains(&entry.key));
+    let takes_jobs_bash = task.shell && !names_shell;
+    Ok((task, FileTaskOptions { own: options, takes_jobs_bash }))
 }
