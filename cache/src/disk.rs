@@ -31,16 +31,21 @@ pub(crate) struct Disk {
 impl Disk {
     pub(crate) fn open(root: &Path) -> io::Result<Self> {
         let is_new = !Self::exists(root);
-        for folder in ["blobs", "scopes", "partial", "tmp"] {
-            fs::create_dir_all(root.join(folder))?;
-        }
+        let disk = Self { root: root.into() };
+        disk.create_folders()?;
         if is_new {
             File::open(root)?.sync_all()?;
         }
         for upload in fs::read_dir(root.join("tmp"))? {
             fs::remove_file(upload?.path())?;
         }
-        Ok(Self { root: root.into() })
+        Ok(disk)
+    }
+
+    pub(crate) fn create_folders(&self) -> io::Result<()> {
+        ["blobs", "scopes", "partial", "tmp"]
+            .iter()
+            .try_for_each(|name| fs::create_dir_all(self.root.join(name)))
     }
 
     /// Whether a cache has ever been opened in this folder.

@@ -42,6 +42,11 @@ pub async fn has_intact(store: &Store, blob: BlobRef) -> io::Result<bool> {
     }
 }
 
+/// Whether a blob has passed a check lately, and its file has not changed since. This hashes nothing.
+pub fn is_known_intact(store: &Store, blob: BlobRef) -> bool {
+    store.is_sealed(blob)
+}
+
 /// Opens a blob for a receiver that checks the digest itself. This does not wait for a check here.
 pub fn open_unchecked(store: &Store, blob: BlobRef) -> io::Result<File> {
     store.open_unchecked(blob)
@@ -74,6 +79,11 @@ pub async fn until_deleted(store: &Store) {
 /// blocks.
 pub fn flush_scopes(store: &Store) -> io::Result<()> {
     store.0.disk.flush_markers()
+}
+
+/// Makes again any of the cache's folders that has been deleted. This blocks.
+pub fn restore_folders(store: &Store) -> io::Result<()> {
+    store.0.disk.create_folders()
 }
 
 /// Whether a cache has ever been opened in this folder.

@@ -170,7 +170,8 @@ impl ScriptWriter {
 
     fn read(&mut self, byte: u8) {
         use Context::{
-            Arithmetic, Backticks, Comment, Document, DollarQuotes, DoubleQuotes, Parentheses, QuotedDocument, SingleQuotes,
+            Arithmetic, Backticks, Comment, Document, DollarQuotes, DoubleQuotes, Parentheses,
+            QuotedDocument, SingleQuotes,
         };
         let before = |suffix: &[u8]| self.text.ends_with(suffix);
         let starts_word = self.text.last().is_none_or(|last| b" \t\n;&|(".contains(last));
@@ -237,7 +238,12 @@ impl ScriptWriter {
         let (open, close) = match self.nesting.last() {
             Some(Context::SingleQuotes) => ("'\"", "\"'"),
             Some(Context::DollarQuotes) => ("'\"", "\"$'"),
-            Some(Context::DoubleQuotes | Context::Arithmetic | Context::Document(_) | Context::QuotedDocument(_)) => ("", ""),
+            Some(
+                Context::DoubleQuotes
+                | Context::Arithmetic
+                | Context::Document(_)
+                | Context::QuotedDocument(_),
+            ) => ("", ""),
             _ => ("\"", "\""),
         };
         self.text.extend(format!("{open}${{troc_{number}}}{close}").bytes());

@@ -169,6 +169,12 @@ impl Home {
         self.new_place.as_ref().map_or(Ok(()), |place| place.register(&self.root))
     }
 
+    /// Makes `cache` and `work` again if they have been deleted. It fails if the home itself is gone.
+    pub(crate) fn restore_folders(&self) -> io::Result<()> {
+        let mut missing = [self.cache(), self.work()].into_iter().filter(|folder| !folder.exists());
+        missing.try_for_each(|folder| DirBuilder::new().mode(0o700).create(folder))
+    }
+
     fn credentials_path(&self) -> PathBuf {
         self.root.join("state/credentials.json")
     }

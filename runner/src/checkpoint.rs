@@ -3,7 +3,6 @@
 //! The task may be alive during the copy, and can wake itself from a pause. So every step goes by descriptor,
 //! and the copy follows no link that the task swaps in.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
@@ -19,7 +18,7 @@ use troc_model::MAX_TREE_ENTRIES;
 
 use crate::folder::{self, OPEN_FOLDER};
 use crate::supervisor;
-use crate::write_watch::WriteWatch;
+use crate::write_watch::{Version, WriteWatch};
 
 const MAX_DEPTH: usize = 64;
 const PERMISSION_BITS: u32 = 0o777;
@@ -29,13 +28,13 @@ const FULL_DISK_BYTES: u64 = 64 << 10;
 /// Finds room on the disk for a file of the given size, or fails.
 pub(crate) type MakeRoom<'a> = &'a mut dyn FnMut(u64) -> io::Result<()>;
 
-/// What one copy has found so far. Paths start with the checkpoint's own name.
+/// The files that a walk through a checkpoint has found so far. Paths start with the checkpoint's own name.
 #[derive(Default)]
 struct Found {
     entries: usize,
     /// The files that some process has open for writing.
-    open_files: Vec<PathBuf>,
-    closed_files: HashSet<PathBuf>,
+    open_files: Vec<Version>,
+    closed_files: Vec<Version>,
 }
 
 /// A copy of a checkpoint, which no task can reach. Dropping this value removes the copy, which blocks.
@@ -55,13 +54,15 @@ impl SavedCopy {
             return Err(io::Error::new(ErrorKind::StorageFull, "the disk is full"));
         }
         let saved = Self(destination);
-        match copy_place(task_folder, place, &saved.0, make_room) {
-            Ok(found) => {
-                writes.judge(found.open_files, found.closed_files, Instant::now()).map(|()| Some(saved))
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let found = match walk(task_folder, place, Some(&saved.0), make_room) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            found => found?,
+        };
+        found.closed_files.iter().try_for_each(|file| writes.check_not_interrupted(file))?;
+        let path_of = |(path, ..): Version| path;
+        let open_files = found.open_files.into_iter().map(path_of).collect();
+        writes.judge(open_files, found.closed_files.into_iter().map(path_of).collect(), Instant::now())?;
+        Ok(Some(saved))
     }
 
     /// The path of the copy, which is a file or a folder and never a link.
@@ -78,10 +79,16 @@ impl Drop for SavedCopy {
     }
 }
 
-fn copy_place(
+/// Lists the files at `place` in a task's folder that some process has open for writing.
+pub(crate) fn open_files(task_folder: &Path, place: &Path) -> io::Result<Vec<Version>> {
+    Ok(walk(task_folder, place, None, &mut |_| Ok(()))?.open_files)
+}
+
+/// Goes through what is at `place`, and copies it if there is a destination.
+fn walk(
     task_folder: &Path,
     place: &Path,
-    destination: &Path,
+    destination: Option<&Path>,
     make_room: MakeRoom,
 ) -> io::Result<Found> {
     let mut parent = rustix::fs::open(task_folder, OPEN_FOLDER, Mode::empty())?;
@@ -89,7 +96,7 @@ fn copy_place(
         parent = rustix::fs::openat(parent, name, OPEN_FOLDER, Mode::empty())?;
     }
     let mut found = Found::default();
-    copy_entry(
+    walk_entry(
         parent.as_fd(),
         place.file_name().unwrap_or_default().as_ref(),
         destination,
@@ -100,12 +107,12 @@ fn copy_place(
     Ok(found)
 }
 
-/// Copies one entry of the folder `parent`, with everything in it. `path` leads from the checkpoint's own name
+/// Walks one entry of the folder `parent`, with everything in it. `path` leads from the checkpoint's own name
 /// to the entry, and `depth` is 0 for the checkpoint itself.
-fn copy_entry(
+fn walk_entry(
     parent: BorrowedFd,
     path: &Path,
-    destination: &Path,
+    destination: Option<&Path>,
     depth: usize,
     found: &mut Found,
     make_room: MakeRoom,
@@ -120,6 +127,7 @@ fn copy_entry(
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let source = match rustix::fs::openat(parent, name, flags, Mode::empty()) {
         Err(Errno::LOOP) if depth > 0 => {
+            let Some(destination) = destination else { return Ok(()) };
             let target = rustix::fs::readlinkat(parent, name, Vec::new())?;
             return std::os::unix::fs::symlink(OsStr::from_bytes(target.as_bytes()), destination);
         }
@@ -128,31 +136,31 @@ fn copy_entry(
     };
     let metadata = source.metadata()?;
     let copy = if metadata.is_file() {
-        if supervisor::has_writer(&source) {
-            found.open_files.push(path.into());
-        } else {
-            found.closed_files.insert(path.into());
-        }
+        let files =
+            if supervisor::has_writer(&source) { &mut found.open_files } else { &mut found.closed_files };
+        files.push((path.into(), metadata.modified()?, metadata.len()));
+        let Some(destination) = destination else { return Ok(()) };
         make_room(metadata.len())?;
         let mut file = File::create_new(destination)?;
         io::copy(&mut (&source).take(metadata.len()), &mut file)?;
         file
     } else if metadata.is_dir() {
-        fs::create_dir(destination)?;
+        destination.map_or(Ok(()), fs::create_dir)?;
         for entry in Dir::read_from(&source)? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             if name != "." && name != ".." {
-                copy_entry(
+                walk_entry(
                     source.as_fd(),
                     &path.join(name),
-                    &destination.join(name),
+                    destination.map(|folder| folder.join(name)).as_deref(),
                     depth + 1,
                     found,
                     make_room,
                 )?;
             }
         }
+        let Some(destination) = destination else { return Ok(()) };
         File::open(destination)?
     } else {
         return Err(io::Error::other("it has a pipe or a device"));

@@ -66,5 +66,5 @@ pub mod internal {
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
     pub use crate::runner::prepare_task;
     pub use crate::terms::Provisions;
-    pub use crate::workspace::{run_task, save_checkpoint, watch_usage};
+    pub use crate::workspace::{note_unfinished_writes, run_task, save_checkpoint, watch_usage};
 }

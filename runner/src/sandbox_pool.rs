@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use crate::layout::TASK_FOLDER;
 use crate::protocol::SandboxSpec;
 use crate::sandbox::Sandbox;
 
@@ -47,7 +48,8 @@ impl SandboxPool {
             let Some(position) = idle.iter().rposition(|sandbox| sandbox.spec == spec) else { break };
             let mut sandbox = idle.remove(position);
             drop(idle);
-            if sandbox.supervisor.get_mut().is_ready() {
+            // A cleaner may have deleted the folder of a sandbox while it was idle.
+            if sandbox.supervisor.get_mut().is_ready() && sandbox.path(TASK_FOLDER).exists() {
                 return Ok(sandbox);
             }
         }

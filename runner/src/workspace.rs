@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use troc_model::Text;
 use troc_model::internal::{Outcome, RunUsage};
 
-use crate::checkpoint::MakeRoom;
+use crate::checkpoint::{self, MakeRoom};
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
 use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
@@ -87,6 +87,17 @@ pub fn save_checkpoint(
     let Inner { task_folder, layout, pool, checkpoint_writes, .. } = &*workspace.0;
     let mut writes = checkpoint_writes.lock().unwrap_or_else(PoisonError::into_inner);
     SavedCopy::create(task_folder, &layout.outputs[index].place, pool.new_path(), &mut writes, make_room)
+}
+
+/// Notes which files at the path of output `index` the task is writing, as it is about to be asked to end. A later
+/// copy fails if the task leaves one of them as it is now. This blocks.
+pub fn note_unfinished_writes(workspace: &Workspace, index: usize) {
+    let Inner { task_folder, layout, checkpoint_writes, .. } = &*workspace.0;
+    let mut writes = checkpoint_writes.lock().unwrap_or_else(PoisonError::into_inner);
+    if writes.has_good_copy() {
+        writes
+            .on_ending(checkpoint::open_files(task_folder, &layout.outputs[index].place).unwrap_or_default());
+    }
 }
 
 impl Workspace {

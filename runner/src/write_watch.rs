@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// A file that is open at every copy for this long is taken to be kept open.
 const LONGEST_SAVE: Duration = Duration::from_secs(60);
@@ -17,7 +17,14 @@ pub(crate) struct WriteWatch {
     closed_files: HashSet<PathBuf>,
     /// The files that were open in the last copy, each with the time since which every copy has found it open.
     open_since: HashMap<PathBuf, Instant>,
+    /// The files that were open in the last good copy, or `None` before there is one.
+    kept_open: Option<HashSet<PathBuf>>,
+    /// The files that the task was writing when it was asked to end.
+    interrupted: Vec<Version>,
 }
+
+/// A file, with its time of modification and its size.
+pub(crate) type Version = (PathBuf, SystemTime, u64);
 
 impl WriteWatch {
     /// Fails if the copy that found these files may be half written.
@@ -40,6 +47,26 @@ impl WriteWatch {
             }
         }
         self.closed_files = closed_files;
+        self.kept_open = Some(self.open_since.keys().cloned().collect());
+        Ok(())
+    }
+
+    /// Whether there is a good copy, which a half-written state must not replace.
+    pub(crate) fn has_good_copy(&self) -> bool {
+        self.kept_open.is_some()
+    }
+
+    /// Notes the files that are open just before the task is asked to end.
+    pub(crate) fn on_ending(&mut self, mut open_files: Vec<Version>) {
+        open_files.retain(|(file, ..)| self.kept_open.as_ref().is_some_and(|kept| !kept.contains(file)));
+        self.interrupted = open_files;
+    }
+
+    /// Fails if the task has left a file just as it was when the signal interrupted its writing.
+    pub(crate) fn check_not_interrupted(&self, found: &Version) -> io::Result<()> {
+        if self.interrupted.contains(found) {
+            return Err(io::Error::other(format!("the task did not finish writing `{}`", found.0.display())));
+        }
         Ok(())
     }
 }

@@ -9,8 +9,8 @@ use super::api::{JobStatus, Order, ResultsQuery, TaskResult};
 use super::output_writer::{ExistingFile, OutputWriter};
 use super::results_folder::{self, ResultsFolder};
 use super::{
-    BlobSource, Client, Error, FinishedTasks, LooseLink, Result, ResultPages, edited_inputs, existing_outputs, printable,
-    sheet,
+    BlobSource, Client, Error, FinishedTasks, LooseLink, Result, ResultPages, edited_inputs,
+    existing_outputs, printable, sheet,
 };
 
 /// The shortest time between two requests for new results. It keeps the client's use of the processor low.

@@ -41,7 +41,11 @@ pub(super) fn refuse_unmatched(plan: &Plan) -> Result<()> {
         if !input.is_resolved_in(plan) && !is_one_file(&input.path) {
             let path = printable(&input.path);
             let is_unsupported = path.contains("[:") || path.contains('{');
-            let hint = if is_unsupported { "; a glob has no braces or named classes, so give several -i" } else { "" };
+            let hint = if is_unsupported {
+                "; a glob has no braces or named classes, so give several -i"
+            } else {
+                ""
+            };
             refuse!("no file matches the input {path}{hint}");
         }
     }

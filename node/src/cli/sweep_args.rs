@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_client::internal::printable;
-use troc_model::internal::sheets::{Quotes, SheetError, SheetOptions, Warning, gaps_in_list, read_list, read_table};
+use troc_model::internal::sheets::{
+    Quotes, SheetError, SheetOptions, Warning, gaps_in_list, read_list, read_table,
+};
 use troc_model::units::Size;
 use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text};
 
@@ -124,7 +126,8 @@ impl SweepOptions {
         for FileGroup { values, is_paired } in from_file {
             let values = match values {
                 FileValues::Known(values) => values,
-                FileValues::List { path, location } => lists.read(&path, is_paired)
+                FileValues::List { path, location } => lists
+                    .read(&path, is_paired)
                     .map_err(|error| refused(format!("{location}bad value for `lines`: {error}")))?,
             };
             groups.push(if is_paired { Group::Paired(values) } else { Group::Values(values) });

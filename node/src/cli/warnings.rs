@@ -27,7 +27,7 @@ pub(super) fn warn_of_typos(plan: &Plan) {
 /// A script gets its values in variables, and bash counts through `{1..3}` before it expands those.
 fn warn_of_brace_ranges(plan: &Plan) {
     let spec = plan.spec();
-    if !plan.is_script(FIRST_TASK) || spec.no_placeholders || spec.sweep.is_empty() {
+    if !plan.is_script(FIRST_TASK) || spec.no_placeholders || plan.columns().is_empty() {
         return;
     }
     for script in spec.command.iter().map(|word| word.to_string().replace("{cpus}", "1")) {
@@ -36,7 +36,9 @@ fn warn_of_brace_ranges(plan: &Plan) {
         };
         if let Some(range) = script.split([' ', '\t', '\n', ';']).find(is_range) {
             let range = printable(range);
-            note!("warning: a value stays text in `{range}`, so the shell does not count; write `$(seq 1 {{}})`");
+            note!(
+                "warning: a value stays text in `{range}`, so the shell does not count; write `$(seq 1 {{}})`"
+            );
             return;
         }
     }

@@ -12,6 +12,7 @@ mod migrations;
 pub(crate) mod pools;
 pub(crate) mod published;
 pub(crate) mod results;
+mod spare_room;
 mod sql;
 mod stored;
 mod writer;
@@ -62,6 +63,17 @@ impl Journal {
     /// [`Continuity`] first.
     pub(crate) async fn renew_mark(&self) -> Result<()> {
         self.call(|db| Position::advance(db).map(drop)).await
+    }
+
+    /// Fails if the journal's file has been deleted while it is open, so that what is written would not last.
+    pub(crate) fn check_file_exists(&self) -> Result<()> {
+        anyhow::ensure!(
+            self.path.exists(),
+            "the journal {} has been deleted, so this node's jobs last only until it stops; collect their \
+             results, and then start the node again",
+            self.path.display()
+        );
+        Ok(())
     }
 
     /// Runs some statements, all or none, and answers once their effect is on disk.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::Mutex;
 use troc_cache::Store;
-use troc_cache::internal::{CopyRoom, NoDisk, measure_room, set_disk_of_runs, set_reserve};
+use troc_cache::internal::{CopyRoom, NoDisk, measure_room, restore_folders, set_disk_of_runs, set_reserve};
 use troc_model::internal::{DiskOfRuns, Needs};
 use troc_model::units::Size;
 use troc_scheduler::internal::{Event, TICK};
@@ -146,6 +146,10 @@ impl Capacity {
 
     pub(crate) async fn keep_reporting(self) {
         loop {
+            // A cleaner or a user may delete a folder. If it cannot be made again, the work that needs it says so.
+            let Shared { home, store, .. } = &*self.0;
+            let (home, store) = (home.clone(), store.clone());
+            _ = blocking(move || Ok(home.restore_folders().and_then(|()| restore_folders(&store))?)).await;
             self.report().await;
             tokio::time::sleep(TICK).await;
         }

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::{Gid, Mode, OFlags, Uid};
+use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
 use crate::isolation::NOBODY;
@@ -39,12 +39,13 @@ struct Log {
     file_name: &'static str,
     /// The file is opened when the task first prints.
     file: Option<File>,
+    stored_bytes: u64,
 }
 
 impl Log {
     fn new(file_name: &'static str) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        Ok(Self { reader, writer, file_name, file: None })
+        Ok(Self { reader, writer, file_name, file: None, stored_bytes: 0 })
     }
 }
 
@@ -91,22 +92,31 @@ impl<'a> Logs<'a> {
         let file = match &mut log.file {
             Some(file) => file,
             unopened => {
-                let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 let opened = rustix::fs::openat(self.sandbox_folder, log.file_name, flags, Mode::empty());
                 unopened.insert(opened.map_err(|errno| write_failed(errno.into()))?.into())
             }
         };
         file.write_all(&self.buffer[..kept_bytes as usize]).map_err(write_failed)?;
+        log.stored_bytes += kept_bytes;
         if kept_bytes < read_bytes {
             return Err(ExitReason::OverLimit(Limit::PrintedBytes));
         }
         Ok(true)
     }
 
-    /// Stores what is left in the pipes. Call this once the task's processes are gone.
+    /// Stores what is left in the pipes, and checks that nothing else has cut or deleted the files. Call this
+    /// once the task's processes are gone.
     pub(super) fn drain(&mut self) -> Result<(), ExitReason> {
         for stream in [Stream::Stdout, Stream::Stderr] {
             while self.store_chunk(stream)? {}
+            let Log { file_name, stored_bytes, .. } = self.logs[stream as usize];
+            let found = rustix::fs::statat(self.sandbox_folder, file_name, AtFlags::SYMLINK_NOFOLLOW);
+            if !found.is_ok_and(|found| found.st_size as u64 == stored_bytes) {
+                return Err(ExitReason::Lost(format!(
+                    "the file with its {file_name} was changed or deleted"
+                )));
+            }
         }
         Ok(())
     }

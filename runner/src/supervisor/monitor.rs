@@ -18,6 +18,9 @@ use crate::protocol::{self, Cue, ExitReason, Limit, TaskNews};
 /// After a stop signal from outside, the node's [`Cue::Terminate`] must follow within this time. Otherwise the
 /// signal was not meant for the whole node, and the task is lost.
 const CUE_AFTER_SIGNAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A supervisor that wakes this much too late was frozen along with its task, as by `scontrol suspend`. If it
+/// had been frozen alone, its parent would have killed it.
+const LATENESS_OF_A_FREEZE: Duration = Duration::from_secs(1);
 
 pub(super) struct Monitor<'a> {
     supervisor: &'a Supervisor,
@@ -90,8 +93,7 @@ impl<'a> Monitor<'a> {
 
     /// Waits until something happens or a check is due, and deals with it. An error ends the task.
     fn handle_events(&mut self, logs: &mut Logs, meter: &mut UsageMeter) -> Result<(), ExitReason> {
-        let deadline = self.time_limit.and_then(|limit| self.clock.deadline(limit));
-        let wake_at = deadline.map_or(meter.next_check(), |deadline| deadline.min(meter.next_check()));
+        let wake_at = self.deadline().map_or(meter.next_check(), |deadline| deadline.min(meter.next_check()));
         let timeout =
             Timespec::try_from(wake_at.saturating_duration_since(Instant::now())).unwrap_or_default();
         let mut sources = [
@@ -103,6 +105,10 @@ impl<'a> Monitor<'a> {
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(ExitReason::Lost(format!("cannot watch it: {errno}"))),
+        }
+        let lateness = wake_at.elapsed();
+        if lateness > LATENESS_OF_A_FREEZE {
+            self.clock.leave_out(lateness);
         }
         let [has_stdout, has_stderr, has_signal, has_cue] =
             sources.map(|source| !source.revents().is_empty());
@@ -118,7 +124,7 @@ impl<'a> Monitor<'a> {
         if has_cue {
             self.handle_cue(meter)?;
         }
-        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(ExitReason::OverLimit(Limit::Time));
         }
         if !self.was_terminated && self.signaled_at.is_some_and(|at| at.elapsed() > CUE_AFTER_SIGNAL_TIMEOUT)
@@ -133,6 +139,10 @@ impl<'a> Monitor<'a> {
         self.stop_or_continue(meter);
         self.report_usage(meter);
         Ok(())
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.clock.deadline(self.time_limit?)
     }
 
     /// Keeps the task's processes and its clock stopped while it is paused or waits for disk.

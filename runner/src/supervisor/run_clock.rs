@@ -32,6 +32,13 @@ impl RunClock {
         self.running_since = None;
     }
 
+    /// Takes off the clock a time, just past, in which the task stood still without being paused.
+    pub(super) fn leave_out(&mut self, time: Duration) {
+        if let Some(since) = &mut self.running_since {
+            *since = Instant::now().min(*since + time);
+        }
+    }
+
     pub(super) fn resume(&mut self) {
         self.earlier = self.elapsed();
         self.running_since = Some(Instant::now());

@@ -17,9 +17,10 @@ use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, unmou
 use super::{mount_calls, named_paths, sandbox_root};
 use crate::visible_paths::TEMP_FOLDERS;
 
-/// A folder holds this much more than the task's memory limit. So the task can go over its limit and be
-/// told that, where it would otherwise be told that a disk is full.
-const SLACK_BYTES: u64 = 1 << 20;
+/// A folder holds this much more than the task's memory limit, which is more than a task can write between two
+/// checks of its memory. So the task is stopped for its memory, and never meets a failed write that it might
+/// overlook.
+const SLACK_BYTES: u64 = 256 << 20;
 /// A larger memory limit is cut to this, so that the size of a folder cannot overflow.
 const MAX_SIZE_BYTES: u64 = 1 << 60;
 /// About how much memory the kernel needs for a file, whatever the file's size.

@@ -242,14 +242,38 @@ fn guests_that_declare_nothing_stay_within_the_memory_that_is_lent() {
         "dd if=/dev/zero of=/dev/null bs=450M count=1000",
         "head -c 250M /dev/zero >/tmp/big",
         "head -c 250M /dev/zero >/dev/shm/big",
+        "fallocate -l 250M /tmp/big",
     ] {
         owner.script("run", script).fails(1, "100.0 MiB of memory that this node lends");
         assert!(errors(&owner)[0].contains("give --memory"), "{script}");
     }
+
+    let overlooks_failure =
+        ": {}; head -c 95M /dev/zero >/tmp/a; head -c 20M /dev/zero >/tmp/b; wc -c </tmp/b; rm /tmp/?";
+    let ran = owner.script("run --range 1-5 --max-running 1", overlooks_failure);
+    assert!(ran.stdout.lines().all(|size| size == "20971520"), "{}", ran.stdout);
 
     // Each holds 60 MiB for a second, so two of them must never hold it together for that long.
     let script = ": {}; head -c 60M /dev/zero >/tmp/held; date +%s%3N; sleep 1; date +%s%3N";
     let printed = owner.script("run --range 1-3", script).ok();
     let times: Vec<u64> = printed.lines().map(|line| line.parse().unwrap()).collect();
     assert!(times.len() == 6 && times.is_sorted(), "{printed}");
+}
+
+#[test]
+#[ignore = "needs user namespaces and iproute2"]
+fn a_job_can_be_canceled_and_removed_on_a_disk_that_is_completely_full() {
+    if !in_own_namespaces() {
+        return;
+    }
+    let bench = Bench::new();
+    let mut node = node_on_disk(&bench, "node", 120);
+    node.start(&format!("--slots 1 {UNCONFINED}"));
+    node.script("run --name large -o out", "head -c 20M /dev/urandom >out").ok();
+    node.script("run", "fallocate -l 1G out").fails(1, "--disk places a task");
+    node.troc("submit --name endless -- sleep 500").ok();
+    bench.sh(&format!("cat /dev/zero >{}/filler || true", node.home.display()));
+    node.troc("cancel endless").ok();
+    node.troc("jobs rm large").ok();
+    assert!(free_bytes(&node.home) > 15 * MIB);
 }

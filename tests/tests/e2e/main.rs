@@ -5,6 +5,7 @@
 mod api;
 mod borrowed;
 mod cache;
+mod cleaned_homes;
 mod client;
 mod damaged_blobs;
 mod damaged_journal;

@@ -180,6 +180,26 @@ fn a_state_that_was_not_saved_in_full_gives_way_to_the_last_good_one() {
 }
 
 #[test]
+fn a_state_whose_writer_dies_of_the_signal_gives_way_although_the_task_exits_with_0() {
+    let bench = Bench::new();
+    let (owner, supplier) = bench.pair("", &format!("--slots 1 {UNCONFINED}"));
+    let go = bench.path("go").display().to_string();
+    let script = format!(
+        "[ -e state ] && exec cat state
+        echo good > new; mv new state; trap 'exit 0' TERM
+        until [ -e {go} ]; do sleep 0.05; done
+        (echo half; sleep 82031; echo whole) > state"
+    );
+    owner.script("submit --checkpoint state --checkpoint-every 1s", &script).ok();
+    wait_until("its state is safe", || owner.troc("explain last 1").ok().contains("has a checkpoint"));
+    bench.write("go", "");
+    wait_until("it writes its state", || is_running("82031"));
+    supplier.troc("node drain").ok();
+    let _second = bench.member("second", &owner, "--slots 1");
+    assert_eq!(owner.troc("results last").ok(), "good\n");
+}
+
+#[test]
 #[ignore = "needs user namespaces"]
 fn a_run_whose_keeper_is_killed_frozen_or_told_to_stop_is_repeated_at_no_cost() {
     let bench = Bench::new();
@@ -217,6 +237,19 @@ fn a_node_that_is_frozen_and_thawed_keeps_its_runs() {
     wait_until("the task has gone on", || !is_running("2.08206"));
     signal_each(&[node_id(&node)], Signal::CONT);
     assert_eq!(node.troc("results last").ok(), "1\n");
+}
+
+#[test]
+fn a_freeze_of_a_node_with_all_its_processes_does_not_count_against_a_tasks_time() {
+    let bench = Bench::new();
+    let node = bench.founder("node", "--slots 1");
+    node.script("submit --time 6s", "sleep 1.08207; echo done").ok();
+    wait_until("it runs", || is_running("1.08207"));
+    let processes = family(node_id(&node));
+    signal_each(&processes, Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_secs(7));
+    signal_each(&processes, Signal::CONT);
+    assert_eq!(node.troc("results last").ok(), "done\n");
 }
 
 fn node_with_open_files(bench: &Bench, limits: &str, flags: &str) -> Node {

@@ -86,7 +86,8 @@ fn a_task_gets_a_clean_environment() {
     let env = Ran::of(run.env("PASSED", "on").env("SECRET", "x")).ok();
     let mut names: Vec<_> = env.lines().map(|line| line.split_once('=').unwrap().0).collect();
     names.sort_unstable();
-    let expected = "GIVEN HOME PASSED PATH TMPDIR TROC_ATTEMPT TROC_CPUS TROC_JOB TROC_NODE TROC_TASK";
+    let expected =
+        "GIVEN HOME LOGNAME PASSED PATH TMPDIR TROC_ATTEMPT TROC_CPUS TROC_JOB TROC_NODE TROC_TASK USER";
     assert_eq!(names.join(" "), expected);
     let job = node.json("status last")["id"].as_str().unwrap().to_string();
     for line in ["GIVEN=a=b", "PASSED=on", "TROC_TASK=1", "TROC_ATTEMPT=1", &format!("TROC_JOB={job}")] {

@@ -145,8 +145,11 @@ fn a_word_processors_characters_in_a_command_are_named() {
 fn a_value_in_a_range_of_bash_gets_a_warning() {
     let bench = Bench::new();
     let node = bench.node("a");
-    for (range, is_warned) in [("{1..{}}", true), ("{{1}..9}", true), ("{1..{cpus}}", false), ("{1..3} ../{}", false)] {
-        let printed = warnings(&node, "--bash --range 2-3", &[&format!("for i in {range}; do echo $i {{}}; done")]);
+    for (range, is_warned) in
+        [("{1..{}}", true), ("{{1}..9}", true), ("{1..{cpus}}", false), ("{1..3} ../{}", false)]
+    {
+        let printed =
+            warnings(&node, "--bash --range 2-3", &[&format!("for i in {range}; do echo $i {{}}; done")]);
         assert_eq!(printed.contains("$(seq 1 {})"), is_warned, "{range}: {printed}");
     }
 }

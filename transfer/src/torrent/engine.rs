@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use troc_cache::internal::open_unchecked;
+use troc_cache::internal::{is_known_intact, open_unchecked};
 use troc_cache::{Incoming, Store};
 use troc_model::units::Size;
 use troc_model::{BlobRef, Digest};
@@ -215,11 +215,17 @@ impl Engine {
         self.session().await?;
         let cell = self.metainfos.lock().get_or_insert(blob, Arc::default).clone();
         let compute = || async {
-            let store = self.store.clone();
+            let file = open_unchecked(&self.store, blob)?;
             let salt = Digest::of(format!("{}{}", self.secret, blob.digest).as_bytes());
-            tokio::task::spawn_blocking(move || Metainfo::of(blob, &store.open_blob(blob)?, salt)).await?
+            tokio::task::spawn_blocking(move || Metainfo::of(blob, &file, salt)).await?
         };
-        cell.get_or_try_init(compute).await.cloned()
+        let is_trusted = cell.initialized() || is_known_intact(&self.store, blob);
+        let metainfo = cell.get_or_try_init(compute).await.cloned();
+        if !is_trusted {
+            // The file may turn out to be damaged. Its torrent must not be used for the blob once that is mended.
+            self.metainfos.lock().pop(&blob);
+        }
+        metainfo
     }
 
     /// Seeds a blob, and gives the port once it is ready: a dial that fails is not repeated for 10 s.

@@ -96,7 +96,9 @@ fn find_table<'a>(
                     "to run those too, put them directly under the others"
                 };
                 let line = other.line;
-                format!("the rows of [{name}] are run, and not those of [{other_name}] on line {line}; {remedy}")
+                format!(
+                    "the rows of [{name}] are run, and not those of [{other_name}] on line {line}; {remedy}"
+                )
             });
         }
     }

@@ -47,6 +47,7 @@ pub(crate) async fn open(home: &Home, limits: Limits) -> Result<(Journal, Store)
     });
     let store = store.await.context("cannot open the cache")?;
     journal.renew_mark().await?;
+    journal.keep_spare_room();
     Ok((journal, store))
 }
 

@@ -77,6 +77,7 @@ impl Jobs {
 
     /// Records a job, and has its tasks run.
     pub(crate) async fn submit(&self, submission: Submission, submitter: Submitter) -> Result<JobStatus> {
+        self.journal.check_file_exists()?;
         let store = self.store.clone();
         let (workload, readers, mut hold) = blocking(move || {
             let plan = submission.spec.into_plan().map_err(refused)?;
@@ -110,7 +111,7 @@ impl Jobs {
 
     pub(crate) async fn cancel(&self, id: JobId) -> Result<()> {
         let _changing = self.changing.lock().await;
-        self.journal.call(move |db| jobs::cancel(db, id)).await?;
+        self.journal.call_to_free_disk(move |db| jobs::cancel(db, id)).await?;
         self.open_jobs.forget_unloaded(id);
         self.scheduler.tell(Event::JobCanceled(id)).await;
         // The job must be closed before the next change. A retry that found it still open would assume that
@@ -156,11 +157,12 @@ impl Jobs {
         self.forget(id).await?;
         drop(changing);
         until_deleted(&self.store).await;
+        self.journal.keep_spare_room();
         Ok(JobStatus { left_out: self.open_jobs.left_out(id), ..views::job_status(record) })
     }
 
     async fn forget(&self, id: JobId) -> Result<()> {
-        let released = self.journal.call(move |db| jobs::remove(db, id)).await?;
+        let released = self.journal.call_to_free_disk(move |db| jobs::remove(db, id)).await?;
         let store = self.store.clone();
         // This deletes nothing itself, but a job may have a million blobs.
         blocking(move || {
@@ -192,6 +194,7 @@ impl Jobs {
             // The first round waits too, because the node may have been started to collect an old job.
             tokio::time::sleep(EXPIRY_INTERVAL).await;
             self.forget_old().await;
+            self.journal.keep_spare_room();
         }
     }
 }

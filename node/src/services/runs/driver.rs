@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Pins};
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Input, Text};
-use troc_runner::internal::{Ended, is_shortage, run_task, save_checkpoint, watch_usage};
+use troc_runner::internal::{
+    Ended, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+};
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
 use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
 use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
@@ -303,7 +305,12 @@ impl Driver {
             Signal::Resume => Cue::Resume,
             Signal::Terminate => Cue::Terminate,
         };
+        let checkpoint = self.task.checkpoint.is_some().then(|| folder::checkpoint_index(&self.task));
         self.begin(async move {
+            if let (Cue::Terminate, Some(index)) = (cue, checkpoint) {
+                let workspace = workspace.clone();
+                _ = tokio::task::spawn_blocking(move || note_unfinished_writes(&workspace, index)).await;
+            }
             if cue == Cue::Terminate && stop_signals::has_come() {
                 tokio::time::sleep(SIGNAL_SPREAD_TIME).await;
             }

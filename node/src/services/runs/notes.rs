@@ -21,6 +21,7 @@ pub(crate) const NODE_LACKS: &str = "a node lacks";
 const SEARCHED_BYTES: u64 = 16 << 10;
 /// How programs word, in lower case, the errors for changing and for removing a read-only input.
 const READ_ONLY_ERRORS: [&str; 2] = ["read-only file system", "resource busy"];
+const NO_SPACE_ERROR: &str = "no space left on device";
 const TIME_ZONES: &str = "/usr/share/zoneinfo";
 
 /// Gives the text to append to the stderr of a task that has ended. This blocks.
@@ -35,6 +36,11 @@ pub(super) fn for_stderr(task: &Task, outcome: &Outcome, workspace: &Workspace) 
     if matches!(outcome, Outcome::Exited(1..)) {
         let printed = end_of(&workspace.stdout_path())? + &end_of(&workspace.stderr_path())?;
         notes.extend(on_read_only_input(task, &printed));
+        if printed.to_lowercase().contains(NO_SPACE_ERROR) {
+            notes.push(
+                "--disk places a task where its folder has room, and --memory where its /tmp has".into(),
+            );
+        }
     }
     if notes.is_empty() {
         return Ok(String::new());
