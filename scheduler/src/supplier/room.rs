@@ -162,7 +162,8 @@ impl Supplier {
             return Some(ending);
         }
         let has_run_out = run.usage.disk == DiskState::RanOut;
-        if !run.is_too_large && !(has_run_out && self.has_outgrown_disk(run, self.run_count())) {
+        let is_too_large = run.is_too_large || has_run_out && self.has_outgrown_disk(run, self.run_count());
+        if !is_too_large {
             return Some(ending).filter(|_| !has_run_out && !self.is_disk_full());
         }
         ending.report.outcome = Outcome::Unable(format!(
