@@ -36,6 +36,7 @@ mod protocol;
 mod refusal_notes;
 mod released;
 mod resources;
+mod reused_folder;
 mod runner;
 mod sandbox;
 mod sandbox_pool;

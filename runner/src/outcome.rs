@@ -35,15 +35,35 @@ pub struct Ended {
     pub exits: Exits,
     /// What the task was last measured to use.
     pub usage: RunUsage,
+    /// What the task printed to stdout and stderr, if both are short enough to travel inside a message.
+    pub short_logs: Option<[Text; 2]>,
 }
 
 impl Ended {
     pub(crate) fn from_report(report: ExitReport, program: &Text, limits: &Limits) -> Self {
-        let ExitReport { reason, elapsed, was_terminated, was_keeper_signaled, reaction, exits, usage } =
-            report;
+        let ExitReport {
+            reason,
+            elapsed,
+            was_terminated,
+            was_keeper_signaled,
+            reaction,
+            exits,
+            usage,
+            short_logs,
+        } = report;
         let is_lost = matches!(reason, ExitReason::Lost(_));
         let outcome = from_exit(reason, program, limits);
-        Self { outcome, elapsed, was_terminated, was_keeper_signaled, is_lost, reaction, exits, usage }
+        Self {
+            outcome,
+            elapsed,
+            was_terminated,
+            was_keeper_signaled,
+            is_lost,
+            reaction,
+            exits,
+            usage,
+            short_logs,
+        }
     }
 
     /// The end of a task that did not reach its supervisor.
@@ -57,6 +77,7 @@ impl Ended {
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
             usage: RunUsage::default(),
+            short_logs: None,
         }
     }
 }

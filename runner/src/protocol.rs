@@ -148,6 +148,8 @@ pub(crate) struct ExitReport {
     pub(crate) reaction: SigtermReaction,
     pub(crate) exits: Exits,
     pub(crate) usage: RunUsage,
+    /// The task's stdout and stderr, if both are short.
+    pub(crate) short_logs: Option<[Text; 2]>,
 }
 
 impl ExitReport {
@@ -161,6 +163,7 @@ impl ExitReport {
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
             usage: RunUsage::default(),
+            short_logs: None,
         }
     }
 }

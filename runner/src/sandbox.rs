@@ -5,19 +5,17 @@
 //! | `stdout`, `stderr` | what the task printed, out of the task's reach |
 //! | `task/` | the task's folder. Between tasks it holds only the [`STANDARD_FOLDERS`], which are empty |
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rustix::fs::{Dir, IFlags, Mode, Timespec, Timestamps, UTIME_NOW};
 use troc_model::Text;
 
 use crate::account::Account;
-use crate::isolation::NOBODY;
 use crate::layout::{STANDARD_FOLDERS, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::protocol::{SandboxSpec, Setup};
+use crate::reused_folder::ReusedFolder;
 use crate::supervisor_handle::SupervisorHandle;
 use crate::{Trust, folder, resources};
 
@@ -29,8 +27,7 @@ pub(crate) struct Sandbox {
     /// The default `PATH` of the sandbox's tasks.
     pub(crate) search_path: Text,
     pub(crate) created: Instant,
-    /// The attributes that each of the [`reused_folders`] had when it was new.
-    initial_attributes: Vec<FolderAttributes>,
+    reused_folders: Vec<ReusedFolder>,
     /// This field comes before `folder`, so that every task is gone by the time that the folder is removed.
     pub(crate) supervisor: tokio::sync::Mutex<SupervisorHandle>,
     folder: OwnedFolder,
@@ -40,13 +37,12 @@ impl Sandbox {
     /// Takes over an empty folder, and starts a supervisor for it. This blocks.
     pub(crate) fn new(folder: PathBuf, spec: SandboxSpec) -> io::Result<Self> {
         let folder = OwnedFolder(folder);
-        let mut initial_attributes = Vec::new();
-        for path in reused_folders(&folder.0) {
-            DirBuilder::new().mode(0o755).create(&path)?;
-            if spec.isolation.as_nobody {
-                std::os::unix::fs::chown(&path, Some(NOBODY), Some(NOBODY))?;
-            }
-            initial_attributes.push(FolderAttributes::read(&File::open(path)?)?);
+        let task_folder = folder.0.join(TASK_FOLDER);
+        let as_nobody = spec.isolation.as_nobody;
+        let mut reused_folders =
+            vec![ReusedFolder::create(task_folder.clone(), &STANDARD_FOLDERS, as_nobody)?];
+        for name in STANDARD_FOLDERS {
+            reused_folders.push(ReusedFolder::create(task_folder.join(name), &[], as_nobody)?);
         }
         for name in [STDOUT_FILE, STDERR_FILE] {
             File::create_new(folder.0.join(name))?;
@@ -63,7 +59,7 @@ impl Sandbox {
             spec: setup.spec,
             search_path,
             created: Instant::now(),
-            initial_attributes,
+            reused_folders,
             supervisor,
             folder,
         })
@@ -93,67 +89,12 @@ impl Sandbox {
             }
             File::create_new(path)?;
         }
-        let folders = reused_folders(&self.folder.0).zip(&self.initial_attributes);
-        for (index, (path, initial_attributes)) in folders.enumerate() {
-            let folder = File::from(rustix::fs::open(&path, folder::OPEN_FOLDER, Mode::empty())?);
-            if FolderAttributes::read(&folder)? != *initial_attributes {
+        for folder in &mut self.reused_folders {
+            if !folder.reset()? {
                 return Ok(false);
             }
-            let is_task_folder = index == 0;
-            let kept_names: &[&str] = if is_task_folder { &STANDARD_FOLDERS } else { &[] };
-            empty_folder(&path, folder, kept_names)?;
         }
         Ok(true)
-    }
-}
-
-/// Lists the folders that stay from task to task: first the task's folder, then the standard folders in it.
-fn reused_folders(sandbox_folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let task_folder = sandbox_folder.join(TASK_FOLDER);
-    [task_folder.clone()].into_iter().chain(STANDARD_FOLDERS.map(|name| task_folder.join(name)))
-}
-
-/// Removes all entries but `kept_names` from the open folder at `path`, and sets the folder's times to now.
-fn empty_folder(path: &Path, folder: File, kept_names: &[&str]) -> io::Result<()> {
-    let mut entries = Dir::new(folder)?;
-    while let Some(entry) = entries.read().transpose()? {
-        let name = Text::from(entry.file_name().to_bytes());
-        let is_kept = [".", ".."].iter().chain(kept_names).any(|kept| kept.as_bytes() == &*name);
-        if !is_kept {
-            folder::remove(&path.join(name.as_path()))?;
-        }
-    }
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    rustix::fs::futimens(entries.fd()?, &Timestamps { last_access: now, last_modification: now })?;
-    Ok(())
-}
-
-/// What a task can change about a folder, besides the folder's entries and times.
-#[derive(PartialEq)]
-struct FolderAttributes {
-    mode: u32,
-    user: u32,
-    group: u32,
-    blocks: u64,
-    flags: Option<IFlags>,
-    /// The names of the extended attributes, which include any access control lists.
-    extended_names: Option<Vec<u8>>,
-}
-
-impl FolderAttributes {
-    fn read(folder: &File) -> io::Result<Self> {
-        let metadata = folder.metadata()?;
-        let flags = rustix::fs::ioctl_getflags(folder).ok();
-        let mut names = [0; 256];
-        let names_length = rustix::fs::flistxattr(folder, &mut names).ok();
-        Ok(Self {
-            mode: metadata.mode(),
-            user: metadata.uid(),
-            group: metadata.gid(),
-            blocks: metadata.blocks(),
-            flags,
-            extended_names: names_length.map(|length| names[..length].to_vec()),
-        })
     }
 }
 

@@ -6,13 +6,12 @@
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
-    path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError,
+    Scope, path_beneath_rules,
 };
 
 use super::or_cannot::OrCannot;
 use super::sys;
-use crate::isolation::Confinement;
 use crate::protocol::SandboxSpec;
 use crate::visible_paths::{DEVICES, VisiblePaths};
 
@@ -27,7 +26,25 @@ struct Rules {
     writable: Vec<PathBuf>,
 }
 
-/// Restricts the calling process, as far as the kernel can.
+/// The rules of the full sandbox, which serve each task until `/tmp` is mounted anew.
+pub(super) struct SandboxRules(RulesetCreated);
+
+impl SandboxRules {
+    /// Gives `None` if the kernel lacks Landlock.
+    pub(super) fn new(task_folder: &Path) -> Result<Option<Self>, String> {
+        let writable = vec![task_folder.into(), "/dev".into(), "/tmp".into()];
+        let rules = Rules { listable: Vec::new(), readable: vec!["/".into()], writable };
+        sys::landlock_abi().map(|_| rules.build().map(Self).or_cannot("make the Landlock rules")).transpose()
+    }
+
+    /// Restricts the calling process.
+    pub(super) fn enforce(&self) -> Result<(), String> {
+        let ruleset = self.0.try_clone().or_cannot("copy the Landlock rules")?;
+        ruleset.restrict_self().map(drop).or_cannot("apply the Landlock rules")
+    }
+}
+
+/// Restricts the calling process as far as the kernel can, if it has a root of its own or no full sandbox.
 pub(super) fn enforce(spec: &SandboxSpec, task_folder: &Path, has_own_root: bool) -> Result<(), String> {
     if sys::landlock_abi().is_none() {
         return Ok(());
@@ -35,9 +52,6 @@ pub(super) fn enforce(spec: &SandboxSpec, task_folder: &Path, has_own_root: bool
     let mut rules = Rules::default();
     if has_own_root {
         rules.writable.push("/".into());
-    } else if spec.isolation.confinement == Confinement::Full {
-        rules.readable.push("/".into());
-        rules.writable.extend([task_folder.into(), "/dev".into(), "/tmp".into()]);
     } else {
         rules.readable.push("/proc".into());
         rules.writable.extend(DEVICES.into_iter().chain(["/dev/shm"]).map(PathBuf::from));
@@ -46,7 +60,7 @@ pub(super) fn enforce(spec: &SandboxSpec, task_folder: &Path, has_own_root: bool
             rules.allow(&path.canonical, &spec.visible_paths);
         }
     }
-    rules.enforce().or_cannot("apply the Landlock rules")
+    rules.build().and_then(RulesetCreated::restrict_self).map(drop).or_cannot("apply the Landlock rules")
 }
 
 impl Rules {
@@ -71,7 +85,7 @@ impl Rules {
         }
     }
 
-    fn enforce(self) -> Result<(), RulesetError> {
+    fn build(self) -> Result<RulesetCreated, RulesetError> {
         // No path grants the right to connect to a socket. A task reaches its own sockets without that right.
         let write_access: BitFlags<AccessFs> = AccessFs::from_all(NEWEST_ABI) & !AccessFs::ResolveUnix;
         Ruleset::default()
@@ -80,8 +94,6 @@ impl Rules {
             .create()?
             .add_rules(path_beneath_rules(self.listable, AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(self.readable, AccessFs::from_read(NEWEST_ABI)))?
-            .add_rules(path_beneath_rules(self.writable, write_access))?
-            .restrict_self()?;
-        Ok(())
+            .add_rules(path_beneath_rules(self.writable, write_access))
     }
 }

@@ -9,6 +9,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
+use troc_model::{INLINE_BYTES, Text};
 
 use crate::isolation::NOBODY;
 use crate::layout::{STDERR_FILE, STDOUT_FILE};
@@ -40,12 +41,14 @@ struct Log {
     /// The file is opened when the task first prints.
     file: Option<File>,
     stored_bytes: u64,
+    /// What the file holds, for as long as that is short.
+    short_text: Option<Vec<u8>>,
 }
 
 impl Log {
     fn new(file_name: &'static str) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        Ok(Self { reader, writer, file_name, file: None, stored_bytes: 0 })
+        Ok(Self { reader, writer, file_name, file: None, stored_bytes: 0, short_text: Some(Vec::new()) })
     }
 }
 
@@ -99,10 +102,22 @@ impl<'a> Logs<'a> {
         };
         file.write_all(&self.buffer[..kept_bytes as usize]).map_err(write_failed)?;
         log.stored_bytes += kept_bytes;
+        match &mut log.short_text {
+            Some(text) if log.stored_bytes <= INLINE_BYTES => {
+                text.extend(&self.buffer[..kept_bytes as usize])
+            }
+            _ => log.short_text = None,
+        }
         if kept_bytes < read_bytes {
             return Err(ExitReason::OverLimit(Limit::PrintedBytes));
         }
         Ok(true)
+    }
+
+    /// Gives stdout and stderr, if both are short.
+    pub(super) fn into_short_texts(self) -> Option<[Text; 2]> {
+        let [stdout, stderr] = self.logs;
+        Some([Text(stdout.short_text?), Text(stderr.short_text?)])
     }
 
     /// Stores what is left in the pipes, and checks that nothing else has cut or deleted the files. Call this

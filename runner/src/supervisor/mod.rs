@@ -105,6 +105,7 @@ fn serve_node() -> io::Result<()> {
     };
     let mut task_namespaces = TaskNamespaces::new(&supervisor.spec);
     let mut temp_folders = TempFolders::default();
+    let mut sandbox_rules = None;
     send(&node, &Ok::<(), String>(()))?;
     loop {
         // The namespaces are renewed first, so that a task that arrives later need not wait for them.
@@ -113,7 +114,9 @@ fn serve_node() -> io::Result<()> {
             return Ok(());
         }
         let task = protocol::receive(&node)?;
-        let report = match renewed.and_then(|()| task::run(&supervisor, &task, &mut temp_folders)) {
+        let report = match renewed
+            .and_then(|()| task::run(&supervisor, &task, &mut temp_folders, &mut sandbox_rules))
+        {
             Ok(report) => report,
             Err(cause) => ExitReport::new(ExitReason::SetupFailed(cause), Duration::ZERO),
         };

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use troc_model::Text;
 use troc_model::internal::Exits;
 
+use super::landlock_rules::SandboxRules;
 use super::logs::{Logs, Stream};
 use super::monitor::Monitor;
 use super::or_cannot::OrCannot;
@@ -25,6 +26,7 @@ pub(super) fn run(
     supervisor: &Supervisor,
     task: &TaskSpec,
     temp_folders: &mut TempFolders,
+    sandbox_rules: &mut Option<SandboxRules>,
 ) -> Result<ExitReport, String> {
     let isolation = &supervisor.spec.isolation;
     let limits = &task.limits;
@@ -33,7 +35,13 @@ pub(super) fn run(
     let is_full_sandbox = isolation.confinement == Confinement::Full;
     if is_full_sandbox {
         let named_paths = named_paths::find(task);
-        temp_folders.prepare(limits.memory_bytes, &named_paths).or_cannot("mount /tmp and /dev/shm")?;
+        let last_rules = sandbox_rules.take();
+        let is_new =
+            temp_folders.prepare(limits.memory_bytes, &named_paths).or_cannot("mount /tmp and /dev/shm")?;
+        *sandbox_rules = match last_rules.filter(|_| !is_new) {
+            None => SandboxRules::new(&supervisor.task_folder)?,
+            reused => reused,
+        };
     }
     let cgroup = match (&supervisor.cgroup, limits.memory_bytes) {
         (Some(location), Some(memory_bytes)) => {
@@ -50,9 +58,14 @@ pub(super) fn run(
     // The child shares this process's memory until it executes the program, so it can set this variable.
     let mut start_failure = None;
     let spawned = supervisor.stack.spawn(&mut || {
-        if let Err(cause) =
-            set_up_process(supervisor, task, &logs, cgroup.as_ref(), meter.initial_disk_bytes())
-        {
+        if let Err(cause) = set_up_process(
+            supervisor,
+            task,
+            &logs,
+            sandbox_rules.as_ref(),
+            cgroup.as_ref(),
+            meter.initial_disk_bytes(),
+        ) {
             start_failure = Some(ExitReason::SetupFailed(cause));
             return;
         }
@@ -102,6 +115,7 @@ pub(super) fn run(
         reaction: monitor.reaction(),
         exits: exits.max(monitor.exits()),
         usage: meter.last_usage(),
+        short_logs: logs.into_short_texts(),
     })
 }
 
@@ -124,6 +138,7 @@ fn set_up_process(
     supervisor: &Supervisor,
     task: &TaskSpec,
     logs: &Logs,
+    sandbox_rules: Option<&SandboxRules>,
     cgroup: Option<&Cgroup>,
     initial_disk_bytes: u64,
 ) -> Result<(), String> {
@@ -141,7 +156,10 @@ fn set_up_process(
     }
     privileges::set_resource_limits(spec, &task.limits, initial_disk_bytes).or_cannot("set its limits")?;
     if spec.isolation.confinement.is_confined() {
-        landlock_rules::enforce(spec, task_folder, task.own_root.is_some())?;
+        match sandbox_rules.filter(|_| task.own_root.is_none()) {
+            Some(rules) => rules.enforce()?,
+            None => landlock_rules::enforce(spec, task_folder, task.own_root.is_some())?,
+        }
         privileges::drop_all(spec).or_cannot("drop its privileges")?;
     }
     rustix::process::setpgid(None, None).or_cannot("make a process group")?;

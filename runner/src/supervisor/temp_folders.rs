@@ -73,8 +73,10 @@ impl FolderTimes {
 }
 
 impl TempFolders {
-    /// Mounts the folders for the next task, unless those of the last task can be reused.
-    pub(super) fn prepare(&mut self, memory_bytes: Option<u64>, named_paths: &[&Path]) -> io::Result<()> {
+    /// Mounts the folders for the next task, unless those of the last task can be reused. Returns true if any is
+    /// new.
+    pub(super) fn prepare(&mut self, memory_bytes: Option<u64>, named_paths: &[&Path]) -> io::Result<bool> {
+        let mut is_any_new = false;
         for (folder, path) in self.0.iter_mut().zip(TEMP_FOLDERS.map(Path::new)) {
             let named_entries = named_paths::entries_of(path, named_paths).collect();
             let host_times = FolderTimes::read(&sandbox_root::path_in_sandbox(path));
@@ -83,9 +85,10 @@ impl TempFolders {
                 // The old folder must be unmounted before the new one is mounted at the same path.
                 *folder = None;
                 *folder = Some(TempFolder::mount(path, spec)?);
+                is_any_new = true;
             }
         }
-        Ok(())
+        Ok(is_any_new)
     }
 
     /// Unmounts the folders that the last task may have changed.

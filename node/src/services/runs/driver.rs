@@ -360,12 +360,19 @@ impl Driver {
 
     fn collect_result(&mut self) {
         let workspace = self.workspace();
-        let ended = self.process_end.take().expect("a result is collected only after its process has ended");
-        let loans = self.folder.as_mut().map(Folder::take_loans).unwrap_or_default();
+        let mut ended =
+            self.process_end.take().expect("a result is collected only after its process has ended");
         let mut blobs = self.context.store.hold([]);
+        if self.folder.as_ref().is_some_and(Folder::is_plain)
+            && let Some(ending) = outputs::collect_from_memory(&mut ended, &self.task)
+        {
+            return self.begin(std::future::ready(Ok(Done::ResultCollected(Box::new(ending), blobs))));
+        }
+        let loans = self.folder.as_mut().map(Folder::take_loans).unwrap_or_default();
+        let notes = self.folder.as_ref().map(|folder| folder.notes.clone()).unwrap_or_default();
         let task = self.task.clone();
         self.begin_writing(blocking(move || {
-            let ending = outputs::collect(&workspace, ended, &task, &mut blobs);
+            let ending = outputs::collect(&workspace, ended, &task, notes, &mut blobs);
             loans.check()?;
             drop(loans);
             Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))

@@ -12,8 +12,7 @@ use troc_runner::{Launch, Terms, Workspace};
 use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
 
-use super::RunContext;
-use crate::locales;
+use super::{RunContext, notes};
 
 /// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
 /// that such a guest may take no more than `lent_memory`.
@@ -74,6 +73,8 @@ pub(super) struct Folder {
     /// The cached files that are mounted in the folder. They must stay as they are until the outputs are
     /// read.
     pub(super) loans: Loans,
+    /// What this node lacks of the task's inheritance, as notes for its stderr.
+    pub(super) notes: Vec<String>,
 }
 
 #[derive(Clone, Default)]
@@ -94,7 +95,7 @@ impl Folder {
         let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
         let outputs: Vec<Output> = task.outputs.iter().cloned().chain(checkpoint).collect();
         let mut inherited = task.inherited.clone();
-        locales::replace_missing(&mut inherited);
+        let notes = notes::adapt_to_node(&mut inherited);
         let provisions = Provisions {
             writable_inputs: task.writable_inputs.clone(),
             inherited,
@@ -131,7 +132,12 @@ impl Folder {
             );
             placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
-        Ok(Self { workspace, loans: Loans(Arc::new(loans)) })
+        Ok(Self { workspace, loans: Loans(Arc::new(loans)), notes })
+    }
+
+    /// Whether a result can be given with no loan to check, and no note to add to its stderr.
+    pub(super) fn is_plain(&self) -> bool {
+        self.loans.0.is_empty() && self.notes.is_empty()
     }
 
     /// Takes the loans, for whoever reads the outputs to drop afterwards.

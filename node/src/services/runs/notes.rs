@@ -24,15 +24,26 @@ const READ_ONLY_ERRORS: [&str; 2] = ["read-only file system", "resource busy"];
 const NO_SPACE_ERROR: &str = "no space left on device";
 const TIME_ZONES: &str = "/usr/share/zoneinfo";
 
-/// Gives the text to append to the stderr of a task that has ended. This blocks.
-pub(super) fn for_stderr(task: &Task, outcome: &Outcome, workspace: &Workspace) -> io::Result<String> {
+/// Replaces the locales that this node lacks, and gives a note on each thing that it lacks. This blocks.
+pub(super) fn adapt_to_node(inherited: &mut Inherited) -> Vec<String> {
     let mut notes = Vec::new();
-    for Replacement { missing, used } in locales::replace_missing(&mut task.inherited.clone()) {
+    for Replacement { missing, used } in locales::replace_missing(inherited) {
         notes.push(format!("{NODE_LACKS} the locale {missing} and uses {used}, which may sort otherwise"));
     }
-    if let Some(zone) = missing_time_zone(&task.inherited) {
+    if let Some(zone) = missing_time_zone(inherited) {
         notes.push(format!("{NODE_LACKS} the time zone {zone}, and uses UTC"));
     }
+    notes
+}
+
+/// Gives the text to append to the stderr of a task that has ended. It starts with the `notes` that
+/// [`adapt_to_node`] gave. This blocks.
+pub(super) fn for_stderr(
+    task: &Task,
+    outcome: &Outcome,
+    workspace: &Workspace,
+    mut notes: Vec<String>,
+) -> io::Result<String> {
     if matches!(outcome, Outcome::Exited(1..)) {
         let printed = end_of(&workspace.stdout_path())? + &end_of(&workspace.stderr_path())?;
         notes.extend(on_read_only_input(task, &printed));

@@ -16,12 +16,30 @@ use troc_scheduler::internal::Ending;
 
 use super::notes;
 
+/// Gives the result of a task that has succeeded with no outputs and short logs, which takes no work on the disk.
+/// Handing such a result to another thread would take a good part of a short task's time.
+pub(super) fn collect_from_memory(ended: &mut Ended, task: &Task) -> Option<Ending> {
+    if !ended.outcome.is_success() || !task.outputs.is_empty() {
+        return None;
+    }
+    let [stdout, stderr] = ended.short_logs.take()?.map(Content::Inline);
+    let elapsed_ms = ended.elapsed.as_millis() as u64;
+    let report = Report { outcome: ended.outcome.clone(), elapsed_ms, stdout, stderr, outputs: None };
+    Some(Ending { fingerprint: report.fingerprint(None), report, lacked_source: false })
+}
+
 /// Stores a task's logs and outputs, and adds their blobs to `blobs`. A task that failed returns its logs
 /// but no outputs, as those may be half written. An error is the node's fault, not the task's. This blocks.
-pub(super) fn collect(workspace: &Workspace, ended: Ended, task: &Task, blobs: &mut Hold) -> Result<Ending> {
+pub(super) fn collect(
+    workspace: &Workspace,
+    ended: Ended,
+    task: &Task,
+    notes: Vec<String>,
+    blobs: &mut Hold,
+) -> Result<Ending> {
     let mut sink = MovingSink::new(blobs);
     let output_count = task.outputs.len();
-    let notes = notes::for_stderr(task, &ended.outcome, workspace)?;
+    let notes = notes::for_stderr(task, &ended.outcome, workspace, notes)?;
     if !notes.is_empty() {
         File::options().append(true).open(workspace.stderr_path())?.write_all(notes.as_bytes())?;
     }
