@@ -74,7 +74,7 @@ pub struct AttemptCounts {
     pub losses: u32,
 }
 
-/// What the journal knows of a job that has been open before, beyond its [`Opening`].
+/// What the node knows of a job beyond its [`Opening`]. Most of that is from a time when it was open before.
 #[derive(Debug, Default)]
 pub struct JobPast {
     /// What each [`Action::SaveAttemptCounts`] has last saved.
@@ -83,6 +83,8 @@ pub struct JobPast {
     pub has_successes: bool,
     /// Whether the user has asked to run the tasks again.
     pub is_retry: bool,
+    /// Whether the job's program is installed on this node, if that is known.
+    pub is_program_here: Option<bool>,
 }
 
 /// Whether a node runs tasks. The variants are ordered from the most willing to the least.
@@ -163,8 +165,8 @@ pub enum Event {
     MessageReceived(Peer, Message),
     /// Tasks of a job need results.
     JobOpened(Opening),
-    /// Tasks of a job that has been open before need results.
-    JobReopened(Opening, JobPast),
+    /// The same, for a job of which the node knows more.
+    JobOpenedWith(Opening, JobPast),
     /// An input of a job is damaged on this node, and a copy is being looked for. No run begins meanwhile.
     MendingBegan(JobId),
     /// The search for copies is over, and the inputs at these paths are still damaged. A task that needs one

@@ -78,7 +78,7 @@ impl Scheduler {
                 self.deliver(from, message);
             }
             Event::JobOpened(opening) => owner.on_opened(opening, JobPast::default(), cx),
-            Event::JobReopened(opening, past) => owner.on_opened(opening, past, cx),
+            Event::JobOpenedWith(opening, past) => owner.on_opened(opening, past, cx),
             Event::MendingBegan(job) => owner.on_mending_began(job, cx),
             Event::MendingEnded(job, lost) => owner.on_mending_ended(job, lost, cx),
             Event::CheckpointLost(job, task) => owner.on_checkpoint_lost(job, task, cx),

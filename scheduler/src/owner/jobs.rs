@@ -49,7 +49,7 @@ impl Owner {
             if past.has_successes || !opening.checkpoints.is_empty() {
                 change.backlog.trial_mut().pass();
             }
-            change.backlog.trial_mut().begin(&opening.tasks, past.is_retry);
+            change.backlog.trial_mut().begin(&opening.tasks, past.is_retry, past.is_program_here);
             change.backlog.tasks_mut().open(&opening.tasks, opening.failed, opening.checkpoints);
             for (task, counts) in past.attempt_counts {
                 if opening.tasks.contains(task) {

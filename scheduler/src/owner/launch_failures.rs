@@ -48,7 +48,8 @@ impl JobChange<'_> {
         if self.backlog.runs().iter_active().any(|(_, run)| !run.is_ready()) {
             return;
         }
-        if !trial.is_out_of_patience(now) && !self.has_every_node_tried() {
+        let able_nodes = self.suppliers.able_to_run(self.backlog, self.cx).count();
+        if !trial.is_out_of_patience(able_nodes, now) && !self.has_every_node_tried() {
             return;
         }
         let queued: Vec<TaskNumber> = self.backlog.runs().iter_active().map(|(id, _)| id.task).collect();

@@ -100,8 +100,38 @@ fn a_retry_launches_each_task_once() {
     world.script = Box::new(|_, _, _| (ms(5), NOT_FOUND));
     let opening = world.record_job(0, with_tasks(100, JobSpec::default()));
     let job = opening.id;
-    world.handle(0, Event::JobReopened(opening, JobPast { is_retry: true, ..JobPast::default() }));
+    world.handle(0, Event::JobOpenedWith(opening, JobPast { is_retry: true, ..JobPast::default() }));
     world.run_to_rest();
     assert!(world.results_of(job).iter().all(|result| result.outcome == NOT_FOUND));
     assert!((100..=130).contains(&launches(&world, job)), "{}", launches(&world, job));
+}
+
+#[test]
+fn idle_nodes_that_lack_a_program_speak_for_the_busy_ones_only_with_further_evidence() {
+    let missing = Outcome::Unable("no such program".into());
+    for (idle_nodes, is_program_here, outcome, is_failed) in [
+        (1, None, NOT_FOUND, false),
+        (4, None, NOT_FOUND, false),
+        (6, None, NOT_FOUND, true),
+        (1, Some(false), missing.clone(), true),
+        (9, Some(true), missing.clone(), false),
+        (9, Some(true), NOT_FOUND, true),
+    ] {
+        let mut world = ten_nodes(1);
+        world.script = Box::new(|_, _, _| (ms(60_000), OK));
+        world.submit(0, 10 - idle_nodes, JobSpec::default());
+        world.run_for(ms(1000));
+        let busy: BTreeSet<usize> = world.starts.iter().map(|start| start.node).collect();
+        world.script =
+            Box::new(move |node, _, _| (ms(5), if busy.contains(&node) { OK } else { outcome.clone() }));
+        let opening = world.record_job(0, with_tasks(100, JobSpec::default()));
+        let job = opening.id;
+        world.handle(0, Event::JobOpenedWith(opening, JobPast { is_program_here, ..JobPast::default() }));
+        world.run_to_rest();
+        assert_eq!(
+            failed_tasks(&world, job).len(),
+            if is_failed { 100 } else { 0 },
+            "{idle_nodes} {is_program_here:?}"
+        );
+    }
 }

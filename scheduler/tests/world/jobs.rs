@@ -77,9 +77,9 @@ impl World {
             let past = JobPast {
                 attempt_counts: self.nodes[index].disk.attempt_counts.get(&id).cloned().unwrap_or_default(),
                 has_successes: self.results_of(id).iter().any(|result| result.outcome.is_success()),
-                is_retry: false,
+                ..JobPast::default()
             };
-            self.handle(index, Event::JobReopened(opening, past));
+            self.handle(index, Event::JobOpenedWith(opening, past));
         }
     }
 

@@ -12,7 +12,7 @@ use troc_scheduler::internal::{Event, JobPast, Opening, Workload};
 use super::mending::Wanted;
 use super::open_jobs::PreparedJob;
 use super::served_checkpoints::ServedCheckpoints;
-use super::{Jobs, damage};
+use super::{Jobs, damage, program};
 use crate::blocking::blocking;
 use crate::journal::jobs::JobRecord;
 use crate::journal::{self, jobs};
@@ -26,8 +26,9 @@ impl Jobs {
     /// job's end. The job is therefore added to the open jobs on the scheduler's own task.
     pub(super) async fn reopen(&self, job: PreparedJob, past: JobPast) {
         let id = job.opening.id;
+        let past = JobPast { is_program_here: job.is_program_here, ..past };
         let open_jobs = self.open_jobs.clone();
-        self.scheduler.tell_with(move || Event::JobReopened(open_jobs.add(job), past)).await;
+        self.scheduler.tell_with(move || Event::JobOpenedWith(open_jobs.add(job), past)).await;
         self.scheduler.catch_up().await;
         self.mender.start_mending(id, Wanted::AllMissing);
     }
@@ -53,13 +54,14 @@ impl Jobs {
                 checkpoints = service.checkpoints.serve(id, &job, &input_blobs, &saved)?;
             }
             let readers = count_readers(&service.store, &job, &input_blobs)?;
+            let is_program_here = program::is_here(&job);
             let opening = Opening {
                 is_from_here: record.submitter.is_from_here,
                 age: record.age(),
                 checkpoints: saved,
                 ..Opening::new(id, Arc::new(Workload::new(job)), RangeSet::default())
             };
-            Ok(PreparedJob { opening, readers, checkpoints })
+            Ok(PreparedJob { opening, readers, checkpoints, is_program_here })
         })
         .await
     }
@@ -90,8 +92,11 @@ impl Jobs {
         job.opening.tasks = tasks;
         job.opening.failed = record.failed;
         job.opening.resumed = true;
-        self.reopen(job, JobPast { attempt_counts, has_successes: record.succeeded > 0, is_retry: false })
-            .await;
+        self.reopen(
+            job,
+            JobPast { attempt_counts, has_successes: record.succeeded > 0, ..JobPast::default() },
+        )
+        .await;
         self.open_jobs.forget_unloaded(id);
         Ok(())
     }

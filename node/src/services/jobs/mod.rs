@@ -9,6 +9,7 @@ mod handed;
 mod loading;
 mod mending;
 mod open_jobs;
+mod program;
 mod queries;
 mod reasons;
 mod results;
@@ -79,12 +80,13 @@ impl Jobs {
     pub(crate) async fn submit(&self, submission: Submission, submitter: Submitter) -> Result<JobStatus> {
         self.journal.check_file_exists()?;
         let store = self.store.clone();
-        let (workload, readers, mut hold) = blocking(move || {
+        let (workload, readers, mut hold, is_program_here) = blocking(move || {
             let plan = submission.spec.into_plan().map_err(refused)?;
             let job = Job::new(plan, submission.inputs.into_iter().collect()).map_err(refused)?;
             let readers = count_readers(&store, &job, &BTreeSet::new()).map_err(refused)?;
             let hold = hold_uploaded(&store, readers.keys().copied())?;
-            Ok((Arc::new(Workload::new(job)), readers, hold))
+            let is_program_here = program::is_here(&job);
+            Ok((Arc::new(Workload::new(job)), readers, hold, is_program_here))
         })
         .await?;
 
@@ -103,9 +105,11 @@ impl Jobs {
         let tasks = workload.job().plan().skipped().gaps(1..record.tasks + 1);
         let is_from_here = record.submitter.is_from_here;
         let opening = Opening { is_from_here, ..Opening::new(id, workload, tasks) };
-        let job = PreparedJob { opening, readers, checkpoints: ServedCheckpoints::default() };
+        let job =
+            PreparedJob { opening, readers, checkpoints: ServedCheckpoints::default(), is_program_here };
         let open_jobs = self.open_jobs.clone();
-        self.scheduler.tell_with(move || Event::JobOpened(open_jobs.add(job))).await;
+        let past = JobPast { is_program_here, ..JobPast::default() };
+        self.scheduler.tell_with(move || Event::JobOpenedWith(open_jobs.add(job), past)).await;
         Ok(views::job_status(record))
     }
 

@@ -62,6 +62,8 @@ pub(super) struct PreparedJob {
     /// How many tasks read each blob of the inputs.
     pub(super) readers: HashMap<BlobRef, u64>,
     pub(super) checkpoints: ServedCheckpoints,
+    /// Whether the job's program is installed on this node, if that is known.
+    pub(super) is_program_here: Option<bool>,
 }
 
 /// What is needed of an open job to fetch its results and checkpoints, or to mend its inputs.
@@ -86,7 +88,7 @@ impl OpenJobs {
 
     /// Serves a job's inputs and checkpoints, unless the job is open already.
     /// Gives the `Opening` for the scheduler.
-    pub(super) fn add(&self, PreparedJob { opening, readers, checkpoints }: PreparedJob) -> Opening {
+    pub(super) fn add(&self, PreparedJob { opening, readers, checkpoints, .. }: PreparedJob) -> Opening {
         match self.0.jobs.lock().entry(opening.id) {
             Entry::Occupied(_) => {}
             Entry::Vacant(place) => {

@@ -47,6 +47,8 @@ pub(crate) struct LaunchTrial {
     samples: Vec<TaskNumber>,
     /// A user who retries a job wants each task launched, whatever became of the others.
     is_retry: bool,
+    /// Whether the owner has the job's program, if that is known.
+    is_program_here: Option<bool>,
     failures: Option<Box<Failures>>,
 }
 
@@ -56,9 +58,9 @@ impl LaunchTrial {
     }
 
     /// Begins the trial afresh for these tasks, unless it has been passed.
-    pub(crate) fn begin(&mut self, tasks: &RangeSet, is_retry: bool) {
+    pub(crate) fn begin(&mut self, tasks: &RangeSet, is_retry: bool, is_program_here: Option<bool>) {
         if self.state != TrialState::Passed {
-            *self = Self { samples: evenly_spaced(tasks), is_retry, ..Self::default() };
+            *self = Self { samples: evenly_spaced(tasks), is_retry, is_program_here, ..Self::default() };
         }
     }
 
@@ -127,10 +129,19 @@ impl LaunchTrial {
         &self.samples
     }
 
-    pub(crate) fn is_out_of_patience(&self, now: Instant) -> bool {
-        self.failures.as_ref().is_some_and(|failures| {
-            now >= (failures.last_new_node_at + PATIENCE).min(failures.first_at + LONGEST_TRIAL)
-        })
+    /// Whether to give up on the nodes that have not tried the job, when so many could run it. A node that cannot
+    /// launch anything is always idle, so it is often the only one that has tried. Its failures count for the others
+    /// only if there is further evidence.
+    pub(crate) fn is_out_of_patience(&self, able_nodes: usize, now: Instant) -> bool {
+        let Some(failures) = &self.failures else { return false };
+        let failed_nodes = failures.count_by_node.len();
+        let is_evident = match (self.is_program_here, &failures.example.1) {
+            (Some(false), _) => true,
+            // The program's name is right, so some busy node may well have it.
+            (Some(true), Outcome::Unable(_)) => false,
+            _ => failed_nodes >= 2 && failed_nodes * 2 >= able_nodes,
+        };
+        is_evident && now >= (failures.last_new_node_at + PATIENCE).min(failures.first_at + LONGEST_TRIAL)
     }
 
     /// Whether the failures are of this program.
