@@ -60,6 +60,8 @@ pub(crate) struct TaskSpec {
     pub(crate) env: Vec<(Text, Text)>,
     /// With no umask of its own, the task has the supervisor's.
     pub(crate) umask: Option<u32>,
+    /// Whether `USER` and `LOGNAME` are set by default.
+    pub(crate) names_user: bool,
     /// The host's paths that the job names with `--use`.
     pub(crate) uses: Vec<Text>,
     /// The place of the working folder.

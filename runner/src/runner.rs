@@ -138,7 +138,7 @@ impl Runner {
                 return Err(PrepareError::NotOffered(path.clone()));
             }
         }
-        let Provisions { writable_inputs, inherited, free_disk_floor_bytes } = provisions;
+        let Provisions { writable_inputs, inherited, free_disk_floor_bytes, names_user } = provisions;
         let layout = Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
         let mut task = blank_task(terms, &state.settings);
         task.limits.free_disk_floor_bytes = free_disk_floor_bytes;
@@ -150,6 +150,7 @@ impl Runner {
         let trust = spec.visible_paths.trust;
         let sandbox = pool.take(spec)?;
         task.env.extend(inherited.env());
+        task.names_user = names_user;
         task.umask = inherited.umask.map(|umask| umask & GROUP_AND_OTHERS);
         if let Some(path) = inherited.path {
             // On its submitter's own node, a task must find no program that the submitter's shell would not.
@@ -276,6 +277,7 @@ fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
         argv: Vec::new(),
         env: Vec::new(),
         umask: None,
+        names_user: false,
         uses: terms.uses,
         working_folder: RELATIVE_FOLDER.into(),
         own_root: None,

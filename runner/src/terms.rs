@@ -43,6 +43,8 @@ pub struct Provisions {
     pub inherited: Inherited,
     /// A task that writes must stand still while the disk has less than this free.
     pub free_disk_floor_bytes: u64,
+    /// Whether `USER` and `LOGNAME` name the task's user, unless its [`Launch`](crate::Launch) gives them.
+    pub names_user: bool,
 }
 
 impl Terms {

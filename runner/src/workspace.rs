@@ -27,8 +27,7 @@ use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal
 pub struct Launch {
     /// The program and its arguments.
     pub argv: Vec<Text>,
-    /// The whole environment. `PATH`, `HOME`, `TMPDIR`, `USER` and `LOGNAME` are added unless they are named
-    /// here.
+    /// The whole environment. `PATH`, `HOME` and `TMPDIR` are added unless they are named here.
     pub env: Vec<(Text, Text)>,
 }
 

@@ -119,15 +119,15 @@ pub(super) fn run(
     })
 }
 
-/// Returns the task's variables, with defaults for `HOME`, `TMPDIR`, `USER` and `LOGNAME`.
+/// Returns the task's variables, with defaults for `HOME`, `TMPDIR` and the user's name.
 fn environment(supervisor: &Supervisor, task: &TaskSpec) -> BTreeMap<Text, Text> {
     let mut env = BTreeMap::new();
     for (name, place) in [("HOME", HOME_FOLDER), ("TMPDIR", TMPDIR_FOLDER)] {
         let path = task_mounts::path_for_task(&supervisor.task_folder, task, place.as_ref());
         env.insert(name.into(), path.as_path().into());
     }
-    for name in ["USER", "LOGNAME"] {
-        env.insert(name.into(), supervisor.user_name.as_str().into());
+    if task.names_user {
+        env.extend(["USER", "LOGNAME"].map(|name| (name.into(), supervisor.user_name.as_str().into())));
     }
     env.extend(task.env.iter().cloned());
     env

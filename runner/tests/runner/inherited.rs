@@ -12,7 +12,7 @@ async fn every_task_has_a_user_name_and_a_group_name() {
                   print(getpass.getuser()); print(pwd.getpwuid(os.getuid()).pw_name)\n\
                   [grp.getgrgid(id) for id in [os.getgid(), *os.getgroups()]]";
     let script = format!(
-        "id -un; whoami; echo $USER; echo $LOGNAME; id -Gn > /dev/null; /usr/bin/python3 -c '{python}'; \
+        "id -un; whoami; id -Gn > /dev/null; /usr/bin/python3 -c '{python}'; \
          java -XshowSettings:properties -version 2>&1 | sed -n 's/.*user.name = //p'"
     );
     // An input in `/etc` gives the task another root, in which that folder is put together anew.
@@ -22,7 +22,7 @@ async fn every_task_has_a_user_name_and_a_group_name() {
         let fixture = Fixture::sandboxed(trust);
         let printed = sh(&fixture.task(&[input], &[]), &script).await;
         let name = printed.lines().next().unwrap();
-        assert_eq!(printed, format!("{name}\n").repeat(7));
+        assert_eq!(printed, format!("{name}\n").repeat(5));
     }
 }
 

@@ -62,17 +62,13 @@ async fn a_program_that_cannot_start_is_named_with_the_cause() {
 #[tokio::test]
 async fn the_environment_is_clean_and_its_defaults_give_way() {
     for fixture in Fixture::all() {
-        let user = fixture.sh("id -un").await;
         let task = fixture.task(&[], &[]);
         let env = vec![("TROC_TASK".into(), "7".into()), ("HOME".into(), "/mine".into())];
         run_task(&task, Launch { env, ..launch(&["env"]) }, std::future::pending()).await;
         let tmp = task.stdout_path().with_file_name("task/tmp");
         let tmp = if fixture.runner.protections().starts_with("all") { "/.troc/tmp".into() } else { tmp };
         let path = std::env::var("PATH").unwrap();
-        let expected = format!(
-            "HOME=/mine\nLOGNAME={user}PATH={path}\nTMPDIR={}\nTROC_TASK=7\nUSER={user}",
-            tmp.display()
-        );
+        let expected = format!("HOME=/mine\nPATH={path}\nTMPDIR={}\nTROC_TASK=7\n", tmp.display());
         assert_eq!(read(task.stdout_path()), expected);
         for _ in 0..2 {
             let script = r#"find "$HOME" "$TMPDIR" . -mindepth 1; touch "$HOME/a" "$TMPDIR/b" c"#;

@@ -227,6 +227,18 @@ fn only_the_losses_of_a_task_that_has_run_often_are_counted() {
     assert!(lose(LAST_UNCOUNTED_ATTEMPT + 1).actions.iter().any(is_counted_loss));
 }
 
+#[test]
+fn a_shortage_that_lasts_is_counted_as_a_loss_in_the_end() {
+    let after_shortage = |attempt| {
+        let mut life = begin(&host(), peer(1, 1), &task());
+        life.id.attempt = attempt;
+        step(&mut life, Event::LackedResources);
+        step(&mut life, Event::StopSignalAwaited { has_come: false })
+    };
+    assert_eq!(after_shortage(LAST_UNCOUNTED_SHORTAGE), HANDED_BACK);
+    assert!(after_shortage(LAST_UNCOUNTED_SHORTAGE + 1).contains(&"RunEnded".into()));
+}
+
 fn any_process_end(rng: &mut Rng) -> Event {
     let exits = rng.choice([Exits::DiedOfStopSignal, Exits::Orderly, Exits::Broken]).unwrap();
     match rng.u8(..5) {

@@ -277,3 +277,26 @@ fn a_job_can_be_canceled_and_removed_on_a_disk_that_is_completely_full() {
     node.troc("jobs rm large").ok();
     assert!(free_bytes(&node.home) > 15 * MIB);
 }
+
+#[test]
+#[ignore = "needs user namespaces and iproute2"]
+fn a_damaged_input_waits_for_room_at_its_owner_and_is_then_mended() {
+    if !in_own_namespaces() {
+        return;
+    }
+    let bench = Bench::new();
+    let digest = bench.random_file("input", 20 * MIB);
+    let holder = bench.founder("holder", &format!("--slots 1 {UNCONFINED}"));
+    let mut owner = node_on_disk(&bench, "owner", 150);
+    join(&mut owner, &holder, "", "--slots 0");
+    owner.troc("run -i input -- true").ok();
+    holder.troc("node drain").ok();
+    owner.troc("submit -i input -- sha256sum input").ok();
+    let home = owner.home.display().to_string();
+    bench.sh(&format!("head -c 75M /dev/zero >{home}/filler; rm {home}/cache/blobs/{digest}"));
+    owner.troc("cache verify");
+    wait_until("the job is held", || owner.troc("explain last").ok().contains("no room for it on its disk"));
+    bench.sh(&format!("rm {home}/filler"));
+    holder.troc("node resume").ok();
+    assert_eq!(owner.troc("results last").ok(), format!("{digest}  input\n"));
+}

@@ -248,3 +248,13 @@ fn the_api_gives_options_only_on_request_and_refuses_those_that_it_does_not_know
     assert_eq!(node.get("/jobs/last/spec").get("options"), None);
     assert_eq!(node.get("/jobs/last/spec?options=true")["options"], json!({ "bash": true }));
 }
+
+#[test]
+fn the_variables_name_the_tasks_user_and_its_own_stderr_is_never_left_out() {
+    let bench = Bench::new();
+    let (owner, _supplier) = bench.pair("", "");
+    let script = r#": {}; [ "$USER $LOGNAME" = "$(id -un) $(id -un)" ] && echo 'troc: its own line' >&2"#;
+    let ran = owner.script("run --range 1-2", script);
+    assert_eq!(ran.stderr, "troc: its own line\n".repeat(2));
+    ran.ok();
+}

@@ -100,6 +100,7 @@ impl Folder {
             writable_inputs: task.writable_inputs.clone(),
             inherited,
             free_disk_floor_bytes: capacity.free_disk_floor_bytes(),
+            names_user: true,
         };
         let workspace = prepare_task(runner, &input_paths, &outputs, terms, provisions)?;
         let mut restorer = Restorer::new(store);
