@@ -15,6 +15,8 @@ impl World<'_> {
         if chance.0 == 0.0 || !self.fault_occurs(chance) {
             return Ok(());
         }
+        // Whatever the cache has dropped before must be deleted first, so that only the damaged copy is left to drop.
+        self.check_cache(index)?;
         let node = &mut self.nodes[index];
         let Some(run) = node.memory.runs.get(&key).filter(|run| run.inputs.is_pinned()) else {
             return Ok(());

@@ -152,7 +152,12 @@ impl World<'_> {
         let kept_bytes = if run.offers.collected.is_some() { output_bytes } else { 0 };
         let had_bytes = run.usage.disk_bytes;
         run.usage = RunUsage { disk_bytes: kept_bytes.min(had_bytes), ..RunUsage::default() };
-        if had_bytes > 0 { self.report_capacity(index) } else { Ok(()) }
+        if had_bytes > 0 {
+            run.is_reporting_removal = true;
+            self.report_capacity(index)?;
+            self.run_mut(index, key)?.is_reporting_removal = false;
+        }
+        Ok(())
     }
 
     /// Checks that a node's own files leave the reserve free, and that its guests take no more memory than it has.

@@ -39,6 +39,9 @@ pub(super) struct Run {
     /// Whether an input was found damaged after the run had fetched it.
     pub(super) has_lost_input: bool,
     pub(super) usage: RunUsage,
+    /// Set while the scheduler reacts to the room that the run's folder has freed. As in a node, the run takes no
+    /// further action meanwhile.
+    pub(super) is_reporting_removal: bool,
     /// How much of the task was done when the run started, on a node of speed 1.
     pub(super) done_before: Duration,
     pub(super) has_folder: bool,
@@ -96,6 +99,7 @@ impl World<'_> {
             ticket: node.memory.space.new_request(),
             has_lost_input: false,
             usage: RunUsage::default(),
+            is_reporting_removal: false,
             done_before: task
                 .saved_state()
                 .map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?,
@@ -191,7 +195,8 @@ impl World<'_> {
     }
 
     fn perform_run_actions(&mut self, index: usize, key: RunKey) -> Result<()> {
-        while let Some(action) = self.nodes[index].memory.runs.get_mut(&key).and_then(|run| run.life.poll()) {
+        let next_action = |run: &mut Run| if run.is_reporting_removal { None } else { run.life.poll() };
+        while let Some(action) = self.nodes[index].memory.runs.get_mut(&key).and_then(next_action) {
             if !matches!(action, Action::Tell(_)) {
                 self.note(index, format_args!(">> {action:?} for {:?}", key.id))?;
             }
