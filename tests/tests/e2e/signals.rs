@@ -295,7 +295,9 @@ fn a_task_that_finds_its_node_out_of_descriptors_runs_later() {
     };
     let original = soft_open_files(&supplier);
     limit("3");
-    owner.troc("submit -- echo ran").ok();
+    // A task without files might run in an idle sandbox, for which the node opens nothing.
+    bench.write("input", "ran\n");
+    owner.troc("submit -i input -- cat input").ok();
     let log = supplier.home.with_extension("log");
     wait_until("it runs short", || fs::read_to_string(&log).unwrap().contains("lacks open files"));
     limit(&original);
