@@ -59,12 +59,13 @@ fn a_node_hands_over_once_and_cleans_up_whether_slurm_signals_its_shell_or_every
     let bench = Bench::new();
     let folder = bench.path("").display().to_string();
     let manager = manager(&bench, &format!("min = 4\nmax = 4\nsbatch = ['--output={folder}/%x.log']"), &[]);
-    // A task takes a while to save, so a node that stops in a hurry loses the checkpoint.
+    // A task takes a while to save, so a node that stops in a hurry loses the checkpoint. It loops, because Slurm
+    // may signal its `sleep` before its shell, which must not then end without saving.
     let task = format!(
         r#"[ -e state ] && exec cat state
         trap 'trap "" TERM HUP; sleep 1; echo $TROC_NODE > state; exit 0' TERM HUP
         echo $TROC_NODE >> {folder}/runs
-        sleep 600 & wait"#
+        while :; do sleep 0.1; done"#
     );
     bench.write("runs", "");
     manager.script("submit --checkpoint state --range 1-4", &task).ok();
