@@ -65,6 +65,19 @@ impl Store {
         Ok(incoming)
     }
 
+    /// Fails if the disk is down to its reserve. The disk is read only if what is being written grows past a
+    /// multiple of [`DISK_CHECK_STEP_BYTES`] on its way from `start` to `end`.
+    pub(crate) fn check_free_disk(&self, start: u64, end: u64) -> io::Result<()> {
+        if end / DISK_CHECK_STEP_BYTES <= start / DISK_CHECK_STEP_BYTES {
+            return Ok(());
+        }
+        let free_bytes = self.0.disk.free_bytes();
+        if self.0.space.lock().may_go_on_writing(free_bytes) {
+            return Ok(());
+        }
+        Err(io::Error::new(io::ErrorKind::StorageFull, "the free disk is down to node.min_free_disk"))
+    }
+
     /// Reads a whole blob for a receiver that checks the digest itself. This does not wait for a check here.
     pub fn reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
         let file = Arc::new(self.open_unchecked(blob)?);
@@ -123,7 +136,7 @@ impl Incoming {
     /// Adds the next bytes. If the future is dropped, they were added either whole or not at all.
     pub async fn append(&mut self, bytes: Bytes) -> io::Result<()> {
         let end = self.received() + bytes.len() as u64;
-        self.check_free_disk(end)?;
+        self.store.check_free_disk(self.received(), end)?;
         self.file.write_all_at(&bytes, self.received())?;
         self.hash(ToHash::Bytes(bytes), end).await
     }
@@ -136,21 +149,8 @@ impl Incoming {
     /// Notes that the file has been written up to here.
     pub async fn advance_to(&mut self, end: u64) -> io::Result<()> {
         let start = self.received();
-        self.check_free_disk(end)?;
+        self.store.check_free_disk(self.received(), end)?;
         if end > start { self.hash(ToHash::Written(start..end), end).await } else { Ok(()) }
-    }
-
-    /// Fails if the disk is down to its reserve. The disk is read only if growing to `end` takes the download
-    /// past a multiple of [`DISK_CHECK_STEP_BYTES`].
-    fn check_free_disk(&self, end: u64) -> io::Result<()> {
-        if end / DISK_CHECK_STEP_BYTES <= self.received() / DISK_CHECK_STEP_BYTES {
-            return Ok(());
-        }
-        let free_bytes = self.store.0.disk.free_bytes();
-        if self.store.0.space.lock().may_go_on_writing(free_bytes) {
-            return Ok(());
-        }
-        Err(io::Error::new(io::ErrorKind::StorageFull, "the free disk is down to node.min_free_disk"))
     }
 
     async fn hash(&mut self, chunk: ToHash, end: u64) -> io::Result<()> {

@@ -18,6 +18,8 @@ pub(crate) enum Lost {
     Absent(Digest),
     #[error("blob {0} was damaged on this node's disk")]
     Damaged(Digest),
+    #[error("unpacked files were damaged on this node's disk")]
+    DamagedTree,
 }
 
 impl From<Lost> for io::Error {
@@ -36,6 +38,9 @@ impl Store {
 
     /// Reads a blob again, and drops it if it no longer has its digest. Says whether it is intact.
     pub fn verify(&self, blob: BlobRef) -> bool {
+        if let Some(is_intact) = self.verify_unpacked(blob) {
+            return is_intact;
+        }
         self.0.files.lock(blob.digest).forget_seal();
         match self.open_blob(blob) {
             Ok(_) => true,
@@ -62,7 +67,7 @@ impl Store {
 
     fn open_file(&self, blob: BlobRef) -> io::Result<File> {
         let locked = self.0.files.lock(blob.digest);
-        if !self.levels(|levels| levels.contains(blob)) {
+        if !self.levels(|levels| levels.contains(blob)) || self.0.trees.contains(blob.digest) {
             return Err(Lost::Absent(blob.digest).into());
         }
         match File::open(self.0.disk.blob(blob.digest)) {

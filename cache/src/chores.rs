@@ -9,9 +9,9 @@ use std::time::SystemTime;
 use tokio::sync::oneshot;
 use troc_model::{BlobRef, Digest, Scope};
 
-use crate::Store;
 use crate::disk::remove;
 use crate::store::Shared;
+use crate::{Store, unpacked};
 
 /// How many flushes and records of use may wait. Any more are left undone, which costs at most a check or a
 /// wrong order of eviction after a restart.
@@ -121,7 +121,9 @@ fn keep_flushing(shared: &Weak<Shared>, queue: mpsc::Receiver<Optional>) {
             Optional::Flush(digest, file) => _ = shared.files.flush(digest, &file),
             Optional::RecordUse(digests, used_at) => {
                 for digest in digests {
-                    _ = shared.files.lock(digest).touch(&shared.disk.blob(digest), used_at);
+                    if !shared.trees.touch(digest, used_at) {
+                        _ = shared.files.lock(digest).touch(&shared.disk.blob(digest), used_at);
+                    }
                 }
             }
         }
@@ -138,7 +140,9 @@ impl Store {
             let mut locked = self.0.files.lock(blob.digest);
             let scopes_if_back =
                 self.levels(|levels| levels.find(blob.digest).map(|back| levels.scopes(back).to_vec()));
+            let mut tree_folder = None;
             if scopes_if_back.is_none() {
+                tree_folder = self.0.trees.forget(blob.digest);
                 remove(&path);
                 locked.forget_seal();
             }
@@ -148,6 +152,9 @@ impl Store {
             }
             drop(locked);
             drop(last_handle);
+            if let Some(folder) = tree_folder {
+                unpacked::folder::remove(&folder);
+            }
             self.0.chores.bytes_to_delete.fetch_sub(blob.size, SeqCst);
             _ = self.0.dropped.send(blob);
         }

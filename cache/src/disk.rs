@@ -5,6 +5,7 @@
 //! | `blobs/DIGEST` | a blob. It is writable until it has been flushed, and verified if found so |
 //! | `scopes/DIGEST.SCOPE` | nothing; it says that the blob is kept for that scope |
 //! | `partial/DIGEST.SIZE` | the start of a download, from which it can resume |
+//! | `trees/` | [unpacked trees](crate::unpacked). Their entries have markers in `scopes/` too |
 //! | `tmp/` | uploads, whose digest is not known yet |
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -16,12 +17,22 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use troc_model::{BlobRef, Digest, Hasher, Scope};
 
+use crate::unpacked::folder::{self as tree_folder, Label};
+
 /// How much is read or written at once.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// The unit in which `stat` counts a file's blocks.
 pub(crate) const BLOCK_BYTES: u64 = 512;
 pub(crate) const UNFLUSHED_MODE: u32 = 0o600;
 pub(crate) const FLUSHED_MODE: u32 = 0o400;
+
+/// A blob or an unpacked tree that is on the disk.
+pub(crate) struct Found {
+    pub(crate) blob: BlobRef,
+    pub(crate) scopes: Vec<Scope>,
+    /// The folder and label of a tree.
+    pub(crate) tree: Option<(PathBuf, Label)>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Disk {
@@ -43,7 +54,7 @@ impl Disk {
     }
 
     pub(crate) fn create_folders(&self) -> io::Result<()> {
-        ["blobs", "scopes", "partial", "tmp"]
+        ["blobs", "scopes", "partial", "trees", "tmp"]
             .iter()
             .try_for_each(|name| fs::create_dir_all(self.root.join(name)))
     }
@@ -55,6 +66,10 @@ impl Disk {
 
     pub(crate) fn blob(&self, digest: Digest) -> PathBuf {
         self.root.join(format!("blobs/{digest}"))
+    }
+
+    pub(crate) fn trees(&self) -> PathBuf {
+        self.root.join("trees")
     }
 
     pub(crate) fn partial(&self, blob: BlobRef) -> PathBuf {
@@ -102,13 +117,18 @@ impl Disk {
         File::open(self.root.join("blobs"))?.sync_all()
     }
 
+    /// Makes all that has been written to the cache's file system durable.
+    pub(crate) fn flush_all(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(File::open(self.root.join("blobs"))?)?)
+    }
+
     /// Makes the creation and deletion of scope markers durable.
     pub(crate) fn flush_markers(&self) -> io::Result<()> {
         File::open(self.root.join("scopes"))?.sync_all()
     }
 
-    /// The blobs that are there, least recently used first.
-    pub(crate) fn scan(&self) -> io::Result<Vec<(BlobRef, Vec<Scope>)>> {
+    /// The blobs and trees that are there, least recently used first.
+    pub(crate) fn scan(&self) -> io::Result<Vec<Found>> {
         let mut scopes: HashMap<Digest, Vec<Scope>> = HashMap::new();
         for marker in fs::read_dir(self.root.join("scopes"))? {
             if let Some((digest, scope)) = marker?.file_name().to_str().and_then(parse_marker) {
@@ -126,17 +146,28 @@ impl Disk {
                     File::open(file.path())?.sync_data()?;
                     fs::set_permissions(file.path(), Permissions::from_mode(FLUSHED_MODE))?;
                 }
-                found.push((metadata.modified()?, blob, scopes.remove(&digest).unwrap_or_default()));
+                let scopes = scopes.remove(&digest).unwrap_or_default();
+                found.push((metadata.modified()?, Found { blob, scopes, tree: None }));
             } else {
                 tracing::warn!(%digest, "dropping a blob that a crash left incomplete");
                 fs::remove_file(file.path())?;
             }
         }
+        for folder in fs::read_dir(self.trees())? {
+            let folder = folder?;
+            let Some(label) = folder.file_name().to_str().and_then(Label::parse) else {
+                tree_folder::remove(&folder.path());
+                continue;
+            };
+            let scopes = scopes.remove(&label.entry.digest).unwrap_or_default();
+            let tree = Some((folder.path(), label));
+            found.push((folder.metadata()?.modified()?, Found { blob: label.entry, scopes, tree }));
+        }
         for (digest, scopes) in scopes {
             scopes.into_iter().try_for_each(|scope| fs::remove_file(self.marker(digest, scope)))?;
         }
-        found.sort();
-        Ok(found.into_iter().map(|(_, blob, scopes)| (blob, scopes)).collect())
+        found.sort_by_key(|(used_at, found)| (*used_at, found.blob));
+        Ok(found.into_iter().map(|(_, found)| found).collect())
     }
 
     /// Discards the oldest partial downloads, other than the active ones, down to an allowance.

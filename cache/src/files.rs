@@ -20,7 +20,7 @@ use crate::disk::{FLUSHED_MODE, UNFLUSHED_MODE};
 use crate::restore::apply;
 
 /// A disk can lose bits with no write, so a file is hashed again at its first use after this time.
-const SEAL_LIFETIME: Duration = Duration::from_secs(86_400);
+pub(crate) const SEAL_LIFETIME: Duration = Duration::from_secs(86_400);
 /// Files share this many locks, so that work on one file seldom holds up work on another.
 const LOCKS: usize = 64;
 
@@ -97,6 +97,11 @@ impl Files {
             return Ok(());
         }
         file.sync_data()?;
+        self.mark_flushed(digest, file)
+    }
+
+    /// Notes that a blob's bytes are durable.
+    pub(crate) fn mark_flushed(&self, digest: Digest, file: &File) -> io::Result<()> {
         let mut locked = self.lock(digest);
         match locked.records.lent.get_mut(&digest) {
             Some(lent) => lent.is_flushed = true,

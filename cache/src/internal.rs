@@ -1,6 +1,6 @@
 //! What troc's own crates share. It is not offered to other programs, and may change in any version.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::error::Error;
 use std::fs::File;
 use std::io;
@@ -8,15 +8,20 @@ use std::path::Path;
 
 use tokio::sync::broadcast;
 use troc_model::internal::DiskOfRuns;
-use troc_model::{BlobRef, Scope};
+use troc_model::{BlobRef, Digest, Scope};
 
+pub use crate::bundle::{Bundle, Contents, Item, ItemKind, Origin, pack};
 use crate::checks::Lost;
 pub use crate::copy_room::CopyRoom;
 use crate::disk::Disk;
+pub use crate::memo::Memo;
+pub use crate::memory::{FileVersion, Links, Memory, key_of};
 pub use crate::moving_sink::MovingSink;
 pub use crate::reserving::Room;
-pub use crate::snapshot::{Links, snapshot_with};
+pub use crate::snapshot::{SMALL_BYTES, file_key, snapshot_with};
 pub use crate::space::{NoDisk, NoRoom, Space, Ticket};
+pub use crate::turns::Turns;
+pub use crate::unpacked::{Packed, Packing, Unpacked};
 use crate::{BlobReader, Loan, PathError, Pins, Refusal, Store};
 
 /// Whether an error says that a blob is damaged, or is not in the cache.
@@ -93,7 +98,12 @@ pub fn exists(root: &Path) -> bool {
 
 /// Lists the blobs of a cache that is not open, each with its scopes. This blocks.
 pub fn stored_blobs(root: &Path) -> io::Result<Vec<(BlobRef, Vec<Scope>)>> {
-    Disk::open(root)?.scan()
+    Ok(Disk::open(root)?
+        .scan()?
+        .into_iter()
+        .filter(|found| found.tree.is_none())
+        .map(|found| (found.blob, found.scopes))
+        .collect())
 }
 
 /// Sets how much of the cache's disk must stay free, and gives the free space at which writing must stop. Until
@@ -120,4 +130,14 @@ pub async fn reserve_on_disk(
     blobs: BTreeSet<BlobRef>,
 ) -> Result<Result<Pins, NoDisk>, Refusal> {
     store.reserve_on_disk(blobs).await
+}
+
+/// Whether an entry of the cache is an unpacked tree, and not a blob.
+pub fn is_unpacked_tree(store: &Store, entry: BlobRef) -> bool {
+    store.0.trees.contains(entry.digest)
+}
+
+/// The digests of the listings whose unpacked trees are kept for a scope.
+pub fn unpacked_listings(store: &Store, scope: Scope) -> HashSet<Digest> {
+    store.unpacked_listings(scope)
 }

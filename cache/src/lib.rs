@@ -4,6 +4,7 @@
 //! folders into blobs, and [`Restorer`] turns them back. A [`Loan`] spares a large file the copy.
 
 mod arrival;
+mod bundle;
 mod checks;
 mod chores;
 mod copy_room;
@@ -14,12 +15,16 @@ mod guards;
 pub mod internal;
 mod levels;
 mod loans;
+mod memo;
+mod memory;
 mod moving_sink;
 mod reserving;
 mod restore;
 mod snapshot;
 mod space;
 mod store;
+mod turns;
+mod unpacked;
 mod writer;
 
 pub use arrival::{ArrivalError, BlobReader, Incoming};

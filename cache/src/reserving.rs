@@ -23,7 +23,7 @@ pub struct Room {
 
 #[derive(Default)]
 struct Reading {
-    /// The disk's free space, plus what active downloads have written, plus `lingering_bytes`.
+    /// The disk's free space, plus what active downloads and unpackings have written, plus `lingering_bytes`.
     free_bytes: u64,
     /// What can be freed without evicting anything: the files of dropped blobs, and interrupted downloads.
     lingering_bytes: u64,
@@ -174,7 +174,11 @@ impl Store {
             let active = self.0.arriving.lock().clone();
             let (arrived_bytes, interrupted_bytes) = self.0.disk.partial_bytes(&active);
             let lingering_bytes = dropped_bytes + interrupted_bytes;
-            let free_bytes = self.0.disk.free_bytes().saturating_add(arrived_bytes + lingering_bytes);
+            let free_bytes = self
+                .0
+                .disk
+                .free_bytes()
+                .saturating_add(arrived_bytes + self.0.trees.written_bytes() + lingering_bytes);
             reading = Reading { free_bytes, lingering_bytes };
             if index_now() == before {
                 break;

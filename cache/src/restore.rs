@@ -177,13 +177,18 @@ impl<'a, S: Source> Restorer<'a, S> {
         for entry in tree.entries().iter().skip(usize::from(exists)) {
             create(self, &path.join(entry.path.as_path()), &entry.kind)?;
         }
-        for entry in tree.entries().iter().rev() {
-            if let EntryKind::Folder(stamp) = entry.kind {
-                Self::stamp(&path.join(entry.path.as_path()), stamp)?;
-            }
-        }
-        Ok(())
+        stamp_folders(path, &tree)
     }
+}
+
+/// Sets the modes and times of a tree's folders, once all that is in them has been created under `root`.
+pub(crate) fn stamp_folders(root: &Path, tree: &Tree) -> Result<(), PathError> {
+    for entry in tree.entries().iter().rev() {
+        if let EntryKind::Folder(stamp) = entry.kind {
+            Restorer::<Store>::stamp(&root.join(entry.path.as_path()), stamp)?;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn apply(stamp: Stamp, file: &File) -> io::Result<()> {

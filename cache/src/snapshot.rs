@@ -14,8 +14,11 @@ use troc_model::{
     Text, Tree, TreeError,
 };
 
+use crate::bundle::put_unless_recalled;
+use crate::memory::{FileVersion, Links, Memory, key_of};
+
 /// Files under this size are packed.
-pub(crate) const SMALL_BYTES: u64 = 64 << 10;
+pub const SMALL_BYTES: u64 = 64 << 10;
 /// No pack is larger.
 pub(crate) const MAX_PACK_BYTES: u64 = 8 << 20;
 
@@ -59,35 +62,40 @@ impl PathError {
 
 /// Takes a snapshot of a file or folder. A link is followed only if it is the path itself.
 pub fn snapshot(path: &Path, sink: &mut impl Sink) -> Result<Input, PathError> {
-    snapshot_with(path, Links::Keep, sink)
+    snapshot_with(path, Links::Keep, sink, None)
 }
 
-/// What becomes of the links in a folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Links {
-    /// A link stays a link.
-    Keep,
-    /// A link is replaced by what it leads to. This is only for a user's own folders, never for a task's.
-    Follow,
-}
-
-/// Like [`snapshot`], with a choice about the links inside a folder.
-pub fn snapshot_with(path: &Path, links: Links, sink: &mut impl Sink) -> Result<Input, PathError> {
+/// Like [`snapshot`], with a choice about the links inside a folder. What `memory` recalls is not read again.
+pub fn snapshot_with<'a>(
+    path: &Path,
+    links: Links,
+    sink: &'a mut impl Sink,
+    memory: Option<&'a mut dyn Memory>,
+) -> Result<Input, PathError> {
     let at = PathError::at(path);
     let metadata = fs::metadata(path).map_err(&at)?;
+    let mut builder = TreeBuilder { links, memory, ..TreeBuilder::new(sink) };
     if metadata.is_file() {
-        let blob = File::open(path).and_then(|file| sink.put_file(file, path)).map_err(&at)?;
+        let blob = builder.put_file(path).map_err(&at)?;
         return Ok(Input::File { content: Content::Blob(blob), stamp: stamp(&metadata) });
     }
     if !metadata.is_dir() {
         return Err(at(not_a_file()));
     }
-    let mut builder = TreeBuilder { links, ..TreeBuilder::new(sink) };
     // The final dot makes the walk start inside the folder, also if a link leads there.
     builder.add(Path::new(""), &path.join("."))?;
-    let (tree, encoded) = builder.finish().map_err(&at)?;
-    let blob = sink.put(Cursor::new(encoded)).map_err(&at)?;
-    Ok(Input::Folder { tree: Content::Blob(blob), bytes: tree.bytes() })
+    builder.end_pack(path)?;
+    let (tree, encoded) = builder.take_tree().map_err(&at)?;
+    let blob = match builder.memory {
+        Some(memory) => put_unless_recalled(encoded, builder.sink, memory),
+        None => builder.sink.put(Cursor::new(encoded)),
+    };
+    Ok(Input::Folder { tree: Content::Blob(blob.map_err(&at)?), bytes: tree.bytes() })
+}
+
+/// The key under which the blob of a whole file is remembered.
+pub fn file_key(version: &FileVersion) -> Digest {
+    key_of(&("file", version))
 }
 
 fn not_a_file() -> io::Error {
@@ -99,11 +107,22 @@ fn stamp(metadata: &Metadata) -> Stamp {
     Stamp { mode: metadata.mode() & 0o777, modified_ns }
 }
 
+struct UnreadFile {
+    /// The index of the file's entry.
+    index: usize,
+    path: PathBuf,
+    version: FileVersion,
+}
+
 /// Builds a [`Tree`] from files on disk.
 pub struct TreeBuilder<'a, S> {
     sink: &'a mut S,
     links: Links,
+    memory: Option<&'a mut dyn Memory>,
     entries: Vec<Entry>,
+    /// With a memory, the files of the next pack are read only once it is known that the pack is new.
+    unread: Vec<UnreadFile>,
+    unread_bytes: u64,
     pack: Vec<u8>,
     /// The entries whose bytes are in `pack`, with their offsets and sizes.
     packed: Vec<(usize, u64, u64)>,
@@ -117,7 +136,10 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         Self {
             sink,
             links: Links::Keep,
+            memory: None,
             entries: Vec::new(),
+            unread: Vec::new(),
+            unread_bytes: 0,
             pack: Vec::new(),
             packed: Vec::new(),
             inline_bytes_left: INLINE_BYTES / 2,
@@ -145,7 +167,13 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
             })?;
             let inside = found.path().strip_prefix(source).unwrap_or(found.path());
             let name: PathBuf = name.components().chain(inside.components()).collect();
-            self.add_one(name.as_path().into(), found.path()).map_err(PathError::at(found.path()))?;
+            let name = Text::from(name.as_path());
+            // One name in 256 ends a pack.
+            let is_chosen = Digest::of(&name).0[0] == 0;
+            self.add_one(name, found.path()).map_err(PathError::at(found.path()))?;
+            if is_chosen || self.pack.len() as u64 + self.unread_bytes + SMALL_BYTES > MAX_PACK_BYTES {
+                self.end_pack(found.path())?;
+            }
         }
         Ok(())
     }
@@ -167,32 +195,59 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         } else {
             return Err(not_a_file());
         };
-        // One name in 256 ends a pack.
-        let ends_pack = Digest::of(&name).0[0] == 0 || self.pack.len() as u64 + SMALL_BYTES > MAX_PACK_BYTES;
         self.entries.push(Entry { path: name, kind });
-        if ends_pack { self.end_pack() } else { Ok(()) }
+        Ok(())
     }
 
+    /// The content of the next entry. That of a packed file is filled in when its pack ends.
     fn content(&mut self, path: &Path, size: u64) -> io::Result<Content> {
-        let file = File::open(path)?;
         if size >= SMALL_BYTES {
-            return self.sink.put_file(file, path).map(Content::Blob);
+            return self.put_file(path).map(Content::Blob);
+        }
+        let index = self.entries.len();
+        if self.memory.is_some() && size > self.inline_bytes_left {
+            let version = FileVersion::read(path, Links::Follow)?;
+            if version.size() == size {
+                self.unread_bytes += size;
+                self.unread.push(UnreadFile { index, path: path.into(), version });
+                return Ok(Content::default());
+            }
+            return Err(io::Error::other("it changed while it was being read"));
         }
         let offset = self.pack.len();
-        let size = file.take(size).read_to_end(&mut self.pack)? as u64;
+        let size = File::open(path)?.take(size).read_to_end(&mut self.pack)? as u64;
         if size <= self.inline_bytes_left {
             self.inline_bytes_left -= size;
             return Ok(Content::Inline(Text(self.pack.split_off(offset))));
         }
-        self.packed.push((self.entries.len(), offset as u64, size));
+        self.packed.push((index, offset as u64, size));
         Ok(Content::default())
     }
 
-    fn end_pack(&mut self) -> io::Result<()> {
-        if self.packed.is_empty() {
-            return Ok(());
+    /// Stores a whole file as a blob, unless it is remembered.
+    fn put_file(&mut self, path: &Path) -> io::Result<BlobRef> {
+        let Some(memory) = &mut self.memory else { return self.sink.put_file(File::open(path)?, path) };
+        let version = FileVersion::read(path, Links::Follow)?;
+        if let Some(blob) = memory.recall_one(file_key(&version))? {
+            return Ok(blob);
         }
-        let pack = self.sink.put(Cursor::new(std::mem::take(&mut self.pack)))?;
+        let is_settled = version.settle();
+        let blob = self.sink.put_file(File::open(path)?, path)?;
+        if is_settled && blob.size == version.size() {
+            memory.remember(file_key(&version), vec![blob]);
+        }
+        Ok(blob)
+    }
+
+    /// `current` is the path that an error of the sink is said to be about.
+    fn end_pack(&mut self, current: &Path) -> Result<(), PathError> {
+        let pack = if !self.unread.is_empty() {
+            self.pack_unread_files(current)?
+        } else if !self.packed.is_empty() {
+            self.put_pack().map_err(PathError::at(current))?
+        } else {
+            return Ok(());
+        };
         for (index, offset, size) in self.packed.drain(..) {
             if let EntryKind::File(_, content) = &mut self.entries[index].kind {
                 *content = Content::Packed { pack, offset, size };
@@ -201,10 +256,48 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         Ok(())
     }
 
+    fn put_pack(&mut self) -> io::Result<BlobRef> {
+        self.sink.put(Cursor::new(std::mem::take(&mut self.pack)))
+    }
+
+    fn pack_unread_files(&mut self, current: &Path) -> Result<BlobRef, PathError> {
+        let files = std::mem::take(&mut self.unread);
+        self.unread_bytes = 0;
+        let key = key_of(&("pack", files.iter().map(|file| file.version).collect::<Vec<_>>()));
+        let recalled = self.memory.as_mut().map_or(Ok(None), |memory| memory.recall_one(key));
+        if let Some(pack) = recalled.map_err(PathError::at(current))? {
+            let mut offset = 0;
+            for UnreadFile { index, version, .. } in files {
+                self.packed.push((index, offset, version.size()));
+                offset += version.size();
+            }
+            return Ok(pack);
+        }
+        let mut may_remember = true;
+        for UnreadFile { index, path, version } in files {
+            may_remember &= version.settle();
+            let offset = self.pack.len() as u64;
+            let read =
+                File::open(&path).and_then(|file| file.take(version.size()).read_to_end(&mut self.pack));
+            let size = read.map_err(PathError::at(&path))? as u64;
+            may_remember &= size == version.size();
+            self.packed.push((index, offset, size));
+        }
+        let pack = self.put_pack().map_err(PathError::at(current))?;
+        if let Some(memory) = self.memory.as_mut().filter(|_| may_remember) {
+            memory.remember(key, vec![pack]);
+        }
+        Ok(pack)
+    }
+
     /// The tree and its encoding, which the caller has yet to store.
     pub fn finish(mut self) -> io::Result<(Tree, Vec<u8>)> {
-        self.end_pack()?;
-        let tree = Tree::new(self.entries).map_err(io::Error::other)?;
+        self.end_pack(Path::new("")).map_err(|error| error.cause)?;
+        self.take_tree()
+    }
+
+    fn take_tree(&mut self) -> io::Result<(Tree, Vec<u8>)> {
+        let tree = Tree::new(std::mem::take(&mut self.entries)).map_err(io::Error::other)?;
         let encoded = tree.encode();
         // Decoding counts a few dozen bytes more for each entry than the encoding takes.
         if encoded.len() + 64 * tree.entries().len() > MAX_TREE_BYTES {

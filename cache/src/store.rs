@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,10 +16,13 @@ use crate::chores::{Chores, Dropped};
 use crate::disk::{Disk, remove};
 use crate::files::Files;
 use crate::space::Space;
+use crate::unpacked::Trees;
 use crate::{Hold, Levels, Limits};
 
 /// A long list of blobs is released in steps of this many, so that others get the index in between.
 const RELEASES_PER_STEP: usize = 1024;
+/// With more blobs to flush than this, the whole file system is flushed, which waits for the disk only once.
+const MAX_SINGLE_FLUSHES: usize = 512;
 
 pub(crate) struct Shared {
     pub(crate) disk: Disk,
@@ -38,6 +42,7 @@ pub(crate) struct Shared {
     /// The blobs that were served without a check, and those that have failed one.
     pub(crate) suspects: broadcast::Sender<BlobRef>,
     pub(crate) chores: Chores,
+    pub(crate) trees: Trees,
 }
 
 /// A cheap handle to a node's blobs.
@@ -65,11 +70,15 @@ impl Store {
             dropped: broadcast::channel(1024).0,
             suspects: broadcast::channel(1024).0,
             chores,
+            trees: Trees::default(),
         }));
+        for (folder, label) in found.iter().filter_map(|found| found.tree.clone()) {
+            store.0.trees.insert_found(folder, label);
+        }
         queues.start(&store)?;
         store.change(|levels| {
             owned.into_iter().for_each(|blob| levels.hold(blob));
-            found.iter().for_each(|(blob, scopes)| levels.arrived(*blob, scopes));
+            found.iter().for_each(|found| levels.arrived(found.blob, &found.scopes));
         });
         store.trim_partials(limits.max_bytes)?;
         Ok(store)
@@ -129,7 +138,26 @@ impl Store {
         if blobs.is_empty() {
             return Ok(());
         }
-        blobs.iter().try_for_each(|&blob| self.0.files.flush(blob.digest, &self.open_blob(blob)?))?;
+        let mut unflushed = Vec::new();
+        for &blob in blobs {
+            let metadata = self.open_blob(blob)?.metadata()?;
+            if !metadata.permissions().readonly() {
+                unflushed.push((blob, metadata.ino()));
+            }
+        }
+        let is_flushed_at_once = unflushed.len() > MAX_SINGLE_FLUSHES;
+        if is_flushed_at_once {
+            self.0.disk.flush_all()?;
+        }
+        for (blob, inode) in unflushed {
+            let file = self.open_blob(blob)?;
+            // Another upload of the same bytes may have replaced the file.
+            if is_flushed_at_once && file.metadata()?.ino() == inode {
+                self.0.files.mark_flushed(blob.digest, &file)?;
+            } else {
+                self.0.files.flush(blob.digest, &file)?;
+            }
+        }
         self.0.disk.flush_names()
     }
 

@@ -67,6 +67,10 @@ impl Home {
         self.root.join("cache")
     }
 
+    pub(crate) fn memos(&self) -> PathBuf {
+        self.root.join("memos")
+    }
+
     pub(crate) fn work(&self) -> PathBuf {
         self.root.join("work")
     }

@@ -8,6 +8,7 @@ mod config;
 mod daemon;
 mod dashboard;
 mod failure;
+mod gpus;
 mod home;
 mod journal;
 mod locales;

@@ -40,8 +40,8 @@ impl Account {
         }
         let node = NODE_ACCOUNT.clone();
         match spec.visible_paths.trust {
-            Trust::OwnUser => node,
-            Trust::Site => Self { real_home: None, ..node },
+            Trust::OwnUser if spec.software.image.is_none() => node,
+            Trust::OwnUser | Trust::Site => Self { real_home: None, ..node },
             Trust::Guest => Self::named(STAND_IN_NAME, node.user_id, node.group_id),
         }
     }

@@ -84,3 +84,12 @@ pub(crate) fn mapped_ids(map_file: &str) -> Vec<Range<u64>> {
     // A line has the first id inside the namespace, the first id outside it, and the number of ids.
     numbers.chunks_exact(3).map(|line| line[0]..line[0] + line[2]).collect()
 }
+
+/// The user to whom the node must give the files that its tasks share, if that is not the node's own user.
+pub fn owner_of_shared_files() -> Option<u32> {
+    let can_change_user = rustix::process::geteuid().is_root()
+        && ["uid_map", "gid_map"]
+            .iter()
+            .all(|map| mapped_ids(map).iter().any(|ids| ids.contains(&NOBODY.into())));
+    can_change_user.then_some(NOBODY)
+}

@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
+use troc_model::internal::is_link_path;
 use troc_model::{Output, Text};
 
 use crate::PrepareError;
@@ -32,6 +33,8 @@ pub(crate) const TASK_FOLDER_MOUNT: &str = ".troc";
 /// In a root that is not the host's, the entry of `/` with what is visible of the host's
 /// `/tmp` and `/dev/shm`.
 pub(crate) const HOST_TEMP_MOUNT: &str = ".host";
+/// In a root that is not the host's, the entry of `/` with the unpacked trees of the task's software.
+pub(crate) const SOFTWARE_MOUNT: &str = ".software";
 
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_NAME_BYTES: usize = 255;
@@ -69,6 +72,8 @@ pub(crate) struct Layout {
     /// The folders that a path enters and leaves again, such as `a` in `a/../b`. They must exist too.
     pub(crate) traversed_folders: BTreeSet<PathBuf>,
     pub(crate) has_absolute_paths: bool,
+    /// The places of the links to the task's software, with their targets.
+    pub(crate) links: Vec<(PathBuf, Text)>,
 }
 
 impl Layout {
@@ -91,6 +96,7 @@ impl Layout {
             outputs: Vec::new(),
             traversed_folders: BTreeSet::new(),
             has_absolute_paths: first_absolute.is_some(),
+            links: Vec::new(),
         };
         layout.add_inputs(inputs, writable)?;
         for output in outputs {
@@ -120,6 +126,22 @@ impl Layout {
             self.inputs.push(is_separate.then(|| PlacedInput { typed: typed.clone(), place: place.clone() }));
         }
         Ok(())
+    }
+
+    /// Adds the links that are in the way of no input and no output. Their paths start at the working folder.
+    pub(crate) fn add_links(&mut self, links: Vec<(Text, Text)>) {
+        for (path, target) in links.into_iter().filter(|(path, _)| is_link_path(path)) {
+            let place = self.working_folder.join(path.as_path());
+            let inputs = self.inputs.iter().flatten().map(|input| &input.place);
+            let plain_outputs = self.outputs.iter().filter(|output| output.glob.is_none());
+            let mut own_places = inputs.chain(plain_outputs.map(|output| &output.place));
+            let is_taken = own_places.any(|other| other.starts_with(&place) || place.starts_with(other))
+                || self.outputs.iter().any(|output| output.place.starts_with(&place))
+                || self.links.iter().any(|(other, _)| other.starts_with(&place) || place.starts_with(other));
+            if !is_taken {
+                self.links.push((place, target));
+            }
+        }
     }
 
     /// Returns the place of a path as the user typed it, and records the folders that the path traverses.
@@ -156,8 +178,14 @@ impl Layout {
         Ok(place)
     }
 
+    /// True if input `index` will be read-only, and nothing will be collected from it.
+    pub(crate) fn can_mount(&self, index: usize, is_folder: bool) -> bool {
+        let Some(Some(input)) = self.inputs.get(index) else { return false };
+        !self.must_be_writable(&input.place, is_folder) && !self.is_in_output(&input.place)
+    }
+
     /// True if the input at a place travels back as part of an output.
-    pub(crate) fn is_in_output(&self, input: &Path) -> bool {
+    fn is_in_output(&self, input: &Path) -> bool {
         self.outputs.iter().any(|output| output.glob.is_none() && input.starts_with(&output.place))
     }
 
@@ -176,8 +204,8 @@ impl Layout {
 }
 
 /// True for the entries of `/` that no input or output may enter, not even to leave again with `..`.
-fn is_reserved(name: &OsStr) -> bool {
-    ["proc", "sys", TASK_FOLDER_MOUNT, HOST_TEMP_MOUNT].map(OsStr::new).contains(&name)
+pub(crate) fn is_reserved(name: &OsStr) -> bool {
+    ["proc", "sys", TASK_FOLDER_MOUNT, HOST_TEMP_MOUNT, SOFTWARE_MOUNT].map(OsStr::new).contains(&name)
 }
 
 /// Counts how many levels a relative path goes above the folder that it starts from.

@@ -9,7 +9,7 @@
 //! | subject | modules |
 //! | --- | --- |
 //! | isolation | `isolation`, `isolation_probe`, `cgroup`, `refusal_notes` |
-//! | what a task sees | `visible_paths`, `account` |
+//! | what a task sees | `visible_paths`, `account`, `software` |
 //! | a task's files | `layout`, `place_inputs`, `mounted_inputs`, `collect_outputs`, `checkpoint` |
 //! | sandboxes, as the node uses them | `sandbox`, `sandbox_pool`, `supervisor_handle`, `resources` |
 //! | a supervisor that is frozen or killed | `freeze_watch`, `orphans` |
@@ -41,6 +41,7 @@ mod runner;
 mod sandbox;
 mod sandbox_pool;
 mod settings;
+mod software;
 mod supervisor;
 mod supervisor_handle;
 mod terms;
@@ -63,9 +64,13 @@ pub use workspace::{Launch, Workspace};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::clean_spawn::spawn_clean;
+    pub use crate::isolation::owner_of_shared_files;
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
-    pub use crate::runner::prepare_task;
+    pub use crate::runner::{mountable_folders, prepare_task};
+    pub use crate::software::{GpuAccess, SoftwareTrees};
     pub use crate::terms::Provisions;
-    pub use crate::workspace::{note_unfinished_writes, run_task, save_checkpoint, watch_usage};
+    pub use crate::workspace::{
+        mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+    };
 }

@@ -1,10 +1,10 @@
-//! Input files that are mounted from the node's home, so that they need not be copied.
+//! Input files and folders that are mounted from the node's home, so that they need not be copied.
 //!
-//! Each file is mounted on an empty file, its mount point. A hard link would be cheaper, but `gzip` and other
+//! Each is mounted on an empty file or folder, its mount point. A hard link would be cheaper, but `gzip` and other
 //! programs refuse a file that has several links.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -41,13 +41,18 @@ impl MountedInput {
         let file = File::open(&canonical)?;
         let metadata = file.metadata()?;
         // A file that is open for writing cannot be executed.
-        if metadata.mode() & EXECUTE_BITS != 0 && !supervisor::has_no_writer(&file) {
+        if metadata.is_file() && metadata.mode() & EXECUTE_BITS != 0 && !supervisor::has_no_writer(&file) {
             return Ok(None);
         }
         if spec.isolation.as_nobody && metadata.uid() != NOBODY {
             std::os::unix::fs::fchown(&file, Some(NOBODY), Some(NOBODY))?;
         }
-        let mount_point_inode = File::create_new(mount_point)?.metadata()?.ino();
+        if metadata.is_dir() {
+            fs::create_dir(mount_point)?;
+        } else {
+            File::create_new(mount_point)?;
+        }
+        let mount_point_inode = mount_point.symlink_metadata()?.ino();
         Ok(Some(Self { source: source.into(), place, mount_point_inode }))
     }
 
@@ -77,18 +82,40 @@ pub(crate) fn fill_moved_mount_points(
     if moved.is_empty() {
         return Ok(());
     }
+    let mut found = Vec::new();
     for entry in WalkDir::new(task_folder) {
         let entry = entry?;
-        let metadata = entry.metadata()?;
-        if metadata.is_file()
-            && let Some(input) = moved.get(&metadata.ino())
-        {
-            let mut source = File::open(node_home.join(&input.source))?;
-            let mut copy = File::options().write(true).open(entry.path())?;
-            io::copy(&mut source, &mut copy)?;
-            copy.set_modified(source.metadata()?.modified()?)?;
-            copy.set_permissions(source.metadata()?.permissions())?;
+        if let Some(input) = moved.get(&entry.metadata()?.ino()).filter(|_| !entry.path_is_symlink()) {
+            found.push((node_home.join(&input.source), entry.into_path()));
         }
+    }
+    found.iter().try_for_each(|(source, mount_point)| copy_onto(source, mount_point))
+}
+
+/// Copies a file onto an empty file, or a folder's contents into an empty folder, with their modes and times.
+fn copy_onto(source: &Path, mount_point: &Path) -> io::Result<()> {
+    let mut stamps = Vec::new();
+    for entry in WalkDir::new(source) {
+        let entry = entry?;
+        let is_top = entry.depth() == 0;
+        let inside = entry.path().strip_prefix(source).map_err(io::Error::other)?;
+        let copy = if is_top { mount_point.to_owned() } else { mount_point.join(inside) };
+        if entry.path_is_symlink() {
+            std::os::unix::fs::symlink(entry.path().read_link()?, copy)?;
+            continue;
+        }
+        if entry.file_type().is_file() {
+            let mut out = File::options().write(true).create_new(!is_top).open(&copy)?;
+            io::copy(&mut File::open(entry.path())?, &mut out)?;
+        } else if !is_top {
+            fs::create_dir(&copy)?;
+        }
+        stamps.push((copy, entry.metadata()?));
+    }
+    for (copy, original) in stamps.into_iter().rev() {
+        let copy = File::open(copy)?;
+        copy.set_modified(original.modified()?)?;
+        copy.set_permissions(original.permissions())?;
     }
     Ok(())
 }

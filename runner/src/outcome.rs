@@ -126,7 +126,8 @@ pub(crate) fn cannot_set_up_folder(problem: impl Display, error: &io::Error) -> 
 }
 
 fn explain_exec_error(errno: i32, program: &Text) -> String {
-    const REMEDY: &str = "ship it with `-i`, or list its folder in this node's sandbox.expose";
+    const REMEDY: &str =
+        "ship it with `--software`, or with `-i`, or list its folder in this node's sandbox.expose";
     match errno {
         libc::ENOENT if program.contains(&b'/') => {
             format!("it, or the interpreter that it names, does not exist for the task; {REMEDY}")

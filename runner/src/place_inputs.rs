@@ -85,6 +85,16 @@ pub(crate) fn create_folders(task_folder: &Path, layout: &Layout) -> Result<(), 
     Ok(())
 }
 
+/// Makes the links to the task's software.
+pub(crate) fn create_links(task_folder: &Path, layout: &Layout) -> Result<(), Outcome> {
+    for (place, target) in &layout.links {
+        folder::create_all(task_folder, place.parent().unwrap_or(place))
+            .and_then(|_| std::os::unix::fs::symlink(target.as_path(), task_folder.join(place)))
+            .map_err(|error| cannot_set_up_folder("cannot make a link to its software", &error))?;
+    }
+    Ok(())
+}
+
 /// Moves the staged checkpoint to `place`, where it replaces any input.
 pub(crate) fn move_checkpoint(task_folder: &Path, place: &Path) -> Result<(), Outcome> {
     let to_outcome = |error: io::Error| cannot_set_up_folder("cannot place its checkpoint", &error);

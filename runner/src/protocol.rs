@@ -17,6 +17,7 @@ use troc_model::{Output, Text, codec};
 
 use crate::account::Account;
 use crate::isolation::Isolation;
+use crate::software::SoftwareTrees;
 use crate::visible_paths::VisiblePaths;
 
 /// Everything that decides how a sandbox is built. Tasks can reuse a sandbox if their specs are equal.
@@ -28,6 +29,10 @@ pub(crate) struct SandboxSpec {
     pub(crate) network: bool,
     /// The node's home folder, which holds the source of every mounted input.
     pub(crate) node_home: Text,
+    /// Only the full sandbox has software.
+    pub(crate) software: SoftwareTrees,
+    /// The files of the GPUs' driver, each with its name. Only the full sandbox has any.
+    pub(crate) driver_files: Vec<(Text, Text)>,
 }
 
 /// The node's first message to a supervisor.
@@ -81,7 +86,7 @@ pub(crate) struct TypedPaths {
     pub(crate) outputs: Vec<Output>,
 }
 
-/// A file of the node's that is mounted read-only in the task's folder.
+/// A file or folder of the node's that is mounted read-only in the task's folder.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FileMount {
     /// The file's path, relative to the node's home.

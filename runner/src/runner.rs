@@ -6,13 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use troc_model::internal::join_folders;
 use troc_model::{Output, Text};
 
-use crate::isolation::Isolation;
+use crate::isolation::{Confinement, Isolation};
 use crate::isolation_probe::{self, ProbeResult};
 use crate::layout::{Layout, RELATIVE_FOLDER};
 use crate::protocol::{ExitReason, Limits, SandboxSpec, TaskSpec, TypedPaths};
 use crate::sandbox_pool::SandboxPool;
+use crate::software::{GpuAccess, SoftwareTrees};
 use crate::terms::Provisions;
 use crate::visible_paths::VisiblePaths;
 use crate::{Mode, PrepareError, Settings, Terms, Trust, Workspace, folder, supervisor};
@@ -123,7 +125,7 @@ impl Runner {
         provisions: Provisions,
     ) -> Result<Workspace, PrepareError> {
         let state = self.state();
-        let spec = self.sandbox_spec(&state, terms.trust, terms.network);
+        let mut spec = self.sandbox_spec(&state, terms.trust, terms.network);
         if terms.trust == Trust::Guest
             && let Some(weakness) = &state.probed.weakness
         {
@@ -138,8 +140,20 @@ impl Runner {
                 return Err(PrepareError::NotOffered(path.clone()));
             }
         }
-        let Provisions { writable_inputs, inherited, free_disk_floor_bytes, names_user } = provisions;
-        let layout = Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
+        let Provisions {
+            writable_inputs,
+            inherited,
+            free_disk_floor_bytes,
+            names_user,
+            software,
+            program_folders,
+            links,
+            gpus,
+        } = provisions;
+        let mut layout =
+            Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
+        layout.add_links(links);
+        equip(&mut spec, software, gpus, &terms.uses)?;
         let mut task = blank_task(terms, &state.settings);
         task.limits.free_disk_floor_bytes = free_disk_floor_bytes;
         task.working_folder = layout.working_folder.as_path().into();
@@ -152,12 +166,18 @@ impl Runner {
         task.env.extend(inherited.env());
         task.names_user = names_user;
         task.umask = inherited.umask.map(|umask| umask & GROUP_AND_OTHERS);
-        if let Some(path) = inherited.path {
+        let path = match inherited.path {
             // On its submitter's own node, a task must find no program that the submitter's shell would not.
-            let path =
-                if trust == Trust::OwnUser { path } else { join_search_paths(&path, &sandbox.search_path) };
-            task.env.push(("PATH".into(), path));
-        }
+            Some(path) if trust == Trust::OwnUser => path,
+            Some(path) => join_search_paths(&path, &sandbox.search_path),
+            None => sandbox.search_path.clone(),
+        };
+        let path = if program_folders.is_empty() {
+            path
+        } else {
+            join_search_paths(&join_folders(&program_folders), &path)
+        };
+        task.env.push(("PATH".into(), path));
         Ok(Workspace::new(pool.clone(), sandbox, layout, task))
     }
 
@@ -181,6 +201,45 @@ pub fn prepare_task(
     runner.prepare_with(inputs, outputs, terms, provisions)
 }
 
+/// Says of each input whether it could be [mounted](crate::internal::mount_folder) from within `source`, if it is a
+/// folder. This blocks.
+pub fn mountable_folders(
+    runner: &Runner,
+    inputs: &[Text],
+    writable_inputs: &[Text],
+    outputs: &[Output],
+    source: &Path,
+) -> Vec<bool> {
+    let can_mount = runner.state().probed.isolation.has_mount_namespace()
+        && source.canonicalize().is_ok_and(|source| source.starts_with(runner.host.node_home.as_path()));
+    let layout = Layout::new(inputs, writable_inputs, outputs, true).ok().filter(|_| can_mount);
+    (0..inputs.len())
+        .map(|index| layout.as_ref().is_some_and(|layout| layout.can_mount(index, true)))
+        .collect()
+}
+
+/// Adds a task's software and GPUs to the sandbox that it is to run in.
+fn equip(spec: &mut SandboxSpec, software: SoftwareTrees, gpus: GpuAccess, uses: &[Text]) -> io::Result<()> {
+    let visible = &mut spec.visible_paths;
+    visible.exposed.extend(gpus.devices);
+    if spec.isolation.confinement != Confinement::Full {
+        let can_do_without =
+            software.image.is_none() && (software.bundles.is_empty() || visible.trust == Trust::OwnUser);
+        return if can_do_without {
+            Ok(())
+        } else {
+            Err(io::Error::other("its software needs the full sandbox"))
+        };
+    }
+    visible.has_image = software.image.is_some();
+    if visible.has_image {
+        visible.exposed.extend_from_slice(uses);
+    }
+    spec.software = software;
+    spec.driver_files = gpus.driver_files;
+    Ok(())
+}
+
 /// Appends to one `PATH` the folders of another that it lacks.
 fn join_search_paths(first: &Text, second: &Text) -> Text {
     let is_colon = |byte: &u8| *byte == b':';
@@ -202,12 +261,14 @@ impl Host {
         network: bool,
     ) -> SandboxSpec {
         let exposed = settings.expose.iter().map(|path| path.as_path().into()).collect();
-        let visible_paths = VisiblePaths { trust, exposed, hidden: self.hidden.clone() };
+        let visible_paths = VisiblePaths { trust, exposed, has_image: false, hidden: self.hidden.clone() };
         SandboxSpec {
             isolation: isolation.clone(),
             visible_paths,
             network,
             node_home: self.node_home.clone(),
+            software: SoftwareTrees::default(),
+            driver_files: Vec::new(),
         }
     }
 

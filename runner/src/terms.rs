@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use troc_model::Text;
 use troc_model::internal::Inherited;
 
+use crate::software::{GpuAccess, SoftwareTrees};
+
 /// Who submitted a task, which decides how much of the host the task sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Trust {
@@ -45,6 +47,14 @@ pub struct Provisions {
     pub free_disk_floor_bytes: u64,
     /// Whether `USER` and `LOGNAME` name the task's user, unless its [`Launch`](crate::Launch) gives them.
     pub names_user: bool,
+    /// The task's software. Without the full sandbox it is not mounted, and the task sees the host's files.
+    pub software: SoftwareTrees,
+    /// The folders that come first in the task's `PATH`, unless its [`Launch`](crate::Launch) gives one.
+    pub program_folders: Vec<Text>,
+    /// Links to make in the task's working folder, with their targets, where it has no input or output.
+    pub links: Vec<(Text, Text)>,
+    /// The task's GPUs.
+    pub gpus: GpuAccess,
 }
 
 impl Terms {

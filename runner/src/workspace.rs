@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use troc_model::Text;
-use troc_model::internal::{Outcome, RunUsage};
+use troc_model::internal::{Outcome, RunUsage, join_folders};
 
 use crate::checkpoint::{self, MakeRoom};
 use crate::collect_outputs::{self, InitialMatches};
@@ -18,6 +18,7 @@ use crate::outcome::{Ended, cannot_run};
 use crate::protocol::TaskSpec;
 use crate::sandbox::Sandbox;
 use crate::sandbox_pool::SandboxPool;
+use crate::software::driver_folder;
 use crate::supervisor_handle::{self, CueRequest};
 use crate::write_watch::WriteWatch;
 use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal_notes};
@@ -70,6 +71,15 @@ pub async fn run_task(workspace: &Workspace, launch: Launch, stop: impl Future<O
         let _ = tokio::task::spawn_blocking(move || refusal_notes::append(&stderr, &outcome)).await;
     }
     ended
+}
+
+/// Lets the task see `source`, a folder in the node's home, as its input `index`. Returns false if the caller must
+/// create a copy after all. `source` must not change until the outputs have been read. This blocks.
+pub fn mount_folder(workspace: &Workspace, index: usize, source: &Path) -> io::Result<bool> {
+    match workspace.input_path(index).filter(|_| workspace.can_mount(index, true)) {
+        Some(path) => workspace.mount(index, &path, source),
+        None => Ok(false),
+    }
 }
 
 /// Follows what a workspace's task uses, while it runs.
@@ -128,11 +138,7 @@ impl Workspace {
 
     /// True if input `index` will be read-only, so that [`mount`](Self::mount) is worth trying.
     pub fn can_mount(&self, index: usize, is_folder: bool) -> bool {
-        let layout = &self.0.layout;
-        let Some(Some(input)) = layout.inputs.get(index) else { return false };
-        self.0.sandbox().spec.isolation.has_mount_namespace()
-            && !layout.must_be_writable(&input.place, is_folder)
-            && !layout.is_in_output(&input.place)
+        self.0.sandbox().spec.isolation.has_mount_namespace() && self.0.layout.can_mount(index, is_folder)
     }
 
     /// Lets the task see `source`, a file in the node's home, in place of a copy at `path`. Returns false if
@@ -216,12 +222,20 @@ impl Workspace {
             return Err(cannot_run(&program, "it has run already"));
         };
         let sandbox = self.0.sandbox();
-        let mut env = BTreeMap::from([(Text::from("PATH"), sandbox.search_path.clone())]);
-        env.extend(std::mem::take(&mut task.env));
+        let mut env = BTreeMap::from_iter(std::mem::take(&mut task.env));
         env.extend(launch.env);
+        if !sandbox.spec.driver_files.is_empty() {
+            // The driver's libraries must match the kernel's module, so they come before any that the task brings.
+            let driver = Text::from(driver_folder().as_path());
+            let libraries = env.entry("LD_LIBRARY_PATH".into()).or_default();
+            *libraries = join_folders([&driver, &*libraries]);
+            let programs = env.entry("PATH".into()).or_default();
+            *programs = join_folders([&*programs, &driver]);
+        }
         task.env = env.into_iter().collect();
         task.argv = launch.argv;
-        if !self.0.layout.inputs.is_empty() || !self.0.layout.outputs.is_empty() {
+        let Layout { inputs, outputs, links, .. } = &self.0.layout;
+        if !inputs.is_empty() || !outputs.is_empty() || !links.is_empty() {
             let inner = self.0.clone();
             let program_name = program.clone();
             let set_up = tokio::task::spawn_blocking(move || inner.set_up_folder(task, &program_name)).await;
@@ -246,6 +260,7 @@ impl Inner {
     fn set_up_folder(&self, mut task: TaskSpec, program: &Text) -> Result<TaskSpec, Outcome> {
         let mut read_only = place_inputs::move_inputs(&self.task_folder, &self.layout)?;
         place_inputs::create_folders(&self.task_folder, &self.layout)?;
+        place_inputs::create_links(&self.task_folder, &self.layout)?;
         // A checkpoint is the task's own work, so it is moved in only after the matches are recorded.
         let matches = InitialMatches::record(&self.task_folder, &self.layout);
         let _ = self.initial_matches.set(matches.map_err(|error| cannot_run(program, error))?);

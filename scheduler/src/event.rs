@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Build, Needs, Report, RunUsage, Task};
+use troc_model::internal::{Build, Needs, Report, RunUsage, Stock, Task};
 use troc_model::{
     BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber, Text,
 };
@@ -225,6 +225,8 @@ pub enum Event {
     /// The node now has this much for tasks. The disk is what could still be written, so it leaves out what
     /// runs have written already. With none, the disk is full.
     CapacityChanged(Needs),
+    /// The node now has these GPUs and other counted resources.
+    StocksChanged(BTreeMap<String, Stock>),
     /// This node has left a grid or changed its site. This is its site now.
     MembershipChanged(SiteId),
     /// A node is no longer a member.
@@ -292,6 +294,9 @@ pub enum Action {
 pub struct Progress {
     /// How many of the job's tasks have a slot, or a result that is on its way.
     pub running: u64,
+    /// How many nodes are fetching or unpacking what a task of the job needs.
+    #[doc(hidden)]
+    pub nodes_setting_up: u64,
     /// Whether the known nodes can run the job.
     pub has_supplier: bool,
     /// Whether a result waits for room on this node's disk.

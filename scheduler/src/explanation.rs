@@ -88,6 +88,17 @@ pub enum SupplierStatus {
     LittleMemory(u64),
     /// The node has only this many bytes of disk, and a task needs more.
     LittleDisk(u64),
+    /// The node has too few units of a counted resource for this owner's site.
+    FewResources {
+        /// The resource's name.
+        name: Arc<str>,
+        /// How many units the node could give.
+        has: u32,
+        /// How many a task needs.
+        needed: u32,
+    },
+    /// The counted resources that a task needs are in use.
+    ResourcesInUse,
 }
 
 /// What a run is doing.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::internal::{Capabilities, Needs, Request, Task};
+use troc_model::internal::{Capabilities, Needs, Request, Resources, Task};
 use troc_model::{BlobRef, Checkpoint, JobId, TaskNumber};
 
 use crate::indices::ReportedIndices;
@@ -142,6 +142,18 @@ pub(crate) struct Grant {
     pub(crate) has_rules: bool,
 }
 
+/// How many units of one counted resource a supplier gives one owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Allowance {
+    /// The units that the owner could have if nobody else wanted any.
+    pub(crate) most: u32,
+    /// The units that the owner may have now, including those that its runs hold.
+    pub(crate) now: u32,
+}
+
+/// The allowance for each resource of which an owner could have any.
+pub(crate) type Allowances = BTreeMap<String, Allowance>;
+
 /// How far a run is. Each duration is how long the task has run, including the work in the checkpoint that
 /// the run started from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +182,8 @@ impl Phase {
 pub(crate) enum ToSupplier {
     Demand {
         want: Want,
+        /// What the first of the owner's waiting tasks that need counted resources needs.
+        wanted_resources: Resources,
         /// How many of the owner's jobs could use a slot.
         jobs: u32,
         /// Whether the owner had given the supplier up as lost.
@@ -199,6 +213,7 @@ pub(crate) enum ToOwner {
     Lease {
         grant: Grant,
         capacity: Needs,
+        allowances: Allowances,
         reported: ReportedIndices,
         seen: Serial,
         runs: BTreeMap<RunId, Phase>,

@@ -121,6 +121,7 @@ impl Scheduler {
             Event::ServiceChanged(service) => supplier.on_service_changed(service, ledger, cx),
             Event::StatusRequested(node) => status_requests.ask(node, cx),
             Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
+            Event::StocksChanged(stocks) => supplier.on_stocks_changed(stocks, ledger, cx),
             Event::MemberExpelled(node) => {
                 owner.on_member_expelled(node, cx);
                 supplier.on_member_expelled(node, ledger, cx);

@@ -11,9 +11,11 @@ use std::collections::BTreeMap;
 use troc_model::Text;
 use troc_model::codec::{self, DecodeError};
 use troc_model::internal::frames::{self, Kind};
-use troc_model::internal::{Build, Capability, FailureKind, Inherited, Outcome};
+use troc_model::internal::{
+    Build, Capability, FailureKind, Inherited, Outcome, Task, check_needed_resources,
+};
 
-use crate::message::{Body, Message, ToOwner};
+use crate::message::{Body, Message, ToOwner, ToSupplier};
 use crate::released;
 
 /// Required: the message as the first release encoded it.
@@ -26,6 +28,14 @@ const SITE_REQUIRES: Kind = Kind::new(3);
 const INHERITED: Kind = Kind::new(4);
 /// Required: the paths of the inputs that an assigned task may change, if there are any.
 const WRITABLE_INPUTS: Kind = Kind::new(5);
+/// Required: the software of an assigned task, if it has any.
+const SOFTWARE: Kind = Kind::new(6);
+/// Required: the counted resources that an assigned task needs, if it needs any.
+const NEEDED_RESOURCES: Kind = Kind::new(7);
+/// Optional: the counted resources that a demand asks for, if any.
+const WANTED_RESOURCES: Kind = Kind::new(8);
+/// Optional: the counted resources that a lease allows, if any.
+const ALLOWANCES: Kind = Kind::new(9);
 
 /// The `PATH`, the other variables and the umask.
 type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
@@ -35,8 +45,7 @@ type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
 /// An owner assigns a task only to a supplier that understands it, but the supplier may have restarted as an
 /// older version since. The message is then lost, and the owner takes the run back once it hears of that.
 pub fn encode(mut message: Message, receiver: Build) -> Option<Vec<u8>> {
-    let has_writable_inputs = message.task_mut().is_some_and(|(_, task)| !task.writable_inputs.is_empty());
-    if has_writable_inputs && !receiver.has(Capability::WritableInputs) {
+    if message.task_mut().is_some_and(|(_, task)| !is_understood(task, receiver)) {
         return None;
     }
     Some(if receiver.has(Capability::Frames) {
@@ -44,6 +53,12 @@ pub fn encode(mut message: Message, receiver: Build) -> Option<Vec<u8>> {
     } else {
         encode_as_first_release(message)
     })
+}
+
+fn is_understood(task: &Task, receiver: Build) -> bool {
+    (task.writable_inputs.is_empty() || receiver.has(Capability::WritableInputs))
+        && (task.software.is_empty() || receiver.has(Capability::Software))
+        && (task.resources.is_empty() || receiver.has(Capability::Resources))
 }
 
 fn encode_as_first_release(mut message: Message) -> Vec<u8> {
@@ -64,6 +79,21 @@ fn encode_in_frames(mut message: Message) -> Vec<u8> {
         if !task.writable_inputs.is_empty() {
             writer.required(WRITABLE_INPUTS, &task.writable_inputs);
         }
+        if !task.software.is_empty() {
+            writer.required(SOFTWARE, &task.software);
+        }
+        if !task.resources.is_empty() {
+            writer.required(NEEDED_RESOURCES, &task.resources);
+        }
+    }
+    match &message.body {
+        Body::Supplier(ToSupplier::Demand { wanted_resources, .. }) if !wanted_resources.is_empty() => {
+            writer.optional(WANTED_RESOURCES, wanted_resources);
+        }
+        Body::Owner(ToOwner::Lease { allowances, .. }) if !allowances.is_empty() => {
+            writer.optional(ALLOWANCES, allowances);
+        }
+        _ => {}
     }
     if let Some(kind) = outcome_mut(&mut message).and_then(|outcome| outcome.failure_kind()) {
         writer.optional(FAILURE_KIND, &kind.name());
@@ -91,6 +121,17 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             let (path, variables, umask) = frames.take::<SentInheritance>(INHERITED)?.unwrap_or_default();
             task.inherited = Inherited { path, variables, umask };
             task.writable_inputs = frames.take(WRITABLE_INPUTS)?.unwrap_or_default();
+            task.software = frames.take(SOFTWARE)?.unwrap_or_default();
+            task.resources = frames.take_checked(NEEDED_RESOURCES, check_needed_resources)?;
+        }
+        match &mut message.body {
+            Body::Supplier(ToSupplier::Demand { wanted_resources, .. }) => {
+                *wanted_resources = frames.take_checked(WANTED_RESOURCES, check_needed_resources)?;
+            }
+            Body::Owner(ToOwner::Lease { allowances, .. }) => {
+                *allowances = frames.take(ALLOWANCES)?.unwrap_or_default();
+            }
+            _ => {}
         }
         Ok(message)
     })

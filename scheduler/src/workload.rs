@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use troc_model::internal::shipped_names;
 use troc_model::{BlobRef, Classes, Input, Job, TaskNumber};
 
 /// An input smaller than this costs less to move than to keep track of.
@@ -59,7 +60,7 @@ fn key_of(input: &Input) -> Option<InputKey> {
 /// The large inputs that a task reads, in order. `keys` are those of all the job's large inputs, sorted.
 fn large_inputs_of(job: &Job, task: TaskNumber, keys: &[InputKey]) -> Vec<InputId> {
     let mut inputs = Vec::new();
-    for path in job.plan().input_paths(task) {
+    for path in shipped_names(job.plan(), task) {
         if let Some(key) = job.inputs().get(&path).and_then(key_of)
             && let Ok(index) = keys.binary_search(&key)
         {

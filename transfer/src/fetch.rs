@@ -67,12 +67,7 @@ impl DataManager {
         site: SiteId,
         share: ShareId,
     ) -> Result<Pins, FetchError> {
-        let origin = Origin {
-            claim: Claim::Share { origin: owner, id: share },
-            scope: Scope::Jobs(site),
-            holders: vec![owner],
-        };
-        self.run(|inner| async move { inner.gather(&inputs, &origin).await }).await
+        stage_with_room(self, inputs, BTreeSet::new(), owner, site, share).await
     }
 
     /// Fetches a task's results from the share of the node that ran it, and holds them. They come
@@ -99,6 +94,24 @@ impl DataManager {
     }
 }
 
+/// Does what [`DataManager::stage`] does, and pins the entries in `room` together with the inputs' blobs. Those
+/// entries are not fetched.
+pub async fn stage_with_room(
+    transfers: &DataManager,
+    inputs: Vec<Input>,
+    room: BTreeSet<BlobRef>,
+    owner: NodeId,
+    site: SiteId,
+    share: ShareId,
+) -> Result<Pins, FetchError> {
+    let origin = Origin {
+        claim: Claim::Share { origin: owner, id: share },
+        scope: Scope::Jobs(site),
+        holders: vec![owner],
+    };
+    transfers.run(|inner| async move { inner.gather(&inputs, room, &origin).await }).await
+}
+
 async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> Result<(), FetchError>
 where
     F: Future<Output = Result<(), FetchError>>,
@@ -110,6 +123,7 @@ impl Inner {
     pub(crate) async fn gather(
         self: &Arc<Self>,
         inputs: &[Input],
+        mut room: BTreeSet<BlobRef>,
         origin: &Origin,
     ) -> Result<Pins, FetchError> {
         let mut blobs = BTreeSet::new();
@@ -118,38 +132,30 @@ impl Inner {
             // waiting for room while holding some could deadlock.
             let listing = matches!(input, Input::Folder { .. }).then(|| input.content().blob()).flatten();
             let _pins = match listing {
-                Some(listing) => Some(self.pin_and_fetch([listing].into(), origin).await?),
+                Some(listing) => Some(self.pin_and_fetch(listing, origin).await?),
                 None => None,
             };
             blobs.append(&mut Restorer::new(&self.store).blobs(input).map_err(FetchError::Listing)?);
         }
-        self.pin_and_fetch(blobs, origin).await
+        room.extend(&blobs);
+        let pins = self.reserve(&room).await?;
+        for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
+        Ok(pins)
     }
 
     pub(crate) async fn pin_and_fetch(
         self: &Arc<Self>,
-        blobs: BTreeSet<BlobRef>,
+        blob: BlobRef,
         origin: &Origin,
     ) -> Result<Pins, FetchError> {
-        let pins = self.reserve(&blobs).await?;
-        for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
+        let pins = self.reserve(&[blob].into()).await?;
+        self.fetch(blob, origin).await?;
         Ok(pins)
     }
 
     async fn reserve(&self, blobs: &BTreeSet<BlobRef>) -> Result<Pins, FetchError> {
         let reserved = troc_cache::internal::reserve_on_disk(&self.store, blobs.clone()).await?;
         reserved.map_err(|lack| FetchError::Disk(lack.into()))
-    }
-
-    async fn turn(&self, blob: BlobRef) -> tokio::sync::OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(&blob).and_then(std::sync::Weak::upgrade).unwrap_or_default();
-            turns.insert(blob, Arc::downgrade(&turn));
-            turn
-        };
-        turn.lock_owned().await
     }
 
     fn has(&self, blob: BlobRef, origin: &Origin) -> bool {
@@ -160,7 +166,7 @@ impl Inner {
     }
 
     async fn fetch(self: &Arc<Self>, blob: BlobRef, origin: &Origin) -> Result<(), FetchError> {
-        let _turn = self.turn(blob).await;
+        let _turn = self.turns.take(blob).await;
         if self.has(blob, origin) && has_intact(&self.store, blob).await? {
             return Ok(());
         }
@@ -263,7 +269,7 @@ impl Inner {
     ) -> Result<(), FetchError> {
         let _room = self.reserve(blobs).await?;
         for_each(blobs, |blob| async move {
-            let _turn = self.turn(blob).await;
+            let _turn = self.turns.take(blob).await;
             let mut attempts = Attempts::new(1);
             loop {
                 if has_intact(&self.store, blob).await? {

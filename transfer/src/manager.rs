@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
@@ -15,6 +15,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use troc_cache::Store;
+use troc_cache::internal::Turns;
 use troc_model::{BlobRef, Digest, NodeId};
 
 use crate::access::{ShareId, ShareState};
@@ -39,8 +40,7 @@ pub(crate) struct Inner {
     pub(crate) shares: Mutex<HashMap<ShareId, ShareState>>,
     pub(crate) downloads: Mutex<HashMap<BlobRef, Download>>,
     pub(crate) history: History,
-    /// Tasks that need the same blob take turns, and all but the first find it there.
-    pub(crate) turns: Mutex<HashMap<BlobRef, Weak<tokio::sync::Mutex<()>>>>,
+    pub(crate) turns: Turns,
     pub(crate) download_permits: Semaphore,
     pub(crate) request_permits: Arc<Semaphore>,
     /// So that no one node takes all of those.
@@ -97,7 +97,7 @@ impl DataManager {
             shares: Mutex::default(),
             downloads: Mutex::default(),
             history: History::default(),
-            turns: Mutex::default(),
+            turns: Turns::default(),
             download_permits: Semaphore::new(MAX_DOWNLOADS),
             request_permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
             node_permits: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),

@@ -201,7 +201,7 @@ impl Inner {
         root: BlobRef,
         origin: &Origin,
     ) -> Result<(Input, Pins), FetchError> {
-        let mut pins = self.pin_and_fetch([root].into(), origin).await?;
+        let mut pins = self.pin_and_fetch(root, origin).await?;
         let mut start = Vec::new();
         self.store.open_blob(root)?.take(Tree::MAGIC.len() as u64).read_to_end(&mut start)?;
         // A digest alone names no mode or time.
@@ -211,7 +211,7 @@ impl Inner {
             let bytes = troc_cache::Restorer::new(&self.store).tree(input.content())?.bytes();
             input = Input::Folder { tree: Content::Blob(root), bytes };
             drop(pins);
-            pins = self.gather(std::slice::from_ref(&input), origin).await?;
+            pins = self.gather(std::slice::from_ref(&input), BTreeSet::new(), origin).await?;
         }
         tokio::spawn(self.clone().announce_as(root, self.provider_key(root.digest, origin.scope)));
         Ok((input, pins))

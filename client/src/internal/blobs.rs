@@ -1,29 +1,13 @@
-//! Moving files and folders between the caller's disk and the node, as blobs.
+//! Reading the blobs of files and folders from the node.
 
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
 
-use troc_cache::internal::{Links, snapshot_with};
-use troc_cache::{Sink, Source};
-use troc_model::{BlobRef, Input, JobId};
+use troc_cache::Source;
+use troc_model::{BlobRef, JobId};
 
-use super::{Client, Error, Result};
+use super::Client;
 
 impl Client {
-    /// Uploads a file, or a folder with all that is in it. `on_read` is told each number of bytes read.
-    pub fn upload_path(
-        &self,
-        path: &Path,
-        links: Links,
-        on_read: impl Fn(u64) + Clone + Send + 'static,
-    ) -> Result<Input> {
-        let mut uploader = Uploader { client: self, on_read };
-        snapshot_with(path, links, &mut uploader).map_err(|error| match Error::from(error.cause) {
-            cause @ (Error::Unreachable(_) | Error::Interrupted) => cause,
-            cause => Error::Refused(format!("cannot store {}: {cause}", error.path.display())),
-        })
-    }
-
     /// The source from which a [`troc_cache::Restorer`] reads a job's inputs and results.
     pub fn job_blobs(&self, job: JobId) -> BlobSource<'_> {
         BlobSource { client: self, job: Some(job) }
@@ -48,29 +32,5 @@ impl Source for BlobSource<'_> {
             None => self.client.download_blob(blob.digest, out)?,
         }
         Ok(())
-    }
-}
-
-struct Uploader<'a, F> {
-    client: &'a Client,
-    on_read: F,
-}
-
-impl<F: Fn(u64) + Clone + Send + 'static> Sink for Uploader<'_, F> {
-    fn put(&mut self, source: impl Read + Send + 'static) -> io::Result<BlobRef> {
-        Ok(self.client.upload_blob(CountingReader { source, on_read: self.on_read.clone() })?)
-    }
-}
-
-struct CountingReader<R, F> {
-    source: R,
-    on_read: F,
-}
-
-impl<R: Read, F: Fn(u64)> Read for CountingReader<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.source.read(buffer)?;
-        (self.on_read)(length as u64);
-        Ok(length)
     }
 }

@@ -57,6 +57,10 @@ impl Client {
         self.exchange(Method::POST, path, json_body(body)?, Interruptible::Yes, out)
     }
 
+    pub(super) fn post_bytes<T: DeserializeOwned>(&self, path: &str, bytes: Vec<u8>) -> Result<T> {
+        self.call(Method::POST, path, bytes_body(bytes), Interruptible::Yes)
+    }
+
     /// Sends all that `source` gives as the request's body, one chunk at a time.
     pub(super) fn post_stream<T: DeserializeOwned>(
         &self,

@@ -20,8 +20,10 @@ mod results_folder;
 mod routes;
 pub mod sheet;
 mod socket;
+mod software;
 mod submit;
 mod transport;
+mod uploads;
 
 pub use self::blobs::BlobSource;
 pub use self::client::Client;
@@ -32,5 +34,7 @@ pub use self::input_links::{LinkFault, LooseLink, loose_input_links, loose_links
 pub use self::paths::normalize_path;
 pub use self::results_folder::FinishedTasks;
 pub use self::socket::SocketTransport;
+pub use self::software::FoundSoftware;
 pub use self::submit::{PreparedJob, SubmitEvent};
 pub use self::transport::{Interruptible, Request, Transport, read_answer};
+pub use self::uploads::Uploader;

@@ -1,13 +1,14 @@
 //! Submitting a job: checking its inputs, getting them to the node, and creating the job.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use troc_cache::internal::Links;
 use troc_model::internal::{Description, spec_for_first_release};
 use troc_model::{Input, Plan, RemoteUrl, Text};
 
 use super::api::{JobStatus, Submission};
-use super::{Client, Error, Result, printable};
+use super::{Client, Error, FoundSoftware, Result, printable};
 
 /// What a node of the first release says of a job that has options.
 const OPTIONS_ARE_UNKNOWN: &str = "unknown field `options`";
@@ -17,6 +18,8 @@ pub struct PreparedJob {
     plan: Plan,
     inputs: BTreeMap<Text, u64>,
     links: Links,
+    software: FoundSoftware,
+    memo_folder: Option<PathBuf>,
 }
 
 impl PreparedJob {
@@ -36,12 +39,27 @@ impl PreparedJob {
             description.strip_logins(inputs.keys());
             plan = description.into_plan().map_err(Error::refused)?;
         }
-        Ok(Self { plan, inputs, links: Links::Keep })
+        Ok(Self { plan, inputs, links: Links::Keep, software: FoundSoftware::default(), memo_folder: None })
     }
 
     /// Chooses what becomes of the links in the job's input folders. They are kept by default.
     pub fn with_links(self, links: Links) -> Self {
         Self { links, ..self }
+    }
+
+    /// Has software travel with the job.
+    pub fn with_software(self, software: FoundSoftware) -> Self {
+        Self { software, ..self }
+    }
+
+    /// Has what is read of the job's files remembered in a folder, so that a later job need not read them again.
+    pub fn with_memo_folder(self, memo_folder: Option<PathBuf>) -> Self {
+        Self { memo_folder, ..self }
+    }
+
+    /// The software that travels with the job.
+    pub fn software(&self) -> &FoundSoftware {
+        &self.software
     }
 
     /// What becomes of the links in the job's input folders.
@@ -60,12 +78,16 @@ impl PreparedJob {
     }
 }
 
-/// How far a submission has got. Local files are uploaded first, then URLs are fetched, and last the
+/// How far a submission has got. Local files are uploaded first, then the software, then URLs are fetched, and last the
 /// inputs go to the job's owner.
 #[derive(Debug)]
 pub enum SubmitEvent {
     /// This many more bytes of local files have been read for upload.
     Uploaded(u64),
+    /// The image of this name starts to be fetched and read.
+    Reading(String),
+    /// The software of this name starts to be compressed and uploaded.
+    Packing(String),
     /// The node starts to download the inputs that are URLs.
     FetchingUrls,
     /// The node starts to send the inputs to the node of this name, which will own the job.
@@ -85,7 +107,7 @@ impl Client {
             Some(name) => self.find_owner(name)?,
             None => None,
         };
-        let inputs = self.store_inputs(job, on_event.clone())?;
+        let mut submission = self.store_inputs(job, on_event.clone())?;
         if let Some(owner) = &owner {
             on_event(SubmitEvent::SendingToOwner(owner.name.clone()));
             self.send_uploads_to(owner.id)?;
@@ -94,10 +116,10 @@ impl Client {
             Some(owner) => self.create_job_at(owner.id, submission),
             None => self.create_job(submission),
         };
-        let mut submission = Submission { spec: Description::of(&job.plan), inputs };
         match create(&submission) {
             Err(Error::Refused(reason)) if reason.contains(OPTIONS_ARE_UNKNOWN) => {
-                submission.spec = spec_for_first_release(&job.plan).map_err(too_old)?.into();
+                let plan = submission.spec.into_plan().map_err(Error::refused)?;
+                submission.spec = spec_for_first_release(&plan).map_err(too_old)?.into();
                 create(&submission)
             }
             answer => answer,
@@ -108,23 +130,23 @@ impl Client {
         &self,
         job: &PreparedJob,
         on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
-    ) -> Result<Vec<(Text, Input)>> {
+    ) -> Result<Submission> {
         let (urls, paths): (Vec<_>, Vec<_>) = job.inputs.keys().partition(|input| RemoteUrl::is_url(input));
-        let mut inputs = Vec::new();
-        for path in paths {
-            let on_event = on_event.clone();
-            let input = self.upload_path(path.as_path(), job.links, move |bytes| {
-                on_event(SubmitEvent::Uploaded(bytes))
-            })?;
-            inputs.push((path.clone(), input));
-        }
+        let on_upload = on_event.clone();
+        let mut uploader =
+            self.uploader(job.memo_folder.as_deref(), move |bytes| on_upload(SubmitEvent::Uploaded(bytes)));
+        let uploaded =
+            uploader.upload(&Vec::from_iter(paths.iter().map(|path| path.as_path())), job.links)?;
+        let mut inputs: Vec<(Text, Input)> = paths.into_iter().cloned().zip(uploaded).collect();
+        let mut spec = Description::of(&job.plan);
+        spec.options.software = uploader.upload_software(&job.software, &mut inputs, &on_event)?;
         if !urls.is_empty() {
             on_event(SubmitEvent::FetchingUrls);
         }
         for url in urls {
             inputs.push((RemoteUrl::without_login(url), self.fetch_url(url.clone())?));
         }
-        Ok(inputs)
+        Ok(Submission { spec, inputs })
     }
 }
 

@@ -37,16 +37,22 @@ pub enum Capability {
     UnreadableSiteRules = 4,
     /// Tasks that get their own copy of an input, and may change it.
     WritableInputs = 5,
+    /// Tasks that bring their software or their image.
+    Software = 6,
+    /// Tasks that need GPUs or other counted resources.
+    Resources = 7,
 }
 
 impl Capability {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
         Self::Frames,
         Self::UnreadableSiteRules,
         Self::WritableInputs,
+        Self::Software,
+        Self::Resources,
     ];
 }
 
@@ -60,6 +66,8 @@ impl fmt::Display for Capability {
             Self::Frames => "this node's messages",
             Self::UnreadableSiteRules => "its site's rules",
             Self::WritableInputs => "--writable-input",
+            Self::Software => "--software and --image",
+            Self::Resources => "--gpus and --resource",
         })
     }
 }
@@ -88,6 +96,8 @@ impl Capabilities {
             (Capability::NodePaths, !spec.uses.is_empty()),
             (Capability::JobRules, !spec.require.is_empty() || !spec.avoid.is_empty()),
             (Capability::WritableInputs, plan.options().has_writable_inputs()),
+            (Capability::Software, !plan.options().software.is_empty()),
+            (Capability::Resources, !plan.options().resources.is_empty()),
         ];
         let used = uses.into_iter().filter(|(_, is_used)| *is_used);
         used.fold(Self::default(), |set, (capability, _)| set.with(capability))

@@ -99,6 +99,17 @@ impl Reader<'_> {
         codec::decode_within::<T, MAX_MESSAGE_BYTES>(frame.value, &self.list_bytes_left).map(Some)
     }
 
+    /// Takes the value of a frame, or else the default, and refuses the message if the value fails a check.
+    pub fn take_checked<T: DeserializeOwned + Default>(
+        &mut self,
+        kind: Kind,
+        check: impl FnOnce(&T) -> Result<(), String>,
+    ) -> Result<T, DecodeError> {
+        let value = self.take(kind)?.unwrap_or_default();
+        check(&value).map_err(DecodeError)?;
+        Ok(value)
+    }
+
     /// Takes the value of a frame that the message must have.
     pub fn require<T: DeserializeOwned>(&mut self, kind: Kind) -> Result<T, DecodeError> {
         self.take(kind)?.ok_or_else(|| DecodeError(format!("it has no frame of kind {}", kind.0)))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use super::{Inherited, Needs};
+use super::{Inherited, Needs, Resources, TaskSoftware};
 use crate::{Checkpointing, Input, Job, Output, Text};
 
 /// A task's place in its job, from 1.
@@ -24,6 +24,12 @@ pub struct Task {
     pub inputs: Vec<(Text, Input)>,
     /// The paths of those inputs that the task may change.
     pub writable_inputs: Vec<Text>,
+    /// The environments, programs and image that the task runs with.
+    pub software: TaskSoftware,
+    /// The GPUs and other counted resources that the task needs.
+    pub resources: Resources,
+    /// The numbers of the GPUs that the task's supplier has given it. They are never sent.
+    pub gpu_units: Vec<u32>,
     /// What to bring back.
     pub outputs: Vec<Output>,
     /// The slots, memory and disk that the task takes.
@@ -60,8 +66,13 @@ impl Task {
         Some(&self.checkpoint.as_ref()?.from.as_ref()?.state)
     }
 
-    /// The inputs and the saved state, which must be on the node before the task starts.
+    /// The inputs, the saved state and the software, which must be on the node before the task starts.
     pub fn shipped(&self) -> impl Iterator<Item = &Input> {
+        self.placed().chain(self.software.all_bundles())
+    }
+
+    /// The inputs and the saved state, which are put in the task's folder.
+    pub fn placed(&self) -> impl Iterator<Item = &Input> {
         self.inputs.iter().map(|(_, input)| input).chain(self.saved_state())
     }
 }

@@ -12,6 +12,12 @@ pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
     if plan.options().has_writable_inputs() {
         return Err("--writable-input");
     }
+    if !plan.options().software.is_empty() {
+        return Err("--software and --image");
+    }
+    if !plan.options().resources.is_empty() {
+        return Err("--gpus and --resource");
+    }
     if plan.input_classes().firsts().any(|task| has_empty_input(plan, task)) {
         return Err("an input whose value is empty");
     }

@@ -58,6 +58,13 @@ impl Plan {
         self.paths_of(&self.form(task).inputs, task)
     }
 
+    /// The names of all that must be on a task's node: its inputs as typed, and the job's software.
+    pub(crate) fn shipped_names(&self, task: TaskNumber) -> Vec<Text> {
+        let mut names = self.input_paths(task);
+        names.extend(self.options().software.input_names().cloned());
+        names
+    }
+
     /// Those of a task's inputs that it may change.
     pub(crate) fn writable_paths(&self, task: TaskNumber) -> Vec<Text> {
         self.paths_of(&self.form(task).writable_inputs, task)
@@ -125,6 +132,11 @@ impl Plan {
             }
             if sharing.len() > MAX_INPUTS {
                 return invalid(format!("a job may have at most {MAX_INPUTS} inputs; ship a folder instead"));
+            }
+        }
+        for name in self.options().software.input_names() {
+            if sharing.insert(name.clone(), self.tasks() - self.skipped().len()).is_some() {
+                return invalid(format!("the job has {name} twice"));
             }
         }
         Ok(sharing)

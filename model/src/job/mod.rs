@@ -8,6 +8,7 @@ mod form;
 mod inputs;
 mod options;
 mod plan;
+mod software;
 mod spec;
 
 use std::collections::BTreeMap;
@@ -19,9 +20,10 @@ pub use self::first_release::spec_for_first_release;
 pub use self::inputs::InputPattern;
 pub use self::options::{JobOptions, TaskOptions};
 pub use self::plan::Plan;
+pub use self::software::{Glibc, MAX_BUNDLES, Platform, Software, TaskSoftware, is_link_path, join_folders};
 pub use self::spec::{JobSpec, ListedTask};
 use crate::internal::Task;
-use crate::{Checkpointing, Input, RemoteUrl, SweepError, TaskNumber, Text};
+use crate::{Checkpointing, Content, Input, RemoteUrl, SweepError, TaskNumber, Text};
 
 pub(crate) const MAX_NAME_BYTES: usize = 200;
 
@@ -59,6 +61,10 @@ impl Job {
         if !plan.sharing()?.keys().eq(inputs.keys()) {
             return invalid("the snapshots are not those of the job's inputs");
         }
+        let is_bundle = |name| matches!(inputs[name], Input::Folder { tree: Content::Blob(_), .. });
+        if !plan.options().software.input_names().all(is_bundle) {
+            return invalid("the job's software must be in bundles");
+        }
         Ok(Self { plan, inputs })
     }
 
@@ -75,13 +81,23 @@ impl Job {
     /// Expands one task, which is not skipped.
     pub(crate) fn expand_task(&self, task: TaskNumber) -> Task {
         let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
-        let mut env = self.plan.given_variables(task);
-        let inherited = self.plan.options().inherited.apart_from(&env);
-        env.extend(thread_variables(self.plan.spec().cpus, &env));
+        let JobOptions { inherited, software, resources, .. } = self.plan.options();
+        let mut given = self.plan.given_variables(task);
+        given.extend(thread_variables(self.plan.spec().cpus, &given));
+        let argv = software.command_for(self.plan.argv(task), &given);
+        let env = software.variables_under(given);
+        let inherited = match software.image {
+            // An image need not have the submitter's programs, locale or time zone.
+            Some(_) => Inherited { umask: inherited.umask, ..Inherited::default() },
+            None => inherited.apart_from(&env),
+        };
         Task {
-            argv: self.plan.argv(task),
+            argv,
             env,
             inherited,
+            software: software.for_task(&self.inputs),
+            resources: resources.clone(),
+            gpu_units: Vec::new(),
             writable_inputs: self.plan.writable_paths(task).iter().map(local_path).collect(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),

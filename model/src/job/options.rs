@@ -6,8 +6,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Inherited;
+use super::{Inherited, Software};
 use crate::Text;
+use crate::internal::Resources;
 
 /// The options of a job that version 0.1.0 does not have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,12 @@ pub struct JobOptions {
     /// What tasks inherit from the shell in which the job was submitted.
     #[serde(skip_serializing_if = "is_default")]
     pub inherited: Inherited,
+    /// The environments, programs and image that travel with the job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub software: Software,
+    /// How many `gpus`, and units of other counted resources, each task needs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Resources,
     /// The options of the job's listed tasks, in the same order. The list may end early.
     #[serde(skip_serializing_if = "is_default")]
     pub tasks: Vec<TaskOptions>,

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 use super::form::Form;
 use super::{JobError, JobOptions, JobSpec, ListedTask, invalid, local_path};
 use crate::command::Command;
-use crate::internal::{Needs, Request};
+use crate::internal::{Needs, Request, check_needed_resources};
 use crate::template::Template;
 use crate::{Classes, Output, RangeSet, RemoteUrl, Sweep, TaskNumber, Text};
 
@@ -32,6 +32,8 @@ impl Plan {
 
     pub(super) fn with_options(mut spec: JobSpec, mut options: JobOptions) -> Result<Self, JobError> {
         options.inherited.check()?;
+        options.software.check()?;
+        check_needed_resources(&options.resources).map_err(JobError::Invalid)?;
         options.input_matches.sort();
         let sweep = Sweep::new(std::mem::take(&mut spec.sweep))?;
         let (listed, skip) = (std::mem::take(&mut spec.tasks), std::mem::take(&mut spec.skip));

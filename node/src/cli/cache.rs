@@ -33,7 +33,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
 
 fn list(context: &Context, client: &Client) -> Result<()> {
     context.list(&client.all_blobs()?, "the cache is empty", ["DIGEST", "SIZE", "LEVEL", "OWNED"], |blob| {
-        [blob.digest.to_string(), Size(blob.size).to_string(), blob.level.to_string(), yes_or_no(blob.owned)]
+        let level = format!("{}{}", blob.level, if blob.unpacked { " (unpacked)" } else { "" });
+        [blob.digest.to_string(), Size(blob.size).to_string(), level, yes_or_no(blob.owned)]
     })
 }
 

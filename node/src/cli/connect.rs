@@ -1,6 +1,7 @@
 //! Reaching a node, and starting one if a command needs that.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -121,6 +122,17 @@ impl Context {
             note!("{reason}, so this machine gets a home of its own: {}", self.home.root().display());
         }
         self.home.create()
+    }
+
+    /// Where a command remembers what it has read of files. A user of the system's service has no home folder.
+    pub(super) fn memo_folder(&self) -> Option<PathBuf> {
+        if self.home.root().is_dir() {
+            return Some(self.home.memos());
+        }
+        self.service_socket.as_ref().filter(|socket| socket.exists())?;
+        let chosen =
+            std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+        Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("troc/memos"))
     }
 
     /// Locks the home folder for a command that changes it while no node runs.

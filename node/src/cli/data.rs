@@ -108,7 +108,11 @@ fn put(context: &Context, path: &Path, grid: Option<String>, links: Links) -> Re
     link_warnings::check_shipped(&loose_links_in(path, links), links)?;
     let client = context.connect_or_start()?;
     let bar = progress::upload_bar();
-    let input = client.upload_path(path, links, move |bytes| bar.inc(bytes))?;
+    let memo_folder = context.memo_folder();
+    let input = client
+        .uploader(memo_folder.as_deref(), move |bytes| bar.inc(bytes))
+        .upload(&[path], links)?
+        .remove(0);
     let published = client.publish(&Publication { input, grid })?;
     context.report(&published, || Ok(out!("{}", published.digest)?))
 }

@@ -9,16 +9,19 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
-use troc_client::internal::api::{NodeStatus, PeerInfo, Reachability, SandboxStatus};
+use troc_client::internal::api::{Gpu, NodeStatus, PeerInfo, Reachability, SandboxStatus};
 use troc_client::internal::{Client, printable};
 use troc_model::units::Size;
 use troc_runner::{Mode, Runner};
 use troc_transfer::{PORT_COUNT, Ports};
 
+use super::node_status::describe_gpu;
 use super::print::{count, out};
 use super::{Context, Succeeded, config};
 use crate::config::Config;
+use crate::gpus::Gpus;
 use crate::home::Home;
+use crate::services::conversions;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -107,6 +110,7 @@ fn check_running_node(client: &Client, config: &Config) -> Result<Vec<Finding>> 
     ];
     findings.extend(home::check_twins(&status));
     findings.extend(check_sandbox(status.sandbox, config));
+    findings.extend(check_gpus(&status.gpus, &status.gpu_problems));
     findings.push(check_disk(status.free_disk_bytes, config));
     Ok(findings)
 }
@@ -125,6 +129,8 @@ fn check_stopped_node(home: &Home, config: &Config) -> Result<Vec<Finding>> {
     let runner = Runner::new(&trial_home.path().join("work"), trial_home.path(), config.sandbox.clone())?;
     let sandbox = SandboxStatus { weakness: runner.weakness(), protections: runner.protections() };
     findings.extend(check_sandbox(sandbox, config));
+    let gpus = Gpus::find(&config.gpus);
+    findings.extend(check_gpus(&conversions::gpus(&gpus), &gpus.problems));
     findings.push(check_disk(home.free_bytes(), config));
     Ok(findings)
 }
@@ -201,6 +207,12 @@ fn check_sandbox(sandbox: SandboxStatus, config: &Config) -> Vec<Finding> {
         findings.push(Finding::warning(CHECK, detail, "mount it, or take it out of sandbox.expose"));
     }
     findings
+}
+
+fn check_gpus(cards: &[Gpu], problems: &[String]) -> Vec<Finding> {
+    let remedy = "see what `nvidia-smi -L` says, check the [gpus] settings, and restart the node";
+    let cards = cards.iter().map(|card| Finding::ok("gpu", describe_gpu(card)));
+    cards.chain(problems.iter().map(|problem| Finding::warning("gpu", problem, remedy))).collect()
 }
 
 fn check_disk(free_bytes: u64, config: &Config) -> Finding {

@@ -11,6 +11,7 @@ use troc_model::{INLINE_BYTES, Plan, RemoteUrl, TaskNumber, Text};
 use troc_transfer::{Offer, Policy};
 
 use super::print::count;
+use super::software_listing::SoftwareListing;
 use super::{Context, Succeeded, config};
 use crate::failure::refused;
 
@@ -43,6 +44,8 @@ struct DryRun<'a> {
     #[serde(serialize_with = "serialize_commands")]
     tasks: &'a Plan,
     files: &'a [FilePlan],
+    #[serde(flatten)]
+    software: &'a SoftwareListing,
 }
 
 fn tasks_to_run(plan: &Plan) -> impl Iterator<Item = TaskNumber> {
@@ -60,12 +63,15 @@ pub(super) fn show(context: &Context, job: &PreparedJob) -> Result<Succeeded> {
     for (input, &sharing) in job.inputs() {
         files.append(&mut plan_input(&config.transfer, input, job.links(), sharing)?);
     }
-    context.report(&DryRun { tasks: job.plan(), files: &files }, || print_as_script(job.plan(), &files))?;
+    let software = &SoftwareListing::of(job.software());
+    context.report(&DryRun { tasks: job.plan(), files: &files, software }, || {
+        print_as_script(job.plan(), &files, software)
+    })?;
     Ok(true)
 }
 
-/// Prints each command as a shell would take it, and then a comment on each file.
-fn print_as_script(plan: &Plan, files: &[FilePlan]) -> Result<()> {
+/// Prints each command as a shell would take it, and then a comment on each file and on the software.
+fn print_as_script(plan: &Plan, files: &[FilePlan], software: &SoftwareListing) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     for task in tasks_to_run(plan) {
         let words: Vec<Vec<u8>> = plan.argv(task).iter().map(|word| word.shell_word().0).collect();
@@ -77,6 +83,7 @@ fn print_as_script(plan: &Plan, files: &[FilePlan]) -> Result<()> {
         let how = offer.map_or_else(|| reason.clone(), |offer| format!("offered by {offer}: {reason}"));
         writeln!(out, "# {}: {size}, used by {}, {how}", printable(path), count(*sharing, "task"))?;
     }
+    software.print(&mut out)?;
     Ok(out.flush()?)
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use troc_model::internal::{Description, JobOptions};
+use troc_model::internal::{Description, GPUS, JobOptions, Resources, Software, check_resource_name};
 use troc_model::units::{Size, Span};
 use troc_model::{JobSpec, ListedTask, Plan, Text};
 
@@ -59,6 +59,12 @@ pub(super) struct JobArgs {
     /// How much disk a task needs, and is held to
     #[arg(long, value_name = "SIZE")]
     disk: Option<Size>,
+    /// How many NVIDIA GPUs a task needs, and has to itself
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// How many units a task needs of something that the nodes count, such as licences
+    #[arg(long, value_name = "NAME=N", value_parser = parse_resource)]
+    resource: Vec<(String, u32)>,
     /// How long a task may run
     #[arg(long, value_name = "DURATION")]
     time: Option<Span>,
@@ -111,9 +117,15 @@ pub(super) struct JobArgs {
     command: Vec<OsString>,
 }
 
-// The options that are not part of the job's description.
+// The options that are carried out as the job is submitted.
 #[derive(Clone, clap::Args)]
 pub(super) struct SubmitArgs {
+    /// Software to ship: `active`, the folder of a venv or conda environment, or a program's name or path
+    #[arg(long, value_name = "X")]
+    pub(super) software: Vec<OsString>,
+    /// Run in a container image: docker://NAME, oci:FOLDER:TAG, docker-archive:FILE, a .sif file or a folder
+    #[arg(long, value_name = "REF")]
+    pub(super) image: Option<OsString>,
     /// Ship what the links in input folders lead to, in place of the links
     #[arg(long)]
     pub(super) follow_links: bool,
@@ -155,7 +167,12 @@ impl JobArgs {
         let templates: Vec<&Text> = command.iter().chain(&inputs).chain(&outputs).collect();
         let sweep = self.sweep_options.into_groups(&templates, from_file.groups, sweep_words)?;
         let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
+        let mut resources: Resources =
+            self.resource.into_iter().chain(self.gpus.map(|gpus| (GPUS.into(), gpus))).collect();
+        resources.retain(|_, units| *units > 0);
         let options = JobOptions {
+            software: Software::default(),
+            resources,
             bash: self.bash && from_file.tasks.is_empty(),
             writable_inputs,
             input_matches: Vec::new(),
@@ -211,6 +228,14 @@ fn absolute_use(path: &Path) -> Result<Text> {
 fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, like project=genome")?;
     Ok((key.trim().to_lowercase(), value.trim().into()))
+}
+
+/// Reads `NAME=N`. A name alone means one unit.
+fn parse_resource(text: &str) -> Result<(String, u32), String> {
+    let (name, units) = text.split_once('=').unwrap_or((text, "1"));
+    let name = name.trim().to_lowercase();
+    let units = units.trim().parse().map_err(|_| "write it as NAME=N with a whole number, like matlab=1")?;
+    check_resource_name(&name).map(|()| (name, units))
 }
 
 /// Splits `NAME=VALUE`. A name alone gets the value that the variable has in this process.

@@ -28,6 +28,7 @@ mod placeholders;
 mod pool;
 mod print;
 mod progress;
+mod software_listing;
 mod submit;
 mod sweep_args;
 mod task_report;

@@ -1,7 +1,9 @@
 //! `troc node status`.
 
 use anyhow::Result;
-use troc_client::internal::api::{ContextValue, NodeStatus, Reachability, Relaying, Traffic, Twin, Unscored};
+use troc_client::internal::api::{
+    ContextValue, CountedResource, Gpu, NodeStatus, Reachability, Relaying, Traffic, Twin, Unscored,
+};
 use troc_model::units::Size;
 
 use super::print::{self, count};
@@ -86,7 +88,17 @@ fn work_fields(status: &NodeStatus) -> Vec<Field> {
         Some(weakness) => format!("taking no guests: {weakness}"),
         None => "full".into(),
     };
-    vec![("slots", slots), ("taking work", taking_work), ("sandbox", sandbox)]
+    let mut fields = vec![("slots", slots), ("taking work", taking_work), ("sandbox", sandbox)];
+    fields.extend(status.gpus.iter().map(|gpu| ("gpu", describe_gpu(gpu))));
+    fields.extend(status.gpu_problems.iter().map(|problem| ("gpu", problem.clone())));
+    for (name, CountedResource { total, for_guests }) in &status.resources {
+        fields.push(("resource", format!("{name}: {total}, of which {for_guests} for guests too")));
+    }
+    fields
+}
+
+pub(super) fn describe_gpu(Gpu { index, name, uuid, for_guests }: &Gpu) -> String {
+    format!("{index}: {name}, {uuid}, {}", if *for_guests { "for guests too" } else { "for this site only" })
 }
 
 fn data_fields(status: &NodeStatus) -> Vec<Field> {

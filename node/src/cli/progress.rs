@@ -31,7 +31,7 @@ fn bar(template: &str) -> ProgressBar {
 
 /// Makes a bar that counts uploaded bytes.
 pub(super) fn upload_bar() -> ProgressBar {
-    bar("{spinner} storing: {binary_bytes} at {binary_bytes_per_sec}")
+    bar("{spinner} {prefix}: {binary_bytes} at {binary_bytes_per_sec} {wide_msg}").with_prefix("storing")
 }
 
 /// Describes what a node is downloading from a URL, or else the transfers that it knows of.
@@ -96,6 +96,8 @@ pub(super) fn submission_display(context: &Context) -> impl Fn(SubmitEvent) + Cl
     let fetches = Arc::new(Mutex::new(None));
     move |event| match event {
         SubmitEvent::Uploaded(bytes) => uploads.inc(bytes),
+        SubmitEvent::Reading(name) => restart(&uploads, "reading", name),
+        SubmitEvent::Packing(name) => restart(&uploads, "packing", name),
         SubmitEvent::FetchingUrls => {
             uploads.finish_and_clear();
             *fetches.lock() = Some(TransferSpinner::start(&context));
@@ -107,6 +109,13 @@ pub(super) fn submission_display(context: &Context) -> impl Fn(SubmitEvent) + Cl
             handover.enable_steady_tick(REFRESH_INTERVAL);
         }
     }
+}
+
+/// Has a bar count the bytes of another step.
+fn restart(bar: &ProgressBar, step: &'static str, subject: String) {
+    bar.reset();
+    bar.set_prefix(step);
+    bar.set_message(printable(subject));
 }
 
 /// Whether a job lacks a node that can run it.
@@ -161,10 +170,10 @@ impl JobProgress {
         }
         self.bar.set_length(job.total);
         self.bar.set_position(job.tasks.done());
-        self.bar.set_message(match &self.transfers {
-            Some(transfers) => format!("{}; {transfers}", job.tasks),
-            None => job.tasks.to_string(),
-        });
+        let setting_up = (job.nodes_setting_up > 0)
+            .then(|| format!("setting up on {}", count(job.nodes_setting_up, "node")));
+        let parts = [Some(job.tasks.to_string()), setting_up, self.transfers.clone()];
+        self.bar.set_message(parts.into_iter().flatten().collect::<Vec<_>>().join("; "));
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! `troc run` and `troc submit`.
 
 use anyhow::Result;
-use troc_client::internal::{CollectOptions, PreparedJob, loose_input_links};
+use troc_client::internal::api::JobStatus;
+use troc_client::internal::{Client, CollectOptions, FoundSoftware, PreparedJob, loose_input_links};
 use troc_model::Plan;
 
 use super::job_args::{JobArgs, SubmitArgs};
@@ -10,19 +11,18 @@ use super::{Context, Succeeded, collect, connect, dry_run, input_globs, link_war
 use crate::failure::refused;
 
 pub(super) fn submit(context: &Context, args: JobArgs) -> Result<Succeeded> {
-    let SubmitArgs { dry_run, owner, follow_links } = args.submit.clone();
-    let job = prepare(args.into_plan(context)?, follow_links)?;
-    if dry_run {
+    let submit = args.submit.clone();
+    let job = prepare(context, args.into_plan(context)?, &submit)?;
+    if submit.dry_run {
         return dry_run::show(context, &job);
     }
-    let client = context.connect_or_start()?;
-    let status = client.submit(&job, owner.as_deref(), progress::submission_display(context))?;
+    let (_, _, status) = send(context, job, &submit)?;
     context.report(&status, || Ok(out!("{}", status.id)?))?;
     Ok(true)
 }
 
 pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) -> Result<Succeeded> {
-    let SubmitArgs { dry_run, owner, follow_links } = args.submit.clone();
+    let submit = args.submit.clone();
     let mut plan = args.into_plan(context)?;
     let finished = options.finished_tasks(&plan)?;
     let finished_count = finished.tasks().len();
@@ -34,13 +34,12 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
         note!("skipping {finished_count} of {}, whose results exist", count(plan.tasks(), "task"));
         plan = plan.skipping(finished.tasks().clone()).map_err(refused)?;
     }
-    let job = prepare(plan, follow_links)?;
-    if dry_run {
+    let job = prepare(context, plan, &submit)?;
+    if submit.dry_run {
         return dry_run::show(context, &job);
     }
     options.check_destination(job.plan())?;
-    let client = context.connect_or_start()?;
-    let id = client.submit(&job, owner.as_deref(), progress::submission_display(context))?.id;
+    let (client, job, JobStatus { id, .. }) = send(context, job, &submit)?;
     let collected = collect::collect(context, &client, id, job.plan(), options, &finished);
     if connect::was_interrupted() {
         // The interrupted request has left the first connection unusable.
@@ -52,11 +51,26 @@ pub(super) fn run(context: &Context, args: JobArgs, options: &CollectOptions) ->
     collected
 }
 
-fn prepare(plan: Plan, follow_links: bool) -> Result<PreparedJob> {
+fn prepare(context: &Context, plan: Plan, submit: &SubmitArgs) -> Result<PreparedJob> {
     warnings::warn_of_typos(&plan);
     input_globs::refuse_unmatched(&plan)?;
-    let job = PreparedJob::new(plan)?.with_links(link_warnings::links_option(follow_links));
+    let job = PreparedJob::new(plan)?.with_links(link_warnings::links_option(submit.follow_links));
     link_warnings::check_shipped(&loose_input_links(&job), job.links())?;
-    warnings::warn_of_unshipped_files(job.plan());
-    Ok(job)
+    let software =
+        FoundSoftware::find(&submit.software, submit.image.as_deref(), context.memo_folder().as_deref())?;
+    warnings::warn_of_software(job.plan(), &software);
+    warnings::warn_of_unshipped_files(job.plan(), &software);
+    Ok(job.with_software(software))
+}
+
+fn send(
+    context: &Context,
+    job: PreparedJob,
+    submit: &SubmitArgs,
+) -> Result<(Client, PreparedJob, JobStatus)> {
+    let client = context.connect_or_start()?;
+    // The home folder, which holds the memos, may only just have been made.
+    let job = job.with_memo_folder(context.memo_folder());
+    let status = client.submit(&job, submit.owner.as_deref(), progress::submission_display(context))?;
+    Ok((client, job, status))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use troc_client::internal::{normalize_path, printable};
+use troc_client::internal::{FoundSoftware, normalize_path, printable};
 use troc_model::internal::typography::{OddCharacter, Oddity};
 use troc_model::{Group, Plan, TaskNumber, Text};
 
@@ -44,12 +44,35 @@ fn warn_of_brace_ranges(plan: &Plan) {
     }
 }
 
+/// Warns of what may keep a job's software from running as it does here.
+pub(super) fn warn_of_software(plan: &Plan, software: &FoundSoftware) {
+    for warning in software.warnings() {
+        note!("warning: {}", printable(warning));
+    }
+    let variables = &software.selection.software.variables;
+    let is_environment = variables.contains_key("VIRTUAL_ENV") || variables.contains_key("CONDA_PREFIX");
+    let is_given = plan.spec().env.iter().any(|(name, _)| name[..] == *b"PYTHONPATH")
+        || variables.contains_key("PYTHONPATH");
+    if is_environment && !is_given && std::env::var_os("PYTHONPATH").is_some_and(|path| !path.is_empty()) {
+        note!(
+            "warning: PYTHONPATH is set here, and does not travel; if tasks need it, give --env PYTHONPATH, and its folders with -i"
+        );
+    }
+}
+
 /// Warns if the first task's command names a local file that the task will not find on its node.
-pub(super) fn warn_of_unshipped_files(plan: &Plan) {
+pub(super) fn warn_of_unshipped_files(plan: &Plan, software: &FoundSoftware) {
     let inputs = plan.input_paths(FIRST_TASK);
     let checkpoint = plan.checkpoint(FIRST_TASK);
     let provided = inputs.iter().chain(&plan.spec().uses).chain(&checkpoint);
-    let provided: Vec<PathBuf> = provided.map(|path| normalize_path(path.as_path())).collect();
+    let links = software.selection.software.links.iter().map(|(link, _)| link);
+    let mut provided: Vec<PathBuf> =
+        provided.chain(links).map(|path| normalize_path(path.as_path())).collect();
+    provided.extend(software.selection.parts.iter().flat_map(|part| part.mounts.iter().cloned()));
+    if software.image.is_some() {
+        // Any absolute path may be one of the image's.
+        provided.push("/".into());
+    }
     let outputs: Vec<PathBuf> =
         plan.outputs(FIRST_TASK).iter().map(|output| normalize_path(output.base())).collect();
 

@@ -10,6 +10,7 @@ use toml_edit::Item;
 
 use super::location::{ByteRange, Origin, key_range};
 use super::pool_tables::{self, PoolTables};
+use super::resources::{self, ResourceSettings};
 use super::rule_settings::{self, RuleSettings};
 use super::values::{interpretations, list_keys, store_first_valid};
 use super::{Config, Override};
@@ -22,13 +23,14 @@ pub(super) struct ConfigBuilder {
     /// The file and line at which each of the fixed keys was last set.
     locations: BTreeMap<String, String>,
     rule_settings: RuleSettings,
+    resources: ResourceSettings,
     pools: PoolTables,
 }
 
 /// True if a key is in a section whose keys the administrator chooses, such as `[sensors]`.
 pub(super) fn is_free_form(key: &str) -> bool {
     is_in_section(key, pool_tables::SECTION)
-        || rule_settings::SECTIONS.iter().any(|name| is_in_section(key, name))
+        || rule_settings::SECTIONS.iter().chain(&resources::SECTIONS).any(|name| is_in_section(key, name))
 }
 
 fn is_in_section(key: &str, section: &str) -> bool {
@@ -42,6 +44,7 @@ impl ConfigBuilder {
             sections: Table::try_from(Config::default())?,
             locations: BTreeMap::new(),
             rule_settings: RuleSettings::default(),
+            resources: ResourceSettings::default(),
             pools: PoolTables::default(),
         })
     }
@@ -89,6 +92,7 @@ impl ConfigBuilder {
     pub(super) fn finish(self) -> Result<Config> {
         let mut config: Config = self.sections.try_into()?;
         self.rule_settings.finish(&mut config)?;
+        self.resources.finish(&mut config)?;
         config.pools = self.pools.finish(check_overrides)?;
         if let Err((key, problem)) = config.check() {
             let location = self.locations.get(&key).map_or("", String::as_str);
@@ -100,6 +104,8 @@ impl ConfigBuilder {
     fn apply_free_form(&mut self, key: &str, item: &Item, range: ByteRange, origin: Origin) -> Result<()> {
         if is_in_section(key, pool_tables::SECTION) {
             self.pools.apply(key, item, range, origin)
+        } else if resources::SECTIONS.iter().any(|section| is_in_section(key, section)) {
+            self.resources.apply(key, item, range, origin)
         } else {
             self.rule_settings.apply(key, item, range, origin)
         }

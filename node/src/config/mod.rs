@@ -2,7 +2,7 @@
 //!
 //! A [`Source`] names the file and the `--set` flags that settings come from. `builder` lays those over the
 //! defaults, one at a time. Most sections have fixed keys. The sections whose keys the administrator chooses
-//! are read by `rule_settings` and `pool_tables`.
+//! are read by `rule_settings`, `resources` and `pool_tables`.
 
 mod builder;
 mod edit_file;
@@ -12,6 +12,7 @@ mod overrides;
 mod pool_config;
 mod pool_tables;
 mod profile;
+mod resources;
 mod rule_settings;
 mod rule_tables;
 mod sensor;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use troc_cache::Limits;
 use troc_discovery::NetworkSettings;
 use troc_model::MAX_SLOTS;
+use troc_model::internal::Resources;
 use troc_model::rules::{ANY_NAME, Rule, RuleSpec};
 use troc_model::units::{Size, Span};
 use troc_transfer::Policy;
@@ -34,6 +36,7 @@ use self::listen::Listen;
 pub(crate) use self::overrides::Override;
 pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
 use self::profile::Profile;
+pub(crate) use self::resources::{CardChoice, GpuSettings};
 pub(crate) use self::sensor::Sensor;
 pub(crate) use self::source::Source;
 pub(crate) use self::start_options::StartOptions;
@@ -51,6 +54,11 @@ pub(crate) struct Config {
     pub(crate) scheduler: troc_scheduler::Settings,
     pub(crate) tree: troc_scheduler::TreeSettings,
     pub(crate) sandbox: troc_runner::Settings,
+    pub(crate) gpus: GpuSettings,
+    /// How many units the node has of each resource that its administrator counts.
+    pub(crate) resources: Resources,
+    /// How many of those guests may use.
+    pub(crate) guest_resources: Resources,
     pub(crate) public: troc_discovery::Limits,
     pub(crate) dashboard: Dashboard,
     pub(crate) log: Log,
@@ -192,6 +200,7 @@ impl Config {
         new.node.listen = self.node.listen.clone();
         new.node.shared_socket = self.node.shared_socket.clone();
         new.network = self.network.clone();
+        new.gpus = self.gpus.clone();
         new.dashboard = self.dashboard.clone();
         new.log = self.log.clone();
         new
@@ -202,5 +211,6 @@ impl Config {
         ["node.name", "node.slots", "node.listen", "node.shared_socket", "dashboard.port", "log.format"]
             .contains(&key)
             || key.starts_with("network.")
+            || key.starts_with("gpus.")
     }
 }

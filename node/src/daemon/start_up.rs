@@ -19,6 +19,7 @@ use super::{Launch, Mode};
 use crate::blocking::blocking;
 use crate::dashboard::Dashboard;
 use crate::failure::Failure;
+use crate::gpus::Gpus;
 use crate::home::{Home, Lock};
 use crate::membership::Membership;
 use crate::server::{self, Services, Sockets};
@@ -93,6 +94,7 @@ pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
     services.grids.start_saving_changes();
 
     services.rules.apply().await?;
+    services.resources.apply().await;
     indices.load_attendance().await;
     services.ledger.load().await?;
     services.jobs.resume_unfinished().await?;
@@ -163,6 +165,11 @@ async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
     if let Some(reason) = runner.weakness() {
         tracing::warn!("this node takes no guests: {reason}");
     }
+    // Waking a card costs seconds, and a node without slots needs none.
+    let gpus = Arc::new(if config.node.slots > 0 { Gpus::find(&config.gpus) } else { Gpus::default() });
+    for problem in &gpus.problems {
+        tracing::warn!("{problem}");
+    }
 
     let saved = Membership::load(home, home_lock)?;
     let joined = match &launch.join {
@@ -179,7 +186,7 @@ async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
     if let Some(joined) = joined {
         joined.save(home, home_lock)?;
     }
-    Ok(Resources { journal, store, runner: Arc::new(runner), swarm, transfers })
+    Ok(Resources { journal, store, runner: Arc::new(runner), gpus, swarm, transfers })
 }
 
 fn start_periodic_work(services: &Services, end_warning: Signal) {

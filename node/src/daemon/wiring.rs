@@ -7,9 +7,11 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 use troc_cache::Store;
 use troc_runner::Runner;
+use troc_software::internal::installed_glibc;
 use troc_transfer::DataManager;
 
 use super::{Launch, Mode};
+use crate::gpus::Gpus;
 use crate::journal::Journal;
 use crate::server::{DashboardRequest, Services};
 use crate::services::capacity::Capacity;
@@ -22,6 +24,7 @@ use crate::services::live_logs::LiveLogs;
 use crate::services::member_search::MemberSearch;
 use crate::services::membership::{Bans, Grids, MembershipFile};
 use crate::services::pools::Pools;
+use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
 use crate::services::run_counts::RunCounts;
 use crate::services::runs::{RunContext, Runs};
@@ -38,6 +41,7 @@ pub(super) struct Resources {
     pub(super) journal: Journal,
     pub(super) store: Store,
     pub(super) runner: Arc<Runner>,
+    pub(super) gpus: Arc<Gpus>,
     pub(super) swarm: Swarm,
     pub(super) transfers: DataManager,
 }
@@ -55,7 +59,7 @@ pub(super) struct Wired {
 
 pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let Launch { home, home_lock, settings, watchdog, .. } = launch;
-    let Resources { journal, store, runner, swarm, transfers } = resources;
+    let Resources { journal, store, runner, gpus, swarm, transfers } = resources;
     let (scheduler, mailbox) = SchedulerHandle::new();
     let shutdown = Shutdown::new(home.clone());
 
@@ -108,6 +112,9 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         store: store.clone(),
         transfers: transfers.clone(),
         runner: runner.clone(),
+        cache_folder: home.cache(),
+        gpus: gpus.clone(),
+        glibc: installed_glibc(),
         settings: settings.clone(),
         capacity: capacity.clone(),
         live_logs: live_logs.clone(),
@@ -202,6 +209,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         sensors,
         rules,
         capacity,
+        resources: CountedResources { gpus, settings: settings.clone(), scheduler: scheduler.clone() },
         runner,
         run_counts,
         scheduler,

@@ -59,6 +59,13 @@ pub(crate) fn of_inputs(db: &Connection, job: JobId) -> Result<BTreeSet<BlobRef>
     rows(db, "SELECT * FROM holds WHERE job = ? AND task = 0", [job.to_string()], blob)
 }
 
+/// The input blobs of one user's jobs, or of all jobs.
+pub(crate) fn of_inputs_by(db: &Connection, user: Option<String>) -> Result<BTreeSet<BlobRef>> {
+    let sql =
+        "SELECT digest, size FROM jobs JOIN holds ON job = id AND task = 0 WHERE ?1 IS NULL OR user = ?1";
+    rows(db, sql, [user], blob)
+}
+
 pub(crate) fn of_results(db: &Connection, job: JobId) -> Result<Vec<(TaskNumber, BlobRef)>> {
     let sql = "SELECT * FROM holds WHERE job = ? AND task > 0";
     rows(db, sql, [job.to_string()], |row| Ok((number(row, "task")?, blob(row)?)))

@@ -1,19 +1,15 @@
 //! The routes for blobs and the cache.
 
-use std::io;
-
 use aide::axum::routing::{get_with, post_with};
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use futures::TryStreamExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 use troc_client::internal::api::{BlobsQuery, CachedBlob, Fetch, Freed, Verified};
-use troc_model::{BlobRef, Digest, Input};
+use troc_model::{Digest, Input};
 
 use super::byte_stream::ByteStream;
 use super::rights::Admin;
-use super::{Answer, ApiError, Connection, Routes, Shared, summary};
+use super::{Answer, ApiError, Connection, Routes, Shared, summary, uploads};
 use crate::services::data::not_cached;
 
 pub(super) fn routes() -> Routes {
@@ -22,7 +18,7 @@ pub(super) fn routes() -> Routes {
         .api_route(
             "/blobs",
             get_with(list, summary("List the cache"))
-                .post_with(upload, |operation| operation.summary(upload_summary).input::<Bytes>()),
+                .post_with(uploads::upload, |operation| operation.summary(upload_summary).input::<Bytes>()),
         )
         .api_route("/blobs/{digest}", get_with(download, summary("Download a blob")))
         .api_route("/fetches", post_with(fetch, summary("Store what is at an address, as for an upload")))
@@ -35,13 +31,6 @@ pub(super) fn routes() -> Routes {
             post_with(prune, summary("Drop interrupted downloads, old jobs and unclaimed blobs")),
         )
         .api_route("/cache/clear", post_with(clear, summary("Drop every copy that may be evicted")))
-}
-
-pub(super) async fn upload(State(services): Shared, connection: Connection, body: Body) -> Answer<BlobRef> {
-    let bytes = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    let (blob, hold) = services.cache.put(bytes).await?;
-    connection.uploaded.lock().push(hold);
-    Ok(Json(blob))
 }
 
 async fn fetch(State(services): Shared, connection: Connection, Json(request): Json<Fetch>) -> Answer<Input> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tokio::sync::{MappedMutexGuard, MutexGuard};
+use tokio::sync::{MappedMutexGuard, MutexGuard, OnceCell};
 use troc_cache::{Hold, Pins, Restorer, Store};
 use troc_model::{BlobRef, Input, JobId, NodeId, Plan};
 
@@ -22,6 +22,8 @@ pub(crate) struct ConnectionState {
     pub(super) caller: Caller,
     /// The blobs that the client has uploaded, or has had fetched from an address.
     pub(super) uploaded: Mutex<Vec<Hold>>,
+    /// The input blobs of the jobs that the client may see, as they were when it first asked to reuse one.
+    pub(super) inputs_of_own_jobs: OnceCell<BTreeSet<BlobRef>>,
     /// The blobs of the published data that the client has had the node fetch.
     pub(super) obtained: Mutex<Vec<Pins>>,
     /// The job that the client last asked about.
@@ -35,6 +37,7 @@ impl ConnectionState {
         Self {
             caller,
             uploaded: Mutex::default(),
+            inputs_of_own_jobs: OnceCell::new(),
             obtained: Mutex::default(),
             last_job: Mutex::default(),
             last_plan: Mutex::default(),

@@ -2,12 +2,14 @@
 //!
 //! The client stores the inputs on this node first, so a login in an input's URL stays on this machine.
 
+use std::collections::BTreeSet;
+
 use aide::axum::routing::{get_with, post_with};
 use anyhow::{Context, Result};
 use axum::Json;
 use axum::extract::{Path, State};
 use hyper::Method;
-use troc_client::internal::api::{JobStatus, Owner, Submission};
+use troc_client::internal::api::{JobStatus, MAX_BATCH_BLOBS, Owner, Submission};
 use troc_model::{BlobRef, NodeId};
 
 use super::byte_stream::ByteStream;
@@ -66,14 +68,28 @@ async fn find_in_site(swarm: &Swarm, typed: &str) -> Result<Owner> {
     }
 }
 
-/// Sends the job's future owner all that the client has uploaded or fetched.
+/// Sends the job's future owner what it lacks of all that the client has uploaded or fetched.
 async fn send_uploads(
     State(services): Shared,
     connection: Connection,
     Path(owner): Path<NodeId>,
 ) -> Answer<()> {
     let mut link = connection.link(&services.swarm, owner).await?;
-    for blob in connection.uploaded_blobs() {
+    let mut lacking = Vec::new();
+    for blobs in Vec::from_iter(connection.uploaded_blobs()).chunks(MAX_BATCH_BLOBS) {
+        let reusing = link.call::<BTreeSet<BlobRef>>(
+            Method::POST,
+            "/handover/reuse",
+            serde_json::to_vec(blobs)?.into(),
+        );
+        let reused = match reusing.await {
+            // An owner of the first release reuses nothing.
+            Err(error) if matches!(error.downcast_ref(), Some(Failure::Unknown(_))) => BTreeSet::new(),
+            answer => answer?,
+        };
+        lacking.extend(blobs.iter().copied().filter(|blob| !reused.contains(blob)));
+    }
+    for blob in lacking {
         let body = ByteStream::of_blob(&services.cache, blob).await?.body;
         let sent = link.call::<BlobRef>(Method::POST, "/handover/blobs", body).await;
         sent.with_context(|| format!("cannot store the inputs at {}", link.node_name()))?;

@@ -25,6 +25,7 @@ mod state;
 mod status;
 mod tasks;
 mod tree;
+mod uploads;
 
 use std::sync::Arc;
 
@@ -75,6 +76,7 @@ fn routes(services: &Arc<Services>) -> Routes {
         .merge(grids::routes())
         .merge(settings::routes())
         .merge(blobs::routes())
+        .merge(uploads::routes())
         .merge(data::routes());
     let metrics = get_with(metrics::scrape, summary("Get metrics, for Prometheus"));
     Routes::new().nest("/v1", versioned).api_route("/metrics", metrics)

@@ -46,6 +46,7 @@ async fn apply_to_services(services: &Services, before: &Config) -> Result<()> {
     services.swarm.discovery().set_limits(config.public);
     services.data.transfers().set_policy(config.transfer.clone());
     services.pools.apply_settings();
+    services.resources.apply().await;
     if config.sensors != before.sensors {
         services.sensors.restart();
     }

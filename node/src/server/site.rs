@@ -14,7 +14,7 @@ use troc_client::internal::api::{JobStatus, Submission};
 use troc_discovery::{Member, Stream};
 use troc_scheduler::pool::{Load, Orders, Report};
 
-use super::{Answer, ApiError, Connection, Routes, Services, Shared, blobs, jobs, tree};
+use super::{Answer, ApiError, Connection, Routes, Services, Shared, jobs, tree, uploads};
 use crate::caller::Caller;
 use crate::failure::refused;
 use crate::journal::jobs::Submitter;
@@ -24,7 +24,8 @@ pub(crate) async fn serve_site(services: Arc<Services>, mut streams: mpsc::Recei
     let routes = jobs::routes()
         .route("/roles", get(tree::own_roles))
         .route("/handover", get(check_can_own_jobs).post(take_over))
-        .route("/handover/blobs", post(blobs::upload))
+        .route("/handover/blobs", post(uploads::upload))
+        .route("/handover/reuse", post(uploads::reuse_of_own_jobs))
         .route("/load", get(load))
         .route("/rental", post(answer_rented_node))
         .route_layer(middleware::map_request_with_state(services.clone(), identify_caller_and_job));

@@ -17,6 +17,7 @@ use crate::services::jobs::{HandedJobs, JobQueries, Jobs};
 use crate::services::ledger::Ledger;
 use crate::services::membership::{Bans, Grids};
 use crate::services::pools::Pools;
+use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
 use crate::services::run_counts::RunCounts;
 use crate::services::scheduler_handle::SchedulerHandle;
@@ -42,6 +43,7 @@ pub(crate) struct Services {
     pub(crate) sensors: Sensors,
     pub(crate) rules: Rules,
     pub(crate) capacity: Capacity,
+    pub(crate) resources: CountedResources,
     pub(crate) runner: Arc<Runner>,
     pub(crate) run_counts: RunCounts,
     pub(crate) scheduler: SchedulerHandle,

@@ -84,6 +84,9 @@ pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> R
         transfer: conversions::transfer_counters(transfers.counters()),
         transfers: transfers.transfers().into_iter().map(conversions::transfer_progress).collect(),
         fetches: services.fetches.in_progress(),
+        gpus: conversions::gpus(&services.resources.gpus),
+        gpu_problems: services.resources.gpus.problems.clone(),
+        resources: conversions::counted_resources(services.resources.stocks()),
         undecodable_messages: scheduler.undecodable_messages() + swarm.undecodable_messages(),
         twins: twins.collect(),
     })

@@ -1,12 +1,16 @@
 //! The types of the scheduler, discovery, the data plane and the settings, as the API shows them.
 
+use std::collections::BTreeMap;
+
 use troc_client::internal::api;
 use troc_discovery::{Address, Reachability, Relaying};
+use troc_model::internal::{GPUS, Stock};
 use troc_scheduler::internal::{Assessment, Author, Decision, Scored, Unscored};
 use troc_scheduler::pool::{Stage, Step};
 use troc_transfer::{Counters, Progress, Protocol, Traffic};
 
 use crate::config::ProviderKind;
+use crate::gpus::{Card, Gpus};
 
 pub(super) fn assessment(assessment: Assessment) -> api::Assessment {
     api::Assessment {
@@ -102,4 +106,24 @@ pub(super) fn pool_step(step: Step) -> api::Step {
         Step::Release => api::Step::Release,
         Step::Stop => api::Step::Stop,
     }
+}
+
+pub(crate) fn gpus(gpus: &Gpus) -> Vec<api::Gpu> {
+    let describe = |card: &Card| api::Gpu {
+        index: card.index,
+        name: card.name.clone(),
+        uuid: card.uuid.clone(),
+        for_guests: card.is_for_guests,
+    };
+    let mut cards: Vec<api::Gpu> = gpus.cards.iter().map(describe).collect();
+    cards.sort_by_key(|card| card.index);
+    cards
+}
+
+/// The resources other than GPUs.
+pub(crate) fn counted_resources(stocks: BTreeMap<String, Stock>) -> BTreeMap<String, api::CountedResource> {
+    let others = stocks.into_iter().filter(|(name, _)| name != GPUS);
+    others
+        .map(|(name, Stock { total, for_guests })| (name, api::CountedResource { total, for_guests }))
+        .collect()
 }

@@ -21,6 +21,7 @@ pub(crate) mod live_logs;
 pub(crate) mod member_search;
 pub(crate) mod membership;
 pub(crate) mod pools;
+pub(crate) mod resources;
 pub(crate) mod rules;
 pub(crate) mod run_counts;
 pub(crate) mod runs;

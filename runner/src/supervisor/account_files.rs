@@ -6,10 +6,11 @@ use std::path::Path;
 
 use rustix::mount::mount_bind;
 
-use super::mount_calls;
+use super::{mount_calls, software_mounts};
 use crate::Trust;
 use crate::account::Account;
 use crate::layout::HOST_TEMP_MOUNT;
+use crate::protocol::SandboxSpec;
 
 pub(super) const PATHS: [&str; 2] = ["/etc/passwd", "/etc/group"];
 
@@ -18,9 +19,15 @@ pub(super) struct AccountFiles([String; 2]);
 
 impl AccountFiles {
     /// Call this in the host's root.
-    pub(super) fn new(account: &Account, trust: Trust) -> Self {
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        let [passwd, group] = PATHS.map(|path| (trust != Trust::Guest).then(|| read(path)));
+    pub(super) fn new(account: &Account, spec: &SandboxSpec) -> Self {
+        let read = |path: &str| match &spec.software.image {
+            Some(image) => {
+                software_mounts::read_file(image.as_path(), path.trim_start_matches('/').as_ref()).ok()
+            }
+            None => (spec.visible_paths.trust != Trust::Guest).then(|| fs::read(path).unwrap_or_default()),
+        };
+        let [passwd, group] =
+            PATHS.map(|path| read(path).map(|text| String::from_utf8_lossy(&text).into_owned()));
         Self([account.passwd(passwd.as_deref()), account.group(group.as_deref())])
     }
 

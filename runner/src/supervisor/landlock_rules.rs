@@ -31,8 +31,11 @@ pub(super) struct SandboxRules(RulesetCreated);
 
 impl SandboxRules {
     /// Gives `None` if the kernel lacks Landlock.
-    pub(super) fn new(task_folder: &Path) -> Result<Option<Self>, String> {
-        let writable = vec![task_folder.into(), "/dev".into(), "/tmp".into()];
+    pub(super) fn new(spec: &SandboxSpec, task_folder: &Path) -> Result<Option<Self>, String> {
+        let mut writable = vec![task_folder.into(), "/dev".into(), "/tmp".into()];
+        if spec.visible_paths.shows_gpus() {
+            writable.push("/proc".into());
+        }
         let rules = Rules { listable: Vec::new(), readable: vec!["/".into()], writable };
         sys::landlock_abi().map(|_| rules.build().map(Self).or_cannot("make the Landlock rules")).transpose()
     }
@@ -54,6 +57,9 @@ pub(super) fn enforce(spec: &SandboxSpec, task_folder: &Path, has_own_root: bool
         rules.writable.push("/".into());
     } else {
         rules.readable.push("/proc".into());
+        if spec.visible_paths.shows_gpus() {
+            rules.writable.push("/proc/self/task".into());
+        }
         rules.writable.extend(DEVICES.into_iter().chain(["/dev/shm"]).map(PathBuf::from));
         rules.writable.push(task_folder.into());
         for path in spec.visible_paths.list() {

@@ -3,7 +3,7 @@
 //!
 //! A supervisor is the node's program, executed again, with a socket to the node as its standard
 //! input. It has one thread, and none of the node's secrets. It makes the costly parts of the sandbox
-//! once (`namespaces`, `sandbox_root`, `seccomp`). Then it runs one `task` after another, each with
+//! once (`namespaces`, `sandbox_root`, `software_mounts`, `seccomp`). Then it runs one `task` after another, each with
 //! its own `task_mounts`, `landlock_rules` and `privileges`. It ends the task when the node closes
 //! the socket, or dies.
 //!
@@ -14,6 +14,7 @@ mod account_files;
 mod check_period;
 mod disk_meter;
 mod file_sizes;
+mod grafting;
 mod landlock_rules;
 mod logs;
 mod memory_meter;
@@ -32,6 +33,7 @@ mod sandbox_root;
 mod seccomp;
 mod signals;
 mod sigterm_reaction;
+mod software_mounts;
 mod sys;
 mod task;
 mod task_mounts;

@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::StatVfsMountFlags;
-use rustix::mount::{MountFlags, UnmountFlags, mount_remount, unmount};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, mount_remount, unmount};
 
 use super::or_cannot::OrCannot;
+use super::sys;
 
 /// Creates an empty folder or file to mount something on.
 pub(super) fn create_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {
@@ -39,4 +41,25 @@ pub(super) fn remount_read_only(mount: &Path) -> rustix::io::Result<()> {
         }
     }
     mount_remount(mount, flags, "")
+}
+
+/// Mounts a host's file or folder, with all that is mounted in it, and creates the mount point.
+pub(super) fn mount_read_only(host_path: &Path, mount_point: &Path) -> io::Result<()> {
+    let is_folder = host_path.metadata()?.is_dir();
+    if let Some(parent) = mount_point.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    create_mount_point(mount_point, is_folder)?;
+    mount_bind_recursive(host_path, mount_point)?;
+    let mut attributes = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID;
+    if !host_path.starts_with("/dev") {
+        attributes |= MOUNT_ATTR_NODEV;
+    }
+    // If this fails, the mount is there and is writable. The error's kind is hidden, so that no caller takes
+    // the failure for a path that is merely missing.
+    sys::restrict_mount(mount_point, attributes, true).map_err(io::Error::other)
+}
+
+pub(super) fn mount_empty_folder(mount_point: &Path, flags: MountFlags) -> rustix::io::Result<()> {
+    mount("tmpfs", mount_point, "tmpfs", flags | MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::mount::{
@@ -12,12 +12,13 @@ use rustix::mount::{
 };
 
 use super::account_files::{self, AccountFiles};
+use super::mount_calls::{self, mount_empty_folder, mount_read_only};
 use super::or_cannot::OrCannot;
-use super::{mount_calls, sys};
+use super::{software_mounts, sys};
 use crate::account::Account;
-use crate::layout::{HOST_TEMP_MOUNT, TASK_FOLDER_MOUNT, TMPDIR_FOLDER};
+use crate::layout::{TASK_FOLDER_MOUNT, TMPDIR_FOLDER};
 use crate::protocol::SandboxSpec;
-use crate::visible_paths::{DEVICES, TEMP_FOLDERS, VisiblePath};
+use crate::visible_paths::{DEVICES, TEMP_FOLDERS, VisiblePath, path_in_sandbox, under};
 
 /// The links that every sandbox has, each with its target.
 const STANDARD_LINKS: [(&str, &str); 6] = [
@@ -42,7 +43,7 @@ pub(super) fn build_and_enter(
     // Without this, mounting a folder that contains the new root would mount the root inside itself.
     mount_change(&root, MountPropagationFlags::UNBINDABLE).or_cannot("mount a root")?;
 
-    let account_files = AccountFiles::new(account, spec.visible_paths.trust);
+    let account_files = AccountFiles::new(account, spec);
     let mut visible = spec.visible_paths.list();
     visible.retain(|path| !account_files::PATHS.map(Path::new).contains(&path.listed.as_path()));
     mount_visible_paths(&root, &visible)?;
@@ -52,8 +53,10 @@ pub(super) fn build_and_enter(
             mount_empty_folder(&path, MountFlags::RDONLY).or_cannot(format_args!("hide {hidden}"))?;
         }
     }
+    software_mounts::bring_into(&root, spec)?;
     let node_home = mount_own_folders(&root, spec.node_home.as_path(), task_folder)
         .or_cannot("mount the task's own folders")?;
+    mount_proc(&root.join("proc"), spec.visible_paths.shows_gpus()).or_cannot("mount /proc")?;
     mount_change(&root, MountPropagationFlags::PRIVATE).or_cannot("mount a root")?;
     mount_calls::pivot_root(&root)?;
 
@@ -67,23 +70,9 @@ pub(super) fn build_and_enter(
         try_create_link(link.as_ref(), target.as_ref());
     }
     account_files.install().or_cannot("make /etc/passwd and /etc/group")?;
+    software_mounts::arrange(&spec.software)?;
     sys::restrict_mount("/".as_ref(), MOUNT_ATTR_RDONLY, false).or_cannot("make the root read-only")?;
     rustix::process::fchdir(node_home).or_cannot("enter the node's home")
-}
-
-/// Returns the path in the sandbox of a host's path. The two differ only under `/tmp` and `/dev/shm`, because
-/// each task has its own folders there.
-pub(super) fn path_in_sandbox(host_path: &Path) -> PathBuf {
-    if TEMP_FOLDERS.iter().any(|temp_folder| host_path.starts_with(temp_folder)) {
-        under(&Path::new("/").join(HOST_TEMP_MOUNT), host_path)
-    } else {
-        host_path.into()
-    }
-}
-
-/// Appends a path to a folder, even if the path is absolute.
-fn under(folder: &Path, path: &Path) -> PathBuf {
-    folder.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// Mounts the visible paths and the devices in the new root.
@@ -104,23 +93,25 @@ fn mount_visible_paths(root: &Path, visible: &[VisiblePath]) -> Result<(), Strin
     Ok(())
 }
 
-fn mount_read_only(host_path: &Path, mount_point: &Path) -> io::Result<()> {
-    let is_folder = host_path.metadata()?.is_dir();
-    if let Some(parent) = mount_point.parent() {
-        fs::create_dir_all(parent)?;
+/// Mounts `/proc` read-only, unless the sandbox has GPUs. NVIDIA's `cuInit` names its threads by writing to
+/// `/proc/self/task/TID/comm`, and fails if it cannot. All but the processes' own folders stays read-only even then.
+fn mount_proc(mount_point: &Path, has_gpus: bool) -> io::Result<()> {
+    mount_bind("/proc", mount_point)?;
+    if !has_gpus {
+        return Ok(sys::restrict_mount(mount_point, MOUNT_ATTR_RDONLY, false)?);
     }
-    mount_calls::create_mount_point(mount_point, is_folder)?;
-    mount_bind_recursive(host_path, mount_point)?;
-    let mut attributes = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID;
-    if !host_path.starts_with("/dev") {
-        attributes |= MOUNT_ATTR_NODEV;
+    for entry in mount_point.read_dir()? {
+        let entry = entry?;
+        let is_process = entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        if !is_process && !entry.file_type()?.is_symlink() {
+            mount_bind(entry.path(), entry.path())?;
+            sys::restrict_mount(&entry.path(), MOUNT_ATTR_RDONLY, false)?;
+        }
     }
-    // If this fails, the mount is there and is writable. The error's kind is hidden, so that no caller takes
-    // the failure for a path that is merely missing.
-    sys::restrict_mount(mount_point, attributes, true).map_err(io::Error::other)
+    Ok(())
 }
 
-/// Mounts `/dev/pts`, `/proc` and the task's folder in the new root. Returns the node's home, opened through
+/// Mounts `/dev/pts` and the task's folder in the new root. Returns the node's home, opened through
 /// a read-only mount that the task's folder then covers.
 fn mount_own_folders(root: &Path, node_home: &Path, task_folder: &Path) -> io::Result<File> {
     for folder in TEMP_FOLDERS.into_iter().chain(["/dev/pts", "/proc", TASK_FOLDER_MOUNT]) {
@@ -128,8 +119,6 @@ fn mount_own_folders(root: &Path, node_home: &Path, task_folder: &Path) -> io::R
     }
     let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     mount("devpts", root.join("dev/pts"), "devpts", flags, c"newinstance,ptmxmode=0666,max=64")?;
-    mount_bind("/proc", root.join("proc"))?;
-    sys::restrict_mount(&root.join("proc"), MOUNT_ATTR_RDONLY, false)?;
     let mount_point = root.join(TASK_FOLDER_MOUNT);
     mount_bind_recursive(node_home, &mount_point)?;
     sys::restrict_mount(&mount_point, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, true)?;
@@ -137,10 +126,6 @@ fn mount_own_folders(root: &Path, node_home: &Path, task_folder: &Path) -> io::R
     mount_bind(task_folder, &mount_point)?;
     sys::restrict_mount(&mount_point, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, false)?;
     Ok(opened_home)
-}
-
-fn mount_empty_folder(mount_point: &Path, flags: MountFlags) -> rustix::io::Result<()> {
-    mount("tmpfs", mount_point, "tmpfs", flags | MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
 }
 
 /// Creates a link in the sandbox, given the host's paths of the link and its target. Errors are ignored,

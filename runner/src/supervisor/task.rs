@@ -39,7 +39,7 @@ pub(super) fn run(
         let is_new =
             temp_folders.prepare(limits.memory_bytes, &named_paths).or_cannot("mount /tmp and /dev/shm")?;
         *sandbox_rules = match last_rules.filter(|_| !is_new) {
-            None => SandboxRules::new(&supervisor.task_folder)?,
+            None => SandboxRules::new(&supervisor.spec, &supervisor.task_folder)?,
             reused => reused,
         };
     }

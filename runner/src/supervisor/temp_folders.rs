@@ -14,8 +14,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, unmount};
 
-use super::{mount_calls, named_paths, sandbox_root};
-use crate::visible_paths::TEMP_FOLDERS;
+use super::{mount_calls, named_paths};
+use crate::visible_paths::{TEMP_FOLDERS, path_in_sandbox};
 
 /// A folder holds this much more than the task's memory limit, which is more than a task can write between two
 /// checks of its memory. So the task is stopped for its memory, and never meets a failed write that it might
@@ -79,7 +79,7 @@ impl TempFolders {
         let mut is_any_new = false;
         for (folder, path) in self.0.iter_mut().zip(TEMP_FOLDERS.map(Path::new)) {
             let named_entries = named_paths::entries_of(path, named_paths).collect();
-            let host_times = FolderTimes::read(&sandbox_root::path_in_sandbox(path));
+            let host_times = FolderTimes::read(&path_in_sandbox(path));
             let spec = FolderSpec { memory_bytes, named_entries, host_times };
             if folder.as_ref().is_none_or(|folder| folder.spec != spec) {
                 // The old folder must be unmounted before the new one is mounted at the same path.
@@ -143,7 +143,7 @@ impl TempFolder {
 
     /// Mounts or links what the task may see of the host's folder of the same path.
     fn add_host_entries(&self) -> io::Result<()> {
-        let host_folder = sandbox_root::path_in_sandbox(self.path);
+        let host_folder = path_in_sandbox(self.path);
         let names = host_folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
         for name in names.take(MAX_LINKS).filter(|name| !self.spec.named_entries.contains(name)) {
             symlink(host_folder.join(&name), self.path.join(name))?;

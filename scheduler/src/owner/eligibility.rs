@@ -24,6 +24,11 @@ pub(super) enum Reason<'a> {
     DiskFull,
     LittleMemory(u64),
     LittleDisk(u64),
+    FewResources {
+        name: &'a str,
+        has: u32,
+        needed: u32,
+    },
     Declines(&'a Arc<str>),
     /// A hard rule of the job's own excludes the supplier.
     BarredByJob(&'a Arc<str>),
@@ -54,6 +59,9 @@ impl From<Reason<'_>> for SupplierStatus {
             Reason::DiskFull => Self::DiskFull,
             Reason::LittleMemory(bytes) => Self::LittleMemory(bytes),
             Reason::LittleDisk(bytes) => Self::LittleDisk(bytes),
+            Reason::FewResources { name, has, needed } => {
+                Self::FewResources { name: name.into(), has, needed }
+            }
             Reason::Declines(text) => Self::Declines(text.clone()),
             Reason::BarredByJob(text) | Reason::BarredByRules(text) => Self::BarredByRules(text.clone()),
             Reason::Drained => Self::Drained,
@@ -110,6 +118,9 @@ impl KnownSupplier {
         }
         if needs.disk > self.capacity.disk {
             return Some(Reason::LittleDisk(self.capacity.disk));
+        }
+        if let Some((name, has)) = self.scarce_resource(backlog.resources()) {
+            return Some(Reason::FewResources { name, has, needed: backlog.resources()[name] });
         }
         if let Some(text) = backlog.nodes().decline_reason(node, cx.now()) {
             return Some(Reason::Declines(text));

@@ -41,7 +41,14 @@ impl Owner {
             |supplier: &KnownSupplier| supplier.run_count(job) > 0 || supplier.why_not(backlog, cx).is_none();
         let has_supplier = self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing);
         let awaits_disk = !backlog.results_awaiting_disk().is_empty();
-        Some(Progress { running: running_tasks.len() as u64, has_supplier, awaits_disk })
+        let staging = backlog.runs().iter().filter(|(_, run)| run.state == RunState::Staging);
+        let setting_up: BTreeSet<NodeId> = staging.map(|(_, run)| run.supplier.node).collect();
+        Some(Progress {
+            running: running_tasks.len() as u64,
+            nodes_setting_up: setting_up.len() as u64,
+            has_supplier,
+            awaits_disk,
+        })
     }
 
     pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
@@ -69,7 +76,12 @@ impl Owner {
                 explanation.assessments.push((node, assessment.clone()));
             }
             if is_waiting || task.is_none() && supplier.run_count(job) > 0 {
-                explanation.nodes.push((node, status_of(supplier, backlog, task, cx)));
+                let lacks_resources = self.tasks_within_allowances(backlog, supplier) == 0;
+                let status = match status_of(supplier, backlog, task, cx) {
+                    SupplierStatus::Free if lacks_resources => SupplierStatus::ResourcesInUse,
+                    status => status,
+                };
+                explanation.nodes.push((node, status));
             }
         }
         Some(explanation)

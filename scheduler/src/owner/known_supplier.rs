@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{Instant, Needs, Resources};
 use troc_model::{GridId, JobId, MAX_SLOTS};
 
 use super::ensure::ensure;
@@ -10,7 +10,7 @@ use super::refusals::Refusals;
 use crate::context::Context;
 use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Action, Peer, RunId};
-use crate::message::{Grant, Serial, ToSupplier, Want};
+use crate::message::{Allowances, Grant, Serial, ToSupplier, Want};
 
 /// A demand that the supplier is not known to have read.
 struct UnreadDemand {
@@ -28,6 +28,8 @@ pub(super) struct KnownSupplier {
     /// The serial of the latest message that the supplier has sent to this owner.
     pub(super) last_serial: Option<Serial>,
     pub(super) grant: Grant,
+    /// The counted resources that the supplier allows. They are unknown until its first lease.
+    pub(super) allowances: Option<Allowances>,
     pub(super) indices: Indices,
     pub(super) refusals: Refusals,
     /// When another node's queued run was last recalled for this supplier, until that run comes back.
@@ -37,6 +39,9 @@ pub(super) struct KnownSupplier {
     last_assigned_at: Option<Instant>,
     /// What the last demand asked for.
     last_want: Option<Want>,
+    /// The counted resources that the supplier is asked for. It forgets them when it is assigned a task that
+    /// needs some.
+    asked_resources: Resources,
     last_demand_serial: Serial,
     /// When the first demand since the supplier's last lease was sent, if there has been one.
     unanswered_since: Option<Instant>,
@@ -61,12 +66,14 @@ impl KnownSupplier {
             capacity: Needs { cpus: slots, memory: u64::MAX, disk: u64::MAX },
             last_serial: None,
             grant: Grant::default(),
+            allowances: None,
             indices: Indices::default(),
             refusals: Refusals::default(),
             awaits_recalled_since: None,
             last_admitted_at: None,
             last_assigned_at: None,
             last_want: None,
+            asked_resources: Resources::new(),
             last_demand_serial: Serial::default(),
             unanswered_since: None,
             oldest_unread: None,
@@ -102,6 +109,15 @@ impl KnownSupplier {
         self.last_want
     }
 
+    /// Whether the supplier has been asked for just this.
+    pub(super) fn is_asked_for(&self, want: Want, resources: &Resources) -> bool {
+        self.last_want == Some(want) && self.asked_resources == *resources
+    }
+
+    pub(super) fn on_resources_assigned(&mut self) {
+        self.asked_resources.clear();
+    }
+
     pub(super) fn unanswered_since(&self) -> Option<Instant> {
         self.unanswered_since
     }
@@ -113,6 +129,7 @@ impl KnownSupplier {
     /// Whether the owner wants anything of the supplier, or has any run or result there.
     pub(super) fn is_in_use(&self) -> bool {
         self.last_want.is_some_and(|want| want.slots > 0)
+            || !self.asked_resources.is_empty()
             || self.unanswered_since.is_some()
             || !self.runs.is_empty()
             || !self.delivering.is_empty()
@@ -177,8 +194,16 @@ impl KnownSupplier {
     }
 
     /// Sends a demand. It lists the runs that the supplier may keep, unless `lists_runs` is false.
-    pub(super) fn send_demand(&mut self, want: Want, jobs: u32, lists_runs: bool, cx: &mut Context) {
+    pub(super) fn send_demand(
+        &mut self,
+        want: Want,
+        wanted_resources: Resources,
+        jobs: u32,
+        lists_runs: bool,
+        cx: &mut Context,
+    ) {
         self.last_want = Some(want);
+        self.asked_resources.clone_from(&wanted_resources);
         self.last_demand_serial = cx.next_serial();
         self.limit_grant_to(want.slots);
         self.unanswered_since.get_or_insert(cx.now());
@@ -186,7 +211,7 @@ impl KnownSupplier {
         let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
         cx.tell_supplier(
             self.peer.node,
-            ToSupplier::Demand { want, jobs, was_given_up: self.was_given_up, runs },
+            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up: self.was_given_up, runs },
         );
     }
 

@@ -33,7 +33,8 @@ impl Owner {
         let admissions_before = self.admissions.count();
         let mut must_answer = false;
         match message {
-            ToOwner::Lease { grant, capacity, reported, seen, runs } => {
+            ToOwner::Lease { grant, capacity, allowances, reported, seen, runs } => {
+                supplier.allowances = Some(allowances);
                 let has_new_rules = grant.has_rules && !supplier.grant.has_rules;
                 supplier.on_lease(grant, capacity, reported, seen, cx.now());
                 let is_missing = |run: &RunId| !runs.contains_key(run) && run.assigned() <= seen;

@@ -23,6 +23,7 @@ mod preference;
 mod prefetch;
 mod ranking;
 mod refusals;
+mod resources;
 mod results;
 mod sets;
 mod stragglers;
@@ -35,6 +36,7 @@ mod work_stealing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use troc_model::internal::Resources;
 use troc_model::{JobId, NodeId};
 
 use self::admission::{Admissions, TransferRate};
@@ -162,7 +164,7 @@ impl Owner {
     pub(crate) fn on_stopping(&mut self, cx: &mut Context) {
         for node in self.suppliers.nodes() {
             if self.suppliers.get(node).is_some_and(KnownSupplier::is_in_use) {
-                self.suppliers.demand(node, Want::default(), 0, false, cx);
+                self.suppliers.demand(node, Want::default(), Resources::new(), 0, false, cx);
             }
         }
         self.jobs.clear();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use troc_model::internal::{Needs, Task};
+use troc_model::internal::{Needs, Resources, Task};
 use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
@@ -33,7 +33,8 @@ enum Room {
     Later,
     /// The slots that are left over are too few for a task of this job. Other jobs may have them.
     Remainder,
-    /// The supplier lacks memory or disk, and the job has runs, so no room is kept for it.
+    /// No room is kept for the job. The supplier lacks its counted resources, or it lacks memory or disk while
+    /// the job has runs.
     None,
 }
 
@@ -75,10 +76,11 @@ impl Owner {
         }
         let Some(supplier) = self.suppliers.get(node) else { return };
         let mut want = self.want_at(supplier, cx);
+        let resources = self.resources_wanted_at(supplier, cx);
         if supplier.load().cpus < supplier.capacity.cpus {
             self.steal_queued_run(node, &mut want, cx);
         }
-        self.suppliers.demand(node, want, self.ranking.len(), renews, cx);
+        self.suppliers.demand(node, want, resources, self.ranking.len(), renews, cx);
     }
 
     fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
@@ -164,6 +166,9 @@ impl Owner {
     /// What room a supplier has for a job's next task. If the task could take a guest's slot once
     /// [`PREEMPTION_DELAY`] has passed, this also asks to be woken then.
     fn room_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &mut Context) -> Room {
+        if self.tasks_within_allowances(backlog, supplier) == 0 {
+            return Room::None;
+        }
         let needs = backlog.needs();
         let load_after = supplier.load() + needs;
         let has_usable_slots = load_after.cpus <= supplier.usable_slots();
@@ -197,7 +202,13 @@ impl Owner {
     /// How many tasks to queue behind each slot: some seconds of work, and more on a better node.
     fn queue_depth(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> u32 {
         let queue_time = cx.settings.queue.0;
-        if queue_time.is_zero() || backlog.spec().max_running.is_some() || backlog.job().is_verified() {
+        // A queued run would keep its counted resources idle.
+        let holds_resources = !backlog.resources().is_empty();
+        if queue_time.is_zero()
+            || backlog.spec().max_running.is_some()
+            || backlog.job().is_verified()
+            || holds_resources
+        {
             return 0;
         }
         let Some(task_time) = backlog.times().mean() else {
@@ -240,20 +251,31 @@ impl Owner {
         count.min(backlog.headroom()).min(most.into()) as u32
     }
 
+    fn has_task_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
+        self.suppliers.may_assign(backlog, supplier, cx)
+            && self.count_assignable(backlog, supplier, 1, cx) > 0
+    }
+
+    /// The counted resources of the first job that needs any, and has a task for a supplier.
+    fn resources_wanted_at(&self, supplier: &KnownSupplier, cx: &Context) -> Resources {
+        let mut needing = self.ranked_jobs().filter(|backlog| !backlog.resources().is_empty());
+        let first = needing.find(|backlog| self.has_task_for(backlog, supplier, cx));
+        first.map(|backlog| backlog.resources().clone()).unwrap_or_default()
+    }
+
     /// What the owner's jobs could use at a supplier, with what they use already.
     fn want_at(&self, supplier: &KnownSupplier, cx: &Context) -> Want {
         let mut next_job = None;
         let mut free = supplier.capacity - supplier.load();
         let mut slots = supplier.load().cpus;
         for backlog in self.ranked_jobs() {
-            if !self.suppliers.may_assign(backlog, supplier, cx)
-                || self.count_assignable(backlog, supplier, 1, cx) == 0
-            {
+            let most = self.tasks_within_allowances(backlog, supplier);
+            if most == 0 || !self.has_task_for(backlog, supplier, cx) {
                 continue;
             }
             next_job.get_or_insert(backlog);
             let needs = backlog.needs();
-            let count = self.count_assignable(backlog, supplier, tasks_to_fill(free, needs), cx);
+            let count = self.count_assignable(backlog, supplier, tasks_to_fill(free, needs).min(most), cx);
             slots += count * needs.cpus;
             for _ in 0..count {
                 free = free - needs;
@@ -306,6 +328,9 @@ impl Owner {
             }
             backlog.tasks_mut().add_assigned_run(id, supplier.peer, new_inputs, change.cx.now());
             supplier.add_run(id, task.needs, change.cx);
+            if !task.resources.is_empty() {
+                supplier.on_resources_assigned();
+            }
             if supplier.peer.site != change.cx.own.site {
                 task.withhold_private_folders();
             }

@@ -1,6 +1,6 @@
 //! Having idle suppliers fetch the inputs that waiting tasks will need.
 
-use troc_model::internal::{Needs, Task};
+use troc_model::internal::{Needs, Resources, Task};
 use troc_model::{JobId, NodeId};
 
 use super::Owner;
@@ -63,6 +63,7 @@ impl Owner {
             env: Vec::new(),
             outputs: Vec::new(),
             needs: Needs::default(),
+            resources: Resources::new(),
             checkpoint: None,
             ..Task::of(&backlog.job().workload.job, waiting_task)
         };

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use troc_model::NodeId;
-use troc_model::internal::Instant;
+use troc_model::internal::{Instant, Resources};
 
 use super::ensure::ensure;
 use super::known_supplier::KnownSupplier;
@@ -167,10 +167,18 @@ impl Suppliers {
 
     /// Sends a supplier a demand if it differs from the last, or if the lease must be renewed. `jobs` is
     /// how many of the owner's jobs could use a slot.
-    pub(super) fn demand(&mut self, node: NodeId, want: Want, jobs: usize, renews: bool, cx: &mut Context) {
+    pub(super) fn demand(
+        &mut self,
+        node: NodeId,
+        want: Want,
+        resources: Resources,
+        jobs: usize,
+        renews: bool,
+        cx: &mut Context,
+    ) {
         let Some(supplier) = self.by_node.get_mut(&node) else { return };
-        if renews || supplier.last_want() != Some(want) {
-            supplier.send_demand(want, jobs as u32, !self.unlisted.contains(&node), cx);
+        if renews || !supplier.is_asked_for(want, &resources) {
+            supplier.send_demand(want, resources, jobs as u32, !self.unlisted.contains(&node), cx);
         }
         set_membership(&mut self.partly_asked, node, want.slots < supplier.capacity.cpus);
         set_membership(&mut self.idle, node, supplier.load().cpus < supplier.usable_slots());

@@ -29,6 +29,7 @@ fn lease(slots: u32, runs: BTreeMap<RunId, Phase>) -> ToOwner {
     ToOwner::Lease {
         grant: Grant { slots, ..Grant::default() },
         capacity: Needs { cpus: 2, memory: 1 << 30, disk: 1 << 30 },
+        allowances: BTreeMap::new(),
         reported: ReportedIndices::default(),
         seen: Serial::default(),
         runs,

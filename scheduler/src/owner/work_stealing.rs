@@ -90,6 +90,7 @@ impl Owner {
         let is_worth_moving = self.suppliers.may_assign(backlog, to, cx)
             && self.suppliers.may_assign_ordinary(backlog, to, cx)
             && backlog.tasks().may_run_on(id.task, to.peer)
+            && self.tasks_within_allowances(backlog, to) > 0
             && (to.load() + backlog.needs()).fits(to.capacity)
             && (to.peer.node == cx.own.node || self.transfer_rate.time_for(missing_bytes) < expected_wait);
         is_worth_moving.then_some(RunToSteal { from: from.peer.node, id, needs: backlog.needs() })

@@ -103,6 +103,10 @@ impl From<SupplierStatus> for Standing {
             SupplierStatus::FewSlots(slots) => Self::FewSlots(slots),
             SupplierStatus::LittleMemory(bytes) => Self::LittleMemory(bytes),
             SupplierStatus::LittleDisk(bytes) => Self::LittleDisk(bytes),
+            SupplierStatus::FewResources { name, .. } => {
+                Self::Declines(format!("it has too few {name}").into())
+            }
+            SupplierStatus::ResourcesInUse => Self::BusyWithOthers,
             SupplierStatus::TooOld(version, lacking) => {
                 Self::Declines(format!("its troc {version} does not understand {lacking}").into())
             }

@@ -143,7 +143,7 @@ impl From<ToSupplier> for inner::ToSupplier {
     fn from(message: ToSupplier) -> Self {
         match message {
             ToSupplier::Demand { want, jobs, was_given_up, runs } => {
-                Self::Demand { want, jobs, was_given_up, runs }
+                Self::Demand { want, wanted_resources: BTreeMap::new(), jobs, was_given_up, runs }
             }
             ToSupplier::Assign { run, task, request } => {
                 Self::Assign { run, task: Box::new((*task).into()), request: Arc::new((*request).into()) }
@@ -162,7 +162,7 @@ impl From<ToSupplier> for inner::ToSupplier {
 impl From<inner::ToSupplier> for ToSupplier {
     fn from(message: inner::ToSupplier) -> Self {
         match message {
-            inner::ToSupplier::Demand { want, jobs, was_given_up, runs } => {
+            inner::ToSupplier::Demand { want, jobs, was_given_up, runs, .. } => {
                 Self::Demand { want, jobs, was_given_up, runs }
             }
             inner::ToSupplier::Assign { run, task, request } => Self::Assign {
@@ -184,9 +184,14 @@ impl From<inner::ToSupplier> for ToSupplier {
 impl From<ToOwner> for inner::ToOwner {
     fn from(message: ToOwner) -> Self {
         match message {
-            ToOwner::Lease { grant, capacity, reported, seen, runs } => {
-                Self::Lease { grant, capacity: capacity.into(), reported, seen, runs }
-            }
+            ToOwner::Lease { grant, capacity, reported, seen, runs } => Self::Lease {
+                grant,
+                capacity: capacity.into(),
+                allowances: BTreeMap::new(),
+                reported,
+                seen,
+                runs,
+            },
             ToOwner::Reached { run, phase } => Self::Reached { run, phase },
             ToOwner::Finished { run, ending } => Self::Finished { run, ending: Box::new((*ending).into()) },
             ToOwner::Saved { run, checkpoint, is_last } => Self::Saved { run, checkpoint, is_last },
@@ -201,7 +206,7 @@ impl From<ToOwner> for inner::ToOwner {
 impl From<inner::ToOwner> for ToOwner {
     fn from(message: inner::ToOwner) -> Self {
         match message {
-            inner::ToOwner::Lease { grant, capacity, reported, seen, runs } => {
+            inner::ToOwner::Lease { grant, capacity, reported, seen, runs, .. } => {
                 Self::Lease { grant, capacity: capacity.into(), reported, seen, runs }
             }
             inner::ToOwner::Reached { run, phase } => Self::Reached { run, phase },

@@ -71,7 +71,8 @@ pub enum Action {
     Tell(scheduler::Event),
     /// Find whether the task could see each path of the node that it uses.
     CheckPaths,
-    /// Pin the task's inputs and saved state in the cache, and fetch those that are missing.
+    /// Pin the task's inputs, saved state and software in the cache. Fetch what is missing, and unpack the software
+    /// and the large folders.
     FetchInputs,
     /// Make the task's folder, and put its inputs and saved state in it.
     PrepareFolder,

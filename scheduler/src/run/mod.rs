@@ -118,7 +118,7 @@ impl Life {
             actions: VecDeque::new(),
         };
         if let Some(reason) = host.why_not(task, trust) {
-            life.decline(reason.into());
+            life.decline(reason);
         } else if task.uses.is_empty() {
             life.fetch_inputs();
         } else {

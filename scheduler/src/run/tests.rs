@@ -12,7 +12,14 @@ fn peer(node: u8, site: u8) -> Peer {
 }
 
 fn host() -> Host {
-    Host { own: peer(0, 0), has_full_sandbox: true, allows_network: false, is_job_from_here: false }
+    Host {
+        own: peer(0, 0),
+        has_full_sandbox: true,
+        arch: "x86_64",
+        glibc: None,
+        allows_network: false,
+        is_job_from_here: false,
+    }
 }
 
 fn file() -> Input {

@@ -19,6 +19,7 @@ impl Supplier {
         if leased > self.largest_capacity.cpus {
             return Err(format!("{leased} slots of {} are leased", self.largest_capacity.cpus));
         }
+        self.stockroom.check_invariants()?;
         for (node, id) in self.stopping.keys() {
             let is_listed =
                 |owner: &OwnerRecord| owner.runs.contains_key(id) || owner.ended_runs.contains_key(id);
@@ -91,7 +92,13 @@ mod tests {
         let mut cx = Context::new(OWN, 1, Settings::default());
         let serial = |count| Serial { incarnation: 1, count };
         let want = Want { slots: 1, slots_per_task: 1, priority: 0 };
-        let demand = ToSupplier::Demand { want, jobs: 1, was_given_up: false, runs: None };
+        let demand = ToSupplier::Demand {
+            want,
+            wanted_resources: [].into(),
+            jobs: 1,
+            was_given_up: false,
+            runs: None,
+        };
         supplier.on_message(OWN, serial(1), demand, &mut ledger, &mut cx);
 
         let run = RunId::new(JobId([0; 6]), 1, 1, serial(2));

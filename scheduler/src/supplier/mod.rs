@@ -5,6 +5,7 @@ mod handing_back;
 mod invariants;
 mod owner_record;
 mod requests;
+mod resources;
 mod room;
 mod rules;
 mod run;
@@ -16,9 +17,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use troc_model::NodeId;
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{Instant, Needs, Stock};
 
 use self::owner_record::OwnerRecord;
+use self::resources::Stockroom;
 use self::run::Run;
 use self::shares::Shares;
 use crate::context::Context;
@@ -42,6 +44,7 @@ pub(crate) struct Supplier {
     owners: BTreeMap<NodeId, OwnerRecord>,
     /// Runs that were discarded, but whose processes still take their room.
     stopping: BTreeMap<(NodeId, RunId), Needs>,
+    stockroom: Stockroom,
     shares: Shares,
     conditions: Conditions,
     /// True while a job that an owner asked about has rules, so sensors must be read.
@@ -59,6 +62,7 @@ impl Supplier {
             largest_capacity: capacity,
             owners: BTreeMap::new(),
             stopping: BTreeMap::new(),
+            stockroom: Stockroom::default(),
             shares: Shares::new(),
             conditions: Conditions::default(),
             jobs_have_rules: false,
@@ -141,6 +145,16 @@ impl Supplier {
             }
             self.rebalance(ledger, cx);
         }
+    }
+
+    pub(crate) fn on_stocks_changed(
+        &mut self,
+        stocks: BTreeMap<String, Stock>,
+        ledger: &mut Ledger,
+        cx: &mut Context,
+    ) {
+        self.stockroom.set_stocks(stocks);
+        self.rebalance(ledger, cx);
     }
 
     pub(crate) fn on_tick(&mut self, ledger: &mut Ledger, cx: &mut Context) {

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use troc_model::JobId;
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{Instant, Needs, Resources};
 
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
 use crate::context::Context;
 use crate::indices::ReportedIndices;
 use crate::internal::{Peer, RunId};
-use crate::message::{Grant, Phase, Serial, ToOwner, Want};
+use crate::message::{Allowances, Grant, Phase, Serial, ToOwner, Want};
 
 /// How long a demand stands without renewal, and how long a lease may stay unused.
 const LAPSE_TIME: Duration = Duration::from_secs(3);
@@ -39,6 +39,11 @@ pub(super) struct OwnerRecord {
     /// When the connections to the owner were last dropped because it was silent.
     pub(super) last_redialed: Instant,
     pub(super) want: Want,
+    /// The counted resources that the owner's next task needs.
+    pub(super) wanted_resources: Resources,
+    pub(super) allowances: Allowances,
+    /// When a run of the owner was last given counted resources.
+    pub(super) last_got_resources: Option<Instant>,
     /// How many of the owner's jobs could use a slot.
     pub(super) waiting_jobs: u32,
     pub(super) grant: Grant,
@@ -63,6 +68,9 @@ impl OwnerRecord {
             last_heard: now,
             last_redialed: now,
             want: Want::default(),
+            wanted_resources: Resources::new(),
+            allowances: Allowances::new(),
+            last_got_resources: None,
             waiting_jobs: 1,
             grant: Grant::default(),
             sent_grant: None,
@@ -180,7 +188,14 @@ impl OwnerRecord {
         let ended = self.ended_runs.iter().map(|(&id, ended)| (id, ended.phase));
         let runs = running.chain(ended).collect();
         self.sent_grant = Some(self.grant);
-        let lease = ToOwner::Lease { grant: self.grant, capacity, reported, seen: self.last_serial, runs };
+        let lease = ToOwner::Lease {
+            grant: self.grant,
+            capacity,
+            allowances: self.allowances.clone(),
+            reported,
+            seen: self.last_serial,
+            runs,
+        };
         cx.tell_owner(self.peer.node, lease);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use troc_model::NodeId;
-use troc_model::internal::{Needs, Request, Task};
+use troc_model::internal::{GPUS, Needs, Request, Task};
 
 use super::owner_record::OwnerRecord;
 use super::rules::Answer;
@@ -35,12 +35,14 @@ impl Supplier {
         owner.last_serial = serial;
         owner.last_heard = cx.now();
         match message {
-            ToSupplier::Demand { want, jobs, was_given_up, runs } => {
+            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up, runs } => {
                 // Anyone can be a stranger, and could make this node look unreliable to everyone else.
                 if was_given_up && !from.is_stranger {
                     self.attendance.depart(cx.now());
                 }
-                let is_renewal = had_current_lease && want == owner.want;
+                let is_renewal =
+                    had_current_lease && want == owner.want && wanted_resources == owner.wanted_resources;
+                owner.wanted_resources = wanted_resources;
                 owner.want = want;
                 owner.waiting_jobs = jobs;
                 owner.mark_lease_outdated();
@@ -106,7 +108,7 @@ impl Supplier {
         &mut self,
         from: Peer,
         id: RunId,
-        task: Box<Task>,
+        mut task: Box<Task>,
         mut request: Arc<Request>,
         cx: &mut Context,
     ) {
@@ -136,6 +138,15 @@ impl Supplier {
         };
         if is_known || !has_room || !is_allowed {
             return owner.mark_lease_outdated();
+        }
+        if !id.is_prefetch() && !task.resources.is_empty() {
+            let Some(mut units) = self.stockroom.take(owner, id, &task.resources, cx) else {
+                return owner.mark_lease_outdated();
+            };
+            task.gpu_units = units.remove(GPUS).unwrap_or_default();
+            owner.last_got_resources = Some(cx.now());
+            // The owner's next demand says whether it wants more. Until then, no guest must make way for it.
+            owner.wanted_resources.clear();
         }
         owner.runs.insert(id, Run::new(needs, task.checkpoint.as_ref()));
         owner.lease_unused_since = None;

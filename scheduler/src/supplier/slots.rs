@@ -32,6 +32,9 @@ impl Supplier {
 
     /// Brings grants and runs up to date after a change, and sends a lease to each owner that it concerns.
     pub(super) fn rebalance(&mut self, ledger: &mut Ledger, cx: &mut Context) {
+        while let Some((owner, run)) = self.guest_holding_wanted_resources(cx) {
+            self.hand_back(owner, run, ledger, cx);
+        }
         self.divide_slots(ledger, cx);
         while let Some(victim) = self.give_slots_to_runs(cx) {
             if victim.is_pause_enough {
@@ -56,6 +59,7 @@ impl Supplier {
             self.drop_and_tell_owner(node, run, ledger, cx);
         }
 
+        self.divide_resources(cx);
         let reported = self.reported_indices();
         let capacity = self.capacity_in_leases();
         for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {

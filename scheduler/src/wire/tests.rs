@@ -107,7 +107,14 @@ fn lease(grant: Grant) -> Body {
     ];
     let runs = (1..).map(run).zip(phases).collect();
     let seen = Serial { incarnation: 30, count: 31 };
-    Body::Owner(ToOwner::Lease { grant, capacity: NEEDS, reported: REPORTED, seen, runs })
+    Body::Owner(ToOwner::Lease {
+        grant,
+        capacity: NEEDS,
+        allowances: [].into(),
+        reported: REPORTED,
+        seen,
+        runs,
+    })
 }
 
 fn assessed(decision: Decision) -> Body {
@@ -142,6 +149,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
             "demand",
             Body::Supplier(ToSupplier::Demand {
                 want,
+                wanted_resources: [].into(),
                 jobs: 5,
                 was_given_up: true,
                 runs: Some(BTreeSet::from([run(1)])),

@@ -64,6 +64,8 @@ impl World {
 
     pub(super) fn stage_run(&mut self, index: usize, owner: Peer, id: RunId, task: Box<Task>) {
         let host = Host {
+            arch: std::env::consts::ARCH,
+            glibc: None,
             own: self.peer(index),
             has_full_sandbox: true,
             allows_network: true,

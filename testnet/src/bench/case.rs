@@ -13,7 +13,7 @@ use super::one_task::{CALLS, IDLE_TIME};
 use super::report::{Bound, Metric, TROC};
 use super::simulated::{MOBILITY_SEEDS, TASKS_PER_NODE};
 use super::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX, SLOTS};
-use super::tree;
+use super::{software, tree};
 use crate::experiment::Setup;
 use crate::lab::network::MAX_HOSTS;
 use crate::lab::rate::Rate;
@@ -47,6 +47,12 @@ pub(super) enum Name {
     TaskRate,
     /// One task of `true` on a warm node, and then the idle node
     OneTask,
+    /// 5,000 tasks of `true`, and a single one, with a cached venv, image or input folder of 30,000 files
+    SoftwareRate,
+    /// The --environment to 8 cold nodes at 100 Mbit/s, and again once the --wheel is installed in it
+    SoftwareFanOut,
+    /// Submitting 40,000 small inputs
+    ManyInputs,
     /// How soon a task stops once its machine's user is back
     Pause,
     /// What a task that checkpoints loses when its node is drained
@@ -96,6 +102,9 @@ pub(super) enum Workload {
     LargeJob { tasks: u64 },
     TaskRate { tasks: u64 },
     OneTask,
+    SoftwareRate { tasks: u64, files: u32 },
+    SoftwareFanOut { nodes: u8, rate: Rate },
+    ManyInputs { files: u32 },
     Pause,
     Drain,
     TreeKills,
@@ -138,6 +147,9 @@ impl Name {
             Self::MillionTasks => Workload::LargeJob { tasks: 1_000_000 },
             Self::TaskRate => Workload::TaskRate { tasks: 5000 },
             Self::OneTask => Workload::OneTask,
+            Self::SoftwareRate => Workload::SoftwareRate { tasks: 5000, files: 30_000 },
+            Self::SoftwareFanOut => Workload::SoftwareFanOut { nodes: 8, rate: Rate::mbit(100) },
+            Self::ManyInputs => Workload::ManyInputs { files: 40_000 },
             Self::Pause => Workload::Pause,
             Self::Drain => Workload::Drain,
             Self::TreeKills => Workload::TreeKills,
@@ -154,6 +166,7 @@ impl Name {
         match (self, metric) {
             (Self::TaskRate, Metric::TimesHyperqueue) => &[TROC, FROM_ANOTHER_NODE],
             (Self::TaskRate, Metric::PercentOfXargs) => &[NO_SANDBOX],
+            (Self::SoftwareRate, _) => &[software::WITH_ENVIRONMENT, software::WITH_IMAGE],
             (Self::SimulatedTree, _) => &[TROC, tree::IN_SITES],
             _ => &[TROC],
         }
@@ -179,6 +192,10 @@ impl Name {
             (Self::OneTask, Metric::IdleMemoryMib) => Bound::AtMost(40.0),
             (Self::OneTask, Metric::IdlePercentOfCore) => Bound::AtMost(1.0),
             (Self::SimulatedScale, Metric::PercentBusy) => Bound::AtLeast(95.0),
+            (_, Metric::PercentOfPlainRate) => Bound::AtLeast(80.0),
+            (_, Metric::OneTaskSeconds | Metric::UncompressedCopies) => Bound::AtMost(1.0),
+            (_, Metric::UpdateMibBeyondPackage) => Bound::AtMost(2.0),
+            (_, Metric::FirstSubmitSeconds) => Bound::AtMost(10.0),
             (_, Metric::TimesTenth) => Bound::AtMost(2.0),
             (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
             (_, Metric::PercentForNewcomer) => Bound::AtLeast(90.0),
@@ -219,6 +236,16 @@ impl fmt::Display for Workload {
             Self::OneTask => {
                 write!(f, "The median of {CALLS} jobs of one `true`, and then {IDLE_TIME:?} idle")
             }
+            Self::SoftwareRate { tasks, files } => {
+                write!(
+                    f,
+                    "{tasks} tasks of `true` on another node's {SLOTS} slots, with {files} cached files"
+                )
+            }
+            Self::SoftwareFanOut { nodes, rate } => {
+                write!(f, "An environment to {nodes} cold nodes at {rate}")
+            }
+            Self::ManyInputs { files } => write!(f, "{files} inputs of {}", Size(software::FILE_BYTES)),
             Self::Pause => {
                 write!(f, "{PAUSES} changes of a file that a sensor reads every {SENSOR_PERIOD:?}")
             }
@@ -262,10 +289,10 @@ pub(super) struct Changes {
     /// Another speed of the links, for the fan-outs and affinity
     #[arg(long)]
     rate: Option<Rate>,
-    /// Another number of files, for get-folder
+    /// Another number of files, for get-folder, software-rate and many-inputs
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
-    /// Another number of tasks, for million-tasks, task-rate and simulated-scale
+    /// Another number of tasks, for million-tasks, task-rate, software-rate and simulated-scale
     #[arg(long, value_parser = value_parser!(u64).range(1..=10_000 * TASKS_PER_NODE))]
     tasks: Option<u64>,
 }
@@ -302,6 +329,15 @@ impl Changes {
             }),
             Workload::LargeJob { tasks } => Workload::LargeJob { tasks: many(tasks)? },
             Workload::TaskRate { tasks } => Workload::TaskRate { tasks: self.tasks.unwrap_or(tasks) },
+            Workload::SoftwareRate { tasks, files } => Workload::SoftwareRate {
+                tasks: self.tasks.unwrap_or(tasks),
+                files: self.files.unwrap_or(files),
+            },
+            Workload::SoftwareFanOut { nodes, rate } => Workload::SoftwareFanOut {
+                nodes: self.nodes.unwrap_or(nodes),
+                rate: self.rate.unwrap_or(rate),
+            },
+            Workload::ManyInputs { files } => Workload::ManyInputs { files: self.files.unwrap_or(files) },
             Workload::Simulated(Simulation::Scale { tasks }) => {
                 Workload::Simulated(Simulation::Scale { tasks: many(tasks)? })
             }

@@ -25,6 +25,10 @@ impl Folder {
         (0..files).map(write).collect::<Result<_>>().map(Self)
     }
 
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter().map(|(path, _)| path)
+    }
+
     pub(super) fn verify(&self, copy: &Path) -> Result<()> {
         self.0.iter().try_for_each(|(path, digest)| sample::verify(&copy.join(path), *digest))
     }

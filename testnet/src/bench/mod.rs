@@ -16,6 +16,7 @@ mod one_task;
 mod race;
 mod report;
 mod simulated;
+mod software;
 mod stopwatch;
 mod task_rate;
 mod tcp;
@@ -25,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use troc_model::units::Span;
@@ -34,13 +35,14 @@ use self::baseline::Baseline;
 use self::case::{Changes, Name, Workload};
 use self::comparison::Comparison;
 use self::report::{Figure, Report};
+use self::software::RealSoftware;
 use crate::lab::order::{Labs, Place, Work};
 use crate::launcher::{Launcher, NodeArgs};
 use crate::{interrupt, provenance};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The benchmarks to run [default: all]
+    /// The benchmarks to run [default: all, but software-fan-out only with --environment]
     #[arg(value_name = "NAME")]
     names: Vec<Name>,
     /// How often to run each, each time in a new lab or with the next seed
@@ -55,6 +57,12 @@ pub(crate) struct Args {
     /// The Python that has the hyperqueue package [default: the first python3 on PATH that does]
     #[arg(long, value_name = "PATH", env = "TROC_HYPERQUEUE_PYTHON")]
     hyperqueue_python: Option<PathBuf>,
+    /// A conda environment with Python and pip, for software-fan-out, which works on a copy
+    #[arg(long, value_name = "FOLDER", requires = "wheel")]
+    environment: Option<PathBuf>,
+    /// A small package for software-fan-out to install
+    #[arg(long, value_name = "FILE", requires = "environment")]
+    wheel: Option<PathBuf>,
     /// Also measure the troc and troc-testnet in this folder, and show what has changed since
     #[arg(long, value_name = "FOLDER")]
     baseline: Option<PathBuf>,
@@ -118,6 +126,7 @@ pub(crate) struct Trial {
     rivals: Vec<Rival>,
     /// Without it, HyperQueue is left out.
     hyperqueue_python: Option<PathBuf>,
+    software: Option<RealSoftware>,
     timeout: Duration,
 }
 
@@ -132,6 +141,11 @@ impl Trial {
             Workload::LargeJob { tasks } => large_job::run(tasks, self, launcher, folder),
             Workload::TaskRate { tasks } => task_rate::run(tasks, self, launcher, folder),
             Workload::OneTask => one_task::run(self, launcher, folder),
+            Workload::SoftwareRate { tasks, files } => software::rate(tasks, files, self, launcher, folder),
+            Workload::SoftwareFanOut { nodes, rate } => {
+                software::fan_out(nodes, rate, self, launcher, folder)
+            }
+            Workload::ManyInputs { files } => software::many_inputs(files, self, launcher, folder),
             Workload::Pause => borrowed::pause(self, launcher, folder),
             Workload::Drain => borrowed::drain(self, launcher, folder),
             Workload::TreeKills => tree::kills(self, launcher, folder),
@@ -142,7 +156,14 @@ impl Trial {
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
-    let names = if args.names.is_empty() { Name::value_variants() } else { &args.names };
+    let software = match (&args.environment, &args.wheel) {
+        (Some(environment), Some(wheel)) => Some(RealSoftware::at(environment, wheel)?),
+        _ => None,
+    };
+    let can_run = |name: &Name| *name != Name::SoftwareFanOut || software.is_some();
+    let all: Vec<Name> = Name::value_variants().iter().copied().filter(can_run).collect();
+    let names = if args.names.is_empty() { &all } else { &args.names };
+    ensure!(names.iter().all(can_run), "software-fan-out needs --environment and --wheel");
     let is_wanted = |program| !args.alone && args.against.contains(&program);
     let rivals = [(Against::Ftp, Rival::Ftp), (Against::Libtorrent, Rival::Libtorrent)];
     let rivals: Vec<Rival> =
@@ -161,8 +182,15 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     provenance::warn_of_debug_build();
     println!("{}", crate::markdown::verbatim(&[&provenance::command(), &provenance::hardware()]));
 
-    let session =
-        Session { runs: args.runs, timeout: args.timeout.0, rivals, hyperqueue_python, labs, baseline };
+    let session = Session {
+        runs: args.runs,
+        timeout: args.timeout.0,
+        rivals,
+        hyperqueue_python,
+        software,
+        labs,
+        baseline,
+    };
     let mut has_failed = false;
     for (&name, workload) in names.iter().zip(workloads) {
         let mut today = Report::new(name, workload);
@@ -183,6 +211,7 @@ struct Session {
     timeout: Duration,
     rivals: Vec<Rival>,
     hyperqueue_python: Option<PathBuf>,
+    software: Option<RealSoftware>,
     /// `None` if every benchmark is simulated.
     labs: Option<Labs>,
     baseline: Option<Baseline>,
@@ -205,7 +234,13 @@ impl Session {
         }
 
         let labs = self.labs.as_ref().expect("there are labs for such work");
-        let alone = || Trial { workload, rivals: Vec::new(), hyperqueue_python: None, timeout: self.timeout };
+        let alone = || Trial {
+            workload,
+            rivals: Vec::new(),
+            hyperqueue_python: None,
+            software: self.software.clone(),
+            timeout: self.timeout,
+        };
         for run in 1..=self.runs {
             eprintln!("{name}, run {run} of {}: {workload}", self.runs);
             let trial = Trial {

@@ -57,6 +57,15 @@ pub(super) enum Metric {
     Depth,
     BusiestMessages,
     TimesHundredNodes,
+    PercentOfPlainRate,
+    OneTaskSeconds,
+    EnvironmentMib,
+    UncompressedCopies,
+    OriginMib,
+    UpdateMib,
+    UpdateMibBeyondPackage,
+    FirstSubmitSeconds,
+    RepeatedSubmitSeconds,
 }
 
 impl Metric {
@@ -70,6 +79,7 @@ impl Metric {
                 | Self::TasksPerSecond
                 | Self::TimesHyperqueue
                 | Self::PercentOfXargs
+                | Self::PercentOfPlainRate
                 | Self::PercentSoonerStable
                 | Self::PercentSoonerMobile
         )
@@ -116,6 +126,15 @@ impl Metric {
             Self::Depth => ("depth", 0),
             Self::BusiestMessages => ("idle: messages a second at the busiest node", 1),
             Self::TimesHundredNodes => ("times that at 100 nodes", 2),
+            Self::PercentOfPlainRate => ("% of the rate without software", 1),
+            Self::OneTaskSeconds => ("a job of one task, seconds", 3),
+            Self::EnvironmentMib => ("the environment, MiB", 0),
+            Self::UncompressedCopies => ("time, in uncompressed copies", 2),
+            Self::OriginMib => ("origin sends, MiB", 0),
+            Self::UpdateMib => ("after pip install: most that a node receives, MiB", 2),
+            Self::UpdateMibBeyondPackage => ("the same, less twice the wheel's size", 2),
+            Self::FirstSubmitSeconds => ("submit, seconds", 2),
+            Self::RepeatedSubmitSeconds => ("submit again, seconds", 2),
             Self::SecondsLost => ("lost, seconds", 3),
             Self::PercentLost => ("lost, % of its run time", 2),
             Self::MinutesStable => ("stable: job time, minutes", 2),

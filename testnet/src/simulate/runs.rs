@@ -83,6 +83,8 @@ impl World<'_> {
         let node = &mut self.nodes[index];
         let is_open_here = node.memory.readers.contains_key(&id.job);
         let host = Host {
+            arch: std::env::consts::ARCH,
+            glibc: None,
             own: node.peer,
             has_full_sandbox: node.kind.full_sandbox,
             allows_network: node.kind.allows_network,

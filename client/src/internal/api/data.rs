@@ -35,6 +35,9 @@ pub struct CachedBlob {
     pub level: Level,
     /// Whether a job or a publication of this node needs the blob.
     pub owned: bool,
+    /// Whether this is no blob, but software or a folder that has been unpacked for tasks to mount.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unpacked: bool,
 }
 
 /// Why the cache has a blob.

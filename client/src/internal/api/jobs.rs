@@ -96,6 +96,9 @@ pub struct JobStatus {
     pub tasks: Counts,
     /// Whether tasks are waiting, and no known node with slots may run them.
     pub lacks_nodes: bool,
+    /// How many nodes are fetching or unpacking the job's inputs or software.
+    #[serde(default)]
+    pub nodes_setting_up: u64,
     /// Why the job's owner starts none of its tasks for now, if that is so.
     pub held: Option<String>,
     /// The nodes that were given a task of this job, and would not or could not run it.

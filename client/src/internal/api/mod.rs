@@ -23,6 +23,7 @@ mod pools;
 mod rules;
 mod tasks;
 mod transfers;
+mod uploads;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,7 @@ pub use self::pools::*;
 pub use self::rules::*;
 pub use self::tasks::*;
 pub use self::transfers::*;
+pub use self::uploads::*;
 
 /// The most items that a page may have.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]

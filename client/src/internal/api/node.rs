@@ -54,6 +54,15 @@ pub struct NodeStatus {
     pub transfer: Counters,
     pub transfers: Vec<Progress>,
     pub fetches: Vec<FetchProgress>,
+    /// The cards that tasks may use.
+    #[serde(default)]
+    pub gpus: Vec<Gpu>,
+    /// Why a card is not among the `gpus`.
+    #[serde(default)]
+    pub gpu_problems: Vec<String>,
+    /// The other resources that the node's administrator counts, by name.
+    #[serde(default)]
+    pub resources: BTreeMap<String, CountedResource>,
     /// How many messages from other nodes could not be decoded since the node started.
     #[serde(default)]
     pub undecodable_messages: u64,
@@ -166,4 +175,23 @@ pub struct Access {
     pub url: String,
     /// A token for programs, which send `Authorization: Bearer TOKEN` to the same port.
     pub token: String,
+}
+
+/// One of a node's NVIDIA cards.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Gpu {
+    /// The card's number, as `nvidia-smi` shows it.
+    pub index: u32,
+    pub name: String,
+    pub uuid: String,
+    /// Whether tasks of other sites may use the card.
+    pub for_guests: bool,
+}
+
+/// How many units a node has of a resource.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CountedResource {
+    pub total: u32,
+    /// How many of them tasks of other sites may use.
+    pub for_guests: u32,
 }

@@ -1,21 +1,48 @@
 //! The routes for blobs, the cache, and data that is shared without a job.
 
-use std::io::{Read, Write};
+use std::collections::BTreeSet;
+use std::io::{Cursor, Read, Write};
 
 use troc_model::{BlobRef, Digest, Input, Text};
 
 use super::all_pages;
 use crate::internal::api::{
     BlobsQuery, CachedBlob, Export, ExportedUrl, Fetch, Freed, HolderInfo, Limit, Proxies, Publication,
-    Published, Pushed, Verified,
+    Published, Pushed, Verified, join_batch,
 };
 use crate::internal::client::query_string;
-use crate::internal::{Client, Result};
+use crate::internal::{Client, Error, Result};
 
 impl Client {
     /// Stores a blob at the node. It lasts as long as this client, unless a job or a publication uses it.
     pub fn upload_blob(&self, source: impl Read + Send + 'static) -> Result<BlobRef> {
         self.post_stream("/v1/blobs", source)
+    }
+
+    /// Stores several small blobs, as [`upload_blob`](Self::upload_blob) does.
+    pub fn upload_batch(&self, blobs: Vec<Vec<u8>>) -> Result<()> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        match self.post_bytes::<Vec<BlobRef>>("/v1/uploads/batch", join_batch(&blobs)) {
+            // A node of the first release takes one blob at a time.
+            Err(Error::NotFound(_)) => {
+                blobs.into_iter().try_for_each(|bytes| self.upload_blob(Cursor::new(bytes)).map(drop))
+            }
+            answer => answer.map(drop),
+        }
+    }
+
+    /// Gives those of these blobs that the node has, and that now count as uploaded by this client.
+    pub fn reuse_blobs(&self, blobs: &[BlobRef]) -> Result<BTreeSet<BlobRef>> {
+        if blobs.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        match self.post("/v1/uploads/reuse", &blobs) {
+            // A node of the first release reuses nothing.
+            Err(Error::NotFound(_)) => Ok(BTreeSet::new()),
+            answer => answer,
+        }
     }
 
     /// Makes the node download a file, through this process's proxies if it has any. It then lasts as an upload does.

@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-const KEPT_VARIABLES: [&str; 13] = [
+const KEPT_VARIABLES: [&str; 14] = [
     // Who and where the user is, for rules about the time of day and for the programs of pools and sensors.
     "HOME",
     "LOGNAME",
@@ -20,6 +20,8 @@ const KEPT_VARIABLES: [&str; 13] = [
     "TROC_LOG",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
+    // Which GPUs a batch system has allotted to the user.
+    "CUDA_VISIBLE_DEVICES",
     // Which cluster Slurm's commands talk to.
     "SLURM_CLUSTERS",
     "SLURM_CONF",

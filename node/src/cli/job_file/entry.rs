@@ -12,7 +12,7 @@ use crate::failure::{refuse, refused};
 use crate::toml_file;
 
 /// The keys whose `NAME=VALUE` words may also be written as a table.
-const KEYS_WITH_PAIRS: [&str; 2] = ["env", "label"];
+const KEYS_WITH_PAIRS: [&str; 3] = ["env", "label", "resource"];
 
 /// A job file's text.
 #[derive(Clone, Copy)]

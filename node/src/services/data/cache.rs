@@ -1,8 +1,11 @@
 //! What users may do with the cache: store blobs, list them, check them and free their room.
 
-use std::io::Read;
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
 
 use anyhow::{Context, Result};
+use axum::body::Bytes;
+use troc_cache::internal::is_unpacked_tree;
 use troc_cache::{Hold, HoldingSink, Listing, Sink, Store};
 use troc_client::internal::api::{
     BlobsQuery, CacheLevels, CacheUsage, CachedBlob, Level, Limit, Tally, Verified,
@@ -47,6 +50,37 @@ impl Cache {
         .await
     }
 
+    /// Stores several blobs, which stay for as long as the hold.
+    pub(crate) async fn put_all(&self, contents: Vec<Bytes>) -> Result<(Vec<BlobRef>, Hold)> {
+        let store = self.store.clone();
+        blocking(move || {
+            let blobs: Vec<BlobRef> = contents.iter().map(|bytes| BlobRef::of(bytes)).collect();
+            let mut hold = store.hold(blobs.iter().copied());
+            for (&blob, bytes) in blobs.iter().zip(contents) {
+                if store.open_blob(blob).is_err() {
+                    let mut writer = store.writer()?;
+                    writer
+                        .write_all(&bytes)
+                        .and_then(|()| writer.finish(&mut hold))
+                        .context("cannot write to the cache")?;
+                }
+            }
+            Ok((blobs, hold))
+        })
+        .await
+    }
+
+    /// Holds those of some blobs that the cache has with the right bytes.
+    pub(crate) async fn hold_intact(&self, blobs: BTreeSet<BlobRef>) -> Result<Hold> {
+        let store = self.store.clone();
+        blocking(move || {
+            // No blob may be evicted between its check and its hold.
+            let all = store.hold(blobs);
+            Ok(store.hold(all.blobs().iter().copied().filter(|&blob| store.open_blob(blob).is_ok())))
+        })
+        .await
+    }
+
     pub(crate) fn find(&self, digest: Digest) -> Result<BlobRef> {
         self.store.levels(|levels| levels.find(digest)).ok_or_else(|| not_cached(digest))
     }
@@ -54,9 +88,14 @@ impl Cache {
     pub(crate) fn list(&self, query: BlobsQuery) -> Vec<CachedBlob> {
         let is_wanted = |blob: &CachedBlob| query.level.is_none_or(|level| level == blob.level);
         let limit = Limit::or(query.limit, DEFAULT_PAGE_SIZE);
-        self.store.levels(|levels| {
+        let mut listed: Vec<CachedBlob> = self.store.levels(|levels| {
             levels.list_after(query.after).map(describe).filter(is_wanted).take(limit).collect()
-        })
+        });
+        for entry in &mut listed {
+            entry.unpacked =
+                is_unpacked_tree(&self.store, BlobRef { digest: entry.digest, size: entry.size });
+        }
+        listed
     }
 
     pub(crate) fn usage(&self) -> CacheUsage {
@@ -130,7 +169,13 @@ fn describe(listing: Listing) -> CachedBlob {
         troc_cache::Level::Supplying => Level::Supplying,
         troc_cache::Level::Working => Level::Working,
     };
-    CachedBlob { digest: listing.blob.digest, size: listing.blob.size, level, owned: listing.owned }
+    CachedBlob {
+        digest: listing.blob.digest,
+        size: listing.blob.size,
+        level,
+        owned: listing.owned,
+        unpacked: false,
+    }
 }
 
 /// Holds blobs that a client says it has uploaded, and makes them durable. This blocks.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use troc_client::internal::api::{Explained, JobStatus, NodeAssessment, Reason, State};
+use troc_model::internal::Description;
 use troc_model::{JobId, JobSpec, NodeId, TaskNumber};
 use troc_scheduler::internal::{Activity, Explanation, SupplierStatus};
 
@@ -41,7 +42,7 @@ pub(crate) async fn explain(
     if queries.open_jobs.is_unloaded(id) {
         return Ok(Explained { reasons: held.unwrap_or_default(), ..explained });
     }
-    let spec = queries.description(id).await?.spec;
+    let Description { spec, options } = queries.description(id).await?;
 
     if let Some(task) = task {
         if !(1..=job.total).contains(&task) {
@@ -68,6 +69,9 @@ pub(crate) async fn explain(
             let is_waiting = task.is_some() || job.tasks.queued > 0;
             explained.reasons =
                 reasons_while_open(&queries.swarm, &explanation, &spec, is_waiting, has_pools);
+            if !options.software.is_empty() {
+                explained.reasons.push(reasons::software(&options.software));
+            }
             explained.assessments = assessments(&queries.swarm, explanation);
         }
         None if job.state == State::Canceled => explained.reasons.push(reason_for_cancellation(&job, &spec)),

@@ -3,12 +3,16 @@
 use std::path::Path;
 
 use troc_model::Job;
-use troc_model::internal::Task;
+use troc_model::internal::{Task, options_of};
 
 /// Whether the program of a job's first task is installed here. There is no answer for a script, whose shell says
-/// nothing of its commands, nor for a path, which may lead into the task's inputs. This blocks.
+/// nothing of its commands, nor for a path, which may lead into the task's inputs, nor for a job that brings
+/// its software. This blocks.
 pub(super) fn is_here(job: &Job) -> Option<bool> {
     let plan = job.plan();
+    if !options_of(plan).software.is_empty() {
+        return None;
+    }
     let first = plan.skipped().gaps(1..plan.tasks() + 1).ranges().next()?.start;
     let task = Task::of(job, first);
     let name = task.argv.first().filter(|name| !name.contains(&b'/') && !plan.is_script(first))?;

@@ -1,5 +1,6 @@
 //! Answering questions about this node's jobs and their tasks. Nothing here changes a job.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use troc_client::internal::api::{
     TaskStatus, Timeline, TimelineQuery,
 };
 use troc_model::internal::Description;
-use troc_model::{Content, Digest, JobId, NodeId, Plan, TaskNumber};
+use troc_model::{BlobRef, Content, Digest, JobId, NodeId, Plan, TaskNumber};
 use troc_scheduler::internal::{Progress, RunId};
 
 use super::damage::{self, Search};
@@ -100,6 +101,11 @@ impl JobQueries {
         self.combine(record, progress)
     }
 
+    /// The input blobs of one user's jobs, or of all jobs.
+    pub(crate) async fn input_blobs(&self, user: Option<String>) -> Result<BTreeSet<BlobRef>> {
+        self.journal.call(move |db| holds::of_inputs_by(db, user)).await
+    }
+
     async fn statuses_of(&self, records: Vec<JobRecord>) -> Vec<JobStatus> {
         let ids: Vec<JobId> = records.iter().map(|record| record.id).collect();
         let progress: Vec<Option<Progress>> = self
@@ -117,6 +123,7 @@ impl JobQueries {
         if let Some(progress) = progress {
             job.tasks.running = progress.running.min(job.tasks.queued);
             job.tasks.queued -= job.tasks.running;
+            job.nodes_setting_up = progress.nodes_setting_up;
             job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
             if progress.awaits_disk {
                 job.held.get_or_insert(format!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use troc_client::internal::api::Reason;
-use troc_model::internal::{Build, FailureKind, Outcome};
+use troc_model::internal::{Build, FailureKind, GPUS, Outcome, Software};
 use troc_model::units::{Size, Span};
 use troc_model::{JobId, JobSpec};
 use troc_scheduler::internal::{Activity, Obstacle, SupplierStatus};
@@ -54,8 +54,14 @@ pub(super) fn node_fault(node: &str, outcome: &Outcome) -> Reason {
     with_remedy(
         "node_fault",
         format!("on {node}: {outcome}"),
-        "mend that node, or ship what it lacks with -i",
+        "mend that node, or ship what it lacks with --software or -i",
     )
+}
+
+/// Says what a job's software needs of a node, and which image the job has.
+pub(super) fn software(software: &Software) -> Reason {
+    let image = software.image.as_ref().map(|name| format!(", and has {name}")).unwrap_or_default();
+    reason("software", format!("the job's software needs {}{image}", software.platform))
 }
 
 pub(super) fn checkpoint(work: Duration) -> Reason {
@@ -102,7 +108,7 @@ pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
         with_remedy(
             "no_node_left",
             text,
-            "no node could launch it; install its program, or ship that with -i",
+            "no node could launch it; ship its program with --software or -i, or install it",
         )
     } else if let Some(kind) = outcome.failure_kind() {
         with_remedy("failed", text, remedy_for(kind))
@@ -133,7 +139,9 @@ fn remedy_for(kind: FailureKind) -> &'static str {
 /// Says what a run of a task is doing.
 pub(super) fn run(node: &str, activity: Activity) -> Reason {
     match activity {
-        Activity::Staging => reason("staging", format!("its inputs are on their way to {node}")),
+        Activity::Staging => {
+            reason("staging", format!("its inputs are on their way to {node}, or are being unpacked there"))
+        }
         Activity::Queued => {
             reason("queued_at_node", format!("it is queued at {node}, behind a task that runs there"))
         }
@@ -242,6 +250,21 @@ fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
             too_little("memory", *has, spec.memory),
             "lower --memory, or add a larger node",
         ),
+        Status::FewResources { name, has, needed } if **name == *GPUS => with_remedy(
+            "few_gpus",
+            format!("{has} of the {needed} GPUs that a task needs"),
+            "lower --gpus, or add a node with more; another site offers only those in its gpus.for_guests",
+        ),
+        Status::FewResources { name, has, needed } => with_remedy(
+            "few_resources",
+            format!("{has} of the {needed} units of {name} that a task needs"),
+            format!(
+                "its administrator counts them in resources.{name}, and for other sites in guest_resources.{name}"
+            ),
+        ),
+        Status::ResourcesInUse => {
+            reason("resources_in_use", "with the GPUs or resources that a task needs in use")
+        }
         Status::LittleDisk(has) => with_remedy(
             "little_disk",
             too_little("free disk", *has, spec.disk),

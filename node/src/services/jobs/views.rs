@@ -27,6 +27,7 @@ pub(super) fn job_status(job: JobRecord) -> JobStatus {
         total: job.tasks,
         tasks,
         lacks_nodes: false,
+        nodes_setting_up: 0,
         held: None,
         left_out: Vec::new(),
         submitted: date(job.submitted_ms),

@@ -23,6 +23,7 @@ use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
 use super::causes::{is_by_shortage, lacked_source, process_end};
 use super::folder::{self, Folder};
 use super::offers::{self, BlobOffer};
+use super::staging::{Staging, Trees};
 use super::usage::UsageReporter;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
@@ -37,7 +38,7 @@ const SIGNAL_SPREAD_TIME: Duration = Duration::from_millis(300);
 /// The end of an action that went on in the background, with whatever the run must keep of it.
 enum Done {
     PathsChecked(Option<Text>),
-    InputsFetched(Pins),
+    InputsFetched(Pins, Trees),
     FolderPrepared(Folder),
     ProcessSignaled,
     ProcessEnded(Ended),
@@ -59,6 +60,7 @@ pub(super) struct Driver {
     kill: CancellationToken,
     usage: UsageReporter,
     pinned_inputs: Option<Pins>,
+    trees: Trees,
     folder: Option<Folder>,
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
@@ -80,6 +82,7 @@ impl Driver {
             under_way: FuturesUnordered::new(),
             kill: CancellationToken::new(),
             pinned_inputs: None,
+            trees: Trees::default(),
             folder: None,
             process_end: None,
             checkpoint_copy: None,
@@ -143,7 +146,8 @@ impl Driver {
     fn on_action_done(&mut self, done: Result<Done>) -> Event {
         match done {
             Ok(Done::PathsChecked(missing)) => Event::PathsChecked(missing),
-            Ok(Done::InputsFetched(pins)) => {
+            Ok(Done::InputsFetched(pins, trees)) => {
+                self.trees = trees;
                 self.pinned_inputs = Some(pins);
                 Event::InputsFetched
             }
@@ -242,46 +246,45 @@ impl Driver {
     }
 
     fn fetch_inputs(&mut self) {
-        // A sandbox is built while the inputs are on their way.
-        let runner = self.context.runner.clone();
-        let Terms { trust, network, .. } = self.terms();
-        tokio::task::spawn_blocking(move || runner.warm(trust, network));
-
-        let share = match self.task.checkpoint.as_ref().and_then(|terms| terms.from.as_ref()) {
-            Some(checkpoint) => share_ids::of_resumption(self.id.job, self.id.task, checkpoint),
-            None => share_ids::of_inputs(self.id.job),
+        // A sandbox is built while the inputs are on their way, unless it must show what is yet to come.
+        if self.task.software.is_empty() && self.task.gpu_units.is_empty() {
+            let runner = self.context.runner.clone();
+            let Terms { trust, network, .. } = self.terms();
+            tokio::task::spawn_blocking(move || runner.warm(trust, network));
+        }
+        let staging = Staging {
+            context: self.context.clone(),
+            task: self.task.clone(),
+            owner: self.owner,
+            id: self.id,
         };
-        let inputs = self.task.shipped().cloned().collect();
-        let context = self.context.clone();
-        let owner = self.owner;
         let usage = self.usage.clone();
         self.begin(async move {
-            let pins = context.transfers.stage(inputs, owner.node, owner.site, share).await;
-            let pins = pins.context("cannot stage its inputs");
+            let staged = staging.run().await;
             // A disk that filled during the download may have room later, so the scheduler is told of it. If
             // there was no room from the start, the inputs are too large for this node, and the run just fails.
-            if pins
+            if staged
                 .as_ref()
                 .is_err_and(|error| DiskShortage::behind(error) == Some(DiskShortage::WhileWriting))
             {
                 usage.report_lack_of_disk().await;
             }
-            pins.map(Done::InputsFetched)
+            staged.map(|(pins, trees)| Done::InputsFetched(pins, trees))
         });
     }
 
     fn prepare_folder(&mut self) {
         let context = self.context.clone();
         let task = self.task.clone();
-        let terms = self.terms();
+        let (terms, trees, job) = (self.terms(), self.trees.clone(), self.id.job);
         self.begin_writing(blocking(move || {
-            Folder::prepare(&context, &task, terms).map(Done::FolderPrepared)
+            Folder::prepare(&context, &task, job, terms, trees).map(Done::FolderPrepared)
         }));
     }
 
     fn start_process(&mut self) {
         let workspace = self.workspace();
-        let launch = folder::launch(&self.task, self.id, &self.context.settings.current().node.name);
+        let launch = folder::launch(&self.context, &self.task, self.id);
         let log_files = LogFiles { stdout: workspace.stdout_path(), stderr: workspace.stderr_path() };
         let exposed_logs = self.context.live_logs.expose(self.owner.node, self.id, log_files);
         let killed = self.kill.clone().cancelled_owned();

@@ -6,12 +6,13 @@ use anyhow::{Context, Result};
 use troc_cache::{Loan, Restorer, Store};
 use troc_model::internal::{FailureKind, Outcome, Task};
 use troc_model::units::Size;
-use troc_model::{Content, EntryKind, Input, Output, Text};
-use troc_runner::internal::{Provisions, prepare_task};
+use troc_model::{Content, EntryKind, Input, JobId, Output, Text};
+use troc_runner::internal::{Provisions, SoftwareTrees, mount_folder, prepare_task};
 use troc_runner::{Launch, Terms, Workspace};
 use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
 
+use super::staging::{Purpose, Trees};
 use super::{RunContext, notes};
 
 /// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
@@ -46,12 +47,12 @@ pub(super) fn outcome_under(terms: &Terms, task: &Task, outcome: Outcome) -> Out
 }
 
 /// The task's command, with its own variables and those that troc sets.
-pub(super) fn launch(task: &Task, run: RunId, node_name: &str) -> Launch {
+pub(super) fn launch(context: &RunContext, task: &Task, run: RunId) -> Launch {
     let of_troc = [
         ("TROC_JOB", run.job.to_string()),
         ("TROC_TASK", run.task.to_string()),
         ("TROC_ATTEMPT", run.attempt.to_string()),
-        ("TROC_NODE", node_name.to_owned()),
+        ("TROC_NODE", context.settings.current().node.name.clone()),
         ("TROC_CPUS", task.needs.cpus.to_string()),
     ];
     let mut env = task.env.clone();
@@ -59,10 +60,23 @@ pub(super) fn launch(task: &Task, run: RunId, node_name: &str) -> Launch {
     if let Some(checkpoint) = &task.checkpoint {
         env.push(("TROC_CHECKPOINT".into(), checkpoint.path.clone()));
     }
+    if !task.gpu_units.is_empty() {
+        env.push(("CUDA_VISIBLE_DEVICES".into(), context.gpus.visible_devices(&task.gpu_units).into()));
+    }
     Launch { argv: task.argv.clone(), env }
 }
 
+pub(super) fn input_paths(task: &Task) -> Vec<Text> {
+    task.inputs.iter().map(|(path, _)| path.clone()).collect()
+}
+
 /// The runner treats a task's checkpoint as one more output, after the task's own.
+pub(super) fn outputs(task: &Task) -> Vec<Output> {
+    let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
+    task.outputs.iter().cloned().chain(checkpoint).collect()
+}
+
+/// The index of a task's checkpoint among its [`outputs`].
 pub(super) fn checkpoint_index(task: &Task) -> usize {
     task.outputs.len()
 }
@@ -70,7 +84,7 @@ pub(super) fn checkpoint_index(task: &Task) -> usize {
 /// A task's folder. Dropping it removes the folder, and blocks.
 pub(super) struct Folder {
     pub(super) workspace: Workspace,
-    /// The cached files that are mounted in the folder. They must stay as they are until the outputs are
+    /// The cached files and trees that the task has mounted. They must stay as they are until the outputs are
     /// read.
     pub(super) loans: Loans,
     /// What this node lacks of the task's inheritance, as notes for its stderr.
@@ -78,22 +92,36 @@ pub(super) struct Folder {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Loans(Arc<Vec<Loan>>);
+pub(super) struct Loans {
+    files: Arc<Vec<Loan>>,
+    /// The unpacked trees, with the job that they are checked for.
+    trees: Option<(Trees, JobId)>,
+}
 
 impl Loans {
     /// Fails if a mounted input has been damaged, as the task may then have read wrong bytes. This blocks.
     pub(super) fn check(&self) -> Result<()> {
-        self.0.iter().try_for_each(troc_cache::internal::check_loan).context("an input changed while it ran")
+        let files = self.files.iter().try_for_each(troc_cache::internal::check_loan);
+        let trees = || self.trees.iter().try_for_each(|(trees, job)| trees.check(*job));
+        files.and_then(|()| trees()).context("an input changed while it ran")
+    }
+
+    fn need_check(&self) -> bool {
+        !self.files.is_empty()
+            || self.trees.as_ref().is_some_and(|(trees, job)| !trees.are_known_intact(*job))
     }
 }
 
 impl Folder {
     /// Makes a task's folder, with its inputs and its saved state. This blocks.
-    pub(super) fn prepare(context: &RunContext, task: &Task, terms: Terms) -> Result<Self> {
-        let RunContext { runner, store, capacity, .. } = context;
-        let input_paths: Vec<Text> = task.inputs.iter().map(|(path, _)| path.clone()).collect();
-        let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
-        let outputs: Vec<Output> = task.outputs.iter().cloned().chain(checkpoint).collect();
+    pub(super) fn prepare(
+        context: &RunContext,
+        task: &Task,
+        job: JobId,
+        terms: Terms,
+        trees: Trees,
+    ) -> Result<Self> {
+        let RunContext { runner, store, capacity, gpus, .. } = context;
         let mut inherited = task.inherited.clone();
         let notes = notes::adapt_to_node(&mut inherited);
         let provisions = Provisions {
@@ -101,14 +129,31 @@ impl Folder {
             inherited,
             free_disk_floor_bytes: capacity.free_disk_floor_bytes(),
             names_user: true,
+            software: SoftwareTrees {
+                image: trees.roots(Purpose::Image).next(),
+                bundles: trees.roots(Purpose::Software).collect(),
+            },
+            program_folders: task.software.program_folders.clone(),
+            links: task.software.links.clone(),
+            gpus: gpus.access_to(&task.gpu_units),
         };
-        let workspace = prepare_task(runner, &input_paths, &outputs, terms, provisions)?;
+        let workspace = prepare_task(runner, &input_paths(task), &outputs(task), terms, provisions)?;
+
+        let mut to_place = Vec::new();
+        for (index, (name, input)) in task.inputs.iter().enumerate() {
+            let mount = |root: Text| mount_folder(&workspace, index, root.as_path());
+            let mounted = trees.roots(Purpose::Input(index)).next().map(mount).transpose();
+            if mounted.with_context(|| format!("cannot place {name}"))? != Some(true) {
+                to_place.push((index, name, input));
+            }
+        }
         let mut restorer = Restorer::new(store);
         let mut make_room_for_small_files = capacity.room_for_copies();
-        make_room_for_small_files(bytes_of_small_files(&mut restorer, task)?)?;
+        let copied = to_place.iter().map(|(_, _, input)| *input).chain(task.saved_state());
+        make_room_for_small_files(bytes_of_small_files(&mut restorer, copied)?)?;
         let mut make_room = capacity.room_for_copies();
         let mut loans = Vec::new();
-        for (index, (name, input)) in task.inputs.iter().enumerate() {
+        for (index, name, input) in to_place {
             let Some(path) = workspace.input_path(index) else { continue };
             let can_mount = workspace.can_mount(index, matches!(input, Input::Folder { .. }));
             // A file that can be mounted from the cache is not copied.
@@ -133,12 +178,12 @@ impl Folder {
             );
             placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
-        Ok(Self { workspace, loans: Loans(Arc::new(loans)), notes })
+        Ok(Self { workspace, loans: Loans { files: Arc::new(loans), trees: Some((trees, job)) }, notes })
     }
 
     /// Whether a result can be given with no loan to check, and no note to add to its stderr.
     pub(super) fn is_plain(&self) -> bool {
-        self.loans.0.is_empty() && self.notes.is_empty()
+        !self.loans.need_check() && self.notes.is_empty()
     }
 
     /// Takes the loans, for whoever reads the outputs to drop afterwards.
@@ -147,10 +192,13 @@ impl Folder {
     }
 }
 
-/// The size of the files in a task's input folders that are not whole blobs, and so are always copied.
-fn bytes_of_small_files(restorer: &mut Restorer<Store>, task: &Task) -> Result<u64> {
+/// The size of the files in input folders that are not whole blobs, and so are always copied.
+fn bytes_of_small_files<'a>(
+    restorer: &mut Restorer<Store>,
+    inputs: impl Iterator<Item = &'a Input>,
+) -> Result<u64> {
     let mut bytes: u64 = 0;
-    for input in task.shipped() {
+    for input in inputs {
         let Input::Folder { tree, .. } = input else { continue };
         for entry in restorer.tree(tree)?.entries() {
             if let EntryKind::File(_, content @ (Content::Inline(_) | Content::Packed { .. })) = &entry.kind {

@@ -9,16 +9,19 @@ mod folder;
 mod notes;
 mod offers;
 mod outputs;
+mod staging;
 mod usage;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use troc_cache::Store;
-use troc_model::internal::{Build, Task};
-use troc_model::{BlobRef, JobId, NodeId, SiteId};
+use troc_cache::internal::unpacked_listings;
+use troc_model::internal::{Build, Glibc, Task};
+use troc_model::{BlobRef, JobId, NodeId, Scope, SiteId};
 use troc_runner::{Mode, Runner};
 use troc_scheduler::internal::run::{self, Host, Life};
 use troc_scheduler::internal::{Event, Peer, RunControl, RunId};
@@ -32,6 +35,7 @@ use super::run_counts::RunCounts;
 use super::scheduler_handle::SchedulerHandle;
 use super::settings::Settings;
 use super::watchdog::Watchdog;
+use crate::gpus::Gpus;
 
 /// What a run uses of its node.
 pub(crate) struct RunContext {
@@ -39,6 +43,9 @@ pub(crate) struct RunContext {
     pub(crate) store: Store,
     pub(crate) transfers: DataManager,
     pub(crate) runner: Arc<Runner>,
+    pub(crate) cache_folder: PathBuf,
+    pub(crate) gpus: Arc<Gpus>,
+    pub(crate) glibc: Option<Glibc>,
     pub(crate) settings: Settings,
     pub(crate) capacity: Capacity,
     pub(crate) live_logs: LiveLogs,
@@ -80,6 +87,8 @@ impl Runs {
                 build: Build::CURRENT,
             },
             has_full_sandbox: self.context.runner.weakness().is_none(),
+            arch: std::env::consts::ARCH,
+            glibc: self.context.glibc,
             // Only the full sandbox can keep a task from the network.
             allows_network: sandbox.network || sandbox.mode != Mode::Full,
             is_job_from_here,
@@ -121,7 +130,11 @@ impl Runs {
     pub(super) fn check_cached_inputs(&self, owner: Peer, job: JobId, blobs: Vec<BlobRef>) {
         let context = self.context.clone();
         self.context.watchdog.spawn("checking the cache for a job's inputs", async move {
-            let is_cached = |blob| context.transfers.is_staged_for(blob, owner.node, owner.site);
+            let unpacked = unpacked_listings(&context.store, Scope::Jobs(owner.site));
+            let is_cached = |blob: BlobRef| {
+                unpacked.contains(&blob.digest)
+                    || context.transfers.is_staged_for(blob, owner.node, owner.site)
+            };
             let indices =
                 (0..).zip(blobs).filter(|&(_, blob)| is_cached(blob)).map(|(index, _)| index).collect();
             context.scheduler.tell(Event::CachedInputsChecked(owner.node, job, indices)).await;

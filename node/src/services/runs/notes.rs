@@ -22,6 +22,8 @@ const SEARCHED_BYTES: u64 = 16 << 10;
 /// How programs word, in lower case, the errors for changing and for removing a read-only input.
 const READ_ONLY_ERRORS: [&str; 2] = ["read-only file system", "resource busy"];
 const NO_SPACE_ERROR: &str = "no space left on device";
+/// A shell exits with this if it finds no such program, and the dynamic loader if it finds no such library.
+const NOT_FOUND_STATUS: i32 = 127;
 const TIME_ZONES: &str = "/usr/share/zoneinfo";
 
 /// Replaces the locales that this node lacks, and gives a note on each thing that it lacks. This blocks.
@@ -47,6 +49,10 @@ pub(super) fn for_stderr(
     if matches!(outcome, Outcome::Exited(1..)) {
         let printed = end_of(&workspace.stdout_path())? + &end_of(&workspace.stderr_path())?;
         notes.extend(on_read_only_input(task, &printed));
+        if *outcome == Outcome::Exited(NOT_FOUND_STATUS) {
+            notes
+                .push("a program or library that a node lacks can travel with the job, by --software".into());
+        }
         if printed.to_lowercase().contains(NO_SPACE_ERROR) {
             notes.push(
                 "--disk places a task where its folder has room, and --memory where its /tmp has".into(),

@@ -79,7 +79,7 @@ impl Outbox {
 }
 
 fn has_tiny_input(task: &Task) -> bool {
-    task.shipped().any(|input| matches!(input.content(), Content::Blob(blob) if blob.size <= INLINE_BYTES))
+    task.placed().any(|input| matches!(input.content(), Content::Blob(blob) if blob.size <= INLINE_BYTES))
 }
 
 /// Puts the bytes of a task's tiny inputs into the task. An input that cannot be read, or that is damaged,

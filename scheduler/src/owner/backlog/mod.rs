@@ -14,7 +14,7 @@ mod waiting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Needs};
+use troc_model::internal::{Instant, Needs, Resources, options_of, shipped_names};
 use troc_model::{JobId, JobSpec, NodeId, TaskNumber, Text};
 
 pub(super) use self::description::JobDescription;
@@ -94,6 +94,11 @@ impl Backlog {
     }
 
     /// What each task takes.
+    /// The GPUs and other counted resources that each task needs.
+    pub(crate) fn resources(&self) -> &Resources {
+        &options_of(self.job.workload.job.plan()).resources
+    }
+
     pub(crate) fn needs(&self) -> Needs {
         self.job.request.needs
     }
@@ -142,7 +147,7 @@ impl Backlog {
     /// The path of one of a task's inputs that is damaged at the owner and could not be mended, if any is.
     pub(crate) fn lost_input_of(&self, task: TaskNumber) -> Option<Text> {
         let InputHealth::Settled { lost } = &self.input_health else { return None };
-        self.job.workload.job.plan().input_paths(task).into_iter().find(|path| lost.contains(path))
+        shipped_names(self.job.workload.job.plan(), task).into_iter().find(|path| lost.contains(path))
     }
 
     pub(crate) fn program_of(&self, task: TaskNumber) -> Text {

@@ -1,0 +1,32 @@
+//! How many tasks that need GPUs or other counted resources a supplier can take.
+
+use troc_model::internal::Resources;
+
+use super::Owner;
+use super::backlog::Backlog;
+use super::known_supplier::KnownSupplier;
+
+impl KnownSupplier {
+    /// A resource of which a task needs more than the supplier could ever give, with how many it could give.
+    /// Nothing is known of that before the supplier's first lease.
+    pub(super) fn scarce_resource<'a>(&self, needed: &'a Resources) -> Option<(&'a str, u32)> {
+        let allowances = self.allowances.as_ref()?;
+        needed.iter().find_map(|(name, &units)| {
+            let most = allowances.get(name).map_or(0, |allowance| allowance.most);
+            (most < units).then_some((name.as_str(), most))
+        })
+    }
+}
+
+impl Owner {
+    /// How many more tasks of a job the supplier has the resources for. There is no limit if the job needs none.
+    pub(super) fn tasks_within_allowances(&self, backlog: &Backlog, supplier: &KnownSupplier) -> u32 {
+        let tasks_for = |(name, &units): (&String, &u32)| {
+            let allowance = supplier.allowances.as_ref().and_then(|allowances| allowances.get(name));
+            let runs = supplier.runs().keys().filter(|run| !run.is_prefetch());
+            let held: u32 = runs.filter_map(|run| self.jobs.get(&run.job)?.resources().get(name)).sum();
+            allowance.map_or(0, |allowance| allowance.now.saturating_sub(held) / units)
+        };
+        backlog.resources().iter().map(tasks_for).min().unwrap_or(u32::MAX)
+    }
+}

@@ -1,0 +1,211 @@
+//! All that a job names with `--software`: its files, and what a task needs to find them.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use troc_cache::internal::Memo;
+use troc_model::internal::{Software, is_link_path};
+use troc_model::{Digest, Text};
+
+use crate::activation::Variables;
+use crate::gathering::{Gathering, Part};
+use crate::system_libraries::SystemLibraries;
+use crate::{environment, libraries, program};
+
+/// The value of `--software` that stands for the active environment.
+const ACTIVE: &str = "active";
+/// A task finds each piece of software's shared libraries in a folder of its own, under this one.
+const LIBRARIES_FOLDER: &str = "/.libraries";
+const MAX_NAMED: usize = 48;
+
+/// A job's software, as it is on this machine.
+#[derive(Default)]
+pub struct Selection {
+    /// The files, in the order in which they are mounted.
+    pub parts: Vec<Part>,
+    /// How tasks use them. Its `bundles` are the names of the `parts`.
+    pub software: Software,
+    /// What may keep the software from running.
+    pub warnings: Vec<String>,
+}
+
+enum Named {
+    Environment(PathBuf),
+    Program(PathBuf),
+}
+
+struct Selecting<'a> {
+    selection: Selection,
+    memo_folder: Option<&'a Path>,
+    system: SystemLibraries,
+    done: BTreeSet<PathBuf>,
+    /// The folders of this process's `PATH`.
+    own_path: Vec<PathBuf>,
+    /// The folders for a task's `PATH`, each after its rank.
+    program_folders: Vec<(Option<usize>, PathBuf)>,
+}
+
+impl Selection {
+    /// Finds the software that a user has named. What has been read of files is remembered in `memo_folder`.
+    pub fn find(named: &[OsString], memo_folder: Option<&Path>) -> Result<Self> {
+        if named.is_empty() {
+            return Ok(Self::default());
+        }
+        if named.len() > MAX_NAMED {
+            bail!(
+                "--software may be given at most {MAX_NAMED} times; name an environment that has the programs"
+            );
+        }
+        let mut selecting = Selecting {
+            selection: Self::default(),
+            memo_folder,
+            system: SystemLibraries::read(),
+            done: BTreeSet::new(),
+            own_path: std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect(),
+            program_folders: Vec::new(),
+        };
+        for typed in named {
+            selecting
+                .add(typed)
+                .with_context(|| format!("--software {}", Text::from(typed.clone()).shell_word()))?;
+        }
+        let Selecting { mut selection, mut program_folders, .. } = selecting;
+        program_folders.sort_by_key(|(rank, _)| *rank);
+        for folder in program_folders.iter().map(|(_, folder)| Text::from(folder.as_path())) {
+            if !selection.software.program_folders.contains(&folder) {
+                selection.software.program_folders.push(folder);
+            }
+        }
+        selection.software.bundles = selection.parts.iter().map(|part| part.name.as_str().into()).collect();
+        Ok(selection)
+    }
+}
+
+/// A name without a slash is a program in `PATH` first, as in a shell, unless it is an environment's folder.
+fn resolve(typed: &OsStr) -> Result<Named> {
+    if typed == ACTIVE {
+        return environment::active().map(Named::Environment);
+    }
+    if typed.is_empty() {
+        bail!("give `active`, an environment's folder, or a program's name or path");
+    }
+    // A job file's path is not expanded by a shell.
+    let in_home =
+        Path::new(typed).strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = absolute(&in_home.unwrap_or(typed.into()))?;
+    let is_name = !typed.as_encoded_bytes().contains(&b'/');
+    if is_name
+        && !environment::is_environment(&path)
+        && let Some(program) = program::find_in_path(typed)
+    {
+        return Ok(Named::Program(program));
+    }
+    match path.metadata() {
+        Ok(found) if found.is_dir() => environment::meant_by(&path).map(Named::Environment),
+        Ok(_) if program::is_program(&path) => Ok(Named::Program(path)),
+        Ok(_) => bail!("that file is not executable; use `chmod +x`, or ship it with -i"),
+        Err(_) if typed.eq_ignore_ascii_case(ACTIVE) => bail!("write `{ACTIVE}` in lower case"),
+        Err(_) if is_name && typed.as_encoded_bytes().iter().any(|byte| b", ".contains(byte)) => {
+            bail!("there is no such program; give --software once for each")
+        }
+        Err(_) if is_name => bail!(
+            "there is no such program in PATH, and no such folder here; for a conda environment, activate it and give `{ACTIVE}`"
+        ),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Makes a path absolute, without `..`. Links stay in it where they can, because an environment knows itself by the
+/// path that it was made with.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    let mut result = PathBuf::new();
+    for component in std::path::absolute(path)?.components() {
+        result.push(component);
+        if component == Component::ParentDir {
+            result = result.canonicalize()?;
+        }
+    }
+    Ok(result)
+}
+
+impl Selecting<'_> {
+    fn add(&mut self, typed: &OsStr) -> Result<()> {
+        match resolve(typed)? {
+            Named::Environment(prefix) => self.add_environment(&prefix, true),
+            Named::Program(program) => self.add_program(&program),
+        }
+    }
+
+    /// An environment that a user has named is activated, so its programs come first unless `PATH` says otherwise.
+    fn add_environment(&mut self, prefix: &Path, is_named: bool) -> Result<()> {
+        if !self.done.insert(prefix.into()) {
+            return Ok(());
+        }
+        let mut memo = self.memo_about(prefix);
+        let mut gathering = Gathering::default();
+        let mut variables = environment::add(prefix, &mut gathering, &mut memo)?;
+        let folders = variables.remove("PATH").unwrap_or_default();
+        let rank = self.rank_of(&prefix.join("bin")).or((!is_named).then_some(usize::MAX));
+        self.program_folders.extend(std::env::split_paths(folders.as_os_str()).map(|folder| (rank, folder)));
+        self.finish(prefix, gathering, variables, &mut memo).map(drop)
+    }
+
+    fn add_program(&mut self, program: &Path) -> Result<()> {
+        if !self.done.insert(program.into()) {
+            return Ok(());
+        }
+        let mut memo = self.memo_about(program);
+        let mut gathering = Gathering::default();
+        let needs = program::add(program, &mut gathering, &mut memo)?;
+        for (folder, stands_for) in needs.program_folders {
+            self.program_folders.push((self.rank_of(&stands_for).or(Some(usize::MAX)), folder));
+        }
+        let missing = self.finish(program, gathering, needs.variables, &mut memo)?;
+        let real = program.canonicalize()?;
+        for (library, _) in missing.iter().filter(|(_, user)| *user == real) {
+            self.selection
+                .warnings
+                .push(format!("{} needs {library}, which this machine does not have", program.display()));
+        }
+        needs.environments.iter().try_for_each(|prefix| self.add_environment(prefix, false))
+    }
+
+    fn memo_about(&self, path: &Path) -> Memo {
+        Memo::open(self.memo_folder, &("software", Text::from(path)))
+    }
+
+    /// The place of a folder in this process's `PATH`.
+    fn rank_of(&self, folder: &Path) -> Option<usize> {
+        self.own_path.iter().position(|listed| listed == folder)
+    }
+
+    /// Adds the shared libraries to what was gathered for an environment or a program, and selects it all. Gives the
+    /// libraries that are missing.
+    fn finish(
+        &mut self,
+        path: &Path,
+        mut gathering: Gathering,
+        variables: Variables,
+        memo: &mut Memo,
+    ) -> Result<BTreeSet<(Text, PathBuf)>> {
+        let folder = Path::new(LIBRARIES_FOLDER).join(format!("{:.8}", Digest::of(&Text::from(path))));
+        let linkage = libraries::add_needed(&mut gathering, &folder, &self.system, memo)?;
+        self.selection.parts.append(&mut gathering.into_parts(&format!("--software {}", path.display()))?);
+        let software = &mut self.selection.software;
+        if linkage.uses_folder {
+            software.library_folders.push(folder.as_path().into());
+        }
+        software.platform.arch = linkage.platform.arch.or(software.platform.arch.take());
+        software.platform.glibc = software.platform.glibc.max(linkage.platform.glibc);
+        for (name, value) in variables {
+            // The environment that is named first wins, as its programs do.
+            software.variables.entry(name).or_insert(value);
+        }
+        let relative =
+            std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok().map(Text::from));
+        software.links.extend(relative.filter(is_link_path).map(|link| (link, path.into())));
+        Ok(linkage.missing)
+    }
+}
