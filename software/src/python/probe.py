@@ -8,7 +8,7 @@ import os
 import re
 import site
 import sys
-from typing import Iterator  # noqa: UP035
+from collections.abc import Iterator
 
 
 def read(path: str) -> str:
@@ -43,7 +43,9 @@ def editable_locations(search_path: list[str]) -> Iterator[str]:
         # setuptools installs a finder with such a name. It maps a module to its path without the suffix.
         if module_name.startswith("__editable__"):
             for name, path in getattr(module, "MAPPING", {}).items():
-                yield from [path] if os.path.isdir(path) else [path + ".py", *locations_of(name.split(".")[0])]
+                yield from (
+                    [path] if os.path.isdir(path) else [path + ".py", *locations_of(name.split(".")[0])]
+                )
     for folder in filter(os.path.isdir, search_path):
         for name in editable_names(folder):
             if name.isidentifier():
@@ -53,7 +55,9 @@ def editable_locations(search_path: list[str]) -> Iterator[str]:
 def main() -> None:
     search_path = [path for path in sys.path if os.path.isabs(path) and os.path.exists(path)]
     user_site = site.getusersitepackages()
-    editable = {path for path in editable_locations(search_path) if os.path.isabs(path) and os.path.exists(path)}
+    editable = {
+        path for path in editable_locations(search_path) if os.path.isabs(path) and os.path.exists(path)
+    }
     answer = {
         "base_prefixes": [sys.base_prefix, sys.base_exec_prefix],
         "standard_library": os.path.dirname(os.__file__),
