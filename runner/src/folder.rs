@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
@@ -68,7 +68,11 @@ pub(crate) fn create_all(base: &Path, relative: &Path) -> io::Result<PathBuf> {
 /// Gives a folder and everything in it to a user, and to the group with the same number.
 pub(crate) fn change_owner(folder: &Path, owner: u32) -> io::Result<()> {
     for entry in WalkDir::new(folder) {
-        lchown(entry?.path(), Some(owner), Some(owner))?;
+        let entry = entry?;
+        // Even a change to the same owner would make a reused folder seem touched.
+        if entry.metadata().map(|found| (found.uid(), found.gid()))? != (owner, owner) {
+            lchown(entry.path(), Some(owner), Some(owner))?;
+        }
     }
     Ok(())
 }

@@ -137,11 +137,22 @@ impl Layout {
             let mut own_places = inputs.chain(plain_outputs.map(|output| &output.place));
             let is_taken = own_places.any(|other| other.starts_with(&place) || place.starts_with(other))
                 || self.outputs.iter().any(|output| output.place.starts_with(&place))
+                || self.traversed_folders.iter().any(|folder| folder.starts_with(&place))
                 || self.links.iter().any(|(other, _)| other.starts_with(&place) || place.starts_with(other));
             if !is_taken {
                 self.links.push((place, target));
             }
         }
+    }
+
+    /// Takes out the links that can stay in a sandbox from task to task, because they lie directly in its
+    /// [`RELATIVE_FOLDER`]. Gives their names and targets.
+    pub(crate) fn take_lasting_links(&mut self) -> Vec<(Text, Text)> {
+        let lasting =
+            self.links.extract_if(.., |(place, _)| place.parent() == Some(RELATIVE_FOLDER.as_ref()));
+        lasting
+            .map(|(place, target)| (place.file_name().unwrap_or_default().to_owned().into(), target))
+            .collect()
     }
 
     /// Returns the place of a path as the user typed it, and records the folders that the path traverses.

@@ -33,6 +33,8 @@ pub(crate) struct SandboxSpec {
     pub(crate) software: SoftwareTrees,
     /// The files of the GPUs' driver, each with its name. Only the full sandbox has any.
     pub(crate) driver_files: Vec<(Text, Text)>,
+    /// The names and targets of the links to the software that stay in the tasks' working folder.
+    pub(crate) links: Vec<(Text, Text)>,
 }
 
 /// The node's first message to a supervisor.

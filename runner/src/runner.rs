@@ -153,6 +153,7 @@ impl Runner {
         let mut layout =
             Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
         layout.add_links(links);
+        spec.links = layout.take_lasting_links();
         equip(&mut spec, software, gpus, &terms.uses)?;
         let mut task = blank_task(terms, &state.settings);
         task.limits.free_disk_floor_bytes = free_disk_floor_bytes;
@@ -269,6 +270,7 @@ impl Host {
             node_home: self.node_home.clone(),
             software: SoftwareTrees::default(),
             driver_files: Vec::new(),
+            links: Vec::new(),
         }
     }
 

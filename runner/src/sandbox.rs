@@ -3,7 +3,7 @@
 //! | path in the sandbox's folder | holds |
 //! | --- | --- |
 //! | `stdout`, `stderr` | what the task printed, out of the task's reach |
-//! | `task/` | the task's folder. Between tasks it holds only the [`STANDARD_FOLDERS`], which are empty |
+//! | `task/` | the task's folder. Between tasks it holds only the [`STANDARD_FOLDERS`], which are empty but for the links to its software |
 
 use std::fs::{self, File};
 use std::io;
@@ -13,7 +13,7 @@ use std::time::Instant;
 use troc_model::Text;
 
 use crate::account::Account;
-use crate::layout::{STANDARD_FOLDERS, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
+use crate::layout::{RELATIVE_FOLDER, STANDARD_FOLDERS, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::protocol::{SandboxSpec, Setup};
 use crate::reused_folder::ReusedFolder;
 use crate::supervisor_handle::SupervisorHandle;
@@ -42,7 +42,11 @@ impl Sandbox {
         let mut reused_folders =
             vec![ReusedFolder::create(task_folder.clone(), &STANDARD_FOLDERS, as_nobody)?];
         for name in STANDARD_FOLDERS {
-            reused_folders.push(ReusedFolder::create(task_folder.join(name), &[], as_nobody)?);
+            let mut reused = ReusedFolder::create(task_folder.join(name), &[], as_nobody)?;
+            if name == RELATIVE_FOLDER {
+                spec.links.iter().try_for_each(|(name, target)| reused.add_link(name, target))?;
+            }
+            reused_folders.push(reused);
         }
         for name in [STDOUT_FILE, STDERR_FILE] {
             File::create_new(folder.0.join(name))?;

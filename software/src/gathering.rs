@@ -20,6 +20,8 @@ const SYSTEM_FOLDERS: [&str; 6] = ["/bin", "/lib", "/lib64", "/sbin", "/usr/lib6
 /// Nothing in these folders is a file that could travel.
 const MACHINE_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 const MAX_LINKS_FOLLOWED: usize = 40;
+/// A merge passes over about this many items in the time that inserting one takes.
+const MERGED_PER_INSERTED: usize = 16;
 
 /// Which part something belongs to. The parts are mounted in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,6 +75,15 @@ impl Part {
         }
         self.contents.insert(inside.into(), item);
         Ok(())
+    }
+
+    /// Adds items by their paths from the root. Comparing paths is slow, so many items are merged in at once.
+    fn insert_sorted(&mut self, items: Vec<(PathBuf, Item)>) {
+        if items.len() * MERGED_PER_INSERTED < self.contents.len() {
+            self.contents.extend(items);
+        } else {
+            self.contents.append(&mut items.into_iter().collect());
+        }
     }
 
     fn mount(&mut self, path: &Path) {
@@ -164,12 +175,12 @@ impl Gathering {
             return self.add_one(role, &real, file);
         }
         self.part(role).mount(&real);
-        let mut links_out = Vec::new();
+        let (mut items, mut links_out) = (Vec::new(), Vec::new());
         let is_wanted = |entry: &walkdir::DirEntry| {
             let inside = entry.path().strip_prefix(&real).unwrap_or(entry.path());
             entry.depth() == 0 || !is_private(entry.file_name()) && !is_left_out(inside)
         };
-        for entry in WalkDir::new(&real).into_iter().filter_entry(is_wanted) {
+        for entry in WalkDir::new(&real).sort_by(by_name).into_iter().filter_entry(is_wanted) {
             let entry = entry?;
             let item = if entry.file_type().is_dir() {
                 Some(Item { stamp: version_of(entry.path(), Links::Keep)?.stamp(), kind: ItemKind::Folder })
@@ -178,10 +189,12 @@ impl Gathering {
             } else {
                 self.read_file(entry.path())?
             };
-            if let Some(item) = item {
-                self.part(role).insert(entry.path(), item)?;
-            }
+            ensure!(items.len() < MAX_TREE_ENTRIES, TreeError::TooLarge);
+            items.extend(item.map(|item| (from_root(entry.path()).to_owned(), item)));
         }
+        let part = self.part(role);
+        part.insert(&real, Item::PASSAGE)?;
+        part.insert_sorted(items);
         links_out.iter().try_for_each(|link| self.add(role, link))
     }
 
@@ -267,6 +280,11 @@ impl Gathering {
         }
         Ok(parts)
     }
+}
+
+/// Orders the entries of one folder. Their whole paths differ only in their names, and need not be parsed.
+fn by_name(one: &walkdir::DirEntry, other: &walkdir::DirEntry) -> std::cmp::Ordering {
+    one.path().as_os_str().cmp(other.path().as_os_str())
 }
 
 fn is_private(name: &OsStr) -> bool {

@@ -3,6 +3,8 @@
 mod chunks;
 mod contents;
 mod pack;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 pub use self::contents::{Contents, Item, ItemKind, Origin};

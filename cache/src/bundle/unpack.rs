@@ -1,9 +1,10 @@
 //! Writing out a bundle, which may come from anyone.
 
+use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use troc_model::internal::bundle::{
@@ -12,6 +13,7 @@ use troc_model::internal::bundle::{
 use troc_model::{
     BlobRef, Content, EntryKind, Input, MAX_TREE_BYTES, MAX_TREE_ENTRIES, Stamp, Tree, TreeError, codec,
 };
+use zstd::bulk::Decompressor;
 
 use crate::restore::apply;
 use crate::{Restorer, Source};
@@ -26,14 +28,16 @@ fn malformed(problem: impl std::fmt::Display) -> io::Error {
 }
 
 /// Creates the folder `root` with a bundle's files. `on_created` is told of each, with the disk that it takes.
+/// Gives the CRC-32 of each regular file's bytes, by the file's path.
 pub(crate) fn unpack(
     source: &impl Source,
     bundle: &Input,
     root: &Path,
     mut on_created: impl FnMut(&Path, u64) -> io::Result<()>,
-) -> io::Result<()> {
+) -> io::Result<HashMap<PathBuf, u32>> {
     let tree = Restorer::new(source).tree(bundle.content())?;
-    let listing = read_listing(source, &tree)?;
+    let mut reader = ChunkReader::new(source)?;
+    let listing = read_listing(&mut reader, &tree)?;
     if listing.disk_bytes() > bundle.bytes().min(MAX_BUNDLE_BYTES) {
         return Err(malformed("it is larger than it is said to be, or than the limit"));
     }
@@ -45,24 +49,26 @@ pub(crate) fn unpack(
     }
 
     let mut chunks = chunks_named(&tree, DATA_CHUNK);
-    let mut chunk = Vec::new();
-    let mut used = 0;
+    let mut chunk: &[u8] = &[];
+    let mut checksums = HashMap::new();
     for file in listing.data_order().into_iter().map(|index| &members[index]) {
         let path = path_of(file);
         let mut out = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
         let mut lacking = file.size();
+        let mut crc = crc32fast::Hasher::new();
         while lacking > 0 {
-            if used == chunk.len() {
-                chunk = decompress(source, chunks.next().ok_or_else(|| malformed("its data ends early"))?)?;
-                used = 0;
+            if chunk.is_empty() {
+                chunk = reader.read(chunks.next().ok_or_else(|| malformed("its data ends early"))?)?;
             }
-            let length = lacking.min((chunk.len() - used) as u64) as usize;
-            out.write_all(&chunk[used..][..length])?;
-            used += length;
-            lacking -= length as u64;
+            let (bytes, rest) = chunk.split_at(lacking.min(chunk.len() as u64) as usize);
+            out.write_all(bytes)?;
+            crc.update(bytes);
+            lacking -= bytes.len() as u64;
+            chunk = rest;
         }
         apply(file.stamp, &out)?;
         on_created(&path, disk_bytes_for(file.size()))?;
+        checksums.insert(path, crc.finalize());
     }
 
     for member in members {
@@ -80,7 +86,7 @@ pub(crate) fn unpack(
             &fs::File::open(path_of(folder))?,
         )?;
     }
-    Ok(())
+    Ok(checksums)
 }
 
 fn create_link(target: &Path, path: &Path, stamp: Stamp) -> io::Result<()> {
@@ -105,23 +111,42 @@ fn chunks_named<'a>(tree: &'a Tree, start: &'a str) -> impl Iterator<Item = Blob
     })
 }
 
-fn decompress(source: &impl Source, chunk: BlobRef) -> io::Result<Vec<u8>> {
-    if chunk.size > MAX_COMPRESSED_BYTES {
-        return Err(malformed("a chunk is too large"));
-    }
-    let mut compressed = Vec::with_capacity(chunk.size as usize);
-    source.copy_to(chunk, &mut compressed)?;
-    let bytes = zstd::bulk::decompress(&compressed, MAX_CHUNK_BYTES).map_err(malformed)?;
-    if bytes.is_empty() { Err(malformed("a chunk is empty")) } else { Ok(bytes) }
+/// Decompresses one chunk after another, in the same buffers.
+struct ChunkReader<'a, S> {
+    source: &'a S,
+    decompressor: Decompressor<'static>,
+    compressed: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
-fn read_listing(source: &impl Source, tree: &Tree) -> io::Result<Listing> {
+impl<'a, S: Source> ChunkReader<'a, S> {
+    fn new(source: &'a S) -> io::Result<Self> {
+        // The capacity is the most that a chunk is decompressed to.
+        let bytes = Vec::with_capacity(MAX_CHUNK_BYTES);
+        Ok(Self { source, decompressor: Decompressor::new()?, compressed: Vec::new(), bytes })
+    }
+
+    fn read(&mut self, chunk: BlobRef) -> io::Result<&[u8]> {
+        if chunk.size > MAX_COMPRESSED_BYTES {
+            return Err(malformed("a chunk is too large"));
+        }
+        self.compressed.clear();
+        self.compressed.reserve(chunk.size as usize);
+        self.source.copy_to(chunk, &mut self.compressed)?;
+        match self.decompressor.decompress_to_buffer(&self.compressed, &mut self.bytes).map_err(malformed)? {
+            0 => Err(malformed("a chunk is empty")),
+            _ => Ok(&self.bytes),
+        }
+    }
+}
+
+fn read_listing(reader: &mut ChunkReader<impl Source>, tree: &Tree) -> io::Result<Listing> {
     let mut members = Vec::new();
     let mut bytes = 0;
     for chunk in chunks_named(tree, LISTING_CHUNK) {
-        let encoded = decompress(source, chunk)?;
+        let encoded = reader.read(chunk)?;
         bytes += encoded.len();
-        members.append(&mut codec::decode::<Vec<Member>>(&encoded).map_err(malformed)?);
+        members.append(&mut codec::decode::<Vec<Member>>(encoded).map_err(malformed)?);
         if bytes > MAX_TREE_BYTES || members.len() > MAX_TREE_ENTRIES {
             return Err(malformed(TreeError::TooLarge));
         }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use troc_model::JobId;
 
-use super::folder::{change_marks, content_checksum};
+use super::survey::{Survey, WrittenFiles, change_marks, survey};
 use crate::files::SEAL_LIFETIME;
 
 const PAUSE_PER_LOOK: u32 = 100;
@@ -30,16 +30,16 @@ pub(super) struct Seal {
 
 impl Seal {
     /// Seals a new tree, and gives its checksum too. This blocks.
-    pub(super) fn of_new(root: &Path) -> io::Result<(Self, u64)> {
+    pub(super) fn of_new(root: &Path, written: &WrittenFiles) -> io::Result<(Self, u64)> {
         let started = Instant::now();
-        let change_marks = change_marks(root)?;
+        let Survey { change_marks, checksum } = survey(root, written)?;
         let seal = Self {
             change_marks,
             read_at: started,
-            next_look_at: next_look_after(started),
+            next_look_at: Instant::now() + MIN_PAUSE,
             jobs: VecDeque::new(),
         };
-        Ok((seal, content_checksum(root)?))
+        Ok((seal, checksum))
     }
 
     pub(super) fn holds_for(&self, job: JobId) -> bool {
@@ -69,7 +69,7 @@ pub(super) fn renew(seal: &mut Option<Seal>, root: &Path, checksum: u64) -> io::
             return Ok(true);
         }
         *seal = None;
-        let (new_seal, found) = Seal::of_new(root)?;
+        let (new_seal, found) = Seal::of_new(root, &WrittenFiles::new())?;
         *seal = (found == checksum).then_some(new_seal);
         io::Result::Ok(seal.is_some())
     };

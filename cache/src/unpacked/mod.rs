@@ -5,6 +5,7 @@
 
 mod checks;
 pub(crate) mod folder;
+mod survey;
 mod writing;
 
 use std::collections::{HashMap, HashSet};
@@ -39,6 +40,8 @@ struct Record {
     folder: PathBuf,
     label: Label,
     is_damaged: AtomicBool,
+    /// The second of the last use that was recorded. Further uses in that second are not.
+    used_in_second: AtomicU64,
     /// This is locked while the tree is checked.
     seal: Mutex<Option<Seal>>,
 }
@@ -46,7 +49,8 @@ struct Record {
 impl Trees {
     /// Records a tree, and gives the folder of an earlier copy, which the caller must remove.
     fn insert(&self, folder: PathBuf, label: Label, seal: Option<Seal>) -> Option<PathBuf> {
-        let record = Record { folder, label, is_damaged: false.into(), seal: seal.into() };
+        let record =
+            Record { folder, label, is_damaged: false.into(), used_in_second: 0.into(), seal: seal.into() };
         self.records.lock().insert(label.entry.digest, record.into()).map(|earlier| earlier.folder.clone())
     }
 
@@ -73,7 +77,10 @@ impl Trees {
     /// Records a use, so that the order of eviction survives a restart. Says whether there is such a tree.
     pub(crate) fn touch(&self, digest: Digest, used_at: SystemTime) -> bool {
         let Some(record) = self.get(digest) else { return false };
-        _ = File::open(&record.folder).and_then(|folder| folder.set_modified(used_at));
+        let second = used_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        if record.used_in_second.swap(second, SeqCst) != second {
+            _ = File::open(&record.folder).and_then(|folder| folder.set_modified(used_at));
+        }
         true
     }
 

@@ -13,6 +13,7 @@ use troc_model::{BlobRef, Digest, EntryKind, Input, JobId, Scope};
 use super::Unpacked;
 use super::checks::Seal;
 use super::folder::{self, Label, ROOT};
+use super::survey::WrittenFiles;
 use crate::checks::Lost;
 use crate::memory::key_of;
 use crate::{Restorer, Store, bundle};
@@ -108,8 +109,8 @@ impl Packed {
             store.check_free_disk(written_bytes - disk_bytes, written_bytes)?;
             owner.map_or(Ok(()), |owner| lchown(path, Some(owner), Some(owner)))
         };
-        let added = self.write(store, &unfinished, on_created).and_then(|()| {
-            let (mut seal, checksum) = Seal::of_new(&unfinished.join(ROOT))?;
+        let added = self.write(store, &unfinished, on_created).and_then(|written| {
+            let (mut seal, checksum) = Seal::of_new(&unfinished.join(ROOT), &written)?;
             seal.add_job(job);
             let label = Label { entry: self.entry, listing: self.listing, checksum };
             let folder = parent.join(label.new_name());
@@ -132,7 +133,7 @@ impl Packed {
         store: &Store,
         folder: &Path,
         mut on_created: impl FnMut(&Path, u64) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<WrittenFiles> {
         fs::create_dir_all(folder)?;
         let root = folder.join(ROOT);
         if self.packing == Packing::Bundle {
@@ -149,6 +150,7 @@ impl Packed {
             let size = if let EntryKind::File(_, content) = &entry.kind { content.size() } else { 0 };
             on_created(&path, disk_bytes_for(size))?;
         }
-        crate::restore::stamp_folders(&root, &tree).map_err(|error| error.cause)
+        crate::restore::stamp_folders(&root, &tree).map_err(|error| error.cause)?;
+        Ok(WrittenFiles::new())
     }
 }

@@ -29,7 +29,7 @@ const EXAMPLES_PER_COMMAND: usize = 3;
 /// A command's help shows the first of these examples that use the command.
 const EXAMPLES: &[&str] = &[
     "run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log",
-    "run --table cases.csv --results out -i sim.py -- python3 sim.py {seed}",
+    "run --table cases.csv --results out --software active -i sim.py -- python sim.py {seed}",
     "run --file job.toml --skip-existing",
     "submit --name night --range 1-1000 -i sim -- ./sim --seed {}",
     "jobs",
@@ -82,6 +82,7 @@ const EXAMPLES: &[&str] = &[
 const FIRST_STEPS: &str = "\
 Examples:
   troc run -i {} -o {}.gz -- gzip -k {} ::: logs/*.log    # here, or on the grid
+  troc run --software active -i fit.py -- python fit.py   # with your venv or conda environment
   troc grid create lab && troc node --detach              # on the first machine
   troc grid invite                                        # prints a token
   troc node --detach --join TOKEN                         # on every other one";

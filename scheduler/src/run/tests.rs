@@ -1,7 +1,7 @@
 //! The actions that a run's life gives, for chosen events and for events in any order.
 
 use fastrand::Rng;
-use troc_model::internal::{Build, SigtermReaction};
+use troc_model::internal::{Build, Glibc, Platform, SigtermReaction, TaskSoftware};
 use troc_model::{BlobRef, Checkpointing, Content, JobId, SiteId, Stamp};
 
 use super::*;
@@ -328,4 +328,24 @@ fn in_any_order_of_events_a_started_run_reports_one_end_and_leaves_nothing_behin
         started_runs += u32::from(is_started);
     }
     assert!(started_runs > 1000, "{started_runs}");
+}
+
+#[test]
+fn software_is_declined_by_a_node_that_cannot_run_it() {
+    let glibc = |minor| Some(Glibc { major: 2, minor });
+    let platform = Platform { arch: Some("x86_64".into()), glibc: glibc(17) };
+    let task = Task {
+        software: TaskSoftware { bundles: vec![file()], platform, ..TaskSoftware::default() },
+        ..task()
+    };
+    let able = Host { glibc: glibc(17), ..host() };
+    assert_eq!(actions(&mut begin(&able, peer(1, 0), &task)), ["FetchInputs"]);
+    for unable in [
+        Host { glibc: glibc(9), ..able },
+        Host { glibc: None, ..able },
+        Host { arch: "aarch64", ..able },
+        Host { has_full_sandbox: false, ..able },
+    ] {
+        assert_eq!(actions(&mut begin(&unable, peer(1, 0), &task)), ["RunDeclined"]);
+    }
 }

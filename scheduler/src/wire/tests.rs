@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use troc_hostile::golden::Golden;
-use troc_model::internal::{Capabilities, Needs, Report, Request, Task};
+use troc_model::internal::{Capabilities, Glibc, Needs, Platform, Report, Request, TaskSoftware};
 use troc_model::rules::RuleSpec;
 use troc_model::{
     BlobRef, Checkpoint, Checkpointing, Content, Digest, Input, JobId, NodeId, Output, SiteId, Stamp,
@@ -16,7 +16,7 @@ use troc_model::{
 use super::*;
 use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Author, Decision, Ending, Favours, RunId, Scored, SiteRules};
-use crate::message::{Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, ToSupplier, Want};
+use crate::message::{Allowance, Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, Want};
 
 const JOB: JobId = JobId([1, 2, 3, 4, 5, 6]);
 const NEEDS: Needs = Needs { cpus: 2, memory: 1 << 30, disk: 1 << 40 };
@@ -246,6 +246,42 @@ fn writing_task() -> Task {
     Task { writable_inputs: vec!["file".into()], ..task() }
 }
 
+fn task_with_software() -> Task {
+    let bundle = |bytes| Input::Folder { tree: Content::Blob(blob()), bytes };
+    let software = TaskSoftware {
+        image: Some(bundle(40)),
+        bundles: vec![bundle(41)],
+        program_folders: vec!["/env/bin".into()],
+        links: vec![("env".into(), "/env".into())],
+        platform: Platform { arch: Some("x86_64".into()), glibc: Some(Glibc { major: 2, minor: 17 }) },
+    };
+    Task { software, ..task() }
+}
+
+fn task_with_resources() -> Task {
+    Task { resources: [("gpus".into(), 2), ("matlab".into(), 1)].into(), ..task() }
+}
+
+fn demand_for_resources() -> Message {
+    let want = Want { slots: 8, slots_per_task: 2, priority: -3 };
+    let wanted_resources = task_with_resources().resources;
+    message(Body::Supplier(ToSupplier::Demand {
+        want,
+        wanted_resources,
+        jobs: 5,
+        was_given_up: false,
+        runs: None,
+    }))
+}
+
+fn lease_of_resources() -> Message {
+    let mut body = lease(Grant::default());
+    if let Body::Owner(ToOwner::Lease { allowances, .. }) = &mut body {
+        allowances.insert("gpus".into(), Allowance { most: 4, now: 3 });
+    }
+    message(body)
+}
+
 #[test]
 fn a_node_of_the_first_release_gets_the_locale_as_a_variable_of_the_task() {
     let bytes = encode(assignment(inheriting_task()), Build::FIRST).unwrap();
@@ -255,10 +291,16 @@ fn a_node_of_the_first_release_gets_the_locale_as_a_variable_of_the_task() {
 }
 
 #[test]
-fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_its_writable_inputs() {
-    let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[Capability::WritableInputs]));
-    for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
-        assert_eq!(encode(assignment(writing_task()), older), None);
+fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_a_part_of_it() {
+    for (task, needed) in [
+        (writing_task(), Capability::WritableInputs),
+        (task_with_software(), Capability::Software),
+        (task_with_resources(), Capability::Resources),
+    ] {
+        let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[needed]));
+        for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
+            assert_eq!(encode(assignment(task.clone()), older), None);
+        }
     }
 }
 
@@ -277,6 +319,10 @@ fn frames_keep_their_bytes() {
     check_message(&mut golden, "every_frame", message_with_every_frame(), Build::CURRENT);
     check_message(&mut golden, "inheriting_task", assignment(inheriting_task()), Build::CURRENT);
     check_message(&mut golden, "writing_task", assignment(writing_task()), Build::CURRENT);
+    check_message(&mut golden, "task_with_software", assignment(task_with_software()), Build::CURRENT);
+    check_message(&mut golden, "task_with_resources", assignment(task_with_resources()), Build::CURRENT);
+    check_message(&mut golden, "demand_for_resources", demand_for_resources(), Build::CURRENT);
+    check_message(&mut golden, "lease_of_resources", lease_of_resources(), Build::CURRENT);
     golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);
     golden.check("capability_frames", &Capabilities::of(&[Capability::Frames]));
 }

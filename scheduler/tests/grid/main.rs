@@ -9,7 +9,9 @@ mod placement;
 mod recovery;
 mod refusals;
 mod released;
+mod resources;
 mod rules;
+mod software;
 mod tree;
 mod versions;
 #[path = "../world/mod.rs"]

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use troc_model::internal::Outcome;
-use troc_model::{BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, Stamp, Text};
+use troc_model::internal::{Description, JobOptions, Outcome};
+use troc_model::{BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Stamp, Text};
 use troc_scheduler::internal::{Account, Event, Favours, JobPast, Opening, Verdict, Workload};
 
 use super::{Step, World, ms};
@@ -40,6 +40,15 @@ pub(super) fn file_of(blob: BlobRef) -> Input {
     Input::File { content: Content::Blob(blob), stamp: Stamp { mode: 0, modified_ns: 0 } }
 }
 
+/// Software is a folder, and any other input is a file.
+fn input_named(name: &Text) -> Input {
+    if name.starts_with(b"--software") {
+        Input::Folder { tree: Content::Blob(BlobRef { size: 4096, ..blob_of(name) }), bytes: FILE_BYTES }
+    } else {
+        file_of(blob_of(name))
+    }
+}
+
 impl World {
     pub(crate) fn submit(&mut self, index: usize, tasks: u64, spec: JobSpec) -> JobId {
         self.open_job(index, with_tasks(tasks, spec))
@@ -49,8 +58,17 @@ impl World {
         self.open_job(index, with_files(tasks, files, spec))
     }
 
+    pub(crate) fn submit_with_options(&mut self, index: usize, tasks: u64, options: JobOptions) -> JobId {
+        let opening = self.record_description(index, with_tasks(tasks, JobSpec::default()), options);
+        self.open(index, opening)
+    }
+
     fn open_job(&mut self, index: usize, spec: JobSpec) -> JobId {
         let opening = self.record_job(index, spec);
+        self.open(index, opening)
+    }
+
+    fn open(&mut self, index: usize, opening: Opening) -> JobId {
         let id = opening.id;
         self.handle(index, Event::JobOpened(opening));
         id
@@ -58,9 +76,14 @@ impl World {
 
     /// Puts a job on a node's disk, and returns what opens it.
     pub(crate) fn record_job(&mut self, index: usize, spec: JobSpec) -> Opening {
-        let plan = Plan::new(JobSpec { command: vec!["true".into()], ..spec }).unwrap();
+        self.record_description(index, spec, JobOptions::default())
+    }
+
+    fn record_description(&mut self, index: usize, spec: JobSpec, options: JobOptions) -> Opening {
+        let spec = JobSpec { command: vec!["true".into()], ..spec };
+        let plan = Description { spec, options }.into_plan().unwrap();
         let names = plan.sharing().unwrap().into_keys();
-        let inputs = names.map(|name| (name.clone(), file_of(blob_of(&name)))).collect();
+        let inputs = names.map(|name| (name.clone(), input_named(&name))).collect();
         let tasks = (1..plan.tasks() + 1).into();
         let workload = Arc::new(Workload::new(Job::new(plan, inputs).unwrap()));
         let jobs = &mut self.nodes[index].disk.jobs;

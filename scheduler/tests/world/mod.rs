@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Build, Instant, Needs, Outcome};
+use troc_model::internal::{Build, Instant, Needs, Outcome, Stock};
 use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{
     Action, AttemptCounts, Event, Peer, RunId, Scheduler, Settings, SiteRules, TICK, Verdict, Workload, run,
@@ -45,11 +45,12 @@ pub(crate) struct NodeSpec {
     /// Decides the encoding of the node's messages, and what others take it to understand.
     pub(crate) build: Build,
     pub(crate) settings: Settings,
+    pub(crate) stocks: BTreeMap<String, Stock>,
 }
 
 impl NodeSpec {
     pub(crate) fn new(site: u8, slots: u32) -> Self {
-        Self { site, slots, build: Build::CURRENT, settings: Settings::default() }
+        Self { site, slots, build: Build::CURRENT, settings: Settings::default(), stocks: BTreeMap::new() }
     }
 
     fn capacity(&self) -> Needs {
@@ -245,6 +246,10 @@ impl World {
         node.scheduler = Some(Scheduler::new(own, node.incarnation, node.spec.capacity(), settings));
         if let Some(rules) = node.disk.site_rules.clone() {
             self.handle(index, Event::SiteRulesStated(rules));
+        }
+        let stocks = self.nodes[index].spec.stocks.clone();
+        if !stocks.is_empty() {
+            self.handle(index, Event::StocksChanged(stocks));
         }
         self.resume_jobs(index);
         self.plan_event(delay, index, Event::Tick);

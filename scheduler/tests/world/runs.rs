@@ -1,8 +1,9 @@
 //! The files and processes that the real life of a run acts on.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use troc_model::internal::{Exits, Instant, Needs, Outcome, Report, SigtermReaction, Task};
+use troc_model::internal::{Exits, GPUS, Instant, Needs, Outcome, Report, SigtermReaction, Task};
 use troc_model::{BlobRef, Digest, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::run::{self, Host, Life, Signal};
 use troc_scheduler::internal::{Ending, Event, Peer, RunId};
@@ -252,6 +253,16 @@ impl World {
             Some(if is_paused { Needs { cpus: 0, ..run.task.needs } } else { run.task.needs })
         });
         assert!(taken.sum::<Needs>().fits(node.spec.capacity()), "node {index} is overbooked");
+        let mut cards = BTreeSet::new();
+        for run in node.runs.values().filter(|run| run.process.is_some()) {
+            assert_eq!(run.task.gpu_units.len() as u32, run.task.resources.get(GPUS).copied().unwrap_or(0));
+            let stock = node.spec.stocks.get(GPUS).copied().unwrap_or_default();
+            let is_guest = self.nodes[self.indices[&run.owner]].spec.site != node.spec.site;
+            let usable = if is_guest { stock.for_guests } else { stock.total };
+            for &card in &run.task.gpu_units {
+                assert!(card < usable && cards.insert(card), "node {index} gives out card {card} wrongly");
+            }
+        }
     }
 }
 

@@ -76,7 +76,8 @@ pub(super) fn rate(
         Folder::write(&folder.join(filled), files, FILE_BYTES)?;
     }
     install_true(&folder.join("image"))?;
-    let grid = start_site(&Network::build(&[None; 2])?, SLOTS, launcher, folder)?;
+    let network = Network::build(&[None; 2])?;
+    let grid = start_site(&network, SLOTS, launcher, folder)?;
     let time_job = |options: &[&str], tasks: u64| {
         let mut run = troc_run(launcher, &grid.nodes[0])?;
         // A task in an image inherits no locale, and loading one is much of the work of `true`.
@@ -210,7 +211,8 @@ pub(super) fn many_inputs(
         folder.join("list"),
         inputs.paths().map(|path| format!("inputs/{}\n", path.display())).collect::<String>(),
     )?;
-    let grid = start_site(&Network::build(&[None; 2])?, SLOTS, launcher, folder)?;
+    let network = Network::build(&[None; 2])?;
+    let grid = start_site(&network, SLOTS, launcher, folder)?;
     sample::settle(folder)?;
     let time_submission = || {
         let mut submit = grid.nodes[0].command(&["submit"]);

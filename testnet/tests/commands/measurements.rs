@@ -122,6 +122,14 @@ fn one_task_and_the_idle_node_are_measured() {
 }
 
 #[test]
+#[ignore = "needs the troc binary, network namespaces and python3"]
+fn cached_software_and_many_inputs_are_measured() {
+    let report = Terminal::new().run("bench software-rate many-inputs --files 120 --tasks 10", &[]).success();
+    assert_eq!(figures(&report, "% of the rate without software").concat().len(), 4, "{report}");
+    assert!(report.contains("120 inputs of 1.0 KiB. Runs: 1."), "{report}");
+}
+
+#[test]
 fn a_python_without_hyperqueue_is_refused_with_the_remedy() {
     let ended = Terminal::new().run("bench task-rate --hyperqueue-python /bin/false", &[]);
     assert_eq!(ended.code, Some(2), "{}", ended.stderr);

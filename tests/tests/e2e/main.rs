@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod api;
+mod blind_nodes;
 mod borrowed;
 mod cache;
 mod cleaned_homes;
@@ -16,9 +17,11 @@ mod downloads;
 mod examples;
 mod favours;
 mod files;
+mod gpus;
 mod grid;
 mod harness;
 mod homes;
+mod images;
 mod imitated_machines;
 mod inheritance;
 mod input_options;
@@ -46,6 +49,7 @@ mod several_grids;
 mod sheets;
 mod signals;
 mod slurm;
+mod software;
 mod sweeps;
 mod terminal;
 mod transfers;
@@ -53,3 +57,4 @@ mod tree;
 mod twins;
 mod typed_files;
 mod typos;
+mod unchanged_inputs;

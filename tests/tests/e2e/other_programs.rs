@@ -6,11 +6,11 @@ use std::process::Stdio;
 
 use crate::harness::{Bench, KIB, MIB, Process, Ran, repository, wait_until};
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-fn server(bench: &Bench, port: u16, command: &str) -> Process {
+pub(crate) fn server(bench: &Bench, port: u16, command: &str) -> Process {
     let words: Vec<_> = command.split(' ').collect();
     let process = Process(
         bench

@@ -96,6 +96,17 @@ fn a_job_and_its_data_belong_to_the_user_who_submitted_it() {
         assert_eq!(machine.status_of(BOB, method, &path, &body), status, "{path}");
     }
 
+    let reuse = |uid: u32| {
+        let mut curl = machine.command(uid, SERVICE, "one");
+        curl.args(
+            "curl -s --unix-socket one -H content-type:application/json http://troc/v1/uploads/reuse -d"
+                .split(' '),
+        );
+        Ran::of(curl.arg(format!(r#"[{{"digest": "{digest}", "size": {}}}]"#, 100 * KIB))).ok()
+    };
+    assert!(reuse(ALICE).contains(&digest));
+    assert_eq!(reuse(BOB), "[]");
+
     machine.troc(ALICE, "one", "data put secret").ok();
     machine.troc(BOB, "one", &format!("data get {digest} -o given")).ok();
     assert_eq!(bench.digest("given"), digest);
@@ -108,7 +119,8 @@ fn a_job_and_its_data_belong_to_the_user_who_submitted_it() {
 fn only_the_nodes_user_and_root_administer_it_and_only_its_group_gets_in() {
     let machine = Machine::new();
     let node = machine.service("one", "");
-    let for_all = ["/v1/jobs", "/v1/owners", "/v1/data", "/v1/blobs", "/v1/fetches", "/v1/dashboard"];
+    let for_all =
+        ["/v1/jobs", "/v1/owners", "/v1/data", "/v1/blobs", "/v1/uploads", "/v1/fetches", "/v1/dashboard"];
     for (path, item) in node.get("/openapi.json")["paths"].as_object().unwrap() {
         let is_open = for_all.iter().any(|open| path.starts_with(open));
         for method in ["POST", "DELETE"]
