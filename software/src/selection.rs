@@ -100,6 +100,10 @@ fn resolve(typed: &OsStr) -> Result<Named> {
         && !environment::is_environment(&path)
         && let Some(program) = program::find_in_path(typed)
     {
+        if path.join("bin").is_dir() {
+            let folder = Path::new(".").join(typed);
+            bail!("that is both a program and a folder; write {} or {}", program.display(), folder.display());
+        }
         return Ok(Named::Program(program));
     }
     match path.metadata() {

@@ -88,7 +88,7 @@ impl Owner {
         if supplier.refusals.are_too_many(cx.now()) {
             return None;
         }
-        let mut may_queue = true;
+        let mut may_queue = !self.awaits_resources_at(supplier);
         for rank in &self.ranking {
             let backlog = &self.jobs[&rank.job];
             if !self.suppliers.may_assign(backlog, supplier, cx) {

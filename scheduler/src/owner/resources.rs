@@ -19,6 +19,16 @@ impl KnownSupplier {
 }
 
 impl Owner {
+    /// Whether a job's waiting tasks will need a slot at a supplier as soon as its runs there free their resources.
+    /// A queued task of another job would take that slot, and leave the resources idle.
+    pub(super) fn awaits_resources_at(&self, supplier: &KnownSupplier) -> bool {
+        let has_resources = supplier.allowances.as_ref().is_some_and(|allowances| !allowances.is_empty());
+        has_resources
+            && self
+                .ranked_jobs()
+                .any(|backlog| !backlog.resources().is_empty() && supplier.run_count(backlog.id()) > 0)
+    }
+
     /// How many more tasks of a job the supplier has the resources for. There is no limit if the job needs none.
     pub(super) fn tasks_within_allowances(&self, backlog: &Backlog, supplier: &KnownSupplier) -> u32 {
         let tasks_for = |(name, &units): (&String, &u32)| {

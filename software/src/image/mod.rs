@@ -69,9 +69,9 @@ impl Image {
     /// Finds the image that a user has named. A tag is looked up now, and its digest is remembered in `memo_folder`.
     pub fn find(typed: &OsStr, memo_folder: Option<&Path>) -> Result<Self> {
         let name = typed.display().to_string();
-        let of_file = |file: &Path, tag: &Option<String>| {
+        let of_file = |format: &str, file: &Path, tag: &Option<String>| {
             let version = version_of(file, Links::Follow)?;
-            anyhow::Ok(version.settle().then(|| key_of(&("image file", version, tag))))
+            anyhow::Ok(version.settle().then(|| key_of(&(format, version, tag))))
         };
         let (key, source) = match Location::parse(typed)? {
             Location::Registry(reference) => return Self::find_in_registry(reference, memo_folder),
@@ -80,8 +80,10 @@ impl Image {
                 let (digest, manifest) = layout.find(tag.as_deref())?;
                 return Ok(Self::pinned(&name, &digest, Source::OciLayout(layout, manifest)));
             }
-            Location::DockerArchive(file, tag) => (of_file(&file, &tag)?, Source::DockerArchive(file, tag)),
-            Location::Sif(file) => (of_file(&file, &None)?, Source::Sif(file)),
+            Location::DockerArchive(file, tag) => {
+                (of_file("docker-archive", &file, &tag)?, Source::DockerArchive(file, tag))
+            }
+            Location::Sif(file) => (of_file("sif", &file, &None)?, Source::Sif(file)),
             Location::Folder(folder) => (None, Source::Folder(folder)),
         };
         Ok(Self { name, key, warning: None, source })

@@ -88,7 +88,7 @@ fn a_task_in_an_image_has_its_inputs_outputs_and_software_and_cannot_change_the_
     bench.sh("chmod +x env/bin/extra");
     let absolute = bench.path("in.txt").display().to_string();
     let words =
-        format!("run --image oci:layout:v1 --env GREETING=hi --software env -i {absolute} -o out.txt");
+        format!("run --image oci:layout:v1 --env GREETING=hi --software ./env -i {absolute} -o out.txt");
     owner.script(&words, &format!("{{ cat {absolute}; echo $GREETING; extra; }} >out.txt")).ok();
     assert_eq!(bench.read("out.txt"), "input\nhi\nextra\n");
     owner.troc("run --image oci:layout:v1 -- touch /etc/version").fails(1, "Read-only");
@@ -164,12 +164,13 @@ fn links_in_an_image_lead_neither_its_layers_nor_its_mounts_outside() {
     bench.write("outside/kept", "kept");
     let outside = bench.path("outside").display().to_string();
     bench.sh(&format!(
-        "mkdir links; for name in door tmp dev proc .troc etc; do ln -s {outside} links/$name; done
+        "mkdir links; for name in door dev proc .troc etc; do ln -s {outside} links/$name; done
          tar -C links -cf links.tar .
          touch planted; tar -Pcf through.tar --transform 's,^,door/,' planted
          tar -Prf through.tar --transform 's,.*,door/.wh.kept,' planted
          tar -Prf through.tar --transform 's,^,../../../../../..{outside}/climbed-,' planted
-         for layer in links through; do umoci raw add-layer --image layout:v1 $layer.tar; done"
+         mkdir last; ln -s {outside} last/tmp; tar -C last -cf last.tar tmp
+         for layer in links through last; do umoci raw add-layer --image layout:v1 $layer.tar; done"
     ));
     let before = bench.tree("outside");
     let (owner, _supplier) = bench.pair("", "");

@@ -9,7 +9,7 @@ fn build_tool(bench: &Bench) {
         echo 'int six(void) { return 6; }' | cc -shared -fPIC -xc - -o tool/lib/libsix.so
         echo 'int seven(void) { return 7; }' | cc -shared -fPIC -xc - -o elsewhere/libseven.so
         echo 'int six(void), seven(void), printf(const char *, ...);
-              int main(void) { printf("%d\n", six() * seven()); }' |
+              int main(void) { printf("%d", six() * seven()); }' |
             cc -xc - -o tool/bin/answer -Ltool/lib -Lelsewhere -lsix -lseven '-Wl,-rpath,$ORIGIN/../lib'"#);
 }
 
@@ -35,7 +35,7 @@ fn a_venv_travels_with_its_interpreter_and_the_importable_part_of_an_editable_in
     bench.write(
         "train.py",
         "import model, os, sqlite3, ssl, sys\n\
-         print(model.SEED, model.__file__, sys.prefix, sys.version, os.environ['VIRTUAL_ENV'], ssl.OPENSSL_VERSION)",
+         print(model.SEED, model.__file__, os.path.realpath(sys.prefix), sys.version, os.environ['VIRTUAL_ENV'], ssl.OPENSSL_VERSION)",
     );
     bench.sh("python3 -m venv --without-pip .venv; echo $PWD/project >$(echo .venv/lib/*/site-packages)/project.pth");
     let (owner, _supplier) = blind_pair(&bench, "", "");
@@ -93,9 +93,9 @@ fn a_program_brings_its_libraries_and_a_script_its_interpreter_also_to_another_s
         ))
     };
     from_shell("troc run -- answer").fails(1, "--software");
-    assert_eq!(from_shell("troc run --software answer -- answer").ok(), "42\n");
-    assert_eq!(from_shell("troc run --software ask -- ask").ok(), "42\n");
-    assert_eq!(from_shell("troc run --software scripts/ask -- scripts/ask").ok(), "42\n");
+    assert_eq!(from_shell("troc run --software answer -- answer").ok(), "42");
+    assert_eq!(from_shell("troc run --software ask -- ask").ok(), "42");
+    assert_eq!(from_shell("troc run --software scripts/ask -- scripts/ask").ok(), "42");
     owner.troc("run --software answr -- answer").fails(2, "no such program in PATH");
     assert!(owner.troc("run --dry-run --software tool/bin/answer -- true").stderr.contains("libseven.so"));
 }
@@ -123,7 +123,7 @@ fn a_node_whose_c_library_is_too_old_takes_no_task_and_explain_says_why() {
     wait_until("the old node is named", || owner.troc("explain last").ok().contains("glibc 2.1"));
     assert!(owner.troc("explain last").ok().contains(std::env::consts::ARCH));
     let _new = bench.member("new", &owner, "");
-    assert_eq!(owner.troc("results last").ok(), "42\n");
+    assert_eq!(owner.troc("results last").ok(), "42");
 }
 
 #[test]
@@ -136,17 +136,17 @@ fn software_is_unpacked_once_and_after_a_small_change_little_is_sent() {
     }
     bench.sh("touch -d yesterday env/lib/*");
     let (owner, supplier) = blind_pair(&bench, "", "--slots 2");
-    assert_eq!(owner.troc("run --software env --range 1-4 -- state").ok(), "first".repeat(4));
+    assert_eq!(owner.troc("run --software ./env --range 1-4 -- state").ok(), "first".repeat(4));
     let (trees, received) = (unpacked_trees(&supplier), supplier.received());
     assert!(trees.len() == 1 && (20 * MIB..21 * MIB).contains(&received), "{trees:?} {received}");
     assert!(supplier.troc("cache ls").ok().contains("unpacked"));
 
-    assert_eq!(owner.troc("run --software env -- state").ok(), "first");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "first");
     assert_eq!((unpacked_trees(&supplier), supplier.received()), (trees, received));
 
     // The file keeps its size and its time.
     bench.sh("touch -r env/state.txt time; printf later >env/state.txt; touch -r time env/state.txt");
-    assert_eq!(owner.troc("run --software env -- state").ok(), "later");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "later");
     assert!(supplier.received() - received < 3 * MIB);
 }
 
@@ -156,25 +156,25 @@ fn a_damaged_tree_is_unpacked_again_and_a_whole_one_outlasts_a_restart() {
     let bench = Bench::new();
     make_small_environment(&bench);
     let (owner, mut supplier) = blind_pair(&bench, "", "");
-    assert_eq!(owner.troc("run --software env -- state").ok(), "first");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "first");
     let damage = |tree: &std::path::Path| {
         let file = tree.join(bench.path("env/state.txt").strip_prefix("/").unwrap());
         bench.sh(&format!("touch -r {0} time; printf wrong >{0}; touch -r time {0}", file.display()));
     };
     damage(&unpacked_trees(&supplier)[0]);
-    assert_eq!(owner.troc("run --software env -- state").ok(), "first");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "first");
 
     wait_until("the damaged tree is gone", || unpacked_trees(&supplier).len() == 1);
     let trees = unpacked_trees(&supplier);
     supplier.kill();
     supplier.start("");
-    assert_eq!(owner.troc("run --software env -- state").ok(), "first");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "first");
     assert_eq!(unpacked_trees(&supplier), trees);
 
     supplier.kill();
     damage(&trees[0]);
     supplier.start("");
-    assert_eq!(owner.troc("run --software env -- state").ok(), "first");
+    assert_eq!(owner.troc("run --software ./env -- state").ok(), "first");
 }
 
 #[test]
@@ -186,11 +186,11 @@ fn trees_are_evicted_to_keep_the_cache_within_its_limit() {
     for round in 0..4 {
         bench.write("env/zeros", vec![0; 4 * MIB]);
         bench.write("env/state.txt", round.to_string());
-        assert_eq!(owner.troc("run --software env -- state").ok(), round.to_string());
+        assert_eq!(owner.troc("run --software ./env -- state").ok(), round.to_string());
     }
     wait_until("the oldest trees are gone", || unpacked_trees(&supplier).len() == 2);
     bench.write("env/zeros", vec![0; 11 * MIB]);
-    owner.troc("run --software env -- state").fails(1, "cache");
+    owner.troc("run --software ./env -- state").fails(1, "cache");
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn a_job_keeps_its_software_as_it_was_at_submission_through_a_restart_of_its_own
     let bench = Bench::new();
     make_small_environment(&bench);
     let mut node = bench.founder("node", "--slots 0");
-    node.troc("submit --software env -- state").ok();
+    node.troc("submit --software ./env -- state").ok();
     node.kill();
     bench.write("env/state.txt", "later");
     node.start("--slots 1");
@@ -211,7 +211,8 @@ fn without_a_sandbox_a_node_runs_only_its_own_users_software() {
     let bench = Bench::new();
     make_small_environment(&bench);
     let (owner, supplier) = bench.pair("", UNCONFINED);
-    assert_eq!(supplier.troc("run --software env -- state").ok(), "first");
-    owner.troc("submit --software env -- state").ok();
+    assert_eq!(supplier.troc("run --software ./env -- state").ok(), "first");
+    owner.troc("run --software env -- state").fails(2, "both a program and a folder");
+    owner.troc("submit --software ./env -- state").ok();
     wait_until("the reason is given", || owner.troc("explain last").ok().contains("need the full sandbox"));
 }
