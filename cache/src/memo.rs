@@ -19,7 +19,7 @@ use crate::memory::key_of;
 const DAY: Duration = Duration::from_secs(86_400);
 /// A record or a whole memo that has not been used for this long is dropped.
 const KEPT_DAYS: u32 = 30;
-/// A memo keeps this many records beside those that its last user used.
+/// A saved memo keeps all the records that were used since it was opened, and at most this many others.
 const MAX_UNUSED_RECORDS: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Sparing files that have not changed a second reading.
+//! Recognizes files that have not changed, so that they need not be read again.
 //!
 //! The kernel sets a file's time of change (`ctime`) with every write, and no program can set it back. So the blob
 //! that was made of a file stands for that file while its [version](FileVersion) stays the same.
@@ -23,10 +23,10 @@ pub enum Links {
 const NANOSECONDS: i64 = 1_000_000_000;
 /// Two writes that are closer together than this may get the same time, on a file system with fine times.
 const FINE_RESOLUTION: Duration = Duration::from_millis(20);
-/// The same for one that counts only whole seconds, or every other second.
+/// Like [`FINE_RESOLUTION`], for a file system that counts only whole seconds, or every other second.
 const COARSE_RESOLUTION: Duration = Duration::from_secs(2);
 
-/// What differs after any change to a file.
+/// A file's identity, size, mode and times. Any change to the file gives it another version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct FileVersion {
     device: (u32, u32),
@@ -75,8 +75,8 @@ impl FileVersion {
         (self.device, self.inode)
     }
 
-    /// Says whether any later write is sure to give the file another version. Only then may what is read of the
-    /// file be remembered. If that takes just a moment, this waits for it.
+    /// Says whether any later write is sure to give the file another version. Only then may what is read of
+    /// the file be remembered. If the file has only just changed, this may wait up to 20 ms to be sure.
     pub fn settle(&self) -> bool {
         let changed = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed_ns.max(0).unsigned_abs());
         let Ok(age) = changed.elapsed() else { return false };

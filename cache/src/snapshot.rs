@@ -120,7 +120,8 @@ pub struct TreeBuilder<'a, S> {
     links: Links,
     memory: Option<&'a mut dyn Memory>,
     entries: Vec<Entry>,
-    /// With a memory, the files of the next pack are read only once it is known that the pack is new.
+    /// The files of the next pack. If there is a [`Memory`], they are read only if it does not recall the
+    /// pack.
     unread: Vec<UnreadFile>,
     unread_bytes: u64,
     pack: Vec<u8>,

@@ -122,7 +122,8 @@ impl Gpus {
         }
     }
 
-    /// The value of `CUDA_VISIBLE_DEVICES`. A number would mean another card where only some devices can be opened.
+    /// The value of `CUDA_VISIBLE_DEVICES`. It has UUIDs, because CUDA numbers only the cards that a task can
+    /// open.
     pub(crate) fn visible_devices(&self, units: &[u32]) -> String {
         self.cards_numbered(units).iter().map(|card| &*card.uuid).collect::<Vec<_>>().join(",")
     }

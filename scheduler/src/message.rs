@@ -182,7 +182,7 @@ impl Phase {
 pub(crate) enum ToSupplier {
     Demand {
         want: Want,
-        /// What the first of the owner's waiting tasks that need counted resources needs.
+        /// The counted resources of the first waiting task that needs any.
         wanted_resources: Resources,
         /// How many of the owner's jobs could use a slot.
         jobs: u32,

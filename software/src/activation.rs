@@ -14,7 +14,7 @@ use troc_model::Text;
 use crate::asking::ask;
 use crate::gathering::version_of;
 
-/// Reads the scripts that it is given, and prints all variables. Only they may reach its stdout.
+/// Sources the scripts that it is given, and prints all variables. What the scripts print goes to stderr.
 const SOURCE_AND_PRINT: &str = r#"troc_scripts=("$@"); set --; for troc_script in "${troc_scripts[@]}"; do . "$troc_script" >&2; done; exec /usr/bin/env -0"#;
 /// The shell sets these itself, or they mean nothing in a task.
 const OF_THE_SHELL: [&str; 6] = ["HOME", "OLDPWD", "PS1", "PWD", "SHLVL", "_"];

@@ -1,4 +1,4 @@
-//! Asking a program of this machine something.
+//! Runs a program of this machine, to read what it prints.
 
 use std::process::{Command, Stdio};
 

@@ -27,8 +27,8 @@ pub(crate) fn is_environment(folder: &Path) -> bool {
     folder.join(VENV_MARK).is_file() || folder.join(CONDA_MARK).is_dir()
 }
 
-/// The environment that this process's shell has activated. Of a venv and a conda environment, that is the one whose
-/// programs come first in `PATH`.
+/// The environment that this process's shell has activated. If both a venv and a conda environment are
+/// active, this gives the one whose programs come first in `PATH`.
 pub(crate) fn active() -> Result<PathBuf> {
     let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -67,8 +67,8 @@ pub(crate) fn meant_by(folder: &Path) -> Result<PathBuf> {
     Ok(folder.into())
 }
 
-/// Adds an environment with all that it needs but shared libraries, and gives the variables that activate it. Their
-/// `PATH` has only the environment's own folders.
+/// Adds an environment with all that it needs, apart from shared libraries, and gives the variables that
+/// activate it. Their `PATH` has only the environment's own folders.
 pub(crate) fn add(prefix: &Path, gathering: &mut Gathering, memo: &mut Memo) -> Result<Variables> {
     // Activating comes first, because its scripts may change the environment's files.
     let mut variables = if prefix.join(CONDA_MARK).is_dir() {

@@ -15,12 +15,12 @@ use walkdir::WalkDir;
 
 /// These hold history and secrets, and never travel.
 const PRIVATE_NAMES: [&str; 2] = [".git", ".env"];
-/// Every node has these folders in its own way, as a folder or as a link.
+/// Each of these is a folder on some systems and a link on others, so such a link never travels.
 const SYSTEM_FOLDERS: [&str; 6] = ["/bin", "/lib", "/lib64", "/sbin", "/usr/lib64", "/usr/sbin"];
 /// Nothing in these folders is a file that could travel.
 const MACHINE_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 const MAX_LINKS_FOLLOWED: usize = 40;
-/// A merge passes over about this many items in the time that inserting one takes.
+/// Inserting one item into a map takes about as long as merging this many.
 const MERGED_PER_INSERTED: usize = 16;
 
 /// Which part something belongs to. The parts are mounted in this order.
@@ -113,7 +113,7 @@ pub(crate) struct Gathering {
 }
 
 impl Gathering {
-    /// Whether a task will find something at a path that leads through no link.
+    /// Whether a task will find something at `path`, which must not lead through a link.
     pub(crate) fn has(&self, path: &Path) -> bool {
         self.parts
             .values()
@@ -159,7 +159,8 @@ impl Gathering {
         self.add_apart_from(role, path, &|_| false)
     }
 
-    /// Like [`add`](Self::add), but leaves out each entry of a folder whose path in that folder `is_left_out`.
+    /// Like [`add`](Self::add), but leaves out each entry for which `is_left_out` is true. That function gets
+    /// the entry's path relative to the added folder.
     pub(crate) fn add_apart_from(
         &mut self,
         role: Role,
@@ -241,7 +242,7 @@ impl Gathering {
         let is_machines =
             MACHINE_FOLDERS.iter().any(|outer| real.starts_with(outer)) && !real.starts_with("/dev/shm");
         let is_secret = real.file_name().is_some_and(is_private) || real.iter().any(|name| name == ".git");
-        // Such a folder, like `/usr/lib` or the one above, holds far more than this software.
+        // A folder such as `/usr/lib`, or one that contains `folder`, holds far more than this software.
         let is_too_wide = real.is_dir()
             && (real.iter().count() <= 3 && real.starts_with("/usr")
                 || real.iter().count() <= 2

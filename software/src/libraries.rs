@@ -1,8 +1,8 @@
 //! Finds the shared libraries that gathered programs load, as the dynamic loader would.
 //!
-//! A library that a binary finds through its own list of folders appears at its own path. One that it finds by its
-//! name alone goes into a folder for `LD_LIBRARY_PATH`, because distributions keep such libraries in unlike places.
-//! The C library and NVIDIA's driver belong to each node, and never travel.
+//! A library that a binary finds through its own list of folders appears at its own path. One that it finds
+//! by its name alone goes into a folder for `LD_LIBRARY_PATH`, because distributions keep such libraries in
+//! different places. The C library and NVIDIA's driver belong to each node, and never travel.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -53,7 +53,8 @@ struct Search<'a> {
     memo: &'a mut Memo,
     /// The folder for `LD_LIBRARY_PATH`.
     folder: &'a Path,
-    /// An environment has ways of its own to load a library that it holds, such as a script or an earlier `dlopen`.
+    /// The names of the libraries that were gathered. The system is not searched for these, because an
+    /// environment may load them in its own way, such as by a script or an earlier `dlopen`.
     gathered_names: HashSet<OsString>,
     moved_names: HashSet<Text>,
     waiting: Vec<Loaded>,
@@ -116,7 +117,8 @@ impl Search<'_> {
 
     fn add_libraries_of(&mut self, loaded: &Loaded) -> Result<()> {
         let Loaded { path, binary, .. } = loaded;
-        // What needs a newer C library than this machine has is not run here either.
+        // A binary that needs a newer C library than this machine's cannot run here, so its needs do not
+        // count.
         if installed_glibc().is_some_and(|installed| binary.glibc > Some(installed)) {
             return Ok(());
         }

@@ -18,7 +18,7 @@ use crate::executable::Executable;
 use crate::gathering::{Gathering, Role};
 use crate::python::{self, Python};
 
-/// Every node has these itself.
+/// Every node has these shells, so they do not travel.
 const SYSTEM_SHELLS: [&str; 4] = ["/bin/sh", "/usr/bin/sh", "/bin/bash", "/usr/bin/bash"];
 /// A program in `PREFIX/bin` often keeps its data in one of these folders of `PREFIX`, under its own name.
 const DATA_FOLDERS: [&str; 3] = ["share", "lib", "libexec"];

@@ -43,7 +43,8 @@ struct Selecting<'a> {
     done: BTreeSet<PathBuf>,
     /// The folders of this process's `PATH`.
     own_path: Vec<PathBuf>,
-    /// The folders for a task's `PATH`, each after its rank.
+    /// The folders for a task's `PATH`, each with its rank: its place in this process's `PATH`. A rank of
+    /// `None` comes first.
     program_folders: Vec<(Option<usize>, PathBuf)>,
 }
 
@@ -142,7 +143,8 @@ impl Selecting<'_> {
         }
     }
 
-    /// An environment that a user has named is activated, so its programs come first unless `PATH` says otherwise.
+    /// `is_named` says that the user named the environment itself, and not a program in it. Its programs then
+    /// come first, unless this process's `PATH` gives them another place.
     fn add_environment(&mut self, prefix: &Path, is_named: bool) -> Result<()> {
         if !self.done.insert(prefix.into()) {
             return Ok(());
@@ -185,8 +187,8 @@ impl Selecting<'_> {
         self.own_path.iter().position(|listed| listed == folder)
     }
 
-    /// Adds the shared libraries to what was gathered for an environment or a program, and selects it all. Gives the
-    /// libraries that are missing.
+    /// Adds the shared libraries to what was gathered for an environment or a program, and adds it all to the
+    /// selection. Gives the libraries that are missing.
     fn finish(
         &mut self,
         path: &Path,

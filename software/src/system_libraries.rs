@@ -25,7 +25,7 @@ pub fn installed_glibc() -> Option<Glibc> {
     *VERSION
 }
 
-/// Where the loader looks for a library that no binary has a folder for.
+/// Where the loader looks for a library, apart from a binary's own `RPATH` and `RUNPATH`.
 pub struct SystemLibraries {
     /// The folders in this process's `LD_LIBRARY_PATH`.
     chosen_folders: Vec<PathBuf>,

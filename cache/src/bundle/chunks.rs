@@ -10,11 +10,13 @@ use troc_model::internal::bundle::{Listing, MAX_CHUNK_BYTES, Member};
 use super::Origin;
 use crate::memory::key_of;
 
-/// A chunk of small files has at least this many bytes, so that it is worth a relay once it is compressed.
+/// A chunk of small files has at least this many bytes, so that even compressed it is large enough for
+/// suppliers to relay.
 const MIN_DATA_BYTES: u64 = 1 << 20;
-/// It ends, on average, this many bytes later.
+/// On average, a chunk of small files ends this many bytes after [`MIN_DATA_BYTES`].
 const MEAN_FURTHER_BYTES: u64 = 512 << 10;
-/// It ends here at the latest. A larger file has chunks of its own.
+/// A chunk of small files ends with the file that brings it to this size. A larger file has chunks of its
+/// own.
 const MAX_DATA_BYTES: u64 = 2 << 20;
 const MEAN_LISTED_MEMBERS: u32 = 2048;
 const MAX_LISTED_MEMBERS: usize = 16 << 10;
@@ -49,7 +51,8 @@ impl Chunk<'_> {
         Some(key_of(&("data chunk", pieces.iter().map(source).collect::<Option<Vec<_>>>()?)))
     }
 
-    /// Says whether what is read next may be remembered.
+    /// Says whether the chunk's blob may be remembered under its key. Call this before reading the chunk. It
+    /// may wait a moment for a file that has just changed.
     pub(super) fn settle(&self) -> bool {
         let Self::Data(pieces) = self else { return true };
         pieces.iter().all(|piece| match piece.origin {

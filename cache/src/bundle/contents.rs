@@ -60,11 +60,11 @@ pub enum Origin {
         /// How long the part is.
         size: u64,
     },
-    /// Here.
+    /// In memory.
     Bytes(Vec<u8>),
 }
 
-/// The same for the hard links of one file.
+/// Identifies a file. All its hard links have the same identity.
 #[derive(PartialEq, Eq, Hash)]
 enum Identity {
     Inode(((u32, u32), u64)),

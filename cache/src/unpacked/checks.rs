@@ -1,8 +1,9 @@
 //! Noticing that an unpacked tree is damaged.
 //!
-//! Looking at each file for each task would take longer than a short task. So the times of the files are compared
-//! for each new job, and then as often as takes a hundredth of the time. The bytes are read again if a time has
-//! changed, at the first use after a start, and once a day.
+//! Looking at each file for each task would take longer than a short task. So the times of the files are
+//! compared for each new job, and then again after a pause that is a hundred times as long as the comparison,
+//! and at least a second. The bytes are read again if a time has changed, at the first use after a start, and
+//! once a day.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};

@@ -1,7 +1,8 @@
 //! Bundles and large folders that are unpacked once, for any number of tasks to mount.
 //!
-//! An unpacked tree has an entry in the cache's index, as a blob has. So it is counted, kept for scopes, pinned and
-//! evicted by the same rules. The entry's digest is one that no bytes are known to have, and nothing serves it.
+//! An unpacked tree has an entry in the cache's index, as a blob has. So it is counted, kept for scopes,
+//! pinned and evicted by the same rules. The entry's digest is made up so that it matches no blob, and the
+//! entry is never served to a peer.
 
 mod checks;
 pub(crate) mod folder;
@@ -161,7 +162,8 @@ impl Store {
         })
     }
 
-    /// Reads a tree again, and drops it if it is damaged. Says whether it is intact, unless the entry is no tree.
+    /// Reads a tree again, and drops it if it is damaged. Says whether it is intact, or gives `None` if the
+    /// entry is no tree.
     pub(crate) fn verify_unpacked(&self, entry: BlobRef) -> Option<bool> {
         let tree = Unpacked { store: self.clone(), record: self.0.trees.get(entry.digest)? };
         // A tree that is deleted while it is read would seem damaged.

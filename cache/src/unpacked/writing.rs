@@ -24,9 +24,9 @@ const SLACK_PER_LISTING_BYTE: u64 = 50;
 /// How the files of an input are stored in its blobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Packing {
-    /// As software's are.
+    /// In compressed chunks, as software is.
     Bundle,
-    /// As those of an input folder are.
+    /// Uncompressed, as an ordinary input folder is.
     Folder,
 }
 
@@ -67,7 +67,8 @@ impl Packed {
         store.find_unpacked(self.entry, scope)
     }
 
-    /// Like [`find`](Self::find), but a tree that has been evicted or dropped is a lost blob.
+    /// Like [`find`](Self::find), but fails with the error for a lost blob if the tree has been evicted or
+    /// dropped.
     pub fn require(&self, store: &Store, scope: Scope) -> io::Result<Unpacked> {
         self.find(store, scope).ok_or_else(|| Lost::Absent(self.entry.digest).into())
     }

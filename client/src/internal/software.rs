@@ -13,7 +13,8 @@ use troc_software::internal::{Image, ImageSettings, Selection, Unreachable};
 use super::uploads::{Uploader, cannot_store};
 use super::{Error, Result, SubmitEvent, printable};
 
-/// While an image is read, the node is asked something this often. Only a request can be interrupted.
+/// While an image is read, the node is asked for its status this often, because the client notices an
+/// interruption only during a request.
 const INTERRUPTION_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The software that a user has named for a job. It has been found, but not read.

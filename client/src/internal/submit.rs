@@ -47,12 +47,13 @@ impl PreparedJob {
         Self { links, ..self }
     }
 
-    /// Has software travel with the job.
+    /// Sets the software that travels with the job.
     pub fn with_software(self, software: FoundSoftware) -> Self {
         Self { software, ..self }
     }
 
-    /// Has what is read of the job's files remembered in a folder, so that a later job need not read them again.
+    /// Sets the folder in which to remember what is read of the job's files, so that a later job need not
+    /// read them again.
     pub fn with_memo_folder(self, memo_folder: Option<PathBuf>) -> Self {
         Self { memo_folder, ..self }
     }

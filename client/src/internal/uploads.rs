@@ -14,7 +14,7 @@ use super::{Client, Error, Result};
 /// Uploads files and folders over one client's connection.
 pub struct Uploader<'a, F> {
     pub(super) client: &'a Client,
-    /// Where it is remembered which blobs the files have become.
+    /// The folder of the memos that say which blobs the files have become.
     pub(super) memo_folder: Option<&'a Path>,
     /// This is told each number of bytes that is sent.
     pub(super) on_sent: F,
@@ -141,7 +141,7 @@ impl<R: Read, F: Fn(u64)> Read for CountingReader<R, F> {
     }
 }
 
-/// Recalls the blobs that the node still has. They then last as this connection's uploads do.
+/// Recalls the blobs that the node still has. They then last as long as if this connection had uploaded them.
 pub(super) struct NodeMemory<'a> {
     client: &'a Client,
     pub(super) memo: Memo,

@@ -32,7 +32,7 @@ pub const MAX_MOUNTS: usize = 4096;
 /// Each member is taken to need a whole number of blocks of this size, and at least one.
 const BLOCK_BYTES: u64 = 4096;
 
-/// One file, folder or link of a bundle. It is stored and sent as it is, and can never change.
+/// One file, folder or link of a bundle. It is stored and sent as it is, so its fields can never change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     /// Relative to the bundle's root, whose own path is empty.

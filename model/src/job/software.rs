@@ -51,7 +51,7 @@ impl fmt::Display for Glibc {
     }
 }
 
-/// What a job's software needs of a node. It is sent as it is, and can never change.
+/// What a job's software needs of a node. It is sent as it is, so its fields can never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Platform {
@@ -105,14 +105,14 @@ pub struct Software {
     pub platform: Platform,
 }
 
-/// The software of one task. It is sent as it is, and can never change.
+/// The software of one task. It is sent as it is, so its fields can never change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSoftware {
     /// The bundle that is the root of the task's file system.
     pub image: Option<Input>,
     /// The bundles whose files appear at their own paths.
     pub bundles: Vec<Input>,
-    /// The folders that come first in `PATH`, unless the task's variables have one.
+    /// The folders that come first in `PATH`, unless the task's variables set `PATH`.
     pub program_folders: Vec<Text>,
     /// The links in the task's working folder, with their targets.
     pub links: Vec<(Text, Text)>,

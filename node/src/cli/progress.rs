@@ -111,7 +111,7 @@ pub(super) fn submission_display(context: &Context) -> impl Fn(SubmitEvent) + Cl
     }
 }
 
-/// Has a bar count the bytes of another step.
+/// Restarts a bar, to count the bytes of another step.
 fn restart(bar: &ProgressBar, step: &'static str, subject: String) {
     bar.reset();
     bar.set_prefix(step);

@@ -57,7 +57,7 @@ pub(crate) struct Config {
     pub(crate) gpus: GpuSettings,
     /// How many units the node has of each resource that its administrator counts.
     pub(crate) resources: Resources,
-    /// How many of those guests may use.
+    /// How many units of each of the `resources` guests may use.
     pub(crate) guest_resources: Resources,
     pub(crate) public: troc_discovery::Limits,
     pub(crate) dashboard: Dashboard,

@@ -68,7 +68,8 @@ async fn find_in_site(swarm: &Swarm, typed: &str) -> Result<Owner> {
     }
 }
 
-/// Sends the job's future owner what it lacks of all that the client has uploaded or fetched.
+/// Sends the job's future owner the blobs that the client has uploaded or fetched, unless it has them
+/// already.
 async fn send_uploads(
     State(services): Shared,
     connection: Connection,

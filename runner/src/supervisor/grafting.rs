@@ -1,7 +1,8 @@
 //! Puts files at any path of the full sandbox's root, once the supervisor is in that root.
 //!
-//! Most of the root is mounted read-only from elsewhere, so nothing can be created there. Such a folder is
-//! *covered* with one in memory, in which each of its entries is mounted again.
+//! Most of the root is mounted read-only from elsewhere, so nothing can be created there. To add to such a
+//! folder, it is *covered* with a new folder in memory, and each of its entries is mounted again in the new
+//! one.
 //!
 //! The paths and the links come from a task's submitter. So links are followed here, and never by the kernel, and
 //! no path may enter the folders that the supervisor relies on.
@@ -79,7 +80,8 @@ impl OpenRoot {
         self.add(source, &place)
     }
 
-    /// Adds to a folder of the root's own what `source` has beyond it. What the root has already stays.
+    /// Adds the entries of `source` that `folder` lacks. `folder` must be writable, and keeps the entries
+    /// that it has.
     pub(super) fn fill(&mut self, folder: &Path, source: &Path) -> io::Result<()> {
         for entry in source.read_dir()? {
             let entry = entry?;
@@ -157,7 +159,7 @@ impl OpenRoot {
         Ok(self.writable_devices.contains(&folder.metadata()?.dev()))
     }
 
-    /// Covers a folder with a writable one, which has all its entries but one.
+    /// Covers a folder with a writable one, which has all its entries but `left_out`.
     fn cover(&mut self, folder: &Path, left_out: &OsStr) -> io::Result<()> {
         let cover = Path::new("/").join(SOFTWARE_MOUNT).join("cover");
         fs::create_dir_all(&cover)?;

@@ -94,7 +94,8 @@ fn mount_visible_paths(root: &Path, visible: &[VisiblePath]) -> Result<(), Strin
 }
 
 /// Mounts `/proc` read-only, unless the sandbox has GPUs. NVIDIA's `cuInit` names its threads by writing to
-/// `/proc/self/task/TID/comm`, and fails if it cannot. All but the processes' own folders stays read-only even then.
+/// `/proc/self/task/TID/comm`, and fails if it cannot. Even then, only the processes' own folders are
+/// writable.
 fn mount_proc(mount_point: &Path, has_gpus: bool) -> io::Result<()> {
     mount_bind("/proc", mount_point)?;
     if !has_gpus {

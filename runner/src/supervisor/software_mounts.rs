@@ -1,7 +1,8 @@
 //! Shows a task its image, its other software and the driver of its GPUs, in the full sandbox.
 //!
-//! Before the supervisor leaves the host's root, it mounts each unpacked tree under [`SOFTWARE_MOUNT`]. From there
-//! the trees' files are put at their paths afterwards, when no link in a tree can lead out to the host.
+//! Before the supervisor leaves the host's root, it mounts each unpacked tree under [`SOFTWARE_MOUNT`]. It
+//! puts the trees' files at their paths only once it is in the new root, where no link in a tree can lead out
+//! to the host.
 
 use std::ffi::OsStr;
 use std::fs::File;

@@ -109,7 +109,7 @@ impl KnownSupplier {
         self.last_want
     }
 
-    /// Whether the supplier has been asked for just this.
+    /// Whether the supplier was last asked for exactly this `want` and these `resources`.
     pub(super) fn is_asked_for(&self, want: Want, resources: &Resources) -> bool {
         self.last_want == Some(want) && self.asked_resources == *resources
     }

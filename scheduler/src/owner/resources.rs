@@ -8,7 +8,7 @@ use super::known_supplier::KnownSupplier;
 
 impl KnownSupplier {
     /// A resource of which a task needs more than the supplier could ever give, with how many it could give.
-    /// Nothing is known of that before the supplier's first lease.
+    /// This gives `None` before the supplier's first lease, which says what it has.
     pub(super) fn scarce_resource<'a>(&self, needed: &'a Resources) -> Option<(&'a str, u32)> {
         let allowances = self.allowances.as_ref()?;
         needed.iter().find_map(|(name, &units)| {

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::internal::{Preemption, RunId};
 use crate::message::{Allowance, Allowances};
 
-/// The numbers of some units of each kind.
+/// Some particular units, as their numbers under each resource's name.
 pub(super) type Units = BTreeMap<String, Vec<u32>>;
 
 /// A node's counted resources, and who has them.
@@ -142,7 +142,8 @@ impl Supplier {
             if fits(&owner.wanted_resources, &free, owner.is_guest(cx)) {
                 served.insert(owner.peer.node);
             }
-            // Too few units are set aside too, or a task that needs several would wait for ever.
+            // Units are set aside even if they are too few. Otherwise a task that needs several could wait
+            // for ever.
             for (name, &units) in &owner.wanted_resources {
                 if let Some(free) = free.get_mut(name.as_str()) {
                     free.set_aside(units, owner.is_guest(cx));

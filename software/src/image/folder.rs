@@ -11,9 +11,10 @@ use super::root::Root;
 use crate::executable::Executable;
 use crate::gathering::version_of;
 
-/// A task has its own of these, and something may be mounted on them here.
+/// The contents of these folders are skipped. The sandbox provides its own, and this machine may have
+/// something mounted on them.
 const LEFT_EMPTY: [&str; 4] = ["dev", "proc", "sys", "tmp"];
-/// The architecture is that of the first binary among so many programs.
+/// The architecture is that of the first binary among at most this many of the image's programs.
 const MAX_PROGRAMS_READ: usize = 32;
 
 pub(super) fn read(folder: &Path, root: &mut Root) -> Result<ImageSettings> {

@@ -29,7 +29,7 @@ pub(super) fn is_compressed(start: &[u8]) -> bool {
     start.starts_with(&GZIP_MAGIC) || start.starts_with(&ZSTD_MAGIC)
 }
 
-/// Undoes gzip or zstd. A layer's media type is not asked, because `docker save` gives none.
+/// Undoes gzip or zstd. The first bytes tell which, because `docker save` gives no media type for a layer.
 pub(super) fn decompressed<'a>(mut source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::new();
     source.by_ref().take(ZSTD_MAGIC.len() as u64).read_to_end(&mut start)?;

@@ -101,7 +101,8 @@ fn find_in(text: &[u8], registry: &str) -> Result<Option<Login>> {
         .map(|(user, password)| Login::Password { user: user.into(), password: password.into() }))
 }
 
-/// A helper that is missing or has no login gives none, because a public image needs none.
+/// Gives `None` if the helper is missing or has no login. That is no error, because a public image needs no
+/// login.
 fn ask_helper(helper: &str, server: &str) -> Option<Login> {
     let mut command = Command::new(format!("docker-credential-{helper}"));
     let mut process =

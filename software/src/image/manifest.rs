@@ -23,7 +23,7 @@ const ARCHITECTURES: [(&str, &str); 5] = [
     ("loong64", "loongarch64"),
     ("386", "x86"),
 ];
-/// A task has its own of these.
+/// The sandbox sets these variables, so the image's values are dropped.
 const OWN_VARIABLES: [&str; 2] = ["HOME", "TMPDIR"];
 
 /// Where an image's documents and layers come from.

@@ -46,7 +46,7 @@ pub struct ImageSettings {
 }
 
 enum Source {
-    /// The reference has a digest.
+    /// An image in a registry. Its reference always has a digest.
     Registry(Reference),
     OciLayout(OciLayout, Manifest),
     DockerArchive(PathBuf, Option<String>),
@@ -58,7 +58,8 @@ enum Source {
 pub struct Image {
     /// The image as it was named. The name of an image with a manifest ends in that manifest's digest.
     pub name: String,
-    /// This is the same only for images with the same contents. A folder has none.
+    /// Identifies the contents: two images with the same key are the same. A folder has no key, nor has a
+    /// file that may still be changing.
     pub key: Option<Digest>,
     /// Why this may not be the image that the user means.
     pub warning: Option<String>,

@@ -24,7 +24,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BREAKS: u32 = 5;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 
-/// The registry could not be reached or is out of order, which may pass.
+/// The registry could not be reached or is out of order. A later attempt may succeed.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach {host}: {cause}")]
 pub struct Unreachable {
@@ -111,7 +111,7 @@ impl Registry {
     /// Asks for a manifest or a blob from an offset on, and logs in if the registry wants that.
     fn get(&mut self, path: &str, offset: u64) -> Result<Response> {
         let mut response = self.send(self.request(path, offset)?)?;
-        // A redirect may have led to another host, whose wishes for a login do not count.
+        // A redirect may have led to another host, which must not get the login.
         if response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.base.origin() {
             let challenge =
                 response.headers().get(header::WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());

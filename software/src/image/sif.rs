@@ -57,7 +57,7 @@ pub(super) fn read(path: &Path, root: &mut Root) -> Result<ImageSettings> {
     let offset = number_at(&partition, DATA_OFFSET_AT, 8);
     let system = FilesystemReader::from_reader_with_offset(BufReader::new(file), offset)
         .context("its file system is cut short, or is not compressed with gzip or zstd")?;
-    // Files with the same blocks, mode and time are hard links, or could be.
+    // Files with the same blocks, mode and time are treated as hard links of one file.
     let mut kept = HashMap::new();
     for node in system.files() {
         let stamp = Stamp {

@@ -44,7 +44,8 @@ pub(crate) fn is_interpreter(program: &Path) -> bool {
 }
 
 impl Python {
-    /// Asks an interpreter. No `PYTHON` variable counts, because none travels unless the job gives it.
+    /// Asks an interpreter. It ignores variables such as `PYTHONPATH`, because they travel only if the job
+    /// gives them.
     pub(crate) fn ask(program: &Path) -> Result<Self> {
         let printed = ask(Command::new(program).args(["-B", "-E", "-c", PROBE]).current_dir("/"))?;
         let python = serde_json::from_slice(printed.lines().next_back().unwrap_or_default());

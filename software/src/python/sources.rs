@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use crate::environment::is_environment;
 use crate::gathering::{Gathering, Role};
 
-/// A folder without `__init__.py` can be imported too. Modules are looked for through this many levels of such.
+/// A folder without `__init__.py` can be imported too. Modules are looked for through this many levels of
+/// such folders.
 const MAX_NAMESPACE_DEPTH: usize = 3;
 /// Folders with these names hold what tools have made, and are no packages of the project.
 const MADE_BY_TOOLS: [&str; 4] = ["__pycache__", "build", "dist", "node_modules"];

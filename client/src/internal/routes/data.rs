@@ -33,7 +33,7 @@ impl Client {
         }
     }
 
-    /// Gives those of these blobs that the node has, and that now count as uploaded by this client.
+    /// Gives each of `blobs` that the node still has. Those now count as uploaded by this client.
     pub fn reuse_blobs(&self, blobs: &[BlobRef]) -> Result<BTreeSet<BlobRef>> {
         if blobs.is_empty() {
             return Ok(BTreeSet::new());

@@ -70,7 +70,7 @@ impl Cache {
         .await
     }
 
-    /// Holds those of some blobs that the cache has with the right bytes.
+    /// Holds each of `blobs` that the cache has undamaged.
     pub(crate) async fn hold_intact(&self, blobs: BTreeSet<BlobRef>) -> Result<Hold> {
         let store = self.store.clone();
         blocking(move || {

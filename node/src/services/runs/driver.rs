@@ -246,7 +246,8 @@ impl Driver {
     }
 
     fn fetch_inputs(&mut self) {
-        // A sandbox is built while the inputs are on their way, unless it must show what is yet to come.
+        // A sandbox is built while the inputs are on their way, unless the task has software or GPUs. Those
+        // need a sandbox that is made for them.
         if self.task.software.is_empty() && self.task.gpu_units.is_empty() {
             let runner = self.context.runner.clone();
             let Terms { trust, network, .. } = self.terms();

@@ -18,7 +18,8 @@ use crate::blocking::blocking;
 use crate::services::disk_shortage::DiskShortage;
 use crate::services::share_ids;
 
-/// Staging starts over if an unpacked tree is evicted or found damaged on the way, up to so many times in all.
+/// Staging starts over if an unpacked tree is evicted or found damaged on the way, up to this many rounds in
+/// all.
 const MAX_ROUNDS: usize = 3;
 
 /// What a tree is for.
@@ -30,7 +31,7 @@ pub(super) enum Purpose {
     Input(usize),
 }
 
-/// The unpacked trees that a run uses. They do not keep themselves in the cache.
+/// The unpacked trees that a run uses. Only the run's pins keep them in the cache.
 #[derive(Clone, Default)]
 pub(super) struct Trees(Arc<Vec<(Purpose, Unpacked)>>);
 
@@ -73,7 +74,8 @@ impl Staging {
         }
     }
 
-    /// Without the full sandbox, only the node's own user has software, and uses it where it is.
+    /// The image and the bundles to unpack. There are none without the full sandbox: such a node takes
+    /// software only from its own user, whose task uses the original files.
     fn software(&self) -> Result<Vec<(Purpose, Packed)>> {
         let software = &self.task.software;
         if software.is_empty() || self.context.runner.weakness().is_some() {
@@ -132,13 +134,13 @@ impl Staging {
         }
     }
 
-    /// A tree serves the site that has sent its blobs, as those blobs do.
+    /// A tree serves only the site that sent its blobs, like the blobs themselves.
     fn scope(&self) -> Scope {
         Scope::Jobs(self.owner.site)
     }
 
-    /// Pins the trees and the blobs all at once, so that no two runs each wait with half of theirs. The blobs of a
-    /// tree that is here are not needed.
+    /// Pins the trees and the blobs all at once, so that two runs cannot each hold half of their room and
+    /// wait for the other's. The blobs of a tree that is here are not needed.
     async fn pin_and_fetch(
         &self,
         wanted: &[(Purpose, Packed)],
