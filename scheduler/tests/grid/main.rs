@@ -183,6 +183,22 @@ fn canceling_frees_the_slots_for_the_next_job() {
     assert!(world.is_at_rest());
 }
 
+/// Restarts and cuts off some of the nodes, then ends all faults and lets the grid come to rest.
+fn run_through_faults(world: &mut World, nodes: usize) {
+    for _ in 0..6 {
+        let (pause, node) = (world.rng.u64(..12_000), world.rng.usize(..nodes));
+        world.run_for(ms(pause));
+        match world.rng.u8(..3) {
+            0 => world.start(node),
+            1 => _ = world.cut.insert(node),
+            _ => world.cut.clear(),
+        }
+    }
+    world.loss = 0.0;
+    world.cut.clear();
+    world.run_to_rest();
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 200,
@@ -203,20 +219,7 @@ proptest! {
         world.loss = loss;
         world.script = Box::new(|_, task, _| (ms(task * 7919 % 3000), OK));
         let jobs = [0, 1].map(|owner| world.submit(owner, 30, JobSpec::default()));
-        for _ in 0..6 {
-            let (pause, node) = (world.rng.u64(..12_000), world.rng.usize(..nodes.len()));
-            world.run_for(ms(pause));
-            match world.rng.u8(..3) {
-                0 => world.start(node),
-                1 => {
-world.cut.insert(node);
-}
-                _ => world.cut.clear(),
-            }
-        }
-        world.loss = 0.0;
-        world.cut.clear();
-        world.run_to_rest();
+        run_through_faults(&mut world, nodes.len());
         for job in jobs {
             prop_assert_eq!(world.results_of(job).iter().filter(|result| result.outcome == OK).count(), 30);
         }

@@ -7,8 +7,8 @@ use troc_model::internal::{Build, GPUS, JobOptions, Stock};
 use troc_model::{JobId, JobSpec};
 use troc_scheduler::internal::{Preemption, Settings, SupplierStatus};
 
-use crate::OK;
 use crate::world::{NodeSpec, World, ms};
+use crate::{OK, run_through_faults};
 
 fn node_with_gpus(site: u8, slots: u32, total: u32, for_guests: u32) -> NodeSpec {
     NodeSpec { stocks: [(GPUS.into(), Stock { total, for_guests })].into(), ..NodeSpec::new(site, slots) }
@@ -111,18 +111,7 @@ proptest! {
         world.script = Box::new(|_, task, _| (ms(task * 7919 % 3000), OK));
         let mut jobs: Vec<_> = needs.iter().enumerate().map(|(owner, &gpus)| submit(&mut world, owner, 10, gpus)).collect();
         jobs.push(world.submit(1, 10, JobSpec::default()));
-        for _ in 0..6 {
-            let (pause, node) = (world.rng.u64(..12_000), world.rng.usize(..specs.len()));
-            world.run_for(ms(pause));
-            match world.rng.u8(..3) {
-                0 => world.start(node),
-                1 => _ = world.cut.insert(node),
-                _ => world.cut.clear(),
-            }
-        }
-        world.loss = 0.0;
-        world.cut.clear();
-        world.run_to_rest();
+        run_through_faults(&mut world, specs.len());
         for job in jobs {
             prop_assert_eq!(world.results_of(job).iter().filter(|result| result.outcome == OK).count(), 10);
         }
