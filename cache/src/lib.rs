@@ -13,10 +13,10 @@ mod files;
 mod guards;
 #[doc(hidden)]
 pub mod internal;
+mod known_blobs;
 mod levels;
 mod loans;
 mod memo;
-mod memory;
 mod moving_sink;
 mod reserving;
 mod restore;

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, Text, codec};
 
-use crate::memory::key_of;
+use crate::known_blobs::key_of;
 
 const DAY: Duration = Duration::from_secs(86_400);
 /// A record or a whole memo that has not been used for this long is dropped.

@@ -15,7 +15,7 @@ use troc_model::{
 };
 
 use crate::bundle::put_unless_recalled;
-use crate::memory::{FileVersion, Links, Memory, key_of};
+use crate::known_blobs::{FileVersion, KnownBlobs, Links, key_of};
 
 /// Files under this size are packed.
 pub const SMALL_BYTES: u64 = 64 << 10;
@@ -65,16 +65,16 @@ pub fn snapshot(path: &Path, sink: &mut impl Sink) -> Result<Input, PathError> {
     snapshot_with(path, Links::Keep, sink, None)
 }
 
-/// Like [`snapshot`], with a choice about the links inside a folder. What `memory` recalls is not read again.
+/// Like [`snapshot`], with a choice about the links inside a folder. What `known` recalls is not read again.
 pub fn snapshot_with<'a>(
     path: &Path,
     links: Links,
     sink: &'a mut impl Sink,
-    memory: Option<&'a mut dyn Memory>,
+    known: Option<&'a mut dyn KnownBlobs>,
 ) -> Result<Input, PathError> {
     let at = PathError::at(path);
     let metadata = fs::metadata(path).map_err(&at)?;
-    let mut builder = TreeBuilder { links, memory, ..TreeBuilder::new(sink) };
+    let mut builder = TreeBuilder { links, known, ..TreeBuilder::new(sink) };
     if metadata.is_file() {
         let blob = builder.put_file(path).map_err(&at)?;
         return Ok(Input::File { content: Content::Blob(blob), stamp: stamp(&metadata) });
@@ -86,8 +86,8 @@ pub fn snapshot_with<'a>(
     builder.add(Path::new(""), &path.join("."))?;
     builder.end_pack(path)?;
     let (tree, encoded) = builder.take_tree().map_err(&at)?;
-    let blob = match builder.memory {
-        Some(memory) => put_unless_recalled(encoded, builder.sink, memory),
+    let blob = match builder.known {
+        Some(known) => put_unless_recalled(encoded, builder.sink, known),
         None => builder.sink.put(Cursor::new(encoded)),
     };
     Ok(Input::Folder { tree: Content::Blob(blob.map_err(&at)?), bytes: tree.bytes() })
@@ -118,9 +118,9 @@ struct UnreadFile {
 pub struct TreeBuilder<'a, S> {
     sink: &'a mut S,
     links: Links,
-    memory: Option<&'a mut dyn Memory>,
+    known: Option<&'a mut dyn KnownBlobs>,
     entries: Vec<Entry>,
-    /// The files of the next pack. If there is a [`Memory`], they are read only if it does not recall the
+    /// The files of the next pack. If there is a [`KnownBlobs`], they are read only if it does not recall the
     /// pack.
     unread: Vec<UnreadFile>,
     unread_bytes: u64,
@@ -137,7 +137,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         Self {
             sink,
             links: Links::Keep,
-            memory: None,
+            known: None,
             entries: Vec::new(),
             unread: Vec::new(),
             unread_bytes: 0,
@@ -206,7 +206,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
             return self.put_file(path).map(Content::Blob);
         }
         let index = self.entries.len();
-        if self.memory.is_some() && size > self.inline_bytes_left {
+        if self.known.is_some() && size > self.inline_bytes_left {
             let version = FileVersion::read(path, Links::Follow)?;
             if version.size() == size {
                 self.unread_bytes += size;
@@ -227,15 +227,15 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
 
     /// Stores a whole file as a blob, unless it is remembered.
     fn put_file(&mut self, path: &Path) -> io::Result<BlobRef> {
-        let Some(memory) = &mut self.memory else { return self.sink.put_file(File::open(path)?, path) };
+        let Some(known) = &mut self.known else { return self.sink.put_file(File::open(path)?, path) };
         let version = FileVersion::read(path, Links::Follow)?;
-        if let Some(blob) = memory.recall_one(file_key(&version))? {
+        if let Some(blob) = known.recall_one(file_key(&version))? {
             return Ok(blob);
         }
-        let is_settled = version.settle();
+        let is_stable = version.wait_until_stable();
         let blob = self.sink.put_file(File::open(path)?, path)?;
-        if is_settled && blob.size == version.size() {
-            memory.remember(file_key(&version), vec![blob]);
+        if is_stable && blob.size == version.size() {
+            known.remember(file_key(&version), vec![blob]);
         }
         Ok(blob)
     }
@@ -265,7 +265,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         let files = std::mem::take(&mut self.unread);
         self.unread_bytes = 0;
         let key = key_of(&("pack", files.iter().map(|file| file.version).collect::<Vec<_>>()));
-        let recalled = self.memory.as_mut().map_or(Ok(None), |memory| memory.recall_one(key));
+        let recalled = self.known.as_mut().map_or(Ok(None), |known| known.recall_one(key));
         if let Some(pack) = recalled.map_err(PathError::at(current))? {
             let mut offset = 0;
             for UnreadFile { index, version, .. } in files {
@@ -276,7 +276,7 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
         }
         let mut may_remember = true;
         for UnreadFile { index, path, version } in files {
-            may_remember &= version.settle();
+            may_remember &= version.wait_until_stable();
             let offset = self.pack.len() as u64;
             let read =
                 File::open(&path).and_then(|file| file.take(version.size()).read_to_end(&mut self.pack));
@@ -285,8 +285,8 @@ impl<'a, S: Sink> TreeBuilder<'a, S> {
             self.packed.push((index, offset, size));
         }
         let pack = self.put_pack().map_err(PathError::at(current))?;
-        if let Some(memory) = self.memory.as_mut().filter(|_| may_remember) {
-            memory.remember(key, vec![pack]);
+        if let Some(known) = self.known.as_mut().filter(|_| may_remember) {
+            known.remember(key, vec![pack]);
         }
         Ok(pack)
     }

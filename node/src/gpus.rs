@@ -69,7 +69,7 @@ impl Gpus {
             chosen.filter(|choice| !gpus.cards.iter().any(|card| choice.names(card.index, &card.uuid)))
         {
             gpus.problems.push(format!(
-                "[gpus] names the card {}, which this node does not have",
+                "[gpus] names the card {}, which this node lacks, or which gpus.cards or CUDA_VISIBLE_DEVICES leaves out",
                 String::from(choice.clone())
             ));
         }

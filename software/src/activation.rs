@@ -11,13 +11,13 @@ use serde::Deserialize;
 use troc_cache::internal::{Links, Memo, key_of};
 use troc_model::Text;
 
-use crate::asking::ask;
+use crate::command_output::output_of;
 use crate::gathering::version_of;
 
 /// Sources the scripts that it is given, and prints all variables. What the scripts print goes to stderr.
 const SOURCE_AND_PRINT: &str = r#"troc_scripts=("$@"); set --; for troc_script in "${troc_scripts[@]}"; do . "$troc_script" >&2; done; exec /usr/bin/env -0"#;
 /// The shell sets these itself, or they mean nothing in a task.
-const OF_THE_SHELL: [&str; 6] = ["HOME", "OLDPWD", "PS1", "PWD", "SHLVL", "_"];
+const SHELL_VARIABLES: [&str; 6] = ["HOME", "OLDPWD", "PS1", "PWD", "SHLVL", "_"];
 const SYSTEM_PATH: &str = "/usr/bin:/bin";
 
 pub(crate) type Variables = BTreeMap<String, Text>;
@@ -65,9 +65,9 @@ pub(crate) fn variables_of(prefix: &Path, memo: &mut Memo) -> Result<Variables> 
     if let Some(known) = memo.get(key) {
         return Ok(known);
     }
-    let is_settled = versions.iter().all(|version| version.settle());
+    let is_stable = versions.iter().all(|version| version.wait_until_stable());
     let variables = run_scripts(&scripts, variables).context("cannot activate it")?;
-    if is_settled {
+    if is_stable {
         memo.put(key, &variables);
     }
     Ok(variables)
@@ -81,11 +81,11 @@ fn run_scripts(scripts: &[PathBuf], variables: Variables) -> Result<Variables> {
     bash.envs(std::env::var_os("HOME").map(|home| ("HOME", home)));
     bash.env("PATH", Text([&variables["PATH"][..], b":", SYSTEM_PATH.as_bytes()].concat()).as_os_str());
     let mut found = Variables::new();
-    for (name, value) in ask(&mut bash)?.split_str("\0").filter_map(|entry| entry.split_once_str("=")) {
+    for (name, value) in output_of(&mut bash)?.split_str("\0").filter_map(|entry| entry.split_once_str("=")) {
         let name = name.to_str_lossy();
         if name == "PATH" {
             found.insert(name.into(), Text(value.replace(format!(":{SYSTEM_PATH}"), "")));
-        } else if !OF_THE_SHELL.contains(&&*name) {
+        } else if !SHELL_VARIABLES.contains(&&*name) {
             found.insert(name.into(), value.into());
         }
     }

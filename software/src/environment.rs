@@ -14,9 +14,9 @@ const CONDA_MARK: &str = "conda-meta";
 /// Where a project keeps its environment.
 const PLACES_IN_PROJECT: [&str; 3] = [".pixi/envs/default", ".venv", "venv"];
 /// What conda's base environment holds besides itself, and pip's settings, which may hold passwords.
-const NOT_OF_ENVIRONMENT: [&str; 4] = ["conda-bld", "envs", "pip.conf", "pkgs"];
+const LEFT_OUT_ENTRIES: [&str; 4] = ["conda-bld", "envs", "pip.conf", "pkgs"];
 /// If an environment shares its folder with a project, only these entries are the environment's.
-const OF_ENVIRONMENT: [&str; 9] =
+const ENVIRONMENT_ENTRIES: [&str; 9] =
     ["bin", "conda-meta", "etc", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"];
 const PROJECT_MARKS: [&str; 3] = [".git", "pyproject.toml", "setup.py"];
 /// These hold the programs of a whole machine or user.
@@ -84,7 +84,7 @@ pub(crate) fn add(prefix: &Path, gathering: &mut Gathering, memo: &mut Memo) -> 
         }
         variables.insert("VIRTUAL_ENV".into(), prefix.into());
     }
-    let python = interpreter.map(|program| Python::ask(&program)).transpose()?;
+    let python = interpreter.map(|program| Python::ask(&program, &variables)).transpose()?;
     if let Some(python) = &python {
         python.add_interpreter(Some(prefix), gathering)?;
     }
@@ -92,8 +92,8 @@ pub(crate) fn add(prefix: &Path, gathering: &mut Gathering, memo: &mut Memo) -> 
     gathering.add_apart_from(Role::Main, prefix, &|inside| {
         let is_at_top = inside.parent() == Some(Path::new(""));
         let is_hidden = inside.as_os_str().as_encoded_bytes().starts_with(b".");
-        let is_of_project = is_project && !OF_ENVIRONMENT.map(Path::new).contains(&inside);
-        is_at_top && (is_hidden || is_of_project || NOT_OF_ENVIRONMENT.map(Path::new).contains(&inside))
+        let is_of_project = is_project && !ENVIRONMENT_ENTRIES.map(Path::new).contains(&inside);
+        is_at_top && (is_hidden || is_of_project || LEFT_OUT_ENTRIES.map(Path::new).contains(&inside))
     })?;
     if let Some(python) = &python {
         python.add_packages(gathering, &mut variables)?;

@@ -49,9 +49,9 @@ impl Executable {
         if let Some(known) = memo.get(key) {
             return Ok(known);
         }
-        let is_settled = version.settle();
+        let is_stable = version.wait_until_stable();
         let executable = if version.is_file() { Self::read(path)? } else { Self::Other };
-        if is_settled {
+        if is_stable {
             memo.put(key, &executable);
         }
         Ok(executable)

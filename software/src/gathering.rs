@@ -71,7 +71,7 @@ impl Part {
             if self.contents.contains_key(passage) {
                 break;
             }
-            self.contents.insert(passage.into(), Item::PASSAGE);
+            self.contents.insert(passage.into(), Item::PARENT_FOLDER);
         }
         self.contents.insert(inside.into(), item);
         Ok(())
@@ -145,7 +145,7 @@ impl Gathering {
                 links_followed += 1;
                 ensure!(links_followed <= MAX_LINKS_FOLLOWED, "the links at {} loop", path.display());
                 if !self.has(&reached) && !SYSTEM_FOLDERS.map(Path::new).contains(&reached.as_path()) {
-                    self.add_one(role, &reached, read_link(&reached, &target)?)?;
+                    self.add_one(role, &reached, link_item(&reached, &target)?)?;
                 }
                 reached.pop();
                 after = target.join(after);
@@ -194,7 +194,7 @@ impl Gathering {
             items.extend(item.map(|item| (from_root(entry.path()).to_owned(), item)));
         }
         let part = self.part(role);
-        part.insert(&real, Item::PASSAGE)?;
+        part.insert(&real, Item::PARENT_FOLDER)?;
         part.insert_sorted(items);
         links_out.iter().try_for_each(|link| self.add(role, link))
     }
@@ -237,9 +237,9 @@ impl Gathering {
     /// If a link leads out to a folder or a program, it stays a link, and is added to `links_out`.
     fn read_link_in(&mut self, folder: &Path, link: &Path, links_out: &mut Vec<PathBuf>) -> Result<Item> {
         let target = link.read_link().with_context(|| format!("cannot read {}", link.display()))?;
-        let kept = read_link(link, &target)?;
+        let kept = link_item(link, &target)?;
         let Ok(real) = link.canonicalize() else { return Ok(kept) };
-        let is_machines =
+        let is_in_machine_folder =
             MACHINE_FOLDERS.iter().any(|outer| real.starts_with(outer)) && !real.starts_with("/dev/shm");
         let is_secret = real.file_name().is_some_and(is_private) || real.iter().any(|name| name == ".git");
         // A folder such as `/usr/lib`, or one that contains `folder`, holds far more than this software.
@@ -247,7 +247,7 @@ impl Gathering {
             && (real.iter().count() <= 3 && real.starts_with("/usr")
                 || real.iter().count() <= 2
                 || folder.starts_with(&real));
-        if is_machines || is_secret || is_too_wide {
+        if is_in_machine_folder || is_secret || is_too_wide {
             return Ok(kept);
         }
         if real.starts_with(folder) {
@@ -296,6 +296,6 @@ pub(crate) fn version_of(path: &Path, links: Links) -> Result<FileVersion> {
     FileVersion::read(path, links).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn read_link(link: &Path, target: &Path) -> Result<Item> {
+fn link_item(link: &Path, target: &Path) -> Result<Item> {
     Ok(Item { stamp: version_of(link, Links::Keep)?.stamp(), kind: ItemKind::Link(target.into()) })
 }

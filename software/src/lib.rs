@@ -12,7 +12,7 @@
 //! | container images | `image` |
 
 mod activation;
-mod asking;
+mod command_output;
 mod environment;
 mod executable;
 mod gathering;

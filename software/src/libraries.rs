@@ -20,7 +20,7 @@ use crate::system_libraries::{SystemLibraries, installed_glibc};
 
 /// What the names of the libraries that belong to a node start with.
 #[rustfmt::skip]
-const OF_EACH_NODE: [&str; 21] = [
+const NODE_LIBRARY_PREFIXES: [&str; 21] = [
     "ld-linux", "ld64.so", "libBrokenLocale.so", "libanl.so", "libc.so", "libc_malloc_debug.so", "libdl.so",
     "libm.so", "libmvec.so", "libnsl.so.1", "libnss_", "libpthread.so", "libresolv.so", "librt.so",
     "libthread_db.so", "libutil.so", "linux-vdso.so",
@@ -155,8 +155,7 @@ impl Search<'_> {
         let by_path = name.as_path().is_absolute().then(|| name.as_path().to_owned());
         let mut found =
             self.first_native(by_path.into_iter().chain(in_folders(rpath))).map(|found| (found, false));
-        found =
-            found.or_else(|| self.first_native(system.in_chosen_folders(name)).map(|found| (found, true)));
+        found = found.or_else(|| self.first_native(system.in_library_path(name)).map(|found| (found, true)));
         found = found.or_else(|| self.first_native(in_folders(runpath)).map(|found| (found, false)));
         if found.is_none() && (belongs_to_node(name) || self.gathered_names.contains(name.as_os_str())) {
             return Ok(());
@@ -197,7 +196,7 @@ impl Search<'_> {
 }
 
 fn belongs_to_node(library: &Text) -> bool {
-    OF_EACH_NODE.iter().any(|start| library.starts_with(start.as_bytes()))
+    NODE_LIBRARY_PREFIXES.iter().any(|start| library.starts_with(start.as_bytes()))
 }
 
 /// Whether the system keeps its libraries in a folder: `/lib`, `/usr/lib64`, `/usr/lib/x86_64-linux-gnu` or the like.

@@ -12,7 +12,7 @@ use troc_cache::internal::Memo;
 use troc_model::Text;
 
 use crate::activation::Variables;
-use crate::asking::ask;
+use crate::command_output::output_of;
 use crate::environment::is_environment;
 use crate::executable::Executable;
 use crate::gathering::{Gathering, Role};
@@ -27,7 +27,7 @@ const PACKAGE_HOMES: [&str; 4] = ["/opt", "/usr/lib", "/usr/lib64", "/usr/share"
 
 /// What a program needs besides the files that were gathered for it.
 #[derive(Default)]
-pub(crate) struct Needs {
+pub(crate) struct ProgramNeeds {
     /// The environments in which the program or its interpreter lies. They travel whole.
     pub(crate) environments: Vec<PathBuf>,
     /// The folders that must be in `PATH`, each with the folder of this process's `PATH` that it stands for.
@@ -48,8 +48,8 @@ pub(crate) fn is_program(path: &Path) -> bool {
 }
 
 /// Adds the program at an absolute path, for tasks to find by that path and by its name.
-pub(crate) fn add(program: &Path, gathering: &mut Gathering, memo: &mut Memo) -> Result<Needs> {
-    let mut search = Search { gathering, memo, needs: Needs::default(), seen: BTreeSet::new() };
+pub(crate) fn add(program: &Path, gathering: &mut Gathering, memo: &mut Memo) -> Result<ProgramNeeds> {
+    let mut search = Search { gathering, memo, needs: ProgramNeeds::default(), seen: BTreeSet::new() };
     search.add_to_path(program)?;
     Ok(search.needs)
 }
@@ -57,7 +57,7 @@ pub(crate) fn add(program: &Path, gathering: &mut Gathering, memo: &mut Memo) ->
 struct Search<'a> {
     gathering: &'a mut Gathering,
     memo: &'a mut Memo,
-    needs: Needs,
+    needs: ProgramNeeds,
     seen: BTreeSet<PathBuf>,
 }
 
@@ -84,7 +84,7 @@ impl Search<'_> {
             return self.gathering.add_links_on_way(Role::Main, program).map(drop);
         }
         if python::is_interpreter(&real) {
-            let python = Python::ask(program)?;
+            let python = Python::ask(program, &Default::default())?;
             python.add_interpreter(None, self.gathering)?;
             return python.add_packages(self.gathering, &mut self.needs.variables);
         }
@@ -118,8 +118,9 @@ impl Search<'_> {
             .file_name()
             .is_some_and(|name| name == "perl" || name.as_encoded_bytes().starts_with(b"perl5"))
         {
-            let printed =
-                ask(Command::new(real).args(["-e", r#"print join "\0", @INC"#]).env_remove("PERL5LIB"))?;
+            let printed = output_of(
+                Command::new(real).args(["-e", r#"print join "\0", @INC"#]).env_remove("PERL5LIB"),
+            )?;
             folders.extend(printed.split_str("\0").map(|folder| Text::from(folder).as_path().to_owned()));
         }
         folders.retain(|folder| folder.is_absolute() && folder.is_dir());
@@ -140,10 +141,10 @@ impl Search<'_> {
     /// `words` are those after a script's `#!`.
     fn add_interpreter(&mut self, words: &[Text]) -> Result<()> {
         let Some((first, arguments)) = words.split_first() else { return Ok(()) };
-        let is_systems = |interpreter: &Path| SYSTEM_SHELLS.map(Path::new).contains(&interpreter);
+        let is_system_shell = |interpreter: &Path| SYSTEM_SHELLS.map(Path::new).contains(&interpreter);
         if !first.as_path().ends_with("env") {
             let interpreter = std::path::absolute(first.as_path())?;
-            return if is_systems(&interpreter) { Ok(()) } else { self.add_program(&interpreter) };
+            return if is_system_shell(&interpreter) { Ok(()) } else { self.add_program(&interpreter) };
         }
         let Some(name) = arguments.iter().find(|word| !word.starts_with(b"-") && !word.contains(&b'='))
         else {
@@ -151,7 +152,7 @@ impl Search<'_> {
         };
         let interpreter =
             find_in_path(name.as_os_str()).with_context(|| format!("there is no `{name}` in PATH"))?;
-        if is_systems(&interpreter) { Ok(()) } else { self.add_to_path(&interpreter) }
+        if is_system_shell(&interpreter) { Ok(()) } else { self.add_to_path(&interpreter) }
     }
 }
 
@@ -172,6 +173,6 @@ fn behind_shim(program: &Path) -> Result<PathBuf> {
         .filter(|path| is_program(path))
         .or_else(|| find_in_path(name.as_ref()));
     let Some(manager) = manager else { return Ok(program.into()) };
-    let printed = ask(Command::new(manager).arg("which").args(program.file_name()))?;
+    let printed = output_of(Command::new(manager).arg("which").args(program.file_name()))?;
     Ok(std::path::absolute(Text::from(printed.trim_end()).as_path())?)
 }

@@ -67,12 +67,21 @@ impl Selection {
             own_path: std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect(),
             program_folders: Vec::new(),
         };
-        for typed in named {
-            selecting
-                .add(typed)
+        // Environments come first, as a program may otherwise bring one of them without activating it.
+        let mut named: Vec<_> = named.iter().map(|typed| (typed, resolve(typed))).collect();
+        named.sort_by_key(|(_, resolved)| matches!(resolved, Ok(Named::Program(_))));
+        for (typed, resolved) in named {
+            resolved
+                .and_then(|resolved| selecting.add(resolved))
                 .with_context(|| format!("--software {}", Text::from(typed.clone()).shell_word()))?;
         }
-        let Selecting { mut selection, mut program_folders, .. } = selecting;
+        let Selecting { mut selection, mut program_folders, system, .. } = selecting;
+        let library_folders = &mut selection.software.library_folders;
+        if !library_folders.is_empty() {
+            // The user's own node mounts nothing if it lacks the full sandbox. Its tasks then find the originals.
+            library_folders
+                .extend(system.library_path_folders.iter().map(|folder| Text::from(folder.as_path())));
+        }
         program_folders.sort_by_key(|(rank, _)| *rank);
         for folder in program_folders.iter().map(|(_, folder)| Text::from(folder.as_path())) {
             if !selection.software.program_folders.contains(&folder) {
@@ -136,8 +145,8 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 }
 
 impl Selecting<'_> {
-    fn add(&mut self, typed: &OsStr) -> Result<()> {
-        match resolve(typed)? {
+    fn add(&mut self, named: Named) -> Result<()> {
+        match named {
             Named::Environment(prefix) => self.add_environment(&prefix, true),
             Named::Program(program) => self.add_program(&program),
         }

@@ -67,7 +67,7 @@ impl DataManager {
         site: SiteId,
         share: ShareId,
     ) -> Result<Pins, FetchError> {
-        stage_with_room(self, inputs, BTreeSet::new(), owner, site, share).await
+        stage_and_pin(self, inputs, BTreeSet::new(), owner, site, share).await
     }
 
     /// Fetches a task's results from the share of the node that ran it, and holds them. They come
@@ -94,12 +94,12 @@ impl DataManager {
     }
 }
 
-/// Does what [`DataManager::stage`] does, and pins the entries in `room` together with the inputs' blobs. Those
+/// Does what [`DataManager::stage`] does, and pins the entries in `extra_pins` together with the inputs' blobs. Those
 /// entries are not fetched.
-pub async fn stage_with_room(
+pub async fn stage_and_pin(
     transfers: &DataManager,
     inputs: Vec<Input>,
-    room: BTreeSet<BlobRef>,
+    extra_pins: BTreeSet<BlobRef>,
     owner: NodeId,
     site: SiteId,
     share: ShareId,
@@ -109,7 +109,7 @@ pub async fn stage_with_room(
         scope: Scope::Jobs(site),
         holders: vec![owner],
     };
-    transfers.run(|inner| async move { inner.gather(&inputs, room, &origin).await }).await
+    transfers.run(|inner| async move { inner.gather(&inputs, extra_pins, &origin).await }).await
 }
 
 async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> Result<(), FetchError>
@@ -123,7 +123,7 @@ impl Inner {
     pub(crate) async fn gather(
         self: &Arc<Self>,
         inputs: &[Input],
-        mut room: BTreeSet<BlobRef>,
+        mut extra_pins: BTreeSet<BlobRef>,
         origin: &Origin,
     ) -> Result<Pins, FetchError> {
         let mut blobs = BTreeSet::new();
@@ -137,8 +137,8 @@ impl Inner {
             };
             blobs.append(&mut Restorer::new(&self.store).blobs(input).map_err(FetchError::Listing)?);
         }
-        room.extend(&blobs);
-        let pins = self.reserve(&room).await?;
+        extra_pins.extend(&blobs);
+        let pins = self.reserve(&extra_pins).await?;
         for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
         Ok(pins)
     }

@@ -44,7 +44,7 @@ pub use sharing::Holder;
 pub mod internal {
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
     pub use crate::crowd::{Crowd, Receiver, Route, SeatId, Terms, Way, Wishes};
-    pub use crate::fetch::stage_with_room;
+    pub use crate::fetch::stage_and_pin;
     pub use crate::recovery::recover;
     pub use crate::remote::{DownloadError, DownloadOptions, Proxies, download};
     pub use crate::reports::{LastReport, REPORT_EVERY};

@@ -8,7 +8,7 @@ use troc_model::Digest;
 use troc_model::internal::bundle::{Listing, MAX_CHUNK_BYTES, Member};
 
 use super::Origin;
-use crate::memory::key_of;
+use crate::known_blobs::key_of;
 
 /// A chunk of small files has at least this many bytes, so that even compressed it is large enough for
 /// suppliers to relay.
@@ -53,10 +53,10 @@ impl Chunk<'_> {
 
     /// Says whether the chunk's blob may be remembered under its key. Call this before reading the chunk. It
     /// may wait a moment for a file that has just changed.
-    pub(super) fn settle(&self) -> bool {
+    pub(super) fn wait_until_stable(&self) -> bool {
         let Self::Data(pieces) = self else { return true };
         pieces.iter().all(|piece| match piece.origin {
-            Origin::File(_, version) => version.settle(),
+            Origin::File(_, version) => version.wait_until_stable(),
             Origin::Spool { .. } | Origin::Bytes(_) => true,
         })
     }

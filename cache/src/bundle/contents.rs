@@ -11,7 +11,7 @@ use std::sync::Arc;
 use troc_model::internal::bundle::{Listing, Member, MemberKind};
 use troc_model::{Stamp, Text};
 
-use crate::memory::FileVersion;
+use crate::known_blobs::FileVersion;
 
 /// Each file, folder and link, by its path from the bundle's root. The root's own path is empty.
 pub type Contents = BTreeMap<PathBuf, Item>;
@@ -27,7 +27,8 @@ pub struct Item {
 
 impl Item {
     /// A folder that is in a bundle only because it leads to something.
-    pub const PASSAGE: Self = Self { stamp: Stamp { mode: 0o755, modified_ns: 0 }, kind: ItemKind::Folder };
+    pub const PARENT_FOLDER: Self =
+        Self { stamp: Stamp { mode: 0o755, modified_ns: 0 }, kind: ItemKind::Folder };
 
     /// The size of a regular file, and 0 for anything else.
     pub fn size(&self) -> u64 {

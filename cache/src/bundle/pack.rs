@@ -11,7 +11,7 @@ use troc_model::{BlobRef, Content, Digest, Entry, EntryKind, Input, Text, Tree};
 use super::chunks::{self, Chunk};
 use super::contents::{self, Contents, Item, ItemKind};
 use crate::Sink;
-use crate::memory::{Memory, key_of};
+use crate::known_blobs::{KnownBlobs, key_of};
 
 const ZSTD_LEVEL: i32 = 3;
 const MAX_THREADS: usize = 8;
@@ -24,8 +24,8 @@ pub struct Bundle {
     pub blobs: Vec<BlobRef>,
 }
 
-/// Stores a bundle. A chunk that `memory` recalls is neither read nor stored again.
-pub fn pack(contents: &Contents, sink: &mut impl Sink, memory: &mut dyn Memory) -> io::Result<Bundle> {
+/// Stores a bundle. A chunk that `known` recalls is neither read nor stored again.
+pub fn pack(contents: &Contents, sink: &mut impl Sink, known: &mut dyn KnownBlobs) -> io::Result<Bundle> {
     let listing = contents::list(contents)?;
     let bytes = listing.disk_bytes();
     if bytes > MAX_BUNDLE_BYTES {
@@ -39,9 +39,9 @@ pub fn pack(contents: &Contents, sink: &mut impl Sink, memory: &mut dyn Memory) 
     });
     let mut chunks = chunks::of_listing(&listing);
     chunks.append(&mut chunks::of_data(files));
-    let mut blobs = store_chunks(&chunks, sink, memory)?;
+    let mut blobs = store_chunks(&chunks, sink, known)?;
 
-    let stamp = Item::PASSAGE.stamp;
+    let stamp = Item::PARENT_FOLDER.stamp;
     let mut entries = vec![Entry { path: Text::default(), kind: EntryKind::Folder(stamp) }];
     for (number, (chunk, blob)) in chunks.iter().zip(&blobs).enumerate() {
         let kind = if matches!(chunk, Chunk::Listing(_)) { LISTING_CHUNK } else { DATA_CHUNK };
@@ -50,7 +50,7 @@ pub fn pack(contents: &Contents, sink: &mut impl Sink, memory: &mut dyn Memory) 
             kind: EntryKind::File(stamp, Content::Blob(*blob)),
         });
     }
-    let tree = put_unless_recalled(Tree::new(entries).map_err(io::Error::other)?.encode(), sink, memory)?;
+    let tree = put_unless_recalled(Tree::new(entries).map_err(io::Error::other)?.encode(), sink, known)?;
     blobs.push(tree);
     Ok(Bundle { input: Input::Folder { tree: Content::Blob(tree), bytes }, blobs })
 }
@@ -59,21 +59,25 @@ pub fn pack(contents: &Contents, sink: &mut impl Sink, memory: &mut dyn Memory) 
 pub(crate) fn put_unless_recalled(
     bytes: Vec<u8>,
     sink: &mut impl Sink,
-    memory: &mut dyn Memory,
+    known: &mut dyn KnownBlobs,
 ) -> io::Result<BlobRef> {
     let key = key_of(&("bytes", Digest::of(&bytes)));
-    if let Some(blob) = memory.recall_one(key)? {
+    if let Some(blob) = known.recall_one(key)? {
         return Ok(blob);
     }
     let blob = sink.put(Cursor::new(bytes))?;
-    memory.remember(key, vec![blob]);
+    known.remember(key, vec![blob]);
     Ok(blob)
 }
 
 /// Gives the blob of each chunk. Other threads read and compress the new chunks, while this one stores them.
-fn store_chunks(chunks: &[Chunk], sink: &mut impl Sink, memory: &mut dyn Memory) -> io::Result<Vec<BlobRef>> {
+fn store_chunks(
+    chunks: &[Chunk],
+    sink: &mut impl Sink,
+    known: &mut dyn KnownBlobs,
+) -> io::Result<Vec<BlobRef>> {
     let keys: Vec<Option<Digest>> = chunks.iter().map(Chunk::key).collect();
-    let recall = |key: &Option<Digest>| key.map_or(Ok(None), |key| memory.recall_one(key));
+    let recall = |key: &Option<Digest>| key.map_or(Ok(None), |key| known.recall_one(key));
     let mut blobs: Vec<Option<BlobRef>> = keys.iter().map(recall).collect::<io::Result<_>>()?;
     let new: Vec<usize> = (0..chunks.len()).filter(|&index| blobs[index].is_none()).collect();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(new.len());
@@ -84,21 +88,21 @@ fn store_chunks(chunks: &[Chunk], sink: &mut impl Sink, memory: &mut dyn Memory)
             let (sender, new, next) = (sender.clone(), &new, &next);
             scope.spawn(move || {
                 while let Some(&index) = new.get(next.fetch_add(1, Relaxed)) {
-                    let is_settled = chunks[index].settle();
+                    let is_stable = chunks[index].wait_until_stable();
                     let compressed =
                         chunks[index].read().and_then(|bytes| zstd::bulk::compress(&bytes, ZSTD_LEVEL));
-                    if sender.send((index, is_settled, compressed)).is_err() {
+                    if sender.send((index, is_stable, compressed)).is_err() {
                         return;
                     }
                 }
             });
         }
         drop(sender);
-        for (index, is_settled, compressed) in compressed_chunks {
+        for (index, is_stable, compressed) in compressed_chunks {
             let blob = sink.put(Cursor::new(compressed?))?;
             blobs[index] = Some(blob);
-            if let Some(key) = keys[index].filter(|_| is_settled) {
-                memory.remember(key, vec![blob]);
+            if let Some(key) = keys[index].filter(|_| is_stable) {
+                known.remember(key, vec![blob]);
             }
         }
         io::Result::Ok(())

@@ -11,7 +11,7 @@ use troc_model::internal::bundle::{MAX_CHUNK_BYTES, Member, MemberKind};
 use troc_model::{BlobRef, Content, Digest, Entry, EntryKind, Input, Stamp, Text, Tree};
 
 use super::*;
-use crate::memory::Memory;
+use crate::known_blobs::KnownBlobs;
 use crate::{Sink, Source};
 
 const STAMP: Stamp = Stamp { mode: 0o755, modified_ns: 1_000_000_007 };
@@ -35,9 +35,9 @@ impl Source for Blobs {
     }
 }
 
-struct NoMemory;
+struct NoKnownBlobs;
 
-impl Memory for NoMemory {
+impl KnownBlobs for NoKnownBlobs {
     fn recall(&mut self, _: Digest) -> io::Result<Option<Vec<BlobRef>>> {
         Ok(None)
     }
@@ -53,7 +53,7 @@ fn random_bytes(rng: &mut Rng, size: usize) -> Vec<u8> {
 
 /// Folders, links and files, a few of which are larger than a chunk.
 fn random_contents(rng: &mut Rng) -> Contents {
-    let mut contents = Contents::from([(PathBuf::new(), Item::PASSAGE)]);
+    let mut contents = Contents::from([(PathBuf::new(), Item::PARENT_FOLDER)]);
     let mut folders = vec![PathBuf::new()];
     for number in 0..rng.usize(..60) {
         let path = folders[rng.usize(..folders.len())]
@@ -80,7 +80,7 @@ fn random_contents(rng: &mut Rng) -> Contents {
 fn what_is_unpacked_equals_what_was_packed() {
     for seed in 0..20 {
         let (contents, mut blobs) = (random_contents(&mut Rng::with_seed(seed)), Blobs::default());
-        let bundle = pack(&contents, &mut blobs, &mut NoMemory).unwrap();
+        let bundle = pack(&contents, &mut blobs, &mut NoKnownBlobs).unwrap();
         let folder = tempfile::tempdir().unwrap();
         let (root, mut disk_bytes) = (folder.path().join("root"), 0);
         let on_created = |_: &Path, bytes| {
@@ -115,13 +115,13 @@ fn changing_adding_or_removing_one_file_leaves_most_chunks_as_they_were() {
     let mut rng = Rng::with_seed(1);
     let mut file =
         |size| Item { stamp: STAMP, kind: ItemKind::File(Origin::Bytes(random_bytes(&mut rng, size))) };
-    let mut contents = Contents::from([(PathBuf::new(), Item::PASSAGE)]);
+    let mut contents = Contents::from([(PathBuf::new(), Item::PARENT_FOLDER)]);
     contents.extend((0..2000).map(|number| (format!("{number:04}").into(), file(16_000))));
     let mut blobs = Blobs::default();
     let mut new_bytes_of = |contents: &Contents| {
         let stored = |blobs: &Blobs| blobs.0.values().map(Vec::len).sum::<usize>();
         let before = stored(&blobs);
-        pack(contents, &mut blobs, &mut NoMemory).unwrap();
+        pack(contents, &mut blobs, &mut NoKnownBlobs).unwrap();
         stored(&blobs) - before
     };
     assert!(new_bytes_of(&contents) > 32_000_000);

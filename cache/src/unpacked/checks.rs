@@ -16,7 +16,7 @@ use troc_model::JobId;
 use super::survey::{Survey, WrittenFiles, change_marks, survey};
 use crate::files::SEAL_LIFETIME;
 
-const PAUSE_PER_LOOK: u32 = 100;
+const PAUSE_TO_CHECK_RATIO: u32 = 100;
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_JOBS_REMEMBERED: usize = 64;
 
@@ -43,7 +43,7 @@ impl Seal {
         Ok((seal, checksum))
     }
 
-    pub(super) fn holds_for(&self, job: JobId) -> bool {
+    pub(super) fn is_valid_for(&self, job: JobId) -> bool {
         self.jobs.contains(&job) && Instant::now() < self.next_look_at
     }
 
@@ -56,7 +56,7 @@ impl Seal {
 }
 
 fn next_look_after(look_started: Instant) -> Instant {
-    Instant::now() + MIN_PAUSE.max(look_started.elapsed() * PAUSE_PER_LOOK)
+    Instant::now() + MIN_PAUSE.max(look_started.elapsed() * PAUSE_TO_CHECK_RATIO)
 }
 
 /// Checks a tree, and renews its seal or removes it. Says whether the tree is intact. This blocks.

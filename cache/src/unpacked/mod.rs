@@ -109,7 +109,7 @@ impl Unpacked {
             .record
             .seal
             .try_lock()
-            .is_some_and(|seal| seal.as_ref().is_some_and(|seal| seal.holds_for(job)));
+            .is_some_and(|seal| seal.as_ref().is_some_and(|seal| seal.is_valid_for(job)));
         is_sealed && !self.record.is_damaged.load(SeqCst)
     }
 
@@ -117,7 +117,7 @@ impl Unpacked {
     /// cache then drops the tree. This blocks.
     pub fn check(&self, job: JobId) -> io::Result<()> {
         let mut seal = self.record.seal.lock();
-        if self.record.is_damaged.load(SeqCst) || !seal.as_ref().is_some_and(|seal| seal.holds_for(job)) {
+        if self.record.is_damaged.load(SeqCst) || !seal.as_ref().is_some_and(|seal| seal.is_valid_for(job)) {
             self.check_now(&mut seal)?;
         }
         if let Some(seal) = &mut *seal {

@@ -15,7 +15,7 @@ use super::checks::Seal;
 use super::folder::{self, Label, ROOT};
 use super::survey::WrittenFiles;
 use crate::checks::Lost;
-use crate::memory::key_of;
+use crate::known_blobs::key_of;
 use crate::{Restorer, Store, bundle};
 
 /// A file takes about 80 bytes in a folder's listing, and up to 4 KiB more than its size on the disk.

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use troc_cache::internal::{Memory, key_of, pack};
+use troc_cache::internal::{KnownBlobs, key_of, pack};
 use troc_model::internal::Software;
 use troc_model::{Input, Text};
 use troc_software::internal::{Image, ImageSettings, Selection, Unreachable};
@@ -46,10 +46,10 @@ impl FoundSoftware {
 /// An image's name has no place for a login, but a user may have typed one.
 fn without_login(typed: &OsStr) -> String {
     let typed = typed.to_string_lossy();
-    match typed.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1))) {
-        Some((scheme, after)) if !after.starts_with("sha") => format!("{scheme}://{after}"),
-        _ => typed.into(),
-    }
+    let Some((scheme, rest)) = typed.split_once("://") else { return typed.into() };
+    let without_digest = rest.rsplit_once("@sha256:").map_or(rest, |(name, _)| name);
+    let login_length = without_digest.rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[login_length..])
 }
 
 /// A registry that cannot be reached is no fault of the user's.
@@ -60,7 +60,7 @@ fn to_error(error: anyhow::Error) -> Error {
     match of_request {
         Some(Error::Interrupted) => Error::Interrupted,
         Some(Error::Unreachable(cause)) => Error::Unreachable(cause.clone()),
-        _ if Unreachable::is_behind(&error) => Error::Io(io::Error::other(message)),
+        _ if Unreachable::is_cause_of(&error) => Error::Io(io::Error::other(message)),
         _ => Error::Refused(message),
     }
 }
@@ -76,8 +76,8 @@ impl<F: Fn(u64) + Clone + Send + 'static> Uploader<'_, F> {
         let mut software = found.selection.software.clone();
         for part in &found.selection.parts {
             on_event(SubmitEvent::Packing(part.name.clone()));
-            let mut memory = self.memory_named(&part.name);
-            let bundle = pack(&part.contents, self, &mut memory)
+            let mut known = self.known_blobs_for(&part.name);
+            let bundle = pack(&part.contents, self, &mut known)
                 .map_err(|cause| cannot_store(part.name.as_ref(), cause))?;
             inputs.push((part.name.as_str().into(), bundle.input));
         }
@@ -110,17 +110,17 @@ impl<F: Fn(u64) + Clone + Send + 'static> Uploader<'_, F> {
         name: &str,
         on_event: &dyn Fn(SubmitEvent),
     ) -> Result<(ImageSettings, Input)> {
-        let mut memory = if image.key.is_some() {
-            self.memory_named(&"images")
+        let mut known = if image.key.is_some() {
+            self.known_blobs_for(&"images")
         } else {
-            self.memory_about("image", image.name.as_ref())
+            self.known_blobs_for_path("image", image.name.as_ref())
         };
         let key_of_result = key_of(&("settings and input", image.key));
         if let Some(key) = image.key
-            && let Some(known) = memory.memo.get(key_of_result)
-            && memory.recall(key)?.is_some()
+            && let Some(earlier) = known.memo.get(key_of_result)
+            && known.recall(key)?.is_some()
         {
-            return Ok(known);
+            return Ok(earlier);
         }
 
         on_event(SubmitEvent::Reading(name.into()));
@@ -139,12 +139,11 @@ impl<F: Fn(u64) + Clone + Send + 'static> Uploader<'_, F> {
         let (settings, contents) = read.map_err(|error| to_error(error.context(name.to_owned())))?;
 
         on_event(SubmitEvent::Packing(name.into()));
-        let bundle =
-            pack(&contents, self, &mut memory).map_err(|cause| cannot_store(name.as_ref(), cause))?;
+        let bundle = pack(&contents, self, &mut known).map_err(|cause| cannot_store(name.as_ref(), cause))?;
         let result = (settings, bundle.input);
         if let Some(key) = image.key {
-            memory.remember(key, bundle.blobs);
-            memory.memo.put(key_of_result, &result);
+            known.remember(key, bundle.blobs);
+            known.memo.put(key_of_result, &result);
         }
         Ok(result)
     }

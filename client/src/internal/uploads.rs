@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use troc_cache::Sink;
-use troc_cache::internal::{FileVersion, Links, Memo, Memory, SMALL_BYTES, file_key, snapshot_with};
+use troc_cache::internal::{FileVersion, KnownBlobs, Links, Memo, SMALL_BYTES, file_key, snapshot_with};
 use troc_model::{BlobRef, Content, Digest, Input, Text};
 
 use super::api::{MAX_BATCH_BLOBS, MAX_BATCH_BYTES};
@@ -44,12 +44,12 @@ impl<'a, F: Fn(u64) + Clone + Send + 'static> Uploader<'a, F> {
         let mut inputs = vec![None; paths.len()];
         let mut small_files = Vec::new();
         // The files that a job names one by one share a memo, as a job may have a million of them.
-        let mut of_files = self.memory_about("files", &std::env::current_dir().unwrap_or_default());
+        let mut of_files = self.known_blobs_for_path("files", &std::env::current_dir().unwrap_or_default());
         for (index, &path) in paths.iter().enumerate() {
             let version =
                 FileVersion::read(path, Links::Follow).map_err(|cause| cannot_store(path, cause))?;
             if !version.is_file() {
-                let mut of_folder = self.memory_about("folder", path);
+                let mut of_folder = self.known_blobs_for_path("folder", path);
                 inputs[index] = Some(self.snapshot(path, links, &mut of_folder)?);
             } else if version.size() >= SMALL_BYTES {
                 inputs[index] = Some(self.snapshot(path, links, &mut of_files)?);
@@ -66,18 +66,18 @@ impl<'a, F: Fn(u64) + Clone + Send + 'static> Uploader<'a, F> {
         Ok(inputs.into_iter().flatten().collect())
     }
 
-    /// The memory of the blobs that were made of something at a path. `kind` says what that is.
-    pub(super) fn memory_about(&self, kind: &str, path: &Path) -> NodeMemory<'a> {
+    /// The blobs that were made earlier of something at a path. `kind` says what that is.
+    pub(super) fn known_blobs_for_path(&self, kind: &str, path: &Path) -> BlobsAtNode<'a> {
         let path: PathBuf = std::path::absolute(path).unwrap_or_default().components().collect();
-        self.memory_named(&(kind, Text::from(path.as_path())))
+        self.known_blobs_for(&(kind, Text::from(path.as_path())))
     }
 
-    pub(super) fn memory_named(&self, subject: &impl serde::Serialize) -> NodeMemory<'a> {
-        NodeMemory { client: self.client, memo: Memo::open(self.memo_folder, subject) }
+    pub(super) fn known_blobs_for(&self, subject: &impl serde::Serialize) -> BlobsAtNode<'a> {
+        BlobsAtNode { client: self.client, memo: Memo::open(self.memo_folder, subject) }
     }
 
-    fn snapshot(&mut self, path: &Path, links: Links, memory: &mut NodeMemory) -> Result<Input> {
-        snapshot_with(path, links, self, Some(memory)).map_err(|error| cannot_store(&error.path, error.cause))
+    fn snapshot(&mut self, path: &Path, links: Links, known: &mut BlobsAtNode) -> Result<Input> {
+        snapshot_with(path, links, self, Some(known)).map_err(|error| cannot_store(&error.path, error.cause))
     }
 
     /// Gives each file's blob. This takes two requests, however many files there are.
@@ -90,7 +90,7 @@ impl<'a, F: Fn(u64) + Clone + Send + 'static> Uploader<'a, F> {
             if blob.is_some_and(|blob| reused.contains(&blob)) {
                 continue;
             }
-            let is_settled = file.version.settle();
+            let is_stable = file.version.wait_until_stable();
             let mut bytes = Vec::new();
             let read =
                 fs::File::open(file.path).and_then(|opened| opened.take(SMALL_BYTES).read_to_end(&mut bytes));
@@ -102,7 +102,7 @@ impl<'a, F: Fn(u64) + Clone + Send + 'static> Uploader<'a, F> {
                 continue;
             }
             let new = *blob.insert(BlobRef::of(&bytes));
-            if is_settled && new.size == file.version.size() {
+            if is_stable && new.size == file.version.size() {
                 memo.put(file_key(&file.version), &vec![new]);
             }
             (self.on_sent)(new.size);
@@ -142,12 +142,12 @@ impl<R: Read, F: Fn(u64)> Read for CountingReader<R, F> {
 }
 
 /// Recalls the blobs that the node still has. They then last as long as if this connection had uploaded them.
-pub(super) struct NodeMemory<'a> {
+pub(super) struct BlobsAtNode<'a> {
     client: &'a Client,
     pub(super) memo: Memo,
 }
 
-impl Memory for NodeMemory<'_> {
+impl KnownBlobs for BlobsAtNode<'_> {
     fn recall(&mut self, key: Digest) -> io::Result<Option<Vec<BlobRef>>> {
         let Some(blobs) = self.memo.get::<Vec<BlobRef>>(key) else { return Ok(None) };
         let reused = self.client.reuse_blobs(&blobs)?;

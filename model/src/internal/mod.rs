@@ -33,8 +33,8 @@ pub use task::Task;
 pub use unpacking::is_worth_unpacking;
 
 pub use crate::job::{
-    Description, Glibc, Inherited, InputPattern, JobOptions, LOCALE_VARIABLES, MAX_BUNDLES, Platform,
-    Software, TaskOptions, TaskSoftware, is_link_path, join_folders, spec_for_first_release,
+    Description, Glibc, Inherited, InputPattern, JobOptions, LOCALE_VARIABLES, Platform, Software,
+    TaskOptions, TaskSoftware, is_link_path, join_folders, spec_for_first_release,
 };
 
 /// Those of a task's inputs that it may change, as typed.

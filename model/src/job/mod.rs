@@ -20,7 +20,7 @@ pub use self::first_release::spec_for_first_release;
 pub use self::inputs::InputPattern;
 pub use self::options::{JobOptions, TaskOptions};
 pub use self::plan::Plan;
-pub use self::software::{Glibc, MAX_BUNDLES, Platform, Software, TaskSoftware, is_link_path, join_folders};
+pub use self::software::{Glibc, Platform, Software, TaskSoftware, is_link_path, join_folders};
 pub use self::spec::{JobSpec, ListedTask};
 use crate::internal::Task;
 use crate::{Checkpointing, Content, Input, RemoteUrl, SweepError, TaskNumber, Text};
@@ -85,7 +85,7 @@ impl Job {
         let mut given = self.plan.given_variables(task);
         given.extend(thread_variables(self.plan.spec().cpus, &given));
         let argv = software.command_for(self.plan.argv(task), &given);
-        let env = software.variables_under(given);
+        let env = software.variables_with(given);
         let inherited = match software.image {
             // An image need not have the submitter's programs, locale or time zone.
             Some(_) => Inherited { umask: inherited.umask, ..Inherited::default() },

@@ -16,14 +16,18 @@ use super::{JobError, invalid};
 use crate::{Input, Text};
 
 /// The most bundles that a job may have.
-pub const MAX_BUNDLES: usize = 256;
+const MAX_BUNDLES: usize = 256;
 const DEFAULT_IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Reads the scripts in which an Apptainer image sets its variables. The first argument goes in front of the
-/// `PATH` that they leave, the assignments up to `--` override them, and the rest is the command.
+/// `PATH` that they leave, the assignments up to `--` override them, and the rest is the command. The folders that
+/// troc has put in `PATH` and `LD_LIBRARY_PATH`, such as the one of the GPUs' driver, stay there.
 const APPTAINER_LAUNCHER: &str = r#"
 set_up() { for script in /.singularity.d/env/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
+troc_programs=$PATH troc_libraries=$LD_LIBRARY_PATH
+unset LD_LIBRARY_PATH
 set_up
-PATH=$1$PATH
+[ "$PATH" = "$troc_programs" ] || PATH=$1$PATH:$troc_programs
+[ -z "$troc_libraries" ] || export "LD_LIBRARY_PATH=$troc_libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 shift
 while [ "$1" != -- ]; do export "$1"; shift; done
 shift
@@ -184,7 +188,7 @@ impl Software {
     }
 
     /// A task's variables: the software's, and then the `given` ones, which win.
-    pub(super) fn variables_under(&self, given: Vec<(Text, Text)>) -> Vec<(Text, Text)> {
+    pub(super) fn variables_with(&self, given: Vec<(Text, Text)>) -> Vec<(Text, Text)> {
         let mut own = self.variables.clone();
         if self.image.is_some() {
             let of_image = own.remove("PATH").unwrap_or(DEFAULT_IMAGE_PATH.into());
@@ -214,7 +218,9 @@ impl Software {
         let is_shell_name = |name: &Text| {
             name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') && !name[0].is_ascii_digit()
         };
-        for (name, value) in given.iter().filter(|(name, _)| is_shell_name(name)) {
+        for (name, value) in
+            given.iter().filter(|(name, _)| is_shell_name(name) && name[..] != *b"LD_LIBRARY_PATH")
+        {
             command.push(Text([&name[..], b"=", value].concat()));
         }
         command.push("--".into());

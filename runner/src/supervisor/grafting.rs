@@ -28,14 +28,14 @@ const MAX_LINKS_FOLLOWED: usize = 40;
 const MAX_MOUNTS: usize = 30_000;
 
 /// The root, while it is being added to.
-pub(super) struct OpenRoot {
+pub(super) struct WritableRoot {
     /// The file systems in which entries can be created: the root's own, and the covers.
     writable_devices: HashSet<u64>,
     covers: Vec<fs::File>,
     mounts: usize,
 }
 
-impl OpenRoot {
+impl WritableRoot {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self { writable_devices: [fs::metadata("/")?.dev()].into(), covers: Vec::new(), mounts: 0 })
     }

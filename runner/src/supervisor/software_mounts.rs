@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use troc_model::internal::bundle::{MAX_MOUNTS, MOUNTS_FILE};
 
-use super::grafting::OpenRoot;
+use super::grafting::WritableRoot;
 use super::mount_calls::mount_read_only;
 use super::or_cannot::OrCannot;
 use crate::folder;
@@ -45,7 +45,7 @@ pub(super) fn bring_into(root: &Path, spec: &SandboxSpec) -> Result<(), String> 
 /// Puts the files of the image and of the bundles at their paths. Call this in the new root, while that is writable.
 /// It changes the working folder.
 pub(super) fn arrange(software: &SoftwareTrees) -> Result<(), String> {
-    let mut root = OpenRoot::new().or_cannot("look at the root")?;
+    let mut root = WritableRoot::new().or_cannot("look at the root")?;
     if software.image.is_some() {
         root.fill("/".as_ref(), &tree_folder(IMAGE_FOLDER)).or_cannot("mount its image")?;
     }

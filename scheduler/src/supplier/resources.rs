@@ -71,7 +71,7 @@ impl Stockroom {
     }
 
     /// What would be free if only the chosen runs held their units.
-    fn free_beside(&self, is_chosen: impl Fn(NodeId, RunId) -> bool + Copy) -> AllFree<'_> {
+    fn free_if_held_only_by(&self, is_chosen: impl Fn(NodeId, RunId) -> bool + Copy) -> AllFree<'_> {
         let mut all = AllFree::new();
         for (name, stock) in &self.stocks {
             let mut free =
@@ -136,7 +136,7 @@ impl Supplier {
         if stockroom.stocks.is_empty() && owners.values().all(|owner| owner.allowances.is_empty()) {
             return;
         }
-        let mut free = self.stockroom.free_beside(|_, _| true);
+        let mut free = self.stockroom.free_if_held_only_by(|_, _| true);
         let mut served = BTreeSet::new();
         for owner in self.owners_wanting_resources(cx) {
             if fits(&owner.wanted_resources, &free, owner.is_guest(cx)) {
@@ -172,7 +172,7 @@ impl Supplier {
     /// The owners whose next task needs resources that this node has, in the order in which they are served: this
     /// site's first, then by how few units they hold, and then by how long ago they last got any.
     fn owners_wanting_resources(&self, cx: &Context) -> Vec<&OwnerRecord> {
-        let all_units = self.stockroom.free_beside(|_, _| false);
+        let all_units = self.stockroom.free_if_held_only_by(|_, _| false);
         let wants = |owner: &&OwnerRecord| {
             !owner.wanted_resources.is_empty()
                 && !owner.is_quiet(cx.now())
@@ -205,11 +205,11 @@ impl Supplier {
         let of_site = self.owners.values().filter(|owner| !owner.is_guest(cx));
         let taken_by_site: Needs = of_site.flat_map(|owner| owner.runs.values()).map(|run| run.taken()).sum();
         if taken_by_site.cpus >= self.capacity.cpus
-            || !fits(wanted, &self.stockroom.free_beside(is_of_site), false)
+            || !fits(wanted, &self.stockroom.free_if_held_only_by(is_of_site), false)
         {
             return None;
         }
-        let free = self.stockroom.free_beside(|node, id| staying(node, id).is_some());
+        let free = self.stockroom.free_if_held_only_by(|node, id| staying(node, id).is_some());
         let is_short = |name: &String| {
             let usable = free.get(name.as_str()).map_or(0, |free| free.usable_by(false));
             wanted.get(name).is_some_and(|&units| units > usable)

@@ -72,7 +72,7 @@ impl Image {
         let name = typed.display().to_string();
         let of_file = |format: &str, file: &Path, tag: &Option<String>| {
             let version = version_of(file, Links::Follow)?;
-            anyhow::Ok(version.settle().then(|| key_of(&(format, version, tag))))
+            anyhow::Ok(version.wait_until_stable().then(|| key_of(&(format, version, tag))))
         };
         let (key, source) = match Location::parse(typed)? {
             Location::Registry(reference) => return Self::find_in_registry(reference, memo_folder),
@@ -109,7 +109,7 @@ impl Image {
                     }
                     Err(error) => {
                         let last =
-                            memo.get::<String>(key_of(&name)).filter(|_| Unreachable::is_behind(&error));
+                            memo.get::<String>(key_of(&name)).filter(|_| Unreachable::is_cause_of(&error));
                         let Some(digest) = last else { return Err(error) };
                         warning = Some(format!("{name} is taken to be {digest}, as it last was: {error:#}"));
                         digest

@@ -34,7 +34,7 @@ pub struct Unreachable {
 
 impl Unreachable {
     /// Whether an error is of this kind, also if it has passed through a reader.
-    pub fn is_behind(error: &anyhow::Error) -> bool {
+    pub fn is_cause_of(error: &anyhow::Error) -> bool {
         let is_wrapped = |cause: &io::Error| cause.get_ref().is_some_and(|inner| inner.is::<Self>());
         error.chain().any(|cause| cause.is::<Self>() || cause.downcast_ref().is_some_and(is_wrapped))
     }
@@ -169,7 +169,7 @@ impl Registry {
         let realm = Url::parse(parameters.get("realm").unwrap_or(&""))
             .context("the registry names no place to log in")?;
         ensure!(
-            realm.scheme() == "https" || self.base.scheme() == "http",
+            realm.scheme() == "https" || self.base.scheme() == "http" && realm.host() == self.base.host(),
             "the registry asks for a login without HTTPS"
         );
         let mut with_query = realm.clone();
@@ -231,7 +231,7 @@ impl Download<'_> {
     }
 
     fn resume(&mut self, mut cause: anyhow::Error) -> Result<()> {
-        while self.breaks < MAX_BREAKS && Unreachable::is_behind(&cause) {
+        while self.breaks < MAX_BREAKS && Unreachable::is_cause_of(&cause) {
             std::thread::sleep(FIRST_RETRY_DELAY * (1 << self.breaks));
             self.breaks += 1;
             match self.registry.get(&self.path, self.received) {

@@ -29,7 +29,7 @@ pub(super) struct Root<'a> {
 impl<'a> Root<'a> {
     pub(super) fn new(scratch: &Path, on_read: &'a mut dyn FnMut(u64) -> io::Result<()>) -> Result<Self> {
         Ok(Self {
-            contents: [(PathBuf::new(), Item::PASSAGE)].into(),
+            contents: [(PathBuf::new(), Item::PARENT_FOLDER)].into(),
             spool: temporary_file(scratch)?.into(),
             spooled_bytes: 0,
             buffer: vec![0; COPY_BUFFER_BYTES],
@@ -98,7 +98,7 @@ impl<'a> Root<'a> {
             match self.contents.get(parent) {
                 Some(Item { kind: ItemKind::Folder, .. }) => break,
                 Some(_) => bail!("{} is not a folder", parent.display()),
-                None => self.contents.insert(parent.into(), Item::PASSAGE),
+                None => self.contents.insert(parent.into(), Item::PARENT_FOLDER),
             };
         }
         match &item.kind {

@@ -12,9 +12,10 @@ use bstr::ByteSlice;
 use serde::Deserialize;
 use troc_model::Text;
 
-use crate::asking::ask;
+use crate::command_output::output_of;
 use crate::gathering::{Gathering, Role};
 
+const NO_USER_PACKAGES: &str = "PYTHONNOUSERSITE";
 const PROBE: &str = include_str!("probe.py");
 /// The entries of the standard library's folder that no program needs. Packages travel only if they are imported from.
 const NOT_OF_STANDARD_LIBRARY: [&str; 3] = ["dist-packages", "site-packages", "test"];
@@ -46,8 +47,13 @@ pub(crate) fn is_interpreter(program: &Path) -> bool {
 impl Python {
     /// Asks an interpreter. It ignores variables such as `PYTHONPATH`, because they travel only if the job
     /// gives them.
-    pub(crate) fn ask(program: &Path) -> Result<Self> {
-        let printed = ask(Command::new(program).args(["-B", "-E", "-c", PROBE]).current_dir("/"))?;
+    ///
+    /// The packages in `~/.local` are left out if this process or the environment's `variables` turn them off.
+    pub(crate) fn ask(program: &Path, variables: &BTreeMap<String, Text>) -> Result<Self> {
+        let switch =
+            variables.get(NO_USER_PACKAGES).cloned().or(std::env::var_os(NO_USER_PACKAGES).map(Text::from));
+        let flags = if switch.is_some_and(|value| !value.is_empty()) { "-BEsc" } else { "-BEc" };
+        let printed = output_of(Command::new(program).args([flags, PROBE]).current_dir("/"))?;
         let python = serde_json::from_slice(printed.lines().next_back().unwrap_or_default());
         Ok(Self {
             program: program.into(),

@@ -139,7 +139,10 @@ fn a_sif_file_is_an_image_whose_scripts_set_its_variables() {
     let bench = Bench::new();
     build_image(&bench);
     bench.sh("umoci unpack --image layout:v1 whole");
-    bench.write("whole/rootfs/.singularity.d/env/90-environment.sh", "export GREETING=hello");
+    bench.write(
+        "whole/rootfs/.singularity.d/env/90-environment.sh",
+        "export GREETING=hello PATH=/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-/own}",
+    );
     bench.sh("mksquashfs whole/rootfs system -quiet");
     // A header, and one descriptor of a SquashFS that is the primary system partition.
     let mut sif = vec![0; 4096];
@@ -153,6 +156,9 @@ fn a_sif_file_is_an_image_whose_scripts_set_its_variables() {
     bench.write("cut.sif", &sif[..5000]);
     let (owner, _supplier) = blind_pair(&bench, "", "");
     assert_eq!(describe(&owner, "tool.sif").ok(), DESCRIPTION);
+    let libraries =
+        owner.script("run --image tool.sif --env LD_LIBRARY_PATH=/given", "echo $LD_LIBRARY_PATH");
+    assert_eq!(libraries.ok(), "/given:/own\n");
     describe(&owner, "cut.sif").fails(2, "cut short");
 }
 
@@ -180,4 +186,15 @@ fn links_in_an_image_lead_neither_its_layers_nor_its_mounts_outside() {
     );
     assert_eq!(printed.ok(), "/tmp/new\nnone\n");
     assert_eq!(bench.tree("outside"), before);
+}
+
+#[test]
+fn a_password_that_is_typed_into_an_images_name_is_not_shown() {
+    let bench = Bench::new();
+    let digest = format!("@sha256:{}", "0".repeat(64));
+    for name in ["127.0.0.1:1/tool", &format!("127.0.0.1:1/tool{digest}")] {
+        let refused =
+            bench.node("fresh").troc(&format!("run --dry-run --image docker://ada:lovelace@{name} -- true"));
+        assert!(refused.code == Some(2) && !refused.stderr.contains("lovelace"), "{}", refused.stderr);
+    }
 }

@@ -207,6 +207,28 @@ fn a_job_keeps_its_software_as_it_was_at_submission_through_a_restart_of_its_own
 }
 
 #[test]
+#[ignore = "needs a C compiler"]
+fn without_a_sandbox_a_users_program_finds_its_libraries_where_they_are() {
+    let bench = Bench::new();
+    build_tool(&bench);
+    let node = bench.founder("node", UNCONFINED);
+    assert_eq!(
+        node.shell("LD_LIBRARY_PATH=elsewhere troc run --software tool/bin/answer -- answer").ok(),
+        "42"
+    );
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_users_own_packages_stay_behind_if_python_is_told_to_ignore_them() {
+    let bench = Bench::new();
+    let script = "export HOME=$PWD/home; unset PYTHONNOUSERSITE PYTHONUSERBASE; python3 -m venv --without-pip --system-site-packages venv
+        packages=$(venv/bin/python -m site --user-site); mkdir -p $packages; touch $packages/private.py
+        for off in '' 1; do PYTHONNOUSERSITE=$off troc run --dry-run --software venv -- true | grep -c $packages || true; done";
+    assert_eq!(bench.node("fresh").shell(script).ok(), "1\n0\n");
+}
+
+#[test]
 fn without_a_sandbox_a_node_runs_only_its_own_users_software() {
     let bench = Bench::new();
     make_small_environment(&bench);

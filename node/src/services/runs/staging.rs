@@ -11,7 +11,7 @@ use troc_model::{Content, Input, JobId, Scope, Text};
 use troc_runner::internal::{mountable_folders, owner_of_shared_files};
 use troc_scheduler::internal::{Peer, RunId};
 use troc_transfer::FetchError;
-use troc_transfer::internal::stage_with_room;
+use troc_transfer::internal::stage_and_pin;
 
 use super::{RunContext, folder};
 use crate::blocking::blocking;
@@ -169,7 +169,7 @@ impl Staging {
             Some(checkpoint) => share_ids::of_resumption(id.job, id.task, checkpoint),
             None => share_ids::of_inputs(id.job),
         };
-        stage_with_room(&context.transfers, to_fetch, trees, owner.node, owner.site, share).await
+        stage_and_pin(&context.transfers, to_fetch, trees, owner.node, owner.site, share).await
     }
 
     async fn unpack(&self, wanted: &[(Purpose, Packed)], lacking: &[bool]) -> Result<Trees> {

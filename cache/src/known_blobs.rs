@@ -77,7 +77,7 @@ impl FileVersion {
 
     /// Says whether any later write is sure to give the file another version. Only then may what is read of
     /// the file be remembered. If the file has only just changed, this may wait up to 20 ms to be sure.
-    pub fn settle(&self) -> bool {
+    pub fn wait_until_stable(&self) -> bool {
         let changed = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed_ns.max(0).unsigned_abs());
         let Ok(age) = changed.elapsed() else { return false };
         if self.changed_ns % NANOSECONDS == 0 {
@@ -94,7 +94,7 @@ pub fn key_of(sources: &impl Serialize) -> Digest {
 }
 
 /// The blobs that were made earlier, by the keys of their sources.
-pub trait Memory {
+pub trait KnownBlobs {
     /// Gives the blobs that were remembered under a key, if all of them are still in the sink.
     fn recall(&mut self, key: Digest) -> io::Result<Option<Vec<BlobRef>>>;
 
