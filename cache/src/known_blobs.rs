@@ -11,6 +11,8 @@ use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, StatxTimestamp, statx};
 use serde::Serialize;
 use troc_model::{BlobRef, Digest, Stamp, codec};
 
+use crate::mapped_files::may_be_mapped;
+
 /// What becomes of the links in a folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Links {
@@ -80,11 +82,11 @@ impl FileVersion {
     pub fn wait_until_stable(&self) -> bool {
         let changed = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed_ns.max(0).unsigned_abs());
         let Ok(age) = changed.elapsed() else { return false };
-        if self.changed_ns % NANOSECONDS == 0 {
-            return age > COARSE_RESOLUTION;
+        if self.changed_ns % NANOSECONDS == 0 && age <= COARSE_RESOLUTION {
+            return false;
         }
         std::thread::sleep(FINE_RESOLUTION.saturating_sub(age));
-        true
+        !may_be_mapped(self.inode, changed)
     }
 }
 

@@ -16,6 +16,7 @@ pub mod internal;
 mod known_blobs;
 mod levels;
 mod loans;
+mod mapped_files;
 mod memo;
 mod moving_sink;
 mod reserving;

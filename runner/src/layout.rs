@@ -82,6 +82,7 @@ impl Layout {
         inputs: &[Text],
         writable: &[Text],
         outputs: &[Output],
+        links: &[(Text, Text)],
         can_mount: bool,
     ) -> Result<Self, PrepareError> {
         let paths = || inputs.iter().map(Text::as_path).chain(outputs.iter().map(Output::base));
@@ -90,7 +91,7 @@ impl Layout {
             return Err(PrepareError::Absolute(path.into()));
         }
         let mut layout = Self {
-            working_folder: working_folder(paths()),
+            working_folder: working_folder(paths().chain(links.iter().map(|(path, _)| path.as_path()))),
             inputs: Vec::new(),
             writable_inputs: BTreeSet::new(),
             outputs: Vec::new(),
@@ -104,6 +105,7 @@ impl Layout {
             let glob = Glob::new(output, &place).map_err(PrepareError::Glob)?;
             layout.outputs.push(PlacedOutput { typed: output.clone(), place, glob });
         }
+        layout.add_links(links);
         Ok(layout)
     }
 
@@ -129,9 +131,11 @@ impl Layout {
     }
 
     /// Adds the links that are in the way of no input and no output. Their paths start at the working folder.
-    pub(crate) fn add_links(&mut self, links: Vec<(Text, Text)>) {
-        for (path, target) in links.into_iter().filter(|(path, _)| is_link_path(path)) {
-            let place = self.working_folder.join(path.as_path());
+    fn add_links(&mut self, links: &[(Text, Text)]) {
+        for (path, target) in links.iter().filter(|(path, _)| is_link_path(path)) {
+            let levels_up = levels_up(path.as_path());
+            let Some(start) = self.working_folder.ancestors().nth(levels_up) else { continue };
+            let place: PathBuf = start.iter().chain(path.as_path().iter().skip(levels_up)).collect();
             let inputs = self.inputs.iter().flatten().map(|input| &input.place);
             let plain_outputs = self.outputs.iter().filter(|output| output.glob.is_none());
             let mut own_places = inputs.chain(plain_outputs.map(|output| &output.place));
@@ -140,7 +144,7 @@ impl Layout {
                 || self.traversed_folders.iter().any(|folder| folder.starts_with(&place))
                 || self.links.iter().any(|(other, _)| other.starts_with(&place) || place.starts_with(other));
             if !is_taken {
-                self.links.push((place, target));
+                self.links.push((place, target.clone()));
             }
         }
     }

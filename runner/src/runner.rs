@@ -151,8 +151,7 @@ impl Runner {
             gpus,
         } = provisions;
         let mut layout =
-            Layout::new(inputs, &writable_inputs, outputs, spec.isolation.has_mount_namespace())?;
-        layout.add_links(links);
+            Layout::new(inputs, &writable_inputs, outputs, &links, spec.isolation.has_mount_namespace())?;
         spec.links = layout.take_lasting_links();
         equip(&mut spec, software, gpus, &terms.uses)?;
         let mut task = blank_task(terms, &state.settings);
@@ -213,7 +212,7 @@ pub fn mountable_folders(
 ) -> Vec<bool> {
     let can_mount = runner.state().probed.isolation.has_mount_namespace()
         && source.canonicalize().is_ok_and(|source| source.starts_with(runner.host.node_home.as_path()));
-    let layout = Layout::new(inputs, writable_inputs, outputs, true).ok().filter(|_| can_mount);
+    let layout = Layout::new(inputs, writable_inputs, outputs, &[], true).ok().filter(|_| can_mount);
     (0..inputs.len())
         .map(|index| layout.as_ref().is_some_and(|layout| layout.can_mount(index, true)))
         .collect()

@@ -12,7 +12,7 @@ use troc_model::internal::{Outcome, RunUsage, join_folders};
 use crate::checkpoint::{self, MakeRoom};
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
-use crate::layout::{Layout, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
+use crate::layout::{Layout, RELATIVE_FOLDER, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::mounted_inputs::{self, MAX_MOUNTED_INPUTS, MountedInput};
 use crate::outcome::{Ended, cannot_run};
 use crate::protocol::TaskSpec;
@@ -234,8 +234,12 @@ impl Workspace {
         }
         task.env = env.into_iter().collect();
         task.argv = launch.argv;
-        let Layout { inputs, outputs, links, .. } = &self.0.layout;
-        if !inputs.is_empty() || !outputs.is_empty() || !links.is_empty() {
+        let Layout { inputs, outputs, links, working_folder, .. } = &self.0.layout;
+        if !inputs.is_empty()
+            || !outputs.is_empty()
+            || !links.is_empty()
+            || working_folder != Path::new(RELATIVE_FOLDER)
+        {
             let inner = self.0.clone();
             let program_name = program.clone();
             let set_up = tokio::task::spawn_blocking(move || inner.set_up_folder(task, &program_name)).await;

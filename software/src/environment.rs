@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use troc_cache::internal::Memo;
 
 use crate::activation::{self, Variables};
@@ -60,6 +60,7 @@ pub(crate) fn meant_by(folder: &Path) -> Result<PathBuf> {
         bail!("that folder holds far more than one piece of software; name the programs that you need");
     }
     if !folder.join("bin").is_dir() {
+        ensure!(!folder.ends_with("bin"), "give the folder above `bin`, or name a program in it");
         bail!(
             "that folder is no venv or conda environment, and has no `bin`; name a program in it, or ship it with -i"
         );
@@ -88,7 +89,8 @@ pub(crate) fn add(prefix: &Path, gathering: &mut Gathering, memo: &mut Memo) -> 
     if let Some(python) = &python {
         python.add_interpreter(Some(prefix), gathering)?;
     }
-    let is_project = PROJECT_MARKS.iter().any(|mark| prefix.join(mark).exists());
+    let is_project = PROJECT_MARKS.iter().any(|mark| prefix.join(mark).exists())
+        || is_environment(prefix) && std::env::current_dir().is_ok_and(|here| here == prefix);
     gathering.add_apart_from(Role::Main, prefix, &|inside| {
         let is_at_top = inside.parent() == Some(Path::new(""));
         let is_hidden = inside.as_os_str().as_encoded_bytes().starts_with(b".");

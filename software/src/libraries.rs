@@ -1,8 +1,9 @@
 //! Finds the shared libraries that gathered programs load, as the dynamic loader would.
 //!
-//! A library that a binary finds through its own list of folders appears at its own path. One that it finds
-//! by its name alone goes into a folder for `LD_LIBRARY_PATH`, because distributions keep such libraries in
-//! different places. The C library and NVIDIA's driver belong to each node, and never travel.
+//! A library that a binary finds through its own list of folders appears at its own path. The others are *moved*,
+//! because distributions keep them in unlike places. One of the system's goes into a folder for the loader's cache,
+//! and any other into a folder for `LD_LIBRARY_PATH`. The C library and NVIDIA's driver belong to each node, and
+//! never travel.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -13,11 +14,13 @@ use bstr::ByteSlice;
 use troc_cache::internal::Memo;
 use troc_model::Text;
 use troc_model::internal::Platform;
+use troc_model::internal::bundle::SYSTEM_LIBRARIES_FOLDER;
 
 use crate::executable::{Binary, Executable};
 use crate::gathering::{Gathering, Role};
 use crate::system_libraries::{SystemLibraries, installed_glibc};
 
+const LIBRARY_PATH_FOLDER: &str = "/.libraries/path";
 /// What the names of the libraries that belong to a node start with.
 #[rustfmt::skip]
 const NODE_LIBRARY_PREFIXES: [&str; 21] = [
@@ -31,10 +34,19 @@ const NODE_LIBRARY_PREFIXES: [&str; 21] = [
 #[derive(Default)]
 pub(crate) struct Linkage {
     pub(crate) platform: Platform,
-    /// Whether any library went into the folder for `LD_LIBRARY_PATH`.
-    pub(crate) uses_folder: bool,
+    /// The folder for `LD_LIBRARY_PATH`, if any library went there.
+    pub(crate) library_folder: Option<PathBuf>,
     /// The libraries that this machine lacks too, each with a binary that needs it.
     pub(crate) missing: BTreeSet<(Text, PathBuf)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum FoundBy {
+    /// The `RPATH` or `RUNPATH` of a binary, or a whole path.
+    OwnFolders,
+    LibraryPath,
+    /// The loader's cache, or its default folders.
+    System,
 }
 
 /// A binary whose libraries are to be found.
@@ -43,7 +55,7 @@ struct Loaded {
     binary: Binary,
     /// The `RPATH` of the binaries that have loaded this one.
     inherited_folders: Vec<PathBuf>,
-    /// Whether the binary goes into the folder for `LD_LIBRARY_PATH`, away from its neighbours.
+    /// Whether the binary is moved away from its neighbours.
     is_moved: bool,
 }
 
@@ -51,20 +63,22 @@ struct Search<'a> {
     gathering: &'a mut Gathering,
     system: &'a SystemLibraries,
     memo: &'a mut Memo,
-    /// The folder for `LD_LIBRARY_PATH`.
-    folder: &'a Path,
+    /// The name of this software's folders of moved libraries.
+    folder_name: &'a str,
     /// The names of the libraries that were gathered. The system is not searched for these, because an
     /// environment may load them in its own way, such as by a script or an earlier `dlopen`.
     gathered_names: HashSet<OsString>,
-    moved_names: HashSet<Text>,
+    /// The new paths of the moved libraries.
+    moved: HashSet<PathBuf>,
     waiting: Vec<Loaded>,
     linkage: Linkage,
 }
 
-/// Adds the libraries that the gathered programs and libraries need. `folder` is the one for `LD_LIBRARY_PATH`.
+/// Adds the libraries that the gathered programs and libraries need. Those that are moved go into folders with the
+/// name `folder_name`.
 pub(crate) fn add_needed(
     gathering: &mut Gathering,
-    folder: &Path,
+    folder_name: &str,
     system: &SystemLibraries,
     memo: &mut Memo,
 ) -> Result<Linkage> {
@@ -78,9 +92,9 @@ pub(crate) fn add_needed(
         gathering,
         system,
         memo,
-        folder,
+        folder_name,
         gathered_names,
-        moved_names: HashSet::new(),
+        moved: HashSet::new(),
         waiting: Vec::new(),
         linkage: Linkage::default(),
     };
@@ -145,7 +159,7 @@ impl Search<'_> {
     fn add_library(
         &mut self,
         name: &Text,
-        user: &Loaded,
+        needed_by: &Loaded,
         rpath: &[PathBuf],
         runpath: &[PathBuf],
     ) -> Result<()> {
@@ -153,28 +167,32 @@ impl Search<'_> {
         let in_folders =
             |folders: &[PathBuf]| Vec::from_iter(folders.iter().map(|folder| folder.join(name.as_path())));
         let by_path = name.as_path().is_absolute().then(|| name.as_path().to_owned());
-        let mut found =
-            self.first_native(by_path.into_iter().chain(in_folders(rpath))).map(|found| (found, false));
-        found = found.or_else(|| self.first_native(system.in_library_path(name)).map(|found| (found, true)));
-        found = found.or_else(|| self.first_native(in_folders(runpath)).map(|found| (found, false)));
+        let mut found = self.first_native(by_path.into_iter().chain(in_folders(rpath)), FoundBy::OwnFolders);
+        found = found.or_else(|| self.first_native(system.in_library_path(name), FoundBy::LibraryPath));
+        found = found.or_else(|| self.first_native(in_folders(runpath), FoundBy::OwnFolders));
         if found.is_none() && (belongs_to_node(name) || self.gathered_names.contains(name.as_os_str())) {
             return Ok(());
         }
-        found =
-            found.or_else(|| self.first_native(system.in_standard_places(name)).map(|found| (found, true)));
-        let Some(((path, binary), is_found_by_name)) = found else {
-            self.linkage.missing.insert((name.clone(), user.path.clone()));
+        found = found.or_else(|| self.first_native(system.in_standard_places(name), FoundBy::System));
+        let Some((path, binary, found_by)) = found else {
+            self.linkage.missing.insert((name.clone(), needed_by.path.clone()));
             return Ok(());
         };
-        let is_standard = path.parent().is_some_and(is_standard_folder);
-        if belongs_to_node(name) && (is_standard || is_found_by_name) {
+        let is_shared = found_by != FoundBy::OwnFolders || path.parent().is_some_and(is_standard_folder);
+        if belongs_to_node(name) && is_shared {
             return Ok(());
         }
-        let is_moved = !name.contains(&b'/') && (is_found_by_name || is_standard || user.is_moved);
+        let is_moved = !name.contains(&b'/') && (is_shared || needed_by.is_moved);
         let is_new = if is_moved {
-            self.gathering.add_copy(Role::Libraries, &path, self.folder, name.as_path())?;
-            self.linkage.uses_folder = true;
-            self.moved_names.insert(name.clone())
+            let outer =
+                if found_by == FoundBy::System { SYSTEM_LIBRARIES_FOLDER } else { LIBRARY_PATH_FOLDER };
+            let folder = Path::new(outer).join(self.folder_name);
+            self.gathering.add_copy(Role::Libraries, &path, &folder, name.as_path())?;
+            let is_new = self.moved.insert(folder.join(name.as_path()));
+            if found_by != FoundBy::System {
+                self.linkage.library_folder = Some(folder);
+            }
+            is_new
         } else {
             let real = self.gathering.add_links_on_way(Role::Libraries, &path)?;
             let is_new = !self.gathering.has(&real);
@@ -187,10 +205,14 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn first_native(&mut self, candidates: impl IntoIterator<Item = PathBuf>) -> Option<(PathBuf, Binary)> {
+    fn first_native(
+        &mut self,
+        candidates: impl IntoIterator<Item = PathBuf>,
+        found_by: FoundBy,
+    ) -> Option<(PathBuf, Binary, FoundBy)> {
         candidates.into_iter().find_map(|path| {
             let binary = Executable::of(&path, self.memo).ok()?.native()?;
-            Some((path, binary))
+            Some((path, binary, found_by))
         })
     }
 }

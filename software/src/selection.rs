@@ -16,8 +16,10 @@ use crate::{environment, libraries, program};
 
 /// The value of `--software` that stands for the active environment.
 const ACTIVE: &str = "active";
-/// A task finds each piece of software's shared libraries in a folder of its own, under this one.
-const LIBRARIES_FOLDER: &str = "/.libraries";
+/// Every node has programs of its own in these folders. They come last in `PATH`, so that none of those programs
+/// takes the place of one that has travelled.
+const SYSTEM_PROGRAM_FOLDERS: [&str; 7] =
+    ["/bin", "/sbin", "/usr/bin", "/usr/games", "/usr/local/bin", "/usr/local/sbin", "/usr/sbin"];
 const MAX_NAMED: usize = 48;
 
 /// A job's software, as it is on this machine.
@@ -73,6 +75,7 @@ impl Selection {
         for (typed, resolved) in named {
             resolved
                 .and_then(|resolved| selecting.add(resolved))
+                .and_then(|()| selecting.add_link_above(typed.as_ref()))
                 .with_context(|| format!("--software {}", Text::from(typed.clone()).shell_word()))?;
         }
         let Selecting { mut selection, mut program_folders, system, .. } = selecting;
@@ -82,7 +85,9 @@ impl Selection {
             library_folders
                 .extend(system.library_path_folders.iter().map(|folder| Text::from(folder.as_path())));
         }
-        program_folders.sort_by_key(|(rank, _)| *rank);
+        program_folders.sort_by_key(|(rank, folder)| {
+            (SYSTEM_PROGRAM_FOLDERS.map(Path::new).contains(&folder.as_path()), *rank)
+        });
         for folder in program_folders.iter().map(|(_, folder)| Text::from(folder.as_path())) {
             if !selection.software.program_folders.contains(&folder) {
                 selection.software.program_folders.push(folder);
@@ -117,9 +122,19 @@ fn resolve(typed: &OsStr) -> Result<Named> {
         return Ok(Named::Program(program));
     }
     match path.metadata() {
+        Ok(_) if path.ends_with("bin/activate") => {
+            bail!("give the environment's folder, without `/bin/activate`")
+        }
         Ok(found) if found.is_dir() => environment::meant_by(&path).map(Named::Environment),
         Ok(_) if program::is_program(&path) => Ok(Named::Program(path)),
         Ok(_) => bail!("that file is not executable; use `chmod +x`, or ship it with -i"),
+        Err(_)
+            if ["docker:", "docker-archive:", "oci:"]
+                .iter()
+                .any(|start| typed.as_encoded_bytes().starts_with(start.as_bytes())) =>
+        {
+            bail!("that is an image; give it with --image")
+        }
         Err(_) if typed.eq_ignore_ascii_case(ACTIVE) => bail!("write `{ACTIVE}` in lower case"),
         Err(_) if is_name && typed.as_encoded_bytes().iter().any(|byte| b", ".contains(byte)) => {
             bail!("there is no such program; give --software once for each")
@@ -175,7 +190,7 @@ impl Selecting<'_> {
         let mut gathering = Gathering::default();
         let needs = program::add(program, &mut gathering, &mut memo)?;
         for (folder, stands_for) in needs.program_folders {
-            self.program_folders.push((self.rank_of(&stands_for).or(Some(usize::MAX)), folder));
+            self.program_folders.push((self.rank_of(&stands_for), folder));
         }
         let missing = self.finish(program, gathering, needs.variables, &mut memo)?;
         let real = program.canonicalize()?;
@@ -185,6 +200,15 @@ impl Selecting<'_> {
                 .push(format!("{} needs {library}, which this machine does not have", program.display()));
         }
         needs.environments.iter().try_for_each(|prefix| self.add_environment(prefix, false))
+    }
+
+    /// Makes a path such as `../venv` lead to the software in a task too.
+    fn add_link_above(&mut self, typed: &Path) -> Result<()> {
+        let link = Text::from(typed.components().collect::<PathBuf>().as_path());
+        if typed.starts_with("..") && is_link_path(&link) {
+            self.selection.software.links.push((link, absolute(typed)?.as_path().into()));
+        }
+        Ok(())
     }
 
     fn memo_about(&self, path: &Path) -> Memo {
@@ -205,13 +229,11 @@ impl Selecting<'_> {
         variables: Variables,
         memo: &mut Memo,
     ) -> Result<BTreeSet<(Text, PathBuf)>> {
-        let folder = Path::new(LIBRARIES_FOLDER).join(format!("{:.8}", Digest::of(&Text::from(path))));
-        let linkage = libraries::add_needed(&mut gathering, &folder, &self.system, memo)?;
+        let folder_name = format!("{:.8}", Digest::of(&Text::from(path)));
+        let linkage = libraries::add_needed(&mut gathering, &folder_name, &self.system, memo)?;
         self.selection.parts.append(&mut gathering.into_parts(&format!("--software {}", path.display()))?);
         let software = &mut self.selection.software;
-        if linkage.uses_folder {
-            software.library_folders.push(folder.as_path().into());
-        }
+        software.library_folders.extend(linkage.library_folder.as_deref().map(Text::from));
         software.platform.arch = linkage.platform.arch.or(software.platform.arch.take());
         software.platform.glibc = software.platform.glibc.max(linkage.platform.glibc);
         for (name, value) in variables {

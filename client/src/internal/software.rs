@@ -83,13 +83,18 @@ impl<F: Fn(u64) + Clone + Send + 'static> Uploader<'_, F> {
         }
         let Some(image) = &found.image else { return Ok(software) };
         let name = format!("--image {}", image.name);
-        let (ImageSettings { arch, mut variables, has_apptainer_scripts }, input) =
+        let (ImageSettings { arch, mut variables, has_apptainer_scripts, has_glibc }, input) =
             self.upload_image(image, &name, on_event)?;
         if let (Some(of_image), Some(of_software)) = (&arch, &software.platform.arch)
             && of_image != of_software
         {
             return Err(Error::refused(printable(format_args!(
                 "{name} is built for {of_image}, and the --software for {of_software}"
+            ))));
+        }
+        if software.platform.glibc.is_some() && !has_glibc {
+            return Err(Error::refused(printable(format_args!(
+                "the --software needs glibc, which {name} does not have; use an image of Debian or the like"
             ))));
         }
         variables.append(&mut software.variables);

@@ -27,6 +27,8 @@ pub const DATA_CHUNK: &str = "data-";
 /// A file at the top of each bundle that is not an image. It lists the paths in the bundle that appear in a
 /// task's file system, each followed by a NUL byte. The folders that lead to them do not appear.
 pub const MOUNTS_FILE: &str = ".mounts";
+/// The libraries in the folders under this one are added to the cache of a task's dynamic loader.
+pub const SYSTEM_LIBRARIES_FOLDER: &str = "/.libraries/system";
 /// The most paths that [`MOUNTS_FILE`] may list.
 pub const MAX_MOUNTS: usize = 4096;
 /// Each member is taken to need a whole number of blocks of this size, and at least one.

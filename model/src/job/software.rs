@@ -17,6 +17,7 @@ use crate::{Input, Text};
 
 /// The most bundles that a job may have.
 const MAX_BUNDLES: usize = 256;
+const MAX_LINK_LEVELS_UP: usize = 8;
 const DEFAULT_IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Reads the scripts in which an Apptainer image sets its variables. The first argument goes in front of the
 /// `PATH` that they leave, the assignments up to `--` override them, and the rest is the command. The folders that
@@ -136,10 +137,14 @@ impl TaskSoftware {
     }
 }
 
-/// Whether a path can be that of a link in a task's working folder.
+/// Whether a path can be that of a link to a task's software: a few `..`, if any, and then only names.
 pub fn is_link_path(path: &Text) -> bool {
-    let is_name = |component| matches!(component, Component::Normal(_));
-    !path.is_empty() && path.as_path().components().all(is_name)
+    let components = path.as_path().components();
+    let levels_up = components.clone().take_while(|component| *component == Component::ParentDir).count();
+    let mut names = components.skip(levels_up).peekable();
+    levels_up <= MAX_LINK_LEVELS_UP
+        && names.peek().is_some()
+        && names.all(|name| matches!(name, Component::Normal(_)))
 }
 
 impl Software {
@@ -164,7 +169,7 @@ impl Software {
             return invalid("the job's software sets a variable without a proper name");
         }
         if !self.links.iter().all(|(path, _)| is_link_path(path)) {
-            return invalid("a link to the job's software must lie inside the working folder");
+            return invalid("a link to the job's software must have a plain relative path");
         }
         let links = self.links.iter().flat_map(|(path, target)| [path, target]);
         let folders = self.program_folders.iter().chain(&self.library_folders);

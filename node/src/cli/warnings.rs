@@ -13,6 +13,7 @@ use super::print::note;
 /// Every node is expected to have these folders itself.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
+const SEARCH_PATHS: [&str; 4] = ["LD_LIBRARY_PATH", "PERL5LIB", "PYTHONPATH", "R_LIBS"];
 const MAX_UNSHIPPED_NAMED: usize = 3;
 /// Only one task is looked at, since a job may have millions.
 const FIRST_TASK: TaskNumber = 1;
@@ -51,12 +52,16 @@ pub(super) fn warn_of_software(plan: &Plan, software: &FoundSoftware) {
     }
     let variables = &software.selection.software.variables;
     let is_environment = variables.contains_key("VIRTUAL_ENV") || variables.contains_key("CONDA_PREFIX");
-    let is_given = plan.spec().env.iter().any(|(name, _)| name[..] == *b"PYTHONPATH")
-        || variables.contains_key("PYTHONPATH");
-    if is_environment && !is_given && std::env::var_os("PYTHONPATH").is_some_and(|path| !path.is_empty()) {
-        note!(
-            "warning: PYTHONPATH is set here, and does not travel; if tasks need it, give --env PYTHONPATH, and its folders with -i"
-        );
+    let mounts = || software.selection.parts.iter().flat_map(|part| &part.mounts);
+    let has_perl = mounts().any(|path| path.ends_with("perl"));
+    for (name, is_used) in [("PYTHONPATH", is_environment), ("PERL5LIB", has_perl)] {
+        let is_given = plan.spec().env.iter().any(|(given, _)| given[..] == *name.as_bytes())
+            || variables.contains_key(name);
+        if is_used && !is_given && std::env::var_os(name).is_some_and(|path| !path.is_empty()) {
+            note!(
+                "warning: {name} is set here, and does not travel; if tasks need it, give --env {name}, and its folders with -i"
+            );
+        }
     }
 }
 
@@ -76,8 +81,11 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan, software: &FoundSoftware) {
     let outputs: Vec<PathBuf> =
         plan.outputs(FIRST_TASK).iter().map(|output| normalize_path(output.base())).collect();
 
+    let searched = searched_folders(plan);
+    let is_searched =
+        |word: &Text, path: &Path| searched.contains(word) && path.is_dir() && !is_of_system(path);
     let mut unshipped = BTreeSet::new();
-    for (position, word) in command_words(plan).into_iter().enumerate() {
+    for (position, word) in command_words(plan).into_iter().chain(searched.clone()).enumerate() {
         // A program's name without a slash is looked up in PATH.
         if position == 0 && !word.contains(&b'/') {
             continue;
@@ -86,7 +94,10 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan, software: &FoundSoftware) {
         let overlaps =
             |other: &PathBuf| other == Path::new(".") || path.starts_with(other) || other.starts_with(&path);
         let holds_output = outputs.iter().any(|output| output.starts_with(&path));
-        if is_users_file(&path) && !provided.iter().any(overlaps) && !holds_output {
+        if (is_users_file(&path) || is_searched(&word, &path))
+            && !provided.iter().any(overlaps)
+            && !holds_output
+        {
             unshipped.insert(word);
         }
     }
@@ -113,7 +124,18 @@ fn command_words(plan: &Plan) -> Vec<Text> {
 fn is_users_file(path: &Path) -> bool {
     path.file_name().is_some()
         && (path.is_file() || (path.is_dir() && path.is_relative()))
-        && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+        && !is_of_system(path)
+}
+
+fn is_of_system(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+/// The folders in which the job's variables have programs look for modules or libraries.
+fn searched_folders(plan: &Plan) -> Vec<Text> {
+    let is_search_path = |name: &Text| SEARCH_PATHS.iter().any(|known| known.as_bytes() == &name[..]);
+    let lists = plan.spec().env.iter().filter(|(name, _)| is_search_path(name));
+    lists.flat_map(|(_, list)| list.split(|&byte| byte == b':')).map(Text::from).collect()
 }
 
 /// Warns of the first character in a command that a word processor or a web page has probably put there.

@@ -15,7 +15,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use libc::MOUNT_ATTR_RDONLY;
-use rustix::mount::{MountFlags, mount_bind_recursive, mount_move};
+use rustix::mount::{MountFlags, UnmountFlags, mount_bind_recursive, mount_move, unmount};
 
 use super::mount_calls::{create_mount_point, mount_empty_folder};
 use super::sys;
@@ -26,6 +26,8 @@ use crate::visible_paths::{TEMP_FOLDERS, path_in_sandbox};
 const MAX_LINKS_FOLLOWED: usize = 40;
 /// Each entry of a covered folder costs a mount, and a namespace may have 100,000.
 const MAX_MOUNTS: usize = 30_000;
+const MAX_CHEAPLY_COVERED: usize = 1000;
+const SYSTEM_FOLDERS: [&str; 2] = ["/etc", "/usr"];
 
 /// The root, while it is being added to.
 pub(super) struct WritableRoot {
@@ -62,15 +64,23 @@ impl WritableRoot {
         }
         let wanted = source.symlink_metadata()?;
         let present = place.symlink_metadata().ok();
+        let folder = place.parent().unwrap_or(&parent);
         if let Some(present) = &present {
             if wanted.is_symlink() && present.is_symlink() && source.read_link()? == place.read_link()? {
                 return Ok(());
             }
             if !wanted.is_symlink() && !present.is_symlink() && wanted.is_dir() == present.is_dir() {
-                return self.mount(source, &place);
+                // A mount on one of the host's entries vanishes when the host replaces that entry, as an editor or a
+                // compiler does. So the mount point is one in memory, where that is cheap.
+                if self.is_writable(folder)? {
+                    while unmount(&place, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
+                    return self.mount(source, &place);
+                }
+                if !is_worth_covering(folder) {
+                    return self.mount(source, &place);
+                }
             }
         }
-        let folder = place.parent().unwrap_or(&parent);
         if present.is_some() && folder.parent().is_none() {
             return Err(belongs_to_system());
         }
@@ -200,6 +210,12 @@ impl WritableRoot {
         }
         Ok(mount_bind_recursive(source, place)?)
     }
+}
+
+/// Whether a folder is one in which users replace files, and has few entries.
+fn is_worth_covering(folder: &Path) -> bool {
+    !SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system))
+        && folder.read_dir().is_ok_and(|mut entries| entries.nth(MAX_CHEAPLY_COVERED).is_none())
 }
 
 fn belongs_to_system() -> io::Error {

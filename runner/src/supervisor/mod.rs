@@ -16,6 +16,7 @@ mod disk_meter;
 mod file_sizes;
 mod grafting;
 mod landlock_rules;
+mod loader_cache;
 mod logs;
 mod memory_meter;
 mod merged_root;

@@ -11,10 +11,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use troc_model::internal::bundle::{MAX_MOUNTS, MOUNTS_FILE};
+use rustix::mount::mount_bind;
+use troc_model::internal::bundle::{MAX_MOUNTS, MOUNTS_FILE, SYSTEM_LIBRARIES_FOLDER};
 
 use super::grafting::WritableRoot;
-use super::mount_calls::mount_read_only;
+use super::loader_cache;
+use super::mount_calls::{mount_read_only, remount_read_only};
 use super::or_cannot::OrCannot;
 use crate::folder;
 use crate::layout::SOFTWARE_MOUNT;
@@ -23,7 +25,8 @@ use crate::software::{SoftwareTrees, driver_folder};
 use crate::visible_paths::under;
 
 const IMAGE_FOLDER: &str = "image";
-/// No more is read of a bundle's list of mounts, or of an image's list of accounts.
+const LOADER_CACHE: &str = "etc/ld.so.cache";
+/// No more is read of a bundle's list of mounts, of an image's list of accounts, or of a loader's cache.
 const MAX_TEXT_BYTES: u64 = 4 << 20;
 
 fn tree_folder(name: impl ToString) -> PathBuf {
@@ -62,7 +65,25 @@ pub(super) fn arrange(software: &SoftwareTrees) -> Result<(), String> {
             grafted.or_cannot(format_args!("put its software at {}", absolute.display()))?;
         }
     }
+    add_system_libraries(&mut root).or_cannot("list its software's libraries for the loader")?;
     root.close().or_cannot("make its software's folders read-only")
+}
+
+/// Gives the root a loader's cache with the system libraries that the bundles have brought, if there are any.
+fn add_system_libraries(root: &mut WritableRoot) -> io::Result<()> {
+    let entries_of =
+        |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let libraries: Vec<PathBuf> =
+        entries_of(SYSTEM_LIBRARIES_FOLDER.into()).flat_map(entries_of).take(MAX_MOUNTS).collect();
+    if libraries.is_empty() {
+        return Ok(());
+    }
+    let original = read_file("/".as_ref(), LOADER_CACHE.as_ref()).unwrap_or_default();
+    let (source, place) = (tree_folder("loader-cache"), Path::new("/").join(LOADER_CACHE));
+    std::fs::write(&source, loader_cache::with_libraries(&original, &libraries))?;
+    mount_bind(&source, &source)?;
+    remount_read_only(&source)?;
+    root.graft(&source, &place)
 }
 
 /// Reads a file in a tree, without following any link.

@@ -24,7 +24,7 @@ pub(super) fn mount_all(task_folder: &Path, task: &TaskSpec) -> Result<(), Strin
         bind_read_only(source.as_path(), &path).or_cannot(format_args!("mount {place}"))?;
     }
     if let Some(TypedPaths { inputs, outputs }) = &task.own_root {
-        let layout = Layout::new(inputs, &[], outputs, true).map_err(|error| error.to_string())?;
+        let layout = Layout::new(inputs, &[], outputs, &[], true).map_err(|error| error.to_string())?;
         let root = merged_root::build(task_folder, &layout, &named_paths::find(task))
             .or_cannot("arrange its absolute paths")?;
         mount_calls::pivot_root(&root)?;

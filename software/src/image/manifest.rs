@@ -176,7 +176,7 @@ impl Configuration {
         ImageSettings {
             arch: arch.map(|name| arch_named(name).into()),
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            has_apptainer_scripts: false,
+            ..ImageSettings::default()
         }
     }
 }

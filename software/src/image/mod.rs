@@ -43,6 +43,8 @@ pub struct ImageSettings {
     pub variables: BTreeMap<String, Text>,
     /// Whether the image sets its variables in Apptainer's scripts.
     pub has_apptainer_scripts: bool,
+    /// Whether the image has the GNU C library.
+    pub has_glibc: bool,
 }
 
 enum Source {
@@ -144,6 +146,7 @@ impl Image {
         };
         let contents = root.into_contents();
         settings.has_apptainer_scripts = contents.contains_key(Path::new(APPTAINER_SCRIPTS));
+        settings.has_glibc = contents.keys().any(|path| path.ends_with("libc.so.6"));
         Ok((settings, contents))
     }
 }

@@ -58,6 +58,7 @@ impl Location {
             b"docker-daemon" => {
                 bail!("no container engine is asked; use `docker save`, and give docker-archive:FILE")
             }
+            _ if OciLayout::is_at(&split_off_tag(bytes).0) => bail!("write oci:{}", typed.display()),
             _ if !bytes.ends_with(b".sif") && Reference::parse(&typed.to_string_lossy()).is_ok() => {
                 bail!(
                     "there is no such file or folder; for an image in a registry, write docker://{}",

@@ -92,6 +92,7 @@ fn a_task_in_an_image_has_its_inputs_outputs_and_software_and_cannot_change_the_
     owner.script(&words, &format!("{{ cat {absolute}; echo $GREETING; extra; }} >out.txt")).ok();
     assert_eq!(bench.read("out.txt"), "input\nhi\nextra\n");
     owner.troc("run --image oci:layout:v1 -- touch /etc/version").fails(1, "Read-only");
+    owner.troc("run --image oci:layout:v1 --software /usr/bin/env -- env").fails(2, "needs glibc");
     owner.troc("run --image oci:layout:v2 -- true").fails(2, "v1");
     owner.troc("run --image saved.tar -- true").fails(2, "docker-archive:");
 }

@@ -101,6 +101,71 @@ fn a_program_brings_its_libraries_and_a_script_its_interpreter_also_to_another_s
 }
 
 #[test]
+#[ignore = "needs root, user namespaces, curl and a C compiler"]
+fn a_system_tool_displaces_neither_another_program_nor_its_library() {
+    let bench = Bench::new();
+    bench.sh(
+        r#"mkdir mine lib
+        echo 'const char *zlibVersion(void) { return "mine"; }' | cc -shared -fPIC -xc - -o lib/libz.so.1
+        echo 'const char *zlibVersion(void); int puts(const char *); int main(void) { puts(zlibVersion()); }' |
+            cc -xc - -o mine/sort -Llib -l:libz.so.1 -Wl,--enable-new-dtags,-rpath,$PWD/lib"#,
+    );
+    let uninstall = "mount -n --bind /dev/null $(ldd /usr/bin/curl | grep -o '/[^ ]*/libcurl[^ ]*')";
+    let (owner, _supplier) = blind_pair(&bench, uninstall, "");
+    assert_ne!(owner.troc("run -- /usr/bin/curl --version").code, Some(0));
+    let printed =
+        owner.script("run --software /usr/bin/curl --software mine/sort", "sort; curl --version").ok();
+    assert_eq!(printed, format!("mine\n{}", bench.sh("/usr/bin/curl --version")));
+}
+
+#[test]
+#[ignore = "needs root and user namespaces"]
+fn software_above_the_current_folder_is_found_by_the_path_that_was_typed() {
+    let bench = Bench::new();
+    make_small_environment(&bench);
+    bench.write("runs/in.txt", " input");
+    let (owner, _supplier) = blind_pair(&bench, "", "");
+    for inputs in ["", "-i in.txt", "-i in.txt -i $PWD/in.txt"] {
+        let script = format!(
+            "cd runs; troc run --software ../env {inputs} -- sh -c '../env/bin/state; cat in.txt || true'"
+        );
+        assert_eq!(owner.shell(&script).ok(), if inputs.is_empty() { "first" } else { "first input" });
+    }
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_program_that_is_replaced_during_a_job_stays_as_it_was_on_its_users_own_node() {
+    let bench = Bench::new();
+    bench.write("mine/tool", "#!/bin/sh\necho old");
+    bench.sh("chmod -R a+rx ..");
+    let node = bench.founder("node", "--slots 1");
+    let go = bench.path("go").display().to_string();
+    node.script(
+        "submit --software mine/tool",
+        &format!("tool; until test -e {go}; do sleep 0.05; done; tool"),
+    )
+    .ok();
+    wait_until("the task has begun", || node.troc("logs last 1").stdout.contains("old"));
+    bench.sh("sed -i s/old/new/ mine/tool; touch go");
+    assert_eq!(node.troc("results last").ok(), "old\nold\n");
+}
+
+#[test]
+fn a_folder_that_a_variable_names_and_that_does_not_travel_is_warned_of() {
+    let bench = Bench::new();
+    bench.write("modules/model.py", "");
+    let warnings = |options: &str| {
+        bench
+            .node("fresh")
+            .shell(&format!("troc run --dry-run --env PYTHONPATH=$PWD/modules {options} -- true"))
+            .stderr
+    };
+    assert!(warnings("").contains("add -i"));
+    assert_eq!(warnings("-i $PWD/modules"), "");
+}
+
+#[test]
 #[ignore = "needs root, user namespaces and figlet"]
 fn a_debian_tool_runs_by_its_name_on_a_node_that_lacks_it() {
     let bench = Bench::new();

@@ -76,3 +76,19 @@ fn a_large_folder_is_unpacked_once_and_after_a_small_change_little_is_sent() {
     assert_eq!(bench.tree("moved/data"), bench.tree("data"));
     assert_eq!(owner.script("run -i data", describe).ok(), bench.sh(describe));
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_file_that_is_written_through_memory_is_read_again() {
+    let bench = Bench::new();
+    bench.write("array", vec![0; 200 * KIB]);
+    bench.write(
+        "update.py",
+        "import mmap, subprocess
+with open('array', 'r+b') as file, mmap.mmap(file.fileno(), 0) as array:
+    for letter in b'AB':
+        array[0] = letter
+        subprocess.run('troc run -i array -- head -c1 array', shell=True, check=True)",
+    );
+    assert_eq!(bench.founder("node", "").shell("python3 update.py").ok(), "AB");
+}

@@ -85,6 +85,7 @@ fn on_read_only_input(task: &Task, printed: &str) -> Option<String> {
     };
     let is_error = |line: &&str| READ_ONLY_ERRORS.iter().any(|error| line.to_lowercase().contains(error));
     let named = match printed.lines().rfind(is_error) {
+        Some(_) if task.inputs.is_empty() => return None,
         Some(error) => named_in(error),
         // In another language, an input's name is the only sign.
         None if has_translated_messages(&task.inherited) => Some(named_in(printed)?),
