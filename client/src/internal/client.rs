@@ -19,12 +19,14 @@ const UPLOAD_CHUNK_BYTES: u64 = 256 << 10;
 /// A blocking client of one node's API.
 pub struct Client {
     transport: Box<dyn Transport>,
+    /// Whether the node has the routes under `/v1/uploads`, once it has been asked.
+    pub(super) has_upload_routes: std::sync::OnceLock<bool>,
 }
 
 impl Client {
     /// A client that sends every request through this transport.
     pub fn new(transport: impl Transport + 'static) -> Self {
-        Self { transport: Box::new(transport) }
+        Self { transport: Box::new(transport), has_upload_routes: Default::default() }
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

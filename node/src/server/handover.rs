@@ -76,19 +76,20 @@ async fn send_uploads(
     Path(owner): Path<NodeId>,
 ) -> Answer<()> {
     let mut link = connection.link(&services.swarm, owner).await?;
-    let mut lacking = Vec::new();
-    for blobs in Vec::from_iter(connection.uploaded_blobs()).chunks(MAX_BATCH_BLOBS) {
-        let reusing = link.call::<BTreeSet<BlobRef>>(
-            Method::POST,
-            "/handover/reuse",
-            serde_json::to_vec(blobs)?.into(),
-        );
-        let reused = match reusing.await {
-            // An owner of the first release reuses nothing.
-            Err(error) if matches!(error.downcast_ref(), Some(Failure::Unknown(_))) => BTreeSet::new(),
-            answer => answer?,
-        };
-        lacking.extend(blobs.iter().copied().filter(|blob| !reused.contains(blob)));
+    // An owner of the first release reuses nothing. It is asked without a body, because it closes the link after a
+    // request whose body it does not read.
+    let can_reuse = match link.call::<()>(Method::GET, "/handover/reuse", axum::body::Body::empty()).await {
+        Err(error) if matches!(error.downcast_ref(), Some(Failure::Unknown(_))) => false,
+        answer => answer.map(|()| true)?,
+    };
+    let mut lacking = BTreeSet::from_iter(connection.uploaded_blobs());
+    if can_reuse {
+        for blobs in Vec::from_iter(lacking.iter().copied()).chunks(MAX_BATCH_BLOBS) {
+            let body = serde_json::to_vec(blobs)?.into();
+            for blob in link.call::<Vec<BlobRef>>(Method::POST, "/handover/reuse", body).await? {
+                lacking.remove(&blob);
+            }
+        }
     }
     for blob in lacking {
         let body = ByteStream::of_blob(&services.cache, blob).await?.body;

@@ -25,7 +25,7 @@ pub(crate) async fn serve_site(services: Arc<Services>, mut streams: mpsc::Recei
         .route("/roles", get(tree::own_roles))
         .route("/handover", get(check_can_own_jobs).post(take_over))
         .route("/handover/blobs", post(uploads::upload))
-        .route("/handover/reuse", post(uploads::reuse_of_own_jobs))
+        .route("/handover/reuse", get(async || Json(())).post(uploads::reuse_of_own_jobs))
         .route("/load", get(load))
         .route("/rental", post(answer_rented_node))
         .route_layer(middleware::map_request_with_state(services.clone(), identify_caller_and_job));

@@ -24,25 +24,31 @@ impl Client {
         if blobs.is_empty() {
             return Ok(());
         }
-        match self.post_bytes::<Vec<BlobRef>>("/v1/uploads/batch", join_batch(&blobs)) {
-            // A node of the first release takes one blob at a time.
-            Err(Error::NotFound(_)) => {
-                blobs.into_iter().try_for_each(|bytes| self.upload_blob(Cursor::new(bytes)).map(drop))
-            }
-            answer => answer.map(drop),
+        if self.has_upload_routes()? {
+            return self.post_bytes::<Vec<BlobRef>>("/v1/uploads/batch", join_batch(&blobs)).map(drop);
         }
+        blobs.into_iter().try_for_each(|bytes| self.upload_blob(Cursor::new(bytes)).map(drop))
+    }
+
+    /// A node of the first release lacks these routes. It is asked with an empty batch, because it closes the
+    /// connection after a request whose body it does not read.
+    fn has_upload_routes(&self) -> Result<bool> {
+        if let Some(&has) = self.has_upload_routes.get() {
+            return Ok(has);
+        }
+        let has = match self.post_bytes::<Vec<BlobRef>>("/v1/uploads/batch", Vec::new()) {
+            Err(Error::NotFound(_)) => false,
+            answer => answer.map(|_| true)?,
+        };
+        Ok(*self.has_upload_routes.get_or_init(|| has))
     }
 
     /// Gives each of `blobs` that the node still has. Those now count as uploaded by this client.
     pub fn reuse_blobs(&self, blobs: &[BlobRef]) -> Result<BTreeSet<BlobRef>> {
-        if blobs.is_empty() {
+        if blobs.is_empty() || !self.has_upload_routes()? {
             return Ok(BTreeSet::new());
         }
-        match self.post("/v1/uploads/reuse", &blobs) {
-            // A node of the first release reuses nothing.
-            Err(Error::NotFound(_)) => Ok(BTreeSet::new()),
-            answer => answer,
-        }
+        self.post("/v1/uploads/reuse", &blobs)
     }
 
     /// Makes the node download a file, through this process's proxies if it has any. It then lasts as an upload does.
