@@ -93,12 +93,12 @@ impl Backlog {
         self.job.workload.job.plan().spec()
     }
 
-    /// What each task takes.
     /// The GPUs and other counted resources that each task needs.
     pub(crate) fn resources(&self) -> &Resources {
         &options_of(self.job.workload.job.plan()).resources
     }
 
+    /// What each task takes.
     pub(crate) fn needs(&self) -> Needs {
         self.job.request.needs
     }
