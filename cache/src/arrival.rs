@@ -60,8 +60,11 @@ impl Store {
         let hashed = file.clone();
         let hashing = Some((queue, tokio::task::spawn_blocking(move || hash(&hashed, chunks))));
         let mut incoming = Incoming { store: self.clone(), blob, file, len: watch::channel(0).0, hashing };
-        let kept = incoming.file.metadata()?.len().min(blob.size);
-        incoming.advance_to(kept).await?;
+        let kept = match first_gap(&incoming.file)? {
+            Some(gap) => gap,
+            None => incoming.file.metadata()?.len(),
+        };
+        incoming.advance_to(kept.min(blob.size)).await?;
         Ok(incoming)
     }
 
@@ -89,6 +92,16 @@ impl Store {
     pub(crate) fn checked_reader(&self, blob: BlobRef) -> io::Result<BlobReader> {
         Ok(BlobReader { checker: Some((self.clone(), blob)), ..self.reader(blob)? })
     }
+}
+
+/// Where the first hole of a file that was written out of order may begin. The file system knows holes only
+/// by whole blocks, so the block before one may be part gap too.
+fn first_gap(file: &File) -> io::Result<Option<u64>> {
+    let metadata = file.metadata()?;
+    // This fails for an empty file, which has no hole either.
+    let hole =
+        rustix::fs::seek(file, rustix::fs::SeekFrom::Hole(0)).ok().filter(|&hole| hole < metadata.len());
+    Ok(hole.map(|hole| hole.saturating_sub(metadata.blksize())))
 }
 
 fn hash(file: &File, mut chunks: mpsc::Receiver<ToHash>) -> io::Result<Digest> {
@@ -191,8 +204,9 @@ impl Incoming {
 impl Drop for Incoming {
     fn drop(&mut self) {
         let parked = self.hashing.is_some();
-        // Whatever lies past the first gap is of no use for resuming.
-        let cut = if parked { self.file.set_len(self.received()) } else { Ok(()) };
+        // A swarm can use the pieces past a gap, but only if the next download can tell that there is a gap.
+        let must_cut = parked && !first_gap(&self.file).is_ok_and(|gap| gap.is_some());
+        let cut = if must_cut { self.file.set_len(self.received()) } else { Ok(()) };
         self.store.0.arriving.lock().remove(&self.blob);
         let allowance = self.store.levels(|levels| levels.limits().max_bytes);
         if parked && let Err(error) = cut.and_then(|()| self.store.trim_partials(allowance)) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::error::Error;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use tokio::sync::broadcast;
@@ -55,6 +56,16 @@ pub fn is_known_intact(store: &Store, blob: BlobRef) -> bool {
 /// Opens a blob for a receiver that checks the digest itself. This does not wait for a check here.
 pub fn open_unchecked(store: &Store, blob: BlobRef) -> io::Result<File> {
     store.open_unchecked(blob)
+}
+
+/// Opens the file of a download that is under way, for reading only.
+pub fn open_arriving(store: &Store, blob: BlobRef) -> io::Result<File> {
+    File::open(store.0.disk.partial(blob))
+}
+
+/// Fails if the disk is down to its reserve. Call it before writing this range of a download.
+pub fn check_free_disk(store: &Store, range: Range<u64>) -> io::Result<()> {
+    store.check_free_disk(range.start, range.end)
 }
 
 /// Reads a whole blob for a receiver that does not check the digest. The last read fails if the file is

@@ -109,6 +109,7 @@ impl Discovery {
     pub async fn provide(&self, key: Digest) {
         self.attached().await;
         self.context.swarm.start_providing(key).await;
+        self.context.swarm.until_findable(key).await;
     }
 
     /// Stops announcing this node under a key. The records that others hold expire in an hour.

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::ops::Deref;
 
-use troc_model::NodeId;
 use troc_model::internal::Build;
+use troc_model::{Digest, NodeId};
 
 pub use crate::inbox::{Inbox, Incoming};
 pub use crate::tasks::LoopFailure;
@@ -52,6 +52,18 @@ impl Discovery {
     /// [`crate::Discovery::member`] knows.
     pub fn build_of(&self, node: NodeId) -> Option<Build> {
         Some(self.context.peers.lock().get(node)?.membership.as_ref()?.build)
+    }
+
+    /// Like [`crate::Discovery::provide`], but with half the messages, as it does not wait for the announcement
+    /// to arrive.
+    pub async fn start_providing(&self, key: Digest) {
+        self.attached().await;
+        self.context.swarm.start_providing(key).await;
+    }
+
+    /// Waits until other nodes can find what this node has started to provide under a key.
+    pub async fn until_findable(&self, key: Digest) {
+        self.context.swarm.until_findable(key).await;
     }
 
     /// The other nodes that run with this node's key.

@@ -14,13 +14,13 @@ use troc_model::{Digest, GridId, NodeId, SiteId, codec};
 
 use crate::context::Context;
 use crate::peers::PeerTable;
-use crate::swarm::MAX_PROVIDERS;
 use crate::{Credentials, Member, channel, streams};
 
-/// Kademlia keeps at most [`MAX_PROVIDERS`] for a key, so each master also provides one of these shards.
+/// Kademlia keeps only so many providers for a key, so each master also provides one of these shards.
 const SHARDS: u8 = 32;
-/// The shards are searched only once a grid's main key has given more providers than this.
-const PROVIDERS_BEFORE_SHARDS: usize = MAX_PROVIDERS / 2;
+/// The shards are searched only once a grid's main key has given more providers than this. An answer names
+/// at most 20, and those of released nodes all name the same 20, so a search may never find more than that.
+const PROVIDERS_BEFORE_SHARDS: usize = 15;
 const OWN_SITE_PROVIDERS: usize = 16;
 const OWN_SITE_KNOWN_MEMBERS: usize = 8;
 const KNOWN_MEMBERS_PER_OTHER_SITE: usize = 2;

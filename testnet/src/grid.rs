@@ -1,5 +1,6 @@
 //! A private grid of real nodes.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use crate::lab::network::{Host, wait_for_quiet};
 use crate::launcher::Launcher;
 use crate::node::{Entry, Node, Role};
 use crate::process::PATIENCE;
+use crate::topology::Topology;
 
 /// How long nodes get to stop before they are killed.
 const GRACE: Duration = Duration::from_secs(10);
@@ -74,6 +76,20 @@ impl Grid {
     pub(crate) fn ensure_running(&mut self) -> Result<()> {
         self.nodes.iter_mut().try_for_each(|node| node.process.ensure_running())
     }
+}
+
+/// Sorts the roles of a topology's nodes into one troc site for each of its sites, that of the origin first.
+/// Without a topology, all are of one site.
+pub(crate) fn roles_by_site(
+    roles: impl IntoIterator<Item = Role>,
+    topology: Option<&Topology>,
+) -> Vec<Vec<Role>> {
+    let mut sites: BTreeMap<_, Vec<Role>> = BTreeMap::new();
+    for (index, role) in roles.into_iter().enumerate() {
+        let site = topology.map(|topology| topology.sites_between(0, index));
+        sites.entry(site).or_default().push(role);
+    }
+    sites.into_values().collect()
 }
 
 /// A token goes through a private file, as any user can read a command line.

@@ -16,6 +16,7 @@ mod sample;
 mod simulate;
 mod soak;
 mod statistics;
+mod topology;
 mod tune;
 mod up;
 mod usage;

@@ -94,7 +94,7 @@ pub(crate) struct Node {
     pub(crate) home: PathBuf,
     pub(crate) process: Process,
     troc: PathBuf,
-    host: Option<Host>,
+    pub(crate) host: Option<Host>,
 }
 
 impl Node {

@@ -1,4 +1,4 @@
-//! Files to send: seeded noise, which neither compresses nor repeats.
+//! Files to send, made from a seed. Most are noise, which neither compresses nor repeats.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -31,6 +31,41 @@ pub(crate) fn write(path: &Path, size: u64, seed: u64) -> Result<Digest> {
     let mut hasher = Hasher::default();
     write_noise(path, size, seed, |chunk| hasher.update(chunk))?;
     Ok(hasher.finish())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Noise,
+    /// Reads of random bases, which zstd shrinks between two and three times.
+    Fastq,
+}
+
+impl Kind {
+    /// Gives the file's SHA-256.
+    pub(crate) fn write(self, path: &Path, size: u64) -> Result<Digest> {
+        const READ_BASES: usize = 150;
+        /// Most bases are read well, so the better scores are listed more often.
+        const SCORES: &[u8] = b"IIIIIIIIFFFFB<7#";
+        if self == Self::Noise {
+            return write(path, size, 0);
+        }
+        let (mut file, mut hasher) = (io::BufWriter::new(File::create(path)?), Hasher::default());
+        let (mut rng, mut left, mut number) = (fastrand::Rng::with_seed(0), size as usize, 0);
+        while left > 0 {
+            number += 1;
+            let mut line = |letters: &[u8]| {
+                String::from_iter((0..READ_BASES).map(|_| char::from(letters[rng.usize(..letters.len())])))
+            };
+            let read =
+                format!("@run1.{number} length={READ_BASES}\n{}\n+\n{}\n", line(b"ACGT"), line(SCORES));
+            let bytes = &read.as_bytes()[..left.min(read.len())];
+            hasher.update(bytes);
+            file.write_all(bytes)?;
+            left -= bytes.len();
+        }
+        file.flush()?;
+        Ok(hasher.finish())
+    }
 }
 
 /// Gives the file's SHA-1, in hex.

@@ -41,6 +41,11 @@ impl Attempts {
         }
     }
 
+    /// Whether the next attempt may enter a swarm. The last attempt trusts none.
+    pub fn may_swarm(&self) -> bool {
+        self.left > 1
+    }
+
     /// Counts an attempt that failed and left `received` bytes for the next one to go on from.
     pub fn count_failure(&mut self, received: u64) {
         if received < self.furthest + HEADWAY_BYTES {

@@ -1,9 +1,8 @@
-//! One attempt at one blob: following a tracker's routes until all bytes are there.
+//! One attempt at one blob: following a tracker's directions until all bytes are there.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
@@ -14,18 +13,18 @@ use troc_cache::{BlobReader, Incoming};
 use troc_model::{BlobRef, NodeId, Scope};
 
 use crate::access::Claim;
-use crate::clock;
-use crate::crowd::{Route, Way};
-use crate::manager::Inner;
+use crate::crowd::{Direction, Route, Way};
+use crate::guide::Guide;
+use crate::manager::{Inner, WALLED_TIME};
 use crate::meter::unless_stalled;
 use crate::network::Peer;
+use crate::paced::paced;
 use crate::progress::bytes_per_second;
-use crate::reports::{LastReport, REPORT_EVERY};
-use crate::wire::{Ask, Direction, Request, Update, Wire};
+use crate::wire::{Ask, Request, Update, Wire};
 use crate::{FetchError, Progress, Protocol};
 
-/// How long a node whose FTP port cannot be reached is read by stream without trying.
-const WALLED_TIME: Duration = Duration::from_secs(60);
+/// A smaller blob is over before pacing or compressing it would matter, so a stream carries it plainly.
+const WORTH_PACING_BYTES: u64 = 16 << 10;
 
 /// A download, as those who relay from it or watch it see it.
 pub(crate) struct Download {
@@ -39,8 +38,13 @@ pub(crate) struct Download {
 }
 
 impl Download {
+    /// How many bytes have arrived, with those past a gap.
+    pub(crate) fn received(&self) -> u64 {
+        *self.received.borrow()
+    }
+
     pub(crate) fn progress(&self, BlobRef { digest, size }: BlobRef, to: NodeId) -> Progress {
-        let received = *self.received.borrow();
+        let received = self.received();
         let rate =
             |(since, had): (Instant, u64)| bytes_per_second(received.saturating_sub(had), since.elapsed());
         let (from, bytes_per_second) = (self.sources.clone(), self.start.map_or(0, rate));
@@ -71,10 +75,18 @@ impl Inner {
         Listed(self, incoming.blob())
     }
 
-    fn note_way(&self, incoming: &Incoming, sources: &[NodeId], protocol: Protocol) {
+    /// Has a download's progress count the pieces past its first gap too.
+    pub(crate) fn note_swarm(&self, incoming: &Incoming, received: watch::Receiver<u64>) {
+        if let Some(download) = self.downloads.lock().get_mut(&incoming.blob()) {
+            download.received = received;
+        }
+    }
+
+    pub(crate) fn note_way(&self, incoming: &Incoming, sources: &[NodeId], protocol: Protocol) {
         if let Some(download) = self.downloads.lock().get_mut(&incoming.blob()) {
             (download.sources, download.protocol) = (sources.into(), Some(protocol));
-            download.start.get_or_insert((Instant::now(), incoming.received()));
+            let received = download.received();
+            download.start.get_or_insert((Instant::now(), received));
         }
     }
 
@@ -89,29 +101,26 @@ impl Inner {
         used: &mut BTreeSet<NodeId>,
     ) -> Result<(), FetchError> {
         let blob = incoming.blob();
-        let mut guide = Guide {
-            wire: Some(wire),
-            received: incoming.watch(),
-            last_report: LastReport::new(clock::now()),
-            heard: Instant::now(),
-            patience: self.stall_timeout(),
-        };
+        let mut guide = Guide::new(wire, incoming.watch(), self.stall_timeout());
         let mut last_error = io::Error::other("no source is left");
         let mut next = None;
         loop {
-            let Some(route) = next.take() else {
-                next = guide.next_route().await;
-                if next.is_none() {
-                    return Err(FetchError::Unavailable(blob.digest, last_error.to_string()));
+            if next.is_none() {
+                next = guide.next_direction().await;
+            }
+            let route = match next.take() {
+                Some(Direction::Take(route)) => route,
+                Some(Direction::EnterSwarm) => {
+                    return self.download_from_swarm(incoming, claim, &mut guide).await;
                 }
-                continue;
+                _ => return Err(FetchError::Unavailable(blob.digest, last_error.to_string())),
             };
             used.extend(&route.sources);
             self.note_way(incoming, &route.sources, route.way.protocol());
             tracing::debug!(digest = ?blob.digest, ?route, from = incoming.received(), "fetching");
             let result = tokio::select! {
                 result = self.take(&route, incoming, claim, tracker) => result,
-                Some(better) = guide.next_route() => {
+                Some(better @ (Direction::Take(_) | Direction::EnterSwarm)) = guide.next_direction() => {
                     next = Some(better);
                     continue;
                 }
@@ -151,13 +160,38 @@ impl Inner {
             let seeds: Vec<_> = answers.filter_map(|(peer, port)| Some((peer.ip?, port).into())).collect();
             return self.torrents.download(incoming, &metainfo, seeds, self.stall_timeout()).await;
         }
-        if route.way == Way::Ftp
-            && !self.walled.contains(source)
-            && let (Peer { ip: Some(ip), .. }, Some(login)) = self.ask(source, &about(Ask::Login)).await?
+        match route.way {
+            Way::Ftp => self.read_by_ftp_or_stream(source, incoming, claim).await,
+            _ => self.read_stream(source, incoming, claim).await,
+        }
+    }
+
+    /// Takes a stream only if the source's FTP ports cannot be reached.
+    pub(crate) async fn read_by_ftp_or_stream(
+        &self,
+        source: NodeId,
+        incoming: &mut Incoming,
+        claim: Claim,
+    ) -> io::Result<()> {
+        let blob = incoming.blob();
+        if !self.walled.contains(source)
+            && let (Peer { ip: Some(ip), .. }, Some(login)) =
+                self.ask(source, &Request::About { blob, claim, ask: Ask::Login }).await?
         {
-            match self.ftp_pool.retrieve(ip, login, blob, incoming.received(), self.stall_timeout()).await {
+            let is_in_blocks = self.network.knows_swarms(source);
+            match self
+                .ftp_pool
+                .retrieve(ip, login, blob, incoming.received(), is_in_blocks, self.stall_timeout())
+                .await
+            {
                 Ok(mut retrieval) => {
-                    self.fill(incoming, &mut retrieval.data).await?;
+                    self.note_way(incoming, &[source], Protocol::Ftp);
+                    if is_in_blocks {
+                        self.receive_blocks(incoming, &mut retrieval.data, Protocol::Ftp).await?;
+                    } else {
+                        let missing = blob.size - incoming.received();
+                        self.receive_plain(incoming, &mut retrieval.data, missing, Protocol::Ftp).await?;
+                    }
                     self.ftp_pool.finish(retrieval).await;
                     return Ok(());
                 }
@@ -178,33 +212,56 @@ impl Inner {
     ) -> io::Result<()> {
         let (blob, offset) = (incoming.blob(), incoming.received());
         self.note_way(incoming, &[source], Protocol::Stream);
-        let (_, (), mut wire) =
-            self.begin(source, &Request::About { blob, claim, ask: Ask::Read { offset } }).await?;
+        let (_, mut wire) = self.open_wire(source).await?;
+        if blob.size >= WORTH_PACING_BYTES && self.network.knows_swarms(source) {
+            wire.request::<()>(&Request::About { blob, claim, ask: Ask::ReadBlocks { offset } }).await?;
+            let mut stream = paced(wire, self.contact(source).pace.clone());
+            return self.receive_blocks(incoming, &mut stream, Protocol::Stream).await;
+        }
+        wire.request::<()>(&Request::About { blob, claim, ask: Ask::Read { offset } }).await?;
         while incoming.received() < blob.size {
-            self.append(incoming, wire.receive_bytes().await?, Protocol::Stream).await?;
+            let bytes = wire.receive_bytes().await?;
+            let len = bytes.len();
+            self.append(incoming, bytes, Protocol::Stream).await?;
+            self.meter.down.wait_for_limit(len).await;
         }
         Ok(())
     }
 
-    async fn fill(&self, incoming: &mut Incoming, data: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
-        let mut buffer = BytesMut::new();
-        while incoming.received() < incoming.blob().size {
-            let step = self.meter.down.step_bytes();
+    /// Adds the next `len` bytes of a connection to a download, each as soon as it has come.
+    pub(crate) async fn receive_plain(
+        &self,
+        incoming: &mut Incoming,
+        data: &mut (impl AsyncRead + Unpin),
+        len: u64,
+        protocol: Protocol,
+    ) -> io::Result<()> {
+        let (mut buffer, end) = (BytesMut::new(), incoming.received() + len);
+        while incoming.received() < end {
+            let step = (end - incoming.received()).min(self.meter.down.step_bytes() as u64) as usize;
             if buffer.capacity() < step / 4 + 1 {
                 buffer.reserve(step);
             }
             let mut room = (&mut buffer).limit(step);
             unless_stalled(self.stall_timeout(), data.read_buf(&mut room)).await?;
             // All that is there already, and no more: waiting would delay every later link of a relay.
-            while room.get_ref().len() < room.get_ref().capacity()
+            while room.has_remaining_mut()
+                && room.get_ref().len() < room.get_ref().capacity()
                 && let Some(Ok(1..)) = data.read_buf(&mut room).now_or_never()
             {}
-            self.append(incoming, buffer.split().freeze(), Protocol::Ftp).await?;
+            let read = buffer.len();
+            self.append(incoming, buffer.split().freeze(), protocol).await?;
+            self.meter.down.wait_for_limit(read).await;
         }
         Ok(())
     }
 
-    async fn append(&self, incoming: &mut Incoming, bytes: Bytes, protocol: Protocol) -> io::Result<()> {
+    pub(crate) async fn append(
+        &self,
+        incoming: &mut Incoming,
+        bytes: Bytes,
+        protocol: Protocol,
+    ) -> io::Result<()> {
         let (len, missing) = (bytes.len(), incoming.blob().size - incoming.received());
         if len == 0 || len as u64 > missing {
             return Err(io::Error::other(if len == 0 {
@@ -214,7 +271,7 @@ impl Inner {
             }));
         }
         incoming.append(bytes).await?;
-        self.meter.down.pass(protocol, len).await;
+        self.meter.down.count(protocol, len);
         Ok(())
     }
 }
@@ -223,41 +280,4 @@ impl Inner {
 pub(crate) fn is_own_fault(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem | FileTooLarge)
-}
-
-/// The receiver's end of the stream to its tracker.
-struct Guide<'a> {
-    /// None once the tracker has gone or given up.
-    wire: Option<&'a mut Wire>,
-    received: watch::Receiver<u64>,
-    last_report: LastReport,
-    heard: Instant,
-    patience: Duration,
-}
-
-impl Guide<'_> {
-    async fn tell(&mut self, update: Update) {
-        if let Some(wire) = &mut self.wire
-            && wire.send(&update).await.is_err()
-        {
-            self.wire = None;
-        }
-    }
-
-    /// Reports progress until the tracker has a new route.
-    async fn next_route(&mut self) -> Option<Route> {
-        loop {
-            match tokio::time::timeout(REPORT_EVERY, self.wire.as_mut()?.receive()).await {
-                Ok(Ok(Direction::Take(route))) => return Some(route),
-                Ok(Ok(Direction::Continue)) => self.heard = Instant::now(),
-                Err(_) if self.heard.elapsed() < self.patience => {
-                    let received = *self.received.borrow();
-                    if self.last_report.renew_if_due(received, clock::now()) {
-                        self.tell(Update::Received(received)).await;
-                    }
-                }
-                _ => self.wire = None,
-            }
-        }
-    }
 }

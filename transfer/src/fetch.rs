@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use troc_cache::internal::has_intact;
@@ -13,12 +12,13 @@ use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId};
 
 use crate::access::{Claim, ShareId};
 use crate::attempts::{Attempts, MAX_DOWNLOADS_PER_TASK};
-use crate::crowd::Wishes;
-use crate::download::is_own_fault;
-use crate::manager::{DataManager, Inner};
+use crate::crowd::SwarmWish;
+use crate::download::{Download, is_own_fault};
+use crate::manager::{DataManager, Inner, SHUN_TIME};
 use crate::wire::{Ask, Request, Update};
 
-const SHUN_TIME: Duration = Duration::from_secs(300);
+/// A smaller result comes as soon by stream, which saves trying a port that a firewall may hide.
+const WORTH_FTP_BYTES: u64 = 8 << 20;
 
 /// Why a blob is not in the cache.
 #[derive(Debug, thiserror::Error)]
@@ -70,8 +70,8 @@ impl DataManager {
         stage_and_pin(self, inputs, BTreeSet::new(), owner, site, share).await
     }
 
-    /// Fetches a task's results from the share of the node that ran it, and holds them. They come
-    /// by stream, so that a supplier needs no open port.
+    /// Fetches a task's results from the share of the node that ran it, and holds them. The supplier
+    /// needs no open port.
     pub async fn collect(
         &self,
         blobs: Vec<BlobRef>,
@@ -181,9 +181,8 @@ impl Inner {
         let mut attempts = Attempts::new(holders.len());
         while !attempts.are_used_up() {
             holders.sort_by_key(|&holder| self.shunned.contains(holder));
-            let wishes = attempts.wishes(&self.policy.read(), self.torrents.is_usable());
             let mut kept_bytes = 0;
-            match self.attempt(blob, origin, &holders, wishes, &mut kept_bytes).await {
+            match self.attempt(blob, origin, &holders, attempts, &mut kept_bytes).await {
                 // A holder that has sent wrong bytes soon drops them, and then only says that it has none.
                 Err(FetchError::Unavailable(..)) if matches!(error, FetchError::Corrupt(_)) => {}
                 Err(failure @ (FetchError::Unavailable(..) | FetchError::Corrupt(_))) => error = failure,
@@ -201,7 +200,7 @@ impl Inner {
         blob: BlobRef,
         origin: &Origin,
         holders: &[NodeId],
-        wishes: Wishes,
+        attempts: Attempts,
         kept_bytes: &mut u64,
     ) -> Result<(), FetchError> {
         let mut incoming = self.store.receive(blob).await?;
@@ -209,18 +208,26 @@ impl Inner {
         let received = incoming.received();
         let tracker = holders[0];
         let others = holders[1..].iter().copied().filter(|&other| !self.shunned.contains(other));
-        let join = Request::About {
-            blob,
-            claim: origin.claim,
-            ask: Ask::Join { wishes, received, holders: others.collect() },
-        };
+        let holders = others.collect();
         let unavailable =
             |error: io::Error| FetchError::Unavailable(blob.digest, format!("node {tracker:.12}: {error}"));
-        let (_, key, mut wire) = self.begin::<Option<Digest>>(tracker, &join).await.map_err(unavailable)?;
+        let (_, mut wire) = self.open_wire(tracker).await.map_err(unavailable)?;
+        let wishes = attempts.wishes(&self.policy.read(), self.torrents.is_usable());
+        let ask = if attempts.may_swarm()
+            && self.network.knows_swarms(tracker)
+            && !self.shunned.contains(tracker)
+        {
+            let swarm_wish = SwarmWish { has_scattered_pieces: incoming.file().metadata()?.len() > received };
+            Ask::JoinOrSwarm { wishes, swarm_wish, received, holders }
+        } else {
+            Ask::Join { wishes, received, holders }
+        };
+        let join = Request::About { blob, claim: origin.claim, ask };
+        let key: Option<Digest> = wire.request(&join).await.map_err(unavailable)?;
         let mut used = BTreeSet::new();
         let followed = self.follow(&mut incoming, origin.claim, tracker, &mut wire, &mut used).await;
         if let Err(error) = followed {
-            *kept_bytes = incoming.received();
+            *kept_bytes = self.downloads.lock().get(&blob).map_or(0, Download::received);
             return Err(error);
         }
         let committed = self.commit(incoming, Some(origin.scope)).await;
@@ -280,7 +287,11 @@ impl Inner {
                 let mut incoming = self.store.receive(blob).await?;
                 let _listed = self.list(&incoming, None);
                 let mut kept_bytes = 0;
-                let result = match self.read_stream(supplier, &mut incoming, claim).await {
+                let read = match blob.size {
+                    WORTH_FTP_BYTES.. => self.read_by_ftp_or_stream(supplier, &mut incoming, claim).await,
+                    _ => self.read_stream(supplier, &mut incoming, claim).await,
+                };
+                let result = match read {
                     Ok(()) => self.commit(incoming, None).await,
                     Err(error) if is_own_fault(&error) => return Err(error.into()),
                     Err(error) => {

@@ -1,28 +1,36 @@
 //! The data manager: it chooses a protocol for each blob, fetches it, and serves it to others.
 //!
-//! A receiver asks a holder, usually the blob's origin, where to fetch from. That holder's
-//! [`crowd`] of receivers answers with a route: itself, other holders, or the receiver before in a
-//! relay. The bytes then move by FTPS, by BitTorrent or, if neither port can be reached, over a
-//! stream of the [`Network`]. Each is checked against its digest before anything uses it.
+//! A receiver asks a holder, usually the blob's origin, where to fetch from. That holder's [`crowd`] of
+//! receivers answers with a route to one source, or sends the receiver into a [`swarm`]. The bytes then move by
+//! FTPS, by BitTorrent or, if neither port can be reached, over a stream of the [`Network`]. Each is checked
+//! against its digest before anything uses it.
 
 mod access;
 mod attempts;
+mod blocks;
 mod clock;
 mod crowd;
 mod download;
 mod fetch;
 mod ftp;
+mod guide;
 mod manager;
+mod mesh;
 mod meter;
 mod network;
+mod paced;
+mod packing;
 mod policy;
 mod ports;
 mod progress;
 mod recovery;
 mod remote;
 mod reports;
+mod roster;
 mod serve;
 mod sharing;
+mod swarm;
+mod tls;
 mod torrent;
 mod tracker;
 mod wire;
@@ -43,8 +51,12 @@ pub use sharing::Holder;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
-    pub use crate::crowd::{Crowd, Receiver, Route, SeatId, Terms, Way, Wishes};
+    pub use crate::crowd::{Crowd, Direction, Receiver, Route, SeatId, SwarmWish, Terms, Way, Wishes};
     pub use crate::fetch::stage_and_pin;
+    pub use crate::mesh::{
+        Action, Distance, Layout, LinkId, MAX_NEIGHBOURS, MESH_TICK, Mesh, Message, PieceSet, Probe,
+        TorrentId, swarm_patience,
+    };
     pub use crate::recovery::recover;
     pub use crate::remote::{DownloadError, DownloadOptions, Proxies, download};
     pub use crate::reports::{LastReport, REPORT_EVERY};

@@ -23,13 +23,20 @@ use crate::attempts::MAX_DOWNLOADS;
 use crate::download::Download;
 use crate::meter::Meter;
 use crate::network::{Network, Peer};
+use crate::paced::Pace;
 use crate::progress::History;
+use crate::swarm::{Door, Hub};
 use crate::tracker::Trackers;
 use crate::wire::{Request, Wire};
-use crate::{Counters, Finished, Policy, Ports, Progress, ftp, torrent};
+use crate::{Counters, Finished, Policy, Ports, Progress, ftp, tls, torrent};
 
 /// How many requests a node serves at once.
 const MAX_REQUESTS: usize = 4096;
+const MAX_REQUESTS_PER_NODE: usize = 256;
+/// How long a node that has sent wrong bytes is avoided.
+pub(crate) const SHUN_TIME: Duration = Duration::from_secs(300);
+/// How long a node whose data ports cannot be reached is spoken to by stream without trying them.
+pub(crate) const WALLED_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) struct Inner {
     pub(crate) store: Store,
@@ -43,11 +50,10 @@ pub(crate) struct Inner {
     pub(crate) turns: Turns,
     pub(crate) download_permits: Semaphore,
     pub(crate) request_permits: Arc<Semaphore>,
-    /// So that no one node takes all of those.
-    pub(crate) node_permits: Mutex<LruCache<NodeId, Arc<Semaphore>>>,
+    contacts: Mutex<LruCache<NodeId, Arc<Contact>>>,
     /// Nodes that sent wrong bytes.
     pub(crate) shunned: Avoided,
-    /// Nodes whose FTP port cannot be reached.
+    /// Nodes whose data ports cannot be reached.
     pub(crate) walled: Avoided,
     /// The keys under which each blob is announced.
     pub(crate) announced: Mutex<HashMap<BlobRef, Vec<Digest>>>,
@@ -55,6 +61,17 @@ pub(crate) struct Inner {
     pub(crate) ftp_server: ftp::Server,
     pub(crate) ftp_pool: ftp::Pool,
     pub(crate) torrents: torrent::Engine,
+    pub(crate) hub: Hub,
+    pub(crate) door: Door,
+}
+
+/// What all dealings with one other node share.
+pub(crate) struct Contact {
+    /// So that no one node takes all the requests that this node serves.
+    pub(crate) requests: Arc<Semaphore>,
+    pub(crate) pace: Arc<Pace>,
+    /// Held while a link to the node is being made.
+    pub(crate) linking: tokio::sync::Mutex<()>,
 }
 
 /// Nodes to keep away from for a while.
@@ -85,8 +102,11 @@ impl DataManager {
     /// belongs on another.
     pub fn new(store: Store, network: Arc<dyn Network>, policy: Policy, runtime: Handle) -> io::Result<Self> {
         let meter = Arc::new(Meter::default());
+        let tls = tls::certify()?;
         let manager = Self(Arc::new(Inner {
-            ftp_server: ftp::Server::new()?,
+            ftp_server: ftp::Server::new(tls.clone()),
+            door: Door::new(tls),
+            hub: Hub::default(),
             ftp_pool: ftp::Pool::default(),
             torrents: torrent::Engine::new(store.clone(), meter.clone()),
             store,
@@ -100,7 +120,7 @@ impl DataManager {
             turns: Turns::default(),
             download_permits: Semaphore::new(MAX_DOWNLOADS),
             request_permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
-            node_permits: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),
+            contacts: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),
             shunned: Avoided::new(),
             walled: Avoided::new(),
             announced: Mutex::default(),
@@ -114,6 +134,7 @@ impl DataManager {
     /// Serves on these ports, and announces what this node holds.
     pub async fn listen(&self, ports: Ports) -> io::Result<()> {
         self.0.torrents.set_addresses(ports.torrent, ports.announce);
+        self.0.door.set_address(ports.swarm);
         ftp::Server::listen(&self.0, ports)?;
         self.announce_all();
         Ok(())
@@ -123,6 +144,8 @@ impl DataManager {
     pub async fn stop_listening(&self) {
         self.0.ftp_server.stop().await;
         self.0.torrents.stop().await;
+        self.0.door.close().await;
+        self.0.hub.close_links();
         self.0.announced.lock().clear();
     }
 
@@ -173,16 +196,18 @@ impl Inner {
         self.policy.read().stall_timeout.0
     }
 
-    /// Sends a request, and gives the answer and the stream for what follows it.
-    pub(crate) async fn begin<T: DeserializeOwned>(
-        &self,
-        node: NodeId,
-        request: &Request,
-    ) -> io::Result<(Peer, T, Wire)> {
+    pub(crate) fn contact(&self, node: NodeId) -> Arc<Contact> {
+        let new = || {
+            let requests = Arc::new(Semaphore::new(MAX_REQUESTS_PER_NODE));
+            Arc::new(Contact { requests, pace: Arc::default(), linking: tokio::sync::Mutex::default() })
+        };
+        self.contacts.lock().get_or_insert(node, new).clone()
+    }
+
+    /// Opens a stream for one request.
+    pub(crate) async fn open_wire(&self, node: NodeId) -> io::Result<(Peer, Wire)> {
         let (peer, stream) = self.network.open(node).await?;
-        let mut wire = Wire::new(stream, self.stall_timeout());
-        wire.send(request).await?;
-        Ok((peer, wire.reply().await?, wire))
+        Ok((peer, Wire::new(stream, self.stall_timeout())))
     }
 
     pub(crate) async fn ask<T: DeserializeOwned>(
@@ -190,7 +215,8 @@ impl Inner {
         node: NodeId,
         request: &Request,
     ) -> io::Result<(Peer, T)> {
-        self.begin(node, request).await.map(|(peer, answer, _)| (peer, answer))
+        let (peer, mut wire) = self.open_wire(node).await?;
+        Ok((peer, wire.request(request).await?))
     }
 
     /// Takes evicted blobs out of their swarms, and ends what has been idle.
@@ -207,7 +233,10 @@ impl Inner {
                 },
             };
             match gone {
-                Some(blob) => self.stop_announcing(blob).await,
+                Some(blob) => {
+                    self.hub.forget(blob);
+                    self.stop_announcing(blob).await;
+                }
                 None => self.ftp_pool.drop_idle(),
             }
             self.ftp_server.logins.prune(gone);

@@ -3,10 +3,15 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::BufMut;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::Instant;
+
+/// The most bytes that move at once.
+pub(crate) const MAX_STEP_BYTES: usize = 256 << 10;
 
 /// How bytes move between nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +43,7 @@ pub struct Counters {
     pub bittorrent: Traffic,
     /// By libp2p streams.
     pub stream: Traffic,
-    /// How many downloads were thrown away because they did not match their digest.
+    /// How many downloads and pieces were thrown away because they did not match their digest.
     pub rejected: u64,
 }
 
@@ -59,29 +64,56 @@ impl Flow {
 
     /// How much to move at once, so that a limited transfer still shows steady progress.
     pub(crate) fn step_bytes(&self) -> usize {
-        const MOST: u64 = 256 << 10;
         match self.bytes_per_second.load(Relaxed) {
-            0 => MOST as usize,
-            limit => (limit / 20).clamp(1, MOST) as usize,
+            0 => MAX_STEP_BYTES,
+            limit => (limit / 20).clamp(1, MAX_STEP_BYTES as u64) as usize,
         }
     }
 
-    /// Counts bytes, and gives the time before which no more should move.
-    pub(crate) fn count(&self, protocol: Protocol, bytes: usize) -> Option<Instant> {
+    /// Counts bytes of a blob, at their size before any compression.
+    pub(crate) fn count(&self, protocol: Protocol, bytes: usize) {
+        self.bytes[protocol as usize].fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Charges bytes on the wire to the limit, and gives the time before which no more should move.
+    pub(crate) fn charge(&self, bytes: usize) -> Option<Instant> {
         // Timers fire late, and this lets a transfer make up for it.
         const SLACK: Duration = Duration::from_millis(20);
-        self.bytes[protocol as usize].fetch_add(bytes as u64, Relaxed);
         let limit = Some(self.bytes_per_second.load(Relaxed)).filter(|&limit| limit > 0)?;
         let (mut free_at, earliest) = (self.free_at.lock(), Instant::now() - SLACK);
         let start = free_at.map_or(earliest, |free_at| free_at.max(earliest));
         Some(*free_at.insert(start + Duration::from_secs_f64(bytes as f64 / limit as f64)))
     }
 
-    /// Counts bytes, and waits as long as the limit demands.
-    pub(crate) async fn pass(&self, protocol: Protocol, bytes: usize) {
-        if let Some(free_at) = self.count(protocol, bytes) {
+    /// Charges bytes on the wire, and waits as long as the limit demands.
+    pub(crate) async fn wait_for_limit(&self, bytes: usize) {
+        if let Some(free_at) = self.charge(bytes) {
             tokio::time::sleep_until(free_at).await;
         }
+    }
+
+    /// Appends exactly `len` bytes from a connection to a buffer, at the permitted rate. It calls `on_progress`
+    /// after each read.
+    pub(crate) async fn read(
+        &self,
+        from: &mut (impl AsyncRead + Unpin),
+        mut len: usize,
+        into: &mut Vec<u8>,
+        patience: Duration,
+        on_progress: impl Fn(),
+    ) -> std::io::Result<()> {
+        into.reserve_exact(len);
+        while len > 0 {
+            let mut room = (&mut *into).limit(len.min(self.step_bytes()));
+            let bytes = unless_stalled(patience, from.read_buf(&mut room)).await?;
+            if bytes == 0 {
+                return Err(std::io::Error::other("the source stopped early"));
+            }
+            len -= bytes;
+            on_progress();
+            self.wait_for_limit(bytes).await;
+        }
+        Ok(())
     }
 }
 

@@ -50,8 +50,19 @@ pub trait Network: Send + Sync {
     /// Opens a stream, which the other end hands to [`DataManager::serve`](crate::DataManager::serve).
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)>;
 
+    /// Whether a member to which a stream has been opened understands swarms and compressed blocks. If not,
+    /// it is spoken to as the first release was.
+    #[doc(hidden)]
+    fn knows_swarms(&self, _node: NodeId) -> bool {
+        false
+    }
+
     /// Announces this node under a key.
     async fn provide(&self, key: Digest);
+
+    /// Waits until what [`provide`](Self::provide) has announced under a key can be found by other nodes.
+    #[doc(hidden)]
+    async fn until_findable(&self, _key: Digest) {}
 
     /// Stops doing so.
     async fn withdraw(&self, key: Digest);

@@ -21,7 +21,7 @@ pub enum ShareMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Prefer {
-    /// BitTorrent from several idle holders, and otherwise FTP.
+    /// A swarm where there are several receivers or holders, and otherwise FTP.
     Fastest,
     /// FTP.
     Ftp,
@@ -65,9 +65,9 @@ pub struct Policy {
     pub large: Size,
     /// In between, it offers both if so many tasks use the file.
     pub min_sharing: u64,
-    /// Whether FTP may come from other nodes than the origin.
+    /// Whether a file that is offered by FTP alone may come from other nodes than the origin.
     pub relay: bool,
-    /// Turns off BitTorrent and plain FTP.
+    /// Turns off plain FTP, and the plain BitTorrent of exports and released nodes.
     pub require_encryption: bool,
     /// How long a transfer may make no progress.
     pub stall_timeout: Span,
@@ -102,8 +102,6 @@ impl Policy {
         let low = || "it must be at least 32KiB (a second), or 0 for no limit".to_string();
         if self.small > self.large {
             Err(("small", format!("it is above transfer.large ({})", self.large.exact())))
-        } else if self.require_encryption && self.share == ShareMode::Bittorrent {
-            Err(("share", "BitTorrent is not encrypted, and transfer.require_encryption is on".into()))
         } else if self.stall_timeout < Span::secs(1) {
             Err(("stall_timeout", "it must be at least 1s".into()))
         } else if too_low(self.max_upload_rate) {
@@ -120,7 +118,6 @@ impl Policy {
         let Self { small, large, min_sharing, .. } = *self;
         let forced = |offer| (offer, "transfer.share says so".to_string());
         match self.share {
-            _ if self.require_encryption => (Offer::Ftp, "transfer.require_encryption is on".into()),
             ShareMode::Ftp => forced(Offer::Ftp),
             ShareMode::Bittorrent => forced(Offer::Bittorrent),
             ShareMode::Both => forced(Offer::Both),
@@ -159,7 +156,7 @@ mod tests {
         assert_eq!(Policy { share: ShareMode::Both, ..Policy::default() }.offer(1, 1).0, Offer::Both);
         assert_eq!(
             Policy { require_encryption: true, ..Policy::default() }.offer(99 * MIB, 99).0,
-            Offer::Ftp
+            Offer::Both
         );
     }
 }

@@ -23,6 +23,8 @@ pub struct Ports {
     /// For the tracker that exported torrents name.
     pub(crate) announce: SocketAddr,
     pub(crate) passive: RangeInclusive<u16>,
+    /// For the links of swarms.
+    pub(crate) swarm: SocketAddr,
 }
 
 impl Ports {
@@ -42,7 +44,8 @@ impl Ports {
             ftp,
             torrent: nth(2),
             announce: nth(3),
-            passive: nth(4).port()..=nth(PORT_COUNT - 1).port(),
+            passive: nth(4).port()..=nth(PORT_COUNT - 2).port(),
+            swarm: nth(PORT_COUNT - 1),
         })
     }
 }

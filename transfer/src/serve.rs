@@ -6,27 +6,26 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 use troc_cache::BlobReader;
-use troc_model::{BlobRef, Digest, NodeId};
+use troc_model::{BlobRef, Digest};
 
 use crate::Protocol;
 use crate::access::{Claim, Right, refusal};
 use crate::manager::{DataManager, Inner};
 use crate::network::{Duplex, Peer};
+use crate::paced::paced;
+use crate::tracker::Joining;
 use crate::wire::{Ask, Request, Stat, Wire};
-
-const MAX_REQUESTS_PER_NODE: usize = 256;
 
 impl DataManager {
     /// Serves a stream that a member opened with [`Network::open`](crate::Network::open).
     pub fn serve(&self, peer: Peer, stream: Box<dyn Duplex>) {
-        let permits = [self.0.permits_of(peer.node), self.0.request_permits.clone()];
+        let permits = [self.0.contact(peer.node).requests.clone(), self.0.request_permits.clone()];
         let [Ok(own_permit), Ok(permit)] = permits.map(Semaphore::try_acquire_owned) else {
             return tracing::debug!(node = ?peer.node, "too many requests at once");
         };
         let inner = self.0.clone();
         self.0.runtime.spawn(async move {
-            let mut wire = Wire::new(stream, inner.stall_timeout());
-            if let Err(error) = async { inner.answer(peer, &mut wire).await.and(wire.close().await) }.await {
+            if let Err(error) = inner.serve_stream(peer, Wire::new(stream, inner.stall_timeout())).await {
                 tracing::debug!(node = ?peer.node, %error, "a request ended early");
             }
             drop((own_permit, permit));
@@ -35,35 +34,67 @@ impl DataManager {
 }
 
 impl Inner {
-    fn permits_of(&self, node: NodeId) -> Arc<Semaphore> {
-        let new = || Arc::new(Semaphore::new(MAX_REQUESTS_PER_NODE));
-        self.node_permits.lock().get_or_insert(node, new).clone()
+    async fn serve_stream(self: &Arc<Self>, peer: Peer, mut wire: Wire) -> io::Result<()> {
+        match wire.receive().await? {
+            Request::Stat { digest, claim } => wire.answer(self.stat(peer, digest, claim)).await?,
+            Request::Vouch { share, blob, node } => {
+                wire.answer(async { self.admitted(share, blob, node).map(drop) }).await?;
+            }
+            Request::About { blob, claim, ask } => match self.authorise(peer, blob, claim, &ask).await {
+                Ok(right) => return self.answer(peer, wire, (blob, claim, right), ask).await,
+                Err(error) => wire.answer::<()>(async { Err(error) }).await?,
+            },
+            Request::Link => self.accept_link(peer, &mut wire).await?,
+            Request::Lane { ticket, is_paced } => {
+                return self.door.admit(ticket, self.lane_over(wire, peer.node, is_paced));
+            }
+        }
+        wire.close().await
     }
 
-    async fn answer(self: &Arc<Self>, peer: Peer, wire: &mut Wire) -> io::Result<()> {
-        let (blob, claim, ask) = match wire.receive().await? {
-            Request::Stat { digest, claim } => return wire.answer(self.stat(peer, digest, claim)).await,
-            Request::Vouch { share, blob, node } => {
-                return wire.answer(async { self.admitted(share, blob, node).map(drop) }).await;
-            }
-            Request::About { blob, claim, ask } => (blob, claim, ask),
-        };
-        let bytes = match ask {
+    /// Checks a node's right to a blob, and counts the bytes that it asks for against its limit.
+    async fn authorise(&self, peer: Peer, blob: BlobRef, claim: Claim, ask: &Ask) -> io::Result<Right> {
+        let bytes = match *ask {
             Ask::Login | Ask::Seed(_) => blob.size,
-            Ask::Read { offset } => blob.size.saturating_sub(offset),
-            Ask::Join { .. } | Ask::Metainfo | Ask::Prefetch => 0,
+            Ask::Read { offset } | Ask::ReadBlocks { offset } => blob.size.saturating_sub(offset),
+            Ask::Join { .. } | Ask::JoinOrSwarm { .. } | Ask::Metainfo | Ask::Prefetch => 0,
         };
-        let checked = self.check(peer, blob, claim).await;
-        let right = match checked.and_then(|right| self.network.spend(peer.node, bytes).map(|()| right)) {
-            Ok(right) => right,
-            Err(error) => return wire.answer::<()>(async { Err(error) }).await,
-        };
+        let right = self.check(peer, blob, claim).await?;
+        self.network.spend(peer.node, bytes).map(|()| right)
+    }
+
+    async fn answer(
+        self: &Arc<Self>,
+        peer: Peer,
+        mut stream: Wire,
+        asked: (BlobRef, Claim, Right),
+        ask: Ask,
+    ) -> io::Result<()> {
+        let ((blob, claim, right), wire) = (asked, &mut stream);
         let whole = || if self.holds(blob, right) { Ok(()) } else { Err(refusal()) };
-        match ask {
-            Ask::Join { wishes, received, holders } if whole().is_ok() => {
-                self.track(wire, (blob, claim, right), peer, wishes, received, holders).await
+        let answered = match ask {
+            Ask::Join { .. } | Ask::JoinOrSwarm { .. } if whole().is_err() => {
+                wire.answer(async { whole() }).await
             }
-            Ask::Join { .. } => wire.answer(async { whole() }).await,
+            Ask::Join { wishes, received, holders } => {
+                self.track(wire, asked, peer, Joining { wishes, swarm_wish: None, received, holders }).await
+            }
+            Ask::JoinOrSwarm { wishes, swarm_wish, received, holders } => {
+                self.track(
+                    wire,
+                    asked,
+                    peer,
+                    Joining { wishes, swarm_wish: Some(swarm_wish), received, holders },
+                )
+                .await
+            }
+            Ask::ReadBlocks { offset } => match self.answer_with_reader(wire, blob, right).await? {
+                Some(reader) => {
+                    let mut paced = paced(stream, self.contact(peer.node).pace.clone());
+                    return self.send_blocks(reader, offset, &mut paced, Protocol::Stream).await;
+                }
+                None => Ok(()),
+            },
             Ask::Login => {
                 wire.answer(async { self.ftp_server.admit(peer.node, blob, self.reader(blob, right)?) }).await
             }
@@ -83,7 +114,8 @@ impl Inner {
                 .await
             }
             Ask::Prefetch => wire.answer(self.prefetch(peer, blob, claim)).await,
-        }
+        };
+        answered.and(stream.close().await)
     }
 
     async fn stat(&self, peer: Peer, digest: Digest, claim: Claim) -> io::Result<Stat> {
@@ -94,10 +126,20 @@ impl Inner {
         }
     }
 
-    async fn stream_blob(&self, wire: &mut Wire, blob: BlobRef, right: Right, offset: u64) -> io::Result<()> {
+    /// Tells the asker whether the blob can be read, and gives its reader if so.
+    async fn answer_with_reader(
+        &self,
+        wire: &mut Wire,
+        blob: BlobRef,
+        right: Right,
+    ) -> io::Result<Option<BlobReader>> {
         let mut reader = None;
         wire.answer(async { self.reader(blob, right).map(|opened| reader = Some(opened)) }).await?;
-        let Some(reader) = reader else { return Ok(()) };
+        Ok(reader)
+    }
+
+    async fn stream_blob(&self, wire: &mut Wire, blob: BlobRef, right: Right, offset: u64) -> io::Result<()> {
+        let Some(reader) = self.answer_with_reader(wire, blob, right).await? else { return Ok(()) };
         let mut upload = Upload::new(self, reader, offset, Protocol::Stream);
         while let Some(bytes) = upload.next().await? {
             wire.send_bytes(bytes).await?;
@@ -123,7 +165,8 @@ impl<'a> Upload<'a> {
         let flow = &self.inner.meter.up;
         let bytes = self.reader.read_at(self.offset, flow.step_bytes()).await?;
         self.offset += bytes.len() as u64;
-        flow.pass(self.protocol, bytes.len()).await;
+        flow.count(self.protocol, bytes.len());
+        flow.wait_for_limit(bytes.len()).await;
         Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
     }
 }

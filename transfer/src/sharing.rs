@@ -43,7 +43,9 @@ pub struct Holder {
 impl DataManager {
     /// Tells the grid that this node holds a blob for a scope.
     pub async fn announce(&self, blob: BlobRef, scope: Scope) {
-        self.0.clone().announce_as(blob, self.0.provider_key(blob.digest, scope)).await;
+        let key = self.0.provider_key(blob.digest, scope);
+        self.0.clone().announce_as(blob, key).await;
+        self.0.network.until_findable(key).await;
     }
 
     /// Announces all that this node holds for its site and grids, as it must after entering one.

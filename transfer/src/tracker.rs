@@ -7,41 +7,73 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use troc_cache::Store;
 use troc_model::internal::Instant;
 use troc_model::{BlobRef, GridId, NodeId, Scope};
 
 use crate::access::{Claim, Right};
-use crate::crowd::{Crowd, Route, SeatId, Terms, Wishes};
+use crate::crowd::{Crowd, Direction, SeatId, SwarmWish, Terms, Wishes};
 use crate::manager::Inner;
 use crate::network::Peer;
 use crate::reports::HEARTBEAT;
-use crate::wire::{Direction, Update, Wire};
+use crate::swarm::Description;
+use crate::wire::{Update, Wire};
 use crate::{Progress, clock};
 
 const MAX_HINTS: usize = 64;
 
+/// A receiver that lets this many directions wait is out of the crowd.
+const MAX_UNSENT_DIRECTIONS: usize = 1024;
+
+/// What a receiver says of itself when it joins a crowd.
+pub(crate) struct Joining {
+    pub(crate) wishes: Wishes,
+    pub(crate) swarm_wish: Option<SwarmWish>,
+    pub(crate) received: u64,
+    /// Other nodes that it knows to hold the blob.
+    pub(crate) holders: Vec<NodeId>,
+}
+
 struct Tracked {
     crowd: Crowd,
-    routes: HashMap<SeatId, watch::Sender<Option<Route>>>,
+    directions: HashMap<SeatId, mpsc::Sender<Direction>>,
+    /// This is `None` until the crowd has wanted a swarm.
+    description: Option<Arc<Description>>,
 }
 
 #[derive(Clone)]
-struct Tracker(Arc<Mutex<Tracked>>);
+struct Tracker {
+    tracked: Arc<Mutex<Tracked>>,
+    blob: BlobRef,
+    store: Store,
+    runtime: Handle,
+}
 
 impl Tracker {
-    /// Changes the crowd, and passes the routes that this changes on to the receivers' streams.
+    /// Changes the crowd, and passes the directions that this leads to on to the receivers' streams.
     fn tell<T>(&self, event: impl FnOnce(&mut Tracked, Instant) -> T) -> T {
-        let mut tracked = self.0.lock();
+        let mut tracked = self.tracked.lock();
         let result = event(&mut tracked, clock::now());
-        for (seat, route) in tracked.crowd.take_news() {
-            if route.is_none() {
-                tracked.routes.remove(&seat);
-            } else if let Some(sender) = tracked.routes.get(&seat) {
-                sender.send_replace(route);
+        for (seat, direction) in tracked.crowd.take_news() {
+            if tracked.directions.get(&seat).is_some_and(|sender| sender.try_send(direction).is_err()) {
+                tracked.directions.remove(&seat);
             }
         }
+        if tracked.crowd.take_wish_for_hashes() {
+            self.runtime.spawn(self.clone().describe_swarm());
+        }
         result
+    }
+
+    async fn describe_swarm(self) {
+        let described = Description::of(&self.store, self.blob).await;
+        let described = described.inspect_err(|error| tracing::debug!(%error, "cannot hash a blob's pieces"));
+        self.tell(|tracked, now| {
+            tracked.description = described.ok().map(Arc::new);
+            tracked.crowd.pieces_hashed(tracked.description.is_some(), now);
+        });
     }
 }
 
@@ -61,7 +93,7 @@ impl Trackers {
     pub(crate) fn progress(&self) -> Vec<Progress> {
         let mut transfers = Vec::new();
         for ((blob, ..), tracker) in self.0.lock().iter() {
-            transfers.extend(tracker.0.lock().crowd.transfers(blob.digest, clock::now()));
+            transfers.extend(tracker.tracked.lock().crowd.transfers(blob.digest, clock::now()));
         }
         transfers
     }
@@ -73,7 +105,7 @@ struct Seated(Tracker, SeatId);
 impl Drop for Seated {
     fn drop(&mut self) {
         self.0.tell(|tracked, now| {
-            tracked.routes.remove(&self.1);
+            tracked.directions.remove(&self.1);
             tracked.crowd.leave(self.1, now);
         });
     }
@@ -96,7 +128,9 @@ impl Inner {
         let create = || {
             let own = self.network.identity();
             let crowd = terms.new_crowd(own.node, own.site);
-            let tracker = Tracker(Arc::new(Mutex::new(Tracked { crowd, routes: HashMap::new() })));
+            let tracked =
+                Arc::new(Mutex::new(Tracked { crowd, directions: HashMap::new(), description: None }));
+            let tracker = Tracker { tracked, blob, store: self.store.clone(), runtime: self.runtime.clone() };
             if terms.copies_are_announced() {
                 // Other owners of this site may have sent the same bytes before.
                 let (inner, tracker) = (self.clone(), tracker.clone());
@@ -120,35 +154,43 @@ impl Inner {
         wire: &mut Wire,
         (blob, claim, right): (BlobRef, Claim, Right),
         peer: Peer,
-        wishes: Wishes,
-        received: u64,
-        holders: Vec<NodeId>,
+        Joining { wishes, swarm_wish, received, holders }: Joining,
     ) -> io::Result<()> {
         let terms = Terms::new(&self.policy.read(), blob.size, right.sharing);
         let key = terms.copies_are_announced().then(|| self.provider_key(blob.digest, right.scope));
         wire.answer(async { Ok(key) }).await?;
         let tracker = self.tracker(blob, claim, right, terms, peer.node);
-        let (sender, mut routes) = watch::channel(None);
+        let (sender, mut directions) = mpsc::channel(MAX_UNSENT_DIRECTIONS);
         let seat = tracker.tell(|tracked, now| {
             for holder in holders.into_iter().take(MAX_HINTS) {
                 tracked.crowd.add_holder(holder, None);
             }
-            let seat = tracked.crowd.join(terms.receiver(peer.node, peer.site, wishes, received), now);
-            tracked.routes.insert(seat, sender);
+            let seat =
+                tracked.crowd.join(terms.receiver(peer.node, peer.site, wishes, swarm_wish, received), now);
+            tracked.directions.insert(seat, sender);
             seat
         });
         let _seated = Seated(tracker.clone(), seat);
         let mut spoke = clock::now();
         loop {
             tokio::select! {
-                changed = routes.changed() => {
-                    let route = changed.ok().and_then(|()| routes.borrow_and_update().clone());
-                    let Some(route) = route else { return wire.send(&Direction::NoSource).await };
-                    wire.send(&Direction::Take(route)).await?;
+                direction = directions.recv() => {
+                    let direction = direction.unwrap_or(Direction::NoSource);
+                    wire.send(&direction).await?;
+                    match direction {
+                        Direction::NoSource => break,
+                        Direction::EnterSwarm => {
+                            let description = tracker.tracked.lock().description.clone();
+                            wire.send(&description.expect("a swarm starts once it is described")).await?;
+                        }
+                        _ => {}
+                    }
                 }
                 update = wire.receive() => match update? {
                     Update::Received(received) => tracker.tell(|tracked, now| tracked.crowd.progress(seat, received, now)),
                     Update::Failed(serial) => tracker.tell(|tracked, now| tracked.crowd.failed(seat, serial, now)),
+                    Update::EnteredSwarm => tracker.tell(|tracked, now| tracked.crowd.entered_swarm(seat, now)),
+                    Update::Neighbour(node, distance) => tracker.tell(|tracked, now| tracked.crowd.neighbour_reported(seat, node, distance, now)),
                     Update::Corrupt => break tracker.tell(|tracked, now| tracked.crowd.corrupt(seat, now)),
                     Update::Done => break tracker.tell(|Tracked { crowd, .. }, now| {
                         crowd.whole_transfer(seat, blob.digest, now).into_iter().for_each(|whole| self.history.add(whole));

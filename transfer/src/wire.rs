@@ -1,4 +1,6 @@
 //! What data managers say to each other. Each stream starts with one [`Request`].
+//!
+//! A type here may gain a variant at its end, which is sent only to nodes that [know it](crate::Network::knows_swarms).
 
 #[cfg(test)]
 mod golden;
@@ -12,14 +14,17 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use troc_model::{BlobRef, Digest, NodeId, codec};
 
 use crate::access::{Claim, ShareId};
-use crate::crowd::{Route, Wishes};
+use crate::crowd::{SwarmWish, Wishes};
+use crate::mesh::Distance;
 use crate::meter::unless_stalled;
 use crate::network::Duplex;
 use crate::reports::HEARTBEAT;
+use crate::swarm::Ticket;
 use crate::torrent::Metainfo;
 
 const MAX_FRAME_BYTES: usize = 2 << 20;
@@ -30,14 +35,18 @@ pub(crate) enum Request {
     Stat { digest: Digest, claim: Claim },
     /// Asks the origin of a share whether a node may read a blob of it.
     Vouch { share: ShareId, blob: BlobRef, node: NodeId },
-    /// Anything else needs a right to the blob.
+    /// Asks for something that needs a right to the blob.
     About { blob: BlobRef, claim: Claim, ask: Ask },
+    /// Asks for a link of the swarms. The answer has the tickets for its two lanes.
+    Link,
+    /// Makes this stream a lane of a link. There is no answer.
+    Lane { ticket: Ticket, is_paced: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Ask {
     /// Joins the blob's crowd. The answer is the key under which to announce a copy, if it is worth
-    /// it. Then [`Update`]s go one way and [`Direction`]s the other, until the stream closes.
+    /// it. Then [`Update`]s go one way and [`Direction`](crate::crowd::Direction)s the other, until the stream closes.
     Join { wishes: Wishes, received: u64, holders: Vec<NodeId> },
     /// The answer is an FTP login that can fetch the blob, or none from a node that is not listening.
     Login,
@@ -49,6 +58,10 @@ pub(crate) enum Ask {
     Seed(Metainfo),
     /// Asks the other to fetch the blob from this node, and answers once it has.
     Prefetch,
+    /// Like `Join`, from a receiver that can take part in a swarm.
+    JoinOrSwarm { wishes: Wishes, swarm_wish: SwarmWish, received: u64, holders: Vec<NodeId> },
+    /// After the answer, the stream is [paced](crate::paced) and carries [blocks](crate::blocks) from this offset on.
+    ReadBlocks { offset: u64 },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -65,14 +78,10 @@ pub(crate) enum Update {
     Failed(u32),
     Corrupt,
     Done,
-}
-
-/// From a tracker to a receiver.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Direction {
-    Continue,
-    Take(Route),
-    NoSource,
+    /// The receiver is ready to be met in the swarm.
+    EnteredSwarm,
+    /// How far a neighbour is, or with `None` that it is lost.
+    Neighbour(NodeId, Option<Distance>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,8 +136,9 @@ impl Wire {
         }
     }
 
-    /// Waits for an [`answer`](Self::answer).
-    pub(crate) async fn reply<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    /// Sends a request, and waits for its [`answer`](Self::answer).
+    pub(crate) async fn request<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        self.send(request).await?;
         loop {
             if let Reply::Ready(result) = self.receive().await? {
                 let printable =
@@ -136,6 +146,17 @@ impl Wire {
                 return result.map_err(|reason| io::Error::other(printable(reason)));
             }
         }
+    }
+
+    pub(crate) fn into_frames(self) -> Framed<Box<dyn Duplex>, LengthDelimitedCodec> {
+        self.frames
+    }
+
+    /// The stream's bytes after the frames that have been received.
+    pub(crate) fn into_stream(self) -> Box<dyn Duplex> {
+        let parts = self.frames.into_parts();
+        let (reader, writer) = tokio::io::split(parts.io);
+        Box::new(tokio::io::join(io::Cursor::new(parts.read_buf).chain(reader), writer))
     }
 
     /// Ends the stream so that all that was sent arrives.

@@ -10,7 +10,7 @@ use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{DialError, SwarmEvent};
 use libp2p::{Multiaddr, PeerId};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 use troc_model::NodeId;
 
 use super::handle::{Command, DialReply, SwarmHandle};
@@ -24,6 +24,8 @@ const MAX_QUEUED_COMMANDS: usize = 256;
 /// How long a connection may last without a proof of membership.
 const TIME_TO_PROVE_MEMBERSHIP: Duration = Duration::from_secs(15);
 const MAX_PROOFS_AWAITED: usize = 1024;
+/// How often expired provider records are dropped.
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 /// Who waits for a Kademlia query.
 enum QueryWaiter {
@@ -83,6 +85,8 @@ impl Driver {
     }
 
     pub(crate) async fn run(mut self) {
+        let mut sweeps = tokio::time::interval(SWEEP_EVERY);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let proof_deadline = self.awaited_proofs.front().map(|awaited| awaited.deadline);
             let circuit_deadline = self.nat.next_circuit_deadline();
@@ -92,6 +96,7 @@ impl Driver {
                     None => return,
                 },
                 event = self.swarm.select_next_some() => self.on_event(event),
+                _ = sweeps.tick() => self.kademlia().store_mut().sweep(std::time::Instant::now()),
                 () = until(proof_deadline) => self.end_oldest_wait_for_proof(),
                 () = until(circuit_deadline) => self.nat.close_oldest_replaced_circuit(&mut self.swarm),
             }
@@ -147,6 +152,10 @@ impl Driver {
                     }
                     Err(error) => tracing::warn!(%error, "cannot announce a blob"),
                 }
+            }
+            Command::VisitNearest(key, reply) => {
+                let query = self.kademlia().get_closest_peers(key.0.to_vec());
+                self.queries.insert(query, QueryWaiter::End(reply));
             }
             Command::StopProviding(key) => self.kademlia().stop_providing(&RecordKey::new(&key.0)),
             Command::FindProviders(key, found) => {

@@ -30,6 +30,8 @@ pub(crate) enum Command {
     FindNearest(PeerId, oneshot::Sender<()>),
     ListNeighbours(oneshot::Sender<Vec<NodeId>>),
     StartProviding(Digest, oneshot::Sender<()>),
+    /// Makes a round trip to each of the nodes nearest to a key.
+    VisitNearest(Digest, oneshot::Sender<()>),
     StopProviding(Digest),
     FindProviders(Digest, mpsc::Sender<NodeId>),
 }
@@ -104,9 +106,15 @@ impl SwarmHandle {
         self.ask(Command::ListNeighbours).await.unwrap_or_default()
     }
 
-    /// Announces this node under a key, and waits until the nodes nearest to the key have been told.
+    /// Announces this node under a key, and waits until the messages to the nodes nearest to the key are queued.
     pub(crate) async fn start_providing(&self, key: Digest) {
         self.ask(|reply| Command::StartProviding(key, reply)).await;
+    }
+
+    /// Waits until the nodes nearest to a key have been sent what was queued for them. Kademlia does not
+    /// answer an announcement, so this asks those nodes something that it does answer.
+    pub(crate) async fn until_findable(&self, key: Digest) {
+        self.ask(|reply| Command::VisitNearest(key, reply)).await;
     }
 
     pub(crate) async fn stop_providing(&self, key: Digest) {

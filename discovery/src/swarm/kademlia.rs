@@ -13,7 +13,6 @@ use std::time::Duration;
 use libp2p::core::Endpoint;
 use libp2p::core::transport::PortUse;
 use libp2p::kad;
-use libp2p::kad::store::{MemoryStore, MemoryStoreConfig, RecordStore};
 use libp2p::swarm::{
     ConnectionDenied, ConnectionId, FromSwarm, NetworkBehaviour, THandler, THandlerInEvent, THandlerOutEvent,
     ToSwarm,
@@ -21,19 +20,17 @@ use libp2p::swarm::{
 use libp2p::{Multiaddr, PeerId};
 
 use super::nat_behaviour::give_placeholder_address;
+use super::provider_store::ProviderStore;
 use crate::peers::{Peer, SharedPeerTable};
 use crate::{address, key, wire};
 
-/// The most providers that a node remembers for one key.
-pub(crate) const MAX_PROVIDERS: usize = 64;
-const MAX_PROVIDED_KEYS: usize = 100_000;
 const QUERY_TIME: Duration = Duration::from_secs(10);
 /// A provider's record should not long outlive the cached copy that it is about.
 const RECORD_LIFETIME: Duration = Duration::from_secs(3600);
 const REPUBLISH_INTERVAL: Duration = Duration::from_secs(1500);
 const MAX_HELD_EVENTS_PER_PEER: usize = 32;
 
-pub(super) type Kademlia = kad::Behaviour<MemoryStore>;
+pub(super) type Kademlia = kad::Behaviour<ProviderStore>;
 type FromHandler = THandlerOutEvent<Kademlia>;
 type ToHandler = THandlerInEvent<Kademlia>;
 
@@ -53,14 +50,7 @@ impl MembersOnlyKademlia {
         config.set_query_timeout(QUERY_TIME);
         config.set_provider_record_ttl(Some(RECORD_LIFETIME));
         config.set_provider_publication_interval(Some(REPUBLISH_INTERVAL));
-        // The defaults, 1,024 keys in all and 20 providers a key, drop new records silently.
-        let limits = MemoryStoreConfig {
-            max_records: 0,
-            max_value_bytes: 0,
-            max_providers_per_key: MAX_PROVIDERS,
-            max_provided_keys: MAX_PROVIDED_KEYS,
-        };
-        let mut inner = Kademlia::with_config(own_id, MemoryStore::with_config(own_id, limits), config);
+        let mut inner = Kademlia::with_config(own_id, ProviderStore::new(own_id, peers.clone()), config);
         inner.set_mode(Some(kad::Mode::Server));
         give_placeholder_address(&mut inner);
         Self { inner, own_id, peers, listen, held_events: HashMap::new() }
@@ -104,20 +94,6 @@ impl MembersOnlyKademlia {
             (Some(asker), Some(node)) => peers.may_know_of(asker, node),
             _ => false,
         });
-    }
-
-    /// Drops the oldest provider of a key that is full. The store would otherwise refuse the new provider,
-    /// and go on naming nodes that may be long gone.
-    fn make_room_for_provider(&mut self, key: &kad::RecordKey, provider: PeerId) {
-        let store = self.inner.store_mut();
-        let records = store.providers(key);
-        if records.len() < MAX_PROVIDERS || records.iter().any(|record| record.provider == provider) {
-            return;
-        }
-        let of_others = records.iter().filter(|record| record.provider != self.own_id);
-        if let Some(oldest) = of_others.min_by_key(|record| record.expires) {
-            store.remove_provider(key, &oldest.provider);
-        }
     }
 }
 
@@ -205,9 +181,6 @@ impl NetworkBehaviour for MembersOnlyKademlia {
             return;
         }
         self.release_held_events(peer);
-        if let FromHandler::AddProvider { key, .. } = &event {
-            self.make_room_for_provider(key, peer);
-        }
         self.inner.on_connection_handler_event(peer, connection, event);
     }
 

@@ -5,11 +5,11 @@ mod handle;
 mod kademlia;
 mod nat_behaviour;
 mod nat_driver;
+mod provider_store;
 #[cfg(test)]
 mod relay_tests;
 mod setup;
 
 pub(crate) use driver::Driver;
 pub(crate) use handle::{Command, DialReply, NatCommand, SwarmHandle};
-pub(crate) use kademlia::MAX_PROVIDERS;
 pub(crate) use setup::{build, listen};

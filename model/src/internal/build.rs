@@ -41,10 +41,12 @@ pub enum Capability {
     Software = 6,
     /// Tasks that need GPUs or other counted resources.
     Resources = 7,
+    /// Swarms, and blobs in blocks that may be compressed.
+    Swarms = 8,
 }
 
 impl Capability {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -53,6 +55,7 @@ impl Capability {
         Self::WritableInputs,
         Self::Software,
         Self::Resources,
+        Self::Swarms,
     ];
 }
 
@@ -68,6 +71,7 @@ impl fmt::Display for Capability {
             Self::WritableInputs => "--writable-input",
             Self::Software => "--software and --image",
             Self::Resources => "--gpus and --resource",
+            Self::Swarms => "swarms",
         })
     }
 }

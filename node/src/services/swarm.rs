@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use tokio::sync::mpsc;
 use troc_discovery::internal::{Discovery, Inbox};
 use troc_discovery::{Credentials, Member, Rental, Settings};
-use troc_model::internal::Build;
+use troc_model::internal::{Build, Capability};
 use troc_model::{Digest, GridId, NodeId, SiteId};
 use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
 
@@ -220,8 +220,16 @@ impl Network for Swarm {
         Ok((self.transfer_peer(&member), Box::new(stream)))
     }
 
+    fn knows_swarms(&self, node: NodeId) -> bool {
+        self.build_of(node).has(Capability::Swarms)
+    }
+
     async fn provide(&self, key: Digest) {
-        self.discovery().provide(key).await;
+        self.discovery().start_providing(key).await;
+    }
+
+    async fn until_findable(&self, key: Digest) {
+        self.discovery().until_findable(key).await;
     }
 
     async fn withdraw(&self, key: Digest) {

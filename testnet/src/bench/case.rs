@@ -12,11 +12,13 @@ use super::borrowed::{PAUSES, SENSOR_PERIOD, STEP, STEPS};
 use super::one_task::{CALLS, IDLE_TIME};
 use super::report::{Bound, Metric, TROC};
 use super::simulated::{MOBILITY_SEEDS, TASKS_PER_NODE};
+use super::spread::WITH_KILLS;
 use super::task_rate::{FROM_ANOTHER_NODE, NO_SANDBOX, SLOTS};
 use super::{software, tree};
 use crate::experiment::Setup;
-use crate::lab::network::MAX_HOSTS;
+use crate::lab::network::{MAX_HOSTS, fit_in_lab};
 use crate::lab::rate::Rate;
+use crate::topology::{Machine, Topology};
 
 /// How many times slower the slow node's link is.
 pub(super) const SLOWDOWN: u64 = 5;
@@ -33,8 +35,20 @@ pub(super) enum Name {
     KilledRelay,
     /// The same, with one node on a link 5 times slower
     SlowNode,
+    /// 64 MiB of FASTQ to 8 nodes at 100 Mbit/s
+    Fastq,
+    /// 16 MiB to 24 nodes on equal links, against the limit, and again with a quarter of them killed
+    Even,
     /// The same, by BitTorrent only
     Bittorrent,
+    /// The same for 32 MiB to 12 nodes whose uplinks differ
+    Uneven,
+    /// The same for 32 MiB to 12 nodes with slow uplinks
+    Homes,
+    /// The same for 16 MiB to 12 nodes that are 80 ms apart
+    Far,
+    /// The same for 32 MiB to 11 nodes in three sites with slow links between them
+    Sites,
     /// `data get` of 2 GiB from one holder, unshaped
     GetFile,
     /// The same for a folder of 10,000 files of 4 KiB
@@ -61,6 +75,8 @@ pub(super) enum Name {
     TreeKills,
     /// The same once it is split in two, and once that is mended
     TreeSplit,
+    /// Simulated: 1 GiB to 2,000 nodes in 10 sites
+    SimulatedSwarm,
     /// Simulated: the trees of 100 to 10,000 nodes that all start alone
     SimulatedTree,
     /// Simulated: 1,000,000 tasks of 10 s on 1,000 nodes
@@ -82,7 +98,7 @@ pub(super) enum Twist {
     None,
     KilledRelay,
     SlowNode,
-    BittorrentOnly,
+    Fastq,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,9 +109,39 @@ pub(super) struct FanOut {
     pub(super) twist: Twist,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One file from the first node of a topology to all the others.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Spread {
+    pub(super) size: Size,
+    pub(super) topology: Topology,
+    pub(super) is_bittorrent_only: bool,
+    pub(super) declares_sites: bool,
+    /// Whether troc runs a second time, with a quarter of the receivers killed halfway.
+    pub(super) has_kills: bool,
+}
+
+impl Spread {
+    fn of(size: Size, topology: Topology) -> Self {
+        Self { size, topology, is_bittorrent_only: false, declares_sites: false, has_kills: true }
+    }
+}
+
+/// An origin and 2,000 receivers in 10 sites, at the rates of the topology `sites`.
+fn ten_sites() -> Topology {
+    let three = built_in("sites");
+    let site_of = |node: usize| (node.saturating_sub(1) / 200).checked_sub(1);
+    let nodes = (0..=2000).map(|node| Machine { site: site_of(node), ..three.nodes[0] }).collect();
+    Topology { name: "ten sites".into(), nodes, sites: vec![three.sites[0]; 9] }
+}
+
+fn built_in(name: &str) -> Topology {
+    Topology::find(name).expect("it is built in")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Workload {
     FanOut(FanOut),
+    Spread(Spread),
     GetFile { size: Size },
     GetFolder { files: u32, size: Size },
     Affinity(Setup),
@@ -112,8 +158,21 @@ pub(super) enum Workload {
     Simulated(Simulation),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Workload {
+    /// Whether this is still the work that the targets are for. They hold with kills and declared sites or without.
+    pub(super) fn is_unchanged_from(&self, usual: Self) -> bool {
+        match (self, usual) {
+            (Self::Spread(own), Self::Spread(usual)) => {
+                (own.size, &own.topology) == (usual.size, &usual.topology)
+            }
+            (_, usual) => *self == usual,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Simulation {
+    Swarm(Spread),
     Scale { tasks: u64 },
     Favours,
     Tree,
@@ -125,12 +184,22 @@ impl Name {
         let fan_out = |mib, nodes, mbit, twist| {
             Workload::FanOut(FanOut { size: Size::mib(mib), nodes, rate: Rate::mbit(mbit), twist })
         };
+        let spread = |mib, name| Spread::of(Size::mib(mib), built_in(name));
         match self {
             Self::FanOut8 => fan_out(64, 8, 100, Twist::None),
             Self::FanOut24 => fan_out(16, 24, 25, Twist::None),
             Self::KilledRelay => fan_out(16, 24, 25, Twist::KilledRelay),
             Self::SlowNode => fan_out(16, 24, 25, Twist::SlowNode),
-            Self::Bittorrent => fan_out(16, 24, 25, Twist::BittorrentOnly),
+            Self::Fastq => fan_out(64, 8, 100, Twist::Fastq),
+            Self::Even => Workload::Spread(spread(16, "even")),
+            Self::Bittorrent => Workload::Spread(Spread { is_bittorrent_only: true, ..spread(16, "even") }),
+            Self::Uneven => Workload::Spread(spread(32, "uneven")),
+            Self::Homes => Workload::Spread(spread(32, "homes")),
+            Self::Far => Workload::Spread(spread(16, "far")),
+            Self::Sites => Workload::Spread(spread(32, "sites")),
+            Self::SimulatedSwarm => {
+                Workload::Simulated(Simulation::Swarm(Spread::of(Size::mib(1024), ten_sites())))
+            }
             Self::GetFile => Workload::GetFile { size: Size::mib(2048) },
             Self::GetFolder => Workload::GetFolder { files: 10_000, size: Size(4 << 10) },
             Self::Affinity => Workload::Affinity(Setup {
@@ -168,6 +237,7 @@ impl Name {
             (Self::TaskRate, Metric::PercentOfXargs) => &[NO_SANDBOX],
             (Self::SoftwareRate, _) => &[software::WITH_ENVIRONMENT, software::WITH_IMAGE],
             (Self::SimulatedTree, _) => &[TROC, tree::IN_SITES],
+            (_, Metric::TimesWithoutKills) => &[WITH_KILLS],
             _ => &[TROC],
         }
     }
@@ -178,8 +248,16 @@ impl Name {
             (Self::FanOut8 | Self::FanOut24, Metric::Copies) => Bound::AtMost(1.4),
             (Self::FanOut8 | Self::FanOut24, Metric::OriginCopies) => Bound::AtMost(1.3),
             (Self::KilledRelay | Self::SlowNode, Metric::Copies) => Bound::AtMost(2.0),
-            (Self::Bittorrent, Metric::Copies) => Bound::AtMost(6.0),
-            (Self::GetFile, Metric::PercentOfHashRate) => Bound::AtLeast(70.0),
+            (Self::Fastq, Metric::Copies) => Bound::AtMost(0.7),
+            (Self::Even, Metric::TimesLimit) => Bound::AtMostAndNeverOver(1.3, 1.6),
+            (Self::Bittorrent, Metric::TimesLimit) => Bound::AtMost(1.6),
+            (Self::Uneven, Metric::TimesLimit) => Bound::AtMost(1.4),
+            (Self::Homes, Metric::TimesLimit) => Bound::AtMost(1.25),
+            (Self::Far, Metric::TimesLimit) => Bound::AtMost(2.2),
+            (Self::Sites | Self::SimulatedSwarm, Metric::TimesLimit) => Bound::AtMost(1.5),
+            (Self::Sites, Metric::SiteCopies) => Bound::AtMost(1.2),
+            (_, Metric::TimesWithoutKills) => Bound::AtMost(1.3),
+            (Self::GetFile, Metric::PercentOfFtpRate) => Bound::AtLeast(70.0),
             (Self::GetFile | Self::GetFolder, Metric::NodeMemoryMib) => Bound::AtMost(150.0),
             (Self::GetFolder, Metric::TimesTar) => Bound::AtMost(5.0),
             (Self::Affinity, Metric::TimesLimit) => Bound::AtMost(1.25),
@@ -222,8 +300,19 @@ impl fmt::Display for Workload {
                     Twist::None => Ok(()),
                     Twist::KilledRelay => write!(f, ", one killed halfway, timed for the others"),
                     Twist::SlowNode => write!(f, ", one {SLOWDOWN} times slower, timed for the others"),
-                    Twist::BittorrentOnly => write!(f, ", troc by BitTorrent only"),
+                    Twist::Fastq => write!(f, ", of FASTQ"),
                 }
+            }
+            Self::Spread(ref work) | Self::Simulated(Simulation::Swarm(ref work)) => {
+                write!(
+                    f,
+                    "{} to {} nodes on the links of {}",
+                    work.size,
+                    work.topology.receivers().len(),
+                    work.topology
+                )?;
+                f.write_str(if work.declares_sites { ", with its sites declared" } else { "" })?;
+                f.write_str(if work.is_bittorrent_only { ", troc by BitTorrent only" } else { "" })
             }
             Self::GetFile { size } => write!(f, "{size} from one holder, unshaped"),
             Self::GetFolder { files, size } => write!(f, "{files} files of {size} from one holder, unshaped"),
@@ -283,12 +372,21 @@ pub(super) struct Changes {
     /// Another size for each file
     #[arg(long)]
     size: Option<Size>,
-    /// Another number of receivers, for the fan-outs and affinity
+    /// Another number of receivers, for the benchmarks of one file to many nodes, and for affinity
     #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
     nodes: Option<u8>,
-    /// Another speed of the links, for the fan-outs and affinity
+    /// Another speed of all links, for the same
     #[arg(long)]
     rate: Option<Rate>,
+    /// Other links, for the benchmarks that have a topology: even, uneven, homes, far, sites, or a TOML file
+    #[arg(long, value_name = "NAME|FILE", conflicts_with = "rate")]
+    topology: Option<Topology>,
+    /// Make each site of the topology a troc site [default: all nodes are of one]
+    #[arg(long)]
+    declare_sites: bool,
+    /// Leave out the run in which a quarter of the nodes are killed
+    #[arg(long)]
+    no_kills: bool,
     /// Another number of files, for get-folder, software-rate and many-inputs
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
@@ -312,7 +410,49 @@ impl Changes {
             ensure!(tasks >= least, "--tasks must be at least {least} for million-tasks and simulated-scale");
             Ok(tasks)
         };
+        let respread = |work: Spread| {
+            let mut topology = self.topology.clone().unwrap_or(work.topology);
+            topology =
+                topology.resized(self.nodes.map_or(topology.nodes.len(), |nodes| usize::from(nodes) + 1));
+            if let Some(rate) = self.rate {
+                topology = Topology {
+                    name: format!("all at {rate}"),
+                    ..Topology::flat(vec![Some(rate); topology.nodes.len()])
+                };
+            }
+            ensure!(
+                topology.receivers().len() >= 2,
+                "{topology} needs at least 3 nodes: the origin, and 2 receivers"
+            );
+            ensure!(
+                topology.limit(work.size.0).is_some(),
+                "{topology} has no limit to measure against; give its links rates"
+            );
+            Ok(Spread {
+                size: resized(work.size)?,
+                topology,
+                declares_sites: self.declare_sites,
+                has_kills: !self.no_kills,
+                ..work
+            })
+        };
+        let has_topology =
+            matches!(workload, Workload::Spread(_) | Workload::Simulated(Simulation::Swarm(_)));
+        ensure!(
+            has_topology || self.topology.is_none(),
+            "--topology is for even, bittorrent, uneven, homes, far, sites and simulated-swarm; name one of those"
+        );
         Ok(match workload {
+            Workload::Spread(work) => {
+                let work = respread(work)?;
+                fit_in_lab(&work.topology)?;
+                Workload::Spread(work)
+            }
+            Workload::Simulated(Simulation::Swarm(work)) => Workload::Simulated(Simulation::Swarm(Spread {
+                declares_sites: false,
+                has_kills: true,
+                ..respread(work)?
+            })),
             Workload::FanOut(FanOut { size, nodes, rate, twist }) => {
                 let (nodes, rate) = (self.nodes.unwrap_or(nodes), self.rate.unwrap_or(rate));
                 Workload::FanOut(FanOut { size: resized(size)?, nodes, rate, twist })

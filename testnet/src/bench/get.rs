@@ -12,30 +12,27 @@ use troc_model::units::Size;
 use super::folder::Folder;
 use super::race::{FILE_NAME, Race};
 use super::report::{Figure, Metric, TROC, figures};
-use super::{Trial, tcp};
+use super::{Rival, Trial, tcp};
 use crate::grid::Grid;
 use crate::lab::network::{Host, Network};
 use crate::launcher::Launcher;
 use crate::node::Role;
 use crate::process::Process;
-use crate::sample;
+use crate::sample::{self, Kind};
 
 const MIB: f64 = (1 << 20) as f64;
 
 pub(super) fn file(size: Size, trial: &Trial, launcher: &Launcher, folder: &Path) -> Result<Vec<Figure>> {
     let network = Network::build(&[None, None])?;
-    let race = Race::new(&network.hosts, size, None, trial.timeout, folder)?;
+    let race = Race::new(&network, Kind::Noise, size, None, trial.timeout, folder)?;
     sample::settle(folder)?;
-    let hashing = hash_time(size);
     let rates = |time: Duration| {
         vec![
             (Metric::Seconds, time.as_secs_f64()),
             (Metric::MibPerSecond, size.0 as f64 / MIB / time.as_secs_f64()),
-            (Metric::PercentOfHashRate, 100.0 * hashing.div_duration_f64(time)),
         ]
     };
-    let mut all = figures("SHA-256 alone", &rates(hashing));
-
+    let mut all = figures("SHA-256 alone", &rates(hash_time(size)));
     let (copy, started) = (folder.join("copy"), Instant::now());
     fs::copy(race.source.join(FILE_NAME), folder.join("local"))?;
     all.extend(figures("a local copy", &rates(started.elapsed())));
@@ -45,10 +42,17 @@ pub(super) fn file(size: Size, trial: &Trial, launcher: &Launcher, folder: &Path
         put_and_get(&network.hosts, &race.source.join(FILE_NAME), &copy, trial, launcher, folder)?;
     race.verify(&copy)?;
     fs::remove_file(copy)?;
-    all.extend(figures(TROC, &[rates(time), vec![(Metric::NodeMemoryMib, memory)]].concat()));
+    let mut of_troc = [rates(time), vec![(Metric::NodeMemoryMib, memory)]].concat();
+    let mut of_rivals = Vec::new();
     for rival in &trial.rivals {
-        all.extend(figures(rival.label(), &rates(rival.run(&race).context(rival.label())?.time)));
+        let rival_time = rival.run(&race).context(rival.label())?.time;
+        of_rivals.extend(figures(rival.label(), &rates(rival_time)));
+        if matches!(rival, Rival::Ftp) {
+            of_troc.push((Metric::PercentOfFtpRate, 100.0 * rival_time.div_duration_f64(time)));
+        }
     }
+    all.extend(figures(TROC, &of_troc));
+    all.extend(of_rivals);
     Ok(all)
 }
 

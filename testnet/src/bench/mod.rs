@@ -17,10 +17,12 @@ mod race;
 mod report;
 mod simulated;
 mod software;
+mod spread;
 mod stopwatch;
 mod task_rate;
 mod tcp;
 mod tree;
+mod troc_race;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -135,6 +137,7 @@ impl Trial {
     pub(crate) fn run(&self, launcher: &Launcher, folder: &Path) -> Result<Vec<Figure>> {
         match self.workload {
             Workload::FanOut(work) => fan_out::run(work, self, launcher, folder),
+            Workload::Spread(ref work) => spread::run(work, self, launcher, folder),
             Workload::GetFile { size } => get::file(size, self, launcher, folder),
             Workload::GetFolder { files, size } => get::folder(files, size, self, launcher, folder),
             Workload::Affinity(setup) => affinity::run(setup, self, launcher, folder),
@@ -173,6 +176,11 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     if workloads.iter().any(|workload| matches!(workload, Workload::FanOut(_) | Workload::GetFile { .. })) {
         rivals.iter().try_for_each(|rival| rival.require())?;
     }
+    if is_wanted(Against::Libtorrent)
+        && workloads.iter().any(|workload| matches!(workload, Workload::Spread(_)))
+    {
+        Rival::Libtorrent.require()?;
+    }
     let hyperqueue_python = (is_wanted(Against::Hyperqueue) && names.contains(&Name::TaskRate))
         .then(|| hyperqueue::python(args.hyperqueue_python.as_deref()).map_err(or_leave_out))
         .transpose()?;
@@ -193,7 +201,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     };
     let mut has_failed = false;
     for (&name, workload) in names.iter().zip(workloads) {
-        let mut today = Report::new(name, workload);
+        let mut today = Report::new(name, workload.clone());
         let mut before = Report::new(name, workload);
         session.measure(&mut today, &mut before)?;
         has_failed |= today.failed_runs > 0 || before.failed_runs > 0;
@@ -220,7 +228,7 @@ struct Session {
 impl Session {
     /// Runs one benchmark. The baseline's figures, if there is one, go into `before`.
     fn measure(&self, today: &mut Report, before: &mut Report) -> Result<()> {
-        let (name, workload) = (today.name, today.workload);
+        let (name, workload) = (today.name, &today.workload.clone());
         if let Workload::Simulated(simulation) = workload {
             for run in 1..=self.runs {
                 eprintln!("{name}, run {run} of {}: {workload}", self.runs);
@@ -235,7 +243,7 @@ impl Session {
 
         let labs = self.labs.as_ref().expect("there are labs for such work");
         let alone = || Trial {
-            workload,
+            workload: workload.clone(),
             rivals: Vec::new(),
             hyperqueue_python: None,
             software: self.software.clone(),

@@ -10,24 +10,28 @@ use troc_model::Digest;
 use troc_model::units::Size;
 
 use crate::interrupt::{FINE, poll};
-use crate::lab::network::Host;
+use crate::lab::network::{Host, Network};
 use crate::process::Process;
-use crate::sample;
+use crate::sample::{self, Kind};
 
 pub(super) const FILE_NAME: &str = "payload";
 
-/// What befalls one receiver, which is then not timed.
+/// What befalls some receivers, which are then not timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mishap {
     /// This receiver has a slower link.
     Slow(usize),
     /// A receiver is killed when half of the file has arrived.
     Kill,
+    /// Every fourth receiver is killed then.
+    KillQuarter,
 }
 
 pub(super) struct Race<'a> {
     pub(super) origin: Host,
     pub(super) receivers: &'a [Host],
+    network: &'a Network,
+    pub(super) kind: Kind,
     pub(super) size: u64,
     pub(super) mishap: Option<Mishap>,
     pub(super) timeout: Duration,
@@ -37,22 +41,27 @@ pub(super) struct Race<'a> {
     folder: &'a Path,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Outcome {
     /// Until the last timed receiver has the file.
     pub(super) time: Duration,
     /// What the origin's link has carried away by then.
     pub(super) origin_bytes: u64,
+    /// The most that has entered any one site by then, if there are sites.
+    pub(super) most_site_bytes: Option<u64>,
 }
 
 /// The clock and the links' counters at the start.
-pub(super) struct Start {
+pub(super) struct Start<'a> {
+    network: &'a Network,
+    site_bytes: Vec<u64>,
     at: Instant,
     origin: Host,
     origin_sent: u64,
     received: Vec<(Host, u64)>,
 }
 
-impl Start {
+impl Start<'_> {
     /// How much has crossed a receiver's link since.
     pub(super) fn received(&self, receiver: usize) -> Result<u64> {
         let (host, before) = self.received[receiver];
@@ -60,13 +69,21 @@ impl Start {
     }
 
     pub(super) fn outcome(&self, end: Instant) -> Result<Outcome> {
-        Ok(Outcome { time: end - self.at, origin_bytes: self.origin.wire()?.sent - self.origin_sent })
+        let since_start = self
+            .network
+            .bytes_into_sites()?
+            .into_iter()
+            .zip(&self.site_bytes)
+            .map(|(now, before)| now - before);
+        let origin_bytes = self.origin.wire()?.sent - self.origin_sent;
+        Ok(Outcome { time: end - self.at, origin_bytes, most_site_bytes: since_start.max() })
     }
 }
 
 impl<'a> Race<'a> {
     pub(super) fn new(
-        hosts: &'a [Host],
+        network: &'a Network,
+        kind: Kind,
         size: Size,
         mishap: Option<Mishap>,
         timeout: Duration,
@@ -74,10 +91,12 @@ impl<'a> Race<'a> {
     ) -> Result<Self> {
         let source = folder.join("source");
         fs::create_dir(&source)?;
-        let digest = sample::write(&source.join(FILE_NAME), size.0, 0)?;
+        let digest = kind.write(&source.join(FILE_NAME), size.0)?;
         Ok(Self {
-            origin: hosts[0],
-            receivers: &hosts[1..],
+            origin: network.hosts[0],
+            receivers: &network.hosts[1..],
+            network,
+            kind,
             size: size.0,
             mishap,
             timeout,
@@ -96,11 +115,18 @@ impl<'a> Race<'a> {
         sample::verify(copy, self.digest)
     }
 
-    pub(super) fn start(&self) -> Result<Start> {
+    pub(super) fn start(&self) -> Result<Start<'a>> {
         sample::settle(self.folder)?;
         let received =
             self.receivers.iter().map(|&host| Ok((host, host.wire()?.received))).collect::<Result<_>>()?;
-        Ok(Start { origin: self.origin, origin_sent: self.origin.wire()?.sent, received, at: Instant::now() })
+        Ok(Start {
+            network: self.network,
+            site_bytes: self.network.bytes_into_sites()?,
+            origin: self.origin,
+            origin_sent: self.origin.wire()?.sent,
+            received,
+            at: Instant::now(),
+        })
     }
 
     pub(super) fn slow_receiver(&self) -> Option<usize> {

@@ -17,8 +17,11 @@ pub(super) enum Metric {
     TimesLimit,
     Copies,
     OriginCopies,
+    SiteCopies,
+    TimesWithoutKills,
+    MostNeighbours,
     MibPerSecond,
-    PercentOfHashRate,
+    PercentOfFtpRate,
     TimesTar,
     SubmitSeconds,
     StatusSeconds,
@@ -73,7 +76,7 @@ impl Metric {
         matches!(
             self,
             Self::MibPerSecond
-                | Self::PercentOfHashRate
+                | Self::PercentOfFtpRate
                 | Self::PercentBusy
                 | Self::PercentForNewcomer
                 | Self::TasksPerSecond
@@ -91,8 +94,11 @@ impl Metric {
             Self::Seconds => ("seconds", 2),
             Self::Copies => ("time, in copies", 2),
             Self::OriginCopies => ("origin sends, in copies", 2),
+            Self::SiteCopies => ("most copies into one site", 2),
+            Self::TimesWithoutKills => ("times the time without kills", 2),
+            Self::MostNeighbours => ("most neighbours of one node", 0),
             Self::MibPerSecond => ("MiB/s", 0),
-            Self::PercentOfHashRate => ("% of the SHA-256 rate", 0),
+            Self::PercentOfFtpRate => ("% of plain FTP's rate", 0),
             Self::TimesTar => ("times tar's time", 2),
             Self::NodeMemoryMib => ("a node's peak memory, MiB", 0),
             Self::TimesLimit => ("times the limit", 2),
@@ -149,15 +155,20 @@ impl Metric {
 pub(super) enum Bound {
     AtMost(f64),
     AtLeast(f64),
+    /// The first bound is for the median, and the second for every run.
+    AtMostAndNeverOver(f64, f64),
 }
 
 impl Bound {
-    fn verdict(self, value: f64) -> String {
-        let (words, bound, is_met) = match self {
-            Self::AtMost(bound) => ("at most", bound, value <= bound),
-            Self::AtLeast(bound) => ("at least", bound, value >= bound),
+    fn verdict(self, Spread { median, greatest, .. }: Spread) -> String {
+        let (words, is_met) = match self {
+            Self::AtMost(bound) => (format!("at most {bound}"), median <= bound),
+            Self::AtLeast(bound) => (format!("at least {bound}"), median >= bound),
+            Self::AtMostAndNeverOver(bound, worst) => {
+                (format!("at most {bound}, and no run over {worst}"), median <= bound && greatest <= worst)
+            }
         };
-        format!("{words} {bound}: {}", if is_met { "met" } else { "MISSED" })
+        format!("{words}: {}", if is_met { "met" } else { "MISSED" })
     }
 }
 
@@ -196,10 +207,11 @@ impl Report {
     }
 
     fn verdict(&self, metric: Metric) -> Option<String> {
-        let target = self.name.target(metric).filter(|_| self.workload == self.name.workload())?;
+        let target =
+            self.name.target(metric).filter(|_| self.workload.is_unchanged_from(self.name.workload()))?;
         let judged = self.name.judged(metric);
         let verdict = |&program: &&str| {
-            let verdict = target.verdict(self.spread(program, metric)?.median);
+            let verdict = target.verdict(self.spread(program, metric)?);
             Some(if judged == [TROC] { verdict } else { format!("{program}: {verdict}") })
         };
         Some(judged.iter().filter_map(verdict).collect::<Vec<_>>().join("; "))

@@ -14,8 +14,9 @@ pub(super) const MOBILITY_SEEDS: u64 = 30;
 const FAVOURS: &str = include_str!("../../scenarios/favours.toml");
 const CHANGING_IDENTITIES: &str = "new_identity_every";
 
-pub(super) fn run(simulation: Simulation, seed: u64) -> Result<Vec<Figure>> {
-    match simulation {
+pub(super) fn run(simulation: &Simulation, seed: u64) -> Result<Vec<Figure>> {
+    match *simulation {
+        Simulation::Swarm(ref work) => super::spread::simulated(work, seed),
         Simulation::Scale { tasks } => scale(tasks, seed),
         Simulation::Tree => super::tree::simulated(seed),
         Simulation::Favours => favours(seed),

@@ -154,7 +154,15 @@ impl Args {
         let mut trials = Vec::new();
         for run in 1..=self.runs {
             for curve in Curve::ALL.into_iter().filter(|curve| self.curves.contains(curve)) {
-                trials.extend(setups.iter().map(|&setup| Trial { setup, curve, run, timeout: self.timeout }));
+                let trial = |&setup| {
+                    let topology = self
+                        .parameters
+                        .topology
+                        .as_ref()
+                        .map(|topology| topology.resized(1 + Setup::workers(&setup) as usize));
+                    Trial { setup, topology, curve, run, timeout: self.timeout }
+                };
+                trials.extend(setups.iter().map(trial));
             }
         }
         Ok(trials)
@@ -162,6 +170,10 @@ impl Args {
 
     fn settings(&self) -> String {
         self.node.set.iter().map(Setting::to_string).collect::<Vec<_>>().join(" ")
+    }
+
+    fn topology_name(&self) -> String {
+        self.parameters.topology.as_ref().map(|topology| topology.name.clone()).unwrap_or_default()
     }
 
     fn earlier_rows(&self, trials: &[Trial]) -> Result<Vec<Row>> {
@@ -174,7 +186,9 @@ impl Args {
         let fits = |row: &Row| {
             let differs_only_as_varied =
                 |trial: &Trial| self.name().align(row.setup, &trial.setup) == trial.setup;
-            row.settings == self.settings() && trials.iter().any(differs_only_as_varied)
+            row.settings == self.settings()
+                && row.topology == self.topology_name()
+                && trials.iter().any(differs_only_as_varied)
         };
         if let Some(row) = rows.iter().find(|row| !fits(row)) {
             anyhow::bail!("{} has runs with other parameters, from: {}", path.display(), row.command);
@@ -189,6 +203,7 @@ impl Args {
             run: trial.run,
             job: number,
             measured: *job,
+            topology: self.topology_name(),
             settings: self.settings(),
             command: provenance::command(),
             hardware: provenance::hardware(),

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use troc_model::units::Size;
 
 use super::Setup;
 use crate::lab::rate::Rate;
+use crate::topology::Topology;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Name {
@@ -71,6 +72,9 @@ pub(super) struct Parameters {
     /// Each link's speed in each direction [default: 25mbit]
     #[arg(long)]
     rate: Option<Rate>,
+    /// The links, in place of equal ones: even, uneven, homes, far, sites, or a TOML file
+    #[arg(long, value_name = "NAME|FILE", conflicts_with = "rate")]
+    pub(super) topology: Option<Topology>,
     /// Shared data ratios, in percent [default: 1,25,75 for sdr; 25 for size; 100 for cache]
     #[arg(long, value_delimiter = ',', value_parser = percent)]
     sdr: Vec<f64>,
@@ -86,12 +90,12 @@ pub(super) struct Parameters {
     /// How often the job is submitted to one grid [default: 4 for cache, else 1]
     #[arg(long)]
     jobs: Option<u64>,
-    /// Sites, beside that of the submitting node
-    #[arg(long, default_value_t = 3)]
-    sites: u64,
-    /// One-slot nodes in each site
-    #[arg(long, default_value_t = 8)]
-    site_nodes: u64,
+    /// Sites, beside that of the submitting node [default: 3, or 1 with --topology]
+    #[arg(long)]
+    sites: Option<u64>,
+    /// One-slot nodes in each site [default: 8, or as many as the --topology has for each]
+    #[arg(long)]
+    site_nodes: Option<u64>,
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
@@ -116,10 +120,17 @@ impl Parameters {
             Name::Cache => (&[100.0], &[256], &[0, 1, 5], 25, 4),
         };
         let scale = self.scale.unwrap_or(if self.full { 1 } else { 64 });
-        let rate = self.rate.unwrap_or(Rate::mbit(if self.full { 100 } else { 25 }));
+        let rate = match &self.topology {
+            Some(topology) => topology.nodes[0].link.up.with_context(|| {
+                format!("the first node of {topology} has no rate up, from which a job's limit follows; give it one")
+            })?,
+            None => self.rate.unwrap_or(Rate::mbit(if self.full { 100 } else { 25 })),
+        };
         let sizes: Vec<Size> = mebibytes.iter().map(|count| Size((count << 20) / scale)).collect();
         let (tasks, jobs) = (self.tasks.unwrap_or(tasks), self.jobs.unwrap_or(jobs));
-        let Self { sites, site_nodes, .. } = *self;
+        let receivers = self.topology.as_ref().map(|topology| topology.receivers().len() as u64);
+        let sites = self.sites.unwrap_or(if receivers.is_some() { 1 } else { 3 });
+        let site_nodes = self.site_nodes.or(receivers.map(|count| count.div_ceil(sites.max(1)))).unwrap_or(8);
 
         let mut setups = Vec::new();
         for sdr in given_or(&self.sdr, sdrs) {

@@ -24,6 +24,8 @@ pub(crate) struct Row {
     /// Which job of that lab, from 1.
     pub(crate) job: u64,
     pub(crate) measured: Job,
+    /// The name of the `--topology`, or nothing for equal links.
+    pub(crate) topology: String,
     /// The user's `--set`s.
     pub(crate) settings: String,
     pub(crate) command: String,
@@ -33,7 +35,9 @@ pub(crate) struct Row {
 /// A column's name, and its cell in a row.
 type Column = (&'static str, fn(&Row) -> String);
 
-const COLUMNS: [Column; 21] = [
+/// The files of earlier versions lack this column.
+const TOPOLOGY: &str = "topology";
+const COLUMNS: [Column; 22] = [
     ("curve", |row| row.curve.key().into()),
     ("files", |row| row.setup.files.to_string()),
     ("file_bytes", |row| row.setup.file_bytes.to_string()),
@@ -55,6 +59,7 @@ const COLUMNS: [Column; 21] = [
     ("settings", |row| row.settings.clone()),
     ("command", |row| row.command.clone()),
     ("hardware", |row| row.hardware.clone()),
+    (TOPOLOGY, |row| row.topology.clone()),
 ];
 
 pub(super) fn to_csv(rows: &[Row]) -> Result<Vec<u8>> {
@@ -80,7 +85,7 @@ fn is_named(heading: &[u8], name: &str) -> bool {
 
 fn from_csv(bytes: &[u8]) -> Result<Vec<Row>> {
     let table = parse_table(bytes, |heading| COLUMNS.iter().any(|(name, _)| is_named(heading, name)))?;
-    for (name, _) in COLUMNS {
+    for (name, _) in COLUMNS.into_iter().filter(|&(name, _)| name != TOPOLOGY) {
         let is_there = table.columns.iter().any(|heading| is_named(heading, name));
         ensure!(is_there, "it has no column `{name}`; give a CSV file that `troc-testnet experiment` wrote");
     }
@@ -93,7 +98,7 @@ fn from_csv(bytes: &[u8]) -> Result<Vec<Row>> {
 fn parse_row(headings: &[Text], cells: &[Text]) -> Result<Row> {
     let text = |name: &str| {
         let cell = headings.iter().zip(cells).find(|(heading, _)| is_named(heading, name));
-        cell.expect("every column is there").1.to_string()
+        cell.map(|(_, cell)| cell.to_string()).unwrap_or_default()
     };
     let number = |name: &str| {
         let cell = text(name);
@@ -124,7 +129,27 @@ fn parse_row(headings: &[Text], cells: &[Text]) -> Result<Row> {
     };
     ensure!(!measured.time.is_zero(), "time_ms is 0, and no job takes no time");
     let (settings, command, hardware) = (text("settings"), text("command"), text("hardware"));
-    Ok(Row { setup, curve, run: number("run")?, job: number("job")?, measured, settings, command, hardware })
+    Ok(Row {
+        setup,
+        curve,
+        run: number("run")?,
+        job: number("job")?,
+        measured,
+        topology: text(TOPOLOGY),
+        settings,
+        command,
+        hardware,
+    })
+}
+
+impl Row {
+    /// The links that it was measured on, in words.
+    pub(crate) fn links(&self) -> String {
+        match self.topology.as_str() {
+            "" => format!("{} links", self.setup.rate),
+            name => format!("the links of `{name}`"),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -134,7 +159,17 @@ impl Row {
         let measured =
             Job { time, limit, origin_bytes: 2 * setup.distinct_bytes(), received_bytes: [3, 1, 0] };
         let (command, hardware) = ("troc-testnet experiment sdr --sdr 1,25".into(), "2 cores".into());
-        Self { setup, curve, run: 1, job: 1, measured, settings: String::new(), command, hardware }
+        Self {
+            setup,
+            curve,
+            run: 1,
+            job: 1,
+            measured,
+            topology: String::new(),
+            settings: String::new(),
+            command,
+            hardware,
+        }
     }
 }
 

@@ -49,13 +49,13 @@ impl Report<'_> {
     /// The parameters that stay fixed.
     pub(super) fn conditions(&self) -> String {
         let setup = &self.rows[0].setup;
-        let Setup { tasks, jobs, sites, site_nodes, rate, .. } = setup;
+        let Setup { tasks, jobs, sites, site_nodes, .. } = setup;
         let mut parts =
             vec![if *jobs > 1 { format!("{jobs} jobs of {tasks} tasks") } else { format!("{tasks} tasks") }];
         for (name, lead) in [(Name::Sdr, "SDR"), (Name::Size, "files of"), (Name::Cache, "caches of")] {
             parts.extend((name != self.name).then(|| format!("{lead} {}", name.label(setup))));
         }
-        format!("{}, {sites} × {site_nodes} nodes, {rate} links", parts.join(", "))
+        format!("{}, {sites} × {site_nodes} nodes, {}", parts.join(", "), self.rows[0].links())
     }
 
     /// Each command, and then each machine. A resumed experiment may have several.

@@ -16,11 +16,14 @@ use crate::lab::network::{Host, Network};
 use crate::launcher::{Launcher, Setting};
 use crate::node::Role;
 use crate::process::Process;
+use crate::topology::Topology;
 use crate::{provenance, sample};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub(super) setup: Setup,
+    /// Without one, all links are equal.
+    pub(super) topology: Option<Topology>,
     pub(super) curve: Curve,
     pub(super) run: u64,
     pub(super) timeout: Option<Span>,
@@ -45,7 +48,7 @@ struct Input {
 
 impl Trial {
     pub(crate) fn with_defaults(setup: Setup, timeout: Span) -> Self {
-        Self { setup, curve: Curve::Defaults, run: 1, timeout: Some(timeout) }
+        Self { setup, topology: None, curve: Curve::Defaults, run: 1, timeout: Some(timeout) }
     }
 
     pub(crate) fn run(&self, launcher: &Launcher, folder: &Path) -> Result<Vec<Job>> {
@@ -55,11 +58,14 @@ impl Trial {
         let task_time = task_time(&input_folder.join(&inputs[0].name))?;
         let tasks: Vec<&Input> = setup.deal().map(|file| &inputs[file]).collect();
 
-        let network = Network::build(&vec![Some(setup.rate); 1 + setup.workers() as usize])?;
+        let equal_links = || Topology::flat(vec![Some(setup.rate); 1 + setup.workers() as usize]);
+        let topology = self.topology.clone().unwrap_or_else(equal_links);
+        let network = Network::of(&topology)?;
         let mut grid = Grid::start(launcher, folder, &self.sites(&network.hosts))?;
         grid.ensure_sandboxed()?;
         sample::settle(folder)?;
-        let worst = setup.rate.time_for(setup.tasks * setup.file_bytes);
+        let slowest = (1..topology.nodes.len()).filter_map(|node| topology.path_rate(0, node)).min();
+        let worst = slowest.unwrap_or(setup.rate).time_for(setup.tasks * setup.file_bytes);
         let timeout = self.timeout.map_or(Duration::from_secs(300) + 3 * worst, |timeout| timeout.0);
 
         let mut measure = |number| {

@@ -5,6 +5,7 @@
 //! The first process inside builds the [`network`] and carries out the order. When it ends, the
 //! kernel ends every other process in the lab.
 
+mod delay;
 pub(crate) mod keeper;
 pub(crate) mod network;
 pub(crate) mod order;

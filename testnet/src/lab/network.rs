@@ -1,4 +1,4 @@
-//! The hosts of a lab, each joined to one switch by its own link.
+//! The hosts of a lab, each joined to a switch by its own link. Each site's switch is joined to the main one.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -11,11 +11,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use super::delay::DelayedLinks;
 use super::rate::Rate;
 use crate::interrupt::poll;
 use crate::process::{PATIENCE, Process};
+use crate::topology::Topology;
 
 pub(crate) const MAX_HOSTS: u8 = 250;
+const MAIN_SWITCH: &str = "switch";
 
 /// A network namespace. It lasts as long as its [`Network`].
 #[derive(Clone, Copy)]
@@ -63,48 +66,70 @@ impl Host {
     }
 
     pub(crate) fn wire(self) -> Result<Wire> {
-        let devices = fs::read_to_string(format!("/proc/{}/net/dev", self.holder))?;
-        parse_wire(&devices).context("cannot read a link's counters")
+        read_wire(self.holder, "eth0")
     }
 }
 
-fn parse_wire(devices: &str) -> Option<Wire> {
-    let line = devices.lines().find_map(|line| line.trim_start().strip_prefix("eth0:"))?;
+/// The counters of a device in the namespace of a process.
+fn read_wire(process: u32, device: &str) -> Result<Wire> {
+    let devices = fs::read_to_string(format!("/proc/{process}/net/dev"))?;
+    parse_wire(&devices, device).context("cannot read a link's counters")
+}
+
+fn parse_wire(devices: &str, device: &str) -> Option<Wire> {
+    let line = devices.lines().find_map(|line| line.trim_start().strip_prefix(device)?.strip_prefix(':'))?;
     let column = |index| line.split_whitespace().nth(index)?.parse().ok();
     Some(Wire { received: column(0)?, sent: column(8)? })
 }
 
 pub(crate) struct Network {
     pub(crate) hosts: Vec<Host>,
+    sites: usize,
     _holders: Vec<Process>,
 }
 
 impl Network {
-    /// Makes one host per link, each shaped in both directions to its rate if it has one.
-    /// The caller is the first process of a lab, whose own namespace becomes the switch.
+    /// Makes one host per link on one switch, each shaped in both directions to its rate if it has one.
     pub(crate) fn build(links: &[Option<Rate>]) -> Result<Self> {
-        ensure!(links.len() <= MAX_HOSTS.into(), "a lab has at most {MAX_HOSTS} hosts");
-        let holders: Vec<Process> = links.iter().map(|_| hold_namespace()).collect::<Result<_>>()?;
+        Self::of(&Topology::flat(links.iter().copied()))
+    }
+
+    /// The caller is the first process of a lab, whose own namespace gets the switches.
+    pub(crate) fn of(topology: &Topology) -> Result<Self> {
+        fit_in_lab(topology)?;
+        let holders: Vec<Process> = topology.nodes.iter().map(|_| hold_namespace()).collect::<Result<_>>()?;
         let hosts: Vec<Host> =
             holders.iter().zip(0..).map(|(holder, index)| Host { index, holder: holder.id() }).collect();
-
-        let mut switch = "link add switch type bridge\nlink set switch addrgenmode none up\n".to_string();
-        for host @ Host { index, holder } in &hosts {
-            let mac = host.mac();
-            switch +=
-                &format!("link add port{index} type veth peer name eth0 address {mac} netns {holder}\n");
-            switch += &format!("link set port{index} addrgenmode none master switch up\n");
+        let mut wiring = Wiring::default();
+        wiring.add_switch(MAIN_SWITCH);
+        for (site, link) in topology.sites.iter().enumerate() {
+            let (switch, inner_end, outer_end) = (site_switch(site), format!("gate{site}"), site_trunk(site));
+            wiring.add_switch(&switch);
+            wiring.add_cable([&inner_end, &outer_end], link.delay)?;
+            wiring.plug(&inner_end, &switch, link.up);
+            wiring.plug(&outer_end, MAIN_SWITCH, link.down);
         }
-        batch(Command::new("ip"), &switch)?;
-
-        for (host, rate) in hosts.iter().zip(links) {
+        for (host @ Host { index, holder }, node) in hosts.iter().zip(&topology.nodes) {
+            let (card, port) = (format!("card{index}"), format!("port{index}"));
+            wiring.add_cable([&card, &port], node.link.delay)?;
+            wiring.devices += &format!("link set {card} netns {holder} name eth0 address {}\n", host.mac());
+            wiring.plug(&port, &node.site.map_or(MAIN_SWITCH.into(), site_switch), node.link.down);
+        }
+        batch(Command::new("ip"), &wiring.devices)?;
+        batch(Command::new("tc"), &wiring.shapings)?;
+        for (host, node) in hosts.iter().zip(&topology.nodes) {
             batch(host.command("ip"), &host_setup(*host, &hosts))?;
-            if let Some(rate) = *rate {
+            if let Some(rate) = node.link.up {
                 batch(host.command("tc"), &shaping("eth0", rate))?;
-                batch(Command::new("tc"), &shaping(&format!("port{}", host.index), rate))?;
             }
         }
-        Ok(Self { hosts, _holders: holders })
+        wiring.delayed.start();
+        Ok(Self { hosts, sites: topology.sites.len(), _holders: holders })
+    }
+
+    /// The bytes that have entered each site over its link, with headers.
+    pub(crate) fn bytes_into_sites(&self) -> Result<Vec<u64>> {
+        (0..self.sites).map(|site| Ok(read_wire(std::process::id(), &site_trunk(site))?.sent)).collect()
     }
 
     /// Moves the hosts from this place on to a switch of their own, or back. Packets between the two are lost
@@ -113,11 +138,56 @@ impl Network {
         let (start, switch) = if is_apart {
             ("link add apart up type bridge\n", "apart")
         } else {
-            ("link delete apart\n", "switch")
+            ("link delete apart\n", MAIN_SWITCH)
         };
         let moves =
             self.hosts[first..].iter().map(|host| format!("link set port{} master {switch}\n", host.index));
         batch(Command::new("ip"), &moves.fold(start.to_string(), |script, line| script + &line))
+    }
+}
+
+pub(crate) fn fit_in_lab(topology: &Topology) -> Result<()> {
+    let count = topology.nodes.len();
+    ensure!(count <= MAX_HOSTS.into(), "a lab has at most {MAX_HOSTS} hosts, and {topology} has {count}");
+    Ok(())
+}
+
+fn site_switch(site: usize) -> String {
+    format!("site{site}")
+}
+
+/// The end of a site's link that is on the main switch.
+fn site_trunk(site: usize) -> String {
+    format!("trunk{site}")
+}
+
+/// The switches and cables of a lab, as lines for `ip` and for `tc`.
+#[derive(Default)]
+struct Wiring {
+    devices: String,
+    shapings: String,
+    delayed: DelayedLinks,
+}
+
+impl Wiring {
+    fn add_switch(&mut self, name: &str) {
+        self.devices += &format!("link add {name} type bridge\nlink set {name} addrgenmode none up\n");
+    }
+
+    fn add_cable(&mut self, ends @ [one, other]: [&str; 2], delay: Duration) -> Result<()> {
+        if delay.is_zero() {
+            self.devices += &format!("link add {one} type veth peer name {other}\n");
+            return Ok(());
+        }
+        // A tap drops packets once this many wait for the thread that delays them.
+        self.devices.extend(ends.map(|end| format!("link set {end} txqueuelen 10000\n")));
+        self.delayed.add(ends, delay)
+    }
+
+    /// Puts the end of a cable into a switch. `rate` is that of what the switch sends on it.
+    fn plug(&mut self, end: &str, switch: &str, rate: Option<Rate>) {
+        self.devices += &format!("link set {end} addrgenmode none master {switch} up\n");
+        self.shapings.extend(rate.map(|rate| shaping(end, rate)));
     }
 }
 
@@ -179,6 +249,6 @@ mod tests {
         let devices = "Inter-|   Receive |  Transmit\n face |bytes packets|bytes packets\n\
                        \x20   lo: 1 1 0 0 0 0 0 0 1 1 0 0 0 0 0 0\n\
                        \x20 eth0:12345678901 7 0 0 0 0 0 0 42 3 0 0 0 0 0 0\n";
-        assert_eq!(parse_wire(devices), Some(Wire { received: 12_345_678_901, sent: 42 }));
+        assert_eq!(parse_wire(devices, "eth0"), Some(Wire { received: 12_345_678_901, sent: 42 }));
     }
 }

@@ -41,6 +41,19 @@ impl FromStr for Rate {
     }
 }
 
+/// A rate in a file that people write.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct WrittenRate(pub(crate) Rate);
+
+impl TryFrom<String> for WrittenRate {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
+}
+
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} Mbit/s", self.0 as f64 / 1e6)

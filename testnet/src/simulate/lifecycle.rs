@@ -43,6 +43,7 @@ impl World<'_> {
     /// Ends a node's process, with its tasks and its unfinished writes.
     pub(super) fn kill_node(&mut self, index: usize) -> Result<()> {
         self.drop_runs(index)?;
+        self.drop_member(index);
         for run in Vec::from_iter(self.nodes[index].memory.incoming_results.keys().copied()) {
             self.end_incoming_result(index, run)?;
         }

@@ -16,6 +16,7 @@ mod jobs;
 mod journal;
 mod lifecycle;
 mod links;
+mod meshes;
 mod network;
 mod node;
 mod offers;
@@ -27,6 +28,7 @@ mod scenario;
 mod sources;
 mod staging;
 mod summary;
+mod swarming;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -48,11 +50,15 @@ pub(crate) use self::scenario::Scenario;
 pub(crate) use self::summary::Summary;
 use self::world::World;
 use crate::interrupt;
+use crate::topology::Topology;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The scenario, a TOML file
     scenario: PathBuf,
+    /// The nodes' links, in their order: even, uneven, homes, far, sites, or a TOML file
+    #[arg(long, value_name = "NAME|FILE")]
+    topology: Option<Topology>,
     /// The first seed
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -95,7 +101,12 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
 fn run_seeds(args: &Args) -> Result<u64> {
     let path = args.scenario.as_path();
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let scenario = Scenario::parse(&text).with_context(|| path.display().to_string())?;
+    let mut scenario = Scenario::parse(&text).with_context(|| path.display().to_string())?;
+    let mut links = String::new();
+    if let Some(topology) = &args.topology {
+        scenario = scenario.on(topology);
+        links = format!(" --topology {}", Text::from(topology.name.as_str()).shell_word());
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     let mut violations = 0;
     for seed in (0..args.seeds).map(|offset| args.seed.wrapping_add(offset)) {
@@ -108,7 +119,7 @@ fn run_seeds(args: &Args) -> Result<u64> {
                 violations += 1;
                 let violation = format!("{error:#}");
                 let file = Text::from(path).shell_word();
-                let replay = format!("troc-testnet simulate {file} --seed {seed} --trace");
+                let replay = format!("troc-testnet simulate {file}{links} --seed {seed} --trace");
                 if args.json {
                     writeln!(
                         out,

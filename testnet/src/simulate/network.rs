@@ -122,7 +122,7 @@ impl World<'_> {
         for envelope in [envelope].into_iter().chain(copy) {
             let is_late = self.fault_occurs(faults.late);
             let delay = if is_late { LONGEST_DELAY.mul_f64(self.rng.f64()) } else { Duration::ZERO };
-            self.plan(self.scenario.latency.0 + delay, Step::Deliver(envelope));
+            self.plan(self.delay(from, to) + delay, Step::Deliver(envelope));
         }
         Ok(())
     }

@@ -10,11 +10,11 @@ use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{Favours, Peer, RunId, Scheduler};
 
 use super::journal::Write;
+use super::meshes::Member;
 use super::results_disk::IncomingResult;
 use super::runs::{Run, RunKey};
 use super::scenario::Nodes;
 use super::trackers::{CrowdKey, Tracker};
-use crate::lab::rate::Rate;
 
 const FIRST_LIFE: u64 = 1;
 const DEFAULT_CACHE_BYTES: u64 = 20 << 30;
@@ -66,6 +66,8 @@ pub(super) struct Memory {
     pub(super) downloads: usize,
     /// The bytes that stopped downloads have left of blobs that are still pinned.
     pub(super) interrupted: BTreeMap<BlobRef, u64>,
+    /// This is `None` while the node is in no swarm.
+    pub(super) member: Option<Box<Member>>,
     pub(super) trackers: BTreeMap<CrowdKey, Tracker>,
     /// The open jobs, each with the nodes that may read its inputs.
     pub(super) readers: BTreeMap<JobId, BTreeSet<NodeId>>,
@@ -108,10 +110,6 @@ impl<'a> Node<'a> {
 
     pub(super) fn is_awake(&self, now: Instant) -> bool {
         self.scheduler.is_some() && now >= self.asleep_until
-    }
-
-    pub(super) fn rate(&self) -> Rate {
-        self.kind.rate.map_or(Rate::mbit(1000), |link| link.0)
     }
 }
 

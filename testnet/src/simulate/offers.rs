@@ -8,6 +8,7 @@ use troc_model::{Checkpoint, Digest, Input, NodeId};
 use troc_scheduler::internal::{Event, RunId, Verdict};
 
 use super::journal::Write;
+use super::links::DEFAULT_RATE;
 use super::node::index_of;
 use super::runs::RunKey;
 use super::world::{Local, World};
@@ -125,7 +126,7 @@ impl World<'_> {
     }
 
     fn time_to_fetch(&self, owner: usize, supplier: NodeId, bytes: u64) -> Duration {
-        self.nodes[owner].rate().min(self.nodes[index_of(supplier)].rate()).time_for(bytes)
+        self.topology.path_rate(index_of(supplier), owner).unwrap_or(DEFAULT_RATE).time_for(bytes)
     }
 
     /// What a supplier offers of an owner's run, if the owner can reach it.

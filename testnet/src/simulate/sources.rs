@@ -5,7 +5,7 @@ use troc_model::internal::Instant;
 use troc_transfer::internal::{Route, Way};
 
 use super::downloads::{Download, DownloadKey};
-use super::links::Flow;
+use super::links::{Cargo, Flow};
 use super::network::Reach;
 use super::node::index_of;
 use super::world::World;
@@ -89,7 +89,9 @@ impl World<'_> {
         if node == origin || self.nodes[node].cache.contains(blob) {
             return Some(blob.size);
         }
-        self.downloads.get(&DownloadKey { receiver: node, blob }).map(|download| download.received)
+        let download = self.downloads.get(&DownloadKey { receiver: node, blob })?;
+        // What a swarm has brought is not in order.
+        Some(if download.swarm.is_some() { 0 } else { download.received })
     }
 
     /// What each source that can be reached would send in this slice.
@@ -102,7 +104,13 @@ impl World<'_> {
                 let ahead = source.available.saturating_sub(download.received);
                 let wanted = ahead.div_ceil(sources.len() as u64).min(missing);
                 missing -= wanted;
-                flows.push(Flow { download: key, source: source.node, wanted, moved: 0 });
+                flows.push(Flow {
+                    source: source.node,
+                    receiver: key.receiver,
+                    cargo: Cargo::InOrder(key.blob),
+                    wanted,
+                    moved: 0,
+                });
             }
         }
         flows

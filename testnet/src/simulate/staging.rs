@@ -125,7 +125,7 @@ impl World<'_> {
         let run = self.run_mut(index, key)?;
         run.inputs = Inputs::Pinned;
         for blob in run.blobs.clone() {
-            self.stop_download(index, blob, key);
+            self.stop_download(index, blob, key)?;
         }
         Ok(())
     }
@@ -142,7 +142,7 @@ impl World<'_> {
             return Ok(());
         }
         for &blob in &blobs {
-            self.stop_download(index, blob, key);
+            self.stop_download(index, blob, key)?;
             let memory = &mut self.nodes[index].memory;
             let pins = memory.pins.entry(blob).or_default();
             *pins -= 1;

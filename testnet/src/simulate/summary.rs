@@ -43,6 +43,12 @@ pub(crate) struct Summary {
     pub(crate) origin_bytes: u64,
     pub(super) fetched_bytes: u64,
     pub(super) torrent_bytes: u64,
+    /// The bytes that have entered each site of the topology.
+    pub(crate) site_bytes: Vec<u64>,
+    /// The downloads that have ended with a whole blob.
+    pub(crate) downloads: u64,
+    /// The most neighbours that one node has had in one swarm.
+    pub(crate) most_neighbours: usize,
     /// The routes that a receiver could not follow to their end.
     pub(super) failed_routes: u64,
     pub(super) messages: u64,
@@ -65,6 +71,8 @@ pub(crate) struct Summary {
     #[serde(skip)]
     first_submission: Option<Instant>,
     #[serde(skip)]
+    last_download: Instant,
+    #[serde(skip)]
     last_end: Instant,
     #[serde(skip)]
     measure_from: Instant,
@@ -86,6 +94,7 @@ impl Summary {
         Self {
             seed,
             sites: sites.collect(),
+            site_bytes: vec![0; scenario.topology.as_ref().map_or(0, |topology| topology.sites.len())],
             measure_from: Instant::at(scenario.measure_from.0),
             ..Self::default()
         }
@@ -100,6 +109,22 @@ impl Summary {
         self.last_end = now;
         self.mean_job_seconds +=
             ((now - submitted).as_secs_f64() - self.mean_job_seconds) / self.jobs_ended as f64;
+    }
+
+    pub(super) fn count_fetched(&mut self, bytes: u64, is_from_origin: bool, is_by_torrent: bool) {
+        self.fetched_bytes += bytes;
+        self.origin_bytes += if is_from_origin { bytes } else { 0 };
+        self.torrent_bytes += if is_by_torrent { bytes } else { 0 };
+    }
+
+    pub(super) fn on_downloaded(&mut self, now: Instant) {
+        self.downloads += 1;
+        self.last_download = now;
+    }
+
+    /// From the first submission on.
+    pub(crate) fn seconds_until_last_download(&self) -> f64 {
+        (self.last_download - self.first_submission.unwrap_or_default()).as_secs_f64()
     }
 
     pub(super) fn on_result(&mut self, verdict: &Verdict) {

@@ -2,14 +2,18 @@
 //! over which receivers talk to them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use troc_model::internal::Instant;
 use troc_model::{BlobRef, GridId};
-use troc_transfer::internal::{Crowd, LastReport, REPORT_EVERY, Route, SeatId, Terms};
+use troc_transfer::internal::{Crowd, Direction, LastReport, REPORT_EVERY, SeatId, SwarmWish, Terms};
 
 use super::downloads::{Download, DownloadKey};
 use super::network::Reach;
 use super::world::{Local, World};
+
+/// How many bytes a second a tracker hashes, when it describes a swarm.
+const HASH_RATE: f64 = 1e9;
 
 /// Receivers are sent to each other, so the receivers of different grids form different crowds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,16 +24,22 @@ pub(super) struct CrowdKey {
 
 pub(super) struct Tracker {
     crowd: Crowd,
-    /// The latest direction that each receiver has yet to hear. `None` says that no source is left.
-    unsent: BTreeMap<SeatId, Option<Route>>,
+    /// The directions that each receiver has yet to hear.
+    unsent: BTreeMap<SeatId, Vec<Direction>>,
+}
+
+/// Where a receiver sits at its tracker.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    crowd: CrowdKey,
+    seat: SeatId,
+    /// The seat is lost when this life of the tracker's node ends.
+    tracker_life: u64,
 }
 
 /// A receiver's stream to its tracker.
 pub(super) struct Stream {
-    crowd: CrowdKey,
-    seat: SeatId,
-    /// The stream breaks when this life of the tracker's node ends.
-    tracker_life: u64,
+    pub(super) place: Place,
     /// When the two ends could last reach each other.
     last_contact: Instant,
     last_report: LastReport,
@@ -47,6 +57,10 @@ impl World<'_> {
         let origin = download.origin;
         let receiver = self.nodes[key.receiver].peer;
         let wishes = download.attempts.wishes(&self.policy, !self.policy.require_encryption);
+        let may_swarm =
+            download.attempts.may_swarm() && self.knows_swarms(origin) && self.knows_swarms(key.receiver);
+        let swarm_wish =
+            may_swarm.then_some(SwarmWish { has_scattered_pieces: download.scattered.is_some() });
         let terms = Terms::new(&self.policy, key.blob.size, Some(download.sharing));
         let crowd = CrowdKey { blob: key.blob, grid: self.shared_grids(origin, key.receiver)[0] };
         if terms.copies_are_announced() && !self.nodes[origin].memory.trackers.contains_key(&crowd) {
@@ -58,13 +72,11 @@ impl World<'_> {
             crowd: terms.new_crowd(node.peer.node, node.peer.site),
             unsent: BTreeMap::new(),
         });
-        let receiver = terms.receiver(receiver.node, receiver.site, wishes, download.received);
-        let seat = tracker.crowd.join(receiver, self.now);
-        tracker.unsent.extend(tracker.crowd.take_news());
+        let receiver = terms.receiver(receiver.node, receiver.site, wishes, swarm_wish, download.received);
+        let place = Place { crowd, seat: tracker.crowd.join(receiver, self.now), tracker_life: node.life };
+        self.change_crowd(origin, crowd, |_| {});
         Some(Stream {
-            crowd,
-            seat,
-            tracker_life: node.life,
+            place,
             last_contact: self.now,
             last_report: LastReport::new(self.now),
             next_report_check: self.now + REPORT_EVERY,
@@ -82,59 +94,62 @@ impl World<'_> {
         }
     }
 
-    /// Tells a download's tracker what is due, and gives the tracker's new route if there is one. A
-    /// stream that has broken or has been silent for too long is closed.
-    pub(super) fn talk_to_tracker(&mut self, key: DownloadKey, download: &mut Download) -> Option<Route> {
+    pub(super) fn on_pieces_hashed(&mut self, origin: usize, crowd: CrowdKey) {
         let now = self.now;
-        let origin = download.origin;
-        let mut stream = download.stream.take()?;
-        match self.reach_life(key.receiver, origin, stream.tracker_life) {
+        self.change_crowd(origin, crowd, |crowd| crowd.pieces_hashed(true, now));
+    }
+
+    /// Tells a download's tracker what is due, and gives the tracker's new directions. A stream that has broken
+    /// or has been silent for too long is closed.
+    pub(super) fn talk_to_tracker(&mut self, key: DownloadKey, download: &mut Download) -> Vec<Direction> {
+        let (now, origin) = (self.now, download.origin);
+        let Some(stream) = &mut download.stream else { return Vec::new() };
+        let Place { crowd, seat, tracker_life } = stream.place;
+        match self.reach_life(key.receiver, origin, tracker_life) {
             Reach::Open => stream.last_contact = now,
-            Reach::Silent if now <= stream.last_contact + self.policy.stall_timeout.0 => {
-                download.stream = Some(stream);
-                return None;
-            }
+            Reach::Silent if now <= stream.last_contact + self.policy.stall_timeout.0 => return Vec::new(),
             Reach::Silent | Reach::Refused => {
-                self.close_stream(key.receiver, origin, &stream);
-                return None;
+                self.close_stream(key.receiver, download);
+                return Vec::new();
             }
         }
-        let seat = stream.seat;
         if let Some(serial) = stream.failed_route.take() {
-            self.change_crowd(origin, stream.crowd, |crowd| crowd.failed(seat, serial, now));
+            self.change_crowd(origin, crowd, |crowd| crowd.failed(seat, serial, now));
         }
         if now >= stream.next_report_check {
             stream.next_report_check = now + REPORT_EVERY;
             if stream.last_report.renew_if_due(download.received, now) {
-                self.change_crowd(origin, stream.crowd, |crowd| crowd.progress(seat, download.received, now));
+                self.change_crowd(origin, crowd, |crowd| crowd.progress(seat, download.received, now));
             }
         }
-        let direction = self.nodes[origin].memory.trackers.get_mut(&stream.crowd)?.unsent.remove(&seat);
-        let is_dismissed = direction == Some(None);
-        if !is_dismissed {
-            download.stream = Some(stream);
-        }
-        direction.flatten()
+        let tracker = self.nodes[origin].memory.trackers.get_mut(&crowd);
+        tracker.and_then(|tracker| tracker.unsent.remove(&seat)).unwrap_or_default()
     }
 
-    /// Tells a tracker that its receiver has the whole blob, if the two can reach each other.
-    pub(super) fn report_done(&mut self, receiver: usize, origin: usize, stream: &Stream) {
-        if self.reach_life(receiver, origin, stream.tracker_life) == Reach::Open {
-            let now = self.now;
-            self.change_crowd(origin, stream.crowd, |crowd| crowd.done(stream.seat, now));
+    /// Has a receiver tell its tracker something, if the two can reach each other.
+    pub(super) fn tell_tracker(
+        &mut self,
+        receiver: usize,
+        origin: usize,
+        place: Place,
+        tell: impl FnOnce(&mut Crowd, SeatId),
+    ) {
+        if self.reach_life(receiver, origin, place.tracker_life) == Reach::Open {
+            self.change_crowd(origin, place.crowd, |crowd| tell(crowd, place.seat));
         }
-        self.close_stream(receiver, origin, stream);
     }
 
-    /// Closes the receiver's end of a stream. A tracker that is cut off notices that only by the silence.
-    pub(super) fn close_stream(&mut self, receiver: usize, origin: usize, stream: &Stream) {
-        let delay = match self.reach_life(receiver, origin, stream.tracker_life) {
-            Reach::Open => self.scenario.latency.0,
-            Reach::Silent => stream.last_contact + self.policy.stall_timeout.0 - self.now,
+    /// Closes the receiver's end of a download's stream. A tracker that is cut off notices that only by the silence.
+    pub(super) fn close_stream(&mut self, receiver: usize, download: &mut Download) {
+        let Some(Stream { place, last_contact, .. }) = download.stream.take() else { return };
+        let origin = download.origin;
+        let delay = match self.reach_life(receiver, origin, place.tracker_life) {
+            Reach::Open => self.delay(receiver, origin),
+            Reach::Silent => last_contact + self.policy.stall_timeout.0 - self.now,
             Reach::Refused => return,
         };
-        if self.nodes[origin].life == stream.tracker_life {
-            self.after(delay, origin, Local::StreamClosed(stream.crowd, stream.seat));
+        if self.nodes[origin].life == place.tracker_life {
+            self.after(delay, origin, Local::StreamClosed(place.crowd, place.seat));
         }
     }
 
@@ -147,9 +162,17 @@ impl World<'_> {
     }
 
     fn change_crowd(&mut self, origin: usize, key: CrowdKey, change: impl FnOnce(&mut Crowd)) {
-        if let Some(tracker) = self.nodes[origin].memory.trackers.get_mut(&key) {
-            change(&mut tracker.crowd);
-            tracker.unsent.extend(tracker.crowd.take_news());
+        let Some(tracker) = self.nodes[origin].memory.trackers.get_mut(&key) else { return };
+        change(&mut tracker.crowd);
+        for (seat, direction) in tracker.crowd.take_news() {
+            tracker.unsent.entry(seat).or_default().push(direction);
+        }
+        if tracker.crowd.take_wish_for_hashes() {
+            self.after(
+                Duration::from_secs_f64(key.blob.size as f64 / HASH_RATE),
+                origin,
+                Local::PiecesHashed(key),
+            );
         }
     }
 }

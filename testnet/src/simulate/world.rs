@@ -16,6 +16,8 @@ use super::borrowed::Trip;
 use super::downloads::{Download, DownloadKey};
 use super::faults::Fault;
 use super::jobs::{Order, Submission};
+use super::links::DEFAULT_RATE;
+use super::meshes::{Packet, Torrent, Uploads};
 use super::network::Envelope;
 use super::node::Node;
 use super::runs::RunStep;
@@ -23,6 +25,7 @@ use super::scenario::Scenario;
 use super::summary::Summary;
 use super::trackers::CrowdKey;
 use crate::interrupt;
+use crate::topology::Topology;
 
 /// How long a node takes for a small piece of work, such as a write.
 pub(super) const MOMENT: Duration = Duration::from_millis(1);
@@ -39,6 +42,7 @@ pub(super) enum Step {
         step: Box<Local>,
     },
     Deliver(Envelope),
+    DeliverPacket(Packet),
     StartNode(usize),
     ChangeIdentity(usize),
     SubmitJob(Order),
@@ -62,16 +66,26 @@ pub(super) enum Local {
     OpenJob(JobId),
     BeginFetchingResult(Box<Verdict>),
     FetchResult(Box<Verdict>),
-    FetchCheckpoint { supplier: NodeId, run: RunId, checkpoint: Checkpoint },
+    FetchCheckpoint {
+        supplier: NodeId,
+        run: RunId,
+        checkpoint: Checkpoint,
+    },
     CommitWrite,
     Run(RunStep),
     FindHolders(CrowdKey),
     StreamClosed(CrowdKey, SeatId),
+    PiecesHashed(CrowdKey),
+    TickMesh,
+    Meet(usize, Torrent),
+    /// The node notices that its connection with this serial, to this other node, is broken.
+    LinkEnds(usize, u64),
 }
 
 pub(super) struct World<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) policy: Policy,
+    pub(super) topology: Topology,
     /// Whether messages pass through their real encodings.
     pub(super) encodes_messages: bool,
     /// All nodes read this one clock, which is at its origin when the scenario begins.
@@ -88,6 +102,10 @@ pub(super) struct World<'a> {
     /// For each partition, the nodes whose messages do not reach the others.
     pub(super) partitions: BTreeMap<u64, Vec<bool>>,
     pub(super) downloads: BTreeMap<DownloadKey, Download>,
+    /// The serials of the connections between meshes that are not broken.
+    pub(super) connections: BTreeSet<u64>,
+    /// By their sender and their receiver.
+    pub(super) uploads: BTreeMap<(usize, usize), Uploads>,
     /// The nodes that have each blob in their caches.
     pub(super) holders: BTreeMap<BlobRef, BTreeSet<usize>>,
     /// Whether a [`Step::MoveBytes`] is planned.
@@ -119,8 +137,16 @@ impl<'a> World<'a> {
                 }
             }
         }
+        let rates = nodes.iter().map(|node| Some(node.kind.rate.map_or(DEFAULT_RATE, |rate| rate.0)));
+        let topology = scenario
+            .topology
+            .as_ref()
+            .map_or_else(|| Topology::flat(rates), |given| given.resized(nodes.len()));
         Self {
             scenario,
+            topology,
+            connections: BTreeSet::new(),
+            uploads: BTreeMap::new(),
             policy: scenario.policy(),
             encodes_messages: scenario.has_released_nodes(),
             now: Instant::ORIGIN,
@@ -170,7 +196,9 @@ impl<'a> World<'a> {
     /// Takes the steps that are planned up to `end`.
     pub(super) fn run_until(&mut self, end: Instant) -> Result<()> {
         let mut steps_at_once = 0;
-        while let Some(next) = self.agenda.first_entry() {
+        while self.scenario.last_download.is_none_or(|last| self.summary.downloads < last)
+            && let Some(next) = self.agenda.first_entry()
+        {
             let (time, _) = *next.key();
             if time > end {
                 return self.move_clock(end);
@@ -207,6 +235,7 @@ impl<'a> World<'a> {
             }
             Step::Local { index, step, .. } => self.take_local_step(index, *step)?,
             Step::Deliver(envelope) => self.deliver(envelope)?,
+            Step::DeliverPacket(packet) => self.deliver_packet(packet)?,
             Step::StartNode(index) => self.start_node(index)?,
             Step::ChangeIdentity(index) => self.change_identity(index)?,
             Step::SubmitJob(order) => self.submit_job(order),
@@ -244,6 +273,10 @@ impl<'a> World<'a> {
             Local::CommitWrite => self.commit_write(index)?,
             Local::Run(step) => self.take_run_step(index, step)?,
             Local::FindHolders(crowd) => self.find_holders(index, crowd),
+            Local::PiecesHashed(crowd) => self.on_pieces_hashed(index, crowd),
+            Local::TickMesh => self.tick_mesh(index)?,
+            Local::Meet(other, torrent) => self.meet(index, other, torrent)?,
+            Local::LinkEnds(peer, connection) => self.on_link_ends(index, peer, connection)?,
             Local::StreamClosed(crowd, seat) => self.on_stream_closed(index, crowd, seat),
         }
         Ok(())

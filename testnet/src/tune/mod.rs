@@ -17,20 +17,38 @@ use crate::statistics::Spread;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// CSV files that `troc-testnet experiment` wrote, all at one link rate
+    /// CSV files that `troc-testnet experiment` wrote, all on the same links
     #[arg(required = true, value_name = "CSV")]
     files: Vec<PathBuf>,
+    /// Use only the runs that were measured with this --topology
+    #[arg(long, value_name = "NAME|FILE")]
+    topology: Option<String>,
 }
 
 pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let files: Vec<Vec<Row>> = args.files.iter().map(|path| experiment::read(path)).collect::<Result<_>>()?;
-    print!("{}", suggest(&files.concat())?);
+    let mut rows = files.concat();
+    if let Some(name) = &args.topology {
+        rows.retain(|row| row.topology.eq_ignore_ascii_case(name));
+        ensure!(
+            !rows.is_empty(),
+            "no run is on `{name}`; measure some with `troc-testnet experiment --topology`"
+        );
+    }
+    print!("{}", suggest(&rows)?);
     Ok(ExitCode::SUCCESS)
 }
 
 /// A `[transfer]` table, with the evidence in comments.
 fn suggest(rows: &[Row]) -> Result<String> {
     let first = &rows[0].setup;
+    if let Some(other) = rows.iter().find(|row| row.topology != rows[0].topology) {
+        bail!(
+            "the runs are on {} and on {}; thresholds depend on the links, so choose with --topology",
+            rows[0].links(),
+            other.links()
+        );
+    }
     if let Some(Row { setup: other, .. }) = rows.iter().find(|row| row.setup.rate != first.rate) {
         bail!(
             "the runs are at {} and at {}; thresholds depend on the rate, so tune for one",
@@ -51,7 +69,7 @@ fn suggest(rows: &[Row]) -> Result<String> {
         vec![Size(duel.size).to_string(), duel.sharing.to_string(), ftp, bittorrent, offer.into()]
     };
     let mut notes =
-        format!("Measured on {} links:\n{}\n", first.rate, markdown::table(&header, duels.iter().map(line)));
+        format!("Measured on {}:\n{}\n", rows[0].links(), markdown::table(&header, duels.iter().map(line)));
     let [loss, reference_loss] =
         [best, reference].map(|thresholds| 100.0 * fit::mean_loss(&duels, thresholds));
     writeln!(

@@ -1,13 +1,15 @@
 //! Who fetches a blob from whom. This does no IO: it takes what receivers say and the time, and
-//! gives their routes.
+//! gives their directions.
 //!
-//! Receivers sit in *chains*. The head of a chain fetches from one holder by FTP, or from several
-//! by BitTorrent. Each of the others fetches by FTP from the one before it, while the bytes are
-//! still arriving there. So every uplink carries about one copy, and all finish at about one time.
+//! Where several receivers want the blob at once, they form a *swarm*, in which each takes pieces from its
+//! neighbours. The others sit in *chains*: a lone receiver, receivers that are held to FTP, and released nodes.
+//! The head of a chain fetches from one holder by FTP, or from several by librqbit. Each of the others fetches
+//! by FTP from the one before it, while the bytes are still arriving there.
 
 mod pace;
 mod placement;
 mod route;
+mod swarming;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -16,12 +18,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use troc_model::internal::Instant;
-use troc_model::{Digest, NodeId, SiteId};
+use troc_model::{BlobRef, Digest, NodeId, SiteId};
 
-pub use self::route::{Receiver, Route, Way, Wishes};
+pub use self::route::{Direction, Receiver, Route, SwarmWish, Way, Wishes};
+use self::swarming::{Hashing, Stage};
 pub use self::terms::Terms;
 use crate::progress::bytes_per_second;
-use crate::{Offer, Prefer, Progress};
+use crate::roster::Roster;
+use crate::{Offer, Prefer, Progress, Protocol};
 
 const MAX_HOLDERS: usize = 256;
 const SHUN_TIME: Duration = Duration::from_secs(60);
@@ -42,6 +46,7 @@ enum Rank {
 
 struct Seat {
     receiver: Receiver,
+    stage: Stage,
     rank: Rank,
     route: Option<Route>,
     /// The current route failed, so the next route is sent even if it is the same.
@@ -64,15 +69,21 @@ struct Sample {
 }
 
 impl Seat {
-    fn progress(&self, digest: Digest, size: u64, received: u64, now: Instant) -> Progress {
+    fn note_start(&mut self, now: Instant) {
+        self.start.get_or_insert(Sample { at: now, received: self.receiver.received });
+    }
+
+    /// `neighbours` are those that it has in the swarm.
+    fn progress(&self, blob: BlobRef, received: u64, neighbours: Vec<NodeId>, now: Instant) -> Progress {
+        let by_swarm = (self.stage != Stage::Outside).then_some(Protocol::Bittorrent);
         let rate = |start: Sample| bytes_per_second(received.saturating_sub(start.received), now - start.at);
         Progress {
-            digest,
-            size,
+            digest: blob.digest,
+            size: blob.size,
             received,
             to: self.receiver.node,
-            from: self.route.as_ref().map(|route| route.sources.clone()).unwrap_or_default(),
-            protocol: self.route.as_ref().map(|route| route.way.protocol()),
+            from: self.route.as_ref().map_or(neighbours, |route| route.sources.clone()),
+            protocol: self.route.as_ref().map(|route| route.way.protocol()).or(by_swarm),
             bytes_per_second: self.start.map_or(0, rate),
         }
     }
@@ -105,6 +116,12 @@ struct Holder {
     shunned_until: Option<Instant>,
 }
 
+impl Holder {
+    fn is_trusted(&self, now: Instant) -> bool {
+        self.shunned_until.is_none_or(|until| until <= now)
+    }
+}
+
 /// The receivers and holders of one blob, as one holder knows them. That holder is their *tracker*.
 ///
 /// After every call that changes the crowd, send the receivers what [`take_news`](Self::take_news) gives.
@@ -116,11 +133,14 @@ pub struct Crowd {
     holders: BTreeMap<NodeId, Holder>,
     seats: BTreeMap<SeatId, Seat>,
     chains: Vec<Chain>,
-    /// The receivers that are in no chain.
+    /// The receivers that are in no chain, and not in the swarm.
     waiting: Vec<SeatId>,
     next_seat: SeatId,
     rates: pace::Rates,
-    news: Vec<(SeatId, Option<Route>)>,
+    hashing: Hashing,
+    /// This is `None` while no receiver is in the swarm.
+    roster: Option<Roster>,
+    news: Vec<(SeatId, Direction)>,
 }
 
 impl Crowd {
@@ -135,23 +155,36 @@ impl Crowd {
             waiting: Vec::new(),
             next_seat: 0,
             rates: pace::Rates::default(),
+            hashing: Hashing::default(),
+            roster: None,
             news: Vec::new(),
         }
     }
 
-    /// The routes that have changed. A receiver that gets `None` has no source left, and is out of the crowd.
-    pub fn take_news(&mut self) -> Vec<(SeatId, Option<Route>)> {
+    /// What to tell which receiver, in order.
+    pub fn take_news(&mut self) -> Vec<(SeatId, Direction)> {
         std::mem::take(&mut self.news)
     }
 
     /// How far each receiver of the blob with this digest is.
     pub(crate) fn transfers(&self, digest: Digest, now: Instant) -> impl Iterator<Item = Progress> {
-        self.seats.values().map(move |seat| seat.progress(digest, self.size, seat.receiver.received, now))
+        let mut neighbours: BTreeMap<NodeId, Vec<NodeId>> = BTreeMap::new();
+        for (receiver, neighbour) in self.roster.iter().flat_map(Roster::neighbours) {
+            neighbours.entry(receiver).or_default().push(neighbour);
+        }
+        self.seats.values().map(move |seat| {
+            let neighbours = neighbours.remove(&seat.receiver.node).unwrap_or_default();
+            seat.progress(BlobRef { digest, size: self.size }, seat.receiver.received, neighbours, now)
+        })
     }
 
     /// The progress of a receiver that has the whole blob, although it may not have reported that.
     pub(crate) fn whole_transfer(&self, id: SeatId, digest: Digest, now: Instant) -> Option<Progress> {
-        Some(self.seats.get(&id)?.progress(digest, self.size, self.size, now))
+        let seat = self.seats.get(&id)?;
+        let pairs = self.roster.iter().flat_map(Roster::neighbours);
+        let neighbours =
+            pairs.filter(|&(receiver, _)| receiver == seat.receiver.node).map(|(_, neighbour)| neighbour);
+        Some(seat.progress(BlobRef { digest, size: self.size }, self.size, neighbours.collect(), now))
     }
 
     /// A node is said to have the whole blob.
@@ -160,6 +193,9 @@ impl Crowd {
         if !is_receiving && (self.holders.len() < MAX_HOLDERS || self.holders.contains_key(&node)) {
             let holder = self.holders.entry(node).or_default();
             holder.site = site.or(holder.site);
+            if holder.shunned_until.is_none() {
+                self.roster.iter_mut().for_each(|roster| roster.add_holder(node));
+            }
         }
     }
 
@@ -179,6 +215,7 @@ impl Crowd {
         let seat = Seat {
             pace: pace::Pace::new(now),
             receiver,
+            stage: Stage::Outside,
             rank: Rank::Good,
             route: None,
             needs_route: false,
@@ -195,8 +232,7 @@ impl Crowd {
 
     /// The receiver has gone, without the blob.
     pub fn leave(&mut self, id: SeatId, now: Instant) {
-        self.unseat(id);
-        self.seats.remove(&id);
+        self.remove_seat(id);
         self.update_routes(now);
     }
 
@@ -204,6 +240,9 @@ impl Crowd {
     pub fn done(&mut self, id: SeatId, now: Instant) {
         let Some(Seat { receiver, .. }) = self.seats.remove(&id) else { return };
         self.holders.entry(receiver.node).or_default().site = Some(receiver.site);
+        if receiver.swarm_wish.is_some() {
+            self.roster.iter_mut().for_each(|roster| roster.add_holder(receiver.node));
+        }
         if let Some((chain, position)) = self.position(id) {
             let Chain { seats, open, .. } = &mut self.chains[chain];
             let rest = Chain {
@@ -268,6 +307,7 @@ impl Crowd {
     /// otherwise join one of them and wait for bytes from itself.
     fn remove_holder(&mut self, node: NodeId) {
         self.holders.remove(&node);
+        self.roster.iter_mut().for_each(|roster| roster.remove(node));
         for chain in self.chains.iter_mut().filter(|chain| chain.sources.contains(&node)) {
             self.waiting.append(&mut chain.seats);
         }
@@ -295,10 +335,16 @@ impl Crowd {
         }
     }
 
-    fn dismiss(&mut self, id: SeatId) {
+    fn remove_seat(&mut self, id: SeatId) {
         self.unseat(id);
-        self.seats.remove(&id);
-        self.news.push((id, None));
+        if let (Some(seat), Some(roster)) = (self.seats.remove(&id), &mut self.roster) {
+            roster.remove(seat.receiver.node);
+        }
+    }
+
+    fn dismiss(&mut self, id: SeatId) {
+        self.remove_seat(id);
+        self.news.push((id, Direction::NoSource));
     }
 
     /// Has a chain's receivers placed anew. They are taken in order, so most keep their sources.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use troc_model::NodeId;
 use troc_model::internal::Instant;
 
-use super::{Crowd, Rank, Sample, SeatId};
+use super::{Crowd, Rank, Sample, SeatId, Stage};
 
 /// How long a rate is measured for.
 const WINDOW: Duration = Duration::from_millis(450);
@@ -68,11 +68,13 @@ impl Crowd {
             self.rates.next_silence_check = Some(now + WINDOW);
             self.demote_silent(now);
         }
+        self.introduce(now);
     }
 
     fn demote_silent(&mut self, now: Instant) {
-        let silent =
-            self.seats.iter().filter(|(_, seat)| seat.rank != Rank::Slow && now > seat.pace.heard + SILENCE);
+        let silent = self.seats.iter().filter(|(_, seat)| {
+            seat.stage == Stage::Outside && seat.rank != Rank::Slow && now > seat.pace.heard + SILENCE
+        });
         for id in silent.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.set_rank(id, Rank::Slow);
             self.update_routes(now);

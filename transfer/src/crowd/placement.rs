@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use troc_model::NodeId;
 use troc_model::internal::Instant;
 
-use super::{Chain, Crowd, FAILURES_UNTIL_ALONE, Rank, Receiver, Route, Sample, SeatId, Way};
+use super::{Chain, Crowd, Direction, FAILURES_UNTIL_ALONE, Rank, Receiver, Route, SeatId, Way};
 use crate::{Offer, Prefer};
 
-/// Under this size, setting up a relay takes longer than the bytes do.
-const RELAY_BYTES: u64 = 256 << 10;
+/// Under this size, setting up a relay or a swarm takes longer than the bytes do.
+pub(super) const RELAY_BYTES: u64 = 256 << 10;
 const MAX_SEEDS: usize = 4;
 
 enum Placement {
@@ -17,17 +17,20 @@ enum Placement {
     Join(usize),
     /// The receiver is the head of a new chain.
     Lead(Chain),
-    /// The receiver waits for a holder that is free.
+    /// The receiver waits for the swarm, or for a holder that is free.
     Wait,
     NoSource,
 }
 
 impl Crowd {
-    /// Places the receivers that wait, and adds every route that has changed to the news.
+    /// Places the receivers that wait, and adds every direction that has changed to the news.
     pub(super) fn update_routes(&mut self, now: Instant) {
+        let awaiting_swarm = self.gather_swarm(now);
+        self.introduce(now);
         self.chains.retain(|chain| !chain.seats.is_empty());
         for id in std::mem::take(&mut self.waiting) {
-            match self.choose_placement(id, now) {
+            let awaits_swarm = awaiting_swarm.binary_search(&id).is_ok();
+            match if awaits_swarm { Placement::Wait } else { self.choose_placement(id, now) } {
                 Placement::Join(chain) => self.insert(chain, id),
                 Placement::Lead(chain) => self.chains.push(chain),
                 Placement::Wait => self.waiting.push(id),
@@ -51,10 +54,10 @@ impl Crowd {
                     seat.needs_route = false;
                     seat.used.extend(&sources);
                     seat.pace.restart();
-                    seat.start.get_or_insert(Sample { at: now, received: seat.receiver.received });
+                    seat.note_start(now);
                     let serial = seat.route.as_ref().map_or(0, |route| route.serial + 1);
-                    seat.route = Some(Route { serial, sources, way });
-                    self.news.push((id, seat.route.clone()));
+                    let route = seat.route.insert(Route { serial, sources, way });
+                    self.news.push((id, Direction::Take(route.clone())));
                 }
             }
         }
@@ -73,7 +76,7 @@ impl Crowd {
 
         let mut usable: Vec<NodeId> =
             self.holders.keys().copied().filter(|node| !seat.avoids.contains(node)).collect();
-        let is_trusted = |node: &NodeId| self.holders[node].shunned_until.is_none_or(|until| until <= now);
+        let is_trusted = |node: &NodeId| self.holders[node].is_trusted(now);
         if usable.iter().any(is_trusted) {
             usable.retain(is_trusted);
         }

@@ -1,4 +1,4 @@
-//! What a receiver asks of a crowd, and the route that it gets.
+//! What a receiver asks of a crowd, and the directions that it gets.
 
 use serde::{Deserialize, Serialize};
 use troc_model::{NodeId, SiteId};
@@ -11,7 +11,15 @@ pub struct Wishes {
     pub(crate) prefer: Prefer,
     /// Whether the receiver takes FTP from other nodes than the origin.
     pub(crate) relay: bool,
+    /// Whether the receiver takes BitTorrent from librqbit, which is not encrypted.
     pub(crate) can_torrent: bool,
+}
+
+/// What a receiver adds to its wishes if it can take part in a swarm.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SwarmWish {
+    /// Whether an earlier swarm has left it pieces past its first gap, which FTP would send again.
+    pub has_scattered_pieces: bool,
 }
 
 /// A node that asks a crowd where to fetch the blob from.
@@ -19,8 +27,28 @@ pub struct Receiver {
     pub(crate) node: NodeId,
     pub(crate) site: SiteId,
     pub(crate) wishes: Wishes,
+    pub(crate) swarm_wish: Option<SwarmWish>,
     pub(crate) offer: Offer,
+    /// Whether a swarm may take the place of an FTP relay, although BitTorrent is not offered.
+    pub(crate) is_relayed_by_swarm: bool,
     pub(crate) received: u64,
+}
+
+/// What a tracker tells a receiver. Only a receiver with a [`SwarmWish`] is told of a swarm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    /// Says only that the tracker is still there.
+    Continue,
+    /// Fetch by this route from now on.
+    Take(Route),
+    /// No source is left, and the receiver is out of the crowd.
+    NoSource,
+    /// Fetch from the blob's swarm from now on. On the wire, the swarm's description follows.
+    EnterSwarm,
+    /// Become a neighbour of this member of the swarm.
+    Meet(NodeId),
+    /// Stop being its neighbour.
+    Part(NodeId),
 }
 
 /// Where to fetch from. Any route by FTP may use a stream instead.
@@ -39,7 +67,7 @@ pub struct Route {
 pub enum Way {
     /// By FTP, from a node that has the blob or is still receiving it.
     Ftp,
-    /// By BitTorrent, from nodes that have the whole blob.
+    /// By librqbit's BitTorrent, from nodes that have the whole blob. Only released nodes ask for it.
     Torrent,
     /// By a stream, because FTP is not offered and BitTorrent did not work.
     Stream,

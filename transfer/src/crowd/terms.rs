@@ -2,8 +2,8 @@
 
 use troc_model::{NodeId, SiteId};
 
-use super::{Crowd, Receiver, Wishes};
-use crate::{Offer, Policy};
+use super::{Crowd, Receiver, SwarmWish, Wishes};
+use crate::{Offer, Policy, ShareMode};
 
 /// Smaller inputs of jobs are fetched again sooner than they are looked up.
 const WORTH_ANNOUNCING_BYTES: u64 = 1 << 20;
@@ -14,6 +14,9 @@ pub struct Terms {
     size: u64,
     offer: Offer,
     allows_relay: bool,
+    /// Whether it is the heuristic that has decided the offer, and not the administrator.
+    is_heuristic: bool,
+    requires_encryption: bool,
     is_job_input: bool,
 }
 
@@ -22,7 +25,14 @@ impl Terms {
     pub fn new(policy: &Policy, size: u64, sharing: Option<u64>) -> Self {
         // What was put on the data network is there to be shared widely.
         let (offer, _) = policy.offer(size, sharing.unwrap_or(u64::MAX));
-        Self { size, offer, allows_relay: policy.relay, is_job_input: sharing.is_some() }
+        Self {
+            size,
+            offer,
+            allows_relay: policy.relay,
+            is_heuristic: policy.share == ShareMode::Heuristic,
+            requires_encryption: policy.require_encryption,
+            is_job_input: sharing.is_some(),
+        }
     }
 
     /// True if receivers announce their copies, and so a new crowd should look for earlier ones.
@@ -36,8 +46,26 @@ impl Terms {
     }
 
     /// A receiver with those of its wishes that the tracker allows. It has `received` bytes already.
-    pub fn receiver(&self, node: NodeId, site: SiteId, wishes: Wishes, received: u64) -> Receiver {
-        let wishes = Wishes { relay: wishes.relay && self.allows_relay, ..wishes };
-        Receiver { node, site, wishes, offer: self.offer, received }
+    pub fn receiver(
+        &self,
+        node: NodeId,
+        site: SiteId,
+        wishes: Wishes,
+        swarm_wish: Option<SwarmWish>,
+        received: u64,
+    ) -> Receiver {
+        let relay = wishes.relay && self.allows_relay;
+        let wishes = Wishes { relay, can_torrent: wishes.can_torrent && swarm_wish.is_none(), ..wishes };
+        // A receiver that knows no swarm has only librqbit's BitTorrent, which is not encrypted.
+        let offer = if self.requires_encryption && swarm_wish.is_none() { Offer::Ftp } else { self.offer };
+        Receiver {
+            node,
+            site,
+            wishes,
+            swarm_wish,
+            offer,
+            is_relayed_by_swarm: relay && self.is_heuristic,
+            received,
+        }
     }
 }

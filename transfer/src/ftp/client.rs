@@ -15,8 +15,9 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use troc_model::{BlobRef, Digest};
 
-use super::{Login, tls};
+use super::{BLOCKS_SUFFIX, Login};
 use crate::meter::unless_stalled;
+use crate::tls;
 
 /// A firewall that drops packets should not cost a whole stall time-out.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -47,6 +48,7 @@ impl Pool {
         login: Login,
         blob: BlobRef,
         offset: u64,
+        is_in_blocks: bool,
         patience: Duration,
     ) -> io::Result<Retrieval> {
         let idle = {
@@ -55,9 +57,10 @@ impl Pool {
                 .rposition(|idle| idle.server == login.certificate)
                 .map(|position| idle.remove(position))
         };
+        let suffix = if is_in_blocks { BLOCKS_SUFFIX } else { "" };
         let start = |mut connection: Connection| async move {
             connection.control.resume_transfer(offset as usize).await?;
-            let data = connection.control.retr_as_stream(blob.digest.to_string()).await?;
+            let data = connection.control.retr_as_stream(format!("{}{suffix}", blob.digest)).await?;
             FtpResult::Ok(Retrieval { data, connection })
         };
         let retrieve = async {

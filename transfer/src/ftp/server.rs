@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio_rustls::TlsAcceptor;
 use troc_cache::BlobReader;
-use troc_model::{BlobRef, Digest, NodeId};
+use troc_model::{BlobRef, NodeId};
 
+use super::Login;
 use super::logins::{Client, Logins};
 use super::passive::PassivePorts;
 use super::session::Session;
-use super::{Login, tls};
 use crate::Ports;
 use crate::manager::Inner;
+use crate::tls::{self, Certified};
 use crate::torrent::{EXPORT_TIME, random_hex};
 
 const MAX_SESSIONS: usize = 512;
@@ -27,15 +27,13 @@ const GRANT_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Server {
     pub(crate) logins: Logins,
-    pub(super) tls: TlsAcceptor,
-    certificate: Digest,
+    pub(super) tls: Certified,
     listening: Mutex<Option<(u16, JoinHandle<()>)>>,
 }
 
 impl Server {
-    pub(crate) fn new() -> io::Result<Self> {
-        let (tls, certificate) = tls::server_config()?;
-        Ok(Self { logins: Logins::default(), tls: tls.into(), certificate, listening: Mutex::default() })
+    pub(crate) fn new(tls: Certified) -> Self {
+        Self { logins: Logins::default(), tls, listening: Mutex::default() }
     }
 
     pub(crate) fn listen(inner: &Arc<Inner>, ports: Ports) -> io::Result<()> {
@@ -69,7 +67,7 @@ impl Server {
         let Ok(port) = self.port() else { return Ok(None) };
         let user = node.to_string();
         let password = self.logins.grant(&user, Client::Node, blob, reader, GRANT_TIME)?;
-        Ok(Some(Login { port, user, password, certificate: self.certificate }))
+        Ok(Some(Login { port, user, password, certificate: self.tls.certificate }))
     }
 
     pub(crate) fn export(&self, blob: BlobRef, reader: BlobReader, ip: IpAddr) -> io::Result<String> {
@@ -84,14 +82,7 @@ async fn accept(inner: Arc<Inner>, listener: TcpListener, passive: RangeInclusiv
     let sessions = Arc::new(Semaphore::new(MAX_SESSIONS));
     let ports = Arc::new(PassivePorts::new(passive));
     loop {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept an FTP connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
+        let stream = tls::next_connection(&listener, "FTP").await;
         let Ok(permit) = sessions.clone().try_acquire_owned() else { continue };
         let session = Session::new(inner.clone(), ports.clone(), stream);
         tokio::spawn(async move {

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use troc_cache::BlobReader;
 use troc_model::{BlobRef, Digest};
 
+use super::BLOCKS_SUFFIX;
 use super::logins::Client;
 use super::passive::{ExpectedConnection, PassivePorts};
 use crate::manager::Inner;
@@ -183,9 +184,11 @@ impl Session {
     async fn retrieve(&mut self, path: &str) -> io::Result<&'static str> {
         let offset = std::mem::take(&mut self.offset);
         let Some(data) = self.data.take() else { return Ok("425 Use PASV or EPSV first") };
-        let Some((_, reader)) = self.find(path, true) else { return Ok(NO_SUCH_FILE) };
+        let in_blocks = path.strip_suffix(BLOCKS_SUFFIX);
+        let Some((_, reader)) = self.find(in_blocks.unwrap_or(path), true) else { return Ok(NO_SUCH_FILE) };
         self.reply("150 Sending").await?;
-        match send_blob(&self.inner, data, self.is_data_encrypted, reader, offset).await {
+        match send_blob(&self.inner, data, self.is_data_encrypted, reader, offset, in_blocks.is_some()).await
+        {
             Ok(()) => Ok("226 Sent"),
             Err(error) => {
                 tracing::debug!(%error, "an FTP transfer broke off");
@@ -201,21 +204,26 @@ async fn send_blob(
     is_encrypted: bool,
     reader: BlobReader,
     offset: u64,
+    is_in_blocks: bool,
 ) -> io::Result<()> {
     let mut data: Box<dyn Duplex> = Box::new(connection.connected().await?);
     if is_encrypted {
         data = encrypt(inner, data).await?;
     }
-    let mut upload = Upload::new(inner, reader, offset, Protocol::Ftp);
-    while let Some(bytes) = upload.next().await? {
-        // The next bytes of a relayed blob may be a while, so these must not wait in a buffer.
-        write_now(&mut data, &bytes, inner.stall_timeout()).await?;
+    if is_in_blocks {
+        inner.send_blocks(reader, offset, &mut data, Protocol::Ftp).await?;
+    } else {
+        let mut upload = Upload::new(inner, reader, offset, Protocol::Ftp);
+        while let Some(bytes) = upload.next().await? {
+            // The next bytes of a relayed blob may be a while, so these must not wait in a buffer.
+            write_now(&mut data, &bytes, inner.stall_timeout()).await?;
+        }
     }
     unless_stalled(inner.stall_timeout(), data.shutdown()).await
 }
 
 async fn encrypt(inner: &Inner, stream: Box<dyn Duplex>) -> io::Result<Box<dyn Duplex>> {
-    Ok(Box::new(unless_stalled(inner.stall_timeout(), inner.ftp_server.tls.accept(stream)).await?))
+    Ok(Box::new(unless_stalled(inner.stall_timeout(), inner.ftp_server.tls.acceptor.accept(stream)).await?))
 }
 
 async fn write_now(stream: &mut impl Duplex, bytes: &[u8], patience: Duration) -> io::Result<()> {

@@ -146,7 +146,7 @@ impl Engine {
 
     async fn session(&self) -> io::Result<Arc<Session>> {
         if !self.is_allowed.load(Relaxed) {
-            return Err(io::Error::other("BitTorrent is off, as transfer.require_encryption is on"));
+            return Err(io::Error::other("plain BitTorrent is off, as transfer.require_encryption is on"));
         }
         let (cell, addresses) = {
             let running = self.running.lock();

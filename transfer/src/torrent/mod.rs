@@ -1,4 +1,4 @@
-//! BitTorrent between nodes, through librqbit.
+//! Plain BitTorrent through librqbit, for exports and for released nodes.
 
 mod announce;
 mod engine;

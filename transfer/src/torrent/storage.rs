@@ -75,6 +75,7 @@ impl TorrentStorage for Storage {
         if self.0.is_uploading.load(Relaxed) {
             self.0.moved.fetch_add(buffer.len() as u64, Relaxed);
             self.0.meter.up.count(Protocol::Bittorrent, buffer.len());
+            self.0.meter.up.charge(buffer.len());
         }
         Ok(())
     }
@@ -89,6 +90,7 @@ impl TorrentStorage for Storage {
         self.0.file.write_all_at(new, offset + old.len() as u64)?;
         self.0.moved.fetch_add(bytes.len() as u64, Relaxed);
         self.0.meter.down.count(Protocol::Bittorrent, bytes.len());
+        self.0.meter.down.charge(bytes.len());
         Ok(())
     }
 

@@ -1,14 +1,13 @@
 //! Data managers still say to each other exactly what version 0.1.0 did.
 
 use serde_json::json;
-use tokio::io::AsyncReadExt;
 use troc_hostile::golden::Golden;
 use troc_model::{GridId, JobId, Scope, SiteId};
 
 use super::*;
 use crate::Prefer;
 use crate::access::provider_key;
-use crate::crowd::Way;
+use crate::crowd::{Direction, Route, Way};
 use crate::ftp::Login;
 
 const BLOB: BlobRef = BlobRef { digest: Digest([0xb1; 32]), size: 70_000 };

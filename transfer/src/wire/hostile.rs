@@ -5,7 +5,9 @@ use std::io::Cursor;
 use troc_hostile::{fuzz_type, peak_bytes};
 
 use super::*;
+use crate::crowd::Direction;
 use crate::ftp::Login;
+use crate::swarm::{Description, Invitation};
 
 #[test]
 fn any_bytes_are_a_request_or_an_error() {
@@ -13,6 +15,7 @@ fn any_bytes_are_a_request_or_an_error() {
     fuzz_type::<Ask>(MAX_FRAME_BYTES);
     fuzz_type::<Update>(MAX_FRAME_BYTES);
     fuzz_type::<Direction>(MAX_FRAME_BYTES);
+    fuzz_type::<Description>(MAX_FRAME_BYTES);
 }
 
 #[test]
@@ -23,6 +26,7 @@ fn any_bytes_are_an_answer_or_an_error() {
     fuzz_type::<Reply<Option<Digest>>>(MAX_FRAME_BYTES);
     fuzz_type::<Reply<Option<Login>>>(MAX_FRAME_BYTES);
     fuzz_type::<Reply<Metainfo>>(MAX_FRAME_BYTES);
+    fuzz_type::<Reply<Invitation>>(MAX_FRAME_BYTES);
 }
 
 #[test]

@@ -15,7 +15,9 @@ use troc_scheduler::internal::{Settings, TreeSettings};
 use troc_transfer::Policy;
 
 pub(super) use self::values::Share;
-use self::values::{Count, Link, Speed};
+use self::values::{Count, Speed};
+use crate::lab::rate::WrittenRate;
+use crate::topology::Topology;
 
 const MAX_NODES: u32 = 10_000;
 const MAX_TASKS: u32 = 1_000_000_000;
@@ -44,6 +46,12 @@ pub(crate) struct Scenario {
     pub(super) jobs: Vec<Spanned<Jobs>>,
     #[serde(default)]
     pub(super) faults: Faults,
+    /// The nodes' links, in place of their `rate`s.
+    #[serde(skip)]
+    pub(super) topology: Option<Topology>,
+    /// If set, the run ends once this many downloads have.
+    #[serde(skip)]
+    pub(super) last_download: Option<u64>,
 }
 
 fn a_day() -> Span {
@@ -67,7 +75,7 @@ pub(super) struct Nodes {
     memory: Option<Size>,
     pub(super) disk: Option<Size>,
     speed: Option<Speed>,
-    pub(super) rate: Option<Link>,
+    pub(super) rate: Option<WrittenRate>,
     pub(super) cache_bytes: Option<Size>,
     pub(super) cache_files: Option<Count<0, { u32::MAX }>>,
     scheduler: Option<Spanned<Settings>>,
@@ -269,6 +277,16 @@ impl Scenario {
         let scenario: Self = toml::from_str(text).map_err(|error| anyhow!("{}", error.to_string().trim()))?;
         scenario.check(text)?;
         Ok(scenario)
+    }
+
+    /// The same scenario on the links of a topology.
+    pub(crate) fn on(self, topology: &Topology) -> Self {
+        Self { topology: Some(topology.clone()), ..self }
+    }
+
+    /// The same scenario, which ends once this many downloads have.
+    pub(crate) fn until_downloads(self, count: u64) -> Self {
+        Self { last_download: Some(count), ..self }
     }
 
     pub(super) fn settings(&self, nodes: &Nodes) -> Settings {

@@ -2,8 +2,6 @@
 
 use serde::Deserialize;
 
-use crate::lab::rate::Rate;
-
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "i64")]
 pub(in crate::simulate) struct Count<const LEAST: u32, const MOST: u32>(pub(in crate::simulate) u32);
@@ -46,17 +44,5 @@ impl TryFrom<f64> for Speed {
 
     fn try_from(number: f64) -> Result<Self, Self::Error> {
         (0.01..=100.0).contains(&number).then_some(Self(number)).ok_or("it must be from 0.01 to 100")
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub(in crate::simulate) struct Link(pub(in crate::simulate) Rate);
-
-impl TryFrom<String> for Link {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map(Self)
     }
 }

@@ -1,18 +1,30 @@
-//! Self-signed certificates, trusted by their digest.
+//! The TLS of the data ports: self-signed certificates, trusted by their digest.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 use troc_model::Digest;
 
-pub(super) const SERVER_NAME: &str = "troc";
+pub(crate) const SERVER_NAME: &str = "troc";
 
-/// Makes a certificate that lasts as long as the process, and gives its digest too.
-pub(super) fn server_config() -> io::Result<(Arc<ServerConfig>, Digest)> {
+/// The server's side of TLS.
+#[derive(Clone)]
+pub(crate) struct Certified {
+    pub(crate) acceptor: TlsAcceptor,
+    /// The digest of the certificate.
+    pub(crate) certificate: Digest,
+}
+
+/// Makes a certificate that lasts as long as the process.
+pub(crate) fn certify() -> io::Result<Certified> {
     let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_string()]).map_err(io::Error::other)?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
@@ -20,10 +32,29 @@ pub(super) fn server_config() -> io::Result<(Arc<ServerConfig>, Digest)> {
         .map_err(io::Error::other)?
         .with_no_client_auth()
         .with_single_cert(vec![made.cert.der().clone()], key.into());
-    Ok((Arc::new(config.map_err(io::Error::other)?), Digest::of(made.cert.der())))
+    let acceptor = Arc::new(config.map_err(io::Error::other)?).into();
+    Ok(Certified { acceptor, certificate: Digest::of(made.cert.der()) })
 }
 
-pub(super) fn client_config(certificate: Digest) -> Arc<ClientConfig> {
+/// Waits for the next connection. An error, such as a lack of descriptors, may pass, so it only causes a pause.
+pub(crate) async fn next_connection(listener: &TcpListener, purpose: &str) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection for {purpose}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+pub(crate) async fn connect(stream: TcpStream, certificate: Digest) -> io::Result<TlsStream<TcpStream>> {
+    let name = ServerName::try_from(SERVER_NAME).expect("it is a valid name");
+    TlsConnector::from(client_config(certificate)).connect(name, stream).await
+}
+
+pub(crate) fn client_config(certificate: Digest) -> Arc<ClientConfig> {
     let mut provider = aws_lc_rs::default_provider();
     // As safe as the default, AES-256, for a key that lives for one transfer, and a third faster.
     provider.cipher_suites.insert(0, aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256);

@@ -1,0 +1,136 @@
+//! What Kademlia remembers of who provides which key.
+//!
+//! libp2p's own store takes 5 KiB a key, drops an expired record only when its key is looked up, lets other
+//! nodes' records fill the room for this node's own, and lists providers oldest first.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use libp2p::PeerId;
+use libp2p::kad::store::{Error, RecordStore, Result};
+use libp2p::kad::{ProviderRecord, Record, RecordKey};
+use troc_model::Digest;
+
+use crate::key;
+use crate::peers::{Peer, SharedPeerTable};
+
+/// The most other providers that a node remembers for one key.
+const MAX_PROVIDERS: usize = 64;
+/// The most keys that a node provides itself.
+const MAX_OWN_KEYS: usize = 100_000;
+/// The most records of other nodes. Past this, the one that would expire first makes room.
+const MAX_RECORDS: usize = 200_000;
+/// A provider's addresses come from the provider, so only this many are kept.
+const MAX_ADDRESSES: usize = 8;
+
+pub(crate) struct ProviderStore {
+    own_id: PeerId,
+    peers: SharedPeerTable,
+    own: HashMap<RecordKey, ProviderRecord>,
+    /// troc's keys are all digests, and no other key is kept.
+    others: HashMap<Digest, Vec<ProviderRecord>>,
+    /// Each record in `others`, the first to expire first.
+    expiries: BTreeSet<(Option<Instant>, Digest, PeerId)>,
+}
+
+fn digest_of(key: &RecordKey) -> Option<Digest> {
+    key.as_ref().try_into().ok().map(Digest)
+}
+
+impl ProviderStore {
+    pub(super) fn new(own_id: PeerId, peers: SharedPeerTable) -> Self {
+        Self { own_id, peers, own: HashMap::new(), others: HashMap::new(), expiries: BTreeSet::new() }
+    }
+
+    /// Drops the records of other nodes that have expired, or that there is no room for.
+    pub(super) fn sweep(&mut self, now: Instant) {
+        while let Some(&(expires, digest, provider)) = self.expiries.first()
+            && (expires.is_some_and(|expires| expires <= now) || self.expiries.len() > MAX_RECORDS)
+        {
+            self.remove_other(digest, provider);
+        }
+        self.others.shrink_to(2 * self.others.len());
+    }
+
+    fn remove_other(&mut self, digest: Digest, provider: PeerId) {
+        let Some(records) = self.others.get_mut(&digest) else { return };
+        if let Some(position) = records.iter().position(|record| record.provider == provider) {
+            self.expiries.remove(&(records.swap_remove(position).expires, digest, provider));
+        }
+        if records.is_empty() {
+            self.others.remove(&digest);
+        }
+    }
+}
+
+impl RecordStore for ProviderStore {
+    type RecordsIter<'a> = std::iter::Empty<Cow<'a, Record>>;
+    type ProvidedIter<'a> = Box<dyn Iterator<Item = Cow<'a, ProviderRecord>> + 'a>;
+
+    fn add_provider(&mut self, mut record: ProviderRecord) -> Result<()> {
+        let digest = digest_of(&record.key).ok_or(Error::ValueTooLarge)?;
+        // The key may be a slice of a whole message, which it would keep in memory.
+        record.key = RecordKey::new(&digest.0);
+        if record.provider == self.own_id {
+            if self.own.len() >= MAX_OWN_KEYS && !self.own.contains_key(&record.key) {
+                return Err(Error::MaxProvidedKeys);
+            }
+            self.own.insert(record.key.clone(), record);
+            return Ok(());
+        }
+        self.remove_other(digest, record.provider);
+        let full = self.others.get(&digest).filter(|records| records.len() >= MAX_PROVIDERS);
+        if let Some(oldest) = full.and_then(|records| records.iter().min_by_key(|record| record.expires)) {
+            self.remove_other(digest, oldest.provider);
+        }
+        record.addresses.truncate(MAX_ADDRESSES);
+        record.addresses.shrink_to_fit();
+        self.expiries.insert((record.expires, digest, record.provider));
+        let records = self.others.entry(digest).or_default();
+        records.reserve_exact(1);
+        records.push(record);
+        self.sweep(Instant::now());
+        Ok(())
+    }
+
+    /// An answer names only the first 20. So the providers that seem dead go last, and the others come in a
+    /// new order each time, by which the answers of several nodes together name nearly all.
+    fn providers(&self, key: &RecordKey) -> Vec<ProviderRecord> {
+        let mut others =
+            digest_of(key).and_then(|digest| self.others.get(&digest)).cloned().unwrap_or_default();
+        fastrand::shuffle(&mut others);
+        let peers = self.peers.lock();
+        others.sort_by_cached_key(|record| {
+            key::node_id(record.provider).and_then(|node| peers.get(node)).is_some_and(Peer::seems_dead)
+        });
+        self.own.get(key).cloned().into_iter().chain(others).collect()
+    }
+
+    fn provided(&self) -> Self::ProvidedIter<'_> {
+        Box::new(self.own.values().map(Cow::Borrowed))
+    }
+
+    fn remove_provider(&mut self, key: &RecordKey, provider: &PeerId) {
+        if *provider == self.own_id {
+            self.own.remove(key);
+        } else if let Some(digest) = digest_of(key) {
+            self.remove_other(digest, *provider);
+        }
+    }
+
+    // troc stores no values in Kademlia.
+    fn put(&mut self, _: Record) -> Result<()> {
+        Err(Error::MaxRecords)
+    }
+
+    fn get(&self, _: &RecordKey) -> Option<Cow<'_, Record>> {
+        None
+    }
+
+    fn remove(&mut self, _: &RecordKey) {}
+
+    fn records(&self) -> Self::RecordsIter<'_> {
+        std::iter::empty()
+    }
+}

@@ -1,0 +1,70 @@
+//! What meshes say to each other, and what a mesh asks of its node.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use troc_model::Digest;
+
+/// Names a connection to another node. The mesh's caller chooses it.
+pub type LinkId = u64;
+
+/// Names one swarm of one blob.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TorrentId(pub Digest);
+
+/// What a node says to a neighbour about one torrent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// All the pieces that are not to be offered to this node. It is the first message, and replaces earlier ones.
+    Bitfield(Vec<u8>),
+    /// Further pieces that are not to be offered.
+    Unwanted(Vec<u32>),
+    /// This node has room to send one of these pieces, and would rather send the first. Each offer is answered,
+    /// in order, by `Request`, `Decline` or `Busy`.
+    Offer(Vec<u32>),
+    /// Takes this piece of an offer.
+    Request(u32),
+    /// This node wants no piece of an offer.
+    Decline,
+    /// This node has no room for an offer, nor for others until it says `Ready`.
+    Busy,
+    /// This node has room again.
+    Ready,
+    /// A requested piece has arrived, and has been verified.
+    Have(u32),
+    /// This node has every piece.
+    Complete,
+    /// The two nodes are no longer neighbours in this torrent.
+    Leave,
+}
+
+/// What a node says to measure a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Probe {
+    /// Asks for a `Pong`. It also says how long this node takes to send a piece over its best link.
+    Ping(Option<Duration>),
+    /// Answers a `Ping` at once.
+    Pong,
+}
+
+/// Whether something slow lies between two nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Distance {
+    /// Nothing does but their own links.
+    Near,
+    /// A long round trip does, or a link that is much slower than their own.
+    Far,
+}
+
+/// What a mesh asks its node to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Send a message.
+    Send(LinkId, TorrentId, Message),
+    /// Send a probe, in order with the messages.
+    Probe(LinkId, Probe),
+    /// Send the bytes of this piece.
+    Upload(LinkId, TorrentId, u32),
+    /// Tell the torrent's tracker how far a neighbour is, or with `None` that it is a neighbour no longer.
+    Report(LinkId, TorrentId, Option<Distance>),
+}
