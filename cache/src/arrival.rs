@@ -8,6 +8,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use troc_model::{BlobRef, Digest, Hasher, Scope};
@@ -120,8 +122,16 @@ fn hash(file: &File, mut chunks: mpsc::Receiver<ToHash>) -> io::Result<Digest> {
 }
 
 fn read_at(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; (end - start).min(CHUNK_BYTES as u64) as usize];
-    file.read_exact_at(&mut bytes, start)?;
+    let len = (end - start).min(CHUNK_BYTES as u64) as usize;
+    // Filling the buffer with zeros first would take a good part of the time of the read.
+    let mut bytes = Vec::with_capacity(len);
+    while bytes.len() < len {
+        let offset = start + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), offset))? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(len);
     Ok(bytes)
 }
 

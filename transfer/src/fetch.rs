@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use troc_cache::internal::has_intact;
@@ -17,6 +18,8 @@ use crate::download::{Download, is_own_fault};
 use crate::manager::{DataManager, Inner, SHUN_TIME};
 use crate::wire::{Ask, Request, Update};
 
+/// A crowd's downloads end together, and announcing their copies must not hold up the start of their tasks.
+const ANNOUNCE_PAUSE: Duration = Duration::from_millis(1500);
 /// A smaller result comes as soon by stream, which saves trying a port that a firewall may hide.
 const WORTH_FTP_BYTES: u64 = 8 << 20;
 
@@ -248,7 +251,13 @@ impl Inner {
             _ = async { wire.send(&update).await.and(wire.close().await) }.await;
         }
         if let (Ok(()), Some(key)) = (&committed, key) {
-            tokio::spawn(self.clone().announce_as(blob, key));
+            let inner = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(ANNOUNCE_PAUSE).await;
+                if inner.store.levels(|levels| levels.contains(blob)) {
+                    inner.announce_as(blob, key).await;
+                }
+            });
         }
         committed
     }

@@ -8,6 +8,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -25,15 +26,19 @@ pub(crate) struct Certified {
 
 /// Makes a certificate that lasts as long as the process.
 pub(crate) fn certify() -> io::Result<Certified> {
-    let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_string()]).map_err(io::Error::other)?;
-    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    // A handshake with rcgen's usual curve, P-384, takes several times as long, and a swarm starts with many.
+    let key_pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(io::Error::other)?;
+    let made = rcgen::CertificateParams::new([SERVER_NAME.to_string()])
+        .and_then(|names| names.self_signed(&key_pair));
+    let made = made.map_err(io::Error::other)?;
+    let key = PrivatePkcs8KeyDer::from(key_pair.serialize_der());
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into());
+        .with_single_cert(vec![made.der().clone()], key.into());
     let acceptor = Arc::new(config.map_err(io::Error::other)?).into();
-    Ok(Certified { acceptor, certificate: Digest::of(made.cert.der()) })
+    Ok(Certified { acceptor, certificate: Digest::of(made.der()) })
 }
 
 /// Waits for the next connection. An error, such as a lack of descriptors, may pass, so it only causes a pause.
@@ -49,7 +54,10 @@ pub(crate) async fn next_connection(listener: &TcpListener, purpose: &str) -> Tc
     }
 }
 
-pub(crate) async fn connect(stream: TcpStream, certificate: Digest) -> io::Result<TlsStream<TcpStream>> {
+pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    certificate: Digest,
+) -> io::Result<TlsStream<S>> {
     let name = ServerName::try_from(SERVER_NAME).expect("it is a valid name");
     TlsConnector::from(client_config(certificate)).connect(name, stream).await
 }

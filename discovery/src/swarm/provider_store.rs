@@ -134,3 +134,65 @@ impl RecordStore for ProviderStore {
         std::iter::empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Key;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn new_peer() -> PeerId {
+        Key::generate().to_libp2p().public().to_peer_id()
+    }
+
+    fn key_of(number: usize) -> RecordKey {
+        RecordKey::new(&Digest::of(&number.to_le_bytes()).0)
+    }
+
+    fn record(key: usize, provider: PeerId, expires: Instant) -> ProviderRecord {
+        ProviderRecord { key: key_of(key), provider, expires: Some(expires), addresses: Vec::new() }
+    }
+
+    #[test]
+    fn expired_records_go_although_nobody_looks_for_their_keys() {
+        let (mut store, other, now) =
+            (ProviderStore::new(new_peer(), SharedPeerTable::default()), new_peer(), Instant::now());
+        (0..100).for_each(|key| store.add_provider(record(key, other, now + HOUR)).unwrap());
+        store.add_provider(record(7, other, now + 2 * HOUR)).unwrap();
+        store.sweep(now + HOUR);
+        assert_eq!((store.others.len(), store.expiries.len(), store.providers(&key_of(7)).len()), (1, 1, 1));
+    }
+
+    #[test]
+    fn a_store_that_others_have_filled_takes_new_records_and_this_nodes_own() {
+        let (own, other, later) = (new_peer(), new_peer(), Instant::now() + HOUR);
+        let mut store = ProviderStore::new(own, SharedPeerTable::default());
+        for key in 0..=MAX_RECORDS {
+            store.add_provider(record(key, other, later + Duration::from_micros(key as u64))).unwrap();
+        }
+        assert_eq!([0, MAX_RECORDS].map(|key| store.providers(&key_of(key)).len()), [0, 1]);
+        store.add_provider(record(0, own, later)).unwrap();
+        assert_eq!((store.provided().count(), store.expiries.len()), (1, MAX_RECORDS));
+    }
+
+    #[test]
+    fn the_first_twenty_of_many_answers_name_every_live_provider_and_no_dead_one() {
+        let (peers, later) = (SharedPeerTable::default(), Instant::now() + HOUR);
+        let mut store = ProviderStore::new(new_peer(), peers.clone());
+        let providers: Vec<PeerId> = (0..=MAX_PROVIDERS).map(|_| new_peer()).collect();
+        for (seconds, &provider) in (0..).zip(&providers) {
+            store.add_provider(record(0, provider, later + Duration::from_secs(seconds))).unwrap();
+        }
+        // The oldest has made room for the newest.
+        let (dead, live) = providers[1..].split_at(30);
+        dead.iter().for_each(|&peer| peers.lock().entry(key::node_id(peer).unwrap()).last_dial_failed = true);
+        let answers = (0..100).flat_map(|_| store.providers(&key_of(0)).into_iter().take(20));
+        assert_eq!(
+            BTreeSet::from_iter(answers.map(|record| record.provider)),
+            live.iter().copied().collect()
+        );
+    }
+}

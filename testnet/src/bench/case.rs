@@ -249,7 +249,7 @@ impl Name {
             (Self::FanOut8 | Self::FanOut24, Metric::OriginCopies) => Bound::AtMost(1.3),
             (Self::KilledRelay | Self::SlowNode, Metric::Copies) => Bound::AtMost(2.0),
             (Self::Fastq, Metric::Copies) => Bound::AtMost(0.7),
-            (Self::Even, Metric::TimesLimit) => Bound::AtMostAndNeverOver(1.3, 1.6),
+            (Self::Even, Metric::TimesLimit) => Bound::MedianAndWorstAtMost(1.3, 1.6),
             (Self::Bittorrent, Metric::TimesLimit) => Bound::AtMost(1.6),
             (Self::Uneven, Metric::TimesLimit) => Bound::AtMost(1.4),
             (Self::Homes, Metric::TimesLimit) => Bound::AtMost(1.25),

@@ -156,7 +156,7 @@ pub(super) enum Bound {
     AtMost(f64),
     AtLeast(f64),
     /// The first bound is for the median, and the second for every run.
-    AtMostAndNeverOver(f64, f64),
+    MedianAndWorstAtMost(f64, f64),
 }
 
 impl Bound {
@@ -164,7 +164,7 @@ impl Bound {
         let (words, is_met) = match self {
             Self::AtMost(bound) => (format!("at most {bound}"), median <= bound),
             Self::AtLeast(bound) => (format!("at least {bound}"), median >= bound),
-            Self::AtMostAndNeverOver(bound, worst) => {
+            Self::MedianAndWorstAtMost(bound, worst) => {
                 (format!("at most {bound}, and no run over {worst}"), median <= bound && greatest <= worst)
             }
         };

@@ -52,6 +52,32 @@ fn a_lab_is_shaped_and_closed_and_gives_the_commands_status() {
 }
 
 #[test]
+#[ignore = "needs the troc binary, network namespaces, tap devices and curl"]
+fn a_topology_gives_each_direction_its_rate_and_a_site_its_delay() {
+    let terminal = Terminal::new();
+    let topology = tempfile::NamedTempFile::new().unwrap();
+    let text = "nodes = [{ up = '10mbit', down = '30mbit' }, { site = 'far' }]\nsites.far = { rate = '20mbit', delay = '50ms' }";
+    std::fs::write(&topology, text).unwrap();
+    let script = "tc qdisc show dev eth0; for device in port0 trunk0; do nsenter -t 1 -n tc qdisc show dev $device; done; \
+                  curl --silent --noproxy '*' --write-out '%{time_connect}\\n' ftp://10.77.0.2:7401/; \
+                  troc run -- sh -c 'echo $TROC_NODE'";
+    let line = format!("lab --topology {} --first-slots 0 -- sh -c", topology.path().display());
+    let stdout = terminal.run(&line, &[script]).success();
+    let [uplink, downlink, site_link, connect_seconds, node] = stdout.lines().collect::<Vec<_>>()[..] else {
+        panic!("{stdout}")
+    };
+    assert!(
+        uplink.contains("rate 10Mbit")
+            && downlink.contains("rate 30Mbit")
+            && site_link.contains("rate 20Mbit"),
+        "{stdout}"
+    );
+    // A slow machine only adds to the round trip.
+    assert!(connect_seconds.parse::<f64>().unwrap() >= 0.1 && node == "n1", "{stdout}");
+    assert!(terminal.is_clean());
+}
+
+#[test]
 #[ignore = "needs the troc binary and network namespaces"]
 fn a_lab_leaves_nothing_behind_however_it_is_stopped() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {

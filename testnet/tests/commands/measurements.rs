@@ -91,10 +91,25 @@ fn a_fan_out_counts_what_each_program_sends() {
 }
 
 #[test]
+#[ignore = "needs the troc binary, network namespaces, tap devices and python3-libtorrent"]
+fn a_topology_is_measured_against_its_limit_with_kills_and_beside_libtorrent() {
+    let terminal = Terminal::new();
+    let report = terminal
+        .run("bench bittorrent --topology sites --nodes 5 --size 4MiB --declare-sites", &[])
+        .success();
+    for (row, least) in [("times the limit", 0.9), ("most copies into one site", 0.9)] {
+        let [troc, with_kills, libtorrent] = figures(&report, row)[0][..] else { panic!("{report}") };
+        assert!(troc.min(with_kills).min(libtorrent) > least, "{report}");
+    }
+    assert_eq!(figures(&report, "times the time without kills").concat().len(), 1, "{report}");
+    assert!(terminal.is_clean());
+}
+
+#[test]
 #[ignore = "needs the troc binary and network namespaces"]
 fn every_other_benchmark_gives_its_figures() {
     let terminal = Terminal::new();
-    let fan_outs = "bench killed-relay slow-node bittorrent --alone --nodes 3 --size 4MiB --rate 8mbit";
+    let fan_outs = "bench killed-relay slow-node fastq --alone --nodes 3 --size 4MiB --rate 8mbit";
     let report = terminal.run(fan_outs, &[]).success();
     assert_eq!(figures(&report, "time, in copies").concat().len(), 3, "{report}");
     let report = terminal.run("bench get-file get-folder --alone --files 120 --size 64KiB", &[]).success();

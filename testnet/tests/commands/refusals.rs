@@ -21,6 +21,8 @@ fn bad_input_is_refused_with_its_cause() {
         ("experiment sdr --out old --resume", "no column `curve`"),
         ("tune missing.csv", "cannot read missing.csv: No such file"),
         ("tune old/sdr.csv", "no column `curve`"),
+        ("lab --topology unevn -- true", "the built-in topologies are even, uneven"),
+        ("bench fan-out-8 --topology far", "--topology is for even"),
         ("bench everything", "fan-out-8"),
         ("bench fan-out-8 --size 1KiB", "--size must be over 4096 bytes"),
         ("soak --time 30", "write it like 90s"),

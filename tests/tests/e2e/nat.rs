@@ -220,21 +220,26 @@ fn a_relay_passes_no_expired_token_ends_old_circuits_and_is_found_again_after_a_
 
 #[test]
 #[ignore = "needs user namespaces, iproute2 and nftables"]
-fn a_chain_of_receivers_passes_through_nodes_behind_nat() {
+fn a_swarm_and_a_chain_of_receivers_pass_through_nodes_behind_nat() {
     let Some(lab) = Lab::new() else { return };
     let hub = lab.hub("--set transfer.max_upload_rate=2MiB");
     let machines = [lab.behind(CONE, "a", 2), lab.behind(SYMMETRIC, "b", 3), lab.behind(CONE, "c", 4)];
     let nodes = machines.map(|node| join(node, &hub, "--slots 1"));
     nodes.iter().for_each(wait_for_relay);
-    let digest = lab.0.random_file("data", 8 * MIB);
-    assert_eq!(hub.put("data"), digest);
-    let fetches = nodes.each_ref().map(|node| node.spawn(&format!("data get {digest} -o {}", node.name)));
-    for (mut fetch, node) in fetches.into_iter().zip(&nodes) {
-        assert_eq!((fetch.code(), &lab.0.digest(&node.name)), (Some(0), &digest));
-        lab.assert_data_ports_untried(&format!("{}-router", node.name));
+    // A swarm counts as BitTorrent, whatever carries it. A chain behind NAT counts as streams.
+    for (share, protocol) in [("heuristic", 1), ("ftp", 2)] {
+        hub.troc(&format!("config set transfer.share {share}")).ok();
+        let digest = lab.0.random_file(share, 8 * MIB);
+        assert_eq!(hub.put(share), digest);
+        let fetches =
+            nodes.each_ref().map(|node| node.spawn(&format!("data get {digest} -o {share}-{}", node.name)));
+        for (mut fetch, node) in fetches.into_iter().zip(&nodes) {
+            assert_eq!((fetch.code(), &lab.0.digest(&format!("{share}-{}", node.name))), (Some(0), &digest));
+            lab.assert_data_ports_untried(&format!("{}-router", node.name));
+        }
+        let passed_on: usize = nodes.iter().map(|node| node.traffic("sent")[protocol]).sum();
+        assert!(passed_on >= 8 * MIB, "{share}: {passed_on}");
     }
-    let passed_on: usize = nodes.iter().map(|node| node.traffic("sent")[2]).sum();
-    assert!(passed_on >= 8 * MIB, "{passed_on}");
 }
 
 #[test]

@@ -55,14 +55,16 @@ fn config_set_changes_the_policy_of_a_running_node_and_dry_run_shows_it() {
 }
 
 #[test]
-fn requiring_encryption_turns_bittorrent_off() {
+fn requiring_encryption_leaves_swarms_on_and_turns_exported_torrents_off() {
     let bench = Bench::new();
     let pair = bench.pair(
         "--set transfer.share=both",
         "--set transfer.prefer=bittorrent --set transfer.require_encryption=true",
     );
     bench.random_file("data", MIB);
-    assert_eq!(moved(&bench, &pair, "data", 1), [MIB, 0, 0]);
+    assert_eq!(moved(&bench, &pair, "data", 1), [0, MIB, 0]);
+    let refused = pair.1.troc(&format!("data export {} --torrent data.torrent", pair.1.put("data")));
+    refused.fails(1, "transfer.require_encryption is on");
 }
 
 #[test]
@@ -70,14 +72,15 @@ fn a_crowd_costs_the_origin_one_copy_and_classic_ftp_one_each() {
     let bench = Bench::new();
     let owner = bench.founder("owner", "--slots 0 --set transfer.max_upload_rate=2MiB");
     let crowd = ["a", "b", "c"].map(|name| bench.member(name, &owner, "--slots 1"));
+    let sent = || owner.traffic("sent").iter().sum::<usize>();
     let copies = |file: &str| {
-        let (digest, before) = (bench.random_file(file, 2 * MIB), owner.traffic("sent")[0]);
+        let (digest, before) = (bench.random_file(file, 2 * MIB), sent());
         assert_eq!(
             owner.script(&format!("run -i {file} --range 1-3"), &format!("sha256sum < {file}")).ok(),
             format!("{digest}  -\n").repeat(3)
         );
         crowd.iter().for_each(|node| assert!(node.column("cache ls", "digest").contains(&digest)));
-        (owner.traffic("sent")[0] - before) / (2 * MIB)
+        (sent() - before) / (2 * MIB)
     };
     assert_eq!(copies("relayed"), 1);
     crowd.iter().chain([&owner]).for_each(|node| _ = node.troc("config set transfer.relay false").ok());

@@ -29,6 +29,24 @@ fn id(index: usize) -> NodeId {
     NodeId([index as u8; 32])
 }
 
+/// A receiver that knows no swarms.
+fn released(node: NodeId, site: SiteId, wishes: Wishes) -> Receiver {
+    Receiver {
+        node,
+        site,
+        wishes,
+        swarm_wish: None,
+        offer: Offer::Both,
+        is_relayed_by_swarm: true,
+        received: 0,
+    }
+}
+
+fn route_in(direction: Direction) -> Route {
+    let Direction::Take(route) = direction else { panic!("{direction:?} is no route") };
+    route
+}
+
 /// The origin first, then receivers of three sites in turn.
 fn grid(receivers: u8) -> Vec<Node> {
     let node = |index: u8| Node { site: index % 3, uplink: LINK, downlink: LINK, ..Node::default() };
@@ -65,8 +83,7 @@ fn run(nodes: &mut [Node], wishes: Wishes) {
             match node.seat {
                 None if step == node.joins_at && !is_dead => {
                     let site = SiteId([node.site; 32]);
-                    let receiver =
-                        Receiver { node: id(index), site, wishes, offer: Offer::Both, received: 0 };
+                    let receiver = released(id(index), site, wishes);
                     node.seat = Some(crowd.join(receiver, now));
                 }
                 Some(seat) if is_dead => crowd.leave(seat, now),
@@ -92,8 +109,8 @@ fn run(nodes: &mut [Node], wishes: Wishes) {
                 crowd.failed(seat, route.serial, now);
             }
         }
-        for (seat, route) in crowd.take_news() {
-            assert!(route.is_some(), "a receiver was turned away");
+        for (seat, direction) in crowd.take_news() {
+            let route = Some(route_in(direction));
             nodes
                 .iter_mut()
                 .filter(|node| node.seat == Some(seat))
@@ -157,9 +174,8 @@ fn a_slow_or_dying_node_holds_up_nobody_wherever_it_sits() {
 }
 
 fn route_of(crowd: &mut Crowd, index: usize, wishes: Wishes) -> (SeatId, Route) {
-    let receiver =
-        Receiver { node: id(index), site: SiteId([0; 32]), wishes, offer: Offer::Both, received: 0 };
-    (crowd.join(receiver, Instant::ORIGIN), crowd.take_news().pop().unwrap().1.unwrap())
+    let receiver = released(id(index), SiteId([0; 32]), wishes);
+    (crowd.join(receiver, Instant::ORIGIN), route_in(crowd.take_news().pop().unwrap().1))
 }
 
 #[test]
@@ -184,12 +200,46 @@ fn a_holder_that_has_lost_its_copy_no_longer_feeds_a_chain() {
     let (first, route) = route_of(&mut crowd, 2, RELAY);
     assert_eq!(route.sources, [id(1)]);
 
-    let receiver =
-        Receiver { node: id(1), site: SiteId([0; 32]), wishes: RELAY, offer: Offer::Both, received: 0 };
+    let receiver = released(id(1), SiteId([0; 32]), RELAY);
     let second = crowd.join(receiver, Instant::ORIGIN);
     let sources: Vec<_> =
-        crowd.take_news().into_iter().map(|(seat, route)| (seat, route.unwrap().sources)).collect();
+        crowd.take_news().into_iter().map(|(seat, direction)| (seat, route_in(direction).sources)).collect();
     assert_eq!(sources, [(first, vec![id(0)]), (second, vec![id(2)])]);
+}
+
+fn join_for_swarm(crowd: &mut Crowd, index: usize) -> SeatId {
+    let swarm_wish = Some(SwarmWish { has_scattered_pieces: false });
+    crowd.join(Receiver { swarm_wish, ..released(id(index), SiteId([0; 32]), RELAY) }, Instant::ORIGIN)
+}
+
+#[test]
+fn a_second_receiver_takes_the_first_into_a_swarm_and_starts_in_its_chain_if_hashing_takes_long() {
+    for (size, routes) in [(SIZE, 1), (1 << 30, 2)] {
+        let mut crowd = Crowd::new(size, id(0), SiteId([0; 32]), true);
+        let first = join_for_swarm(&mut crowd, 1);
+        assert!(!crowd.take_wish_for_hashes());
+        let second = join_for_swarm(&mut crowd, 2);
+        assert_eq!([(); 2].map(|()| crowd.take_wish_for_hashes()), [true, false]);
+        assert_eq!(
+            Vec::from_iter(crowd.take_news().into_iter().map(|(_, direction)| route_in(direction))).len(),
+            routes
+        );
+        crowd.pieces_hashed(true, Instant::ORIGIN);
+        assert_eq!(crowd.take_news(), [(first, Direction::EnterSwarm), (second, Direction::EnterSwarm)]);
+        crowd.entered_swarm(second, Instant::ORIGIN);
+        assert_eq!(crowd.take_news(), [(second, Direction::Meet(id(0)))]);
+    }
+}
+
+#[test]
+fn receivers_form_a_chain_if_the_pieces_cannot_be_hashed() {
+    let mut crowd = Crowd::new(SIZE, id(0), SiteId([0; 32]), true);
+    let [_, second] = [1, 2].map(|index| join_for_swarm(&mut crowd, index));
+    assert!(crowd.take_wish_for_hashes());
+    crowd.pieces_hashed(false, Instant::ORIGIN);
+    let (seat, direction) = crowd.take_news().pop().unwrap();
+    assert_eq!((seat, route_in(direction).sources), (second, vec![id(1)]));
+    assert!(!crowd.take_wish_for_hashes());
 }
 
 proptest! {

@@ -7,15 +7,19 @@ use troc_model::internal::Instant;
 use super::window::blend;
 use super::{Distance, Probe};
 
-/// Nodes whose shortest round trip is longer than this are far from each other.
+/// Nodes whose shortest round trip is no longer than this are near each other.
 const NEAR_ROUND_TRIP: Duration = Duration::from_millis(10);
-/// A single round trip may have waited in a queue, so a new link is measured this often in a row.
-const FIRST_PINGS: u32 = 4;
+/// A single round trip may have waited in a queue or for the processor. So a link that seems far is pinged this
+/// often in a row, then with pauses that double, and is reported as far only after that many pings in all.
+const PINGS_IN_A_ROW: u32 = 3;
+const PINGS_TO_SETTLE: u32 = 4;
 const SHORTEST_PING_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PING_PAUSE: Duration = Duration::from_secs(4);
-/// A path is slow if its pieces take this many times as long as both ends manage elsewhere, plus the margin.
-const SLOW_FACTOR: u32 = 4;
+/// A piece is slow if it takes this many times as long as both ends manage elsewhere, plus the margin.
+const SLOW_FACTOR: u32 = 5;
 const SLOW_MARGIN: Duration = Duration::from_millis(50);
+/// A path is slow once this many pieces in a row have been.
+const SLOW_PIECES: u32 = 3;
 /// A peer's word for its time is cut to this, so that no sum overflows.
 const LONGEST_PIECE_TIME: Duration = Duration::from_secs(3600);
 
@@ -26,17 +30,15 @@ pub(super) struct Link {
     pongs: u32,
     pinged_at: Option<Instant>,
     next_ping: Instant,
-    /// The usual piece time towards the other node.
-    pub(super) send_time: Option<Duration>,
     /// The usual piece time from the other node.
     pub(super) receive_time: Option<Duration>,
-    /// The piece time of the last piece from the other node.
-    last_receive_time: Option<Duration>,
-    /// The other node's usual piece time over its best link, as it says.
+    /// The other node's best piece time as a sender, as it says.
     pub(super) peer_best_send_time: Option<Duration>,
     /// What this node last said of its own.
     told_best_send_time: Option<Duration>,
-    is_slow_path: bool,
+    slow_pieces_in_a_row: u32,
+    /// This is `None` while the round trip is long, but queues could be the reason.
+    pub(super) distance: Option<Distance>,
 }
 
 impl Link {
@@ -46,24 +48,32 @@ impl Link {
             pongs: 0,
             pinged_at: None,
             next_ping: now,
-            send_time: None,
             receive_time: None,
-            last_receive_time: None,
             peer_best_send_time: None,
             told_best_send_time: None,
-            is_slow_path: false,
+            slow_pieces_in_a_row: 0,
+            distance: None,
         }
     }
 
-    /// A link that has not been measured counts as far.
-    pub(super) fn distance(&self) -> Distance {
-        let is_short = self.round_trip.is_some_and(|time| time <= NEAR_ROUND_TRIP);
-        if is_short && !self.is_slow_path { Distance::Near } else { Distance::Far }
+    /// Judges the distance anew. `queue_time` is how much longer than its shortest a near round trip now takes.
+    pub(super) fn judge(&mut self, queue_time: Duration) {
+        self.distance = match self.round_trip {
+            _ if self.slow_pieces_in_a_row >= SLOW_PIECES => Some(Distance::Far),
+            Some(time) if time <= NEAR_ROUND_TRIP => Some(Distance::Near),
+            Some(time) if time > NEAR_ROUND_TRIP + queue_time => Some(Distance::Far),
+            _ => None,
+        };
+    }
+
+    /// The distance by which its pieces are counted in a window.
+    pub(super) fn likely_distance(&self) -> Distance {
+        self.distance.unwrap_or(Distance::Near)
     }
 
     /// The distance, once there is enough to go by.
     pub(super) fn settled_distance(&self) -> Option<Distance> {
-        Some(self.distance()).filter(|&distance| distance == Distance::Near || self.pongs >= FIRST_PINGS)
+        self.distance.filter(|&distance| distance == Distance::Near || self.pongs >= PINGS_TO_SETTLE)
     }
 
     /// A ping, if one is due or if this node's best piece time is no longer what the other node was told.
@@ -84,40 +94,34 @@ impl Link {
         self.peer_best_send_time = peer_best_send_time.map(|time| time.min(LONGEST_PIECE_TIME));
     }
 
-    pub(super) fn on_pong(&mut self, now: Instant) {
-        let Some(pinged_at) = self.pinged_at.take() else { return };
-        self.note_round_trip(now - pinged_at);
+    /// Gives how long the ping has taken, unless none was sent.
+    pub(super) fn on_pong(&mut self, now: Instant) -> Option<Duration> {
+        let time = now - self.pinged_at.take()?;
         self.pongs += 1;
-        let doublings = self.pongs.checked_sub(FIRST_PINGS).map(|later_pongs| later_pongs.min(8));
+        let doublings = self.pongs.checked_sub(PINGS_IN_A_ROW).map(|later_pongs| later_pongs.min(8));
         let pause = doublings.map_or(Duration::ZERO, |doublings| SHORTEST_PING_PAUSE * (1 << doublings));
-        self.next_ping = now + pause.min(LONGEST_PING_PAUSE);
+        let is_short = time.min(self.round_trip.unwrap_or(time)) <= NEAR_ROUND_TRIP;
+        self.next_ping = now + if is_short { LONGEST_PING_PAUSE } else { pause.min(LONGEST_PING_PAUSE) };
+        Some(time)
     }
 
-    pub(super) fn note_round_trip(&mut self, time: Duration) {
-        self.round_trip = Some(self.round_trip.map_or(time, |shortest| shortest.min(time)));
+    /// Gives how much longer than its shortest this round trip was, if the link was known to be near.
+    pub(super) fn note_round_trip(&mut self, time: Duration) -> Option<Duration> {
+        let shortest = *self.round_trip.insert(self.round_trip.map_or(time, |shortest| shortest.min(time)));
+        (self.distance == Some(Distance::Near)).then_some(time - shortest)
     }
 
-    fn piece_time(&self, since_request: Duration) -> Duration {
+    pub(super) fn piece_time(&self, since_request: Duration) -> Duration {
         since_request.saturating_sub(self.round_trip.unwrap_or_default())
     }
 
-    pub(super) fn note_sent_piece(&mut self, since_request: Duration) {
-        self.send_time = Some(blend(self.send_time, self.piece_time(since_request)));
-    }
-
-    /// Judges the path by its last two pieces. A slow uplink or downlink slows all of its node's pieces alike,
-    /// so only a link in between makes this path slower than the best of both ends.
-    pub(super) fn note_received_piece(
-        &mut self,
-        since_request: Duration,
-        best_receive_time: Option<Duration>,
-    ) {
-        let time = self.piece_time(since_request);
+    /// A slow uplink or downlink slows all of its node's pieces alike. So only a link in between makes a piece
+    /// much slower than both the sender's best and this node's `quick_receive_time`.
+    pub(super) fn note_received_piece(&mut self, time: Duration, quick_receive_time: Option<Duration>) {
         self.receive_time = Some(blend(self.receive_time, time));
-        if let Some(before) = self.last_receive_time.replace(time)
-            && let (Some(sending), Some(receiving)) = (self.peer_best_send_time, best_receive_time)
-        {
-            self.is_slow_path = time.min(before) > SLOW_FACTOR * sending.max(receiving) + SLOW_MARGIN;
+        if let (Some(sending), Some(receiving)) = (self.peer_best_send_time, quick_receive_time) {
+            let is_slow = time > SLOW_FACTOR * sending.max(receiving) + SLOW_MARGIN;
+            self.slow_pieces_in_a_row = if is_slow { self.slow_pieces_in_a_row.saturating_add(1) } else { 0 };
         }
     }
 }

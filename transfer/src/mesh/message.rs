@@ -41,7 +41,7 @@ pub enum Message {
 /// What a node says to measure a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Probe {
-    /// Asks for a `Pong`. It also says how long this node takes to send a piece over its best link.
+    /// Asks for a `Pong`. It also says how long this node takes at best to send a piece.
     Ping(Option<Duration>),
     /// Answers a `Ping` at once.
     Pong,

@@ -11,6 +11,7 @@ mod layout;
 mod link;
 mod message;
 mod piece_set;
+mod piece_times;
 mod receiving;
 mod sending;
 #[cfg(test)]
@@ -28,13 +29,17 @@ pub(crate) use self::layout::{LARGE_PIECE_BYTES, MAX_PIECES};
 use self::link::Link;
 pub use self::message::{Action, Distance, LinkId, Message, Probe, TorrentId};
 pub use self::piece_set::PieceSet;
+use self::piece_times::PieceTimes;
 use self::torrent::Torrent;
-use self::window::Window;
+use self::window::{Window, blend};
 
 /// How often a mesh must be told the time.
-pub const MESH_TICK: Duration = Duration::from_millis(50);
+pub const MESH_TICK: Duration = Duration::from_millis(100);
 /// The most neighbours that a node has in one torrent.
 pub const MAX_NEIGHBOURS: usize = 32;
+
+/// How long a round trip is taken to wait in queues, until that has been measured.
+const ASSUMED_QUEUE_TIME: Duration = Duration::from_millis(20);
 
 /// How long a download from a swarm may get no byte. A neighbour passes on only whole pieces, so large ones
 /// need longer than `transfer.stall_timeout`.
@@ -52,6 +57,10 @@ pub struct Mesh {
     torrents_added: u64,
     uploads: Window,
     downloads: Window,
+    /// How long a round trip to a near node has lately waited, in queues and for processors.
+    queue_time: Duration,
+    send_times: PieceTimes,
+    receive_times: PieceTimes,
     /// The neighbours that have been told `Busy`, and wait for `Ready`. The one that has waited longest is first.
     turned_away: VecDeque<(LinkId, TorrentId)>,
     rng: fastrand::Rng,
@@ -67,6 +76,9 @@ impl Mesh {
             torrents_added: 0,
             uploads: Window::new(sending::ALLOWANCE),
             downloads: Window::new(receiving::ALLOWANCE),
+            queue_time: ASSUMED_QUEUE_TIME,
+            send_times: PieceTimes::default(),
+            receive_times: PieceTimes::default(),
             turned_away: VecDeque::new(),
             rng: fastrand::Rng::with_seed(seed),
             actions: Vec::new(),
@@ -87,6 +99,11 @@ impl Mesh {
     /// A connection has ended, or its node has sent a wrong piece.
     pub fn remove_link(&mut self, link: LinkId, now: Instant) {
         self.links.remove(&link);
+        if self.links.is_empty() {
+            // The network may be another by the next swarm.
+            self.send_times = PieceTimes::default();
+            self.receive_times = PieceTimes::default();
+        }
         for id in Vec::from_iter(self.torrents.keys().copied()) {
             self.lose_neighbour(link, id);
         }
@@ -121,7 +138,7 @@ impl Mesh {
         } else if torrent.neighbours.len() >= MAX_NEIGHBOURS {
             return false;
         }
-        self.actions.push(Action::Send(link, id, torrent.add_neighbour(link, measured.distance())));
+        self.actions.push(Action::Send(link, id, torrent.add_neighbour(link, measured.distance)));
         if torrent.have.is_full() {
             self.actions.push(Action::Send(link, id, Message::Complete));
         }
@@ -170,9 +187,9 @@ impl Mesh {
             }
             Probe::Pong => {
                 let is_first = measured.round_trip.is_none();
-                measured.on_pong(now);
+                let Some(round_trip) = measured.on_pong(now) else { return };
+                self.note_round_trip(link, round_trip);
                 self.ping_if_due(link, now);
-                self.update_distance(link);
                 if is_first {
                     self.make_offers(now);
                 }
@@ -209,7 +226,7 @@ impl Mesh {
 
     /// Time has passed. Call it every [`MESH_TICK`].
     pub fn tick(&mut self, now: Instant) {
-        let best_send_time = self.best_send_time();
+        let best_send_time = self.send_times.best;
         for (&id, link) in &mut self.links {
             self.actions.extend(link.ping_if_due(best_send_time, now).map(|ping| Action::Probe(id, ping)));
         }
@@ -229,27 +246,31 @@ impl Mesh {
         }
     }
 
-    fn best_send_time(&self) -> Option<Duration> {
-        self.links.values().filter_map(|link| link.send_time).min()
-    }
-
     fn ping_if_due(&mut self, id: LinkId, now: Instant) {
-        let best_send_time = self.best_send_time();
+        let best_send_time = self.send_times.best;
         let ping = self.links.get_mut(&id).and_then(|link| link.ping_if_due(best_send_time, now));
         self.actions.extend(ping.map(|ping| Action::Probe(id, ping)));
     }
 
-    /// Passes a link's distance on to its torrents and their trackers.
+    fn note_round_trip(&mut self, link: LinkId, time: Duration) {
+        if let Some(waited) = self.links.get_mut(&link).and_then(|measured| measured.note_round_trip(time)) {
+            self.queue_time = blend(Some(self.queue_time), waited);
+        }
+        self.update_distance(link);
+    }
+
+    /// Judges a link's distance, and passes that on to its torrents and their trackers.
     fn update_distance(&mut self, link: LinkId) {
-        let Some(measured) = self.links.get(&link) else { return };
-        let (distance, settled) = (measured.distance(), measured.settled_distance());
+        let Some(measured) = self.links.get_mut(&link) else { return };
+        measured.judge(self.queue_time);
+        let (distance, settled) = (measured.distance, measured.settled_distance());
         for (&id, torrent) in &mut self.torrents {
             let Some(neighbour) = torrent.neighbours.get_mut(&link) else { continue };
-            if std::mem::replace(&mut neighbour.reported, settled) != settled {
+            if settled.is_some() && std::mem::replace(&mut neighbour.reported, settled) != settled {
                 self.actions.push(Action::Report(link, id, settled));
             }
             if std::mem::replace(&mut neighbour.distance, distance) != distance {
-                neighbour.is_spared = distance == Distance::Far;
+                neighbour.is_spared = distance == Some(Distance::Far);
                 torrent.recount_nearby();
             }
         }

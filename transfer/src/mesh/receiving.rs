@@ -9,7 +9,7 @@ use super::{Action, Distance, LinkId, Mesh, Message, PieceSet, TorrentId};
 
 /// A piece needs one round trip from its request until its first bytes.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 1.0, queue_time: Duration::from_millis(80), pieces: 3 };
+    Allowance { round_trips: 1.0, queue_time: Duration::from_millis(200), pieces: 4 };
 /// How many neighbours are invited to fill the room of one piece. The first may have nothing left to offer.
 const INVITED_PER_PIECE: usize = 2;
 /// A piece is wanted from others after this many times the usual time, plus the margin.
@@ -38,7 +38,7 @@ impl Mesh {
             }
             return self.send(link, id, Message::Busy);
         }
-        let (distance, bytes) = (neighbour.distance, torrent.layout.bytes_of(piece));
+        let (distance, bytes) = (measured.likely_distance(), torrent.layout.bytes_of(piece));
         torrent.note_request(link, piece);
         let download = Transfer {
             link,
@@ -54,7 +54,7 @@ impl Mesh {
         if distance == Distance::Far {
             // Near neighbours must hear of it before one of them takes the same piece from afar.
             let near =
-                torrent.neighbours.iter().filter(|(_, neighbour)| neighbour.distance == Distance::Near);
+                torrent.neighbours.iter().filter(|(_, neighbour)| neighbour.distance == Some(Distance::Near));
             for near_link in Vec::from_iter(near.map(|(&link, _)| link)) {
                 self.send_news(near_link, id);
             }
@@ -70,9 +70,10 @@ impl Mesh {
     /// A piece that was [expected](Self::expects) has been verified and stored.
     pub fn on_piece(&mut self, link: LinkId, id: TorrentId, piece: u32, now: Instant) {
         let Some(download) = self.downloads.finish(link, id, piece, now) else { return };
-        let best_receive_time = self.links.values().filter_map(|link| link.receive_time).min();
         if let Some(measured) = self.links.get_mut(&link) {
-            measured.note_received_piece(now - download.since, best_receive_time);
+            let time = measured.piece_time(now - download.since);
+            measured.note_received_piece(time, self.receive_times.quick);
+            self.receive_times.add(time);
         }
         self.update_distance(link);
         let Some(torrent) = self.torrents.get_mut(&id) else { return };
@@ -150,7 +151,7 @@ impl Mesh {
         for (link, neighbour) in &mut torrent.neighbours {
             let piece_time = self.links[link].receive_time.unwrap_or_default();
             let would_help = near_rate * piece_time.as_secs_f64() < 2.0 * piece_bytes;
-            neighbour.is_spared = neighbour.distance == Distance::Far && !(is_stale && would_help);
+            neighbour.is_spared = neighbour.distance == Some(Distance::Far) && !(is_stale && would_help);
         }
     }
 }

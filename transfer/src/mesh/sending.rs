@@ -9,7 +9,7 @@ use super::{Action, LinkId, Mesh, Message, TorrentId};
 
 /// A piece needs one round trip for its offer, and another until its arrival is known.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 2.0, queue_time: Duration::from_millis(60), pieces: 2 };
+    Allowance { round_trips: 2.0, queue_time: Duration::from_millis(150), pieces: 3 };
 /// An offer names several pieces, as the receiver may have taken some since it last said so.
 const PIECES_PER_OFFER: usize = 8;
 /// Only the first so many pieces that a neighbour lacks are weighed. So a blob arrives roughly in order,
@@ -38,6 +38,8 @@ struct Rank {
     /// A rare piece goes to a neighbour that will pass it on quickly.
     would_hold_up_rare_piece: bool,
     torrent_serial: u64,
+    /// Pieces that go to different neighbours do not wait for the same downlink.
+    pieces_under_way: usize,
     /// The neighbour that is furthest behind goes first.
     progress: u32,
     lot: u32,
@@ -58,7 +60,7 @@ impl Mesh {
                 torrent: id,
                 piece: pieces[0],
                 bytes: torrent.layout.bytes_of(pieces[0]),
-                distance: neighbour.distance,
+                distance: self.links[&link].likely_distance(),
                 since: now,
                 is_requested: false,
                 is_overdue: false,
@@ -91,6 +93,7 @@ impl Mesh {
                     copies: copies.min(RARE_COPIES),
                     would_hold_up_rare_piece: copies < RARE_COPIES && is_slow,
                     torrent_serial: torrent.serial,
+                    pieces_under_way: self.uploads.transfers().iter().filter(|it| it.link == link_id).count(),
                     progress: neighbour.progress(),
                     lot: self.rng.u32(..),
                 };
@@ -121,17 +124,14 @@ impl Mesh {
             });
             self.actions.push(Action::Upload(link, id, piece));
         }
-        if let Some(measured) = self.links.get_mut(&link) {
-            measured.note_round_trip(now - offer.since);
-        }
-        self.update_distance(link);
+        self.note_round_trip(link, now - offer.since);
     }
 
     pub(super) fn on_delivered(&mut self, link: LinkId, id: TorrentId, piece: u32, now: Instant) {
         if let Some(upload) = self.uploads.finish(link, id, piece, now)
-            && let Some(measured) = self.links.get_mut(&link)
+            && let Some(measured) = self.links.get(&link)
         {
-            measured.note_sent_piece(now - upload.since);
+            self.send_times.add(measured.piece_time(now - upload.since));
         }
     }
 

@@ -14,7 +14,8 @@ pub(super) struct Neighbour {
     offered: PieceSet,
     /// The pieces that it has been told not to offer to this node.
     told: PieceSet,
-    pub(super) distance: Distance,
+    /// That of its link.
+    pub(super) distance: Option<Distance>,
     /// What the tracker has been told of it.
     pub(super) reported: Option<Distance>,
     /// Whether this node takes from it only the pieces that no near neighbour has.
@@ -81,14 +82,14 @@ impl Torrent {
     }
 
     /// Adds a neighbour, and gives the first message for it.
-    pub(super) fn add_neighbour(&mut self, link: LinkId, distance: Distance) -> Message {
+    pub(super) fn add_neighbour(&mut self, link: LinkId, distance: Option<Distance>) -> Message {
         let neighbour = Neighbour {
             unwanted: None,
             offered: PieceSet::empty(self.layout),
             told: self.taken.clone(),
             distance,
             reported: None,
-            is_spared: distance == Distance::Far,
+            is_spared: distance == Some(Distance::Far),
             is_busy: false,
             is_complete: false,
         };
@@ -142,7 +143,7 @@ impl Torrent {
         let mut is_nearby = false;
         self.change_piece(link, piece, |neighbour| {
             let is_new = neighbour.unwanted.as_mut().is_some_and(|unwanted| unwanted.insert(piece));
-            is_nearby = is_new && neighbour.distance == Distance::Near;
+            is_nearby = is_new && neighbour.distance == Some(Distance::Near);
         });
         self.may_have_news |= is_nearby && self.nearby.insert(piece);
     }
@@ -163,7 +164,7 @@ impl Torrent {
     }
 
     pub(super) fn recount_nearby(&mut self) {
-        let near = self.neighbours.values().filter(|neighbour| neighbour.distance == Distance::Near);
+        let near = self.neighbours.values().filter(|neighbour| neighbour.distance == Some(Distance::Near));
         let mut nearby = PieceSet::empty(self.layout);
         for unwanted in near.filter_map(|neighbour| neighbour.unwanted.as_ref()) {
             for piece in Vec::from_iter(unwanted.without(&nearby)) {

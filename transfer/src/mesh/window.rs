@@ -17,6 +17,8 @@ const RATE_MEMORY: Duration = Duration::from_millis(200);
 const GROWTH: f64 = 1.5;
 /// Bounds the memory of pieces that are being received.
 const MAX_BYTES: u64 = 32 << 20;
+/// Many nodes may share the link that far pieces cross, so each starts with room for only so many.
+const FAR_PIECES: u64 = 2;
 /// Until a piece has been timed, pieces are expected to move this many bytes a second.
 const ASSUMED_RATE: f64 = 128.0 * 1024.0;
 
@@ -44,7 +46,7 @@ pub(super) struct Transfer {
 pub(super) struct Allowance {
     /// How many round trips a piece spends without using the link.
     pub(super) round_trips: f64,
-    /// There is room for what moves in this time, or for this many pieces if that is more.
+    /// There is room for what moves in this time, or for this many near pieces if that is more.
     pub(super) queue_time: Duration,
     pub(super) pieces: u64,
 }
@@ -88,7 +90,7 @@ impl Window {
         extra_pieces: u64,
         now: Instant,
     ) -> bool {
-        let distance = link.distance();
+        let distance = link.likely_distance();
         let mut bytes = 0;
         for transfer in &self.transfers {
             if transfer.is_overdue && transfer.link == id {
@@ -100,6 +102,7 @@ impl Window {
         let Allowance { round_trips, queue_time, pieces } = self.allowance;
         let rate = self.bytes_per_second(distance, now);
         let in_flight = rate * GROWTH * round_trips * link.round_trip.unwrap_or_default().as_secs_f64();
+        let pieces = if distance == Distance::Far { FAR_PIECES } else { pieces };
         let queued = (pieces * piece_bytes).max((rate * queue_time.as_secs_f64()) as u64);
         bytes < (in_flight as u64 + queued + extra_pieces * piece_bytes).min(MAX_BYTES)
     }

@@ -8,7 +8,9 @@ const INNER_LINKS: usize = 6;
 /// How many neighbours a gateway gets in other groups. A new member is a group of its own, and so a gateway.
 const OUTER_LINKS: usize = 6;
 /// A member with this many neighbours gets another only where nobody else will do.
-const USUAL_MOST_LINKS: usize = 16;
+const USUAL_MOST_LINKS: usize = 14;
+/// The rest of a member's room is kept for receivers that have no other way to a holder.
+const MOST_CHOSEN_LINKS: usize = MAX_NEIGHBOURS - 2;
 /// Each group is compared with this many of the largest, to find out whether it belongs to one of them.
 const COMPARED_GROUPS: usize = 24;
 /// A member that has been introduced to this many others is spared further comparisons.
@@ -125,8 +127,7 @@ impl Planner<'_> {
         let gateways: Vec<usize> = groups.flat_map(|group| self.graph.gateways(group).to_vec()).collect();
         for &member in &gateways {
             if self.graph.is_receiver[member] {
-                // Some of the origin's room is kept for the stranded.
-                self.link(member, ORIGIN, MAX_NEIGHBOURS - 2);
+                self.link(member, ORIGIN, MOST_CHOSEN_LINKS);
                 let outer_links = self.graph.links[member].len() - self.graph.inner_links(member);
                 let is_of_other_group =
                     |graph: &Graph, other: usize| graph.group_of[other] != graph.group_of[member];
@@ -152,7 +153,7 @@ impl Planner<'_> {
                     [members, &groups[large]].map(|members| members[self.rng.usize(..members.len())]);
                 if !self.graph.compared.contains(&(group, large))
                     && self.graph.acquaintances[one].max(self.graph.acquaintances[other]) < MAX_ACQUAINTANCES
-                    && self.link(one, other, MAX_NEIGHBOURS - 2)
+                    && self.link(one, other, MOST_CHOSEN_LINKS)
                 {
                     self.graph.compared.insert((large, group));
                 }

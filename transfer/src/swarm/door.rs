@@ -19,6 +19,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
 use troc_model::Digest;
 
+use super::records::RecordStream;
 use crate::meter::unless_stalled;
 use crate::network::Duplex;
 use crate::tls::{self, Certified};
@@ -117,7 +118,7 @@ async fn accept(listener: TcpListener, tls: Certified, expected: Arc<Expected>) 
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
         let (acceptor, expected) = (tls.acceptor.clone(), expected.clone());
         let greet = async move {
-            stream.set_nodelay(true)?;
+            let stream = RecordStream::new(stream)?;
             let (mut lane, mut handshake) = (acceptor.accept(stream).await?, [0; HANDSHAKE_BYTES]);
             lane.read_exact(&mut handshake).await?;
             let (handshake, _) = Handshake::deserialize(&handshake).map_err(io::Error::other)?;
@@ -140,7 +141,7 @@ pub(super) async fn knock(
     connect_time: Duration,
 ) -> io::Result<Box<dyn Duplex>> {
     let stream = unless_stalled(connect_time, TcpStream::connect(address)).await?;
-    stream.set_nodelay(true)?;
+    let stream = RecordStream::new(stream)?;
     let mut handshake = [0; HANDSHAKE_BYTES];
     _ = Handshake::new(Id20::new(ticket.0), Id20::default()).serialize_unchecked_len(&mut handshake);
     let greet = async {

@@ -185,6 +185,7 @@ impl State {
     }
 
     fn carry_out(&mut self, action: Action, now: Instant) {
+        tracing::trace!(?action);
         match action {
             Action::Send(link, id, message) => self.send(link, (Some(id), Frame::Message(message)), now),
             Action::Probe(link, probe) => self.send(link, (None, Frame::Probe(probe)), now),

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -123,12 +125,14 @@ impl LinkEnd {
     ) {
         let (from_messages, to_messages) = tokio::io::split(lanes.messages);
         let (from_pieces, to_pieces) = tokio::io::split(lanes.pieces);
-        let ended = tokio::select! {
-            ended = self.read_messages(BufReader::new(from_messages)) => ended,
-            ended = write_messages(to_messages, messages) => ended,
-            ended = self.read_pieces(from_pieces) => ended,
-            ended = self.write_pieces(to_pieces, uploads) => ended,
-        };
+        // Unlike `select!`, this polls only the part that has been woken.
+        let mut parts = FuturesUnordered::from_iter([
+            self.read_messages(BufReader::new(from_messages)).boxed(),
+            write_messages(to_messages, messages).boxed(),
+            self.read_pieces(from_pieces).boxed(),
+            self.write_pieces(to_pieces, uploads).boxed(),
+        ]);
+        let ended = parts.next().await;
         tracing::debug!(node = ?self.peer.node, ?ended, "a link has ended");
         self.inner.hub.change(|state, now| state.remove_link(self.link, now));
     }

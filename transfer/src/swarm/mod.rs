@@ -13,6 +13,7 @@ mod frames;
 mod hub;
 mod lanes;
 mod linking;
+mod records;
 mod torrent;
 
 pub(crate) use self::description::Description;

@@ -9,6 +9,7 @@ use crate::Prefer;
 use crate::access::provider_key;
 use crate::crowd::{Direction, Route, Way};
 use crate::ftp::Login;
+use crate::swarm::{Description, Invitation};
 
 const BLOB: BlobRef = BlobRef { digest: Digest([0xb1; 32]), size: 70_000 };
 const NODE: NodeId = NodeId([0x41; 32]);
@@ -112,4 +113,33 @@ async fn messages_and_keys_are_those_of_the_first_release() {
     check_tracking(&mut golden);
     check_keys(&mut golden);
     check_framing(&mut golden).await;
+}
+
+#[test]
+fn the_messages_of_swarms_are_those_of_the_release_that_added_them() {
+    let mut golden = Golden::open("tests/golden/swarm-wire.txt");
+    let wishes = Wishes { prefer: Prefer::Fastest, relay: true, can_torrent: false };
+    let swarm_wish = SwarmWish { has_scattered_pieces: true };
+    let asks = [
+        ("join-or-swarm", Ask::JoinOrSwarm { wishes, swarm_wish, received: 300, holders: vec![NODE] }),
+        ("read-blocks", Ask::ReadBlocks { offset: 65_536 }),
+    ];
+    for (name, ask) in asks {
+        golden.check(name, &Request::About { blob: BLOB, claim: Claim::Site, ask });
+    }
+    let ticket: Ticket = serde_json::from_value(json!(vec![0x71; 20])).unwrap();
+    golden.check("link", &Request::Link);
+    golden.check("lane", &Request::Lane { ticket, is_paced: true });
+    let invitation =
+        json!({ "door": (7419, Digest([0xce; 32])), "for_messages": ticket, "for_pieces": ticket });
+    golden.check("invitation", &serde_json::from_value::<Invitation>(invitation).unwrap());
+    let description = json!({ "key": Digest([0x5a; 32]), "hashes": "thirty-two bytes of a piece hash" });
+    golden.check("description", &serde_json::from_value::<Description>(description).unwrap());
+    golden.check("update-entered-swarm", &Update::EnteredSwarm);
+    for (name, distance) in [("near", Some(Distance::Near)), ("far", Some(Distance::Far)), ("lost", None)] {
+        golden.check(&format!("update-neighbour-{name}"), &Update::Neighbour(NODE, distance));
+    }
+    golden.check("direction-enter-swarm", &Direction::EnterSwarm);
+    golden.check("direction-meet", &Direction::Meet(NODE));
+    golden.check("direction-part", &Direction::Part(NODE));
 }

@@ -23,12 +23,24 @@ pub(crate) struct State {
     providers: BTreeMap<Digest, BTreeSet<NodeId>>,
     /// For some nodes, a socket that refuses connections, whose port replaces those that they advertise.
     closed: BTreeMap<NodeId, TcpSocket>,
+    /// Without this, all nodes speak to each other as the first release does.
+    has_swarms: bool,
+    /// The nodes that speak so all the same.
+    released: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Grid(pub(crate) Arc<Mutex<State>>);
 
 impl Grid {
+    pub(crate) fn with_swarms() -> Self {
+        Self(Arc::new(Mutex::new(State { has_swarms: true, ..State::default() })))
+    }
+
+    pub(crate) fn make_released(&self, node: NodeId) {
+        self.0.lock().released.insert(node);
+    }
+
     pub(crate) fn close_ports(&self, node: NodeId) {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind((LOOPBACK, 0).into()).unwrap();
@@ -68,6 +80,11 @@ impl Network for Link {
             Some(socket) => (*peer, advertising(socket.local_addr()?.port(), self.1.node, ours)),
             None => (*peer, Box::new(ours)),
         })
+    }
+
+    fn knows_swarms(&self, node: NodeId) -> bool {
+        let state = self.0.0.lock();
+        state.has_swarms && !state.released.contains(&node) && !state.released.contains(&self.1.node)
     }
 
     async fn provide(&self, key: Digest) {

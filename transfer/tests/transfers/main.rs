@@ -12,3 +12,4 @@ mod grid;
 mod node;
 mod remote;
 mod staging;
+mod swarms;

@@ -59,9 +59,9 @@ fn a_released_node_runs_tasks_and_is_upgraded_when_it_restarts() {
 }
 
 #[test]
-fn a_late_receiver_fetches_from_several_holders_by_torrent() {
+fn a_late_receiver_of_a_released_owner_fetches_from_several_holders_by_torrent() {
     let summary = run("nodes = [
-            { site = 'a', slots = 0 },
+            { site = 'a', slots = 0, released = true },
             { site = 'b', count = 3, slots = 1 },
             { site = 'b', slots = 1, start = '20s' },
         ]

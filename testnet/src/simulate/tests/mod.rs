@@ -1,6 +1,7 @@
 mod audits;
 mod disks;
 mod grids;
+mod swarms;
 
 use super::{Scenario, Summary, simulate};
 
