@@ -65,7 +65,7 @@ pub struct Policy {
     pub large: Size,
     /// In between, it offers both if so many tasks use the file.
     pub min_sharing: u64,
-    /// Whether a file that is offered by FTP alone may come from other nodes than the origin.
+    /// Whether FTP may come from other nodes than the origin, and whether a crowd swarms without being asked to.
     pub relay: bool,
     /// Turns off plain FTP, and the plain BitTorrent of exports and released nodes.
     pub require_encryption: bool,

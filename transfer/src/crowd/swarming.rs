@@ -116,7 +116,8 @@ impl Crowd {
         let seats = || candidates.iter().map(|id| &self.seats[id]);
         let is_offered = seats().any(|seat| seat.receiver.offer == Offer::Both);
         let has_several_sources = is_offered && self.other_holders(now).nth(1).is_some();
-        let is_worthwhile = candidates.len() > 1 || has_several_sources || self.roster.is_some();
+        let is_crowd = seats().filter(|seat| seat.receiver.wishes.relay).count() > 1;
+        let is_worthwhile = is_crowd || has_several_sources || self.roster.is_some();
         let has_scattered_pieces =
             |seat: &Seat| seat.receiver.swarm_wish.is_some_and(|wish| wish.has_scattered_pieces);
         seats().any(|seat| seat.insists_on_swarm() || has_scattered_pieces(seat))
