@@ -15,7 +15,8 @@ use crate::meter::{MAX_STEP_BYTES, unless_stalled};
 use crate::packing::{Packer, unpack};
 
 const IS_PACKED: u32 = 1 << 31;
-/// The first bytes only fill buffers, which says nothing of the link. So it counts as this slow at first.
+/// The first bytes only fill buffers, which says nothing of the link. So the time spent writing starts at
+/// this, which keeps the first estimates of the link's rate low.
 const FIRST_WRITING_TIME: Duration = Duration::from_millis(20);
 /// The link's rate is that of about the last so many bytes.
 const RATE_MEMORY_BYTES: usize = 8 << 20;

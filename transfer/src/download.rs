@@ -166,7 +166,7 @@ impl Inner {
         }
     }
 
-    /// Takes a stream only if the source's FTP ports cannot be reached.
+    /// Reads by FTP, or by a libp2p stream if the source's FTP ports cannot be reached.
     pub(crate) async fn read_by_ftp_or_stream(
         &self,
         source: NodeId,

@@ -9,7 +9,8 @@ const LEVEL: i32 = 1;
 const ASSUMED_SPEED: f64 = 300e6;
 /// Compressing must be this much faster than the link, as the processor has other work too.
 const HEADROOM: f64 = 1.5;
-/// After bytes that did not shrink, the next ones are not tried. Their number doubles up to this.
+/// After a block that did not shrink, the next blocks are sent without a try. Their number doubles with each
+/// such block, up to this.
 const MOST_SKIPPED: u32 = 32;
 
 /// Decides for one transfer which of its blocks to compress.
@@ -27,7 +28,8 @@ impl Default for Packer {
 }
 
 impl Packer {
-    /// Gives a block compressed, unless it would cross a link of this rate as soon without.
+    /// Compresses a block. Gives `None` if it is better sent plain: the link is too fast for the processor,
+    /// or this block or a recent one has not shrunk by a tenth.
     pub(crate) fn pack(&mut self, block: &[u8], link_bytes_per_second: f64) -> Option<Vec<u8>> {
         if link_bytes_per_second * HEADROOM > self.bytes_per_second {
             // The speed may have been measured in a busy moment, so it creeps up until it is measured again.

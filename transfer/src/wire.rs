@@ -1,6 +1,7 @@
 //! What data managers say to each other. Each stream starts with one [`Request`].
 //!
-//! A type here may gain a variant at its end, which is sent only to nodes that [know it](crate::Network::knows_swarms).
+//! A type here may gain a variant at its end, which is sent only to nodes that [know
+//! it](crate::Network::knows_swarms).
 
 #[cfg(test)]
 mod golden;
@@ -37,7 +38,8 @@ pub(crate) enum Request {
     Vouch { share: ShareId, blob: BlobRef, node: NodeId },
     /// Asks for something that needs a right to the blob.
     About { blob: BlobRef, claim: Claim, ask: Ask },
-    /// Asks for a link of the swarms. The answer has the tickets for its two lanes.
+    /// Asks for a link, over which two nodes talk in all their swarms. The answer has a ticket for each of
+    /// its two lanes.
     Link,
     /// Makes this stream a lane of a link. There is no answer.
     Lane { ticket: Ticket, is_paced: bool },
@@ -45,8 +47,8 @@ pub(crate) enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Ask {
-    /// Joins the blob's crowd. The answer is the key under which to announce a copy, if it is worth
-    /// it. Then [`Update`]s go one way and [`Direction`](crate::crowd::Direction)s the other, until the stream closes.
+    /// Joins the blob's crowd. The answer is the key under which to announce a copy, if it is worth it. Then
+    /// [`Update`]s go one way and [`Direction`](crate::crowd::Direction)s the other, until the stream closes.
     Join { wishes: Wishes, received: u64, holders: Vec<NodeId> },
     /// The answer is an FTP login that can fetch the blob, or none from a node that is not listening.
     Login,
@@ -60,7 +62,8 @@ pub(crate) enum Ask {
     Prefetch,
     /// Like `Join`, from a receiver that can take part in a swarm.
     JoinOrSwarm { wishes: Wishes, swarm_wish: SwarmWish, received: u64, holders: Vec<NodeId> },
-    /// After the answer, the stream is [paced](crate::paced) and carries [blocks](crate::blocks) from this offset on.
+    /// Reads the blob from this offset on. After the answer, the stream is [paced](crate::paced) and carries
+    /// [blocks](crate::blocks).
     ReadBlocks { offset: u64 },
 }
 

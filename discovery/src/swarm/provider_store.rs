@@ -94,8 +94,8 @@ impl RecordStore for ProviderStore {
         Ok(())
     }
 
-    /// An answer names only the first 20. So the providers that seem dead go last, and the others come in a
-    /// new order each time, by which the answers of several nodes together name nearly all.
+    /// Kademlia's answer names only the first 20 providers. So those that seem dead go last, and the others
+    /// are shuffled each time, so that the answers of several nodes together name nearly all.
     fn providers(&self, key: &RecordKey) -> Vec<ProviderRecord> {
         let mut others =
             digest_of(key).and_then(|digest| self.others.get(&digest)).cloned().unwrap_or_default();

@@ -56,7 +56,7 @@ pub(super) fn run(work: &Spread, trial: &Trial, launcher: &Launcher, folder: &Pa
         all.extend(figures(WITH_KILLS, &[values(with_kills), vec![slowdown]].concat()));
         race.mishap = None;
     }
-    // Plain FTP takes a copy's time for each receiver, which the fan-outs show already.
+    // Plain FTP takes the time of one copy for each receiver, which the fan-out benchmarks show already.
     for rival in trial.rivals.iter().filter(|rival| matches!(rival, Rival::Libtorrent)) {
         all.extend(figures(rival.label(), &values(rival.run(&race).context(rival.label())?)));
     }

@@ -18,7 +18,7 @@ use crate::topology::Topology;
 pub(super) struct Entrant<'a> {
     pub(super) launcher: &'a Launcher,
     pub(super) settings: Vec<Setting>,
-    /// With a topology, each of its sites is a troc site. Without, all nodes are of one.
+    /// If a topology is given here, each of its sites is a troc site. Otherwise all nodes are of one site.
     pub(super) declared_sites: Option<&'a Topology>,
 }
 

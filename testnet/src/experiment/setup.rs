@@ -86,7 +86,7 @@ pub(crate) struct Setup {
     pub(crate) jobs: u64,
     pub(crate) sites: u64,
     pub(crate) site_nodes: u64,
-    /// That of every link, or with a topology that of the origin's uplink.
+    /// The rate of every link, or with a topology that of the origin's uplink.
     pub(crate) rate: Rate,
     /// What the reference thresholds are divided by.
     pub(crate) scale: u64,

@@ -22,7 +22,7 @@ use crate::{provenance, sample};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trial {
     pub(super) setup: Setup,
-    /// Without one, all links are equal.
+    /// Without a topology, all links are equal.
     pub(super) topology: Option<Topology>,
     pub(super) curve: Curve,
     pub(super) run: u64,

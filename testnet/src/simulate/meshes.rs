@@ -15,7 +15,7 @@ use super::links::{Cargo, Flow};
 use super::network::Reach;
 use super::world::{Local, Step, World};
 
-/// Opening a stream, asking for tickets, TCP and TLS.
+/// The round trips that a new link takes: opening a stream, asking for tickets, TCP and TLS.
 const ROUND_TRIPS_TO_LINK: u32 = 5;
 /// A node takes a link for dead after this much silence.
 const SILENCE: Duration = Duration::from_secs(20);

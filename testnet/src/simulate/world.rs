@@ -104,7 +104,7 @@ pub(super) struct World<'a> {
     pub(super) downloads: BTreeMap<DownloadKey, Download>,
     /// The serials of the connections between meshes that are not broken.
     pub(super) connections: BTreeSet<u64>,
-    /// By their sender and their receiver.
+    /// Keyed by the sending node and the receiving node.
     pub(super) uploads: BTreeMap<(usize, usize), Uploads>,
     /// The nodes that have each blob in their caches.
     pub(super) holders: BTreeMap<BlobRef, BTreeSet<usize>>,

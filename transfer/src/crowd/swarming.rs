@@ -11,8 +11,8 @@ use crate::mesh::{Distance, Layout};
 use crate::roster::{Introduction, Roster};
 use crate::{Offer, Prefer};
 
-/// The pieces of a blob up to this size are hashed in a moment, so its swarm's receivers wait for that.
-/// Those of a larger blob start in a chain meanwhile.
+/// The pieces of a blob up to this size are hashed in a moment, so its receivers wait for the swarm. The
+/// receivers of a larger blob start in a chain while it is hashed.
 const QUICKLY_HASHED_BYTES: u64 = 256 << 20;
 /// A receiver that has failed to reach the origin this often starts a new attempt.
 const MAX_ORIGIN_FAILURES: u32 = 3;

@@ -9,18 +9,19 @@ use super::{Distance, Probe};
 
 /// Nodes whose shortest round trip is no longer than this are near each other.
 const NEAR_ROUND_TRIP: Duration = Duration::from_millis(10);
-/// A single round trip may have waited in a queue or for the processor. So a link that seems far is pinged this
-/// often in a row, then with pauses that double, and is reported as far only after that many pings in all.
+/// A single round trip may have waited in a queue or for the processor. So a link that seems far is pinged
+/// this many times in a row, and then with pauses that double.
 const PINGS_IN_A_ROW: u32 = 3;
+/// A link is reported as far only after this many pings have been answered.
 const PINGS_TO_SETTLE: u32 = 4;
 const SHORTEST_PING_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_PING_PAUSE: Duration = Duration::from_secs(4);
 /// A piece is slow if it takes this many times as long as both ends manage elsewhere, plus the margin.
 const SLOW_FACTOR: u32 = 5;
 const SLOW_MARGIN: Duration = Duration::from_millis(50);
-/// A path is slow once this many pieces in a row have been.
+/// A link counts as far once this many pieces in a row have been slow.
 const SLOW_PIECES: u32 = 3;
-/// A peer's word for its time is cut to this, so that no sum overflows.
+/// The piece time that the other node reports is cut to this, so that no sum overflows.
 const LONGEST_PIECE_TIME: Duration = Duration::from_secs(3600);
 
 /// Each *piece time* is how long a piece took from its request until it had arrived, less the round trip.
@@ -34,10 +35,10 @@ pub(super) struct Link {
     pub(super) receive_time: Option<Duration>,
     /// The other node's best piece time as a sender, as it says.
     pub(super) peer_best_send_time: Option<Duration>,
-    /// What this node last said of its own.
+    /// The best piece time as a sender that this node last reported to the other.
     told_best_send_time: Option<Duration>,
     slow_pieces_in_a_row: u32,
-    /// This is `None` while the round trip is long, but queues could be the reason.
+    /// This is `None` before the first round trip, and while queues could explain a long one.
     pub(super) distance: Option<Distance>,
 }
 

@@ -15,7 +15,8 @@ pub struct TorrentId(pub Digest);
 /// What a node says to a neighbour about one torrent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// All the pieces that are not to be offered to this node. It is the first message, and replaces earlier ones.
+    /// All the pieces that are not to be offered to this node. A neighbour's first message is one of these,
+    /// and a later one replaces all that was said before.
     Bitfield(Vec<u8>),
     /// Further pieces that are not to be offered.
     Unwanted(Vec<u32>),
@@ -50,9 +51,9 @@ pub enum Probe {
 /// Whether something slow lies between two nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Distance {
-    /// Nothing does but their own links.
+    /// The round trip is short, and only the two nodes' own links limit the rate.
     Near,
-    /// A long round trip does, or a link that is much slower than their own.
+    /// The round trip is long, or a link between the two is much slower than their own.
     Far,
 }
 

@@ -1,11 +1,12 @@
 //! Who sends which piece to whom. This does no IO: it takes what neighbours say and the time, and gives actions.
 //!
-//! A node has one *mesh* for all its torrents, as they share its links. The sender chooses: while its uplink
-//! has room, it offers its rarest pieces to a neighbour that lacks them. The receiver requests one, unless it
-//! has no room or all are on their way already. So every uplink stays full, and a slow one holds up little.
+//! A *torrent* is a node's part in the swarm of one blob. A node has one *mesh* for all its torrents, as they
+//! share its links. The sender chooses: while its uplink has room, it offers its rarest pieces to a neighbour
+//! that lacks them. The receiver requests one, unless it has no room or all are on their way already. So
+//! every uplink stays full, and a slow one holds up little.
 //!
-//! A node takes a piece from a far neighbour only if no near neighbour has taken it. So a blob crosses a slow
-//! link about once.
+//! A node takes a piece from a far neighbour only if no near neighbour has it or is getting it. So a blob
+//! crosses a slow link about once.
 
 mod layout;
 mod link;
@@ -68,7 +69,7 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    /// A mesh with no link and no torrent. Its chance comes from the seed.
+    /// A mesh with no link and no torrent. The seed decides its random choices.
     pub fn new(seed: u64) -> Self {
         Self {
             links: BTreeMap::new(),
@@ -100,7 +101,7 @@ impl Mesh {
     pub fn remove_link(&mut self, link: LinkId, now: Instant) {
         self.links.remove(&link);
         if self.links.is_empty() {
-            // The network may be another by the next swarm.
+            // The node may be on another network by the time of its next swarm.
             self.send_times = PieceTimes::default();
             self.receive_times = PieceTimes::default();
         }
@@ -281,7 +282,8 @@ impl Mesh {
         self.actions.extend(news.map(|news| Action::Send(link, id, news)));
     }
 
-    /// Sends a message. News that would wait for the next tick goes along, as that costs no further packet.
+    /// Sends a message, after any news of which pieces are not to be offered. That news would otherwise wait
+    /// for the next tick, and costs no further packet now.
     fn send(&mut self, link: LinkId, id: TorrentId, message: Message) {
         self.send_news(link, id);
         self.actions.push(Action::Send(link, id, message));

@@ -11,7 +11,7 @@ const ENOUGH: usize = 8;
 #[derive(Default)]
 pub(super) struct PieceTimes {
     latest: VecDeque<Duration>,
-    /// The time that the quickest quarter of those have beaten.
+    /// The lower quartile of the latest times.
     pub(super) quick: Option<Duration>,
     /// The least that `quick` has been.
     pub(super) best: Option<Duration>,

@@ -15,7 +15,8 @@ const INVITED_PER_PIECE: usize = 2;
 /// A piece is wanted from others after this many times the usual time, plus the margin.
 const OVERDUE_FACTOR: u32 = 4;
 const OVERDUE_MARGIN: Duration = Duration::from_millis(500);
-/// The same, once every piece is here or on its way. A second copy then takes no other piece's room.
+/// The factor and margin once every piece is here or on its way, when a second copy takes no other piece's
+/// room.
 const LAST_OVERDUE_FACTOR: u32 = 2;
 const LAST_OVERDUE_MARGIN: Duration = Duration::from_millis(50);
 /// Near neighbours get at least this long to pass a piece on, before far ones may help.

@@ -15,7 +15,8 @@ const PIECES_PER_OFFER: usize = 8;
 /// Only the first so many pieces that a neighbour lacks are weighed. So a blob arrives roughly in order,
 /// and its digest is mostly computed by the time that the last piece comes.
 const PIECES_WEIGHED: usize = 64;
-/// Among equally rare pieces, the order is stirred over this many places, so that senders choose differently.
+/// Equally rare pieces go by their number plus a random amount below this, so that senders choose
+/// differently.
 const STIR: u32 = 32;
 /// A piece with fewer copies than this is rare.
 const RARE_COPIES: u8 = 2;
@@ -31,7 +32,8 @@ const OVERDUE_MARGIN: Duration = Duration::from_millis(100);
 /// Why one neighbour is offered a piece before another. The least goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    /// Earlier torrents go first, but none waits so long that its receivers give up.
+    /// False if the torrent has had no offer for [`LONGEST_WAIT`]. It then goes before earlier torrents, so
+    /// that its receivers do not give up.
     has_had_turn: bool,
     /// The copies of the rarest piece that it lacks, counted up to [`RARE_COPIES`].
     copies: u8,

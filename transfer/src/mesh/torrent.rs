@@ -14,9 +14,9 @@ pub(super) struct Neighbour {
     offered: PieceSet,
     /// The pieces that it has been told not to offer to this node.
     told: PieceSet,
-    /// That of its link.
+    /// The distance of the link to it.
     pub(super) distance: Option<Distance>,
-    /// What the tracker has been told of it.
+    /// The distance that the tracker was last told.
     pub(super) reported: Option<Distance>,
     /// Whether this node takes from it only the pieces that no near neighbour has.
     pub(super) is_spared: bool,
@@ -36,7 +36,7 @@ impl Neighbour {
     }
 }
 
-/// The pieces that near neighbours had at the last check, and that this node had not been offered.
+/// The pieces that near neighbours had taken at the last check, and that this node had not.
 pub(super) struct Backlog {
     pub(super) checked_at: Instant,
     pub(super) pieces: PieceSet,
@@ -50,7 +50,7 @@ pub(super) struct Torrent {
     pub(super) offered_at: Instant,
     /// The pieces that are here and verified.
     pub(super) have: PieceSet,
-    /// Those, and the pieces that are on their way here.
+    /// The pieces that are here, or on their way here and not overdue.
     pub(super) taken: PieceSet,
     /// The pieces that some near neighbour has taken.
     pub(super) nearby: PieceSet,
@@ -59,7 +59,7 @@ pub(super) struct Torrent {
     pub(super) may_have_news: bool,
     /// For each piece, how many neighbours have taken it or are being offered it.
     copies: Vec<u8>,
-    /// The pieces with no such copy.
+    /// The pieces that no neighbour has taken or is being offered.
     unshared: PieceSet,
     pub(super) neighbours: BTreeMap<LinkId, Neighbour>,
 }

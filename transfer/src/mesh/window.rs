@@ -15,7 +15,7 @@ use super::{Distance, LinkId, TorrentId};
 const RATE_MEMORY: Duration = Duration::from_millis(200);
 /// Room for more than the measured rate needs is what lets the rate grow.
 const GROWTH: f64 = 1.5;
-/// Bounds the memory of pieces that are being received.
+/// The most room that near pieces get, and the most that far ones get. Overdue pieces are not counted.
 const MAX_BYTES: u64 = 32 << 20;
 /// Many nodes may share the link that far pieces cross, so each starts with room for only so many.
 const FAR_PIECES: u64 = 2;
@@ -153,7 +153,7 @@ impl Window {
             let age = now - transfer.since;
             if age > patience(transfer, usual_time.unwrap_or_else(assumed)) {
                 transfer.is_overdue = true;
-                // If all pieces have become slow, the next ones get longer.
+                // If all pieces have become slow, this gives the next ones more time.
                 *usual_time = Some(blend(*usual_time, age));
                 pieces.push((transfer.torrent, transfer.piece));
             }

@@ -57,7 +57,7 @@ pub(crate) struct Roster {
     members: BTreeMap<Serial, Member>,
     serials: BTreeMap<NodeId, Serial>,
     next_serial: Serial,
-    /// The lower serial comes first.
+    /// Keyed by the two members' serials, the lower first.
     ties: BTreeMap<(Serial, Serial), Tie>,
     planned_at: Option<Instant>,
     /// From when on a plan may change something.
@@ -66,7 +66,7 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    /// A swarm of its origin alone. Its chance comes from the origin's id and the seed.
+    /// A swarm of its origin alone. The origin's id and the seed decide its random choices.
     pub(crate) fn new(origin: NodeId, seed: u64) -> Self {
         let seed = origin.0.iter().fold(seed, |seed, &byte| seed.rotate_left(8) ^ u64::from(byte));
         Self {

@@ -9,7 +9,8 @@ const INNER_LINKS: usize = 6;
 const OUTER_LINKS: usize = 6;
 /// A member with this many neighbours gets another only where nobody else will do.
 const USUAL_MOST_LINKS: usize = 14;
-/// The rest of a member's room is kept for receivers that have no other way to a holder.
+/// The most neighbours that a member gets as the origin, or to compare groups. The rest of its room is kept
+/// for links between gateways, and for receivers that have no other way to a holder.
 const MOST_CHOSEN_LINKS: usize = MAX_NEIGHBOURS - 2;
 /// Each group is compared with this many of the largest, to find out whether it belongs to one of them.
 const COMPARED_GROUPS: usize = 24;
@@ -44,7 +45,7 @@ pub(super) fn plan(graph: Graph, spares_origin: bool, rng: &mut fastrand::Rng) -
 }
 
 impl Planner<'_> {
-    /// The later of two receivers is told, as it is the one that needs the other.
+    /// Links or parts two members. Of two receivers the later is told, as it is the one that needs the other.
     fn change(&mut self, one: usize, other: usize, is_linked: bool) {
         let (earlier, later) = (one.min(other), one.max(other));
         let (receiver, other) =
@@ -121,7 +122,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The origin takes as many neighbours as it may, since its uplink may be much the fastest.
+    /// Links each gateway to the origin, and to gateways of other groups. The origin takes as many neighbours
+    /// as it may, since its uplink may be much the fastest.
     fn link_gateways(&mut self) {
         let groups = 0..self.graph.groups.len();
         let gateways: Vec<usize> = groups.flat_map(|group| self.graph.gateways(group).to_vec()).collect();
@@ -141,7 +143,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Any two members can compare their groups. If they turn out to be far, the next plan parts them.
+    /// Links a random member of each group to one of each large group, to measure whether the two groups are
+    /// one. If the two members turn out to be far, the next plan parts them unless both are gateways.
     fn compare_groups(&mut self) {
         let groups = self.graph.groups.clone();
         let mut largest: Vec<usize> = (0..groups.len()).filter(|&group| groups[group].len() > 1).collect();

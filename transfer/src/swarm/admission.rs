@@ -1,8 +1,9 @@
 //! Who may become a neighbour in a torrent.
 //!
 //! A tracker tells a swarm's key only to the nodes that may have the blob, and the torrent's id follows from
-//! the key. So a receiver need not ask a job's owner about a node that names the id. A node that had the blob
-//! before knows no key, and checks the asker's right as it does for FTP.
+//! the key. So a receiver whose own claim is a share admits any node that names the id, without asking the
+//! share's owner. Any other receiver checks the asker against its own claim. A node that had the blob before
+//! knows no key, and checks the asker's claim as it does for FTP.
 
 use std::io;
 use std::sync::Arc;
@@ -71,7 +72,8 @@ impl Inner {
 }
 
 impl LinkEnd {
-    /// The check may have to ask another node, so it does not hold up the link.
+    /// Answers an `Open`. Checking the asker's right may need another node's answer, so it runs in a task of
+    /// its own and does not hold up the link.
     pub(super) fn on_open(&self, id: TorrentId, blob: BlobRef, claim: Claim) {
         let (inner, peer, link) = (self.inner.clone(), self.peer, self.link);
         let refuse = move |inner: &Inner| {

@@ -21,7 +21,8 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    /// Describes a blob of this node. It fails if the file is damaged, so no hash is of wrong bytes.
+    /// Hashes the pieces of a blob that this node holds, and makes a key. It fails if the file is damaged, so
+    /// that no hash is of wrong bytes.
     pub(crate) async fn of(store: &Store, blob: BlobRef) -> io::Result<Self> {
         let layout =
             Layout::of(blob.size).ok_or_else(|| io::Error::other("its size does not suit a swarm"))?;

@@ -66,7 +66,8 @@ impl Door {
         }
     }
 
-    /// The port and the digest of its certificate, unless this node cannot listen.
+    /// Starts to listen if need be. Gives the port and the digest of its certificate, unless this node cannot
+    /// listen.
     pub(super) fn open(&self) -> Option<(u16, Digest)> {
         let mut port = self.port.lock();
         if port.accepting.is_none() {
@@ -87,7 +88,8 @@ impl Door {
         ))
     }
 
-    /// Makes a ticket, and gives the lane that will come with it. Dropping that ends the ticket.
+    /// Makes a ticket, and a receiver for the lane that will come with it. Dropping the receiver ends the
+    /// ticket.
     pub(super) fn expect_lane(&self) -> (Ticket, oneshot::Receiver<Box<dyn Duplex>>) {
         let mut ticket = Ticket([0; 20]);
         aws_lc_rs::rand::fill(&mut ticket.0).expect("the system has randomness");

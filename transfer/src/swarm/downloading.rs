@@ -35,7 +35,7 @@ struct Entered<'a> {
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
-        // The file may go to another protocol next.
+        // No piece may be written from now on, as the next attempt may fill the file by another protocol.
         *self.arrival().target.write() = None;
         self.inner.hub.change(|state, now| {
             if !state.is_whole(self.id) {
@@ -145,8 +145,8 @@ impl Entered<'_> {
         Err(FetchError::Unavailable(torrent.blob.digest, format!("BitTorrent: {reason}")))
     }
 
-    /// Hands on the pieces before the first gap, shows the download's progress, and says whether the torrent has
-    /// any neighbour.
+    /// Passes the pieces before the first gap to the blob's digest and its readers, and updates the
+    /// download's progress. Gives whether the torrent has any neighbour.
     async fn advance(&self, incoming: &mut Incoming, received: &watch::Sender<u64>) -> io::Result<bool> {
         let layout = self.torrent.layout;
         let (end, bytes, neighbours) = self.inner.hub.change(|state, _| {

@@ -18,7 +18,7 @@ use crate::clock;
 use crate::manager::Inner;
 use crate::mesh::{Action, Distance, LARGE_PIECE_BYTES, LinkId, MESH_TICK, Mesh, PieceSet, TorrentId};
 
-/// A link with no neighbour is kept this long for the next blob, and so is a whole torrent with none.
+/// A link that no torrent uses is kept this long, and so is a whole torrent that has no neighbour.
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// Links and whole torrents are looked over this often.
 const TIDY_EVERY: Duration = Duration::from_secs(1);

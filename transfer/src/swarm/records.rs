@@ -43,8 +43,8 @@ impl RecordCursor {
 
 /// A connection that sends each TLS record apart from the next, and wakes its reader only for a whole one.
 ///
-/// TCP would join records into packets of 64 KiB. A shaper that cannot pass so much at once cuts those into
-/// frames, and every frame then costs a timer, an acknowledgement and a wake-up.
+/// TCP would join records into packets of 64 KiB. A traffic shaper that cannot pass so much at once cuts
+/// those into Ethernet frames, and every frame then costs a timer, an acknowledgement and a wake-up.
 pub(super) struct RecordStream {
     stream: TcpStream,
     cursor: RecordCursor,

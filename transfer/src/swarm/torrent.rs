@@ -28,7 +28,7 @@ pub(super) struct Torrent {
     pub(super) arrival: Option<Arrival>,
 }
 
-/// What a torrent that this node downloads has in common with the download's task.
+/// The state that a download's task shares with the links that bring its pieces.
 pub(super) struct Arrival {
     /// The right by which the tracker has admitted this node.
     pub(super) claim: Claim,
