@@ -111,7 +111,12 @@ impl Inner {
             let route = match next.take() {
                 Some(Direction::Take(route)) => route,
                 Some(Direction::EnterSwarm) => {
-                    return self.download_from_swarm(incoming, claim, &mut guide).await;
+                    self.download_from_swarm(incoming, claim, &mut guide).await?;
+                    if incoming.received() == blob.size {
+                        // Every byte has matched the tracker's hashes, so a wrong digest would be its fault alone.
+                        *used = [tracker].into();
+                    }
+                    return Ok(());
                 }
                 _ => return Err(FetchError::Unavailable(blob.digest, last_error.to_string())),
             };

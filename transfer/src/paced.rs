@@ -58,6 +58,11 @@ impl Window {
     fn acknowledged(&mut self, bytes: usize, delay: Duration) {
         self.shortest_delay = self.shortest_delay.min(delay);
         if delay > self.shortest_delay * 3 / 2 + QUEUE_TIME {
+            if self.allowed_bytes == LEAST_WINDOW_BYTES && self.unacknowledged_bytes <= 2 * LEAST_WINDOW_BYTES
+            {
+                // So few bytes make no long queue. The path may have become longer, as through a relay.
+                self.shortest_delay += (delay - self.shortest_delay) / 64;
+            }
             self.allowed_bytes = self.allowed_bytes.saturating_sub(bytes / 2).max(LEAST_WINDOW_BYTES);
         } else if 2 * self.unacknowledged_bytes >= self.allowed_bytes {
             self.allowed_bytes = (self.allowed_bytes + bytes).min(MOST_WINDOW_BYTES);

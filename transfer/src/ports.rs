@@ -3,6 +3,9 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
 
 /// How many ports a node uses, its own first.
 pub const PORT_COUNT: u16 = 20;
@@ -47,5 +50,18 @@ impl Ports {
             passive: nth(4).port()..=nth(PORT_COUNT - 2).port(),
             swarm: nth(PORT_COUNT - 1),
         })
+    }
+}
+
+/// Waits for the next connection. An error, such as a lack of descriptors, may pass, so it only causes a pause.
+pub(crate) async fn next_connection(listener: &tokio::net::TcpListener, purpose: &str) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection for {purpose}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
     }
 }

@@ -2,14 +2,12 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, ServerConfig, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use troc_model::Digest;
@@ -39,19 +37,6 @@ pub(crate) fn certify() -> io::Result<Certified> {
         .with_single_cert(vec![made.der().clone()], key.into());
     let acceptor = Arc::new(config.map_err(io::Error::other)?).into();
     Ok(Certified { acceptor, certificate: Digest::of(made.der()) })
-}
-
-/// Waits for the next connection. An error, such as a lack of descriptors, may pass, so it only causes a pause.
-pub(crate) async fn next_connection(listener: &TcpListener, purpose: &str) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection for {purpose}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
 }
 
 pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(

@@ -162,7 +162,9 @@ impl Inner {
         let tracker = self.tracker(blob, claim, right, terms, peer.node);
         let (sender, mut directions) = mpsc::channel(MAX_UNSENT_DIRECTIONS);
         let seat = tracker.tell(|tracked, now| {
-            for holder in holders.into_iter().take(MAX_HINTS) {
+            // A holder learns the id of the swarm, which admits it to a job's input. So only the owner names those.
+            let most_hints = if right.sharing.is_some() { 0 } else { MAX_HINTS };
+            for holder in holders.into_iter().take(most_hints) {
                 tracked.crowd.add_holder(holder, None);
             }
             let seat =

@@ -23,6 +23,8 @@ const MAX_OWN_KEYS: usize = 100_000;
 const MAX_RECORDS: usize = 200_000;
 /// A provider's addresses come from the provider, so only this many are kept.
 const MAX_ADDRESSES: usize = 8;
+/// An address through a relay, with the ids of both nodes, takes about 110 bytes.
+const MAX_ADDRESS_BYTES: usize = 160;
 
 pub(crate) struct ProviderStore {
     own_id: PeerId,
@@ -84,6 +86,7 @@ impl RecordStore for ProviderStore {
         if let Some(oldest) = full.and_then(|records| records.iter().min_by_key(|record| record.expires)) {
             self.remove_other(digest, oldest.provider);
         }
+        record.addresses.retain(|address| address.len() <= MAX_ADDRESS_BYTES);
         record.addresses.truncate(MAX_ADDRESSES);
         record.addresses.shrink_to_fit();
         self.expiries.insert((record.expires, digest, record.provider));

@@ -136,6 +136,12 @@ impl World<'_> {
                     let upload = (torrent, piece, torrent.layout.bytes_of(piece));
                     self.uploads.entry((index, link as usize)).or_default().push_back(upload);
                 }
+                Action::Close(link) => {
+                    let peer = link as usize;
+                    if let Some(connection) = self.connection(index, peer) {
+                        self.break_connection(index, peer, connection, self.delay(index, peer));
+                    }
+                }
                 Action::Report(link, id, distance) => {
                     let torrent = self.member(index).torrents[&id];
                     self.report_neighbour(index, link as usize, torrent, distance);

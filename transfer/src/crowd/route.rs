@@ -30,7 +30,7 @@ pub struct Receiver {
     pub(crate) swarm_wish: Option<SwarmWish>,
     pub(crate) offer: Offer,
     /// Whether a swarm may take the place of an FTP relay, although BitTorrent is not offered.
-    pub(crate) is_relayed_by_swarm: bool,
+    pub(crate) may_swarm_without_offer: bool,
     pub(crate) received: u64,
 }
 

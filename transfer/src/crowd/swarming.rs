@@ -45,7 +45,7 @@ impl Seat {
     /// Whether the receiver would enter a swarm, if there were one.
     fn is_for_swarm(&self) -> bool {
         let receiver = &self.receiver;
-        let is_fastest_way = receiver.offer == Offer::Both || receiver.is_relayed_by_swarm;
+        let is_fastest_way = receiver.offer == Offer::Both || receiver.may_swarm_without_offer;
         receiver.swarm_wish.is_some()
             && (self.insists_on_swarm() || receiver.wishes.prefer != Prefer::Ftp && is_fastest_way)
     }

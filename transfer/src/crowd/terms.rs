@@ -64,7 +64,7 @@ impl Terms {
             wishes,
             swarm_wish,
             offer,
-            is_relayed_by_swarm: relay && self.is_heuristic,
+            may_swarm_without_offer: relay && self.is_heuristic,
             received,
         }
     }

@@ -37,7 +37,7 @@ fn released(node: NodeId, site: SiteId, wishes: Wishes) -> Receiver {
         wishes,
         swarm_wish: None,
         offer: Offer::Both,
-        is_relayed_by_swarm: true,
+        may_swarm_without_offer: true,
         received: 0,
     }
 }

@@ -19,7 +19,8 @@ use super::passive::PassivePorts;
 use super::session::Session;
 use crate::Ports;
 use crate::manager::Inner;
-use crate::tls::{self, Certified};
+use crate::ports::next_connection;
+use crate::tls::Certified;
 use crate::torrent::{EXPORT_TIME, random_hex};
 
 const MAX_SESSIONS: usize = 512;
@@ -82,7 +83,7 @@ async fn accept(inner: Arc<Inner>, listener: TcpListener, passive: RangeInclusiv
     let sessions = Arc::new(Semaphore::new(MAX_SESSIONS));
     let ports = Arc::new(PassivePorts::new(passive));
     loop {
-        let stream = tls::next_connection(&listener, "FTP").await;
+        let stream = next_connection(&listener, "FTP").await;
         let Ok(permit) = sessions.clone().try_acquire_owned() else { continue };
         let session = Session::new(inner.clone(), ports.clone(), stream);
         tokio::spawn(async move {

@@ -66,6 +66,8 @@ pub enum Action {
     Probe(LinkId, Probe),
     /// Send the bytes of this piece.
     Upload(LinkId, TorrentId, u32),
+    /// End the link, and then call `remove_link`. That stops the pieces that are still on their way over it.
+    Close(LinkId),
     /// Tell the torrent's tracker how far a neighbour is, or with `None` that it is a neighbour no longer.
     Report(LinkId, TorrentId, Option<Distance>),
 }

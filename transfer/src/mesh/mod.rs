@@ -151,6 +151,9 @@ impl Mesh {
     pub fn part(&mut self, link: LinkId, id: TorrentId, now: Instant) {
         if self.forget_neighbour(link, id) {
             self.actions.push(Action::Send(link, id, Message::Leave));
+            if self.torrents_over(link) == 0 {
+                self.actions.push(Action::Close(link));
+            }
             self.make_offers(now);
         }
     }
@@ -160,9 +163,9 @@ impl Mesh {
         self.torrents.get(&id).into_iter().flat_map(|torrent| torrent.neighbours.keys().copied())
     }
 
-    /// Whether a link leads to a neighbour in any torrent.
-    pub fn uses(&self, link: LinkId) -> bool {
-        self.torrents.values().any(|torrent| torrent.neighbours.contains_key(&link))
+    /// In how many torrents a link leads to a neighbour.
+    pub fn torrents_over(&self, link: LinkId) -> usize {
+        self.torrents.values().filter(|torrent| torrent.neighbours.contains_key(&link)).count()
     }
 
     /// The pieces of a torrent that are here.

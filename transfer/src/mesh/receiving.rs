@@ -9,7 +9,7 @@ use super::{Action, Distance, LinkId, Mesh, Message, PieceSet, TorrentId};
 
 /// A piece needs one round trip from its request until its first bytes.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 1.0, queue_time: Duration::from_millis(200), pieces: 4 };
+    Allowance { round_trips: 1.0, queue_budget: Duration::from_millis(200), pieces: 4 };
 /// How many neighbours are invited to fill the room of one piece. The first may have nothing left to offer.
 const INVITED_PER_PIECE: usize = 2;
 /// A piece is wanted from others after this many times the usual time, plus the margin.
@@ -66,6 +66,11 @@ impl Mesh {
     /// Whether this piece has been requested over this link, and has yet to arrive.
     pub fn expects(&self, link: LinkId, id: TorrentId, piece: u32) -> bool {
         self.downloads.transfers().iter().any(|it| (it.link, it.piece, it.torrent) == (link, piece, id))
+    }
+
+    /// Whether any piece that has been requested over this link has yet to arrive.
+    pub(crate) fn expects_any(&self, link: LinkId) -> bool {
+        self.downloads.transfers().iter().any(|download| download.link == link)
     }
 
     /// A piece that was [expected](Self::expects) has been verified and stored.

@@ -9,7 +9,7 @@ use super::{Action, LinkId, Mesh, Message, TorrentId};
 
 /// A piece needs one round trip for its offer, and another until its arrival is known.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 2.0, queue_time: Duration::from_millis(150), pieces: 3 };
+    Allowance { round_trips: 2.0, queue_budget: Duration::from_millis(150), pieces: 3 };
 /// An offer names several pieces, as the receiver may have taken some since it last said so.
 const PIECES_PER_OFFER: usize = 8;
 /// Only the first so many pieces that a neighbour lacks are weighed. So a blob arrives roughly in order,

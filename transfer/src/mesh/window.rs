@@ -47,7 +47,7 @@ pub(super) struct Allowance {
     /// How many round trips a piece spends without using the link.
     pub(super) round_trips: f64,
     /// There is room for what moves in this time, or for this many near pieces if that is more.
-    pub(super) queue_time: Duration,
+    pub(super) queue_budget: Duration,
     pub(super) pieces: u64,
 }
 
@@ -99,11 +99,11 @@ impl Window {
                 bytes += transfer.bytes;
             }
         }
-        let Allowance { round_trips, queue_time, pieces } = self.allowance;
+        let Allowance { round_trips, queue_budget, pieces } = self.allowance;
         let rate = self.bytes_per_second(distance, now);
         let in_flight = rate * GROWTH * round_trips * link.round_trip.unwrap_or_default().as_secs_f64();
         let pieces = if distance == Distance::Far { FAR_PIECES } else { pieces };
-        let queued = (pieces * piece_bytes).max((rate * queue_time.as_secs_f64()) as u64);
+        let queued = (pieces * piece_bytes).max((rate * queue_budget.as_secs_f64()) as u64);
         bytes < (in_flight as u64 + queued + extra_pieces * piece_bytes).min(MAX_BYTES)
     }
 

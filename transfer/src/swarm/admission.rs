@@ -15,14 +15,26 @@ use super::frames::Frame;
 use super::lanes::LinkEnd;
 use super::torrent::Torrent;
 use crate::access::{Claim, refusal};
+use crate::attempts::MAX_DOWNLOADS;
 use crate::manager::Inner;
 use crate::mesh::{Layout, LinkId, Message, PieceSet, TorrentId};
 use crate::network::Peer;
 
+/// Each of the link's two nodes has only so many downloads at once.
+const MAX_TORRENTS_PER_LINK: usize = 2 * MAX_DOWNLOADS;
+
 impl Inner {
     /// Asks a node to become a neighbour, and tells the tracker if there is no link to it.
     pub(super) async fn meet(self: Arc<Self>, node: NodeId, id: TorrentId, blob: BlobRef, claim: Claim) {
-        let linked = self.link_to(node).await;
+        let is_liar = self
+            .hub
+            .change(|state, _| state.torrent(id))
+            .is_some_and(|torrent| torrent.has_been_lied_to_by(node));
+        let linked = if is_liar {
+            Err(io::Error::other("it has sent a wrong piece"))
+        } else {
+            self.link_to(node).await
+        };
         let link = linked.inspect_err(|error| tracing::debug!(?node, %error, "cannot make a link")).ok();
         self.hub.change(|state, now| {
             if state.neighbours(id).any(|(neighbour, _)| neighbour == node) {
@@ -59,13 +71,19 @@ impl Inner {
                 None => return Err(refusal()),
             };
         let is_met = self.hub.change(|state, now| {
+            if state.mesh.torrents_over(link) >= MAX_TORRENTS_PER_LINK {
+                return false;
+            }
             if let Some(seed) = seed.filter(|_| state.torrent(id).is_none())
                 && state.make_room_for_seed(now)
             {
                 let have = PieceSet::full(seed.layout);
                 state.add_torrent(id, Arc::new(seed), have, now);
             }
-            state.torrent(id).is_some_and(|torrent| torrent.blob == blob) && state.mesh.meet(link, id)
+            state
+                .torrent(id)
+                .is_some_and(|torrent| torrent.blob == blob && !torrent.has_been_lied_to_by(peer.node))
+                && state.mesh.meet(link, id)
         });
         if is_met { Ok(()) } else { Err(io::Error::other("there is no room for it")) }
     }

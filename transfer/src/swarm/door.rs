@@ -22,6 +22,7 @@ use troc_model::Digest;
 use super::records::RecordStream;
 use crate::meter::unless_stalled;
 use crate::network::Duplex;
+use crate::ports::next_connection;
 use crate::tls::{self, Certified};
 
 const HANDSHAKE_BYTES: usize = 68;
@@ -116,7 +117,7 @@ fn admit(expected: &Expected, ticket: Ticket, lane: Box<dyn Duplex>) -> io::Resu
 async fn accept(listener: TcpListener, tls: Certified, expected: Arc<Expected>) {
     let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
     loop {
-        let stream = tls::next_connection(&listener, "a swarm").await;
+        let stream = next_connection(&listener, "a swarm").await;
         let Ok(permit) = handshakes.clone().try_acquire_owned() else { continue };
         let (acceptor, expected) = (tls.acceptor.clone(), expected.clone());
         let greet = async move {

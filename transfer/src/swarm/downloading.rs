@@ -76,6 +76,7 @@ impl Inner {
             claim,
             description,
             target: RwLock::new(Some(Target { file: incoming.file(), sealed: incoming.received() })),
+            liars: Mutex::default(),
             reports,
             has_moved: AtomicBool::new(false),
             fault: Mutex::default(),

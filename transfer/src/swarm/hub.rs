@@ -194,6 +194,11 @@ impl State {
                     self.remove_link(link, now);
                 }
             }
+            Action::Close(id) => {
+                if self.links.get(&id).is_some_and(|link| link.opening.is_empty()) {
+                    self.remove_link(id, now);
+                }
+            }
             Action::Report(link, id, distance) => {
                 if let Some(link) = self.links.get(&link) {
                     self.report(id, link.node, distance);
@@ -221,7 +226,7 @@ impl State {
         self.remove_idle_torrents(IDLE_TIME, now);
         let mut ended = Vec::new();
         for (&id, link) in &mut self.links {
-            if self.mesh.uses(id) {
+            if self.mesh.torrents_over(id) > 0 {
                 link.used_at = now;
             }
             ended.extend((now > link.used_at + IDLE_TIME || expelled.contains(&link.node)).then_some(id));

@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -15,12 +13,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::frames::{Frame, MAX_MESSAGE_BYTES, OVERHEAD_BYTES, PREFIX_BYTES};
 use super::hub::{Link, Outgoing};
-use crate::Protocol;
-use crate::manager::{Inner, SHUN_TIME};
+use crate::manager::Inner;
 use crate::mesh::{LinkId, TorrentId};
 use crate::meter::unless_stalled;
 use crate::network::{Duplex, Peer};
-use crate::packing::{Packer, unpack};
+use crate::packing::Packer;
 
 const MAX_LINKS: usize = 256;
 /// Two nodes may dial each other at once, and one may dial again before the other has seen the old link end.
@@ -165,7 +162,8 @@ impl LinkEnd {
         loop {
             let largest = || hub.change(|state, _| state.largest_piece_bytes()) + OVERHEAD_BYTES;
             let (len, mut frame) = start_frame(&mut lane, largest).await?;
-            let torrent = current.and_then(|id| hub.change(|state, _| state.torrent(id)));
+            let torrent =
+                hub.change(|state, _| state.torrent(current?).filter(|_| state.mesh.expects_any(self.link)));
             let note_movement = || {
                 torrent
                     .iter()
@@ -179,42 +177,12 @@ impl LinkEnd {
             match (Frame::decode(&frame.into())?, current) {
                 (Frame::About(id), _) => current = Some(id),
                 (Frame::Piece { piece, bytes, is_packed }, Some(id)) => {
-                    self.on_piece(id, piece, bytes, is_packed)?
+                    self.on_piece(id, piece, bytes, is_packed);
                 }
                 (Frame::Skipped, _) => {}
                 _ => return Err(out_of_place()),
             }
         }
-    }
-
-    /// Verifies a piece and stores it. A wrong one ends the link, and its sender is avoided for a while.
-    fn on_piece(&self, id: TorrentId, piece: u32, sent: Bytes, is_packed: bool) -> io::Result<()> {
-        let Inner { hub, meter, store, shunned, .. } = &*self.inner;
-        let torrent =
-            hub.change(|state, _| state.torrent(id).filter(|_| state.mesh.expects(self.link, id, piece)));
-        let Some(torrent) = torrent else { return Ok(()) };
-        let Some(arrival) = &torrent.arrival else { return Ok(()) };
-        let len = torrent.layout.bytes_of(piece) as usize;
-        let plain = if is_packed { unpack(&sent, len).ok().map(Bytes::from) } else { Some(sent.clone()) };
-        meter.down.count(Protocol::Bittorrent, len);
-        let Some(plain) =
-            plain.filter(|plain| plain.len() == len && arrival.description.matches(piece, plain))
-        else {
-            tracing::warn!(node = ?self.peer.node, digest = %torrent.blob.digest, "rejected a piece that does not match its hash");
-            meter.rejected.fetch_add(1, Ordering::Relaxed);
-            shunned.add(self.peer.node, SHUN_TIME);
-            return Err(io::Error::other("it has sent a wrong piece"));
-        };
-        if arrival.store(store, torrent.layout.range(piece).start, &plain) {
-            hub.change(|state, now| {
-                if is_packed && sent.len() < len {
-                    state.keep_packed_piece(id, piece, sent);
-                }
-                state.mesh.on_piece(self.link, id, piece, now);
-            });
-            arrival.on_change.notify_one();
-        }
-        Ok(())
     }
 
     async fn write_pieces(
@@ -240,31 +208,10 @@ impl LinkEnd {
                 }
                 Err(error) => {
                     tracing::debug!(node = ?self.peer.node, %error, "cannot send a piece");
-                    self.inner.hub.change(|state, now| state.mesh.part(self.link, id, now));
+                    self.give_up_neighbour(id);
                 }
             }
         }
         Ok(())
-    }
-
-    /// Reads a piece, compressed if that is faster, and counts it as sent.
-    fn load_piece(&self, id: TorrentId, piece: u32, packer: &mut Packer) -> io::Result<Frame> {
-        let Inner { hub, meter, network, .. } = &*self.inner;
-        let (torrent, mut packed, rate) = hub.change(|state, now| {
-            (state.torrent(id), state.packed_piece(id, piece), state.mesh.upload_rate(now))
-        });
-        let torrent = torrent.ok_or_else(|| io::Error::other("this node has left the swarm"))?;
-        let len = torrent.layout.bytes_of(piece);
-        network.spend(self.peer.node, len)?;
-        let mut plain = Vec::new();
-        if packed.is_none() {
-            plain = torrent.read(piece)?;
-            packed = packer.pack(&plain, rate).map(|packed| Bytes::from(packed.into_boxed_slice()));
-            if let Some(packed) = &packed {
-                hub.change(|state, _| state.keep_packed_piece(id, piece, packed.clone()));
-            }
-        }
-        meter.up.count(Protocol::Bittorrent, len as usize);
-        Ok(Frame::Piece { piece, is_packed: packed.is_some(), bytes: packed.unwrap_or(plain.into()) })
     }
 }

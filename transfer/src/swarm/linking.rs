@@ -40,8 +40,6 @@ impl Inner {
         });
         if let Some(link) = existing {
             return Ok(link);
-        } else if self.shunned.contains(node) {
-            return Err(io::Error::other("it has lately sent wrong bytes"));
         }
         let (peer, mut wire) = self.open_wire(node).await?;
         if !self.network.knows_swarms(node) {
@@ -87,11 +85,6 @@ impl Inner {
 
     /// Answers [`Request::Link`], and waits for the lanes.
     pub(crate) async fn accept_link(self: &Arc<Self>, peer: Peer, wire: &mut Wire) -> io::Result<()> {
-        if self.shunned.contains(peer.node) {
-            return wire
-                .answer::<Invitation>(async { Err(io::Error::other("it takes no link from this node")) })
-                .await;
-        }
         let ((for_messages, messages), (for_pieces, pieces)) =
             (self.door.expect_lane(), self.door.expect_lane());
         wire.answer(async { Ok(Invitation { door: self.door.open(), for_messages, for_pieces }) }).await?;

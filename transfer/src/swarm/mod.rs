@@ -13,6 +13,7 @@ mod frames;
 mod hub;
 mod lanes;
 mod linking;
+mod pieces;
 mod records;
 mod torrent;
 

@@ -1,5 +1,6 @@
 //! The file behind a torrent: reading pieces for others, and storing those that arrive.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -35,6 +36,8 @@ pub(super) struct Arrival {
     pub(super) description: Description,
     /// This is `None` once the download has ended.
     pub(super) target: RwLock<Option<Target>>,
+    /// The nodes that have sent a wrong piece.
+    pub(super) liars: Mutex<BTreeSet<NodeId>>,
     pub(super) reports: mpsc::Sender<Report>,
     /// Whether bytes have come since the download's task last looked.
     pub(super) has_moved: AtomicBool,
@@ -57,6 +60,10 @@ pub(super) enum Fault {
 }
 
 impl Torrent {
+    pub(super) fn has_been_lied_to_by(&self, node: NodeId) -> bool {
+        self.arrival.as_ref().is_some_and(|arrival| arrival.liars.lock().contains(&node))
+    }
+
     pub(super) fn read(&self, piece: u32) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.layout.bytes_of(piece) as usize];
         self.file.read_exact_at(&mut bytes, self.layout.range(piece).start)?;
