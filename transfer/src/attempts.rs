@@ -1,16 +1,26 @@
 //! How often a receiver tries to fetch a blob, and what it asks for each time. This does no IO.
 
+use std::collections::BTreeSet;
+
+use troc_model::BlobRef;
+
 use crate::Policy;
 use crate::crowd::Wishes;
 
-/// How many blobs of one task or folder are fetched at once.
-pub const MAX_DOWNLOADS_PER_TASK: usize = 4;
 /// How many blobs a node downloads at once.
 pub const MAX_DOWNLOADS: usize = 16;
 /// How often a blob is tried again, beyond once with each holder.
 const RETRIES: usize = 2;
 /// An attempt that gets this much further is not counted, as a relay may end any number of circuits.
 const HEADWAY_BYTES: u64 = 256 << 10;
+
+/// How many of a task's or a folder's blobs are fetched at once. Each blob takes a while to start and to end, so
+/// small ones must overlap more to keep a link full.
+pub fn downloads_at_once(blobs: &BTreeSet<BlobRef>) -> usize {
+    const BYTES_AT_ONCE: u64 = 24 << 20;
+    let bytes = blobs.iter().fold(1, |sum: u64, blob| sum.saturating_add(blob.size));
+    (BYTES_AT_ONCE * blobs.len() as u64 / bytes).clamp(4, 12) as usize
+}
 
 /// The attempts that a receiver has left for one blob.
 #[derive(Clone, Copy)]

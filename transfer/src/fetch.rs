@@ -12,7 +12,7 @@ use troc_cache::{ArrivalError, Hold, Pins, Refusal, Restorer};
 use troc_model::{BlobRef, Content, Digest, Input, NodeId, Scope, SiteId};
 
 use crate::access::{Claim, ShareId};
-use crate::attempts::{Attempts, MAX_DOWNLOADS_PER_TASK};
+use crate::attempts::{Attempts, downloads_at_once};
 use crate::crowd::SwarmWish;
 use crate::download::{Download, is_own_fault};
 use crate::manager::{DataManager, Inner, SHUN_TIME};
@@ -119,7 +119,7 @@ async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> 
 where
     F: Future<Output = Result<(), FetchError>>,
 {
-    futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(MAX_DOWNLOADS_PER_TASK, work).await
+    futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(downloads_at_once(blobs), work).await
 }
 
 impl Inner {
@@ -220,7 +220,10 @@ impl Inner {
             && self.network.knows_swarms(tracker)
             && !self.shunned.contains(tracker)
         {
-            let swarm_wish = SwarmWish { has_scattered_pieces: incoming.file().metadata()?.len() > received };
+            let swarm_wish = SwarmWish {
+                has_scattered_pieces: incoming.file().metadata()?.len() > received,
+                has_company: self.hub.has_company(),
+            };
             Ask::JoinOrSwarm { wishes, swarm_wish, received, holders }
         } else {
             Ask::Join { wishes, received, holders }

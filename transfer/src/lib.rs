@@ -50,7 +50,7 @@ pub use sharing::Holder;
 /// rely on it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::attempts::{Attempts, MAX_DOWNLOADS, MAX_DOWNLOADS_PER_TASK};
+    pub use crate::attempts::{Attempts, MAX_DOWNLOADS, downloads_at_once};
     pub use crate::crowd::{Crowd, Direction, Receiver, Route, SeatId, SwarmWish, Terms, Way, Wishes};
     pub use crate::fetch::stage_and_pin;
     pub use crate::mesh::{

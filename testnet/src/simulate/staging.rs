@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use troc_cache::internal::NoRoom;
 use troc_model::{BlobRef, Scope};
 use troc_scheduler::internal::run::Event;
-use troc_transfer::internal::MAX_DOWNLOADS_PER_TASK;
+use troc_transfer::internal::downloads_at_once;
 
 use super::node::index_of;
 use super::runs::{RunChange, RunKey};
@@ -56,7 +56,7 @@ impl World<'_> {
             return Ok(());
         };
         let missing = run.blobs.iter().copied().filter(|&blob| !node.cache.contains(blob));
-        let next: Vec<BlobRef> = missing.take(MAX_DOWNLOADS_PER_TASK).collect();
+        let next: Vec<BlobRef> = missing.take(downloads_at_once(&run.blobs)).collect();
         if next.is_empty() {
             run.inputs = Inputs::Pinned;
             return self.plan_run_step(MOMENT, index, key, RunChange::ActionEnds(Event::InputsFetched));

@@ -59,8 +59,10 @@ impl World<'_> {
         let wishes = download.attempts.wishes(&self.policy, !self.policy.require_encryption);
         let may_swarm =
             download.attempts.may_swarm() && self.knows_swarms(origin) && self.knows_swarms(key.receiver);
-        let swarm_wish =
-            may_swarm.then_some(SwarmWish { has_scattered_pieces: download.scattered.is_some() });
+        let member = self.nodes[key.receiver].memory.member.as_ref();
+        let has_company = member.is_some_and(|member| member.mesh.has_company());
+        let swarm_wish = may_swarm
+            .then_some(SwarmWish { has_scattered_pieces: download.scattered.is_some(), has_company });
         let terms = Terms::new(&self.policy, key.blob.size, Some(download.sharing));
         let crowd = CrowdKey { blob: key.blob, grid: self.shared_grids(origin, key.receiver)[0] };
         if terms.copies_are_announced() && !self.nodes[origin].memory.trackers.contains_key(&crowd) {

@@ -50,10 +50,7 @@ struct Table {
 
 impl Table {
     fn link(&self) -> Result<Link> {
-        ensure!(
-            self.delay.0 <= MAX_DELAY,
-            "`delay` must be at most {MAX_DELAY:?}; write it with its unit, like \"20ms\""
-        );
+        ensure!(self.delay.0 <= MAX_DELAY, "`delay` must be at most {MAX_DELAY:?}, like \"20ms\"");
         let [up, down] = [self.up, self.down].map(|own| own.or(self.rate).map(|rate| rate.0));
         Ok(Link { up, down, delay: self.delay.0 })
     }

@@ -20,6 +20,8 @@ pub struct Wishes {
 pub struct SwarmWish {
     /// Whether an earlier swarm has left it pieces past its first gap, which FTP would send again.
     pub has_scattered_pieces: bool,
+    /// Whether it is in a swarm with other receivers. Those are likely to want its next blob too.
+    pub has_company: bool,
 }
 
 /// A node that asks a crowd where to fetch the blob from.

@@ -116,7 +116,10 @@ impl Crowd {
         let seats = || candidates.iter().map(|id| &self.seats[id]);
         let is_offered = seats().any(|seat| seat.receiver.offer == Offer::Both);
         let has_several_sources = is_offered && self.other_holders(now).nth(1).is_some();
-        let is_crowd = seats().filter(|seat| seat.receiver.wishes.relay).count() > 1;
+        let relaying = || seats().filter(|seat| seat.receiver.wishes.relay);
+        let expects_others =
+            relaying().any(|seat| seat.receiver.swarm_wish.is_some_and(|wish| wish.has_company));
+        let is_crowd = relaying().count() > 1 || expects_others;
         let is_worthwhile = is_crowd || has_several_sources || self.roster.is_some();
         let has_scattered_pieces =
             |seat: &Seat| seat.receiver.swarm_wish.is_some_and(|wish| wish.has_scattered_pieces);

@@ -18,6 +18,8 @@ pub struct Terms {
     is_heuristic: bool,
     requires_encryption: bool,
     is_job_input: bool,
+    /// False for an input that only one task reads.
+    is_shared: bool,
 }
 
 impl Terms {
@@ -32,6 +34,7 @@ impl Terms {
             is_heuristic: policy.share == ShareMode::Heuristic,
             requires_encryption: policy.require_encryption,
             is_job_input: sharing.is_some(),
+            is_shared: sharing != Some(1),
         }
     }
 
@@ -54,6 +57,8 @@ impl Terms {
         swarm_wish: Option<SwarmWish>,
         received: u64,
     ) -> Receiver {
+        let swarm_wish =
+            swarm_wish.map(|wish| SwarmWish { has_company: wish.has_company && self.is_shared, ..wish });
         let relay = wishes.relay && self.allows_relay;
         let wishes = Wishes { relay, can_torrent: wishes.can_torrent && swarm_wish.is_none(), ..wishes };
         // A receiver that knows no swarm has only librqbit's BitTorrent, which is not encrypted.

@@ -208,7 +208,7 @@ fn a_holder_that_has_lost_its_copy_no_longer_feeds_a_chain() {
 }
 
 fn join_for_swarm(crowd: &mut Crowd, index: usize) -> SeatId {
-    let swarm_wish = Some(SwarmWish { has_scattered_pieces: false });
+    let swarm_wish = Some(SwarmWish { has_scattered_pieces: false, has_company: false });
     crowd.join(Receiver { swarm_wish, ..released(id(index), SiteId([0; 32]), RELAY) }, Instant::ORIGIN)
 }
 
@@ -228,6 +228,17 @@ fn a_second_receiver_takes_the_first_into_a_swarm_and_starts_in_its_chain_if_has
         assert_eq!(crowd.take_news(), [(first, Direction::EnterSwarm), (second, Direction::EnterSwarm)]);
         crowd.entered_swarm(second, Instant::ORIGIN);
         assert_eq!(crowd.take_news(), [(second, Direction::Meet(id(0)))]);
+    }
+}
+
+#[test]
+fn a_receiver_that_swarms_already_starts_a_swarm_alone_unless_only_one_task_reads_the_blob() {
+    for (tasks, is_swarm) in [(1, false), (2, true)] {
+        let terms = Terms::new(&crate::Policy::default(), SIZE, Some(tasks));
+        let mut crowd = terms.new_crowd(id(0), SiteId([0; 32]));
+        let wish = Some(SwarmWish { has_scattered_pieces: false, has_company: true });
+        crowd.join(terms.receiver(id(1), SiteId([0; 32]), RELAY, wish, 0), Instant::ORIGIN);
+        assert_eq!((crowd.take_wish_for_hashes(), crowd.take_news().is_empty()), (is_swarm, is_swarm));
     }
 }
 

@@ -168,6 +168,14 @@ impl Mesh {
         self.torrents.values().filter(|torrent| torrent.neighbours.contains_key(&link)).count()
     }
 
+    /// Whether this node is in a swarm with another node that is still receiving.
+    pub fn has_company(&self) -> bool {
+        self.torrents
+            .values()
+            .flat_map(|torrent| torrent.neighbours.values())
+            .any(|neighbour| !neighbour.is_complete)
+    }
+
     /// The pieces of a torrent that are here.
     pub fn pieces(&self, id: TorrentId) -> Option<&PieceSet> {
         self.torrents.get(&id).map(|torrent| &torrent.have)

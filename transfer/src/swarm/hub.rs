@@ -91,6 +91,10 @@ impl Hub {
         self.change(|state, now| state.remove_whole_torrents(|entry| entry.torrent.blob == blob, now));
     }
 
+    pub(crate) fn has_company(&self) -> bool {
+        self.0.lock().mesh.has_company()
+    }
+
     /// Ends every link.
     pub(crate) fn close_links(&self) {
         self.change(|state, now| {

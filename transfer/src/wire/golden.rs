@@ -119,7 +119,7 @@ async fn messages_and_keys_are_those_of_the_first_release() {
 fn the_messages_of_swarms_are_those_of_the_release_that_added_them() {
     let mut golden = Golden::open("tests/golden/swarm-wire.txt");
     let wishes = Wishes { prefer: Prefer::Fastest, relay: true, can_torrent: false };
-    let swarm_wish = SwarmWish { has_scattered_pieces: true };
+    let swarm_wish = SwarmWish { has_scattered_pieces: true, has_company: false };
     let asks = [
         ("join-or-swarm", Ask::JoinOrSwarm { wishes, swarm_wish, received: 300, holders: vec![NODE] }),
         ("read-blocks", Ask::ReadBlocks { offset: 65_536 }),
