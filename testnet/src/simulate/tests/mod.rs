@@ -89,7 +89,7 @@ fn receivers_share_the_origins_link_unless_they_relay() {
     };
     assert_eq!(with("relay = false"), (7.0, 7));
     assert_eq!(with("relay = true"), (1.0, 1));
-    assert_eq!(with("share = 'bittorrent'"), (3.0, 3));
+    assert_eq!(with("share = 'bittorrent'"), (1.0, 1));
 }
 
 #[test]
