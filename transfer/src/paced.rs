@@ -58,16 +58,20 @@ impl Window {
     fn acknowledged(&mut self, bytes: usize, delay: Duration) {
         self.shortest_delay = self.shortest_delay.min(delay);
         if delay > self.shortest_delay * 3 / 2 + QUEUE_TIME {
-            if self.allowed_bytes == LEAST_WINDOW_BYTES && self.unacknowledged_bytes <= 2 * LEAST_WINDOW_BYTES
-            {
-                // So few bytes make no long queue. The path may have become longer, as through a relay.
-                self.shortest_delay += (delay - self.shortest_delay) / 64;
-            }
             self.allowed_bytes = self.allowed_bytes.saturating_sub(bytes / 2).max(LEAST_WINDOW_BYTES);
         } else if 2 * self.unacknowledged_bytes >= self.allowed_bytes {
             self.allowed_bytes = (self.allowed_bytes + bytes).min(MOST_WINDOW_BYTES);
         }
         self.unacknowledged_bytes -= bytes;
+    }
+
+    /// The next stream may take a longer path, as through a relay. So once no frame is on its way, the shortest
+    /// delay is measured anew.
+    fn stream_ended(&mut self, unacknowledged_bytes: usize) {
+        self.unacknowledged_bytes -= unacknowledged_bytes;
+        if self.unacknowledged_bytes == 0 {
+            self.shortest_delay = Duration::MAX;
+        }
     }
 }
 
@@ -116,7 +120,7 @@ impl Unacknowledged {
 impl Drop for Unacknowledged {
     fn drop(&mut self) {
         let bytes: usize = self.frames.get_mut().iter().map(|(bytes, _)| bytes).sum();
-        self.pace.window.lock().unacknowledged_bytes -= bytes;
+        self.pace.window.lock().stream_ended(bytes);
         self.pace.on_room.notify_one();
     }
 }

@@ -78,7 +78,8 @@ fn a_job_halts_after_so_many_failures_and_explain_says_so() {
 #[test]
 fn the_origin_sends_each_file_once_and_a_repeated_job_moves_nothing() {
     let bench = Bench::new();
-    let owner = bench.founder("owner", "--slots 0");
+    // In a swarm, an origin whose uplink is free would help with further copies of some pieces.
+    let owner = bench.founder("owner", "--slots 0 --set transfer.share=ftp");
     let suppliers = ["a", "b", "c"].map(|name| bench.member(name, &owner, "--slots 1"));
     let sums: String =
         (1..=6).map(|n| format!("{}  f{n}\n", bench.random_file(&format!("f{n}"), MIB))).collect();

@@ -81,6 +81,8 @@ impl Node {
     /// Kills it, if it lives, and starts it again on the same cache.
     pub(crate) async fn restart(mut self, policy: &Policy) -> Self {
         self.kill().await;
+        // Unlike a killed process, the old cache goes on deleting the files that were released.
+        troc_cache::internal::until_deleted(&self.store).await;
         self.grid.start(self.id, self.site, self.folder.clone(), policy).await
     }
 
