@@ -9,7 +9,7 @@ use super::{Action, Distance, LinkId, Mesh, Message, PieceSet, TorrentId};
 
 /// A piece needs one round trip from its request until its first bytes.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 1.0, queue_budget: Duration::from_millis(200), pieces: 4 };
+    Allowance { round_trips: 1.0, queue_budget: Duration::from_millis(300), pieces: 4 };
 /// How many neighbours are invited to fill the room of one piece. The first may have nothing left to offer.
 const INVITED_PER_PIECE: usize = 2;
 /// A piece is wanted from others after this many times the usual time, plus the margin.

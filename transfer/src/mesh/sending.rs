@@ -7,9 +7,10 @@ use troc_model::internal::Instant;
 use super::window::{Allowance, Transfer};
 use super::{Action, LinkId, Mesh, Message, TorrentId};
 
-/// A piece needs one round trip for its offer, and another until its arrival is known.
+/// A piece needs one round trip for its offer, and another until its arrival is known. Under load both wait in
+/// queues, which the budget must cover too, or the room would shrink together with the rate.
 pub(super) const ALLOWANCE: Allowance =
-    Allowance { round_trips: 2.0, queue_budget: Duration::from_millis(150), pieces: 3 };
+    Allowance { round_trips: 2.0, queue_budget: Duration::from_millis(240), pieces: 3 };
 /// An offer names several pieces, as the receiver may have taken some since it last said so.
 const PIECES_PER_OFFER: usize = 8;
 /// Only the first so many pieces that a neighbour lacks are weighed. So a blob arrives roughly in order,
@@ -22,7 +23,7 @@ const STIR: u32 = 32;
 const RARE_COPIES: u8 = 2;
 /// A neighbour is slow if it takes this many times as long as the quickest to send a piece, plus the margin.
 const SLOW_FACTOR: u32 = 2;
-const SLOW_MARGIN: Duration = Duration::from_millis(50);
+const SLOW_MARGIN: Duration = Duration::from_millis(20);
 /// A torrent that has had no offer for this long goes before all others.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// An upload is overdue after this many times the usual time, plus the margin.
@@ -42,7 +43,8 @@ struct Rank {
     torrent_serial: u64,
     /// Pieces that go to different neighbours do not wait for the same downlink.
     pieces_under_way: usize,
-    /// The neighbour that is furthest behind goes first.
+    /// The neighbour that is furthest behind goes first, but not for a rare piece. It may be behind because its
+    /// uplink is too slow even for its acknowledgements.
     progress: u32,
     lot: u32,
 }
@@ -89,14 +91,16 @@ impl Mesh {
                 }
                 let lacked = torrent.offerable(neighbour).take(PIECES_WEIGHED);
                 let Some(copies) = lacked.map(|piece| torrent.copies(piece)).min() else { continue };
-                let is_slow = link.peer_best_send_time.is_some_and(|time| time > slow_time);
+                // A slow uplink is also the last to be measured.
+                let is_slow = link.peer_best_send_time.is_none_or(|time| time > slow_time);
+                let is_rare = copies < RARE_COPIES;
                 let rank = Rank {
                     has_had_turn: now < torrent.offered_at + LONGEST_WAIT,
                     copies: copies.min(RARE_COPIES),
-                    would_hold_up_rare_piece: copies < RARE_COPIES && is_slow,
+                    would_hold_up_rare_piece: is_rare && is_slow,
                     torrent_serial: torrent.serial,
                     pieces_under_way: self.uploads.transfers().iter().filter(|it| it.link == link_id).count(),
-                    progress: neighbour.progress(),
+                    progress: if is_rare { 0 } else { neighbour.progress() },
                     lot: self.rng.u32(..),
                 };
                 if best.as_ref().is_none_or(|(best, ..)| rank < *best) {
