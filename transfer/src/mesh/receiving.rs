@@ -153,10 +153,12 @@ impl Mesh {
         torrent.may_have_news = true;
         torrent.backlog.pieces = PieceSet::of(torrent.layout, torrent.nearby.without(&torrent.taken));
         let near_rate = self.downloads.bytes_per_second(Distance::Near, now);
+        let far_rate = self.downloads.bytes_per_second(Distance::Far, now);
         let piece_bytes = torrent.layout.piece_bytes() as f64;
         for (link, neighbour) in &mut torrent.neighbours {
             let piece_time = self.links[link].receive_time.unwrap_or_default();
-            let would_help = near_rate * piece_time.as_secs_f64() < 2.0 * piece_bytes;
+            // Several pieces in flight make each take longer, so the rate of all far pieces counts too.
+            let would_help = near_rate < 2.0 * far_rate.max(piece_bytes / piece_time.as_secs_f64());
             neighbour.is_spared = neighbour.distance == Some(Distance::Far) && !(is_stale && would_help);
         }
     }

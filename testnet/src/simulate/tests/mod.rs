@@ -88,8 +88,9 @@ fn receivers_share_the_origins_link_unless_they_relay() {
         ((summary.seconds - 10.0).round(), summary.origin_bytes / 11_955_000)
     };
     assert_eq!(with("relay = false"), (7.0, 7));
-    assert_eq!(with("relay = true"), (1.0, 1));
-    assert_eq!(with("share = 'bittorrent'"), (1.0, 1));
+    assert_eq!(with("share = 'ftp'"), (1.0, 1));
+    // A swarm takes over half a second to get going.
+    assert_eq!([with("relay = true"), with("share = 'bittorrent'")], [(2.0, 1); 2]);
 }
 
 #[test]
