@@ -1,6 +1,6 @@
 //! Storing what a run has left, without taking its room on the disk a second time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -28,6 +28,16 @@ impl<'a> MovingSink<'a> {
     /// The blobs are added to `hold`.
     pub fn new(hold: &'a mut Hold) -> Self {
         Self { room: CopyRoom::new(&hold.store), hold, to_move: BTreeMap::new() }
+    }
+
+    /// Does what [`finish`](Self::finish) does, but leaves in place the files that `later` is to move.
+    pub fn finish_before(mut self, later: &MovingSink) -> io::Result<()> {
+        let taken_later: BTreeSet<&PathBuf> = later.to_move.values().collect();
+        let shared = Vec::from_iter(self.to_move.extract_if(.., |_, path| taken_later.contains(path)));
+        for (blob, path) in shared {
+            self.copy(File::open(path)?, blob.size)?;
+        }
+        self.finish()
     }
 
     /// Moves the files. Only now are their blobs in the cache.

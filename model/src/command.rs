@@ -51,6 +51,14 @@ impl Script {
 }
 
 impl Command {
+    /// The shell that runs the command, if it is a script.
+    pub(crate) fn shell(&self) -> Option<Shell> {
+        match self {
+            Self::Direct(_) => None,
+            Self::Script(script) => Some(script.shell),
+        }
+    }
+
     pub(crate) fn new(mut words: Vec<Template>, shell: Option<Shell>, sweep: &Sweep) -> Self {
         if words.iter().all(|word| word.placeholders().next().is_none()) && sweep.fields().next().is_some() {
             if shell.is_some()

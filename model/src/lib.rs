@@ -12,7 +12,9 @@ mod ids;
 #[doc(hidden)]
 pub mod internal;
 mod job;
+mod list;
 mod output;
+mod pipeline;
 mod range_set;
 mod released;
 mod remote;

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Text;
@@ -12,7 +13,7 @@ use crate::Text;
 ///
 /// A task's outputs return as one tree. The entry `N` in it is the file or folder at the
 /// [`base`](Self::base) of output number N, counted from 0; under a glob's base only matches are listed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Output {
     /// A file or folder.
     Path(Text),

@@ -65,6 +65,51 @@ impl RangeSet {
         true
     }
 
+    /// Removes a range.
+    pub fn remove_range(&mut self, Range { start, end }: Range<u64>) {
+        while let Some((&other_start, &other_end)) = self.ranges.range(..end).next_back() {
+            if other_end <= start || start >= end {
+                break;
+            }
+            self.ranges.remove(&other_start);
+            self.len -= other_end - other_start;
+            for (from, to) in [(other_start, start), (end, other_end)] {
+                if from < to {
+                    self.ranges.insert(from, to);
+                    self.len += to - from;
+                }
+            }
+        }
+    }
+
+    /// Adds all numbers of another set.
+    pub fn insert_all(&mut self, other: &Self) {
+        other.ranges().for_each(|range| self.insert_range(range));
+    }
+
+    /// Removes all numbers of another set.
+    pub fn remove_all(&mut self, other: &Self) {
+        other.ranges().for_each(|range| self.remove_range(range));
+    }
+
+    /// The numbers that another set has too.
+    pub fn intersection(&self, other: &Self) -> Self {
+        let (few, many) = if self.ranges.len() < other.ranges.len() { (self, other) } else { (other, self) };
+        Self::of_ranges(few.ranges().flat_map(|range| many.within(range)))
+    }
+
+    /// The set of the numbers in some ranges.
+    pub fn of_ranges(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
+        let mut set = Self::default();
+        ranges.into_iter().for_each(|range| set.insert_range(range));
+        set
+    }
+
+    /// The numbers, in order.
+    pub fn iter(&self) -> impl Iterator<Item = u64> + '_ {
+        self.ranges().flatten()
+    }
+
     /// The smallest number.
     pub fn first(&self) -> Option<u64> {
         self.ranges.keys().next().copied()

@@ -71,7 +71,7 @@ impl From<internal::Needs> for Needs {
 impl Plan {
     /// What each task needs of its node.
     pub fn needs(&self) -> Needs {
-        self.task_needs().into()
+        internal::Limits::of(self).needs().into()
     }
 }
 
@@ -146,7 +146,7 @@ impl From<internal::Task> for Task {
 impl Job {
     /// Expands one task into its command, inputs and outputs. The task must not be one that the job skips.
     pub fn task(&self, task: TaskNumber) -> Task {
-        self.expand_task(task).into()
+        self.expand_task(task, internal::Limits::default()).into()
     }
 }
 
@@ -320,11 +320,11 @@ impl Report {
 impl From<Report> for internal::Report {
     fn from(report: Report) -> Self {
         Self {
-            outcome: report.outcome.into(),
             elapsed_ms: report.elapsed_ms,
             stdout: report.stdout,
             stderr: report.stderr,
             outputs: report.outputs,
+            ..Self::bare(report.outcome.into())
         }
     }
 }

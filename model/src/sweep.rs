@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::list::List;
 use crate::{Classes, Text};
 
 /// The most tasks in one job.
@@ -139,6 +141,8 @@ pub(crate) struct Field {
 #[derive(Clone, Debug)]
 pub struct Sweep {
     groups: Vec<Group>,
+    /// For each group, its values if they are too many for the group itself.
+    lists: Vec<Option<Arc<List>>>,
     /// For each group, how many tasks pass before its value changes.
     strides: Vec<u64>,
     tasks: u64,
@@ -147,12 +151,17 @@ pub struct Sweep {
 impl Sweep {
     /// Checks the groups. None at all make one task.
     pub fn new(groups: Vec<Group>) -> Result<Self, SweepError> {
-        let mut strides = vec![0; groups.len()];
-        let mut tasks: u64 = 1;
-        for (index, group) in groups.iter().enumerate().rev() {
-            strides[index] = tasks;
+        let lists = vec![None; groups.len()];
+        Self::with_lists(groups, lists)
+    }
+
+    pub(crate) fn with_lists(groups: Vec<Group>, lists: Vec<Option<Arc<List>>>) -> Result<Self, SweepError> {
+        let mut sweep = Self { strides: vec![0; groups.len()], groups, lists, tasks: 1 };
+        for (index, group) in sweep.groups.iter().enumerate().rev() {
+            sweep.strides[index] = sweep.tasks;
+            let length = sweep.len_of(index);
             match group {
-                _ if group.len() == 0 => return Err(SweepError::Empty(index + 1)),
+                _ if length == 0 => return Err(SweepError::Empty(index + 1)),
                 Group::Table(table)
                     if table.columns.is_empty()
                         || table.rows.iter().any(|row| row.len() != group.width()) =>
@@ -160,18 +169,22 @@ impl Sweep {
                     return Err(SweepError::Ragged);
                 }
                 Group::Paired(_) => {
-                    let left = groups[..index].last().ok_or(SweepError::NothingToPair)?.len();
-                    if left != group.len() {
-                        return Err(SweepError::Unequal { left, right: group.len() });
+                    let left = sweep.len_of(index.checked_sub(1).ok_or(SweepError::NothingToPair)?);
+                    if left != length {
+                        return Err(SweepError::Unequal { left, right: length });
                     }
                 }
                 _ => {
-                    let product = tasks.checked_mul(group.len()).filter(|&product| product <= MAX_TASKS);
-                    tasks = product.ok_or(SweepError::TooMany)?;
+                    let product = sweep.tasks.checked_mul(length).filter(|&product| product <= MAX_TASKS);
+                    sweep.tasks = product.ok_or(SweepError::TooMany)?;
                 }
             }
         }
-        Ok(Self { groups, strides, tasks })
+        Ok(sweep)
+    }
+
+    fn len_of(&self, group: usize) -> u64 {
+        self.lists[group].as_ref().map_or(self.groups[group].len(), |list| list.len())
     }
 
     /// How many tasks it has.
@@ -184,8 +197,20 @@ impl Sweep {
         self.fields().map(|field| Text(self.value(index, field).into_owned())).collect()
     }
 
+    /// The groups. One that has a long list is empty here.
     pub(crate) fn groups(&self) -> &[Group] {
         &self.groups
+    }
+
+    /// The groups, with the values of the long lists in them.
+    pub(crate) fn whole_groups(&self) -> Vec<Group> {
+        let mut groups = self.groups.clone();
+        for (group, list) in groups.iter_mut().zip(&self.lists) {
+            if let (Group::Values(values) | Group::Paired(values), Some(list)) = (group, list) {
+                *values = list.iter().map(Text::from).collect();
+            }
+        }
+        groups
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = Field> + '_ {
@@ -212,7 +237,10 @@ impl Sweep {
 
     pub(crate) fn value(&self, index: u64, field: Field) -> Cow<'_, [u8]> {
         let group = &self.groups[field.group];
-        let row = index / self.strides[field.group] % group.len();
+        let row = index / self.strides[field.group] % self.len_of(field.group);
+        if let Some(list) = &self.lists[field.group] {
+            return Cow::Borrowed(list.get(row));
+        }
         match group {
             Group::Values(values) | Group::Paired(values) => Cow::Borrowed(&values[row as usize]),
             Group::Range(range) => Cow::Owned(range.value(row).into()),
@@ -221,15 +249,16 @@ impl Sweep {
     }
 
     /// Every value that was typed or read, as opposed to counted.
-    pub(crate) fn texts(&self) -> impl Iterator<Item = &Text> {
-        self.groups.iter().flat_map(|group| {
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        let in_groups = self.groups.iter().flat_map(|group| {
             let (values, rows): (&[Text], &[Vec<Text>]) = match group {
                 Group::Values(values) | Group::Paired(values) => (values, &[]),
                 Group::Range(_) => (&[], &[]),
                 Group::Table(table) => (&[], &table.rows),
             };
             values.iter().chain(rows.iter().flatten())
-        })
+        });
+        in_groups.map(|text| &text[..]).chain(self.lists.iter().flatten().flat_map(|list| list.iter()))
     }
 
     /// Sorts the tasks by their values in the chosen groups.
@@ -238,7 +267,7 @@ impl Sweep {
         for (index, group) in self.groups.iter().enumerate() {
             match (group, axes.last_mut()) {
                 (Group::Paired(_), Some((_, chosen))) => *chosen |= is_chosen(index),
-                _ => axes.push((group.len(), is_chosen(index))),
+                _ => axes.push((self.len_of(index), is_chosen(index))),
             }
         }
         axes.reverse();

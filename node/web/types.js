@@ -31,10 +31,37 @@
  * @property {number} attempt
  * @property {string} node
  * @property {number} ended_ms
+ * @property {number | null} [peak_memory_bytes]
+ * @property {number | null} [cpu_ms]
+ * @property {number | null} [staging_ms]
+ * @property {string | null} [reused_from]
+ * @property {Content | null} [failed_folder]
  * @property {{outcome: Outcome, elapsed_ms: number, stdout: Content, stderr: Content, outputs: Content | null}} report
  */
 
-/** @typedef {{task: number, state: State, values: Bytes[], command: Bytes[], result: Result | null}} Task */
+/**
+ * @typedef {object} Step
+ * @property {string | null} name
+ * @property {number} first_task
+ * @property {number} total
+ * @property {Record<State, number>} tasks
+ * @property {string[]} waits_for
+ * @property {Usage | null} usage
+ */
+
+/**
+ * @typedef {object} Usage
+ * @property {number} runs
+ * @property {number} peak_memory_bytes
+ * @property {number} cpu_ms
+ * @property {number} elapsed_ms
+ * @property {number} staging_ms
+ * @property {number} longest_ms
+ * @property {number} asked_cpus
+ * @property {number | null} asked_memory_bytes
+ */
+
+/** @typedef {{task: number, state: State, step?: string | null, values: Bytes[], command: Bytes[], result: Result | null}} Task */
 /** @typedef {{code: string, text: string, remedy: string | null}} Reason */
 /** @typedef {{task: number, node: string, node_id: string, started_ms: number}} Run */
 /** @typedef {Run & {seq: number, state: State, ended_ms: number}} EndedRun */

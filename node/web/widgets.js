@@ -43,7 +43,7 @@ export function bar(label, parts, total) {
   );
 }
 
-/** @param {Job} job */
+/** @param {Pick<Job, "tasks" | "total">} job A job, or one of its steps. */
 export function jobBar({ tasks, total }) {
   const present = STATES.filter((state) => tasks[state] > 0);
   return bar(

@@ -21,6 +21,7 @@ mod cgroup;
 mod checkpoint;
 mod clean_spawn;
 mod collect_outputs;
+mod console;
 mod folder;
 mod freeze_watch;
 mod glob;
@@ -64,6 +65,7 @@ pub use workspace::{Launch, Workspace};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::clean_spawn::spawn_clean;
+    pub use crate::console::Console;
     pub use crate::isolation::owner_of_shared_files;
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
@@ -71,6 +73,6 @@ pub mod internal {
     pub use crate::software::{GpuAccess, SoftwareTrees};
     pub use crate::terms::Provisions;
     pub use crate::workspace::{
-        mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+        files_left, mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
     };
 }

@@ -35,6 +35,10 @@ pub struct Ended {
     pub exits: Exits,
     /// What the task was last measured to use.
     pub usage: RunUsage,
+    /// The most memory that the task's processes took at once.
+    pub peak_memory_bytes: u64,
+    /// The processor time of all the task's processes.
+    pub cpu_time: Duration,
     /// What the task printed to stdout and stderr, if both are short enough to travel inside a message.
     pub short_logs: Option<[Text; 2]>,
 }
@@ -49,6 +53,8 @@ impl Ended {
             reaction,
             exits,
             usage,
+            peak_memory_bytes,
+            cpu_time,
             short_logs,
         } = report;
         let is_lost = matches!(reason, ExitReason::Lost(_));
@@ -62,6 +68,8 @@ impl Ended {
             reaction,
             exits,
             usage,
+            peak_memory_bytes,
+            cpu_time,
             short_logs,
         }
     }
@@ -77,6 +85,8 @@ impl Ended {
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
             usage: RunUsage::default(),
+            peak_memory_bytes: 0,
+            cpu_time: Duration::ZERO,
             short_logs: None,
         }
     }

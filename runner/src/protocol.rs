@@ -79,6 +79,8 @@ pub(crate) struct TaskSpec {
     /// The places of the copied inputs that the task must not change.
     pub(crate) read_only: Vec<Text>,
     pub(crate) limits: Limits,
+    /// Whether the task reads and writes the [`Console`](crate::internal::Console), and has no logs.
+    pub(crate) has_console: bool,
 }
 
 /// A task's inputs and outputs, as its user typed them.
@@ -157,6 +159,8 @@ pub(crate) struct ExitReport {
     pub(crate) reaction: SigtermReaction,
     pub(crate) exits: Exits,
     pub(crate) usage: RunUsage,
+    pub(crate) peak_memory_bytes: u64,
+    pub(crate) cpu_time: Duration,
     /// The task's stdout and stderr, if both are short.
     pub(crate) short_logs: Option<[Text; 2]>,
 }
@@ -172,6 +176,8 @@ impl ExitReport {
             reaction: SigtermReaction::Dies,
             exits: Exits::Broken,
             usage: RunUsage::default(),
+            peak_memory_bytes: 0,
+            cpu_time: Duration::ZERO,
             short_logs: None,
         }
     }

@@ -149,7 +149,12 @@ impl Runner {
             program_folders,
             links,
             gpus,
+            hides_exposed_paths,
+            has_console,
         } = provisions;
+        if hides_exposed_paths {
+            spec.visible_paths.exposed.clear();
+        }
         let mut layout =
             Layout::new(inputs, &writable_inputs, outputs, &links, spec.isolation.has_mount_namespace())?;
         spec.links = layout.take_lasting_links();
@@ -165,6 +170,7 @@ impl Runner {
         let sandbox = pool.take(spec)?;
         task.env.extend(inherited.env());
         task.names_user = names_user;
+        task.has_console = has_console;
         task.umask = inherited.umask.map(|umask| umask & GROUP_AND_OTHERS);
         let path = match inherited.path {
             // On its submitter's own node, a task must find no program that the submitter's shell would not.
@@ -340,6 +346,7 @@ fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
         env: Vec::new(),
         umask: None,
         names_user: false,
+        has_console: false,
         uses: terms.uses,
         working_folder: RELATIVE_FOLDER.into(),
         own_root: None,

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
@@ -79,13 +79,14 @@ impl SupervisorHandle {
     fn start_once(setup: &Setup) -> io::Result<Self> {
         let (socket, supervisor_socket) = UnixStream::pair()?;
         let _starting = STARTING.read().unwrap_or_else(PoisonError::into_inner);
+        let (stdout, stderr) = crate::console::streams_for_supervisor()?;
         let process = Command::new("/proc/self/exe")
             .arg0(supervisor::PROCESS_NAME)
             .env_clear()
             .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
             .stdin(OwnedFd::from(supervisor_socket))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
+            .stdout(stdout)
+            .stderr(stderr)
             .spawn()?;
         let has_pid_namespace = setup.spec.isolation.confinement.namespaces().is_some_and(|kinds| kinds.pid);
         let folder_of_orphans =

@@ -55,6 +55,10 @@ pub struct Provisions {
     pub links: Vec<(Text, Text)>,
     /// The task's GPUs.
     pub gpus: GpuAccess,
+    /// Whether the task sees none of the paths in the setting `sandbox.expose`.
+    pub hides_exposed_paths: bool,
+    /// Whether the task reads and writes the [`Console`](crate::internal::Console), and has no logs.
+    pub has_console: bool,
 }
 
 impl Terms {

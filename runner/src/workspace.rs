@@ -82,6 +82,22 @@ pub fn mount_folder(workspace: &Workspace, index: usize, source: &Path) -> io::R
     }
 }
 
+/// Lists the regular files in the working folder of a task that has ended, apart from those at or in `inputs`, which
+/// are indices of its inputs. Gives that folder, and each file's path in it with its size. This blocks.
+pub fn files_left(workspace: &Workspace, inputs: &[usize]) -> io::Result<(PathBuf, Vec<(PathBuf, u64)>)> {
+    let Inner { task_folder, layout, .. } = &*workspace.0;
+    let base = folder::descend(task_folder, &layout.working_folder, |_| Err(io::ErrorKind::NotFound.into()))?;
+    let placed = inputs.iter().filter_map(|&index| layout.inputs.get(index)?.as_ref());
+    let left_out: HashSet<PathBuf> = placed.map(|input| task_folder.join(&input.place)).collect();
+    let entries =
+        walkdir::WalkDir::new(&base).into_iter().filter_entry(|entry| !left_out.contains(entry.path()));
+    let files = entries.flatten().filter(|entry| entry.file_type().is_file()).filter_map(|entry| {
+        Some((entry.path().strip_prefix(&base).ok()?.to_owned(), entry.metadata().ok()?.len()))
+    });
+    let files = files.collect();
+    Ok((base, files))
+}
+
 /// Follows what a workspace's task uses, while it runs.
 pub fn watch_usage(workspace: &Workspace) -> watch::Receiver<RunUsage> {
     workspace.0.usage.subscribe()

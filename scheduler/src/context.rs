@@ -88,6 +88,13 @@ impl Context {
         self.next
     }
 
+    /// A serial that no message gets.
+    pub(crate) fn take_serial(&mut self) -> Serial {
+        let serial = self.next;
+        self.next.count += 1;
+        serial
+    }
+
     pub(crate) fn tell_supplier(&mut self, node: NodeId, message: ToSupplier) {
         self.send(node, Body::Supplier(message));
     }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Build, Needs, Report, RunUsage, Stock, Task};
+use troc_model::internal::{Build, Limits, Needs, Report, RunUsage, Stock, Task};
 use troc_model::{
     BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber, Text,
 };
 
 use crate::internal::{
-    Account, Attendance, Gauges, Message, Observation, Portrait, Rulebook, RunId, SiteRules, Workload,
+    Account, Attendance, BacklogId, Batch, Found, Gauges, LoadedJob, Lookup, Message, Observation, Origin,
+    PastAttempt, Portrait, Retraction, Rulebook, RunId, SiteRules, Steering, Workload,
 };
 
 /// A node that has proved its membership.
@@ -74,19 +75,6 @@ pub struct AttemptCounts {
     pub losses: u32,
 }
 
-/// What the node knows of a job beyond its [`Opening`]. Most of that is from a time when it was open before.
-#[derive(Debug, Default)]
-pub struct JobPast {
-    /// What each [`Action::SaveAttemptCounts`] has last saved.
-    pub attempt_counts: BTreeMap<TaskNumber, AttemptCounts>,
-    /// Whether any task has succeeded, which shows that the job's command can be launched.
-    pub has_successes: bool,
-    /// Whether the user has asked to run the tasks again.
-    pub is_retry: bool,
-    /// Whether the job's program is installed on this node, if that is known.
-    pub is_program_here: Option<bool>,
-}
-
 /// Whether a node runs tasks. The variants are ordered from the most willing to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
@@ -125,11 +113,27 @@ pub struct Ending {
     pub fingerprint: Digest,
     /// Whether no source could deliver an input. Another try on the same node may then succeed.
     pub lacked_source: bool,
+    /// The key of the temporaries that could not be fetched, if that is why the run has failed.
+    pub lost_temporaries: Option<Digest>,
 }
 
 /// A task's one result, as its owner has accepted it.
 #[derive(Debug)]
 pub struct Verdict {
+    /// The task's job.
+    pub job: JobId,
+    /// The task's batch.
+    pub batch: Batch,
+    /// Whether other tasks read the task's outputs.
+    pub has_readers: bool,
+    /// Whether the supplier is of this node's site.
+    pub is_from_own_site: bool,
+    /// The limits under which the task ran.
+    pub limits: Limits,
+    /// The name under which a later job may find the result, if it is a success.
+    pub reuse_key: Option<Digest>,
+    /// Where the result comes from, if the task did not run but has a stored result.
+    pub origin: Option<Origin>,
     /// The run that gave the result.
     pub run: RunId,
     /// The node on which that run was.
@@ -156,6 +160,7 @@ pub enum Search {
 
 /// Something that has happened. A `NodeId` in front of a `RunId` is the run's owner.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an event is moved once, and the large ones are frequent")]
 pub enum Event {
     /// Another [`TICK`](crate::TICK) has passed. The first comes as the node starts.
     Tick,
@@ -165,8 +170,15 @@ pub enum Event {
     MessageReceived(Peer, Message),
     /// Tasks of a job need results.
     JobOpened(Opening),
-    /// The same, for a job of which the node knows more.
-    JobOpenedWith(Opening, JobPast),
+    /// The same, for a job of any kind.
+    JobLoaded(Box<LoadedJob>),
+    /// A user has changed a job.
+    JobSteered(JobId, Steering),
+    /// Answers the [`Action::LookUp`] of this job and ticket.
+    LookedUp(JobId, u64, Vec<(TaskNumber, Found)>),
+    /// The result of an [`Action::StoreResult`] has other outputs than an earlier result of its task had. It must
+    /// not be written until the actions that follow from this event have been begun.
+    OutputsChanged(RunId),
     /// An input of a job is damaged on this node, and a copy is being looked for. No run begins meanwhile.
     MendingBegan(JobId),
     /// The search for copies is over, and the inputs at these paths are still damaged. A task that needs one
@@ -249,10 +261,28 @@ pub enum Action {
     AnnounceMaster(bool),
     /// Give an [`Event::MemberFound`] for a member that has just sent a message.
     IdentifyMember(NodeId),
-    /// Let a node read a job's inputs.
-    GrantInputAccess(JobId, NodeId),
-    /// Stop a node from reading a job's inputs.
-    RevokeInputAccess(JobId, NodeId),
+    /// Serve a job's inputs under the id of one of its backlogs.
+    OpenBacklog(JobId, BacklogId),
+    /// Stop that.
+    CloseBacklog(BacklogId),
+    /// Let a node read the inputs of a backlog's job.
+    GrantInputAccess(BacklogId, NodeId),
+    /// Stop a node from reading them.
+    RevokeInputAccess(BacklogId, NodeId),
+    /// Find what the tasks' makers have made, and any stored results that will do for the tasks.
+    LookUp(Box<Lookup>),
+    /// Delete results of a job from the journal, before any later write.
+    Retract(JobId, Retraction),
+    /// Add a run to its task's history on disk.
+    SaveAttempt(JobId, Box<PastAttempt>),
+    /// Write to disk that a task's limits have had this change.
+    SaveLimits(JobId, TaskNumber, Limits),
+    /// Record that a pipeline has ended, as all its remaining tasks depend on some that failed or were canceled.
+    SkipRest(JobId),
+    /// Delete the temporaries with this key, which a run of this owner has left on this node.
+    FreeTemporaries(NodeId, Digest),
+    /// Let the cache evict the temporaries with this key, like any copy.
+    LoosenTemporaries(Digest),
     /// Fetch the blobs of a result from its supplier, and write the result to the journal.
     StoreResult(Box<Verdict>),
     /// Tell a job's user that a node gets none of the job's tasks, and why.
@@ -297,6 +327,9 @@ pub struct Progress {
     /// How many nodes are fetching or unpacking what a task of the job needs.
     #[doc(hidden)]
     pub nodes_setting_up: u64,
+    /// How many of a pipeline's tasks depend on one that has failed or was canceled.
+    #[doc(hidden)]
+    pub skipped: u64,
     /// Whether the known nodes can run the job.
     pub has_supplier: bool,
     /// Whether a result waits for room on this node's disk.

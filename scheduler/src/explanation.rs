@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use troc_model::internal::{Capability, Outcome, Version};
-use troc_model::{JobId, NodeId};
+use troc_model::internal::{Capability, Needs, Outcome, Version};
+use troc_model::{JobId, NodeId, TaskNumber};
 
 use crate::internal::Assessment;
 
@@ -26,6 +26,23 @@ pub struct Explanation {
     /// For each result that waits for room on the owner's disk, the bytes that it needs. No further task of
     /// the job starts while a result waits.
     pub results_awaiting_disk: Vec<u64>,
+    /// What the tasks that these reasons are about take of a node.
+    pub needs: Option<Needs>,
+    /// What the task, or else the first task that waits for others, is waiting for.
+    pub awaited: Option<Awaited>,
+}
+
+/// What a task of a pipeline waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Awaited {
+    /// The task that waits.
+    pub task: TaskNumber,
+    /// The makers of its inputs that have not succeeded.
+    pub makers: Vec<TaskNumber>,
+    /// The names of the steps that it comes after, and that have not succeeded in full.
+    pub steps: Vec<String>,
+    /// Whether it waits in vain, as something before it has failed or was canceled.
+    pub is_skipped: bool,
 }
 
 /// What holds a job back.

@@ -2,11 +2,14 @@
 //! offered to other programs, and may change in any version.
 
 pub use crate::event::{
-    Action, AttemptCounts, Ending, Event, JobPast, Opening, Peer, Progress, RunControl, Search, Service,
-    Verdict,
+    Action, AttemptCounts, Ending, Event, Opening, Peer, Progress, RunControl, Search, Service, Verdict,
 };
-pub use crate::explanation::{Activity, Explanation, Obstacle, SupplierStatus};
+pub use crate::explanation::{Activity, Awaited, Explanation, Obstacle, SupplierStatus};
 pub use crate::indices::{Attendance, Gauges};
+pub use crate::jobs::{
+    BacklogId, Batch, Controls, Found, JobPast, LoadedJob, Lookup, Origin, PastAttempt, PipelineState,
+    Provision, Retraction, Steering, TaskLookup,
+};
 pub use crate::ledger::{Account, Favours};
 pub use crate::message::{Message, RunId};
 pub use crate::pool::tenant::Tenant;

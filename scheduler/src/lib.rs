@@ -8,6 +8,7 @@ mod explanation;
 mod indices;
 #[doc(hidden)]
 pub mod internal;
+mod jobs;
 mod ledger;
 mod message;
 mod owner;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use troc_model::internal::{Capabilities, Needs, Request, Resources, Task};
-use troc_model::{BlobRef, Checkpoint, JobId, TaskNumber};
+use troc_model::{BlobRef, Checkpoint, Digest, JobId, TaskNumber};
 
 use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Ending, SiteRules};
@@ -31,7 +31,7 @@ pub(crate) struct Serial {
 /// Names one run of a task among all the runs of its owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId {
-    /// The job.
+    /// The job, or for a job whose tasks differ in their needs, the [backlog](crate::internal::BacklogId).
     pub job: JobId,
     /// The task, or 0 for a run that only fetches inputs ahead of their tasks.
     pub task: TaskNumber,
@@ -177,6 +177,15 @@ impl Phase {
     }
 }
 
+/// Which temporaries an owner wants a supplier to keep.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Keeping {
+    /// The owner's unfinished jobs that have temporaries. Those of other jobs may be evicted.
+    pub(crate) jobs: BTreeSet<JobId>,
+    /// The keys of the temporaries that have had their last use since the owner's last demand.
+    pub(crate) freed: Vec<Digest>,
+}
+
 /// What an owner tells a supplier.
 #[derive(Clone, Debug)]
 pub(crate) enum ToSupplier {
@@ -191,6 +200,7 @@ pub(crate) enum ToSupplier {
         /// The only runs that the owner wants kept. There is no list until the owner has heard which
         /// runs the supplier has.
         runs: Option<BTreeSet<RunId>>,
+        keeping: Keeping,
     },
     /// Run this task. A supplier that has no room for it, or whose rules forbid it, sends a lease without it.
     Assign { run: RunId, task: Box<Task>, request: Arc<Request> },

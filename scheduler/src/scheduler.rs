@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use troc_model::internal::{DiskOfRuns, Instant, Needs};
 use troc_model::rules::Value;
-use troc_model::{JobId, NodeId, SiteId, TaskNumber};
+use troc_model::{JobId, NodeId, RangeSet, SiteId, TaskNumber};
 
 use crate::context::Context;
 use crate::internal::{
-    Action, Assessment, Attendance, Event, Explanation, Favours, JobPast, Message, Peer, Progress, Role,
-    RunId, Search, Service, Settings, SiteRules, Unscored,
+    Action, Assessment, Attendance, Batch, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
+    Search, Service, Settings, SiteRules, Unscored,
 };
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
@@ -77,9 +77,12 @@ impl Scheduler {
                 self.note_site_requirements(from, &message);
                 self.deliver(from, message);
             }
-            Event::JobOpened(opening) => owner.on_opened(opening, JobPast::default(), cx),
-            Event::JobOpenedWith(opening, past) => owner.on_opened(opening, past, cx),
-            Event::MendingBegan(job) => owner.on_mending_began(job, cx),
+            Event::JobOpened(opening) => owner.on_loaded(opening.into(), cx),
+            Event::JobLoaded(job) => owner.on_loaded(*job, cx),
+            Event::JobSteered(job, steering) => owner.on_steered(job, steering, cx),
+            Event::LookedUp(job, ticket, found) => owner.on_looked_up(job, ticket, found, cx),
+            Event::OutputsChanged(run) => owner.on_outputs_changed(run, cx),
+            Event::MendingBegan(job) => owner.on_mending_began(job),
             Event::MendingEnded(job, lost) => owner.on_mending_ended(job, lost, cx),
             Event::CheckpointLost(job, task) => owner.on_checkpoint_lost(job, task, cx),
             Event::JobCanceled(id) => owner.on_canceled(id, cx),
@@ -178,6 +181,7 @@ impl Scheduler {
     /// a demand shrinks the lease that prompted it, so after many rounds a pause lets other events in.
     fn deliver_own_messages(&mut self) {
         for _ in 0..MAX_OWN_ROUNDS {
+            self.owner.settle(&mut self.context);
             if self.context.to_self.is_empty() {
                 return;
             }
@@ -185,6 +189,7 @@ impl Scheduler {
                 self.deliver(self.context.own, message);
             }
         }
+        self.owner.settle(&mut self.context);
         self.context.wake_at(self.context.now() + OWN_PAUSE);
     }
 
@@ -281,6 +286,16 @@ impl Scheduler {
     /// The runs of a job that have a slot, each with its supplier and, if that is known, how long it has run.
     pub fn running(&self, job: JobId) -> Vec<(RunId, NodeId, Option<Duration>)> {
         self.owner.running(job, &self.context).collect()
+    }
+
+    /// The batches of a job that have unfinished tasks, or all steps of a pipeline.
+    pub fn batches(&self, job: JobId) -> Vec<Batch> {
+        self.owner.batches(job)
+    }
+
+    /// The tasks of a pipeline that depend on one that has failed or was canceled, as of the last tick.
+    pub fn skipped_tasks(&self, job: JobId) -> RangeSet {
+        self.owner.skipped_tasks(job)
     }
 
     /// This site's dealings with each other site, as far as this node has heard of them.

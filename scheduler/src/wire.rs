@@ -15,7 +15,8 @@ use troc_model::internal::{
     Build, Capability, FailureKind, Inherited, Outcome, Task, check_needed_resources,
 };
 
-use crate::message::{Body, Message, ToOwner, ToSupplier};
+use crate::internal::Ending;
+use crate::message::{Body, Keeping, Message, ToOwner, ToSupplier};
 use crate::released;
 
 /// Required: the message as the first release encoded it.
@@ -36,6 +37,26 @@ const NEEDED_RESOURCES: Kind = Kind::new(7);
 const WANTED_RESOURCES: Kind = Kind::new(8);
 /// Optional: the counted resources that a lease allows, if any.
 const ALLOWANCES: Kind = Kind::new(9);
+/// Optional: the id of an assigned task's job, if its run has another.
+const JOB: Kind = Kind::new(10);
+/// Required: the outputs that an assigned task leaves on its node, and those of its inputs that are such outputs.
+const TEMPORARY_PATHS: Kind = Kind::new(11);
+/// Required, without a value: an assigned task is sealed.
+const SEALED: Kind = Kind::new(12);
+/// Optional, without a value: an assigned task's folder is to come back if the task fails.
+const KEEPS_FAILED_FOLDER: Kind = Kind::new(13);
+/// Optional, without a value: an assigned task is to be handed back when its time is over.
+const SAVES_AT_TIME_LIMIT: Kind = Kind::new(14);
+/// Optional: which temporaries a demand wants kept, if it says anything of them.
+const KEEPING: Kind = Kind::new(15);
+/// Optional: what a run that has ended used.
+const USAGE: Kind = Kind::new(16);
+/// Required: the temporaries that a run has left.
+const TEMPORARIES: Kind = Kind::new(17);
+/// Optional: the folder of a run that has failed.
+const FAILED_FOLDER: Kind = Kind::new(18);
+/// Optional: the key of the temporaries that a run could not fetch.
+const LOST_TEMPORARIES: Kind = Kind::new(19);
 
 /// The `PATH`, the other variables and the umask.
 type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
@@ -59,6 +80,9 @@ fn is_understood(task: &Task, receiver: Build) -> bool {
     (task.writable_inputs.is_empty() || receiver.has(Capability::WritableInputs))
         && (task.software.is_empty() || receiver.has(Capability::Software))
         && (task.resources.is_empty() || receiver.has(Capability::Resources))
+        && (task.temporaries.is_empty() && task.held_inputs.is_empty()
+            || receiver.has(Capability::Temporaries))
+        && (!task.is_sealed || receiver.has(Capability::SealedTasks))
 }
 
 fn encode_as_first_release(mut message: Message) -> Vec<u8> {
@@ -85,6 +109,12 @@ fn encode_in_frames(mut message: Message) -> Vec<u8> {
         if !task.resources.is_empty() {
             writer.required(NEEDED_RESOURCES, &task.resources);
         }
+        write_steering_frames(task, &mut writer);
+    }
+    if let Body::Supplier(ToSupplier::Demand { keeping, .. }) = &message.body
+        && *keeping != Keeping::default()
+    {
+        writer.optional(KEEPING, keeping);
     }
     match &message.body {
         Body::Supplier(ToSupplier::Demand { wanted_resources, .. }) if !wanted_resources.is_empty() => {
@@ -93,6 +123,7 @@ fn encode_in_frames(mut message: Message) -> Vec<u8> {
         Body::Owner(ToOwner::Lease { allowances, .. }) if !allowances.is_empty() => {
             writer.optional(ALLOWANCES, allowances);
         }
+        Body::Owner(ToOwner::Finished { ending, .. }) => write_ending_frames(ending, &mut writer),
         _ => {}
     }
     if let Some(kind) = outcome_mut(&mut message).and_then(|outcome| outcome.failure_kind()) {
@@ -102,6 +133,39 @@ fn encode_in_frames(mut message: Message) -> Vec<u8> {
         writer.optional(SITE_REQUIRES, &message.site_requires);
     }
     writer.required(BASE, &released::Message::from(message)).finish()
+}
+
+fn write_steering_frames(task: &Task, writer: &mut frames::Writer) {
+    if let Some(job) = &task.job {
+        writer.optional(JOB, job);
+    }
+    if !task.temporaries.is_empty() || !task.held_inputs.is_empty() {
+        writer.required(TEMPORARY_PATHS, &(&task.temporaries, &task.held_inputs));
+    }
+    if task.is_sealed {
+        writer.required(SEALED, &());
+    }
+    if task.keeps_failed_folder {
+        writer.optional(KEEPS_FAILED_FOLDER, &());
+    }
+    if task.saves_at_time_limit {
+        writer.optional(SAVES_AT_TIME_LIMIT, &());
+    }
+}
+
+fn write_ending_frames(ending: &Ending, writer: &mut frames::Writer) {
+    if let Some(usage) = &ending.report.usage {
+        writer.optional(USAGE, usage);
+    }
+    if let Some(temporaries) = &ending.report.temporaries {
+        writer.required(TEMPORARIES, temporaries);
+    }
+    if let Some(folder) = &ending.report.failed_folder {
+        writer.optional(FAILED_FOLDER, folder);
+    }
+    if let Some(key) = &ending.lost_temporaries {
+        writer.optional(LOST_TEMPORARIES, key);
+    }
 }
 
 /// Decodes a message from a node that runs `sender`.
@@ -123,10 +187,22 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             task.writable_inputs = frames.take(WRITABLE_INPUTS)?.unwrap_or_default();
             task.software = frames.take(SOFTWARE)?.unwrap_or_default();
             task.resources = frames.take_checked(NEEDED_RESOURCES, check_needed_resources)?;
+            task.job = frames.take(JOB)?;
+            (task.temporaries, task.held_inputs) = frames.take(TEMPORARY_PATHS)?.unwrap_or_default();
+            task.is_sealed = frames.take::<()>(SEALED)?.is_some();
+            task.keeps_failed_folder = frames.take::<()>(KEEPS_FAILED_FOLDER)?.is_some();
+            task.saves_at_time_limit = frames.take::<()>(SAVES_AT_TIME_LIMIT)?.is_some();
         }
         match &mut message.body {
-            Body::Supplier(ToSupplier::Demand { wanted_resources, .. }) => {
+            Body::Supplier(ToSupplier::Demand { wanted_resources, keeping, .. }) => {
                 *wanted_resources = frames.take_checked(WANTED_RESOURCES, check_needed_resources)?;
+                *keeping = frames.take(KEEPING)?.unwrap_or_default();
+            }
+            Body::Owner(ToOwner::Finished { ending, .. }) => {
+                ending.report.usage = frames.take(USAGE)?;
+                ending.report.temporaries = frames.take(TEMPORARIES)?;
+                ending.report.failed_folder = frames.take(FAILED_FOLDER)?;
+                ending.lost_temporaries = frames.take(LOST_TEMPORARIES)?;
             }
             Body::Owner(ToOwner::Lease { allowances, .. }) => {
                 *allowances = frames.take(ALLOWANCES)?.unwrap_or_default();

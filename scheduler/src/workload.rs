@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use troc_model::internal::shipped_names;
+use troc_model::internal::{Capabilities, Limits, Request, shipped_names};
 use troc_model::{BlobRef, Classes, Input, Job, TaskNumber};
 
 /// An input smaller than this costs less to move than to keep track of.
@@ -16,7 +17,7 @@ pub(crate) type InputId = u32;
 pub(crate) type GroupId = u32;
 
 /// A large file or folder. The job may have it under several names.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LargeInput {
     /// The file, or the folder's listing.
     pub(crate) blob: BlobRef,
@@ -26,26 +27,56 @@ pub(crate) struct LargeInput {
 }
 
 /// The tasks that read the same large inputs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Group {
     pub(crate) inputs: Vec<InputId>,
-    /// The [positions](Workload::position) of the group's tasks.
+    /// The [positions](TaskOrder::position) of the group's tasks.
     pub(crate) positions: Range<u64>,
 }
 
-/// A job, prepared for scheduling. Making one takes time in proportion to its distinct inputs, not
-/// to its tasks.
-#[derive(Debug)]
-pub struct Workload {
-    pub(crate) job: Job,
+/// Which tasks read which large inputs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InputIndex {
     pub(crate) large_inputs: Vec<LargeInput>,
     pub(crate) groups: Vec<Group>,
+}
+
+/// An order of a batch's tasks that keeps each group together.
+#[derive(Debug)]
+pub(crate) struct TaskOrder {
     /// The tasks of one class name the same input paths, so a group is made of whole classes.
     classes: Classes,
     /// The numbers of all classes, sorted by their groups.
     sorted_classes: Vec<u32>,
     /// The index of each class in `sorted_classes`.
     index_of_class: Vec<u32>,
+}
+
+impl TaskOrder {
+    /// A task's index in this order, from 0.
+    pub(crate) fn position(&self, task: TaskNumber) -> u64 {
+        let (class, index_in_class) = self.classes.locate(task);
+        u64::from(self.index_of_class[class as usize]) * self.classes.size() + index_in_class
+    }
+
+    pub(crate) fn task_at(&self, position: u64) -> TaskNumber {
+        let size = self.classes.size();
+        self.classes.task(self.sorted_classes[(position / size) as usize].into(), position % size)
+    }
+}
+
+/// A job or one of its batches, prepared for scheduling. Making one takes time in proportion to its distinct
+/// inputs, not to its tasks.
+#[derive(Debug)]
+pub struct Workload {
+    pub(crate) job: Job,
+    pub(crate) index: Arc<InputIndex>,
+    /// There is none if all tasks are of one group, and so stay in the order of their numbers.
+    pub(crate) order: Option<Arc<TaskOrder>>,
+    /// These three follow from the plan, but finding them takes a look at each listed task.
+    pub(crate) request: Request,
+    pub(crate) limits: Limits,
+    pub(crate) required: Capabilities,
 }
 
 /// Identifies a large input, and sorts the largest first.
@@ -114,43 +145,19 @@ impl Workload {
             groups.push(Group { inputs, positions: start..end });
             start = end;
         }
-        Self { job, large_inputs, groups, classes, sorted_classes, index_of_class }
+        Self {
+            order: (groups.len() > 1)
+                .then(|| Arc::new(TaskOrder { classes, sorted_classes, index_of_class })),
+            index: Arc::new(InputIndex { large_inputs, groups }),
+            request: Request::of(job.plan(), false),
+            limits: Limits::of(job.plan()),
+            required: Capabilities::required_by(job.plan()),
+            job,
+        }
     }
 
     /// The job.
     pub fn job(&self) -> &Job {
         &self.job
-    }
-
-    /// A task's index, from 0, in an order of all tasks that keeps each group together.
-    pub(crate) fn position(&self, task: TaskNumber) -> u64 {
-        let (class, index_in_class) = self.classes.locate(task);
-        u64::from(self.index_of_class[class as usize]) * self.classes.size() + index_in_class
-    }
-
-    pub(crate) fn task_at(&self, position: u64) -> TaskNumber {
-        let size = self.classes.size();
-        self.classes.task(self.sorted_classes[(position / size) as usize].into(), position % size)
-    }
-
-    pub(crate) fn group_of(&self, task: TaskNumber) -> GroupId {
-        let position = self.position(task);
-        self.groups.partition_point(|group| group.positions.end <= position) as GroupId
-    }
-
-    pub(crate) fn positions_of(&self, group: GroupId) -> Range<u64> {
-        self.groups[group as usize].positions.clone()
-    }
-
-    pub(crate) fn inputs_of(&self, group: GroupId) -> &[InputId] {
-        &self.groups[group as usize].inputs
-    }
-
-    pub(crate) fn readers_of(&self, input: InputId) -> &[GroupId] {
-        &self.large_inputs[input as usize].readers
-    }
-
-    pub(crate) fn bytes_of(&self, input: InputId) -> u64 {
-        self.large_inputs[input as usize].bytes
     }
 }

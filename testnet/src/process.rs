@@ -54,6 +54,13 @@ impl Process {
     }
 
     /// It is open until the process is waited for, or until the caller takes it.
+    /// The most memory that the process has had resident.
+    pub(crate) fn peak_memory_bytes(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(kib.ok_or_else(|| self.blame("has ended"))?.trim().parse::<u64>()? << 10)
+    }
+
     pub(crate) fn stdin(&mut self) -> &mut Option<ChildStdin> {
         &mut self.child.stdin
     }

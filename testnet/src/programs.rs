@@ -34,3 +34,16 @@ pub(crate) fn tethered(signal: &str, program: impl AsRef<OsStr>) -> Command {
     command.args(["--pdeathsig", signal, "--"]).arg(program);
     command
 }
+
+/// The Python that is named, or else the first on `PATH` that has a module. The error ends with `remedy`.
+pub(crate) fn python_with(module: &str, named: Option<&Path>, remedy: &str) -> Result<PathBuf> {
+    let has_module = |python: &PathBuf| {
+        let imported = Command::new(python).args(["-c", &format!("import {module}")]).output();
+        imported.is_ok_and(|output| output.status.success())
+    };
+    let (candidates, lack) = match named {
+        Some(path) => (vec![std::path::absolute(path)?], format!("{} cannot", path.display())),
+        None => (find("python3"), "no python3 on PATH can".into()),
+    };
+    candidates.into_iter().find(has_module).ok_or_else(|| anyhow::anyhow!("{lack} import {module}; {remedy}"))
+}

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use troc_cache::BlobReader;
 use troc_model::{BlobRef, Digest, GridId, NodeId, Scope, SiteId, codec};
@@ -34,10 +35,56 @@ pub(crate) enum Claim {
     Share { origin: NodeId, id: ShareId },
 }
 
+/// Blobs that one or more shares have, each with the number of tasks that use it. Clones are the same set.
+#[derive(Clone, Default)]
+pub struct SharedBlobs(Arc<RwLock<HashMap<BlobRef, u64>>>);
+
+impl SharedBlobs {
+    /// Adds blobs, each with a number of further tasks that use it.
+    pub fn add(&self, blobs: HashMap<BlobRef, u64>) {
+        let mut all = self.0.write();
+        if all.is_empty() {
+            *all = blobs;
+            return;
+        }
+        for (blob, tasks) in blobs {
+            let count = all.entry(blob).or_default();
+            *count = count.saturating_add(tasks);
+        }
+    }
+}
+
+impl From<HashMap<BlobRef, u64>> for SharedBlobs {
+    fn from(blobs: HashMap<BlobRef, u64>) -> Self {
+        Self(Arc::new(RwLock::new(blobs)))
+    }
+}
+
+/// Who may fetch the blobs of a share.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readers {
+    /// The nodes that have been [admitted](Share::set_reader).
+    Admitted,
+    /// Any member that knows the share's id, which must therefore be a secret.
+    KnowersOfId,
+}
+
 pub(crate) struct ShareState {
-    /// With the number of tasks that use each.
-    blobs: HashMap<BlobRef, u64>,
-    readers: HashSet<NodeId>,
+    sets: Vec<SharedBlobs>,
+    readers: Readers,
+    admitted: HashSet<NodeId>,
+}
+
+impl ShareState {
+    fn tasks_using(&self, blob: BlobRef) -> Option<u64> {
+        self.sets.iter().find_map(|set| set.0.read().get(&blob).copied())
+    }
+}
+
+/// Starts sharing sets of blobs, which may grow later.
+pub fn share_sets(manager: &DataManager, id: ShareId, sets: Vec<SharedBlobs>, readers: Readers) -> Share {
+    manager.0.shares.lock().insert(id, ShareState { sets, readers, admitted: HashSet::new() });
+    Share { inner: manager.0.clone(), id }
 }
 
 /// Some blobs of this node that the admitted nodes may fetch, from here or from each other, until
@@ -55,8 +102,7 @@ impl DataManager {
 
     /// Starts sharing blobs, each given with the number of tasks that use it.
     pub fn share(&self, id: ShareId, blobs: HashMap<BlobRef, u64>) -> Share {
-        self.0.shares.lock().insert(id, ShareState { blobs, readers: HashSet::new() });
-        Share { inner: self.0.clone(), id }
+        share_sets(self, id, vec![blobs.into()], Readers::Admitted)
     }
 }
 
@@ -64,7 +110,7 @@ impl Share {
     /// Lets a node read, or stops it.
     pub fn set_reader(&self, node: NodeId, may_read: bool) {
         if let Some(share) = self.inner.shares.lock().get_mut(&self.id) {
-            _ = if may_read { share.readers.insert(node) } else { share.readers.remove(&node) };
+            _ = if may_read { share.admitted.insert(node) } else { share.admitted.remove(&node) };
         }
     }
 }
@@ -92,8 +138,10 @@ impl Inner {
     /// How many tasks use a blob of a share, if this node may read it.
     pub(crate) fn admitted(&self, share: ShareId, blob: BlobRef, node: NodeId) -> io::Result<u64> {
         let shares = self.shares.lock();
-        let share = shares.get(&share).filter(|share| share.readers.contains(&node));
-        share.and_then(|share| share.blobs.get(&blob).copied()).ok_or_else(refusal)
+        let share = shares
+            .get(&share)
+            .filter(|share| share.readers == Readers::KnowersOfId || share.admitted.contains(&node));
+        share.and_then(|share| share.tasks_using(blob)).ok_or_else(refusal)
     }
 
     pub(crate) async fn check(&self, peer: Peer, blob: BlobRef, claim: Claim) -> io::Result<Right> {
@@ -148,8 +196,11 @@ impl Inner {
             Scope::Grid(grid) => grids.contains(&grid),
             Scope::Jobs(sender) => sender == site,
         };
-        let is_own_input =
-            || site == own.site && self.shares.lock().values().any(|share| share.blobs.contains_key(&blob));
+        let is_own_input = || {
+            let has_blob =
+                |share: &ShareState| share.readers == Readers::Admitted && share.tasks_using(blob).is_some();
+            site == own.site && self.shares.lock().values().any(has_blob)
+        };
         let (is_here, is_sent) =
             self.store.levels(|levels| (levels.contains(blob), levels.scopes(blob).iter().any(serves)));
         is_sent || is_here && is_own_input()

@@ -1,6 +1,6 @@
 //! Getting blobs into the cache: which are needed, in what order, and what to try when one fails.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -70,7 +70,8 @@ impl DataManager {
         site: SiteId,
         share: ShareId,
     ) -> Result<Pins, FetchError> {
-        stage_and_pin(self, inputs, BTreeSet::new(), owner, site, share).await
+        let supplies = vec![Supply { inputs, node: owner, share }];
+        stage_and_pin(self, supplies, BTreeSet::new(), site).await.map_err(|error| error.cause)
     }
 
     /// Fetches a task's results from the share of the node that ran it, and holds them. The supplier
@@ -97,53 +98,95 @@ impl DataManager {
     }
 }
 
-/// Does what [`DataManager::stage`] does, and pins the entries in `extra_pins` together with the inputs' blobs. Those
-/// entries are not fetched.
-pub async fn stage_and_pin(
-    transfers: &DataManager,
-    inputs: Vec<Input>,
-    extra_pins: BTreeSet<BlobRef>,
-    owner: NodeId,
-    site: SiteId,
-    share: ShareId,
-) -> Result<Pins, FetchError> {
-    let origin = Origin {
-        claim: Claim::Share { origin: owner, id: share },
-        scope: Scope::Jobs(site),
-        holders: vec![owner],
-    };
-    transfers.run(|inner| async move { inner.gather(&inputs, extra_pins, &origin).await }).await
+/// Inputs that come from one share of one node.
+pub struct Supply {
+    /// The inputs.
+    pub inputs: Vec<Input>,
+    /// The node that has them.
+    pub node: NodeId,
+    /// Its share.
+    pub share: ShareId,
 }
 
-async fn for_each<F>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> Result<(), FetchError>
+/// Why the inputs of several supplies are not in the cache.
+#[derive(Debug)]
+pub struct SupplyError {
+    /// The index of the supply that was being fetched, if any was.
+    pub supply: Option<usize>,
+    /// What went wrong.
+    pub cause: FetchError,
+}
+
+/// Does what [`DataManager::stage`] does for several supplies of one site's job. The entries in `extra_pins` are
+/// pinned together with the inputs' blobs, but are not fetched.
+pub async fn stage_and_pin(
+    transfers: &DataManager,
+    supplies: Vec<Supply>,
+    extra_pins: BTreeSet<BlobRef>,
+    site: SiteId,
+) -> Result<Pins, SupplyError> {
+    let origin_of = |&Supply { node, share, .. }: &Supply| Origin {
+        claim: Claim::Share { origin: node, id: share },
+        scope: Scope::Jobs(site),
+        holders: vec![node],
+    };
+    let origins: Vec<Origin> = supplies.iter().map(origin_of).collect();
+    let gathering = transfers.run(|inner| async move {
+        let parts = Vec::from_iter(supplies.iter().map(|supply| &supply.inputs[..]).zip(&origins));
+        inner.gather(&parts, extra_pins).await
+    });
+    gathering.await
+}
+
+async fn for_each<F, E>(blobs: &BTreeSet<BlobRef>, work: impl Fn(BlobRef) -> F) -> Result<(), E>
 where
-    F: Future<Output = Result<(), FetchError>>,
+    F: Future<Output = Result<(), E>>,
 {
     futures::stream::iter(blobs.clone()).map(Ok).try_for_each_concurrent(downloads_at_once(blobs), work).await
 }
 
 impl Inner {
+    /// Pins and fetches inputs, each from its origin.
     pub(crate) async fn gather(
         self: &Arc<Self>,
-        inputs: &[Input],
+        supplies: &[(&[Input], &Origin)],
         mut extra_pins: BTreeSet<BlobRef>,
-        origin: &Origin,
-    ) -> Result<Pins, FetchError> {
-        let mut blobs = BTreeSet::new();
-        for input in inputs {
-            // A folder's listing says what else to pin. It is let go again before that, as
-            // waiting for room while holding some could deadlock.
-            let listing = matches!(input, Input::Folder { .. }).then(|| input.content().blob()).flatten();
-            let _pins = match listing {
-                Some(listing) => Some(self.pin_and_fetch(listing, origin).await?),
-                None => None,
-            };
-            blobs.append(&mut Restorer::new(&self.store).blobs(input).map_err(FetchError::Listing)?);
+    ) -> Result<Pins, SupplyError> {
+        let mut supply_of_blob = BTreeMap::new();
+        for (index, &(inputs, origin)) in supplies.iter().enumerate() {
+            for input in inputs {
+                let listed = self.fetch_listing(input, origin).await;
+                let blobs = listed.map_err(|cause| SupplyError { supply: Some(index), cause })?;
+                supply_of_blob.extend(blobs.into_iter().map(|blob| (blob, index)));
+            }
         }
+        let blobs = BTreeSet::from_iter(supply_of_blob.keys().copied());
         extra_pins.extend(&blobs);
-        let pins = self.reserve(&extra_pins).await?;
-        for_each(&blobs, |blob| self.fetch(blob, origin)).await?;
+        let pins = self.reserve(&extra_pins).await.map_err(|cause| SupplyError { supply: None, cause })?;
+        let supply_of_blob = &supply_of_blob;
+        let fetching = for_each(&blobs, |blob| async move {
+            let index = supply_of_blob[&blob];
+            self.fetch(blob, supplies[index].1)
+                .await
+                .map_err(|cause| SupplyError { supply: Some(index), cause })
+        });
+        fetching.await?;
         Ok(pins)
+    }
+
+    /// Gives the blobs of an input. A folder's listing is unpinned again, as waiting for room while holding some could
+    /// deadlock.
+    async fn fetch_listing(
+        self: &Arc<Self>,
+        input: &Input,
+        origin: &Origin,
+    ) -> Result<BTreeSet<BlobRef>, FetchError> {
+        let listing = matches!(input, Input::Folder { .. }).then(|| input.content().blob()).flatten();
+        let _pins = match listing {
+            Some(listing) => Some(self.pin_and_fetch(listing, origin).await?),
+            None => None,
+        };
+        Restorer::new(&self.store).blobs(input).map_err(FetchError::Listing)
     }
 
     pub(crate) async fn pin_and_fetch(

@@ -213,7 +213,10 @@ impl Inner {
             let bytes = troc_cache::Restorer::new(&self.store).tree(input.content())?.bytes();
             input = Input::Folder { tree: Content::Blob(root), bytes };
             drop(pins);
-            pins = self.gather(std::slice::from_ref(&input), BTreeSet::new(), origin).await?;
+            pins = self
+                .gather(&[(std::slice::from_ref(&input), origin)], BTreeSet::new())
+                .await
+                .map_err(|error| error.cause)?;
         }
         tokio::spawn(self.clone().announce_as(root, self.provider_key(root.digest, origin.scope)));
         Ok((input, pins))

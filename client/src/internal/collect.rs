@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use troc_model::{JobId, Plan};
+use troc_model::internal::{JobPlan, options_of};
+use troc_model::{JobId, Output, Plan, RangeSet};
 
 use super::api::{JobStatus, Order, ResultsQuery, TaskResult};
 use super::output_writer::{ExistingFile, OutputWriter};
@@ -15,6 +16,9 @@ use super::{
 
 /// The shortest time between two requests for new results. It keeps the client's use of the processor low.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Without a results folder, the folders of failed tasks go under this one.
+const FAILED_FOLDERS: &str = "troc-failed";
 
 /// What to do about outputs that exist before a job is collected.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,26 +44,44 @@ pub struct CollectOptions {
 }
 
 impl CollectOptions {
+    /// The same options, except that a job with `--reuse` replaces outputs by default. It is meant to be run again.
+    pub fn for_plan(&self, plan: &JobPlan) -> Self {
+        let reuses = plan.batches().iter().any(|batch| options_of(batch).reuse);
+        let if_exists =
+            if reuses && self.if_exists == IfExists::Refuse { IfExists::Overwrite } else { self.if_exists };
+        Self { if_exists, ..self.clone() }
+    }
+
     /// Finds the tasks that need not be run or collected. There are none unless existing outputs are skipped.
-    pub fn finished_tasks(&self, plan: &Plan) -> Result<FinishedTasks> {
+    pub fn finished_tasks(&self, plan: &JobPlan) -> Result<FinishedTasks> {
         if self.if_exists != IfExists::Skip {
             return Ok(FinishedTasks::default());
         }
-        match &self.results_folder {
-            Some(folder) => FinishedTasks::in_results_folder(folder, plan),
-            None => {
-                edited_inputs::refuse_if_any(plan)?;
-                Ok(FinishedTasks::without_rows(existing_outputs::tasks_with_all_outputs(plan)?))
-            }
+        if plan.is_pipeline() {
+            return Err(Error::refused(
+                "--skip-existing could keep a pipeline's outputs that are out of date; --reuse runs only what has changed, and --overwrite collects all again",
+            ));
         }
+        if let Some(folder) = &self.results_folder {
+            return FinishedTasks::in_results_folder(folder, plan);
+        }
+        let mut tasks = RangeSet::default();
+        for (batch, tasks_before) in numbered_batches(plan) {
+            edited_inputs::refuse_if_any(batch)?;
+            tasks.insert_all(&existing_outputs::tasks_with_all_outputs(batch, tasks_before)?);
+        }
+        Ok(FinishedTasks::without_rows(tasks))
     }
 
     /// Checks that the job's results can be written. This makes the results folder if there is to be one.
-    pub fn check_destination(&self, plan: &Plan) -> Result<()> {
+    pub fn check_destination(&self, plan: &JobPlan) -> Result<()> {
         match (&self.results_folder, self.if_exists) {
             (Some(folder), if_exists) => results_folder::prepare(folder, if_exists),
-            (None, IfExists::Refuse) => existing_outputs::refuse_if_any_exists(plan),
-            (None, IfExists::Overwrite) => edited_inputs::refuse_if_shared(plan),
+            (None, IfExists::Refuse) => numbered_batches(plan)
+                .try_for_each(|(batch, before)| existing_outputs::refuse_if_any_exists(batch, before)),
+            (None, IfExists::Overwrite) => {
+                plan.batches().iter().try_for_each(edited_inputs::refuse_if_shared)
+            }
             (None, IfExists::Skip) => Ok(()),
         }
     }
@@ -75,13 +97,25 @@ impl CollectOptions {
     }
 }
 
+/// Each batch, with the number of tasks before it.
+fn numbered_batches(plan: &JobPlan) -> impl Iterator<Item = (&Plan, u64)> {
+    plan.batches().iter().enumerate().map(|(index, batch)| (batch, plan.tasks_of_batch(index).start - 1))
+}
+
 /// Something that happened while a job was being collected.
 #[derive(Debug)]
 pub enum CollectEvent<'a> {
     /// The node has reported where the job stands.
     Status(&'a JobStatus),
     /// A task has ended, and its files have been written, unless `write_error` says why not.
-    TaskEnded { result: &'a TaskResult, write_error: Option<&'a str> },
+    TaskEnded {
+        plan: &'a JobPlan,
+        result: &'a TaskResult,
+        write_error: Option<&'a str>,
+        failed_folder: Option<&'a Path>,
+    },
+    /// A task of a pipeline with temporaries has failed. Its `TaskEnded` follows when the job has ended.
+    EarlyFailure { plan: &'a JobPlan, result: &'a TaskResult },
     /// Several tasks returned this path, so each of their files has its task's number as a suffix. Only the
     /// first such path is reported.
     SharedPath(&'a Path),
@@ -101,32 +135,48 @@ pub struct Collected {
 
 impl Client {
     /// Writes each task's files as the task ends, until the job has ended. The `finished` tasks are left out.
+    /// The plan grows with an open job. A pipeline with temporaries may take results back, so its files are written
+    /// only at its end.
     ///
     /// A file that cannot be written is reported to `on_event`, and does not stop the others. If `on_event`
     /// gives an error, collecting stops and the job goes on.
     pub fn collect<E: From<Error>>(
         &self,
         job: JobId,
-        plan: &Plan,
+        plan: &mut JobPlan,
         options: &CollectOptions,
         finished: &FinishedTasks,
         mut on_event: impl FnMut(CollectEvent) -> Result<(), E>,
     ) -> Result<Collected, E> {
+        if plan.has_temporaries() {
+            self.follow_failures(job, plan, &mut on_event)?;
+        }
         let blobs = self.job_blobs(job);
         let folder = match &options.results_folder {
             Some(path) => Some(ResultsFolder::open(path, plan, finished)?),
             None => None,
         };
         let writer = OutputWriter::new(&blobs, options.existing_file());
-        let mut collector = Collector { plan, finished, writer, folder, has_written_all: true };
+        let failed_writer = OutputWriter::new(&blobs, ExistingFile::Replace);
+        let mut collector = Collector {
+            client: self,
+            job,
+            plan,
+            finished,
+            writer,
+            failed_writer,
+            folder,
+            has_written_all: true,
+        };
         let query = ResultsQuery { order: options.order, wait: true, ..ResultsQuery::default() };
         let ended = collector.follow(self.result_pages(job, query), &mut on_event);
 
         // The outputs written so far are completed, even if following the job has failed.
-        let Collector { writer, folder, has_written_all, .. } = collector;
+        let Collector { plan, writer, failed_writer, folder, has_written_all, .. } = collector;
         let shared_path = writer.first_shared_path().map(PathBuf::from);
         let links = writer.returned_links();
-        let late_errors = writer.finish();
+        let mut late_errors = writer.finish();
+        late_errors.append(&mut failed_writer.finish());
         let loose_links = links.find_loose(plan);
         if !loose_links.is_empty() {
             on_event(CollectEvent::LooseLinks(&loose_links))?;
@@ -139,16 +189,43 @@ impl Client {
         }
         let job = ended?;
         if let Some(folder) = folder {
-            folder.finish()?;
+            folder.finish(plan, &self.canceled_tasks(&job, plan)?)?;
         }
         Ok(Collected { job, has_written_all: has_written_all && late_errors.is_empty() })
+    }
+
+    /// Reports each failure, until the job has ended.
+    fn follow_failures<E: From<Error>>(
+        &self,
+        job: JobId,
+        plan: &JobPlan,
+        on_event: &mut impl FnMut(CollectEvent) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut pages = self.result_pages(job, ResultsQuery { failed: true, ..ResultsQuery::default() });
+        loop {
+            let page = pages.next_page()?;
+            if page.job.state.has_ended() {
+                return Ok(());
+            }
+            on_event(CollectEvent::Status(&page.job))?;
+            for result in &page.results {
+                on_event(CollectEvent::EarlyFailure { plan, result })?;
+            }
+            if !page.more {
+                self.job_after_waiting(job)?;
+            }
+        }
     }
 }
 
 struct Collector<'a> {
-    plan: &'a Plan,
+    client: &'a Client,
+    job: JobId,
+    plan: &'a mut JobPlan,
     finished: &'a FinishedTasks,
     writer: OutputWriter<'a, BlobSource<'a>>,
+    /// Writes the folders of failed tasks, in place of those of earlier attempts.
+    failed_writer: OutputWriter<'a, BlobSource<'a>>,
     folder: Option<ResultsFolder<'a>>,
     has_written_all: bool,
 }
@@ -163,6 +240,7 @@ impl Collector<'_> {
             let asked_at = Instant::now();
             let page = pages.next_page()?;
             on_event(CollectEvent::Status(&page.job))?;
+            self.client.complete_plan(&page.job, self.plan)?;
             for result in &page.results {
                 if !self.finished.tasks().contains(result.task) {
                     self.collect_task(result, on_event)?;
@@ -183,22 +261,34 @@ impl Collector<'_> {
         result: &TaskResult,
         on_event: &mut impl FnMut(CollectEvent) -> Result<(), E>,
     ) -> Result<(), E> {
-        let write_error = match self.write_files(result) {
+        let failed_folder = result.failed_folder.as_ref().map(|_| match &self.folder {
+            Some(folder) => sheet::failed_folder(folder.path(), result.task),
+            None => PathBuf::from(format!("{FAILED_FOLDERS}/{}/{}", self.job, result.task)),
+        });
+        let write_error = match self.write_files(result, failed_folder.as_deref()) {
             Ok(()) => None,
             Err(Error::Interrupted) => return Err(Error::Interrupted.into()),
             Err(error) => Some(printable(error)),
         };
         self.has_written_all &= write_error.is_none();
-        on_event(CollectEvent::TaskEnded { result, write_error: write_error.as_deref() })?;
+        on_event(CollectEvent::TaskEnded {
+            plan: self.plan,
+            result,
+            write_error: write_error.as_deref(),
+            failed_folder: failed_folder.as_deref(),
+        })?;
         if let Some(folder) = &mut self.folder {
-            folder.add_row(result, write_error)?;
+            folder.add_row(self.plan, result, write_error)?;
         }
         Ok(())
     }
 
-    fn write_files(&mut self, result: &TaskResult) -> Result<()> {
+    fn write_files(&mut self, result: &TaskResult, failed_folder: Option<&Path>) -> Result<()> {
         if let Some(folder) = &self.folder {
             folder.write_logs(&mut self.writer, result)?;
+        }
+        if let Some((tree, path)) = result.failed_folder.as_ref().zip(failed_folder) {
+            return self.failed_writer.write_outputs(result.task, &[Output::Path(path.into())], tree);
         }
         let Some(tree) = &result.report.outputs else { return Ok(()) };
         let outputs = match &self.folder {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use troc_model::internal::options_of;
 use troc_model::{Output, Plan, RangeSet, TaskNumber, Text};
 
 use super::paths::{normalize_path, with_task_suffix};
@@ -11,8 +12,13 @@ use super::{Error, Result, printable};
 /// The end of a message that says that a result exists already.
 pub(super) const REMEDY: &str = "--overwrite replaces it, and --skip-existing does only what is missing";
 
-/// Refuses a job if one of its outputs would be written where something exists.
-pub(super) fn refuse_if_any_exists(plan: &Plan) -> Result<()> {
+const REMEDY_FOR_STEPS: &str =
+    "--overwrite replaces it, and so does --reuse, which runs only what has changed";
+
+/// Refuses a batch if one of its outputs would be written where something exists.
+/// `tasks_before` is how many tasks the job has before this batch.
+pub(super) fn refuse_if_any_exists(plan: &Plan, tasks_before: u64) -> Result<()> {
+    let remedy = if options_of(plan).step.is_some() { REMEDY_FOR_STEPS } else { REMEDY };
     let mut globs = GlobSearch::new(plan);
     let (tasks, all_distinct) = plan.tasks_with_distinct_outputs();
     for task in tasks {
@@ -20,14 +26,13 @@ pub(super) fn refuse_if_any_exists(plan: &Plan) -> Result<()> {
             let existing = match &output {
                 Output::Path(_) if is_occupied(output.base()) => Some(output.base().into()),
                 Output::Path(_) if all_distinct => None,
-                Output::Path(_) => {
-                    Some(with_task_suffix(output.base(), task)).filter(|path| is_occupied(path))
-                }
+                Output::Path(_) => Some(with_task_suffix(output.base(), tasks_before + task))
+                    .filter(|path| is_occupied(path)),
                 Output::Glob { pattern, .. } => globs.first_match(&output, pattern)?,
             };
             if let Some(path) = existing {
                 let path = printable(path.display());
-                return Err(Error::Refused(format!("the output {path} exists already; {REMEDY}")));
+                return Err(Error::Refused(format!("the output {path} exists already; {remedy}")));
             }
         }
     }
@@ -35,7 +40,7 @@ pub(super) fn refuse_if_any_exists(plan: &Plan) -> Result<()> {
 }
 
 /// Finds the tasks that have outputs, all of which exist.
-pub(super) fn tasks_with_all_outputs(plan: &Plan) -> Result<RangeSet> {
+pub(super) fn tasks_with_all_outputs(plan: &Plan, tasks_before: u64) -> Result<RangeSet> {
     if plan.spec().tasks.is_empty() && plan.spec().outputs.is_empty() {
         return Err(Error::refused(
             "--skip-existing tells a task that is done by its files; name those with -o, or give --results",
@@ -48,7 +53,7 @@ pub(super) fn tasks_with_all_outputs(plan: &Plan) -> Result<RangeSet> {
         Ok(match output {
             Output::Path(_) => {
                 (all_distinct && is_occupied(output.base()))
-                    || is_occupied(&with_task_suffix(output.base(), task))
+                    || is_occupied(&with_task_suffix(output.base(), tasks_before + task))
             }
             Output::Glob { pattern, .. } => all_distinct && globs.first_match(output, pattern)?.is_some(),
         })
@@ -61,7 +66,7 @@ pub(super) fn tasks_with_all_outputs(plan: &Plan) -> Result<RangeSet> {
             has_all &= has_output(task, output)?;
         }
         if has_all {
-            finished.insert(task);
+            finished.insert(tasks_before + task);
         }
     }
     Ok(finished)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use troc_model::Plan;
+use troc_model::internal::JobPlan;
 
 use super::{LinkFault, LooseLink};
 
@@ -17,14 +17,14 @@ pub(super) struct ReturnedLinks {
 impl ReturnedLinks {
     /// Lists the links that lead nowhere on this machine, and the relative links that lead to a local file which
     /// is neither an input nor something that a task returned.
-    pub(super) fn find_loose(&self, plan: &Plan) -> Vec<LooseLink> {
+    pub(super) fn find_loose(&self, plan: &JobPlan) -> Vec<LooseLink> {
         if self.links.is_empty() {
             return Vec::new();
         }
         let returned: BTreeSet<PathBuf> =
             self.returned.iter().filter_map(|path| real_location(path)).collect();
         let mut inputs = BTreeSet::new();
-        for input in plan.sharing().unwrap_or_default().keys() {
+        for input in plan.batches().iter().flat_map(|batch| batch.sharing().unwrap_or_default().into_keys()) {
             inputs.extend(real_location(input.as_path()));
             inputs.extend(input.as_path().canonicalize());
         }

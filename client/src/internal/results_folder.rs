@@ -12,7 +12,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
-use troc_model::{EntryKind, Plan, RangeSet, Stamp, SweepFileError, TaskNumber, Text, parse_table};
+use troc_model::internal::JobPlan;
+use troc_model::{EntryKind, RangeSet, Stamp, SweepFileError, TaskNumber, Text, parse_table};
 
 use super::api::{State, TaskResult};
 use super::existing_outputs::REMEDY;
@@ -38,7 +39,7 @@ impl FinishedTasks {
     }
 
     /// Finds the tasks that the folder's sheet lists as succeeded, and whose files are still there.
-    pub(super) fn in_results_folder(folder: &Path, plan: &Plan) -> Result<Self> {
+    pub(super) fn in_results_folder(folder: &Path, plan: &JobPlan) -> Result<Self> {
         let path = folder.join(sheet::FILE_NAME);
         let mut finished = Self::default();
         for mut row in read_rows(&path, plan)? {
@@ -65,7 +66,7 @@ impl FinishedTasks {
 
 /// Reads a sheet, which a spreadsheet may have saved since. Each row has its cells in the order of the job's
 /// header. A sheet that does not exist has no rows.
-fn read_rows(path: &Path, plan: &Plan) -> Result<Vec<Vec<Text>>> {
+fn read_rows(path: &Path, plan: &JobPlan) -> Result<Vec<Vec<Text>>> {
     if !path.exists() {
         return Ok(Vec::new());
     }
@@ -77,10 +78,16 @@ fn read_rows(path: &Path, plan: &Plan) -> Result<Vec<Vec<Text>>> {
         Err(error) => return Err(unusable_sheet(path, error)),
     };
     let position = |name: &Text| table.columns.iter().position(|column| column.eq_ignore_ascii_case(name));
-    let Some(positions) = header.iter().map(position).collect::<Option<Vec<usize>>>() else {
+    let positions: Vec<Option<usize>> = header.iter().map(position).collect();
+    if positions[..header.len() - sheet::USAGE_COLUMNS.len()].contains(&None) {
         return Err(unusable_sheet(path, "its columns are those of another job"));
+    }
+    let reorder = |row: Vec<Text>| {
+        positions
+            .iter()
+            .map(|position| position.map(|index| row[index].clone()).unwrap_or_default())
+            .collect()
     };
-    let reorder = |row: Vec<Text>| positions.iter().map(|&position| row[position].clone()).collect();
     Ok(table.rows.into_iter().map(reorder).collect())
 }
 
@@ -88,7 +95,7 @@ fn unusable_sheet(path: &Path, why: impl Display) -> Error {
     Error::Refused(format!("{}: {why}; choose another folder, or give --overwrite", path.display()))
 }
 
-fn has_files(folder: &Path, plan: &Plan, task: TaskNumber) -> bool {
+fn has_files(folder: &Path, plan: &JobPlan, task: TaskNumber) -> bool {
     let outputs = sheet::output_places(plan, task, folder);
     folder.join(sheet::stdout_file(task)).exists()
         && outputs.iter().all(|output| output.base().symlink_metadata().is_ok())
@@ -114,7 +121,7 @@ pub(super) fn prepare(folder: &Path, if_exists: IfExists) -> Result<()> {
 
 fn is_named_like_a_result(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = name.trim_end_matches(".out").trim_end_matches(".err");
+    let stem = name.trim_end_matches(".out").trim_end_matches(".err").trim_end_matches(".failed");
     name == sheet::FILE_NAME || stem.parse::<TaskNumber>().is_ok()
 }
 
@@ -122,7 +129,6 @@ fn is_named_like_a_result(path: &Path) -> bool {
 /// and sorted at the end.
 pub(super) struct ResultsFolder<'a> {
     path: &'a Path,
-    plan: &'a Plan,
     sheet: File,
     sheet_bytes: u64,
     /// Which bytes of the sheet hold each task's row.
@@ -131,7 +137,7 @@ pub(super) struct ResultsFolder<'a> {
 
 impl<'a> ResultsFolder<'a> {
     /// Replaces the folder's sheet with one that has the header and the rows of the finished tasks.
-    pub(super) fn open(path: &'a Path, plan: &'a Plan, finished: &FinishedTasks) -> Result<Self> {
+    pub(super) fn open(path: &'a Path, plan: &JobPlan, finished: &FinishedTasks) -> Result<Self> {
         let mut content = sheet::encode_row(&sheet::header(plan))?;
         let mut rows = BTreeMap::new();
         for (task, row) in &finished.rows {
@@ -141,7 +147,7 @@ impl<'a> ResultsFolder<'a> {
         }
         let sheet = start_sheet(path, &content)
             .map_err(|cause| Error::cannot_write(&path.join(sheet::FILE_NAME), cause))?;
-        Ok(Self { path, plan, sheet, sheet_bytes: content.len() as u64, rows })
+        Ok(Self { path, sheet, sheet_bytes: content.len() as u64, rows })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -170,8 +176,13 @@ impl<'a> ResultsFolder<'a> {
         Ok(())
     }
 
-    pub(super) fn add_row(&mut self, result: &TaskResult, write_error: Option<String>) -> Result<()> {
-        let line = sheet::encode_row(&sheet::result_row(self.plan, result, write_error))?;
+    pub(super) fn add_row(
+        &mut self,
+        plan: &JobPlan,
+        result: &TaskResult,
+        write_error: Option<String>,
+    ) -> Result<()> {
+        let line = sheet::encode_row(&sheet::result_row(plan, result, write_error))?;
         self.sheet.write_all(&line).map_err(cannot_write_sheet)?;
         let start = self.sheet_bytes;
         self.sheet_bytes += line.len() as u64;
@@ -180,17 +191,17 @@ impl<'a> ResultsFolder<'a> {
     }
 
     /// Sorts the rows by task, and adds rows for the tasks that did not run. The job must have ended.
-    pub(super) fn finish(self) -> Result<()> {
-        self.write_sorted_sheet().map_err(cannot_write_sheet)
+    pub(super) fn finish(self, plan: &JobPlan, canceled: &RangeSet) -> Result<()> {
+        self.write_sorted_sheet(plan, canceled).map_err(cannot_write_sheet)
     }
 
-    fn write_sorted_sheet(&self) -> io::Result<()> {
+    fn write_sorted_sheet(&self, plan: &JobPlan, canceled: &RangeSet) -> io::Result<()> {
         let mut sorted = BufWriter::new(temporary_sheet(self.path, &self.sheet)?);
-        sorted.write_all(&sheet::encode_row(&sheet::header(self.plan))?)?;
-        for task in 1..=self.plan.tasks() {
+        sorted.write_all(&sheet::encode_row(&sheet::header(plan))?)?;
+        for task in 1..=plan.tasks() {
             let line = match self.rows.get(&task) {
                 Some(bytes) => self.read_row(bytes)?,
-                None => sheet::encode_row(&sheet::row_without_result(self.plan, task))?,
+                None => sheet::encode_row(&sheet::row_without_result(plan, task, canceled))?,
             };
             sorted.write_all(&line)?;
         }

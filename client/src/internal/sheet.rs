@@ -1,13 +1,14 @@
 //! The layout of a results folder, and the rows of its sheet.
 //!
-//! Task N has its outputs under `N/`, its stdout in `N.out`, and its stderr in `N.err`. The sheet,
-//! `tasks.csv`, has a row for each task, and is safe to open in a spreadsheet.
+//! Task N has its outputs under `N/`, its stdout in `N.out`, and its stderr in `N.err`. With `--keep-failed`, its
+//! folder is `N.failed/` if it fails. The sheet, `tasks.csv`, has a row for each task, and is safe to open in a spreadsheet.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use troc_model::{Content, Outcome, Output, Plan, Report, TaskNumber, Text};
+use troc_model::internal::JobPlan;
+use troc_model::{Content, Outcome, Output, Plan, RangeSet, Report, TaskNumber, Text};
 
 use super::api::{State, TaskResult};
 
@@ -16,13 +17,33 @@ pub const FILE_NAME: &str = "tasks.csv";
 /// The columns about a task's result. They follow the columns that identify the task.
 const RESULT_COLUMNS: [&str; 8] =
     ["state", "exit_code", "error", "node", "attempt", "started", "ended", "seconds"];
+/// The last columns. A sheet of version 0.1.0 lacks them.
+pub(super) const USAGE_COLUMNS: [&str; 3] = ["peak_memory_bytes", "cpu_ms", "staging_ms"];
+/// The columns that identify a task of a pipeline or an open job, whose batches may have different sweeps.
+const BATCH_COLUMNS: [&str; 4] = ["task", "step", "command", "values"];
 /// Most rows fit in this, and the CSV writer's default buffer is far larger.
 const ROW_BUFFER_BYTES: usize = 256;
 
 /// Where a task's outputs go in a results folder.
-pub fn output_places(plan: &Plan, task: TaskNumber, folder: &Path) -> Vec<Output> {
+pub fn output_places(plan: &JobPlan, task: TaskNumber, folder: &Path) -> Vec<Output> {
     let task_folder = folder.join(task.to_string());
     plan.outputs(task).iter().map(|output| output.under(&task_folder)).collect()
+}
+
+/// The tree of the files that a task has brought back, with where its parts go in a results folder.
+pub fn returned_files<'a>(
+    plan: &JobPlan,
+    result: &'a TaskResult,
+    folder: &Path,
+) -> Option<(&'a Content, Vec<Output>)> {
+    match &result.failed_folder {
+        Some(tree) => Some((tree, vec![Output::Path(failed_folder(folder, result.task).as_path().into())])),
+        None => Some((result.report.outputs.as_ref()?, output_places(plan, result.task, folder))),
+    }
+}
+
+pub(super) fn failed_folder(folder: &Path, task: TaskNumber) -> PathBuf {
+    folder.join(format!("{task}.failed"))
 }
 
 pub(super) fn stdout_file(task: TaskNumber) -> PathBuf {
@@ -62,7 +83,17 @@ fn has_command_column(plan: &Plan) -> bool {
 }
 
 /// The sheet's first row. A value's column keeps its name from the job's table, unless that name is taken.
-pub fn header(plan: &Plan) -> Vec<Text> {
+pub fn header(plan: &JobPlan) -> Vec<Text> {
+    let mut names = plan.as_plain().map_or_else(|| BATCH_COLUMNS.map(Text::from).into(), task_columns);
+    names.extend(RESULT_COLUMNS.map(Text::from));
+    for name in USAGE_COLUMNS {
+        // A table's column of this name keeps it, as it did before the sheet had these columns.
+        names.push(if names.contains(&name.into()) { format!("troc_{name}").into() } else { name.into() });
+    }
+    names
+}
+
+fn task_columns(plan: &Plan) -> Vec<Text> {
     let mut names = vec![Text::from("task")];
     if has_command_column(plan) {
         names.push("command".into());
@@ -73,24 +104,31 @@ pub fn header(plan: &Plan) -> Vec<Text> {
         let own_name = column.map(|name| escape_formula(name)).filter(is_free);
         names.push(own_name.unwrap_or_else(|| format!("value{number}").into()));
     }
-    names.extend(RESULT_COLUMNS.map(Text::from));
     names
 }
 
 /// The first cells of a row, which identify the task: its number, perhaps its command, and its values.
-pub(super) fn task_cells(plan: &Plan, task: TaskNumber) -> Vec<Text> {
+pub(super) fn task_cells(plan: &JobPlan, task: TaskNumber) -> Vec<Text> {
     let mut cells = vec![Text::from(task.to_string())];
-    if has_command_column(plan) {
-        cells.push(plan.typed_command(task).into());
+    if let Some(plain) = plan.as_plain() {
+        cells.extend(has_command_column(plain).then(|| plain.typed_command(task).into()));
+        cells.extend(plain.values(task));
+    } else {
+        let (batch, place) = plan.locate(task);
+        let values = Vec::from_iter(batch.values(place).iter().map(|value| value.shell_word().0)).join(&b' ');
+        cells.extend([
+            plan.step_of(task).unwrap_or_default().into(),
+            batch.typed_command(place).into(),
+            Text(values),
+        ]);
     }
-    cells.extend(plan.values(task));
     cells.iter().map(|cell| escape_formula(cell)).collect()
 }
 
 /// The row of a task that has a result. The task counts as failed if `write_error` says why its files were
 /// not written.
-pub fn result_row(plan: &Plan, result: &TaskResult, write_error: Option<String>) -> Vec<Text> {
-    let TaskResult { task, attempt, node, ended_ms, report, .. } = result;
+pub fn result_row(plan: &JobPlan, result: &TaskResult, write_error: Option<String>) -> Vec<Text> {
+    let TaskResult { task, attempt, node, ended_ms, report, usage, .. } = result;
     let date =
         |ms| humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(ms)).to_string();
     let error = write_error.or_else(|| (!report.outcome.is_success()).then(|| report.outcome.to_string()));
@@ -108,14 +146,16 @@ pub fn result_row(plan: &Plan, result: &TaskResult, write_error: Option<String>)
     ];
     let mut row = task_cells(plan, *task);
     row.extend(result_cells.map(|cell| escape_formula(cell.as_bytes())));
+    let amounts = [usage.peak_memory_bytes, usage.cpu_ms, usage.staging_ms];
+    row.extend(amounts.map(|amount| amount.map(|amount| amount.to_string().into()).unwrap_or_default()));
     row
 }
 
 /// The row of a task that has no result, though its job has ended.
-pub fn row_without_result(plan: &Plan, task: TaskNumber) -> Vec<Text> {
-    let state = if plan.skipped().contains(task) { State::Skipped } else { State::Canceled };
+pub fn row_without_result(plan: &JobPlan, task: TaskNumber, canceled: &RangeSet) -> Vec<Text> {
+    let state = if canceled.contains(task) { State::Canceled } else { State::Skipped };
     let mut row = task_cells(plan, task);
-    let width = row.len() + RESULT_COLUMNS.len();
+    let width = row.len() + RESULT_COLUMNS.len() + USAGE_COLUMNS.len();
     row.push(state.to_string().into());
     row.resize(width, Text::default());
     row

@@ -1,13 +1,15 @@
 //! Submitting a job: checking its inputs, getting them to the node, and creating the job.
 
 use std::collections::BTreeMap;
+use std::io::Cursor;
 use std::path::PathBuf;
 
+use troc_cache::Sink;
 use troc_cache::internal::Links;
-use troc_model::internal::{Description, spec_for_first_release};
-use troc_model::{Input, Plan, RemoteUrl, Text};
+use troc_model::internal::{Description, ListBytes, spec_for_first_release};
+use troc_model::{Input, JobId, Plan, RemoteUrl, Text};
 
-use super::api::{JobStatus, Submission};
+use super::api::{AddedBatch, Addition, Batch, JobStatus, Owner, Submission};
 use super::{Client, Error, FoundSoftware, Result, printable};
 
 /// What a node of the first release says of a job that has options.
@@ -96,27 +98,25 @@ pub enum SubmitEvent {
 }
 
 impl Client {
-    /// Gets a job's inputs to the node, and submits the job. `owner` is the name or id of a node of the site
-    /// that is to own the job in place of the client's node.
+    /// Gets a job's inputs to the node, and submits the job. It has one batch, or several `steps`. `owner` is the name or
+    /// id of a node of the site that is to own the job in place of the client's node.
     pub fn submit(
         &self,
-        job: &PreparedJob,
+        steps: &[PreparedJob],
         owner: Option<&str>,
         on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
     ) -> Result<JobStatus> {
-        let owner = match owner {
-            Some(name) => self.find_owner(name)?,
-            None => None,
-        };
-        let mut submission = self.store_inputs(job, on_event.clone())?;
+        let owner = self.owner_named(owner)?;
+        let mut stored = BTreeMap::new();
+        let mut batches = steps.iter().map(|step| self.store_inputs(step, &mut stored, on_event.clone()));
+        let Batch { spec, inputs } =
+            batches.next().ok_or_else(|| Error::refused("the job has no steps"))??;
+        let mut submission = Submission { spec, inputs, later_steps: batches.collect::<Result<_>>()? };
         if let Some(owner) = &owner {
             on_event(SubmitEvent::SendingToOwner(owner.name.clone()));
             self.send_uploads_to(owner.id)?;
         }
-        let create = |submission: &Submission| match &owner {
-            Some(owner) => self.create_job_at(owner.id, submission),
-            None => self.create_job(submission),
-        };
+        let create = |submission: &Submission| self.create_job_with(owner.as_ref(), submission);
         match create(&submission) {
             Err(Error::Refused(reason)) if reason.contains(OPTIONS_ARE_UNKNOWN) => {
                 let plan = submission.spec.into_plan().map_err(Error::refused)?;
@@ -127,27 +127,70 @@ impl Client {
         }
     }
 
+    /// Submits an open job that has no tasks yet.
+    pub fn open_job(&self, spec: Description, owner: Option<&str>) -> Result<JobStatus> {
+        let submission = Submission { spec, inputs: Vec::new(), later_steps: Vec::new() };
+        match self.create_job_with(self.owner_named(owner)?.as_ref(), &submission) {
+            Err(Error::Refused(reason)) if reason.contains(OPTIONS_ARE_UNKNOWN) => Err(too_old("--open")),
+            answer => answer,
+        }
+    }
+
+    /// Gets a batch's inputs to the node, and adds the batch to an open job.
+    pub fn add(
+        &self,
+        job: JobId,
+        batch: &PreparedJob,
+        on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
+    ) -> Result<AddedBatch> {
+        let batches = vec![self.store_inputs(batch, &mut BTreeMap::new(), on_event)?];
+        self.add_batches(job, &Addition { batches })?
+            .pop()
+            .ok_or_else(|| Error::Node("the node has added no batch".into()))
+    }
+
+    fn owner_named(&self, name: Option<&str>) -> Result<Option<Owner>> {
+        name.map_or(Ok(None), |name| self.find_owner(name))
+    }
+
+    fn create_job_with(&self, owner: Option<&Owner>, submission: &Submission) -> Result<JobStatus> {
+        match owner {
+            Some(owner) => self.create_job_at(owner.id, submission),
+            None => self.create_job(submission),
+        }
+    }
+
+    /// `stored` has the inputs that earlier steps have stored, so that all steps get the same snapshot of each.
     fn store_inputs(
         &self,
         job: &PreparedJob,
+        stored: &mut BTreeMap<Text, Input>,
         on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
-    ) -> Result<Submission> {
-        let (urls, paths): (Vec<_>, Vec<_>) = job.inputs.keys().partition(|input| RemoteUrl::is_url(input));
+    ) -> Result<Batch> {
+        let is_new = |input: &&Text| !stored.contains_key(*input);
+        let (urls, paths): (Vec<_>, Vec<_>) =
+            job.inputs.keys().filter(is_new).partition(|input| RemoteUrl::is_url(input));
         let on_upload = on_event.clone();
         let mut uploader =
             self.uploader(job.memo_folder.as_deref(), move |bytes| on_upload(SubmitEvent::Uploaded(bytes)));
         let uploaded =
             uploader.upload(&Vec::from_iter(paths.iter().map(|path| path.as_path())), job.links)?;
-        let mut inputs: Vec<(Text, Input)> = paths.into_iter().cloned().zip(uploaded).collect();
+        stored.extend(paths.into_iter().cloned().zip(uploaded));
         let mut spec = Description::of(&job.plan);
+        for values in spec.options.lists.iter().filter_map(|list| list.values.clone()) {
+            uploader.put(Cursor::new(ListBytes(values)))?;
+        }
+        let mut inputs = Vec::new();
         spec.options.software = uploader.upload_software(&job.software, &mut inputs, &on_event)?;
         if !urls.is_empty() {
             on_event(SubmitEvent::FetchingUrls);
         }
         for url in urls {
-            inputs.push((RemoteUrl::without_login(url), self.fetch_url(url.clone())?));
+            stored.insert(url.clone(), self.fetch_url(url.clone())?);
         }
-        Ok(Submission { spec, inputs })
+        inputs
+            .extend(job.inputs.keys().map(|input| (RemoteUrl::without_login(input), stored[input].clone())));
+        Ok(Batch { spec, inputs })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::Limits;
 use crate::Plan;
 
 /// The version of troc that a node runs. It is shown to people, and decides nothing.
@@ -43,10 +44,18 @@ pub enum Capability {
     Resources = 7,
     /// Swarms, and blobs in blocks that may be compressed.
     Swarms = 8,
+    /// Tasks whose limits double when they run out, for which a node must say why a task has failed.
+    GrowingLimits = 9,
+    /// Tasks whose folders are brought back if they fail.
+    FailedFolders = 10,
+    /// Tasks that make or read outputs which stay on their workers.
+    Temporaries = 11,
+    /// Tasks that see none of their node's own files.
+    SealedTasks = 12,
 }
 
 impl Capability {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 13] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -56,6 +65,10 @@ impl Capability {
         Self::Software,
         Self::Resources,
         Self::Swarms,
+        Self::GrowingLimits,
+        Self::FailedFolders,
+        Self::Temporaries,
+        Self::SealedTasks,
     ];
 }
 
@@ -72,6 +85,10 @@ impl fmt::Display for Capability {
             Self::Software => "--software and --image",
             Self::Resources => "--gpus and --resource",
             Self::Swarms => "swarms",
+            Self::GrowingLimits => "a range in --memory, --disk or --time",
+            Self::FailedFolders => "--keep-failed",
+            Self::Temporaries => "temporary outputs",
+            Self::SealedTasks => "--reuse",
         })
     }
 }
@@ -102,6 +119,13 @@ impl Capabilities {
             (Capability::WritableInputs, plan.options().has_writable_inputs()),
             (Capability::Software, !plan.options().software.is_empty()),
             (Capability::Resources, !plan.options().resources.is_empty()),
+            (Capability::GrowingLimits, Limits::of(plan).can_grow()),
+            (Capability::FailedFolders, plan.options().keep_failed),
+            (
+                Capability::Temporaries,
+                plan.options().step.as_ref().is_some_and(|step| !step.temporaries.is_empty()),
+            ),
+            (Capability::SealedTasks, plan.options().reuse),
         ];
         let used = uses.into_iter().filter(|(_, is_used)| *is_used);
         used.fold(Self::default(), |set, (capability, _)| set.with(capability))

@@ -7,6 +7,7 @@ mod build;
 pub mod bundle;
 pub mod frames;
 mod instant;
+mod limits;
 pub(crate) mod needs;
 mod outcome;
 mod request;
@@ -18,9 +19,10 @@ pub mod typography;
 mod unpacking;
 mod usage;
 
-pub use self::usage::{DiskOfRuns, DiskState, RunUsage};
+pub use self::usage::{DiskOfRuns, DiskState, RunUsage, Usage};
 pub use build::{Build, Capabilities, Capability, Version};
 pub use instant::Instant;
+pub use limits::{Amendments, Growing, Limits};
 pub use needs::Needs;
 pub use outcome::{Failure, FailureKind, Outcome, Report};
 pub use request::Request;
@@ -33,8 +35,13 @@ pub use task::Task;
 pub use unpacking::is_worth_unpacking;
 
 pub use crate::job::{
-    Description, Glibc, Inherited, InputPattern, JobOptions, LOCALE_VARIABLES, Platform, Software,
-    TaskOptions, TaskSoftware, is_link_path, join_folders, spec_for_first_release,
+    Description, Glibc, Inherited, InputPattern, JobOptions, JobPlan, LOCALE_VARIABLES, ListBytes, LongList,
+    Platform, Software, Step, TaskOptions, TaskSoftware, is_link_path, join_folders, spec_for_first_release,
+};
+pub use crate::list::List;
+pub use crate::pipeline::{
+    Edge, Graph, GraphStep, HeldInput, Holding, MadeFile, MadeInput, Makers, NamePattern, Overlap,
+    Temporaries, identity_of_temporary, made_inputs, plain_path,
 };
 
 /// Those of a task's inputs that it may change, as typed.
@@ -50,4 +57,9 @@ pub fn shipped_names(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::
 /// The options of a job that the first release does not have.
 pub fn options_of(plan: &crate::Plan) -> &JobOptions {
     plan.options()
+}
+
+/// The outputs of a task that stay on its worker.
+pub fn temporaries_of(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::Output> {
+    plan.temporaries(task)
 }

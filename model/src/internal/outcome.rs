@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Usage;
+use crate::pipeline::{Temporaries, identity_of_temporary};
 use crate::{BlobRef, Content, Digest, Entry, EntryKind, Hasher, Stamp, Tree, codec};
 
 /// How a run of a task ended.
@@ -135,12 +137,27 @@ pub struct Report {
     pub stderr: Content,
     /// The encoded tree of the task's outputs, laid out as [`Output`](crate::Output) says.
     pub outputs: Option<Content>,
+    /// The outputs that stay on the run's node.
+    pub temporaries: Option<Box<Temporaries>>,
+    /// The encoded tree of what a failed task has left in its folder, laid out as if that were its one output.
+    pub failed_folder: Option<Content>,
+    /// What the run used. A node of the first release does not say.
+    pub usage: Option<Usage>,
 }
 
 impl Report {
     /// A report of a run that left nothing.
     pub fn bare(outcome: Outcome) -> Self {
-        Self { outcome, elapsed_ms: 0, stdout: Content::default(), stderr: Content::default(), outputs: None }
+        Self {
+            outcome,
+            elapsed_ms: 0,
+            stdout: Content::default(),
+            stderr: Content::default(),
+            outputs: None,
+            temporaries: None,
+            failed_folder: None,
+            usage: None,
+        }
     }
 
     /// What two runs must have in common to agree: the outcome, stdout, and the names, bytes and
@@ -159,11 +176,23 @@ impl Report {
             };
             hasher.update(&codec::encode(&(path, kind)));
         }
+        for (path, input) in self.temporaries.iter().flat_map(|temporaries| &temporaries.files) {
+            hasher.update(&codec::encode(&(path, identity_of_temporary(input))));
+        }
         hasher.finish()
     }
 
-    /// The blobs that the report names directly. The tree of outputs may name more.
+    /// The encoded tree of the files that go to the task's owner. A run has either outputs or a failed folder.
+    pub fn returned_files(&self) -> Option<&Content> {
+        if self.outcome.is_success() {
+            self.outputs.as_ref()
+        } else {
+            self.failed_folder.as_ref().or(self.outputs.as_ref())
+        }
+    }
+
+    /// The blobs for the owner that the report names directly. The tree of returned files may name more.
     pub fn blobs(&self) -> impl Iterator<Item = BlobRef> + '_ {
-        [&self.stdout, &self.stderr].into_iter().chain(&self.outputs).filter_map(Content::blob)
+        [&self.stdout, &self.stderr].into_iter().chain(self.returned_files()).filter_map(Content::blob)
     }
 }

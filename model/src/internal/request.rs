@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Needs, Task};
+use super::{Limits, Needs, Task};
 use crate::Plan;
 use crate::rules::{JOB_PROPERTIES, MAX_LABELS, Rule, Value, check_name};
 
@@ -35,12 +35,12 @@ impl Request {
     /// Describes a job.
     pub fn of(plan: &Plan, is_from_here: bool) -> Self {
         let spec = plan.spec();
-        let listed: Option<Vec<_>> = spec.tasks.iter().map(|task| task.time.or(spec.time)).collect();
+        let limits = Limits::of(plan);
         Self {
             name: spec.name.clone(),
             is_from_here,
-            needs: plan.task_needs(),
-            time: listed.and_then(|times| times.into_iter().max().or(spec.time)).map(|time| time.0),
+            needs: limits.needs(),
+            time: limits.time.map(|time| time.first.0),
             network: spec.network,
             checkpoints: spec.checkpoint.is_some(),
             labels: spec.labels.clone(),

@@ -1,12 +1,14 @@
 //! One task of a job.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use super::{Inherited, Needs, Resources, TaskSoftware};
-use crate::{Checkpointing, Input, Job, Output, Text};
+use super::{Inherited, Limits, Needs, Resources, TaskSoftware};
+use crate::pipeline::{HeldInput, Holding, MadeInput, plain_path};
+use crate::{Checkpointing, Input, Job, JobId, Output, Text};
 
 /// A task's place in its job, from 1.
 pub type TaskNumber = u64;
@@ -32,6 +34,18 @@ pub struct Task {
     pub gpu_units: Vec<u32>,
     /// What to bring back.
     pub outputs: Vec<Output>,
+    /// What to keep on the node, for other tasks to read.
+    pub temporaries: Vec<Output>,
+    /// Those of the inputs that are temporaries, and so come from a worker and not from the owner.
+    pub held_inputs: Vec<HeldInput>,
+    /// The id by which users know the task's job, if the id of its run has another.
+    pub job: Option<JobId>,
+    /// Whether the task must see none of its node's own files, apart from the system's.
+    pub is_sealed: bool,
+    /// Whether to bring back what the task has left in its folder if it fails.
+    pub keeps_failed_folder: bool,
+    /// Whether the task is handed back with its checkpoint when its `time` is over, and not killed.
+    pub saves_at_time_limit: bool,
     /// The slots, memory and disk that the task takes.
     pub needs: Needs,
     /// How long the task may run.
@@ -47,7 +61,30 @@ pub struct Task {
 impl Task {
     /// Expands one task of a job. The task must not be one that the job skips.
     pub fn of(job: &Job, task: TaskNumber) -> Self {
-        job.expand_task(task)
+        job.expand_task(task, Limits::default())
+    }
+
+    /// The same, for a task whose limits have had this change.
+    pub fn with_limits(job: &Job, task: TaskNumber, change: Limits) -> Self {
+        job.expand_task(task, change)
+    }
+
+    /// Adds inputs that other tasks have made. Each takes the place of any snapshot at its path. `holding_of` says
+    /// where a maker's temporaries are.
+    pub fn add_made_inputs(
+        &mut self,
+        made: &[MadeInput],
+        holding_of: impl Fn(TaskNumber) -> Option<Holding>,
+    ) {
+        let made_paths: BTreeSet<&Text> = made.iter().map(|input| &input.file.path).collect();
+        self.inputs.retain(|(path, _)| made_paths.is_empty() || !made_paths.contains(&plain_path(path)));
+        for MadeInput { file, maker, is_writable } in made {
+            if let Some(holding) = holding_of(*maker).filter(|_| file.is_temporary) {
+                self.held_inputs.push(HeldInput { index: self.inputs.len(), holding });
+            }
+            self.inputs.push((file.path.clone(), file.input.clone()));
+            self.writable_inputs.extend(is_writable.then(|| file.path.clone()));
+        }
     }
 
     /// Takes out of the inherited `PATH` the folders that lie neither in the task's `uses` nor in its inputs.

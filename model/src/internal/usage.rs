@@ -33,3 +33,14 @@ pub struct DiskOfRuns {
     /// What the runs have reserved, and not yet written.
     pub promised_bytes: u64,
 }
+
+/// What a whole run used. It is sent as it is, so its fields can never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The most memory that the task's processes took at once.
+    pub peak_memory_bytes: u64,
+    /// The processor time of all the task's processes.
+    pub cpu_ms: u64,
+    /// How long it took to fetch the inputs and the software, and to make the task's folder.
+    pub staging_ms: u64,
+}

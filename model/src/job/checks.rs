@@ -4,34 +4,28 @@ use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 
-use super::{JobError, JobSpec, MAX_NAME_BYTES, TaskOptions, invalid};
+use super::{JobError, JobOptions, JobSpec, MAX_NAME_BYTES, TaskOptions, invalid};
+use crate::internal::Limits;
 use crate::template::Template;
-use crate::units::{Size, Span};
-use crate::{MAX_SLOTS, Sweep, Text};
+use crate::units::Span;
+use crate::{Sweep, Text};
 
 /// Linux refuses a longer argument.
 pub(super) const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
 /// Keeps a task within one message, and its arguments within what Linux takes.
-pub(super) const MAX_TASK_BYTES: usize = 2 << 20;
+pub(crate) const MAX_TASK_BYTES: usize = 2 << 20;
 /// The room that an argument or a path takes in a task, besides its own bytes.
-pub(super) const BYTES_PER_WORD: usize = 64;
+pub(crate) const BYTES_PER_WORD: usize = 64;
+const MAX_AWAITED_JOBS: usize = 1000;
 const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
 pub(super) fn check_numbers(spec: &JobSpec) -> Result<(), JobError> {
-    if spec.cpus.is_some_and(|cpus| !(1..=MAX_SLOTS).contains(&cpus)) {
-        invalid(format!("--cpus must be from 1 to {MAX_SLOTS}"))
-    } else if spec.verify.is_some_and(|sites| !(1..=MAX_VERIFY).contains(&sites)) {
+    Limits::of_spec(spec).check().map_err(JobError::Invalid)?;
+    if spec.verify.is_some_and(|sites| !(1..=MAX_VERIFY).contains(&sites)) {
         invalid(format!("--verify must be from 1 to {MAX_VERIFY}"))
     } else if spec.site_only && spec.verify > Some(1) {
         invalid("--verify needs several sites, and --site-only allows one")
-    } else if let Some((flag, _)) = [("--memory", spec.memory), ("--disk", spec.disk)]
-        .into_iter()
-        .find(|(_, size)| size.is_some_and(|size| size < Size::mib(1)))
-    {
-        invalid(format!("{flag} must be at least 1MiB; give it with a unit, like 512MiB"))
-    } else if spec.time.is_some_and(|time| time.0.is_zero()) {
-        invalid("--time must be more than 0s")
     } else if spec.deadline.is_some_and(|time| time.0.is_zero()) {
         invalid("--deadline must be more than 0s")
     } else if spec.checkpoint_every.is_some() && spec.checkpoint.is_none() {
@@ -90,8 +84,8 @@ pub(super) fn check_texts<'a>(
         return invalid(format!("`{name}` cannot be the name of a variable"));
     }
     let env = || spec.env.iter().flat_map(|(name, value)| [name, value]);
-    for text in spec.command.iter().chain(&spec.inputs).chain(&spec.outputs).chain(env()).chain(sweep.texts())
-    {
+    let typed = spec.command.iter().chain(&spec.inputs).chain(&spec.outputs).chain(env());
+    for text in typed.map(|text| &text[..]).chain(sweep.texts()) {
         let start = text[..text.len().min(40)].as_bstr();
         if text.contains(&0) {
             return invalid(format!(
@@ -103,7 +97,7 @@ pub(super) fn check_texts<'a>(
         }
     }
     // An upper bound, with room for what describes each input, taken without expanding any task.
-    let value = sweep.texts().map(|text| text.len()).max().unwrap_or(0) + BYTES_PER_WORD;
+    let value = sweep.texts().map(<[u8]>::len).max().unwrap_or(0) + BYTES_PER_WORD;
     let fields = sweep.fields().count();
     let size = |template: &Template| {
         let values: usize = template.placeholders().map(|placeholder| placeholder.width(fields)).sum();
@@ -113,6 +107,39 @@ pub(super) fn check_texts<'a>(
         return invalid(
             "one task's command, paths and variables may take at most 2 MiB; ship the data as a file",
         );
+    }
+    Ok(())
+}
+
+pub(super) fn check_options(spec: &JobSpec, options: &JobOptions) -> Result<(), JobError> {
+    let ceilings = [
+        (
+            "memory",
+            options.most_memory.is_some(),
+            spec.memory.is_some() && spec.memory <= options.most_memory,
+        ),
+        ("disk", options.most_disk.is_some(), spec.disk.is_some() && spec.disk <= options.most_disk),
+        ("time", options.most_time.is_some(), spec.time.is_some() && spec.time <= options.most_time),
+    ];
+    if let Some((name, ..)) = ceilings.into_iter().find(|&(_, is_given, is_right)| is_given && !is_right) {
+        return invalid(format!("`most_{name}` needs a `{name}` that is no larger"));
+    }
+    if options.key.as_ref().is_some_and(|key| key.is_empty() || key.len() > MAX_NAME_BYTES) {
+        return invalid(format!("--key must have 1 to {MAX_NAME_BYTES} bytes"));
+    }
+    if options.after_jobs.len() > MAX_AWAITED_JOBS {
+        return invalid(format!("a job may come --after at most {MAX_AWAITED_JOBS} others"));
+    }
+    let Some(step) = &options.step else { return Ok(()) };
+    if step.name.trim().is_empty() || step.name.len() > MAX_NAME_BYTES || step.name.contains(char::is_control)
+    {
+        return invalid(format!("a step's name must be one line of 1 to {MAX_NAME_BYTES} bytes"));
+    }
+    if step.temporaries.iter().any(|path| path.is_empty() || path.contains(&0)) {
+        return invalid("a temporary's path is empty, or holds a NUL byte");
+    }
+    if options.open || !spec.skip.is_empty() {
+        return invalid("a job with steps cannot be open, and cannot skip tasks");
     }
     Ok(())
 }

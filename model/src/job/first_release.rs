@@ -3,6 +3,7 @@
 use super::environment::thread_variables;
 use super::{JobSpec, Plan};
 use crate::command::Command;
+use crate::internal::Limits;
 use crate::template::fill_in_cpus;
 use crate::{Output, TaskNumber, Text};
 
@@ -17,6 +18,19 @@ pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
     }
     if !plan.options().resources.is_empty() {
         return Err("--gpus and --resource");
+    }
+    let options = plan.options();
+    let unknown = [
+        ("steps", options.step.is_some()),
+        ("--open", options.open),
+        ("--key", options.key.is_some()),
+        ("--after", !options.after_jobs.is_empty()),
+        ("--reuse", options.reuse),
+        ("--keep-failed", options.keep_failed),
+        ("a range in --memory, --disk or --time", Limits::of(plan).can_grow()),
+    ];
+    if let Some((option, _)) = unknown.into_iter().find(|(_, is_used)| *is_used) {
+        return Err(option);
     }
     if plan.input_classes().firsts().any(|task| has_empty_input(plan, task)) {
         return Err("an input whose value is empty");

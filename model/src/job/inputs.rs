@@ -11,7 +11,7 @@ const MAX_INPUTS: usize = 1_000_000;
 
 /// An input of one task that need not be one path: a glob, or a path whose values are all empty. Only the
 /// submitter, who has the files, can tell. It says so in [`input_matches`](super::JobOptions::input_matches).
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InputPattern {
     /// The input as typed, with the task's values.
     pub path: Text,
@@ -97,6 +97,24 @@ impl Plan {
             InputPattern { path, glob, lacks_values }
         });
         inputs.filter(|input| !(has_values && input.path.is_empty())).collect()
+    }
+
+    /// All inputs of a step's task, each with its text as typed. Those that other tasks make are among them.
+    pub(crate) fn step_inputs(&self, task: TaskNumber) -> impl Iterator<Item = (&Text, InputPattern)> {
+        self.form(task).step_inputs.iter().flat_map(move |(typed, template)| {
+            self.expand_input(template, task).into_iter().map(move |input| (typed, input))
+        })
+    }
+
+    /// Whether the job has snapshots for one of the [`step_inputs`](Self::step_inputs), or needs none.
+    pub(crate) fn has_snapshots_for(&self, typed: &Text, input: &InputPattern) -> bool {
+        let is_made = self.options().step.as_ref().is_some_and(|step| step.made_inputs.contains(typed));
+        input.lacks_values || !is_made && self.matches_of(input.key()).is_none_or(|paths| !paths.is_empty())
+    }
+
+    /// Whether a task may change the input that was typed like this.
+    pub(crate) fn is_writable(&self, task: TaskNumber, typed: &Text) -> bool {
+        self.options().of_task(task as usize - 1).writable_inputs.contains(typed)
     }
 
     /// Sorts the tasks into classes that read the same inputs.

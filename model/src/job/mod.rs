@@ -6,6 +6,8 @@ mod environment;
 mod first_release;
 mod form;
 mod inputs;
+mod job_plan;
+mod long_list;
 mod options;
 mod plan;
 mod software;
@@ -13,16 +15,19 @@ mod spec;
 
 use std::collections::BTreeMap;
 
+pub(crate) use self::checks::{BYTES_PER_WORD, MAX_TASK_BYTES};
 pub use self::description::Description;
 use self::environment::thread_variables;
 pub use self::environment::{Inherited, LOCALE_VARIABLES};
 pub use self::first_release::spec_for_first_release;
 pub use self::inputs::InputPattern;
-pub use self::options::{JobOptions, TaskOptions};
+pub use self::job_plan::JobPlan;
+pub use self::long_list::{ListBytes, LongList};
+pub use self::options::{JobOptions, Step, TaskOptions};
 pub use self::plan::Plan;
 pub use self::software::{Glibc, Platform, Software, TaskSoftware, is_link_path, join_folders};
 pub use self::spec::{JobSpec, ListedTask};
-use crate::internal::Task;
+use crate::internal::{Limits, Task};
 use crate::{Checkpointing, Content, Input, RemoteUrl, SweepError, TaskNumber, Text};
 
 pub(crate) const MAX_NAME_BYTES: usize = 200;
@@ -38,7 +43,7 @@ pub enum JobError {
     Invalid(String),
 }
 
-fn invalid<T>(message: impl Into<String>) -> Result<T, JobError> {
+pub(crate) fn invalid<T>(message: impl Into<String>) -> Result<T, JobError> {
     Err(JobError::Invalid(message.into()))
 }
 
@@ -78,13 +83,14 @@ impl Job {
         &self.inputs
     }
 
-    /// Expands one task, which is not skipped.
-    pub(crate) fn expand_task(&self, task: TaskNumber) -> Task {
-        let (inputs, listed) = (self.plan.input_paths(task).into_iter(), self.plan.listed(task));
-        let JobOptions { inherited, software, resources, .. } = self.plan.options();
+    /// Expands one task, which is not skipped. `change` is what has been changed of its limits.
+    pub(crate) fn expand_task(&self, task: TaskNumber, change: Limits) -> Task {
+        let inputs = self.plan.input_paths(task).into_iter();
+        let limits = Limits::of_task(&self.plan, task).changed_by(change);
+        let JobOptions { inherited, software, resources, reuse, keep_failed, .. } = self.plan.options();
         let mut given = self.plan.given_variables(task);
-        given.extend(thread_variables(self.plan.spec().cpus, &given));
-        let argv = software.command_for(self.plan.argv(task), &given);
+        given.extend(thread_variables(limits.cpus, &given));
+        let argv = software.command_for(self.plan.argv_with_cpus(task, limits.cpus), &given);
         let env = software.variables_with(given);
         let inherited = match software.image {
             // An image need not have the submitter's programs, locale or time zone.
@@ -101,8 +107,15 @@ impl Job {
             writable_inputs: self.plan.writable_paths(task).iter().map(local_path).collect(),
             inputs: inputs.map(|path| (local_path(&path), self.inputs[&path].clone())).collect(),
             outputs: self.plan.outputs(task),
-            needs: self.plan.task_needs(),
-            time: listed.and_then(|task| task.time).or(self.plan.spec().time).map(|time| time.0),
+            temporaries: self.plan.temporaries(task),
+            held_inputs: Vec::new(),
+            job: None,
+            is_sealed: *reuse && self.plan.spec().uses.is_empty(),
+            keeps_failed_folder: *keep_failed,
+            needs: limits.needs(),
+            time: limits.time.map(|time| time.first.0),
+            saves_at_time_limit: self.plan.spec().checkpoint.is_some()
+                && limits.time.is_some_and(|time| time.ceiling().is_some()),
             network: self.plan.spec().network,
             uses: self.plan.spec().uses.clone(),
             checkpoint: self.plan.checkpoint(task).map(|path| Checkpointing {

@@ -6,9 +6,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Inherited, Software};
-use crate::Text;
+use super::{Inherited, LongList, Software};
 use crate::internal::Resources;
+use crate::units::{Size, Span};
+use crate::{JobId, Text};
 
 /// The options of a job that version 0.1.0 does not have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +37,53 @@ pub struct JobOptions {
     /// The options of the job's listed tasks, in the same order. The list may end early.
     #[serde(skip_serializing_if = "is_default")]
     pub tasks: Vec<TaskOptions>,
+    /// `memory` doubles for a task that runs out of it, up to this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub most_memory: Option<Size>,
+    /// `disk` doubles for a task that runs out of it, up to this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub most_disk: Option<Size>,
+    /// `time` doubles for a task that runs out of it, up to this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub most_time: Option<Span>,
+    /// Bring back what a failed task has left in its folder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_failed: bool,
+    /// Skip the tasks that the same user has run before, and hide the nodes' own files from the others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reuse: bool,
+    /// The job takes further batches of tasks until it is closed. It may then start without a command.
+    #[serde(skip_serializing_if = "is_default")]
+    pub open: bool,
+    /// A name of the sender's choosing. If a job or a batch of that name exists, sending it again changes nothing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: Option<String>,
+    /// The jobs of the same owner that must have succeeded before any task starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_jobs: Vec<JobId>,
+    /// What the tasks are as a step of a pipeline, if they are one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Option<Step>,
+    /// The groups of the sweep whose values are in blobs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lists: Vec<LongList>,
+}
+
+/// The options that only a step of a pipeline has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Step {
+    /// The step's name, which no other step of its job has.
+    pub name: String,
+    /// The steps all of whose tasks must have succeeded before any task of this step starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<String>,
+    /// Paths or globs of the outputs that stay on their workers, for other steps to read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub temporaries: Vec<Text>,
+    /// Those of the step's `inputs` that other tasks make, and that therefore have no snapshots.
+    #[serde(skip_serializing_if = "is_default")]
+    pub made_inputs: Vec<Text>,
 }
 
 /// The options of a listed task that version 0.1.0 does not have. They add to the job's.

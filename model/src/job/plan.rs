@@ -2,12 +2,14 @@
 
 use bstr::ByteSlice;
 
-use super::form::Form;
+use super::checks::check_options;
+use super::form::{Form, parse_all};
 use super::{JobError, JobOptions, JobSpec, ListedTask, invalid, local_path};
 use crate::command::Command;
-use crate::internal::{Needs, Request, check_needed_resources};
+use crate::internal::{Growing, Limits, Request, check_needed_resources};
 use crate::template::Template;
-use crate::{Classes, Output, RangeSet, RemoteUrl, Sweep, TaskNumber, Text};
+use crate::units::Span;
+use crate::{Classes, Group, Output, RangeSet, RemoteUrl, Sweep, TaskNumber, Text};
 
 const MAX_SKIPPED: u64 = 100_000_000;
 
@@ -34,13 +36,26 @@ impl Plan {
         options.inherited.check()?;
         options.software.check()?;
         check_needed_resources(&options.resources).map_err(JobError::Invalid)?;
+        check_options(&spec, &options)?;
         options.input_matches.sort();
-        let sweep = Sweep::new(std::mem::take(&mut spec.sweep))?;
+        let mut lists = vec![None; spec.sweep.len()];
+        for list in &options.lists {
+            let is_for_a_list = matches!(spec.sweep.get(list.group), Some(Group::Values(values) | Group::Paired(values)) if values.is_empty());
+            if !is_for_a_list || list.values.is_none() {
+                return invalid(
+                    "each of the `lists` must be uploaded, and stand for an empty group of values",
+                );
+            }
+            lists[list.group].clone_from(&list.values);
+        }
+        let sweep = Sweep::with_lists(std::mem::take(&mut spec.sweep), lists)?;
         let (listed, skip) = (std::mem::take(&mut spec.tasks), std::mem::take(&mut spec.skip));
         let forms = Form::all(&spec, &listed, &options, &sweep)?;
         let spec = JobSpec { tasks: listed, ..spec };
         let mut plan = Self { spec, options, sweep, forms, skipped: RangeSet::default() };
-        for output in (1..=plan.forms.len() as u64).flat_map(|task| plan.outputs(task)) {
+        for output in (1..=plan.forms.len() as u64)
+            .flat_map(|task| [plan.outputs(task), plan.temporaries(task)].concat())
+        {
             output.matcher().map_err(JobError::Invalid)?;
         }
         Request::of(&plan, false).rules().map_err(JobError::Invalid)?;
@@ -59,7 +74,7 @@ impl Plan {
     /// The same job, of which these tasks are not to run.
     pub fn skipping(self, skipped: RangeSet) -> Result<Self, JobError> {
         let plan = Self { skipped, ..self };
-        Self::with_options(plan.to_spec(), plan.options)
+        Self::with_options(plan.spec_without_long_lists(), plan.options)
     }
 
     /// The tasks that are not to run.
@@ -106,8 +121,16 @@ impl Plan {
 
     /// The whole description.
     pub fn to_spec(&self) -> JobSpec {
+        self.spec_with(self.sweep.whole_groups())
+    }
+
+    pub(super) fn spec_without_long_lists(&self) -> JobSpec {
+        self.spec_with(self.sweep.groups().to_vec())
+    }
+
+    fn spec_with(&self, sweep: Vec<Group>) -> JobSpec {
         let skip = self.skipped.within(0..u64::MAX).map(|range| [range.start, range.end - 1]).collect();
-        JobSpec { sweep: self.sweep.groups().to_vec(), skip, ..self.spec.clone() }
+        JobSpec { sweep, skip, ..self.spec.clone() }
     }
 
     /// How many tasks it has.
@@ -127,7 +150,20 @@ impl Plan {
 
     /// A task's program and arguments. The address of an input becomes the name of its file.
     pub fn argv(&self, task: TaskNumber) -> Vec<Text> {
-        let command = &self.form(task).command;
+        self.expand_command(&self.form(task).command, task)
+    }
+
+    /// The same, with another number in place of `{cpus}`.
+    pub(super) fn argv_with_cpus(&self, task: TaskNumber, cpus: Option<u32>) -> Vec<Text> {
+        if cpus == self.spec.cpus {
+            return self.argv(task);
+        }
+        let typed = self.listed(task).map_or(&self.spec.command, |listed| &listed.command);
+        let words = parse_all(typed, &self.spec, cpus, &self.sweep);
+        self.expand_command(&Command::new(words, self.form(task).command.shell(), &self.sweep), task)
+    }
+
+    fn expand_command(&self, command: &Command, task: TaskNumber) -> Vec<Text> {
         let mut argv = command.expand(&self.sweep, task - 1);
         let mut addresses = self.input_paths(task);
         addresses.retain(|path| RemoteUrl::is_url(path));
@@ -158,6 +194,18 @@ impl Plan {
 
     /// A task's outputs. Only wildcards that were typed in `-o` count, not those in values.
     pub fn outputs(&self, task: TaskNumber) -> Vec<Output> {
+        let mut outputs = self.expand_outputs(&self.form(task).outputs, task);
+        let temporaries = self.temporaries(task);
+        outputs.retain(|output| !temporaries.contains(output));
+        outputs
+    }
+
+    /// The outputs that stay on a task's worker.
+    pub(crate) fn temporaries(&self, task: TaskNumber) -> Vec<Output> {
+        self.expand_outputs(&self.form(task).temporaries, task)
+    }
+
+    fn expand_outputs(&self, templates: &[Template], task: TaskNumber) -> Vec<Output> {
         let expand = |template: &Template| -> Vec<Output> {
             if template.literals().any(Output::is_glob) {
                 let globs = template.expand(&self.sweep, task - 1, Output::escape);
@@ -167,7 +215,7 @@ impl Plan {
             }
         };
         let mut outputs = Vec::new();
-        for output in self.form(task).outputs.iter().flat_map(expand) {
+        for output in templates.iter().flat_map(expand) {
             if !outputs.contains(&output) {
                 outputs.push(output);
             }
@@ -194,14 +242,38 @@ impl Plan {
             listed => Classes::new(vec![(listed, true)]),
         }
     }
+}
 
-    /// What each task needs of its node.
-    pub(crate) fn task_needs(&self) -> Needs {
-        let JobSpec { cpus, memory, disk, .. } = self.spec;
-        Needs {
-            cpus: cpus.unwrap_or(1),
-            memory: memory.unwrap_or_default().0,
-            disk: disk.unwrap_or_default().0,
+impl Limits {
+    /// The limits of a job's tasks as they were submitted. The time is that of the task which may run longest.
+    pub fn of(plan: &Plan) -> Self {
+        let spec = plan.spec();
+        let listed: Option<Vec<_>> = spec.tasks.iter().map(|task| task.time.or(spec.time)).collect();
+        Self::with_time(plan, listed.and_then(|times| times.into_iter().max().or(spec.time)))
+    }
+
+    /// The limits of one task as it was submitted.
+    pub fn of_task(plan: &Plan, task: TaskNumber) -> Self {
+        Self::with_time(plan, plan.listed(task).and_then(|task| task.time).or(plan.spec.time))
+    }
+
+    fn with_time(plan: &Plan, time: Option<Span>) -> Self {
+        let Plan { spec, options, .. } = plan;
+        Self {
+            cpus: spec.cpus,
+            memory: spec.memory.map(|first| Growing::new(first, options.most_memory)),
+            disk: spec.disk.map(|first| Growing::new(first, options.most_disk)),
+            time: time.map(|first| Growing::new(first, options.most_time)),
+        }
+    }
+
+    /// The limits with which a spec's tasks start.
+    pub(super) fn of_spec(spec: &JobSpec) -> Self {
+        Self {
+            cpus: spec.cpus,
+            memory: spec.memory.map(|first| Growing::new(first, None)),
+            disk: spec.disk.map(|first| Growing::new(first, None)),
+            time: spec.time.map(|first| Growing::new(first, None)),
         }
     }
 }

@@ -111,7 +111,7 @@ pub struct Software {
 }
 
 /// The software of one task. It is sent as it is, so its fields can never change.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskSoftware {
     /// The bundle that is the root of the task's file system.
     pub image: Option<Input>,

@@ -1,16 +1,18 @@
 //! `troc results`, and the second half of `troc run`: printing results while the client collects them.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use troc_client::internal::api::{Order, TaskResult};
 use troc_client::internal::{Client, CollectEvent, CollectOptions, FinishedTasks, IfExists, printable};
-use troc_model::{JobId, Plan};
+use troc_model::JobId;
+use troc_model::internal::JobPlan;
 
 use super::jobs::{self, JobName};
-use super::print::note;
+use super::print::{count, note};
 use super::progress::JobProgress;
-use super::task_report::TaskPrinter;
+use super::task_report::{TaskPrinter, note_if_failed};
 use super::{Context, Succeeded, link_warnings};
 
 #[derive(clap::Args)]
@@ -45,11 +47,12 @@ impl From<CollectArgs> for CollectOptions {
 
 pub(super) fn results(context: &Context, job: &JobName, options: &CollectOptions) -> Result<Succeeded> {
     let client = context.connect_or_restart()?;
-    let id = client.job(job)?.id;
-    let plan = client.plan(id)?;
+    let job = client.job(job)?;
+    let plan = client.plan(&job)?;
+    let options = &options.for_plan(&plan);
     let finished = options.finished_tasks(&plan)?;
     options.check_destination(&plan)?;
-    collect(context, &client, id, &plan, options, &finished)
+    collect(context, &client, job.id, plan, options, &finished)
 }
 
 /// Writes and prints each result as it comes, until the job has ended.
@@ -57,25 +60,39 @@ pub(super) fn collect(
     context: &Context,
     client: &Client,
     id: JobId,
-    plan: &Plan,
+    mut plan: JobPlan,
     options: &CollectOptions,
     finished: &FinishedTasks,
 ) -> Result<Succeeded> {
-    let printer = TaskPrinter::new(context, client, id, plan);
+    let printer = TaskPrinter::new(context, client, id);
     let mut progress = JobProgress::new();
-    let collected = client.collect(id, plan, options, finished, |event| -> Result<()> {
+    let (mut failures_printed, mut reused) = (HashSet::new(), 0);
+    let collected = client.collect(id, &mut plan, options, finished, |event| -> Result<()> {
         match event {
             CollectEvent::Status(job) => progress.update(client, job)?,
-            CollectEvent::TaskEnded { result, write_error } => {
+            CollectEvent::EarlyFailure { plan, result } => {
+                if !context.json {
+                    failures_printed.insert(result.seq);
+                    progress.suspend(|| printer.print(plan, result))?;
+                }
+            }
+            CollectEvent::TaskEnded { plan, result, write_error, failed_folder } => {
+                reused += u64::from(result.reused_from.is_some());
                 warn_of_problems(&progress, result, write_error);
                 // The bar is suspended only if there is something to print, because redrawing it is slow.
                 let has_logs = result.report.stdout.size() > 0 || result.report.stderr.size() > 0;
-                if context.json || (has_logs && options.results_folder.is_none()) {
-                    progress.suspend(|| printer.print(result))?;
-                } else if !result.report.outcome.is_success() {
+                let is_new = !failures_printed.remove(&result.seq);
+                if is_new && (context.json || has_logs && options.results_folder.is_none()) {
+                    progress.suspend(|| printer.print(plan, result))?;
+                } else if is_new && !result.report.outcome.is_success() {
                     progress.suspend(|| {
                         printer.print_new_notes(result);
-                        printer.note_if_failed(result);
+                        note_if_failed(plan, result);
+                    });
+                }
+                if let Some(folder) = failed_folder.filter(|_| write_error.is_none()) {
+                    progress.suspend(|| {
+                        note!("what task {} has left is in {}", result.task, printable(folder.display()))
                     });
                 }
             }
@@ -91,6 +108,9 @@ pub(super) fn collect(
         Ok(())
     })?;
     drop(progress);
+    if reused > 0 {
+        note!("reused the results of {reused} of {}", count(collected.job.total, "task"));
+    }
     let has_succeeded = jobs::note_unless_succeeded(&collected.job);
     if !collected.has_written_all {
         note!("some outputs were not written; the node keeps them for `troc results {id}`");

@@ -1,13 +1,15 @@
 //! `--dry-run`: what a job would run, and how its files would move.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use troc_cache::internal::Links;
-use troc_client::internal::{PreparedJob, printable};
+use troc_client::internal::{FoundSoftware, PreparedJob, printable};
+use troc_model::internal::{Graph, GraphStep, JobPlan};
 use troc_model::units::Size;
-use troc_model::{INLINE_BYTES, Plan, RemoteUrl, TaskNumber, Text};
+use troc_model::{INLINE_BYTES, RemoteUrl, TaskNumber, Text};
 use troc_transfer::{Offer, Policy};
 
 use super::print::count;
@@ -42,41 +44,88 @@ impl FilePlan {
 #[derive(Serialize)]
 struct DryRun<'a> {
     #[serde(serialize_with = "serialize_commands")]
-    tasks: &'a Plan,
+    tasks: &'a JobPlan,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    steps: &'a [StepListing],
     files: &'a [FilePlan],
     #[serde(flatten)]
     software: &'a SoftwareListing,
 }
 
-fn tasks_to_run(plan: &Plan) -> impl Iterator<Item = TaskNumber> {
-    (1..=plan.tasks()).filter(|&task| !plan.skipped().contains(task))
+/// One step of a pipeline.
+#[derive(Serialize)]
+struct StepListing {
+    name: String,
+    first_task: TaskNumber,
+    total: u64,
+    waits_for: Vec<String>,
+    #[serde(flatten)]
+    software: SoftwareListing,
 }
 
-fn serialize_commands<S: Serializer>(plan: &Plan, serializer: S) -> Result<S::Ok, S::Error> {
-    let command = |task| serde_json::json!({ "task": task, "command": plan.argv(task) });
-    serializer.collect_seq(tasks_to_run(plan).map(command))
+/// Each task that would run, with its command.
+fn commands(plan: &JobPlan) -> impl Iterator<Item = (TaskNumber, Vec<Text>)> {
+    (1..=plan.tasks()).filter_map(|task| {
+        let (batch, place) = plan.locate(task);
+        (!batch.skipped().contains(place)).then(|| (task, batch.argv(place)))
+    })
 }
 
-pub(super) fn show(context: &Context, job: &PreparedJob) -> Result<Succeeded> {
+fn serialize_commands<S: Serializer>(plan: &JobPlan, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(
+        commands(plan).map(|(task, command)| serde_json::json!({ "task": task, "command": command })),
+    )
+}
+
+/// `batches` are a job's steps, or its one batch. An open job may have none.
+pub(super) fn show(context: &Context, batches: &[PreparedJob]) -> Result<Succeeded> {
     let config = config::current(context)?;
-    let mut files = Vec::new();
-    for (input, &sharing) in job.inputs() {
-        files.append(&mut plan_input(&config.transfer, input, job.links(), sharing)?);
+    let mut inputs = BTreeMap::<&Text, u64>::new();
+    for (input, sharing) in batches.iter().flat_map(PreparedJob::inputs) {
+        *inputs.entry(input).or_default() += sharing;
     }
-    let software = &SoftwareListing::of(job.software());
-    context.report(&DryRun { tasks: job.plan(), files: &files, software }, || {
-        print_as_script(job.plan(), &files, software)
-    })?;
+    let mut files = Vec::new();
+    for (input, sharing) in inputs {
+        files.append(&mut plan_input(&config.transfer, input, batches[0].links(), sharing)?);
+    }
+    let plan: JobPlan = batches.iter().map(|batch| batch.plan().clone()).collect();
+    let steps = if plan.is_pipeline() { list_steps(&Graph::new(&plan)?, batches) } else { Vec::new() };
+    let no_software = FoundSoftware::default();
+    let software = &SoftwareListing::of(
+        batches.first().filter(|_| steps.is_empty()).map_or(&no_software, PreparedJob::software),
+    );
+    let dry_run = DryRun { tasks: &plan, steps: &steps, files: &files, software };
+    context.report(&dry_run, || print_as_script(&dry_run))?;
     Ok(true)
 }
 
-/// Prints each command as a shell would take it, and then a comment on each file and on the software.
-fn print_as_script(plan: &Plan, files: &[FilePlan], software: &SoftwareListing) -> Result<()> {
+fn list_steps(graph: &Graph, batches: &[PreparedJob]) -> Vec<StepListing> {
+    let list = |(step, batch): (&GraphStep, &PreparedJob)| StepListing {
+        name: step.name.clone(),
+        first_task: step.tasks.start,
+        total: step.tasks.end - step.tasks.start,
+        waits_for: graph.awaited_names(step),
+        software: SoftwareListing::of(batch.software()),
+    };
+    graph.steps().iter().zip(batches).map(list).collect()
+}
+
+/// Prints each command as a shell would take it, and then a comment on each step, on each file and on the software.
+fn print_as_script(&DryRun { tasks, steps, files, software }: &DryRun) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    for task in tasks_to_run(plan) {
-        let words: Vec<Vec<u8>> = plan.argv(task).iter().map(|word| word.shell_word().0).collect();
+    for (_, command) in commands(tasks) {
+        let words: Vec<Vec<u8>> = command.iter().map(|word| word.shell_word().0).collect();
         out.write_all(&words.join(&b' '))?;
         writeln!(out)?;
+    }
+    for StepListing { name, total, waits_for, software, .. } in steps {
+        let earlier = if waits_for.is_empty() {
+            String::new()
+        } else {
+            format!(", waits for {}", waits_for.join(" and "))
+        };
+        writeln!(out, "# step {}", printable(format_args!("{name}: {}{earlier}", count(*total, "task"))))?;
+        software.print(&mut out)?;
     }
     for FilePlan { path, size, sharing, offer, reason } in files {
         let size = size.map_or_else(|| "size unknown".into(), |size| Size(size).to_string());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use clap_complete::Shell;
 
 use super::{Cli, Succeeded};
@@ -24,6 +24,10 @@ Placeholders, in the command, in -i, -w and -o:
   {.} without its extension    {/} its file name    {//} its folder
   {/.} its name without extension    {#} the task's number    {cpus} its slots";
 
+/// The options of a whole job, which `troc add` refuses.
+const NOT_FOR_BATCHES: [&str; 9] =
+    ["name", "priority", "max-running", "halt-after", "deadline", "grid", "after", "owner", "open"];
+
 const EXAMPLES_PER_COMMAND: usize = 3;
 
 /// A command's help shows the first of these examples that use the command.
@@ -34,13 +38,23 @@ const EXAMPLES: &[&str] = &[
     "submit --name night --range 1-1000 -i sim -- ./sim --seed {}",
     "jobs",
     "jobs rm night",
+    "add search --key round-2 -i model.py -- python model.py {} ::: 0.1 0.2",
+    "close search",
     "status last",
+    "tasks last --failed",
     "wait night && echo done",
     "results night --results out",
     "logs last 3",
     "logs night --follow",
     "cancel last",
+    "cancel night 17 20-29",
     "retry night",
+    "retry night 17 --memory 8GiB",
+    "update night --time 1h..8h --max-running 50",
+    "hold night",
+    "release night",
+    "debug last 17",
+    "debug last 17 -- ls -l",
     "explain last 3",
     "grid create lab",
     "grid invite --expires 2h > token",
@@ -90,7 +104,16 @@ Examples:
 /// The parser of the command line, with all of its help.
 pub(super) fn command() -> Command {
     let command = Cli::command().after_help(format!("{FIRST_STEPS}\n\n{EXIT_STATUSES}"));
-    command.mut_subcommands(|command| with_examples(command, ""))
+    let hide = |option: Arg| {
+        if option.get_long().is_some_and(|name| NOT_FOR_BATCHES.contains(&name)) {
+            option.hide(true)
+        } else {
+            option
+        }
+    };
+    command
+        .mut_subcommands(|command| if command.get_name() == "add" { command.mut_args(hide) } else { command })
+        .mut_subcommands(|command| with_examples(command, ""))
 }
 
 /// Adds examples to a command and its subcommands. `parents` has the commands above it,
@@ -99,7 +122,8 @@ fn with_examples(command: Command, parents: &str) -> Command {
     let path = format!("{parents}{} ", command.get_name());
     let own = EXAMPLES.iter().filter(|example| format!("{example} ").starts_with(&path));
     let lines: String = own.take(EXAMPLES_PER_COMMAND).map(|example| format!("\n  troc {example}")).collect();
-    let sweeps = if matches!(&*path, "run " | "submit ") { format!("{SWEEPS}\n\n") } else { String::new() };
+    let sweeps =
+        if matches!(&*path, "run " | "submit " | "add ") { format!("{SWEEPS}\n\n") } else { String::new() };
     command
         .after_help(format!("{sweeps}Examples:{lines}"))
         .mut_subcommands(|command| with_examples(command, &path))

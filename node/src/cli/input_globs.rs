@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use glob::{MatchOptions, Pattern};
+
 use troc_client::internal::printable;
-use troc_model::internal::{Description, InputPattern};
+use troc_model::internal::{Description, InputPattern, NamePattern};
 use troc_model::{Plan, RemoteUrl, Text};
 
 use crate::failure::{refuse, refused};
@@ -52,58 +52,17 @@ pub(super) fn refuse_unmatched(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn is_one_file(input: &Text) -> bool {
+pub(super) fn is_one_file(input: &Text) -> bool {
     RemoteUrl::is_url(input) || input.as_path().symlink_metadata().is_ok()
-}
-
-/// The part of a glob between two slashes.
-struct NamePattern {
-    /// What comes before the first wildcard.
-    start: Text,
-    /// The compiled pattern, or `None` if the part has no wildcard.
-    pattern: Option<Pattern>,
-}
-
-impl NamePattern {
-    fn parse(part: &[u8]) -> Self {
-        let mut literal = Vec::new();
-        let mut start_length = None;
-        // The `glob` crate escapes with brackets, negates with `!` alone, and refuses `**` within a name.
-        let mut translated = Vec::new();
-        let mut bytes = part.iter().copied();
-        while let Some(byte) = bytes.next() {
-            if byte == b'\\' {
-                let escaped = bytes.next().unwrap_or(byte);
-                literal.push(escaped);
-                let needs_brackets = b"*?[]".contains(&escaped);
-                translated.extend(if needs_brackets { vec![b'[', escaped, b']'] } else { vec![escaped] });
-                continue;
-            }
-            if b"*?[".contains(&byte) {
-                start_length.get_or_insert(literal.len());
-            }
-            literal.push(byte);
-            match (translated.last(), byte) {
-                (Some(b'*'), b'*') => {}
-                (Some(b'['), b'^') => translated.push(b'!'),
-                _ => translated.push(byte),
-            }
-        }
-        // A shell takes a bracket that is not closed as it is.
-        match (start_length, Pattern::new(&String::from_utf8_lossy(&translated))) {
-            (Some(length), Ok(pattern)) => Self { start: literal[..length].into(), pattern: Some(pattern) },
-            _ => Self { start: Text(literal), pattern: None },
-        }
-    }
 }
 
 /// The sorted names in each folder that has been searched. A job may have a glob for each of a folder's many
 /// files, so a folder is read only once.
 #[derive(Default)]
-struct Folders(HashMap<PathBuf, BTreeSet<Text>>);
+pub(super) struct Folders(HashMap<PathBuf, BTreeSet<Text>>);
 
 impl Folders {
-    fn find(&mut self, glob: &[u8]) -> Vec<Text> {
+    pub(super) fn find(&mut self, glob: &[u8]) -> Vec<Text> {
         let parts: Vec<&[u8]> = glob.split(|&byte| byte == b'/').filter(|part| !part.is_empty()).collect();
         let mut paths = vec![PathBuf::from(if glob.starts_with(b"/") { "/" } else { "" })];
         for (index, &part) in parts.iter().enumerate() {
@@ -122,14 +81,16 @@ impl Folders {
     }
 
     fn entries_matching(&mut self, folder: &Path, name: &NamePattern) -> Vec<PathBuf> {
-        let Some(pattern) = &name.pattern else { return vec![folder.join(name.start.as_path())] };
+        if !name.has_wildcard() {
+            return vec![folder.join(name.start.as_path())];
+        }
         let names = self.0.entry(folder.into()).or_insert_with(|| {
             let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
             entries.map(|entry| entry.file_name().into()).collect()
         });
-        let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+
         let candidates = names.range(name.start.clone()..).take_while(|found| found.starts_with(&name.start));
-        let matches = candidates.filter(|found| pattern.matches_with(&found.to_string(), options));
+        let matches = candidates.filter(|found| name.matches(found));
         matches.map(|found| folder.join(found.as_path())).collect()
     }
 }

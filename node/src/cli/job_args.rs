@@ -1,16 +1,20 @@
-//! The options of `troc run` and `troc submit`, and how they become a job's description.
+//! The options of `troc run`, `troc submit` and `troc add`, and how they become a job's description.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use troc_model::internal::{Description, GPUS, JobOptions, Resources, Software, check_resource_name};
-use troc_model::units::{Size, Span};
+use troc_client::internal::printable;
+use troc_model::internal::{
+    Description, GPUS, Growing, JobOptions, JobPlan, Limits, Resources, Software, check_resource_name,
+};
+use troc_model::units::Span;
 use troc_model::{JobSpec, ListedTask, Plan, Text};
 
 use super::job_file::{JobFile, Work};
+use super::limit_args::LimitArgs;
 use super::sweep_args::{self, SweepOptions};
-use super::{Context, grid, inherited, input_globs, unquoted_globs};
+use super::{Context, grid, inherited, input_globs, step_inputs, unquoted_globs};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Args)]
@@ -21,6 +25,9 @@ pub(super) struct JobArgs {
     /// What was read from `file`.
     #[arg(skip)]
     pub(super) job_file: Option<JobFile>,
+    /// The options of each of the file's steps. They include those of the whole job.
+    #[arg(skip)]
+    pub(super) steps: Vec<JobArgs>,
     /// A file, folder, quoted glob or ftp(s)/http(s) address to ship, read-only
     #[arg(short, long, value_name = "PATH|URL")]
     input: Vec<OsString>,
@@ -50,24 +57,29 @@ pub(super) struct JobArgs {
     /// How often to rerun a task after its own failure
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
-    /// How many slots a task takes; also sets {cpus}, OMP_NUM_THREADS and the like
-    #[arg(long, value_name = "N")]
-    cpus: Option<u32>,
-    /// How much memory a task needs, and is held to
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
-    /// How much disk a task needs, and is held to
-    #[arg(long, value_name = "SIZE")]
-    disk: Option<Size>,
+    #[command(flatten)]
+    limits: LimitArgs,
     /// How many NVIDIA GPUs a task needs, and has to itself
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
     /// How many units a task needs of something that the nodes count, such as licences
     #[arg(long, value_name = "NAME=N", value_parser = parse_resource)]
     resource: Vec<(String, u32)>,
-    /// How long a task may run
-    #[arg(long, value_name = "DURATION")]
-    time: Option<Span>,
+    /// Bring back what a failed task has left in its folder
+    #[arg(long)]
+    keep_failed: bool,
+    /// Skip the tasks that you have run before with --reuse and the same inputs, and replace the outputs here
+    #[arg(long)]
+    reuse: bool,
+    /// Start only once this job has succeeded
+    #[arg(long, value_name = "JOB", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    after: Vec<String>,
+    /// Take further tasks from `troc add` until `troc close`; the job may start without a command
+    #[arg(long)]
+    pub(super) open: bool,
+    /// Make this command safe to repeat: with the same key again, it submits nothing new
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key: Option<String>,
     /// Tasks need the network, and run only where an administrator allows that
     #[arg(long)]
     network: bool,
@@ -113,7 +125,7 @@ pub(super) struct JobArgs {
     #[command(flatten)]
     pub(super) submit: SubmitArgs,
     /// The program and its arguments, then any sweeps
-    #[arg(required_unless_present = "file", trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["file", "open"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
@@ -138,17 +150,56 @@ pub(super) struct SubmitArgs {
 }
 
 impl JobArgs {
-    /// Makes and checks the job's description. This reads the files that the sweep names, and finds what
-    /// the globs among the inputs match.
-    pub(super) fn into_plan(mut self, context: &Context) -> Result<Plan> {
+    /// Whether these are the options of an open job that gets all its tasks later.
+    pub(super) fn is_empty_open_job(&self) -> bool {
+        self.open
+            && self.command.is_empty()
+            && self.steps.is_empty()
+            && !self.job_file.as_ref().is_some_and(JobFile::says_what_to_run)
+    }
+
+    /// Makes and checks the description of a job of which [`is_empty_open_job`](Self::is_empty_open_job) is true.
+    pub(super) fn into_empty_open_job(self, context: &Context) -> Result<Description> {
+        if !self.submit.software.is_empty() || self.submit.image.is_some() {
+            refuse!("an open job without a command has no software; give that to `troc add`");
+        }
+        let description = self.into_description(context, Work::default())?;
+        description.check_without_tasks().map_err(refused)?;
+        Ok(description)
+    }
+
+    /// Makes and checks the descriptions of the job's steps, or of its one batch, each with its options for the
+    /// submission. This reads the files that the sweeps name, and finds what the globs among the inputs match.
+    pub(super) fn into_plan(mut self, context: &Context) -> Result<(JobPlan, Vec<SubmitArgs>)> {
         unquoted_globs::check(&self.command, &[&self.input[..], &self.writable_input].concat())?;
+        let mut steps = std::mem::take(&mut self.steps);
+        if steps.is_empty() {
+            let submit = self.submit.clone();
+            return Ok((
+                JobPlan::from_iter([input_globs::resolve(self.into_batch(context)?)?]),
+                vec![submit],
+            ));
+        }
+        if self.open {
+            refuse!("a job with steps cannot be --open");
+        }
+        steps[1..].iter_mut().for_each(|step| step.after.clear());
+        let submits = steps.iter().map(|step| step.submit.clone()).collect();
+        let plan = steps.into_iter().map(|step| step.into_batch(context)).collect::<Result<JobPlan>>()?;
+        let resolved = step_inputs::resolve(&plan).map_err(|error| match &self.job_file {
+            Some(file) => refused(file.add_location(&printable(error))),
+            None => refused(error),
+        });
+        Ok((resolved?, submits))
+    }
+
+    fn into_batch(mut self, context: &Context) -> Result<Plan> {
         let mut job_file = self.job_file.take();
         let work = job_file.as_mut().map(JobFile::take_work).unwrap_or_default();
-        let plan = self.into_description(context, work)?.into_plan().map_err(|error| match &job_file {
+        self.into_description(context, work)?.into_plan().map_err(|error| match &job_file {
             Some(file) => refused(file.add_location(&error.to_string())),
             None => refused(error),
-        })?;
-        input_globs::resolve(plan)
+        })
     }
 
     /// `from_file` is what the job file says to run. It is empty if there is no job file.
@@ -164,25 +215,41 @@ impl JobArgs {
         }
         let command = if file_says_what_to_run { from_file.command } else { typed_command.to_vec() };
 
-        let templates: Vec<&Text> = command.iter().chain(&inputs).chain(&outputs).collect();
-        let sweep = self.sweep_options.into_groups(&templates, from_file.groups, sweep_words)?;
+        let temporaries = from_file.step.iter().flat_map(|step| &step.temporaries);
+        let templates: Vec<&Text> =
+            command.iter().chain(&inputs).chain(&outputs).chain(temporaries).collect();
+        let (sweep, lists) = self.sweep_options.into_groups(&templates, from_file.groups, sweep_words)?;
         let with_shell = |task: ListedTask| ListedTask { shell: task.shell || self.shell, ..task };
         let mut resources: Resources =
             self.resource.into_iter().chain(self.gpus.map(|gpus| (GPUS.into(), gpus))).collect();
         resources.retain(|_, units| *units > 0);
+        let Limits { cpus, memory, disk, time } = self.limits.into();
+        let has_scripts = from_file.is_script || !from_file.tasks.is_empty();
+        let bash = self.bash || from_file.step.is_some() && has_scripts && !self.shell;
+        let find_job = |name| Ok(context.connect_or_restart()?.job(name)?.id);
         let options = JobOptions {
+            most_memory: memory.and_then(Growing::ceiling),
+            most_disk: disk.and_then(Growing::ceiling),
+            most_time: time.and_then(Growing::ceiling),
+            keep_failed: self.keep_failed,
+            reuse: self.reuse,
+            open: self.open,
+            key: self.key,
+            after_jobs: self.after.iter().map(find_job).collect::<Result<_>>()?,
+            step: from_file.step,
+            lists,
             software: Software::default(),
             resources,
-            bash: self.bash && from_file.tasks.is_empty(),
+            bash: bash && from_file.tasks.is_empty(),
             writable_inputs,
             input_matches: Vec::new(),
             inherited: inherited::of_this_process(),
-            tasks: from_file.task_options.into_iter().map(|task| task.in_job(self.bash)).collect(),
+            tasks: from_file.task_options.into_iter().map(|task| task.in_job(bash)).collect(),
         };
         let spec = JobSpec {
             uses: self.uses.iter().map(|path| absolute_use(path)).collect::<Result<_>>()?,
             network: self.network,
-            time: self.time,
+            time: time.map(|limit| limit.first),
             name: self.name,
             command,
             shell: self.shell || from_file.is_script,
@@ -196,9 +263,9 @@ impl JobArgs {
             retries: self.retries,
             site_only: self.site_only,
             grid: self.grid.map(|name| grid::find_id(context, &name)).transpose()?,
-            cpus: self.cpus,
-            memory: self.memory,
-            disk: self.disk,
+            cpus,
+            memory: memory.map(|limit| limit.first),
+            disk: disk.map(|limit| limit.first),
             priority: self.priority,
             max_running: self.max_running,
             halt_after: self.halt_after,

@@ -1,6 +1,6 @@
 //! `troc logs`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -9,13 +9,14 @@ use troc_cache::Restorer;
 use troc_client::internal::api::{
     JobStatus, Limit, Log, LogQuery, Order, ResultsQuery, State, TaskResult, TimelineQuery,
 };
-use troc_client::internal::{Client, Error as ClientError};
+use troc_client::internal::{Client, Error as ClientError, printable};
+use troc_model::internal::JobPlan;
 use troc_model::{JobId, TaskNumber};
 
 use super::jobs::JobName;
 use super::log_printer::LogPrinter;
 use super::print::{self, note};
-use super::task_report::TaskPrinter;
+use super::task_report::{TaskPrinter, note_if_failed};
 use super::{Context, Succeeded};
 use crate::failure::refuse;
 
@@ -43,7 +44,7 @@ pub(super) struct Args {
 pub(super) fn run(context: &Context, args: &Args) -> Result<Succeeded> {
     let client = context.connect_or_restart()?;
     let job = client.job(&args.job)?;
-    let plan = client.plan(job.id)?;
+    let plan = client.plan(&job)?;
     if args.task.is_some_and(|task| task > job.total) {
         refuse!("job {} has only {}", job.id, print::count(job.total, "task"));
     }
@@ -51,8 +52,9 @@ pub(super) fn run(context: &Context, args: &Args) -> Result<Succeeded> {
         client: &client,
         job: job.id,
         json: context.json,
-        task_printer: TaskPrinter::new(context, &client, job.id, &plan),
-        prefixes_lines: args.follow && args.task.is_none() && job.total > 1,
+        task_printer: TaskPrinter::new(context, &client, job.id),
+        plan,
+        prefixes_lines: args.follow && args.task.is_none() && (job.total > 1 || job.open),
         followed: BTreeMap::new(),
     };
     match args.task {
@@ -90,6 +92,7 @@ struct JobLogs<'a> {
     job: JobId,
     json: bool,
     task_printer: TaskPrinter<'a>,
+    plan: JobPlan,
     /// Whether each line starts with the number of its task.
     prefixes_lines: bool,
     followed: BTreeMap<TaskNumber, FollowedRun>,
@@ -106,6 +109,7 @@ impl JobLogs<'_> {
             match status.state {
                 State::Running => self.print_running_tasks(Some(task))?,
                 State::Queued if follow => {}
+                State::Canceled if self.print_canceled_logs(task)? => return Ok(true),
                 state => {
                     let verb = if state.has_ended() { "was" } else { "is" };
                     note!("task {task} has no result, as it {verb} {state}");
@@ -126,6 +130,7 @@ impl JobLogs<'_> {
         let mut pages = self.client.result_pages(self.job, ResultsQuery { order, ..ResultsQuery::default() });
         loop {
             let page = pages.next_page()?;
+            self.client.complete_plan(&page.job, &mut self.plan)?;
             for result in &page.results {
                 self.print_ended_task(result)?;
             }
@@ -133,6 +138,9 @@ impl JobLogs<'_> {
                 continue;
             }
             if page.job.state.has_ended() {
+                if page.job.tasks.canceled > 0 && !self.json {
+                    self.print_all_canceled_logs()?;
+                }
                 break;
             }
             if !follow {
@@ -144,6 +152,30 @@ impl JobLogs<'_> {
         }
         for run in self.followed.values_mut() {
             run.finish_lines()?;
+        }
+        Ok(())
+    }
+
+    /// Prints what a canceled task had printed, and says whether it had started.
+    fn print_canceled_logs(&mut self, task: TaskNumber) -> Result<bool> {
+        let attempts = self.client.attempts(self.job, Some(task))?;
+        let Some(canceled) = attempts.iter().rfind(|attempt| attempt.has_logs && !self.json) else {
+            return Ok(false);
+        };
+        self.print_new_output(task, canceled.attempt)?;
+        self.followed.remove(&task).iter_mut().try_for_each(FollowedRun::finish_lines)?;
+        note!("task {task} was canceled on {}", printable(&canceled.node));
+        Ok(true)
+    }
+
+    fn print_all_canceled_logs(&mut self) -> Result<()> {
+        let attempts = self.client.attempts(self.job, None)?;
+        for task in BTreeSet::from_iter(
+            attempts.iter().filter(|attempt| attempt.has_logs).map(|attempt| attempt.task),
+        ) {
+            if self.client.task(self.job, task)?.state == State::Canceled {
+                self.print_canceled_logs(task)?;
+            }
         }
         Ok(())
     }
@@ -215,12 +247,12 @@ impl JobLogs<'_> {
             restorer.write(&report.stdout, &mut run.stdout)?;
             restorer.write(&report.stderr, &mut run.stderr)?;
         } else {
-            return self.task_printer.print(result);
+            return self.task_printer.print(&self.plan, result);
         }
         if let Some(mut run) = self.followed.remove(task) {
             run.finish_lines()?;
         }
-        self.task_printer.note_if_failed(result);
+        note_if_failed(&self.plan, result);
         Ok(())
     }
 }

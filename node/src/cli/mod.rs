@@ -7,6 +7,7 @@ mod config;
 mod connect;
 mod dashboard;
 mod data;
+mod debug;
 mod doctor;
 mod dry_run;
 mod explain;
@@ -18,6 +19,7 @@ mod job_args;
 mod job_file;
 mod jobs;
 mod ledger;
+mod limit_args;
 mod link_warnings;
 mod log_printer;
 mod logs;
@@ -29,9 +31,14 @@ mod pool;
 mod print;
 mod progress;
 mod software_listing;
+mod status;
+mod steering;
+mod step_inputs;
 mod submit;
 mod sweep_args;
 mod task_report;
+mod tasks;
+mod terminal;
 mod tree;
 mod unquoted_globs;
 mod warnings;
@@ -80,6 +87,15 @@ enum Command {
     },
     /// Submit a job, and print its id
     Submit(JobArgs),
+    /// Add tasks to a job that was submitted with --open, and print their numbers
+    Add {
+        #[command(flatten)]
+        job: JobName,
+        #[command(flatten)]
+        batch: JobArgs,
+    },
+    /// Let an open job end with the tasks that it has
+    Close(JobName),
     /// List jobs, or forget one
     Jobs {
         /// List the jobs of every live node of this site
@@ -88,8 +104,10 @@ enum Command {
         #[command(subcommand)]
         command: Option<jobs::Command>,
     },
-    /// Show where a job stands
+    /// Show where a job stands, and what its tasks have used
     Status(JobName),
+    /// List a job's tasks, with their values, nodes, errors and what they used
+    Tasks(tasks::Args),
     /// Wait until a job has ended
     Wait(JobName),
     /// Collect a job's results as `run` does, waiting for those still to come
@@ -101,10 +119,18 @@ enum Command {
     },
     /// Print the stdout and stderr of tasks
     Logs(logs::Args),
-    /// Stop a job's tasks, and keep the results so far
-    Cancel(JobName),
-    /// Run again the tasks that failed or were canceled
-    Retry(JobName),
+    /// Stop a job or some of its tasks, and keep the results so far
+    Cancel(steering::ChosenTaskArgs),
+    /// Run again the tasks that failed or were canceled, perhaps with other limits
+    Retry(steering::RetryArgs),
+    /// Change the limits, the priority or the --max-running of a job that has not ended
+    Update(steering::UpdateArgs),
+    /// Start no further tasks of a job, and let those that run end
+    Hold(JobName),
+    /// Let a held job go on
+    Release(JobName),
+    /// Open a shell here, in a task's sandbox, with its inputs, software and variables
+    Debug(debug::Args),
     /// Say why a job or a task is not running yet, or why it failed, and what would help
     Explain {
         #[command(flatten)]
@@ -203,32 +229,45 @@ fn exit_status(error: &anyhow::Error) -> u8 {
 }
 
 impl Command {
-    fn job_args(&mut self) -> Option<&mut JobArgs> {
+    /// The name and the job's options of a command that describes a job.
+    fn job_args(&mut self) -> Option<(&'static str, &mut JobArgs)> {
         match self {
-            Self::Run { job, .. } | Self::Submit(job) => Some(job),
+            Self::Run { job, .. } => Some(("run", job)),
+            Self::Submit(job) => Some(("submit", job)),
+            Self::Add { batch, .. } => Some(("add", batch)),
             _ => None,
         }
     }
 }
 
 /// Parses the command line. If it names a job file, it is parsed again with the file's options put before
-/// the typed ones, so that the typed options override them.
+/// the typed ones, so that the typed options override them. The same is done for each of the file's steps.
 fn parse() -> Result<Cli> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
+    let words: Vec<OsString> = std::env::args_os().collect();
     let mut cli = Cli::from_arg_matches(&help::command().get_matches_from(&words))?;
-    let collects = matches!(cli.command, Command::Run { .. });
-    let Some(JobArgs { file: Some(path), .. }) = cli.command.job_args() else { return Ok(cli) };
-    let job_file = JobFile::read(path, collects)?;
-
-    let subcommand = if collects { "run" } else { "submit" };
+    let Some((subcommand, JobArgs { file: Some(path), .. })) = cli.command.job_args() else { return Ok(cli) };
+    let (job_file, step_files) = JobFile::read(path, subcommand == "run")?;
     // The home folder may have the same name as the subcommand.
     let is_subcommand = |index: &usize| words[*index] == subcommand && words[index - 1] != "--home";
-    let first_option = (1..words.len()).find(is_subcommand).map_or(1, |index| index + 1);
-    words.splice(first_option..first_option, job_file.option_words().cloned());
-    let parser = help::command().mut_subcommand(subcommand, |command| command.args_override_self(true));
-    let mut cli = Cli::from_arg_matches(&parser.get_matches_from(words))?;
-    if let Some(job) = cli.command.job_args() {
-        job.job_file = Some(job_file);
+    let (before, typed) = words.split_at((1..words.len()).find(is_subcommand).map_or(1, |index| index + 1));
+    let mut parser = help::command().mut_subcommand(subcommand, |command| command.args_override_self(true));
+    let mut parse_with = |file: JobFile| -> Result<Cli> {
+        let matches = parser.try_get_matches_from_mut(before.iter().chain(file.option_words()).chain(typed));
+        let mut cli = Cli::from_arg_matches(&matches.unwrap_or_else(|error| error.exit()))?;
+        if let Some((_, job)) = cli.command.job_args() {
+            job.job_file = Some(file);
+        }
+        Ok(cli)
+    };
+    let mut cli = parse_with(job_file)?;
+    for file in step_files {
+        if let (
+            Some((_, job)),
+            Command::Run { job: step, .. } | Command::Submit(step) | Command::Add { batch: step, .. },
+        ) = (cli.command.job_args(), parse_with(file)?.command)
+        {
+            job.steps.push(step);
+        }
     }
     Ok(cli)
 }
@@ -245,12 +284,19 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Jobs { command: Some(jobs::Command::Rm(job)), .. } => jobs::remove(context, &job),
         Command::Jobs { site: true, command: None } => jobs::list_site(context),
         Command::Jobs { site: false, command: None } => jobs::list(context),
-        Command::Status(job) => jobs::status(context, &job),
+        Command::Add { job, batch } => submit::add(context, &job, batch),
+        Command::Close(job) => steering::close(context, &job),
+        Command::Status(job) => status::show(context, &job),
+        Command::Tasks(args) => tasks::list(context, &args),
         Command::Wait(job) => jobs::wait(context, &job),
         Command::Results { job, collect } => collect::results(context, &job, &collect.into()),
         Command::Logs(args) => logs::run(context, &args),
-        Command::Cancel(job) => jobs::cancel(context, &job),
-        Command::Retry(job) => jobs::retry(context, &job),
+        Command::Cancel(args) => steering::cancel(context, args),
+        Command::Retry(args) => steering::retry(context, args),
+        Command::Update(args) => steering::update(context, args),
+        Command::Hold(job) => steering::set_held(context, &job, true),
+        Command::Release(job) => steering::set_held(context, &job, false),
+        Command::Debug(args) => debug::run(context, args),
         Command::Explain { job, task } => explain::run(context, &job, task),
         Command::Ledger => ledger::show(context),
         Command::Node(args) => node::run(context, args),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Serialize;
 use troc_client::internal::{Error as ClientError, printable};
+use troc_model::units::Span;
 
 use super::Context;
 
@@ -54,6 +55,15 @@ pub(super) fn json(value: &impl Serialize) -> Result<()> {
 /// A number with its noun, such as "1 task" or "2 tasks".
 pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A time for people: in whole seconds from a minute on, and in milliseconds below one second.
+pub(super) fn duration(ms: u64) -> String {
+    match ms {
+        ..1000 => format!("{ms}ms"),
+        1000..60_000 => format!("{:.1}s", ms as f64 / 1000.0),
+        _ => Span::secs(ms / 1000).to_string(),
+    }
 }
 
 pub(super) fn yes_or_no(is_so: bool) -> String {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use troc_client::internal::printable;
+use troc_model::internal::LongList;
 use troc_model::internal::sheets::{
-    Quotes, SheetError, SheetOptions, Warning, gaps_in_list, read_list, read_table,
+    Quotes, SheetError, SheetOptions, Warning, gaps_in_list, read_long_list, read_table,
 };
 use troc_model::units::Size;
 use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text};
@@ -103,13 +104,13 @@ fn parse_quotes(text: &str) -> Result<Quotes, &'static str> {
 impl SweepOptions {
     /// Reads all of a job's groups: those of these options, of the job file, and after the command.
     /// `templates` are the job's words that may have placeholders for a table's columns, and `sweep_words` is
-    /// the second part that [`split_command`] gives.
+    /// the second part that [`split_command`] gives. The values of long lists are given apart from their groups.
     pub(super) fn into_groups(
         self,
         templates: &[&Text],
         from_file: Vec<FileGroup>,
         sweep_words: &[Text],
-    ) -> Result<Vec<Group>> {
+    ) -> Result<(Vec<Group>, Vec<LongList>)> {
         let used_names = UsedNames::of(templates);
         let mut groups = Vec::new();
         for option in self.groups {
@@ -122,18 +123,18 @@ impl SweepOptions {
             });
         }
         warnings::warn_of_hidden_columns(&groups, &used_names);
-        let mut lists = ListReader { options: &self.sheets, last_gaps: Vec::new() };
+        let mut lists = ListReader { options: &self.sheets, last_gaps: Vec::new(), long_lists: Vec::new() };
         for FileGroup { values, is_paired } in from_file {
             let values = match values {
                 FileValues::Known(values) => values,
                 FileValues::List { path, location } => lists
-                    .read(&path, is_paired)
+                    .read(&path, is_paired, groups.len())
                     .map_err(|error| refused(format!("{location}bad value for `lines`: {error}")))?,
             };
             groups.push(if is_paired { Group::Paired(values) } else { Group::Values(values) });
         }
-        groups.extend(groups_after_command(sweep_words, &mut lists)?);
-        Ok(groups)
+        add_groups_after_command(sweep_words, &mut lists, &mut groups)?;
+        Ok((groups, lists.long_lists))
     }
 }
 
@@ -147,8 +148,7 @@ pub(super) fn split_command(words: &[Text]) -> (&[Text], &[Text]) {
     words.split_at(words.iter().position(is_group_marker).unwrap_or(words.len()))
 }
 
-fn groups_after_command(words: &[Text], lists: &mut ListReader) -> Result<Vec<Group>> {
-    let mut groups = Vec::new();
+fn add_groups_after_command(words: &[Text], lists: &mut ListReader, groups: &mut Vec<Group>) -> Result<()> {
     for group_words in words.chunk_by(|_, next| !is_group_marker(next)) {
         let [marker, arguments @ ..] = group_words else { continue };
         let is_paired = marker.ends_with(b"+");
@@ -162,10 +162,10 @@ fn groups_after_command(words: &[Text], lists: &mut ListReader) -> Result<Vec<Gr
             refuse!("`{marker}` needs a file after it, or `-` for stdin");
         }
         for file in arguments {
-            groups.push(make_group(lists.read(file.as_path(), is_paired)?));
+            groups.push(make_group(lists.read(file.as_path(), is_paired, groups.len())?));
         }
     }
-    Ok(groups)
+    Ok(())
 }
 
 /// Reads a job's lists, in order.
@@ -173,16 +173,18 @@ struct ListReader<'a> {
     options: &'a SheetOptions,
     /// Where the last list skipped lines, as [`gaps_in_list`] gives it.
     last_gaps: Vec<(usize, u64)>,
+    long_lists: Vec<LongList>,
 }
 
 impl ListReader<'_> {
-    /// Reads a file that has one value on each line.
-    fn read(&mut self, path: &Path, is_paired: bool) -> Result<Vec<Text>> {
+    /// Reads a file that has one value on each line, for the group with this index. A long list is kept here, and its
+    /// group gets no values.
+    fn read(&mut self, path: &Path, is_paired: bool, group: usize) -> Result<Vec<Text>> {
         let name = sheet_name(path);
         let mut gaps = Vec::new();
         let values = read_sheet(path, |bytes| {
             gaps = gaps_in_list(bytes, self.options);
-            read_list(bytes, self.options)
+            read_long_list(bytes, self.options)
         })?;
         if values.is_empty() {
             refuse!("{name} has no values, so there is nothing to run");
@@ -196,7 +198,11 @@ impl ListReader<'_> {
             );
         }
         self.last_gaps = gaps;
-        Ok(values)
+        if values.len() < LongList::LEAST_VALUES {
+            return Ok(values.iter().map(Text::from).collect());
+        }
+        self.long_lists.push(LongList::new(group, values));
+        Ok(Vec::new())
     }
 }
 

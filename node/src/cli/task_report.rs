@@ -7,9 +7,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 use troc_cache::Restorer;
-use troc_client::internal::api::{State, TaskResult};
+use troc_client::internal::api::{State, TaskResult, TaskUsage};
 use troc_client::internal::{BlobSource, Client, printable};
-use troc_model::{Content, JobId, NodeId, Outcome, Plan, TaskNumber, Text};
+use troc_model::internal::JobPlan;
+use troc_model::{Content, JobId, NodeId, Outcome, TaskNumber, Text};
 
 use super::Context;
 use super::print::{self, note};
@@ -22,20 +23,19 @@ const MAX_JSON_LOG_BYTES: usize = 1 << 20;
 pub(super) struct TaskPrinter<'a> {
     json: bool,
     blobs: BlobSource<'a>,
-    plan: &'a Plan,
     /// The notes of tasks' nodes that the user has seen, such as of a locale that a node lacks.
     printed_notes: RefCell<HashSet<Text>>,
 }
 
 impl<'a> TaskPrinter<'a> {
-    pub(super) fn new(context: &Context, client: &'a Client, job: JobId, plan: &'a Plan) -> Self {
-        Self { json: context.json, blobs: client.job_blobs(job), plan, printed_notes: RefCell::default() }
+    pub(super) fn new(context: &Context, client: &'a Client, job: JobId) -> Self {
+        Self { json: context.json, blobs: client.job_blobs(job), printed_notes: RefCell::default() }
     }
 
     /// Prints a task's whole stdout, then its whole stderr, and then why it failed if it did.
-    pub(super) fn print(&self, result: &TaskResult) -> Result<()> {
+    pub(super) fn print(&self, plan: &JobPlan, result: &TaskResult) -> Result<()> {
         if self.json {
-            return print::json(&self.json_line(result)?);
+            return print::json(&self.json_line(plan, result)?);
         }
         let report = &result.report;
         let mut restorer = Restorer::new(&self.blobs);
@@ -50,7 +50,7 @@ impl<'a> TaskPrinter<'a> {
         if ends_mid_line && !report.outcome.is_success() {
             writeln!(io::stderr())?;
         }
-        self.note_if_failed(result);
+        note_if_failed(plan, result);
         Ok(())
     }
 
@@ -73,22 +73,12 @@ impl<'a> TaskPrinter<'a> {
         }
     }
 
-    pub(super) fn note_if_failed(&self, result: &TaskResult) {
-        let TaskResult { task, report, node, .. } = result;
-        if report.outcome.is_success() {
-            return;
-        }
-        let values: Vec<String> =
-            self.plan.values(*task).iter().map(|value| printable(value.shell_word())).collect();
-        let values = if values.is_empty() { String::new() } else { format!(" ({})", values.join(" ")) };
-        note!("task {task}{values} failed on {node}: {}", printable(&report.outcome));
-    }
-
-    fn json_line<'r>(&self, result: &'r TaskResult) -> Result<TaskLine<'r>> {
+    fn json_line<'r>(&self, plan: &'r JobPlan, result: &'r TaskResult) -> Result<TaskLine<'r>> {
         let report = &result.report;
         Ok(TaskLine {
             task: result.task,
-            values: self.plan.values(result.task),
+            step: plan.step_of(result.task),
+            values: plan.values(result.task),
             state: State::of(report),
             exit_code: if let Outcome::Exited(code) = report.outcome { Some(code) } else { None },
             error: (!report.outcome.is_success()).then(|| report.outcome.to_string()),
@@ -97,6 +87,8 @@ impl<'a> TaskPrinter<'a> {
             dissenters: &result.dissenters,
             attempt: result.attempt,
             elapsed_ms: report.elapsed_ms,
+            usage: result.usage,
+            reused_from: result.reused_from,
             stdout: self.start_of_log(&report.stdout)?,
             stdout_bytes: report.stdout.size(),
             stderr: self.start_of_log(&report.stderr)?,
@@ -111,10 +103,18 @@ impl<'a> TaskPrinter<'a> {
     }
 }
 
+pub(super) fn note_if_failed(plan: &JobPlan, TaskResult { task, report, node, .. }: &TaskResult) {
+    if !report.outcome.is_success() {
+        note!("{} failed on {node}: {}", printable(plan.name_of(*task)), printable(&report.outcome));
+    }
+}
+
 /// What `--json` prints for one task.
 #[derive(Serialize)]
 struct TaskLine<'a> {
     task: TaskNumber,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<&'a str>,
     values: Vec<Text>,
     state: State,
     exit_code: Option<i32>,
@@ -124,6 +124,10 @@ struct TaskLine<'a> {
     dissenters: &'a [String],
     attempt: u32,
     elapsed_ms: u64,
+    #[serde(flatten)]
+    usage: TaskUsage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reused_from: Option<JobId>,
     stdout: Text,
     stdout_bytes: u64,
     stderr: Text,

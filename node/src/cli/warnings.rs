@@ -66,7 +66,12 @@ pub(super) fn warn_of_software(plan: &Plan, software: &FoundSoftware) {
 }
 
 /// Warns if the first task's command names a local file that the task will not find on its node.
-pub(super) fn warn_of_unshipped_files(plan: &Plan, software: &FoundSoftware) {
+/// `is_made` tells the paths at which the tasks of a pipeline make something.
+pub(super) fn warn_of_unshipped_files(
+    plan: &Plan,
+    software: &FoundSoftware,
+    is_made: impl Fn(&Text) -> bool,
+) {
     let inputs = plan.input_paths(FIRST_TASK);
     let checkpoint = plan.checkpoint(FIRST_TASK);
     let provided = inputs.iter().chain(&plan.spec().uses).chain(&checkpoint);
@@ -97,6 +102,7 @@ pub(super) fn warn_of_unshipped_files(plan: &Plan, software: &FoundSoftware) {
         if (is_users_file(&path) || is_searched(&word, &path))
             && !provided.iter().any(overlaps)
             && !holds_output
+            && !is_made(&word)
         {
             unshipped.insert(word);
         }

@@ -192,6 +192,7 @@ async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
 fn start_periodic_work(services: &Services, end_warning: Signal) {
     let Services { watchdog, shutdown, idleness, .. } = services;
     watchdog.spawn_loop("measuring the free disk", services.capacity.clone().keep_reporting());
+    watchdog.spawn_loop("dropping unused uploads", services.uploads.clone().keep_dropping_old());
     watchdog.spawn_loop("forgetting old jobs", services.jobs.clone().keep_forgetting_old());
 
     let pools = services.pools.clone();

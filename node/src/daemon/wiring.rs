@@ -15,10 +15,13 @@ use crate::gpus::Gpus;
 use crate::journal::Journal;
 use crate::server::{DashboardRequest, Services};
 use crate::services::capacity::Capacity;
-use crate::services::data::{Cache, Data, Fetches};
+use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::idleness::Idleness;
 use crate::services::indices::Indices;
-use crate::services::jobs::{Attempts, Checkpoints, HandedJobs, JobQueries, Jobs, Mender, OpenJobs, Results};
+use crate::services::jobs::{
+    CanceledLogs, Checkpoints, HandedJobs, JobQueries, Jobs, Lookups, Mender, OpenJobs, Records, Results,
+    TaskSetups,
+};
 use crate::services::ledger::Ledger;
 use crate::services::live_logs::LiveLogs;
 use crate::services::member_search::MemberSearch;
@@ -27,7 +30,7 @@ use crate::services::pools::Pools;
 use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
 use crate::services::run_counts::RunCounts;
-use crate::services::runs::{RunContext, Runs};
+use crate::services::runs::{KeptTemporaries, RunContext, Runs};
 use crate::services::scheduler_handle::{Mailbox, SchedulerHandle};
 use crate::services::scheduler_task::{Outbox, Performers};
 use crate::services::sensors::Sensors;
@@ -107,7 +110,9 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
 
     let live_logs = LiveLogs::new(swarm.clone());
     let run_counts = RunCounts::default();
+    let temporaries = KeptTemporaries::new(store.clone(), transfers.clone());
     let runs = Runs::new(RunContext {
+        temporaries: temporaries.clone(),
         own_id: swarm.own_id(),
         store: store.clone(),
         transfers: transfers.clone(),
@@ -155,7 +160,12 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     };
     let jobs = Jobs::new(
         open_jobs.clone(),
-        checkpoints.clone(),
+        CanceledLogs {
+            journal: journal.clone(),
+            live_logs: live_logs.clone(),
+            swarm: swarm.clone(),
+            scheduler: scheduler.clone(),
+        },
         mender,
         journal.clone(),
         store.clone(),
@@ -175,10 +185,23 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         outbox: Outbox::new(store.clone(), swarm.clone(), watchdog.clone()),
         swarm: swarm.clone(),
         member_search: MemberSearch::new(swarm.clone(), scheduler.clone(), watchdog.clone()),
+        records: Records {
+            open_jobs: open_jobs.clone(),
+            journal: journal.clone(),
+            store: store.clone(),
+            swarm: swarm.clone(),
+            watchdog: watchdog.clone(),
+        },
+        lookups: Lookups {
+            open_jobs: open_jobs.clone(),
+            journal: journal.clone(),
+            store: store.clone(),
+            scheduler: scheduler.clone(),
+            watchdog: watchdog.clone(),
+        },
         open_jobs,
         results,
         checkpoints,
-        attempts: Attempts { journal: journal.clone(), store: store.clone(), watchdog: watchdog.clone() },
         runs,
         capacity: capacity.clone(),
         sensors: sensors.clone(),
@@ -197,6 +220,14 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let services = Arc::new(Services {
         jobs,
         job_queries,
+        task_setups: TaskSetups {
+            journal: journal.clone(),
+            store: store.clone(),
+            transfers: transfers.clone(),
+            temporaries,
+            swarm: swarm.clone(),
+        },
+        uploads: Uploads::new(store.clone()),
         handed_jobs: HandedJobs::new(journal.clone()),
         data: Data::new(store.clone(), transfers, journal, swarm.clone()),
         fetches: Fetches::new(store.clone(), settings.clone()),

@@ -16,7 +16,7 @@ const FILES: &[(&str, &str)] = embedded! {
     "styles/widgets.css" "views/cache.js" "views/context.js" "views/file-picker.js" "views/grid.js"
     "views/job-form.js" "views/job.js" "views/jobs.js" "views/ledger.js" "views/log.js" "views/submit.js"
     "views/task-list.js" "views/task.js" "views/timeline-chart.js" "views/timeline.js" "views/transfers.js"
-    "views/pools.js" "views/tree.js" "styles/tree.css"
+    "views/pools.js" "views/steps.js" "views/tree.js" "styles/tree.css"
 };
 
 /// Gives the answer to a request for one of the files, and `None` for any other request.

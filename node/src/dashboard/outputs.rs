@@ -7,7 +7,8 @@ use axum::{Extension, Json};
 use serde::Serialize;
 use troc_cache::Restorer;
 use troc_client::internal::Client;
-use troc_model::{Content, Entry, EntryKind, JobId, Output, TaskNumber};
+use troc_client::internal::api::TaskResult;
+use troc_model::{Content, Entry, EntryKind, JobId, Output, Report, TaskNumber};
 
 use super::connection::ApiConnection;
 use super::refusal::Refusal;
@@ -32,10 +33,13 @@ struct File {
 }
 
 fn list_files(client: &Client, job: JobId, task: TaskNumber) -> Result<Listing, Refusal> {
-    let Some(tree) = client.task(job, task)?.result.and_then(|result| result.report.outputs) else {
-        return Err(Refusal::not_found(format!("task {task} has no outputs")));
+    let (tree, outputs) = match client.task(job, task)?.result {
+        Some(TaskResult { failed_folder: Some(tree), .. }) => (tree, vec![Output::Path(".".into())]),
+        Some(TaskResult { report: Report { outputs: Some(tree), .. }, .. }) => {
+            (tree, client.plan(&client.job(job)?)?.outputs(task))
+        }
+        _ => return Err(Refusal::not_found(format!("task {task} has no outputs"))),
     };
-    let outputs = client.plan(job)?.outputs(task);
     let tree = Restorer::new(&client.job_blobs(job)).tree(&tree)?;
     let mut all = tree.entries().iter().filter_map(|entry| describe_file(&outputs, entry));
     let files: Vec<File> = all.by_ref().take(MAX_FILES_LISTED).collect();

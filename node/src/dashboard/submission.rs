@@ -48,11 +48,11 @@ impl Upload {
 type FolderFiles<'a> = Vec<(&'a str, &'a Upload)>;
 
 impl CompletedForm {
-    /// Submits the job. The client must use the connection over which the files were uploaded.
+    /// Submits the job.
     pub(super) fn submit(&self, client: &Client) -> Result<JobStatus, Refusal> {
         let spec = Description::of(&self.form.plan().map_err(Refusal::bad_request)?);
         let inputs = self.inputs(client)?.into_iter().collect();
-        Ok(client.create_job(&Submission { spec, inputs })?)
+        Ok(client.create_job(&Submission { spec, inputs, later_steps: Vec::new() })?)
     }
 
     /// Groups the uploads into files and folders, and uploads each folder's tree.

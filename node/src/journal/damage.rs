@@ -58,7 +58,7 @@ pub(super) fn cause_of_damage(error: &anyhow::Error) -> Option<String> {
 }
 
 /// The value of a column `checksum`: the start of the SHA-256 of the columns that it protects.
-pub(super) fn checksum(columns: [&[u8]; 2]) -> i64 {
+pub(super) fn checksum<const N: usize>(columns: [&[u8]; N]) -> i64 {
     let mut hasher = Hasher::default();
     for column in columns {
         hasher.update(column);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use rusqlite::{Connection, params};
 use troc_model::{JobId, NodeId};
 
-use super::{execute, parsed, rows};
+use super::{execute, jobs, parsed, rows};
 
 /// How many handed jobs are recorded. An older job is still found, by asking the site's other nodes.
 const MAX_RECORDED: i64 = 1000;
@@ -36,11 +36,13 @@ pub(crate) fn insert(db: &Connection, job: &HandedJob) -> Result<()> {
 /// Finds a job that was submitted on this node, whether this node owns it or handed it on. `job` is an
 /// id, a name, or `last`, and the latest match wins. A `user` leaves out everyone else's jobs.
 pub(crate) fn locate(db: &Connection, job: &str, user: Option<&str>) -> Result<Option<JobLocation>> {
-    let sql = "SELECT id, owner FROM (SELECT id, name, user, '' AS owner, seq AS place, 0 AS turn FROM jobs \
-               UNION ALL SELECT id, name, user, owner, after_job, seq FROM handed) \
-               WHERE (?1 = 'last' OR id = lower(?1) OR name = ?1) AND user = ifnull(?2, user) \
+    let sql = "SELECT id, owner FROM (\
+               SELECT id, '' AS owner, seq AS place, 0 AS turn FROM jobs WHERE id = ?3 \
+               UNION ALL SELECT id, owner, after_job, seq FROM handed \
+               WHERE (?1 = 'last' OR id = lower(?1) OR name = ?1) AND user = ifnull(?2, user)) \
                ORDER BY id = lower(?1) DESC, place DESC, turn DESC LIMIT 1";
-    let mut found: Vec<JobLocation> = rows(db, sql, params![job, user], |row| {
+    let own = jobs::find_by_name(db, job, user)?.map(|id| id.to_string());
+    let mut found: Vec<JobLocation> = rows(db, sql, params![job, user, own], |row| {
         Ok(JobLocation { id: parsed(row, "id")?, other_owner: parsed(row, "owner").ok() })
     })?;
     Ok(found.pop())

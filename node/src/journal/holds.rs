@@ -1,6 +1,7 @@
 //! The blobs that jobs keep in the cache. Each row is one lasting hold on a blob.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
@@ -8,19 +9,17 @@ use troc_model::{BlobRef, Digest, JobId, TaskNumber};
 
 use super::{blob, execute, number, rows, signed};
 
-/// What a job keeps a blob for.
+/// What a job keeps a blob for, other than as an input.
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
-    Inputs,
     Result(TaskNumber),
     Checkpoint(TaskNumber),
 }
 
 impl Purpose {
-    /// The value of the column `task`: 0 for inputs, N for task N's result, and -N for its checkpoint.
+    /// The value of the column `task`: N for task N's result, and -N for its checkpoint. Inputs have 0.
     fn column(self) -> i64 {
         match self {
-            Self::Inputs => 0,
             Self::Result(task) => signed(task),
             Self::Checkpoint(task) => -signed(task),
         }
@@ -33,6 +32,46 @@ pub(super) fn insert(db: &Connection, job: JobId, purpose: Purpose, blobs: &[Blo
         execute(db, "INSERT INTO holds VALUES (?, ?, ?, ?)", row)?;
     }
     Ok(())
+}
+
+/// Adds holds on those blobs of a batch's inputs that the job does not hold yet, and gives them.
+pub(crate) fn insert_new_inputs(
+    db: &Connection,
+    job: JobId,
+    blobs: &BTreeSet<BlobRef>,
+) -> Result<Vec<BlobRef>> {
+    let mut new = Vec::new();
+    for &blob in blobs {
+        let row = params![job.to_string(), blob.digest.to_string(), signed(blob.size)];
+        if execute(db, "INSERT OR IGNORE INTO holds VALUES (?, 0, ?, ?)", row)? > 0 {
+            new.push(blob);
+        }
+    }
+    Ok(new)
+}
+
+/// Removes the holds of the results of a range of tasks, or of their checkpoints. Gives the blobs that the caller must
+/// release in the cache.
+pub(super) fn remove_range(
+    db: &Connection,
+    job: JobId,
+    purpose: fn(TaskNumber) -> Purpose,
+    tasks: &Range<TaskNumber>,
+) -> Result<Vec<BlobRef>> {
+    let (one_end, other_end) = (purpose(tasks.start).column(), purpose(tasks.end - 1).column());
+    let sql = "DELETE FROM holds WHERE job = ? AND task BETWEEN ? AND ? RETURNING digest, size";
+    rows(db, sql, params![job.to_string(), one_end.min(other_end), one_end.max(other_end)], blob)
+}
+
+/// The blobs of one task's result.
+pub(crate) fn of_result(db: &Connection, job: JobId, task: TaskNumber) -> Result<Vec<BlobRef>> {
+    rows(db, "SELECT * FROM holds WHERE job = ? AND task = ?", params![job.to_string(), signed(task)], blob)
+}
+
+/// Whether one of a user's jobs has this blob among its inputs.
+pub(crate) fn is_input_of(db: &Connection, user: &str, blob: BlobRef) -> Result<bool> {
+    let sql = "SELECT 1 FROM jobs JOIN holds ON job = id AND task = 0 AND digest = ? WHERE user = ?";
+    Ok(db.prepare_cached(sql)?.exists(params![blob.digest.to_string(), user])?)
 }
 
 /// Gives the blobs that the caller must release in the cache.

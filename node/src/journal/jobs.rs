@@ -3,17 +3,30 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_model::internal::Description;
-use troc_model::{BlobRef, Input, Job, JobId, RangeSet, TaskNumber, Text};
+use troc_client::internal::api::AddedBatch;
+use troc_model::{BlobRef, JobId, MAX_TASKS, RangeSet};
 
-use super::damage::checksum;
-use super::holds::{self, Purpose};
-use super::{blob, execute, json, now_ms, number, parsed, rows, signed};
-use crate::failure::unknown;
+use super::batches::{self, EncodedBatch, NewBatch};
+use super::task_sets::LeftOut;
+use super::{blob, execute, holds, now_ms, number, parsed, rows, signed};
+use crate::failure::{refuse, unknown};
 
-const SHOWN_COMMAND_CHARS: usize = 200;
+/// The tables that have a column `job`, apart from `holds`.
+const TABLES_OF_JOBS: [&str; 11] = [
+    "descriptions",
+    "batches",
+    "checkpoints",
+    "attempts",
+    "past_attempts",
+    "skipped",
+    "canceled",
+    "amendments",
+    "made",
+    "usage",
+    "results",
+];
 
 /// Who submitted a job.
 pub(crate) struct Submitter {
@@ -36,20 +49,43 @@ pub(crate) struct JobRecord {
     pub(crate) skipped: u64,
     pub(crate) succeeded: u64,
     pub(crate) failed: u64,
+    /// How many tasks were canceled one by one.
+    pub(crate) canceled_tasks: u64,
+    /// How many tasks were left at the job's end, as what they waited for had failed or was canceled.
+    pub(crate) given_up: u64,
     pub(crate) is_canceled: bool,
+    /// Whether the job has steps or was ever open.
+    pub(crate) has_batches: bool,
+    pub(crate) is_open: bool,
+    pub(crate) is_held: bool,
+    /// Whether the jobs that this one comes after have yet to succeed.
+    pub(crate) awaits_jobs: bool,
+    /// These two are `None` unless they have been changed since the job's submission.
+    pub(crate) priority: Option<i32>,
+    pub(crate) max_running: Option<u64>,
+    /// How often results of a pipeline have been taken back.
+    pub(crate) retractions: u64,
     /// In milliseconds since 1970, like `ended_ms`.
     pub(crate) submitted_ms: i64,
     pub(crate) ended_ms: Option<i64>,
 }
 
 impl JobRecord {
-    /// How many tasks have no result and are not skipped.
+    /// How many tasks have no result, and are not skipped or canceled one by one.
     pub(crate) fn tasks_left(&self) -> u64 {
-        self.tasks - self.skipped - self.succeeded - self.failed
+        self.tasks - self.skipped - self.succeeded - self.failed - self.canceled_tasks - self.given_up
+    }
+
+    pub(crate) fn all_tasks(&self) -> RangeSet {
+        (1..self.tasks + 1).into()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.has_ended() && !self.is_canceled && self.skipped + self.succeeded == self.tasks
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.is_canceled || self.tasks_left() == 0
+        self.is_canceled || !self.is_open && self.tasks_left() == 0
     }
 
     /// How long ago the job was submitted.
@@ -68,40 +104,119 @@ pub(crate) struct Selection {
     pub(crate) limit: usize,
 }
 
-/// What a retry has changed.
-pub(crate) struct Reopened {
-    /// The tasks that the scheduler must be given again.
-    pub(crate) tasks: RangeSet,
-    /// The blobs of the forgotten results, which the caller must release.
-    pub(crate) released: Vec<BlobRef>,
-    pub(crate) job: JobRecord,
+/// A job as it is written.
+pub(crate) struct NewJob {
+    pub(crate) id: JobId,
+    pub(crate) name: Option<String>,
+    pub(crate) submitter: Submitter,
+    pub(crate) command: String,
+    pub(crate) tasks: u64,
+    pub(crate) skipped: RangeSet,
+    pub(crate) is_open: bool,
+    pub(crate) awaits_jobs: bool,
+    pub(crate) key: Option<String>,
+    pub(crate) description: EncodedBatch,
+    /// A plain job has none, as its description says all.
+    pub(crate) batches: Option<Vec<NewBatch>>,
 }
 
-pub(crate) fn insert(db: &Connection, id: JobId, job: &Job, by: &Submitter, blobs: &[BlobRef]) -> Result<()> {
-    let key = id.to_string();
-    let plan = job.plan();
-    let description = Description::of(plan);
-    let spec = &description.spec;
-    let mut command: String = plan.typed_command(1).chars().take(SHOWN_COMMAND_CHARS).collect();
-    if spec.tasks.len() > 1 {
-        command += &format!(" (and {} more)", spec.tasks.len() - 1);
+impl NewJob {
+    fn checksum(&self) -> i64 {
+        let of_batches = self.batches.iter().flatten().map(|batch| batch.encoded.checksum());
+        of_batches.fold(self.description.checksum(), |sum, next| sum.rotate_left(1) ^ next)
     }
-    let tasks = signed(plan.tasks());
-    let skipped = signed(plan.skipped().len());
+}
+
+/// The job that the same user has submitted under the same key, if there is one.
+pub(crate) fn find_repeated(db: &Connection, job: &NewJob) -> Result<Option<JobRecord>> {
+    let Some(key) = &job.key else { return Ok(None) };
+    let sql = "SELECT * FROM jobs WHERE user = ? AND key = ?";
+    let mut found: Vec<(JobRecord, i64)> =
+        rows(db, sql, [&job.submitter.user, key], |row| Ok((read_record(row)?, row.get("key_checksum")?)))?;
+    match found.pop() {
+        Some((earlier, checksum)) if checksum != job.checksum() => {
+            refuse!("the key `{key}` is that of job {}, which is not the same as this one", earlier.id)
+        }
+        found => Ok(found.map(|(earlier, _)| earlier)),
+    }
+}
+
+/// Records a job with the `blobs` of its inputs. Gives the blobs that now have a lasting hold.
+pub(crate) fn insert(db: &Connection, job: &NewJob, blobs: &BTreeSet<BlobRef>) -> Result<Vec<BlobRef>> {
+    let NewJob {
+        id,
+        name,
+        submitter,
+        command,
+        tasks,
+        skipped,
+        is_open,
+        awaits_jobs,
+        key,
+        description,
+        batches,
+    } = job;
     execute(
         db,
-        "INSERT INTO jobs (id, name, user, command, tasks, skipped, from_here, submitted_ms) \
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        params![key, spec.name, by.user, command, tasks, skipped, by.is_from_here, now_ms()],
+        "INSERT INTO jobs (id, name, user, command, tasks, skipped, from_here, submitted_ms, has_batches, is_open, \
+         awaits_jobs, key, key_checksum) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            id.to_string(),
+            name,
+            submitter.user,
+            command,
+            signed(*tasks),
+            signed(skipped.len()),
+            submitter.is_from_here,
+            now_ms(),
+            batches.is_some(),
+            is_open,
+            awaits_jobs,
+            key,
+            key.as_ref().map(|_| job.checksum())
+        ],
     )?;
-    for &[first, last] in &spec.skip {
-        execute(db, "INSERT INTO skipped VALUES (?, ?, ?)", params![key, signed(first), signed(last)])?;
+    LeftOut::Skipped.insert(db, *id, skipped)?;
+    batches::insert_description(db, *id, description)?;
+    let mut first = 1;
+    for batch in batches.iter().flatten() {
+        batches::insert(db, *id, first, batch)?;
+        first += batch.tasks;
     }
-    let spec = serde_json::to_string(&description)?;
-    let inputs = serde_json::to_string(&Vec::from_iter(job.inputs()))?;
-    let checksum = checksum([spec.as_bytes(), inputs.as_bytes()]);
-    execute(db, "INSERT INTO descriptions VALUES (?, ?, ?, ?)", params![key, spec, inputs, checksum])?;
-    holds::insert(db, id, Purpose::Inputs, blobs)
+    holds::insert_new_inputs(db, *id, blobs)
+}
+
+/// Adds a batch to an open job, unless the job has one with that key. The job takes the batch's `command` if it has none.
+pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &str) -> Result<AddedBatch> {
+    if let Some(key) = &batch.key
+        && let Some((place, checksum)) = batches::find_by_key(db, id, key)?
+    {
+        if checksum != batch.encoded.checksum() {
+            refuse!(
+                "the key `{key}` is that of job {id}'s batch at task {}, which is not the same as this one",
+                place.first
+            );
+        }
+        return Ok(AddedBatch { first_task: place.first, tasks: place.tasks, is_new: false });
+    }
+    let sql = "UPDATE jobs SET tasks = tasks + ?, command = iif(tasks = 0, ?, command) WHERE id = ? AND is_open RETURNING tasks";
+    let mut totals: Vec<u64> =
+        rows(db, sql, params![signed(batch.tasks), command, id.to_string()], |row| number(row, "tasks"))?;
+    let Some(total) = totals.pop() else { refuse!("job {id} is closed, and takes no more tasks") };
+    if total > MAX_TASKS {
+        refuse!("job {id} would have more than {MAX_TASKS} tasks, which is the limit for one job");
+    }
+    let first_task = total - batch.tasks + 1;
+    batches::insert(db, id, first_task, batch)?;
+    Ok(AddedBatch { first_task, tasks: batch.tasks, is_new: true })
+}
+
+/// Records that a job has ended, or that it goes on, according to its counts.
+pub(super) fn update_end(db: &Connection, id: JobId) -> Result<()> {
+    let sql = "UPDATE jobs SET ended_ms = iif(ended_ms IS NULL, ?, NULL) WHERE id = ? AND (ended_ms IS NULL) = \
+               (canceled OR NOT is_open AND skipped + succeeded + failed + canceled_tasks + given_up = tasks)";
+    execute(db, sql, params![now_ms(), id.to_string()])?;
+    Ok(())
 }
 
 fn read_record(row: &Row) -> Result<JobRecord> {
@@ -115,7 +230,16 @@ fn read_record(row: &Row) -> Result<JobRecord> {
         skipped: number(row, "skipped")?,
         succeeded: number(row, "succeeded")?,
         failed: number(row, "failed")?,
+        canceled_tasks: number(row, "canceled_tasks")?,
+        given_up: number(row, "given_up")?,
         is_canceled: row.get("canceled")?,
+        has_batches: row.get("has_batches")?,
+        is_open: row.get("is_open")?,
+        is_held: row.get("is_held")?,
+        awaits_jobs: row.get("awaits_jobs")?,
+        priority: row.get("priority")?,
+        max_running: row.get::<_, Option<i64>>("max_running")?.map(i64::unsigned_abs),
+        retractions: number(row, "retractions")?,
         submitted_ms: row.get("submitted_ms")?,
         ended_ms: row.get("ended_ms")?,
     })
@@ -134,10 +258,16 @@ pub(crate) fn list(db: &Connection, selection: &Selection) -> Result<Vec<JobReco
 /// Finds a job by its id, its name or `last`, and the latest match wins. A `user` leaves out everyone
 /// else's jobs.
 pub(crate) fn resolve(db: &Connection, job: &str, user: Option<&str>) -> Result<JobId> {
-    let sql = "SELECT id FROM jobs WHERE (?1 = 'last' OR id = lower(?1) OR name = ?1) AND user = ifnull(?2, user) \
-               ORDER BY id = lower(?1) DESC, seq DESC LIMIT 1";
+    find_by_name(db, job, user)?.ok_or_else(|| no_such_job(job))
+}
+
+pub(super) fn find_by_name(db: &Connection, job: &str, user: Option<&str>) -> Result<Option<JobId>> {
+    let sql = "SELECT id, 1 AS is_id, seq FROM jobs WHERE id = lower(?1) AND user = ifnull(?2, user) \
+    UNION ALL SELECT id, 0, seq FROM jobs WHERE name = ?1 AND user = ifnull(?2, user) \
+    UNION ALL SELECT * FROM (SELECT id, 0, seq FROM jobs WHERE ?1 = 'last' AND user = ifnull(?2, user) ORDER BY seq DESC LIMIT 1) \
+    ORDER BY is_id DESC, seq DESC LIMIT 1";
     let mut found: Vec<JobId> = rows(db, sql, params![job, user], |row| parsed(row, "id"))?;
-    found.pop().ok_or_else(|| no_such_job(job))
+    Ok(found.pop())
 }
 
 pub(crate) fn no_such_job(job: &str) -> anyhow::Error {
@@ -145,41 +275,13 @@ pub(crate) fn no_such_job(job: &str) -> anyhow::Error {
 }
 
 pub(crate) fn find(db: &Connection, id: JobId) -> Result<JobRecord> {
-    let key = id.to_string();
-    let mut found: Vec<JobRecord> = rows(db, "SELECT * FROM jobs WHERE id = ?", [&key], read_record)?;
-    found.pop().ok_or_else(|| no_such_job(&key))
+    find_if_kept(db, id)?.ok_or_else(|| no_such_job(&id.to_string()))
 }
 
-/// If a task is skipped, gives the last task of the skipped range that it is in.
-pub(crate) fn skipped_until(db: &Connection, id: JobId, task: TaskNumber) -> Result<Option<TaskNumber>> {
-    let sql = "SELECT last FROM skipped WHERE job = ? AND first <= ? ORDER BY first DESC LIMIT 1";
-    let mut found: Vec<_> = rows(db, sql, params![id.to_string(), signed(task)], |row| number(row, "last"))?;
-    Ok(found.pop().filter(|&last| task <= last))
-}
-
-pub(crate) fn description(db: &Connection, id: JobId) -> Result<Description> {
-    db.query_row_and_then("SELECT * FROM descriptions WHERE job = ?", [id.to_string()], |row| {
-        check_description(row)?;
-        json(row, "spec")
-    })
-}
-
-fn check_description(row: &Row) -> Result<()> {
-    let found = checksum([row.get_ref("spec")?.as_bytes()?, row.get_ref("inputs")?.as_bytes()?]);
-    ensure!(
-        row.get::<_, Option<i64>>("checksum")?.is_none_or(|expected| expected == found),
-        "its description was damaged in the journal; restore the journal from a backup, or submit the job again"
-    );
-    Ok(())
-}
-
-/// Reads a job's description and inputs.
-pub(crate) fn load(db: &Connection, id: JobId) -> Result<Job> {
-    let plan = description(db, id)?.into_plan()?;
-    let sql = "SELECT inputs FROM descriptions WHERE job = ?";
-    let inputs: Vec<(Text, Input)> =
-        db.query_row_and_then(sql, [id.to_string()], |row| json(row, "inputs"))?;
-    Ok(Job::new(plan, inputs.into_iter().collect())?)
+pub(crate) fn find_if_kept(db: &Connection, id: JobId) -> Result<Option<JobRecord>> {
+    let mut found: Vec<JobRecord> =
+        rows(db, "SELECT * FROM jobs WHERE id = ?", [id.to_string()], read_record)?;
+    Ok(found.pop())
 }
 
 pub(crate) fn unfinished(db: &Connection) -> Result<Vec<JobRecord>> {
@@ -191,63 +293,12 @@ pub(crate) fn ended_longer_ago_than(db: &Connection, age: Duration) -> Result<Ve
     rows(db, "SELECT id FROM jobs WHERE ended_ms < ?", [latest], |row| parsed(row, "id"))
 }
 
-/// Which of the tasks from 1 to `tasks` have no result and are not skipped.
-pub(crate) fn tasks_left(db: &Connection, id: JobId, tasks: u64) -> Result<RangeSet> {
-    let key = id.to_string();
-    let mut done: RangeSet =
-        rows(db, "SELECT task FROM results WHERE job = ?", [&key], |row| number(row, "task"))?;
-    let skipped: Vec<_> = rows(db, "SELECT first, last FROM skipped WHERE job = ?", [&key], |row| {
-        Ok(number(row, "first")?..number(row, "last")? + 1)
-    })?;
-    for range in skipped {
-        done.insert_range(range);
-    }
-    Ok(done.gaps(1..tasks + 1))
-}
-
-/// Records a job as canceled, unless it has ended.
-pub(crate) fn cancel(db: &Connection, id: JobId) -> Result<()> {
-    let sql = "UPDATE jobs SET canceled = 1, ended_ms = ? WHERE id = ? AND ended_ms IS NULL";
-    execute(db, sql, params![now_ms(), id.to_string()])?;
-    Ok(())
-}
-
-/// Forgets a job's failures, its cancellation, and the results of the `damaged` tasks.
-pub(crate) fn reopen(db: &Connection, id: JobId, damaged: BTreeSet<TaskNumber>) -> Result<Reopened> {
-    let key = id.to_string();
-    let before = find(db, id)?;
-    let sql = "SELECT task FROM results WHERE job = ? AND NOT succeeded";
-    let mut forgotten: BTreeSet<TaskNumber> = rows(db, sql, [&key], |row| number(row, "task"))?;
-    forgotten.extend(damaged);
-    let mut tasks = RangeSet::default();
-    let mut released = Vec::new();
-    for task in forgotten {
-        if execute(db, "DELETE FROM results WHERE job = ? AND task = ?", params![key, signed(task)])? > 0 {
-            execute(db, "DELETE FROM attempts WHERE job = ? AND task = ?", params![key, signed(task)])?;
-            released.append(&mut holds::remove(db, id, Purpose::Result(task))?);
-            tasks.insert(task);
-        }
-    }
-    if before.is_canceled {
-        execute(db, "DELETE FROM attempts WHERE job = ?", [&key])?;
-        tasks = tasks_left(db, id, before.tasks)?;
-    }
-    if !tasks.is_empty() {
-        let sql = "UPDATE jobs SET succeeded = (SELECT count(*) FROM results WHERE job = ?1), failed = 0, \
-                   canceled = 0, ended_ms = NULL WHERE id = ?1";
-        execute(db, sql, [&key])?;
-    }
-    Ok(Reopened { tasks, released, job: find(db, id)? })
-}
-
 /// Forgets a job, and gives the blobs that the caller must release.
 pub(crate) fn remove(db: &Connection, id: JobId) -> Result<Vec<BlobRef>> {
     let key = id.to_string();
     execute(db, "DELETE FROM jobs WHERE id = ?", [&key])?;
-    execute(db, "DELETE FROM descriptions WHERE job = ?", [&key])?;
-    execute(db, "DELETE FROM checkpoints WHERE job = ?", [&key])?;
-    execute(db, "DELETE FROM attempts WHERE job = ?", [&key])?;
-    execute(db, "DELETE FROM skipped WHERE job = ?", [&key])?;
-    execute(db, "DELETE FROM results WHERE job = ?", [&key])?;
+    for table in TABLES_OF_JOBS {
+        execute(db, &format!("DELETE FROM {table} WHERE job = ?"), [&key])?;
+    }
     rows(db, "DELETE FROM holds WHERE job = ? RETURNING digest, size", [&key], blob)
 }

@@ -2,19 +2,26 @@
 
 pub(crate) mod accounts;
 pub(crate) mod attempts;
+pub(crate) mod batches;
 pub(crate) mod checkpoints;
 pub(crate) mod damage;
 pub(crate) mod handed;
 pub(crate) mod holds;
 pub(crate) mod jobs;
+pub(crate) mod made;
 mod mark;
 mod migrations;
+pub(crate) mod past_attempts;
 pub(crate) mod pools;
 pub(crate) mod published;
 pub(crate) mod results;
+pub(crate) mod reuse;
 mod spare_room;
 mod sql;
+pub(crate) mod steering;
 mod stored;
+pub(crate) mod task_sets;
+pub(crate) mod usage;
 mod writer;
 
 use std::path::Path;
@@ -31,7 +38,7 @@ use self::sql::{blob, execute, json, number, parsed, rows, signed};
 use self::writer::Writer;
 
 /// More than the number of different statements, so that each is compiled only once.
-const CACHED_STATEMENTS: usize = 64;
+const CACHED_STATEMENTS: usize = 128;
 
 /// A handle on the open journal. The journal closes when the last handle is dropped.
 #[derive(Clone)]
@@ -76,12 +83,15 @@ impl Journal {
         Ok(())
     }
 
-    /// Runs some statements, all or none, and answers once their effect is on disk.
-    pub(crate) async fn call<T: Send + 'static>(
-        &self,
-        statements: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.writer.call(statements).await.map_err(|error| damage::explain(error, &self.path))
+    /// Runs some statements, all or none, and answers once their effect is on disk. They run after those of all earlier
+    /// calls, even if the future is first polled later.
+    pub(crate) fn call<T, F>(&self, statements: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+    {
+        let (answer, path) = (self.writer.call(statements), self.path.clone());
+        async move { answer.await.map_err(|error| damage::explain(error, &path)) }
     }
 
     /// Resolves if the journal's thread ends, which only a panic causes. Every later call fails.

@@ -2,13 +2,14 @@
 
 use anyhow::{Result, ensure};
 use rusqlite::{Connection, Row, params};
-use troc_model::internal::Report;
-use troc_model::{BlobRef, JobId, NodeId, TaskNumber};
+use troc_model::internal::{Report, Usage};
+use troc_model::{BlobRef, JobId, NodeId, RangeSet, TaskNumber};
 
 use super::damage::checksum;
 use super::holds::{self, Purpose};
 use super::jobs::{self, JobRecord};
 use super::stored::{StoredFailure, StoredReport};
+use super::task_sets;
 use super::{execute, json, now_ms, number, parsed, rows, signed};
 
 /// The run that gave a task its result.
@@ -28,6 +29,8 @@ pub(crate) struct ResultRecord {
     /// When the result was recorded, in milliseconds since 1970.
     pub(crate) ended_ms: u64,
     pub(crate) run: AcceptedRun,
+    /// The job in which the task ran, if this result is a reused one.
+    pub(crate) reused_from: Option<JobId>,
 }
 
 /// When and where a task ran, without its logs and outputs.
@@ -39,6 +42,7 @@ pub(crate) struct TimingRecord {
     pub(crate) succeeded: bool,
     pub(crate) elapsed_ms: u64,
     pub(crate) ended_ms: u64,
+    pub(crate) usage: Option<Usage>,
 }
 
 /// Which of a job's results to read.
@@ -65,7 +69,7 @@ pub(crate) struct Page {
     pub(crate) results: Vec<ResultRecord>,
 }
 
-/// Records a result, unless the task has one or the job has ended. Gives whether it was recorded.
+/// Records a result, unless the task has one, is canceled, or is of a job that has ended. Gives whether it was recorded.
 pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[BlobRef]) -> Result<bool> {
     let AcceptedRun { task, attempt, node_name, node_id, dissenters, report } = run;
     let key = job.to_string();
@@ -80,7 +84,8 @@ pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[Blo
         db,
         "INSERT OR IGNORE INTO results \
          (job, task, succeeded, attempt, node, node_id, ended_ms, report, dissenters, failure, checksum) \
-         SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11 FROM jobs WHERE id = ?1 AND ended_ms IS NULL",
+         SELECT id, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11 FROM jobs WHERE id = ?1 AND ended_ms IS NULL \
+         AND (canceled_tasks = 0 OR NOT EXISTS (SELECT 1 FROM canceled WHERE job = ?1 AND ?2 BETWEEN first AND last))",
         params![
             key,
             signed(task),
@@ -99,10 +104,28 @@ pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[Blo
         return Ok(false);
     }
     let sql = "UPDATE jobs SET succeeded = succeeded + ?2, failed = failed + 1 - ?2, \
-               ended_ms = iif(succeeded + failed + skipped + 1 = tasks, ?3, NULL) WHERE id = ?1";
+               ended_ms = iif(NOT is_open AND succeeded + failed + skipped + canceled_tasks + 1 = tasks, ?3, NULL) WHERE id = ?1";
     execute(db, sql, params![key, succeeded, now])?;
     holds::insert(db, job, Purpose::Result(task), blobs)?;
     Ok(true)
+}
+
+/// Forgets the results of some tasks, and gives the blobs that the caller must release. The caller must also
+/// [update](jobs::update_end) the job's end.
+pub(super) fn remove(db: &Connection, job: JobId, tasks: &RangeSet) -> Result<Vec<BlobRef>> {
+    let mut released = Vec::new();
+    for range in tasks.ranges() {
+        let sql = "DELETE FROM results WHERE job = ? AND task >= ? AND task < ? RETURNING succeeded";
+        let removed: Vec<bool> =
+            rows(db, sql, params![job.to_string(), signed(range.start), signed(range.end)], |row| {
+                Ok(row.get(0)?)
+            })?;
+        let succeeded = removed.iter().filter(|&&succeeded| succeeded).count() as i64;
+        let sql = "UPDATE jobs SET succeeded = succeeded - ?, failed = failed - ? WHERE id = ?";
+        execute(db, sql, params![succeeded, removed.len() as i64 - succeeded, job.to_string()])?;
+        released.append(&mut holds::remove_range(db, job, Purpose::Result, &range)?);
+    }
+    Ok(released)
 }
 
 fn is_intact(row: &Row) -> Result<bool> {
@@ -123,7 +146,7 @@ pub(crate) fn damaged(db: &Connection, job: JobId) -> Result<Vec<TaskNumber>> {
     Ok(tasks)
 }
 
-fn read_record(row: &Row) -> Result<ResultRecord> {
+pub(super) fn read_record(row: &Row) -> Result<ResultRecord> {
     ensure!(
         is_intact(row)?,
         "the result of task {} was damaged in the journal of the job's node; `troc retry {}` runs that task again",
@@ -140,7 +163,12 @@ fn read_record(row: &Row) -> Result<ResultRecord> {
         dissenters: json(row, "dissenters")?,
         report: report.into_report(failure),
     };
-    Ok(ResultRecord { seq: number(row, "seq")?, ended_ms: number(row, "ended_ms")?, run })
+    Ok(ResultRecord {
+        seq: number(row, "seq")?,
+        ended_ms: number(row, "ended_ms")?,
+        run,
+        reused_from: parsed(row, "reused_from").ok(),
+    })
 }
 
 pub(crate) fn find(db: &Connection, job: JobId, task: TaskNumber) -> Result<Option<ResultRecord>> {
@@ -166,7 +194,7 @@ pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<P
     while let Some(row) = found.next()? {
         let task = number(row, "task")?;
         let expected = results.last().map_or(after, |last| last.run.task) + 1;
-        if stop_at_gap && task != expected && jobs::skipped_until(db, id, expected)? != Some(task - 1) {
+        if stop_at_gap && task != expected && task_sets::next_to_run(db, id, expected)? != task {
             break;
         }
         results.push(read_record(row)?);
@@ -184,7 +212,8 @@ pub(crate) fn timings(
 ) -> Result<Vec<TimingRecord>> {
     let direction = if after.is_some() { "ASC" } else { "DESC" };
     let sql = format!(
-        "SELECT seq, task, node, node_id, succeeded, ended_ms, report ->> 'elapsed_ms' AS elapsed_ms \
+        "SELECT seq, task, node, node_id, succeeded, ended_ms, report ->> 'elapsed_ms' AS elapsed_ms, \
+         report -> 'usage' AS usage \
          FROM results WHERE job = ? AND seq > ? ORDER BY seq {direction} LIMIT ?"
     );
     rows(db, &sql, params![job.to_string(), signed(after.unwrap_or(0)), limit as i64], |row| {
@@ -197,6 +226,7 @@ pub(crate) fn timings(
             // The supplier reports this time, so it may be too large for an integer of SQLite's.
             elapsed_ms: row.get::<_, f64>("elapsed_ms")? as u64,
             ended_ms: number(row, "ended_ms")?,
+            usage: json(row, "usage").ok(),
         })
     })
 }

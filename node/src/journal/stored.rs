@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use troc_model::internal::{FailureKind, Outcome, Report};
+use troc_model::internal::{FailureKind, Outcome, Report, Temporaries, Usage};
 use troc_model::{Checkpoint, Content, GridId, Input, Scope, SiteId};
 
 /// The column `results.report`.
@@ -16,6 +16,12 @@ pub(super) struct StoredReport {
     stdout: Content,
     stderr: Content,
     outputs: Option<Content>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    temporaries: Option<Box<Temporaries>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed_folder: Option<Content>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usage: Option<Usage>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,20 +48,21 @@ impl StoredFailure {
 
 impl From<Report> for StoredReport {
     fn from(report: Report) -> Self {
-        let Report { outcome, elapsed_ms, stdout, stderr, outputs } = report;
+        let Report { outcome, elapsed_ms, stdout, stderr, outputs, temporaries, failed_folder, usage } =
+            report;
         let outcome = match outcome {
             Outcome::Exited(status) => StoredOutcome::Exited(status),
             Outcome::Signaled(signal) => StoredOutcome::Signaled(signal),
             Outcome::Failed(failure) => StoredOutcome::Failed(failure.message),
             Outcome::Unable(reason) => StoredOutcome::Unable(reason),
         };
-        Self { outcome, elapsed_ms, stdout, stderr, outputs }
+        Self { outcome, elapsed_ms, stdout, stderr, outputs, temporaries, failed_folder, usage }
     }
 }
 
 impl StoredReport {
     pub(super) fn into_report(self, failure: Option<StoredFailure>) -> Report {
-        let Self { outcome, elapsed_ms, stdout, stderr, outputs } = self;
+        let Self { outcome, elapsed_ms, stdout, stderr, outputs, temporaries, failed_folder, usage } = self;
         let kind = failure.map_or(FailureKind::Other, |failure| FailureKind::named(&failure.kind));
         let outcome = match outcome {
             StoredOutcome::Exited(status) => Outcome::Exited(status),
@@ -63,7 +70,7 @@ impl StoredReport {
             StoredOutcome::Failed(message) => Outcome::failed(kind, message),
             StoredOutcome::Unable(reason) => Outcome::Unable(reason),
         };
-        Report { outcome, elapsed_ms, stdout, stderr, outputs }
+        Report { outcome, elapsed_ms, stdout, stderr, outputs, temporaries, failed_folder, usage }
     }
 }
 

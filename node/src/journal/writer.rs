@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::mark::{Mark, Position};
 use super::sql::atomically;
 
-/// The most queries that wait in the queue, and the most that share a commit.
+/// The most queries that share a commit.
 const MAX_GROUP: usize = 256;
 /// A flush to disk takes a good part of a short task's time. So after this many commits in quick succession,
 /// the thread pauses after each commit, to let more queries share the next flush.
@@ -23,20 +23,22 @@ type Query = Box<dyn FnOnce(&Connection) -> Reply + Send>;
 
 #[derive(Clone)]
 pub(super) struct Writer {
-    queries: mpsc::Sender<Query>,
+    /// The queue needs no bound, as each query belongs to a request or a run that waits for it.
+    queries: mpsc::UnboundedSender<Query>,
 }
 
 impl Writer {
     pub(super) fn start(db: Connection, mark: Mark) -> Result<Self> {
-        let (queries, queue) = mpsc::channel(MAX_GROUP);
+        let (queries, queue) = mpsc::unbounded_channel();
         std::thread::Builder::new().name("journal".into()).spawn(move || serve(&db, &mark, queue))?;
         Ok(Self { queries })
     }
 
-    pub(super) async fn call<T: Send + 'static>(
-        &self,
-        statements: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    pub(super) fn call<T, F>(&self, statements: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T> + Send + 'static,
+    {
         let (reply, answer) = oneshot::channel();
         let query: Query = Box::new(move |db| {
             let result = atomically(db, statements);
@@ -49,10 +51,15 @@ impl Writer {
                 _ = reply.send(result);
             })
         });
-        if self.queries.send(query).await.is_err() {
-            return Err(anyhow!("cannot write the journal, because its thread has ended; restart the node"));
+        let is_sent = self.queries.send(query).is_ok();
+        async move {
+            if !is_sent {
+                return Err(anyhow!(
+                    "cannot write the journal, because its thread has ended; restart the node"
+                ));
+            }
+            answer.await.context("cannot write the journal; is the disk full?")?
         }
-        answer.await.context("cannot write the journal; is the disk full?")?
     }
 
     pub(super) async fn until_thread_ends(&self) {
@@ -60,7 +67,7 @@ impl Writer {
     }
 }
 
-fn serve(db: &Connection, mark: &Mark, mut queue: mpsc::Receiver<Query>) {
+fn serve(db: &Connection, mark: &Mark, mut queue: mpsc::UnboundedReceiver<Query>) {
     let mut group = Vec::new();
     let mut quick_commits = 0;
     let mut last_write = Instant::now();
@@ -126,7 +133,7 @@ mod tests {
         writer.call(|_| Ok(())).await.unwrap();
         assert_eq!(writer.until_thread_ends().now_or_never(), None);
 
-        writer.call::<()>(|_| panic!("a bug in a query")).await.unwrap_err();
+        writer.call::<(), _>(|_| panic!("a bug in a query")).await.unwrap_err();
         tokio::time::timeout(Duration::from_secs(90), writer.until_thread_ends()).await.unwrap();
         let error = writer.call(|_| Ok(())).await.unwrap_err();
         assert!(error.to_string().contains("its thread has ended"), "{error}");

@@ -12,7 +12,8 @@ use tokio::runtime::Handle;
 use troc_cache::{Restorer, Store};
 use troc_client::internal::api::{Order, ResultsQuery, TaskResult};
 use troc_client::internal::sheet;
-use troc_model::{EntryKind, JobId, Output, Plan, Stamp, TaskNumber, Text};
+use troc_model::internal::JobPlan;
+use troc_model::{EntryKind, JobId, Output, RangeSet, Stamp, TaskNumber, Text};
 
 use super::byte_stream::ByteStream;
 use super::jobs::ResolvedJob;
@@ -37,28 +38,30 @@ pub(super) async fn download(
 }
 
 /// Writes the tar file of the results that the job has so far. This blocks.
-fn write_archive(services: &Services, id: JobId, plan: &Plan, out: impl Write) -> Result<()> {
+fn write_archive(services: &Services, id: JobId, plan: &JobPlan, out: impl Write) -> Result<()> {
     let mut archive =
         Archive { store: services.cache.store(), plan, tar: Builder::new(out), links: Vec::new() };
     // A tar entry starts with its size, so `tasks.csv` is written to a temporary file until it is whole.
     let mut rows = BufWriter::new(tempfile::tempfile_in(services.home.root())?);
     rows.write_all(&sheet::encode_row(&sheet::header(plan))?)?;
+    let canceled = Handle::current().block_on(services.job_queries.canceled_tasks(id))?;
     let mut query = ResultsQuery { order: Order::Task, ..ResultsQuery::default() };
     loop {
         let page = Handle::current().block_on(services.job_queries.results(id, query))?;
         // While the job runs, a task without a result may still get one, and so has no row.
         let has_ended = page.job.state.has_ended();
-        for result in &page.results {
+        // An open job may have grown since its plan was read.
+        for result in page.results.iter().take_while(|result| result.task <= plan.tasks()) {
             if has_ended {
-                write_rows_without_result(&mut rows, plan, query.after + 1..result.task)?;
+                write_rows_without_result(&mut rows, plan, &canceled, query.after + 1..result.task)?;
             }
             archive.add_result(result)?;
             rows.write_all(&sheet::encode_row(&sheet::result_row(plan, result, None))?)?;
             query.after = result.task;
         }
-        if !page.more {
+        if !page.more || page.results.last().is_some_and(|last| last.task > plan.tasks()) {
             if has_ended {
-                write_rows_without_result(&mut rows, plan, query.after + 1..plan.tasks() + 1)?;
+                write_rows_without_result(&mut rows, plan, &canceled, query.after + 1..plan.tasks() + 1)?;
             }
             break;
         }
@@ -70,9 +73,14 @@ fn write_archive(services: &Services, id: JobId, plan: &Plan, out: impl Write) -
     archive.finish()
 }
 
-fn write_rows_without_result(rows: &mut impl Write, plan: &Plan, tasks: Range<TaskNumber>) -> io::Result<()> {
+fn write_rows_without_result(
+    rows: &mut impl Write,
+    plan: &JobPlan,
+    canceled: &RangeSet,
+    tasks: Range<TaskNumber>,
+) -> io::Result<()> {
     for task in tasks {
-        rows.write_all(&sheet::encode_row(&sheet::row_without_result(plan, task))?)?;
+        rows.write_all(&sheet::encode_row(&sheet::row_without_result(plan, task, canceled))?)?;
     }
     Ok(())
 }
@@ -92,7 +100,7 @@ fn stamp_at(ms_since_1970: u64, mode: u32) -> Stamp {
 
 struct Archive<'a, W: Write> {
     store: &'a Store,
-    plan: &'a Plan,
+    plan: &'a JobPlan,
     tar: Builder<W>,
     /// Each link's path and target. Links are written last, so that nothing is unpacked through a link.
     links: Vec<(PathBuf, Text)>,
@@ -110,8 +118,9 @@ impl<W: Write> Archive<'_, W> {
                 self.add_file(&path, stamp_at(result.ended_ms, FILE_MODE), log.size(), store.read(log, 0)?)?;
             }
         }
-        let Some(tree) = &result.report.outputs else { return Ok(()) };
-        let outputs = sheet::output_places(self.plan, result.task, Path::new(""));
+        let Some((tree, outputs)) = sheet::returned_files(self.plan, result, Path::new("")) else {
+            return Ok(());
+        };
         // The first entry is the tree's root, which is no output.
         for entry in Restorer::new(store).tree(tree)?.entries().iter().skip(1) {
             let (index, inside) =

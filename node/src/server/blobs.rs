@@ -4,6 +4,7 @@ use aide::axum::routing::{get_with, post_with};
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
+use std::time::Duration;
 use troc_client::internal::api::{BlobsQuery, CachedBlob, Fetch, Freed, Verified};
 use troc_model::{Digest, Input};
 
@@ -13,7 +14,8 @@ use super::{Answer, ApiError, Connection, Routes, Shared, summary, uploads};
 use crate::services::data::not_cached;
 
 pub(super) fn routes() -> Routes {
-    let upload_summary = "Store the body, for as long as the connection lasts or a job or /data needs it";
+    let upload_summary =
+        "Store the body, for a job or for /data to name within 15 minutes or over this connection";
     Routes::new()
         .api_route(
             "/blobs",
@@ -35,7 +37,7 @@ pub(super) fn routes() -> Routes {
 
 async fn fetch(State(services): Shared, connection: Connection, Json(request): Json<Fetch>) -> Answer<Input> {
     let (input, hold) = services.fetches.fetch(request).await?;
-    connection.uploaded.lock().push(hold);
+    uploads::keep_uploaded(&services, &connection, &connection.caller, hold);
     Ok(Json(input))
 }
 
@@ -64,6 +66,7 @@ async fn verify(_: Admin, State(services): Shared) -> Answer<Verified> {
 async fn prune(_: Admin, State(services): Shared) -> Answer<Freed> {
     let used_before = services.cache.used_bytes();
     services.jobs.forget_old().await;
+    services.uploads.drop_older_than(Duration::ZERO);
     services.cache.drop_unclaimed(services.home.clone()).await?;
     let freed_by_jobs = used_before.saturating_sub(services.cache.used_bytes());
     Ok(Json(Freed { freed_bytes: freed_by_jobs + services.cache.drop_interrupted_downloads().await? }))

@@ -1,19 +1,17 @@
 //! What the API keeps for one client, until that client's connection ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::{MappedMutexGuard, MutexGuard, OnceCell};
-use troc_cache::{Hold, Pins, Restorer, Store};
-use troc_model::{BlobRef, Input, JobId, NodeId, Plan};
+use troc_cache::{Hold, Pins};
+use troc_model::internal::JobPlan;
+use troc_model::{BlobRef, JobId, NodeId};
 
-use crate::blocking::blocking;
 use crate::caller::Caller;
-use crate::failure::refused;
 use crate::journal::handed::JobLocation;
-use crate::services::data::not_uploaded;
 use crate::services::jobs::JobQueries;
 use crate::services::site_link::SiteLink;
 use crate::services::swarm::Swarm;
@@ -21,14 +19,16 @@ use crate::services::swarm::Swarm;
 pub(crate) struct ConnectionState {
     pub(super) caller: Caller,
     /// The blobs that the client has uploaded, or has had fetched from an address.
-    pub(super) uploaded: Mutex<Vec<Hold>>,
+    uploaded: Mutex<HashMap<BlobRef, Arc<Hold>>>,
+    /// The temporaries that the node has fetched for the client to debug a task of this job.
+    pub(super) temporaries: Mutex<Option<(JobId, Hold)>>,
     /// The input blobs of the jobs that the client may see, as they were when it first asked to reuse one.
     pub(super) inputs_of_own_jobs: OnceCell<BTreeSet<BlobRef>>,
     /// The blobs of the published data that the client has had the node fetch.
     pub(super) obtained: Mutex<Vec<Pins>>,
     /// The job that the client last asked about.
     pub(super) last_job: Mutex<Option<JobLocation>>,
-    last_plan: Mutex<Option<(JobId, Arc<Plan>)>>,
+    last_plan: Mutex<Option<(JobId, Arc<JobPlan>)>>,
     link: tokio::sync::Mutex<Option<SiteLink>>,
 }
 
@@ -37,6 +37,7 @@ impl ConnectionState {
         Self {
             caller,
             uploaded: Mutex::default(),
+            temporaries: Mutex::default(),
             inputs_of_own_jobs: OnceCell::new(),
             obtained: Mutex::default(),
             last_job: Mutex::default(),
@@ -46,41 +47,24 @@ impl ConnectionState {
     }
 
     pub(super) fn uploaded_blobs(&self) -> BTreeSet<BlobRef> {
-        self.uploaded.lock().iter().flat_map(Hold::blobs).copied().collect()
+        self.uploaded.lock().keys().copied().collect()
     }
 
-    /// Refuses inputs with a blob that this client did not upload. The cache holds the data of others too,
-    /// so knowing a digest must not be enough.
-    pub(super) async fn check_uploaded(&self, store: &Store, inputs: Vec<Input>) -> Result<()> {
-        if inputs.is_empty() {
-            return Ok(());
-        }
-        let store = store.clone();
-        let uploaded = self.uploaded_blobs();
-        let check =
-            move |blob: BlobRef| if uploaded.contains(&blob) { Ok(()) } else { Err(not_uploaded(blob)) };
-        blocking(move || {
-            for input in &inputs {
-                // A folder's listing is checked before it is read.
-                if let Some(blob) = input.content().blob() {
-                    check(blob)?;
-                }
-                for blob in Restorer::new(&store).blobs(input).map_err(refused)? {
-                    check(blob)?;
-                }
-            }
-            Ok(())
-        })
-        .await
+    pub(super) fn has_uploaded(&self, blob: BlobRef) -> bool {
+        self.uploaded.lock().contains_key(&blob)
+    }
+
+    pub(super) fn keep_uploaded(&self, hold: Hold) {
+        let hold = Arc::new(hold);
+        self.uploaded.lock().extend(hold.blobs().iter().map(|&blob| (blob, hold.clone())));
     }
 
     /// Gives a job's plan. The last plan is remembered, so that a long list of values is not read for each
     /// task that is asked about.
-    pub(super) async fn plan(&self, queries: &JobQueries, id: JobId) -> Result<Arc<Plan>> {
-        if let Some((_, plan)) = self.last_plan.lock().clone().filter(|(job, _)| *job == id) {
-            return Ok(plan);
-        }
-        let plan = Arc::new(queries.plan(id).await?);
+    pub(super) async fn plan(&self, queries: &JobQueries, id: JobId) -> Result<Arc<JobPlan>> {
+        let known = self.last_plan.lock().take().filter(|(job, _)| *job == id).map(|(_, plan)| plan);
+        let plan =
+            Arc::new(queries.complete_plan(id, Arc::unwrap_or_clone(known.unwrap_or_default())).await?);
         *self.last_plan.lock() = Some((id, plan.clone()));
         Ok(plan)
     }

@@ -6,6 +6,7 @@ use axum::extract::{Path, State};
 use troc_client::internal::api::{Export, ExportedUrl, HolderInfo, Publication, Published, Pushed};
 use troc_model::{Digest, Input};
 
+use super::named_blobs::NamedBlobs;
 use super::{Answer, ApiError, Connection, Routes, Shared, arriving, summary, uninterrupted};
 use crate::caller::Caller;
 
@@ -38,10 +39,15 @@ async fn publish(
     caller: Caller,
     Json(publication): Json<Publication>,
 ) -> Answer<Published> {
-    if !caller.is_admin {
-        connection.check_uploaded(services.cache.store(), vec![publication.input.clone()]).await?;
-    }
-    uninterrupted(async move { services.data.publish(publication, caller.user).await }).await
+    let blobs = NamedBlobs::of_input(&publication.input)
+        .list_checked(&services, &connection, &caller.user, caller.is_admin)
+        .await?;
+    uninterrupted(async move {
+        let published = services.data.publish(publication, caller.user.clone()).await?;
+        services.uploads.remove(&caller.user, blobs);
+        Ok(published)
+    })
+    .await
 }
 
 async fn withdraw(State(services): Shared, caller: Caller, Path(digest): Path<Digest>) -> Answer<()> {

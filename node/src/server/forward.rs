@@ -8,13 +8,15 @@ use axum::body::Body;
 use axum::extract::{Path, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use troc_client::internal::api::{Age, JobStatus, JobsQuery, SiteJob};
+use troc_client::internal::api::{Addition, Age, JobStatus, JobsQuery, SiteJob};
 use troc_model::{JobId, NodeId};
 
-use super::{Answer, ApiError, Connection, ConnectionState, Services, Shared};
+use super::named_blobs::{NamedBlobs, is_uploaded};
+use super::{Answer, ApiError, Connection, ConnectionState, MAX_JSON_BYTES, Services, Shared, handover};
 use crate::caller::Caller;
-use crate::failure::{Failure, refuse};
+use crate::failure::{Failure, refuse, refused};
 use crate::journal::handed::JobLocation;
 use crate::journal::jobs::no_such_job;
 use crate::services::site_link::ask_site;
@@ -39,12 +41,32 @@ pub(super) async fn to_owner(
         request.extensions_mut().insert(location.id);
         return Ok(here.run(request).await);
     };
-    let (head, body) = request.into_parts();
+    let (head, mut body) = request.into_parts();
     // The path is `/jobs/{job}`, and then perhaps more.
     let after_job: String = head.uri.path().split('/').skip(3).flat_map(|part| ["/", part]).collect();
     let path = format!("/jobs/{}{after_job}?{}", location.id, head.uri.query().unwrap_or_default());
+    if head.method == Method::POST && after_job == "/batches" {
+        body = send_blobs_of_batches(&services, &connection, owner, body).await?;
+    }
     let response = connection.link(&services.swarm, owner).await?.send(head.method, &path, body).await?;
     Ok(response.map(Body::new))
+}
+
+/// Sends a job's owner the uploads that a request to add batches names, and gives the request's body back.
+async fn send_blobs_of_batches(
+    services: &Services,
+    connection: &ConnectionState,
+    owner: NodeId,
+    body: Body,
+) -> Result<Body> {
+    let json = axum::body::to_bytes(body, MAX_JSON_BYTES).await.map_err(refused)?;
+    let addition: Addition = serde_json::from_slice(&json).map_err(refused)?;
+    let mut blobs = NamedBlobs::of_batches(&addition.batches).list(services).await?;
+    blobs.retain(|&blob| is_uploaded(blob, services, connection, &connection.caller.user));
+    if !blobs.is_empty() {
+        handover::send_blobs(services, connection, owner, blobs).await?;
+    }
+    Ok(json.into())
 }
 
 fn is_unknown(error: &anyhow::Error) -> bool {

@@ -13,7 +13,7 @@ use troc_client::internal::api::{JobStatus, MAX_BATCH_BLOBS, Owner, Submission};
 use troc_model::{BlobRef, NodeId};
 
 use super::byte_stream::ByteStream;
-use super::{Answer, Connection, Routes, Shared, summary, uninterrupted};
+use super::{Answer, Connection, ConnectionState, Routes, Services, Shared, summary, uninterrupted};
 use crate::failure::{Failure, cannot_reach, refuse};
 use crate::services::swarm::{Swarm, abbreviates};
 
@@ -75,6 +75,16 @@ async fn send_uploads(
     connection: Connection,
     Path(owner): Path<NodeId>,
 ) -> Answer<()> {
+    send_blobs(&services, &connection, owner, connection.uploaded_blobs()).await?;
+    Ok(Json(()))
+}
+
+pub(super) async fn send_blobs(
+    services: &Services,
+    connection: &ConnectionState,
+    owner: NodeId,
+    mut lacking: BTreeSet<BlobRef>,
+) -> Result<()> {
     let mut link = connection.link(&services.swarm, owner).await?;
     // An owner of the first release reuses nothing. It is asked without a body, because it closes the link after a
     // request whose body it does not read.
@@ -82,7 +92,8 @@ async fn send_uploads(
         Err(error) if matches!(error.downcast_ref(), Some(Failure::Unknown(_))) => false,
         answer => answer.map(|()| true)?,
     };
-    let mut lacking = BTreeSet::from_iter(connection.uploaded_blobs());
+
+    let sent = lacking.clone();
     if can_reuse {
         for blobs in Vec::from_iter(lacking.iter().copied()).chunks(MAX_BATCH_BLOBS) {
             let body = serde_json::to_vec(blobs)?.into();
@@ -93,10 +104,11 @@ async fn send_uploads(
     }
     for blob in lacking {
         let body = ByteStream::of_blob(&services.cache, blob).await?.body;
-        let sent = link.call::<BlobRef>(Method::POST, "/handover/blobs", body).await;
-        sent.with_context(|| format!("cannot store the inputs at {}", link.node_name()))?;
+        let stored = link.call::<BlobRef>(Method::POST, "/handover/blobs", body).await;
+        stored.with_context(|| format!("cannot store the inputs at {}", link.node_name()))?;
     }
-    Ok(Json(()))
+    services.uploads.remove(&connection.caller.user, sent);
+    Ok(())
 }
 
 async fn hand_over(

@@ -1,17 +1,21 @@
 //! The routes for jobs. The other nodes of this site get all of [`routes`] too.
 
-use aide::axum::routing::{get_with, post_with};
+use aide::axum::routing::get_with;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
+use troc_cache::Hold;
 use troc_client::internal::api::{
     ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery, StatusQuery,
-    Submission,
+    StreamQuery, Submission,
 };
 use troc_model::internal::Description;
-use troc_model::{Digest, JobId};
+use troc_model::{BlobRef, Digest, JobId};
 
 use super::byte_stream::ByteStream;
-use super::{Answer, ApiError, Connection, Routes, Shared, archive, summary, tasks, uninterrupted};
+use super::named_blobs::NamedBlobs;
+use super::{
+    Answer, ApiError, Connection, Routes, Shared, archive, batches, steering, summary, tasks, uninterrupted,
+};
 use crate::caller::Caller;
 use crate::journal::jobs::Submitter;
 use crate::services::jobs;
@@ -30,6 +34,10 @@ pub(super) fn routes() -> Routes {
         .api_route("/jobs/{job}/spec", get_with(spec, summary("Get a job's description")))
         .api_route("/jobs/{job}/results", get_with(results, summary("List a job's results")))
         .api_route(
+            "/jobs/{job}/results/stream",
+            get_with(stream_results, summary("Get each result as a line of JSON, until the job has ended")),
+        )
+        .api_route(
             "/jobs/{job}/blobs/{digest}",
             get_with(blob, summary("Download a blob of a job's inputs or results")),
         )
@@ -41,8 +49,8 @@ pub(super) fn routes() -> Routes {
             "/jobs/{job}/explain",
             get_with(explain, summary("Get the reasons why a job or task waits or failed")),
         )
-        .api_route("/jobs/{job}/cancel", post_with(cancel, summary("Stop a job's tasks")))
-        .api_route("/jobs/{job}/retry", post_with(retry, summary("Run again what failed or was canceled")))
+        .merge(batches::routes())
+        .merge(steering::routes())
         .merge(tasks::routes())
 }
 
@@ -64,22 +72,24 @@ pub(super) async fn submit(
         .await
 }
 
-/// Makes this node a job's owner. Only the node's own user may name blobs that were not uploaded over the
-/// connection.
+/// Makes this node a job's owner. Only the node's own user may name blobs that are not of the
+/// caller's uploads or jobs.
 pub(super) async fn accept(
     State(services): Shared,
     connection: Connection,
     submission: Submission,
     submitter: Submitter,
 ) -> Answer<JobStatus> {
-    if !submitter.is_from_here {
-        let inputs = submission.inputs.iter().map(|(_, input)| input.clone()).collect();
-        connection.check_uploaded(services.cache.store(), inputs).await?;
-    }
+    let user = submitter.user.clone();
+    let blobs = NamedBlobs::of_submission(&submission)
+        .list_checked(&services, &connection, &user, submitter.is_from_here)
+        .await?;
     uninterrupted(async move {
         // The connection holds the uploads until the job holds them.
         let _uploads = connection;
-        services.jobs.submit(submission, submitter).await
+        let job = services.jobs.submit(submission, submitter).await?;
+        services.uploads.remove(&user, blobs);
+        Ok(job)
     })
     .await
 }
@@ -102,8 +112,7 @@ async fn spec(
     Extension(id): ResolvedJob,
     query: Query<SpecQuery>,
 ) -> Answer<Description> {
-    let description = services.job_queries.description(id).await?;
-    Ok(Json(if query.options { description } else { description.spec.into() }))
+    Ok(Json(services.job_queries.description(id, query.options).await?))
 }
 
 async fn results(
@@ -114,11 +123,57 @@ async fn results(
     Ok(Json(services.job_queries.results(id, query).await?))
 }
 
+async fn stream_results(
+    State(services): Shared,
+    Extension(id): ResolvedJob,
+    query: Query<StreamQuery>,
+) -> ByteStream {
+    let (sender, stream) = ByteStream::channel(None);
+    let mut query = ResultsQuery { after: query.after, wait: true, ..ResultsQuery::default() };
+    services.watchdog.clone().spawn_connection("a stream of results", async move {
+        let streaming = async {
+            while !sender.is_closed() {
+                let page = services.job_queries.results(id, query).await?;
+                let mut lines = Vec::new();
+                for result in &page.results {
+                    serde_json::to_writer(&mut lines, result)?;
+                    lines.push(b'\n');
+                    query.after = result.seq;
+                }
+                if !lines.is_empty() {
+                    _ = sender.send(Ok(lines.into())).await;
+                }
+                if !page.more && page.job.state.has_ended() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        if let Err(error) = streaming.await {
+            _ = sender.send(Err(error)).await;
+        }
+    });
+    stream
+}
+
 async fn blob(
     State(services): Shared,
+    connection: Connection,
     Extension(id): ResolvedJob,
     Path((_, digest)): Path<(String, Digest)>,
 ) -> Result<ByteStream, ApiError> {
+    let among = |hold: &Hold| {
+        hold.blobs().range(BlobRef { digest, size: 0 }..).next().copied().filter(|blob| blob.digest == digest)
+    };
+    let temporary = connection
+        .temporaries
+        .lock()
+        .as_ref()
+        .filter(|(job, _)| *job == id)
+        .and_then(|(_, hold)| among(hold));
+    if let Some(blob) = temporary {
+        return Ok(ByteStream::of_blob(&services.cache, blob).await?);
+    }
     let (reader, size) = services.job_queries.blob(id, digest).await?;
     Ok(ByteStream::sized(reader, size))
 }
@@ -130,20 +185,4 @@ async fn explain(
 ) -> Answer<Explained> {
     let has_pools = !services.pools.statuses().is_empty();
     Ok(Json(jobs::explain(&services.job_queries, id, query.task, has_pools).await?))
-}
-
-async fn cancel(State(services): Shared, Extension(id): ResolvedJob) -> Answer<JobStatus> {
-    uninterrupted(async move {
-        services.jobs.cancel(id).await?;
-        services.job_queries.status(id).await
-    })
-    .await
-}
-
-async fn retry(State(services): Shared, Extension(id): ResolvedJob) -> Answer<JobStatus> {
-    uninterrupted(async move {
-        let record = services.jobs.retry(id).await?;
-        Ok(services.job_queries.status_of(record).await)
-    })
-    .await
 }

@@ -5,6 +5,7 @@
 
 mod archive;
 mod arriving;
+mod batches;
 mod blobs;
 mod byte_stream;
 mod connection_state;
@@ -15,6 +16,7 @@ mod grids;
 mod handover;
 mod jobs;
 mod metrics;
+mod named_blobs;
 mod node;
 mod openapi;
 mod rights;
@@ -23,6 +25,7 @@ mod site;
 mod sockets;
 mod state;
 mod status;
+mod steering;
 mod tasks;
 mod tree;
 mod uploads;

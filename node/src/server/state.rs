@@ -11,9 +11,9 @@ use troc_runner::Runner;
 use crate::caller::Caller;
 use crate::home::Home;
 use crate::services::capacity::Capacity;
-use crate::services::data::{Cache, Data, Fetches};
+use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::idleness::Idleness;
-use crate::services::jobs::{HandedJobs, JobQueries, Jobs};
+use crate::services::jobs::{HandedJobs, JobQueries, Jobs, TaskSetups};
 use crate::services::ledger::Ledger;
 use crate::services::membership::{Bans, Grids};
 use crate::services::pools::Pools;
@@ -31,6 +31,8 @@ use crate::services::watchdog::Watchdog;
 pub(crate) struct Services {
     pub(crate) jobs: Jobs,
     pub(crate) job_queries: JobQueries,
+    pub(crate) task_setups: TaskSetups,
+    pub(crate) uploads: Uploads,
     pub(crate) handed_jobs: HandedJobs,
     pub(crate) data: Data,
     pub(crate) fetches: Fetches,

@@ -3,7 +3,9 @@
 use aide::axum::routing::get_with;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use troc_client::internal::api::{Log, LogQuery, TaskStatus, Timeline, TimelineQuery};
+use troc_client::internal::api::{
+    Attempt, AttemptsQuery, Log, LogQuery, TaskSetup, TaskStatus, TasksQuery, Timeline, TimelineQuery,
+};
 use troc_model::TaskNumber;
 
 use super::byte_stream::ByteStream;
@@ -16,7 +18,16 @@ pub(super) fn routes() -> Routes {
             "/jobs/{job}/timeline",
             get_with(timeline, summary("List when and where tasks ran, and run")),
         )
+        .api_route(
+            "/jobs/{job}/attempts",
+            get_with(attempts, summary("List the runs that gave no result, with their causes")),
+        )
+        .api_route("/jobs/{job}/tasks", get_with(list, summary("List a job's tasks")))
         .api_route("/jobs/{job}/tasks/{task}", get_with(task, summary("Get a task")))
+        .api_route(
+            "/jobs/{job}/tasks/{task}/setup",
+            get_with(setup, summary("Get all that a task's sandbox is made of")),
+        )
         .api_route(
             "/jobs/{job}/tasks/{task}/{log}",
             get_with(log, summary("Get what a task has printed so far")),
@@ -48,4 +59,34 @@ async fn log(
     query: Query<LogQuery>,
 ) -> Result<ByteStream, ApiError> {
     Ok(ByteStream::read_from(services.job_queries.log(id, task, log, query.0).await?))
+}
+
+async fn list(
+    State(services): Shared,
+    connection: Connection,
+    Extension(id): ResolvedJob,
+    query: Query<TasksQuery>,
+) -> Answer<Vec<TaskStatus>> {
+    let plan = connection.plan(&services.job_queries, id).await?;
+    Ok(Json(services.job_queries.tasks(id, &plan, query.0).await?))
+}
+
+async fn attempts(
+    State(services): Shared,
+    Extension(id): ResolvedJob,
+    query: Query<AttemptsQuery>,
+) -> Answer<Vec<Attempt>> {
+    Ok(Json(services.job_queries.attempts(id, query.0).await?))
+}
+
+async fn setup(
+    State(services): Shared,
+    connection: Connection,
+    Extension(id): ResolvedJob,
+    Path((_, task)): Path<(String, TaskNumber)>,
+) -> Answer<TaskSetup> {
+    let plan = connection.plan(&services.job_queries, id).await?;
+    let (setup, temporaries) = services.task_setups.gather(id, plan, task).await?;
+    *connection.temporaries.lock() = Some((id, temporaries));
+    Ok(Json(setup))
 }

@@ -23,13 +23,13 @@ use crate::blocking::blocking;
 use crate::failure::cannot_reach;
 
 const MAX_REQUEST_BYTES: u64 = 256;
-const MAX_ANSWER_BYTES: u64 = 256 << 10;
+pub(super) const MAX_ANSWER_BYTES: u64 = 256 << 10;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many requests are answered at once. Further requests wait.
 const MAX_OPEN_REQUESTS: usize = 16;
 
 /// What an owner sends to a supplier. Nodes of every version read it, so its encoding must not change.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct LogRequest {
     pub(super) run: RunId,
     pub(super) log: LogKind,
@@ -37,7 +37,7 @@ pub(super) struct LogRequest {
     pub(super) limit: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum LogKind {
     Stdout,
     Stderr,

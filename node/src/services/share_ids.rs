@@ -2,7 +2,7 @@
 //!
 //! Both ends work an id out for themselves, so nodes of every version must agree on these.
 
-use troc_model::{Checkpoint, Input, JobId, NodeId, TaskNumber};
+use troc_model::{Checkpoint, Digest, Input, JobId, NodeId, TaskNumber};
 use troc_scheduler::internal::RunId;
 use troc_transfer::ShareId;
 
@@ -24,4 +24,9 @@ pub(super) fn of_saved_checkpoint(owner: NodeId, run: RunId, state: &Input) -> S
 /// The share from which an owner fetches a run's result.
 pub(super) fn of_result(owner: NodeId, run: RunId) -> ShareId {
     ShareId::of(&(owner, run))
+}
+
+/// The share from which a task's supplier fetches the temporaries that have this key.
+pub(super) fn of_temporaries(key: Digest) -> ShareId {
+    ShareId::of(&("temporaries", key))
 }

@@ -5,6 +5,7 @@ import { h, update } from "../dom.js";
 import { count, duration, number } from "../format.js";
 import { STATES, button, card, jobBar, notice, pill, reasonList, swatch } from "../widgets.js";
 import { jobTime, jobTitle, submittedAgo } from "./jobs.js";
+import { stepsCard } from "./steps.js";
 import { taskList } from "./task-list.js";
 import { timelineCard } from "./timeline.js";
 
@@ -52,10 +53,10 @@ export function jobView(page, id) {
     );
     update(summary, progressCard(job, pace), leftOut.slice(0, 3));
     if (parts.length === 0) {
-      const [timeline, tasks] = [timelineCard(page, job), taskList(page, job)];
+      const [steps, timeline, tasks] = [stepsCard(page, job), timelineCard(page, job), taskList(page, job)];
       tasks.element.style.order = "2";
-      page.body.append(summary, reasons, timeline.element, tasks.element);
-      parts = [timeline.follow, tasks.follow, explain(page, job, reasons)];
+      page.body.append(summary, reasons, steps.element, timeline.element, tasks.element);
+      parts = [steps.follow, timeline.follow, tasks.follow, explain(page, job, reasons)];
     }
     // While tasks run, reasons come and go, and would make the timeline jump.
     reasons.style.order = job.state === "running" && !job.lacks_nodes && !job.held ? "1" : "";

@@ -93,6 +93,7 @@ function resultTable(job, results) {
     ["State", "", (result) => pill(hasSucceeded(result) ? "succeeded" : "failed")],
     ["Node", "optional", (result) => result.node],
     ["Time", "optional end", (result) => duration(result.report.elapsed_ms)],
+    ["Memory", "optional end", ({ peak_memory_bytes: peak }) => typeof peak === "number" && size(peak)],
     ["Last line", "wide", gist],
   ]);
 }

@@ -50,13 +50,14 @@ export function taskView(page, id, digits) {
     const reasons = all.filter(({ code }) => code !== "failed");
     const outputsPath = `/page/jobs/${id}/tasks/${digits}/outputs`;
     /** @type {Outputs | null} */
-    const outputs = task.result?.report.outputs ? await get(outputsPath) : null;
+    const outputs = task.result?.report.outputs || task.result?.failed_folder ? await get(outputsPath) : null;
     update(
       details,
       summaryCard(job, task),
       reasons.length > 0 &&
         card(task.state === "failed" ? "Why it failed" : "Where it stands", null, reasonList(reasons)),
-      outputs && outputsCard(page, outputs, outputsPath),
+      outputs &&
+        outputsCard(page, task.state === "failed" ? "What it left" : "Outputs", outputs, outputsPath),
     );
     if (!details.isConnected) page.body.append(details, ...logs.map((log) => log.element));
     await Promise.all(logs.map((log) => log.read(task, version !== shown)));
@@ -79,9 +80,9 @@ function neighbour(job, task, way) {
  * @param {Job} job
  * @param {Task} task
  */
-function summaryCard(job, { state, command, values, result }) {
+function summaryCard(job, { state, step, command, values, result }) {
   // A script gets its values through variables, which makes it hard to read.
-  const isWrapped = text(command[2] ?? "").startsWith("troc_1=");
+  const isWrapped = !step && text(command[2] ?? "").startsWith("troc_1=");
   const asRun = h("pre", "command", commandLine(command));
   const shownValues = values.map((value) => h("code", "", text(value)));
   return h(
@@ -89,11 +90,16 @@ function summaryCard(job, { state, command, values, result }) {
     "card padded stack task-summary",
     isWrapped ? h("pre", "command", job.command) : asRun,
     facts([
+      !!step && ["Step", step],
       values.length > 0 && [values.length > 1 ? "Values" : "Value", h("span", "row wrap", shownValues)],
       result && ["Outcome", h("span", state === "failed" ? "bad" : "", outcome(result.report.outcome))],
       result && ["Node", result.node],
       result && ["Attempt", result.attempt],
       result && ["Time", duration(result.report.elapsed_ms)],
+      typeof result?.cpu_ms === "number" && ["Processor time", duration(result.cpu_ms)],
+      typeof result?.peak_memory_bytes === "number" && ["Peak memory", size(result.peak_memory_bytes)],
+      typeof result?.staging_ms === "number" && ["Staging", duration(result.staging_ms)],
+      !!result?.reused_from && ["Reused from job", h("span", "mono", result.reused_from)],
       result && ["Ended", new Date(result.ended_ms).toLocaleString()],
     ]),
     isWrapped && h("details", "", h("summary", "muted small", "The command as it runs"), asRun),
@@ -102,16 +108,17 @@ function summaryCard(job, { state, command, values, result }) {
 
 /**
  * @param {Page} page
+ * @param {string} title
  * @param {Outputs} outputs
  * @param {string} path
  */
-function outputsCard(page, { files, total }, path) {
+function outputsCard(page, title, { files, total }, path) {
   /** @param {Outputs["files"][number]} file */
   const save = (file) =>
     page.act(() => download(`${path}/${files.indexOf(file)}`, file.path.split("/").at(-1) ?? ""));
   const more = `${number(files.length)} of ${number(total)} files; the job's archive has all`;
   return card(
-    "Outputs",
+    title,
     total > files.length && h("span", "muted", more),
     table(files, (file) => file.path, [
       ["File", "wide", (file) => h("span", "cut mono", file.path)],

@@ -33,17 +33,29 @@ pub(super) struct MemoryMeter<'a> {
     pub(super) used_bytes: u64,
     /// The task's resident memory when `used_bytes` was found.
     resident_bytes: u64,
+    /// The highest that `used_bytes` has been.
+    pub(super) peak_bytes: u64,
+    /// The most that any one process has had in memory of the files that it has mapped.
+    pub(super) peak_mapped_bytes: u64,
 }
 
 impl<'a> MemoryMeter<'a> {
     pub(super) fn new(task_folder: &'a Path, temp_folders: Option<&'a TempFolders>) -> Self {
-        Self { task_folder, temp_folders, used_bytes: 0, resident_bytes: 0 }
+        Self {
+            task_folder,
+            temp_folders,
+            used_bytes: 0,
+            resident_bytes: 0,
+            peak_bytes: 0,
+            peak_mapped_bytes: 0,
+        }
     }
 
     /// Measures the task, and returns true if it is over `limit_bytes`.
     pub(super) fn measure(&mut self, processes: &[Process], limit_bytes: u64) -> bool {
         let file_bytes = self.bytes_of_files_in_memory(processes);
-        let resident_bytes = memory_bytes(processes, &RESIDENT_MEMORY, file_bytes);
+        let (resident_bytes, mapped_bytes) = memory_bytes(processes, &RESIDENT_MEMORY, file_bytes);
+        self.peak_mapped_bytes = self.peak_mapped_bytes.max(mapped_bytes);
         let has_changed = resident_bytes.abs_diff(self.resident_bytes) > self.resident_bytes / RECOUNT_PART;
         if resident_bytes <= limit_bytes && !has_changed {
             return false;
@@ -52,7 +64,7 @@ impl<'a> MemoryMeter<'a> {
             if processes.iter().any(hides_proportional_memory) {
                 return resident_bytes;
             }
-            memory_bytes(processes, &PROPORTIONAL_MEMORY, file_bytes)
+            memory_bytes(processes, &PROPORTIONAL_MEMORY, file_bytes).0
         };
         let shares_nothing = processes.len() <= 1 && resident_bytes <= limit_bytes;
         self.resident_bytes = resident_bytes;
@@ -63,6 +75,7 @@ impl<'a> MemoryMeter<'a> {
         if self.used_bytes > limit_bytes {
             self.used_bytes = self.used_bytes.min(proportional_bytes());
         }
+        self.peak_bytes = self.peak_bytes.max(self.used_bytes);
         self.used_bytes > limit_bytes
     }
 
@@ -82,18 +95,21 @@ impl<'a> MemoryMeter<'a> {
     }
 }
 
-/// Adds up the memory of a task's processes, and the `file_bytes` of its files in memory.
-fn memory_bytes(processes: &[Process], file: &MemoryFile, file_bytes: u64) -> u64 {
+/// Adds up the memory of a task's processes, and the `file_bytes` of its files in memory. Also gives the most that
+/// one process has of mapped files, which do not count as its memory.
+fn memory_bytes(processes: &[Process], file: &MemoryFile, file_bytes: u64) -> (u64, u64) {
+    let mut mapped_bytes = 0;
     let mut private_bytes = 0;
     let mut shared_bytes = 0;
     for process in processes.iter().filter(|process| !process.shares_parent_memory) {
         if let Some(text) = read_proc_file(process, file.name, file.shared) {
             private_bytes += field_bytes(&text, file.anonymous) + field_bytes(&text, file.swapped);
             shared_bytes += field_bytes(&text, file.shared);
+            mapped_bytes = mapped_bytes.max(field_bytes(&text, "RssFile:"));
         }
     }
     // Shared memory may be both mapped and in a file, and must not count twice.
-    private_bytes + shared_bytes.max(file_bytes)
+    (private_bytes + shared_bytes.max(file_bytes), mapped_bytes)
 }
 
 /// True if a process has memory, but the kernel does not tell its proportional share.

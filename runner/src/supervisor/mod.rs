@@ -29,6 +29,7 @@ mod parent;
 mod privileges;
 mod processes;
 mod program;
+mod reaper;
 mod run_clock;
 mod sandbox_root;
 mod seccomp;

@@ -1,16 +1,19 @@
 //! Watches a running task: stores what it prints, carries out the node's cues, and checks its limits.
 
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
-use rustix::process::{Pid, Signal, WaitOptions, wait};
+use rustix::process::{Pid, Signal};
 use troc_model::internal::{Exits, SigtermReaction};
 
 use super::logs::{Logs, Stream};
+use super::reaper::Reaper;
 use super::run_clock::RunClock;
+use super::sys::Reaped;
 use super::usage_meter::UsageMeter;
 use super::{Supervisor, processes, sigterm_reaction};
 use crate::protocol::{self, Cue, ExitReason, Limit, TaskNews};
@@ -35,6 +38,7 @@ pub(super) struct Monitor<'a> {
     reaction: SigtermReaction,
     /// How the processes have ended since the task was told to stop.
     exits: Exits,
+    pub(super) reaper: Reaper,
 }
 
 impl<'a> Monitor<'a> {
@@ -54,6 +58,7 @@ impl<'a> Monitor<'a> {
             signaled_at: None,
             reaction: SigtermReaction::Dies,
             exits: Exits::DiedOfStopSignal,
+            reaper: Reaper::default(),
         }
     }
 
@@ -180,14 +185,14 @@ impl<'a> Monitor<'a> {
         if self.was_terminated || self.was_signaled() {
             return self.reap_stopping_task();
         }
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            if pid != self.first_process {
+        while let Ok(Some(Reaped { id, status, .. })) = self.reaper.reap_ended() {
+            if id != Some(self.first_process) {
                 continue;
             }
-            if let Some(code) = status.exit_status() {
+            if let Some(code) = status.code() {
                 return Err(ExitReason::Exited(code));
             }
-            if let Some(signal) = status.terminating_signal() {
+            if let Some(signal) = status.signal() {
                 return Err(ExitReason::Signaled(signal));
             }
         }
@@ -196,11 +201,11 @@ impl<'a> Monitor<'a> {
 
     /// Reaps the children of a task that was told to stop. The error says that none is left.
     fn reap_stopping_task(&mut self) -> Result<(), ExitReason> {
-        while let Some((_, status)) =
-            wait(WaitOptions::NOHANG).map_err(|_| ExitReason::Signaled(Signal::TERM.as_raw()))?
+        while let Some(Reaped { status, .. }) =
+            self.reaper.reap_ended().map_err(|_| ExitReason::Signaled(Signal::TERM.as_raw()))?
         {
-            let by_signal = status.terminating_signal().map(Exits::of_signal);
-            let exit = status.exit_status().map(Exits::of_status).or(by_signal).unwrap_or(Exits::Broken);
+            let by_signal = status.signal().map(Exits::of_signal);
+            let exit = status.code().map(Exits::of_status).or(by_signal).unwrap_or(Exits::Broken);
             self.exits = self.exits.max(exit);
         }
         Ok(())

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::sys;
 
@@ -62,33 +61,9 @@ pub(super) fn signal_all(signal: Signal) {
     }
 }
 
-/// Reaps the supervisor's children that have ended, and returns true if any child is left.
-pub(super) fn reap_and_check_for_children() -> bool {
-    loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Ok(None) => return true,
-            Err(_) => return false,
-        }
-    }
-}
-
-/// Kills the task's processes, and returns when none is left that the supervisor is allowed to kill.
-pub(super) fn kill_all(process_group: Pid) {
-    if sys::signal_pid_namespace(Signal::KILL) {
-        while !matches!(wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
-        return;
-    }
-    let _ = kill_process_group(process_group, Signal::KILL);
-    // The supervisor adopts the children of each process that it kills, so each round kills one generation.
-    while reap_and_check_for_children() && kill_children() {
-        let _ = wait(WaitOptions::empty());
-    }
-}
-
 /// Kills the supervisor's own children, and returns true if it killed any. This cannot hit another process,
 /// because a child's id is not reused until the supervisor reaps that child.
-fn kill_children() -> bool {
+pub(super) fn kill_children() -> bool {
     let mut killed_any = false;
     for child in children_of("/proc/thread-self".as_ref()) {
         if let Some(id) = Pid::from_raw(child.id) {

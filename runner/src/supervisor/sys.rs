@@ -8,8 +8,11 @@ use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::fs::File;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::ptr;
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
@@ -237,4 +240,39 @@ impl Stack {
             unsafe { libc::clone(enter, self.0.byte_add(Self::BYTES), flags, (&raw mut body).cast()) };
         Pid::from_raw(check(child)?).ok_or(Errno::CHILD)
     }
+}
+
+/// A child that has been reaped.
+pub(super) struct Reaped {
+    pub(super) id: Option<Pid>,
+    pub(super) status: ExitStatus,
+    /// The processor time of the child, and of the descendants that it has waited for.
+    pub(super) cpu_time: Duration,
+    /// The most that any one of those processes has had in memory, including the files that it has mapped.
+    pub(super) peak_resident_bytes: u64,
+}
+
+/// Reaps any child. Gives `None` if none has ended, unless `waits` is true. The error says that there is no child.
+pub(super) fn reap(waits: bool) -> Result<Option<Reaped>, Errno> {
+    let mut status = 0;
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: both pointers are to values of the right types, and an `rusage` of zeros is valid.
+    let (id, usage) = unsafe {
+        (
+            libc::wait4(-1, &mut status, if waits { 0 } else { libc::WNOHANG }, usage.as_mut_ptr()),
+            usage.assume_init(),
+        )
+    };
+    if id < 0 {
+        return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::CHILD));
+    }
+    let duration = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+    };
+    Ok((id > 0).then(|| Reaped {
+        id: Pid::from_raw(id),
+        status: ExitStatus::from_raw(status),
+        cpu_time: duration(usage.ru_utime) + duration(usage.ru_stime),
+        peak_resident_bytes: (usage.ru_maxrss as u64) << 10,
+    }))
 }

@@ -15,7 +15,7 @@ use super::program::Program;
 use super::run_clock::RunClock;
 use super::temp_folders::TempFolders;
 use super::usage_meter::UsageMeter;
-use super::{Supervisor, landlock_rules, named_paths, privileges, processes, sys, task_mounts};
+use super::{Supervisor, landlock_rules, named_paths, privileges, sys, task_mounts};
 use crate::cgroup::Cgroup;
 use crate::isolation::Confinement;
 use crate::layout::{HOME_FOLDER, TMPDIR_FOLDER};
@@ -83,10 +83,10 @@ pub(super) fn run(
     let reason = start_failure.unwrap_or_else(|| monitor.wait_for_end(&mut logs, &mut meter));
     let elapsed = monitor.elapsed();
     let mut orphan_usage = Ok(());
-    let has_orphans = processes::reap_and_check_for_children();
+    let has_orphans = monitor.reaper.reap_and_check_for_children();
     if has_orphans {
         orphan_usage = meter.check_orphans(first_process);
-        processes::kill_all(first_process);
+        monitor.reaper.kill_all(first_process);
     }
     let drained = logs.drain();
     // A task that went over a limit fails for that reason, however it exited afterwards.
@@ -107,7 +107,10 @@ pub(super) fn run(
         ExitReason::Signaled(signal) if !has_orphans => Exits::of_signal(signal),
         _ => Exits::Broken,
     };
+    let is_out_of_memory = matches!(reason, ExitReason::OverLimit(Limit::Memory));
     Ok(ExitReport {
+        peak_memory_bytes: meter.peak_memory_bytes(monitor.reaper.peak_resident_bytes, is_out_of_memory),
+        cpu_time: monitor.reaper.cpu_time,
         reason,
         elapsed,
         was_terminated: monitor.was_terminated(),
@@ -149,8 +152,13 @@ fn set_up_process(
     if let Some(umask) = task.umask {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
     }
-    let null = File::open("/dev/null").or_cannot("open /dev/null")?;
-    connect_standard_streams(null, logs).or_cannot("connect its output")?;
+    if task.has_console {
+        connect_console().or_cannot("connect it to the console")?;
+    } else {
+        let null = File::open("/dev/null").or_cannot("open /dev/null")?;
+        connect_standard_streams(null, logs).or_cannot("connect its output")?;
+        rustix::process::setpgid(None, None).or_cannot("make a process group")?;
+    }
     if let Some(cgroup) = cgroup {
         cgroup.enter().or_cannot("enter its cgroup")?;
     }
@@ -162,7 +170,6 @@ fn set_up_process(
         }
         privileges::drop_all(spec).or_cannot("drop its privileges")?;
     }
-    rustix::process::setpgid(None, None).or_cannot("make a process group")?;
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("tie it to its keeper")
 }
 
@@ -170,4 +177,14 @@ fn connect_standard_streams(stdin: File, logs: &Logs) -> rustix::io::Result<()> 
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(logs.writer(Stream::Stdout))?;
     rustix::stdio::dup2_stderr(logs.writer(Stream::Stderr))
+}
+
+/// The supervisor has the [`Console`](crate::internal::Console)'s input as its stdout, and the output as its stderr.
+fn connect_console() -> rustix::io::Result<()> {
+    rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
+    rustix::stdio::dup2_stdout(rustix::stdio::stderr())?;
+    rustix::process::setsid()?;
+    // This fails unless the console is a terminal.
+    let _ = rustix::process::ioctl_tiocsctty(rustix::stdio::stdin());
+    Ok(())
 }

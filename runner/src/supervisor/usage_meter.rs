@@ -89,7 +89,7 @@ impl<'a> UsageMeter<'a> {
     /// The task's usage, if it differs markedly from what the node was last told.
     pub(super) fn news(&self) -> Option<RunUsage> {
         let usage = RunUsage {
-            memory_bytes: self.memory.used_bytes,
+            memory_bytes: self.limits.memory_bytes.map_or(0, |_| self.memory.used_bytes),
             disk_bytes: self.disk.used_bytes,
             disk: self.disk.state,
         };
@@ -110,6 +110,17 @@ impl<'a> UsageMeter<'a> {
         let usage = self.news().unwrap_or(self.reported);
         let disk = if usage.disk == DiskState::RanOut { usage.disk } else { DiskState::Enough };
         RunUsage { memory_bytes: 0, disk, ..usage }
+    }
+
+    /// The most memory that the task has taken. The measurements miss short peaks, which the kernel's record of the
+    /// `largest_process` has, but that record includes mapped files.
+    pub(super) fn peak_memory_bytes(&self, largest_process: u64, is_out_of_memory: bool) -> u64 {
+        let peak = self.memory.peak_bytes.max(largest_process.saturating_sub(self.memory.peak_mapped_bytes));
+        match self.limits.memory_bytes {
+            Some(limit) if is_out_of_memory => peak.max(limit),
+            Some(limit) => peak.min(limit),
+            None => peak,
+        }
     }
 
     /// Checks the processes that are left when the task ends. The first process counts even if it is gone,
@@ -137,9 +148,11 @@ impl<'a> UsageMeter<'a> {
         if threads > self.limits.processes as usize {
             return Err(Limit::Processes);
         }
-        let Some(limit) = self.limits.memory_bytes else { return Ok(()) };
+        if processes.is_empty() && self.limits.memory_bytes.is_none() {
+            return Ok(());
+        }
         // Where there is a cgroup, the kernel enforces the limit, and the measurement is only for the node.
-        let enforced_limit = if self.cgroup.is_some() { u64::MAX } else { limit };
+        let enforced_limit = self.limits.memory_bytes.filter(|_| self.cgroup.is_none()).unwrap_or(u64::MAX);
         if self.memory.measure(processes, enforced_limit) { Err(Limit::Memory) } else { Ok(()) }
     }
 }

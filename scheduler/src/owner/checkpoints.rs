@@ -27,7 +27,7 @@ impl Owner {
         is_last: bool,
         cx: &mut Context,
     ) {
-        if let Some(backlog) = self.jobs.get_mut(&id.job)
+        if let Some(backlog) = self.backlogs.get_mut(&id.job)
             && backlog.runs().get(id).is_some_and(|run| run.supplier.node == node)
             && let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id)
         {
@@ -43,14 +43,14 @@ impl Owner {
         checkpoint: Option<Checkpoint>,
         cx: &mut Context,
     ) {
-        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
+        let Some(backlog) = self.backlogs.get_mut(&id.job) else { return };
         if let Some(checkpoint) = checkpoint {
             let counts_of = |backlog: &Backlog| backlog.tasks().history(id.task).map(History::counts);
             let had_losses = counts_of(backlog).is_some_and(|counts| counts.losses > 0);
             backlog.tasks_mut().set_checkpoint(id.task, checkpoint);
             // The checkpoint has cleared the task's losses, and a restart must not bring them back.
             if had_losses && let Some(counts) = counts_of(backlog) {
-                cx.act(Action::SaveAttemptCounts(id.job, id.task, counts));
+                cx.act(Action::SaveAttemptCounts(backlog.terms().job, id.task, counts));
             }
         }
         if let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id) {
@@ -62,7 +62,7 @@ impl Owner {
     /// Fetches the checkpoint that a run has offered, unless another is being fetched. If there is none
     /// worth fetching, tells the supplier so, and takes the run back if it has ended.
     fn fetch_offered_checkpoint(&mut self, id: RunId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
+        let Some(backlog) = self.backlogs.get_mut(&id.job) else { return };
         let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id) else { return };
         if transfer.is_fetching() {
             return;
@@ -74,7 +74,7 @@ impl Owner {
         if let Some(mut checkpoint) = offered {
             let claimed_work = checkpoint.work;
             checkpoint.work = run.believable_work(claimed_work, cx.now());
-            if backlog.job().request.checkpoints
+            if backlog.terms().request.checkpoints
                 && is_worth_storing(&checkpoint, backlog.tasks().checkpoint(id.task))
                 && let Some(transfer) = backlog.tasks_mut().checkpoint_transfer(id)
             {

@@ -33,15 +33,15 @@ fn does_assessment_matter(supplier: &KnownSupplier, backlog: &Backlog, cx: &Cont
 impl Owner {
     /// Asks a supplier which of a job's large inputs it has cached.
     pub(super) fn probe(&mut self, node: NodeId, job: JobId, cx: &mut Context) {
-        let (Some(backlog), Some(supplier)) = (self.jobs.get_mut(&job), self.suppliers.get(node)) else {
+        let (Some(backlog), Some(supplier)) = (self.backlogs.get_mut(&job), self.suppliers.get(node)) else {
             return;
         };
         if cx.settings.affinity
-            && backlog.job().has_large_inputs()
+            && backlog.has_large_inputs()
             && node != cx.own.node
             && supplier.can_ever_run(backlog, cx)
         {
-            let inputs = backlog.job().workload.large_inputs.iter().take(MAX_PROBED_INPUTS);
+            let inputs = backlog.catalogue().large_inputs().iter().take(MAX_PROBED_INPUTS);
             let blobs = inputs.map(|input| input.blob).collect();
             backlog.startup_mut().begin_probe(node);
             cx.tell_supplier(node, ToSupplier::Probe { job, blobs });
@@ -49,11 +49,11 @@ impl Owner {
     }
 
     pub(super) fn on_probe_answered(&mut self, node: NodeId, job: JobId, mut cached: Vec<InputId>) {
-        if let Some(backlog) = self.jobs.get_mut(&job)
+        if let Some(backlog) = self.backlogs.get_mut(&job)
             && let Some(supplier) = self.suppliers.get(node)
             && backlog.startup_mut().end_probe(node)
         {
-            cached.retain(|&input| (input as usize) < backlog.job().workload.large_inputs.len());
+            cached.retain(|&input| (input as usize) < backlog.catalogue().large_inputs().len());
             backlog.tasks_mut().add_inputs_at(node, supplier.capacity.cpus, &cached);
         }
     }
@@ -63,8 +63,8 @@ impl Owner {
     pub(super) fn consult(&mut self, node: NodeId, only: Option<JobId>, cx: &mut Context) {
         let Some(supplier) = self.suppliers.get(node) else { return };
         let jobs = match only {
-            Some(job) => self.jobs.range(job..=job),
-            None => self.jobs.range(..),
+            Some(job) => self.backlogs.range(job..=job),
+            None => self.backlogs.range(..),
         };
         let mut due = Vec::new();
         for (&job, backlog) in jobs.filter(|(_, backlog)| does_assessment_matter(supplier, backlog, cx)) {
@@ -75,9 +75,9 @@ impl Owner {
         }
         due.sort();
         for (_, job) in due.into_iter().take(MAX_CONSULTED_JOBS) {
-            let Some(backlog) = self.jobs.get_mut(&job) else { continue };
+            let Some(backlog) = self.backlogs.get_mut(&job) else { continue };
             backlog.nodes_mut().on_consulted(node, cx.now());
-            cx.tell_supplier(node, ToSupplier::Consult { job, request: backlog.job().request.clone() });
+            cx.tell_supplier(node, ToSupplier::Consult { job, request: backlog.terms().request.clone() });
         }
     }
 
@@ -89,14 +89,14 @@ impl Owner {
         cx: &mut Context,
     ) {
         let Some(supplier) = self.suppliers.get(node) else { return };
-        let Some(backlog) = self.jobs.get_mut(&job) else { return };
+        let Some(backlog) = self.backlogs.get_mut(&job) else { return };
         backlog.nodes_mut().on_assessed(node, assessment);
         // A supplier that has runs of the job is merely full, or will object again after handing them back.
         if supplier.run_count(job) == 0
             && supplier.capacity.cpus > 0
             && let Some(objection) = backlog.nodes_mut().take_objection_to_report(node)
         {
-            cx.act(Action::ReportLeftOut(job, node, objection));
+            cx.act(Action::ReportLeftOut(backlog.terms().job, node, objection));
         }
     }
 }

@@ -82,10 +82,10 @@ pub(super) fn why_out_of_scope(
     if peer.site == cx.own.site {
         return None;
     }
-    if backlog.spec().site_only {
+    if backlog.terms().site_only {
         return Some(Reason::OtherSite);
     }
-    match backlog.spec().grid {
+    match backlog.terms().grid {
         Some(grid) if grids.is_some_and(|grids| grids.contains(&grid)) => None,
         Some(_) => Some(Reason::OtherGrid),
         None => peer.is_stranger.then_some(Reason::Stranger),
@@ -141,7 +141,7 @@ impl KnownSupplier {
     /// A capability that the supplier's build lacks, and that the job or the hard rules of the
     /// supplier's site require.
     pub(super) fn lacking_capability(&self, backlog: &Backlog, cx: &Context) -> Option<Capability> {
-        let for_job = self.peer.build.lacks(backlog.job().required);
+        let for_job = self.peer.build.lacks(backlog.terms().required);
         let for_site = self.peer.build.lacks(cx.required_at(self.peer.site));
         if for_job.is_empty() && for_site.is_empty() {
             return None;
@@ -152,7 +152,7 @@ impl KnownSupplier {
 
     /// Whether the job or the supplier has rules, so that the supplier must assess the job.
     pub(super) fn must_assess(&self, backlog: &Backlog) -> bool {
-        self.grant.has_rules || backlog.job().has_rules()
+        self.grant.has_rules || backlog.terms().has_rules()
     }
 
     /// What the rules make of a job on this supplier, if rules apply and the supplier has said.
@@ -191,7 +191,7 @@ impl Suppliers {
         let mut sites = BTreeSet::new();
         for peer in self.able_to_run(backlog, cx) {
             sites.insert(peer.site);
-            if sites.len() >= backlog.job().quorum as usize {
+            if sites.len() >= backlog.terms().quorum as usize {
                 return true;
             }
         }
@@ -202,7 +202,7 @@ impl Suppliers {
     pub(super) fn may_assign(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
         backlog.headroom() > 0
             && supplier.why_not(backlog, cx).is_none()
-            && (!backlog.job().is_verified() || self.have_quorum(backlog, cx))
+            && (!backlog.terms().is_verified() || self.have_quorum(backlog, cx))
     }
 
     /// Whether a supplier may get tasks that any node may run, and not only restricted ones.
@@ -217,7 +217,7 @@ impl Suppliers {
     ) -> bool {
         let has_room = backlog.tasks().has_room_for_restricted();
         let Some(backoff_ends_at) = backlog.nodes().backoff_ends_at(supplier.peer.node) else {
-            return has_room || !backlog.job().is_verified();
+            return has_room || !backlog.terms().is_verified();
         };
         let all_have_faults =
             || self.able_to_run(backlog, cx).all(|peer| backlog.nodes().has_fault(peer.node));

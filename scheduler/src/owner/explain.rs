@@ -23,7 +23,8 @@ impl Owner {
         job: JobId,
         cx: &Context,
     ) -> impl Iterator<Item = (RunId, NodeId, Option<Duration>)> {
-        let runs = self.jobs.get(&job).into_iter().flat_map(|backlog| backlog.runs().iter());
+        let runs =
+            self.backlogs_of(job).into_iter().flat_map(|backlog| self.backlogs[&backlog].runs().iter());
         runs.filter(|(id, _)| !id.is_prefetch()).filter_map(|(id, run)| {
             let node = run.supplier.node;
             match run.state {
@@ -34,27 +35,52 @@ impl Owner {
         })
     }
 
-    pub(crate) fn progress(&self, job: JobId, cx: &Context) -> Option<Progress> {
-        let backlog = self.jobs.get(&job)?;
-        let running_tasks: BTreeSet<TaskNumber> = self.running(job, cx).map(|(id, ..)| id.task).collect();
-        let is_willing =
-            |supplier: &KnownSupplier| supplier.run_count(job) > 0 || supplier.why_not(backlog, cx).is_none();
-        let has_supplier = self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing);
-        let awaits_disk = !backlog.results_awaiting_disk().is_empty();
-        let staging = backlog.runs().iter().filter(|(_, run)| run.state == RunState::Staging);
+    pub(crate) fn progress(&self, id: JobId, cx: &Context) -> Option<Progress> {
+        let job = self.jobs.get(&id)?;
+        let backlogs = || job.backlogs.iter().map(|backlog| &self.backlogs[backlog]);
+        let running_tasks: BTreeSet<TaskNumber> = self.running(id, cx).map(|(id, ..)| id.task).collect();
+        let staging = backlogs()
+            .flat_map(|backlog| backlog.runs().iter())
+            .filter(|(_, run)| run.state == RunState::Staging);
         let setting_up: BTreeSet<NodeId> = staging.map(|(_, run)| run.supplier.node).collect();
         Some(Progress {
             running: running_tasks.len() as u64,
             nodes_setting_up: setting_up.len() as u64,
-            has_supplier,
-            awaits_disk,
+            skipped: job.flow().map_or(0, |flow| flow.skipped().len()),
+            has_supplier: backlogs().all(|backlog| backlog.is_finished() || self.has_supplier(backlog, cx)),
+            awaits_disk: backlogs().any(|backlog| !backlog.results_awaiting_disk().is_empty()),
         })
     }
 
-    pub(crate) fn explain(&self, job: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
-        let backlog = self.jobs.get(&job)?;
+    fn has_supplier(&self, backlog: &Backlog, cx: &Context) -> bool {
+        let is_willing = |supplier: &KnownSupplier| {
+            supplier.run_count(backlog.id()) > 0 || supplier.why_not(backlog, cx).is_none()
+        };
+        self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing)
+    }
+
+    /// Explains a task, or else the backlog that is most likely to hold its job up.
+    pub(crate) fn explain(&self, id: JobId, task: Option<TaskNumber>, cx: &Context) -> Option<Explanation> {
+        let job = self.jobs.get(&id)?;
+        let mut backlogs = job
+            .backlogs
+            .iter()
+            .map(|backlog| &self.backlogs[backlog])
+            .filter(|backlog| !backlog.is_finished());
+        let backlog = match task {
+            Some(task) => {
+                backlogs.find(|backlog| backlog.tasks().is_waiting(task) || backlog.runs().has_run_of(task))
+            }
+            None => backlogs
+                .min_by_key(|backlog| (self.has_supplier(backlog, cx), !backlog.tasks().has_waiting())),
+        };
+        let explanation = backlog.map(|backlog| self.explain_backlog(backlog, task, cx)).unwrap_or_default();
+        Some(Explanation { awaited: job.flow().and_then(|flow| flow.awaited_by(task)), ..explanation })
+    }
+
+    fn explain_backlog(&self, backlog: &Backlog, task: Option<TaskNumber>, cx: &Context) -> Explanation {
         let tasks = backlog.tasks();
-        let mut explanation = Explanation::default();
+        let mut explanation = Explanation { needs: Some(backlog.needs()), ..Explanation::default() };
         let mut fault = backlog.nodes().any_fault();
         if let Some(task) = task {
             let runs = backlog.runs().of_task(task);
@@ -75,7 +101,7 @@ impl Owner {
             if let Some(assessment) = supplier.assessment(backlog).filter(|found| !found.rules.is_empty()) {
                 explanation.assessments.push((node, assessment.clone()));
             }
-            if is_waiting || task.is_none() && supplier.run_count(job) > 0 {
+            if is_waiting || task.is_none() && supplier.run_count(backlog.id()) > 0 {
                 let lacks_resources = self.tasks_within_allowances(backlog, supplier) == 0;
                 let status = match status_of(supplier, backlog, task, cx) {
                     SupplierStatus::Free if lacks_resources => SupplierStatus::ResourcesInUse,
@@ -84,7 +110,7 @@ impl Owner {
                 explanation.nodes.push((node, status));
             }
         }
-        Some(explanation)
+        explanation
     }
 
     fn obstacles(&self, backlog: &Backlog, cx: &Context) -> Vec<Obstacle> {
@@ -92,16 +118,16 @@ impl Owner {
         if backlog.startup().wait() == Some(Wait::ExistingRuns) {
             obstacles.push(Obstacle::Reconciling);
         }
-        if let Some(most) = backlog.spec().max_running.filter(|&most| backlog.runs().active() >= most) {
+        if let Some(most) = backlog.max_running().filter(|_| backlog.room_under_max_running() == 0) {
             obstacles.push(Obstacle::MaxRunning(most));
         }
-        if backlog.job().is_verified() && !self.suppliers.have_quorum(backlog, cx) {
-            obstacles.push(Obstacle::TooFewSites(backlog.job().quorum));
+        if backlog.terms().is_verified() && !self.suppliers.have_quorum(backlog, cx) {
+            obstacles.push(Obstacle::TooFewSites(backlog.terms().quorum));
         }
-        if backlog.job().has_large_inputs() && !self.admissions.has_room(&cx.settings) {
+        if backlog.has_large_inputs() && !self.admissions.has_room(&cx.settings) {
             obstacles.push(Obstacle::Admission(cx.settings.admission));
         }
-        if let Some(first) = self.ranking.first().filter(|first| first.priority.0 > backlog.spec().priority) {
+        if let Some(first) = self.ranking.first_job().filter(|first| first.priority.0 > backlog.priority()) {
             obstacles.push(Obstacle::Behind(first.job));
         }
         obstacles

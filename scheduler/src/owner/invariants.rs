@@ -7,7 +7,7 @@ use troc_model::internal::Needs;
 use super::Owner;
 use super::backlog::{Backlog, Run, RunState};
 use super::ensure::ensure;
-use super::ranking::JobRank;
+use super::ranking::BacklogRank;
 use crate::context::Context;
 use crate::internal::RunId;
 
@@ -15,9 +15,15 @@ impl Owner {
     /// Names the first invariant that does not hold. All hold between any two events, whatever peers send.
     pub(crate) fn check_invariants(&self, cx: &Context) -> Result<(), String> {
         self.suppliers.check_invariants()?;
-        for (&job, backlog) in &self.jobs {
+        for (&job, backlog) in &self.backlogs {
             ensure!(backlog.id() == job, "job {job} has the backlog of {}", backlog.id());
             self.check_job(backlog, cx).map_err(|problem| format!("job {job}: {problem}"))?;
+        }
+        for (id, job) in &self.jobs {
+            let backlogs: Option<Vec<&Backlog>> =
+                job.backlogs.iter().map(|backlog| self.backlogs.get(backlog)).collect();
+            let backlogs = backlogs.ok_or_else(|| format!("job {id} lists a backlog that is closed"))?;
+            job.check_invariants(&backlogs).map_err(|problem| format!("job {id}: {problem}"))?;
         }
         self.check_indices_of_jobs()?;
         self.check_runs_at_suppliers()?;
@@ -41,7 +47,7 @@ impl Owner {
             ensure!(booked == Some(&needs), "{id:?} takes {needs:?}, but {node} has it booked as {booked:?}");
             ensure!(id.assigned() < cx.next_serial(), "{id:?} is named after a message that was never sent");
             ensure!(
-                run.supplier.build.lacks(backlog.job().required).is_empty(),
+                run.supplier.build.lacks(backlog.terms().required).is_empty(),
                 "{id:?} went to {node}, which does not understand it"
             );
         }
@@ -52,21 +58,25 @@ impl Owner {
     fn check_indices_of_jobs(&self) -> Result<(), String> {
         let mut ranked = 0;
         let mut starting = 0;
-        for (job, backlog) in &self.jobs {
-            if backlog.tasks().could_use_slot() {
+        for (job, backlog) in &self.backlogs {
+            if let Some(rank) = BacklogRank::of(backlog) {
                 ranked += 1;
-                ensure!(self.ranking.contains(&JobRank::of(backlog)), "job {job} lacks its present rank");
+                ensure!(self.ranking.contains(backlog.terms().job, rank), "job {job} lacks its present rank");
             }
             if backlog.startup().wait().is_some() {
                 starting += 1;
-                ensure!(self.starting_jobs.contains(job), "job {job} has a wait that nothing will end");
+                ensure!(self.starting_backlogs.contains(job), "job {job} has a wait that nothing will end");
             }
         }
-        ensure!(self.ranking.len() == ranked, "{} jobs are ranked, not {ranked}", self.ranking.len());
         ensure!(
-            self.starting_jobs.len() == starting,
+            self.ranking.backlog_count() == ranked,
+            "{} jobs are ranked, not {ranked}",
+            self.ranking.backlog_count()
+        );
+        ensure!(
+            self.starting_backlogs.len() == starting,
             "{} jobs are listed as starting, not {starting}",
-            self.starting_jobs.len()
+            self.starting_backlogs.len()
         );
         Ok(())
     }

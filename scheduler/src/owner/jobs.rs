@@ -1,139 +1,218 @@
-//! Opening, changing and closing jobs.
+//! Opening, steering and closing jobs.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use troc_model::{JobId, NodeId};
+use troc_model::internal::{Limits, options_of};
+use troc_model::{JobId, NodeId, RangeSet};
 
 use super::Owner;
-use super::admission::Admissions;
-use super::backlog::{Backlog, JobDescription, Wait};
-use super::ranking::JobRank;
-use super::suppliers::Suppliers;
+use super::backlog::{Backlog, Run};
+use super::job::OwnedJob;
 use crate::context::Context;
-use crate::internal::{Action, JobPast, Opening, RunId};
+use crate::internal::{Action, BacklogId, Batch, Controls, LoadedJob, Steering};
+use crate::message::ToSupplier;
 
-/// How long a new job waits to hear which suppliers have its inputs cached.
-const CACHED_INPUTS_WAIT: Duration = Duration::from_millis(300);
-/// How long a new job that prefers better nodes waits to hear how good they are.
-const ASSESSMENTS_WAIT: Duration = Duration::from_secs(1);
-
-/// One job while it is being changed, with the other records in which its runs appear.
-pub(super) struct JobChange<'a> {
-    pub(super) backlog: &'a mut Backlog,
-    pub(super) suppliers: &'a mut Suppliers,
-    pub(super) admissions: &'a mut Admissions,
-    pub(super) cx: &'a mut Context,
-}
-
-impl JobChange<'_> {
-    /// Tells suppliers to stop runs that have been taken out of the backlog.
-    pub(super) fn stop_runs(&mut self, runs: &[(RunId, NodeId)]) {
-        for &(id, node) in runs {
-            self.admissions.end(id);
-            self.suppliers.release(node, id, false, self.cx);
-        }
-    }
-}
+/// A backlog of an open job that has had no task for this long is closed.
+const IDLE_BACKLOG_TIME: Duration = Duration::from_secs(60);
 
 impl Owner {
-    pub(crate) fn on_opened(&mut self, opening: Opening, past: JobPast, cx: &mut Context) {
-        let id = opening.id;
-        self.last_sequence += 1;
-        cx.served.arrived += opening.tasks.len();
-        let is_new = !self.jobs.contains_key(&id);
-        if is_new {
-            self.add_job(&opening, cx);
+    pub(crate) fn on_loaded(&mut self, mut loaded: LoadedJob, cx: &mut Context) {
+        let id = loaded.id;
+        cx.served.arrived += loaded.tasks.len();
+        if loaded
+            .batches
+            .iter()
+            .filter_map(|batch| options_of(batch.plan()).step.as_ref())
+            .any(|step| !step.temporaries.is_empty())
+        {
+            self.suppliers.keep_temporaries_of(id);
         }
-        self.change_job(id, cx, |change| {
-            if past.has_successes || !opening.checkpoints.is_empty() {
-                change.backlog.trial_mut().pass();
+        let job = self.jobs.entry(id).or_insert_with(|| {
+            self.last_sequence += 1;
+            OwnedJob::new(&mut loaded, self.last_sequence, cx)
+        });
+        let LoadedJob { batches, tasks, failed, checkpoints, mut past, .. } = loaded;
+        batches.into_iter().for_each(|batch| job.add_batch(batch));
+        job.set_stored_failures(failed);
+        let attempt_counts = std::mem::take(&mut past.attempt_counts);
+        job.past = past;
+        self.restart_tasks(id, &tasks, cx);
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.restore(&tasks, checkpoints, attempt_counts);
+        }
+        self.update_bounds(id);
+    }
+
+    pub(crate) fn on_steered(&mut self, id: JobId, steering: Steering, cx: &mut Context) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        self.unsettled_jobs.insert(id);
+        match steering {
+            Steering::Add(batch) => {
+                let tasks = RangeSet::from(batch.tasks());
+                cx.served.arrived += tasks.len();
+                job.add_batch(batch);
+                job.admit(&tasks);
             }
-            change.backlog.trial_mut().begin(&opening.tasks, past.is_retry, past.is_program_here);
-            change.backlog.tasks_mut().open(&opening.tasks, opening.failed, opening.checkpoints);
-            for (task, counts) in past.attempt_counts {
-                if opening.tasks.contains(task) {
-                    change.backlog.tasks_mut().change_history(task, |history| history.restore_counts(counts));
+            Steering::Cancel(tasks) => {
+                let freed = self.suppliers_of(id);
+                self.withdraw_tasks(id, &tasks, cx);
+                self.jobs.entry(id).and_modify(|job| job.cancel(&tasks));
+                freed.into_iter().for_each(|node| self.fill(node, cx));
+            }
+            Steering::Control(controls) => self.control(id, controls, cx),
+            Steering::Amend(tasks, change) => self.amend(id, &tasks, change, cx),
+            Steering::KeepOpen(is_kept_open) => job.is_kept_open = is_kept_open,
+        }
+    }
+
+    fn control(&mut self, id: JobId, controls: Controls, cx: &mut Context) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        let before = job.controls();
+        job.set_controls(controls);
+        self.ranking.update(job, None, None);
+        self.update_bounds(id);
+        if controls.is_held
+            || controls.priority < before.priority
+            || controls.max_running != before.max_running
+        {
+            self.recall_unstarted_runs(id, &(0..u64::MAX).into(), cx);
+        }
+        if controls.priority > before.priority
+            && let Some(&backlog) = self.backlogs_of(id).first()
+        {
+            self.recall_queued_runs_for(backlog, cx);
+        }
+        self.suppliers.nodes().into_iter().for_each(|node| self.fill(node, cx));
+    }
+
+    fn amend(&mut self, id: JobId, tasks: &RangeSet, change: Limits, cx: &mut Context) {
+        self.jobs.entry(id).and_modify(|job| job.amend(tasks, change));
+        self.recall_unstarted_runs(id, tasks, cx);
+        self.outdate_tasks(id, tasks, cx);
+    }
+
+    fn recall_unstarted_runs(&self, id: JobId, tasks: &RangeSet, cx: &mut Context) {
+        for backlog in self.backlogs_of(id) {
+            for (run_id, run) in self.backlogs[&backlog].runs().iter_active() {
+                if !run.has_started() && tasks.contains(run_id.task) {
+                    cx.tell_supplier(run.supplier.node, ToSupplier::Recall { run: run_id });
                 }
             }
-        });
-        self.search_for_new_job(cx);
-        self.recall_queued_runs_for(id, cx);
-        for node in self.suppliers.nodes() {
-            self.leave_out_if_too_old(node, cx);
-            self.fill(node, cx);
-            if is_new {
-                self.probe(node, id, cx);
+        }
+    }
+
+    pub(super) fn backlogs_of(&self, id: JobId) -> Vec<BacklogId> {
+        self.jobs.get(&id).map(|job| job.backlogs.iter().copied().collect()).unwrap_or_default()
+    }
+
+    fn suppliers_of(&self, id: JobId) -> BTreeSet<NodeId> {
+        let runs = self.backlogs_of(id).into_iter().flat_map(|backlog| self.backlogs[&backlog].runs().iter());
+        runs.map(|(_, run)| run.supplier.node).collect()
+    }
+
+    /// Takes tasks out of a job's backlogs, and stops their runs. The caller must tell the job what becomes of them.
+    fn withdraw_tasks(&mut self, id: JobId, tasks: &RangeSet, cx: &mut Context) {
+        let Some(fed) =
+            self.jobs.get(&id).map(|job| job.fed().intersection(tasks)).filter(|fed| !fed.is_empty())
+        else {
+            return;
+        };
+        for backlog in self.backlogs_of(id) {
+            self.change_backlog(backlog, cx, |change| change.withdraw(&fed));
+        }
+    }
+
+    /// Makes tasks start afresh, whether they have a run, a result or neither.
+    pub(super) fn restart_tasks(&mut self, id: JobId, tasks: &RangeSet, cx: &mut Context) {
+        self.withdraw_tasks(id, tasks, cx);
+        let readers = self.jobs.get_mut(&id).map(|job| job.restart(tasks)).unwrap_or_default();
+        self.stop_staging_runs(id, &readers, cx);
+        self.outdate_tasks(id, &readers, cx);
+        self.unsettled_jobs.insert(id);
+    }
+
+    /// Sends tasks back to their job, as their limits or inputs have changed. One that has a run goes back only if that
+    /// run gives no result.
+    pub(super) fn outdate_tasks(&mut self, id: JobId, tasks: &RangeSet, cx: &mut Context) {
+        let Some(job) = self.jobs.get_mut(&id).filter(|_| !tasks.is_empty()) else { return };
+        job.reconsider(tasks);
+        let mut without_runs = job.fed().intersection(tasks);
+        for backlog in self.backlogs_of(id) {
+            self.change_backlog(backlog, cx, |change| {
+                let with_runs = change.backlog.tasks().with_runs().intersection(tasks);
+                with_runs.iter().for_each(|task| change.backlog.tasks_mut().mark_outdated(task));
+                without_runs.remove_all(&with_runs);
+            });
+        }
+        self.withdraw_tasks(id, &without_runs, cx);
+        self.jobs.entry(id).and_modify(|job| job.take_back(&without_runs, Vec::new()));
+        self.unsettled_jobs.insert(id);
+    }
+
+    /// Stops the runs of these tasks that are still fetching their inputs.
+    pub(super) fn stop_staging_runs(&mut self, id: JobId, tasks: &RangeSet, cx: &mut Context) {
+        for backlog in self.backlogs_of(id).into_iter().filter(|_| !tasks.is_empty()) {
+            self.change_backlog(backlog, cx, |change| {
+                let is_staging = |run: &Run| !run.has_started() && !run.is_ready();
+                let runs = change
+                    .backlog
+                    .runs()
+                    .iter_active()
+                    .filter(|(id, run)| tasks.contains(id.task) && is_staging(run));
+                let staging: Vec<_> = runs.map(|(id, run)| (id, run.supplier.node)).collect();
+                staging.iter().for_each(|&(id, _)| _ = change.backlog.tasks_mut().end_run(id));
+                change.stop_runs(&staging);
+            });
+        }
+    }
+
+    /// Follows up on all changes to jobs since the last call: feeds the tasks that have become ready, and closes what
+    /// is finished. Call this after each event.
+    pub(crate) fn settle(&mut self, cx: &mut Context) {
+        while let Some(id) = self.unsettled_jobs.pop_first() {
+            self.give_up_unreachable_temporaries(id, cx);
+            self.free_used_temporaries(id);
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            if !job.is_kept_open && job.is_finished() {
+                if job.flow().is_some_and(|flow| flow.has_blocked()) {
+                    cx.act(Action::SkipRest(id));
+                }
+                self.close_job(id, cx);
+            } else if !job.is_kept_open && job.must_halt() {
+                cx.act(Action::HaltJob(id));
+                self.close_job(id, cx);
+            } else {
+                let feeds = job.advance(cx);
+                let fed: BTreeSet<BacklogId> =
+                    feeds.into_iter().filter_map(|feed| self.feed(id, feed, None, cx)).collect();
+                fed.into_iter().for_each(|backlog| self.offer_backlog(backlog, cx));
             }
-            self.consult(node, Some(id), cx);
+        }
+        while let Some(id) = self.emptied_backlogs.pop_first() {
+            let is_done = |backlog: &Backlog| {
+                backlog.is_finished()
+                    && !self.jobs[&backlog.terms().job].expects_tasks_for(backlog.terms().step)
+            };
+            if self.backlogs.get(&id).is_some_and(is_done) {
+                self.close_backlog(id, cx);
+            }
         }
     }
 
-    fn add_job(&mut self, opening: &Opening, cx: &mut Context) {
-        let job = JobDescription::new(opening, self.last_sequence, cx.now());
-        let mut backlog = Backlog::new(job, cx.settings.grouping, self.suppliers.count() > 1);
-        if opening.resumed {
-            // This wait is long, so a tick ends it soon enough.
-            backlog.startup_mut().begin_wait(Wait::ExistingRuns, cx.now() + cx.settings.lost_after.0);
-        } else if backlog.prefers_better_nodes() {
-            backlog.startup_mut().begin_wait(Wait::Assessments, cx.now() + ASSESSMENTS_WAIT);
-            cx.wake_at(cx.now() + ASSESSMENTS_WAIT);
-        } else if cx.settings.affinity && backlog.job().has_large_inputs() {
-            backlog.startup_mut().begin_wait(Wait::CachedInputs, cx.now() + CACHED_INPUTS_WAIT);
-            cx.wake_at(cx.now() + CACHED_INPUTS_WAIT);
+    pub(super) fn close_idle_backlogs(&mut self, cx: &mut Context) {
+        let is_idle = |backlog: &&Backlog| {
+            backlog.is_finished()
+                && backlog.terms().step.is_none()
+                && cx.now() > backlog.runs_changed_at() + IDLE_BACKLOG_TIME
+        };
+        for id in Vec::from_iter(self.backlogs.values().filter(is_idle).map(Backlog::id)) {
+            self.close_backlog(id, cx);
         }
-        if backlog.startup().wait().is_some() {
-            self.starting_jobs.insert(opening.id);
-        }
-        self.jobs.insert(opening.id, backlog);
-    }
-
-    /// Lets the new jobs begin that have heard what they waited for, or have waited long enough.
-    pub(super) fn end_startup_waits(&mut self, cx: &mut Context) {
-        let have_all_listed_runs = self.suppliers.have_all_listed_runs();
-        let starting_before = self.starting_jobs.len();
-        self.starting_jobs.retain(|job| {
-            let backlog = self.jobs.get_mut(job);
-            backlog.is_some_and(|backlog| !backlog.end_wait_if_over(have_all_listed_runs, cx.now()))
-        });
-        if self.starting_jobs.len() < starting_before {
-            self.plan_for_deadlines(cx);
-            self.offer_work(cx);
-        }
-    }
-
-    /// Changes a job and ranks it anew, or closes it if it is finished or must halt. Gives `None` if the
-    /// job is not open.
-    pub(super) fn change_job<T>(
-        &mut self,
-        id: JobId,
-        cx: &mut Context,
-        change: impl FnOnce(&mut JobChange) -> T,
-    ) -> Option<T> {
-        let backlog = self.jobs.get_mut(&id)?;
-        self.ranking.remove(&JobRank::of(backlog));
-        let runs_before = backlog.runs().len();
-        let result = change(&mut JobChange {
-            backlog,
-            suppliers: &mut self.suppliers,
-            admissions: &mut self.admissions,
-            cx,
-        });
-        backlog.note_change(runs_before, cx.now());
-        if backlog.is_finished() {
-            self.close_job(id, cx);
-        } else if backlog.must_halt() {
-            cx.act(Action::HaltJob(id));
-            self.close_job(id, cx);
-        } else if backlog.tasks().could_use_slot() {
-            self.ranking.insert(JobRank::of(backlog));
-        }
-        Some(result)
     }
 
     pub(crate) fn on_canceled(&mut self, id: JobId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get(&id) else { return };
-        let freed: BTreeSet<NodeId> = backlog.runs().iter().map(|(_, run)| run.supplier.node).collect();
+        let freed = self.suppliers_of(id);
         self.close_job(id, cx);
         for node in freed {
             self.fill(node, cx);
@@ -141,13 +220,19 @@ impl Owner {
     }
 
     fn close_job(&mut self, id: JobId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.remove(&id) else { return };
-        self.ranking.remove(&JobRank::of(&backlog));
-        self.starting_jobs.remove(&id);
-        for (run_id, run) in backlog.runs().iter() {
-            self.admissions.end(run_id);
-            self.suppliers.release(run.supplier.node, run_id, false, cx);
+        for backlog in self.backlogs_of(id) {
+            self.close_backlog(backlog, cx);
+        }
+        if self.jobs.remove(&id).is_none() {
+            return;
+        }
+        if self.suppliers.stop_keeping_temporaries_of(id) {
+            self.suppliers.nodes().into_iter().for_each(|node| self.fill_and_demand(node, true, cx));
         }
         cx.act(Action::CloseJob(id));
+    }
+
+    pub(crate) fn batches(&self, id: JobId) -> Vec<Batch> {
+        self.jobs.get(&id).map(|job| job.batches().cloned().collect()).unwrap_or_default()
     }
 }

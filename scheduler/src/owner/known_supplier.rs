@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use troc_model::internal::{Instant, Needs, Resources};
-use troc_model::{GridId, JobId, MAX_SLOTS};
+use troc_model::{Digest, GridId, JobId, MAX_SLOTS};
 
 use super::ensure::ensure;
 use super::refusals::Refusals;
 use crate::context::Context;
 use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Action, Peer, RunId};
-use crate::message::{Allowances, Grant, Serial, ToSupplier, Want};
+use crate::message::{Allowances, Grant, Keeping, Serial, ToSupplier, Want};
 
 /// A demand that the supplier is not known to have read.
 struct UnreadDemand {
@@ -36,6 +36,8 @@ pub(super) struct KnownSupplier {
     pub(super) awaits_recalled_since: Option<Instant>,
     /// When the supplier was last sent an input that no other supplier had.
     pub(super) last_admitted_at: Option<Instant>,
+    /// The keys of the temporaries that the next demand frees.
+    pub(super) freed_temporaries: Vec<Digest>,
     last_assigned_at: Option<Instant>,
     /// What the last demand asked for.
     last_want: Option<Want>,
@@ -71,6 +73,7 @@ impl KnownSupplier {
             refusals: Refusals::default(),
             awaits_recalled_since: None,
             last_admitted_at: None,
+            freed_temporaries: Vec::new(),
             last_assigned_at: None,
             last_want: None,
             asked_resources: Resources::new(),
@@ -200,6 +203,7 @@ impl KnownSupplier {
         wanted_resources: Resources,
         jobs: u32,
         lists_runs: bool,
+        jobs_with_temporaries: &BTreeSet<JobId>,
         cx: &mut Context,
     ) {
         self.last_want = Some(want);
@@ -209,9 +213,20 @@ impl KnownSupplier {
         self.unanswered_since.get_or_insert(cx.now());
         self.oldest_unread.get_or_insert(UnreadDemand { serial: cx.next_serial(), sent_at: cx.now() });
         let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
+        let keeping = Keeping {
+            jobs: jobs_with_temporaries.clone(),
+            freed: std::mem::take(&mut self.freed_temporaries),
+        };
         cx.tell_supplier(
             self.peer.node,
-            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up: self.was_given_up, runs },
+            ToSupplier::Demand {
+                want,
+                wanted_resources,
+                jobs,
+                was_given_up: self.was_given_up,
+                runs,
+                keeping,
+            },
         );
     }
 

@@ -7,7 +7,7 @@ use troc_model::{JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::backlog::{Searched, TrialState};
-use super::jobs::JobChange;
+use super::backlogs::BacklogChange;
 use crate::context::Context;
 
 /// A task that has run for this long has been launched, however it ends.
@@ -17,13 +17,13 @@ const MAX_BEING_STORED: usize = 256;
 
 impl Owner {
     pub(super) fn judge_trials(&mut self, cx: &mut Context) {
-        let on_trial = self.jobs.values().filter(|backlog| {
+        let on_trial = self.backlogs.values().filter(|backlog| {
             let trial = backlog.trial();
             trial.has_failures() || trial.state() == TrialState::Open && backlog.runs().active() > 0
         });
         let jobs: Vec<JobId> = on_trial.map(|backlog| backlog.id()).collect();
         for job in jobs {
-            self.change_job(job, cx, |change| {
+            self.change_backlog(job, cx, |change| {
                 change.judge_trial();
                 change.fail_unlaunchable_tasks();
             });
@@ -31,7 +31,7 @@ impl Owner {
     }
 }
 
-impl JobChange<'_> {
+impl BacklogChange<'_> {
     fn judge_trial(&mut self) {
         let now = self.cx.now();
         if self.backlog.runs().earliest_start().is_some_and(|start| now >= start + SURELY_LAUNCHED_AFTER) {
@@ -89,7 +89,7 @@ impl JobChange<'_> {
             return Some(tried);
         }
         let task = self.backlog.first_ordinary().filter(|_| self.backlog.trial().spares_launches())?;
-        if !self.backlog.trial().is_about(&self.backlog.program_of(task)) {
+        if !self.backlog.trial().is_about(&self.job.program_of(task)) {
             self.backlog.trial_mut().pass();
             return None;
         }

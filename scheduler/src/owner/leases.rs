@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use troc_model::NodeId;
+use troc_model::internal::{FailureKind, Outcome, Report};
 
 use super::Owner;
 use super::admission::ADMISSION_BYTES;
 use super::backlog::{Backlog, Interruption, Run};
+use super::backlogs::BacklogChange;
 use super::eligibility::{Reason, why_out_of_scope};
-use super::jobs::JobChange;
 use super::known_supplier::KnownSupplier;
 use crate::context::Context;
 use crate::internal::{Action, Peer, RunId};
@@ -46,6 +47,9 @@ impl Owner {
                 // The supplier must hear at once which of the runs in its first list are kept.
                 must_answer = is_first_list && !runs.is_empty();
                 self.on_runs_listed(from, runs, is_first_list, cx);
+                if has_restarted {
+                    self.lose_temporaries_at(node, cx);
+                }
                 self.requeue_runs(node, &missing, has_restarted.then_some("its node restarted"), cx);
                 if has_new_rules {
                     self.consult(node, None, cx);
@@ -91,18 +95,19 @@ impl Owner {
 
     /// Keeps a run that was found at a supplier, if that is allowed and useful. Says whether it is kept.
     fn adopt(&mut self, from: Peer, id: RunId, phase: Phase, cx: &mut Context) -> bool {
-        let Some(backlog) = self.jobs.get(&id.job) else { return false };
+        let Some(backlog) = self.backlogs.get(&id.job) else { return false };
         let Some(supplier) = self.suppliers.get(from.node) else { return false };
-        if !may_adopt(backlog, supplier, id, cx) || !is_worth_adopting(backlog, id, phase, cx) {
+        let is_fed = self.jobs[&backlog.terms().job].fed().contains(id.task);
+        if !is_fed || !may_adopt(backlog, supplier, id, cx) || !is_worth_adopting(backlog, id, phase, cx) {
             return false;
         }
-        self.change_job(id.job, cx, |change| {
-            if !change.backlog.job().is_verified() {
+        self.change_backlog(id.job, cx, |change| {
+            if !change.backlog.terms().is_verified() {
                 let overtaken = change.backlog.tasks_mut().end_runs_of(id.task);
                 change.stop_runs(&overtaken);
             }
             change.suppliers.get_or_add(from, 0).add_run(id, change.backlog.needs(), change.cx);
-            change.backlog.tasks_mut().add_found_run(id, from);
+            change.backlog.tasks_mut().add_found_run(id, from, change.job.limits_of(id.task));
         });
         true
     }
@@ -111,18 +116,23 @@ impl Owner {
         if phase == Phase::Staging {
             return;
         }
-        let Some(backlog) = self.jobs.get_mut(&id.job) else { return };
+        let Some(backlog) = self.backlogs.get_mut(&id.job) else { return };
         let Some(run) = backlog.runs().get(id).filter(|run| run.supplier.node == node) else { return };
         let staging_time = run.assigned_at.map(|assigned_at| cx.now() - assigned_at);
         if let Some(arrived) = backlog.tasks_mut().advance_run(id, phase, cx.now()) {
             self.admissions.end(id);
-            let bytes = arrived.into_iter().map(|input| backlog.job().workload.bytes_of(input)).sum();
+            let of_temporaries =
+                backlog.ordinary().homes().of(id.task).map_or(0, |home| home.missing_at(node));
+            let bytes = arrived
+                .into_iter()
+                .map(|input| backlog.catalogue().bytes_of(input))
+                .fold(of_temporaries, u64::saturating_add);
             if let Some(time) = staging_time {
                 self.on_inputs_transferred(node, bytes, time);
             }
         }
         if id.is_prefetch() {
-            self.change_job(id.job, cx, |change| change.backlog.tasks_mut().end_run(id));
+            self.change_backlog(id.job, cx, |change| change.backlog.tasks_mut().end_run(id));
             self.suppliers.release(node, id, false, cx);
         }
     }
@@ -143,11 +153,11 @@ impl Owner {
         if !self.suppliers.get(node).is_some_and(|supplier| supplier.runs().contains_key(&run)) {
             return;
         }
-        let Some(backlog) = self.jobs.get_mut(&run.job) else { return };
+        let Some(backlog) = self.backlogs.get_mut(&run.job) else { return };
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
         let is_first = backlog.nodes_mut().on_declined(node, &reason, cx.now());
         if is_first {
-            cx.act(Action::ReportLeftOut(run.job, node, reason));
+            cx.act(Action::ReportLeftOut(backlog.terms().job, node, reason));
         }
         self.requeue_runs(node, &[run], None, cx);
     }
@@ -163,10 +173,18 @@ impl Owner {
         for &run in &runs {
             supplier.remove_run(run, cx);
         }
-        for backlog in self.jobs.values_mut() {
+        for backlog in self.backlogs.values_mut() {
             backlog.forget_node(node);
         }
-        self.requeue_runs(node, &runs, loss, cx);
+        // Runs must not be stopped at a supplier that is gone, nor tasks be assigned with its temporaries.
+        for &id in &runs {
+            self.admissions.end(id);
+            self.change_backlog(id.job, cx, |change| change.interrupt_run(id, loss));
+        }
+        self.lose_temporaries_at(node, cx);
+        if !runs.is_empty() {
+            self.offer_work(cx);
+        }
     }
 
     /// Ends runs of a supplier without a result, so that their tasks wait again. With a `loss`, which says
@@ -184,7 +202,7 @@ impl Owner {
                 supplier.remove_run(id, cx);
             }
             self.admissions.end(id);
-            let run = self.change_job(id.job, cx, |change| change.interrupt_run(id, loss)).flatten();
+            let run = self.change_backlog(id.job, cx, |change| change.interrupt_run(id, loss)).flatten();
             let is_reassigned = match run.and_then(|run| run.recalled_for) {
                 Some(idle_node) => self.assign_recalled(id, idle_node, cx),
                 None => false,
@@ -197,7 +215,7 @@ impl Owner {
     }
 }
 
-impl JobChange<'_> {
+impl BacklogChange<'_> {
     /// Ends a run without a result, and notes that in its task's history. A task fails if it has been lost
     /// too often. Gives the run, unless it is unknown or a prefetch.
     fn interrupt_run(&mut self, id: RunId, loss: Option<&str>) -> Option<Run> {
@@ -214,10 +232,28 @@ impl JobChange<'_> {
                 history.on_interrupted(interruption);
                 history.on_lost(loss?)
             });
-            match failure {
-                Some(report) => self.accept_result(id, run.supplier, report, None),
-                None => self.save_attempt_counts(id.task),
+
+            if let Some(report) = failure {
+                self.accept_result(id, run.supplier, report, None);
+                return Some(run);
             }
+            let ran_for = run.work_done(self.cx.now()).saturating_sub(run.starting_work);
+            let used_time = run
+                .limits
+                .time
+                .filter(|time| self.backlog.terms().request.checkpoints && ran_for >= time.first.0);
+            let outcome = match used_time {
+                Some(time) if self.raise_limit(id, run.limits, FailureKind::OutOfTime) => Outcome::failed(
+                    FailureKind::OutOfTime,
+                    format!("it has had its {}, and goes on with more", time.first),
+                ),
+                _ => Outcome::Unable(loss.unwrap_or("its node handed it back").into()),
+            };
+            self.save_attempt(
+                id,
+                run.supplier,
+                &Report { elapsed_ms: ran_for.as_millis() as u64, ..Report::bare(outcome) },
+            );
         }
         Some(run)
     }
@@ -236,7 +272,6 @@ fn may_adopt(backlog: &Backlog, supplier: &KnownSupplier, id: RunId, cx: &Contex
     is_in_scope
         && is_from_the_past
         && supplier.lacking_capability(backlog, cx).is_none()
-        && (1..=backlog.job().workload.job.plan().tasks()).contains(&id.task)
         && backlog.runs().get(id).is_none()
         && backlog.tasks().may_run_on(id.task, supplier.peer)
 }
@@ -250,9 +285,9 @@ fn is_worth_adopting(backlog: &Backlog, id: RunId, phase: Phase, cx: &Context) -
         return true;
     }
     // A paused run that cannot checkpoint may yet be dropped, with all its work.
-    let may_lose_work = matches!(phase, Phase::Paused(_)) && !backlog.job().request.checkpoints;
+    let may_lose_work = matches!(phase, Phase::Paused(_)) && !backlog.terms().request.checkpoints;
     !may_lose_work
-        && !backlog.job().is_verified()
+        && !backlog.terms().is_verified()
         && backlog.runs().has_run_of(id.task)
         && backlog.runs().of_task(id.task).all(|(_, run)| !run.is_storing() && work > run.work_done(cx.now()))
 }

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::Owner;
-use super::jobs::JobChange;
+use super::backlogs::BacklogChange;
 use crate::context::Context;
 use crate::pool::{Load, Work};
 
-impl JobChange<'_> {
+impl BacklogChange<'_> {
     /// Counts a task that has its result after running for `run_time`, and how long it was delayed.
     pub(super) fn count_served(&mut self, run_time: Duration) {
         // The delay of a job that limits itself does not show a lack of nodes.
-        if self.backlog.spec().max_running.is_none() {
-            let age = self.cx.now() - self.backlog.job().opened_at;
+        if self.backlog.max_running().is_none() {
+            let age = self.cx.now() - self.backlog.terms().opened_at;
             self.cx.served.finished += 1;
             self.cx.served.delay_seconds += age.saturating_sub(run_time).as_secs_f64();
         }
@@ -22,7 +22,7 @@ impl JobChange<'_> {
 impl Owner {
     pub(crate) fn load(&self, cx: &Context) -> Load {
         let mut load = Load { served: cx.served, ..Load::default() };
-        for backlog in self.jobs.values() {
+        for backlog in self.backlogs.values() {
             let mean_time = backlog.times().mean();
             let mut tasks = backlog.tasks().waiting_count().min(backlog.room_under_max_running());
             for (_, run) in backlog.runs().iter_active() {
@@ -32,7 +32,7 @@ impl Owner {
                 load.suppliers.entry(run.supplier.node).or_default().add(Work::of(done, left));
                 tasks += u64::from(run.is_ready());
             }
-            let age = cx.now() - backlog.job().opened_at;
+            let age = cx.now() - backlog.terms().opened_at;
             let waiting = load.waiting.entry(backlog.needs().cpus).or_default();
             waiting.tasks += tasks;
             waiting.waited_seconds += tasks as f64 * age.as_secs_f64();

@@ -1,23 +1,28 @@
 //! The owner: it searches for suppliers, fills the slots that they lease to it, and accepts one result
 //! for each task.
 //!
-//! Its state is a [`Backlog`] for each open job, the [`Suppliers`] that it knows, the [`Admissions`] and
+//! Its state is an [`OwnedJob`] for each unfinished job, the [`Backlog`]s of those jobs, the [`Suppliers`] that it knows, the [`Admissions`] and
 //! the [`SupplierSearch`]. The other modules are the steps that involve several of them.
 
 mod admission;
+mod attempts;
 mod backlog;
+mod backlogs;
 mod checkpoints;
 mod consulting;
 mod damaged_inputs;
 mod eligibility;
 mod ensure;
 mod explain;
+mod homes;
 mod invariants;
+mod job;
 mod jobs;
 mod known_supplier;
 mod launch_failures;
 mod leases;
 mod load;
+mod pipelines;
 mod placement;
 mod preference;
 mod prefetch;
@@ -41,23 +46,34 @@ use troc_model::{JobId, NodeId};
 
 use self::admission::{Admissions, TransferRate};
 use self::backlog::{Backlog, Run};
+use self::job::OwnedJob;
 use self::known_supplier::KnownSupplier;
-use self::ranking::JobRank;
+use self::ranking::Ranking;
 use self::supplier_search::SupplierSearch;
 use self::suppliers::Suppliers;
 use crate::context::Context;
 use crate::indices::Indices;
-use crate::internal::{Peer, RunId};
+use crate::internal::{BacklogId, Peer, RunId};
 use crate::message::Want;
+
+/// With more backlogs than this, work that takes a look at each of them is left to the next tick.
+const MANY_BACKLOGS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Owner {
-    jobs: BTreeMap<JobId, Backlog>,
-    /// The jobs that could use a slot. The first gets the next one.
-    ranking: BTreeSet<JobRank>,
-    /// The newly opened jobs that still wait to hear from suppliers.
-    starting_jobs: BTreeSet<JobId>,
-    /// The sequence number of the latest opening of a job.
+    jobs: BTreeMap<JobId, OwnedJob>,
+    backlogs: BTreeMap<BacklogId, Backlog>,
+    ranking: Ranking,
+    /// The newly opened backlogs that still wait to hear from suppliers.
+    starting_backlogs: BTreeSet<BacklogId>,
+    /// The newly opened backlogs of which the suppliers have yet to be asked.
+    unprobed_backlogs: BTreeSet<BacklogId>,
+    /// The jobs that have changed during this event, and the backlogs that have run out of tasks.
+    unsettled_jobs: BTreeSet<JobId>,
+    emptied_backlogs: BTreeSet<BacklogId>,
+    /// How many backlogs need counted resources.
+    backlogs_with_resources: usize,
+    /// The sequence number of the latest opening of a job or a backlog.
     last_sequence: u64,
     suppliers: Suppliers,
     search: SupplierSearch,
@@ -78,18 +94,22 @@ impl Owner {
         self.jobs.is_empty()
     }
 
+    fn has_many_backlogs(&self) -> bool {
+        self.backlogs.len() > MANY_BACKLOGS
+    }
+
     /// What this owner has heard and measured of a node.
     pub(crate) fn indices(&self, node: NodeId) -> Indices {
         self.suppliers.get(node).map(|supplier| supplier.indices).unwrap_or_default()
     }
 
-    /// The jobs that could use a slot, in the order in which they get slots.
-    fn ranked_jobs(&self) -> impl Iterator<Item = &Backlog> {
-        self.ranking.iter().map(|rank| &self.jobs[&rank.job])
+    /// The backlogs that could use a slot, in the order in which they get slots.
+    fn ranked_backlogs(&self) -> impl Iterator<Item = &Backlog> {
+        self.ranking.iter().map(|rank| &self.backlogs[&rank.backlog])
     }
 
     fn find_run(&self, id: RunId) -> Option<&Run> {
-        self.jobs.get(&id.job)?.runs().get(id)
+        self.backlogs.get(&id.job)?.runs().get(id)
     }
 
     pub(crate) fn on_woken(&mut self, cx: &mut Context) {
@@ -100,11 +120,13 @@ impl Owner {
     pub(crate) fn on_tick(&mut self, cx: &mut Context) {
         self.admissions.end_stuck(cx.now());
         self.end_startup_waits(cx);
+        self.close_idle_backlogs(cx);
+        self.jobs.values_mut().filter_map(OwnedJob::flow_mut).for_each(|flow| flow.find_skipped());
         self.find_stragglers(cx);
         if !self.ranking.is_empty() {
             self.plan_for_deadlines(cx);
         }
-        let any_job_has_rules = self.jobs.values().any(|backlog| backlog.job().has_rules());
+        let any_job_has_rules = self.backlogs.values().any(|backlog| backlog.terms().has_rules());
         for node in self.suppliers.nodes() {
             self.leave_out_if_too_old(node, cx);
             self.keep_in_touch(node, any_job_has_rules, cx);
@@ -128,7 +150,10 @@ impl Owner {
         let do_rules_apply = any_job_has_rules || supplier.grant.has_rules;
         if supplier.unanswered_since().is_some_and(|since| cx.now() >= since + cx.settings.lost_after.0) {
             self.drop_supplier(node, Some("its node stopped answering"), cx);
-        } else if supplier.is_in_use() || !self.ranking.is_empty() {
+        } else if supplier.is_in_use()
+            || !self.ranking.is_empty()
+            || !self.suppliers.jobs_with_temporaries().is_empty()
+        {
             self.fill_and_demand(node, true, cx);
         } else if !self.suppliers.queueing().is_empty() {
             self.fill(node, cx);
@@ -167,11 +192,7 @@ impl Owner {
                 self.suppliers.demand(node, Want::default(), Resources::new(), 0, false, cx);
             }
         }
-        self.jobs.clear();
-        self.ranking.clear();
-        self.starting_jobs.clear();
-        self.admissions = Admissions::default();
-        self.suppliers = Suppliers::default();
+        *self = Self { last_sequence: self.last_sequence, ..Self::default() };
         self.has_stopped = true;
     }
 }

@@ -4,15 +4,15 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use troc_model::internal::{Needs, Resources, Task};
-use troc_model::{JobId, NodeId, TaskNumber};
+use troc_model::internal::{Limits, Needs, Resources, Task};
+use troc_model::{NodeId, TaskNumber};
 
 use super::Owner;
 use super::admission::ADMISSION_BYTES;
 use super::backlog::{Backlog, ChoiceTerms, RunState, Sources, Wait};
 use super::known_supplier::KnownSupplier;
 use crate::context::Context;
-use crate::internal::RunId;
+use crate::internal::{BacklogId, RunId};
 use crate::message::{ToSupplier, Want};
 use crate::supplier::MAX_QUEUE;
 use crate::workload::GroupId;
@@ -80,50 +80,58 @@ impl Owner {
         if supplier.load().cpus < supplier.capacity.cpus {
             self.steal_queued_run(node, &mut want, cx);
         }
-        self.suppliers.demand(node, want, resources, self.ranking.len(), renews, cx);
+        self.suppliers.demand(node, want, resources, self.ranking.job_count(), renews, cx);
     }
 
-    fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(JobId, TaskNumber)> {
+    fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(BacklogId, TaskNumber)> {
         let supplier = self.suppliers.get(node).filter(|supplier| supplier.usable_slots() > 0)?;
         if supplier.refusals.are_too_many(cx.now()) {
             return None;
         }
         let mut may_queue = !self.awaits_resources_at(supplier);
-        for rank in &self.ranking {
-            let backlog = &self.jobs[&rank.job];
+        // A slot goes to a task whose temporaries are elsewhere only if no other task can have it.
+        let mut with_other_homes = Vec::new();
+        for rank in self.ranking.iter() {
+            let backlog = &self.backlogs[&rank.backlog];
             if !self.suppliers.may_assign(backlog, supplier, cx) {
                 continue;
             }
             let room = self.room_for(backlog, supplier, cx);
             if backlog.trial().chooses_for(node) {
-                match (backlog.trial_task_for(supplier.peer, supplier.run_count(rank.job)), room) {
-                    (Some(task), Room::Slot) => return Some((rank.job, task)),
-                    (Some(_), Room::Queue | Room::Later) => return None,
+                match (backlog.trial_task_for(supplier.peer, supplier.run_count(rank.backlog)), room) {
+                    (Some(task), Room::Slot) => return Some((rank.backlog, task)),
+                    (Some(_), Room::Queue | Room::Later) => break,
                     _ => continue,
                 }
             }
             if room == Room::Slot
                 && let Some(task) = backlog.tasks().restricted_for(supplier.peer).next()
             {
-                return Some((rank.job, task));
+                return Some((rank.backlog, task));
             }
             let takes_ordinary = self.suppliers.may_assign_ordinary(backlog, supplier, cx);
             match room {
                 Room::Slot if rank.wants_only_second_runs && takes_ordinary => {
                     match backlog.tasks().stragglers_for(supplier.peer).next() {
-                        Some(task) => return Some((rank.job, task)),
+                        Some(task) => return Some((rank.backlog, task)),
                         None => continue,
                     }
                 }
                 Room::Slot if takes_ordinary => {}
                 Room::Queue if takes_ordinary && may_queue => {}
-                Room::Later if self.count_assignable(backlog, supplier, 1, cx) > 0 => return None,
+                Room::Later if self.count_assignable(backlog, supplier, 1, cx) > 0 => break,
                 Room::Remainder => {
                     // Jobs of lower rank may have the slots that are left over, but not the queue.
                     may_queue = false;
                     continue;
                 }
                 Room::Slot | Room::Queue | Room::Later | Room::None => continue,
+            }
+            if let Some(task) = backlog.ordinary().homes().first_waiting_at(node) {
+                return Some((rank.backlog, task));
+            }
+            if room == Room::Slot && !backlog.ordinary().homes().waiting().is_empty() {
+                with_other_homes.push(rank.backlog);
             }
             if self.is_kept_for_better_nodes(backlog, supplier, cx) {
                 continue;
@@ -134,11 +142,13 @@ impl Owner {
                 terms.sources = Sources::None;
             }
             let terms = (node != cx.own.node).then_some(terms);
-            if let Some(task) = self.jobs.get_mut(&rank.job)?.choose_task(node, terms) {
-                return Some((rank.job, task));
+            if let Some(task) = self.backlogs.get_mut(&rank.backlog)?.choose_task(node, terms) {
+                return Some((rank.backlog, task));
             }
         }
-        None
+        with_other_homes
+            .into_iter()
+            .find_map(|id| Some((id, self.task_worth_fetching_for(&self.backlogs[&id], node, cx)?)))
     }
 
     pub(super) fn choice_terms(&self, backlog: &Backlog, cx: &Context) -> ChoiceTerms {
@@ -154,10 +164,7 @@ impl Owner {
             affinity: cx.settings.affinity,
             sources,
             mean_task_time: backlog.times().mean(),
-            most_slots: backlog
-                .spec()
-                .max_running
-                .map_or(u64::MAX, |most| most.saturating_mul(slots_per_task)),
+            most_slots: backlog.max_running().map_or(u64::MAX, |most| most.saturating_mul(slots_per_task)),
             stalled_for: cx.now() - backlog.runs_changed_at(),
             bytes_per_second: self.transfer_rate.bytes_per_second(),
         }
@@ -187,7 +194,7 @@ impl Owner {
             cx.wake_at(may_preempt_at);
             return Room::Later;
         }
-        if self.ranking.len() > 1
+        if self.ranking.backlog_count() > 1
             && !supplier.capacity.cpus.is_multiple_of(needs.cpus)
             && supplier.run_count(backlog.id()) >= supplier.capacity.cpus / needs.cpus
         {
@@ -205,8 +212,8 @@ impl Owner {
         // A queued run would keep its counted resources idle.
         let holds_resources = !backlog.resources().is_empty();
         if queue_time.is_zero()
-            || backlog.spec().max_running.is_some()
-            || backlog.job().is_verified()
+            || backlog.max_running().is_some()
+            || backlog.terms().is_verified()
             || holds_resources
         {
             return 0;
@@ -217,7 +224,7 @@ impl Owner {
         let by_time = queue_time.div_duration_f64(task_time) * self.relative_worth(backlog, supplier, cx);
         // Near a job's end, tasks that are queued beyond a node's equal share would only be recalled. A job
         // with large inputs has no such limit, as its tasks do well to wait for the node that has them.
-        let sharers = if backlog.job().has_large_inputs() { 1 } else { self.suppliers.count() };
+        let sharers = if backlog.has_large_inputs() { 1 } else { self.suppliers.count() };
         let share = backlog.ordinary().len() / sharers as u64 + 1;
         (by_time.ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32
     }
@@ -258,7 +265,10 @@ impl Owner {
 
     /// The counted resources of the first job that needs any, and has a task for a supplier.
     fn resources_wanted_at(&self, supplier: &KnownSupplier, cx: &Context) -> Resources {
-        let mut needing = self.ranked_jobs().filter(|backlog| !backlog.resources().is_empty());
+        if self.backlogs_with_resources == 0 {
+            return Resources::new();
+        }
+        let mut needing = self.ranked_backlogs().filter(|backlog| !backlog.resources().is_empty());
         let first = needing.find(|backlog| self.has_task_for(backlog, supplier, cx));
         first.map(|backlog| backlog.resources().clone()).unwrap_or_default()
     }
@@ -268,7 +278,7 @@ impl Owner {
         let mut next_job = None;
         let mut free = supplier.capacity - supplier.load();
         let mut slots = supplier.load().cpus;
-        for backlog in self.ranked_jobs() {
+        for backlog in self.ranked_backlogs().take_while(|_| supplier.capacity.cpus > 0) {
             let most = self.tasks_within_allowances(backlog, supplier);
             if most == 0 || !self.has_task_for(backlog, supplier, cx) {
                 continue;
@@ -287,20 +297,19 @@ impl Owner {
         Want {
             slots: slots.min(supplier.capacity.cpus),
             slots_per_task: next_job.map_or(1, |backlog| backlog.needs().cpus),
-            priority: next_job.map_or(0, |backlog| backlog.spec().priority),
+            priority: next_job.map_or(0, |backlog| backlog.priority()),
         }
     }
 
     /// Gives a supplier a new run of a task.
-    pub(super) fn assign(&mut self, job: JobId, task: TaskNumber, node: NodeId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get(&job) else { return };
+    pub(super) fn assign(&mut self, job: BacklogId, task: TaskNumber, node: NodeId, cx: &mut Context) {
+        let Some(backlog) = self.backlogs.get(&job) else { return };
         let id = RunId::new(job, task, backlog.tasks().next_attempt(task), cx.next_serial());
-        let workload = &backlog.job().workload;
-        let mut expanded = Task::of(&workload.job, task);
+        let mut expanded = self.jobs[&backlog.terms().job].expand(task);
         if let Some(checkpointing) = &mut expanded.checkpoint {
             checkpointing.from = backlog.tasks().checkpoint(task).cloned();
         }
-        self.send_run(id, expanded, workload.group_of(task), node, cx);
+        self.send_run(id, expanded, backlog.catalogue().group_of(task), node, cx);
     }
 
     /// Records a run that needs the inputs of `group`, and sends it to its supplier.
@@ -312,21 +321,19 @@ impl Owner {
         node: NodeId,
         cx: &mut Context,
     ) {
-        let bytes_from_origin = self.change_job(id.job, cx, |change| {
+        let bytes_from_origin = self.change_backlog(id.job, cx, |change| {
             let Some(supplier) = change.suppliers.get_mut(node) else { return 0 };
             let backlog = &mut *change.backlog;
             let mut bytes_from_origin = 0;
             let mut new_inputs = Vec::new();
-            if node != change.cx.own.node && backlog.job().has_large_inputs() {
-                let workload = backlog.job().workload.clone();
+            if node != change.cx.own.node && backlog.has_large_inputs() {
+                let inputs = backlog.catalogue().inputs_of(group).to_vec();
                 bytes_from_origin = backlog.ordinary().input_bytes(node, group).only_at_origin;
-                new_inputs = backlog.tasks_mut().add_inputs_at(
-                    node,
-                    supplier.capacity.cpus,
-                    workload.inputs_of(group),
-                );
+                new_inputs = backlog.tasks_mut().add_inputs_at(node, supplier.capacity.cpus, &inputs);
             }
-            backlog.tasks_mut().add_assigned_run(id, supplier.peer, new_inputs, change.cx.now());
+            let limits = if id.is_prefetch() { Limits::default() } else { change.job.limits_of(id.task) };
+            task.job = Some(change.job.id()).filter(|&job| job != id.job);
+            backlog.tasks_mut().add_assigned_run(id, supplier.peer, limits, new_inputs, change.cx.now());
             supplier.add_run(id, task.needs, change.cx);
             if !task.resources.is_empty() {
                 supplier.on_resources_assigned();
@@ -334,7 +341,7 @@ impl Owner {
             if supplier.peer.site != change.cx.own.site {
                 task.withhold_private_folders();
             }
-            let request = backlog.job().request.clone();
+            let request = backlog.terms().request.clone();
             change.cx.tell_supplier(node, ToSupplier::Assign { run: id, task: Box::new(task), request });
             bytes_from_origin
         });

@@ -88,13 +88,13 @@ impl Owner {
     /// Updates the totals of the suppliers, and chooses anew the nodes of each job that has a deadline.
     pub(super) fn plan_for_deadlines(&mut self, cx: &Context) {
         self.suppliers.update_totals();
-        for rank in &self.ranking {
-            let backlog = &self.jobs[&rank.job];
-            if backlog.job().deadline.is_none() {
+        for rank in self.ranking.iter() {
+            let backlog = &self.backlogs[&rank.backlog];
+            if backlog.terms().deadline.is_none() {
                 continue;
             }
             let nodes = self.nodes_enough_for_deadline(backlog, cx);
-            if let Some(backlog) = self.jobs.get_mut(&rank.job) {
+            if let Some(backlog) = self.backlogs.get_mut(&rank.backlog) {
                 backlog.nodes_mut().set_enough_for_deadline(nodes);
             }
         }
@@ -102,9 +102,9 @@ impl Owner {
 
     /// The best nodes, as many as can end a job in time. Gives `None` if the job needs all that it can get.
     fn nodes_enough_for_deadline(&self, backlog: &Backlog, cx: &Context) -> Option<BTreeSet<NodeId>> {
-        let deadline = backlog.job().deadline.filter(|&deadline| cx.now() <= deadline)?;
+        let deadline = backlog.terms().deadline.filter(|&deadline| cx.now() <= deadline)?;
         let tasks = backlog.tasks();
-        if backlog.job().is_verified() || !tasks.restricted().is_empty() || !tasks.has_waiting() {
+        if backlog.terms().is_verified() || !tasks.restricted().is_empty() || !tasks.has_waiting() {
             return None;
         }
         let time_left = (deadline - cx.now()).mul_f64(PLANNED_SHARE);
@@ -145,7 +145,7 @@ fn expected_slots(supplier: &KnownSupplier, cx: &Context) -> u32 {
 
 /// How long a plan for a deadline takes each task to be.
 fn planned_task_time(backlog: &Backlog, cx: &Context) -> Duration {
-    let time = backlog.times().mean().or(backlog.job().request.time).unwrap_or_else(|| {
+    let time = backlog.times().mean().or(backlog.terms().request.time).unwrap_or_else(|| {
         // Until a task has ended, the longest run is taken to be half done.
         let longest = backlog.runs().iter().map(|(_, run)| run.work_done(cx.now())).max();
         longest.unwrap_or_default().saturating_mul(2)

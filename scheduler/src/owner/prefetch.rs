@@ -13,14 +13,16 @@ use crate::internal::RunId;
 const NO_ATTEMPT: u32 = 0;
 
 fn could_use_prefetch(backlog: &Backlog) -> bool {
-    backlog.startup().wait().is_none() && backlog.ordinary().len() > 0 && backlog.job().has_large_inputs()
+    backlog.startup().wait().is_none() && backlog.ordinary().len() > 0 && backlog.has_large_inputs()
 }
 
 impl Owner {
     /// Asks some of the suppliers that have nothing to run to fetch inputs. The inputs are those of the first
     /// job in the ranking that would gain by it.
     pub(super) fn prefetch_on_idle_nodes(&mut self, cx: &mut Context) {
-        let Some(backlog) = self.ranked_jobs().find(|backlog| could_use_prefetch(backlog)) else { return };
+        let Some(backlog) = self.ranked_backlogs().find(|backlog| could_use_prefetch(backlog)) else {
+            return;
+        };
         let idle = self.suppliers.iter().filter(|supplier| self.may_prefetch(supplier, backlog, cx));
         let (free, fetching): (Vec<&KnownSupplier>, Vec<&KnownSupplier>) =
             idle.partition(|supplier| supplier.runs().is_empty());
@@ -53,7 +55,7 @@ impl Owner {
 
     /// Sends a supplier a run that has the inputs of a waiting task, but no command.
     fn send_prefetch(&mut self, job: JobId, node: NodeId, cx: &mut Context) {
-        let Some(backlog) = self.jobs.get(&job) else { return };
+        let Some(backlog) = self.backlogs.get(&job) else { return };
         let Some(group) = backlog.ordinary().choose_to_prefetch(node, self.choice_terms(backlog, cx)) else {
             return;
         };
@@ -65,7 +67,8 @@ impl Owner {
             needs: Needs::default(),
             resources: Resources::new(),
             checkpoint: None,
-            ..Task::of(&backlog.job().workload.job, waiting_task)
+            temporaries: Vec::new(),
+            ..self.jobs[&backlog.terms().job].expand_without_made_inputs(waiting_task)
         };
         self.send_run(RunId::new(job, RunId::PREFETCH, NO_ATTEMPT, cx.next_serial()), task, group, node, cx);
     }

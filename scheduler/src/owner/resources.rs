@@ -24,8 +24,9 @@ impl Owner {
     pub(super) fn awaits_resources_at(&self, supplier: &KnownSupplier) -> bool {
         let has_resources = supplier.allowances.as_ref().is_some_and(|allowances| !allowances.is_empty());
         has_resources
+            && self.backlogs_with_resources > 0
             && self
-                .ranked_jobs()
+                .ranked_backlogs()
                 .any(|backlog| !backlog.resources().is_empty() && supplier.run_count(backlog.id()) > 0)
     }
 
@@ -34,7 +35,7 @@ impl Owner {
         let tasks_for = |(name, &units): (&String, &u32)| {
             let allowance = supplier.allowances.as_ref().and_then(|allowances| allowances.get(name));
             let runs = supplier.runs().keys().filter(|run| !run.is_prefetch());
-            let held: u32 = runs.filter_map(|run| self.jobs.get(&run.job)?.resources().get(name)).sum();
+            let held: u32 = runs.filter_map(|run| self.backlogs.get(&run.job)?.resources().get(name)).sum();
             allowance.map_or(0, |allowance| allowance.now.saturating_sub(held) / units)
         };
         backlog.resources().iter().map(tasks_for).min().unwrap_or(u32::MAX)

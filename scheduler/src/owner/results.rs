@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use troc_model::internal::{FailureKind, Outcome, Report};
+use troc_model::internal::{FailureKind, Holding, Outcome, Report};
 use troc_model::{Content, Digest, JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::backlog::{History, Run, Searched, TrialState, Vote};
-use super::jobs::JobChange;
+use super::backlogs::BacklogChange;
 use crate::context::Context;
-use crate::internal::{Action, Ending, Peer, RunId, Verdict};
+use crate::internal::{Action, Ending, Origin, Peer, RunId, Verdict};
 use crate::message::{Phase, ToSupplier};
 
 /// The longest time that is credited for a run whose assignment this node did not see.
@@ -30,10 +30,10 @@ impl Owner {
             }
             return;
         }
-        let may_others_start = self.change_job(id.job, cx, |change| {
+        let may_others_start = self.change_backlog(id.job, cx, |change| {
             change.judge(id, from, ending, is_launch_failure);
             let has_result = change.backlog.runs().get(id).is_some_and(Run::is_storing);
-            !has_result || change.backlog.spec().max_running.is_some()
+            !has_result || change.backlog.max_running().is_some()
         });
         if may_others_start == Some(true) {
             // The supplier of this run is filled first, as it still has the task's inputs.
@@ -44,19 +44,23 @@ impl Owner {
 
     pub(crate) fn on_stored(&mut self, id: RunId, cx: &mut Context) {
         let had_awaited_disk = self.end_wait_for_disk(id);
-        self.change_job(id.job, cx, |change| {
+        self.change_backlog(id.job, cx, |change| {
             if let Some(run) = change.backlog.tasks_mut().finish_storing(id) {
                 change.suppliers.release(run.supplier.node, id, true, change.cx);
+                change.job.on_stored(id.task, run.has_failed(), run.holding);
             }
-            change.fail_unlaunchable_tasks();
         });
+        // This is a second change, as the first has brought the backlog's bounds up to date.
+        if self.backlogs.get(&id.job).is_some_and(|backlog| backlog.trial().state() == TrialState::Failed) {
+            self.change_backlog(id.job, cx, |change| change.fail_unlaunchable_tasks());
+        }
         if had_awaited_disk {
             self.offer_work(cx);
         }
     }
 
     pub(crate) fn on_result_awaits_disk(&mut self, id: RunId, bytes: u64) {
-        if let Some(backlog) = self.jobs.get_mut(&id.job)
+        if let Some(backlog) = self.backlogs.get_mut(&id.job)
             && backlog.runs().get(id).is_some_and(Run::is_storing)
         {
             backlog.results_awaiting_disk_mut().insert(id, bytes);
@@ -65,7 +69,9 @@ impl Owner {
 
     /// Says whether the run's result has been waiting for room on this node's disk.
     fn end_wait_for_disk(&mut self, id: RunId) -> bool {
-        self.jobs.get_mut(&id.job).is_some_and(|job| job.results_awaiting_disk_mut().remove(&id).is_some())
+        self.backlogs
+            .get_mut(&id.job)
+            .is_some_and(|job| job.results_awaiting_disk_mut().remove(&id).is_some())
     }
 
     pub(crate) fn on_not_stored(&mut self, id: RunId, reason: &str, cx: &mut Context) {
@@ -83,12 +89,12 @@ impl Owner {
         if self.suppliers.expects_return(cx.now()) {
             return;
         }
-        let candidates = self.jobs.values().filter(|backlog| {
+        let candidates = self.backlogs.values().filter(|backlog| {
             backlog.startup().searched() == Searched::Everything && !backlog.tasks().restricted().is_empty()
         });
         let jobs: Vec<JobId> = candidates.map(|backlog| backlog.id()).collect();
         for job in jobs {
-            self.change_job(job, cx, |change| {
+            self.change_backlog(job, cx, |change| {
                 for task in change.backlog.tasks().restricted().clone() {
                     change.fail_if_hopeless(task);
                 }
@@ -97,7 +103,7 @@ impl Owner {
     }
 }
 
-impl JobChange<'_> {
+impl BacklogChange<'_> {
     /// Whether a task has a run, or some known supplier could give it one.
     fn has_chance(&self, task: TaskNumber) -> bool {
         let mut able = self.suppliers.able_to_run(self.backlog, self.cx);
@@ -120,14 +126,27 @@ impl JobChange<'_> {
         self.accept_result(id, Peer { node, ..self.cx.own }, report, None);
     }
 
+    /// Gives a task its result without a run. A reused result has an `origin`.
+    pub(super) fn settle_without_run(&mut self, task: TaskNumber, report: Report, origin: Option<Origin>) {
+        let id = RunId::new(self.backlog.id(), task, 0, self.cx.take_serial());
+        self.store_result(id, self.cx.own, report, None, origin);
+    }
+
     /// Decides whether a run that has ended gives its task the result, or the task needs another run.
     fn judge(&mut self, id: RunId, from: Peer, ending: Ending, is_launch_failure: bool) {
-        let Ending { report, fingerprint, lacked_source } = ending;
-        if lacked_source {
+        let Ending { report, fingerprint, lacked_source, lost_temporaries } = ending;
+        if lacked_source
+            && self.job.provision_of(id.task).is_some_and(|provision| !provision.inputs.is_empty())
+        {
+            self.backlog.tasks_mut().mark_outdated(id.task);
+        }
+        if let Some(key) = lost_temporaries.filter(|_| lacked_source) {
+            self.judge_lost_temporaries(id, from, &report, key);
+        } else if lacked_source {
             self.judge_missing_input(id, from, &report);
         } else if report.outcome.blames_node() {
             if is_launch_failure {
-                let program = self.backlog.program_of(id.task);
+                let program = self.job.program_of(id.task);
                 self.backlog.trial_mut().on_failure(from.node, program, &report.outcome, self.cx.now());
             }
             self.judge_node_fault(id, from, report);
@@ -140,10 +159,10 @@ impl JobChange<'_> {
     /// No source could deliver an input. Unless the owner's own copy is to blame, the run counts as lost,
     /// and the same node may try again later.
     fn judge_missing_input(&mut self, id: RunId, from: Peer, report: &Report) {
-        if self.backlog.is_being_mended() {
-            return self.run_again(id, from, None);
+        if self.job.is_being_mended() {
+            return self.run_again(id, from, report, None);
         }
-        if let Some(path) = self.backlog.lost_input_of(id.task) {
+        if let Some(path) = self.job.lost_input_of(id.task) {
             let message = format!(
                 "its input {path} was damaged on the disk of the job's node, and no other node has a copy; \
                  submit the same file again, in this or any other job, and `troc retry` then runs this task"
@@ -153,10 +172,31 @@ impl JobChange<'_> {
         }
         self.backlog.nodes_mut().on_fault(from.node, report.outcome.clone(), self.cx.now());
         self.cx.wake_at(self.backlog.nodes_mut().on_missing_input(self.cx.now()));
+        self.count_loss(id, from, report);
+    }
+
+    /// The holder of some temporaries could not deliver them. They are given up, unless they have been made again since.
+    fn judge_lost_temporaries(&mut self, id: RunId, from: Peer, report: &Report, key: Digest) {
+        let has_key = |maker: &TaskNumber| {
+            self.job.flow().and_then(|flow| flow.holding_of(*maker)).is_some_and(|holding| holding.key == key)
+        };
+        let mut makers = self
+            .job
+            .provision_of(id.task)
+            .into_iter()
+            .flat_map(|provision| &provision.inputs)
+            .map(|input| input.maker);
+        if let Some(maker) = makers.find(has_key) {
+            self.job.unreachable_makers.insert(maker);
+        }
+        self.count_loss(id, from, report);
+    }
+
+    fn count_loss(&mut self, id: RunId, from: Peer, report: &Report) {
         let reason = report.outcome.to_string();
         match self.backlog.tasks_mut().change_history(id.task, |history| history.on_lost(&reason)) {
             Some(failure) => self.accept_result(id, from, failure, None),
-            None => self.run_again(id, from, None),
+            None => self.run_again(id, from, report, None),
         }
     }
 
@@ -166,7 +206,7 @@ impl JobChange<'_> {
         let nodes = self.backlog.nodes();
         let is_untried = |peer: Peer| peer.node != from.node && !nodes.has_fault(peer.node);
         if !nodes.has_fault(from.node) && self.suppliers.able_to_run(self.backlog, self.cx).any(is_untried) {
-            self.cx.act(Action::ReportLeftOut(id.job, from.node, report.outcome.to_string()));
+            self.cx.act(Action::ReportLeftOut(self.job.id(), from.node, report.outcome.to_string()));
         }
         self.backlog.nodes_mut().on_fault(from.node, report.outcome.clone(), self.cx.now());
         self.backlog.tasks_mut().end_run(id);
@@ -179,25 +219,30 @@ impl JobChange<'_> {
             return;
         }
         let report = without_blobs(report);
-        self.backlog.tasks_mut().change_history(id.task, |history| history.set_last_fault(from.node, report));
-        self.run_again(id, from, None);
+        self.backlog
+            .tasks_mut()
+            .change_history(id.task, |history| history.set_last_fault(from.node, report.clone()));
+        self.run_again(id, from, &report, None);
     }
 
-    /// The task itself has succeeded or failed. That is its result, unless it has a retry left, or more
+    /// The task itself has succeeded or failed. That is its result, unless it can have higher limits or has a retry left, or more
     /// sites must agree.
     fn judge_task_outcome(&mut self, id: RunId, from: Peer, report: Report, fingerprint: Digest) {
         self.backlog.nodes_mut().clear_fault(from.node);
         let vote = Vote { from, fingerprint, worth: self.time_and_value_run(id, &report) };
         let history = self.backlog.tasks().history(id.task);
-        let has_retry_left = history.map_or(0, History::retries_used) < self.backlog.spec().retries;
+        let has_retry_left = history.map_or(0, History::retries_used) < self.backlog.terms().retries;
         let agreeing_votes = 1 + history.map_or(0, |history| history.votes_for(fingerprint));
-        if !report.outcome.is_success() && has_retry_left {
+        let limits = self.backlog.runs().get(id).map(|run| run.limits).unwrap_or_default();
+        if report.outcome.failure_kind().is_some_and(|failure| self.raise_limit(id, limits, failure)) {
+            self.run_again(id, from, &report, None);
+        } else if !report.outcome.is_success() && has_retry_left {
             self.backlog.tasks_mut().change_history(id.task, History::use_retry);
-            self.run_again(id, from, None);
-        } else if agreeing_votes >= self.backlog.job().quorum {
+            self.run_again(id, from, &report, None);
+        } else if agreeing_votes >= self.backlog.terms().quorum {
             self.accept_result(id, from, report, Some(vote));
         } else {
-            self.run_again(id, from, Some(vote));
+            self.run_again(id, from, &report, Some(vote));
         }
     }
 
@@ -212,7 +257,7 @@ impl JobChange<'_> {
         let observed_time = run.assigned_at.map_or(LONGEST_UNSEEN_RUN, |assigned_at| now - assigned_at);
         let time = Duration::from_millis(report.elapsed_ms).min(observed_time);
         let weight = if report.outcome.is_success() {
-            let task_time = if self.backlog.job().request.checkpoints {
+            let task_time = if self.backlog.terms().request.checkpoints {
                 // The starting work of a run that was found at its supplier is unknown, and counts as zero.
                 (run.starting_work + time).max(run.work_done(now))
             } else {
@@ -227,7 +272,7 @@ impl JobChange<'_> {
     }
 
     /// Ends a run that has not given its task a result, though it may have given a vote.
-    fn run_again(&mut self, id: RunId, from: Peer, vote: Option<Vote>) {
+    fn run_again(&mut self, id: RunId, from: Peer, report: &Report, vote: Option<Vote>) {
         self.backlog.tasks_mut().end_run(id);
         self.backlog.tasks_mut().change_history(id.task, |history| {
             history.on_attempt_ended(id.attempt);
@@ -235,21 +280,24 @@ impl JobChange<'_> {
                 history.add_vote(vote);
             }
         });
-        self.save_attempt_counts(id.task);
+        self.save_attempt(id, from, report);
         self.suppliers.release(from.node, id, vote.is_some(), self.cx);
-    }
-
-    /// Has a task's counts written to disk, if they bound its further runs.
-    pub(super) fn save_attempt_counts(&mut self, task: TaskNumber) {
-        let counts = self.backlog.tasks().history(task).map(History::counts).unwrap_or_default();
-        if counts.retries_used > 0 || counts.losses > 0 {
-            self.cx.act(Action::SaveAttemptCounts(self.backlog.id(), task, counts));
-        }
     }
 
     /// Has a report stored as its task's result, and stops the task's other runs. `vote` is `None` if
     /// the task did not run to its end, so that no site earns anything.
     pub(super) fn accept_result(&mut self, id: RunId, supplier: Peer, report: Report, vote: Option<Vote>) {
+        self.store_result(id, supplier, report, vote, None);
+    }
+
+    fn store_result(
+        &mut self,
+        id: RunId,
+        supplier: Peer,
+        report: Report,
+        vote: Option<Vote>,
+        origin: Option<Origin>,
+    ) {
         self.count_served(Duration::from_millis(report.elapsed_ms));
         let mut dissenters = Vec::new();
         let mut favours = Vec::new();
@@ -263,10 +311,30 @@ impl JobChange<'_> {
                 }
             }
         }
-        let fingerprint = vote.filter(|_| self.backlog.job().is_verified()).map(|vote| vote.fingerprint);
-        let other_runs = self.backlog.tasks_mut().begin_storing(id, supplier, !report.outcome.is_success());
+        let fingerprint = vote.filter(|_| self.backlog.terms().is_verified()).map(|vote| vote.fingerprint);
+        let limits =
+            self.backlog.runs().get(id).map_or_else(|| self.job.limits_of(id.task), |run| run.limits);
+        let has_failed = !report.outcome.is_success();
+        let left_temporaries = report.temporaries.as_ref().filter(|_| origin.is_none() && !has_failed);
+        let holding =
+            left_temporaries.map(|temporaries| Holding { node: supplier.node, key: temporaries.key });
+        let other_runs = self.backlog.tasks_mut().begin_storing(id, supplier, has_failed, holding);
         self.stop_runs(&other_runs);
-        let verdict = Verdict { run: id, supplier: supplier.node, report, fingerprint, dissenters, favours };
+        let verdict = Verdict {
+            job: self.job.id(),
+            batch: self.job.batch_of(id.task).clone(),
+            has_readers: self.job.flow().is_some_and(|flow| !flow.graph().readers_of(id.task).is_empty()),
+            limits,
+            reuse_key: self.job.provision_of(id.task).and_then(|provision| provision.reuse_key),
+            origin,
+            run: id,
+            supplier: supplier.node,
+            is_from_own_site: supplier.site == self.cx.own.site,
+            report,
+            fingerprint,
+            dissenters,
+            favours,
+        };
         self.cx.act(Action::StoreResult(Box::new(verdict)));
     }
 }
@@ -274,6 +342,7 @@ impl JobChange<'_> {
 /// What can be kept of a report after its supplier has dropped the blobs.
 fn without_blobs(mut report: Report) -> Report {
     report.outputs = None;
+    report.failed_folder = None;
     for log in [&mut report.stdout, &mut report.stderr] {
         if log.blob().is_some() {
             *log = Content::default();

@@ -15,7 +15,7 @@ const STRAGGLER_MARGIN: Duration = Duration::from_secs(5);
 
 /// If a job has new stragglers, gives the time before which they started.
 fn straggler_limit(backlog: &Backlog, now: Instant) -> Option<Instant> {
-    if backlog.tasks().has_waiting() || backlog.job().is_verified() {
+    if backlog.tasks().has_waiting() || backlog.terms().is_verified() {
         return None;
     }
     let limit = now - (backlog.times().mean()? * STRAGGLER_FACTOR + STRAGGLER_MARGIN);
@@ -28,12 +28,12 @@ impl Owner {
             return;
         }
         let limits: Vec<(JobId, Instant)> = self
-            .jobs
+            .backlogs
             .iter()
             .filter_map(|(&job, backlog)| Some((job, straggler_limit(backlog, cx.now())?)))
             .collect();
         for (job, limit) in limits {
-            self.change_job(job, cx, |change| change.backlog.tasks_mut().mark_stragglers(limit));
+            self.change_backlog(job, cx, |change| change.backlog.tasks_mut().mark_stragglers(limit));
         }
     }
 }

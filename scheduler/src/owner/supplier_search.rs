@@ -47,6 +47,9 @@ pub(super) struct SupplierSearch {
     is_looking_up_masters: bool,
     /// Since when every round has been incomplete, or has met a broken tree.
     in_doubt_since: Option<Instant>,
+    last_round_began_at: Instant,
+    /// Whether a job was opened that has had to wait for its round, because there are so many.
+    is_round_owed: bool,
 }
 
 /// The master of another site, or a node that passes a search on to that master.
@@ -130,7 +133,7 @@ fn slots_wanted_by(backlog: &Backlog) -> u64 {
 
 impl Owner {
     fn wanted_slots(&self) -> u32 {
-        let slots: u64 = self.ranked_jobs().map(slots_wanted_by).sum();
+        let slots: u64 = self.ranked_backlogs().map(slots_wanted_by).sum();
         slots.try_into().unwrap_or(u32::MAX)
     }
 
@@ -138,15 +141,20 @@ impl Owner {
     pub(super) fn search_for_new_job(&mut self, cx: &mut Context) {
         // If all jobs of the round under way have ended, its offers were ignored, so it is of no use.
         let has_open_job = |round: &Round| {
-            self.jobs.values().any(|backlog| backlog.job().sequence <= round.last_job_sequence)
+            self.backlogs.values().any(|backlog| backlog.terms().sequence <= round.last_job_sequence)
         };
-        if !self.search.round.as_ref().is_some_and(has_open_job) {
+        if self.has_many_backlogs() && cx.now() < self.search.last_round_began_at + TICK {
+            self.search.is_round_owed = true;
+        } else if !self.search.round.as_ref().is_some_and(has_open_job) {
             self.begin_round(self.wanted_slots(), true, cx);
         }
     }
 
     /// Begins a round if slots are wanted and the pause after the last round is over.
     pub(super) fn search_if_due(&mut self, cx: &mut Context) {
+        if std::mem::take(&mut self.search.is_round_owed) {
+            return self.search_for_new_job(cx);
+        }
         if self.search.round.is_some() || cx.now() < self.search.next_round_at {
             return;
         }
@@ -159,6 +167,7 @@ impl Owner {
     fn begin_round(&mut self, wanted_slots: u32, looks_up_masters: bool, cx: &mut Context) {
         // Trees drop a round whose number they have seen, so it must differ even after a restart.
         let serial = cx.next_serial();
+        self.search.last_round_began_at = cx.now();
         self.search.round = Some(Round {
             number: serial.incarnation.rotate_left(32) ^ serial.count,
             ends_at: cx.now() + LONGEST_ROUND,
@@ -188,8 +197,10 @@ impl Owner {
             return;
         }
         site.tries += 1;
-        site.is_wanted |=
-            self.jobs.values().any(|backlog| why_out_of_scope(backlog, contact, Some(grids), cx).is_none());
+        site.is_wanted |= self
+            .backlogs
+            .values()
+            .any(|backlog| why_out_of_scope(backlog, contact, Some(grids), cx).is_none());
         let sharing_sites =
             if contact.site == cx.own.site { 1 } else { self.search.contacts.len().max(1) as u32 };
         let growth = GROWTH_FACTOR.saturating_pow(self.search.short_rounds);
@@ -289,7 +300,7 @@ impl Owner {
         self.leave_out_if_too_old(node, cx);
         self.fill(node, cx);
         self.consult(node, None, cx);
-        let jobs: Vec<JobId> = self.jobs.keys().copied().collect();
+        let jobs: Vec<JobId> = self.backlogs.keys().copied().collect();
         for job in jobs {
             self.probe(node, job, cx);
         }
@@ -297,8 +308,8 @@ impl Owner {
 
     /// Ends the round if all has been heard, or its time is up.
     pub(super) fn end_round_if_over(&mut self, cx: &mut Context) {
-        let may_find_more_sites =
-            self.search.is_looking_up_masters && self.jobs.values().any(|backlog| !backlog.spec().site_only);
+        let may_find_more_sites = self.search.is_looking_up_masters
+            && self.backlogs.values().any(|backlog| !backlog.terms().site_only);
         let is_complete =
             !may_find_more_sites && self.search.round.as_ref().is_some_and(Round::has_heard_all);
         let Some(round) = self.search.round.take_if(|round| is_complete || cx.now() >= round.ends_at) else {
@@ -313,14 +324,17 @@ impl Owner {
             pause = pause.max(PAUSE_PER_SUPPLIER * self.suppliers.count() as u32);
         }
         self.search.next_round_at = cx.now() + pause;
-        for backlog in self.jobs.values_mut() {
-            if backlog.job().sequence <= round.last_job_sequence {
+        for backlog in self.backlogs.values_mut() {
+            if backlog.terms().sequence <= round.last_job_sequence {
                 backlog.startup_mut().on_searched(searched);
+                self.jobs
+                    .entry(backlog.terms().job)
+                    .and_modify(|job| job.searched = job.searched.max(searched));
             }
         }
         self.end_startup_waits(cx);
         self.fail_hopeless_tasks(cx);
-        if self.jobs.values().any(|backlog| backlog.startup().searched() == Searched::Nothing) {
+        if self.backlogs.values().any(|backlog| backlog.startup().searched() == Searched::Nothing) {
             self.search_for_new_job(cx);
         }
     }

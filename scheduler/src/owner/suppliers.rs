@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use troc_model::NodeId;
 use troc_model::internal::{Instant, Resources};
+use troc_model::{JobId, NodeId};
 
 use super::ensure::ensure;
 use super::known_supplier::KnownSupplier;
@@ -38,6 +38,8 @@ pub(super) struct Suppliers {
     return_expected_until: Option<Instant>,
     total_slots: u64,
     average_indices: Indices,
+    /// The unfinished jobs that have temporaries. Each demand lists them.
+    jobs_with_temporaries: BTreeSet<JobId>,
 }
 
 impl Suppliers {
@@ -75,6 +77,19 @@ impl Suppliers {
     /// The suppliers that could take more work, the idle ones first. A supplier may be named twice.
     pub(super) fn with_free_slots(&self) -> Vec<NodeId> {
         self.idle.iter().chain(&self.partly_asked).copied().collect()
+    }
+
+    pub(super) fn jobs_with_temporaries(&self) -> &BTreeSet<JobId> {
+        &self.jobs_with_temporaries
+    }
+
+    pub(super) fn keep_temporaries_of(&mut self, job: JobId) {
+        self.jobs_with_temporaries.insert(job);
+    }
+
+    /// Says whether the job had temporaries.
+    pub(super) fn stop_keeping_temporaries_of(&mut self, job: JobId) -> bool {
+        self.jobs_with_temporaries.remove(&job)
     }
 
     pub(super) fn has_listed_runs(&self, node: NodeId) -> bool {
@@ -178,7 +193,14 @@ impl Suppliers {
     ) {
         let Some(supplier) = self.by_node.get_mut(&node) else { return };
         if renews || !supplier.is_asked_for(want, &resources) {
-            supplier.send_demand(want, resources, jobs as u32, !self.unlisted.contains(&node), cx);
+            supplier.send_demand(
+                want,
+                resources,
+                jobs as u32,
+                !self.unlisted.contains(&node),
+                &self.jobs_with_temporaries,
+                cx,
+            );
         }
         set_membership(&mut self.partly_asked, node, want.slots < supplier.capacity.cpus);
         set_membership(&mut self.idle, node, supplier.load().cpus < supplier.usable_slots());

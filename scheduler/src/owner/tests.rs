@@ -10,7 +10,7 @@ use troc_model::{Digest, Group, Job, JobId, JobSpec, NodeId, Plan, SiteId};
 use super::Owner;
 use crate::context::Context;
 use crate::indices::ReportedIndices;
-use crate::internal::JobPast;
+
 use crate::internal::{Ending, Opening, Peer, RunId, Settings, Workload};
 use crate::message::{Grant, Phase, Serial, ToOwner};
 
@@ -44,15 +44,16 @@ pub(super) fn busy_owner() -> (Owner, Context) {
     let sweep = vec![Group::Range("1-5".parse().unwrap())];
     let plan = Plan::new(JobSpec { command: vec!["true".into()], sweep, ..JobSpec::default() }).unwrap();
     let workload = Arc::new(Workload::new(Job::new(plan, BTreeMap::new()).unwrap()));
-    owner.on_opened(Opening::new(JOB, workload, (1..6).into()), JobPast::default(), &mut cx);
+    owner.on_loaded(Opening::new(JOB, workload, (1..6).into()).into(), &mut cx);
+    owner.settle(&mut cx);
     owner.on_message(peer(SUPPLIER), serial(1), lease(2, BTreeMap::new()), &mut cx);
-    assert_eq!(owner.jobs[&JOB].runs().active(), 2);
+    assert_eq!(owner.backlogs[&JOB].runs().active(), 2);
     assert_eq!(owner.check_invariants(&cx), Ok(()));
     (owner, cx)
 }
 
 fn first_run(owner: &Owner) -> RunId {
-    owner.jobs[&JOB].runs().iter().next().unwrap().0
+    owner.backlogs[&JOB].runs().iter().next().unwrap().0
 }
 
 #[track_caller]
@@ -72,14 +73,14 @@ fn a_run_that_only_its_job_has_is_noticed() {
 #[test]
 fn a_run_that_only_its_supplier_has_is_noticed() {
     assert_noticed("its job does not run there", |owner, run, cx| {
-        owner.change_job(JOB, cx, |change| change.backlog.tasks_mut().end_run(run));
+        owner.change_backlog(JOB, cx, |change| change.backlog.tasks_mut().end_run(run));
     });
 }
 
 #[test]
 fn a_run_that_is_booked_twice_is_noticed() {
     assert_noticed("its load is", |owner, run, cx| {
-        let needs = owner.jobs[&JOB].needs();
+        let needs = owner.backlogs[&JOB].needs();
         owner.suppliers.get_mut(SUPPLIER).unwrap().add_run(run, needs, cx);
     });
 }
@@ -87,7 +88,7 @@ fn a_run_that_is_booked_twice_is_noticed() {
 #[test]
 fn a_change_that_does_not_rank_its_job_anew_is_noticed() {
     assert_noticed("lacks its present rank", |owner, run, cx| {
-        owner.jobs.get_mut(&JOB).unwrap().tasks_mut().end_run(run);
+        owner.backlogs.get_mut(&JOB).unwrap().tasks_mut().end_run(run);
         owner.suppliers.release(SUPPLIER, run, false, cx);
     });
 }
@@ -107,12 +108,17 @@ fn a_second_run_gives_up_its_admission_when_the_first_has_the_result() {
     let other = NodeId([2; 32]);
     owner.on_message(peer(other), serial(1), lease(0, BTreeMap::new()), &mut cx);
     owner.assign(JOB, first.task, other, &mut cx);
-    let (second, _) = owner.jobs[&JOB].runs().of_task(first.task).last().unwrap();
+    let (second, _) = owner.backlogs[&JOB].runs().of_task(first.task).last().unwrap();
     owner.admissions.admit(second, Duration::from_secs(1), cx.now());
     assert_eq!(owner.check_invariants(&cx), Ok(()));
 
     let report = Report::bare(Outcome::Exited(0));
-    let ending = Box::new(Ending { report, fingerprint: Digest([0; 32]), lacked_source: false });
+    let ending = Box::new(Ending {
+        report,
+        fingerprint: Digest([0; 32]),
+        lacked_source: false,
+        lost_temporaries: None,
+    });
     owner.on_message(peer(SUPPLIER), serial(2), ToOwner::Finished { run: first, ending }, &mut cx);
     assert_eq!(owner.admissions.count(), 0);
     assert_eq!(owner.check_invariants(&cx), Ok(()));
@@ -125,7 +131,7 @@ fn a_listed_run_is_adopted_only_if_the_owner_can_have_assigned_it() {
     let future = RunId::new(JOB, 4, 1, serial(1000));
     let runs = BTreeMap::from([(past, Phase::Ready), (future, Phase::Ready)]);
     owner.on_message(peer(NodeId([2; 32])), serial(1), lease(0, runs), &mut cx);
-    let runs = owner.jobs[&JOB].runs();
+    let runs = owner.backlogs[&JOB].runs();
     assert!(runs.get(past).is_some() && runs.get(future).is_none());
     assert_eq!(owner.check_invariants(&cx), Ok(()));
 }

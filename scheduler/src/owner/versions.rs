@@ -20,17 +20,19 @@ impl Owner {
         if understands_any_job && build.lacks(cx.required_at(supplier.peer.site)).is_empty() {
             return;
         }
-        for backlog in self.jobs.values_mut() {
+        for backlog in self.backlogs.values_mut() {
             if let Some(Reason::TooOld(version, lacking)) = supplier.why_not(backlog, cx)
                 && supplier.capacity.cpus > 0
                 && backlog.nodes_mut().on_too_old(node)
             {
                 let reason = format!("its troc {version} does not understand {lacking}; upgrade it");
-                cx.act(Action::ReportLeftOut(backlog.id(), node, reason));
+                cx.act(Action::ReportLeftOut(backlog.terms().job, node, reason));
             }
         }
         let is_too_old_for = |run: &RunId| {
-            self.jobs.get(&run.job).is_some_and(|backlog| supplier.lacking_capability(backlog, cx).is_some())
+            self.backlogs
+                .get(&run.job)
+                .is_some_and(|backlog| supplier.lacking_capability(backlog, cx).is_some())
         };
         let runs: Vec<RunId> = supplier.runs().keys().copied().filter(is_too_old_for).collect();
         for &run in &runs {

@@ -54,7 +54,7 @@ impl Owner {
             && !awaits_recalled
             && !supplier.refusals.are_too_many(cx.now())
             && let Some(supplier) = self.suppliers.get_mut(node)
-            && let Some(backlog) = self.jobs.get_mut(&id.job)
+            && let Some(backlog) = self.backlogs.get_mut(&id.job)
         {
             supplier.awaits_recalled_since = Some(cx.now());
             backlog.tasks_mut().mark_recalled(id, node);
@@ -64,7 +64,7 @@ impl Owner {
 
     fn queued_at<'a>(&'a self, supplier: &'a KnownSupplier) -> impl Iterator<Item = QueuedRun<'a>> {
         supplier.runs().keys().filter(|id| !id.is_prefetch()).filter_map(|&id| {
-            let backlog = self.jobs.get(&id.job)?;
+            let backlog = self.backlogs.get(&id.job)?;
             let run = backlog.runs().get(id).filter(|run| !run.has_started())?;
             Some(QueuedRun { id, run, backlog })
         })
@@ -85,21 +85,21 @@ impl Owner {
             _ => Duration::ZERO,
         };
         let expected_wait = waited.max(backlog.times().mean()? * queued_slots / from.usable_slots().max(1));
-        let group = backlog.job().workload.group_of(id.task);
-        let missing_bytes = backlog.ordinary().input_bytes(to.peer.node, group).missing;
+        let missing_bytes = backlog.bytes_missing_at(to.peer.node, id.task);
+        let has_all_inputs = to.peer.node == cx.own.node && backlog.ordinary().homes().of(id.task).is_none();
         let is_worth_moving = self.suppliers.may_assign(backlog, to, cx)
             && self.suppliers.may_assign_ordinary(backlog, to, cx)
             && backlog.tasks().may_run_on(id.task, to.peer)
             && self.tasks_within_allowances(backlog, to) > 0
             && (to.load() + backlog.needs()).fits(to.capacity)
-            && (to.peer.node == cx.own.node || self.transfer_rate.time_for(missing_bytes) < expected_wait);
+            && (has_all_inputs || self.transfer_rate.time_for(missing_bytes) < expected_wait);
         is_worth_moving.then_some(RunToSteal { from: from.peer.node, id, needs: backlog.needs() })
     }
 
     /// Gives the task of a recalled run to the supplier that it was recalled for, if it still may go there.
     /// Says whether it did.
     pub(super) fn assign_recalled(&mut self, recalled: RunId, node: NodeId, cx: &mut Context) -> bool {
-        let Some(backlog) = self.jobs.get(&recalled.job) else { return false };
+        let Some(backlog) = self.backlogs.get(&recalled.job) else { return false };
         let Some(supplier) = self.suppliers.get_mut(node) else { return false };
         supplier.awaits_recalled_since = None;
         let may_go_there = backlog.ordinary().contains(recalled.task)
@@ -116,10 +116,14 @@ impl Owner {
     /// Recalls the queued runs that would hold up a new job: those of a lower priority, and long ones of
     /// the same priority.
     pub(super) fn recall_queued_runs_for(&self, new_job: JobId, cx: &mut Context) {
-        let Some(priority) = self.jobs.get(&new_job).map(|backlog| backlog.spec().priority) else { return };
+        let Some((job, priority)) =
+            self.backlogs.get(&new_job).map(|backlog| (backlog.terms().job, backlog.priority()))
+        else {
+            return;
+        };
         for supplier in self.suppliers.queueing().iter().filter_map(|&node| self.suppliers.get(node)) {
-            for queued in self.queued_at(supplier).filter(|queued| queued.id.job != new_job) {
-                let queued_priority = queued.backlog.spec().priority;
+            for queued in self.queued_at(supplier).filter(|queued| queued.backlog.terms().job != job) {
+                let queued_priority = queued.backlog.priority();
                 let is_long = queued.backlog.times().mean() > Some(cx.settings.queue.0);
                 if queued_priority < priority || queued_priority == priority && is_long {
                     cx.tell_supplier(supplier.peer.node, ToSupplier::Recall { run: queued.id });

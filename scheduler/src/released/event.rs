@@ -78,12 +78,12 @@ pub struct Ending {
 
 impl From<Ending> for internal::Ending {
     fn from(Ending { report, fingerprint, lacked_source }: Ending) -> Self {
-        Self { report: report.into(), fingerprint, lacked_source }
+        Self { report: report.into(), fingerprint, lacked_source, lost_temporaries: None }
     }
 }
 
 impl From<internal::Ending> for Ending {
-    fn from(internal::Ending { report, fingerprint, lacked_source }: internal::Ending) -> Self {
+    fn from(internal::Ending { report, fingerprint, lacked_source, .. }: internal::Ending) -> Self {
         Self { report: report.into(), fingerprint, lacked_source }
     }
 }
@@ -109,7 +109,7 @@ pub struct Verdict {
 
 impl From<internal::Verdict> for Verdict {
     fn from(verdict: internal::Verdict) -> Self {
-        let internal::Verdict { run, supplier, report, fingerprint, dissenters, favours } = verdict;
+        let internal::Verdict { run, supplier, report, fingerprint, dissenters, favours, .. } = verdict;
         Self { run, supplier, report: report.into(), fingerprint, dissenters, favours }
     }
 }
@@ -267,7 +267,16 @@ impl Action {
     pub fn of(action: internal::Action) -> Option<Self> {
         use internal::Action as Inner;
         Some(match action {
-            Inner::SaveAttemptCounts(..) => return None,
+            Inner::SaveAttemptCounts(..)
+            | Inner::SaveAttempt(..)
+            | Inner::SaveLimits(..)
+            | Inner::OpenBacklog(..)
+            | Inner::CloseBacklog(_)
+            | Inner::LookUp(_)
+            | Inner::Retract(..)
+            | Inner::SkipRest(_)
+            | Inner::FreeTemporaries(..)
+            | Inner::LoosenTemporaries(..) => return None,
             Inner::SendMessage(node, message) => Self::Send(node, message.into()),
             Inner::WakeAfter(delay) => Self::Wake(delay),
             Inner::SearchMembers(search) => Self::Search(search),

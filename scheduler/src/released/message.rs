@@ -142,9 +142,14 @@ impl From<inner::Body> for Body {
 impl From<ToSupplier> for inner::ToSupplier {
     fn from(message: ToSupplier) -> Self {
         match message {
-            ToSupplier::Demand { want, jobs, was_given_up, runs } => {
-                Self::Demand { want, wanted_resources: BTreeMap::new(), jobs, was_given_up, runs }
-            }
+            ToSupplier::Demand { want, jobs, was_given_up, runs } => Self::Demand {
+                want,
+                wanted_resources: BTreeMap::new(),
+                jobs,
+                was_given_up,
+                runs,
+                keeping: inner::Keeping::default(),
+            },
             ToSupplier::Assign { run, task, request } => {
                 Self::Assign { run, task: Box::new((*task).into()), request: Arc::new((*request).into()) }
             }

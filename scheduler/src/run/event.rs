@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use troc_model::internal::Outcome;
-use troc_model::{Input, Text};
+use troc_model::{Digest, Input, Text};
 
 use super::ProcessEnd;
 use crate::event::{self as scheduler, Ending, RunControl};
 
 /// Something that the scheduler wants of a run, or the end of an [`Action`].
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an event is moved once, and the large ones are frequent")]
 pub enum Event {
     /// The scheduler has given `StartRun`.
     Start,
@@ -46,6 +47,13 @@ pub enum Event {
         reason: String,
         /// Whether no source could deliver an input.
         lacked_source: bool,
+    },
+    /// Ends [`Action::FetchInputs`], if the node that should have some temporaries could not deliver them.
+    LackedTemporaries {
+        /// Their key.
+        key: Digest,
+        /// What could not be done, and why.
+        reason: String,
     },
     /// Ends the same actions as [`Event::Failed`], if the node has run out of descriptors or processes.
     LackedResources,

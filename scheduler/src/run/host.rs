@@ -34,10 +34,10 @@ pub struct Host {
 }
 
 impl Host {
-    pub(super) fn trust_in(&self, owner: Peer) -> Trust {
+    pub(super) fn trust_in(&self, owner: Peer, task: &Task) -> Trust {
         if owner.site != self.own.site {
             Trust::Guest
-        } else if owner.node == self.own.node && self.is_job_from_here {
+        } else if owner.node == self.own.node && self.is_job_from_here && !task.is_sealed {
             Trust::OwnUser
         } else {
             Trust::Site
@@ -51,6 +51,8 @@ impl Host {
             task.software.image.is_some() || !task.software.is_empty() && trust != Trust::OwnUser;
         let reason = if trust == Trust::Guest && !self.has_full_sandbox {
             "it takes no guests, as it has no full sandbox; `troc doctor` there says why"
+        } else if task.is_sealed && !self.has_full_sandbox {
+            "--reuse needs the full sandbox, which it lacks; `troc doctor` there says why"
         } else if needs_root_of_its_own && !self.has_full_sandbox {
             "--software and --image need the full sandbox, which it lacks; `troc doctor` there says why"
         } else if task.network && !self.allows_network {
@@ -67,6 +69,8 @@ impl Host {
         let is_inline = |input: &Input| matches!(input, Input::File { content: Content::Inline(_), .. });
         let must_unpack =
             !task.software.is_empty() || task.inputs.iter().any(|(_, input)| is_worth_unpacking(input));
-        must_unpack || owner.node != self.own.node && !task.shipped().all(is_inline)
+        must_unpack
+            || !task.held_inputs.is_empty()
+            || owner.node != self.own.node && !task.shipped().all(is_inline)
     }
 }

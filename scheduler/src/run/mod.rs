@@ -95,7 +95,7 @@ impl Life {
     /// Begins a run. If there is nothing to check or fetch, the first action tells the
     /// scheduler that it is staged.
     pub fn new(host: &Host, owner: Peer, id: RunId, task: &Task) -> Self {
-        let trust = host.trust_in(owner);
+        let trust = host.trust_in(owner, task);
         let mut life = Self {
             owner: owner.node,
             id,
@@ -143,6 +143,9 @@ impl Life {
             (_, Event::Discard) => self.on_discard(),
             (State::CheckingPaths, Event::PathsChecked(missing)) => self.on_paths_checked(missing),
             (State::Fetching, Event::InputsFetched) => self.become_ready(),
+            (State::Fetching, Event::LackedTemporaries { key, reason }) => {
+                self.end(Ending { lost_temporaries: Some(key), ..unable(reason, true) });
+            }
             (State::Ready, Event::Start) => self.enter(State::PreparingFolder, Action::PrepareFolder),
             (State::PreparingFolder, Event::FolderPrepared) if self.is_discarded => self.end_stopped(),
             (State::PreparingFolder, Event::FolderPrepared) => {
@@ -407,5 +410,5 @@ impl Life {
 
 fn unable(reason: String, lacked_source: bool) -> Ending {
     let report = Report::bare(Outcome::Unable(reason));
-    Ending { fingerprint: report.fingerprint(None), report, lacked_source }
+    Ending { fingerprint: report.fingerprint(None), report, lacked_source, lost_temporaries: None }
 }

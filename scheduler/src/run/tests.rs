@@ -45,7 +45,7 @@ fn begin(host: &Host, owner: Peer, task: &Task) -> Life {
 
 fn exited(code: i32) -> Ending {
     let report = Report::bare(Outcome::Exited(code));
-    Ending { fingerprint: report.fingerprint(None), report, lacked_source: false }
+    Ending { fingerprint: report.fingerprint(None), report, lacked_source: false, lost_temporaries: None }
 }
 
 /// The names of the waiting actions, and of the events for the scheduler.

@@ -6,6 +6,7 @@ use troc_model::internal::Instant;
 use troc_model::{Input, NodeId};
 
 use super::Supplier;
+use super::owner_record::OwnerRecord;
 use super::run::{Run, RunState};
 use crate::context::Context;
 use crate::internal::{Action, RunControl, RunId, Service, TICK};
@@ -31,9 +32,11 @@ impl Supplier {
         heard.all(|owner| owner.ended_runs.is_empty() && !owner.runs.values().any(Run::is_leaving))
     }
 
-    /// Whether an owner that is still heard from has a run or a result here.
+    /// Whether an owner that is still heard from has a run, a result or temporaries here.
     pub(crate) fn is_awaited(&self, now: Instant) -> bool {
-        self.owners.values().any(|owner| !owner.is_quiet(now) && !owner.has_nothing_here())
+        let has_something_here =
+            |owner: &OwnerRecord| !owner.has_nothing_here() || self.shelf.has_any_of(owner.peer.node);
+        self.owners.values().any(|owner| !owner.is_quiet(now) && has_something_here(owner))
     }
 
     /// Notes whether a hard rule or a drain forbids a run, and stops the run if so.
@@ -105,15 +108,20 @@ impl Supplier {
         }
     }
 
-    /// Ends the pauses and grace times that are over, and asks for the checkpoints that are due.
+    /// Ends the pauses, time limits and grace times that are over, and asks for the checkpoints that are due.
     pub(super) fn keep_deadlines(&mut self, ledger: &mut Ledger, cx: &mut Context) {
-        let mut paused_too_long = Vec::new();
+        let mut to_hand_back = Vec::new();
         for (&node, owner) in &mut self.owners {
             let is_quiet = owner.is_quiet(cx.now());
             for (&id, run) in &mut owner.runs {
                 match run.state {
                     RunState::Paused { hand_back_at, .. } if cx.now() >= hand_back_at => {
-                        paused_too_long.push((node, id));
+                        to_hand_back.push((node, id));
+                    }
+                    RunState::Running { .. }
+                        if run.hand_back_after.is_some_and(|time| run.elapsed(cx.now()) >= time) =>
+                    {
+                        to_hand_back.push((node, id));
                     }
                     RunState::Leaving { ran, kill_at: Some(kill_at) } if cx.now() >= kill_at => {
                         run.state = RunState::Leaving { ran, kill_at: None };
@@ -131,7 +139,7 @@ impl Supplier {
                 }
             }
         }
-        for (node, id) in paused_too_long {
+        for (node, id) in to_hand_back {
             self.hand_back(node, id, ledger, cx);
         }
     }

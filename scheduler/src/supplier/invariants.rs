@@ -93,6 +93,7 @@ mod tests {
         let serial = |count| Serial { incarnation: 1, count };
         let want = Want { slots: 1, slots_per_task: 1, priority: 0 };
         let demand = ToSupplier::Demand {
+            keeping: Default::default(),
             want,
             wanted_resources: [].into(),
             jobs: 1,

@@ -11,6 +11,7 @@ mod rules;
 mod run;
 mod run_ends;
 mod shares;
+mod shelf;
 mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ use self::owner_record::OwnerRecord;
 use self::resources::Stockroom;
 use self::run::Run;
 use self::shares::Shares;
+use self::shelf::Shelf;
 use crate::context::Context;
 use crate::indices::ReportedIndices;
 use crate::internal::{Action, Attendance, Decision, Gauges, RunId, Service};
@@ -45,6 +47,7 @@ pub(crate) struct Supplier {
     /// Runs that were discarded, but whose processes still take their room.
     stopping: BTreeMap<(NodeId, RunId), Needs>,
     stockroom: Stockroom,
+    shelf: Shelf,
     shares: Shares,
     conditions: Conditions,
     /// True while a job that an owner asked about has rules, so sensors must be read.
@@ -63,6 +66,7 @@ impl Supplier {
             owners: BTreeMap::new(),
             stopping: BTreeMap::new(),
             stockroom: Stockroom::default(),
+            shelf: Shelf::default(),
             shares: Shares::new(),
             conditions: Conditions::default(),
             jobs_have_rules: false,
@@ -90,7 +94,9 @@ impl Supplier {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.stopping.is_empty() && self.owners.values().all(OwnerRecord::has_nothing_here)
+        self.stopping.is_empty()
+            && self.shelf.is_empty()
+            && self.owners.values().all(OwnerRecord::has_nothing_here)
     }
 
     /// What this node tells its parent in the site's tree.
@@ -166,6 +172,7 @@ impl Supplier {
         if self.has_rules() {
             self.enforce_rules(ledger, cx);
         }
+        self.shelf.on_tick(self.is_disk_full(), cx);
         self.relieve_disk(ledger, cx);
         self.keep_deadlines(ledger, cx);
         self.rebalance(ledger, cx);
@@ -203,6 +210,7 @@ impl Supplier {
     }
 
     pub(crate) fn on_member_expelled(&mut self, node: NodeId, ledger: &mut Ledger, cx: &mut Context) {
+        self.shelf.loosen_all_of(node, cx);
         self.forget_owner(node, ledger, cx);
         self.rebalance(ledger, cx);
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::JobId;
 use troc_model::internal::{Instant, Needs, Resources};
+use troc_model::{Digest, JobId};
 
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
@@ -29,6 +29,14 @@ pub(super) struct EndedRun {
     pub(super) slot_ms: u64,
     /// The disk that the run used when it ended. Its result or checkpoint takes at most this much.
     pub(super) disk_bytes: u64,
+}
+
+impl EndedRun {
+    /// The key of the temporaries that the run has left.
+    pub(super) fn temporaries(&self) -> Option<Digest> {
+        let ToOwner::Finished { ending, .. } = &self.message else { return None };
+        Some(ending.report.temporaries.as_ref()?.key)
+    }
 }
 
 pub(super) struct OwnerRecord {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use troc_model::NodeId;
 use troc_model::internal::{GPUS, Needs, Request, Task};
 
-use super::owner_record::OwnerRecord;
+use super::owner_record::{EndedRun, OwnerRecord};
 use super::rules::Answer;
 use super::run::Run;
 use super::{MAX_QUEUE, RESEND_TIME, Supplier};
@@ -35,7 +35,8 @@ impl Supplier {
         owner.last_serial = serial;
         owner.last_heard = cx.now();
         match message {
-            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up, runs } => {
+            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up, runs, keeping } => {
+                self.shelf.on_demand(from.node, &keeping, runs.is_some(), cx);
                 // Anyone can be a stranger, and could make this node look unreliable to everyone else.
                 if was_given_up && !from.is_stranger {
                     self.attendance.depart(cx.now());
@@ -68,7 +69,14 @@ impl Supplier {
                     self.drop_and_tell_owner(from.node, run, ledger, cx);
                 }
             }
-            ToSupplier::Release { run, accepted } => self.discard(from.node, run, accepted, ledger, cx),
+            ToSupplier::Release { run, accepted } => {
+                if let Some(key) =
+                    owner.ended_runs.get(&run).and_then(EndedRun::temporaries).filter(|_| !accepted)
+                {
+                    self.shelf.free(from.node, key, cx);
+                }
+                self.discard(from.node, run, accepted, ledger, cx);
+            }
             ToSupplier::Probe { job, mut blobs } => {
                 if !owner.is_welcome(cx) {
                     blobs.clear();
@@ -148,7 +156,10 @@ impl Supplier {
             // The owner's next demand says whether it wants more. Until then, no guest must make way for it.
             owner.wanted_resources.clear();
         }
-        owner.runs.insert(id, Run::new(needs, task.checkpoint.as_ref()));
+        let hand_back_after = task.time.filter(|_| task.saves_at_time_limit);
+        owner
+            .runs
+            .insert(id, Run { job: task.job, hand_back_after, ..Run::new(needs, task.checkpoint.as_ref()) });
         owner.lease_unused_since = None;
         cx.act(Action::StageRun(from, id, task));
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use troc_model::Checkpointing;
 use troc_model::internal::{Instant, Needs, RunUsage};
+use troc_model::{Checkpointing, JobId};
 
 use super::checkpoints::PeriodicSaving;
 use crate::message::Phase;
@@ -31,6 +31,10 @@ pub(super) enum RunState {
 }
 
 pub(super) struct Run {
+    /// The id of the task's job, if the run's own id has another.
+    pub(super) job: Option<JobId>,
+    /// How long the task may run before it is handed back with its checkpoint, to go on with more time.
+    pub(super) hand_back_after: Option<Duration>,
     /// What the job has declared. A run that only fetches inputs needs nothing.
     pub(super) needs: Needs,
     /// What is set aside for the run once it has slots. That is more than it needs if earlier runs of its job
@@ -61,6 +65,8 @@ impl Run {
         let asked_interval = checkpointing.and_then(|terms| terms.every);
         let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
+            job: None,
+            hand_back_after: None,
             needs,
             reserved: needs,
             usage: RunUsage::default(),

@@ -35,6 +35,12 @@ impl Supplier {
         cx: &mut Context,
     ) {
         self.stopping.remove(&(node, id));
+        if let Some(temporaries) = &ending.report.temporaries {
+            match self.run_mut(node, id).map(|run| run.job.unwrap_or(id.job)) {
+                Some(job) => self.shelf.add(node, job, temporaries.key, cx.now()),
+                None => self.shelf.free(node, temporaries.key, cx),
+            }
+        }
         let result = self.keep_result(node, id, ending, ledger, cx);
         if self.has_rules() {
             self.enforce_rules(ledger, cx);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use troc_hostile::golden::Golden;
 use troc_model::internal::{Capabilities, Glibc, Needs, Platform, Report, Request, TaskSoftware};
+use troc_model::internal::{HeldInput, Holding, Temporaries, Usage};
 use troc_model::rules::RuleSpec;
 use troc_model::{
     BlobRef, Checkpoint, Checkpointing, Content, Digest, Input, JobId, NodeId, Output, SiteId, Stamp,
@@ -85,13 +86,13 @@ fn request(is_from_here: bool, network: bool) -> Arc<Request> {
 
 fn finished(outcome: Outcome) -> Body {
     let report = Report {
-        outcome,
         elapsed_ms: 1234,
         stdout: Content::Inline("out".into()),
         stderr: Content::Blob(blob()),
         outputs: Some(Content::Inline("tree".into())),
+        ..Report::bare(outcome)
     };
-    let ending = Ending { report, fingerprint: Digest([8; 32]), lacked_source: true };
+    let ending = Ending { report, fingerprint: Digest([8; 32]), lacked_source: true, lost_temporaries: None };
     Body::Owner(ToOwner::Finished { run: run(1), ending: Box::new(ending) })
 }
 
@@ -148,6 +149,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
         (
             "demand",
             Body::Supplier(ToSupplier::Demand {
+                keeping: Default::default(),
                 want,
                 wanted_resources: [].into(),
                 jobs: 5,
@@ -262,10 +264,48 @@ fn task_with_resources() -> Task {
     Task { resources: [("gpus".into(), 2), ("matlab".into(), 1)].into(), ..task() }
 }
 
+fn task_of_pipeline() -> Task {
+    Task {
+        job: Some(JobId([9; 6])),
+        temporaries: vec![Output::Path("kept".into())],
+        held_inputs: vec![HeldInput {
+            index: 0,
+            holding: Holding { node: NodeId([4; 32]), key: Digest([5; 32]) },
+        }],
+        ..task()
+    }
+}
+
+fn task_with_switches() -> Task {
+    Task { is_sealed: true, keeps_failed_folder: true, saves_at_time_limit: true, ..task() }
+}
+
+fn ending_with_every_part() -> Message {
+    let mut body = finished(Outcome::Exited(0));
+    if let Body::Owner(ToOwner::Finished { ending, .. }) = &mut body {
+        let files = vec![("kept".into(), Input::Folder { tree: Content::Blob(blob()), bytes: 40 })];
+        ending.report.temporaries = Some(Box::new(Temporaries { key: Digest([5; 32]), files }));
+        ending.report.failed_folder = Some(Content::Inline("folder".into()));
+        ending.report.usage = Some(Usage { peak_memory_bytes: 1, cpu_ms: 2, staging_ms: 3 });
+        ending.lost_temporaries = Some(Digest([6; 32]));
+    }
+    message(body)
+}
+
+fn demand_that_frees_temporaries() -> Message {
+    let mut demand = demand_for_resources();
+    if let Body::Supplier(ToSupplier::Demand { keeping, .. }) = &mut demand.body {
+        keeping.jobs.insert(JobId([9; 6]));
+        keeping.freed.push(Digest([5; 32]));
+    }
+    demand
+}
+
 fn demand_for_resources() -> Message {
     let want = Want { slots: 8, slots_per_task: 2, priority: -3 };
     let wanted_resources = task_with_resources().resources;
     message(Body::Supplier(ToSupplier::Demand {
+        keeping: Default::default(),
         want,
         wanted_resources,
         jobs: 5,
@@ -296,6 +336,8 @@ fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_a_part_of_it() {
         (writing_task(), Capability::WritableInputs),
         (task_with_software(), Capability::Software),
         (task_with_resources(), Capability::Resources),
+        (task_of_pipeline(), Capability::Temporaries),
+        (task_with_switches(), Capability::SealedTasks),
     ] {
         let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[needed]));
         for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
@@ -323,6 +365,15 @@ fn frames_keep_their_bytes() {
     check_message(&mut golden, "task_with_resources", assignment(task_with_resources()), Build::CURRENT);
     check_message(&mut golden, "demand_for_resources", demand_for_resources(), Build::CURRENT);
     check_message(&mut golden, "lease_of_resources", lease_of_resources(), Build::CURRENT);
+    check_message(&mut golden, "task_of_pipeline", assignment(task_of_pipeline()), Build::CURRENT);
+    check_message(&mut golden, "task_with_switches", assignment(task_with_switches()), Build::CURRENT);
+    check_message(&mut golden, "ending_with_every_part", ending_with_every_part(), Build::CURRENT);
+    check_message(
+        &mut golden,
+        "demand_that_frees_temporaries",
+        demand_that_frees_temporaries(),
+        Build::CURRENT,
+    );
     golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);
     golden.check("capability_frames", &Capabilities::of(&[Capability::Frames]));
 }

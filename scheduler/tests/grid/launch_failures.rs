@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use troc_model::internal::Outcome;
 use troc_model::{JobId, JobSpec};
-use troc_scheduler::internal::{Event, JobPast};
+use troc_scheduler::internal::{Event, JobPast, LoadedJob};
 
 use crate::OK;
 use crate::world::jobs::with_tasks;
@@ -100,7 +100,13 @@ fn a_retry_launches_each_task_once() {
     world.script = Box::new(|_, _, _| (ms(5), NOT_FOUND));
     let opening = world.record_job(0, with_tasks(100, JobSpec::default()));
     let job = opening.id;
-    world.handle(0, Event::JobOpenedWith(opening, JobPast { is_retry: true, ..JobPast::default() }));
+    world.handle(
+        0,
+        Event::JobLoaded(Box::new(LoadedJob {
+            past: JobPast { is_retry: true, ..JobPast::default() },
+            ..opening.into()
+        })),
+    );
     world.run_to_rest();
     assert!(world.results_of(job).iter().all(|result| result.outcome == NOT_FOUND));
     assert!((100..=130).contains(&launches(&world, job)), "{}", launches(&world, job));
@@ -126,7 +132,13 @@ fn idle_nodes_that_lack_a_program_speak_for_the_busy_ones_only_with_further_evid
             Box::new(move |node, _, _| (ms(5), if busy.contains(&node) { OK } else { outcome.clone() }));
         let opening = world.record_job(0, with_tasks(100, JobSpec::default()));
         let job = opening.id;
-        world.handle(0, Event::JobOpenedWith(opening, JobPast { is_program_here, ..JobPast::default() }));
+        world.handle(
+            0,
+            Event::JobLoaded(Box::new(LoadedJob {
+                past: JobPast { is_program_here, ..JobPast::default() },
+                ..opening.into()
+            })),
+        );
         world.run_to_rest();
         assert_eq!(
             failed_tasks(&world, job).len(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use troc_model::internal::{Description, JobOptions, Outcome};
 use troc_model::{BlobRef, Content, Digest, Group, Input, Job, JobId, JobSpec, Stamp, Text};
-use troc_scheduler::internal::{Account, Event, Favours, JobPast, Opening, Verdict, Workload};
+use troc_scheduler::internal::{Account, Event, Favours, JobPast, LoadedJob, Opening, Verdict, Workload};
 
 use super::{Step, World, ms};
 
@@ -102,7 +102,7 @@ impl World {
                 has_successes: self.results_of(id).iter().any(|result| result.outcome.is_success()),
                 ..JobPast::default()
             };
-            self.handle(index, Event::JobOpenedWith(opening, past));
+            self.handle(index, Event::JobLoaded(Box::new(LoadedJob { past, ..opening.into() })));
         }
     }
 

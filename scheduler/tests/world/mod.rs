@@ -414,7 +414,16 @@ impl World {
             | Action::ReportStatus(..)
             | Action::Redial(_)
             | Action::CloseJob(_)
+            | Action::OpenBacklog(..)
+            | Action::CloseBacklog(_)
+            | Action::SaveAttempt(..)
+            | Action::SaveLimits(..)
             | Action::SaveAccounts(_) => {}
+            Action::LookUp(_)
+            | Action::Retract(..)
+            | Action::SkipRest(_)
+            | Action::FreeTemporaries(..)
+            | Action::LoosenTemporaries(..) => panic!("this world has no pipelines: {action:?}"),
         }
     }
 }

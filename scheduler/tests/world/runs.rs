@@ -190,7 +190,12 @@ impl World {
         let run = self.run_mut(index, number);
         let checkpoint = run.task.checkpoint.as_ref().and_then(|checkpointing| checkpointing.from.as_ref());
         let time = whole_time.saturating_sub(checkpoint.map_or(Duration::ZERO, |checkpoint| checkpoint.work));
-        run.ending = Some(Ending { report: report_of(outcome, time), fingerprint, lacked_source: false });
+        run.ending = Some(Ending {
+            report: report_of(outcome, time),
+            fingerprint,
+            lacked_source: false,
+            lost_temporaries: None,
+        });
         run.process = Some(Process { exits_at: None, paused_with: None, was_terminated: false });
         self.plan_exit(index, number, time);
         self.assert_not_overbooked(index);

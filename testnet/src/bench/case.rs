@@ -9,7 +9,10 @@ use troc_model::INLINE_BYTES;
 use troc_model::units::Size;
 
 use super::borrowed::{PAUSES, SENSOR_PERIOD, STEP, STEPS};
+use super::memory::TASKS_AWAITED;
 use super::one_task::{CALLS, IDLE_TIME};
+use super::open_job::CLIENTS;
+use super::pipelines::FILES_PER_NODE;
 use super::report::{Bound, Metric, TROC};
 use super::simulated::{MOBILITY_SEEDS, TASKS_PER_NODE};
 use super::spread::WITH_KILLS;
@@ -67,6 +70,18 @@ pub(super) enum Name {
     SoftwareFanOut,
     /// Submitting 40,000 small inputs
     ManyInputs,
+    /// 50,000 tasks that 8 clients add one at a time to an open job, beside a sweep
+    OpenJob,
+    /// A pipeline of 1,000 tasks of `true`, each of which waits for the one before
+    Chain,
+    /// Three stages on 8 nodes at 100 Mbit/s, with intermediates 10 times the input
+    ThreeStages,
+    /// The memory that a sweep over a list of 10,000,000 lines takes
+    LongList,
+    /// The memory that a pipeline of two steps and 1,000,000 tasks takes
+    LargePipeline,
+    /// The node's processor time for 2,000 calls of `troc submit`, beside that for 200
+    ManyJobs,
     /// How soon a task stops once its machine's user is back
     Pause,
     /// What a task that checkpoints loses when its node is drained
@@ -151,6 +166,12 @@ pub(super) enum Workload {
     SoftwareRate { tasks: u64, files: u32 },
     SoftwareFanOut { nodes: u8, rate: Rate },
     ManyInputs { files: u32 },
+    OpenJob { tasks: u64 },
+    Chain { tasks: u64 },
+    ThreeStages { size: Size, nodes: u8, rate: Rate },
+    LongList { tasks: u64 },
+    LargePipeline { tasks: u64 },
+    ManyJobs { jobs: u64 },
     Pause,
     Drain,
     TreeKills,
@@ -219,6 +240,14 @@ impl Name {
             Self::SoftwareRate => Workload::SoftwareRate { tasks: 5000, files: 30_000 },
             Self::SoftwareFanOut => Workload::SoftwareFanOut { nodes: 8, rate: Rate::mbit(100) },
             Self::ManyInputs => Workload::ManyInputs { files: 40_000 },
+            Self::OpenJob => Workload::OpenJob { tasks: 50_000 },
+            Self::Chain => Workload::Chain { tasks: 1000 },
+            Self::ThreeStages => {
+                Workload::ThreeStages { size: Size::mib(1), nodes: 8, rate: Rate::mbit(100) }
+            }
+            Self::LongList => Workload::LongList { tasks: 10_000_000 },
+            Self::LargePipeline => Workload::LargePipeline { tasks: 1_000_000 },
+            Self::ManyJobs => Workload::ManyJobs { jobs: 2000 },
             Self::Pause => Workload::Pause,
             Self::Drain => Workload::Drain,
             Self::TreeKills => Workload::TreeKills,
@@ -274,6 +303,14 @@ impl Name {
             (_, Metric::OneTaskSeconds | Metric::UncompressedCopies) => Bound::AtMost(1.0),
             (_, Metric::UpdateMibBeyondPackage) => Bound::AtMost(2.0),
             (_, Metric::FirstSubmitSeconds) => Bound::AtMost(10.0),
+            (_, Metric::PercentOfSweepRate) => Bound::AtLeast(70.0),
+            (_, Metric::MillisecondsPerLink) => Bound::AtMost(10.0),
+            (_, Metric::TimesFasterThanThreeRuns) => Bound::AtLeast(4.0),
+            (_, Metric::TimesFasterThanTaskvine) => Bound::AtLeast(1.0),
+            (Self::LongList | Self::LargePipeline, Metric::NodeMemoryMib | Metric::CommandMemoryMib) => {
+                Bound::AtMost(300.0)
+            }
+            (Self::ManyJobs, Metric::TimesTenth) => Bound::AtMost(1.25),
             (_, Metric::TimesTenth) => Bound::AtMost(2.0),
             (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
             (_, Metric::PercentForNewcomer) => Bound::AtLeast(90.0),
@@ -335,6 +372,24 @@ impl fmt::Display for Workload {
                 write!(f, "An environment to {nodes} cold nodes at {rate}")
             }
             Self::ManyInputs { files } => write!(f, "{files} inputs of {}", Size(software::FILE_BYTES)),
+            Self::OpenJob { tasks } => write!(
+                f,
+                "{tasks} tasks of `true` on {SLOTS} slots, added one at a time by {CLIENTS} clients"
+            ),
+            Self::Chain { tasks } => write!(f, "A chain of {tasks} tasks of `true`"),
+            Self::ThreeStages { size, nodes, rate } => write!(
+                f,
+                "Three stages over {FILES_PER_NODE} files of {size} for each of {nodes} nodes at {rate}"
+            ),
+            Self::LongList { tasks } => {
+                write!(f, "`troc run` over a list of {tasks} lines, until up to {TASKS_AWAITED} have ended")
+            }
+            Self::LargePipeline { tasks } => {
+                write!(f, "`troc run` of {tasks} tasks in two steps, until up to {TASKS_AWAITED} have ended")
+            }
+            Self::ManyJobs { jobs } => {
+                write!(f, "{jobs} calls of `troc submit`, whose jobs wait for {SLOTS} slots")
+            }
             Self::Pause => {
                 write!(f, "{PAUSES} changes of a file that a sensor reads every {SENSOR_PERIOD:?}")
             }
@@ -372,7 +427,7 @@ pub(super) struct Changes {
     /// Another size for each file
     #[arg(long)]
     size: Option<Size>,
-    /// Another number of receivers, for the benchmarks of one file to many nodes, and for affinity
+    /// Another number of receivers, for the benchmarks of one file to many nodes, and for affinity and three-stages
     #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
     nodes: Option<u8>,
     /// Another speed of all links, for the same
@@ -390,7 +445,7 @@ pub(super) struct Changes {
     /// Another number of files, for get-folder, software-rate and many-inputs
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
-    /// Another number of tasks, for million-tasks, task-rate, software-rate and simulated-scale
+    /// Another number of tasks, for the benchmarks that name one, and of jobs for many-jobs
     #[arg(long, value_parser = value_parser!(u64).range(1..=10_000 * TASKS_PER_NODE))]
     tasks: Option<u64>,
 }
@@ -407,7 +462,10 @@ impl Changes {
         };
         let many = |tasks| {
             let (tasks, least) = (self.tasks.unwrap_or(tasks), 10 * TASKS_PER_NODE);
-            ensure!(tasks >= least, "--tasks must be at least {least} for million-tasks and simulated-scale");
+            ensure!(
+                tasks >= least,
+                "--tasks must be at least {least} for million-tasks, long-list, large-pipeline and simulated-scale"
+            );
             Ok(tasks)
         };
         let respread = |work: Spread| {
@@ -474,6 +532,16 @@ impl Changes {
                 files: self.files.unwrap_or(files),
             },
             Workload::SoftwareFanOut { nodes, rate } => Workload::SoftwareFanOut {
+                nodes: self.nodes.unwrap_or(nodes),
+                rate: self.rate.unwrap_or(rate),
+            },
+            Workload::OpenJob { tasks } => Workload::OpenJob { tasks: self.tasks.unwrap_or(tasks) },
+            Workload::Chain { tasks } => Workload::Chain { tasks: self.tasks.unwrap_or(tasks) },
+            Workload::LongList { tasks } => Workload::LongList { tasks: many(tasks)? },
+            Workload::LargePipeline { tasks } => Workload::LargePipeline { tasks: many(tasks)? },
+            Workload::ManyJobs { jobs } => Workload::ManyJobs { jobs: self.tasks.unwrap_or(jobs).max(10) },
+            Workload::ThreeStages { size, nodes, rate } => Workload::ThreeStages {
+                size: resized(size)?,
                 nodes: self.nodes.unwrap_or(nodes),
                 rate: self.rate.unwrap_or(rate),
             },

@@ -2,35 +2,26 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::task_rate::{SLOTS, WARMING_TASKS};
 use crate::lab::network::Host;
-use crate::process::{self, PATIENCE, Process};
+use crate::process::{PATIENCE, Process};
 use crate::programs;
 
 pub(super) const LABEL: &str = "HyperQueue";
 
 const PART: &str = include_str!("hyperqueue_part.py");
 
-/// The Python that is named, or else the first on `PATH` that has the module.
 pub(super) fn python(named: Option<&Path>) -> Result<PathBuf> {
-    let has_module = |python: &PathBuf| {
-        process::output("python3", Command::new(python).args(["-c", "import hyperqueue"])).is_ok()
-    };
-    let (candidates, lack) = match named {
-        Some(path) => (vec![std::path::absolute(path)?], format!("{} cannot", path.display())),
-        None => (programs::find("python3"), "no python3 on PATH can".into()),
-    };
-    candidates.into_iter().find(has_module).with_context(|| {
-        format!(
-            "{lack} import hyperqueue; run `pip install hyperqueue` in a venv and name its python with \
-             --hyperqueue-python"
-        )
-    })
+    programs::python_with(
+        "hyperqueue",
+        named,
+        "run `pip install hyperqueue` in a venv and name its python with --hyperqueue-python",
+    )
 }
 
 /// How long a warm cluster takes from the submission of so many tasks until all have succeeded.

@@ -12,7 +12,11 @@ mod get;
 mod hyperqueue;
 mod large_job;
 mod libtorrent;
+mod many_jobs;
+mod memory;
 mod one_task;
+mod open_job;
+mod pipelines;
 mod race;
 mod report;
 mod simulated;
@@ -20,6 +24,7 @@ mod software;
 mod spread;
 mod stopwatch;
 mod task_rate;
+mod taskvine;
 mod tcp;
 mod tree;
 mod troc_race;
@@ -51,7 +56,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The other programs to run beside troc
-    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent,hyperqueue")]
+    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent,hyperqueue,taskvine")]
     against: Vec<Against>,
     /// Run no other program beside troc
     #[arg(long, conflicts_with = "against")]
@@ -59,6 +64,9 @@ pub(crate) struct Args {
     /// The Python that has the hyperqueue package [default: the first python3 on PATH that does]
     #[arg(long, value_name = "PATH", env = "TROC_HYPERQUEUE_PYTHON")]
     hyperqueue_python: Option<PathBuf>,
+    /// The Python of a conda environment that has ndcctools [default: the first python3 on PATH that does]
+    #[arg(long, value_name = "PATH", env = "TROC_TASKVINE_PYTHON")]
+    taskvine_python: Option<PathBuf>,
     /// A conda environment with Python and pip, for software-fan-out, which works on a copy
     #[arg(long, value_name = "FOLDER", requires = "wheel")]
     environment: Option<PathBuf>,
@@ -87,6 +95,8 @@ enum Against {
     Libtorrent,
     /// A HyperQueue server with one worker, for task-rate
     Hyperqueue,
+    /// A TaskVine manager with a worker on every other host, for three-stages
+    Taskvine,
 }
 
 /// Another program that moves a file.
@@ -128,6 +138,8 @@ pub(crate) struct Trial {
     rivals: Vec<Rival>,
     /// Without it, HyperQueue is left out.
     hyperqueue_python: Option<PathBuf>,
+    /// Without it, TaskVine is left out.
+    taskvine_python: Option<PathBuf>,
     software: Option<RealSoftware>,
     timeout: Duration,
 }
@@ -149,6 +161,14 @@ impl Trial {
                 software::fan_out(nodes, rate, self, launcher, folder)
             }
             Workload::ManyInputs { files } => software::many_inputs(files, self, launcher, folder),
+            Workload::OpenJob { tasks } => open_job::run(tasks, self, launcher, folder),
+            Workload::Chain { tasks } => pipelines::chain(tasks, self, launcher, folder),
+            Workload::ThreeStages { size, nodes, rate } => {
+                pipelines::three_stages(size, nodes, rate, self, launcher, folder)
+            }
+            Workload::LongList { tasks } => memory::long_list(tasks, self, launcher, folder),
+            Workload::LargePipeline { tasks } => memory::large_pipeline(tasks, self, launcher, folder),
+            Workload::ManyJobs { jobs } => many_jobs::run(jobs, self, launcher, folder),
             Workload::Pause => borrowed::pause(self, launcher, folder),
             Workload::Drain => borrowed::drain(self, launcher, folder),
             Workload::TreeKills => tree::kills(self, launcher, folder),
@@ -184,6 +204,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let hyperqueue_python = (is_wanted(Against::Hyperqueue) && names.contains(&Name::TaskRate))
         .then(|| hyperqueue::python(args.hyperqueue_python.as_deref()).map_err(or_leave_out))
         .transpose()?;
+    let taskvine_python = (is_wanted(Against::Taskvine) && names.contains(&Name::ThreeStages))
+        .then(|| taskvine::python(args.taskvine_python.as_deref()).map_err(or_leave_out))
+        .transpose()?;
     let needs_labs = workloads.iter().any(|workload| !matches!(workload, Workload::Simulated(_)));
     let labs = needs_labs.then(|| Labs::new(&args.node, &args.place)).transpose()?;
     let baseline = args.baseline.as_deref().map(Baseline::new).transpose()?;
@@ -195,6 +218,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         timeout: args.timeout.0,
         rivals,
         hyperqueue_python,
+        taskvine_python,
         software,
         labs,
         baseline,
@@ -219,6 +243,7 @@ struct Session {
     timeout: Duration,
     rivals: Vec<Rival>,
     hyperqueue_python: Option<PathBuf>,
+    taskvine_python: Option<PathBuf>,
     software: Option<RealSoftware>,
     /// `None` if every benchmark is simulated.
     labs: Option<Labs>,
@@ -246,6 +271,7 @@ impl Session {
             workload: workload.clone(),
             rivals: Vec::new(),
             hyperqueue_python: None,
+            taskvine_python: None,
             software: self.software.clone(),
             timeout: self.timeout,
         };
@@ -254,6 +280,7 @@ impl Session {
             let trial = Trial {
                 rivals: self.rivals.clone(),
                 hyperqueue_python: self.hyperqueue_python.clone(),
+                taskvine_python: self.taskvine_python.clone(),
                 ..alone()
             };
             record(today, labs.measure(Work::Bench(trial)))?;

@@ -69,6 +69,12 @@ pub(super) enum Metric {
     UpdateMibBeyondPackage,
     FirstSubmitSeconds,
     RepeatedSubmitSeconds,
+    PercentOfSweepRate,
+    MillisecondsPerLink,
+    TimesFasterThanThreeRuns,
+    TimesFasterThanTaskvine,
+    CommandMemoryMib,
+    CpuMillisecondsPerJob,
 }
 
 impl Metric {
@@ -85,6 +91,9 @@ impl Metric {
                 | Self::PercentOfPlainRate
                 | Self::PercentSoonerStable
                 | Self::PercentSoonerMobile
+                | Self::PercentOfSweepRate
+                | Self::TimesFasterThanThreeRuns
+                | Self::TimesFasterThanTaskvine
         )
     }
 
@@ -141,6 +150,12 @@ impl Metric {
             Self::UpdateMibBeyondPackage => ("the same, less twice the wheel's size", 2),
             Self::FirstSubmitSeconds => ("submit, seconds", 2),
             Self::RepeatedSubmitSeconds => ("submit again, seconds", 2),
+            Self::PercentOfSweepRate => ("% of a sweep's rate", 1),
+            Self::MillisecondsPerLink => ("milliseconds a link", 2),
+            Self::TimesFasterThanThreeRuns => ("times faster than three `troc run`s", 1),
+            Self::TimesFasterThanTaskvine => ("times faster than TaskVine", 2),
+            Self::CommandMemoryMib => ("the command's peak memory, MiB", 0),
+            Self::CpuMillisecondsPerJob => ("the node's processor time a job, ms", 2),
             Self::SecondsLost => ("lost, seconds", 3),
             Self::PercentLost => ("lost, % of its run time", 2),
             Self::MinutesStable => ("stable: job time, minutes", 2),

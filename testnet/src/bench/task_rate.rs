@@ -95,8 +95,20 @@ fn time_site(
     time_job(WARMING_TASKS)?;
     sample::settle(folder)?;
     let time = time_job(tasks)?;
-    let status: serde_json::Value = serde_json::from_str(&node.ask(&["status", "last", "--json"])?)?;
-    let succeeded = &status["tasks"]["succeeded"];
-    ensure!(*succeeded == tasks, "of {tasks} tasks, {succeeded} have succeeded");
+    let succeeded = succeeded(node)?;
+    ensure!(succeeded == tasks, "of {tasks} tasks, {succeeded} have succeeded");
     Ok(time)
+}
+
+/// A grid of one node with [`SLOTS`] slots, on a network that must outlive it.
+pub(super) fn lone_node(launcher: &Launcher, folder: &Path) -> Result<(Grid, Network)> {
+    let network = Network::build(&[None])?;
+    let role = Role { host: Some(network.hosts[0]), slots: SLOTS, settings: Vec::new() };
+    Ok((Grid::start(launcher, folder, &[vec![role]])?, network))
+}
+
+/// How many tasks of a node's last job have succeeded.
+pub(super) fn succeeded(node: &Node) -> Result<u64> {
+    let status: serde_json::Value = node.ask_json(&["status", "last"])?;
+    status["tasks"]["succeeded"].as_u64().context("cannot read what `troc status` prints")
 }

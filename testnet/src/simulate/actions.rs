@@ -16,7 +16,9 @@ impl World<'_> {
     /// Gives a node's scheduler an event, checks the scheduler's invariants, and carries out its actions.
     pub(super) fn handle_event(&mut self, index: usize, event: Event) -> Result<()> {
         match &event {
-            Event::JobOpened(opening) => self.note(index, format_args!("< JobOpened({})", opening.id))?,
+            Event::JobLoaded(job) => {
+                self.note(index, format_args!("< JobLoaded({}, {:?})", job.id, job.tasks))?
+            }
             event => self.note(index, format_args!("< {event:?}"))?,
         }
         let node = &mut self.nodes[index];
@@ -72,6 +74,16 @@ impl World<'_> {
             Action::StoreCheckpoint(supplier, run, checkpoint) => {
                 self.store_checkpoint(index, supplier, run, checkpoint);
             }
+            Action::OpenBacklog(job, backlog) => {
+                self.backlogs.insert(backlog, job);
+                self.nodes[index].memory.readers.entry(backlog).or_default();
+            }
+            Action::CloseBacklog(backlog) => _ = self.nodes[index].memory.readers.remove(&backlog),
+            Action::LookUp(lookup) => self.write(index, Write::Lookup(lookup)),
+            Action::Retract(job, retraction) => self.retract(index, job, retraction),
+            Action::SkipRest(job) => self.skip_rest(job)?,
+            Action::FreeTemporaries(_, key) => _ = self.nodes[index].memory.temporaries.remove(&key),
+            Action::LoosenTemporaries(key) => self.loosen_temporaries(index, key),
             Action::HaltJob(job) => self.halt_job(job)?,
             Action::CloseJob(job) => self.close_job(index, job)?,
             Action::SaveAccounts(accounts) => {
@@ -90,6 +102,8 @@ impl World<'_> {
             }
             Action::DiscardRun(owner, id) => self.discard_run(index, RunKey { owner, id })?,
             Action::ReportLeftOut(..)
+            | Action::SaveAttempt(..)
+            | Action::SaveLimits(..)
             | Action::SaveAttemptCounts(..)
             | Action::WatchSensors(_)
             | Action::SaveSiteRules(_)

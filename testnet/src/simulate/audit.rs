@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use troc_model::{Content, Digest, Input, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{Account, Favours, Peer, RunId, Verdict};
 
-pub(super) fn right_answer(run: RunId) -> Content {
-    Content::Inline(format!("{} {}", run.job, run.task).into())
+pub(super) fn right_answer(job: JobId, task: TaskNumber) -> Content {
+    Content::Inline(format!("{job} {task}").into())
 }
 
 /// A checkpoint that a run has made.
@@ -16,6 +16,8 @@ struct Saved {
     run: RunId,
     /// How much of the task was done, on a node of speed 1.
     done: Duration,
+    /// The run's inputs that other tasks had made.
+    inputs: Vec<Digest>,
 }
 
 #[derive(Default)]
@@ -30,16 +32,21 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    pub(super) fn on_saved(&mut self, digest: Digest, run: RunId, done: Duration) {
-        self.saved.insert(digest, Saved { run, done });
+    pub(super) fn on_saved(&mut self, digest: Digest, run: RunId, done: Duration, inputs: Vec<Digest>) {
+        self.saved.insert(digest, Saved { run, done, inputs });
     }
 
     /// How much of its task is done when a run starts from this state.
-    pub(super) fn done_in(&self, state: &Input, run: RunId) -> Result<Duration> {
+    pub(super) fn done_in(&self, state: &Input, run: RunId, inputs: &[Digest]) -> Result<Duration> {
         let saved = state.content().blob().and_then(|blob| self.saved.get(&blob.digest));
-        let own = saved.filter(|saved| saved.run.job == run.job && saved.run.task == run.task);
+        let own = saved
+            .filter(|saved| saved.run.job == run.job && saved.run.task == run.task && saved.inputs == inputs);
         Ok(own
-            .with_context(|| format!("{run:?} starts from a checkpoint that its task has not made whole"))?
+            .with_context(|| {
+                format!(
+                    "{run:?} starts from a checkpoint that its task has not made whole, from the same inputs"
+                )
+            })?
             .done)
     }
 
@@ -53,7 +60,7 @@ impl Audit {
 
     /// A success must have been reached at `quorum` sites, and only the sites that reached it earn a favour.
     pub(super) fn on_result(&mut self, owner: Peer, verdict: &Verdict, quorum: u32) -> Result<()> {
-        let RunId { job, task, .. } = verdict.run;
+        let (job, task) = (verdict.job, verdict.run.task);
         let report = &verdict.report;
         let endings = self.endings.remove(&(job, task)).unwrap_or_default();
         let result = report.fingerprint(None);
@@ -62,7 +69,7 @@ impl Audit {
         if report.outcome.is_success() {
             let sites = agreeing.len();
             ensure!(sites >= quorum as usize, "task {task} of job {job} has its result from {sites} sites");
-            let may_be_wrong = quorum == 1 || report.stdout == right_answer(verdict.run);
+            let may_be_wrong = quorum == 1 || report.stdout == right_answer(job, task);
             ensure!(may_be_wrong, "task {task} of job {job} is verified, and has a wrong result");
         }
         for &(site, worth) in &verdict.favours {

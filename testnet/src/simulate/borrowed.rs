@@ -95,7 +95,7 @@ impl World<'_> {
             return Ok(());
         }
         for (key, _) in node.memory.runs.iter().filter(|(_, run)| run.is_computing()) {
-            let is_users_own = key.owner == node.peer.node && !self.jobs[&key.id.job].kind.from_elsewhere;
+            let is_users_own = key.owner == node.peer.node && !self.job_of(key.id.job).kind.from_elsewhere;
             ensure!(is_users_own, "n{index} runs {:?} while its user is there", key.id);
         }
         Ok(())

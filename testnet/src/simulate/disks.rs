@@ -90,7 +90,7 @@ impl World<'_> {
 
     /// Has a task take its memory, and write all that it writes. Its keeper stops it at the floor of free space.
     pub(super) fn let_task_grow(&mut self, index: usize, key: RunKey) -> Result<()> {
-        let job = self.jobs[&key.id.job].kind;
+        let job = self.job_of(key.id.job).kind;
         let node = &self.nodes[index];
         let Some(run) = node.memory.runs.get(&key) else { return Ok(()) };
         let room_bytes = node.free_disk_bytes().saturating_sub(node.memory.space.floor_bytes());
@@ -110,7 +110,7 @@ impl World<'_> {
 
     /// Makes room for the copy of a run's output, and counts the copy as the run's.
     pub(super) fn copy_output(&mut self, index: usize, key: RunKey) -> Result<Result<(), NoDisk>> {
-        let bytes = self.jobs[&key.id.job].kind.output_size.0;
+        let bytes = self.job_of(key.id.job).kind.output_size.0;
         let node = &mut self.nodes[index];
         if node.kind.disk.is_none() || bytes == 0 {
             return Ok(Ok(()));
@@ -146,7 +146,7 @@ impl World<'_> {
 
     /// Removes a run's folder, and measures the disk if that was not empty.
     pub(super) fn remove_folder(&mut self, index: usize, key: RunKey) -> Result<()> {
-        let output_bytes = self.jobs[&key.id.job].kind.output_size.0;
+        let output_bytes = self.job_of(key.id.job).kind.output_size.0;
         let run = self.run_mut(index, key)?;
         run.has_folder = false;
         let kept_bytes = if run.offers.collected.is_some() { output_bytes } else { 0 };

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use troc_model::internal::Instant;
+use troc_model::internal::{Amendments, Instant};
 use troc_model::units::Size;
 use troc_model::{
     BlobRef, Checkpoint, Content, Digest, Group, Input, Job, JobId, JobSpec, Plan, RangeSet, Stamp,
     TaskNumber, Text,
 };
-use troc_scheduler::internal::{Event, Opening, TICK, Workload};
+use troc_scheduler::internal::{Batch, Controls, Event, JobPast, LoadedJob, RunId, TICK, Workload};
 
 use super::journal::Write;
+use super::pipelines::Pipeline;
 use super::scenario::{Grid, Jobs};
 use super::world::{Step, World};
 
@@ -33,17 +34,51 @@ pub(super) struct Order {
 pub(super) struct Submission<'a> {
     pub(super) order: Order,
     pub(super) kind: &'a Jobs,
-    pub(super) workload: Arc<Workload>,
+    pub(super) batches: Vec<Batch>,
+    pub(super) pipeline: Option<Pipeline>,
+    pub(super) amendments: Amendments,
+    pub(super) is_held: bool,
+    /// How often the job has been steered.
+    pub(super) steerings: u32,
     submitted: Instant,
     /// The seed of the tasks' times.
     salt: u64,
     /// The tasks that have a result.
     pub(super) done: RangeSet,
-    pub(super) failed: u64,
+    pub(super) failed: RangeSet,
+    /// How many failures count towards halting the job. A retry starts that count anew.
+    pub(super) counted_failures: u64,
     pub(super) checkpoints: BTreeMap<TaskNumber, Checkpoint>,
 }
 
 impl Submission<'_> {
+    pub(super) fn tasks(&self) -> u64 {
+        u64::from(self.kind.tasks.0) * u64::from(self.kind.steps.0)
+    }
+
+    pub(super) fn controls(&self) -> Controls {
+        Controls { is_held: self.is_held, ..Controls::of(self.batches[0].plan().spec()) }
+    }
+
+    /// The job as its owner's journal has it, with these tasks to run.
+    pub(super) fn load(&self, id: JobId, tasks: RangeSet, now: Instant) -> LoadedJob {
+        LoadedJob {
+            id,
+            batches: self.batches.clone(),
+            tasks,
+            failed: self.counted_failures,
+            controls: self.controls(),
+            amendments: self.amendments.clone(),
+            pipeline: self.pipeline.as_ref().map(|pipeline| pipeline.state(self.failed.clone())),
+            resumed: false,
+            is_from_here: !self.kind.from_elsewhere,
+            age: now - self.submitted,
+            deadline: self.kind.deadline.map(|allowed| allowed.0),
+            checkpoints: self.checkpoints.clone(),
+            past: JobPast::default(),
+        }
+    }
+
     /// How long a task takes on a node of speed 1. That is the same for every run of the task.
     pub(super) fn time_of(&self, task: TaskNumber) -> Duration {
         let deviation = 2.0 * fastrand::Rng::with_seed(self.salt ^ task).f64() - 1.0;
@@ -52,7 +87,7 @@ impl Submission<'_> {
 
     /// How many tasks read one of the job's inputs.
     pub(super) fn sharing(&self, blob: BlobRef) -> u64 {
-        let common = self.workload.job().inputs().get(&Text::from(COMMON_FILE));
+        let common = self.batches[0].job().inputs().get(&Text::from(COMMON_FILE));
         let is_common = common.is_some_and(|input| input.content().blob() == Some(blob));
         (self.kind.tasks.0 / if is_common { 1 } else { self.kind.files.0.max(1) }).into()
     }
@@ -104,7 +139,18 @@ fn describe(kind: &Jobs, order: Order) -> Result<Job> {
     Ok(Job::new(Plan::new(spec)?, inputs.into_iter().map(snapshot).collect())?)
 }
 
-impl World<'_> {
+impl<'a> World<'a> {
+    /// The job that a backlog is of. A run's id has its backlog's.
+    pub(super) fn job_of(&self, backlog: JobId) -> &Submission<'a> {
+        &self.jobs[&self.backlogs[&backlog]]
+    }
+
+    /// A run's id with that of its job, which stays the same when the task moves to another backlog.
+    pub(super) fn within_job(&self, mut run: RunId) -> RunId {
+        run.job = self.backlogs[&run.job];
+        run
+    }
+
     pub(super) fn plan_jobs(&mut self) {
         for (table, kind) in self.scenario.jobs.iter().map(|table| table.get_ref()).enumerate() {
             let sites = self.sites.iter().filter(|nodes| self.nodes[nodes[0]].kind.site == kind.site);
@@ -130,16 +176,32 @@ impl World<'_> {
         let kind = self.scenario.jobs[order.table].get_ref();
         let [_, _, id @ ..] = (self.jobs.len() as u64).to_be_bytes();
         let id = JobId(id);
+        let plain = describe(kind, order)?;
+        let (jobs, pipeline) = if kind.steps.0 > 1 {
+            Pipeline::of(&plain, kind.steps.0).map(|(steps, pipeline)| (steps, Some(pipeline)))?
+        } else {
+            (vec![plain], None)
+        };
+        let first_tasks = (1..).step_by(kind.tasks.0 as usize);
+        let batches = first_tasks
+            .zip(jobs)
+            .map(|(first, job)| Batch { first, workload: Arc::new(Workload::new(job)) })
+            .collect();
         self.jobs.insert(
             id,
             Submission {
                 order,
                 kind,
-                workload: Arc::new(Workload::new(describe(kind, order)?)),
+                batches,
+                pipeline,
+                amendments: Amendments::default(),
+                is_held: false,
+                steerings: 0,
                 submitted: self.now,
                 salt: self.rng.u64(..),
                 done: RangeSet::default(),
-                failed: 0,
+                failed: RangeSet::default(),
+                counted_failures: 0,
                 checkpoints: BTreeMap::new(),
             },
         );
@@ -148,6 +210,9 @@ impl World<'_> {
         if let Some(time) = kind.cancel_after {
             self.plan(time.0, Step::CancelJob(id));
         }
+        if let Some(time) = kind.steer_every {
+            self.plan(time.0, Step::SteerJob(id));
+        }
         Ok(id)
     }
 
@@ -155,18 +220,10 @@ impl World<'_> {
         if !self.nodes[index].unfinished.contains(&id) {
             return Ok(());
         }
-        let Submission { kind, workload, done, failed, submitted, checkpoints, .. } = &self.jobs[&id];
-        let tasks = done.gaps(1..u64::from(kind.tasks.0) + 1);
-        let opening = Opening {
-            failed: *failed,
-            resumed,
-            is_from_here: !kind.from_elsewhere,
-            age: self.now - *submitted,
-            checkpoints: checkpoints.clone(),
-            ..Opening::new(id, workload.clone(), tasks)
-        };
-        self.nodes[index].memory.readers.entry(id).or_default();
-        self.handle_event(index, Event::JobOpened(opening))
+        let job = &self.jobs[&id];
+        let loaded = LoadedJob { resumed, ..job.load(id, job.done.gaps(1..job.tasks() + 1), self.now) };
+        self.nodes[index].memory.open_jobs.insert(id);
+        self.handle_event(index, Event::JobLoaded(Box::new(loaded)))
     }
 
     /// Asks a job's owner to cancel it, again and again until the job has ended.
@@ -181,7 +238,7 @@ impl World<'_> {
     }
 
     pub(super) fn halt_job(&mut self, id: JobId) -> Result<()> {
-        let Submission { kind, failed, .. } = self.jobs[&id];
+        let Submission { kind, counted_failures: failed, .. } = self.jobs[&id];
         let is_due = kind.halt_after.is_some_and(|most| failed >= most.0.into());
         ensure!(is_due, "job {id} is halted after {failed} failures");
         self.end_job(id);
@@ -205,15 +262,15 @@ impl World<'_> {
         let node = &mut self.nodes[index];
         let job = &self.jobs[&id];
         let results = job.done.len();
-        let tasks = job.kind.tasks.0;
+        let tasks = job.tasks();
         ensure!(!node.unfinished.contains(&id), "job {id} is closed with {results} of its {tasks} results");
-        node.memory.readers.remove(&id);
-        Ok(())
+        node.memory.open_jobs.remove(&id);
+        job.pipeline.as_ref().map_or(Ok(()), |pipeline| pipeline.check_all_results(id))
     }
 
     pub(super) fn check_open_jobs(&self, index: usize) -> Result<()> {
         let node = &self.nodes[index];
-        for &id in node.memory.readers.keys() {
+        for &id in &node.memory.open_jobs {
             let is_known = node.scheduler.as_ref().is_some_and(|scheduler| scheduler.progress(id).is_some());
             ensure!(is_known, "n{index} has lost job {id}");
         }

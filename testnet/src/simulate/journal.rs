@@ -1,8 +1,9 @@
 //! A node's writes. Each takes time, and a crash may come before it is durable or just after.
 
 use anyhow::Result;
+use std::time::Duration;
 use troc_model::{Checkpoint, JobId};
-use troc_scheduler::internal::{Account, Event, Favours, RunId, Verdict};
+use troc_scheduler::internal::{Account, Event, Favours, Lookup, Retraction, RunId, Verdict};
 
 use super::jobs::Order;
 use super::world::{Local, MOMENT, World};
@@ -11,6 +12,11 @@ pub(super) enum Write {
     Job(Order),
     Cancellation(JobId),
     Result(Box<Verdict>),
+    /// A result of which the scheduler has been told that its outputs differ from earlier ones.
+    ChangedResult(Box<Verdict>),
+    Retraction(JobId, Retraction),
+    /// A read, which waits for the writes before it.
+    Lookup(Box<Lookup>),
     Checkpoint(RunId, Checkpoint),
     Accounts(Vec<Account>),
 }
@@ -60,10 +66,25 @@ impl World<'_> {
                 self.end_job(job);
                 self.after(MOMENT, index, Local::HandleEvent(Event::JobCanceled(job)));
             }
-            Write::Result(verdict) => self.add_result(index, &verdict)?,
+            Write::Result(verdict) | Write::ChangedResult(verdict) if !self.is_storing(index, &verdict) => {}
+            Write::Result(verdict) if self.changes_outputs(&verdict) => {
+                self.summary.changed_outputs += 1;
+                self.after(Duration::ZERO, index, Local::ReportChangedOutputs(verdict));
+            }
+            Write::Result(verdict) | Write::ChangedResult(verdict) => self.add_result(index, &verdict)?,
+            Write::Retraction(job, retraction) => self.remove_retracted(job, &retraction)?,
+            Write::Lookup(lookup) => {
+                let answer = self.look_up(&lookup)?;
+                self.after(MOMENT, index, Local::HandleEvent(answer));
+            }
             Write::Checkpoint(run, checkpoint) => {
+                let id = self.backlogs[&run.job];
+                if !self.nodes[index].memory.saving.remove(&(id, run)) {
+                    self.after(MOMENT, index, Local::HandleEvent(Event::CheckpointStored(run, None)));
+                    return Ok(());
+                }
                 self.summary.checkpoints += 1;
-                if let Some(job) = self.jobs.get_mut(&run.job) {
+                if let Some(job) = self.jobs.get_mut(&id) {
                     job.checkpoints.insert(run.task, checkpoint.clone());
                 }
                 self.after(MOMENT, index, Local::HandleEvent(Event::CheckpointStored(run, Some(checkpoint))));
@@ -86,11 +107,17 @@ impl World<'_> {
     fn add_result(&mut self, index: usize, verdict: &Verdict) -> Result<()> {
         let run = verdict.run;
         let node = &mut self.nodes[index];
-        let job = self.jobs.get_mut(&run.job).expect("a result is of a submitted job");
+        let job = self.jobs.get_mut(&verdict.job).expect("a result is of a submitted job");
         self.audit.on_result(node.peer, verdict, job.kind.verify.0)?;
-        node.memory.storing.remove(&(run.job, run.task));
+        node.memory.storing.remove(&(verdict.job, run.task));
         job.done.insert(run.task);
-        job.failed += u64::from(!verdict.report.outcome.is_success());
+        job.checkpoints.remove(&run.task);
+        if !verdict.report.outcome.is_success() {
+            job.failed.insert(run.task);
+            job.counted_failures += 1;
+        } else if let Some(pipeline) = &mut job.pipeline {
+            pipeline.on_success(verdict)?;
+        }
         self.summary.on_result(verdict);
         let credit = |&(site, worth): &(_, u64)| {
             let favours = node.accounts.entry((node.peer.node, site)).or_default();
@@ -98,8 +125,8 @@ impl World<'_> {
             Account { node: node.peer.node, site, favours: *favours }
         };
         let accounts: Vec<Account> = verdict.favours.iter().map(credit).collect();
-        if job.done.len() == u64::from(job.kind.tasks.0) {
-            self.end_job(run.job);
+        if job.done.len() == job.tasks() {
+            self.end_job(verdict.job);
         }
         if !accounts.is_empty() {
             self.after(MOMENT, index, Local::HandleEvent(Event::AccountsSaved(accounts)));

@@ -20,6 +20,7 @@ mod meshes;
 mod network;
 mod node;
 mod offers;
+mod pipelines;
 mod processes;
 mod rest;
 mod results_disk;
@@ -27,8 +28,10 @@ mod runs;
 mod scenario;
 mod sources;
 mod staging;
+mod steering;
 mod summary;
 mod swarming;
+mod temporaries;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use troc_cache::internal::Space;
 use troc_cache::{Levels, Limits};
 use troc_model::internal::{Build, Instant};
-use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
+use troc_model::{BlobRef, Digest, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{Favours, Peer, RunId, Scheduler};
 
 use super::journal::Write;
@@ -69,10 +69,15 @@ pub(super) struct Memory {
     /// This is `None` while the node is in no swarm.
     pub(super) member: Option<Box<Member>>,
     pub(super) trackers: BTreeMap<CrowdKey, Tracker>,
-    /// The open jobs, each with the nodes that may read its inputs.
+    pub(super) open_jobs: BTreeSet<JobId>,
+    /// The keys of the temporaries that runs have left here.
+    pub(super) temporaries: BTreeSet<Digest>,
+    /// The runs whose checkpoints are being fetched or written, each with its job.
+    pub(super) saving: BTreeSet<(JobId, RunId)>,
+    /// The open backlogs, each with the nodes that may read its inputs.
     pub(super) readers: BTreeMap<JobId, BTreeSet<NodeId>>,
     /// The tasks whose results are being fetched or written.
-    pub(super) storing: BTreeSet<(JobId, TaskNumber)>,
+    pub(super) storing: BTreeMap<(JobId, TaskNumber), RunId>,
     pub(super) writes: VecDeque<Write>,
 }
 

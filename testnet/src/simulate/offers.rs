@@ -53,23 +53,30 @@ impl World<'_> {
         let offers = &mut self.run_mut(index, key)?.offers;
         offers.is_result_offered = true;
         if let Some(fingerprint) = offers.collected
-            && !self.jobs[&key.id.job].done.contains(key.id.task)
+            && (self.job_of(key.id.job).pipeline.is_some()
+                || !self.job_of(key.id.job).done.contains(key.id.task))
         {
-            self.audit.on_ended(key.id, self.nodes[index].peer.site, fingerprint);
+            self.audit.on_ended(self.within_job(key.id), self.nodes[index].peer.site, fingerprint);
         }
         Ok(())
     }
 
     pub(super) fn store_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
-        let RunId { job, task, .. } = verdict.run;
+        let (job, task) = (verdict.job, verdict.run.task);
         let node = &mut self.nodes[index];
-        let is_first = !self.jobs[&job].done.contains(task) && node.memory.storing.insert((job, task));
+        let is_first = !self.jobs[&job].done.contains(task)
+            && node.memory.storing.insert((job, task), verdict.run).is_none();
         ensure!(is_first, "task {task} of job {job} has two accepted results");
         if verdict.report.blobs().next().is_none() || verdict.supplier == node.peer.node {
             self.write(index, Write::Result(verdict));
             return Ok(());
         }
         self.begin_fetching_result(index, verdict)
+    }
+
+    /// Whether a result is still to be stored. It is not if its task has been retracted meanwhile.
+    pub(super) fn is_storing(&self, index: usize, verdict: &Verdict) -> bool {
+        self.nodes[index].memory.storing.get(&(verdict.job, verdict.run.task)) == Some(&verdict.run)
     }
 
     pub(super) fn begin_fetching_result(&mut self, index: usize, verdict: Box<Verdict>) -> Result<()> {
@@ -93,7 +100,10 @@ impl World<'_> {
             return Ok(());
         }
         self.end_incoming_result(index, run)?;
-        self.nodes[index].memory.storing.remove(&(run.job, run.task));
+        if !self.is_storing(index, &verdict) {
+            return Ok(());
+        }
+        self.nodes[index].memory.storing.remove(&(verdict.job, run.task));
         self.handle_event(index, Event::ResultNotStored(run, "its result could not be fetched".into()))
     }
 
@@ -104,6 +114,7 @@ impl World<'_> {
         run: RunId,
         checkpoint: Checkpoint,
     ) {
+        self.nodes[index].memory.saving.insert((self.backlogs[&run.job], run));
         let time = self.time_to_fetch(index, supplier, checkpoint.state.bytes());
         self.after(time, index, Local::FetchCheckpoint { supplier, run, checkpoint });
     }
@@ -125,7 +136,7 @@ impl World<'_> {
         self.handle_event(index, Event::CheckpointStored(run, None))
     }
 
-    fn time_to_fetch(&self, owner: usize, supplier: NodeId, bytes: u64) -> Duration {
+    pub(super) fn time_to_fetch(&self, owner: usize, supplier: NodeId, bytes: u64) -> Duration {
         self.topology.path_rate(index_of(supplier), owner).unwrap_or(DEFAULT_RATE).time_for(bytes)
     }
 

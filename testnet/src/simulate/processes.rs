@@ -11,6 +11,7 @@ use troc_scheduler::internal::{Ending, RunId, TICK};
 use super::audit::right_answer;
 use super::node::index_of;
 use super::runs::{Run, RunChange, RunKey};
+use super::temporaries::made_inputs_of;
 use super::world::{MOMENT, World};
 
 /// What a shell exits with when it cannot find a program.
@@ -99,6 +100,7 @@ impl World<'_> {
 
     pub(super) fn start_process(&mut self, index: usize, key: RunKey) -> Result<()> {
         self.check_sandbox(index, key)?;
+        self.check_made_inputs(index, key)?;
         let keeper_dies_after = self
             .fault_occurs(self.scenario.faults.keeper_deaths)
             .then(|| self.time_to_finish(index, key).mul_f64(self.rng.f64()));
@@ -133,7 +135,7 @@ impl World<'_> {
             }
             (Signal::Terminate, _) => {
                 process.was_terminated = true;
-                let mut time = self.jobs[&key.id.job].kind.save_time.0.max(MOMENT);
+                let mut time = self.job_of(key.id.job).kind.save_time.0.max(MOMENT);
                 if self.fault_occurs(self.scenario.faults.failed_saves) {
                     self.process_mut(index, key)?.is_cut_short = true;
                     time = time.mul_f64(self.rng.f64());
@@ -203,16 +205,16 @@ impl World<'_> {
         }
         let speed = node.kind.speed();
         let done = node.memory.runs[&key].done(self.now, speed);
-        self.jobs[&key.id.job].time_of(key.id.task).saturating_sub(done).div_f64(speed).max(MOMENT)
+        self.job_of(key.id.job).time_of(key.id.task).saturating_sub(done).div_f64(speed).max(MOMENT)
     }
 
     /// Copies a task's state, which says how far the task has got. A task that was cut short leaves a
     /// torn state. The audit is not told of that one, so a run that starts from it is a violation.
     pub(super) fn copy_checkpoint(&mut self, index: usize, key: RunKey) -> Result<()> {
-        let id = key.id;
+        let id = self.within_job(key.id);
         let now = self.now;
         let kind = self.nodes[index].kind;
-        let size = self.jobs[&id.job].kind.checkpoint_size.0;
+        let size = self.job_of(key.id.job).kind.checkpoint_size.0;
         let process = self.process_mut(index, key)?;
         let is_torn = process.is_cut_short;
         let run = self.run_mut(index, key)?;
@@ -222,11 +224,12 @@ impl World<'_> {
         );
         let done = run.done(now, kind.speed());
         if !kind.broken {
-            let digest = Digest::of(&codec::encode(&(id.job, id.task, done, is_torn)));
+            let inputs = made_inputs_of(&run.task);
+            let digest = Digest::of(&codec::encode(&(id.job, id.task, done, is_torn, &inputs)));
             let content = Content::Blob(BlobRef { digest, size });
             run.state_in_folder = Some(Input::File { content, stamp: Stamp { mode: 0o644, modified_ns: 0 } });
             if !is_torn {
-                self.audit.on_saved(digest, id, done);
+                self.audit.on_saved(digest, id, done, inputs);
             }
         }
         let run = self.run_mut(index, key)?;
@@ -239,15 +242,16 @@ impl World<'_> {
         let ran_to_its_end = process.state == State::Gone && !process.was_terminated && !process.is_cut_short;
         ensure!(ran_to_its_end, "n{index} takes a result from {:?}, which has not run to its end", key.id);
         let elapsed_ms = process.computed.as_millis() as u64;
-        let report = Report { elapsed_ms, ..self.make_report(index, key.id) };
+        let mut report = Report { elapsed_ms, ..self.make_report(index, key.id) };
+        self.leave_temporaries(index, key, &mut report)?;
         let fingerprint = report.fingerprint(None);
         self.run_mut(index, key)?.offers.collected = Some(fingerprint);
-        Ok(Ending { report, fingerprint, lacked_source: false })
+        Ok(Ending { report, fingerprint, lacked_source: false, lost_temporaries: None })
     }
 
     fn make_report(&mut self, index: usize, id: RunId) -> Report {
         let node = &self.nodes[index];
-        let job = self.jobs[&id.job].kind;
+        let job = self.job_of(id.job).kind;
         if node.kind.broken {
             return Report::bare(Outcome::Exited(COMMAND_NOT_FOUND));
         }
@@ -255,7 +259,7 @@ impl World<'_> {
             return Report::bare(Outcome::Exited(1));
         }
         let lie = || Content::Inline(format!("a lie of site {}", node.site).into());
-        let stdout = if node.kind.lies { lie() } else { right_answer(id) };
+        let stdout = if node.kind.lies { lie() } else { right_answer(self.backlogs[&id.job], id.task) };
         let report = Report { stdout, ..Report::bare(Outcome::Exited(0)) };
         let output = || Content::Blob(BlobRef { digest: report.fingerprint(None), size: job.output_size.0 });
         Report { outputs: (job.output_size.0 > INLINE_BYTES).then(output), ..report }

@@ -64,9 +64,9 @@ impl World<'_> {
             node.cache.arrived(blob, &[]);
             node.cached_bytes += blob.size;
         }
-        if node.unfinished.contains(&run.job) {
+        if node.unfinished.contains(&verdict.job) {
             node.cache.hold(blob);
-            node.result_blobs.entry(run.job).or_default().push(blob);
+            node.result_blobs.entry(verdict.job).or_default().push(blob);
         }
         self.changed_nodes.insert(index);
         self.end_incoming_result(index, run)?;
@@ -95,7 +95,7 @@ impl World<'_> {
 
     fn await_disk(&mut self, index: usize, verdict: Box<Verdict>, needed_bytes: u64) -> Result<()> {
         let run = verdict.run;
-        if !self.nodes[index].unfinished.contains(&run.job) {
+        if !self.nodes[index].unfinished.contains(&verdict.job) {
             return Ok(());
         }
         self.summary.results_delayed += 1;

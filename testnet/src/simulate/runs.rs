@@ -13,6 +13,7 @@ use troc_scheduler::internal::{self as scheduler, Peer, RunControl, RunId};
 use super::offers::Offers;
 use super::processes::Process;
 use super::staging::Inputs;
+use super::temporaries::made_inputs_of;
 use super::timeline::{Phase, Timeline};
 use super::world::{Local, World};
 
@@ -65,6 +66,8 @@ pub(super) enum RunChange {
     ActionEnds(Event),
     /// A download ends the fetch of the run's inputs, as the disk has filled.
     DiskRunsOut,
+    /// The last bytes of the temporaries that the run reads are due.
+    TemporariesArrive,
     /// The process takes its memory, and writes.
     TaskGrows,
     /// The process exits, unless it has had a signal since this timer was set.
@@ -80,6 +83,8 @@ impl World<'_> {
     pub(super) fn add_run(&mut self, index: usize, owner: Peer, id: RunId, task: Task) -> Result<()> {
         self.check_job_may_reach(id.job, index)?;
         let serial = self.next_serial();
+        let (is_from_elsewhere, id_within_job) =
+            (self.job_of(id.job).kind.from_elsewhere, self.within_job(id));
         let node = &mut self.nodes[index];
         let is_open_here = node.memory.readers.contains_key(&id.job);
         let host = Host {
@@ -88,23 +93,26 @@ impl World<'_> {
             own: node.peer,
             has_full_sandbox: node.kind.full_sandbox,
             allows_network: node.kind.allows_network,
-            is_job_from_here: is_open_here && !self.jobs[&id.job].kind.from_elsewhere,
+            is_job_from_here: is_open_here && !is_from_elsewhere,
         };
+        let temporaries = made_inputs_of(&task);
         let blobs = task.shipped().filter_map(|input| input.content().blob());
         let run = Run {
             serial,
             life: Life::new(&host, owner, id, &task),
             owner,
             // Tiny inputs come inside the task.
-            blobs: blobs.filter(|blob| blob.size > INLINE_BYTES).collect(),
+            blobs: blobs
+                .filter(|blob| blob.size > INLINE_BYTES && !temporaries.contains(&blob.digest))
+                .collect(),
             inputs: Inputs::Unpinned,
             ticket: node.memory.space.new_request(),
             has_lost_input: false,
             usage: RunUsage::default(),
             is_reporting_removal: false,
-            done_before: task
-                .saved_state()
-                .map_or(Ok(Duration::ZERO), |state| self.audit.done_in(state, id))?,
+            done_before: task.saved_state().map_or(Ok(Duration::ZERO), |state| {
+                self.audit.done_in(state, id_within_job, &made_inputs_of(&task))
+            })?,
             state_in_folder: task.saved_state().cloned(),
             task,
             has_folder: false,
@@ -185,6 +193,7 @@ impl World<'_> {
                 }
                 Ok(())
             }
+            RunChange::TemporariesArrive => self.fetch_temporaries(index, step.key),
             RunChange::TaskGrows => self.let_task_grow(index, step.key),
             RunChange::ProcessExits { timer } => self.end_process(index, step.key, timer),
         }
@@ -220,7 +229,8 @@ impl World<'_> {
                 let missing = uses.find(|path| !offered_paths.contains(&path.to_string())).cloned();
                 self.end_disk_work(index, key, Event::PathsChecked(missing))?;
             }
-            Action::FetchInputs => self.fetch_inputs(index, key)?,
+            Action::FetchInputs if run.task.held_inputs.is_empty() => self.fetch_inputs(index, key)?,
+            Action::FetchInputs => self.begin_fetching_temporaries(index, key)?,
             Action::PrepareFolder => {
                 run.has_folder = true;
                 let failure = self.failure_by_damage(index, key)?;
@@ -231,7 +241,7 @@ impl World<'_> {
             }
             Action::StartProcess => {
                 self.start_process(index, key)?;
-                let job = self.jobs[&key.id.job].kind;
+                let job = self.job_of(key.id.job).kind;
                 if job.writes.0 > 0 || job.takes_memory.0 > 0 {
                     self.plan_run_step(Duration::ZERO, index, key, RunChange::TaskGrows)?;
                 }

@@ -64,7 +64,7 @@ impl World<'_> {
         // The owner serves a run that starts from a checkpoint as if no other task read its inputs.
         let is_resumed = run.task.saved_state().is_some();
         for blob in next {
-            let sharing = if is_resumed { 1 } else { self.jobs[&key.id.job].sharing(blob) };
+            let sharing = if is_resumed { 1 } else { self.job_of(key.id.job).sharing(blob) };
             self.start_download(index, blob, key, sharing);
         }
         Ok(())

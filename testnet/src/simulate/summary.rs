@@ -55,6 +55,11 @@ pub(crate) struct Summary {
     /// The messages that were sent in the first release's encoding.
     pub(super) released_messages: u64,
     pub(super) damaged_blobs: u64,
+    /// How often results of a pipeline were taken back, and how often that was as a task had made other bytes.
+    pub(super) retractions: u64,
+    pub(super) changed_outputs: u64,
+    pub(super) temporary_bytes_moved: u64,
+    pub(super) steerings: u64,
     /// How often a task was stopped at the floor of free space.
     pub(super) waits_for_disk: u64,
     /// How often a result found no room on its owner's disk.

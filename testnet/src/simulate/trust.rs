@@ -16,7 +16,7 @@ use super::world::World;
 impl World<'_> {
     /// Checks that a node may be sent a job's tasks, may be asked about its inputs, and may read them.
     pub(super) fn check_job_may_reach(&self, id: JobId, index: usize) -> Result<()> {
-        let job = &self.jobs[&id];
+        let job = self.job_of(id);
         let owner = job.order.owner;
         let is_own_site = self.nodes[owner].site == self.nodes[index].site;
         ensure!(is_own_site || !job.kind.site_only, "job {id} is kept to its site, and reaches n{index}");
@@ -32,7 +32,7 @@ impl World<'_> {
     pub(super) fn check_sandbox(&self, index: usize, key: RunKey) -> Result<()> {
         let id = key.id;
         let node = &self.nodes[index];
-        let job = &self.jobs[&id.job];
+        let job = self.job_of(id.job);
         let trust = node.memory.runs[&key].life.trust();
         let is_guest = self.nodes[job.order.owner].site != node.site;
         ensure!(is_guest == (trust == Trust::Guest), "n{index} gives {id:?} the wrong trust, {trust:?}");
@@ -49,7 +49,7 @@ impl World<'_> {
         for path in &job.kind.uses {
             ensure!(node.kind.paths.contains(path), "n{index} runs {id:?}, but does not offer {path}");
         }
-        let lacking = node.peer.build.lacks(Capabilities::required_by(job.workload.job().plan()));
+        let lacking = node.peer.build.lacks(Capabilities::required_by(job.batches[0].plan()));
         ensure!(lacking.is_empty(), "n{index} runs {id:?}, but does not understand all of it");
         Ok(())
     }

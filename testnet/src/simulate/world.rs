@@ -47,6 +47,7 @@ pub(super) enum Step {
     ChangeIdentity(usize),
     SubmitJob(Order),
     CancelJob(JobId),
+    SteerJob(JobId),
     MoveBytes,
     InjectFault(Fault),
     HealPartition(u64),
@@ -71,6 +72,7 @@ pub(super) enum Local {
         run: RunId,
         checkpoint: Checkpoint,
     },
+    ReportChangedOutputs(Box<Verdict>),
     CommitWrite,
     Run(RunStep),
     FindHolders(CrowdKey),
@@ -97,6 +99,8 @@ pub(super) struct World<'a> {
     /// For each site, the nodes that Kademlia names as its master, the latest first.
     pub(super) masters: Vec<VecDeque<usize>>,
     pub(super) jobs: BTreeMap<JobId, Submission<'a>>,
+    /// The job of each backlog that has ever been open.
+    pub(super) backlogs: BTreeMap<JobId, JobId>,
     /// How many jobs have yet to end, including those that have yet to be submitted.
     pub(super) jobs_left: u64,
     /// For each partition, the nodes whose messages do not reach the others.
@@ -155,6 +159,7 @@ impl<'a> World<'a> {
             masters: vec![VecDeque::new(); sites.len()],
             sites,
             jobs: BTreeMap::new(),
+            backlogs: BTreeMap::new(),
             jobs_left: 0,
             partitions: BTreeMap::new(),
             downloads: BTreeMap::new(),
@@ -239,6 +244,7 @@ impl<'a> World<'a> {
             Step::StartNode(index) => self.start_node(index)?,
             Step::ChangeIdentity(index) => self.change_identity(index)?,
             Step::SubmitJob(order) => self.submit_job(order),
+            Step::SteerJob(job) => self.steer_job(job)?,
             Step::CancelJob(job) => self.cancel_job(job),
             Step::MoveBytes => self.move_bytes()?,
             Step::InjectFault(fault) => self.inject_fault(fault)?,
@@ -266,6 +272,7 @@ impl<'a> World<'a> {
             Local::AnswerSearch(search) => self.answer_search(index, search)?,
             Local::OpenJob(job) => self.open_job(index, job, false)?,
             Local::BeginFetchingResult(verdict) => self.begin_fetching_result(index, verdict)?,
+            Local::ReportChangedOutputs(verdict) => self.report_changed_outputs(index, verdict)?,
             Local::FetchResult(verdict) => self.fetch_result(index, verdict)?,
             Local::FetchCheckpoint { supplier, run, checkpoint } => {
                 self.fetch_checkpoint(index, supplier, run, checkpoint)?;

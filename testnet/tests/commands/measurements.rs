@@ -145,6 +145,22 @@ fn cached_software_and_many_inputs_are_measured() {
 }
 
 #[test]
+#[ignore = "needs the troc binary and network namespaces"]
+fn the_benchmarks_of_open_jobs_and_pipelines_give_their_figures() {
+    let terminal = Terminal::new();
+    for (line, figure) in [
+        ("bench open-job --tasks 100", "% of a sweep's rate"),
+        ("bench chain --tasks 20", "milliseconds a link"),
+        ("bench many-jobs --tasks 100", "the node's processor time a job"),
+        ("bench three-stages --alone --nodes 2 --size 64KiB", "times faster than three"),
+        ("bench long-list large-pipeline --tasks 10000", "the command's peak memory"),
+    ] {
+        let report = terminal.run(line, &[]).success();
+        assert!(report.contains(figure), "{report}");
+    }
+}
+
+#[test]
 fn a_python_without_hyperqueue_is_refused_with_the_remedy() {
     let ended = Terminal::new().run("bench task-rate --hyperqueue-python /bin/false", &[]);
     assert_eq!(ended.code, Some(2), "{}", ended.stderr);

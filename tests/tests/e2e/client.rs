@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixListener;
+use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,6 +12,7 @@ use troc_client::internal::api::{Order, State};
 use troc_client::internal::{
     Client, CollectEvent, CollectOptions, Error, IfExists, PreparedJob, SocketTransport, SubmitEvent,
 };
+use troc_model::internal::JobPlan;
 use troc_model::{Digest, Group, JobSpec, Plan, Text};
 
 use crate::harness::{Bench, Node, wait_until};
@@ -48,22 +50,23 @@ fn a_client_submits_a_job_follows_it_and_collects_its_results() {
             counter.fetch_add(bytes, Relaxed);
         }
     };
-    let id = client.submit(&job, None, count_uploads).unwrap().id;
+    let id = client.submit(slice::from_ref(&job), None, count_uploads).unwrap().id;
     assert_eq!(uploaded.load(Relaxed), INPUT_BYTES as u64);
 
     let ended = client.wait_for_end(id, |_| Ok::<_, Error>(())).unwrap();
     assert_eq!((ended.state, ended.tasks.succeeded, ended.tasks.failed), (State::Failed, 2, 1));
 
+    let mut plan = JobPlan::from_iter([job.plan().clone()]);
     let mut options = CollectOptions {
         order: Order::Task,
         results_folder: Some(bench.path("out")),
         if_exists: IfExists::Refuse,
     };
-    options.check_destination(job.plan()).unwrap();
-    let finished = options.finished_tasks(job.plan()).unwrap();
+    options.check_destination(&plan).unwrap();
+    let finished = options.finished_tasks(&plan).unwrap();
     let mut reported = Vec::new();
-    let collected = client.collect(id, job.plan(), &options, &finished, |event| {
-        if let CollectEvent::TaskEnded { result, write_error } = event {
+    let collected = client.collect(id, &mut plan, &options, &finished, |event| {
+        if let CollectEvent::TaskEnded { result, write_error, .. } = event {
             assert_eq!((result.node.as_str(), write_error), ("supplier", None));
             reported.push((result.task, State::of(&result.report)));
         }
@@ -75,10 +78,10 @@ fn a_client_submits_a_job_follows_it_and_collects_its_results() {
     assert_eq!(bench.read("out/2.out"), "b\n");
 
     // A second collection is refused, unless it skips the tasks that succeeded and still have their files.
-    assert!(matches!(options.check_destination(job.plan()), Err(Error::Refused(_))));
+    assert!(matches!(options.check_destination(&plan), Err(Error::Refused(_))));
     fs::remove_file(bench.path("out/3/copy")).unwrap();
     options.if_exists = IfExists::Skip;
-    let finished = options.finished_tasks(job.plan()).unwrap();
+    let finished = options.finished_tasks(&plan).unwrap();
     assert_eq!([1, 2, 3].map(|task| finished.tasks().contains(task)), [true, false, false]);
 }
 
@@ -87,7 +90,7 @@ fn a_clients_errors_tell_a_wrong_request_from_a_missing_thing_and_a_stopped_node
     let bench = Bench::new();
     let mut node = bench.founder("node", "--slots 0");
     let client = connect(&node);
-    let id = client.submit(&script_job("true {}", &["a"], JobSpec::default()), None, |_| {}).unwrap().id;
+    let id = client.submit(&[script_job("true {}", &["a"], JobSpec::default())], None, |_| {}).unwrap().id;
 
     assert!(matches!(client.remove_job(id), Err(Error::Refused(_))), "the job has not ended");
     assert!(
@@ -104,7 +107,8 @@ fn a_client_reads_the_routes_that_no_command_uses() {
     let bench = Bench::new();
     let node = bench.founder("node", "");
     let client = connect(&node);
-    let id = client.submit(&script_job("echo {}", &["hello"], JobSpec::default()), None, |_| {}).unwrap().id;
+    let id =
+        client.submit(&[script_job("echo {}", &["hello"], JobSpec::default())], None, |_| {}).unwrap().id;
     client.wait_for_end(id, |_| Ok::<_, Error>(())).unwrap();
 
     let mut archive = Vec::new();

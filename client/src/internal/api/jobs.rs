@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::internal::Description;
 use troc_model::{Input, JobId, NodeId, Report, TaskNumber, Text};
 
+use super::Batch;
 use super::{Limit, NodeAssessment};
 
 /// A job to be run.
@@ -12,9 +13,12 @@ use super::{Limit, NodeAssessment};
 pub struct Submission {
     pub spec: Description,
     /// Each input's path as it was typed, with a snapshot of the input. The snapshots' blobs must have been
-    /// uploaded over the same connection.
+    /// uploaded by the same user.
     #[serde(default)]
     pub inputs: Vec<(Text, Input)>,
+    /// The further steps of a pipeline. `spec` is then its first step, and says what holds for the whole job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_steps: Vec<Batch>,
 }
 
 /// The state of a job or of a task.
@@ -26,7 +30,7 @@ pub enum State {
     Succeeded,
     Failed,
     Canceled,
-    /// The job was told not to run this task.
+    /// The job was told not to run this task, or what it waits for has failed or was canceled.
     Skipped,
 }
 
@@ -94,6 +98,12 @@ pub struct JobStatus {
     /// How many tasks the job has.
     pub total: u64,
     pub tasks: Counts,
+    /// Whether the job takes further batches of tasks.
+    #[serde(default)]
+    pub open: bool,
+    /// Whether the job has steps or was ever open. Its tasks are then described by `/batches`, and not by `/spec`.
+    #[serde(default)]
+    pub has_batches: bool,
     /// Whether tasks are waiting, and no known node with slots may run them.
     pub lacks_nodes: bool,
     /// How many nodes are fetching or unpacking the job's inputs or software.

@@ -15,12 +15,14 @@ macro_rules! display_as_in_json {
     )+};
 }
 
+mod batches;
 mod data;
 mod grids;
 mod jobs;
 mod node;
 mod pools;
 mod rules;
+mod steering;
 mod tasks;
 mod transfers;
 mod uploads;
@@ -28,12 +30,14 @@ mod uploads;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::batches::*;
 pub use self::data::*;
 pub use self::grids::*;
 pub use self::jobs::*;
 pub use self::node::*;
 pub use self::pools::*;
 pub use self::rules::*;
+pub use self::steering::*;
 pub use self::tasks::*;
 pub use self::transfers::*;
 pub use self::uploads::*;

@@ -2,7 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troc_model::{NodeId, Report, TaskNumber, Text};
+use troc_model::internal::{Inherited, TaskSoftware};
+use troc_model::{Content, Input, JobId, NodeId, Output, Report, TaskNumber, Text};
 
 use super::{JobStatus, Limit, State};
 
@@ -34,6 +35,14 @@ pub struct ResultsQuery {
     pub wait: bool,
 }
 
+/// Where a stream of results starts.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StreamQuery {
+    /// The `seq` of the last result that the client has.
+    pub after: u64,
+}
+
 /// The result of one task.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskResult {
@@ -49,6 +58,26 @@ pub struct TaskResult {
     /// When the result was stored, in milliseconds since 1970.
     pub ended_ms: u64,
     pub report: Report,
+    #[serde(flatten)]
+    pub usage: TaskUsage,
+    /// The job in which the task ran, if this job has reused that result.
+    #[serde(default)]
+    pub reused_from: Option<JobId>,
+    /// The encoded tree of what a failed task left, if the job has `keep_failed`. Its entry `0` is the task's folder.
+    #[serde(default)]
+    pub failed_folder: Option<Content>,
+}
+
+/// What a run used. A node of version 0.1.0 reports none of it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TaskUsage {
+    /// The most memory that the task's processes took at once.
+    pub peak_memory_bytes: Option<u64>,
+    /// The processor time of all the task's processes.
+    pub cpu_ms: Option<u64>,
+    /// How long it took to fetch the inputs and the software, and to make the task's folder.
+    pub staging_ms: Option<u64>,
 }
 
 /// A page of a job's results.
@@ -71,6 +100,80 @@ pub struct TaskStatus {
     /// The program and its arguments.
     pub command: Vec<Text>,
     pub result: Option<TaskResult>,
+    /// The name of the task's step, if its job is a pipeline.
+    #[serde(default)]
+    pub step: Option<String>,
+    /// Where the task runs, if it does.
+    #[serde(default)]
+    pub running: Option<RunningTask>,
+}
+
+/// Which page of a job's tasks to list.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TasksQuery {
+    /// The number of the last task of the previous page. An empty page is the last.
+    pub after: TaskNumber,
+    /// List only the tasks that run.
+    pub running: bool,
+    /// List only the tasks that have failed.
+    pub failed: bool,
+}
+
+/// A run that did not give its task the result, or whose result a retry has replaced.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    /// Attempts that were stored later have a higher `seq`.
+    pub seq: u64,
+    pub task: TaskNumber,
+    pub attempt: u32,
+    /// The name of the node that had the run.
+    pub node: String,
+    /// Why the run ended, for people.
+    pub cause: String,
+    /// The kind of failure, such as `out_of_memory`, if the task failed for a reason of its own.
+    pub kind: Option<String>,
+    /// When the attempt was stored, in milliseconds since 1970.
+    pub ended_ms: u64,
+    pub elapsed_ms: u64,
+    pub peak_memory_bytes: Option<u64>,
+    /// Whether the run was canceled, and what it had printed is kept.
+    pub has_logs: bool,
+}
+
+/// Which page of a job's attempts to list.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AttemptsQuery {
+    /// The `seq` of the last attempt of the previous page. An empty page is the last.
+    pub after: u64,
+    /// List only the attempts at this task.
+    pub task: Option<TaskNumber>,
+}
+
+/// All that a node needs to make a task's sandbox. The job's `/blobs` has its files while this connection lasts.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TaskSetup {
+    pub command: Vec<Text>,
+    pub env: Vec<(Text, Text)>,
+    pub inherited: Inherited,
+    pub inputs: Vec<(Text, Input)>,
+    pub writable_inputs: Vec<Text>,
+    pub software: TaskSoftware,
+    /// What the task brings back, and its temporaries.
+    pub outputs: Vec<Output>,
+    pub cpus: u32,
+    /// The task's memory limit, or 0.
+    pub memory_bytes: u64,
+    /// The task's disk limit, or 0.
+    pub disk_bytes: u64,
+    pub gpus: u32,
+    pub network: bool,
+    pub uses: Vec<Text>,
+    /// Whether the task sees none of the paths that its node exposes.
+    pub is_sealed: bool,
+    /// Where the task keeps its state, if it does.
+    pub checkpoint: Option<Text>,
 }
 
 /// One of a task's two logs.
@@ -121,6 +224,8 @@ pub struct Timeline {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EndedTask {
     pub seq: u64,
+    #[serde(flatten)]
+    pub usage: TaskUsage,
     pub task: TaskNumber,
     pub node: String,
     pub node_id: NodeId,

@@ -3,18 +3,17 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use troc_model::internal::Description;
-use troc_model::{Digest, NodeId, Plan, TaskNumber};
+use troc_model::{Digest, NodeId, TaskNumber};
 
 use super::all_pages;
 use crate::internal::api::{
     Age, ExplainQuery, Explained, JobStatus, JobsQuery, Limit, Log, LogQuery, Owner, ResultsPage,
-    ResultsQuery, SiteJob, SpecQuery, StatusQuery, Submission, TaskStatus, Timeline, TimelineQuery,
+    ResultsQuery, SiteJob, StatusQuery, Submission, TaskStatus, Timeline, TimelineQuery,
 };
 use crate::internal::client::{query_string, url_encode};
-use crate::internal::{Client, Error, Result};
+use crate::internal::{Client, Result};
 
-fn job_path(job: impl Display) -> String {
+pub(super) fn job_path(job: impl Display) -> String {
     format!("/v1/jobs/{}", url_encode(job))
 }
 
@@ -69,13 +68,6 @@ impl Client {
     /// Gets a job's status after a moment, or as soon as the job ends.
     pub fn job_after_waiting(&self, job: impl Display) -> Result<JobStatus> {
         self.get(&format!("{}{}", job_path(job), query_string(&StatusQuery { wait: true })?))
-    }
-
-    /// Gets a job's description, checked and ready to be expanded into tasks.
-    pub fn plan(&self, job: impl Display) -> Result<Plan> {
-        let query = query_string(&SpecQuery { options: true })?;
-        let description: Description = self.get(&format!("{}/spec{query}", job_path(job)))?;
-        description.into_plan().map_err(|error| Error::Node(error.to_string()))
     }
 
     /// Forgets a job that has ended.

@@ -7,6 +7,7 @@ use super::odd_rows::{is_colour, is_number};
 use super::warnings::{Kind, Warnings, excerpt};
 use super::{SheetError, SheetOptions, Warning};
 use crate::Text;
+use crate::list::List;
 
 /// Each line that is not blank, with its number.
 pub(crate) fn list_values(text: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
@@ -15,11 +16,17 @@ pub(crate) fn list_values(text: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
 
 /// Reads a list. A value is its whole line, because spaces and quotes may be part of a file's name.
 pub fn read_list(bytes: &[u8], options: &SheetOptions) -> Result<(Vec<Text>, Vec<Warning>), SheetError> {
+    let (values, warnings) = read_long_list(bytes, options)?;
+    Ok((values.iter().map(Text::from).collect(), warnings))
+}
+
+/// Does what [`read_list`] does, for a list that may have millions of values.
+pub fn read_long_list(bytes: &[u8], options: &SheetOptions) -> Result<(List, Vec<Warning>), SheetError> {
     let mut warnings = Warnings::default();
     let text = read_text(bytes, &mut warnings)?;
     let warns_of_comments =
         options.comment.is_none() && !list_values(&text).all(|(_, value)| is_colour(value));
-    let mut values = Vec::new();
+    let mut values = List::default();
     for (line, value) in list_values(&text) {
         if is_comment(value, options) {
             continue;
@@ -29,7 +36,7 @@ pub fn read_list(bytes: &[u8], options: &SheetOptions) -> Result<(Vec<Text>, Vec
         } else {
             check_value(value, line, &mut warnings);
         }
-        values.push(value.into());
+        values.push(value);
     }
     Ok((values, warnings.0))
 }

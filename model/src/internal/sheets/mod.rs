@@ -17,7 +17,7 @@ mod warnings;
 pub use error::{RaggedCause, SheetError};
 pub(crate) use lines::decode;
 pub(crate) use list::list_values;
-pub use list::{gaps_in_list, read_list};
+pub use list::{gaps_in_list, read_list, read_long_list};
 pub use table::read_table;
 pub use warnings::Warning;
 

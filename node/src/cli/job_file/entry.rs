@@ -58,7 +58,7 @@ fn find_key<'a>(key: &str, known: &[&'a str]) -> Option<&'a str> {
         return None;
     }
     let plural = format!("{key}s");
-    let singular = key.trim_end_matches('s');
+    let singular = if key == "temporaries" { "temporary" } else { key.trim_end_matches('s') };
     [key, &plural, singular].into_iter().find_map(|form| known.iter().copied().find(|&known| known == form))
 }
 

@@ -1,5 +1,5 @@
 //! `--file JOB.toml`. Most of a job file's keys are options of the command line. The others give the
-//! command, its sweep, or a list of tasks.
+//! command, its sweep, a list of tasks, or the steps of a pipeline.
 
 mod entry;
 mod options;
@@ -7,12 +7,13 @@ mod windows_paths;
 mod work;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
+use troc_model::internal::Step;
 use troc_model::units::Size;
 
-use self::entry::SourceText;
+use self::entry::{Entry, SourceText};
 use self::options::OptionParser;
 pub(super) use self::work::Work;
 use super::print::note;
@@ -21,14 +22,33 @@ use crate::toml_file;
 
 const MAX_FILE_SIZE: Size = Size::mib(16);
 
-/// A job file that has been read and checked.
+/// The options that hold for all steps of a pipeline, apart from those for collecting.
+const WHOLE_JOB_KEYS: [&str; 12] = [
+    "priority",
+    "max-running",
+    "halt-after",
+    "deadline",
+    "grid",
+    "site-only",
+    "reuse",
+    "owner",
+    "follow-links",
+    "dry-run",
+    "open",
+    "key",
+];
+const STEP_HINT: &str = "a step has name, after, temporary, and the keys of a job";
+
+/// A job file that has been read and checked, or one of its steps together with what holds for all.
 pub(super) struct JobFile {
-    path: PathBuf,
+    /// The start of an error message that is about no single option.
+    location: String,
     options: Vec<FileOption>,
     work: Work,
 }
 
 /// An option from the file.
+#[derive(Clone)]
 struct FileOption {
     /// The option as a word of a command line, such as `--cpus=2`.
     word: OsString,
@@ -37,9 +57,9 @@ struct FileOption {
 }
 
 impl JobFile {
-    /// Reads a job file. If the command does not collect results, as `troc submit` does not, then the options
+    /// Reads a job file, and gives it with its steps. If the command does not collect results, as `troc submit` does not, then the options
     /// for collecting are checked and left out.
-    pub(super) fn read(path: &Path, command_collects: bool) -> Result<Self> {
+    pub(super) fn read(path: &Path, command_collects: bool) -> Result<(Self, Vec<Self>)> {
         let Some(text) = toml_file::read(path, MAX_FILE_SIZE)? else {
             refuse!("there is no job file {}", path.display())
         };
@@ -49,22 +69,85 @@ impl JobFile {
         let mut parser = OptionParser::new();
         let option_names = parser.names();
         let known_keys: Vec<&str> = option_names.iter().map(String::as_str).chain(Work::KEYS).collect();
-        let mut file = Self { path: path.into(), options: Vec::new(), work: Work::default() };
-        for entry in source.entries(document.as_table(), &known_keys, "`troc run --help` lists them")? {
-            if Work::KEYS.contains(&entry.key) {
-                file.work.add(&entry)?;
-                continue;
-            }
-            let words = parser.check_and_spell(&entry)?;
-            let location = entry.location();
-            if command_collects || !options::is_for_collecting(entry.key) {
-                file.options
-                    .extend(words.into_iter().map(|word| FileOption { word, location: location.clone() }));
+        let top_keys = [&known_keys[..], &["steps"]].concat();
+        let mut file =
+            Self { location: format!("{}: ", path.display()), options: Vec::new(), work: Work::default() };
+        let entries = source.entries(document.as_table(), &top_keys, "`troc run --help` lists them")?;
+        let steps = entries.iter().find(|entry| entry.key == "steps");
+        for entry in entries.iter().filter(|entry| entry.key != "steps") {
+            if steps.is_some() && Work::KEYS.contains(&entry.key) {
+                refuse!(
+                    "{}a job with steps has no `{}` of its own; put that under a line [[steps]]",
+                    entry.location(),
+                    entry.key
+                );
+            } else if !command_collects && options::is_for_collecting(entry.key) {
+                parser.check_and_spell(entry)?;
+                note!(
+                    "{}this command does not collect, so give --{} to `troc results`",
+                    entry.location(),
+                    entry.key
+                );
             } else {
-                note!("{location}this command does not collect, so give --{} to `troc results`", entry.key);
+                file.add(entry, &mut parser)?;
             }
         }
+        let step_keys = [&known_keys[..], &["temporary"]].concat();
+        let mut step_files = Vec::new();
+        if let Some(steps) = steps {
+            for table in steps.tables()? {
+                step_files.push(file.read_step(
+                    steps,
+                    &source.entries(table, &step_keys, STEP_HINT)?,
+                    &mut parser,
+                )?);
+            }
+        }
+        Ok((file, step_files))
+    }
+
+    fn add(&mut self, entry: &Entry, parser: &mut OptionParser) -> Result<()> {
+        if Work::KEYS.contains(&entry.key) {
+            return self.work.add(entry);
+        }
+        let (words, location) = (parser.check_and_spell(entry)?, entry.location());
+        self.options.extend(words.into_iter().map(|word| FileOption { word, location: location.clone() }));
+        Ok(())
+    }
+
+    /// Reads the entries of one table of the entry `steps`.
+    fn read_step(&self, steps: &Entry, entries: &[Entry], parser: &mut OptionParser) -> Result<Self> {
+        let location = entries.first().unwrap_or(steps).location();
+        let mut file =
+            Self { location: location.clone(), options: self.options.clone(), work: Work::default() };
+        let mut step = Step::default();
+        for entry in entries {
+            match entry.key {
+                "name" => step.name = entry.one_word()?,
+                "after" => step.after = entry.words()?,
+                "temporary" => step.temporaries = entry.texts()?,
+                key if WHOLE_JOB_KEYS.contains(&key) || options::is_for_collecting(key) => {
+                    refuse!(
+                        "{}`{}` holds for the whole job, so it goes above the first [[steps]]",
+                        entry.location(),
+                        key.replace('-', "_")
+                    )
+                }
+                _ => file.add(entry, parser)?,
+            }
+        }
+        if step.name.is_empty() {
+            refuse!("{location}this step has no name");
+        }
+        if !file.says_what_to_run() {
+            refuse!("{location}this step has no command");
+        }
+        file.work.step = Some(step);
         Ok(file)
+    }
+
+    pub(super) fn says_what_to_run(&self) -> bool {
+        !self.work.command.is_empty() || !self.work.tasks.is_empty()
     }
 
     /// The file's options, as words of a command line.
@@ -82,9 +165,9 @@ impl JobFile {
     pub(super) fn add_location(&self, error: &str) -> String {
         let first_word = error.split([' ', ':']).next();
         let is_subject = |option: &&FileOption| option.word.to_string_lossy().split('=').next() == first_word;
-        match self.options.iter().find(is_subject) {
+        match self.options.iter().rfind(is_subject) {
             Some(option) => format!("{}{error}", option.location),
-            None => format!("{}: {error}", self.path.display()),
+            None => format!("{}{error}", self.location),
         }
     }
 }

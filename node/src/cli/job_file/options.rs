@@ -1,6 +1,7 @@
 //! Turning a job file's entries into options of the command line.
 
 use std::ffi::OsString;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
@@ -52,7 +53,8 @@ impl OptionParser {
 
 /// Whether the option is about collecting results, and not about the job.
 pub(super) fn is_for_collecting(name: &str) -> bool {
-    find_option(&CollectArgs::augment_args(Command::new("troc")), name).is_some()
+    static OPTIONS: LazyLock<Command> = LazyLock::new(|| CollectArgs::augment_args(Command::new("troc")));
+    find_option(&OPTIONS, name).is_some()
 }
 
 fn find_option<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {

@@ -8,8 +8,18 @@ use crate::cli::print::note;
 use crate::toml_file;
 
 /// The keys whose values are paths, in the singular.
-const PATH_KEYS: [&str; 9] =
-    ["input", "writable-input", "output", "use", "table", "line", "file", "result", "checkpoint"];
+const PATH_KEYS: [&str; 10] = [
+    "input",
+    "writable-input",
+    "output",
+    "temporary",
+    "use",
+    "table",
+    "line",
+    "file",
+    "result",
+    "checkpoint",
+];
 
 /// Warns of the first path that has a backslash as Windows writes between folders.
 pub(super) fn warn_of_escapes(source: SourceText, table: &Table) {

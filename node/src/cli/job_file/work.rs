@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use toml_edit::TableLike;
-use troc_model::internal::TaskOptions;
+use troc_model::internal::{Step, TaskOptions};
 use troc_model::{ListedTask, Text};
 
 use super::entry::Entry;
@@ -25,6 +25,8 @@ pub(in crate::cli) struct Work {
     pub(in crate::cli) tasks: Vec<ListedTask>,
     /// The options of each of the `tasks`.
     pub(in crate::cli) task_options: Vec<FileTaskOptions>,
+    /// There is one if this is the work of one of the file's steps.
+    pub(in crate::cli) step: Option<Step>,
 }
 
 pub(in crate::cli) struct FileTaskOptions {

@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("1-first-tables.sql"),
     include_str!("2-typed-failures.sql"),
     include_str!("3-attempts-and-checksums.sql"),
+    include_str!("4-batches-and-steering.sql"),
 ];
 
 /// Opens or creates a journal. An older journal is backed up and migrated, and a newer or a

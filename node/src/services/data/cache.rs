@@ -195,5 +195,5 @@ pub(crate) fn not_cached(digest: Digest) -> anyhow::Error {
 }
 
 pub(crate) fn not_uploaded(blob: BlobRef) -> anyhow::Error {
-    refused(format!("blob {} was not uploaded over this connection", blob.digest))
+    refused(format!("blob {} was not uploaded, or too long ago", blob.digest))
 }

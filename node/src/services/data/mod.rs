@@ -4,6 +4,7 @@ mod cache;
 mod fetches;
 pub(crate) mod storage;
 pub(crate) mod unclaimed;
+mod uploads;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -21,6 +22,7 @@ use troc_transfer::{DataManager, Holder};
 
 pub(crate) use self::cache::{Cache, hold_uploaded, not_cached, not_uploaded};
 pub(crate) use self::fetches::Fetches;
+pub(crate) use self::uploads::Uploads;
 use super::swarm::Swarm;
 use crate::blocking::blocking;
 use crate::caller::Caller;

@@ -1,18 +1,16 @@
 //! The checkpoints of this node's jobs: fetching them, recording them, and serving them to the next run.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use troc_cache::{Hold, Restorer, Store};
-use troc_model::internal::Task;
-use troc_model::{BlobRef, Checkpoint, Input, Job, JobId, NodeId, TaskNumber};
-use troc_scheduler::internal::{Event, RunId, Workload};
+use troc_model::{Checkpoint, Input, JobId, NodeId};
+use troc_scheduler::internal::{Event, RunId};
 use troc_transfer::DataManager;
 
-use super::damage::blobs_to_serve;
-use super::open_jobs::{JobContext, OpenJobs};
-use super::served_checkpoints::{ServedCheckpoint, ServedCheckpoints};
+use super::job_context::JobContext;
+use super::open_jobs::OpenJobs;
+use super::served_checkpoints::ServedCheckpoints;
 use crate::blocking::blocking;
 use crate::journal::{Journal, checkpoints};
 use crate::services::scheduler_handle::SchedulerHandle;
@@ -30,49 +28,39 @@ pub(crate) struct Checkpoints {
     pub(crate) watchdog: Watchdog,
 }
 
-impl Checkpoints {
-    /// Makes a share for each checkpoint, from which the task's next run fetches both the checkpoint and
-    /// the task's inputs. `input_blobs` stands in for a folder whose listing is lost. This blocks.
-    pub(super) fn serve(
-        &self,
-        id: JobId,
-        job: &Job,
-        input_blobs: &BTreeSet<BlobRef>,
-        checkpoints: &BTreeMap<TaskNumber, Checkpoint>,
-    ) -> Result<ServedCheckpoints> {
-        let mut served = ServedCheckpoints::default();
-        let mut restorer = Restorer::new(&self.store);
-        for (&task, checkpoint) in checkpoints {
-            let hold = self.store.hold(restorer.blobs(&checkpoint.state)?);
-            let mut blobs = hold.blobs().clone();
-            for input in Task::of(job, task).shipped() {
-                blobs.extend(blobs_to_serve(&self.store, input, input_blobs)?);
-            }
-            let share_id = share_ids::of_resumption(id, task, checkpoint);
-            let share = self.transfers.share(share_id, blobs.into_iter().map(|blob| (blob, 1)).collect());
-            served.push(task, ServedCheckpoint { share_id, share, _hold: hold });
-        }
-        Ok(served)
-    }
+/// A checkpoint on its way to the journal.
+#[derive(Clone)]
+struct Arrival {
+    id: JobId,
+    job: Arc<JobContext>,
+    run: RunId,
+    checkpoint: Checkpoint,
+    withdrawals_before: usize,
+}
 
+impl Checkpoints {
     /// Starts to fetch and record a checkpoint. The scheduler is told how that ends,
     /// unless the job is closed.
     pub(crate) fn store(&self, supplier: NodeId, run: RunId, checkpoint: Checkpoint) {
-        if let Some(job) = self.open_jobs.context(run.job) {
-            let storing = self.clone().fetch_and_record(supplier, run, checkpoint, job);
+        if let Some(id) = self.open_jobs.job_of(run.job)
+            && let Some(job) = self.open_jobs.context(id)
+        {
+            let arrival = Arrival { id, withdrawals_before: job.withdrawals.count(), job, run, checkpoint };
+            let storing = self.clone().fetch_and_record(supplier, arrival);
             self.watchdog.spawn("storing a checkpoint", storing);
         }
     }
 
-    async fn fetch_and_record(self, supplier: NodeId, run: RunId, checkpoint: Checkpoint, job: JobContext) {
+    async fn fetch_and_record(self, supplier: NodeId, arrival: Arrival) {
+        let Arrival { id, job, run, checkpoint, .. } = arrival.clone();
         let recorded =
             match job.closed.run_until_cancelled(self.fetch(supplier, run, &checkpoint.state)).await {
                 None => return,
-                Some(Ok(hold)) => self.record(run, &checkpoint, job.workload, hold).await,
+                Some(Ok(hold)) => self.record(arrival, hold).await,
                 Some(Err(error)) => Err(error),
             };
         let is_stored = recorded.unwrap_or_else(|error| {
-            tracing::warn!(job = %run.job, task = run.task, "cannot keep a checkpoint: {error:#}");
+            tracing::warn!(job = %id, task = run.task, "cannot keep a checkpoint: {error:#}");
             false
         });
         self.scheduler.tell(Event::CheckpointStored(run, is_stored.then_some(checkpoint))).await;
@@ -88,38 +76,38 @@ impl Checkpoints {
         Ok(self.transfers.collect(vec![blob], tree, supplier, share_id).await?)
     }
 
-    /// Records a checkpoint, and serves it. Gives false if the task has its result or the job has ended.
-    async fn record(
-        &self,
-        run: RunId,
-        checkpoint: &Checkpoint,
-        workload: Arc<Workload>,
-        mut hold: Hold,
-    ) -> Result<bool> {
-        let RunId { job, task, .. } = run;
-        let service = self.clone();
-        let to_serve = checkpoint.clone();
-        let (served, mut hold) = blocking(move || {
-            for blob in Restorer::new(&service.store).blobs(&to_serve.state)? {
+    /// Records a checkpoint, and serves it. Gives false if the task needs none any more.
+    async fn record(&self, arrival: Arrival, mut hold: Hold) -> Result<bool> {
+        let Arrival { id, job, run: RunId { task, .. }, checkpoint, withdrawals_before } = arrival;
+        let (store, state) = (self.store.clone(), checkpoint.state.clone());
+        let mut hold = blocking(move || {
+            for blob in Restorer::new(&store).blobs(&state)? {
                 hold.add(blob);
             }
-            service.store.flush(hold.blobs())?;
-            Ok((
-                service.serve(job, workload.job(), &BTreeSet::new(), &BTreeMap::from([(task, to_serve)]))?,
-                hold,
-            ))
+            store.flush(hold.blobs())?;
+            Ok(hold)
         })
         .await?;
-
         let blobs = Vec::from_iter(hold.blobs().iter().copied());
-        let to_record = checkpoint.clone();
-        let recording =
-            self.journal.call(move |db| Ok((checkpoints::replace(db, job, task, to_record, &blobs)?, blobs)));
-        let (Some(released), blobs) = recording.await? else { return Ok(false) };
+        let mut served = ServedCheckpoints::default();
+        served.push(task, checkpoint.clone(), self.store.hold(blobs.iter().copied()));
+        let recording = self.journal.call({
+            let job = job.clone();
+            move |db| {
+                let retractions = job.withdrawals.write_retractions(db, id)?;
+                let is_withdrawn = job.withdrawals.has_since(withdrawals_before, task);
+                let released =
+                    if is_withdrawn { None } else { checkpoints::replace(db, id, task, checkpoint, &blobs)? };
+                Ok((retractions, released, blobs))
+            }
+        });
+        let (retractions, released, blobs) = recording.await?;
+        job.on_retractions_written(retractions);
+        let Some(released) = released else { return Ok(false) };
         hold.persist(&blobs);
         // The previous checkpoint is still served, and so still held. This release therefore deletes no file.
         self.store.release(released);
-        self.open_jobs.serve_checkpoints(job, served);
+        self.open_jobs.serve_checkpoints(id, served);
         Ok(true)
     }
 }

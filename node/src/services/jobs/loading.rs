@@ -1,69 +1,181 @@
 //! Opening a job from the journal, after a start of the node or for a retry.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use troc_cache::Store;
-use troc_model::{BlobRef, Job, JobId, RangeSet};
-use troc_scheduler::internal::{Event, JobPast, Opening, Workload};
+use anyhow::Result;
+use rusqlite::Connection;
+use troc_cache::{Restorer, Store};
+use troc_model::internal::{Amendments, Description, Holding};
+use troc_model::{BlobRef, Checkpoint, JobId, RangeSet, TaskNumber};
+use troc_scheduler::internal::{AttemptCounts, Controls, Event, JobPast, LoadedJob, PipelineState, Workload};
 
+use super::batches::{self, CheckedBatches};
+use super::job_context::JobContext;
 use super::mending::Wanted;
 use super::open_jobs::PreparedJob;
 use super::served_checkpoints::ServedCheckpoints;
 use super::{Jobs, damage, program};
 use crate::blocking::blocking;
+use crate::journal::batches::EncodedBatch;
 use crate::journal::jobs::JobRecord;
+use crate::journal::task_sets::{self, LeftOut};
 use crate::journal::{self, jobs};
 
 /// A job that cannot be loaded is tried again after this time, which doubles up to `LONGEST_LOAD_DELAY`.
 const FIRST_LOAD_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(60);
 
-impl Jobs {
-    /// Gives the scheduler a job again. The scheduler may be closing the same job, as when a retry meets the
-    /// job's end. The job is therefore added to the open jobs on the scheduler's own task.
-    pub(super) async fn reopen(&self, job: PreparedJob, past: JobPast) {
-        let id = job.opening.id;
-        let past = JobPast { is_program_here: job.is_program_here, ..past };
-        let open_jobs = self.open_jobs.clone();
-        self.scheduler.tell_with(move || Event::JobOpenedWith(open_jobs.add(job), past)).await;
-        self.scheduler.catch_up().await;
-        self.mender.start_mending(id, Wanted::AllMissing);
+/// Why a job is loaded.
+pub(super) enum Occasion {
+    /// The node has started, and suppliers may still have runs of the job.
+    Restart,
+    /// The job had ended.
+    Retry,
+    /// The scheduler has the job, and these of its tasks are to run again.
+    RetryWhileOpen(RangeSet),
+}
+
+pub(super) fn controls_of(record: &JobRecord, header: &Description) -> Controls {
+    let submitted = Controls::of(&header.spec);
+    Controls {
+        priority: record.priority.unwrap_or(submitted.priority),
+        max_running: record.max_running.or(submitted.max_running),
+        is_held: record.is_held || record.awaits_jobs,
+        is_open: record.is_open,
+        ..submitted
+    }
+}
+
+/// What the journal has of a job and of its `tasks`.
+struct StoredJob {
+    record: JobRecord,
+    /// A plain job has none apart from its one batch.
+    header: Option<EncodedBatch>,
+    tasks: RangeSet,
+    batches: Vec<(TaskNumber, EncodedBatch)>,
+    input_blobs: BTreeSet<BlobRef>,
+    amendments: Amendments,
+    checkpoints: BTreeMap<TaskNumber, Checkpoint>,
+    attempt_counts: BTreeMap<TaskNumber, AttemptCounts>,
+    stopped: RangeSet,
+    temporaries: Vec<(TaskNumber, Holding)>,
+}
+
+impl StoredJob {
+    fn read(db: &Connection, id: JobId, occasion: &Occasion) -> Result<Self> {
+        let record = jobs::find(db, id)?;
+        let tasks = match occasion {
+            Occasion::RetryWhileOpen(tasks) => tasks.clone(),
+            _ => task_sets::unfinished(db, id, &record.all_tasks())?,
+        };
+        let is_pipeline = !journal::batches::steps(db, id)?.is_empty();
+        let mut stopped = task_sets::failed(db, id)?;
+        stopped.insert_all(&LeftOut::Canceled.all(db, id)?);
+        Ok(Self {
+            header: record.has_batches.then(|| journal::batches::description(db, id)).transpose()?,
+            batches: journal::batches::with_any_of(
+                db,
+                &record,
+                &if is_pipeline { record.all_tasks() } else { tasks.clone() },
+            )?,
+            input_blobs: journal::holds::of_inputs(db, id)?,
+            amendments: journal::steering::amendments(db, id)?,
+            checkpoints: journal::checkpoints::of_job(db, id)?,
+            attempt_counts: journal::attempts::of_job(db, id)?,
+            temporaries: journal::made::holdings(db, id)?,
+            record,
+            tasks,
+            stopped,
+        })
     }
 
-    /// Reads a job from the journal. The caller has yet to say which tasks are to run.
-    pub(super) async fn load(&self, id: JobId) -> Result<PreparedJob> {
-        let reading = self.journal.call(move |db| {
-            let input_blobs = journal::holds::of_inputs(db, id)?;
-            Ok((jobs::load(db, id)?, jobs::find(db, id)?, journal::checkpoints::of_job(db, id)?, input_blobs))
-        });
-        let (job, record, recorded, input_blobs) = reading.await?;
-        let is_serving_already = self.open_jobs.takes_checkpoints(id);
-        let service = self.clone();
-        blocking(move || {
-            let mut saved = BTreeMap::new();
-            for (task, checkpoint) in recorded {
-                if damage::is_complete(&service.store, &checkpoint.state)? {
-                    saved.insert(task, checkpoint);
-                }
+    /// This blocks.
+    fn prepare(self, store: &Store, occasion: &Occasion) -> Result<PreparedJob> {
+        let Self {
+            record,
+            header,
+            tasks,
+            batches,
+            input_blobs,
+            amendments,
+            attempt_counts,
+            stopped,
+            temporaries,
+            ..
+        } = self;
+        let (mut saved, mut checkpoints) = (BTreeMap::new(), ServedCheckpoints::default());
+        for (task, checkpoint) in self.checkpoints {
+            if damage::is_complete(store, &checkpoint.state)? {
+                checkpoints.push(
+                    task,
+                    checkpoint.clone(),
+                    store.hold(Restorer::new(store).blobs(&checkpoint.state)?),
+                );
+                saved.insert(task, checkpoint);
             }
-            let mut checkpoints = ServedCheckpoints::default();
-            if !is_serving_already {
-                checkpoints = service.checkpoints.serve(id, &job, &input_blobs, &saved)?;
-            }
-            let readers = count_readers(&service.store, &job, &input_blobs)?;
-            let is_program_here = program::is_here(&job);
-            let opening = Opening {
-                is_from_here: record.submitter.is_from_here,
-                age: record.age(),
-                checkpoints: saved,
-                ..Opening::new(id, Arc::new(Workload::new(job)), RangeSet::default())
-            };
-            Ok(PreparedJob { opening, readers, checkpoints, is_program_here })
-        })
-        .await
+        }
+        let links_steps = !matches!(occasion, Occasion::RetryWhileOpen(_));
+        let checked = CheckedBatches::decode(store, batches.iter().map(|(_, batch)| batch), links_steps)?;
+        let header = header.as_ref().unwrap_or_else(|| &batches[0].1).description()?.header();
+        let readers = checked.count_readers(store, &input_blobs)?;
+        let is_restart = matches!(occasion, Occasion::Restart);
+        let past = JobPast {
+            attempt_counts,
+            has_successes: record.succeeded > 0,
+            is_retry: !is_restart,
+            is_program_here: checked.jobs.first().filter(|_| !record.has_batches).and_then(program::is_here),
+        };
+        let workloads = checked.jobs.into_iter().map(Workload::new).collect();
+        let loaded = LoadedJob {
+            id: record.id,
+            batches: batches::number(batches.iter().map(|(first, _)| *first), workloads),
+            tasks,
+            failed: if is_restart { record.failed } else { 0 },
+            controls: controls_of(&record, &header),
+            amendments,
+            pipeline: checked.graph.map(|graph| PipelineState {
+                graph: Arc::new(graph),
+                stopped,
+                temporaries,
+            }),
+            resumed: is_restart,
+            is_from_here: record.submitter.is_from_here,
+            age: record.age(),
+            deadline: header.spec.deadline.map(|allowed| allowed.0),
+            checkpoints: saved,
+            past,
+        };
+        Ok(PreparedJob { loaded, context: JobContext::new(&record, header, store), readers, checkpoints })
+    }
+}
+
+impl Jobs {
+    /// Reads a job from the journal, and gives it to the scheduler.
+    pub(super) async fn load(&self, id: JobId, occasion: Occasion) -> Result<()> {
+        let (stored, occasion) =
+            self.journal.call(move |db| Ok((StoredJob::read(db, id, &occasion)?, occasion))).await?;
+        let awaits_jobs = stored.record.awaits_jobs && !matches!(occasion, Occasion::RetryWhileOpen(_));
+        tracing::info!(job = %id, tasks = stored.tasks.len(), "resuming a job");
+        let store = self.store.clone();
+        let job = blocking(move || stored.prepare(&store, &occasion)).await?;
+        let open_jobs = self.open_jobs.clone();
+        self.scheduler.tell_with(move || Event::JobLoaded(Box::new(open_jobs.add(job)))).await;
+        self.scheduler.catch_up().await;
+        self.open_jobs.forget_unloaded(id);
+        self.mender.start_mending(id, Wanted::AllMissing);
+        if awaits_jobs {
+            self.await_earlier_jobs(id).await;
+        }
+        Ok(())
+    }
+
+    /// Holds a job that cannot be loaded, and tries it again.
+    pub(super) fn load_later(&self, id: JobId, error: &anyhow::Error) {
+        tracing::error!(job = %id, "cannot load a job, and will try again: {error:#}");
+        self.open_jobs.note_unloaded(id, format!("{error:#}"));
+        self.mender.watchdog.spawn("loading a job", self.clone().resume_when_possible(id));
     }
 
     /// Opens the jobs that were unfinished when the node last stopped, and watches over all open jobs' inputs
@@ -72,32 +184,10 @@ impl Jobs {
         let watchdog = &self.mender.watchdog;
         watchdog.spawn_loop("watching for damaged blobs", self.mender.clone().keep_watching());
         for JobRecord { id, .. } in self.journal.call(jobs::unfinished).await? {
-            if let Err(error) = self.resume(id).await {
-                tracing::error!(job = %id, "cannot load a job, and will try again: {error:#}");
-                self.open_jobs.note_unloaded(id, format!("{error:#}"));
-                watchdog.spawn("loading a job", self.clone().resume_when_possible(id));
+            if let Err(error) = self.load(id, Occasion::Restart).await {
+                self.load_later(id, &error);
             }
         }
-        Ok(())
-    }
-
-    pub(super) async fn resume(&self, id: JobId) -> Result<()> {
-        let mut job = self.load(id).await?;
-        let reading = self.journal.call(move |db| {
-            let record = jobs::find(db, id)?;
-            Ok((jobs::tasks_left(db, id, record.tasks)?, journal::attempts::of_job(db, id)?, record))
-        });
-        let (tasks, attempt_counts, record) = reading.await?;
-        tracing::info!(job = %id, tasks = tasks.len(), "resuming a job");
-        job.opening.tasks = tasks;
-        job.opening.failed = record.failed;
-        job.opening.resumed = true;
-        self.reopen(
-            job,
-            JobPast { attempt_counts, has_successes: record.succeeded > 0, ..JobPast::default() },
-        )
-        .await;
-        self.open_jobs.forget_unloaded(id);
         Ok(())
     }
 
@@ -106,32 +196,14 @@ impl Jobs {
         loop {
             tokio::time::sleep(delay).await;
             delay = LONGEST_LOAD_DELAY.min(delay * 2);
-            let _changing = self.changing.lock().await;
+            let _changing = self.changing.write().await;
             if !self.open_jobs.is_unloaded(id) {
                 return;
             }
-            match self.resume(id).await {
+            match self.load(id, Occasion::Restart).await {
                 Ok(()) => return,
                 Err(error) => self.open_jobs.note_unloaded(id, format!("{error:#}")),
             }
         }
     }
-}
-
-/// Counts how many tasks read each blob of a job's inputs. `input_blobs` stands in for a folder whose listing is
-/// lost. This blocks.
-pub(super) fn count_readers(
-    store: &Store,
-    job: &Job,
-    input_blobs: &BTreeSet<BlobRef>,
-) -> Result<HashMap<BlobRef, u64>> {
-    let mut readers = HashMap::new();
-    for (path, tasks) in job.plan().sharing()? {
-        let blobs = damage::blobs_to_serve(store, &job.inputs()[&path], input_blobs);
-        for blob in blobs.with_context(|| format!("cannot read input {path}"))? {
-            let count = readers.entry(blob).or_insert(0);
-            *count = job.plan().tasks().min(*count + tasks);
-        }
-    }
-    Ok(readers)
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use troc_cache::Store;
 use troc_cache::internal::{has_intact, watch_suspects};
 use troc_model::{BlobRef, JobId, NodeId, Text};
-use troc_scheduler::internal::{Event, Workload};
+use troc_scheduler::internal::Event;
 use troc_transfer::DataManager;
 use troc_transfer::internal::recover;
 
@@ -88,7 +88,7 @@ impl Mender {
         let mender = self.clone();
         self.watchdog.spawn("mending a job's inputs", async move {
             let mut given_up = job.given_up_inputs.lock().await;
-            let mending = mender.mend(id, job.workload.clone(), wanted, &mut given_up);
+            let mending = mender.mend(id, wanted, &mut given_up);
             if let Some(Err(error)) = job.closed.run_until_cancelled(mending).await {
                 tracing::warn!(job = %id, "cannot mend a job's inputs: {error:#}");
                 mender.end_mending(id, BTreeSet::new()).await;
@@ -98,13 +98,7 @@ impl Mender {
 
     /// Fetches the input blobs that a job lacks, and tells the scheduler which inputs stay lost. `given_up` has
     /// the blobs of which an earlier search found no copy.
-    async fn mend(
-        &self,
-        id: JobId,
-        workload: Arc<Workload>,
-        wanted: Wanted,
-        given_up: &mut BTreeSet<BlobRef>,
-    ) -> Result<()> {
+    async fn mend(&self, id: JobId, wanted: Wanted, given_up: &mut BTreeSet<BlobRef>) -> Result<()> {
         self.forget_damaged_checkpoints(id).await?;
         let mut missing = self.journal.call(move |db| holds::of_inputs(db, id)).await?;
         missing.retain(|&blob| !is_cached(&self.store, blob));
@@ -120,12 +114,13 @@ impl Mender {
             self.scheduler.tell(Event::MendingBegan(id)).await;
             self.fetch_copies(id, wanted).await?;
         }
+        let batches = self.scheduler.ask(move |scheduler| scheduler.batches(id)).await;
         let store = self.store.clone();
         let (not_found, lost) = blocking(move || {
             let (found, not_found) = missing.into_iter().partition(|&blob| is_cached(&store, blob));
             store.flush(&found)?;
             let mut lost = BTreeSet::new();
-            for (path, input) in workload.job().inputs() {
+            for (path, input) in batches.iter().flat_map(|batch| batch.job().inputs()) {
                 if !is_complete(&store, input)? {
                     lost.insert(path.clone());
                 }

@@ -2,20 +2,20 @@
 //!
 //! The scheduler's task calls these methods, so none of them may block.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
-use tokio_util::sync::CancellationToken;
 use troc_client::internal::api::LeftOut;
 use troc_model::internal::Task;
 use troc_model::{BlobRef, JobId, NodeId, TaskNumber};
-use troc_scheduler::internal::{Opening, RunId, Workload};
+use troc_scheduler::internal::{BacklogId, LoadedJob, RunId};
+use troc_transfer::internal::{Readers, share_sets};
 use troc_transfer::{DataManager, Share};
 
+use super::job_context::JobContext;
 use super::served_checkpoints::ServedCheckpoints;
 use crate::services::share_ids;
 
@@ -26,6 +26,8 @@ pub(crate) struct OpenJobs(Arc<Shared>);
 
 struct Shared {
     jobs: Mutex<HashMap<JobId, OpenJob>>,
+    /// The job of each backlog, and the share from which the backlog's suppliers fetch that job's inputs.
+    backlogs: Mutex<HashMap<BacklogId, (JobId, Share)>>,
     /// The unfinished jobs that could not be loaded, each with the reason.
     unloaded: Mutex<HashMap<JobId, String>>,
     /// The latest nodes that were left out of jobs. They outlast their jobs, because a short job may end
@@ -37,13 +39,9 @@ struct Shared {
 }
 
 struct OpenJob {
-    workload: Arc<Workload>,
-    inputs: Share,
+    context: Arc<JobContext>,
     checkpoints: ServedCheckpoints,
-    is_from_here: bool,
     mending: Option<Mending>,
-    given_up_inputs: GivenUpInputs,
-    closed: CancellationToken,
 }
 
 /// How far the mending of a job's damaged inputs has come.
@@ -53,31 +51,20 @@ pub(super) enum Mending {
     WaitingForDisk,
 }
 
-/// The damaged blobs of a job's inputs of which no copy was found. Whoever mends the job keeps this locked.
-type GivenUpInputs = Arc<tokio::sync::Mutex<BTreeSet<BlobRef>>>;
-
-/// All that is needed to open a job.
+/// All that is needed to open a job, or to give an open one further tasks.
 pub(super) struct PreparedJob {
-    pub(super) opening: Opening,
+    pub(super) loaded: LoadedJob,
+    pub(super) context: JobContext,
     /// How many tasks read each blob of the inputs.
     pub(super) readers: HashMap<BlobRef, u64>,
     pub(super) checkpoints: ServedCheckpoints,
-    /// Whether the job's program is installed on this node, if that is known.
-    pub(super) is_program_here: Option<bool>,
-}
-
-/// What is needed of an open job to fetch its results and checkpoints, or to mend its inputs.
-pub(super) struct JobContext {
-    pub(super) workload: Arc<Workload>,
-    pub(super) given_up_inputs: GivenUpInputs,
-    /// Canceled when the job is closed.
-    pub(super) closed: CancellationToken,
 }
 
 impl OpenJobs {
     pub(crate) fn new(transfers: DataManager) -> Self {
         Self(Arc::new(Shared {
             jobs: Mutex::default(),
+            backlogs: Mutex::default(),
             unloaded: Mutex::default(),
             left_out: Mutex::default(),
             job_ended: Notify::new(),
@@ -86,41 +73,55 @@ impl OpenJobs {
         }))
     }
 
-    /// Serves a job's inputs and checkpoints, unless the job is open already.
-    /// Gives the `Opening` for the scheduler.
-    pub(super) fn add(&self, PreparedJob { opening, readers, checkpoints, .. }: PreparedJob) -> Opening {
-        match self.0.jobs.lock().entry(opening.id) {
-            Entry::Occupied(_) => {}
-            Entry::Vacant(place) => {
-                place.insert(OpenJob {
-                    workload: opening.workload.clone(),
-                    inputs: self.0.transfers.share(share_ids::of_inputs(opening.id), readers),
-                    checkpoints,
-                    is_from_here: opening.is_from_here,
-                    mending: None,
-                    given_up_inputs: Arc::default(),
-                    closed: CancellationToken::new(),
-                });
-            }
-        }
-        opening
+    /// Serves a job's inputs and checkpoints, and gives the job for the scheduler.
+    pub(super) fn add(
+        &self,
+        PreparedJob { loaded, context, readers, checkpoints }: PreparedJob,
+    ) -> LoadedJob {
+        let mut jobs = self.0.jobs.lock();
+        let job = jobs.entry(loaded.id).or_insert_with(|| OpenJob {
+            context: Arc::new(context),
+            checkpoints: ServedCheckpoints::default(),
+            mending: None,
+        });
+        job.context.inputs.add(readers);
+        job.checkpoints.add_for_other_tasks(checkpoints);
+        loaded
+    }
+
+    pub(crate) fn open_backlog(&self, id: JobId, backlog: BacklogId) {
+        let Some(job) = self.context(id) else { return };
+        self.0.backlogs.lock().entry(backlog).or_insert_with(|| {
+            (
+                id,
+                share_sets(
+                    &self.0.transfers,
+                    share_ids::of_inputs(backlog),
+                    vec![job.inputs.clone()],
+                    Readers::Admitted,
+                ),
+            )
+        });
+    }
+
+    pub(crate) fn close_backlog(&self, backlog: BacklogId) {
+        self.0.backlogs.lock().remove(&backlog);
+    }
+
+    pub(super) fn job_of(&self, backlog: BacklogId) -> Option<JobId> {
+        self.0.backlogs.lock().get(&backlog).map(|(job, _)| *job)
     }
 
     pub(crate) fn close(&self, id: JobId) {
         let removed = self.0.jobs.lock().remove(&id);
         if let Some(job) = removed {
-            job.closed.cancel();
+            job.context.closed.cancel();
         }
         self.announce_job_end();
     }
 
-    pub(super) fn context(&self, id: JobId) -> Option<JobContext> {
-        let jobs = self.0.jobs.lock();
-        jobs.get(&id).map(|job| JobContext {
-            workload: job.workload.clone(),
-            given_up_inputs: job.given_up_inputs.clone(),
-            closed: job.closed.clone(),
-        })
+    pub(super) fn context(&self, id: JobId) -> Option<Arc<JobContext>> {
+        self.0.jobs.lock().get(&id).map(|job| job.context.clone())
     }
 
     pub(super) fn ids(&self) -> Vec<JobId> {
@@ -157,19 +158,14 @@ impl OpenJobs {
         Some(format!("an input was damaged on its node, which {cause}"))
     }
 
-    /// Whether a job is open, and this node's own user submitted it here.
-    pub(crate) fn is_from_here(&self, id: JobId) -> bool {
-        self.0.jobs.lock().get(&id).is_some_and(|job| job.is_from_here)
+    /// Whether a backlog is open, and this node's own user submitted its job here.
+    pub(crate) fn is_from_here(&self, backlog: BacklogId) -> bool {
+        self.job_of(backlog).and_then(|id| self.context(id)).is_some_and(|job| job.is_from_here)
     }
 
-    /// Whether a job is open, and its tasks save checkpoints.
-    pub(super) fn takes_checkpoints(&self, id: JobId) -> bool {
-        self.0.jobs.lock().get(&id).is_some_and(|job| job.workload.job().plan().spec().checkpoint.is_some())
-    }
-
-    pub(crate) fn grant_input_access(&self, id: JobId, node: NodeId) {
-        if let Some(job) = self.0.jobs.lock().get(&id) {
-            job.inputs.set_reader(node, true);
+    pub(crate) fn grant_input_access(&self, backlog: BacklogId, node: NodeId) {
+        if let Some((_, inputs)) = self.0.backlogs.lock().get(&backlog) {
+            inputs.set_reader(node, true);
         }
     }
 
@@ -177,21 +173,23 @@ impl OpenJobs {
     pub(crate) fn grant_checkpoint_access(&self, run: RunId, task: &Task, node: NodeId) {
         if let Some(checkpoint) =
             task.checkpoint.as_ref().and_then(|checkpointing| checkpointing.from.as_ref())
-            && let Some(job) = self.0.jobs.lock().get(&run.job)
+            && let Some(id) = self.job_of(run.job)
+            && let Some(job) = self.0.jobs.lock().get_mut(&id)
+            && let Some(share) =
+                job.checkpoints.share_for(run, checkpoint, &job.context.inputs, &self.0.transfers)
         {
-            job.checkpoints.grant_access(
-                run.task,
-                share_ids::of_resumption(run.job, run.task, checkpoint),
-                node,
-            );
+            share.set_reader(node, true);
         }
     }
 
-    /// Stops a node from reading a job's inputs and checkpoints.
-    pub(crate) fn revoke_access(&self, id: JobId, node: NodeId) {
+    /// Stops a node from reading the inputs and checkpoints of a backlog.
+    pub(crate) fn revoke_access(&self, backlog: BacklogId, node: NodeId) {
+        let Some(id) = self.job_of(backlog) else { return };
+        if let Some((_, inputs)) = self.0.backlogs.lock().get(&backlog) {
+            inputs.set_reader(node, false);
+        }
         if let Some(job) = self.0.jobs.lock().get(&id) {
-            job.inputs.set_reader(node, false);
-            job.checkpoints.revoke_access(node);
+            job.checkpoints.revoke_access(backlog, node);
         }
     }
 

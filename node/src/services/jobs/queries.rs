@@ -1,7 +1,7 @@
-//! Answering questions about this node's jobs and their tasks. Nothing here changes a job.
+//! Answering questions about this node's jobs and their results. Nothing here changes a job.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io::Read;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,29 +9,29 @@ use tokio::time::{Instant, timeout_at};
 use troc_cache::Store;
 use troc_cache::internal::is_lost_blob;
 use troc_client::internal::api::{
-    Age, JobStatus, JobsQuery, Limit, Log, LogQuery, Order, ResultsPage, ResultsQuery, RunningTask, State,
-    TaskStatus, Timeline, TimelineQuery,
+    Age, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery, State,
 };
-use troc_model::internal::Description;
-use troc_model::{BlobRef, Content, Digest, JobId, NodeId, Plan, TaskNumber};
-use troc_scheduler::internal::{Progress, RunId};
+use troc_model::internal::{Description, JobPlan};
+use troc_model::{BlobRef, Content, Digest, JobId, TaskNumber};
+use troc_scheduler::internal::Progress;
 
+use super::batches::plan_of;
 use super::damage::{self, Search};
 use super::open_jobs::OpenJobs;
 use super::views;
 use crate::blocking::blocking;
-use crate::failure::unknown;
+use crate::failure::{refuse, unknown};
 use crate::journal::jobs::JobRecord;
-use crate::journal::results::{ResultRecord, SortKey};
-use crate::journal::{Journal, holds, jobs, now_ms, results};
-use crate::services::live_logs::{LiveLogs, LogKind, LogRequest};
+use crate::journal::results::SortKey;
+use crate::journal::{Journal, batches, holds, jobs, results};
+use crate::services::live_logs::LiveLogs;
 use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::swarm::Swarm;
 
 /// How long an answer is delayed for a client that waits for news. The client then shows the progress,
 /// and asks again.
 const MAX_WAIT: Duration = Duration::from_millis(250);
-const DEFAULT_PAGE_SIZE: u32 = 1000;
+pub(super) const DEFAULT_PAGE_SIZE: u32 = 1000;
 const MAX_RESULTS_PER_PAGE: u32 = 256;
 
 #[derive(Clone)]
@@ -42,13 +42,6 @@ pub(crate) struct JobQueries {
     pub(crate) live_logs: LiveLogs,
     pub(crate) swarm: Swarm,
     pub(crate) scheduler: SchedulerHandle,
-}
-
-/// A run that has a slot.
-struct ActiveRun {
-    id: RunId,
-    supplier: NodeId,
-    elapsed: Option<Duration>,
 }
 
 impl JobQueries {
@@ -119,12 +112,15 @@ impl JobQueries {
     fn combine(&self, record: JobRecord, progress: Option<Progress>) -> JobStatus {
         let mut job = views::job_status(record);
         job.left_out = self.open_jobs.left_out(job.id);
-        job.held = self.open_jobs.why_held(job.id);
+        job.held = self.open_jobs.why_held(job.id).or(job.held);
         if let Some(progress) = progress {
+            let skipped = progress.skipped.min(job.tasks.queued);
+            job.tasks.skipped += skipped;
+            job.tasks.queued -= skipped;
             job.tasks.running = progress.running.min(job.tasks.queued);
             job.tasks.queued -= job.tasks.running;
             job.nodes_setting_up = progress.nodes_setting_up;
-            job.lacks_nodes = job.tasks.queued > 0 && !progress.has_supplier;
+            job.lacks_nodes = job.held.is_none() && job.tasks.queued > 0 && !progress.has_supplier;
             if progress.awaits_disk {
                 job.held.get_or_insert(format!(
                     "its results wait for room on its owner's disk; see `troc explain {}`",
@@ -138,13 +134,73 @@ impl JobQueries {
         job
     }
 
-    pub(crate) async fn description(&self, id: JobId) -> Result<Description> {
-        self.journal.call(move |db| jobs::description(db, id)).await
+    /// The description of a job that has a single batch. Its long lists stay blobs if it keeps its options.
+    pub(crate) async fn description(&self, id: JobId, with_options: bool) -> Result<Description> {
+        let (job, encoded) =
+            self.journal.call(move |db| Ok((jobs::find(db, id)?, batches::description(db, id)?))).await?;
+        if job.has_batches {
+            refuse!(
+                "job {id} is open or has steps, which needs a newer troc; its batches are at /v1/jobs/{id}/batches"
+            );
+        }
+        let store = self.store.clone();
+        blocking(move || {
+            let description = encoded.description()?;
+            Ok(match (with_options, description.options.lists.is_empty()) {
+                (true, _) => description,
+                (false, true) => description.spec.into(),
+                (false, false) => plan_of(&store, description)?.to_spec().into(),
+            })
+        })
+        .await
     }
 
-    pub(crate) async fn plan(&self, id: JobId) -> Result<Plan> {
-        let description = self.description(id).await?;
-        blocking(|| Ok(description.into_plan()?)).await
+    /// The next few batches after a task.
+    pub(crate) async fn batches(&self, id: JobId, after: TaskNumber) -> Result<Vec<ListedBatch>> {
+        let page = self.journal.call(move |db| batches::page(db, &jobs::find(db, id)?, after)).await?;
+        blocking(|| {
+            page.into_iter()
+                .map(|(first_task, batch)| Ok(ListedBatch { first_task, spec: batch.description()? }))
+                .collect()
+        })
+        .await
+    }
+
+    /// Finds one of these blobs that is not among the inputs of a user's jobs.
+    pub(crate) async fn find_foreign_blob(
+        &self,
+        user: String,
+        blobs: Vec<BlobRef>,
+    ) -> Result<Option<BlobRef>> {
+        self.journal
+            .call(move |db| {
+                for blob in blobs {
+                    if !holds::is_input_of(db, &user, blob)? {
+                        return Ok(Some(blob));
+                    }
+                }
+                Ok(None)
+            })
+            .await
+    }
+
+    /// Adds to a plan the batches that the job has beyond it.
+    pub(crate) async fn complete_plan(&self, id: JobId, mut plan: JobPlan) -> Result<JobPlan> {
+        while plan.as_plain().is_none() {
+            let page = self.batches(id, plan.tasks()).await?;
+            if page.is_empty() {
+                break;
+            }
+            let store = self.store.clone();
+            plan = blocking(move || {
+                for batch in page {
+                    plan.push(plan_of(&store, batch.spec)?);
+                }
+                Ok(plan)
+            })
+            .await?;
+        }
+        Ok(plan)
     }
 
     /// Reads a blob of a job's inputs, results or checkpoints, and gives its size.
@@ -158,7 +214,11 @@ impl JobQueries {
         }
     }
 
-    async fn read_unless_lost(&self, content: Content, offset: u64) -> Result<Option<Box<dyn Read + Send>>> {
+    pub(super) async fn read_unless_lost(
+        &self,
+        content: Content,
+        offset: u64,
+    ) -> Result<Option<Box<dyn Read + Send>>> {
         let store = self.store.clone();
         blocking(move || match store.read(&content, offset) {
             Err(error) if is_lost_blob(&error) => Ok(None),
@@ -197,84 +257,5 @@ impl JobQueries {
             more: page.results.len() == selection.limit,
             results: page.results.into_iter().map(views::task_result).collect(),
         })
-    }
-
-    async fn active_runs(&self, id: JobId) -> Vec<ActiveRun> {
-        let runs = self.scheduler.ask(move |scheduler| scheduler.running(id)).await;
-        runs.into_iter().map(|(id, supplier, elapsed)| ActiveRun { id, supplier, elapsed }).collect()
-    }
-
-    async fn job_and_result(&self, id: JobId, task: TaskNumber) -> Result<(JobRecord, Option<ResultRecord>)> {
-        let (job, result) =
-            self.journal.call(move |db| Ok((jobs::find(db, id)?, results::find(db, id, task)?))).await?;
-        if !(1..=job.tasks).contains(&task) {
-            return Err(unknown(format!("the tasks of job {id} are numbered from 1 to {}", job.tasks)));
-        }
-        Ok((job, result))
-    }
-
-    pub(crate) async fn task(&self, id: JobId, plan: &Plan, task: TaskNumber) -> Result<TaskStatus> {
-        // The runs are read first, so that a task which ends meanwhile does not seem to be queued.
-        let is_running = self.active_runs(id).await.iter().any(|run| run.id.task == task);
-        let (job, result) = self.job_and_result(id, task).await?;
-        let state = match &result {
-            Some(result) => views::ended_state(result.run.report.outcome.is_success()),
-            None if plan.skipped().contains(task) => State::Skipped,
-            None if job.has_ended() => State::Canceled,
-            None if is_running => State::Running,
-            None => State::Queued,
-        };
-        let result = result.map(views::task_result);
-        Ok(TaskStatus { task, state, values: plan.values(task), command: plan.argv(task), result })
-    }
-
-    pub(crate) async fn timeline(&self, id: JobId, query: TimelineQuery) -> Result<Timeline> {
-        let runs = self.active_runs(id).await;
-        let now_ms = now_ms() as u64;
-        let limit = Limit::or(query.limit, DEFAULT_PAGE_SIZE);
-        // Reading one more than the limit shows whether there are more.
-        let mut timings =
-            self.journal.call(move |db| results::timings(db, id, query.after, limit + 1)).await?;
-        let more = timings.len() > limit;
-        timings.truncate(limit);
-        timings.sort_by_key(|timing| timing.seq);
-        let running = runs.into_iter().take(Limit::MOST as usize).map(|run| RunningTask {
-            task: run.id.task,
-            attempt: run.id.attempt,
-            node: self.swarm.name_of(run.supplier),
-            node_id: run.supplier,
-            started_ms: now_ms.saturating_sub(run.elapsed.unwrap_or_default().as_millis() as u64),
-        });
-        let ended = timings.into_iter().map(views::ended_task).collect();
-        Ok(Timeline { now_ms, ended, running: running.collect(), more })
-    }
-
-    /// Reads a task's log from its result, or from its supplier while the task runs.
-    pub(crate) async fn log(
-        &self,
-        id: JobId,
-        task: TaskNumber,
-        log: Log,
-        query: LogQuery,
-    ) -> Result<Box<dyn Read + Send>> {
-        let is_meant = |attempt| query.attempt.is_none_or(|meant| meant == attempt);
-        let limit = query.limit.unwrap_or(u64::MAX);
-        let runs = self.active_runs(id).await;
-        let run = runs.into_iter().find(|run| run.id.task == task && is_meant(run.id.attempt));
-        let (_, result) = self.job_and_result(id, task).await?;
-        match (result, run) {
-            (Some(result), _) if is_meant(result.run.attempt) => {
-                let report = result.run.report;
-                let content = if log == Log::Stdout { report.stdout } else { report.stderr };
-                let reader = self.read_unless_lost(content, query.offset).await?;
-                Ok(Box::new(reader.ok_or_else(|| damage::damaged_result(id, task))?.take(limit)))
-            }
-            (None, Some(run)) => {
-                let log = if log == Log::Stdout { LogKind::Stdout } else { LogKind::Stderr };
-                let request = LogRequest { run: run.id, log, offset: query.offset, limit };
-                Ok(Box::new(io::Cursor::new(self.live_logs.fetch(run.supplier, request).await?)))
-            }
-            _ => Ok(Box::new(io::empty())),
-        }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use troc_client::internal::api::Reason;
-use troc_model::internal::{Build, FailureKind, GPUS, Outcome, Software};
+use troc_client::internal::api::{Attempt, Reason};
+use troc_model::internal::{Build, FailureKind, GPUS, Needs, Outcome, Software};
 use troc_model::units::{Size, Span};
 use troc_model::{JobId, JobSpec};
-use troc_scheduler::internal::{Activity, Obstacle, SupplierStatus};
+use troc_scheduler::internal::{Activity, Awaited, Obstacle, SupplierStatus};
 
 use crate::journal::results::AcceptedRun;
+
+const AWAITED_SHOWN: usize = 4;
 
 fn reason(code: &str, text: impl Into<String>) -> Reason {
     Reason { code: code.into(), text: text.into(), remedy: None }
@@ -24,6 +26,55 @@ fn whole_seconds(time: Duration) -> Span {
 
 pub(super) fn skipped() -> Reason {
     reason("skipped", "its results were there already, and the job has --skip-existing")
+}
+
+pub(super) fn skipped_after_failure(job: JobId) -> Reason {
+    let text = "a task that it waits for has failed or was canceled";
+    with_remedy("depends_on_failure", text, format!("`troc retry {job}` goes on from there"))
+}
+
+pub(super) fn held_by_user(job: JobId) -> Reason {
+    with_remedy(
+        "held_by_user",
+        "`troc hold` keeps its tasks from starting",
+        format!("`troc release {job}` lets it go on"),
+    )
+}
+
+pub(super) fn open(job: JobId) -> Reason {
+    with_remedy("open", "the job takes further tasks", format!("`troc close {job}` lets it end"))
+}
+
+/// Says that a job waits for the jobs that it comes after, or has been skipped because of them.
+pub(super) fn earlier_jobs(job: JobId, earlier: &[JobId], has_ended: bool) -> Reason {
+    let ids = Vec::from_iter(earlier.iter().map(JobId::to_string)).join(" and ");
+    if has_ended {
+        let text = format!("it comes after job {ids}, and that has not succeeded");
+        with_remedy("after_job", text, format!("retry that, and then use `troc retry {job}`"))
+    } else {
+        reason("after_job", format!("it waits until job {ids} has succeeded"))
+    }
+}
+
+pub(super) fn awaited(Awaited { task, makers, steps, is_skipped }: &Awaited) -> Reason {
+    let mut names = Vec::from_iter(makers.iter().take(AWAITED_SHOWN).map(|maker| format!("task {maker}")));
+    names.extend(steps.iter().take(AWAITED_SHOWN).map(|name| format!("step {name}")));
+    let others = makers.len() + steps.len() - names.len();
+    names.extend((others > 0).then(|| "others".into()));
+    let text = format!("task {task} waits for {}", names.join(", "));
+    if *is_skipped {
+        with_remedy(
+            "depends_on_failure",
+            text + ", but something before it has failed or was canceled",
+            "`troc retry` goes on from there",
+        )
+    } else {
+        reason("waits_for_tasks", text)
+    }
+}
+
+pub(super) fn past_attempt(Attempt { attempt, node, cause, .. }: &Attempt) -> Reason {
+    reason("past_attempt", format!("an earlier run, attempt {attempt}, ended on {node}: {cause}"))
 }
 
 pub(super) fn canceled(job: JobId) -> Reason {
@@ -89,7 +140,7 @@ pub(super) fn results_awaiting_disk(needed_bytes: &[u64]) -> Reason {
 }
 
 /// Says how a task ended.
-pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
+pub(super) fn ended(job: JobId, run: &AcceptedRun, spec: &JobSpec) -> Reason {
     let AcceptedRun { task, node_name, attempt, report, dissenters, .. } = run;
     let outcome = &report.outcome;
     let mut text = format!("task {task} ended on {node_name}, at attempt {attempt}: {outcome}");
@@ -111,7 +162,7 @@ pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
             "no node could launch it; ship its program with --software or -i, or install it",
         )
     } else if let Some(kind) = outcome.failure_kind() {
-        with_remedy("failed", text, remedy_for(kind))
+        with_remedy("failed", text, remedy_for(job, kind))
     } else if spec.retries == 0 {
         with_remedy("failed", text, "`troc logs` shows its stderr; `troc retry` or --retries runs it again")
     } else {
@@ -119,13 +170,11 @@ pub(super) fn ended(run: &AcceptedRun, spec: &JobSpec) -> Reason {
     }
 }
 
-/// Advises on a failure. `troc retry` keeps a job's options, so it does not help a task that has hit one of
-/// the job's limits.
-fn remedy_for(kind: FailureKind) -> &'static str {
-    match kind {
-        FailureKind::OutOfMemory => "submit it again with a higher --memory",
-        FailureKind::OutOfDisk => "submit it again with a higher --disk",
-        FailureKind::OutOfTime => "submit it again with a longer --time",
+fn remedy_for(job: JobId, kind: FailureKind) -> String {
+    let remedy = match kind {
+        FailureKind::OutOfMemory => &format!("`troc retry {job} --memory SIZE` runs it with more"),
+        FailureKind::OutOfDisk => &format!("`troc retry {job} --disk SIZE` runs it with more"),
+        FailureKind::OutOfTime => &format!("`troc retry {job} --time TIME` gives it longer"),
         FailureKind::TooManyProcesses => "have the command start fewer processes and threads",
         FailureKind::TooMuchOutput => "have the command write to a file, and bring that back with -o",
         FailureKind::MissingOutput => "check the path after -o; `troc logs` shows what the command printed",
@@ -133,7 +182,8 @@ fn remedy_for(kind: FailureKind) -> &'static str {
         FailureKind::Lost => "check that its nodes stay up while it runs, then use `troc retry`",
         FailureKind::NoAgreement => "--verify needs a command that gives the same bytes on every run",
         FailureKind::Other => "mend the cause, then use `troc retry`",
-    }
+    };
+    remedy.into()
 }
 
 /// Says what a run of a task is doing.
@@ -161,7 +211,7 @@ pub(super) fn run(node: &str, activity: Activity) -> Reason {
 }
 
 /// Says what holds a job back, whichever node is free.
-pub(super) fn obstacle(obstacle: Obstacle) -> Reason {
+pub(super) fn obstacle(id: JobId, obstacle: Obstacle) -> Reason {
     match obstacle {
         Obstacle::Reconciling => {
             reason("reconciling", "this node has restarted, and is asking the others what they have")
@@ -169,7 +219,7 @@ pub(super) fn obstacle(obstacle: Obstacle) -> Reason {
         Obstacle::MaxRunning(most) => with_remedy(
             "max_running",
             format!("--max-running {most} is reached"),
-            "submit the job with a higher limit",
+            format!("`troc update {id} --max-running N` raises it"),
         ),
         Obstacle::TooFewSites(sites) => with_remedy(
             "too_few_sites",
@@ -184,22 +234,22 @@ pub(super) fn obstacle(obstacle: Obstacle) -> Reason {
         Obstacle::Behind(job) => with_remedy(
             "priority",
             format!("job {job} has a higher priority"),
-            "submit this one with a higher --priority",
+            format!("`troc update {id} --priority N` raises this one's"),
         ),
     }
 }
 
 /// Says why some nodes do or do not run a job's tasks. The nodes all have the same status.
-pub(super) fn suppliers(names: &str, status: &SupplierStatus, spec: &JobSpec) -> Reason {
-    let mut reason = supplier_status(status, spec);
+pub(super) fn suppliers(names: &str, status: &SupplierStatus, needs: Needs) -> Reason {
+    let mut reason = supplier_status(status, needs);
     reason.text = format!("{names}: {}", reason.text);
     reason
 }
 
-fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
+fn supplier_status(status: &SupplierStatus, needs: Needs) -> Reason {
     use SupplierStatus as Status;
-    let too_little = |what: &str, has: u64, needs: Option<Size>| {
-        format!("{} of {what}, and a task needs {}", Size(has), needs.unwrap_or_default())
+    let too_little = |what: &str, has: u64, needed: u64| {
+        format!("{} of {what}, and a task needs {}", Size(has), Size(needed))
     };
     match status {
         Status::Working => reason("working", "at work on this job"),
@@ -242,13 +292,13 @@ fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
         }
         Status::FewSlots(slots) => with_remedy(
             "few_slots",
-            format!("{slots} of the {} slots that a task needs", spec.cpus.unwrap_or(1)),
-            "lower --cpus, or add a larger node",
+            format!("{slots} of the {} slots that a task needs", needs.cpus),
+            "lower --cpus with `troc update`, or add a larger node",
         ),
         Status::LittleMemory(has) => with_remedy(
             "little_memory",
-            too_little("memory", *has, spec.memory),
-            "lower --memory, or add a larger node",
+            too_little("memory", *has, needs.memory),
+            "lower --memory with `troc update`, or add a larger node",
         ),
         Status::FewResources { name, has, needed } if **name == *GPUS => with_remedy(
             "few_gpus",
@@ -267,8 +317,8 @@ fn supplier_status(status: &SupplierStatus, spec: &JobSpec) -> Reason {
         }
         Status::LittleDisk(has) => with_remedy(
             "little_disk",
-            too_little("free disk", *has, spec.disk),
-            "lower --disk, or free some there",
+            too_little("free disk", *has, needs.disk),
+            "lower --disk with `troc update`, or free some there",
         ),
     }
 }
@@ -289,13 +339,13 @@ mod tests {
             dissenters: Vec::new(),
             report: Report::bare(outcome),
         };
-        ended(&run, &JobSpec::default()).remedy.unwrap()
+        ended(JobId(Default::default()), &run, &JobSpec::default()).remedy.unwrap()
     }
 
     #[test]
     fn a_node_that_is_too_old_is_named_with_its_version_and_what_it_lacks() {
         let status = SupplierStatus::TooOld(Build::FIRST.version, Capability::UnreadableSiteRules);
-        let reason = suppliers("ada", &status, &JobSpec::default());
+        let reason = suppliers("ada", &status, Needs::default());
         assert_eq!(reason.code, "too_old");
         assert_eq!(reason.text, "ada: too old, as troc 0.1.0 does not understand its site's rules");
         assert!(reason.remedy.unwrap().contains(env!("CARGO_PKG_VERSION")));

@@ -4,16 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Restorer, Store};
-use troc_model::{BlobRef, JobId, NodeId, SiteId};
-use troc_scheduler::internal::{Account, Event, Verdict};
+use troc_model::internal::Holding;
+use troc_model::{NodeId, SiteId, Tree};
+use troc_scheduler::internal::{Event, Verdict};
 use troc_transfer::DataManager;
 
+use super::job_context::JobContext;
+use super::made_files;
 use super::open_jobs::OpenJobs;
+use super::result_entry::{ResultEntry, Written};
 use crate::blocking::blocking;
+use crate::journal::Journal;
+use crate::journal::made::Made;
 use crate::journal::results::AcceptedRun;
-use crate::journal::{Journal, accounts, checkpoints, jobs, results};
 use crate::services::capacity::{Capacity, Measurement};
 use crate::services::disk_shortage::DiskShortage;
 use crate::services::ledger::Ledger;
@@ -41,59 +45,52 @@ pub(crate) struct Results {
     pub(crate) watchdog: Watchdog,
 }
 
-/// What recording a result has changed in the journal.
-struct Recorded {
-    held: Vec<BlobRef>,
-    accounts: Vec<Account>,
-    /// The blobs of the task's checkpoint, which the result makes needless.
-    released: Vec<BlobRef>,
+/// A result on its way to the journal.
+struct Arrival {
+    verdict: Arc<Verdict>,
+    job: Arc<JobContext>,
+    withdrawals_before: usize,
+    own_site: SiteId,
 }
 
 impl Results {
     /// Starts to fetch and record a result, whose favour goes into the ledger of `own_site`. The scheduler
     /// is told how that ends, unless the job is closed.
     pub(crate) fn store(self: &Arc<Self>, verdict: Verdict, own_site: SiteId) {
-        if let Some(job) = self.open_jobs.context(verdict.run.job) {
-            self.watchdog
-                .spawn("storing a result", self.clone().fetch_and_record(verdict, own_site, job.closed));
+        if let Some(job) = self.open_jobs.context(verdict.job) {
+            let arrival = Arrival {
+                verdict: Arc::new(verdict),
+                withdrawals_before: job.withdrawals.count(),
+                job,
+                own_site,
+            };
+            self.watchdog.spawn("storing a result", self.clone().fetch_and_record(arrival));
         }
     }
 
-    /// Starts to record as canceled a job of which too many tasks have failed.
-    pub(crate) fn halt_job(self: &Arc<Self>, id: JobId) {
-        tracing::info!(job = %id, "halted a job, as too many of its tasks have failed");
-        let service = self.clone();
-        self.watchdog.spawn_to_finish("halting a job", async move {
-            if let Err(error) = service.journal.call(move |db| jobs::cancel(db, id)).await {
-                tracing::warn!(job = %id, "{error:#}");
-            }
-            service.open_jobs.announce_job_end();
-        });
-    }
-
-    async fn fetch_and_record(
-        self: Arc<Self>,
-        verdict: Verdict,
-        own_site: SiteId,
-        closed: CancellationToken,
-    ) {
+    async fn fetch_and_record(self: Arc<Self>, arrival: Arrival) {
+        let (verdict, closed) = (&arrival.verdict, &arrival.job.closed);
         let run = verdict.run;
         // The logs and the outputs' listing are kept while the result waits for room. The output files are not.
         let _arrived = self.store.hold(verdict.report.blobs());
         let mut delay = RETRY_DELAY;
         let event = loop {
-            let recorded = match closed.run_until_cancelled(self.fetch(&verdict)).await {
+            let recorded = match closed.run_until_cancelled(self.fetch(verdict)).await {
                 None => return,
-                Some(Ok(hold)) => self.record(&verdict, own_site, hold).await,
+                Some(Ok((hold, made))) => self.record(&arrival, hold, made).await,
                 Some(Err(error)) => Err(error),
             };
-            let Err(error) = recorded else { break Event::ResultStored(run) };
+            let error = match recorded {
+                Ok(true) => break Event::ResultStored(run),
+                Ok(false) => return,
+                Err(error) => error,
+            };
             let Some(needed_bytes) = self.needed_disk_bytes(&error).await else {
-                tracing::warn!(job = %run.job, task = run.task, "cannot store a result: {error:#}");
+                tracing::warn!(job = %verdict.job, task = run.task, "cannot store a result: {error:#}");
                 closed.run_until_cancelled(tokio::time::sleep(RETRY_DELAY)).await;
                 break Event::ResultNotStored(run, format!("its result could not be stored: {error:#}"));
             };
-            tracing::debug!(job = %run.job, task = run.task, "a result waits for disk: {error:#}");
+            tracing::debug!(job = %verdict.job, task = run.task, "a result waits for disk: {error:#}");
             self.scheduler.tell(Event::ResultAwaitsDisk(run, needed_bytes)).await;
             self.open_jobs.announce_results();
             if closed.run_until_cancelled(self.until_there_is_room(needed_bytes, delay)).await.is_none() {
@@ -123,82 +120,122 @@ impl Results {
         }
     }
 
-    /// Gets all blobs of a result into the cache and onto the disk.
-    async fn fetch(&self, verdict: &Verdict) -> Result<Hold> {
-        let Verdict { run, supplier, report, .. } = verdict;
+    /// Gets all blobs of a result into the cache and onto the disk, and finds what it has made for other tasks.
+    async fn fetch(&self, verdict: &Arc<Verdict>) -> Result<(Hold, Option<Made>)> {
+        let Verdict { run, supplier, report, .. } = &**verdict;
         let own_id = self.swarm.own_id();
         let mut hold = self.store.hold(report.blobs());
-        let has_files = report.outputs.is_some() || !hold.blobs().is_empty();
-        if has_files && *supplier != own_id {
-            let share_id = share_ids::of_result(own_id, *run);
-            hold = self
-                .transfers
-                .collect(report.blobs().collect(), report.outputs.clone(), *supplier, share_id)
-                .await?;
+        let has_files = report.returned_files().is_some() || !hold.blobs().is_empty();
+        if has_files && *supplier != own_id && verdict.origin.is_none() {
+            let (files, share_id) = (report.returned_files().cloned(), share_ids::of_result(own_id, *run));
+            hold = self.transfers.collect(report.blobs().collect(), files, *supplier, share_id).await?;
         }
-        let agreed_fingerprint = verdict.fingerprint;
-        if !has_files && agreed_fingerprint.is_none() {
-            return Ok(hold);
+        if !has_files && verdict.fingerprint.is_none() {
+            let made = made_by(&self.store, verdict, None, &mut hold)?;
+            return Ok((hold, made));
         }
-        let store = self.store.clone();
-        let report = report.clone();
+        let (store, verdict) = (self.store.clone(), verdict.clone());
         blocking(move || {
-            let tree = report.outputs.as_ref().map(|tree| Restorer::new(&store).tree(tree)).transpose()?;
-            for blob in tree.iter().flat_map(|tree| tree.blobs()) {
+            let report = &verdict.report;
+            let files = report.returned_files().map(|tree| Restorer::new(&store).tree(tree)).transpose()?;
+            for blob in files.iter().flat_map(|tree| tree.blobs()) {
                 hold.add(blob);
             }
-            let is_agreed =
-                agreed_fingerprint.is_none_or(|agreed| agreed == report.fingerprint(tree.as_ref()));
+            let outputs = files.as_ref().filter(|_| report.outputs.is_some());
+            let is_agreed = verdict.fingerprint.is_none_or(|agreed| agreed == report.fingerprint(outputs));
             ensure!(is_agreed, "it is not the result that the sites agreed on");
+            let made = made_by(&store, &verdict, outputs, &mut hold)?;
             store.flush(hold.blobs())?;
-            Ok(hold)
+            Ok((hold, made))
         })
         .await
     }
 
-    async fn record(&self, verdict: &Verdict, own_site: SiteId, mut hold: Hold) -> Result<()> {
-        let &Verdict { run, supplier, .. } = verdict;
-        let favours = verdict.favours.clone();
+    /// Says whether the scheduler still waits for this result. It does not if the task has been withdrawn.
+    async fn record(&self, arrival: &Arrival, mut hold: Hold, made: Option<Made>) -> Result<bool> {
+        let Arrival { verdict, job, withdrawals_before, own_site } = arrival;
+        let Verdict { job: id, run, .. } = **verdict;
+        let mut entry = ResultEntry {
+            verdict: verdict.clone(),
+            job: job.clone(),
+            withdrawals_before: *withdrawals_before,
+            run: self.accepted_run(verdict),
+            blobs: hold.blobs().iter().copied().collect(),
+            made,
+            may_change_outputs: false,
+            own_site: *own_site,
+            own_id: self.swarm.own_id(),
+            site_names: self.ledger.take_unrecorded_names(verdict.favours.iter().map(|(site, _)| *site)),
+        };
+        loop {
+            let (retractions, written) = self.journal.call(move |db| entry.write(db)).await?;
+            job.on_retractions_written(retractions);
+            match written {
+                Written::Withdrawn => return Ok(false),
+                Written::Needless => return Ok(true),
+                Written::OutputsDiffer(unwritten) => {
+                    self.scheduler.tell(Event::OutputsChanged(run)).await;
+                    self.scheduler.catch_up().await;
+                    entry = ResultEntry { may_change_outputs: true, ..*unwritten };
+                }
+                Written::Recorded { held, accounts, released } => {
+                    hold.persist(&held);
+                    if verdict.batch.plan().spec().checkpoint.is_some() {
+                        self.store.release(released);
+                        self.open_jobs.stop_serving_checkpoints(id, run.task);
+                    }
+                    if !accounts.is_empty() {
+                        self.scheduler.tell(Event::AccountsSaved(accounts)).await;
+                    }
+                    return Ok(true);
+                }
+            }
+        }
+    }
+
+    fn accepted_run(&self, verdict: &Verdict) -> AcceptedRun {
+        let Verdict { job, run, supplier, origin, .. } = verdict;
         let dissenters: Vec<String> = verdict.dissenters.iter().map(|&node| self.describe(node)).collect();
         if !dissenters.is_empty() {
-            tracing::warn!(job = %run.job, task = run.task, ?dissenters, "a result was outvoted");
+            tracing::warn!(%job, task = run.task, ?dissenters, "a result was outvoted");
         }
-        let accepted = AcceptedRun {
+        let (node_id, node_name) = match origin {
+            Some(origin) => (origin.node, origin.node_name.clone()),
+            None => (*supplier, self.swarm.name_of(*supplier)),
+        };
+        AcceptedRun {
             task: run.task,
             attempt: run.attempt,
-            node_name: self.swarm.name_of(supplier),
-            node_id: supplier,
+            node_name,
+            node_id,
             dissenters,
             report: verdict.report.clone(),
-        };
-        let own_id = self.swarm.own_id();
-        let held = Vec::from_iter(hold.blobs().iter().copied());
-        let site_names = self.ledger.take_unrecorded_names(favours.iter().map(|(site, _)| *site));
-        let takes_checkpoints = self.open_jobs.takes_checkpoints(run.job);
-        let recording = self.journal.call(move |db| {
-            accounts::name_sites(db, &site_names)?;
-            if !results::insert(db, run.job, accepted, &held)? {
-                return Ok(None);
-            }
-            let released =
-                if takes_checkpoints { checkpoints::remove(db, run.job, run.task)? } else { Vec::new() };
-            let accounts = accounts::add_received(db, own_site, own_id, &favours)?;
-            Ok(Some(Recorded { held, accounts, released }))
-        });
-        let Some(recorded) = recording.await? else { return Ok(()) };
-        hold.persist(&recorded.held);
-        if takes_checkpoints {
-            self.store.release(recorded.released);
-            self.open_jobs.stop_serving_checkpoints(run.job, run.task);
         }
-        if !recorded.accounts.is_empty() {
-            self.scheduler.tell(Event::AccountsSaved(recorded.accounts)).await;
-        }
-        Ok(())
     }
 
     fn describe(&self, node: NodeId) -> String {
         let names = self.swarm.names_of(node);
         format!("{} of the site {}", names.node, names.site)
     }
+}
+
+/// What a result has made for other tasks, if it is a success that any task reads. This blocks if there are `outputs`.
+fn made_by(
+    store: &Store,
+    verdict: &Verdict,
+    outputs: Option<&Tree>,
+    hold: &mut Hold,
+) -> Result<Option<Made>> {
+    let Verdict { batch, run, report, .. } = verdict;
+    if !verdict.has_readers || !report.outcome.is_success() {
+        return Ok(None);
+    }
+    let place = batch.place_of(run.task);
+    let mut files = match outputs {
+        Some(tree) => made_files::of_outputs(store, &batch.plan().outputs(place), tree, hold)?,
+        None => Vec::new(),
+    };
+    files.extend(report.temporaries.iter().flat_map(|kept| kept.declared_files(batch.plan(), place)));
+    let kept = report.temporaries.as_ref().filter(|_| verdict.origin.is_none());
+    Ok(Some(Made { files, holding: kept.map(|kept| Holding { node: verdict.supplier, key: kept.key }) }))
 }

@@ -3,8 +3,12 @@
 use std::collections::HashMap;
 
 use troc_cache::Hold;
-use troc_model::{NodeId, TaskNumber};
-use troc_transfer::{Share, ShareId};
+use troc_model::{Checkpoint, NodeId, TaskNumber};
+use troc_scheduler::internal::{BacklogId, RunId};
+use troc_transfer::internal::{Readers, SharedBlobs, share_sets};
+use troc_transfer::{DataManager, Share};
+
+use crate::services::share_ids;
 
 /// A task's last two checkpoints are served, because a run may still be fetching the older one.
 const SERVED_PER_TASK: usize = 2;
@@ -13,23 +17,34 @@ const SERVED_PER_TASK: usize = 2;
 #[derive(Default)]
 pub(super) struct ServedCheckpoints(HashMap<TaskNumber, Vec<ServedCheckpoint>>);
 
-pub(super) struct ServedCheckpoint {
-    pub(super) share_id: ShareId,
-    pub(super) share: Share,
-    pub(super) _hold: Hold,
+struct ServedCheckpoint {
+    checkpoint: Checkpoint,
+    hold: Hold,
+    /// There is a share for each backlog from which the task has been sent with this checkpoint.
+    shares: HashMap<BacklogId, Share>,
 }
 
 impl ServedCheckpoints {
-    pub(super) fn push(&mut self, task: TaskNumber, checkpoint: ServedCheckpoint) {
-        self.0.entry(task).or_default().push(checkpoint);
+    /// `hold` has the checkpoint's blobs.
+    pub(super) fn push(&mut self, task: TaskNumber, checkpoint: Checkpoint, hold: Hold) {
+        self.0.entry(task).or_default().push(ServedCheckpoint { checkpoint, hold, shares: HashMap::new() });
     }
 
     /// Adds newer checkpoints, and stops serving those that they displace.
     pub(super) fn add(&mut self, newer: Self) {
         for (task, checkpoints) in newer.0 {
             let served = self.0.entry(task).or_default();
+            // A share's id follows from the amount of work, and no two shares may have the same id.
+            served.retain(|old| checkpoints.iter().all(|new| new.checkpoint.work != old.checkpoint.work));
             served.extend(checkpoints);
             served.drain(..served.len().saturating_sub(SERVED_PER_TASK));
+        }
+    }
+
+    /// Adds the checkpoints of those tasks that have none here.
+    pub(super) fn add_for_other_tasks(&mut self, other: Self) {
+        for (task, checkpoints) in other.0 {
+            self.0.entry(task).or_insert(checkpoints);
         }
     }
 
@@ -37,16 +52,26 @@ impl ServedCheckpoints {
         self.0.remove(&task);
     }
 
-    pub(super) fn grant_access(&self, task: TaskNumber, share_id: ShareId, node: NodeId) {
-        let mut of_task = self.0.get(&task).into_iter().flatten();
-        if let Some(checkpoint) = of_task.find(|checkpoint| checkpoint.share_id == share_id) {
-            checkpoint.share.set_reader(node, true);
-        }
+    /// The share from which a run fetches both its checkpoint and its `inputs`.
+    pub(super) fn share_for(
+        &mut self,
+        run: RunId,
+        checkpoint: &Checkpoint,
+        inputs: &SharedBlobs,
+        transfers: &DataManager,
+    ) -> Option<&Share> {
+        let ServedCheckpoint { hold, shares, .. } =
+            self.0.get_mut(&run.task)?.iter_mut().find(|served| served.checkpoint.work == checkpoint.work)?;
+        Some(shares.entry(run.job).or_insert_with(|| {
+            let own_blobs = HashMap::from_iter(hold.blobs().iter().map(|&blob| (blob, 1)));
+            let id = share_ids::of_resumption(run.job, run.task, checkpoint);
+            share_sets(transfers, id, vec![own_blobs.into(), inputs.clone()], Readers::Admitted)
+        }))
     }
 
-    pub(super) fn revoke_access(&self, node: NodeId) {
-        for checkpoint in self.0.values().flatten() {
-            checkpoint.share.set_reader(node, false);
+    pub(super) fn revoke_access(&self, backlog: BacklogId, node: NodeId) {
+        for share in self.0.values().flatten().filter_map(|served| served.shares.get(&backlog)) {
+            share.set_reader(node, false);
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use troc_client::internal::api::{Counts, EndedTask, JobStatus, State, TaskResult};
+use troc_client::internal::api::{Counts, EndedTask, JobStatus, State, TaskResult, TaskUsage};
+use troc_model::internal::Usage;
 
 use crate::journal::jobs::JobRecord;
 use crate::journal::results::{ResultRecord, TimingRecord};
@@ -10,15 +11,21 @@ use crate::journal::results::{ResultRecord, TimingRecord};
 /// A job's status from its record alone. The journal does not know which tasks run, so every task without a
 /// result counts as queued here.
 pub(super) fn job_status(job: JobRecord) -> JobStatus {
-    let mut tasks =
-        Counts { succeeded: job.succeeded, failed: job.failed, skipped: job.skipped, ..Counts::default() };
+    let mut tasks = Counts {
+        succeeded: job.succeeded,
+        failed: job.failed,
+        canceled: job.canceled_tasks,
+        skipped: job.skipped + job.given_up,
+        ..Counts::default()
+    };
     if job.is_canceled {
-        tasks.canceled = job.tasks_left();
+        tasks.canceled += job.tasks_left();
     } else {
         tasks.queued = job.tasks_left();
     }
     JobStatus {
         state: job_state(&job),
+        held: why_held(&job),
         id: job.id,
         seq: job.seq,
         name: job.name,
@@ -26,12 +33,24 @@ pub(super) fn job_status(job: JobRecord) -> JobStatus {
         command: job.command,
         total: job.tasks,
         tasks,
+        open: job.is_open,
+        has_batches: job.has_batches,
         lacks_nodes: false,
         nodes_setting_up: 0,
-        held: None,
+
         left_out: Vec::new(),
         submitted: date(job.submitted_ms),
         ended: job.ended_ms.map(date),
+    }
+}
+
+fn why_held(job: &JobRecord) -> Option<String> {
+    if job.has_ended() {
+        None
+    } else if job.is_held {
+        Some(format!("`troc hold` was used on it; `troc release {}` lets it go on", job.id))
+    } else {
+        job.awaits_jobs.then(|| "it waits for the jobs that it comes after".into())
     }
 }
 
@@ -39,7 +58,12 @@ fn job_state(job: &JobRecord) -> State {
     if job.is_canceled {
         State::Canceled
     } else if job.has_ended() {
-        ended_state(job.failed == 0)
+        match job {
+            JobRecord { failed: 1.., .. } => State::Failed,
+            JobRecord { canceled_tasks: 1.., .. } => State::Canceled,
+            JobRecord { given_up: 1.., .. } => State::Skipped,
+            _ => State::Succeeded,
+        }
     } else if job.succeeded + job.failed > 0 {
         State::Running
     } else {
@@ -56,7 +80,7 @@ fn date(ms_since_1970: i64) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-pub(super) fn task_result(ResultRecord { seq, ended_ms, run }: ResultRecord) -> TaskResult {
+pub(super) fn task_result(ResultRecord { seq, ended_ms, run, reused_from }: ResultRecord) -> TaskResult {
     TaskResult {
         seq,
         task: run.task,
@@ -65,6 +89,9 @@ pub(super) fn task_result(ResultRecord { seq, ended_ms, run }: ResultRecord) -> 
         node_id: run.node_id,
         dissenters: run.dissenters,
         ended_ms,
+        usage: task_usage(run.report.usage),
+        reused_from,
+        failed_folder: run.report.failed_folder.clone(),
         report: run.report.into(),
     }
 }
@@ -72,11 +99,20 @@ pub(super) fn task_result(ResultRecord { seq, ended_ms, run }: ResultRecord) -> 
 pub(super) fn ended_task(timing: TimingRecord) -> EndedTask {
     EndedTask {
         seq: timing.seq,
+        usage: task_usage(timing.usage),
         task: timing.task,
         node: timing.node_name,
         node_id: timing.node_id,
         state: ended_state(timing.succeeded),
         started_ms: timing.ended_ms.saturating_sub(timing.elapsed_ms),
         ended_ms: timing.ended_ms,
+    }
+}
+
+fn task_usage(usage: Option<Usage>) -> TaskUsage {
+    TaskUsage {
+        peak_memory_bytes: usage.map(|used| used.peak_memory_bytes),
+        cpu_ms: usage.map(|used| used.cpu_ms),
+        staging_ms: usage.map(|used| used.staging_ms),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::BoxFuture;
@@ -10,20 +10,21 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use troc_cache::{Hold, Pins};
+use troc_cache::Hold;
 use troc_model::internal::{Exits, Outcome, Task};
-use troc_model::{Input, Text};
+use troc_model::{Digest, Input, Text};
 use troc_runner::internal::{
     Ended, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
 };
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
 use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
-use troc_scheduler::internal::{self as scheduler, Ending, Peer, RunId};
+use troc_scheduler::internal::{self as scheduler, Peer, RunId};
 
 use super::causes::{is_by_shortage, lacked_source, process_end};
 use super::folder::{self, Folder};
 use super::offers::{self, BlobOffer};
-use super::staging::{Staging, Trees};
+use super::outputs::Collected;
+use super::staging::{Claims, LostTemporaries, Staging, Trees};
 use super::usage::UsageReporter;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
@@ -38,14 +39,14 @@ const SIGNAL_SPREAD_TIME: Duration = Duration::from_millis(300);
 /// The end of an action that went on in the background, with whatever the run must keep of it.
 enum Done {
     PathsChecked(Option<Text>),
-    InputsFetched(Pins, Trees),
+    InputsFetched(Claims, Trees),
     FolderPrepared(Folder),
     ProcessSignaled,
     ProcessEnded(Ended),
     StopSignalAwaited { has_come: bool },
     CheckpointCopied(Option<SavedCopy>),
     CheckpointOffered(Option<(Input, BlobOffer)>),
-    ResultCollected(Box<Ending>, Hold),
+    ResultCollected(Box<Collected>),
 }
 
 /// One run, with all that it holds on this node. Dropping the driver releases the run's pins,
@@ -59,12 +60,16 @@ pub(super) struct Driver {
     under_way: FuturesUnordered<BoxFuture<'static, Result<Done>>>,
     kill: CancellationToken,
     usage: UsageReporter,
-    pinned_inputs: Option<Pins>,
+    pinned_inputs: Option<Claims>,
+    /// When the fetch of the inputs or the making of the folder began, whichever was later.
+    staging_step_began_at: Instant,
+    staging_time: Duration,
     trees: Trees,
     folder: Option<Folder>,
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
     collected_blobs: Option<Hold>,
+    collected_temporaries: Option<(Digest, Hold)>,
     offers: Vec<BlobOffer>,
     /// Dropping an offer may remove files. That is left to the next offer's thread, so the task resumes first.
     withdrawn_offers: Vec<BlobOffer>,
@@ -87,6 +92,9 @@ impl Driver {
             process_end: None,
             checkpoint_copy: None,
             collected_blobs: None,
+            collected_temporaries: None,
+            staging_step_began_at: Instant::now(),
+            staging_time: Duration::ZERO,
             offers: Vec::new(),
             withdrawn_offers: Vec::new(),
         }
@@ -147,11 +155,13 @@ impl Driver {
         match done {
             Ok(Done::PathsChecked(missing)) => Event::PathsChecked(missing),
             Ok(Done::InputsFetched(pins, trees)) => {
+                self.staging_time += self.staging_step_began_at.elapsed();
                 self.trees = trees;
                 self.pinned_inputs = Some(pins);
                 Event::InputsFetched
             }
             Ok(Done::FolderPrepared(folder)) => {
+                self.staging_time += self.staging_step_began_at.elapsed();
                 self.folder = Some(folder);
                 Event::FolderPrepared
             }
@@ -172,17 +182,23 @@ impl Driver {
                 self.offers.extend(offer);
                 Event::CheckpointOffered(state)
             }
-            Ok(Done::ResultCollected(ending, _)) if is_by_shortage(&ending.report.outcome) => {
-                self.on_shortage(&ending.report.outcome.to_string())
-            }
-            Ok(Done::ResultCollected(ending, blobs)) => {
-                self.collected_blobs = Some(blobs);
-                Event::ResultCollected(*ending)
+            Ok(Done::ResultCollected(collected)) => {
+                let Collected { ending, for_owner, temporaries } = *collected;
+                if is_by_shortage(&ending.report.outcome) {
+                    return self.on_shortage(&ending.report.outcome.to_string());
+                }
+                self.collected_blobs = Some(for_owner);
+                self.collected_temporaries =
+                    ending.report.temporaries.as_ref().map(|left| (left.key, temporaries));
+                Event::ResultCollected(ending)
             }
             Err(error) if is_shortage(&format!("{error:#}")) => self.on_shortage(&format!("{error:#}")),
             Err(error) => {
-                let lacked_source = lacked_source(&error);
-                Event::Failed { reason: format!("{error:#}"), lacked_source }
+                let reason = format!("{error:#}");
+                match error.downcast_ref() {
+                    Some(&LostTemporaries(key)) => Event::LackedTemporaries { key, reason },
+                    None => Event::Failed { reason, lacked_source: lacked_source(&error) },
+                }
             }
         }
     }
@@ -275,6 +291,7 @@ impl Driver {
     }
 
     fn prepare_folder(&mut self) {
+        self.staging_step_began_at = Instant::now();
         let context = self.context.clone();
         let task = self.task.clone();
         let (terms, trees, job) = (self.terms(), self.trees.clone(), self.id.job);
@@ -366,20 +383,21 @@ impl Driver {
         let workspace = self.workspace();
         let mut ended =
             self.process_end.take().expect("a result is collected only after its process has ended");
-        let mut blobs = self.context.store.hold([]);
+        let (store, staging_time) = (self.context.store.clone(), self.staging_time);
         if self.folder.as_ref().is_some_and(Folder::is_plain)
-            && let Some(ending) = outputs::collect_from_memory(&mut ended, &self.task)
+            && let Some(collected) =
+                outputs::collect_from_memory(&store, &mut ended, staging_time, &self.task)
         {
-            return self.begin(std::future::ready(Ok(Done::ResultCollected(Box::new(ending), blobs))));
+            return self.begin(std::future::ready(Ok(Done::ResultCollected(Box::new(collected)))));
         }
         let loans = self.folder.as_mut().map(Folder::take_loans).unwrap_or_default();
         let notes = self.folder.as_ref().map(|folder| folder.notes.clone()).unwrap_or_default();
         let task = self.task.clone();
         self.begin_writing(blocking(move || {
-            let ending = outputs::collect(&workspace, ended, &task, notes, &mut blobs);
+            let collected = outputs::collect(&store, &workspace, &ended, staging_time, &task, notes);
             loans.check()?;
             drop(loans);
-            Ok(Done::ResultCollected(Box::new(ending.context("cannot store what it left")?), blobs))
+            Ok(Done::ResultCollected(Box::new(collected.context("cannot store what it left")?)))
         }));
     }
 
@@ -396,6 +414,9 @@ impl Driver {
         }
         let blobs = self.collected_blobs.take().unwrap_or_else(|| self.context.store.hold([]));
         self.usage.report_result(blobs.blobs().iter().map(|blob| blob.size).sum()).await;
+        if let Some((key, hold)) = self.collected_temporaries.take() {
+            self.context.temporaries.keep(self.owner, key, hold);
+        }
         let share = share_ids::of_result(self.owner.node, self.id);
         self.offers.push(BlobOffer::new(&self.context.transfers, share, blobs, self.owner.node));
     }

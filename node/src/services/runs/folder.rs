@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use troc_cache::{Loan, Restorer, Store};
 use troc_model::internal::{FailureKind, Outcome, Task};
 use troc_model::units::Size;
-use troc_model::{Content, EntryKind, Input, JobId, Output, Text};
+use troc_model::{Content, EntryKind, Input, JobId, Output, TaskNumber, Text};
 use troc_runner::internal::{Provisions, SoftwareTrees, mount_folder, prepare_task};
 use troc_runner::{Launch, Terms, Workspace};
 use troc_scheduler::internal::RunId;
@@ -17,7 +17,7 @@ use super::{RunContext, notes};
 
 /// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
 /// that such a guest may take no more than `lent_memory`.
-pub(super) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
+pub(crate) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
     let limit = |bytes: u64| (bytes > 0).then_some(bytes);
     Terms {
         trust: match trust {
@@ -29,7 +29,7 @@ pub(super) fn terms(task: &Task, trust: Trust, lent_memory: Size) -> Terms {
         uses: task.uses.clone(),
         memory: limit(task.needs.memory).or((trust == Trust::Guest).then_some(lent_memory.0)),
         disk: limit(task.needs.disk),
-        time: task.time,
+        time: task.time.filter(|_| !task.saves_at_time_limit),
     }
 }
 
@@ -48,11 +48,32 @@ pub(super) fn outcome_under(terms: &Terms, task: &Task, outcome: Outcome) -> Out
 
 /// The task's command, with its own variables and those that troc sets.
 pub(super) fn launch(context: &RunContext, task: &Task, run: RunId) -> Launch {
+    let mut env = variables(
+        task,
+        task.job.unwrap_or(run.job),
+        run.task,
+        run.attempt,
+        &context.settings.current().node.name,
+    );
+    if !task.gpu_units.is_empty() {
+        env.push(("CUDA_VISIBLE_DEVICES".into(), context.gpus.visible_devices(&task.gpu_units).into()));
+    }
+    Launch { argv: task.argv.clone(), env }
+}
+
+/// A task's own variables, and those that tell it which run it is.
+pub(crate) fn variables(
+    task: &Task,
+    job: JobId,
+    number: TaskNumber,
+    attempt: u32,
+    node: &str,
+) -> Vec<(Text, Text)> {
     let of_troc = [
-        ("TROC_JOB", run.job.to_string()),
-        ("TROC_TASK", run.task.to_string()),
-        ("TROC_ATTEMPT", run.attempt.to_string()),
-        ("TROC_NODE", context.settings.current().node.name.clone()),
+        ("TROC_JOB", job.to_string()),
+        ("TROC_TASK", number.to_string()),
+        ("TROC_ATTEMPT", attempt.to_string()),
+        ("TROC_NODE", node.into()),
         ("TROC_CPUS", task.needs.cpus.to_string()),
     ];
     let mut env = task.env.clone();
@@ -60,25 +81,39 @@ pub(super) fn launch(context: &RunContext, task: &Task, run: RunId) -> Launch {
     if let Some(checkpoint) = &task.checkpoint {
         env.push(("TROC_CHECKPOINT".into(), checkpoint.path.clone()));
     }
-    if !task.gpu_units.is_empty() {
-        env.push(("CUDA_VISIBLE_DEVICES".into(), context.gpus.visible_devices(&task.gpu_units).into()));
-    }
-    Launch { argv: task.argv.clone(), env }
+    env
 }
 
-pub(super) fn input_paths(task: &Task) -> Vec<Text> {
+/// What a task is given on any node, with the notes on what this node lacks of its inheritance. This blocks.
+pub(crate) fn provisions(task: &Task, software: SoftwareTrees) -> (Provisions, Vec<String>) {
+    let mut inherited = task.inherited.clone();
+    let notes = notes::adapt_to_node(&mut inherited);
+    let provisions = Provisions {
+        writable_inputs: task.writable_inputs.clone(),
+        inherited,
+        names_user: true,
+        software,
+        program_folders: task.software.program_folders.clone(),
+        links: task.software.links.clone(),
+        hides_exposed_paths: task.is_sealed,
+        ..Provisions::default()
+    };
+    (provisions, notes)
+}
+
+pub(crate) fn input_paths(task: &Task) -> Vec<Text> {
     task.inputs.iter().map(|(path, _)| path.clone()).collect()
 }
 
-/// The runner treats a task's checkpoint as one more output, after the task's own.
-pub(super) fn outputs(task: &Task) -> Vec<Output> {
+/// The runner treats a task's checkpoint as one more output, after the task's own and its temporaries.
+pub(crate) fn outputs(task: &Task) -> Vec<Output> {
     let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
-    task.outputs.iter().cloned().chain(checkpoint).collect()
+    task.outputs.iter().chain(&task.temporaries).cloned().chain(checkpoint).collect()
 }
 
 /// The index of a task's checkpoint among its [`outputs`].
-pub(super) fn checkpoint_index(task: &Task) -> usize {
-    task.outputs.len()
+pub(crate) fn checkpoint_index(task: &Task) -> usize {
+    task.outputs.len() + task.temporaries.len()
 }
 
 /// A task's folder. Dropping it removes the folder, and blocks.
@@ -122,20 +157,15 @@ impl Folder {
         trees: Trees,
     ) -> Result<Self> {
         let RunContext { runner, store, capacity, gpus, .. } = context;
-        let mut inherited = task.inherited.clone();
-        let notes = notes::adapt_to_node(&mut inherited);
+        let software = SoftwareTrees {
+            image: trees.roots(Purpose::Image).next(),
+            bundles: trees.roots(Purpose::Software).collect(),
+        };
+        let (provisions, notes) = provisions(task, software);
         let provisions = Provisions {
-            writable_inputs: task.writable_inputs.clone(),
-            inherited,
             free_disk_floor_bytes: capacity.free_disk_floor_bytes(),
-            names_user: true,
-            software: SoftwareTrees {
-                image: trees.roots(Purpose::Image).next(),
-                bundles: trees.roots(Purpose::Software).collect(),
-            },
-            program_folders: task.software.program_folders.clone(),
-            links: task.software.links.clone(),
             gpus: gpus.access_to(&task.gpu_units),
+            ..provisions
         };
         let workspace = prepare_task(runner, &input_paths(task), &outputs(task), terms, provisions)?;
 

@@ -5,11 +5,13 @@
 
 mod causes;
 mod driver;
-mod folder;
+mod failed_folder;
+pub(crate) mod folder;
 mod notes;
 mod offers;
 mod outputs;
 mod staging;
+mod temporaries;
 mod usage;
 
 use std::collections::HashMap;
@@ -21,7 +23,7 @@ use tokio::sync::mpsc;
 use troc_cache::Store;
 use troc_cache::internal::unpacked_listings;
 use troc_model::internal::{Build, Glibc, Task};
-use troc_model::{BlobRef, JobId, NodeId, Scope, SiteId};
+use troc_model::{BlobRef, Digest, JobId, NodeId, Scope, SiteId};
 use troc_runner::{Mode, Runner};
 use troc_scheduler::internal::run::{self, Host, Life};
 use troc_scheduler::internal::{Event, Peer, RunControl, RunId};
@@ -29,6 +31,7 @@ use troc_transfer::DataManager;
 
 use self::driver::Driver;
 pub(crate) use self::notes::{NODE_LACKS, NOTE_START};
+pub(crate) use self::temporaries::KeptTemporaries;
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;
@@ -42,6 +45,7 @@ pub(crate) struct RunContext {
     pub(crate) own_id: NodeId,
     pub(crate) store: Store,
     pub(crate) transfers: DataManager,
+    pub(crate) temporaries: KeptTemporaries,
     pub(crate) runner: Arc<Runner>,
     pub(crate) cache_folder: PathBuf,
     pub(crate) gpus: Arc<Gpus>,
@@ -118,6 +122,17 @@ impl Runs {
         if let Some(mailbox) = self.mailboxes.lock().remove(&(owner, run)) {
             _ = mailbox.send(run::Event::Discard);
         }
+    }
+
+    pub(super) fn free_temporaries(&self, owner: NodeId, key: Digest) {
+        self.context.temporaries.free(owner, key);
+    }
+
+    pub(super) fn loosen_temporaries(&self, key: Digest) {
+        let temporaries = self.context.temporaries.clone();
+        self.context
+            .watchdog
+            .spawn_blocking("letting temporaries be evicted", move || temporaries.loosen(key));
     }
 
     fn send(&self, owner: NodeId, run: RunId, event: run::Event) {

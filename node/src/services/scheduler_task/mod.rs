@@ -22,7 +22,7 @@ pub(crate) use self::outbox::Outbox;
 use self::undecodable::UndecodableMessages;
 use super::capacity::Capacity;
 use super::clock::now;
-use super::jobs::{Attempts, Checkpoints, OpenJobs, Results};
+use super::jobs::{Checkpoints, Lookups, OpenJobs, Records, Results};
 use super::ledger::Ledger;
 use super::member_search::MemberSearch;
 use super::rules::Rules;
@@ -42,7 +42,8 @@ pub(crate) struct Performers {
     pub(crate) open_jobs: OpenJobs,
     pub(crate) results: Arc<Results>,
     pub(crate) checkpoints: Checkpoints,
-    pub(crate) attempts: Attempts,
+    pub(crate) records: Records,
+    pub(crate) lookups: Lookups,
     pub(crate) runs: Runs,
     pub(crate) capacity: Capacity,
     pub(crate) sensors: Sensors,
@@ -167,7 +168,8 @@ impl SchedulerTask {
             open_jobs,
             results,
             checkpoints,
-            attempts,
+            records,
+            lookups,
             runs,
             capacity,
             sensors,
@@ -197,15 +199,22 @@ impl SchedulerTask {
                 }
             }
 
-            Action::GrantInputAccess(job, node) => open_jobs.grant_input_access(job, node),
-            Action::RevokeInputAccess(job, node) => open_jobs.revoke_access(job, node),
+            Action::OpenBacklog(job, backlog) => open_jobs.open_backlog(job, backlog),
+            Action::CloseBacklog(backlog) => open_jobs.close_backlog(backlog),
+            Action::GrantInputAccess(backlog, node) => open_jobs.grant_input_access(backlog, node),
+            Action::RevokeInputAccess(backlog, node) => open_jobs.revoke_access(backlog, node),
             Action::ReportLeftOut(job, node, reason) => {
                 open_jobs.note_left_out(job, swarm.name_of(node), reason)
             }
             Action::CloseJob(job) => open_jobs.close(job),
             Action::StoreResult(verdict) => results.store(*verdict, self.own_site),
-            Action::SaveAttemptCounts(job, task, counts) => attempts.save(job, task, counts),
-            Action::HaltJob(job) => results.halt_job(job),
+            Action::SaveAttemptCounts(job, task, counts) => records.save_counts(job, task, counts),
+            Action::SaveAttempt(job, attempt) => records.save_attempt(job, *attempt),
+            Action::SaveLimits(job, task, change) => records.save_limits(job, task, change),
+            Action::Retract(job, retraction) => records.retract(job, retraction),
+            Action::HaltJob(job) => records.halt(job),
+            Action::SkipRest(job) => records.skip_rest(job),
+            Action::LookUp(lookup) => lookups.start(*lookup),
             Action::StoreCheckpoint(supplier, run, checkpoint) => {
                 checkpoints.store(supplier, run, checkpoint)
             }
@@ -224,6 +233,8 @@ impl SchedulerTask {
             Action::ControlRun(owner, run, control) => runs.control(owner, run, control),
             Action::DiscardRun(owner, run) => runs.discard(owner, run),
 
+            Action::FreeTemporaries(owner, key) => runs.free_temporaries(owner, key),
+            Action::LoosenTemporaries(key) => runs.loosen_temporaries(key),
             Action::WatchSensors(names) => sensors.watch(names),
             Action::SaveAccounts(accounts) => ledger.save(self.own_site, accounts),
             Action::SaveSiteRules(site_rules) => rules.save_site_rules(site_rules),

@@ -4,7 +4,7 @@
 //! than the last, so later messages to the same node queue behind such a message. All others leave at once.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -87,7 +87,13 @@ fn has_tiny_input(task: &Task) -> bool {
 fn inline_tiny_inputs(store: &Store, task: &mut Task) {
     let mut room = MAX_INLINED_BYTES;
     let checkpoint = task.checkpoint.as_mut().and_then(|checkpointing| checkpointing.from.as_mut());
-    let inputs = task.inputs.iter_mut().map(|(_, input)| input);
+    let held: BTreeSet<usize> = task.held_inputs.iter().map(|held| held.index).collect();
+    let inputs = task
+        .inputs
+        .iter_mut()
+        .enumerate()
+        .filter(|(index, _)| !held.contains(index))
+        .map(|(_, (_, input))| input);
     for input in inputs.chain(checkpoint.map(|checkpoint| &mut checkpoint.state)) {
         let mut bytes = Vec::new();
         if let Content::Blob(blob) = *input.content()

@@ -98,13 +98,13 @@ impl History {
         self.is_straggler = true;
     }
 
-    pub(super) fn checkpoint(&self) -> Option<&Checkpoint> {
+    pub(crate) fn checkpoint(&self) -> Option<&Checkpoint> {
         self.checkpoint.as_ref()
     }
 
     /// Sets the checkpoint, and forgets the task's losses: a task that makes progress is not what
     /// takes its nodes down.
-    pub(super) fn set_checkpoint(&mut self, checkpoint: Checkpoint) {
+    pub(crate) fn set_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.checkpoint = Some(checkpoint);
         self.counts.losses = 0;
     }

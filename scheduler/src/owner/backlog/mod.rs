@@ -1,6 +1,7 @@
-//! All that an owner knows of one open job.
+//! All that an owner knows of one backlog: the tasks of a job that can run now, and ask the same of their nodes.
+//!
+//! Most jobs have one backlog, and suppliers take each backlog for a job.
 
-mod description;
 mod history;
 mod launch_trial;
 mod node_records;
@@ -9,15 +10,15 @@ mod runs;
 mod startup;
 mod task_times;
 mod tasks;
+mod terms;
 mod waiting;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Needs, Resources, options_of, shipped_names};
-use troc_model::{JobId, JobSpec, NodeId, TaskNumber, Text};
+use troc_model::internal::{Instant, Needs, Resources};
+use troc_model::{NodeId, TaskNumber};
 
-pub(super) use self::description::JobDescription;
 pub(super) use self::history::{History, Interruption, Vote};
 pub(super) use self::launch_trial::{LaunchTrial, TrialState};
 use self::node_records::NodeRecords;
@@ -27,33 +28,40 @@ use self::startup::Startup;
 pub(super) use self::startup::{Searched, Wait};
 use self::task_times::TaskTimes;
 use self::tasks::Tasks;
-use self::waiting::WaitingTasks;
-pub(super) use self::waiting::{ChoiceTerms, Sources};
+pub(super) use self::terms::Terms;
+use self::waiting::{Catalogue, WaitingTasks};
+pub(super) use self::waiting::{ChoiceTerms, Home, Sources};
 use super::ensure::ensure;
 use crate::indices::ASSUMED_TASK_TIME;
-use crate::internal::{Peer, RunId};
+use crate::internal::{BacklogId, Peer, RunId};
 
 /// For a task of this length, it is worth waiting a moment for a better node.
 const LONG_TASK: Duration = Duration::from_secs(60);
 
-/// Whether the owner can serve a job's inputs.
-pub(crate) enum InputHealth {
-    /// An input is damaged, and a copy is being looked for.
-    BeingMended,
-    /// All inputs are whole, apart from those at these paths.
-    Settled { lost: BTreeSet<Text> },
+/// What a backlog must heed of its whole job.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Bounds {
+    pub(crate) priority: i32,
+    pub(crate) max_running: Option<u64>,
+    /// How many runs the job's other backlogs have, if it has a `max_running`.
+    pub(crate) active_elsewhere: u64,
+    /// If this many failures of the backlog are being stored, the job is about to halt.
+    pub(crate) failures_to_halt: Option<u64>,
+    /// Whether the job is held, or its inputs are being mended.
+    pub(crate) is_paused: bool,
 }
 
-/// The tasks of one job that have no stored result, and what the owner has learned while it ran the job.
+/// Some tasks of one job that have no stored result, and what the owner has learned while it ran them.
 ///
 /// Each part has private fields and keeps its own invariants. A change that makes tasks wait or stop
-/// waiting, or that adds or ends a run, must go through `Owner::change_job`, which also ranks the job.
+/// waiting, or that adds or ends a run, must go through `Owner::change_backlog`, which also ranks the backlog.
 pub(crate) struct Backlog {
-    job: JobDescription,
+    terms: Terms,
+    bounds: Bounds,
     tasks: Tasks,
     startup: Startup,
     trial: LaunchTrial,
-    input_health: InputHealth,
+
     nodes: NodeRecords,
     times: TaskTimes,
     /// Since when some task has been waiting, if one is.
@@ -66,13 +74,14 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     /// `knows_suppliers` says whether the owner already knows any node but itself.
-    pub(crate) fn new(job: JobDescription, groups_tasks: bool, knows_suppliers: bool) -> Self {
+    pub(crate) fn new(terms: Terms, groups_tasks: bool, knows_suppliers: bool) -> Self {
         Self {
-            tasks: Tasks::new(&job, groups_tasks),
-            job,
+            tasks: Tasks::new(&terms, groups_tasks),
+            terms,
+            bounds: Bounds::default(),
             startup: Startup::new(knows_suppliers),
             trial: LaunchTrial::default(),
-            input_health: InputHealth::Settled { lost: BTreeSet::new() },
+
             nodes: NodeRecords::default(),
             times: TaskTimes::default(),
             waiting_since: None,
@@ -81,26 +90,46 @@ impl Backlog {
         }
     }
 
-    pub(crate) fn job(&self) -> &JobDescription {
-        &self.job
+    pub(crate) fn terms(&self) -> &Terms {
+        &self.terms
     }
 
-    pub(crate) fn id(&self) -> JobId {
-        self.job.id
+    pub(crate) fn id(&self) -> BacklogId {
+        self.terms.id
     }
 
-    pub(crate) fn spec(&self) -> &JobSpec {
-        self.job.workload.job.plan().spec()
+    pub(crate) fn bounds(&self) -> Bounds {
+        self.bounds
+    }
+
+    pub(crate) fn set_bounds(&mut self, bounds: Bounds) {
+        self.bounds = bounds;
+    }
+
+    pub(crate) fn priority(&self) -> i32 {
+        self.bounds.priority
+    }
+
+    pub(crate) fn max_running(&self) -> Option<u64> {
+        self.bounds.max_running
+    }
+
+    pub(crate) fn catalogue(&self) -> &Catalogue {
+        self.ordinary().catalogue()
+    }
+
+    pub(crate) fn has_large_inputs(&self) -> bool {
+        !self.catalogue().large_inputs().is_empty()
     }
 
     /// The GPUs and other counted resources that each task needs.
     pub(crate) fn resources(&self) -> &Resources {
-        &options_of(self.job.workload.job.plan()).resources
+        &self.terms.resources
     }
 
     /// What each task takes.
     pub(crate) fn needs(&self) -> Needs {
-        self.job.request.needs
+        self.terms.request.needs
     }
 
     pub(crate) fn tasks(&self) -> &Tasks {
@@ -134,24 +163,6 @@ impl Backlog {
 
     pub(crate) fn trial_mut(&mut self) -> &mut LaunchTrial {
         &mut self.trial
-    }
-
-    pub(crate) fn set_input_health(&mut self, health: InputHealth) {
-        self.input_health = health;
-    }
-
-    pub(crate) fn is_being_mended(&self) -> bool {
-        matches!(self.input_health, InputHealth::BeingMended)
-    }
-
-    /// The path of one of a task's inputs that is damaged at the owner and could not be mended, if any is.
-    pub(crate) fn lost_input_of(&self, task: TaskNumber) -> Option<Text> {
-        let InputHealth::Settled { lost } = &self.input_health else { return None };
-        shipped_names(self.job.workload.job.plan(), task).into_iter().find(|path| lost.contains(path))
-    }
-
-    pub(crate) fn program_of(&self, task: TaskNumber) -> Text {
-        self.job.workload.job.plan().argv(task).into_iter().next().unwrap_or_default()
     }
 
     pub(crate) fn nodes(&self) -> &NodeRecords {
@@ -215,35 +226,33 @@ impl Backlog {
         !self.tasks.has_waiting() && !self.runs().has_run_of_a_task()
     }
 
-    /// Whether as many failures are on disk as halt the job.
-    pub(crate) fn must_halt(&self) -> bool {
-        self.spec().halt_after.is_some_and(|most| self.tasks.stored_failures() >= most)
-    }
-
     /// How many more runs the job's `max_running` allows.
     pub(crate) fn room_under_max_running(&self) -> u64 {
-        self.spec().max_running.unwrap_or(u64::MAX).saturating_sub(self.runs().active())
+        let active = self.runs().active() + self.bounds.active_elsewhere;
+        self.max_running().unwrap_or(u64::MAX).saturating_sub(active)
     }
 
     /// How many more runs the job may have now.
     pub(crate) fn headroom(&self) -> u64 {
-        let failures = self.tasks.stored_failures() + self.runs().failures_being_stored();
-        let is_about_to_halt = self.spec().halt_after.is_some_and(|most| failures >= most);
+        let is_about_to_halt =
+            self.bounds.failures_to_halt.is_some_and(|most| self.runs().failures_being_stored() >= most);
         // More results would only fill the suppliers' disks too.
         let is_disk_full = !self.results_awaiting_disk.is_empty();
-        let must_wait = is_disk_full || self.startup.forbids_runs() || self.is_being_mended();
+        let must_wait = is_disk_full || self.startup.forbids_runs() || self.bounds.is_paused;
         if is_about_to_halt || must_wait { 0 } else { self.room_under_max_running() }
     }
 
     /// How long a task is likely to take: as measured, or else as the job's options suggest.
     pub(crate) fn expected_task_time(&self) -> Option<Duration> {
-        let request = &self.job.request;
+        let request = &self.terms.request;
         self.times.mean().or(request.time).or(request.checkpoints.then_some(ASSUMED_TASK_TIME))
     }
 
     /// Whether the job would rather wait a moment than take the first node that has a slot.
     pub(crate) fn prefers_better_nodes(&self) -> bool {
-        self.job.deadline.is_some() || self.job.has_soft_rules || self.expected_task_time() >= Some(LONG_TASK)
+        self.terms.deadline.is_some()
+            || self.terms.has_soft_rules
+            || self.expected_task_time() >= Some(LONG_TASK)
     }
 
     /// Chooses the next ordinary task for a supplier. `terms` are `None` for the owner's own slots.
@@ -260,7 +269,18 @@ impl Backlog {
     }
 
     pub(crate) fn first_ordinary(&self) -> Option<TaskNumber> {
-        self.ordinary().choose_for_origin()
+        let at_a_home =
+            || self.ordinary().homes().waiting().values().find_map(|tasks| tasks.first().copied());
+        self.ordinary().choose_for_origin().or_else(at_a_home)
+    }
+
+    /// How many bytes of a task's large inputs and temporaries a node would have to fetch.
+    pub(crate) fn bytes_missing_at(&self, node: NodeId, task: TaskNumber) -> u64 {
+        let of_temporaries = self.ordinary().homes().of(task).map_or(0, |home| home.missing_at(node));
+        self.ordinary()
+            .input_bytes(node, self.catalogue().group_of(task))
+            .missing
+            .saturating_add(of_temporaries)
     }
 
     pub(crate) fn untried_sample(&self) -> Option<TaskNumber> {
@@ -287,25 +307,20 @@ impl Backlog {
 
     pub(crate) fn check_invariants(&self) -> Result<(), String> {
         self.tasks.check_invariants()?;
-        ensure!(!self.is_finished(), "it is open, though every task has its result");
+
         for &id in self.results_awaiting_disk.keys() {
             ensure!(
                 self.runs().get(id).is_some_and(Run::is_storing),
                 "{id:?} awaits disk, and has no result"
             );
         }
-        ensure!(!self.must_halt(), "it is open, though enough tasks have failed to halt it");
+
         ensure!(
             self.waiting_since.is_some() == self.tasks.has_waiting(),
             "it waits since {:?}, with {} waiting tasks",
             self.waiting_since,
             self.tasks.waiting_count()
         );
-        if let Some(most) = self.spec().max_running {
-            // A run that was found at its supplier was running anyway, and may exceed the limit.
-            let assigned = self.runs().iter_active().filter(|(_, run)| run.assigned_at.is_some()).count();
-            ensure!(assigned as u64 <= most, "it was given {assigned} runs, though max_running is {most}");
-        }
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use troc_model::internal::Instant;
+use troc_model::internal::{Holding, Instant, Limits};
 use troc_model::{Checkpoint, NodeId};
 
 use crate::internal::Peer;
@@ -86,6 +86,10 @@ pub(crate) struct Run {
     pub(crate) state: RunState,
     /// The idle node for which the run has been recalled from its supplier's queue.
     pub(crate) recalled_for: Option<NodeId>,
+    /// The limits under which the task runs.
+    pub(crate) limits: Limits,
+    /// Where the temporaries of a result that is being stored are.
+    pub(crate) holding: Option<Holding>,
     /// The work in the checkpoint that the run started from.
     pub(crate) starting_work: Duration,
     /// While the run is staging, the large inputs that it brings to its supplier.
@@ -101,6 +105,8 @@ impl Run {
             assigned_at: None,
             state,
             recalled_for: None,
+            limits: Limits::default(),
+            holding: None,
             starting_work: Duration::ZERO,
             inputs_in_transit: Vec::new(),
             last_report: None,
@@ -140,7 +146,7 @@ impl Run {
         matches!(self.state, RunState::Storing { .. })
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         self.state == RunState::Storing { has_failed: true }
     }
 }

@@ -40,7 +40,7 @@ impl Runs {
         self.active
     }
 
-    pub(super) fn failures_being_stored(&self) -> u64 {
+    pub(crate) fn failures_being_stored(&self) -> u64 {
         self.failures_being_stored
     }
 

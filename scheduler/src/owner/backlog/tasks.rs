@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::internal::Instant;
+use troc_model::internal::{Holding, Instant, Limits};
 use troc_model::{Checkpoint, NodeId, RangeSet, TaskNumber};
 
-use super::description::JobDescription;
 use super::history::History;
 use super::run::{CheckpointTransfer, Run, RunState};
 use super::runs::Runs;
-use super::waiting::{ChoiceTerms, WaitingTasks};
-use crate::internal::{Peer, RunId};
+use super::terms::Terms;
+use super::waiting::{ChoiceTerms, Home, WaitingTasks};
+use crate::internal::{Batch, Peer, RunId};
 use crate::message::Phase;
 use crate::owner::ensure::ensure;
 use crate::owner::sets::set_membership;
@@ -50,20 +50,23 @@ pub(crate) struct Tasks {
     histories: BTreeMap<TaskNumber, History>,
     /// How many tasks have no stored result.
     unfinished: u64,
-    stored_failures: u64,
+    /// The tasks that go back to their job as soon as they wait, because their limits or inputs have changed.
+    outdated: BTreeSet<TaskNumber>,
 }
 
+type Histories = Vec<(TaskNumber, History)>;
+
 impl Tasks {
-    pub(super) fn new(job: &JobDescription, groups_tasks: bool) -> Self {
+    pub(super) fn new(terms: &Terms, groups_tasks: bool) -> Self {
         Self {
-            quorum: job.quorum,
-            ordinary: WaitingTasks::new(job.workload.clone(), groups_tasks),
+            quorum: terms.quorum,
+            ordinary: WaitingTasks::new(groups_tasks),
             restricted: BTreeSet::new(),
             stragglers: BTreeSet::new(),
-            runs: Runs::new(job.id),
+            runs: Runs::new(terms.id),
             histories: BTreeMap::new(),
             unfinished: 0,
-            stored_failures: 0,
+            outdated: BTreeSet::new(),
         }
     }
 
@@ -107,8 +110,9 @@ impl Tasks {
         self.restricted.len() < MAX_RESTRICTED
     }
 
-    pub(super) fn stored_failures(&self) -> u64 {
-        self.stored_failures
+    /// How many tasks have no stored result.
+    pub(crate) fn unfinished(&self) -> u64 {
+        self.unfinished
     }
 
     pub(crate) fn history(&self, task: TaskNumber) -> Option<&History> {
@@ -167,22 +171,45 @@ impl Tasks {
         self.ordinary.choose_for(node, terms)
     }
 
-    /// Makes tasks wait for their first run, in a job of which `stored_failures` other tasks have failed.
-    pub(crate) fn open(
-        &mut self,
-        tasks: &RangeSet,
-        stored_failures: u64,
-        checkpoints: BTreeMap<TaskNumber, Checkpoint>,
-    ) {
-        let waiting_before = self.ordinary.len();
-        self.ordinary.add(tasks);
-        self.unfinished += self.ordinary.len() - waiting_before;
-        self.stored_failures = stored_failures;
-        for (task, checkpoint) in checkpoints {
-            if tasks.contains(task) {
-                self.set_checkpoint(task, checkpoint);
-            }
+    /// Makes tasks of a batch wait for a run. A single task may have a `home`.
+    pub(crate) fn add(&mut self, batch: &Batch, tasks: &RangeSet, home: Option<Home>) {
+        match home.zip(tasks.first()) {
+            Some((home, task)) => self.ordinary.add_at_home(batch, task, home),
+            None => self.ordinary.add(batch, tasks),
         }
+        self.unfinished += tasks.len();
+    }
+
+    /// Takes out whichever of these tasks the backlog has. Gives their runs, each with its supplier, and their histories.
+    pub(crate) fn remove(&mut self, tasks: &RangeSet) -> (Vec<(RunId, NodeId)>, Histories) {
+        let mut runs = Vec::new();
+        for task in self.with_runs().intersection(tasks).iter() {
+            runs.extend(self.end_runs_of(task));
+        }
+        let waiting_before = self.waiting_count();
+        self.ordinary.remove(tasks);
+        for set in [&mut self.restricted, &mut self.outdated] {
+            set.retain(|&task| !tasks.contains(task));
+        }
+        self.unfinished -= waiting_before - self.waiting_count();
+        let histories =
+            tasks.ranges().flat_map(|range| Vec::from_iter(self.histories.extract_if(range, |_, _| true)));
+        (runs, histories.collect())
+    }
+
+    /// The tasks that have a run, or a result that is being stored.
+    pub(crate) fn with_runs(&self) -> RangeSet {
+        self.runs.iter().filter(|(id, _)| !id.is_prefetch()).map(|(id, _)| id.task).collect()
+    }
+
+    /// Has a task go back to its job as soon as it waits. It gets no second run meanwhile.
+    pub(crate) fn mark_outdated(&mut self, task: TaskNumber) {
+        self.outdated.insert(task);
+        self.sort_by_need(task);
+    }
+
+    pub(crate) fn outdated_and_waiting(&self) -> RangeSet {
+        self.outdated.iter().copied().filter(|&task| self.is_waiting(task)).collect()
     }
 
     /// Sets the checkpoint that a task's next run starts from, unless the task is finished.
@@ -213,8 +240,15 @@ impl Tasks {
     }
 
     /// Adds a run that is being assigned now, and that brings these inputs to its supplier.
-    pub(crate) fn add_assigned_run(&mut self, id: RunId, supplier: Peer, inputs: Vec<InputId>, now: Instant) {
-        let mut run = Run::new(supplier, RunState::Staging);
+    pub(crate) fn add_assigned_run(
+        &mut self,
+        id: RunId,
+        supplier: Peer,
+        limits: Limits,
+        inputs: Vec<InputId>,
+        now: Instant,
+    ) {
+        let mut run = Run { limits, ..Run::new(supplier, RunState::Staging) };
         run.assigned_at = Some(now);
         run.starting_work = self.saved_work(id.task);
         run.inputs_in_transit = inputs;
@@ -223,8 +257,8 @@ impl Tasks {
     }
 
     /// Adds a run that a supplier has listed, and of which the owner had no record.
-    pub(crate) fn add_found_run(&mut self, id: RunId, supplier: Peer) {
-        self.runs.insert(id, Run::new(supplier, RunState::Staging));
+    pub(crate) fn add_found_run(&mut self, id: RunId, supplier: Peer, limits: Limits) {
+        self.runs.insert(id, Run { limits, ..Run::new(supplier, RunState::Staging) });
         self.sort_by_need(id.task);
     }
 
@@ -271,10 +305,11 @@ impl Tasks {
         id: RunId,
         supplier: Peer,
         has_failed: bool,
+        holding: Option<Holding>,
     ) -> Vec<(RunId, NodeId)> {
         self.remove_run(id);
         let others = self.remove_runs_of(id.task);
-        self.runs.insert(id, Run::new(supplier, RunState::Storing { has_failed }));
+        self.runs.insert(id, Run { holding, ..Run::new(supplier, RunState::Storing { has_failed }) });
         self.sort_by_need(id.task);
         others
     }
@@ -282,7 +317,8 @@ impl Tasks {
     /// Forgets a task whose result is on disk, and gives the run that stood for the result.
     pub(crate) fn finish_storing(&mut self, id: RunId) -> Option<Run> {
         let run = self.remove_run(id)?;
-        self.stored_failures += u64::from(run.has_failed());
+        self.outdated.remove(&id.task);
+        self.ordinary.forget_home(id.task);
         self.unfinished = self.unfinished.saturating_sub(1);
         self.histories.remove(&id.task);
         Some(run)
@@ -313,7 +349,8 @@ impl Tasks {
         let history = self.history(task);
         let runs_and_votes = runs + history.map_or(0, History::most_agreeing_votes);
         if runs_and_votes >= self.quorum {
-            let straggles = runs == 1 && history.is_some_and(History::is_straggler);
+            let straggles =
+                runs == 1 && history.is_some_and(History::is_straggler) && !self.outdated.contains(&task);
             if straggles { Need::SecondRun } else { Need::Nothing }
         } else if runs_and_votes > 0 || history.is_some_and(History::has_unable_nodes) {
             Need::RunElsewhere
@@ -404,7 +441,7 @@ mod tests {
 
     fn complaint_after(corrupt: impl FnOnce(&mut Tasks)) -> String {
         let (mut owner, _) = busy_owner();
-        let tasks = owner.jobs.get_mut(&JOB).unwrap().tasks_mut();
+        let tasks = owner.backlogs.get_mut(&JOB).unwrap().tasks_mut();
         corrupt(tasks);
         tasks.check_invariants().unwrap_err()
     }

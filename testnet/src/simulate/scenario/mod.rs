@@ -217,6 +217,17 @@ pub(super) struct Jobs {
     #[serde(default)]
     pub(super) stagger: Span,
     pub(super) cancel_after: Option<Span>,
+    /// With several steps, the job is a pipeline, and each step has `tasks` tasks.
+    #[serde(default)]
+    pub(super) steps: Count<1, 100>,
+    /// What a task leaves for two tasks of the next step.
+    #[serde(default)]
+    pub(super) temporary_size: Size,
+    /// The chance that a run leaves other bytes than its inputs would lead to.
+    #[serde(default)]
+    pub(super) unsteady: Share,
+    /// How often the job's user holds it, releases it, changes its limits or retries its failed tasks.
+    pub(super) steer_every: Option<Span>,
     #[serde(default)]
     pub(super) repeats: Count<1, 1_000_000>,
     #[serde(default)]

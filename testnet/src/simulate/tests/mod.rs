@@ -7,6 +7,8 @@ use super::{Scenario, Summary, simulate};
 
 const FAULTS: &str = include_str!("../../../scenarios/faults.toml");
 
+const PIPELINES: &str = include_str!("../../../scenarios/pipelines.toml");
+
 fn run(text: &str) -> Summary {
     simulate(&Scenario::parse(text).unwrap(), 1, None).unwrap()
 }
@@ -44,6 +46,30 @@ fn hundreds_of_seeds_full_of_faults_violate_nothing() {
     let succeeded = total(|summary| summary.succeeded);
     let failed = total(|summary| summary.failed);
     // A broken node that is cut off from all others fails its own job's tasks.
+    assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
+}
+
+#[test]
+fn pipelines_full_of_faults_read_only_what_accepted_runs_have_made() {
+    let scenario = Scenario::parse(PIPELINES).unwrap();
+    let mut summaries = Vec::new();
+    for seed in 1..=100 {
+        let replay = format!("troc-testnet simulate testnet/scenarios/pipelines.toml --seed {seed} --trace");
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
+        assert_eq!(summary.jobs_ended, 5, "{summary}\n{replay}");
+        summaries.push(summary);
+    }
+    let total = |figure: fn(&Summary) -> u64| summaries.iter().map(figure).sum::<u64>();
+    for (what, count, least) in [
+        ("retractions", total(|summary| summary.retractions), 200),
+        ("runs that made other bytes", total(|summary| summary.changed_outputs), 100),
+        ("MiB of temporaries moved", total(|summary| summary.temporary_bytes_moved) >> 20, 1000),
+        ("runs from a checkpoint", total(|summary| summary.resumed), 100),
+        ("changes by users", total(|summary| summary.steerings), 500),
+    ] {
+        assert!(count > least, "only {count} {what}");
+    }
+    let (succeeded, failed) = (total(|summary| summary.succeeded), total(|summary| summary.failed));
     assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
 }
 

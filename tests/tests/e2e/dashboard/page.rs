@@ -124,3 +124,22 @@ fn a_job_is_followed_canceled_and_retried_and_markup_in_it_stays_text() {
     browser.open(&address);
     browser.sees("An address signs in once");
 }
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_pipeline_shows_the_graph_of_its_steps_and_what_its_tasks_used() {
+    let bench = Bench::new();
+    let node = bench.founder("node", "");
+    let steps = "steps = [{ name = '<make>', command = 'touch x', temporary = 'x' }, { name = 'read', command = 'cat x', input = 'x' }]";
+    bench.write("job.toml", steps);
+    node.troc("run --file job.toml --name piped").ok();
+    let (browser, _) = signed_in(&bench, &node);
+    browser.click("Jobs");
+    browser.click("piped");
+    browser.sees("Most memory");
+    let count = |part| browser.evaluate(&format!("document.querySelectorAll('.step-graph {part}').length"));
+    assert_eq!([count("rect"), count("path")], [2, 1]);
+    browser.click("<make>");
+    browser.sees("Peak memory");
+    browser.assert_no_errors();
+}

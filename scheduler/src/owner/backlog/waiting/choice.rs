@@ -57,8 +57,8 @@ impl WaitingTasks {
     pub(crate) fn input_bytes(&self, node: NodeId, group: GroupId) -> InputBytes {
         let holder = self.locations.holder(node);
         let mut sum = InputBytes::default();
-        for &input in self.workload.inputs_of(group) {
-            let bytes = self.workload.bytes_of(input);
+        for &input in self.catalogue.inputs_of(group) {
+            let bytes = self.catalogue.bytes_of(input);
             if holder.is_some_and(|holder| holder.inputs.contains(&input)) {
                 sum.held += bytes;
             } else {
@@ -88,7 +88,7 @@ impl WaitingTasks {
     ) -> Option<TaskNumber> {
         let mut groups = if terms.affinity { self.groups_reading_inputs_at(node) } else { Vec::new() };
         match &self.numbers {
-            Some(numbers) => groups.extend(numbers.first().map(|task| self.workload.group_of(task))),
+            Some(numbers) => groups.extend(numbers.first().map(|task| self.catalogue.group_of(task))),
             None => groups.extend(self.distributed_groups.iter().take(LOOKAHEAD)),
         }
         groups.extend(self.first_undistributed());
@@ -106,9 +106,12 @@ impl WaitingTasks {
 
     /// Whether a node has all the inputs of some waiting task. Only a few tasks are looked at.
     pub(crate) fn has_task_with_inputs_at(&self, node: NodeId) -> bool {
+        if self.homes.first_waiting_at(node).is_some() {
+            return true;
+        }
         let Some(holder) = self.locations.holder(node) else { return false };
         let inputs = holder.useful_inputs.iter().rev().take(LOOKAHEAD);
-        let mut groups = inputs.flat_map(|&input| self.workload.readers_of(input).iter().take(LOOKAHEAD));
+        let mut groups = inputs.flat_map(|&input| self.catalogue.readers_of(input).iter().take(LOOKAHEAD));
         groups.any(|&group| {
             self.distributed_groups.contains(&group) && self.input_bytes(node, group).missing == 0
         })
@@ -158,8 +161,8 @@ impl WaitingTasks {
     }
 
     fn pressure_on_holders(&self, group: GroupId) -> Pressure {
-        let waiting = self.positions.within(self.workload.positions_of(group)).take(LOOKAHEAD);
-        let slots = self.workload.inputs_of(group).iter().map(|&input| self.locations.slots_with(input));
+        let waiting = self.positions.within(self.catalogue.positions_of(group)).take(LOOKAHEAD);
+        let slots = self.catalogue.inputs_of(group).iter().map(|&input| self.locations.slots_with(input));
         Pressure {
             tasks: waiting.map(|range| range.end - range.start).sum(),
             slots: slots.min().unwrap_or(0).into(),
@@ -175,7 +178,7 @@ impl WaitingTasks {
         let mut groups = Vec::new();
         let mut useless_inputs = Vec::new();
         for &input in &holder.useful_inputs {
-            let readers = self.workload.readers_of(input);
+            let readers = self.catalogue.readers_of(input);
             let exhausted = self.exhausted_readers.entry(input).or_default();
             *exhausted += readers[*exhausted..].iter().take_while(|&&group| !has_waiting(group)).count();
             match readers.get(*exhausted) {

@@ -2,24 +2,28 @@
 //!
 //! The *origin* of a job's inputs is its owner, which has them all.
 
+mod catalogue;
 mod choice;
+mod homes;
 mod locations;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use troc_model::{NodeId, RangeSet, TaskNumber};
 
+pub(crate) use self::catalogue::Catalogue;
 pub(crate) use self::choice::{ChoiceTerms, Sources};
+pub(crate) use self::homes::{Home, Homes};
 use self::locations::{Added, InputLocations};
-use crate::internal::Workload;
+use crate::internal::Batch;
 use crate::owner::ensure::ensure;
 use crate::owner::sets::set_membership;
 use crate::workload::{GroupId, InputId};
 
 pub(crate) struct WaitingTasks {
-    workload: Arc<Workload>,
-    /// The [positions](Workload::position) of the tasks.
+    catalogue: Catalogue,
+    homes: Homes,
+    /// The positions of the tasks, apart from those that have homes.
     positions: RangeSet,
     /// The numbers of the same tasks. They are kept only if tasks must start in order, and not by group.
     numbers: Option<RangeSet>,
@@ -33,10 +37,11 @@ pub(crate) struct WaitingTasks {
 }
 
 impl WaitingTasks {
-    pub(super) fn new(workload: Arc<Workload>, groups_tasks: bool) -> Self {
+    pub(super) fn new(groups_tasks: bool) -> Self {
         Self {
-            numbers: (!groups_tasks && workload.groups.len() > 1).then(RangeSet::default),
-            workload,
+            numbers: (!groups_tasks).then(RangeSet::default),
+            catalogue: Catalogue::default(),
+            homes: Homes::default(),
             positions: RangeSet::default(),
             distributed_groups: BTreeSet::new(),
             undistributed_groups: RangeSet::default(),
@@ -46,11 +51,20 @@ impl WaitingTasks {
     }
 
     pub(crate) fn len(&self) -> u64 {
-        self.positions.len()
+        self.positions.len() + self.homes.waiting_count()
+    }
+
+    pub(crate) fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    pub(crate) fn homes(&self) -> &Homes {
+        &self.homes
     }
 
     pub(crate) fn contains(&self, task: TaskNumber) -> bool {
-        self.positions.contains(self.workload.position(task))
+        self.homes.is_waiting(task)
+            || self.catalogue.position(task).is_some_and(|position| self.positions.contains(position))
     }
 
     /// The suppliers that have, or have had, any of the inputs.
@@ -60,43 +74,70 @@ impl WaitingTasks {
 
     /// The first waiting task of a group.
     pub(crate) fn first_of(&self, group: GroupId) -> Option<TaskNumber> {
-        let first = self.positions.within(self.workload.positions_of(group)).next()?;
-        Some(self.workload.task_at(first.start))
+        let first = self.positions.within(self.catalogue.positions_of(group)).next()?;
+        Some(self.catalogue.task_at(first.start))
     }
 
-    /// Makes tasks wait. This takes time in proportion to those tasks or to the job's other tasks,
-    /// whichever are fewer.
-    pub(super) fn add(&mut self, tasks: &RangeSet) {
-        let total = self.workload.job.plan().tasks();
-        let positions_of = |tasks: &RangeSet| -> RangeSet {
-            tasks.ranges().flatten().map(|task| self.workload.position(task)).collect()
-        };
-        let added = if tasks.len() > total / 2 {
-            let other_tasks = tasks.gaps(1..total + 1);
-            positions_of(&other_tasks).gaps(0..total)
-        } else {
-            positions_of(tasks)
-        };
-        for range in added.ranges() {
-            self.positions.insert_range(range);
-        }
+    /// Makes tasks of a batch wait.
+    pub(super) fn add(&mut self, batch: &Batch, tasks: &RangeSet) {
+        self.catalogue.add(batch);
+        let added = self.catalogue.positions_of_tasks(tasks);
+        self.positions.insert_all(&added);
         if let Some(numbers) = &mut self.numbers {
-            for range in tasks.ranges() {
-                numbers.insert_range(range);
-            }
+            numbers.insert_all(tasks);
         }
-        self.exhausted_readers.clear();
-        for group in 0..self.workload.groups.len() as GroupId {
+        for group in self.groups_at(&added).iter().map(|group| group as GroupId) {
+            for input in self.catalogue.inputs_of(group) {
+                self.exhausted_readers.remove(input);
+            }
             self.index_group(group);
         }
     }
 
+    /// Makes one task wait for its home.
+    pub(super) fn add_at_home(&mut self, batch: &Batch, task: TaskNumber, home: Home) {
+        self.catalogue.add(batch);
+        self.homes.insert(task, home);
+        self.homes.set_waiting(task, true);
+    }
+
+    /// Forgets tasks, whether or not they wait.
+    pub(super) fn remove(&mut self, tasks: &RangeSet) {
+        let with_homes: Vec<TaskNumber> =
+            tasks.ranges().flat_map(|range| self.homes.tasks_within(range)).collect();
+        with_homes.into_iter().for_each(|task| self.homes.remove(task));
+        let removed = self.catalogue.positions_of_tasks(tasks).intersection(&self.positions);
+        self.positions.remove_all(&removed);
+        if let Some(numbers) = &mut self.numbers {
+            numbers.remove_all(tasks);
+        }
+        for group in self.groups_at(&removed).iter() {
+            self.index_group(group as GroupId);
+        }
+    }
+
+    /// Forgets where the temporaries of a finished task were.
+    pub(super) fn forget_home(&mut self, task: TaskNumber) {
+        self.homes.remove(task);
+    }
+
+    fn groups_at(&self, positions: &RangeSet) -> RangeSet {
+        let group_at = |position| u64::from(self.catalogue.group_at(position));
+        RangeSet::of_ranges(
+            positions.ranges().map(|range| group_at(range.start)..group_at(range.end - 1) + 1),
+        )
+    }
+
     pub(super) fn set_waiting(&mut self, task: TaskNumber, is_waiting: bool) {
-        set_range_membership(&mut self.positions, self.workload.position(task), is_waiting);
+        if self.homes.set_waiting(task, is_waiting) {
+            return;
+        }
+        let Some(position) = self.catalogue.position(task) else { return };
+        set_range_membership(&mut self.positions, position, is_waiting);
         if let Some(numbers) = &mut self.numbers {
             set_range_membership(numbers, task, is_waiting);
         }
-        self.index_group(self.workload.group_of(task));
+        self.index_group(self.catalogue.group_at(position));
     }
 
     /// Notes that a node with `slots` has these inputs or is getting them. Gives those that are new to it.
@@ -131,11 +172,11 @@ impl WaitingTasks {
     }
 
     fn has_waiting_in(&self, group: GroupId) -> bool {
-        self.positions.within(self.workload.positions_of(group)).next().is_some()
+        self.positions.within(self.catalogue.positions_of(group)).next().is_some()
     }
 
     fn is_distributed(&self, group: GroupId) -> bool {
-        self.workload.inputs_of(group).iter().all(|&input| self.locations.is_at_a_supplier(input))
+        self.catalogue.inputs_of(group).iter().all(|&input| self.locations.is_at_a_supplier(input))
     }
 
     /// Puts a group among the distributed or the undistributed ones, or neither if none of its tasks waits.
@@ -147,8 +188,7 @@ impl WaitingTasks {
     }
 
     fn index_readers_of(&mut self, input: InputId) {
-        let workload = self.workload.clone();
-        for &group in workload.readers_of(input) {
+        for group in self.catalogue.readers_of(input).to_vec() {
             self.index_group(group);
         }
     }
@@ -157,13 +197,13 @@ impl WaitingTasks {
         self.locations.check_invariants()?;
         if let Some(numbers) = &self.numbers {
             ensure!(
-                numbers.len() == self.len(),
+                numbers.len() == self.positions.len(),
                 "{} tasks wait by number, but {} by group",
                 numbers.len(),
-                self.len()
+                self.positions.len()
             );
         }
-        for group in 0..self.workload.groups.len() as GroupId {
+        for group in 0..self.catalogue.group_count() {
             let has_waiting = self.has_waiting_in(group);
             let is_distributed = has_waiting && self.is_distributed(group);
             ensure!(

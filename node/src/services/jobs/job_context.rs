@@ -1,0 +1,61 @@
+//! What the services share of one open job, to store its results, look up its tasks and mend its inputs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use troc_cache::{Hold, Store};
+use troc_model::internal::Description;
+use troc_model::{BlobRef, Digest};
+use troc_transfer::internal::SharedBlobs;
+
+use super::withdrawals::{Withdrawals, WrittenRetractions};
+use crate::journal::jobs::JobRecord;
+
+pub(super) struct JobContext {
+    /// What the job's description says of the whole job.
+    pub(super) header: Arc<Description>,
+    pub(super) user: String,
+    pub(super) is_from_here: bool,
+    /// The blobs that the job's suppliers may fetch.
+    pub(super) inputs: SharedBlobs,
+    pub(super) withdrawals: Withdrawals,
+    /// The identities of the input folders that have been worked out, by the blobs of their listings.
+    pub(super) folder_identities: Mutex<HashMap<BlobRef, Digest>>,
+    /// The damaged blobs of the inputs of which no copy was found. Whoever mends the job keeps this locked.
+    pub(super) given_up_inputs: tokio::sync::Mutex<BTreeSet<BlobRef>>,
+    /// Canceled when the job is closed.
+    pub(super) closed: CancellationToken,
+    /// The blobs that runs may still fetch, though the journal does not hold them.
+    unrecorded: Mutex<Hold>,
+    store: Store,
+}
+
+impl JobContext {
+    pub(super) fn new(record: &JobRecord, header: Description, store: &Store) -> Self {
+        Self {
+            header: Arc::new(header),
+            user: record.submitter.user.clone(),
+            is_from_here: record.submitter.is_from_here,
+            inputs: SharedBlobs::default(),
+            withdrawals: Withdrawals::new(record.retractions),
+            folder_identities: Mutex::default(),
+            given_up_inputs: tokio::sync::Mutex::default(),
+            closed: CancellationToken::new(),
+            unrecorded: Mutex::new(store.hold([])),
+            store: store.clone(),
+        }
+    }
+
+    pub(super) fn hold_while_open(&self, blobs: impl IntoIterator<Item = BlobRef>) {
+        let mut hold = self.unrecorded.lock();
+        blobs.into_iter().for_each(|blob| hold.add(blob));
+    }
+
+    pub(super) fn on_retractions_written(&self, written: WrittenRetractions) {
+        self.withdrawals.on_committed(&written);
+        self.hold_while_open(written.released.iter().copied());
+        self.store.release(written.released);
+    }
+}
