@@ -11,7 +11,7 @@ use troc_model::{Checkpoint, Digest, Job, JobId, JobSpec, NodeId, Plan, RangeSet
 
 use crate::internal::{AttemptCounts, Opening, Workload};
 
-/// Names the tasks of a job that ask the same of their nodes. Suppliers take each backlog for a job of its own, so
+/// Names the tasks of a job that ask the same of their nodes. Suppliers treat each backlog as a separate job, so
 /// this is the id in a [`RunId`](crate::RunId). It is the job's own id for a plain job whose limits are unchanged.
 pub type BacklogId = JobId;
 

@@ -1,7 +1,8 @@
 //! The layout of a results folder, and the rows of its sheet.
 //!
 //! Task N has its outputs under `N/`, its stdout in `N.out`, and its stderr in `N.err`. With `--keep-failed`, its
-//! folder is `N.failed/` if it fails. The sheet, `tasks.csv`, has a row for each task, and is safe to open in a spreadsheet.
+//! folder is `N.failed/` if it fails. The sheet, `tasks.csv`, has a row for each task, and is safe to open in a
+//! spreadsheet.
 
 use std::io;
 use std::path::{Path, PathBuf};

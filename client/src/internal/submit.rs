@@ -98,8 +98,8 @@ pub enum SubmitEvent {
 }
 
 impl Client {
-    /// Gets a job's inputs to the node, and submits the job. It has one batch, or several `steps`. `owner` is the name or
-    /// id of a node of the site that is to own the job in place of the client's node.
+    /// Gets a job's inputs to the node, and submits the job. It has one batch, or several `steps`. `owner` is the name
+    /// or id of a node of the site that is to own the job in place of the client's node.
     pub fn submit(
         &self,
         steps: &[PreparedJob],

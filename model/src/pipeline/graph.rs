@@ -79,7 +79,7 @@ pub struct GraphStep {
     pub after: BTreeSet<usize>,
     /// The steps that have this one in their `after`.
     pub before: Vec<usize>,
-    /// The steps whose outputs some task of this one reads.
+    /// The other steps whose outputs some task of this one reads.
     pub reads_from: BTreeSet<usize>,
     /// Whether some task of this step may read a temporary.
     pub reads_temporaries: bool,
@@ -125,7 +125,7 @@ impl Graph {
                     }
                     edges.extend(found);
                 }
-                // Of two edges to one maker, that for a temporary stays.
+                // Only one edge to each maker is kept. It is the edge for a temporary, if there is one.
                 edges.sort_unstable_by_key(|edge| (edge.task(), !edge.is_temporary()));
                 edges.dedup_by_key(|edge| edge.task());
                 if edges.len() > MAX_MAKERS_PER_TASK || makers.edges.len() > MAX_EDGES {
@@ -183,7 +183,8 @@ impl Graph {
         self.readers.of(task)
     }
 
-    /// Lets every task succeed in thought, to find each step's depth. A task that never gets its turn shows a cycle.
+    /// Finds each step's depth by pretending that each task succeeds once it waits for nothing. A task that never
+    /// stops waiting shows a cycle.
     fn order_steps(&mut self) -> Result<(), JobError> {
         let waits_of = |task| self.makers_of(task).len() + self.steps[self.step_of(task)].after.len().min(1);
         let mut waits: Vec<u32> =

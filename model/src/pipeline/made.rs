@@ -19,7 +19,7 @@ pub struct Temporaries {
 }
 
 impl Temporaries {
-    /// The files that a task was to leave. Its node is not trusted to have sent no others.
+    /// Those of the files that the task declares as temporaries. Its node is not trusted, and may have listed others.
     pub fn declared_files(&self, plan: &Plan, task: TaskNumber) -> Vec<MadeFile> {
         let declared: Vec<PathPattern> = plan.temporaries(task).iter().map(PathPattern::of_output).collect();
         let is_declared = |path: &Text| {

@@ -14,7 +14,7 @@ use crate::{JobError, RemoteUrl, TaskNumber, Text};
 const MAX_TASKS: u64 = 10_000_000;
 const MAX_STEPS: usize = 10_000;
 const MAX_OUTPUT_BYTES: usize = 1 << 30;
-/// The most times that an input may be compared with an output that starts like it.
+/// The most comparisons of an input with an output, in all. Only those that start alike are compared.
 const MAX_COMPARISONS: u64 = 50_000_000;
 
 /// One output of one task.
@@ -156,8 +156,8 @@ impl<'a> Makers<'a> {
 
     /// The tasks whose outputs match one input of `reader`.
     ///
-    /// Within a step, a task reads only what it names exactly. Where an output may or may not turn out to match, as
-    /// a glob may, it counts only if it is of an earlier step.
+    /// An output of the reader's own step counts only if the input is no glob, and names that output or a path in it.
+    /// An output that may turn out not to match, such as a glob, counts only if it is of an earlier step.
     pub fn of(&self, reader: TaskNumber, input: &InputPattern) -> Result<Vec<Edge>, JobError> {
         if input.lacks_values || RemoteUrl::is_url(&input.path) {
             return Ok(Vec::new());

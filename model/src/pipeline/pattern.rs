@@ -100,7 +100,7 @@ enum Part {
     AnyDepth,
 }
 
-/// How an input lies towards an output. A later variant is a surer match.
+/// Whether an input is an output, lies in it or contains it. A later variant is a surer match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Meeting {
     /// The input lies in the output, if that is a folder.
@@ -154,7 +154,7 @@ impl PathPattern {
         starts.join(&b'/')
     }
 
-    /// How this input lies towards an output, if the two can have anything in common.
+    /// Compares this input with an output. Gives `None` if the two can have no file in common.
     pub(super) fn meet(&self, output: &Self) -> Option<Meeting> {
         // For each count of the output's parts, whether those can match the input's parts so far.
         let mut can_match = vec![false; output.0.len() + 1];

@@ -11,7 +11,7 @@ use super::{Context, Succeeded};
 
 /// At most this many failed tasks are shown, and this many nodes that are left out.
 const MAX_PROBLEMS_SHOWN: usize = 5;
-/// Tasks use far more cores than they asked for if they use this many times as much.
+/// A warning is shown if tasks use over this many times the cores that they asked for.
 const FAR_MORE_CORES: f64 = 1.5;
 /// Less processor time than this, in all, says little about the cores that tasks use.
 const LEAST_CPU_MS_TO_JUDGE: u64 = 1000;

@@ -25,7 +25,7 @@ pub(super) fn resolve(plan: &JobPlan) -> Result<JobPlan> {
                 local.extend((!paths.is_empty()).then_some(typed));
             },
         )?;
-        // An input that is wholly made needs no matches, of which there might be a million.
+        // Matches are recorded only for the inputs that have local files, as the others might have a million.
         let mut matches = BTreeMap::new();
         search.for_each_input(
             plan.tasks_of_batch(index),

@@ -66,7 +66,7 @@ pub(super) fn warn_of_software(plan: &Plan, software: &FoundSoftware) {
 }
 
 /// Warns if the first task's command names a local file that the task will not find on its node.
-/// `is_made` tells the paths at which the tasks of a pipeline make something.
+/// `is_made` says whether the tasks of a pipeline make something at a path.
 pub(super) fn warn_of_unshipped_files(
     plan: &Plan,
     software: &FoundSoftware,

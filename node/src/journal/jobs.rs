@@ -60,7 +60,7 @@ pub(crate) struct JobRecord {
     pub(crate) is_held: bool,
     /// Whether the jobs that this one comes after have yet to succeed.
     pub(crate) awaits_jobs: bool,
-    /// These two are `None` unless they have been changed since the job's submission.
+    /// This and `max_running` are `None` unless they have been changed since the job's submission.
     pub(crate) priority: Option<i32>,
     pub(crate) max_running: Option<u64>,
     /// How often results of a pipeline have been taken back.
@@ -186,7 +186,8 @@ pub(crate) fn insert(db: &Connection, job: &NewJob, blobs: &BTreeSet<BlobRef>) -
     holds::insert_new_inputs(db, *id, blobs)
 }
 
-/// Adds a batch to an open job, unless the job has one with that key. The job takes the batch's `command` if it has none.
+/// Adds a batch to an open job, unless the job has one with that key. A job that has no command to show
+/// yet gets `command`.
 pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &str) -> Result<AddedBatch> {
     if let Some(key) = &batch.key
         && let Some((place, checksum)) = batches::find_by_key(db, id, key)?

@@ -10,7 +10,7 @@ use super::results::{self, AcceptedRun};
 use super::{execute, now_ms, number, rows, signed};
 
 const PAGE_SIZE: i64 = 1000;
-/// A supplier words most causes, so their length is limited.
+/// Most causes are texts that a supplier has sent, so their length is limited.
 const MAX_CAUSE_CHARS: usize = 1000;
 
 pub(crate) struct EndedAttempt {

@@ -69,7 +69,8 @@ pub(crate) struct Page {
     pub(crate) results: Vec<ResultRecord>,
 }
 
-/// Records a result, unless the task has one, is canceled, or is of a job that has ended. Gives whether it was recorded.
+/// Records a result, unless the task has one, is canceled, or is of a job that has ended.
+/// Gives whether it was recorded.
 pub(crate) fn insert(db: &Connection, job: JobId, run: AcceptedRun, blobs: &[BlobRef]) -> Result<bool> {
     let AcceptedRun { task, attempt, node_name, node_id, dissenters, report } = run;
     let key = job.to_string();

@@ -43,7 +43,7 @@ pub(crate) fn cancel_tasks(db: &Connection, id: JobId, chosen: &RangeSet) -> Res
     Ok(tasks)
 }
 
-/// Ends a job whose remaining tasks wait in vain.
+/// Ends a job by skipping its remaining tasks, as they wait for a task or a job that has not succeeded.
 pub(crate) fn skip_rest(db: &Connection, id: JobId) -> Result<()> {
     let sql = "UPDATE jobs SET given_up = tasks - skipped - succeeded - failed - canceled_tasks, is_open = 0 \
                WHERE id = ? AND ended_ms IS NULL";
@@ -66,7 +66,7 @@ pub(crate) fn stop_awaiting_jobs(db: &Connection, id: JobId) -> Result<()> {
     Ok(())
 }
 
-/// Changes whichever of the two is given.
+/// Changes a job's priority and its `max_running`. One that is `None` stays as it is.
 pub(crate) fn set_shares(
     db: &Connection,
     id: JobId,

@@ -23,7 +23,8 @@ type Query = Box<dyn FnOnce(&Connection) -> Reply + Send>;
 
 #[derive(Clone)]
 pub(super) struct Writer {
-    /// The queue needs no bound, as each query belongs to a request or a run that waits for it.
+    /// The queue has no bound. Most queries belong to a request or a run that waits for them. The others record what
+    /// the scheduler has decided, such as the end of an attempt.
     queries: mpsc::UnboundedSender<Query>,
 }
 

@@ -7,7 +7,7 @@ use super::backlogs::BacklogChange;
 use crate::internal::{Action, PastAttempt, Peer, RunId};
 
 impl BacklogChange<'_> {
-    /// Has a run's cause of ending written to disk, with its task's counts if they bound its further runs.
+    /// Asks the node to record why a run ended, and its task's counts of retries and losses unless both are zero.
     pub(super) fn save_attempt(&mut self, id: RunId, supplier: Peer, report: &Report) {
         let attempt = PastAttempt {
             task: id.task,
@@ -24,8 +24,8 @@ impl BacklogChange<'_> {
         }
     }
 
-    /// Gives a task more of what a run with these `limits` has run out of, and says whether it can have more. Its user
-    /// may have raised the limit meanwhile, and otherwise a growing limit doubles.
+    /// Says whether a task can run again with a higher limit, after its run with these `limits` has hit one. It can if
+    /// its user has raised that limit meanwhile, or if the limit can grow, in which case this doubles it.
     pub(super) fn raise_limit(&mut self, id: RunId, limits: Limits, failure: FailureKind) -> bool {
         let current = self.job.limits_of(id.task);
         if !current.exceeds(limits, failure) {

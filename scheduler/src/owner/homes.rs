@@ -12,8 +12,8 @@ const HOMES_LOOKED_AT: usize = 16;
 impl Owner {
     /// A waiting task that would start sooner on `node`, after fetching its temporaries, than at its home.
     ///
-    /// If the tasks' times do not show that, a task waits for as long as the fetch would take. It then loses at most
-    /// as much time as the better choice would have cost.
+    /// The wait at home is estimated from the times of earlier tasks. Even if that estimate is short, a task leaves
+    /// once it has waited as long as the fetch would take. So a wrong estimate costs at most the time of one fetch.
     pub(super) fn task_worth_fetching_for(
         &self,
         backlog: &Backlog,

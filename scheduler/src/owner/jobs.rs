@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::internal::{Action, BacklogId, Batch, Controls, LoadedJob, Steering};
 use crate::message::ToSupplier;
 
-/// A backlog of an open job that has had no task for this long is closed.
+/// A backlog that has had no task for this long is closed, unless it belongs to a step.
 const IDLE_BACKLOG_TIME: Duration = Duration::from_secs(60);
 
 impl Owner {

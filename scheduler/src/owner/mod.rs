@@ -1,8 +1,8 @@
 //! The owner: it searches for suppliers, fills the slots that they lease to it, and accepts one result
 //! for each task.
 //!
-//! Its state is an [`OwnedJob`] for each unfinished job, the [`Backlog`]s of those jobs, the [`Suppliers`] that it knows, the [`Admissions`] and
-//! the [`SupplierSearch`]. The other modules are the steps that involve several of them.
+//! Its state is an [`OwnedJob`] for each unfinished job, the [`Backlog`]s of those jobs, the [`Suppliers`] that it
+//! knows, the [`Admissions`] and the [`SupplierSearch`]. The other modules are the steps that involve several of them.
 
 mod admission;
 mod attempts;

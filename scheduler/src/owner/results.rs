@@ -175,7 +175,8 @@ impl BacklogChange<'_> {
         self.count_loss(id, from, report);
     }
 
-    /// The holder of some temporaries could not deliver them. They are given up, unless they have been made again since.
+    /// The holder of some temporaries could not deliver them. They are given up, unless they have been made again
+    /// since.
     fn judge_lost_temporaries(&mut self, id: RunId, from: Peer, report: &Report, key: Digest) {
         let has_key = |maker: &TaskNumber| {
             self.job.flow().and_then(|flow| flow.holding_of(*maker)).is_some_and(|holding| holding.key == key)
@@ -225,8 +226,8 @@ impl BacklogChange<'_> {
         self.run_again(id, from, &report, None);
     }
 
-    /// The task itself has succeeded or failed. That is its result, unless it can have higher limits or has a retry left, or more
-    /// sites must agree.
+    /// The task itself has succeeded or failed. That is its result, unless it can have higher limits or has a retry
+    /// left, or more sites must agree.
     fn judge_task_outcome(&mut self, id: RunId, from: Peer, report: Report, fingerprint: Digest) {
         self.backlog.nodes_mut().clear_fault(from.node);
         let vote = Vote { from, fingerprint, worth: self.time_and_value_run(id, &report) };

@@ -23,7 +23,8 @@ pub(super) struct Trip {
 }
 
 impl World<'_> {
-    /// Plans the nodes' `departures`. The shares are exact. Which nodes they fall on, and when, depends only on the seed and the nodes.
+    /// Plans the nodes' `departures`. The shares are exact. Which nodes they fall on, and when, depends only on the
+    /// seed and the nodes.
     pub(super) fn plan_trips(&mut self) {
         for kind in self.scenario.nodes.iter().map(|table| table.get_ref()) {
             let Some(departures) = &kind.departures else { continue };

@@ -140,12 +140,12 @@ fn describe(kind: &Jobs, order: Order) -> Result<Job> {
 }
 
 impl<'a> World<'a> {
-    /// The job that a backlog is of. A run's id has its backlog's.
+    /// The job that a backlog belongs to. The `job` in a run's id is the id of such a backlog.
     pub(super) fn job_of(&self, backlog: JobId) -> &Submission<'a> {
         &self.jobs[&self.backlogs[&backlog]]
     }
 
-    /// A run's id with that of its job, which stays the same when the task moves to another backlog.
+    /// Puts the job's id in place of the backlog's in a run's id, so that it stays the same across backlogs.
     pub(super) fn within_job(&self, mut run: RunId) -> RunId {
         run.job = self.backlogs[&run.job];
         run

@@ -55,8 +55,9 @@ pub(crate) struct Summary {
     /// The messages that were sent in the first release's encoding.
     pub(super) released_messages: u64,
     pub(super) damaged_blobs: u64,
-    /// How often results of a pipeline were taken back, and how often that was as a task had made other bytes.
+    /// How often results of a pipeline were taken back.
     pub(super) retractions: u64,
+    /// How often a task that ran again made different bytes.
     pub(super) changed_outputs: u64,
     pub(super) temporary_bytes_moved: u64,
     pub(super) steerings: u64,

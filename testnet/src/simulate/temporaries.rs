@@ -90,7 +90,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Half of the temporaries that may be evicted are evicted at once.
+    /// Lets a run's temporaries be evicted. In half of all cases they are, at once.
     pub(super) fn loosen_temporaries(&mut self, index: usize, key: Digest) {
         if self.rng.bool() {
             self.nodes[index].memory.temporaries.remove(&key);

@@ -22,7 +22,7 @@ use crate::toml_file;
 
 const MAX_FILE_SIZE: Size = Size::mib(16);
 
-/// The options that hold for all steps of a pipeline, apart from those for collecting.
+/// The options that a step may not have, as they hold for the whole job. So do the options for collecting.
 const WHOLE_JOB_KEYS: [&str; 12] = [
     "priority",
     "max-running",
@@ -57,8 +57,8 @@ struct FileOption {
 }
 
 impl JobFile {
-    /// Reads a job file, and gives it with its steps. If the command does not collect results, as `troc submit` does not, then the options
-    /// for collecting are checked and left out.
+    /// Reads a job file, and gives it with its steps. If the command, like `troc submit`, does not collect results,
+    /// the options for collecting are checked and left out.
     pub(super) fn read(path: &Path, command_collects: bool) -> Result<(Self, Vec<Self>)> {
         let Some(text) = toml_file::read(path, MAX_FILE_SIZE)? else {
             refuse!("there is no job file {}", path.display())

@@ -25,7 +25,7 @@ pub(in crate::cli) struct Work {
     pub(in crate::cli) tasks: Vec<ListedTask>,
     /// The options of each of the `tasks`.
     pub(in crate::cli) task_options: Vec<FileTaskOptions>,
-    /// There is one if this is the work of one of the file's steps.
+    /// This is `None` unless the work is one of the file's steps.
     pub(in crate::cli) step: Option<Step>,
 }
 

@@ -1,4 +1,4 @@
-//! Keeping what the runs that are canceled have printed.
+//! Keeping the logs of runs that are canceled.
 
 use std::time::Duration;
 

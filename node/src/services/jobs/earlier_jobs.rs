@@ -39,7 +39,7 @@ impl Jobs {
     }
 
     /// Starts the job if all earlier jobs have succeeded, and skips it if one has ended otherwise. Says whether it has
-    /// done either. A job that its user has removed is not waited for.
+    /// done either. An earlier job that has been forgotten counts as one that has succeeded.
     async fn decide_by_earlier_jobs(&self, id: JobId, job: &JobContext) -> Result<bool> {
         let ids = job.header.options.after_jobs.clone();
         let reading = self

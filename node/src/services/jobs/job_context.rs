@@ -1,4 +1,5 @@
-//! What the services share of one open job, to store its results, look up its tasks and mend its inputs.
+//! What the services share of a job that the scheduler has, to store its results, look up its tasks and mend its
+//! inputs.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

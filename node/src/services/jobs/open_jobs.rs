@@ -51,7 +51,7 @@ pub(super) enum Mending {
     WaitingForDisk,
 }
 
-/// All that is needed to open a job, or to give an open one further tasks.
+/// All that is needed to open a job, or to run tasks again in a job that the scheduler has already.
 pub(super) struct PreparedJob {
     pub(super) loaded: LoadedJob,
     pub(super) context: JobContext,

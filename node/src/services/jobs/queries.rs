@@ -134,7 +134,7 @@ impl JobQueries {
         job
     }
 
-    /// The description of a job that has a single batch. Its long lists stay blobs if it keeps its options.
+    /// The description of a plain job. Its long lists stay blobs `with_options`, and are otherwise put in its sweep.
     pub(crate) async fn description(&self, id: JobId, with_options: bool) -> Result<Description> {
         let (job, encoded) =
             self.journal.call(move |db| Ok((jobs::find(db, id)?, batches::description(db, id)?))).await?;
@@ -184,7 +184,7 @@ impl JobQueries {
             .await
     }
 
-    /// Adds to a plan the batches that the job has beyond it.
+    /// Adds the job's batches that `plan` does not have yet.
     pub(crate) async fn complete_plan(&self, id: JobId, mut plan: JobPlan) -> Result<JobPlan> {
         while plan.as_plain().is_none() {
             let page = self.batches(id, plan.tasks()).await?;

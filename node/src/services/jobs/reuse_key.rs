@@ -11,8 +11,8 @@ use troc_scheduler::internal::{Batch, TaskLookup};
 use super::job_context::JobContext;
 use super::made_files::identity_of;
 
-/// Hashes all that a task can see, and who runs it. There is no key for a task that is not of a job with `--reuse`, or
-/// that can see more than it is sent. This blocks.
+/// Hashes all that a task can see, and who runs it. A task has no key if its job lacks `--reuse`, or if the task
+/// has `--network` or `--use`. This blocks.
 pub(super) fn of_task(
     store: &Store,
     job: &JobContext,

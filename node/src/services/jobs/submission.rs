@@ -35,7 +35,7 @@ struct Accepted {
 }
 
 impl Accepted {
-    /// This blocks.
+    /// Checks the batches, and holds their blobs. This blocks.
     fn new(store: &Store, batches: Vec<api::Batch>) -> Result<Self> {
         let lists =
             Vec::from_iter(batches.iter().flat_map(|batch| &batch.spec.options.lists).map(|list| list.blob));

@@ -132,7 +132,7 @@ impl TaskSetups {
     }
 }
 
-/// This blocks.
+/// The tasks whose outputs a task reads. This blocks.
 fn makers_of(plan: &JobPlan, task: TaskNumber) -> Result<BTreeSet<TaskNumber>> {
     let mut found = BTreeSet::new();
     if plan.is_pipeline() {

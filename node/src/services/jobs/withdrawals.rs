@@ -1,4 +1,4 @@
-//! The tasks of one open job whose runs have stopped counting, because they were canceled or their results taken back.
+//! The tasks of one job whose runs no longer count, because the tasks were canceled or their results taken back.
 //!
 //! A result or a checkpoint may be on its way to the journal at that moment. It notes [`Withdrawals::count`] when it
 //! sets out, and is dropped if its task has been withdrawn since.

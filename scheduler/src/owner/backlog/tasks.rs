@@ -180,7 +180,8 @@ impl Tasks {
         self.unfinished += tasks.len();
     }
 
-    /// Takes out whichever of these tasks the backlog has. Gives their runs, each with its supplier, and their histories.
+    /// Takes out whichever of these tasks the backlog has. Gives their runs, each with its supplier, and their
+    /// histories.
     pub(crate) fn remove(&mut self, tasks: &RangeSet) -> (Vec<(RunId, NodeId)>, Histories) {
         let mut runs = Vec::new();
         for task in self.with_runs().intersection(tasks).iter() {

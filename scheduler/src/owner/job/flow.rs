@@ -224,8 +224,9 @@ impl Flow {
         makers
     }
 
-    /// Gives up the temporaries of some tasks. Gives the tasks that may read them, and those of the makers for which a
-    /// blocked reader is waiting. The other readers find out for themselves whether they still need them.
+    /// Forgets the temporaries of the `makers`. Gives two sets: the tasks that may read those temporaries, and the
+    /// makers that must run again now, as a blocked reader needs them. Any other reader notices the loss when it is
+    /// looked up.
     pub(crate) fn lose(&mut self, makers: &RangeSet) -> (RangeSet, RangeSet) {
         let (mut readers, mut awaited) = (RangeSet::default(), RangeSet::default());
         for maker in makers.iter() {
@@ -240,8 +241,8 @@ impl Flow {
         (readers, awaited)
     }
 
-    /// All tasks that read a task's outputs, or those of such a task, and so on. The second set has those of them
-    /// that are not stopped.
+    /// A task's readers, their readers, and so on. The first set has them all, and the second only those that are not
+    /// stopped.
     pub(crate) fn descendants_of(&self, task: TaskNumber) -> (RangeSet, RangeSet) {
         let mut all = RangeSet::default();
         let mut to_visit = vec![task];

@@ -16,7 +16,7 @@ enum Stage {
 
 #[derive(Default)]
 pub(super) struct Lookups {
-    /// Each task has the first task of its batch beside its stage.
+    /// For each task, the first task of its batch, and how far its lookup has come.
     by_task: BTreeMap<TaskNumber, (TaskNumber, Stage)>,
     count_by_batch: BTreeMap<TaskNumber, u64>,
     asked: RangeSet,

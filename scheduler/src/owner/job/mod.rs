@@ -94,7 +94,7 @@ pub(crate) struct OwnedJob {
     runs_changed_at: Instant,
     pub(crate) backlogs: BTreeSet<BacklogId>,
     pub(crate) input_health: InputHealth,
-    /// What the first tasks of each backlog may take for granted.
+    /// What earlier runs have shown. It decides how each backlog tries out its first tasks.
     pub(crate) past: JobPast,
     /// How much of the grid has been searched since the job was opened.
     pub(crate) searched: Searched,
@@ -102,7 +102,7 @@ pub(crate) struct OwnedJob {
     pub(crate) reconciles_until: Option<Instant>,
     /// While this is set, the job is not closed.
     pub(crate) is_kept_open: bool,
-    /// Whether a user has lowered `max_running`, so that the job may have more runs than that allows.
+    /// Whether a user has changed `max_running`, so that the job may have more runs than that allows.
     pub(crate) may_exceed_max_running: bool,
     /// The tasks whose temporaries a reader could not fetch.
     pub(crate) unreachable_makers: RangeSet,
@@ -223,7 +223,7 @@ impl OwnedJob {
         self.controls.halt_after.is_some_and(|most| self.stored_failures >= most)
     }
 
-    /// Whether no task has a way to get a result, and none can be added.
+    /// Whether no task is ready, being looked up or in a backlog, and none can be added. Some may still be blocked.
     pub(crate) fn is_finished(&self) -> bool {
         !self.controls.is_open
             && self.ready.is_empty()
@@ -316,7 +316,7 @@ impl OwnedJob {
         self.admit(tasks);
     }
 
-    /// Has those of some tasks that are ready or being looked up begin again, as their inputs have changed.
+    /// Admits again those of the `tasks` that are ready or being looked up, as their limits or inputs have changed.
     pub(crate) fn reconsider(&mut self, tasks: &RangeSet) {
         let mut affected = tasks.intersection(&self.ready);
         self.ready.remove_all(&affected);
@@ -376,7 +376,7 @@ impl OwnedJob {
         }
     }
 
-    /// Has ready tasks looked up if they need that, and gives the others for their backlogs.
+    /// Starts lookups for the ready tasks that need one, and gives the other ready tasks for their backlogs.
     pub(crate) fn advance(&mut self, cx: &mut Context) -> Vec<Feed> {
         let mut feeds = Vec::new();
         let mut next = 0;
