@@ -12,8 +12,7 @@ use super::{Error, Result, printable};
 /// The end of a message that says that a result exists already.
 pub(super) const REMEDY: &str = "--overwrite replaces it, and --skip-existing does only what is missing";
 
-const REMEDY_FOR_STEPS: &str =
-    "--overwrite replaces it, and so does --reuse, which runs only what has changed";
+const REMEDY_FOR_STEPS: &str = "--overwrite replaces it, and `troc run --reuse` runs only what has changed";
 
 /// Refuses a batch if one of its outputs would be written where something exists.
 /// `tasks_before` is how many tasks the job has before this batch.

@@ -132,7 +132,7 @@ pub fn made_inputs(
     if let Some(missing) = is_found.iter().position(|is_found| !is_found) {
         let path = &wanted[missing].1.path;
         return Err(format!(
-            "its input {path} matches a step's output, but no task has made such a file or folder"
+            "its input {path} matches a step's output, but no task has made such a file or folder; a link does not count"
         ));
     }
     for (path, input) in &inputs {

@@ -191,6 +191,16 @@ impl<'a> Makers<'a> {
         Ok(overlap)
     }
 
+    /// A task of another step than `reader`'s that may make this path or something in it, wherever its step stands.
+    pub fn possible_maker(&self, reader: TaskNumber, path: &[u8]) -> Result<Option<TaskNumber>, JobError> {
+        let own_step = self.plan.tasks_of_batch(self.plan.batch_of(reader));
+        let mut found = None;
+        self.for_each_match(&PathPattern::of_path(path), |entry, _| {
+            found = found.or(Some(entry.maker.task()).filter(|maker| !own_step.contains(maker)));
+        })?;
+        Ok(found)
+    }
+
     fn for_each_match(
         &self,
         input: &PathPattern,

@@ -185,12 +185,22 @@ impl JobArgs {
         }
         steps[1..].iter_mut().for_each(|step| step.after.clear());
         let submits = steps.iter().map(|step| step.submit.clone()).collect();
+        let read_at_submission = Vec::from_iter(steps.iter().map(Self::paths_read_at_submission));
         let plan = steps.into_iter().map(|step| step.into_batch(context)).collect::<Result<JobPlan>>()?;
-        let resolved = step_inputs::resolve(&plan).map_err(|error| match &self.job_file {
-            Some(file) => refused(file.add_location(&printable(error))),
-            None => refused(error),
-        });
+        let resolved =
+            step_inputs::resolve(&plan, &read_at_submission).map_err(|error| match &self.job_file {
+                Some(file) => refused(file.add_location(&printable(error))),
+                None => refused(error),
+            });
         Ok((resolved?, submits))
+    }
+
+    /// The files from which the sweep is made, and the paths of the software.
+    fn paths_read_at_submission(&self) -> Vec<Text> {
+        let groups = self.job_file.as_ref().map_or(&[][..], JobFile::groups);
+        let mut paths = self.sweep_options.source_files(groups);
+        paths.extend(self.submit.software.iter().chain(&self.submit.image).cloned().map(Text::from));
+        paths
     }
 
     fn into_batch(mut self, context: &Context) -> Result<Plan> {

@@ -31,6 +31,7 @@ mod pool;
 mod print;
 mod progress;
 mod software_listing;
+mod stale_files;
 mod status;
 mod steering;
 mod step_inputs;

@@ -13,8 +13,8 @@ use super::{Context, Succeeded};
 const MAX_PROBLEMS_SHOWN: usize = 5;
 /// A warning is shown if tasks use over this many times the cores that they asked for.
 const FAR_MORE_CORES: f64 = 1.5;
-/// Less processor time than this, in all, says little about the cores that tasks use.
-const LEAST_CPU_MS_TO_JUDGE: u64 = 1000;
+/// Times are in whole milliseconds, so tasks that are shorter than this say little about the cores that they use.
+const LEAST_MEAN_MS_TO_JUDGE: u64 = 100;
 
 #[derive(Serialize)]
 struct Status {
@@ -88,7 +88,9 @@ fn usage_fields(usage: &UsageSummary) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
-    if usage.cpu_ms >= LEAST_CPU_MS_TO_JUDGE && usage.cpu_ms as f64 > FAR_MORE_CORES * usage.slot_ms as f64 {
+    if usage.elapsed_ms >= LEAST_MEAN_MS_TO_JUDGE * usage.runs
+        && usage.cpu_ms as f64 > FAR_MORE_CORES * usage.slot_ms as f64
+    {
         let advice = format!(
             "tasks use far more cores than they ask for, which slows others; give --cpus {}",
             cores.round()

@@ -83,7 +83,13 @@ pub(super) fn retry(context: &Context, RetryArgs { chosen, limits }: RetryArgs) 
     let effect = match retried {
         0 if retry.tasks.is_empty() => format!("no task of job {id} failed or was canceled"),
         0 => format!("none of those tasks of job {id} failed or was canceled"),
-        _ => format!("running {} again; `troc results {id}` collects the job", count(retried, "task")),
+        _ => {
+            let overwrite = if job.has_batches { " --overwrite" } else { "" };
+            format!(
+                "running {} again; `troc results {id}{overwrite}` collects the job",
+                count(retried, "task")
+            )
+        }
     };
     context.confirm(&job, effect)?;
     Ok(true)

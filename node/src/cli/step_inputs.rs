@@ -5,24 +5,49 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use anyhow::Result;
-use troc_model::internal::{Description, Graph, InputPattern, JobPlan, Makers, Overlap};
+use troc_client::internal::printable;
+use troc_model::internal::{Description, Graph, InputPattern, JobPlan, Makers, Overlap, options_of};
 use troc_model::{TaskNumber, Text};
 
 use super::input_globs::{Folders, is_one_file};
+use super::print::note;
+use super::stale_files::StaleFiles;
 
 /// Records in each step which files of this machine its inputs stand for, and checks that all tasks can run.
-pub(super) fn resolve(plan: &JobPlan) -> Result<JobPlan> {
-    let mut search = Search { makers: Makers::new(plan)?, folders: Folders::default() };
+/// `read_at_submission` has, for each step, the paths of its sweep and its software.
+pub(super) fn resolve(plan: &JobPlan, read_at_submission: &[Vec<Text>]) -> Result<JobPlan> {
+    let resolved = sort_inputs(plan, read_at_submission)?;
+    for (step, batch) in Graph::new(&resolved)?.steps().iter().zip(resolved.batches()) {
+        if !step.has_readers
+            && options_of(batch).step.as_ref().is_some_and(|step| !step.temporaries.is_empty())
+        {
+            note!(
+                "warning: no task reads the temporaries of step {}, so they are thrown away; `output` brings files back",
+                printable(&step.name)
+            );
+        }
+    }
+    Ok(resolved)
+}
+
+fn sort_inputs(plan: &JobPlan, read_at_submission: &[Vec<Text>]) -> Result<JobPlan> {
+    let makers = &Makers::new(plan)?;
+    let (mut search, mut stale_files) =
+        (Search { makers, folders: Folders::default() }, StaleFiles::new(plan, makers)?);
     let mut resolved = JobPlan::default();
     for (index, step) in plan.batches().iter().enumerate() {
+        for path in &read_at_submission[index] {
+            stale_files.check_read_at_submission(plan.tasks_of_batch(index).start, path)?;
+        }
         let mut description = Description::of(step);
         let (mut all, mut local) = (BTreeSet::new(), BTreeSet::new());
         search.for_each_input(
             plan.tasks_of_batch(index),
             |_| true,
-            |typed, _, paths| {
+            |_, typed, _, paths| {
                 all.insert(typed);
                 local.extend((!paths.is_empty()).then_some(typed));
+                Ok(())
             },
         )?;
         // Matches are recorded only for the inputs that have local files, as the others might have a million.
@@ -30,10 +55,13 @@ pub(super) fn resolve(plan: &JobPlan) -> Result<JobPlan> {
         search.for_each_input(
             plan.tasks_of_batch(index),
             |typed| local.contains(typed),
-            |_, input, paths| {
+            |task, typed, input, paths| {
+                let is_also_made = !paths.is_empty() && !makers.of(task, input)?.is_empty();
+                stale_files.check_input(task, typed, &paths, is_also_made)?;
                 if paths != [input.path.clone()] {
                     matches.insert(input.key().clone(), paths);
                 }
+                Ok(())
             },
         )?;
         description.options.input_matches = matches.into_iter().collect();
@@ -42,13 +70,12 @@ pub(super) fn resolve(plan: &JobPlan) -> Result<JobPlan> {
         }
         resolved.push(description.into_plan()?);
     }
-    drop(search);
-    Graph::new(&resolved)?;
+
     Ok(resolved)
 }
 
 struct Search<'a> {
-    makers: Makers<'a>,
+    makers: &'a Makers<'a>,
     folders: Folders,
 }
 
@@ -58,13 +85,13 @@ impl<'a> Search<'a> {
         &mut self,
         tasks: Range<TaskNumber>,
         wanted: impl Fn(&Text) -> bool,
-        mut visit: impl FnMut(&'a Text, &InputPattern, Vec<Text>),
+        mut visit: impl FnMut(TaskNumber, &'a Text, &InputPattern, Vec<Text>) -> Result<()>,
     ) -> Result<()> {
         let mut last_visited = BTreeMap::new();
         for task in tasks {
             for (typed, input) in Vec::from_iter(self.makers.inputs_of(task)) {
                 if wanted(typed) && last_visited.get(typed) != Some(&input) {
-                    visit(typed, &input, self.local_paths(task, &input)?);
+                    visit(task, typed, &input, self.local_paths(task, &input)?)?;
                     last_visited.insert(typed, input);
                 }
             }

@@ -5,7 +5,7 @@ use troc_client::internal::api::JobStatus;
 use troc_client::internal::{
     Client, CollectOptions, FinishedTasks, FoundSoftware, IfExists, PreparedJob, loose_input_links,
 };
-use troc_model::internal::{JobPlan, Makers, Overlap};
+use troc_model::internal::{JobPlan, Makers, options_of};
 use troc_model::{JobId, Text};
 
 use super::job_args::{JobArgs, SubmitArgs};
@@ -114,8 +114,12 @@ fn prepare(context: &Context, plan: &JobPlan, submits: &[SubmitArgs]) -> Result<
         let software =
             FoundSoftware::find(&submit.software, submit.image.as_deref(), context.memo_folder().as_deref())?;
         warnings::warn_of_software(job.plan(), &software);
-        let overlap = |path: &Text| makers.as_ref()?.overlap(plan.tasks_of_batch(index).start, path).ok();
-        warnings::warn_of_unshipped_files(job.plan(), &software, |path| overlap(path) > Some(Overlap::None));
+        let maker_of =
+            |path: &Text| makers.as_ref()?.possible_maker(plan.tasks_of_batch(index).start, path).ok()?;
+        let temporaries = options_of(batch).step.as_ref().map_or(&[][..], |step| &step.temporaries);
+        warnings::warn_of_unshipped_files(job.plan(), &software, |path| {
+            maker_of(path).is_some() || temporaries.contains(path)
+        });
         prepared.push(job.with_software(software));
     }
     Ok(prepared)

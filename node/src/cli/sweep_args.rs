@@ -27,6 +27,8 @@ pub(super) struct FileGroup {
 
 pub(super) enum FileValues {
     Known(Vec<Text>),
+    /// The paths that globs have matched.
+    Files(Vec<Text>),
     /// A list is read only once all options are known, since `--comment` applies to it.
     List {
         path: PathBuf,
@@ -102,6 +104,24 @@ fn parse_quotes(text: &str) -> Result<Quotes, &'static str> {
 }
 
 impl SweepOptions {
+    /// The tables of these options, and the lists and the matched files of a job file's groups.
+    pub(super) fn source_files(&self, from_file: &[FileGroup]) -> Vec<Text> {
+        let mut paths = Vec::new();
+        for option in &self.groups {
+            if let SweepOption::Table(path) = option {
+                paths.push(path.as_path().into());
+            }
+        }
+        for group in from_file {
+            match &group.values {
+                FileValues::Known(_) => {}
+                FileValues::Files(files) => paths.extend_from_slice(files),
+                FileValues::List { path, .. } => paths.push(path.as_path().into()),
+            }
+        }
+        paths
+    }
+
     /// Reads all of a job's groups: those of these options, of the job file, and after the command.
     /// `templates` are the job's words that may have placeholders for a table's columns, and `sweep_words` is
     /// the second part that [`split_command`] gives. The values of long lists are given apart from their groups.
@@ -126,7 +146,7 @@ impl SweepOptions {
         let mut lists = ListReader { options: &self.sheets, last_gaps: Vec::new(), long_lists: Vec::new() };
         for FileGroup { values, is_paired } in from_file {
             let values = match values {
-                FileValues::Known(values) => values,
+                FileValues::Known(values) | FileValues::Files(values) => values,
                 FileValues::List { path, location } => lists
                     .read(&path, is_paired, groups.len())
                     .map_err(|error| refused(format!("{location}bad value for `lines`: {error}")))?,

@@ -39,7 +39,7 @@ pub(super) fn list(context: &Context, args: &Args) -> Result<Succeeded> {
         if context.json {
             page.iter().try_for_each(print::json)?;
         } else {
-            rows.extend(page.iter().map(row));
+            rows.extend(page.iter().map(|task| row(task, job.has_batches)));
         }
         if rows.len() >= ROWS_PER_TABLE || page.is_empty() && !rows.is_empty() {
             print::table_with_header(HEADER, rows.drain(..))?;
@@ -53,7 +53,7 @@ pub(super) fn list(context: &Context, args: &Args) -> Result<Succeeded> {
     Ok(true)
 }
 
-fn row(task: &TaskStatus) -> [String; 8] {
+fn row(task: &TaskStatus, has_batches: bool) -> [String; 8] {
     let [mut node, mut time, mut cpu, mut memory, mut error] = Default::default();
     let mut state = task.state.to_string();
     if let Some(result) = &task.result {
@@ -69,17 +69,17 @@ fn row(task: &TaskStatus) -> [String; 8] {
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         (node, time) = (run.node.clone(), duration(now_ms.saturating_sub(run.started_ms)));
     }
-    [task.task.to_string(), state, node, time, cpu, memory, describe(task), error]
+    [task.task.to_string(), state, node, time, cpu, memory, describe(task, has_batches), error]
 }
 
-/// A task's step and its values, or its command if it has neither.
-fn describe(task: &TaskStatus) -> String {
+/// A task's step and its values. Its command stands in for those if it has neither, or is of an open job.
+fn describe(task: &TaskStatus, has_batches: bool) -> String {
     let quoted =
         |words: &[Text]| Vec::from_iter(words.iter().map(|word| word.shell_word().to_string())).join(" ");
     match (&task.step, task.values.is_empty()) {
         (Some(step), true) => step.clone(),
         (Some(step), false) => format!("{step}: {}", quoted(&task.values)),
-        (None, false) => quoted(&task.values),
-        (None, true) => quoted(&task.command).chars().take(MAX_COMMAND_CHARS).collect(),
+        (None, false) if !has_batches => quoted(&task.values),
+        (None, _) => quoted(&task.command).chars().take(MAX_COMMAND_CHARS).collect(),
     }
 }

@@ -135,7 +135,10 @@ pub(crate) fn find_repeated(db: &Connection, job: &NewJob) -> Result<Option<JobR
         rows(db, sql, [&job.submitter.user, key], |row| Ok((read_record(row)?, row.get("key_checksum")?)))?;
     match found.pop() {
         Some((earlier, checksum)) if checksum != job.checksum() => {
-            refuse!("the key `{key}` is that of job {}, which is not the same as this one", earlier.id)
+            refuse!(
+                "the key `{key}` is that of job {}, which is not the same as this one in its command, options or inputs, or in their times",
+                earlier.id
+            )
         }
         found => Ok(found.map(|(earlier, _)| earlier)),
     }
@@ -194,7 +197,7 @@ pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &
     {
         if checksum != batch.encoded.checksum() {
             refuse!(
-                "the key `{key}` is that of job {id}'s batch at task {}, which is not the same as this one",
+                "the key `{key}` is that of job {id}'s batch at task {}, which is not the same as this one in its command, options or inputs, or in their times",
                 place.first
             );
         }

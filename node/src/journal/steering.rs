@@ -67,7 +67,7 @@ pub(crate) fn stop_awaiting_jobs(db: &Connection, id: JobId) -> Result<()> {
 }
 
 /// Changes a job's priority and its `max_running`. One that is `None` stays as it is.
-pub(crate) fn set_shares(
+pub(crate) fn set_priority_and_max_running(
     db: &Connection,
     id: JobId,
     priority: Option<i32>,

@@ -138,12 +138,11 @@ pub(super) fn three_stages(
     let rival = trial.taskvine_python.as_deref().map(time_rival).transpose()?;
 
     let times_faster = |other: [(Metric, f64); 2]| other[0].1 / pipeline[0].1;
-    let mut all = figures(TROC, &pipeline);
-    all.extend(figures(TROC, &[(Metric::TimesFasterThanThreeRuns, times_faster(three_runs))]));
+    let mut own = Vec::from(pipeline);
+    own.push((Metric::TimesFasterThanThreeRuns, times_faster(three_runs)));
+    own.extend(rival.map(|rival| (Metric::TimesFasterThanTaskvine, times_faster(rival))));
+    let mut all = figures(TROC, &own);
     all.extend(figures("three `troc run`s", &three_runs));
-    if let Some(rival) = rival {
-        all.extend(figures(TROC, &[(Metric::TimesFasterThanTaskvine, times_faster(rival))]));
-        all.extend(figures(taskvine::LABEL, &rival));
-    }
+    all.extend(rival.iter().flat_map(|rival| figures(taskvine::LABEL, rival)));
     Ok(all)
 }

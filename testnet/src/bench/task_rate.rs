@@ -109,6 +109,6 @@ pub(super) fn lone_node(launcher: &Launcher, folder: &Path) -> Result<(Grid, Net
 
 /// How many tasks of a node's last job have succeeded.
 pub(super) fn succeeded(node: &Node) -> Result<u64> {
-    let status: serde_json::Value = node.ask_json(&["status", "last"])?;
+    let status: serde_json::Value = node.ask_json(&["status", "last", "--json"])?;
     status["tasks"]["succeeded"].as_u64().context("cannot read what `troc status` prints")
 }

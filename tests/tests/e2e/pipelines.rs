@@ -83,3 +83,30 @@ fn a_pipeline_that_cannot_run_is_refused_before_anything_does() {
     }
     assert!(!node.home.exists());
 }
+
+#[test]
+fn a_file_that_an_earlier_run_has_left_is_never_read_in_silence() {
+    let bench = Bench::new();
+    let node = bench.node("node");
+    bench.sh("mkdir sub; echo old > x.txt; echo old > left.txt; ln -s x.txt link");
+    let absolute = format!("input = '{}'", bench.path("x.txt").display());
+    let dry_run = |first: &str, second: &str| {
+        let step = |name: &str, keys: &str| format!("[[steps]]\nname = '{name}'\ncommand = 'true'\n{keys}\n");
+        bench.write("job.toml", step("a", first) + &step("b", second));
+        node.troc("run --file job.toml --dry-run")
+    };
+    for reader in [&*absolute, "input = 'sub/../x.txt'", "input = 'link'"] {
+        dry_run("output = 'x.txt'", reader).fails(2, "spell the input as that step spells its output");
+    }
+    for reader in ["lines = 'x.txt'", "files = '*.txt'", "software = 'sub'"] {
+        dry_run("output = ['x.txt', 'sub/bin/tool']", reader).fails(2, "those are read at submission");
+    }
+    for (first, second, warning) in [
+        ("output = 'x.txt'", "input = '*.txt'", "also left.txt from this machine"),
+        ("input = 'x.txt'", "output = 'x.*'", "put b above a"),
+        ("temporary = 'x.txt'", "", "thrown away"),
+    ] {
+        dry_run(first, second).fails(0, warning);
+    }
+    assert_eq!(dry_run("output = 'x.txt'", "input = ['./x.txt', 'left.txt']").stderr, "");
+}

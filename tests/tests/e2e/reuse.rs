@@ -76,3 +76,16 @@ fn a_result_of_one_site_does_not_do_for_a_job_that_verifies_or_stays_on_its_site
         assert_eq!(reused(&owner).len(), count, "{flags}");
     }
 }
+
+#[test]
+fn a_tasks_number_counts_if_its_script_names_it_and_so_do_its_rules() {
+    let bench = Bench::new();
+    let node = bench.founder("node", "");
+    bench.write("seed.sh", "echo $1 $TROC_TASK");
+    node.troc("run --reuse -i seed.sh sh seed.sh ::: b c").ok();
+    assert_eq!(node.troc("run -k --reuse -i seed.sh sh seed.sh ::: a c b").ok(), "a 1\nc 2\nb 3\n");
+    assert_eq!(reused(&node), [2]);
+    node.troc_with("run --reuse -i seed.sh --require", &["node.slots >= 1", "sh", "seed.sh", ":::", "a"])
+        .ok();
+    assert!(reused(&node).is_empty());
+}

@@ -17,6 +17,7 @@ use self::entry::{Entry, SourceText};
 use self::options::OptionParser;
 pub(super) use self::work::Work;
 use super::print::note;
+use super::sweep_args::FileGroup;
 use crate::failure::refuse;
 use crate::toml_file;
 
@@ -144,6 +145,10 @@ impl JobFile {
         }
         file.work.step = Some(step);
         Ok(file)
+    }
+
+    pub(super) fn groups(&self) -> &[FileGroup] {
+        &self.work.groups
     }
 
     pub(super) fn says_what_to_run(&self) -> bool {

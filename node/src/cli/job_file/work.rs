@@ -92,7 +92,7 @@ fn read_values(entry: &Entry) -> Result<FileValues> {
     if values.is_empty() {
         return Err(entry.bad_value("it has no values, so there is nothing to run"));
     }
-    Ok(FileValues::Known(values))
+    Ok(if entry.key == "files" { FileValues::Files(values) } else { FileValues::Known(values) })
 }
 
 /// Finds the paths that a shell would find for the pattern.

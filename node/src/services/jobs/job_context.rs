@@ -14,6 +14,14 @@ use troc_transfer::internal::SharedBlobs;
 use super::withdrawals::{Withdrawals, WrittenRetractions};
 use crate::journal::jobs::JobRecord;
 
+#[derive(Clone, Copy)]
+pub(super) struct InputSummary {
+    /// There is none for a file, whose identity depends on its mode and costs nothing to work out.
+    pub(super) folder_identity: Option<Digest>,
+    /// Whether it has a script that may read the task's number.
+    pub(super) names_task_number: bool,
+}
+
 pub(super) struct JobContext {
     /// What the job's description says of the whole job.
     pub(super) header: Arc<Description>,
@@ -22,8 +30,8 @@ pub(super) struct JobContext {
     /// The blobs that the job's suppliers may fetch.
     pub(super) inputs: SharedBlobs,
     pub(super) withdrawals: Withdrawals,
-    /// The identities of the input folders that have been worked out, by the blobs of their listings.
-    pub(super) folder_identities: Mutex<HashMap<BlobRef, Digest>>,
+    /// What has been worked out about the inputs for `--reuse`, by the blobs of their files or listings.
+    pub(super) known_inputs: Mutex<HashMap<BlobRef, InputSummary>>,
     /// The damaged blobs of the inputs of which no copy was found. Whoever mends the job keeps this locked.
     pub(super) given_up_inputs: tokio::sync::Mutex<BTreeSet<BlobRef>>,
     /// Canceled when the job is closed.
@@ -41,7 +49,7 @@ impl JobContext {
             is_from_here: record.submitter.is_from_here,
             inputs: SharedBlobs::default(),
             withdrawals: Withdrawals::new(record.retractions),
-            folder_identities: Mutex::default(),
+            known_inputs: Mutex::default(),
             given_up_inputs: tokio::sync::Mutex::default(),
             closed: CancellationToken::new(),
             unrecorded: Mutex::new(store.hold([])),

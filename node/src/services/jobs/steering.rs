@@ -166,7 +166,7 @@ impl Jobs {
         let to_amend = tasks.clone();
         self.change_controls(id, move |db| {
             refuse_if_ended(db, id)?;
-            steering::set_shares(db, id, priority, max_running)?;
+            steering::set_priority_and_max_running(db, id, priority, max_running)?;
             steering::amend(db, id, &to_amend, limits)
         })
         .await?;

@@ -42,7 +42,7 @@ impl TaskSetups {
         for held in &task.held_inputs {
             let (path, input) = &task.inputs[held.index];
             let fetched = self.fetch_temporary(held.holding, input, &mut hold).await;
-            fetched.map_err(|error| refused(format!("its input {path} is a temporary that is gone ({error:#}); `troc retry {id}` makes it again")))?;
+            fetched.map_err(|error| refused(format!("its input {path} is a temporary that is gone, as it is once all its readers have succeeded: {error:#}")))?;
         }
         let setup = TaskSetup {
             command: task.argv,
