@@ -21,7 +21,7 @@ use crate::server::ConnectionState;
 /// limit keeps clients from taking them all.
 static CLIENT_THREADS: Semaphore = Semaphore::const_new(32);
 
-/// What the API treats as one user's connection. Its uploads last as long as any clone of it.
+/// What the API treats as one user's connection. Its uploads last at least as long as any clone of it.
 #[derive(Clone)]
 pub(super) struct ApiConnection {
     pub(super) caller: Caller,
@@ -34,9 +34,9 @@ impl ApiConnection {
         Self { state: Arc::new(ConnectionState::new(caller.clone())), api, caller }
     }
 
-    /// Opens another connection for the same user, with uploads of its own.
+    /// Opens another connection for the same user, with uploads that end with it.
     pub(super) fn open_another(&self) -> Self {
-        Self::new(self.api.clone(), self.caller.clone())
+        Self { state: Arc::new(ConnectionState::with_private_uploads(self.caller.clone())), ..self.clone() }
     }
 
     /// Passes a request to the API. Both the request's body and the answer's are streamed.

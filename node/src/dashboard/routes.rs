@@ -52,7 +52,7 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
         (_, ["page", ..])
             | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
-            | ("GET", ["v1", "jobs", _, "results" | "timeline" | "explain" | "archive"])
+            | ("GET", ["v1", "jobs", _, "results" | "timeline" | "steps" | "explain" | "archive"])
             | ("GET", ["v1", "jobs", _, "tasks", _] | ["v1", "jobs", _, "tasks", _, "stdout" | "stderr"])
             | ("POST", ["v1", "jobs", _, "cancel" | "retry"])
     )

@@ -48,7 +48,7 @@ impl Upload {
 type FolderFiles<'a> = Vec<(&'a str, &'a Upload)>;
 
 impl CompletedForm {
-    /// Submits the job.
+    /// Submits the job. The client must use the connection over which the files were uploaded.
     pub(super) fn submit(&self, client: &Client) -> Result<JobStatus, Refusal> {
         let spec = Description::of(&self.form.plan().map_err(Refusal::bad_request)?);
         let inputs = self.inputs(client)?.into_iter().collect();

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rusqlite::{Connection, Row, params};
-use troc_client::internal::api::AddedBatch;
+
 use troc_model::{BlobRef, JobId, MAX_TASKS, RangeSet};
 
-use super::batches::{self, EncodedBatch, NewBatch};
+use super::batches::{self, BatchPlace, EncodedBatch, NewBatch};
 use super::task_sets::LeftOut;
 use super::{blob, execute, holds, now_ms, number, parsed, rows, signed};
 use crate::failure::{refuse, unknown};
@@ -191,7 +191,13 @@ pub(crate) fn insert(db: &Connection, job: &NewJob, blobs: &BTreeSet<BlobRef>) -
 
 /// Adds a batch to an open job, unless the job has one with that key. A job that has no command to show
 /// yet gets `command`.
-pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &str) -> Result<AddedBatch> {
+/// Gives the batch's place, and whether it is new.
+pub(crate) fn add_batch(
+    db: &Connection,
+    id: JobId,
+    batch: &NewBatch,
+    command: &str,
+) -> Result<(BatchPlace, bool)> {
     if let Some(key) = &batch.key
         && let Some((place, checksum)) = batches::find_by_key(db, id, key)?
     {
@@ -201,7 +207,7 @@ pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &
                 place.first
             );
         }
-        return Ok(AddedBatch { first_task: place.first, tasks: place.tasks, is_new: false });
+        return Ok((place, false));
     }
     let sql = "UPDATE jobs SET tasks = tasks + ?, command = iif(tasks = 0, ?, command) WHERE id = ? AND is_open RETURNING tasks";
     let mut totals: Vec<u64> =
@@ -212,7 +218,7 @@ pub(crate) fn add_batch(db: &Connection, id: JobId, batch: &NewBatch, command: &
     }
     let first_task = total - batch.tasks + 1;
     batches::insert(db, id, first_task, batch)?;
-    Ok(AddedBatch { first_task, tasks: batch.tasks, is_new: true })
+    Ok((BatchPlace { first: first_task, tasks: batch.tasks }, true))
 }
 
 /// Records that a job has ended, or that it goes on, according to its counts.

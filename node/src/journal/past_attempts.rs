@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
-use troc_client::internal::api::{Attempt, AttemptsQuery, Log};
+
 use troc_model::internal::{FailureKind, Outcome, Usage};
 use troc_model::{JobId, TaskNumber};
 
@@ -22,6 +22,21 @@ pub(crate) struct EndedAttempt {
     pub(crate) usage: Option<Usage>,
     /// The stdout and stderr of a run that was canceled.
     pub(crate) logs: Option<[Vec<u8>; 2]>,
+}
+
+pub(crate) struct AttemptRecord {
+    /// Counts up with each attempt that is recorded.
+    pub(crate) seq: u64,
+    pub(crate) task: TaskNumber,
+    pub(crate) attempt: u32,
+    pub(crate) node: String,
+    pub(crate) cause: String,
+    /// The name of the failure's kind, if the task failed for a reason of its own.
+    pub(crate) kind: Option<String>,
+    pub(crate) ended_ms: u64,
+    pub(crate) elapsed_ms: u64,
+    pub(crate) peak_memory_bytes: Option<u64>,
+    pub(crate) has_logs: bool,
 }
 
 pub(crate) fn insert(db: &Connection, job: JobId, ended: &EndedAttempt) -> Result<()> {
@@ -59,14 +74,20 @@ pub(super) fn insert_failure(db: &Connection, job: JobId, task: TaskNumber) -> R
     insert(db, job, &EndedAttempt { task, attempt, node_name, outcome, elapsed_ms, usage, logs: None })
 }
 
-pub(crate) fn page(db: &Connection, job: JobId, query: AttemptsQuery) -> Result<Vec<Attempt>> {
-    let filter = if query.task.is_some() { "task = ?3" } else { "?3 IS NULL" };
+/// The attempts that follow the `seq` in `after`, at one `task` or at all.
+pub(crate) fn page(
+    db: &Connection,
+    job: JobId,
+    after: u64,
+    task: Option<TaskNumber>,
+) -> Result<Vec<AttemptRecord>> {
+    let filter = if task.is_some() { "task = ?3" } else { "?3 IS NULL" };
     let sql = format!(
         "SELECT seq, task, attempt, node, cause, kind, ended_ms, elapsed_ms, peak_memory_bytes, has_logs \
          FROM past_attempts WHERE job = ?1 AND seq > ?2 AND {filter} ORDER BY seq LIMIT {PAGE_SIZE}"
     );
-    rows(db, &sql, params![job.to_string(), signed(query.after), query.task.map(signed)], |row| {
-        Ok(Attempt {
+    rows(db, &sql, params![job.to_string(), signed(after), task.map(signed)], |row| {
+        Ok(AttemptRecord {
             seq: number(row, "seq")?,
             task: number(row, "task")?,
             attempt: row.get("attempt")?,
@@ -82,7 +103,13 @@ pub(crate) fn page(db: &Connection, job: JobId, query: AttemptsQuery) -> Result<
 }
 
 /// What a task's latest canceled run had printed, with that run's attempt.
-pub(crate) fn log(db: &Connection, job: JobId, task: TaskNumber, log: Log) -> Result<Option<(u32, Vec<u8>)>> {
+pub(crate) fn log(
+    db: &Connection,
+    job: JobId,
+    task: TaskNumber,
+    is_stdout: bool,
+) -> Result<Option<(u32, Vec<u8>)>> {
+    let log = if is_stdout { "stdout" } else { "stderr" };
     let sql = format!(
         "SELECT attempt, {log} FROM past_attempts WHERE job = ? AND task = ? AND has_logs ORDER BY seq DESC LIMIT 1"
     );

@@ -5,11 +5,27 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use rusqlite::{Connection, params};
-use troc_client::internal::api::UsageSummary;
+
 use troc_model::internal::{Limits, Usage};
 use troc_model::{JobId, TaskNumber};
 
 use super::{execute, number, rows, signed};
+
+/// The highest or the sum of each figure, over the runs of one step. A limit is 0 if no run had one.
+#[derive(Clone, Copy)]
+pub(crate) struct UsageRecord {
+    pub(crate) runs: u64,
+    pub(crate) peak_memory_bytes: u64,
+    pub(crate) sum_of_peaks: u64,
+    pub(crate) cpu_ms: u64,
+    pub(crate) elapsed_ms: u64,
+    pub(crate) staging_ms: u64,
+    pub(crate) slot_ms: u64,
+    pub(crate) longest_ms: u64,
+    pub(crate) asked_cpus: u32,
+    pub(crate) asked_memory_bytes: u64,
+    pub(crate) asked_time_ms: u64,
+}
 
 /// Adds a run to the step that starts with the task `first`.
 pub(crate) fn add(
@@ -48,22 +64,22 @@ pub(crate) fn add(
 }
 
 /// The sums of a job's steps, by their first tasks.
-pub(crate) fn of_job(db: &Connection, job: JobId) -> Result<BTreeMap<TaskNumber, UsageSummary>> {
+pub(crate) fn of_job(db: &Connection, job: JobId) -> Result<BTreeMap<TaskNumber, UsageRecord>> {
     rows(db, "SELECT * FROM usage WHERE job = ?", [job.to_string()], |row| {
         let amount = |column: &str| row.get::<_, f64>(column).map(|amount| amount as u64);
-        let runs = number(row, "runs")?;
-        let summary = UsageSummary {
-            runs,
+
+        let summary = UsageRecord {
+            runs: number(row, "runs")?,
             peak_memory_bytes: amount("peak_memory")?,
-            mean_peak_memory_bytes: amount("sum_of_peaks")? / runs.max(1),
+            sum_of_peaks: amount("sum_of_peaks")?,
             cpu_ms: amount("cpu_ms")?,
             elapsed_ms: amount("elapsed_ms")?,
             staging_ms: amount("staging_ms")?,
             slot_ms: amount("slot_ms")?,
             longest_ms: amount("longest_ms")?,
             asked_cpus: row.get("asked_cpus")?,
-            asked_memory_bytes: Some(amount("asked_memory")?).filter(|&bytes| bytes > 0),
-            asked_time_ms: Some(amount("asked_time_ms")?).filter(|&time| time > 0),
+            asked_memory_bytes: amount("asked_memory")?,
+            asked_time_ms: amount("asked_time_ms")?,
         };
         Ok((number(row, "first")?, summary))
     })

@@ -18,6 +18,8 @@ use crate::services::swarm::Swarm;
 
 pub(crate) struct ConnectionState {
     pub(super) caller: Caller,
+    /// Whether the user's other connections may name this one's uploads, which then outlast it.
+    pub(super) shares_uploads: bool,
     /// The blobs that the client has uploaded, or has had fetched from an address.
     uploaded: Mutex<HashMap<BlobRef, Arc<Hold>>>,
     /// The temporaries that the node has fetched for the client to debug a task of this job.
@@ -36,6 +38,7 @@ impl ConnectionState {
     pub(crate) fn new(caller: Caller) -> Self {
         Self {
             caller,
+            shares_uploads: true,
             uploaded: Mutex::default(),
             temporaries: Mutex::default(),
             inputs_of_own_jobs: OnceCell::new(),
@@ -44,6 +47,10 @@ impl ConnectionState {
             last_plan: Mutex::default(),
             link: tokio::sync::Mutex::default(),
         }
+    }
+
+    pub(crate) fn with_private_uploads(caller: Caller) -> Self {
+        Self { shares_uploads: false, ..Self::new(caller) }
     }
 
     pub(super) fn uploaded_blobs(&self) -> BTreeSet<BlobRef> {

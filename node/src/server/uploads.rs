@@ -91,6 +91,8 @@ async fn keep(
 }
 
 pub(super) fn keep_uploaded(services: &Services, connection: &ConnectionState, caller: &Caller, hold: Hold) {
-    services.uploads.add(&caller.user, hold.blobs().iter().copied());
+    if connection.shares_uploads {
+        services.uploads.add(&caller.user, hold.blobs().iter().copied());
+    }
     connection.keep_uploaded(hold);
 }

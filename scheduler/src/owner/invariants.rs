@@ -19,13 +19,14 @@ impl Owner {
             ensure!(backlog.id() == job, "job {job} has the backlog of {}", backlog.id());
             self.check_job(backlog, cx).map_err(|problem| format!("job {job}: {problem}"))?;
         }
+        self.check_indices_of_jobs()?;
         for (id, job) in &self.jobs {
             let backlogs: Option<Vec<&Backlog>> =
                 job.backlogs.iter().map(|backlog| self.backlogs.get(backlog)).collect();
             let backlogs = backlogs.ok_or_else(|| format!("job {id} lists a backlog that is closed"))?;
             job.check_invariants(&backlogs).map_err(|problem| format!("job {id}: {problem}"))?;
         }
-        self.check_indices_of_jobs()?;
+
         self.check_runs_at_suppliers()?;
         for id in self.admissions.runs() {
             let state = self.find_run(id).map(|run| run.state);

@@ -60,7 +60,11 @@ impl Program {
                 internal::Action::SendMessage(_, message) => {
                     Output::Bytes(wire::encode(message, Build::FIRST).unwrap())
                 }
-                action => Output::Action(Action::of(action).unwrap()),
+                action => match Action::of(action) {
+                    Some(action) => Output::Action(action),
+                    // The first release has no such action, and its programs need none.
+                    None => return self.poll(),
+                },
             },
         })
     }

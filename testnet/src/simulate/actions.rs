@@ -81,7 +81,11 @@ impl World<'_> {
             Action::CloseBacklog(backlog) => _ = self.nodes[index].memory.readers.remove(&backlog),
             Action::LookUp(lookup) => self.write(index, Write::Lookup(lookup)),
             Action::Retract(job, retraction) => self.retract(index, job, retraction),
-            Action::SkipRest(job) => self.skip_rest(job)?,
+            Action::SkipRest(job) => {
+                // The journal ends the job only after the writes before that.
+                self.flush_journal(index)?;
+                self.skip_rest(job)?;
+            }
             Action::FreeTemporaries(_, key) => _ = self.nodes[index].memory.temporaries.remove(&key),
             Action::LoosenTemporaries(key) => self.loosen_temporaries(index, key),
             Action::HaltJob(job) => self.halt_job(job)?,

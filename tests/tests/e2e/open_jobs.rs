@@ -67,5 +67,5 @@ fn a_long_list_travels_as_a_blob_and_reads_back() {
     node.start("--slots 1");
     node.troc("cancel last 1-99999").ok();
     assert!(node.troc("results last").stdout.ends_with("100000\n"));
-    assert_eq!(node.get("jobs/last/spec")["sweep"][0]["values"][99_999], "100000");
+    assert_eq!(node.get("/jobs/last/spec")["sweep"][0]["values"][99_999], "100000");
 }

@@ -19,7 +19,7 @@ fn temporaries_stay_on_the_workers_and_a_steps_output_wins_over_a_local_file() {
     owner.troc("run --file job.toml").ok();
     assert_eq!(bench.read("total"), format!("{}\n1\n2\n3\n4\n", 4 * MIB + 4));
     assert!(owner.received() < MIB && !bench.path("2.part").exists());
-    assert_eq!(owner.get("jobs/last/steps")[1]["waits_for"][0], "make");
+    assert_eq!(owner.get("/jobs/last/steps")[1]["waits_for"][0], "make");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::harness::{Bench, Node};
 
 /// Which of the last job's tasks were reused.
 fn reused(node: &Node) -> Vec<u64> {
-    let results = node.get("jobs/last/results?order=task");
+    let results = node.get("/jobs/last/results?order=task");
     let is_reused = |result: &&serde_json::Value| !result["reused_from"].is_null();
     results["results"]
         .as_array()
@@ -47,7 +47,7 @@ fn a_pipeline_runs_only_what_follows_from_a_changed_input_even_if_its_temporarie
 #[test]
 fn a_sweep_reuses_only_sealed_runs_of_the_same_task() {
     let bench = Bench::new();
-    let node = bench.founder("node", "");
+    let node = bench.founder("node", "--set sandbox.network=true");
     let reuses = |flags: &str| {
         node.troc(&format!("run {flags} echo ::: a b")).ok();
         reused(&node).len()

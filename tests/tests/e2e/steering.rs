@@ -35,7 +35,7 @@ fn a_task_that_ran_out_of_memory_is_listed_and_succeeds_when_retried_with_more()
     owner.troc("retry last 3").fails(2, "numbered from 1 to 2");
     owner.troc("retry last 2 --memory 400MiB").ok();
     owner.troc("wait last").ok();
-    assert_eq!(owner.get("jobs/last/attempts")[0]["kind"], "out_of_memory");
+    assert_eq!(owner.get("/jobs/last/attempts")[0]["kind"], "out_of_memory");
 }
 
 #[test]

@@ -148,6 +148,7 @@ pub struct AttemptsQuery {
     /// The `seq` of the last attempt of the previous page. An empty page is the last.
     pub after: u64,
     /// List only the attempts at this task.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskNumber>,
 }
 

@@ -5,6 +5,7 @@ use troc_client::internal::api::{Counts, StepStatus};
 use troc_model::{JobId, RangeSet};
 
 use super::queries::JobQueries;
+use super::views;
 use crate::journal::batches::{self, BatchPlace, StepLinks};
 use crate::journal::task_sets::{self, LeftOut};
 use crate::journal::{jobs, usage};
@@ -44,11 +45,11 @@ impl JobQueries {
                     total,
                     tasks,
                     waits_for,
-                    usage: usage.get(&first).copied(),
+                    usage: usage.get(&first).map(views::usage_summary),
                 })
             };
             let steps = batches::steps(db, id)?.into_iter().map(status).collect::<Result<Vec<_>>>()?;
-            Ok((steps, usage.get(&1).copied(), job))
+            Ok((steps, usage.get(&1).map(views::usage_summary), job))
         });
         let (steps, usage, record) = reading.await?;
         if !steps.is_empty() {

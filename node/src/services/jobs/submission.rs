@@ -239,7 +239,7 @@ impl Jobs {
         let recording = self.journal.call(move |db| {
             let added = new_batches
                 .iter()
-                .map(|batch| jobs::add_batch(db, id, batch, &command))
+                .map(|batch| jobs::add_batch(db, id, batch, &command).map(views::added_batch))
                 .collect::<Result<Vec<_>>>()?;
             let is_any_new = added.iter().any(|batch| batch.is_new);
             Ok((added, if is_any_new { holds::insert_new_inputs(db, id, &blobs)? } else { Vec::new() }))

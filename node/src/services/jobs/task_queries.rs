@@ -160,7 +160,8 @@ impl JobQueries {
     }
 
     pub(crate) async fn attempts(&self, id: JobId, query: AttemptsQuery) -> Result<Vec<Attempt>> {
-        self.journal.call(move |db| past_attempts::page(db, id, query)).await
+        let page = self.journal.call(move |db| past_attempts::page(db, id, query.after, query.task)).await?;
+        Ok(page.into_iter().map(views::attempt).collect())
     }
 
     fn running_task(&self, run: &ActiveRun, now_ms: u64) -> RunningTask {
@@ -215,7 +216,8 @@ impl JobQueries {
                 Ok(Box::new(io::Cursor::new(self.live_logs.fetch(run.supplier, request).await?)))
             }
             _ => {
-                let kept = self.journal.call(move |db| past_attempts::log(db, id, task, log)).await?;
+                let kept =
+                    self.journal.call(move |db| past_attempts::log(db, id, task, log == Log::Stdout)).await?;
                 let mut log =
                     io::Cursor::new(kept.filter(|(attempt, _)| is_meant(*attempt)).unwrap_or_default().1);
                 log.set_position(query.offset);

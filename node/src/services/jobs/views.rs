@@ -2,11 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use troc_client::internal::api::{Counts, EndedTask, JobStatus, State, TaskResult, TaskUsage};
+use troc_client::internal::api::{
+    AddedBatch, Attempt, Counts, EndedTask, JobStatus, State, TaskResult, TaskUsage, UsageSummary,
+};
 use troc_model::internal::Usage;
 
+use crate::journal::batches::BatchPlace;
 use crate::journal::jobs::JobRecord;
+use crate::journal::past_attempts::AttemptRecord;
 use crate::journal::results::{ResultRecord, TimingRecord};
+use crate::journal::usage::UsageRecord;
 
 /// A job's status from its record alone. The journal does not know which tasks run, so every task without a
 /// result counts as queued here.
@@ -114,5 +119,41 @@ fn task_usage(usage: Option<Usage>) -> TaskUsage {
         peak_memory_bytes: usage.map(|used| used.peak_memory_bytes),
         cpu_ms: usage.map(|used| used.cpu_ms),
         staging_ms: usage.map(|used| used.staging_ms),
+    }
+}
+
+pub(super) fn added_batch((place, is_new): (BatchPlace, bool)) -> AddedBatch {
+    AddedBatch { first_task: place.first, tasks: place.tasks, is_new }
+}
+
+pub(super) fn attempt(record: AttemptRecord) -> Attempt {
+    let AttemptRecord {
+        seq,
+        task,
+        attempt,
+        node,
+        cause,
+        kind,
+        ended_ms,
+        elapsed_ms,
+        peak_memory_bytes,
+        has_logs,
+    } = record;
+    Attempt { seq, task, attempt, node, cause, kind, ended_ms, elapsed_ms, peak_memory_bytes, has_logs }
+}
+
+pub(super) fn usage_summary(usage: &UsageRecord) -> UsageSummary {
+    UsageSummary {
+        runs: usage.runs,
+        peak_memory_bytes: usage.peak_memory_bytes,
+        mean_peak_memory_bytes: usage.sum_of_peaks / usage.runs.max(1),
+        cpu_ms: usage.cpu_ms,
+        elapsed_ms: usage.elapsed_ms,
+        staging_ms: usage.staging_ms,
+        slot_ms: usage.slot_ms,
+        longest_ms: usage.longest_ms,
+        asked_cpus: usage.asked_cpus,
+        asked_memory_bytes: Some(usage.asked_memory_bytes).filter(|&bytes| bytes > 0),
+        asked_time_ms: Some(usage.asked_time_ms).filter(|&time| time > 0),
     }
 }
