@@ -8,7 +8,7 @@ use troc_scheduler::internal::Retraction;
 
 use super::damage::checksum;
 use super::holds::{self, Purpose};
-use super::{execute, jobs, json, number, parsed, results, rows, signed};
+use super::{execute, jobs, json, number, optional, parsed, results, rows, signed};
 
 /// What one task has made.
 pub(crate) struct Made {
@@ -58,7 +58,10 @@ pub(crate) fn of_task(db: &Connection, job: JobId, task: TaskNumber) -> Result<M
                 row.get::<_, i64>("checksum")? == checksum([row.get_ref("files")?.as_bytes()?]),
                 "the record of task {task}'s outputs was damaged in the journal; submit the job again"
             );
-            Ok(Made { files: json(row, "files")?, holding: read_holding(row).ok() })
+            Ok(Made {
+                files: json(row, "files")?,
+                holding: optional(row, "key", |row, _| read_holding(row))?,
+            })
         },
     )?;
     Ok(found.pop().unwrap_or(Made { files: Vec::new(), holding: None }))

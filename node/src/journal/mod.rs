@@ -34,7 +34,7 @@ use troc_model::BlobRef;
 
 pub(crate) use self::mark::Continuity;
 use self::mark::{Mark, Position};
-use self::sql::{blob, execute, json, number, parsed, rows, signed};
+use self::sql::{blob, execute, json, number, optional, parsed, rows, signed};
 use self::writer::Writer;
 
 /// More than the number of different statements, so that each is compiled only once.

@@ -10,7 +10,7 @@ use super::holds::{self, Purpose};
 use super::jobs::{self, JobRecord};
 use super::stored::{StoredFailure, StoredReport};
 use super::task_sets;
-use super::{execute, json, now_ms, number, parsed, rows, signed};
+use super::{execute, json, now_ms, number, optional, parsed, rows, signed};
 
 /// The run that gave a task its result.
 pub(crate) struct AcceptedRun {
@@ -168,7 +168,7 @@ pub(super) fn read_record(row: &Row) -> Result<ResultRecord> {
         seq: number(row, "seq")?,
         ended_ms: number(row, "ended_ms")?,
         run,
-        reused_from: parsed(row, "reused_from").ok(),
+        reused_from: optional(row, "reused_from", parsed)?,
     })
 }
 
@@ -227,7 +227,7 @@ pub(crate) fn timings(
             // The supplier reports this time, so it may be too large for an integer of SQLite's.
             elapsed_ms: row.get::<_, f64>("elapsed_ms")? as u64,
             ended_ms: number(row, "ended_ms")?,
-            usage: json(row, "usage").ok(),
+            usage: optional(row, "usage", json)?.flatten(),
         })
     })
 }

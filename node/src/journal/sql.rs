@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::Result;
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Params, Row};
 use troc_model::BlobRef;
 
@@ -56,4 +57,13 @@ pub(super) fn blob(row: &Row) -> Result<BlobRef> {
 /// Converts a number to SQLite's signed type. A number that is too large becomes the largest that fits.
 pub(super) fn signed(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+/// Reads a column with `read`, unless it is NULL.
+pub(super) fn optional<T>(
+    row: &Row,
+    column: &str,
+    read: impl FnOnce(&Row, &str) -> Result<T>,
+) -> Result<Option<T>> {
+    (row.get_ref(column)? != ValueRef::Null).then(|| read(row, column)).transpose()
 }

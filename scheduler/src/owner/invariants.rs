@@ -7,6 +7,7 @@ use troc_model::internal::Needs;
 use super::Owner;
 use super::backlog::{Backlog, Run, RunState};
 use super::ensure::ensure;
+use super::job::Tally;
 use super::ranking::BacklogRank;
 use crate::context::Context;
 use crate::internal::RunId;
@@ -24,6 +25,11 @@ impl Owner {
             let backlogs: Option<Vec<&Backlog>> =
                 job.backlogs.iter().map(|backlog| self.backlogs.get(backlog)).collect();
             let backlogs = backlogs.ok_or_else(|| format!("job {id} lists a backlog that is closed"))?;
+            let slots: u64 = backlogs.iter().map(|backlog| Tally::of(backlog).slots).sum();
+            ensure!(
+                self.ranking.slots_of(*id).is_none_or(|ranked| ranked == slots),
+                "job {id} lacks its present rank"
+            );
             job.check_invariants(&backlogs).map_err(|problem| format!("job {id}: {problem}"))?;
         }
 

@@ -79,6 +79,11 @@ impl Ranking {
         self.order.iter().flat_map(|rank| &self.by_job[&rank.job].backlogs).copied()
     }
 
+    /// The slots by which a job is ranked, if it is.
+    pub(super) fn slots_of(&self, job: JobId) -> Option<u64> {
+        Some(self.by_job.get(&job)?.rank?.slots_in_use)
+    }
+
     pub(super) fn contains(&self, job: JobId, rank: BacklogRank) -> bool {
         self.by_job.get(&job).is_some_and(|ranked| ranked.backlogs.contains(&rank))
     }
