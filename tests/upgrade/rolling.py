@@ -1,5 +1,6 @@
 """Upgrades each node of a grid in turn while jobs run, and checks that nothing is lost."""
 
+import json
 import shutil
 from dataclasses import dataclass
 
@@ -32,13 +33,18 @@ def start_sweep(grid: Grid, owner: Node) -> str:
     return owner.submit(f"-i input -o out/{{}} --range 1-{TASKS} --use {gate}", script)
 
 
-def results_so_far(owner: Node, job: str) -> list[str]:
-    return owner.troc(f"--json logs {job}").splitlines()
+def results_so_far(owner: Node, job: str) -> list[Json]:
+    return [json.loads(line) for line in owner.troc(f"--json logs {job}").splitlines()]
+
+
+def lost_results(before: list[Json], after: list[Json]) -> list[Json]:
+    """A newer version may add fields to a result, and must keep all the others as they were."""
+    return [old for old in before if not any(old.items() <= new.items() for new in after)]
 
 
 def wait_for_a_further_result(owner: Node, job: str, supplier: Node) -> None:
     def count() -> int:
-        return sum(f'"node":"{supplier.name}"' in result for result in results_so_far(owner, job))
+        return sum(result["node"] == supplier.name for result in results_so_far(owner, job))
 
     before = count()
     wait_until(f"{supplier} delivers a further result", lambda: count() > before)
@@ -113,7 +119,7 @@ def run(old: Program, new: Program) -> None:
             wait_for_a_further_result(owner, sweep, node)
             results = results_so_far(owner, sweep)
             upgrade(node, new, flags)
-            expect_equal("the results that are lost", set(results) - set(results_so_far(owner, sweep)), set())
+            expect_equal("the results that are lost", lost_results(results, results_so_far(owner, sweep)), [])
             task = long_tasks[node]
             expect_equal("the line in the checkpoint", owner.first_line(task.job), task.line)
             for supplier in grid.nodes:
@@ -131,7 +137,11 @@ def run(old: Program, new: Program) -> None:
             )
         for task in long_tasks.values():
             expect_equal("the long task's result", owner.collect(task.job)[0]["stdout"], task.line)
-        expect_equal("the job from before the upgrade", owner.collect(finished_job), finished_results)
+        expect_equal(
+            "what is lost of the job from before",
+            lost_results(finished_results, owner.collect(finished_job)),
+            [],
+        )
         for node, file_digest in published.items():
             fetcher = mate if node is owner else owner
             fetcher.troc(f"data get {file_digest} -o {node.name}.copy")
