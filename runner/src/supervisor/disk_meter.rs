@@ -20,6 +20,8 @@ const FASTEST_WRITE_BYTES_PER_SECOND: f64 = 4e9;
 const FIRST_PERIOD: Duration = Duration::from_millis(5);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(2);
 const LONGEST_PERIOD: Duration = Duration::from_millis(250);
+/// A task that has only just reached the floor may still be writing, and has little room left before the reserve.
+const CLOSE_WATCH_TIME: Duration = Duration::from_secs(1);
 const PERIOD_BELOW_FLOOR: Duration = Duration::from_millis(10);
 /// How often the folder is walked if the task has a limit, or if the disk is full.
 const CLOSE_WALK_PERIOD: Duration = Duration::from_millis(100);
@@ -92,6 +94,9 @@ impl<'a> DiskMeter<'a> {
                 let longest =
                     if self.limits.disk_bytes.is_some() { CLOSE_WALK_PERIOD } else { LONGEST_PERIOD };
                 Duration::from_secs_f64(time_to_floor).clamp(SHORTEST_PERIOD, longest)
+            }
+            None if self.last_above_floor.elapsed().is_ok_and(|time| time < CLOSE_WATCH_TIME) => {
+                SHORTEST_PERIOD
             }
             None => PERIOD_BELOW_FLOOR,
         };
