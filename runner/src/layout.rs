@@ -19,6 +19,7 @@ use crate::glob::Glob;
 pub(crate) const TASK_FOLDER: &str = "task";
 pub(crate) const STDOUT_FILE: &str = "stdout";
 pub(crate) const STDERR_FILE: &str = "stderr";
+pub(crate) const ANSWER_FILE: &str = "answer";
 
 // The entries of a task's folder.
 pub(crate) const RELATIVE_FOLDER: &str = "work";

@@ -72,6 +72,8 @@ pub mod internal {
     pub use crate::runner::{mountable_folders, prepare_task};
     pub use crate::software::{GpuAccess, SoftwareTrees};
     pub use crate::terms::Provisions;
+    pub use crate::workspace::warm::{PassedFiles, has_warm_process};
+
     pub use crate::workspace::{
         files_left, mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
     };

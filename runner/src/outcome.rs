@@ -56,6 +56,7 @@ impl Ended {
             peak_memory_bytes,
             cpu_time,
             short_logs,
+            process_stays: _,
         } = report;
         let is_lost = matches!(reason, ExitReason::Lost(_));
         let outcome = from_exit(reason, program, limits);
@@ -112,6 +113,10 @@ fn from_exit(reason: ExitReason, program: &Text, limits: &Limits) -> Outcome {
     match reason {
         ExitReason::Exited(code) => Outcome::Exited(code),
         ExitReason::Signaled(signal) => Outcome::Signaled(signal),
+        ExitReason::Answered => Outcome::Exited(0),
+        ExitReason::Unanswered => {
+            Outcome::failed(FailureKind::MissingOutput, "its process exited without an answer")
+        }
         ExitReason::OverLimit(limit) => over_limit(limit, limits),
         ExitReason::Lost(cause) => Outcome::Unable(cause),
         ExitReason::ExecFailed(errno) => cannot_run(program, explain_exec_error(errno, program)),

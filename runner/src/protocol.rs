@@ -5,6 +5,9 @@
 //! its length, and then its encoding. While a task runs, the node may send a [`Cue`], which is one byte with no
 //! length. The supervisor answers a cue with [`CUE_DONE`].
 //!
+//! A task with a [`WarmTask`] starts a warm process. As long as each report says that the process stays, the node's
+//! next message is another [`WarmTask`]. The supervisor exits when that process is gone.
+//!
 //! Both ends are the same program, so these messages have no version.
 
 use std::io::{self, Read};
@@ -13,7 +16,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use troc_model::internal::{Exits, RunUsage, SigtermReaction};
-use troc_model::{Output, Text, codec};
+use troc_model::{Output, TaskNumber, Text, codec};
 
 use crate::account::Account;
 use crate::isolation::Isolation;
@@ -81,6 +84,26 @@ pub(crate) struct TaskSpec {
     pub(crate) limits: Limits,
     /// Whether the task reads and writes the [`Console`](crate::internal::Console), and has no logs.
     pub(crate) has_console: bool,
+    /// Set if the command is a warm process. This is its first task.
+    pub(crate) warm: Option<WarmTask>,
+}
+
+/// What a warm process is told of one task.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct WarmTask {
+    pub(crate) number: TaskNumber,
+    pub(crate) attempt: u32,
+    /// The files that the process gets opened, each with its name.
+    pub(crate) files: Vec<(Text, PassedFile)>,
+}
+
+/// Where a supervisor finds a file for a warm process.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum PassedFile {
+    /// The node's own file, at this path in the node's home.
+    Lent(Text),
+    /// A copy with this name in the sandbox's folder, which the supervisor removes.
+    Copied(Text),
 }
 
 /// A task's inputs and outputs, as its user typed them.
@@ -131,6 +154,10 @@ pub(crate) enum Limit {
 pub(crate) enum ExitReason {
     Exited(i32),
     Signaled(i32),
+    /// A warm process has given its whole answer.
+    Answered,
+    /// A warm process has exited with status 0 before that.
+    Unanswered,
     OverLimit(Limit),
     /// The node could not see the task through, for the given cause. The task is not to blame, and runs again.
     Lost(String),
@@ -147,7 +174,7 @@ pub(crate) enum TaskNews {
     Exit(ExitReport),
 }
 
-/// The supervisor sends this once every process of the task is gone.
+/// The supervisor sends this once every process of the task is gone, or a warm process has answered.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExitReport {
     pub(crate) reason: ExitReason,
@@ -163,6 +190,8 @@ pub(crate) struct ExitReport {
     pub(crate) cpu_time: Duration,
     /// The task's stdout and stderr, if both are short.
     pub(crate) short_logs: Option<[Text; 2]>,
+    /// True if a warm process waits for the next task.
+    pub(crate) process_stays: bool,
 }
 
 impl ExitReport {
@@ -179,6 +208,7 @@ impl ExitReport {
             peak_memory_bytes: 0,
             cpu_time: Duration::ZERO,
             short_logs: None,
+            process_stays: false,
         }
     }
 }

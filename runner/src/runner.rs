@@ -347,6 +347,7 @@ fn blank_task(terms: Terms, settings: &Settings) -> TaskSpec {
         umask: None,
         names_user: false,
         has_console: false,
+        warm: None,
         uses: terms.uses,
         working_folder: RELATIVE_FOLDER.into(),
         own_root: None,

@@ -3,6 +3,7 @@
 //! | path in the sandbox's folder | holds |
 //! | --- | --- |
 //! | `stdout`, `stderr` | what the task printed, out of the task's reach |
+//! | `answer` | what a warm process has answered, also out of its reach |
 //! | `task/` | the task's folder. Between tasks it holds only the [`STANDARD_FOLDERS`], which are empty but for the links to its software |
 
 use std::fs::{self, File};
@@ -74,6 +75,22 @@ impl Sandbox {
         self.folder.0.join(name)
     }
 
+    /// Makes sure that each of these files exists in the sandbox's folder, and is empty. This blocks.
+    pub(crate) fn empty_files(&self, names: &[&str]) -> io::Result<()> {
+        for name in names {
+            let path = self.path(name);
+            match path.symlink_metadata() {
+                Ok(file) if file.len() == 0 => continue,
+                // The file is replaced, because ext4 flushes a truncated file when it is next closed.
+                Ok(_) => fs::remove_file(&path)?,
+                // The node has moved a large file into its cache.
+                Err(_) => {}
+            }
+            File::create_new(path)?;
+        }
+        Ok(())
+    }
+
     /// Removes every trace of the last task, and returns true if the sandbox is as good as new. This blocks.
     ///
     /// The folders are emptied and not replaced, because making and removing them would cost more than all
@@ -82,17 +99,7 @@ impl Sandbox {
         if !self.supervisor.get_mut().is_ready() {
             return Ok(false);
         }
-        for name in [STDOUT_FILE, STDERR_FILE] {
-            let path = self.path(name);
-            match path.symlink_metadata() {
-                Ok(log) if log.len() == 0 => continue,
-                // The file is replaced, because ext4 flushes a truncated file when it is next closed.
-                Ok(_) => fs::remove_file(&path)?,
-                // The node has moved a large log into its cache.
-                Err(_) => {}
-            }
-            File::create_new(path)?;
-        }
+        self.empty_files(&[STDOUT_FILE, STDERR_FILE])?;
         for folder in &mut self.reused_folders {
             if !folder.reset()? {
                 return Ok(false);

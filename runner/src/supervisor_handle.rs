@@ -19,7 +19,7 @@ use troc_model::internal::RunUsage;
 
 use crate::freeze_watch::{CHECK_PERIOD, ChildState, FreezeWatch};
 use crate::layout::TASK_FOLDER;
-use crate::protocol::{self, Cue, ExitReason, ExitReport, Setup, TaskNews, TaskSpec};
+use crate::protocol::{self, Cue, ExitReason, ExitReport, Setup, TaskNews, TaskSpec, WarmTask};
 use crate::{orphans, supervisor};
 
 /// How long a supervisor may take to end a task's processes, before the supervisor itself is killed.
@@ -41,6 +41,12 @@ pub(crate) struct CueRequest {
     pub(crate) done: oneshot::Sender<()>,
 }
 
+/// What a supervisor is to run.
+pub(crate) enum NextTask<'a> {
+    New(&'a TaskSpec),
+    ForWarmProcess(&'a WarmTask),
+}
+
 /// Locked for reading while a supervisor starts.
 ///
 /// A new supervisor briefly holds the node's descriptors, including those through which inputs are being
@@ -59,7 +65,7 @@ pub(crate) struct SupervisorHandle {
     socket: Option<UnixStream>,
     /// The task's folder, if the task's processes could outlive a supervisor that is killed.
     folder_of_orphans: Option<PathBuf>,
-    /// True from the start of a task until the supervisor has reported its end.
+    /// True from the start of a task until the supervisor has reported that its processes are gone.
     has_task: bool,
 }
 
@@ -115,6 +121,15 @@ impl SupervisorHandle {
 
     /// True if the supervisor is alive and can take a task.
     pub(crate) fn is_ready(&self) -> bool {
+        self.is_waiting() && !self.has_task
+    }
+
+    /// True if the supervisor has a warm process that can take a task.
+    pub(crate) fn has_warm_process(&self) -> bool {
+        self.is_waiting() && self.has_task
+    }
+
+    fn is_waiting(&self) -> bool {
         self.socket.is_some() && ChildState::of(self.id()) == ChildState::Running
     }
 
@@ -136,12 +151,15 @@ impl SupervisorHandle {
     /// dropped.
     pub(crate) async fn run(
         &mut self,
-        task: &TaskSpec,
+        task: NextTask<'_>,
         mut cues: mpsc::Receiver<CueRequest>,
         usage: &watch::Sender<RunUsage>,
         stop: impl Future<Output = ()>,
     ) -> io::Result<ExitReport> {
-        let message = protocol::frame(task)?;
+        let (message, is_warm) = match task {
+            NextTask::New(task) => (protocol::frame(task)?, task.warm.is_some()),
+            NextTask::ForWarmProcess(task) => (protocol::frame(task)?, true),
+        };
         let socket = self.socket.take().ok_or(ErrorKind::NotConnected)?;
         socket.set_nonblocking(true)?;
         let mut socket = tokio::net::UnixStream::from_std(socket)?;
@@ -185,8 +203,8 @@ impl SupervisorHandle {
         };
         match report {
             Ok(report) => {
-                self.has_task = false;
-                if is_reusable && !report.was_keeper_signaled {
+                self.has_task = report.process_stays;
+                if is_reusable && !report.was_keeper_signaled && is_warm == report.process_stays {
                     self.socket = socket.into_std().ok();
                 }
                 Ok(report)

@@ -3,23 +3,26 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::sync::{mpsc, oneshot, watch};
 use troc_model::Text;
 use troc_model::internal::{Outcome, RunUsage, join_folders};
 
+pub(crate) mod warm;
+
 use crate::checkpoint::{self, MakeRoom};
 use crate::collect_outputs::{self, InitialMatches};
 use crate::isolation::NOBODY;
-use crate::layout::{Layout, RELATIVE_FOLDER, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
+use crate::layout::{ANSWER_FILE, Layout, RELATIVE_FOLDER, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::mounted_inputs::{self, MAX_MOUNTED_INPUTS, MountedInput};
 use crate::outcome::{Ended, cannot_run};
 use crate::protocol::TaskSpec;
 use crate::sandbox::Sandbox;
 use crate::sandbox_pool::SandboxPool;
 use crate::software::driver_folder;
-use crate::supervisor_handle::{self, CueRequest};
+use crate::supervisor_handle::{self, CueRequest, NextTask};
 use crate::write_watch::WriteWatch;
 use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal_notes};
 
@@ -44,7 +47,12 @@ struct Inner {
     layout: Layout,
     /// `None` once the task has been started.
     unstarted: Mutex<Option<UnstartedTask>>,
-    cues: mpsc::Sender<CueRequest>,
+    /// The way to the task that runs now, or next.
+    cues: Mutex<mpsc::Sender<CueRequest>>,
+    is_warm: AtomicBool,
+    /// How the warm process was started, while that process waits for a task.
+    spec_of_warm_process: Mutex<Option<TaskSpec>>,
+
     usage: watch::Sender<RunUsage>,
     /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,
@@ -57,6 +65,8 @@ struct Inner {
 
 struct UnstartedTask {
     spec: TaskSpec,
+    /// True if a warm process of this spec runs already.
+    has_process: bool,
     cues: mpsc::Receiver<CueRequest>,
 }
 
@@ -133,8 +143,10 @@ impl Workspace {
             task_folder: sandbox.path(TASK_FOLDER),
             sandbox: Some(sandbox),
             layout,
-            unstarted: Mutex::new(Some(UnstartedTask { spec: task, cues: cue_receiver })),
-            cues: cue_sender,
+            unstarted: Mutex::new(Some(UnstartedTask { spec: task, has_process: false, cues: cue_receiver })),
+            cues: cue_sender.into(),
+            is_warm: false.into(),
+            spec_of_warm_process: Mutex::default(),
             usage: watch::Sender::default(),
             checkpoint_output: OnceLock::new(),
             checkpoint_writes: Mutex::default(),
@@ -201,7 +213,8 @@ impl Workspace {
     /// ended.
     pub async fn cue(&self, cue: Cue) {
         let (done, on_done) = oneshot::channel();
-        let _ = self.0.cues.send(CueRequest { cue, done }).await;
+        let cues = self.0.cues.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let _ = cues.send(CueRequest { cue, done }).await;
         let _ = on_done.await;
     }
 
@@ -215,12 +228,16 @@ impl Workspace {
         self.0.sandbox().path(STDERR_FILE)
     }
 
-    /// Finds what output `index` produced. Call this after [`run`](Self::run). It blocks.
+    /// Finds what output `index` produced, or the answer of a warm process. Call this after [`run`](Self::run). It
+    /// blocks.
     ///
     /// # Panics
     ///
     /// If the task has no such output.
     pub fn output(&self, index: usize) -> Result<Produced, OutputError> {
+        if self.0.is_warm.load(Relaxed) {
+            return Ok(Produced::Path(self.0.sandbox().path(ANSWER_FILE)));
+        }
         let Inner { task_folder, layout, initial_matches, mount_points_filled, .. } = &*self.0;
         let output = &layout.outputs[index];
         if let Err(cause) = mount_points_filled.get_or_init(|| self.0.fill_moved_mount_points()) {
@@ -234,9 +251,30 @@ impl Workspace {
     async fn try_run(&self, launch: Launch, stop: impl Future<Output = ()>) -> Result<Ended, Outcome> {
         let program = launch.argv.first().cloned().unwrap_or_default();
         let unstarted = self.0.unstarted.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let Some(UnstartedTask { spec: mut task, cues }) = unstarted else {
+        let Some(UnstartedTask { spec, has_process, cues }) = unstarted else {
             return Err(cannot_run(&program, "it has run already"));
         };
+        let task = if has_process { spec } else { self.complete(spec, launch, &program).await? };
+        let next = match task.warm.as_ref().filter(|_| has_process) {
+            Some(warm) => NextTask::ForWarmProcess(warm),
+            None => NextTask::New(&task),
+        };
+        let report = self.0.sandbox().supervisor.lock().await.run(next, cues, &self.0.usage, stop).await;
+        let report = report.map_err(|error| cannot_run(&program, error))?;
+        let limits = task.limits;
+        if report.process_stays {
+            *self.0.spec_of_warm_process.lock().unwrap_or_else(PoisonError::into_inner) = Some(task);
+        }
+        Ok(Ended::from_report(report, &program, &limits))
+    }
+
+    /// Gives a task its command and its mounts, and sets up its folder.
+    async fn complete(
+        &self,
+        mut task: TaskSpec,
+        launch: Launch,
+        program: &Text,
+    ) -> Result<TaskSpec, Outcome> {
         let sandbox = self.0.sandbox();
         let mut env = BTreeMap::from_iter(std::mem::take(&mut task.env));
         env.extend(launch.env);
@@ -259,11 +297,9 @@ impl Workspace {
             let inner = self.0.clone();
             let program_name = program.clone();
             let set_up = tokio::task::spawn_blocking(move || inner.set_up_folder(task, &program_name)).await;
-            task = set_up.map_err(|error| cannot_run(&program, error))??;
+            task = set_up.map_err(|error| cannot_run(program, error))??;
         }
-        let report = sandbox.supervisor.lock().await.run(&task, cues, &self.0.usage, stop).await;
-        let report = report.map_err(|error| cannot_run(&program, error))?;
-        Ok(Ended::from_report(report, &program, &task.limits))
+        Ok(task)
     }
 }
 
@@ -312,7 +348,8 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Some(sandbox) = self.sandbox.take() {
+        // A sandbox that was meant for a warm process may hold files for it, and serves no other task.
+        if let Some(sandbox) = self.sandbox.take().filter(|_| !self.is_warm.load(Relaxed)) {
             self.pool.give_back(sandbox);
         }
     }

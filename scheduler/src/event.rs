@@ -283,6 +283,9 @@ pub enum Action {
     FreeTemporaries(NodeId, Digest),
     /// Let the cache evict the temporaries with this key, like any copy.
     LoosenTemporaries(Digest),
+    /// End the warm processes that wait for further tasks of this owner's job.
+    EndWarmProcesses(NodeId, JobId),
+
     /// Fetch the blobs of a result from its supplier, and write the result to the journal.
     StoreResult(Box<Verdict>),
     /// Tell a job's user that a node gets none of the job's tasks, and why.

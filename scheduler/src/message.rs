@@ -177,10 +177,10 @@ impl Phase {
     }
 }
 
-/// Which temporaries an owner wants a supplier to keep.
+/// Which *leftovers* of runs an owner wants a supplier to keep: temporaries, and warm processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Keeping {
-    /// The owner's unfinished jobs that have temporaries. Those of other jobs may be evicted.
+    /// The owner's unfinished jobs that have leftovers. Those of other jobs may go.
     pub(crate) jobs: BTreeSet<JobId>,
     /// The keys of the temporaries that have had their last use since the owner's last demand.
     pub(crate) freed: Vec<Digest>,

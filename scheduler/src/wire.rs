@@ -57,6 +57,8 @@ const TEMPORARIES: Kind = Kind::new(17);
 const FAILED_FOLDER: Kind = Kind::new(18);
 /// Optional: the key of the temporaries that a run could not fetch.
 const LOST_TEMPORARIES: Kind = Kind::new(19);
+/// Required, without a value: an assigned task is for a warm process.
+const WARM: Kind = Kind::new(20);
 
 /// The `PATH`, the other variables and the umask.
 type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
@@ -83,6 +85,7 @@ fn is_understood(task: &Task, receiver: Build) -> bool {
         && (task.temporaries.is_empty() && task.held_inputs.is_empty()
             || receiver.has(Capability::Temporaries))
         && (!task.is_sealed || receiver.has(Capability::SealedTasks))
+        && (!task.is_warm || receiver.has(Capability::WarmProcesses))
 }
 
 fn encode_as_first_release(mut message: Message) -> Vec<u8> {
@@ -145,6 +148,9 @@ fn write_steering_frames(task: &Task, writer: &mut frames::Writer) {
     if task.is_sealed {
         writer.required(SEALED, &());
     }
+    if task.is_warm {
+        writer.required(WARM, &());
+    }
     if task.keeps_failed_folder {
         writer.optional(KEEPS_FAILED_FOLDER, &());
     }
@@ -190,6 +196,7 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             task.job = frames.take(JOB)?;
             (task.temporaries, task.held_inputs) = frames.take(TEMPORARY_PATHS)?.unwrap_or_default();
             task.is_sealed = frames.take::<()>(SEALED)?.is_some();
+            task.is_warm = frames.take::<()>(WARM)?.is_some();
             task.keeps_failed_folder = frames.take::<()>(KEEPS_FAILED_FOLDER)?.is_some();
             task.saves_at_time_limit = frames.take::<()>(SAVES_AT_TIME_LIMIT)?.is_some();
         }

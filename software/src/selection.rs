@@ -12,7 +12,7 @@ use troc_model::{Digest, Text};
 use crate::activation::Variables;
 use crate::gathering::{Gathering, Part};
 use crate::system_libraries::SystemLibraries;
-use crate::{environment, libraries, program};
+use crate::{environment, libraries, program, python};
 
 /// The value of `--software` that stands for the active environment.
 const ACTIVE: &str = "active";
@@ -51,9 +51,10 @@ struct Selecting<'a> {
 }
 
 impl Selection {
-    /// Finds the software that a user has named. What has been read of files is remembered in `memo_folder`.
-    pub fn find(named: &[OsString], memo_folder: Option<&Path>) -> Result<Self> {
-        if named.is_empty() {
+    /// Finds the software that a user has named, and the modules, packages and folders of `sys.path` in
+    /// `python_sources`. What has been read of files is remembered in `memo_folder`.
+    pub fn find(named: &[OsString], python_sources: &[PathBuf], memo_folder: Option<&Path>) -> Result<Self> {
+        if named.is_empty() && python_sources.is_empty() {
             return Ok(Self::default());
         }
         if named.len() > MAX_NAMED {
@@ -78,6 +79,7 @@ impl Selection {
                 .and_then(|()| selecting.add_link_above(typed.as_ref()))
                 .with_context(|| format!("--software {}", Text::from(typed.clone()).shell_word()))?;
         }
+        selecting.add_python_sources(python_sources).context("the local Python modules")?;
         let Selecting { mut selection, mut program_folders, system, .. } = selecting;
         let library_folders = &mut selection.software.library_folders;
         if !library_folders.is_empty() {
@@ -200,6 +202,17 @@ impl Selecting<'_> {
                 .push(format!("{} needs {library}, which this machine does not have", program.display()));
         }
         needs.environments.iter().try_for_each(|prefix| self.add_environment(prefix, false))
+    }
+
+    fn add_python_sources(&mut self, sources: &[PathBuf]) -> Result<()> {
+        let Some(first) = sources.first() else { return Ok(()) };
+        let mut gathering = Gathering::default();
+        sources.iter().try_for_each(|source| python::add_source(source, &mut gathering))?;
+        let links_before = self.selection.software.links.len();
+        self.finish(first, gathering, Variables::new(), &mut self.memo_about(first))?;
+        // Python finds its modules by their absolute paths.
+        self.selection.software.links.truncate(links_before);
+        Ok(())
     }
 
     /// Makes a path such as `../venv` lead to the software in a task too.

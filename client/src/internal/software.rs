@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use troc_cache::internal::{KnownBlobs, key_of, pack};
@@ -27,9 +27,14 @@ pub struct FoundSoftware {
 }
 
 impl FoundSoftware {
-    /// Finds the values of `--software` and `--image`. What is read is remembered in `memo_folder`.
-    pub fn find(software: &[OsString], image: Option<&OsStr>, memo_folder: Option<&Path>) -> Result<Self> {
-        let selection = Selection::find(software, memo_folder).map_err(to_error)?;
+    /// Finds the values of `--software` and `--image`, and a Python program's own modules. What is read is remembered in `memo_folder`.
+    pub fn find(
+        software: &[OsString],
+        python_sources: &[PathBuf],
+        image: Option<&OsStr>,
+        memo_folder: Option<&Path>,
+    ) -> Result<Self> {
+        let selection = Selection::find(software, python_sources, memo_folder).map_err(to_error)?;
         let find_image = |typed: &OsStr| {
             Image::find(typed, memo_folder)
                 .map_err(|error| to_error(error.context(format!("--image {}", without_login(typed)))))

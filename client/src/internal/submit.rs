@@ -143,10 +143,19 @@ impl Client {
         batch: &PreparedJob,
         on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
     ) -> Result<AddedBatch> {
-        let batches = vec![self.store_inputs(batch, &mut BTreeMap::new(), on_event)?];
+        let batches = vec![self.store_batch(batch, on_event)?];
         self.add_batches(job, &Addition { batches })?
             .pop()
             .ok_or_else(|| Error::Node("the node has added no batch".into()))
+    }
+
+    /// Gets a batch's inputs to the node, and gives the batch as the API takes it.
+    pub fn store_batch(
+        &self,
+        batch: &PreparedJob,
+        on_event: impl Fn(SubmitEvent) + Clone + Send + 'static,
+    ) -> Result<Batch> {
+        self.store_inputs(batch, &mut BTreeMap::new(), on_event)
     }
 
     fn owner_named(&self, name: Option<&str>) -> Result<Option<Owner>> {

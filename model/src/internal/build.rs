@@ -52,10 +52,12 @@ pub enum Capability {
     Temporaries = 11,
     /// Tasks that see none of their node's own files.
     SealedTasks = 12,
+    /// Tasks that are given to a process which stays for the next one.
+    WarmProcesses = 13,
 }
 
 impl Capability {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -69,6 +71,7 @@ impl Capability {
         Self::FailedFolders,
         Self::Temporaries,
         Self::SealedTasks,
+        Self::WarmProcesses,
     ];
 }
 
@@ -89,6 +92,7 @@ impl fmt::Display for Capability {
             Self::FailedFolders => "--keep-failed",
             Self::Temporaries => "temporary outputs",
             Self::SealedTasks => "--reuse",
+            Self::WarmProcesses => "calls from Python",
         })
     }
 }
@@ -126,6 +130,7 @@ impl Capabilities {
                 plan.options().step.as_ref().is_some_and(|step| !step.temporaries.is_empty()),
             ),
             (Capability::SealedTasks, plan.options().reuse),
+            (Capability::WarmProcesses, plan.options().warm),
         ];
         let used = uses.into_iter().filter(|(_, is_used)| *is_used);
         used.fold(Self::default(), |set, (capability, _)| set.with(capability))

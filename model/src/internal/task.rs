@@ -13,6 +13,9 @@ use crate::{Checkpointing, Input, Job, JobId, Output, Text};
 /// A task's place in its job, from 1.
 pub type TaskNumber = u64;
 
+/// A warm process gets the inputs whose paths start like this as open files. They are not put in its folder.
+const PASSED_PREFIX: &[u8] = b".passed/";
+
 /// All that a supplier needs to know to run one task.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Task {
@@ -44,6 +47,9 @@ pub struct Task {
     pub is_sealed: bool,
     /// Whether to bring back what the task has left in its folder if it fails.
     pub keeps_failed_folder: bool,
+    /// Whether the task is given to a *warm* process, which stays for the job's next task.
+    pub is_warm: bool,
+
     /// Whether the task is handed back with its checkpoint when its `time` is over, and not killed.
     pub saves_at_time_limit: bool,
     /// The slots, memory and disk that the task takes.
@@ -96,6 +102,25 @@ impl Task {
         let kept: Vec<&[u8]> =
             path.split_str(":").filter(|&folder| is_used(Text::from(folder).as_path())).collect();
         self.inherited.path = (!kept.is_empty()).then(|| Text(kept.join(&b':')));
+    }
+
+    /// The name under which one of the task's inputs is passed to its warm process, if it is.
+    pub fn passed_name<'a>(&self, path: &'a Text) -> Option<&'a [u8]> {
+        path.strip_prefix(PASSED_PREFIX).filter(|_| self.is_warm)
+    }
+
+    /// Orders the inputs so that the others keep their indices [without](Self::without_passed_inputs) the passed ones.
+    pub fn put_passed_inputs_last(&mut self) {
+        if self.is_warm {
+            self.inputs.sort_by_key(|(path, _)| path.starts_with(PASSED_PREFIX));
+        }
+    }
+
+    /// The task without the inputs that are passed. Tasks of one job can share a warm process if these are equal.
+    pub fn without_passed_inputs(&self) -> Self {
+        let mut lasting = self.clone();
+        lasting.inputs.retain(|(path, _)| self.passed_name(path).is_none());
+        lasting
     }
 
     /// The state that an earlier run has saved for this task.

@@ -8,7 +8,7 @@ use super::{JobError, JobOptions, JobSpec, MAX_NAME_BYTES, TaskOptions, invalid}
 use crate::internal::Limits;
 use crate::template::Template;
 use crate::units::Span;
-use crate::{Sweep, Text};
+use crate::{Output, Sweep, Text};
 
 /// Linux refuses a longer argument.
 pub(super) const MAX_ARGUMENT_BYTES: usize = (128 << 10) - 1;
@@ -17,6 +17,7 @@ pub(crate) const MAX_TASK_BYTES: usize = 2 << 20;
 /// The room that an argument or a path takes in a task, besides its own bytes.
 pub(crate) const BYTES_PER_WORD: usize = 64;
 const MAX_AWAITED_JOBS: usize = 1000;
+const MAX_MORE_GRIDS: usize = 64;
 const MAX_USES: usize = 64;
 const MAX_VERIFY: u32 = 16;
 
@@ -130,6 +131,12 @@ pub(super) fn check_options(spec: &JobSpec, options: &JobOptions) -> Result<(), 
     if options.after_jobs.len() > MAX_AWAITED_JOBS {
         return invalid(format!("a job may come --after at most {MAX_AWAITED_JOBS} others"));
     }
+    if options.more_grids.len() > MAX_MORE_GRIDS || !options.more_grids.is_empty() && spec.grid.is_none() {
+        return invalid(format!("`more_grids` needs a `grid`, and may name at most {MAX_MORE_GRIDS} others"));
+    }
+    if options.warm {
+        check_warm(spec, options)?;
+    }
     let Some(step) = &options.step else { return Ok(()) };
     if step.name.trim().is_empty() || step.name.len() > MAX_NAME_BYTES || step.name.contains(char::is_control)
     {
@@ -140,6 +147,26 @@ pub(super) fn check_options(spec: &JobSpec, options: &JobOptions) -> Result<(), 
     }
     if options.open || !spec.skip.is_empty() {
         return invalid("a job with steps cannot be open, and cannot skip tasks");
+    }
+    Ok(())
+}
+
+/// A warm process outlives its task, so nothing can be taken from its folder, and its past may affect its answer.
+fn check_warm(spec: &JobSpec, options: &JobOptions) -> Result<(), JobError> {
+    let unfit = [
+        ("--checkpoint", spec.checkpoint.is_some()),
+        ("--keep-failed", options.keep_failed),
+        ("--reuse", options.reuse),
+        ("steps", options.step.is_some()),
+    ];
+    if let Some((option, _)) = unfit.into_iter().find(|(_, is_given)| *is_given) {
+        return invalid(format!("a warm process cannot go with {option}"));
+    }
+    let has_one_output = matches!(&spec.outputs[..], [only] if !Output::is_glob(only));
+    if !has_one_output || spec.tasks.iter().any(|task| !task.outputs.is_empty()) {
+        return invalid(
+            "a warm process needs exactly one of the job's `outputs`, as the name of its answers",
+        );
     }
     Ok(())
 }

@@ -78,6 +78,8 @@ impl Description {
             options: JobOptions {
                 resources: options.resources.clone(),
                 after_jobs: options.after_jobs.clone(),
+                ends_with_client: options.ends_with_client,
+                more_grids: options.more_grids.clone(),
                 most_memory,
                 most_disk,
                 most_time,
@@ -121,7 +123,8 @@ impl Description {
             ("--max-running", spec.max_running.is_some()),
             ("--halt-after", spec.halt_after.is_some()),
             ("--deadline", spec.deadline.is_some()),
-            ("--grid", spec.grid.is_some()),
+            ("--grid", spec.grid.is_some() || !options.more_grids.is_empty()),
+            ("`ends_with_client`", options.ends_with_client),
             ("--after", !options.after_jobs.is_empty()),
             ("a step", options.step.is_some()),
             ("a range to skip", !spec.skip.is_empty()),
@@ -131,6 +134,7 @@ impl Description {
         }
         spec.name.clone_from(&job.spec.name);
         spec.grid = job.spec.grid;
+        options.more_grids.clone_from(&job.options.more_grids);
         spec.site_only |= job.spec.site_only;
         spec.verify = spec.verify.max(job.spec.verify);
         spec.network |= job.spec.network;

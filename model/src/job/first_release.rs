@@ -26,6 +26,9 @@ pub fn spec_for_first_release(plan: &Plan) -> Result<JobSpec, &'static str> {
         ("--key", options.key.is_some()),
         ("--after", !options.after_jobs.is_empty()),
         ("--reuse", options.reuse),
+        ("`warm`", options.warm),
+        ("`ends_with_client`", options.ends_with_client),
+        ("`more_grids`", !options.more_grids.is_empty()),
         ("--keep-failed", options.keep_failed),
         ("a range in --memory, --disk or --time", Limits::of(plan).can_grow()),
     ];

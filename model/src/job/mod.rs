@@ -86,8 +86,9 @@ impl Job {
     /// Expands one task, which is not skipped. `change` is what has been changed of its limits.
     pub(crate) fn expand_task(&self, task: TaskNumber, change: Limits) -> Task {
         let inputs = self.plan.input_paths(task).into_iter();
+
         let limits = Limits::of_task(&self.plan, task).changed_by(change);
-        let JobOptions { inherited, software, resources, reuse, keep_failed, .. } = self.plan.options();
+        let JobOptions { inherited, software, resources, reuse, keep_failed, warm, .. } = self.plan.options();
         let mut given = self.plan.given_variables(task);
         given.extend(thread_variables(limits.cpus, &given));
         let argv = software.command_for(self.plan.argv_with_cpus(task, limits.cpus), &given);
@@ -112,6 +113,7 @@ impl Job {
             job: None,
             is_sealed: *reuse && self.plan.spec().uses.is_empty(),
             keeps_failed_folder: *keep_failed,
+            is_warm: *warm,
             needs: limits.needs(),
             time: limits.time.map(|time| time.first.0),
             saves_at_time_limit: self.plan.spec().checkpoint.is_some()

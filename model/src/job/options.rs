@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Inherited, LongList, Software};
 use crate::internal::Resources;
 use crate::units::{Size, Span};
-use crate::{JobId, Text};
+use crate::{GridId, JobId, Text};
 
 /// The options of a job that version 0.1.0 does not have.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +67,16 @@ pub struct JobOptions {
     /// The groups of the sweep whose values are in blobs.
     #[serde(skip_serializing_if = "is_default")]
     pub lists: Vec<LongList>,
+    /// The command's process stays for the job's next task, and answers each task over its stdin. The answer is the
+    /// task's one output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warm: bool,
+    /// Cancel the job once no client follows its stream of results.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ends_with_client: bool,
+    /// Further grids that tasks may go to, besides the job's `grid`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub more_grids: Vec<GridId>,
 }
 
 /// The options that only a step of a pipeline has.

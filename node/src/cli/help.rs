@@ -150,7 +150,7 @@ mod tests {
     fn assert_has_examples(command: &Command, path: &str) {
         let help = command.get_after_help().unwrap().to_string();
         assert!(help.contains(&format!("\n  {path}")), "`{path} --help` has no example");
-        for inner in command.get_subcommands() {
+        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
             assert_has_examples(inner, &format!("{path} {}", inner.get_name()));
         }
     }

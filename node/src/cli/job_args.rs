@@ -135,6 +135,9 @@ pub(super) struct SubmitArgs {
     /// Software to ship: `active`, the folder of a venv or conda environment, or a program's name or path
     #[arg(long, value_name = "X")]
     pub(super) software: Vec<OsString>,
+    /// The modules, packages and folders of `sys.path` that troc's Python package has found to ship.
+    #[arg(skip)]
+    pub(super) python_sources: Vec<PathBuf>,
     /// Run in a container image: docker://NAME, oci:FOLDER:TAG, docker-archive:FILE, a .sif file or a folder
     #[arg(long, value_name = "REF")]
     pub(super) image: Option<OsString>,
@@ -248,6 +251,10 @@ impl JobArgs {
             after_jobs: self.after.iter().map(find_job).collect::<Result<_>>()?,
             step: from_file.step,
             lists,
+            warm: false,
+            ends_with_client: false,
+            more_grids: Vec::new(),
+
             software: Software::default(),
             resources,
             bash: bash && from_file.tasks.is_empty(),

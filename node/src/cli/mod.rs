@@ -11,6 +11,7 @@ mod debug;
 mod doctor;
 mod dry_run;
 mod explain;
+mod for_python;
 mod grid;
 mod help;
 mod inherited;
@@ -176,6 +177,8 @@ enum Command {
         /// Where to put them
         folder: PathBuf,
     },
+    #[command(subcommand, hide = true)]
+    ForPython(for_python::Command),
 }
 
 /// What every command is given.
@@ -306,6 +309,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Dashboard(args) => dashboard::run(context, args),
         Command::Completions { shell } => help::completions(shell),
         Command::Man { folder } => help::man(&folder),
+        Command::ForPython(command) => for_python::run(context, command),
         Command::Tree => tree::show(context),
         Command::Pool(command) => pool::run(context, command),
         Command::Peers => peers::show(context),

@@ -102,7 +102,7 @@ fn collect_or_cancel(
 }
 
 /// Checks each batch's inputs and finds its software. `submits` has the options of each batch.
-fn prepare(context: &Context, plan: &JobPlan, submits: &[SubmitArgs]) -> Result<Vec<PreparedJob>> {
+pub(super) fn prepare(context: &Context, plan: &JobPlan, submits: &[SubmitArgs]) -> Result<Vec<PreparedJob>> {
     let makers = plan.is_pipeline().then(|| Makers::new(plan)).transpose().map_err(refused)?;
     let mut prepared = Vec::new();
     for (index, (batch, submit)) in plan.batches().iter().zip(submits).enumerate() {
@@ -111,8 +111,12 @@ fn prepare(context: &Context, plan: &JobPlan, submits: &[SubmitArgs]) -> Result<
         let job =
             PreparedJob::new(batch.clone())?.with_links(link_warnings::links_option(submit.follow_links));
         link_warnings::check_shipped(&loose_input_links(&job), job.links())?;
-        let software =
-            FoundSoftware::find(&submit.software, submit.image.as_deref(), context.memo_folder().as_deref())?;
+        let software = FoundSoftware::find(
+            &submit.software,
+            &submit.python_sources,
+            submit.image.as_deref(),
+            context.memo_folder().as_deref(),
+        )?;
         warnings::warn_of_software(job.plan(), &software);
         let maker_of =
             |path: &Text| makers.as_ref()?.possible_maker(plan.tasks_of_batch(index).start, path).ok()?;

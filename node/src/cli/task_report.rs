@@ -22,6 +22,8 @@ const MAX_JSON_LOG_BYTES: usize = 1 << 20;
 /// Prints the results of one job's tasks.
 pub(super) struct TaskPrinter<'a> {
     json: bool,
+    job: JobId,
+
     blobs: BlobSource<'a>,
     /// The notes of tasks' nodes that the user has seen, such as of a locale that a node lacks.
     printed_notes: RefCell<HashSet<Text>>,
@@ -29,7 +31,7 @@ pub(super) struct TaskPrinter<'a> {
 
 impl<'a> TaskPrinter<'a> {
     pub(super) fn new(context: &Context, client: &'a Client, job: JobId) -> Self {
-        Self { json: context.json, blobs: client.job_blobs(job), printed_notes: RefCell::default() }
+        Self { json: context.json, job, blobs: client.job_blobs(job), printed_notes: RefCell::default() }
     }
 
     /// Prints a task's whole stdout, then its whole stderr, and then why it failed if it did.
@@ -76,7 +78,9 @@ impl<'a> TaskPrinter<'a> {
     fn json_line<'r>(&self, plan: &'r JobPlan, result: &'r TaskResult) -> Result<TaskLine<'r>> {
         let report = &result.report;
         Ok(TaskLine {
+            job: self.job,
             task: result.task,
+
             step: plan.step_of(result.task),
             values: plan.values(result.task),
             state: State::of(report),
@@ -112,6 +116,8 @@ pub(super) fn note_if_failed(plan: &JobPlan, TaskResult { task, report, node, ..
 /// What `--json` prints for one task.
 #[derive(Serialize)]
 struct TaskLine<'a> {
+    job: JobId,
+
     task: TaskNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
     step: Option<&'a str>,

@@ -30,6 +30,7 @@ use crate::services::pools::Pools;
 use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
 use crate::services::run_counts::RunCounts;
+use crate::services::runs::WarmProcesses;
 use crate::services::runs::{KeptTemporaries, RunContext, Runs};
 use crate::services::scheduler_handle::{Mailbox, SchedulerHandle};
 use crate::services::scheduler_task::{Outbox, Performers};
@@ -111,7 +112,10 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let live_logs = LiveLogs::new(swarm.clone());
     let run_counts = RunCounts::default();
     let temporaries = KeptTemporaries::new(store.clone(), transfers.clone());
+    let warm_processes = WarmProcesses::new(settings.clone());
+    watchdog.spawn_loop("ending unused warm processes", warm_processes.clone().keep_ending_unused());
     let runs = Runs::new(RunContext {
+        warm_processes,
         temporaries: temporaries.clone(),
         own_id: swarm.own_id(),
         store: store.clone(),

@@ -6,7 +6,7 @@ use axum::{Extension, Json};
 use troc_cache::Hold;
 use troc_client::internal::api::{
     ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery, StatusQuery,
-    StreamQuery, Submission,
+    StreamQuery, StreamedResult, Submission,
 };
 use troc_model::internal::Description;
 use troc_model::{BlobRef, Digest, JobId};
@@ -129,16 +129,19 @@ async fn stream_results(
     query: Query<StreamQuery>,
 ) -> ByteStream {
     let (sender, stream) = ByteStream::channel(None);
+    let (gives_answers, following) = (query.answers, services.jobs.follow(id));
     let mut query = ResultsQuery { after: query.after, wait: true, ..ResultsQuery::default() };
     services.watchdog.clone().spawn_connection("a stream of results", async move {
         let streaming = async {
             while !sender.is_closed() {
                 let page = services.job_queries.results(id, query).await?;
                 let mut lines = Vec::new();
-                for result in &page.results {
-                    serde_json::to_writer(&mut lines, result)?;
-                    lines.push(b'\n');
+                for result in page.results {
                     query.after = result.seq;
+                    let outputs = result.report.outputs.as_ref().filter(|_| gives_answers);
+                    let answer = services.job_queries.answer_in(outputs).await?;
+                    serde_json::to_writer(&mut lines, &StreamedResult { result, answer })?;
+                    lines.push(b'\n');
                 }
                 if !lines.is_empty() {
                     _ = sender.send(Ok(lines.into())).await;
@@ -152,6 +155,7 @@ async fn stream_results(
         if let Err(error) = streaming.await {
             _ = sender.send(Err(error)).await;
         }
+        drop(following);
     });
     stream
 }

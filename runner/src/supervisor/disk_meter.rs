@@ -113,12 +113,13 @@ impl<'a> DiskMeter<'a> {
         Ok(())
     }
 
+    /// Begins to check a warm process's next task. The time in which the process stood still is no delay.
+    pub(super) fn restart(&mut self) {
+        self.next_check = Instant::now() + FIRST_PERIOD;
+    }
+
     fn free_bytes(&self) -> u64 {
-        let disk = rustix::fs::statvfs(self.task_folder);
-        // A file system that does not know its size says that it has no blocks at all.
-        disk.ok()
-            .filter(|disk| disk.f_blocks > 0)
-            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+        free_bytes(rustix::fs::statvfs(self.task_folder))
     }
 
     fn is_walk_due(&mut self, free_bytes: u64) -> bool {
@@ -179,4 +180,11 @@ impl<'a> DiskMeter<'a> {
         }
         Ok(())
     }
+}
+
+/// The free space of a file system. One that does not know its size says that it has no blocks at all.
+pub(super) fn free_bytes(disk: rustix::io::Result<rustix::fs::StatVfs>) -> u64 {
+    disk.ok()
+        .filter(|disk| disk.f_blocks > 0)
+        .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }

@@ -65,6 +65,15 @@ impl<'a> Logs<'a> {
         Ok(Self { sandbox_folder, logs, bytes_left: max_bytes, buffer: Vec::with_capacity(CHUNK_BYTES) })
     }
 
+    /// Begins the logs of a warm process's next task. The node has emptied the files.
+    pub(super) fn restart(&mut self) {
+        for log in &mut self.logs {
+            self.bytes_left += std::mem::take(&mut log.stored_bytes);
+            log.file = None;
+            log.short_text = Some(Vec::new());
+        }
+    }
+
     /// How much more the task may print.
     pub(super) fn bytes_left(&self) -> u64 {
         self.bytes_left

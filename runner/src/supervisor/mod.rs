@@ -41,6 +41,8 @@ mod task;
 mod task_mounts;
 mod temp_folders;
 mod usage_meter;
+mod warm_process;
+mod warm_socket;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -125,6 +127,10 @@ fn serve_node() -> io::Result<()> {
             Err(cause) => ExitReport::new(ExitReason::SetupFailed(cause), Duration::ZERO),
         };
         send(&node, &TaskNews::Exit(report))?;
+        if task.warm.is_some() {
+            return Ok(());
+        }
+
         match supervisor.spec.visible_paths.trust {
             // A guest's folders are always replaced. Where file times are coarse, a quick task could hide
             // a change.

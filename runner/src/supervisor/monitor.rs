@@ -1,6 +1,7 @@
 //! Watches a running task: stores what it prints, carries out the node's cues, and checks its limits.
 
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use super::reaper::Reaper;
 use super::run_clock::RunClock;
 use super::sys::Reaped;
 use super::usage_meter::UsageMeter;
+use super::warm_socket::WarmSocket;
 use super::{Supervisor, processes, sigterm_reaction};
 use crate::protocol::{self, Cue, ExitReason, Limit, TaskNews};
 
@@ -66,6 +68,11 @@ impl<'a> Monitor<'a> {
         self.clock.elapsed()
     }
 
+    /// Begins to time the next task of a warm process.
+    pub(super) fn restart_clock(&mut self) {
+        self.clock = RunClock::start();
+    }
+
     /// True if the task has had [`Cue::Terminate`].
     pub(super) fn was_terminated(&self) -> bool {
         self.was_terminated
@@ -84,28 +91,45 @@ impl<'a> Monitor<'a> {
         self.exits
     }
 
-    /// Returns when the task's first process ends, the task goes over a limit, or the node closes the socket.
+    /// Returns when the task's first process ends or has answered on `socket`, the task goes over a limit, or the node
+    /// closes its own socket.
     ///
     /// After [`Cue::Terminate`] or a stop signal it waits for the task's last process, and not for the first.
     /// A shell exits at once, while its children may still be saving their state.
-    pub(super) fn wait_for_end(&mut self, logs: &mut Logs, meter: &mut UsageMeter) -> ExitReason {
+    pub(super) fn wait_for_end(
+        &mut self,
+        logs: &mut Logs,
+        meter: &mut UsageMeter,
+        mut socket: Option<&mut WarmSocket>,
+    ) -> ExitReason {
         loop {
-            if let Err(reason) = self.handle_events(logs, meter) {
+            if let Err(reason) = self.handle_events(logs, meter, socket.as_deref_mut()) {
                 return reason;
             }
         }
     }
 
     /// Waits until something happens or a check is due, and deals with it. An error ends the task.
-    fn handle_events(&mut self, logs: &mut Logs, meter: &mut UsageMeter) -> Result<(), ExitReason> {
+    fn handle_events(
+        &mut self,
+        logs: &mut Logs,
+        meter: &mut UsageMeter,
+        socket: Option<&mut WarmSocket>,
+    ) -> Result<(), ExitReason> {
         let wake_at = self.deadline().map_or(meter.next_check(), |deadline| deadline.min(meter.next_check()));
         let timeout =
             Timespec::try_from(wake_at.saturating_duration_since(Instant::now())).unwrap_or_default();
+        // Without a socket, the last source waits for nothing.
+        let (answers, answer_flags) = match &socket {
+            Some(socket) => (socket.own_end(), PollFlags::IN),
+            None => (self.supervisor.signals.as_fd(), PollFlags::empty()),
+        };
         let mut sources = [
             PollFd::new(logs.reader(Stream::Stdout), PollFlags::IN),
             PollFd::new(logs.reader(Stream::Stderr), PollFlags::IN),
             PollFd::new(&self.supervisor.signals, PollFlags::IN),
             PollFd::new(&self.supervisor.node, PollFlags::IN),
+            PollFd::new(&answers, answer_flags),
         ];
         match poll(&mut sources, Some(&timeout)) {
             Ok(_) | Err(Errno::INTR) => {}
@@ -115,13 +139,16 @@ impl<'a> Monitor<'a> {
         if lateness > LATENESS_OF_A_FREEZE {
             self.clock.leave_out(lateness);
         }
-        let [has_stdout, has_stderr, has_signal, has_cue] =
+        let [has_stdout, has_stderr, has_signal, has_cue, has_answer] =
             sources.map(|source| !source.revents().is_empty());
         if has_stdout {
             logs.store_chunk(Stream::Stdout)?;
         }
         if has_stderr {
             logs.store_chunk(Stream::Stderr)?;
+        }
+        if let Some(socket) = socket.filter(|_| has_answer) {
+            socket.store_chunk()?;
         }
         if has_signal {
             self.handle_signals()?;
@@ -174,7 +201,7 @@ impl<'a> Monitor<'a> {
     }
 
     /// Notes a stop signal, and reaps the children that have ended. An error ends the task.
-    fn handle_signals(&mut self) -> Result<(), ExitReason> {
+    pub(super) fn handle_signals(&mut self) -> Result<(), ExitReason> {
         if self.supervisor.signals.take_and_check_for_stop() && !self.was_signaled() {
             self.signaled_at = Some(Instant::now());
             if self.was_terminated {

@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
-use rustix::fs::StatVfsMountFlags;
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind_recursive, mount_remount, unmount};
+use rustix::fs::{CWD, StatVfsMountFlags};
+use rustix::mount::{
+    MountFlags, OpenTreeFlags, UnmountFlags, mount, mount_bind_recursive, mount_remount, open_tree, unmount,
+};
 
 use super::or_cannot::OrCannot;
 use super::sys;
@@ -62,4 +65,12 @@ pub(super) fn mount_read_only(host_path: &Path, mount_point: &Path) -> io::Resul
 
 pub(super) fn mount_empty_folder(mount_point: &Path, flags: MountFlags) -> rustix::io::Result<()> {
     mount("tmpfs", mount_point, "tmpfs", flags | MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
+}
+
+/// Opens a file so that whoever gets the descriptor can change nothing about the file, even if it owns that.
+pub(super) fn open_through_read_only_mount(file: &Path) -> io::Result<OwnedFd> {
+    let mount = open_tree(CWD, file, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    let path = PathBuf::from(format!("/proc/self/fd/{}", mount.as_raw_fd()));
+    sys::restrict_mount(&path, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, false)?;
+    Ok(File::open(path)?.into())
 }

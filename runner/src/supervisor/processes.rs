@@ -3,10 +3,14 @@
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::sys;
+
+/// In a `stat` file, this many fields lie between a process's name and its four times.
+const FIELDS_BEFORE_TIMES: usize = 11;
 
 /// One of a task's processes, as `/proc` shows it.
 pub(super) struct Process {
@@ -15,6 +19,35 @@ pub(super) struct Process {
     pub(super) threads: Vec<PathBuf>,
     /// True while the process uses its parent's memory, as it does during `vfork`.
     pub(super) shares_parent_memory: bool,
+}
+
+impl Process {
+    /// The processor time of the process, and of the children that it has waited for.
+    pub(super) fn cpu_time(&self) -> Duration {
+        let status = self.status();
+        let ticks: u64 = status
+            .split(' ')
+            .skip(FIELDS_BEFORE_TIMES)
+            .take(4)
+            .filter_map(|field| field.parse::<u64>().ok())
+            .sum();
+        Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    }
+
+    /// True if the process runs or sleeps, and so is neither stopped nor dead.
+    pub(super) fn is_awake(&self) -> bool {
+        self.threads.iter().any(|thread| status_in(thread).starts_with(['R', 'S']))
+    }
+
+    fn status(&self) -> String {
+        self.id.map(|id| status_in(format!("/proc/{}", id.as_raw_pid()).as_ref())).unwrap_or_default()
+    }
+}
+
+/// The fields of a process's or thread's `stat` file that follow its name, which can hold any bytes.
+fn status_in(folder: &Path) -> String {
+    let bytes = fs::read(folder.join("stat")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).rsplit_once(") ").map(|(_, fields)| fields.into()).unwrap_or_default()
 }
 
 /// A process that has been found, and not yet looked at.

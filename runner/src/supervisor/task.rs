@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use troc_model::Text;
@@ -15,13 +17,16 @@ use super::program::Program;
 use super::run_clock::RunClock;
 use super::temp_folders::TempFolders;
 use super::usage_meter::UsageMeter;
+use super::warm_process::WarmProcess;
+use super::warm_socket::WarmSocket;
 use super::{Supervisor, landlock_rules, named_paths, privileges, sys, task_mounts};
 use crate::cgroup::Cgroup;
 use crate::isolation::Confinement;
 use crate::layout::{HOME_FOLDER, TMPDIR_FOLDER};
 use crate::protocol::{ExitReason, ExitReport, Limit, TaskSpec};
 
-/// Runs a task, and returns once all its processes are gone. An error says why no process could be started.
+/// Runs a task, or all the tasks of a warm process, and returns once all its processes are gone. An error says why
+/// no process could be started.
 pub(super) fn run(
     supervisor: &Supervisor,
     task: &TaskSpec,
@@ -54,6 +59,8 @@ pub(super) fn run(
     let temp_folders = is_full_sandbox.then_some(&*temp_folders);
     let mut meter = UsageMeter::new(limits, &supervisor.task_folder, temp_folders, cgroup.as_ref());
 
+    let new_socket = |_| WarmSocket::new(supervisor, limits).or_cannot("make a socket");
+    let mut socket = task.warm.as_ref().map(new_socket).transpose()?;
     let clock = RunClock::start();
     // The child shares this process's memory until it executes the program, so it can set this variable.
     let mut start_failure = None;
@@ -61,7 +68,7 @@ pub(super) fn run(
         if let Err(cause) = set_up_process(
             supervisor,
             task,
-            &logs,
+            Streams { logs: &logs, stdin: socket.as_ref().map(WarmSocket::process_end) },
             sandbox_rules.as_ref(),
             cgroup.as_ref(),
             meter.initial_disk_bytes(),
@@ -80,7 +87,17 @@ pub(super) fn run(
     let first_process = spawned.or_cannot("start a process")?;
 
     let mut monitor = Monitor::new(supervisor, first_process, limits.time, clock);
-    let reason = start_failure.unwrap_or_else(|| monitor.wait_for_end(&mut logs, &mut meter));
+    let mut earlier_cpu_time = Duration::ZERO;
+    let reason = start_failure.unwrap_or_else(|| {
+        let (monitor, logs, meter) = (&mut monitor, &mut logs, &mut meter);
+        match task.warm.as_ref().zip(socket.as_mut()) {
+            None => monitor.wait_for_end(logs, meter, None),
+            Some((first, socket)) => {
+                let earlier_cpu_time = &mut earlier_cpu_time;
+                WarmProcess { supervisor, socket, monitor, logs, meter, earlier_cpu_time }.serve(first)
+            }
+        }
+    });
     let elapsed = monitor.elapsed();
     let mut orphan_usage = Ok(());
     let has_orphans = monitor.reaper.reap_and_check_for_children();
@@ -94,7 +111,7 @@ pub(super) fn run(
         ExitReason::Signaled(libc::SIGXFSZ) if limits.disk_bytes.is_some() => {
             ExitReason::OverLimit(Limit::Disk)
         }
-        ExitReason::Exited(_) | ExitReason::Signaled(_) => {
+        ExitReason::Exited(_) | ExitReason::Signaled(_) | ExitReason::Answered | ExitReason::Unanswered => {
             match orphan_usage.and_then(|()| meter.check_after_exit()) {
                 Err(limit) => ExitReason::OverLimit(limit),
                 Ok(()) => drained.err().unwrap_or(reason),
@@ -110,7 +127,7 @@ pub(super) fn run(
     let is_out_of_memory = matches!(reason, ExitReason::OverLimit(Limit::Memory));
     Ok(ExitReport {
         peak_memory_bytes: meter.peak_memory_bytes(monitor.reaper.peak_resident_bytes, is_out_of_memory),
-        cpu_time: monitor.reaper.cpu_time,
+        cpu_time: monitor.reaper.cpu_time.saturating_sub(earlier_cpu_time),
         reason,
         elapsed,
         was_terminated: monitor.was_terminated(),
@@ -119,6 +136,7 @@ pub(super) fn run(
         exits: exits.max(monitor.exits()),
         usage: meter.last_usage(),
         short_logs: logs.into_short_texts(),
+        process_stays: false,
     })
 }
 
@@ -136,11 +154,18 @@ fn environment(supervisor: &Supervisor, task: &TaskSpec) -> BTreeMap<Text, Text>
     env
 }
 
+/// What a task without a console reads and writes.
+struct Streams<'a> {
+    logs: &'a Logs<'a>,
+    /// Only a warm process has one.
+    stdin: Option<BorrowedFd<'a>>,
+}
+
 /// Gives the task's first process its mounts, descriptors and limits. This runs in that process.
 fn set_up_process(
     supervisor: &Supervisor,
     task: &TaskSpec,
-    logs: &Logs,
+    streams: Streams,
     sandbox_rules: Option<&SandboxRules>,
     cgroup: Option<&Cgroup>,
     initial_disk_bytes: u64,
@@ -156,7 +181,8 @@ fn set_up_process(
         connect_console().or_cannot("connect it to the console")?;
     } else {
         let null = File::open("/dev/null").or_cannot("open /dev/null")?;
-        connect_standard_streams(null, logs).or_cannot("connect its output")?;
+        connect_standard_streams(streams.stdin.unwrap_or(null.as_fd()), streams.logs)
+            .or_cannot("connect its output")?;
         rustix::process::setpgid(None, None).or_cannot("make a process group")?;
     }
     if let Some(cgroup) = cgroup {
@@ -173,7 +199,7 @@ fn set_up_process(
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("tie it to its keeper")
 }
 
-fn connect_standard_streams(stdin: File, logs: &Logs) -> rustix::io::Result<()> {
+fn connect_standard_streams(stdin: BorrowedFd, logs: &Logs) -> rustix::io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(logs.writer(Stream::Stdout))?;
     rustix::stdio::dup2_stderr(logs.writer(Stream::Stderr))

@@ -134,13 +134,26 @@ impl<'a> UsageMeter<'a> {
         self.check_processes_and_memory(&processes)
     }
 
-    /// Checks what the task has left behind, once all its processes are gone.
-    pub(super) fn check_after_exit(&mut self) -> Result<(), Limit> {
+    /// Checks a warm process that has answered.
+    pub(super) fn check_after_answer(&mut self, processes: &[Process]) -> Result<(), Limit> {
         if self.cgroup.is_some_and(Cgroup::was_oom_killed) {
             return Err(Limit::Memory);
         }
-        self.check_processes_and_memory(&[])?;
+        self.check_processes_and_memory(processes)?;
         self.disk.check_after_exit()
+    }
+
+    /// Begins to measure a warm process's next task.
+    pub(super) fn restart(&mut self) {
+        self.reported = RunUsage::default();
+        self.memory.peak_bytes = self.memory.used_bytes;
+        self.next_process_check = Instant::now() + MEMORY_PERIOD;
+        self.disk.restart();
+    }
+
+    /// Checks what the task has left behind, once all its processes are gone.
+    pub(super) fn check_after_exit(&mut self) -> Result<(), Limit> {
+        self.check_after_answer(&[])
     }
 
     fn check_processes_and_memory(&mut self, processes: &[Process]) -> Result<(), Limit> {

@@ -85,11 +85,12 @@ pub(super) fn why_out_of_scope(
     if backlog.terms().site_only {
         return Some(Reason::OtherSite);
     }
-    match backlog.terms().grid {
-        Some(grid) if grids.is_some_and(|grids| grids.contains(&grid)) => None,
-        Some(_) => Some(Reason::OtherGrid),
-        None => peer.is_stranger.then_some(Reason::Stranger),
+    let allowed = &backlog.terms().grids;
+    if allowed.is_empty() {
+        return peer.is_stranger.then_some(Reason::Stranger);
     }
+    let is_allowed = grids.unwrap_or_default().iter().any(|grid| allowed.contains(grid));
+    (!is_allowed).then_some(Reason::OtherGrid)
 }
 
 impl KnownSupplier {

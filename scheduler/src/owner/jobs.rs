@@ -16,17 +16,18 @@ use crate::message::ToSupplier;
 /// A backlog that has had no task for this long is closed, unless it belongs to a step.
 const IDLE_BACKLOG_TIME: Duration = Duration::from_secs(60);
 
+/// Whether a batch's runs leave something on their suppliers that later tasks need.
+fn has_leftovers(batch: &Batch) -> bool {
+    let options = options_of(batch.plan());
+    options.warm || options.step.as_ref().is_some_and(|step| !step.temporaries.is_empty())
+}
+
 impl Owner {
     pub(crate) fn on_loaded(&mut self, mut loaded: LoadedJob, cx: &mut Context) {
         let id = loaded.id;
         cx.served.arrived += loaded.tasks.len();
-        if loaded
-            .batches
-            .iter()
-            .filter_map(|batch| options_of(batch.plan()).step.as_ref())
-            .any(|step| !step.temporaries.is_empty())
-        {
-            self.suppliers.keep_temporaries_of(id);
+        if loaded.batches.iter().any(has_leftovers) {
+            self.suppliers.keep_leftovers_of(id);
         }
         let job = self.jobs.entry(id).or_insert_with(|| {
             self.last_sequence += 1;
@@ -51,6 +52,9 @@ impl Owner {
             Steering::Add(batch) => {
                 let tasks = RangeSet::from(batch.tasks());
                 cx.served.arrived += tasks.len();
+                if has_leftovers(&batch) {
+                    self.suppliers.keep_leftovers_of(id);
+                }
                 job.add_batch(batch);
                 job.admit(&tasks);
             }
@@ -226,7 +230,7 @@ impl Owner {
         if self.jobs.remove(&id).is_none() {
             return;
         }
-        if self.suppliers.stop_keeping_temporaries_of(id) {
+        if self.suppliers.stop_keeping_leftovers_of(id) {
             self.suppliers.nodes().into_iter().for_each(|node| self.fill_and_demand(node, true, cx));
         }
         cx.act(Action::CloseJob(id));

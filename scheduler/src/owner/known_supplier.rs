@@ -203,7 +203,7 @@ impl KnownSupplier {
         wanted_resources: Resources,
         jobs: u32,
         lists_runs: bool,
-        jobs_with_temporaries: &BTreeSet<JobId>,
+        jobs_with_leftovers: &BTreeSet<JobId>,
         cx: &mut Context,
     ) {
         self.last_want = Some(want);
@@ -213,10 +213,8 @@ impl KnownSupplier {
         self.unanswered_since.get_or_insert(cx.now());
         self.oldest_unread.get_or_insert(UnreadDemand { serial: cx.next_serial(), sent_at: cx.now() });
         let runs = lists_runs.then(|| self.runs.keys().chain(&self.delivering).copied().collect());
-        let keeping = Keeping {
-            jobs: jobs_with_temporaries.clone(),
-            freed: std::mem::take(&mut self.freed_temporaries),
-        };
+        let keeping =
+            Keeping { jobs: jobs_with_leftovers.clone(), freed: std::mem::take(&mut self.freed_temporaries) };
         cx.tell_supplier(
             self.peer.node,
             ToSupplier::Demand {

@@ -152,7 +152,7 @@ impl Owner {
             self.drop_supplier(node, Some("its node stopped answering"), cx);
         } else if supplier.is_in_use()
             || !self.ranking.is_empty()
-            || !self.suppliers.jobs_with_temporaries().is_empty()
+            || !self.suppliers.jobs_with_leftovers().is_empty()
         {
             self.fill_and_demand(node, true, cx);
         } else if !self.suppliers.queueing().is_empty() {

@@ -68,7 +68,7 @@ impl Owner {
 
     /// Gives up all temporaries on a node that has gone or restarted.
     pub(super) fn lose_temporaries_at(&mut self, node: NodeId, cx: &mut Context) {
-        for id in self.suppliers.jobs_with_temporaries().clone() {
+        for id in self.suppliers.jobs_with_leftovers().clone() {
             let makers = self.jobs.get(&id).and_then(|job| job.flow()).map(|flow| flow.makers_at(node));
             self.lose_temporaries(id, &makers.unwrap_or_default(), cx);
         }

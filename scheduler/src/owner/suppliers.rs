@@ -38,8 +38,8 @@ pub(super) struct Suppliers {
     return_expected_until: Option<Instant>,
     total_slots: u64,
     average_indices: Indices,
-    /// The unfinished jobs that have temporaries. Each demand lists them.
-    jobs_with_temporaries: BTreeSet<JobId>,
+    /// The unfinished jobs that have *leftovers* at their suppliers: temporaries or warm processes. Each demand lists them.
+    jobs_with_leftovers: BTreeSet<JobId>,
 }
 
 impl Suppliers {
@@ -79,17 +79,17 @@ impl Suppliers {
         self.idle.iter().chain(&self.partly_asked).copied().collect()
     }
 
-    pub(super) fn jobs_with_temporaries(&self) -> &BTreeSet<JobId> {
-        &self.jobs_with_temporaries
+    pub(super) fn jobs_with_leftovers(&self) -> &BTreeSet<JobId> {
+        &self.jobs_with_leftovers
     }
 
-    pub(super) fn keep_temporaries_of(&mut self, job: JobId) {
-        self.jobs_with_temporaries.insert(job);
+    pub(super) fn keep_leftovers_of(&mut self, job: JobId) {
+        self.jobs_with_leftovers.insert(job);
     }
 
-    /// Says whether the job had temporaries.
-    pub(super) fn stop_keeping_temporaries_of(&mut self, job: JobId) -> bool {
-        self.jobs_with_temporaries.remove(&job)
+    /// Says whether the job had leftovers.
+    pub(super) fn stop_keeping_leftovers_of(&mut self, job: JobId) -> bool {
+        self.jobs_with_leftovers.remove(&job)
     }
 
     pub(super) fn has_listed_runs(&self, node: NodeId) -> bool {
@@ -198,7 +198,7 @@ impl Suppliers {
                 resources,
                 jobs as u32,
                 !self.unlisted.contains(&node),
-                &self.jobs_with_temporaries,
+                &self.jobs_with_leftovers,
                 cx,
             );
         }

@@ -276,6 +276,7 @@ impl Action {
             | Inner::Retract(..)
             | Inner::SkipRest(_)
             | Inner::FreeTemporaries(..)
+            | Inner::EndWarmProcesses(..)
             | Inner::LoosenTemporaries(..) => return None,
             Inner::SendMessage(node, message) => Self::Send(node, message.into()),
             Inner::WakeAfter(delay) => Self::Wake(delay),

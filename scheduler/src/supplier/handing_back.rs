@@ -35,7 +35,7 @@ impl Supplier {
     /// Whether an owner that is still heard from has a run, a result or temporaries here.
     pub(crate) fn is_awaited(&self, now: Instant) -> bool {
         let has_something_here =
-            |owner: &OwnerRecord| !owner.has_nothing_here() || self.shelf.has_any_of(owner.peer.node);
+            |owner: &OwnerRecord| !owner.has_nothing_here() || self.shelf.has_temporaries_of(owner.peer.node);
         self.owners.values().any(|owner| !owner.is_quiet(now) && has_something_here(owner))
     }
 

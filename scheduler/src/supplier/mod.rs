@@ -95,7 +95,7 @@ impl Supplier {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.stopping.is_empty()
-            && self.shelf.is_empty()
+            && !self.shelf.has_temporaries()
             && self.owners.values().all(OwnerRecord::has_nothing_here)
     }
 

@@ -157,9 +157,15 @@ impl Supplier {
             owner.wanted_resources.clear();
         }
         let hand_back_after = task.time.filter(|_| task.saves_at_time_limit);
-        owner
-            .runs
-            .insert(id, Run { job: task.job, hand_back_after, ..Run::new(needs, task.checkpoint.as_ref()) });
+        owner.runs.insert(
+            id,
+            Run {
+                job: task.job,
+                is_warm: task.is_warm,
+                hand_back_after,
+                ..Run::new(needs, task.checkpoint.as_ref())
+            },
+        );
         owner.lease_unused_since = None;
         cx.act(Action::StageRun(from, id, task));
     }

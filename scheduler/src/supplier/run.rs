@@ -33,6 +33,9 @@ pub(super) enum RunState {
 pub(super) struct Run {
     /// The id of the task's job, if the run's own id has another.
     pub(super) job: Option<JobId>,
+    /// Whether the task may leave a warm process.
+    pub(super) is_warm: bool,
+
     /// How long the task may run before it is handed back with its checkpoint, to go on with more time.
     pub(super) hand_back_after: Option<Duration>,
     /// What the job has declared. A run that only fetches inputs needs nothing.
@@ -66,6 +69,7 @@ impl Run {
         let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
             job: None,
+            is_warm: false,
             hand_back_after: None,
             needs,
             reserved: needs,

@@ -41,6 +41,11 @@ impl Supplier {
                 None => self.shelf.free(node, temporaries.key, cx),
             }
         }
+        if let Some(job) =
+            self.run_mut(node, id).filter(|run| run.is_warm).map(|run| run.job.unwrap_or(id.job))
+        {
+            self.shelf.add_warm_process(node, job, cx.now());
+        }
         let result = self.keep_result(node, id, ending, ledger, cx);
         if self.has_rules() {
             self.enforce_rules(ledger, cx);

@@ -1,4 +1,4 @@
-//! The temporaries that runs have left on this node, and how long they are kept from eviction.
+//! The temporaries and warm processes that runs have left on this node, and how long they are kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,30 +9,39 @@ use crate::context::Context;
 use crate::internal::Action;
 use crate::message::Keeping;
 
-/// The temporaries of one job.
+/// What the runs of one job have left.
 #[derive(Default)]
 struct Kept {
+    /// The keys of the temporaries.
     keys: BTreeSet<Digest>,
+    has_warm_processes: bool,
+
     /// When the job's owner last showed that it wants them.
     wanted_at: Instant,
 }
 
-/// The temporaries that must not be evicted, by their owners and jobs.
+/// What must be kept, by their owners and jobs.
 #[derive(Default)]
 pub(super) struct Shelf(BTreeMap<(NodeId, JobId), Kept>);
 
 impl Shelf {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn has_temporaries(&self) -> bool {
+        self.0.values().any(|kept| !kept.keys.is_empty())
     }
 
-    pub(super) fn has_any_of(&self, owner: NodeId) -> bool {
-        self.0.keys().any(|&(node, _)| node == owner)
+    pub(super) fn has_temporaries_of(&self, owner: NodeId) -> bool {
+        self.0.iter().any(|(&(node, _), kept)| node == owner && !kept.keys.is_empty())
     }
 
     pub(super) fn add(&mut self, owner: NodeId, job: JobId, key: Digest, now: Instant) {
         let kept = self.0.entry((owner, job)).or_default();
         kept.keys.insert(key);
+        kept.wanted_at = now;
+    }
+
+    pub(super) fn add_warm_process(&mut self, owner: NodeId, job: JobId, now: Instant) {
+        let kept = self.0.entry((owner, job)).or_default();
+        kept.has_warm_processes = true;
         kept.wanted_at = now;
     }
 
@@ -58,7 +67,7 @@ impl Shelf {
         self.loosen(cx, |node, job, _| is_complete && node == owner && !keeping.jobs.contains(&job));
     }
 
-    /// Lets the temporaries of silent owners be evicted, and all of them if the disk is full.
+    /// Lets go of what silent owners have here, and of everything if the disk is full.
     pub(super) fn on_tick(&mut self, is_disk_full: bool, cx: &mut Context) {
         let (now, patience) = (cx.now(), cx.settings.abandon_after.0);
         self.loosen(cx, |_, _, kept| is_disk_full || now > kept.wanted_at + patience);
@@ -73,6 +82,9 @@ impl Shelf {
             let is_due = is_due(owner, job, kept);
             if is_due {
                 kept.keys.iter().for_each(|&key| cx.act(Action::LoosenTemporaries(key)));
+                if kept.has_warm_processes {
+                    cx.act(Action::EndWarmProcesses(owner, job));
+                }
             }
             !is_due
         });

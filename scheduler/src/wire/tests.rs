@@ -280,6 +280,10 @@ fn task_with_switches() -> Task {
     Task { is_sealed: true, keeps_failed_folder: true, saves_at_time_limit: true, ..task() }
 }
 
+fn warm_task() -> Task {
+    Task { is_warm: true, ..task() }
+}
+
 fn ending_with_every_part() -> Message {
     let mut body = finished(Outcome::Exited(0));
     if let Body::Owner(ToOwner::Finished { ending, .. }) = &mut body {
@@ -337,7 +341,9 @@ fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_a_part_of_it() {
         (task_with_software(), Capability::Software),
         (task_with_resources(), Capability::Resources),
         (task_of_pipeline(), Capability::Temporaries),
-        (task_with_switches(), Capability::SealedTasks),
+                (task_with_switches(), Capability::SealedTasks),
+        (warm_task(), Capability::WarmProcesses),
+
     ] {
         let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[needed]));
         for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
@@ -367,6 +373,7 @@ fn frames_keep_their_bytes() {
     check_message(&mut golden, "lease_of_resources", lease_of_resources(), Build::CURRENT);
     check_message(&mut golden, "task_of_pipeline", assignment(task_of_pipeline()), Build::CURRENT);
     check_message(&mut golden, "task_with_switches", assignment(task_with_switches()), Build::CURRENT);
+        check_message(&mut golden, "warm_task", assignment(warm_task()), Build::CURRENT);
     check_message(&mut golden, "ending_with_every_part", ending_with_every_part(), Build::CURRENT);
     check_message(
         &mut golden,

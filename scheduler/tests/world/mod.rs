@@ -423,6 +423,7 @@ impl World {
             | Action::Retract(..)
             | Action::SkipRest(_)
             | Action::FreeTemporaries(..)
+            | Action::EndWarmProcesses(..)
             | Action::LoosenTemporaries(..) => panic!("this world has no pipelines: {action:?}"),
         }
     }

@@ -12,6 +12,7 @@ use bstr::ByteSlice;
 use serde::Deserialize;
 use troc_model::Text;
 
+pub(crate) use self::sources::add_source;
 use crate::command_output::output_of;
 use crate::gathering::{Gathering, Role};
 

@@ -13,6 +13,12 @@ const MAX_NAMESPACE_DEPTH: usize = 3;
 /// Folders with these names hold what tools have made, and are no packages of the project.
 const MADE_BY_TOOLS: [&str; 4] = ["__pycache__", "build", "dist", "node_modules"];
 
+/// Adds a module, a package with its data, or what can be imported from any other folder.
+pub(crate) fn add_source(path: &Path, gathering: &mut Gathering) -> Result<()> {
+    let is_package = !path.is_dir() || path.join("__init__.py").is_file();
+    if is_package { add_package(path, gathering) } else { add_importable(path, gathering) }
+}
+
 /// Adds a module, or a package with its data. Hidden files stay behind, as they often hold secrets.
 pub(super) fn add_package(package: &Path, gathering: &mut Gathering) -> Result<()> {
     gathering.add_apart_from(Role::Sources, package, &|inside| {

@@ -41,6 +41,18 @@ pub struct ResultsQuery {
 pub struct StreamQuery {
     /// The `seq` of the last result that the client has.
     pub after: u64,
+    /// Give each result with its `answer`.
+    pub answers: bool,
+}
+
+/// A line of a stream of results.
+#[derive(Clone, Debug, Serialize)]
+pub struct StreamedResult {
+    #[serde(flatten)]
+    pub result: TaskResult,
+    /// The bytes of the task's first output, if that is a file. For a warm process, they are its answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Content>,
 }
 
 /// The result of one task.

@@ -158,8 +158,9 @@ impl Jobs {
             self.journal.call(move |db| Ok((StoredJob::read(db, id, &occasion)?, occasion))).await?;
         let awaits_jobs = stored.record.awaits_jobs && !matches!(occasion, Occasion::RetryWhileOpen(_));
         tracing::info!(job = %id, tasks = stored.tasks.len(), "resuming a job");
-        let store = self.store.clone();
+        let (store, is_restart) = (self.store.clone(), matches!(occasion, Occasion::Restart));
         let job = blocking(move || stored.prepare(&store, &occasion)).await?;
+        let ends_with_client = is_restart && job.context.header.options.ends_with_client;
         let open_jobs = self.open_jobs.clone();
         self.scheduler.tell_with(move || Event::JobLoaded(Box::new(open_jobs.add(job)))).await;
         self.scheduler.catch_up().await;
@@ -167,6 +168,9 @@ impl Jobs {
         self.mender.start_mending(id, Wanted::AllMissing);
         if awaits_jobs {
             self.await_earlier_jobs(id).await;
+        }
+        if ends_with_client {
+            self.end_with_client(id).await;
         }
         Ok(())
     }

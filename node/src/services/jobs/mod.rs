@@ -7,6 +7,7 @@ mod checkpoints;
 mod damage;
 mod earlier_jobs;
 mod explain;
+mod followers;
 mod handed;
 mod job_context;
 mod loading;
@@ -60,12 +61,15 @@ use crate::journal::jobs::JobRecord;
 use crate::journal::{self, Journal, jobs};
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// A job that ends with its client is forgotten after this time at the latest, as that client has taken its results.
+const KEEP_JOBS_OF_CLIENTS: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone)]
 pub(crate) struct Jobs {
     /// Held through each change of a job, so that the journal and the scheduler see changes in one order.
     /// Those that only add jobs or batches share it, and can therefore share a commit.
     changing: Arc<RwLock<()>>,
+    followers: followers::Followers,
     open_jobs: OpenJobs,
     canceled_logs: CanceledLogs,
     mender: Mender,
@@ -87,6 +91,7 @@ impl Jobs {
     ) -> Self {
         Self {
             changing: Arc::default(),
+            followers: Arc::default(),
             open_jobs,
             canceled_logs,
             mender,
@@ -145,6 +150,14 @@ impl Jobs {
         for id in self.journal.call(move |db| jobs::ended_longer_ago_than(db, age)).await? {
             self.forget(id).await?;
             tracing::info!(job = %id, "forgot a job older than node.keep_jobs");
+        }
+        for id in
+            self.journal.call(|db| jobs::with_batches_ended_longer_ago_than(db, KEEP_JOBS_OF_CLIENTS)).await?
+        {
+            if self.read_header(id).await.is_ok_and(|header| header.options.ends_with_client) {
+                self.forget(id).await?;
+                tracing::info!(job = %id, "forgot a job that had ended with its client");
+            }
         }
         Ok(())
     }

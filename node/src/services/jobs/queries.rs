@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, timeout_at};
+use troc_cache::Restorer;
 use troc_cache::Store;
 use troc_cache::internal::is_lost_blob;
 use troc_client::internal::api::{
     Age, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery, State,
 };
+use troc_model::EntryKind;
+use troc_model::Tree;
 use troc_model::internal::{Description, JobPlan};
 use troc_model::{BlobRef, Content, Digest, JobId, TaskNumber};
 use troc_scheduler::internal::Progress;
@@ -212,6 +215,22 @@ impl JobQueries {
             (None, Some(task)) => Err(damage::damaged_result(id, task)),
             (None, None) => Err(damage::damaged_input(blob)),
         }
+    }
+
+    /// The content of a task's first output if that is a file, given the encoded tree of its outputs.
+    pub(crate) async fn answer_in(&self, outputs: Option<&Content>) -> Result<Option<Content>> {
+        let tree = match outputs.cloned() {
+            None => return Ok(None),
+            Some(Content::Inline(encoded)) => Tree::decode(&encoded)?,
+            Some(stored) => {
+                let store = self.store.clone();
+                blocking(move || Ok(Restorer::new(&store).tree(&stored)?)).await?
+            }
+        };
+        Ok(tree.entries().iter().find_map(|entry| match &entry.kind {
+            EntryKind::File(_, content) if entry.path[..] == *b"0" => Some(content.clone()),
+            _ => None,
+        }))
     }
 
     pub(super) async fn read_unless_lost(

@@ -102,6 +102,7 @@ fn batches_of(Submission { spec, inputs, later_steps }: Submission) -> Result<Ve
         later.name.clone_from(&first.name);
         later.grid = first.grid;
         later.site_only |= first.site_only;
+        step.spec.options.more_grids.clone_from(&batches[0].spec.options.more_grids);
         batches.push(step);
     }
     Ok(batches)
@@ -193,12 +194,16 @@ impl Jobs {
             checkpoints: Default::default(),
             past: JobPast { is_program_here, ..JobPast::default() },
         };
+        let ends_with_client = header.options.ends_with_client;
         let context = JobContext::new(&record, header, &self.store);
         let job = PreparedJob { loaded, context, readers, checkpoints: ServedCheckpoints::default() };
         let open_jobs = self.open_jobs.clone();
         self.scheduler.tell_with(move || Event::JobLoaded(Box::new(open_jobs.add(job)))).await;
         if record.awaits_jobs {
             self.await_earlier_jobs(record.id).await;
+        }
+        if ends_with_client {
+            self.end_with_client(record.id).await;
         }
         Ok(views::job_status(record))
     }

@@ -14,7 +14,7 @@ use troc_cache::Hold;
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Digest, Input, Text};
 use troc_runner::internal::{
-    Ended, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+    Ended, has_warm_process, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
 };
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
 use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
@@ -26,6 +26,7 @@ use super::offers::{self, BlobOffer};
 use super::outputs::Collected;
 use super::staging::{Claims, LostTemporaries, Staging, Trees};
 use super::usage::UsageReporter;
+use super::warm::Kinship;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
 use crate::services::disk_shortage::DiskShortage;
@@ -66,6 +67,8 @@ pub(super) struct Driver {
     staging_time: Duration,
     trees: Trees,
     folder: Option<Folder>,
+    /// What the task has in common with those that may share its process. Only a warm task has that.
+    kinship: Option<Arc<Kinship>>,
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
     collected_blobs: Option<Hold>,
@@ -89,6 +92,8 @@ impl Driver {
             pinned_inputs: None,
             trees: Trees::default(),
             folder: None,
+            kinship: None,
+
             process_end: None,
             checkpoint_copy: None,
             collected_blobs: None,
@@ -187,6 +192,7 @@ impl Driver {
                 if is_by_shortage(&ending.report.outcome) {
                     return self.on_shortage(&ending.report.outcome.to_string());
                 }
+                self.keep_warm_process(ending.report.usage.map_or(0, |usage| usage.peak_memory_bytes));
                 self.collected_blobs = Some(for_owner);
                 self.collected_temporaries =
                     ending.report.temporaries.as_ref().map(|left| (left.key, temporaries));
@@ -263,8 +269,8 @@ impl Driver {
 
     fn fetch_inputs(&mut self) {
         // A sandbox is built while the inputs are on their way, unless the task has software or GPUs. Those
-        // need a sandbox that is made for them.
-        if self.task.software.is_empty() && self.task.gpu_units.is_empty() {
+        // need a sandbox that is made for them, and a warm task most likely has one already.
+        if self.task.software.is_empty() && self.task.gpu_units.is_empty() && !self.task.is_warm {
             let runner = self.context.runner.clone();
             let Terms { trust, network, .. } = self.terms();
             tokio::task::spawn_blocking(move || runner.warm(trust, network));
@@ -294,10 +300,29 @@ impl Driver {
         self.staging_step_began_at = Instant::now();
         let context = self.context.clone();
         let task = self.task.clone();
-        let (terms, trees, job) = (self.terms(), self.trees.clone(), self.id.job);
+        let (terms, trees, id) = (self.terms(), self.trees.clone(), self.id);
+        self.kinship = task.is_warm.then(|| {
+            Arc::new(Kinship {
+                owner: self.owner.node,
+                job: task.job.unwrap_or(id.job),
+                task: task.without_passed_inputs(),
+                tree_roots: trees.all_roots(),
+            })
+        });
+        let kinship = self.kinship.clone();
         self.begin_writing(blocking(move || {
-            Folder::prepare(&context, &task, job, terms, trees).map(Done::FolderPrepared)
+            Folder::prepare(&context, &task, id, kinship.as_deref(), terms, trees).map(Done::FolderPrepared)
         }));
+    }
+
+    /// Leaves a process that has answered to its job's next task. That must be done before the scheduler hears of the
+    /// result, and starts that task.
+    fn keep_warm_process(&mut self, memory_bytes: u64) {
+        if let Some(kinship) = self.kinship.take().and_then(Arc::into_inner)
+            && let Some(folder) = self.folder.take_if(|folder| has_warm_process(&folder.workspace))
+        {
+            self.context.warm_processes.keep(kinship, folder.into_waiting(), memory_bytes);
+        }
     }
 
     fn start_process(&mut self) {

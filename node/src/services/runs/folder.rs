@@ -7,13 +7,14 @@ use troc_cache::{Loan, Restorer, Store};
 use troc_model::internal::{FailureKind, Outcome, Task};
 use troc_model::units::Size;
 use troc_model::{Content, EntryKind, Input, JobId, Output, TaskNumber, Text};
-use troc_runner::internal::{Provisions, SoftwareTrees, mount_folder, prepare_task};
+use troc_runner::internal::{Provisions, SoftwareTrees, has_warm_process, mount_folder, prepare_task};
 use troc_runner::{Launch, Terms, Workspace};
 use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
 
 use super::staging::{Purpose, Trees};
-use super::{RunContext, notes};
+use super::warm::Kinship;
+use super::{RunContext, notes, passed_files};
 
 /// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
 /// that such a guest may take no more than `lent_memory`.
@@ -105,8 +106,12 @@ pub(crate) fn input_paths(task: &Task) -> Vec<Text> {
     task.inputs.iter().map(|(path, _)| path.clone()).collect()
 }
 
-/// The runner treats a task's checkpoint as one more output, after the task's own and its temporaries.
+/// The runner treats a task's checkpoint as one more output, after the task's own and its temporaries. The answer of a
+/// warm process is not in its folder.
 pub(crate) fn outputs(task: &Task) -> Vec<Output> {
+    if task.is_warm {
+        return Vec::new();
+    }
     let checkpoint = task.checkpoint.iter().map(|terms| Output::Path(terms.path.clone()));
     task.outputs.iter().chain(&task.temporaries).cloned().chain(checkpoint).collect()
 }
@@ -129,6 +134,9 @@ pub(super) struct Folder {
 #[derive(Clone, Default)]
 pub(super) struct Loans {
     files: Arc<Vec<Loan>>,
+    /// The files that were passed to a warm process for its present task.
+    passed_files: Arc<Vec<Loan>>,
+
     /// The unpacked trees, with the job that they are checked for.
     trees: Option<(Trees, JobId)>,
 }
@@ -136,7 +144,8 @@ pub(super) struct Loans {
 impl Loans {
     /// Fails if a mounted input has been damaged, as the task may then have read wrong bytes. This blocks.
     pub(super) fn check(&self) -> Result<()> {
-        let files = self.files.iter().try_for_each(troc_cache::internal::check_loan);
+        let files =
+            self.files.iter().chain(&*self.passed_files).try_for_each(troc_cache::internal::check_loan);
         let trees = || self.trees.iter().try_for_each(|(trees, job)| trees.check(*job));
         files.and_then(|()| trees()).context("an input changed while it ran")
     }
@@ -148,14 +157,37 @@ impl Loans {
 }
 
 impl Folder {
-    /// Makes a task's folder, with its inputs and its saved state. This blocks.
+    /// Makes a task's folder, or takes that of a warm process which can have the task. This blocks.
     pub(super) fn prepare(
         context: &RunContext,
         task: &Task,
-        job: JobId,
+        run: RunId,
+        kinship: Option<&Kinship>,
         terms: Terms,
         trees: Trees,
     ) -> Result<Self> {
+        let Some(kinship) = kinship else {
+            context.warm_processes.make_room_for(task);
+            return Self::create(context, task, run.job, terms, trees);
+        };
+        let mut folder = match context.warm_processes.take(kinship) {
+            Some(folder) => folder,
+            None => {
+                context.warm_processes.make_room_for(task);
+                Self::create(context, &kinship.task, run.job, terms, trees)?
+            }
+        };
+        folder.loans.passed_files = Arc::new(passed_files::pass(context, &folder.workspace, task, run)?);
+        Ok(folder)
+    }
+
+    /// Gives the folder of a process that has answered, without what was only for that task.
+    pub(super) fn into_waiting(self) -> Self {
+        Self { loans: Loans { passed_files: Arc::default(), ..self.loans }, notes: Vec::new(), ..self }
+    }
+
+    /// Makes a task's folder, with its inputs and its saved state.
+    fn create(context: &RunContext, task: &Task, job: JobId, terms: Terms, trees: Trees) -> Result<Self> {
         let RunContext { runner, store, capacity, gpus, .. } = context;
         let software = SoftwareTrees {
             image: trees.roots(Purpose::Image).next(),
@@ -208,7 +240,11 @@ impl Folder {
             );
             placed.map_err(|error| anyhow::Error::new(error.cause).context("cannot place its checkpoint"))?;
         }
-        Ok(Self { workspace, loans: Loans { files: Arc::new(loans), trees: Some((trees, job)) }, notes })
+        Ok(Self {
+            workspace,
+            loans: Loans { files: Arc::new(loans), passed_files: Arc::default(), trees: Some((trees, job)) },
+            notes,
+        })
     }
 
     /// Whether a result can be given with no loan to check, and no note to add to its stderr.
@@ -216,9 +252,9 @@ impl Folder {
         !self.loans.need_check() && self.notes.is_empty()
     }
 
-    /// Takes the loans, for whoever reads the outputs to drop afterwards.
+    /// Gives the loans to whoever reads the outputs, to drop afterwards. A warm process goes on using its own.
     pub(super) fn take_loans(&mut self) -> Loans {
-        std::mem::take(&mut self.loans)
+        if has_warm_process(&self.workspace) { self.loans.clone() } else { std::mem::take(&mut self.loans) }
     }
 }
 

@@ -10,9 +10,11 @@ pub(crate) mod folder;
 mod notes;
 mod offers;
 mod outputs;
+mod passed_files;
 mod staging;
 mod temporaries;
 mod usage;
+mod warm;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -32,6 +34,7 @@ use troc_transfer::DataManager;
 use self::driver::Driver;
 pub(crate) use self::notes::{NODE_LACKS, NOTE_START};
 pub(crate) use self::temporaries::KeptTemporaries;
+pub(crate) use self::warm::WarmProcesses;
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;
@@ -46,6 +49,7 @@ pub(crate) struct RunContext {
     pub(crate) store: Store,
     pub(crate) transfers: DataManager,
     pub(crate) temporaries: KeptTemporaries,
+    pub(crate) warm_processes: WarmProcesses,
     pub(crate) runner: Arc<Runner>,
     pub(crate) cache_folder: PathBuf,
     pub(crate) gpus: Arc<Gpus>,
@@ -78,7 +82,7 @@ impl Runs {
         &self,
         owner: Peer,
         id: RunId,
-        task: Task,
+        mut task: Task,
         own_site: SiteId,
         is_job_from_here: bool,
     ) -> Option<Event> {
@@ -97,6 +101,7 @@ impl Runs {
             allows_network: sandbox.network || sandbox.mode != Mode::Full,
             is_job_from_here,
         };
+        task.put_passed_inputs_last();
         let mut life = Life::new(&host, owner, id, &task);
         let (event, first_action) = match life.poll() {
             Some(run::Action::Tell(event)) => (Some(event), None),
@@ -133,6 +138,13 @@ impl Runs {
         self.context
             .watchdog
             .spawn_blocking("letting temporaries be evicted", move || temporaries.loosen(key));
+    }
+
+    pub(super) fn end_warm_processes(&self, owner: NodeId, job: JobId) {
+        let processes = self.context.warm_processes.clone();
+        self.context
+            .watchdog
+            .spawn_blocking("ending warm processes", move || processes.end_those_of(owner, job));
     }
 
     fn send(&self, owner: NodeId, run: RunId, event: run::Event) {

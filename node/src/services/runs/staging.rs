@@ -46,6 +46,10 @@ impl Trees {
             .map(|(_, tree)| tree.root().as_path().into())
     }
 
+    pub(super) fn all_roots(&self) -> Vec<Text> {
+        self.0.iter().map(|(_, tree)| tree.root().as_path().into()).collect()
+    }
+
     pub(super) fn are_known_intact(&self, job: JobId) -> bool {
         self.0.iter().all(|(_, tree)| tree.is_known_intact(job))
     }

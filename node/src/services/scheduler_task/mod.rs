@@ -235,6 +235,7 @@ impl SchedulerTask {
 
             Action::FreeTemporaries(owner, key) => runs.free_temporaries(owner, key),
             Action::LoosenTemporaries(key) => runs.loosen_temporaries(key),
+            Action::EndWarmProcesses(owner, job) => runs.end_warm_processes(owner, job),
             Action::WatchSensors(names) => sensors.watch(names),
             Action::SaveAccounts(accounts) => ledger.save(self.own_site, accounts),
             Action::SaveSiteRules(site_rules) => rules.save_site_rules(site_rules),

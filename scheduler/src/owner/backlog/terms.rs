@@ -24,7 +24,8 @@ pub(crate) struct Terms {
     pub(crate) quorum: u32,
     pub(crate) retries: u32,
     pub(crate) site_only: bool,
-    pub(crate) grid: Option<GridId>,
+    /// The grids that the tasks are kept to. With none, they may go to every private grid.
+    pub(crate) grids: Vec<GridId>,
     pub(crate) has_soft_rules: bool,
     /// A backlog that was opened later has a higher number.
     pub(crate) sequence: u64,

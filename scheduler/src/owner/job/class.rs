@@ -59,7 +59,7 @@ impl OwnedJob {
             quorum,
             retries: spec.retries,
             site_only: spec.site_only,
-            grid: spec.grid,
+            grids: spec.grid.iter().chain(&options.more_grids).copied().collect(),
             sequence,
             opened_at: now,
             deadline: self.deadline,
