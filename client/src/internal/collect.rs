@@ -172,12 +172,11 @@ impl Client {
         let ended = collector.follow(self.result_pages(job, query), &mut on_event);
 
         // The outputs written so far are completed, even if following the job has failed.
-        let Collector { plan, writer, failed_writer, folder, has_written_all, .. } = collector;
+        let Collector { plan, mut writer, mut failed_writer, folder, has_written_all, .. } = collector;
         let shared_path = writer.first_shared_path().map(PathBuf::from);
-        let links = writer.returned_links();
         let mut late_errors = writer.finish();
         late_errors.append(&mut failed_writer.finish());
-        let loose_links = links.find_loose(plan);
+        let loose_links = writer.returned_links().find_loose(plan);
         if !loose_links.is_empty() {
             on_event(CollectEvent::LooseLinks(&loose_links))?;
         }
@@ -265,7 +264,13 @@ impl Collector<'_> {
             Some(folder) => sheet::failed_folder(folder.path(), result.task),
             None => PathBuf::from(format!("{FAILED_FOLDERS}/{}/{}", self.job, result.task)),
         });
-        let write_error = match self.write_files(result, failed_folder.as_deref()) {
+        let mut written = self.write_files(result, failed_folder.as_deref());
+        if self.folder.is_some() {
+            // Each task has a folder of its own, which can therefore be whole by the time that the task is reported.
+            let mut errors = self.writer.finish().into_iter().chain(self.failed_writer.finish());
+            written = written.and_then(|()| errors.next().map_or(Ok(()), Err));
+        }
+        let write_error = match written {
             Ok(()) => None,
             Err(Error::Interrupted) => return Err(Error::Interrupted.into()),
             Err(error) => Some(printable(error)),

@@ -31,7 +31,8 @@ enum ReturnedBy {
     SeveralTasks,
 }
 
-/// Writes the outputs of one job's tasks. [`finish`](Self::finish) must be called after the last task.
+/// Writes the outputs of one job's tasks. [`finish`](Self::finish) must be called after the last task. It may be
+/// called after each, if no two tasks write into one folder.
 pub(super) struct OutputWriter<'a, S> {
     restorer: Restorer<'a, S>,
     existing: ExistingFile,
@@ -42,6 +43,9 @@ pub(super) struct OutputWriter<'a, S> {
     pending_links: BTreeMap<PathBuf, EntryKind>,
     /// New folders get their mode and time at the end, because later tasks may write into them.
     new_folders: Vec<(PathBuf, Stamp)>,
+    /// The links that have been made, and how many of the new folders have their mode and time.
+    made_links: Vec<PathBuf>,
+    stamped_folders: usize,
     first_shared_path: Option<PathBuf>,
 }
 
@@ -54,6 +58,8 @@ impl<'a, S: Source> OutputWriter<'a, S> {
             kept: Vec::new(),
             pending_links: BTreeMap::new(),
             new_folders: Vec::new(),
+            made_links: Vec::new(),
+            stamped_folders: 0,
             first_shared_path: None,
         }
     }
@@ -63,9 +69,9 @@ impl<'a, S: Source> OutputWriter<'a, S> {
         self.first_shared_path.as_deref()
     }
 
-    /// The links that tasks have returned, to be checked after [`finish`](Self::finish) has made them.
+    /// The links that [`finish`](Self::finish) has made, to be checked.
     pub(super) fn returned_links(&self) -> ReturnedLinks {
-        let links: Vec<PathBuf> = self.pending_links.keys().cloned().collect();
+        let links = self.made_links.clone();
         if links.is_empty() {
             return ReturnedLinks::default();
         }
@@ -215,15 +221,15 @@ impl<'a, S: Source> OutputWriter<'a, S> {
         fs::rename(from, to).map_err(|cause| Error::cannot_write(to, cause))
     }
 
-    /// Makes the links, and gives the new folders their modes and times. Gives all that went wrong.
-    pub(super) fn finish(mut self) -> Vec<Error> {
+    /// Makes the links so far, and gives the new folders their modes and times. Gives all that went wrong.
+    pub(super) fn finish(&mut self) -> Vec<Error> {
         let mut errors = Vec::new();
         for (path, link) in std::mem::take(&mut self.pending_links) {
-            if let Err(error) = self.write_atomically(&path, &link) {
-                errors.push(error);
-            }
+            errors.extend(self.write_atomically(&path, &link).err());
+            self.made_links.push(path);
         }
-        for (path, stamp) in self.new_folders.iter().rev() {
+        let first = std::mem::replace(&mut self.stamped_folders, self.new_folders.len());
+        for (path, stamp) in self.new_folders[first..].iter().rev() {
             if let Err(error) = Restorer::<S>::stamp(path, *stamp) {
                 errors.push(Error::NotWritten(error.to_string()));
             }
