@@ -1,0 +1,2 @@
+greeting: hello
+size: 1

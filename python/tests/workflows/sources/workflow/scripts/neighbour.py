@@ -1,0 +1,1 @@
+SUFFIX = "from a neighbour"
