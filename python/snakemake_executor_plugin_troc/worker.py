@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import snakemake.api  # noqa: F401 (Snakemake's other modules can be imported only after this one.)
+from snakemake.dag import DAG
 from snakemake.executors import local
 from snakemake.jobs import Job
 from snakemake.workflow import Workflow
@@ -64,6 +65,8 @@ def _run_snakemake(instructions: Instructions, members: list[Member]) -> bool:
         target_jobs=[TargetSpec(member.rule, member.wildcards) for member in members],
         allowed_rules={member.rule for member in members},
     )
+    # The submitter write-protects the outputs, once it has moved them.
+    DAG.handle_protected = lambda _dag, _job: None
     activation.install(instructions)
     downloads.replay(instructions.downloads)
     interception.replay()
