@@ -155,6 +155,10 @@ impl Inner {
         if incoming.received() == blob.size {
             return Ok(());
         }
+        // A tracker learns of a dead holder anew for each blob, and software has hundreds of blobs.
+        if route.sources.iter().all(|&node| node != tracker && self.silent.contains(node)) {
+            return Err(io::Error::other("it did not answer a moment ago"));
+        }
         if route.way == Way::Torrent {
             let (_, metainfo) = self.ask(tracker, &about(Ask::Metainfo)).await?;
             let seed = about(Ask::Seed(Clone::clone(&metainfo)));

@@ -37,6 +37,8 @@ const MAX_REQUESTS_PER_NODE: usize = 256;
 pub(crate) const SHUN_TIME: Duration = Duration::from_secs(300);
 /// How long a node whose data ports cannot be reached is spoken to by stream without trying them.
 pub(crate) const WALLED_TIME: Duration = Duration::from_secs(60);
+/// How long a node that has not answered is passed over as a source.
+const SILENT_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Inner {
     pub(crate) store: Store,
@@ -55,6 +57,9 @@ pub(crate) struct Inner {
     pub(crate) shunned: Avoided,
     /// Nodes whose data ports cannot be reached.
     pub(crate) walled: Avoided,
+    /// Nodes to which the last stream could not be opened.
+    pub(crate) silent: Avoided,
+
     /// The keys under which each blob is announced.
     pub(crate) announced: Mutex<HashMap<BlobRef, Vec<Digest>>>,
     pub(crate) trackers: Trackers,
@@ -123,6 +128,7 @@ impl DataManager {
             contacts: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),
             shunned: Avoided::new(),
             walled: Avoided::new(),
+            silent: Avoided::new(),
             announced: Mutex::default(),
             trackers: Trackers::default(),
         }));
@@ -206,7 +212,8 @@ impl Inner {
 
     /// Opens a stream for one request.
     pub(crate) async fn open_wire(&self, node: NodeId) -> io::Result<(Peer, Wire)> {
-        let (peer, stream) = self.network.open(node).await?;
+        let (peer, stream) =
+            self.network.open(node).await.inspect_err(|_| self.silent.add(node, SILENT_TIME))?;
         Ok((peer, Wire::new(stream, self.stall_timeout())))
     }
 

@@ -87,6 +87,23 @@ async fn holders_that_are_dead_emptied_or_closed_cost_no_result() {
 }
 
 #[tokio::test]
+async fn a_dead_holder_of_many_blobs_is_waited_for_only_once() {
+    let grid = Grid::default();
+    let [owner, mut holder, supplier] = grid.nodes(&Policy::default()).await;
+    let files = [1, 2, 3].map(|seed| random_bytes(seed, SIZE));
+    let jobs = files.each_ref().map(|bytes| owner.offer(bytes, [&holder, &supplier]));
+    for (job, bytes) in jobs.iter().zip(&files) {
+        holder.stage_file(job, bytes).await;
+    }
+    until(|| owner.data.transfers().is_empty()).await;
+    holder.kill().await;
+    for (job, bytes) in jobs.iter().zip(&files) {
+        supplier.stage_file(job, bytes).await;
+    }
+    assert_eq!(grid.0.lock().failed_opens, 1);
+}
+
+#[tokio::test]
 async fn a_holder_that_lies_costs_a_crowd_time_but_no_wrong_result() {
     let check = async |policy: Policy, size: u64| {
         let [owner, liar, crowd @ ..] = Grid::default().nodes::<5>(&policy).await;

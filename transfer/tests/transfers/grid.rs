@@ -25,6 +25,9 @@ pub(crate) struct State {
     closed: BTreeMap<NodeId, TcpSocket>,
     /// Without this, all nodes speak to each other as the first release does.
     has_swarms: bool,
+    /// How often a stream was to be opened to a node that is not there.
+    pub(crate) failed_opens: usize,
+
     /// The nodes that speak so all the same.
     released: BTreeSet<NodeId>,
 }
@@ -71,7 +74,8 @@ impl Network for Link {
     }
 
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {
-        let state = self.0.0.lock();
+        let mut state = self.0.0.lock();
+        state.failed_opens += usize::from(!state.members.contains_key(&node));
         let (peer, manager) =
             state.members.get(&node).ok_or_else(|| io::Error::other("it is not connected"))?;
         let (ours, theirs) = tokio::io::duplex(256 << 10);
