@@ -24,6 +24,8 @@ pub struct FoundSoftware {
     pub selection: Selection,
     /// What `--image` names.
     pub image: Option<Image>,
+    /// Whether the selection has a Python program's own modules, with those on its `PYTHONPATH`.
+    pub has_python_sources: bool,
 }
 
 impl FoundSoftware {
@@ -39,7 +41,11 @@ impl FoundSoftware {
             Image::find(typed, memo_folder)
                 .map_err(|error| to_error(error.context(format!("--image {}", without_login(typed)))))
         };
-        Ok(Self { selection, image: image.map(find_image).transpose()? })
+        Ok(Self {
+            selection,
+            image: image.map(find_image).transpose()?,
+            has_python_sources: !python_sources.is_empty(),
+        })
     }
 
     /// What may keep the software from running as it does here.

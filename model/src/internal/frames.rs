@@ -116,6 +116,11 @@ impl Reader<'_> {
     }
 }
 
+/// The error for a message whose frames contradict each other.
+pub fn refusal(reason: String) -> DecodeError {
+    DecodeError(reason)
+}
+
 fn split(mut rest: &[u8]) -> Result<Vec<Frame<'_>>, DecodeError> {
     let mut frames: Vec<Frame> = Vec::new();
     while !rest.is_empty() {

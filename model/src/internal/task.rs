@@ -109,6 +109,20 @@ impl Task {
         path.strip_prefix(PASSED_PREFIX).filter(|_| self.is_warm)
     }
 
+    /// Checks that a warm task wants nothing from its folder, in which its process lives on.
+    pub fn check_warm(&self) -> Result<(), String> {
+        let needs_folder = self.outputs.len() > 1
+            || self.checkpoint.is_some()
+            || self.keeps_failed_folder
+            || !self.temporaries.is_empty()
+            || !self.held_inputs.is_empty();
+        if self.is_warm && needs_folder {
+            Err("a warm task can return nothing but its answer".into())
+        } else {
+            Ok(())
+        }
+    }
+
     /// Orders the inputs so that the others keep their indices [without](Self::without_passed_inputs) the passed ones.
     pub fn put_passed_inputs_last(&mut self) {
         if self.is_warm {

@@ -73,7 +73,7 @@ pub(super) fn collect(
             CollectEvent::EarlyFailure { plan, result } => {
                 if !context.json {
                     failures_printed.insert(result.seq);
-                    progress.suspend(|| printer.print(plan, result))?;
+                    progress.suspend(|| printer.print(plan, result, None))?;
                 }
             }
             CollectEvent::TaskEnded { plan, result, write_error, failed_folder } => {
@@ -83,7 +83,7 @@ pub(super) fn collect(
                 let has_logs = result.report.stdout.size() > 0 || result.report.stderr.size() > 0;
                 let is_new = !failures_printed.remove(&result.seq);
                 if is_new && (context.json || has_logs && options.results_folder.is_none()) {
-                    progress.suspend(|| printer.print(plan, result))?;
+                    progress.suspend(|| printer.print(plan, result, write_error))?;
                 } else if is_new && !result.report.outcome.is_success() {
                     progress.suspend(|| {
                         printer.print_new_notes(result);

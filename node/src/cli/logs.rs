@@ -247,7 +247,7 @@ impl JobLogs<'_> {
             restorer.write(&report.stdout, &mut run.stdout)?;
             restorer.write(&report.stderr, &mut run.stderr)?;
         } else {
-            return self.task_printer.print(&self.plan, result);
+            return self.task_printer.print(&self.plan, result, None);
         }
         if let Some(mut run) = self.followed.remove(task) {
             run.finish_lines()?;

@@ -35,9 +35,9 @@ impl<'a> TaskPrinter<'a> {
     }
 
     /// Prints a task's whole stdout, then its whole stderr, and then why it failed if it did.
-    pub(super) fn print(&self, plan: &JobPlan, result: &TaskResult) -> Result<()> {
+    pub(super) fn print(&self, plan: &JobPlan, result: &TaskResult, write_error: Option<&str>) -> Result<()> {
         if self.json {
-            return print::json(&self.json_line(plan, result)?);
+            return print::json(&TaskLine { write_error, ..self.json_line(plan, result)? });
         }
         let report = &result.report;
         let mut restorer = Restorer::new(&self.blobs);
@@ -97,6 +97,7 @@ impl<'a> TaskPrinter<'a> {
             stdout_bytes: report.stdout.size(),
             stderr: self.start_of_log(&report.stderr)?,
             stderr_bytes: report.stderr.size(),
+            write_error: None,
         })
     }
 
@@ -138,6 +139,9 @@ struct TaskLine<'a> {
     stdout_bytes: u64,
     stderr: Text,
     stderr_bytes: u64,
+    /// Why the task's files could not be written here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    write_error: Option<&'a str>,
 }
 
 /// Keeps the first [`MAX_JSON_LOG_BYTES`] that are written to it, and discards the rest.

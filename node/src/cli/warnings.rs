@@ -54,7 +54,9 @@ pub(super) fn warn_of_software(plan: &Plan, software: &FoundSoftware) {
     let is_environment = variables.contains_key("VIRTUAL_ENV") || variables.contains_key("CONDA_PREFIX");
     let mounts = || software.selection.parts.iter().flat_map(|part| &part.mounts);
     let has_perl = mounts().any(|path| path.ends_with("perl"));
-    for (name, is_used) in [("PYTHONPATH", is_environment), ("PERL5LIB", has_perl)] {
+    for (name, is_used) in
+        [("PYTHONPATH", is_environment && !software.has_python_sources), ("PERL5LIB", has_perl)]
+    {
         let is_given = plan.spec().env.iter().any(|(given, _)| given[..] == *name.as_bytes())
             || variables.contains_key(name);
         if is_used && !is_given && std::env::var_os(name).is_some_and(|path| !path.is_empty()) {

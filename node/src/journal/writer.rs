@@ -74,12 +74,12 @@ fn serve(db: &Connection, mark: &Mark, mut queue: mpsc::UnboundedReceiver<Query>
     let mut last_write = Instant::now();
     while queue.blocking_recv_many(&mut group, MAX_GROUP) > 0 {
         let was_idle = last_write.elapsed() > PAUSE;
-        let pause_gained_nothing = quick_commits == COMMITS_BEFORE_PAUSING && group.len() == 1;
-        let changes_before = db.total_changes();
-        run_group(db, mark, std::mem::take(&mut group));
-        if db.total_changes() == changes_before {
+        let writers = run_group(db, mark, std::mem::take(&mut group));
+        if writers == 0 {
             continue;
         }
+        // A lone client that waits for each of its writes only loses by a pause.
+        let pause_gained_nothing = quick_commits == COMMITS_BEFORE_PAUSING && writers == 1;
         if was_idle || pause_gained_nothing {
             quick_commits = 0;
         } else {
@@ -92,17 +92,23 @@ fn serve(db: &Connection, mark: &Mark, mut queue: mpsc::UnboundedReceiver<Query>
     }
 }
 
-/// Runs the queries in one transaction, and then answers their callers.
-fn run_group(db: &Connection, mark: &Mark, group: Vec<Query>) {
-    let mut replies = Vec::new();
-    let committed = commit(db, mark, group, &mut replies);
+/// Runs the queries in one transaction, and then answers their callers. Says how many of them have written.
+fn run_group(db: &Connection, mark: &Mark, group: Vec<Query>) -> usize {
+    let (mut replies, mut writers) = (Vec::new(), 0);
+    let committed = commit(db, mark, group, &mut replies, &mut writers);
     for reply in replies {
         reply(&committed);
     }
+    writers
 }
 
-fn commit(db: &Connection, mark: &Mark, group: Vec<Query>, replies: &mut Vec<Reply>) -> Result<()> {
-    let changes_before = db.total_changes();
+fn commit(
+    db: &Connection,
+    mark: &Mark,
+    group: Vec<Query>,
+    replies: &mut Vec<Reply>,
+    writers: &mut usize,
+) -> Result<()> {
     let transaction = db.unchecked_transaction()?;
     for query in group {
         // A full disk ends the transaction. The remaining queries must not run outside it,
@@ -110,9 +116,11 @@ fn commit(db: &Connection, mark: &Mark, group: Vec<Query>, replies: &mut Vec<Rep
         if db.is_autocommit() {
             break;
         }
+        let changes_before = db.total_changes();
         replies.push(query(db));
+        *writers += usize::from(db.total_changes() != changes_before);
     }
-    if db.is_autocommit() || db.total_changes() == changes_before {
+    if db.is_autocommit() || *writers == 0 {
         return Ok(transaction.commit()?);
     }
     let position = Position::advance(db)?;

@@ -45,7 +45,7 @@ async fn add(
     Json(Addition { batches }): Json<Addition>,
 ) -> Answer<Vec<AddedBatch>> {
     let is_from_here = caller.is_admin && other_node.is_none();
-    let blobs = NamedBlobs::of_batches(&batches)
+    let blobs = NamedBlobs::of_addition(&batches, &services.jobs.repeated_inputs(id))
         .list_checked(&services, &connection, &caller.user, is_from_here)
         .await?;
     uninterrupted(async move {

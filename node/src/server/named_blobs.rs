@@ -11,6 +11,7 @@ use troc_model::{BlobRef, Input, Text};
 use super::{ConnectionState, Services};
 use crate::blocking::blocking;
 use crate::services::data::not_uploaded;
+use crate::services::jobs::RepeatedInputs;
 
 #[derive(Default)]
 pub(super) struct NamedBlobs {
@@ -33,14 +34,25 @@ impl NamedBlobs {
     }
 
     pub(super) fn of_batches(batches: &[Batch]) -> Self {
+        Self::of_addition(batches, &RepeatedInputs::default())
+    }
+
+    /// The blobs of batches for an open job, apart from those of the inputs that the job has already.
+    pub(super) fn of_addition(batches: &[Batch], repeated: &RepeatedInputs) -> Self {
         let mut named = Self::default();
-        batches.iter().for_each(|batch| named.add_batch(&batch.spec, &batch.inputs));
+        for batch in batches {
+            named.add_batch(&batch.spec, batch.inputs.iter().filter(|(_, input)| !repeated.contains(input)));
+        }
         named
     }
 
-    fn add_batch(&mut self, description: &Description, inputs: &[(Text, Input)]) {
+    fn add_batch<'a>(
+        &mut self,
+        description: &Description,
+        inputs: impl IntoIterator<Item = &'a (Text, Input)>,
+    ) {
         self.named_directly.extend(description.options.lists.iter().map(|list| list.blob));
-        inputs.iter().for_each(|(_, input)| self.add_input(input));
+        inputs.into_iter().for_each(|(_, input)| self.add_input(input));
     }
 
     fn add_input(&mut self, input: &Input) {

@@ -281,7 +281,7 @@ fn task_with_switches() -> Task {
 }
 
 fn warm_task() -> Task {
-    Task { is_warm: true, ..task() }
+    Task { is_warm: true, outputs: vec![Output::Path("answer".into())], checkpoint: None, ..task() }
 }
 
 fn ending_with_every_part() -> Message {
@@ -327,6 +327,13 @@ fn lease_of_resources() -> Message {
 }
 
 #[test]
+fn a_warm_task_that_wants_more_than_its_answer_is_refused() {
+    let bytes =
+        encode(assignment(Task { keeps_failed_folder: true, ..warm_task() }), Build::CURRENT).unwrap();
+    assert!(decode(&bytes, Build::CURRENT).unwrap_err().to_string().contains("nothing but its answer"));
+}
+
+#[test]
 fn a_node_of_the_first_release_gets_the_locale_as_a_variable_of_the_task() {
     let bytes = encode(assignment(inheriting_task()), Build::FIRST).unwrap();
     let mut expected = task();
@@ -341,9 +348,8 @@ fn a_task_is_not_encoded_for_a_node_that_would_run_it_without_a_part_of_it() {
         (task_with_software(), Capability::Software),
         (task_with_resources(), Capability::Resources),
         (task_of_pipeline(), Capability::Temporaries),
-                (task_with_switches(), Capability::SealedTasks),
+        (task_with_switches(), Capability::SealedTasks),
         (warm_task(), Capability::WarmProcesses),
-
     ] {
         let capabilities = Build::CURRENT.capabilities.without(Capabilities::of(&[needed]));
         for older in [Build::FIRST, Build { capabilities, ..Build::CURRENT }] {
@@ -373,7 +379,7 @@ fn frames_keep_their_bytes() {
     check_message(&mut golden, "lease_of_resources", lease_of_resources(), Build::CURRENT);
     check_message(&mut golden, "task_of_pipeline", assignment(task_of_pipeline()), Build::CURRENT);
     check_message(&mut golden, "task_with_switches", assignment(task_with_switches()), Build::CURRENT);
-        check_message(&mut golden, "warm_task", assignment(warm_task()), Build::CURRENT);
+    check_message(&mut golden, "warm_task", assignment(warm_task()), Build::CURRENT);
     check_message(&mut golden, "ending_with_every_part", ending_with_every_part(), Build::CURRENT);
     check_message(
         &mut golden,

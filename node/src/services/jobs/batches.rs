@@ -11,7 +11,7 @@ use troc_model::units::Size;
 use troc_model::{BlobRef, Content, Input, Job, Plan, TaskNumber, Text};
 use troc_scheduler::internal::{Batch, Workload};
 
-use super::damage;
+use super::{RepeatedInputs, damage};
 use crate::journal::batches::EncodedBatch;
 
 const MAX_LIST_SIZE: Size = Size::mib(1024);
@@ -72,19 +72,26 @@ impl CheckedBatches {
     }
 
     /// Counts how many tasks read each blob of the inputs. `recorded` stands in for a folder whose listing is lost.
+    /// Most of the time, the `repeated` inputs are left out.
     pub(super) fn count_readers(
         &self,
         store: &Store,
         recorded: &BTreeSet<BlobRef>,
+        repeated: &RepeatedInputs,
     ) -> Result<HashMap<BlobRef, u64>> {
         let all_tasks: u64 = self.jobs.iter().map(|job| job.plan().tasks()).sum();
         let mut readers = HashMap::new();
         for job in &self.jobs {
             for (path, tasks) in job.plan().sharing()? {
-                let blobs = damage::blobs_to_serve(store, &job.inputs()[&path], recorded);
+                let input = &job.inputs()[&path];
+                let to_tell = repeated.readers_to_tell(input, tasks);
+                if to_tell == 0 {
+                    continue;
+                }
+                let blobs = damage::blobs_to_serve(store, input, recorded);
                 for blob in blobs.with_context(|| format!("cannot read input {path}"))? {
                     let count = readers.entry(blob).or_insert(0);
-                    *count = all_tasks.min(*count + tasks);
+                    *count = all_tasks.max(to_tell).min(*count + to_tell);
                 }
             }
         }

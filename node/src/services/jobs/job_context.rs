@@ -11,6 +11,7 @@ use troc_model::internal::Description;
 use troc_model::{BlobRef, Digest};
 use troc_transfer::internal::SharedBlobs;
 
+use super::RepeatedInputs;
 use super::withdrawals::{Withdrawals, WrittenRetractions};
 use crate::journal::jobs::JobRecord;
 
@@ -29,6 +30,7 @@ pub(super) struct JobContext {
     pub(super) is_from_here: bool,
     /// The blobs that the job's suppliers may fetch.
     pub(super) inputs: SharedBlobs,
+    pub(super) repeated_inputs: Arc<RepeatedInputs>,
     pub(super) withdrawals: Withdrawals,
     /// What has been worked out about the inputs for `--reuse`, by the blobs of their files or listings.
     pub(super) known_inputs: Mutex<HashMap<BlobRef, InputSummary>>,
@@ -48,6 +50,7 @@ impl JobContext {
             user: record.submitter.user.clone(),
             is_from_here: record.submitter.is_from_here,
             inputs: SharedBlobs::default(),
+            repeated_inputs: Arc::default(),
             withdrawals: Withdrawals::new(record.retractions),
             known_inputs: Mutex::default(),
             given_up_inputs: tokio::sync::Mutex::default(),

@@ -16,7 +16,7 @@ use super::job_context::JobContext;
 use super::mending::Wanted;
 use super::open_jobs::PreparedJob;
 use super::served_checkpoints::ServedCheckpoints;
-use super::{Jobs, damage, program};
+use super::{Jobs, RepeatedInputs, damage, program};
 use crate::blocking::blocking;
 use crate::journal::batches::EncodedBatch;
 use crate::journal::jobs::JobRecord;
@@ -119,7 +119,7 @@ impl StoredJob {
         let links_steps = !matches!(occasion, Occasion::RetryWhileOpen(_));
         let checked = CheckedBatches::decode(store, batches.iter().map(|(_, batch)| batch), links_steps)?;
         let header = header.as_ref().unwrap_or_else(|| &batches[0].1).description()?.header();
-        let readers = checked.count_readers(store, &input_blobs)?;
+        let readers = checked.count_readers(store, &input_blobs, &RepeatedInputs::default())?;
         let is_restart = matches!(occasion, Occasion::Restart);
         let past = JobPast {
             attempt_counts,

@@ -19,6 +19,7 @@ mod program;
 mod queries;
 mod reasons;
 mod records;
+mod repeated_inputs;
 mod result_entry;
 mod results;
 mod reuse_key;
@@ -51,6 +52,7 @@ pub(crate) use self::mending::Mender;
 pub(crate) use self::open_jobs::OpenJobs;
 pub(crate) use self::queries::JobQueries;
 pub(crate) use self::records::Records;
+pub(crate) use self::repeated_inputs::RepeatedInputs;
 pub(crate) use self::results::Results;
 pub(crate) use self::task_setups::TaskSetups;
 use super::scheduler_handle::SchedulerHandle;
@@ -100,6 +102,10 @@ impl Jobs {
             settings,
             scheduler,
         }
+    }
+
+    pub(crate) fn repeated_inputs(&self, id: JobId) -> Arc<RepeatedInputs> {
+        self.open_jobs.context(id).map(|job| job.repeated_inputs.clone()).unwrap_or_default()
     }
 
     async fn record(&self, id: JobId) -> Result<JobRecord> {

@@ -15,7 +15,7 @@ use super::job_context::JobContext;
 use super::loading::controls_of;
 use super::open_jobs::PreparedJob;
 use super::served_checkpoints::ServedCheckpoints;
-use super::{Jobs, program, views};
+use super::{Jobs, RepeatedInputs, program, views};
 use crate::blocking::blocking;
 use crate::failure::{refuse, refused};
 use crate::journal::batches::{EncodedBatch, NewBatch, StepLinks};
@@ -36,13 +36,13 @@ struct Accepted {
 
 impl Accepted {
     /// Checks the batches, and holds their blobs. This blocks.
-    fn new(store: &Store, batches: Vec<api::Batch>) -> Result<Self> {
+    fn new(store: &Store, batches: Vec<api::Batch>, repeated: &RepeatedInputs) -> Result<Self> {
         let lists =
             Vec::from_iter(batches.iter().flat_map(|batch| &batch.spec.options.lists).map(|list| list.blob));
         let checked =
             CheckedBatches::new(store, batches.into_iter().map(|batch| (batch.spec, batch.inputs)), true);
         let checked = checked.map_err(|error| refused(format!("{error:#}")))?;
-        let readers = checked.count_readers(store, &BTreeSet::new()).map_err(refused)?;
+        let readers = checked.count_readers(store, &BTreeSet::new(), repeated).map_err(refused)?;
         let hold = hold_uploaded(store, readers.keys().copied().chain(lists))?;
         Ok(Self {
             workloads: checked.jobs.into_iter().map(Workload::new).collect(),
@@ -111,7 +111,7 @@ fn batches_of(Submission { spec, inputs, later_steps }: Submission) -> Result<Ve
 /// Checks a submission, and encodes it for the journal. This blocks.
 fn accept(store: &Store, submission: Submission, submitter: Submitter) -> Result<(NewJob, Accepted)> {
     let (header, key) = (submission.spec.header(), submission.spec.options.key.clone());
-    let accepted = Accepted::new(store, batches_of(submission)?)?;
+    let accepted = Accepted::new(store, batches_of(submission)?, &RepeatedInputs::default())?;
     let has_batches = header.options.open || accepted.graph.is_some();
     let tasks = accepted.jobs().map(|job| job.plan().tasks()).sum();
     let skipped = accepted.jobs().map(Job::plan).map(Plan::skipped).find(|skipped| !skipped.is_empty());
@@ -228,12 +228,12 @@ impl Jobs {
                 "the tasks of job {id} may run with the rights of its node's own user, so only that user can add to it, on that node"
             );
         }
-        let store = self.store.clone();
+        let (store, repeated) = (self.store.clone(), self.repeated_inputs(id));
         let (new_batches, accepted) = blocking(move || {
             for batch in &mut batches {
                 batch.spec.inherit_from(&header).map_err(refused)?;
             }
-            let accepted = Accepted::new(&store, batches)?;
+            let accepted = Accepted::new(&store, batches, &repeated)?;
             Ok((accepted.encode()?, accepted))
         })
         .await?;
@@ -253,6 +253,10 @@ impl Jobs {
         hold.persist(&held);
         if let Some(job) = self.open_jobs.context(id) {
             job.inputs.add(readers);
+            if added.iter().any(|batch| batch.is_new) {
+                job.repeated_inputs
+                    .on_held(workloads.iter().flat_map(|workload| workload.job().inputs().values()));
+            }
         }
         let numbered = batches::number(added.iter().map(|batch| batch.first_task), workloads);
         for (batch, _) in numbered.into_iter().zip(&added).filter(|(_, added)| added.is_new) {

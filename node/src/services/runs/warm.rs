@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use troc_model::internal::Task;
+use troc_model::internal::{GPUS, Task};
 use troc_model::{JobId, NodeId, Text};
 use troc_runner::internal::has_warm_process;
 
@@ -71,9 +71,7 @@ impl WarmProcesses {
 
     /// Ends the processes that are in the way of a task which starts a new process. This blocks.
     pub(super) fn make_room_for(&self, task: &Task) {
-        self.end_where(|process| {
-            process.kinship.task.resources.keys().any(|name| task.resources.contains_key(name))
-        });
+        self.end_where(|process| may_share_units(&process.kinship.task, task));
         self.end_surplus(Duration::ZERO);
     }
 
@@ -116,4 +114,10 @@ impl WarmProcesses {
         drop(waiting);
         drop(ended);
     }
+}
+
+/// Whether two tasks may have the same unit of a counted resource. Only GPUs are told apart.
+fn may_share_units(one: &Task, other: &Task) -> bool {
+    one.gpu_units.iter().any(|unit| other.gpu_units.contains(unit))
+        || one.resources.keys().any(|name| name != GPUS && other.resources.contains_key(name))
 }
