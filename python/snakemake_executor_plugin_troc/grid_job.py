@@ -1,7 +1,6 @@
 """The open troc job that holds a workflow's tasks, and the collecting of their results."""
 
 import json
-import re
 import subprocess
 import threading
 from collections.abc import Callable
@@ -14,8 +13,6 @@ import troc
 from troc import _batches, _program
 from troc._open_job import OpenJob
 
-# If `troc results` cannot write all of a task's files, as on a full disk, this comes before the task's line.
-_WRITE_ERROR = re.compile(r"troc: task (\d+): (.*)")
 # A task that waits for one of these reasons starts in its turn.
 _BUSY_CODES = {"busy", "busy_with_others"}
 
@@ -100,25 +97,21 @@ class GridJob:
     def _read_results(self) -> None:
         assert self._collector.stdout is not None
         last_message = ""
-        write_errors: dict[int, str] = {}
         with self._collector.stdout as lines:
             for line in lines:
                 if line.startswith("{") and not self._is_ending:
-                    fields = json.loads(line)
-                    self._deliver(fields, write_errors.pop(fields["task"], None))
-                elif found := _WRITE_ERROR.match(line):
-                    write_errors[int(found[1])] = found[2]
+                    self._deliver(json.loads(line))
                 else:
                     last_message = line.strip().removeprefix("troc: ")
         self._collector.wait()
         if not self._is_ending:
             self._on_lost(troc.Error(f"The troc job {self.id} gives no more results: {last_message}"))
 
-    def _deliver(self, line: dict[str, Any], write_error: str | None) -> None:
+    def _deliver(self, line: dict[str, Any]) -> None:
         task = line["task"]
         result = Result(
             task=task,
-            error=write_error if line["state"] == "succeeded" else line["error"] or line["state"],
+            error=line.get("write_error") if line["state"] == "succeeded" else line["error"] or line["state"],
             node=line["node"],
             stdout=self._folder / f"{task}.out",
             stderr=self._folder / f"{task}.err",

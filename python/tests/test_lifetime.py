@@ -107,14 +107,25 @@ def test_calls_outlast_a_lost_node_and_a_restart_of_their_own(own_grid):
         assert later.result() == 1
 
 
-def test_calls_leave_the_site_only_for_trusted_grids_and_earn_favours(own_grid, capsys):
-    own_grid.add("partner", "--slots", "1", is_other_site=True)
-    with troc.Executor() as staying, troc.Executor(trusted_grids="lab") as trusting:
-        kept = staying.submit(os.getenv, "TROC_NODE")
+def test_calls_leave_the_site_only_for_trusted_grids_and_are_guests_there(own_grid, capsys):
+    submitter, partner = own_grid.submitter, own_grid.add("partner", "--slots", "1", is_other_site=True)
+    submitter.troc("grid", "create", "club")
+    with (
+        troc.Executor() as staying,
+        troc.Executor(trusted_grids="club") as trusting_others,
+        troc.Executor(trusted_grids=["club", "lab"]) as trusting,
+    ):
+        kept = [pool.submit(os.getenv, "TROC_NODE") for pool in (staying, trusting_others)]
         assert trusting.submit(lambda: time.sleep(1) or os.getenv("TROC_NODE")).result() == "partner"
+        assert "partner" in submitter.troc("ledger")
+
+        preempted = trusting.submit(lambda: time.sleep(5) or "ended")
+        wait_until("it runs", lambda: count_running(submitter, trusting.job_id))
+        assert partner.troc("run", "--site-only", "echo", "own") == "own"
+        assert preempted.result() == "ended"
+
         wait_until("it warns", lambda: "trusted_grids" in capsys.readouterr().err)
-        assert kept.cancel()
-    assert "partner" in own_grid.submitter.troc("ledger")
+        assert all(future.cancel() for future in kept)
 
 
 def test_the_package_starts_a_node_if_none_runs(tmp_path, monkeypatch):

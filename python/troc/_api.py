@@ -61,7 +61,8 @@ class Connection:
         return json.loads(self._request("POST", route, json.dumps(body).encode() if body else b""))
 
     def download(self, route: str) -> bytes:
-        return self._request("GET", route, None)
+        body: bytes = self._request("GET", route, None)
+        return body
 
     def upload(self, content: bytes | memoryview) -> Json:
         """Stores a blob, and gives its `digest` and `size`."""

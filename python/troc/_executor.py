@@ -19,8 +19,8 @@ from ._shipment import Shipment
 _Parameters = ParamSpec("_Parameters")
 _Value = TypeVar("_Value")
 
-# The sessions whose threads are alive, each with the id of the process that has those threads.
-_sessions: weakref.WeakKeyDictionary[Session, int] = weakref.WeakKeyDictionary()
+# A session's threads keep it here until its job has ended.
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 class Executor(concurrent.futures.Executor):
@@ -78,13 +78,13 @@ class Executor(concurrent.futures.Executor):
         task_options |= {"image": image, "resources": resources, "labels": labels}
         task_options |= {"network": network, "follow_links": follow_links}
         grids = _options.texts_of(trusted_grids)
-        job_options = {"name": name, "priority": priority, "max_running": max_workers}
-        job_options |= {"grid": grids, "site_only": not grids}  # type: ignore[arg-type]
+        job_options: dict[str, Any] = {"name": name, "priority": priority, "max_running": max_workers}
+        job_options |= {"grid": grids, "site_only": not grids}
         shipment = Shipment(None if python is None else os.fspath(python), task_options)
         self._retries = retries
         self._session = Session(shipment, job_options, cpus)
         self._blobs = Blobs(self._session.job.connection)
-        _sessions[self._session] = os.getpid()
+        _sessions.add(self._session)
         weakref.finalize(self, self._session.close).atexit = False
 
     @property
@@ -138,8 +138,8 @@ class Executor(concurrent.futures.Executor):
 def _end_sessions() -> None:
     """As the standard pools do, this lets the calls end before Python does, unless Ctrl-C has ended the program."""
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for session, process in list(_sessions.items()):
-        if process == os.getpid() and session.broken_by is None:
+    for session in list(_sessions):
+        if session.process_id == os.getpid() and session.broken_by is None:
             if was_interrupted:
                 session.abort()
             session.close()

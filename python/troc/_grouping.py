@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import Generic, Protocol, TypeVar
 
+from ._blobs import Blob
 from ._pickling import MAX_BLOBS, Pickled
 
 TASK_SECONDS = 0.05
@@ -59,7 +60,7 @@ class Grouping(Generic[Call]):
         """Takes the calls of one task, and leaves enough for the other slots. It is empty if no call waits."""
         most_calls = min(MAX_TASK_CALLS, len(self.waiting) // max(slots, 1) + 1)
         calls: list[Call] = []
-        seconds, size, blobs = 0.0, 0, set()
+        seconds, size, blobs = 0.0, 0, set[Blob]()
         while self.waiting and len(calls) < most_calls:
             call = self.waiting[0]
             if call.is_wanted():

@@ -1,5 +1,6 @@
 """The joblib backend `troc`. The keywords of `joblib.parallel_config` are those of `troc.Executor`."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
+from joblib.parallel import AutoBatchingMixin, FallbackToBackend, ParallelBackendBase, SequentialBackend
 
 from ._executor import Executor
 
@@ -19,6 +20,11 @@ class _LastExecutor:
     """Lets one `Parallel` after another use the same warm processes."""
 
     def __init__(self) -> None:
+        self._forget()
+        # A fork has none of the executor's threads.
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
         self._lock = threading.Lock()
         self._key: object = None
         self._executor: Executor | None = None
@@ -38,8 +44,17 @@ class _LastExecutor:
 _last_executor = _LastExecutor()
 
 
+def _is_in_task() -> bool:
+    """A task cannot reach the grid, so a loop inside one runs where it is."""
+    return "TROC_TASK" in os.environ
+
+
+def _run_batch(make_batch: Callable[..., Any], *parts: object) -> Any:
+    """Loading this function imports troc at the node, so that nested loops can name the backend."""
+    return make_batch(*parts)()
+
+
 class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
-    default_n_jobs = -1
     supports_retrieve_callback = True
 
     def __init__(self, nesting_level: int | None = None, **options: Any) -> None:
@@ -55,12 +70,17 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
-        if n_jobs is None or n_jobs > 0:
-            return n_jobs or 1
+        if n_jobs is None or _is_in_task():
+            return 1
+        if n_jobs > 0:
+            return n_jobs
         return max(_last_executor.count_slots(self, self._options) + 1 + n_jobs, _LEAST_JOBS)
 
     def configure(self, n_jobs: int | None = 1, parallel: Any = None, **_: Any) -> int:
+        if _is_in_task():
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         self.parallel = parallel
+
         self._max_workers = n_jobs if n_jobs and n_jobs > 0 else None
         self._executor = None
         return self.effective_n_jobs(n_jobs)
@@ -70,7 +90,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._executor = executor
         # A batch is sent in its parts, so that the executor can find the large arguments among them.
         make_batch, parts = func.__reduce__()
-        future = executor.submit(lambda make, *parts: make(*parts)(), make_batch, *parts)
+        future = executor.submit(_run_batch, make_batch, *parts)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         if callback:

@@ -123,7 +123,7 @@ def _parts_of(value: Any, depth: int) -> Iterator[object]:
     if depth > 0 and type(value) is functools.partial:
         inner = [value.func, *value.args, *value.keywords.values()]
     elif depth > 0 and type(value) in (tuple, list, dict) and len(value) <= _MAX_SEARCHED_ITEMS:
-        inner = value.values() if type(value) is dict else value
+        inner = list(value.values() if type(value) is dict else value)
     else:
         yield value
         return

@@ -23,8 +23,10 @@ class Prints:
         """Shows the whole lines that running tasks have printed since the last time."""
         running = connection.get(f"/jobs/{job}/tasks?running=true")
         for status in running[:_MAX_FOLLOWED_TASKS]:
-            task, attempt = status["task"], (status["running"] or {}).get("attempt")
-            for log in _LOGS if attempt else ():
+            if not status["running"]:
+                continue
+            task, attempt = status["task"], status["running"]["attempt"]
+            for log in _LOGS:
                 offset = self._offsets(task, attempt).get(log, 0)
                 new = connection.download(f"/jobs/{job}/tasks/{task}/{log}?attempt={attempt}&offset={offset}")
                 if len(new) < _MAX_LINE_BYTES:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import pickle
 import threading
 import time
@@ -32,7 +33,9 @@ class Session:
     """One thread sends tasks, one takes their results, and one watches the job. `_changed` guards the state."""
 
     def __init__(self, shipment: Shipment, job_options: dict[str, Any], cpus: int) -> None:
+        self.process_id = os.getpid()
         self._shipment = shipment
+
         self._job_options = job_options
         self._cpus = cpus
         self._changed = threading.Condition()
@@ -54,6 +57,8 @@ class Session:
             threading.Thread(target=target, name=name, daemon=True).start()
 
     def check_open(self) -> None:
+        if os.getpid() != self.process_id:
+            raise RuntimeError("a forked process cannot use its parent's executor; make another one")
         if self._is_closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
         if self.broken_by is not None:
@@ -69,6 +74,9 @@ class Session:
 
     def close(self, cancels_waiting: bool = False) -> None:
         """Takes no more calls, and lets the job end after the last one."""
+        if os.getpid() != self.process_id:
+            return
+
         with self._changed:
             self._is_closing = True
             waiting = list(self._grouping.waiting) if cancels_waiting else []

@@ -93,9 +93,9 @@ class Shipment:
         sources = [Path(_worker.__file__), *self._modules.sources]
         if self._has_image or self._python:
             program = self._python or "python3"
-            package = Path(cloudpickle.__file__).parent
-            sources.append(package)
-            search_path = [_environment.local_search_path(), [str(package.parent)]]
+            packages = [Path(cloudpickle.__file__).parent, Path(__file__).parent]
+            sources += packages
+            search_path = [_environment.local_search_path(), [str(path.parent) for path in packages]]
         else:
             program = sys.executable
             search_path = [_environment.search_path(), []]

@@ -118,13 +118,14 @@ def _run_task() -> bytes:
 
 
 def _flush_prints() -> None:
-    import ctypes
-
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
     # Compiled code prints through the C library's buffers.
-    ctypes.pythonapi.fflush(None)
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        ctypes.pythonapi.fflush(None)
 
 
 def _serve(node: socket.socket) -> None:

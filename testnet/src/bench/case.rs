@@ -82,6 +82,11 @@ pub(super) enum Name {
     LargePipeline,
     /// The node's processor time for 2,000 calls of `troc submit`, beside that for 200
     ManyJobs,
+    /// 5,000 empty calls of troc.Executor, and the round trip of one
+    PythonCalls,
+    /// A grid search of scikit-learn over an array of 200 MB, on 8 nodes at 100 Mbit/s
+    PythonSearch,
+
     /// How soon a task stops once its machine's user is back
     Pause,
     /// What a task that checkpoints loses when its node is drained
@@ -172,6 +177,9 @@ pub(super) enum Workload {
     LongList { tasks: u64 },
     LargePipeline { tasks: u64 },
     ManyJobs { jobs: u64 },
+    PythonCalls { calls: u64 },
+    PythonSearch { size: Size, nodes: u8, rate: Rate },
+
     Pause,
     Drain,
     TreeKills,
@@ -248,6 +256,10 @@ impl Name {
             Self::LongList => Workload::LongList { tasks: 10_000_000 },
             Self::LargePipeline => Workload::LargePipeline { tasks: 1_000_000 },
             Self::ManyJobs => Workload::ManyJobs { jobs: 2000 },
+            Self::PythonCalls => Workload::PythonCalls { calls: 5000 },
+            Self::PythonSearch => {
+                Workload::PythonSearch { size: Size(200_000_000), nodes: 8, rate: Rate::mbit(100) }
+            }
             Self::Pause => Workload::Pause,
             Self::Drain => Workload::Drain,
             Self::TreeKills => Workload::TreeKills,
@@ -310,6 +322,10 @@ impl Name {
             (Self::LongList | Self::LargePipeline, Metric::NodeMemoryMib | Metric::CommandMemoryMib) => {
                 Bound::AtMost(300.0)
             }
+            (_, Metric::TimesProcessPool) => Bound::AtLeast(0.5),
+            (_, Metric::TimesParsl | Metric::TimesDask) => Bound::AtLeast(3.0),
+            (_, Metric::TimesFasterThanDask) => Bound::AtLeast(1.0),
+            (Self::PythonSearch, Metric::OriginCopies) => Bound::AtMost(1.3),
             (Self::ManyJobs, Metric::TimesTenth) => Bound::AtMost(1.25),
             (_, Metric::TimesTenth) => Bound::AtMost(2.0),
             (_, Metric::PercentToFreeRiders | Metric::PercentToNewIdentities) => Bound::AtMost(15.0),
@@ -390,6 +406,10 @@ impl fmt::Display for Workload {
             Self::ManyJobs { jobs } => {
                 write!(f, "{jobs} calls of `troc submit`, whose jobs wait for {SLOTS} slots")
             }
+            Self::PythonCalls { calls } => write!(f, "{calls} empty calls from Python, on {SLOTS} slots"),
+            Self::PythonSearch { size, nodes, rate } => {
+                write!(f, "A grid search over an array of {size}, on {nodes} nodes at {rate}")
+            }
             Self::Pause => {
                 write!(f, "{PAUSES} changes of a file that a sensor reads every {SENSOR_PERIOD:?}")
             }
@@ -427,7 +447,7 @@ pub(super) struct Changes {
     /// Another size for each file
     #[arg(long)]
     size: Option<Size>,
-    /// Another number of receivers, for the benchmarks of one file to many nodes, and for affinity and three-stages
+    /// Another number of receivers, for the benchmarks of one file to many nodes, affinity, three-stages and python-search
     #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
     nodes: Option<u8>,
     /// Another speed of all links, for the same
@@ -445,7 +465,7 @@ pub(super) struct Changes {
     /// Another number of files, for get-folder, software-rate and many-inputs
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     files: Option<u32>,
-    /// Another number of tasks, for the benchmarks that name one, and of jobs for many-jobs
+    /// Another number of tasks, for the benchmarks that name one, of jobs for many-jobs, and of calls for python-calls
     #[arg(long, value_parser = value_parser!(u64).range(1..=10_000 * TASKS_PER_NODE))]
     tasks: Option<u64>,
 }
@@ -541,6 +561,12 @@ impl Changes {
             Workload::LargePipeline { tasks } => Workload::LargePipeline { tasks: many(tasks)? },
             Workload::ManyJobs { jobs } => Workload::ManyJobs { jobs: self.tasks.unwrap_or(jobs).max(10) },
             Workload::ThreeStages { size, nodes, rate } => Workload::ThreeStages {
+                size: resized(size)?,
+                nodes: self.nodes.unwrap_or(nodes),
+                rate: self.rate.unwrap_or(rate),
+            },
+            Workload::PythonCalls { calls } => Workload::PythonCalls { calls: self.tasks.unwrap_or(calls) },
+            Workload::PythonSearch { size, nodes, rate } => Workload::PythonSearch {
                 size: resized(size)?,
                 nodes: self.nodes.unwrap_or(nodes),
                 rate: self.rate.unwrap_or(rate),

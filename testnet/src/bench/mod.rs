@@ -17,6 +17,7 @@ mod memory;
 mod one_task;
 mod open_job;
 mod pipelines;
+mod python;
 mod race;
 mod report;
 mod simulated;
@@ -41,6 +42,7 @@ use troc_model::units::Span;
 use self::baseline::Baseline;
 use self::case::{Changes, Name, Workload};
 use self::comparison::Comparison;
+use self::python::Pythons;
 use self::report::{Figure, Report};
 use self::software::RealSoftware;
 use crate::lab::order::{Labs, Place, Work};
@@ -56,7 +58,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The other programs to run beside troc
-    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent,hyperqueue,taskvine")]
+    #[arg(long, value_delimiter = ',', default_value = "ftp,libtorrent,hyperqueue,taskvine,dask,parsl")]
     against: Vec<Against>,
     /// Run no other program beside troc
     #[arg(long, conflicts_with = "against")]
@@ -67,6 +69,9 @@ pub(crate) struct Args {
     /// The Python of a conda environment that has ndcctools [default: the first python3 on PATH that does]
     #[arg(long, value_name = "PATH", env = "TROC_TASKVINE_PYTHON")]
     taskvine_python: Option<PathBuf>,
+    /// The Python that has troc, scikit-learn, Dask distributed and Parsl [default: the first python3 on PATH that does]
+    #[arg(long, value_name = "PATH", env = "TROC_PYTHON")]
+    python: Option<PathBuf>,
     /// A conda environment with Python and pip, for software-fan-out, which works on a copy
     #[arg(long, value_name = "FOLDER", requires = "wheel")]
     environment: Option<PathBuf>,
@@ -97,6 +102,10 @@ enum Against {
     Hyperqueue,
     /// A TaskVine manager with a worker on every other host, for three-stages
     Taskvine,
+    /// Dask distributed, for python-calls and python-search
+    Dask,
+    /// Parsl's high-throughput executor, for python-calls
+    Parsl,
 }
 
 /// Another program that moves a file.
@@ -140,6 +149,7 @@ pub(crate) struct Trial {
     hyperqueue_python: Option<PathBuf>,
     /// Without it, TaskVine is left out.
     taskvine_python: Option<PathBuf>,
+    pythons: Option<Pythons>,
     software: Option<RealSoftware>,
     timeout: Duration,
 }
@@ -169,6 +179,10 @@ impl Trial {
             Workload::LongList { tasks } => memory::long_list(tasks, self, launcher, folder),
             Workload::LargePipeline { tasks } => memory::large_pipeline(tasks, self, launcher, folder),
             Workload::ManyJobs { jobs } => many_jobs::run(jobs, self, launcher, folder),
+            Workload::PythonCalls { calls } => python::calls(calls, self, launcher, folder),
+            Workload::PythonSearch { size, nodes, rate } => {
+                python::search(size, nodes, rate, self, launcher, folder)
+            }
             Workload::Pause => borrowed::pause(self, launcher, folder),
             Workload::Drain => borrowed::drain(self, launcher, folder),
             Workload::TreeKills => tree::kills(self, launcher, folder),
@@ -207,6 +221,16 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     let taskvine_python = (is_wanted(Against::Taskvine) && names.contains(&Name::ThreeStages))
         .then(|| taskvine::python(args.taskvine_python.as_deref()).map_err(or_leave_out))
         .transpose()?;
+    let (calls, searches) = (names.contains(&Name::PythonCalls), names.contains(&Name::PythonSearch));
+    let find_pythons = || {
+        Pythons::find(
+            args.python.as_deref(),
+            searches,
+            is_wanted(Against::Dask),
+            calls && is_wanted(Against::Parsl),
+        )
+    };
+    let pythons = (calls || searches).then(find_pythons).transpose()?;
     let needs_labs = workloads.iter().any(|workload| !matches!(workload, Workload::Simulated(_)));
     let labs = needs_labs.then(|| Labs::new(&args.node, &args.place)).transpose()?;
     let baseline = args.baseline.as_deref().map(Baseline::new).transpose()?;
@@ -219,6 +243,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         rivals,
         hyperqueue_python,
         taskvine_python,
+        pythons,
         software,
         labs,
         baseline,
@@ -244,6 +269,7 @@ struct Session {
     rivals: Vec<Rival>,
     hyperqueue_python: Option<PathBuf>,
     taskvine_python: Option<PathBuf>,
+    pythons: Option<Pythons>,
     software: Option<RealSoftware>,
     /// `None` if every benchmark is simulated.
     labs: Option<Labs>,
@@ -272,6 +298,11 @@ impl Session {
             rivals: Vec::new(),
             hyperqueue_python: None,
             taskvine_python: None,
+            pythons: self.pythons.clone().map(|pythons| Pythons {
+                has_dask: false,
+                has_parsl: false,
+                ..pythons
+            }),
             software: self.software.clone(),
             timeout: self.timeout,
         };
@@ -281,6 +312,7 @@ impl Session {
                 rivals: self.rivals.clone(),
                 hyperqueue_python: self.hyperqueue_python.clone(),
                 taskvine_python: self.taskvine_python.clone(),
+                pythons: self.pythons.clone(),
                 ..alone()
             };
             record(today, labs.measure(Work::Bench(trial)))?;

@@ -75,6 +75,14 @@ pub(super) enum Metric {
     TimesFasterThanTaskvine,
     CommandMemoryMib,
     CpuMillisecondsPerJob,
+    CallsPerSecond,
+    RoundTripMilliseconds,
+    TimesProcessPool,
+    TimesParsl,
+    TimesDask,
+    TimesFasterThanDask,
+    WarmingSeconds,
+    WarmingMib,
 }
 
 impl Metric {
@@ -94,6 +102,11 @@ impl Metric {
                 | Self::PercentOfSweepRate
                 | Self::TimesFasterThanThreeRuns
                 | Self::TimesFasterThanTaskvine
+                | Self::CallsPerSecond
+                | Self::TimesProcessPool
+                | Self::TimesParsl
+                | Self::TimesDask
+                | Self::TimesFasterThanDask
         )
     }
 
@@ -156,6 +169,14 @@ impl Metric {
             Self::TimesFasterThanTaskvine => ("times faster than TaskVine", 2),
             Self::CommandMemoryMib => ("the command's peak memory, MiB", 0),
             Self::CpuMillisecondsPerJob => ("the node's processor time a job, ms", 2),
+            Self::CallsPerSecond => ("calls a second", 0),
+            Self::RoundTripMilliseconds => ("a round trip, ms", 2),
+            Self::TimesProcessPool => ("times ProcessPoolExecutor's rate", 2),
+            Self::TimesParsl => ("times Parsl's rate", 1),
+            Self::TimesDask => ("times Dask's rate", 1),
+            Self::TimesFasterThanDask => ("times faster than Dask", 2),
+            Self::WarmingSeconds => ("shipping the environment before, seconds", 1),
+            Self::WarmingMib => ("origin sends for that, MiB", 0),
             Self::SecondsLost => ("lost, seconds", 3),
             Self::PercentLost => ("lost, % of its run time", 2),
             Self::MinutesStable => ("stable: job time, minutes", 2),

@@ -88,6 +88,8 @@ impl World<'_> {
             }
             Action::FreeTemporaries(_, key) => _ = self.nodes[index].memory.temporaries.remove(&key),
             Action::LoosenTemporaries(key) => self.loosen_temporaries(index, key),
+            // Simulated tasks have no warm processes.
+            Action::EndWarmProcesses(..) => {}
             Action::HaltJob(job) => self.halt_job(job)?,
             Action::CloseJob(job) => self.close_job(index, job)?,
             Action::SaveAccounts(accounts) => {

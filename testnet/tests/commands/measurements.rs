@@ -161,6 +161,13 @@ fn the_benchmarks_of_open_jobs_and_pipelines_give_their_figures() {
 }
 
 #[test]
+#[ignore = "needs the troc binary, network namespaces, and troc's package in the Python that TROC_PYTHON names"]
+fn the_benchmark_of_calls_from_python_gives_its_figures() {
+    let report = Terminal::new().run("bench python-calls --alone --tasks 100", &[]).success();
+    assert!(report.contains("times ProcessPoolExecutor's rate"), "{report}");
+}
+
+#[test]
 fn a_python_without_hyperqueue_is_refused_with_the_remedy() {
     let ended = Terminal::new().run("bench task-rate --hyperqueue-python /bin/false", &[]);
     assert_eq!(ended.code, Some(2), "{}", ended.stderr);
