@@ -55,7 +55,7 @@ class Dispatcher:
         self._is_ending = threading.Event()
         self._cleanup = contextlib.ExitStack()
 
-    # These three are made for the first job, so that a workflow with nothing to do starts no node.
+    # These three are made only when the first job starts, so that a workflow with nothing to do starts no node.
 
     @functools.cached_property
     def _run_folder(self) -> Path:
@@ -84,7 +84,7 @@ class Dispatcher:
         return job
 
     def start(self, job: AbstractJob) -> None:
-        # The job comes first, because it starts the node that knows how large the other nodes are.
+        # Open the troc job first. That starts the node, which the thread limit asks for the sizes of the nodes.
         grid_job = self._grid_job
         builder = self._builder
         info = SubmittedJobInfo(job)
@@ -153,7 +153,7 @@ class Dispatcher:
                     self._logger.warning(f"A job is waiting for a node: {reason}")
 
     def forget(self, job: AbstractJob) -> Task:
-        """Return the task of a job that Snakemake is done with."""
+        """Forget a job that Snakemake is done with, and return its task."""
         return self._tasks.pop(job)
 
     def end(self) -> None:

@@ -1,4 +1,4 @@
-"""Sources that have an address, such as wrappers and modules on GitHub.
+"""Sources that are given by a URL, such as wrappers and modules on GitHub.
 
 The submitter fetches them, and they travel with the job, so that nodes need no network.
 """
@@ -11,11 +11,12 @@ from snakemake.sourcecache import LocalSourceFile, SourceCache, SourceFile
 
 
 def address(source: SourceFile) -> str:
+    """Return the URL of a source, or the path of a local one."""
     return str(source.get_path_or_uri(secret_free=True))
 
 
 def save(source: SourceFile, cached: Path, folder: Path) -> Path:
-    """Copy a source from Snakemake's cache to below `folder`, and return the copy."""
+    """Copy a source from Snakemake's cache into a subfolder of `folder`, and return the copy."""
     copy = folder / hashlib.sha256(address(source).encode()).hexdigest()[:16] / str(source.get_filename())
     if not copy.exists():
         copy.parent.mkdir(parents=True, exist_ok=True)

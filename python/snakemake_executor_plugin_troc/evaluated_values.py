@@ -29,12 +29,12 @@ UNKNOWN = "<TBD>"
 
 
 def capture(job: Job, group: list[Job], conda_environment: Path | None) -> Member:
-    """Describe a job on the submitter. `group` has the jobs that run in the same task, and the job itself."""
+    """Describe a job on the submitter. `group` lists the jobs of the same task, including this one."""
     dependencies = job.dag.dependencies[job]
     producers = {str(file): other.rule.name for other in group for file in dependencies.get(other, ())}
     # A storage plugin's local copies have other paths on a node.
     uses_storage = any(file.is_storage for file in [*job.input, *job.output])
-    # Functions of an input that another member is still to make must wait for that input.
+    # Params and resources may depend on an input that another member has yet to make. The node works those out.
     is_known = not uses_storage and not producers
     inputs = [(str(file), _simple_flags(file.flags)) for file in job.input]
     return Member(
@@ -72,7 +72,7 @@ def _capture_resources(job: Job) -> dict[str, Any] | None:
 
 
 def _capture_variables(rule_function: FunctionType | None) -> dict[str, Any]:
-    """Return the plain data that a rule's code names, also by way of the Snakefile's functions."""
+    """Return the variables with plain data that a rule's code uses, directly or through the Snakefile's functions."""
     if rule_function is None:
         return {}
     namespace = rule_function.__globals__
@@ -135,7 +135,7 @@ def _check_outputs(rule: Rule, member: Member) -> None:
 
 
 def _plan_only(members: list[Member]) -> None:
-    """Keep Snakemake from planning further jobs, where a member's rule could also make a shipped input."""
+    """Let Snakemake plan only the members. It would add a job if a member's rule could make a shipped input."""
     find_makers = DAG.file2jobs
 
     async def file2jobs(dag: DAG, file: str, **options: object) -> list[Job]:

@@ -42,7 +42,7 @@ class Executor(RealExecutor):  # type: ignore[misc]
     def cancel(self) -> None:
         self._dispatcher.end()
 
-    # Snakemake requires these three, for a command line that `invocation` builds in its own way.
+    # Snakemake's interface requires these three to build a job's command line. `invocation` builds its own instead.
 
     @property
     def cores(self) -> str:

@@ -30,7 +30,8 @@ _OTHER_QUESTIONS = [
 # These answer with an iterator.
 _LISTINGS = [(os, "walk"), (glob, "iglob"), (Path, "glob"), (Path, "rglob"), (Path, "iterdir")]
 
-# Takes the question as text, the original function with its arguments bound, and the first argument.
+# A function that answers a question. It takes the question as text, the original function with its arguments bound,
+# and the first argument.
 _Answerer = Callable[[str, Callable[[], Any], Any], Any]
 
 
@@ -59,7 +60,7 @@ class Interception:
         self._intercept(_LISTINGS, self._record_listing)
 
     def replay(self) -> None:
-        # A Snakefile that is told that a folder exists does not create it.
+        # The Snakefile will be told that these folders exist, so it will not create them itself.
         for folder in self._survey.existing_folders:
             with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)

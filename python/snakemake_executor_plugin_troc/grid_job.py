@@ -27,6 +27,7 @@ class Result:
     stderr: Path
     # Each output is below this folder at its absolute path.
     outputs: Path
+    # The folder of what the task has left behind, if it has failed.
     left_by_failure: Path
 
 
@@ -60,7 +61,7 @@ class GridJob:
         return task, self._result_of(task)
 
     def reasons_for_waiting(self) -> dict[str, str]:
-        """Say why the oldest queued task is not running, if the user could change that. The keys are codes."""
+        """Say why the oldest queued task is not running, by reason code. Give only reasons that the user can fix."""
         with self._lock:
             unfinished = sorted(task for task, result in self._results.items() if not result.done())
         if not unfinished:

@@ -17,13 +17,13 @@ class Invocation:
 
 @dataclass
 class Survey:
-    """What reading the Snakefiles takes from the submitter's machine."""
+    """The files, answers and downloads that the Snakefiles need while they are read, as found on the submitter."""
 
     read_files: set[Path] = field(default_factory=set)
     # The answers to questions such as `os.listdir("data")`, by question, in the order of asking.
     answers: dict[str, list[Any]] = field(default_factory=dict)
     existing_folders: set[Path] = field(default_factory=set)
-    # The local copy of each source that has an address, such as a module on GitHub.
+    # The local copy of each source that is given by a URL, such as a module on GitHub.
     downloads: dict[str, Path] = field(default_factory=dict)
 
 
@@ -48,7 +48,7 @@ class Member:
     outputs: list[str]
     # Each value is a path and its flags.
     inputs: NamedValues | None
-    # The rule that makes an input, if that is another member's.
+    # For each input that another member makes, the name of that member's rule.
     producers: dict[str, str]
     # Pickled `NamedValues`. They may hold classes that exist only once the Snakefile has been read.
     params: bytes | None

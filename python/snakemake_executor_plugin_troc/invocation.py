@@ -1,4 +1,4 @@
-"""Builds the command line with which Snakemake is started again, and starts it from that."""
+"""Builds the command line that makes Snakemake read the workflow again, and runs Snakemake with it."""
 
 import logging
 import os

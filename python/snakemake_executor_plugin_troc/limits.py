@@ -43,14 +43,14 @@ def is_set(members: list[Job], name: str) -> bool:
 
 
 def _declared_limit(job: AbstractJob, members: list[Job], name: str) -> int:
-    """Return a limit, or 0 unless every member has declared it. A group's sum would leave out the others."""
+    """Return the job's limit, or 0 if any member has not declared one. A group's sum would then be too low."""
     if all(_number(member, name) and not _is_snakemakes_guess(member, name) for member in members):
         return _number(job, name)
     return 0
 
 
 def _is_snakemakes_guess(job: Job, name: str) -> bool:
-    """True for the memory and disk that Snakemake guesses from the inputs' sizes. Those are no limits."""
+    """True for the memory and disk that Snakemake guesses from the inputs' sizes. Those are not limits."""
     workflow = job.dag.workflow
     guesses, defaults = Resources.default("full"), workflow.resource_settings._parsed_default_resources
     if name not in guesses or name not in defaults or job.rule.resources[name] != defaults[name]:

@@ -1,4 +1,4 @@
-"""A job's outputs, logs and benchmark: which of them come back, and putting them in their places."""
+"""A job's products are its outputs, logs and benchmark. This decides which come back, and puts those in place."""
 
 import os
 import re
@@ -26,7 +26,7 @@ class Products:
         self._unwanted = self.unneeded_temporaries + [
             file for file in files if any(is_flagged(file, flag) for flag in _TRANSIENT_FLAGS)
         ]
-        # The path on the node, and the path here. They differ if a `..` follows a link.
+        # Maps each product's path on the node to its path here. They differ if a `..` follows a link.
         self._destinations = {normalized(file): Path(file).absolute() for file in files}
         self.paths = outermost(self._destinations)
         self.unwanted_paths = sorted(set(self.paths) & set(map(normalized, self._unwanted)))
@@ -86,7 +86,7 @@ class Products:
         return self._unwanted + [file for file in member.products() if file.is_storage]
 
     def put_kept_in_place(self, left: Path) -> None:
-        """Move the logs from the folder of what a failed task has left."""
+        """Move the files of `kept_on_failure` out of `left`, the folder that a failed task has returned."""
         for number, path in enumerate(self.kept_on_failure):
             for file in (left / f"kept-{number}", left / path.relative_to("/")):
                 # The node chose what is in this folder, so no link in it is followed.
@@ -94,7 +94,10 @@ class Products:
                     _move(file, self._destinations[path])
 
     def _refuse_stray_links(self, products: list[Path], visible: set[Path]) -> None:
-        """A node could return a link to a private file, which the next job would send away."""
+        """Remove the products and raise an error if a link leads outside the job's inputs and outputs.
+
+        A node could return a link to a private file, which the next job would send away.
+        """
         links = [link for product in products for link in _links_in(product)]
         if not links:
             return
@@ -120,7 +123,7 @@ class Products:
 
 
 def as_troc_output(path: Path) -> str:
-    """troc takes an output with a wildcard for a glob, in which `\\` makes a character stand for itself."""
+    """Escape the wildcards in a path with `\\`, because troc would treat such an output as a glob."""
     return re.sub(r"[][*?\\]", r"\\\g<0>", str(path)) if re.search(r"[*?[]", str(path)) else str(path)
 
 

@@ -23,7 +23,7 @@ def for_job(job: Job, kept_on_failure: list[Path], folder: Path) -> str:
     """Return a script for `sh` that does what `worker` would do. The rule's command goes into `folder`."""
     chosen_shell = job.resources.get("shell_exec")
     program = chosen_shell or Path(shell.get_executable() or "sh").name
-    # The submitter cannot know `resources.tmpdir`, so it has left a mark there.
+    # The submitter cannot know `resources.tmpdir`, so Snakemake has put `UNKNOWN` in its place.
     command = job.shellcmd.replace(UNKNOWN, "/tmp")
     command_file = folder / "command"
     command_file.write_text(f"{shell._get_process_prefix(program)} {command} {shell._process_suffix}\n")

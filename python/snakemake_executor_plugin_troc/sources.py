@@ -52,7 +52,7 @@ class Sources:
         self._common.update(file for file in found if _is_small(file) and self._may_travel_undeclared(file))
 
     def of_jobs(self, jobs: list[Job]) -> tuple[set[Path], dict[str, Path]]:
-        """Return the files that the jobs need, and which of those files stands for which address."""
+        """Return the files that the jobs need, and for each URL among their sources its local copy."""
         files = set(self._common)
         copies = dict(self._downloads)
         for source in filter(None, map(self._script_of, jobs)):

@@ -1,4 +1,4 @@
-"""A program that reads the workflow on the submitter, and notes which files that takes.
+"""A program that reads the workflow on the submitter, and notes which files it needs.
 
 Usage: python -m snakemake_executor_plugin_troc.survey INVOCATION_FILE SURVEY_FILE
 

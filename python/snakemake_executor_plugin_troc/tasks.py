@@ -50,7 +50,7 @@ class TaskBuilder:
         self._numbers = itertools.count(1)
 
     def build(self, job: AbstractJob, most_threads: int | None) -> Task:
-        """Describe the task. The members of a group may claim more than `most_threads` together."""
+        """Describe the job's task. It gets at most `most_threads`, even if a group's members claim more together."""
         members = members_of(job)
         self._refuse_cached_rules(members)
         cpus = max(min(job.threads, most_threads or job.threads), 1)
@@ -68,7 +68,8 @@ class TaskBuilder:
         folder = self._run_folder / f"job-{next(self._numbers)}"
         folder.mkdir()
         if software.has_snakemake:
-            # As an output, this folder is writable even on a node that shows the task the submitter's own.
+            # Snakemake writes to this folder. Making it an output keeps it writable, even on a node where the task
+            # sees the submitter's own folder.
             scripts_folder = Path(".snakemake/scripts").absolute()
             outputs.append(scripts_folder)
             sources.add(self._sources.survey_file)

@@ -24,7 +24,7 @@ class ThreadLimit:
 
     @contextlib.contextmanager
     def applied_to(self, job: AbstractJob) -> Iterator[int | None]:
-        """Within this context the job's rules have the lower number of threads, which it yields.
+        """Lower the threads of the job's rules to the largest node's slots within this context, and yield that number.
 
         Yields `None` if the job fits, if no node is known yet, or if the user has set a limit.
         """

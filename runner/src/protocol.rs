@@ -93,7 +93,7 @@ pub(crate) struct TaskSpec {
 pub(crate) struct WarmTask {
     pub(crate) number: TaskNumber,
     pub(crate) attempt: u32,
-    /// The files that the process gets opened, each with its name.
+    /// The files that the process gets as open descriptors, each with its name.
     pub(crate) files: Vec<(Text, PassedFile)>,
 }
 
@@ -156,7 +156,7 @@ pub(crate) enum ExitReason {
     Signaled(i32),
     /// A warm process has given its whole answer.
     Answered,
-    /// A warm process has exited with status 0 before that.
+    /// A warm process has exited with status 0 before giving its whole answer.
     Unanswered,
     OverLimit(Limit),
     /// The node could not see the task through, for the given cause. The task is not to blame, and runs again.

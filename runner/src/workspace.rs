@@ -47,7 +47,7 @@ struct Inner {
     layout: Layout,
     /// `None` once the task has been started.
     unstarted: Mutex<Option<UnstartedTask>>,
-    /// The way to the task that runs now, or next.
+    /// Sends cues to the task that runs now or next. Each task of a warm process has a new channel.
     cues: Mutex<mpsc::Sender<CueRequest>>,
     is_warm: AtomicBool,
     /// How the warm process was started, while that process waits for a task.
@@ -65,7 +65,7 @@ struct Inner {
 
 struct UnstartedTask {
     spec: TaskSpec,
-    /// True if a warm process of this spec runs already.
+    /// True if the task goes to a warm process that was started with `spec` and is still there.
     has_process: bool,
     cues: mpsc::Receiver<CueRequest>,
 }

@@ -57,7 +57,7 @@ pub(crate) struct Inner {
     pub(crate) shunned: Avoided,
     /// Nodes whose data ports cannot be reached.
     pub(crate) walled: Avoided,
-    /// Nodes to which the last stream could not be opened.
+    /// Nodes to which a stream could not be opened within the last [`SILENT_TIME`].
     pub(crate) silent: Avoided,
 
     /// The keys under which each blob is announced.

@@ -29,7 +29,8 @@ pub struct FoundSoftware {
 }
 
 impl FoundSoftware {
-    /// Finds the values of `--software` and `--image`, and a Python program's own modules. What is read is remembered in `memo_folder`.
+    /// Finds the values of `--software` and `--image`, and a Python program's own modules. What is read is remembered
+    /// in `memo_folder`.
     pub fn find(
         software: &[OsString],
         python_sources: &[PathBuf],

@@ -109,7 +109,7 @@ impl Task {
         path.strip_prefix(PASSED_PREFIX).filter(|_| self.is_warm)
     }
 
-    /// Checks that a warm task wants nothing from its folder, in which its process lives on.
+    /// Checks that a warm task needs nothing collected from its folder, because its process goes on using the folder.
     pub fn check_warm(&self) -> Result<(), String> {
         let needs_folder = self.outputs.len() > 1
             || self.checkpoint.is_some()
@@ -123,7 +123,8 @@ impl Task {
         }
     }
 
-    /// Orders the inputs so that the others keep their indices [without](Self::without_passed_inputs) the passed ones.
+    /// Moves the passed inputs to the end, so that the other inputs have the same indices in
+    /// [`without_passed_inputs`](Self::without_passed_inputs).
     pub fn put_passed_inputs_last(&mut self) {
         if self.is_warm {
             self.inputs.sort_by_key(|(path, _)| path.starts_with(PASSED_PREFIX));

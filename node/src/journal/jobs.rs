@@ -303,7 +303,7 @@ pub(crate) fn ended_longer_ago_than(db: &Connection, age: Duration) -> Result<Ve
     rows(db, "SELECT id FROM jobs WHERE ended_ms < ?", [latest], |row| parsed(row, "id"))
 }
 
-/// The same, of the jobs that have steps or were open.
+/// The pipelines and open jobs that ended more than `age` ago.
 pub(crate) fn with_batches_ended_longer_ago_than(db: &Connection, age: Duration) -> Result<Vec<JobId>> {
     let latest = now_ms() - age.as_millis() as i64;
     rows(db, "SELECT id FROM jobs WHERE ended_ms < ? AND has_batches", [latest], |row| parsed(row, "id"))

@@ -113,7 +113,7 @@ impl<'a> DiskMeter<'a> {
         Ok(())
     }
 
-    /// Begins to check a warm process's next task. The time in which the process stood still is no delay.
+    /// Begins to check a warm process's next task. The time between tasks does not count as a late check.
     pub(super) fn restart(&mut self) {
         self.next_check = Instant::now() + FIRST_PERIOD;
     }

@@ -67,7 +67,7 @@ pub(super) fn mount_empty_folder(mount_point: &Path, flags: MountFlags) -> rusti
     mount("tmpfs", mount_point, "tmpfs", flags | MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")
 }
 
-/// Opens a file so that whoever gets the descriptor can change nothing about the file, even if it owns that.
+/// Opens a file so that whoever gets the descriptor can change nothing about the file, even as the file's owner.
 pub(super) fn open_through_read_only_mount(file: &Path) -> io::Result<OwnedFd> {
     let mount = open_tree(CWD, file, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     let path = PathBuf::from(format!("/proc/self/fd/{}", mount.as_raw_fd()));

@@ -13,7 +13,7 @@ use super::warm_socket::WarmSocket;
 use super::{Supervisor, processes};
 use crate::protocol::{self, ExitReason, ExitReport, TaskNews, WarmTask};
 
-/// How often a process without a task is checked to be stopped. It could have set a timer to continue itself.
+/// How often to check that a process without a task is still stopped. It could have set a timer to wake itself.
 const IDLE_CHECK_PERIOD: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// A warm process that has been started, with all that watches it.

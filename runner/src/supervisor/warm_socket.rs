@@ -89,7 +89,8 @@ impl<'a> WarmSocket<'a> {
         }
     }
 
-    /// Stores the next part of the answer. The error ends the task, and is [`ExitReason::Answered`] after the last part.
+    /// Stores the next part of the answer. An error ends the task. After the last part, the error is
+    /// [`ExitReason::Answered`].
     pub(super) fn store_chunk(&mut self) -> Result<(), ExitReason> {
         let lost = |error: io::Error| ExitReason::Lost(format!("cannot store its answer: {error}"));
         match rustix::net::recv(&self.own_end, spare_capacity(&mut self.buffer), RecvFlags::DONTWAIT) {

@@ -15,7 +15,7 @@ use super::{UnstartedTask, Workspace};
 use crate::layout::{ANSWER_FILE, STDERR_FILE, STDOUT_FILE};
 use crate::protocol::{PassedFile, WarmTask};
 
-/// One message to a process can carry 253 descriptors.
+/// This must not exceed the 253 descriptors that Linux lets one message carry.
 const MAX_PASSED_FILES: usize = 250;
 const MAX_NAME_BYTES: usize = 128;
 

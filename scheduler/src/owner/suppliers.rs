@@ -38,7 +38,8 @@ pub(super) struct Suppliers {
     return_expected_until: Option<Instant>,
     total_slots: u64,
     average_indices: Indices,
-    /// The unfinished jobs that have *leftovers* at their suppliers: temporaries or warm processes. Each demand lists them.
+    /// The unfinished jobs that have *leftovers* at their suppliers: temporaries or warm processes. Each demand lists
+    /// these jobs.
     jobs_with_leftovers: BTreeSet<JobId>,
 }
 

@@ -20,7 +20,7 @@ struct Kept {
     wanted_at: Instant,
 }
 
-/// What must be kept, by their owners and jobs.
+/// The temporaries and warm processes that must be kept, by owner and job.
 #[derive(Default)]
 pub(super) struct Shelf(BTreeMap<(NodeId, JobId), Kept>);
 

@@ -72,7 +72,7 @@ impl CheckedBatches {
     }
 
     /// Counts how many tasks read each blob of the inputs. `recorded` stands in for a folder whose listing is lost.
-    /// Most of the time, the `repeated` inputs are left out.
+    /// A `repeated` input is left out, unless [`RepeatedInputs::readers_to_tell`] says that its count is due.
     pub(super) fn count_readers(
         &self,
         store: &Store,

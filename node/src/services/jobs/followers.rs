@@ -16,7 +16,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The jobs that have been followed, each with what its followers hold.
+/// The jobs that have been followed. Each [`Following`] holds a strong reference, so those count a job's followers.
 pub(super) type Followers = Arc<Mutex<HashMap<JobId, Weak<()>>>>;
 
 /// A client follows a job for as long as this exists.

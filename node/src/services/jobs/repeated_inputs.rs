@@ -1,5 +1,5 @@
 //! The inputs that the batches of an open job name again and again, such as its software. Checking and holding every
-//! blob of those for each batch would take longer than the batch's tasks may.
+//! blob of those for each batch could take longer than running the batch's tasks.
 
 use std::collections::HashMap;
 
@@ -31,8 +31,8 @@ impl RepeatedInputs {
         key_of(input).is_some_and(|key| self.0.lock().contains_key(&key))
     }
 
-    /// Notes that so many further tasks read an input, and says how many to tell the data plane of now. That is none
-    /// until the input's readers have doubled, which is close enough for the choice of a protocol.
+    /// Notes that `tasks` more tasks read an input, and gives the number of new readers to report to the data plane
+    /// now. For a repeated input, that is 0 until its readers have doubled, which is close enough to choose a protocol.
     pub(super) fn readers_to_tell(&self, input: &Input, tasks: u64) -> u64 {
         let mut known = self.0.lock();
         let Some(readers) = key_of(input).and_then(|key| known.get_mut(&key)) else { return tasks };

@@ -67,7 +67,7 @@ pub(super) struct Driver {
     staging_time: Duration,
     trees: Trees,
     folder: Option<Folder>,
-    /// What the task has in common with those that may share its process. Only a warm task has that.
+    /// Decides which warm process may run the task. It is `None` unless the task is warm.
     kinship: Option<Arc<Kinship>>,
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
@@ -315,8 +315,8 @@ impl Driver {
         }));
     }
 
-    /// Leaves a process that has answered to its job's next task. That must be done before the scheduler hears of the
-    /// result, and starts that task.
+    /// Keeps a warm process that has answered, for its job's next task. Call this before the scheduler hears of the
+    /// result, because it then starts the next task.
     fn keep_warm_process(&mut self, memory_bytes: u64) {
         if let Some(kinship) = self.kinship.take().and_then(Arc::into_inner)
             && let Some(folder) = self.folder.take_if(|folder| has_warm_process(&folder.workspace))

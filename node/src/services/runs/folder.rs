@@ -157,7 +157,7 @@ impl Loans {
 }
 
 impl Folder {
-    /// Makes a task's folder, or takes that of a warm process which can have the task. This blocks.
+    /// Makes a task's folder, or takes the folder of a waiting warm process that can run the task. This blocks.
     pub(super) fn prepare(
         context: &RunContext,
         task: &Task,
@@ -181,7 +181,7 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Gives the folder of a process that has answered, without what was only for that task.
+    /// Drops the passed files and the notes of the task that a warm process has answered, so that it can wait.
     pub(super) fn into_waiting(self) -> Self {
         Self { loans: Loans { passed_files: Arc::default(), ..self.loans }, notes: Vec::new(), ..self }
     }

@@ -11,17 +11,17 @@ use troc_runner::internal::has_warm_process;
 use super::folder::Folder;
 use crate::services::settings::Settings;
 
-/// A process ends with its job. This is for a job that lasts, and has had no task here for long.
+/// How long a process may wait for a task. Most processes end sooner, with their job.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// A job whose process has waited for less than this is taken to have its next task on the way.
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// With more than one, jobs that take turns at a slot keep their processes.
+/// How many processes may wait for each slot. It is more than one so that jobs which take turns keep their processes.
 const PROCESSES_PER_SLOT: usize = 2;
 /// The scheduler does not count the memory of waiting processes, so they may take only `node.memory` divided by this.
 const MEMORY_PART: u64 = 4;
 
-/// All that must be equal for a process to take a task.
+/// What a task must have in common with the one that started a warm process, to be given to that process.
 #[derive(PartialEq)]
 pub(super) struct Kinship {
     pub(super) owner: NodeId,
@@ -39,7 +39,7 @@ struct Waiting {
     since: Instant,
 }
 
-/// The waiting processes, of which the first has waited longest. Ending one blocks.
+/// The waiting processes, with the one that has waited longest first. Ending a process blocks.
 #[derive(Clone)]
 pub(crate) struct WarmProcesses {
     waiting: Arc<Mutex<Vec<Waiting>>>,
@@ -75,7 +75,7 @@ impl WarmProcesses {
         self.end_surplus(Duration::ZERO);
     }
 
-    /// This blocks.
+    /// Ends the waiting processes of one job. This blocks.
     pub(super) fn end_those_of(&self, owner: NodeId, job: JobId) {
         self.end_where(|process| (process.kinship.owner, process.kinship.job) == (owner, job));
     }
@@ -90,7 +90,8 @@ impl WarmProcesses {
         }
     }
 
-    /// Keeps the processes that were used last, as far as there is room, and those that have waited less than `grace`.
+    /// Ends the processes that have waited for [`LONGEST_WAIT`]. Also ends those for which there is no room, once they
+    /// have waited for `grace`. The room goes to the processes that were used last.
     fn end_surplus(&self, grace: Duration) {
         let node = &self.settings.current().node;
         let (mut places, mut memory_bytes) =
@@ -105,7 +106,7 @@ impl WarmProcesses {
         });
     }
 
-    /// Asks about the process that was used last first.
+    /// Ends the processes for which `must_end` is true. It is called for the most recently used process first.
     fn end_where(&self, mut must_end: impl FnMut(&Waiting) -> bool) {
         let mut waiting = self.waiting.lock();
         waiting.reverse();
@@ -116,7 +117,8 @@ impl WarmProcesses {
     }
 }
 
-/// Whether two tasks may have the same unit of a counted resource. Only GPUs are told apart.
+/// Whether two tasks may have the same unit of a counted resource. Only GPUs have numbered units, so for any
+/// other resource it is enough that both tasks use it.
 fn may_share_units(one: &Task, other: &Task) -> bool {
     one.gpu_units.iter().any(|unit| other.gpu_units.contains(unit))
         || one.resources.keys().any(|name| name != GPUS && other.resources.contains_key(name))
