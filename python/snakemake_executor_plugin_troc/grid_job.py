@@ -19,7 +19,6 @@ _BUSY_CODES = {"busy", "busy_with_others"}
 
 @dataclass
 class Result:
-    task: int
     # Why the task did not succeed, or `None` if it did.
     error: str | None
     node: str | None
@@ -111,7 +110,6 @@ class GridJob:
     def _deliver(self, line: dict[str, Any]) -> None:
         task = line["task"]
         result = Result(
-            task=task,
             error=line.get("write_error") if line["state"] == "succeeded" else line["error"] or line["state"],
             node=line["node"],
             stdout=self._folder / f"{task}.out",

@@ -67,9 +67,13 @@ class Products:
     def put_in_place(self, returned: Path, visible: set[Path]) -> None:
         """Move the products from the folder of a task's outputs. `visible` is what the task could read."""
         wanted = [path for path in self.paths if path not in self.unwanted_paths]
-        for path in wanted:
-            _move(returned / path.relative_to("/"), self._destinations[path])
-        self._refuse_stray_links([self._destinations[path] for path in wanted], visible)
+        moved = []
+        try:
+            for path in wanted:
+                _move(returned / path.relative_to("/"), self._destinations[path])
+                moved.append(self._destinations[path])
+        finally:
+            self._refuse_stray_links(moved, visible)
         dag = self._workflow.dag
         # A node's clock may differ. This gives the outputs this machine's time, in the order of their jobs.
         for member in self._members:

@@ -1,6 +1,7 @@
 """Turns a Snakemake job into a troc task."""
 
 import dataclasses
+import glob
 import itertools
 import os
 import pickle
@@ -115,6 +116,8 @@ class TaskBuilder:
             **limits.options(job, members),
         }
         visible = {*map(normalized, read_only | writable), *map(Path, extra_inputs), *self._exposed, *shipped}
+        for pattern in extra_inputs:
+            visible.update(map(Path, glob.iglob(pattern, recursive=True)))  # noqa: PTH207
         return Task(["sh", str(script_file)], options, software, products, visible)
 
     def _refuse_cached_rules(self, members: list[Job]) -> None:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import os
+import random
 import sys
 import threading
 import time
@@ -70,18 +71,54 @@ def test_an_exception_comes_back_with_its_traceback_and_node(pool):
 
 
 def test_what_cannot_be_pickled_fails_only_its_own_call(pool):
-    class NeedsTwoError(Exception):
-        def __init__(self, one, other):
-            super().__init__(one)
-
     def fail():
-        raise NeedsTwoError("one", "other")
+        raise KeyError("one", threading.Lock())
 
     assert "pickle" in str(pool.submit(id, threading.Lock()).exception())
     assert "pickle" in str(pool.submit(lambda: threading.Lock()).exception())
     error = pool.submit(fail).exception()
-    assert type(error) is troc.CallFailedError and "NeedsTwoError: one" in str(error)
+    assert type(error) is troc.CallFailedError and "KeyError: ('one'" in str(error)
     assert pool.submit(abs, -1).result() == 1
+
+
+def test_an_exception_keeps_its_class_and_message_whatever_its_init_takes(pool):
+    class BadValueError(Exception):
+        def __init__(self, name, value):
+            super().__init__(f"bad {name}")
+            self.value = value
+
+    def fail():
+        raise BadValueError("seed", 3)
+
+    error = pool.submit(fail).exception()
+    assert (type(error), str(error), error.value) == (BadValueError, "bad seed", 3)
+
+
+def test_calls_draw_different_numbers_from_the_shared_generators(pool):
+    for draw in (random.random, random.getrandbits, numpy.random.normal):
+        arguments = [64] if draw is random.getrandbits else []
+        assert len({pool.submit(draw, *arguments).result() for _ in range(10)}) == 10
+
+
+def test_a_scripts_classes_stay_as_they_are_and_its_cached_functions_travel(tmp_path):
+    source = """
+        import functools
+
+        class Model:
+            def fit(self):
+                self.rate = RATE
+                return self
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        with troc.Executor() as pool:
+            for RATE in (1, 2, 3):
+                print(pool.submit(Model().fit).result().rate, Model().fit().rate)
+            print(pool.submit(fibonacci, 80).result())
+    """
+    assert run_script(tmp_path, source) == "1 1\n2 2\n3 3\n23416728348467685\n"
 
 
 def test_a_process_stays_warm_for_its_own_job_only():

@@ -18,7 +18,7 @@ class Blob(NamedTuple):
 
 
 class Blobs:
-    """Goes by the bytes, and never by an object's identity, as a program may change an array between two calls."""
+    """Uploads pieces that are new. It compares their bytes, as a program may change an array between two calls."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -33,6 +33,7 @@ class Blobs:
         sample = hash((len(piece), bytes(piece[:_SAMPLE_BYTES]), bytes(piece[-_SAMPLE_BYTES:])))
         with self._lock:
             if self._breaks != self._connection.breaks:
+                # A node that has restarted has dropped the uploads that no job had.
                 self._breaks = self._connection.breaks
                 self._stored.clear()
             blob = self._identify(piece, sample) if sample in self._samples else None

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import pickle
 import signal
 import threading
 from collections.abc import Callable, Hashable
@@ -11,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ._api import Json
-from ._errors import CallFailedError, RemoteTracebackError
+from ._errors import SHOWN_STDERR_CHARS, CallFailedError, RemoteTracebackError
 from ._pickling import Pickled
+from ._reductions import load_reply
 from ._worker import WRONG_PYTHON, Reply
 
 _Value = TypeVar("_Value")
-_SHOWN_STDERR_CHARS = 2000
 
 
 class CallFuture(Future[_Value]):
@@ -58,7 +57,7 @@ class Call:
         if reply.traceback is not None:
             return self.fail(_exception_in(reply.pickled, RemoteTracebackError(node, reply.traceback)))
         try:
-            value = pickle.loads(reply.pickled)
+            value = load_reply(reply.pickled)
         except Exception as cause:
             error = CallFailedError(f"cannot unpickle what the call has returned on node {node}: {cause!r}")
             error.__cause__ = cause
@@ -78,7 +77,7 @@ def kind_of(function: Callable[..., Any]) -> Hashable:
 
 def _exception_in(pickled: bytes, remote: RemoteTracebackError) -> BaseException:
     try:
-        error: BaseException = pickle.loads(pickled)
+        error: BaseException = load_reply(pickled)
         error.__cause__ = remote
     except Exception:
         last_line = remote.traceback.strip().splitlines()[-1]
@@ -90,7 +89,7 @@ def _exception_in(pickled: bytes, remote: RemoteTracebackError) -> BaseException
 def failure_of(result: Json, stderr: str) -> CallFailedError:
     """The error for a call whose task has failed."""
     ((kind, detail),) = result["report"]["outcome"].items()
-    printed = stderr.strip()[-_SHOWN_STDERR_CHARS:]
+    printed = stderr.strip()[-SHOWN_STDERR_CHARS:]
     if (kind, detail) == ("exited", WRONG_PYTHON) and printed.startswith("the caller runs"):
         return CallFailedError(f"{printed}; use the same version of Python on both sides")
     if kind == "exited":

@@ -10,6 +10,8 @@ from pathlib import Path
 
 # The kernel's clock for file times lags by up to this much.
 _FILE_TIME_LAG_NS = 20_000_000
+# Nobody edits a module and runs a cell within this time.
+_FILE_CHECK_SECONDS = 0.05
 
 
 def own_software() -> list[str]:
@@ -55,6 +57,7 @@ class LocalModules:
         self._folders = [Path(entry) for entry in local_search_path()]
         self._seen_names: set[str] = set()
         self._module_count = 0
+        self._files_checked_at = 0.0
         # A module gets a new spec when it is reloaded.
         self._specs: dict[str, object] = {}
         # The folders and files that must travel.
@@ -68,9 +71,19 @@ class LocalModules:
         for name, spec in self._specs.items():
             if getattr(sys.modules.get(name), "__spec__", None) is not spec:
                 return True
+        if "IPython.extensions.autoreload" in sys.modules and self._has_newer_file():
+            return True
         if len(sys.modules) == self._module_count:
             return False
         return any(self._uncovered_source(file) or self._is_newer(file) for file in self._new_files())
+
+    def _has_newer_file(self) -> bool:
+        """IPython's autoreload changes a module's functions in place, so only the module's file shows that."""
+        if time.monotonic() < self._files_checked_at + _FILE_CHECK_SECONDS:
+            return False
+        self._files_checked_at = time.monotonic()
+        files = filter(None, (_file_of(sys.modules.get(name)) for name in self._specs))
+        return any(self._is_newer(Path(file)) for file in files)
 
     def _new_files(self) -> list[Path]:
         """The files of the modules that have been imported since the last look."""

@@ -2,6 +2,9 @@
 
 from concurrent.futures import BrokenExecutor
 
+# An error's message has this much of the end of a failed task's stderr.
+SHOWN_STDERR_CHARS = 2000
+
 
 class Error(Exception):
     """The base of troc's errors."""

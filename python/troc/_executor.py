@@ -62,6 +62,8 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
+        if not isinstance(cpus, int):
+            raise TypeError("cpus must be a whole number")
         if retries < 0:
             raise ValueError("retries must be at least 0")
         # The software may be packed again, so iterators must not be left to be read twice.
@@ -139,7 +141,7 @@ def _end_sessions() -> None:
     """As the standard pools do, this lets the calls end before Python does, unless Ctrl-C has ended the program."""
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for session in list(_sessions):
-        if session.process_id == os.getpid() and session.broken_by is None:
+        if session.process_id == os.getpid() and session.end_reason is None:
             if was_interrupted:
                 session.abort()
             session.close()

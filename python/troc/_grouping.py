@@ -16,7 +16,7 @@ MAX_TASK_CALLS = 2000
 MAX_TASK_BYTES = 1 << 20
 
 _TASKS_PER_SLOT = 2
-# Even with few slots, a pool must see that tasks are waiting.
+# Even with few slots, some tasks must wait at the node, or it would never rent further nodes.
 _LEAST_TASKS = 8
 _MAX_KINDS = 1000
 # The share of the estimate that the latest measurement makes up.

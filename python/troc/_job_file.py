@@ -16,13 +16,9 @@ def words_for(description: Mapping[str, Any]) -> Iterator[list[str]]:
     """Gives the words with which `troc run` or `troc submit` reads the job."""
     options = dict(description)
     if (path := options.pop("file", None)) is not None:
-        command = options.pop("command") or []
-        yield [
-            f"--file={_options.text_of(path)}",
-            *_options.as_words(options),
-            "--",
-            *_options.texts_of(command),
-        ]
+        if given := [name for name in ("command", "values", "sweep", "steps") if options.pop(name, None)]:
+            raise RefusedError(f"a job with `file` takes no `{given[0]}`; put that in the file")
+        yield [f"--file={_options.text_of(path)}", *_options.as_words(options)]
         return
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="troc-", suffix=".toml") as file:
         try:
@@ -44,13 +40,15 @@ def _lines_of(description: Mapping[str, Any], table_prefix: str) -> Iterator[str
     options = dict(description)
     steps = options.pop("steps", None) or []
     groups = [values for values in [options.pop("values", None)] if values is not None]
+    if isinstance(options.get("sweep"), Mapping):
+        raise RefusedError("`sweep` is a list of lists, and not a dict; their values are {1}, {2} and so on")
     groups += options.pop("sweep", None) or []
     command = options.pop("command", None)
     if isinstance(command, str):
         options.setdefault("bash", not options.get("shell"))
     if command is not None:
         yield f"command = {_toml(command if isinstance(command, str) else _options.texts_of(command))}"
-    for name, values in _options.spelled(options).items():
+    for name, values in _options.as_option_values(options).items():
         if values:
             yield f"{_toml(name)} = {_toml(values[0] if isinstance(values, list) and len(values) == 1 else values)}"
     for group in groups:

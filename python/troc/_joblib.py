@@ -33,7 +33,7 @@ class _LastExecutor:
         # Another `parallel_config` reads the inputs again.
         key = (max_workers, options, Path.cwd(), backend if options.get("inputs") else None)
         with self._lock:
-            if self._executor is None or key != self._key or self._executor._session.broken_by:
+            if self._executor is None or key != self._key or self._executor._session.end_reason:
                 self._key, self._executor = key, Executor(max_workers, **options)
             return self._executor
 

@@ -12,13 +12,12 @@ from typing import Any
 
 from . import _api, _job_file, _options, _program
 from ._api import Connection, Json
-from ._errors import Error
+from ._errors import SHOWN_STDERR_CHARS, Error
 from ._options import AnyPath
 
 Command = str | Iterable[object]
 
 _RUNNING_STATES = ("queued", "running")
-_SHOWN_STDERR_CHARS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +150,7 @@ def _collect(words: list[str], check: bool) -> list[Result]:
     message = str(error)
     if failed := next((result for result in results if result.state == "failed"), None):
         message += f"\ntask {failed.task} failed on {failed.node}: {failed.error}\n"
-        message += failed.stderr[-_SHOWN_STDERR_CHARS:]
+        message += failed.stderr[-SHOWN_STDERR_CHARS:]
     raise JobFailedError(message.rstrip(), results)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
+from ._errors import RefusedError
+
 AnyPath = str | os.PathLike[str]
 Paths = AnyPath | Iterable[AnyPath]
 Size = str | int
@@ -33,13 +35,15 @@ def text_of(value: object) -> str:
 def texts_of(value: object) -> list[str]:
     """The texts of one value, or of several. A mapping gives `NAME=VALUE` for each entry."""
     if isinstance(value, Mapping):
+        if empty := [name for name, inner in value.items() if inner is None]:
+            raise RefusedError(f"the value of {empty[0]} is None; give it one, or leave it out")
         return [f"{name}={text_of(inner)}" for name, inner in value.items()]
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         return [text_of(inner) for inner in value]
     return [text_of(value)]
 
 
-def spelled(options: Mapping[str, Any]) -> dict[str, bool | list[str]]:
+def as_option_values(options: Mapping[str, Any]) -> dict[str, bool | list[str]]:
     """Each option's name with its values, or with `True` if it is a switch. `None` and `False` give nothing."""
     result: dict[str, bool | list[str]] = {}
     for keyword, value in options.items():
@@ -56,7 +60,7 @@ def spelled(options: Mapping[str, Any]) -> dict[str, bool | list[str]]:
 def as_words(options: Mapping[str, Any]) -> list[str]:
     """The options as words of a command line."""
     words = []
-    for name, values in spelled(options).items():
+    for name, values in as_option_values(options).items():
         option = "--" + name.replace("_", "-")
         words += [option] if isinstance(values, bool) else [f"{option}={value}" for value in values]
     return words

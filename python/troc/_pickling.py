@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from . import _worker
+from . import _reductions, _worker
 from ._blobs import Blob, Blobs
 from ._errors import RefusedError
 
@@ -59,7 +59,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: object) -> Any:
         if type(value) is not Ref:
-            return super().reducer_override(value)
+            return _reductions.reduction_of(value) or super().reducer_override(value)
         if value._store is not self._store:
             raise RefusedError("an object from `put` can go only to calls of the same executor")
         self._blobs |= value._blobs

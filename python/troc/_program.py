@@ -48,7 +48,9 @@ def run(*words: str, folder: str | None = None) -> subprocess.CompletedProcess[s
 
 def error_of(ended: subprocess.CompletedProcess[str]) -> Error:
     """The error that stands for a failure of the program."""
-    message = "\n".join(line.removeprefix("troc: ") for line in ended.stderr.strip().splitlines())
+    # The program's own help would not describe this package.
+    stderr = ended.stderr.partition("\nFor more information, try")[0]
+    message = "\n".join(line.removeprefix("troc: ") for line in stderr.strip().splitlines())
     kind = _ERRORS_BY_EXIT_STATUS.get(ended.returncode, Error)
     return kind(message or f"troc ended with status {ended.returncode}")
 

@@ -47,7 +47,8 @@ class Session:
         self._settling = 0
         self._has_cancellations = False
         self._is_closing = False
-        self.broken_by: str | None = None
+        # Why the job takes no more tasks, once that is so.
+        self.end_reason: str | None = None
         self._ended = threading.Event()
         self._prints = Prints()
         self.job = OpenJob(job_options, self._on_result, self._on_job_ended)
@@ -61,8 +62,8 @@ class Session:
             raise RuntimeError("a forked process cannot use its parent's executor; make another one")
         if self._is_closing:
             raise RuntimeError("cannot schedule new futures after shutdown")
-        if self.broken_by is not None:
-            raise BrokenExecutorError(self.broken_by)
+        if self.end_reason is not None:
+            raise BrokenExecutorError(self.end_reason)
 
     def add(self, call: Call) -> None:
         with self._changed:
@@ -70,7 +71,7 @@ class Session:
             self._shipment.check_modules()
             call.future.add_done_callback(self._on_future_done)
             self._grouping.waiting.append(call)
-            self._fill()
+            self._make_tasks()
 
     def close(self, cancels_waiting: bool = False) -> None:
         """Takes no more calls, and lets the job end after the last one."""
@@ -95,7 +96,7 @@ class Session:
     def abort(self) -> None:
         """Cancels the job, and every call that has not ended."""
         self.close()
-        for call in self._take_all("the executor was stopped"):
+        for call in self._stop_and_take_calls("the executor was stopped"):
             call.future.cancel()
         self.job.cancel()
         self._ended.set()
@@ -110,7 +111,7 @@ class Session:
     def _count_tasks(self) -> int:
         return len(self._unsent) + len(self._being_sent) + len(self._sent)
 
-    def _fill(self) -> None:
+    def _make_tasks(self) -> None:
         """Makes tasks of the waiting calls, as far as the node may have more."""
         while self._count_tasks() < _grouping.most_tasks(self.slots):
             calls = self._grouping.take_task(self.slots)
@@ -135,19 +136,19 @@ class Session:
         try:
             while self._send_once():
                 pass
-            if self.broken_by is None:
+            if self.end_reason is None:
                 self.job.close()
         except Exception as error:
-            self._break(str(error))
+            self._fail_all_calls(str(error))
             self.job.cancel()
 
     def _send_once(self) -> bool:
         """Waits for tasks to send or to cancel, and does that. Returns false if there will be no more."""
         with self._changed:
             self._changed.wait_for(
-                lambda: self._unsent or self._has_cancellations or self._is_finished() or self.broken_by
+                lambda: self._unsent or self._has_cancellations or self._is_finished() or self.end_reason
             )
-            if self._is_finished() or self.broken_by:
+            if self._is_finished() or self.end_reason:
                 return False
             unwanted = self._take_unwanted() if self._has_cancellations else []
             tasks = self._being_sent = self._unsent
@@ -165,7 +166,7 @@ class Session:
         numbers = [number for number, task in self._sent.items() if not any(map(Call.is_wanted, task.calls))]
         for number in numbers:
             del self._sent[number]
-        self._fill()
+        self._make_tasks()
         return numbers
 
     def _send(self, tasks: list[_Task]) -> None:
@@ -184,7 +185,7 @@ class Session:
         with self._changed:
             self._being_sent = []
             self._sent |= numbered
-            self._fill()
+            self._make_tasks()
             self._changed.notify_all()
 
     def _on_result(self, result: Json) -> None:
@@ -199,7 +200,7 @@ class Session:
         finally:
             with self._changed:
                 self._settling -= 1
-                self._fill()
+                self._make_tasks()
 
     def _settle(self, calls: list[Call], result: Json) -> None:
         def read(content: Json) -> bytes:
@@ -223,8 +224,11 @@ class Session:
             # Any of the calls may be to blame.
             for call in calls:
                 call.runs_alone = True
+            self._prints.show_rest(result, {})
             self._run_again(calls)
-        elif not self._retry(calls[0]):
+        elif self._retry_if_allowed(calls[0]):
+            self._prints.show_rest(result, logs)
+        else:
             self._prints.show_rest(result, {"stdout": logs["stdout"]})
             calls[0].fail(failure_of(result, logs["stderr"].decode(errors="replace")))
 
@@ -237,12 +241,12 @@ class Session:
         del calls[len(replies) :]
         calls.reverse()
         for reply in replies:
-            if reply.traceback is None or not self._retry(calls[-1]):
+            if reply.traceback is None or not self._retry_if_allowed(calls[-1]):
                 calls.pop().settle(reply, node)
             else:
                 calls.pop()
 
-    def _retry(self, call: Call) -> bool:
+    def _retry_if_allowed(self, call: Call) -> bool:
         call.retries_left -= 1
         if call.retries_left >= 0:
             self._run_again([call])
@@ -250,28 +254,28 @@ class Session:
 
     def _run_again(self, calls: list[Call]) -> None:
         with self._changed:
-            if self.broken_by is None:
+            if self.end_reason is None:
                 self._grouping.put_back(calls)
-                return self._fill()
+                return self._make_tasks()
         for call in calls:
-            call.fail(BrokenExecutorError(self.broken_by))
+            call.fail(BrokenExecutorError(self.end_reason))
 
-    def _take_all(self, reason: str) -> list[Call]:
+    def _stop_and_take_calls(self, reason: str) -> list[Call]:
         """Ends the sending, and gives the calls that have not ended."""
         with self._changed:
-            self.broken_by = self.broken_by or reason
+            self.end_reason = self.end_reason or reason
             calls = [*(call for task in self._tasks() for call in task.calls), *self._grouping.waiting]
             self._grouping.waiting.clear()
             self._unsent, self._being_sent, self._sent = [], [], {}
             self._changed.notify_all()
         return calls
 
-    def _break(self, reason: str) -> None:
-        for call in self._take_all(reason):
+    def _fail_all_calls(self, reason: str) -> None:
+        for call in self._stop_and_take_calls(reason):
             call.fail(BrokenExecutorError(reason))
 
     def _on_job_ended(self, reason: str) -> None:
-        self._break(reason)
+        self._fail_all_calls(reason)
         self._ended.set()
 
     def _keep_watching(self) -> None:
@@ -282,12 +286,12 @@ class Session:
             with contextlib.suppress(Error):
                 if self._sent:
                     self._prints.show_so_far(watch.connection, self.job.id, lambda task: task in self._sent)
-                    watch.look(self._cancel_tasks_where)
+                    watch.check_job(self._cancel_tasks_where)
                 if self._count_tasks() and time.monotonic() > counted_at + _RECOUNT_SECONDS:
                     counted_at = time.monotonic()
                     self.slots = self._count_slots(watch.connection)
                     with self._changed:
-                        self._fill()
+                        self._make_tasks()
         for connection in (watch.connection, self._downloads, self.job.connection):
             connection.close()
 

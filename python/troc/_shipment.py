@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ import cloudpickle
 from . import _batches, _environment, _options, _worker
 from ._api import Connection, Json
 from ._batches import Batch
+from ._errors import RefusedError
 from ._pickling import Pickled
 
 # The node passes a task's inputs under this folder to the warm process, as open files.
@@ -24,13 +26,15 @@ _STAMP = {"mode": 0o644, "modified_ns": 0}
 
 
 class Shipment:
-    """The inputs are read once. The software is read again after the program has loaded other code."""
+    """The software is read again after the program has loaded other code."""
 
     def __init__(self, python: str | None, options: dict[str, Any]) -> None:
         self._folder = str(Path.cwd())
         self._has_image = options["image"] is not None
         self._python = python
         software = _options.texts_of(options["software"])
+        if python and not self._has_image and not shutil.which(python):
+            raise RefusedError(f"python={python!r}: there is no such program")
         if not self._has_image:
             software = [*([python] if python else _environment.own_software()), *software]
         self._options = options | {"software": software, "no_placeholders": True}
@@ -95,9 +99,14 @@ class Shipment:
             program = self._python or "python3"
             packages = [Path(cloudpickle.__file__).parent, Path(__file__).parent]
             sources += packages
-            search_path = [_environment.local_search_path(), [str(path.parent) for path in packages]]
+            first_folders, last_folders = (
+                _environment.local_search_path(),
+                [str(path.parent) for path in packages],
+            )
         else:
             program = sys.executable
-            search_path = [_environment.search_path(), []]
+            first_folders, last_folders = _environment.search_path(), []
+        # These go before and after the folders that the interpreter itself puts in `sys.path`.
+        search_path = [first_folders, last_folders]
         command = [program, os.fspath(sources[0]), _worker.python_version(), json.dumps(search_path)]
         return _batches.pack(command, options | {"python_sources": sources}, self._folder)

@@ -39,7 +39,7 @@ class Watch:
         self._lacks_nodes_since: float | None = None
         self._has_warned = False
 
-    def look(self, cancel_tasks_where: Callable[[Callable[[int], bool]], None]) -> None:
+    def check_job(self, cancel_tasks_where: Callable[[Callable[[int], bool]], None]) -> None:
         status = self.connection.get(f"/jobs/{self._job}")
         if status["state"] != "canceled" and status["tasks"]["canceled"] != self._canceled_count:
             ranges = self.connection.get(f"/jobs/{self._job}/canceled")["tasks"]

@@ -17,6 +17,7 @@ import socket
 import sys
 import time
 import traceback
+import types
 from typing import Any, NamedTuple
 
 CALLS_PREFIX = "calls-"
@@ -32,7 +33,7 @@ _MESSAGE_BYTES = 64 << 10
 
 
 class Reply(NamedTuple):
-    """It travels as a plain tuple, as this module has another name at the caller."""
+    """The outcome of one call. It travels as a plain tuple, as this module has another name at the caller."""
 
     # The pickle of the call's value, or of its exception.
     pickled: bytes
@@ -75,6 +76,7 @@ class _Unpickler(pickle.Unpickler):
         )
 
     def persistent_load(self, loaded: Any) -> Any:
+        # A large argument's id is a reference to it, which `load_stored` has turned into the argument by now.
         return loaded
 
 
@@ -87,6 +89,22 @@ def _read(name: str) -> bytes:
 def _load(pickled: bytes, buffer_digests: list[str], access: int) -> Any:
     buffers = [mmap.mmap(_files[digest], 0, access=access) for digest in buffer_digests]
     return _Unpickler(io.BytesIO(pickled), buffers=buffers).load()
+
+
+def _has_own_init(kind: type[BaseException]) -> bool:
+    """Unpickling calls `__init__` with the exception's `args`, which such a class may not take, or may format again."""
+    return kind.__reduce__ is BaseException.__reduce__ and isinstance(kind.__init__, types.FunctionType)
+
+
+class _WithoutInit:
+    """Is unpickled as an exception with the same `args` and attributes, whose `__init__` has not run."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind, args = type(self._error), self._error.args
+        return (lambda: kind.__new__(kind, *args)), (), vars(self._error)
 
 
 def _run_call(pickled: bytes, buffer_digests: list[str]) -> Reply:
@@ -102,7 +120,7 @@ def _run_call(pickled: bytes, buffer_digests: list[str]) -> Reply:
         pickled = b""
         # The caller makes do with the traceback if the exception cannot travel.
         with contextlib.suppress(Exception):
-            pickled = cloudpickle.dumps(error)
+            pickled = cloudpickle.dumps(_WithoutInit(error) if _has_own_init(type(error)) else error)
         return Reply(pickled, text, time.monotonic() - started)
 
 
