@@ -52,7 +52,6 @@ struct Inner {
     is_warm: AtomicBool,
     /// How the warm process was started, while that process waits for a task.
     spec_of_warm_process: Mutex<Option<TaskSpec>>,
-
     usage: watch::Sender<RunUsage>,
     /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,

@@ -285,7 +285,6 @@ pub enum Action {
     LoosenTemporaries(Digest),
     /// End the warm processes that wait for further tasks of this owner's job.
     EndWarmProcesses(NodeId, JobId),
-
     /// Fetch the blobs of a result from its supplier, and write the result to the journal.
     StoreResult(Box<Verdict>),
     /// Tell a job's user that a node gets none of the job's tasks, and why.

@@ -196,7 +196,6 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             task.job = frames.take(JOB)?;
             (task.temporaries, task.held_inputs) = frames.take(TEMPORARY_PATHS)?.unwrap_or_default();
             task.is_sealed = frames.take::<()>(SEALED)?.is_some();
-
             task.keeps_failed_folder = frames.take::<()>(KEEPS_FAILED_FOLDER)?.is_some();
             task.saves_at_time_limit = frames.take::<()>(SAVES_AT_TIME_LIMIT)?.is_some();
             task.is_warm = frames.take::<()>(WARM)?.is_some();

@@ -59,7 +59,6 @@ pub(crate) struct Inner {
     pub(crate) walled: Avoided,
     /// Nodes to which a stream could not be opened within the last [`SILENT_TIME`].
     pub(crate) silent: Avoided,
-
     /// The keys under which each blob is announced.
     pub(crate) announced: Mutex<HashMap<BlobRef, Vec<Digest>>>,
     pub(crate) trackers: Trackers,
@@ -89,6 +88,10 @@ impl Avoided {
 
     pub(crate) fn add(&self, node: NodeId, time: Duration) {
         self.0.lock().put(node, Instant::now() + time);
+    }
+
+    fn remove(&self, node: NodeId) {
+        self.0.lock().pop(&node);
     }
 
     pub(crate) fn contains(&self, node: NodeId) -> bool {
@@ -214,6 +217,7 @@ impl Inner {
     pub(crate) async fn open_wire(&self, node: NodeId) -> io::Result<(Peer, Wire)> {
         let (peer, stream) =
             self.network.open(node).await.inspect_err(|_| self.silent.add(node, SILENT_TIME))?;
+        self.silent.remove(node);
         Ok((peer, Wire::new(stream, self.stall_timeout())))
     }
 

@@ -49,7 +49,6 @@ pub struct Task {
     pub keeps_failed_folder: bool,
     /// Whether the task is given to a *warm* process, which stays for the job's next task.
     pub is_warm: bool,
-
     /// Whether the task is handed back with its checkpoint when its `time` is over, and not killed.
     pub saves_at_time_limit: bool,
     /// The slots, memory and disk that the task takes.

@@ -86,7 +86,6 @@ impl Job {
     /// Expands one task, which is not skipped. `change` is what has been changed of its limits.
     pub(crate) fn expand_task(&self, task: TaskNumber, change: Limits) -> Task {
         let inputs = self.plan.input_paths(task).into_iter();
-
         let limits = Limits::of_task(&self.plan, task).changed_by(change);
         let JobOptions { inherited, software, resources, reuse, keep_failed, warm, .. } = self.plan.options();
         let mut given = self.plan.given_variables(task);

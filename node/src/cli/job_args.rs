@@ -254,7 +254,6 @@ impl JobArgs {
             warm: false,
             ends_with_client: false,
             more_grids: Vec::new(),
-
             software: Software::default(),
             resources,
             bash: bash && from_file.tasks.is_empty(),

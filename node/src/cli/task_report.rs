@@ -23,7 +23,6 @@ const MAX_JSON_LOG_BYTES: usize = 1 << 20;
 pub(super) struct TaskPrinter<'a> {
     json: bool,
     job: JobId,
-
     blobs: BlobSource<'a>,
     /// The notes of tasks' nodes that the user has seen, such as of a locale that a node lacks.
     printed_notes: RefCell<HashSet<Text>>,
@@ -80,7 +79,6 @@ impl<'a> TaskPrinter<'a> {
         Ok(TaskLine {
             job: self.job,
             task: result.task,
-
             step: plan.step_of(result.task),
             values: plan.values(result.task),
             state: State::of(report),
@@ -118,7 +116,6 @@ pub(super) fn note_if_failed(plan: &JobPlan, TaskResult { task, report, node, ..
 #[derive(Serialize)]
 struct TaskLine<'a> {
     job: JobId,
-
     task: TaskNumber,
     #[serde(skip_serializing_if = "Option::is_none")]
     step: Option<&'a str>,

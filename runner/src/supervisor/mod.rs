@@ -130,7 +130,6 @@ fn serve_node() -> io::Result<()> {
         if task.warm.is_some() {
             return Ok(());
         }
-
         match supervisor.spec.visible_paths.trust {
             // A guest's folders are always replaced. Where file times are coarse, a quick task could hide
             // a change.

@@ -63,7 +63,6 @@ impl<'a> PassedFiles<'a> {
         let inner = &self.workspace.0;
         inner.sandbox().empty_files(&[STDOUT_FILE, STDERR_FILE, ANSWER_FILE])?;
         inner.usage.send_replace(RunUsage::default());
-
         let mut unstarted = inner.unstarted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(spec) = inner.spec_of_warm_process.lock().unwrap_or_else(PoisonError::into_inner).take() {
             let (sender, cues) = mpsc::channel(1);

@@ -35,7 +35,6 @@ pub(super) struct Run {
     pub(super) job: Option<JobId>,
     /// Whether the task may leave a warm process.
     pub(super) is_warm: bool,
-
     /// How long the task may run before it is handed back with its checkpoint, to go on with more time.
     pub(super) hand_back_after: Option<Duration>,
     /// What the job has declared. A run that only fetches inputs needs nothing.

@@ -15,7 +15,6 @@ struct Kept {
     /// The keys of the temporaries.
     keys: BTreeSet<Digest>,
     has_warm_processes: bool,
-
     /// When the job's owner last showed that it wants them.
     wanted_at: Instant,
 }

@@ -86,7 +86,6 @@ pub(super) enum Name {
     PythonCalls,
     /// A grid search of scikit-learn over an array of 200 MB, on 8 nodes at 100 Mbit/s
     PythonSearch,
-
     /// How soon a task stops once its machine's user is back
     Pause,
     /// What a task that checkpoints loses when its node is drained
@@ -179,7 +178,6 @@ pub(super) enum Workload {
     ManyJobs { jobs: u64 },
     PythonCalls { calls: u64 },
     PythonSearch { size: Size, nodes: u8, rate: Rate },
-
     Pause,
     Drain,
     TreeKills,

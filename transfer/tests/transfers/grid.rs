@@ -27,7 +27,6 @@ pub(crate) struct State {
     has_swarms: bool,
     /// How often a stream was to be opened to a node that is not there.
     pub(crate) failed_opens: usize,
-
     /// The nodes that speak so all the same.
     released: BTreeSet<NodeId>,
 }

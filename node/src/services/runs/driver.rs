@@ -26,7 +26,7 @@ use super::offers::{self, BlobOffer};
 use super::outputs::Collected;
 use super::staging::{Claims, LostTemporaries, Staging, Trees};
 use super::usage::UsageReporter;
-use super::warm::Kinship;
+use super::warm::ProcessKey;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
 use crate::services::disk_shortage::DiskShortage;
@@ -68,7 +68,7 @@ pub(super) struct Driver {
     trees: Trees,
     folder: Option<Folder>,
     /// Decides which warm process may run the task. It is `None` unless the task is warm.
-    kinship: Option<Arc<Kinship>>,
+    process_key: Option<Arc<ProcessKey>>,
     process_end: Option<Ended>,
     checkpoint_copy: Option<SavedCopy>,
     collected_blobs: Option<Hold>,
@@ -92,8 +92,7 @@ impl Driver {
             pinned_inputs: None,
             trees: Trees::default(),
             folder: None,
-            kinship: None,
-
+            process_key: None,
             process_end: None,
             checkpoint_copy: None,
             collected_blobs: None,
@@ -301,27 +300,28 @@ impl Driver {
         let context = self.context.clone();
         let task = self.task.clone();
         let (terms, trees, id) = (self.terms(), self.trees.clone(), self.id);
-        self.kinship = task.is_warm.then(|| {
-            Arc::new(Kinship {
+        self.process_key = task.is_warm.then(|| {
+            Arc::new(ProcessKey {
                 owner: self.owner.node,
                 job: task.job.unwrap_or(id.job),
                 task: task.without_passed_inputs(),
                 tree_roots: trees.all_roots(),
             })
         });
-        let kinship = self.kinship.clone();
+        let process_key = self.process_key.clone();
         self.begin_writing(blocking(move || {
-            Folder::prepare(&context, &task, id, kinship.as_deref(), terms, trees).map(Done::FolderPrepared)
+            Folder::prepare(&context, &task, id, process_key.as_deref(), terms, trees)
+                .map(Done::FolderPrepared)
         }));
     }
 
     /// Keeps a warm process that has answered, for its job's next task. Call this before the scheduler hears of the
     /// result, because it then starts the next task.
     fn keep_warm_process(&mut self, memory_bytes: u64) {
-        if let Some(kinship) = self.kinship.take().and_then(Arc::into_inner)
+        if let Some(process_key) = self.process_key.take().and_then(Arc::into_inner)
             && let Some(folder) = self.folder.take_if(|folder| has_warm_process(&folder.workspace))
         {
-            self.context.warm_processes.keep(kinship, folder.into_waiting(), memory_bytes);
+            self.context.warm_processes.keep(process_key, folder.into_waiting(), memory_bytes);
         }
     }
 

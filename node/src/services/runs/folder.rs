@@ -13,7 +13,7 @@ use troc_scheduler::internal::RunId;
 use troc_scheduler::internal::run::Trust;
 
 use super::staging::{Purpose, Trees};
-use super::warm::Kinship;
+use super::warm::ProcessKey;
 use super::{RunContext, notes, passed_files};
 
 /// The sandbox and the limits of a task. A task that names no amount of memory or disk has no limit on it, except
@@ -136,7 +136,6 @@ pub(super) struct Loans {
     files: Arc<Vec<Loan>>,
     /// The files that were passed to a warm process for its present task.
     passed_files: Arc<Vec<Loan>>,
-
     /// The unpacked trees, with the job that they are checked for.
     trees: Option<(Trees, JobId)>,
 }
@@ -162,19 +161,19 @@ impl Folder {
         context: &RunContext,
         task: &Task,
         run: RunId,
-        kinship: Option<&Kinship>,
+        process_key: Option<&ProcessKey>,
         terms: Terms,
         trees: Trees,
     ) -> Result<Self> {
-        let Some(kinship) = kinship else {
+        let Some(process_key) = process_key else {
             context.warm_processes.make_room_for(task);
             return Self::create(context, task, run.job, terms, trees);
         };
-        let mut folder = match context.warm_processes.take(kinship) {
+        let mut folder = match context.warm_processes.take(process_key) {
             Some(folder) => folder,
             None => {
                 context.warm_processes.make_room_for(task);
-                Self::create(context, &kinship.task, run.job, terms, trees)?
+                Self::create(context, &process_key.task, run.job, terms, trees)?
             }
         };
         folder.loans.passed_files = Arc::new(passed_files::pass(context, &folder.workspace, task, run)?);

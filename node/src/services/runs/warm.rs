@@ -23,7 +23,7 @@ const MEMORY_PART: u64 = 4;
 
 /// What a task must have in common with the one that started a warm process, to be given to that process.
 #[derive(PartialEq)]
-pub(super) struct Kinship {
+pub(super) struct ProcessKey {
     pub(super) owner: NodeId,
     pub(super) job: JobId,
     /// The task, without the inputs that are passed.
@@ -33,7 +33,7 @@ pub(super) struct Kinship {
 }
 
 struct Waiting {
-    kinship: Kinship,
+    key: ProcessKey,
     folder: Folder,
     memory_bytes: u64,
     since: Instant,
@@ -52,15 +52,15 @@ impl WarmProcesses {
     }
 
     /// Lets a folder's process wait for another task.
-    pub(super) fn keep(&self, kinship: Kinship, folder: Folder, memory_bytes: u64) {
-        self.waiting.lock().push(Waiting { kinship, folder, memory_bytes, since: Instant::now() });
+    pub(super) fn keep(&self, key: ProcessKey, folder: Folder, memory_bytes: u64) {
+        self.waiting.lock().push(Waiting { key, folder, memory_bytes, since: Instant::now() });
     }
 
-    /// Takes the folder of a process that can have a task of this kinship. This blocks.
-    pub(super) fn take(&self, kinship: &Kinship) -> Option<Folder> {
+    /// Takes the folder of a process that can have a task with this key. This blocks.
+    pub(super) fn take(&self, key: &ProcessKey) -> Option<Folder> {
         loop {
             let mut waiting = self.waiting.lock();
-            let index = waiting.iter().rposition(|process| process.kinship == *kinship)?;
+            let index = waiting.iter().rposition(|process| process.key == *key)?;
             let folder = waiting.remove(index).folder;
             drop(waiting);
             if has_warm_process(&folder.workspace) && folder.loans.check().is_ok() {
@@ -71,13 +71,13 @@ impl WarmProcesses {
 
     /// Ends the processes that are in the way of a task which starts a new process. This blocks.
     pub(super) fn make_room_for(&self, task: &Task) {
-        self.end_where(|process| may_share_units(&process.kinship.task, task));
+        self.end_where(|process| may_share_units(&process.key.task, task));
         self.end_surplus(Duration::ZERO);
     }
 
     /// Ends the waiting processes of one job. This blocks.
     pub(super) fn end_those_of(&self, owner: NodeId, job: JobId) {
-        self.end_where(|process| (process.kinship.owner, process.kinship.job) == (owner, job));
+        self.end_where(|process| (process.key.owner, process.key.job) == (owner, job));
     }
 
     pub(crate) async fn keep_ending_unused(self) {
