@@ -2,8 +2,12 @@
 
 import concurrent.futures
 import ctypes
+import importlib.util
 import os
 import random
+import re
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -284,6 +288,28 @@ def test_a_scripts_functions_and_modules_travel_also_after_they_change(tmp_path)
         """,
     )
     assert printed == "1 True\n333\n4\n"
+
+
+def test_an_images_python_runs_the_calls_without_the_callers_packages(tmp_path):
+    def look_around():
+        return Path("/marker").read_text(), importlib.util.find_spec("numpy")
+
+    interpreter = Path(sys.executable).resolve()
+    standard_library = Path(os.__file__).parent
+    linked = subprocess.run(["ldd", interpreter], capture_output=True, text=True, check=True).stdout
+    for file in [interpreter, *re.findall(r"/\S+", linked)]:
+        copy = Path(f"{tmp_path}/{file}")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    shutil.copytree(
+        standard_library,
+        f"{tmp_path}/{standard_library}",
+        ignore=shutil.ignore_patterns("test", "*-packages", "config-*"),
+    )
+    Path(f"{tmp_path}/{interpreter}").with_name("python3").symlink_to(interpreter.name)
+    (tmp_path / "marker").write_text("of the image")
+    with troc.Executor(image=tmp_path) as pool:
+        assert pool.submit(look_around).result() == ("of the image", None)
 
 
 def test_another_version_of_python_is_an_error(monkeypatch):

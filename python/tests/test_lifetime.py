@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+import venv
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,14 @@ with troc.Executor() as pool:
     print(pool.job_id)
     list(pool.map(time.sleep, [600] * 50))
 """
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    """A Python without packages, which a new node fetches much sooner than the tests' own."""
+    folder = tmp_path_factory.mktemp("bare-python")
+    venv.create(folder, symlinks=True)
+    return folder / "bin" / "python"
 
 
 def count_running(node, job):
@@ -89,13 +98,13 @@ def test_a_command_can_cancel_one_call_or_the_job(grid):
         pool.submit(abs, 1)
 
 
-def test_calls_outlast_a_lost_node_and_a_restart_of_their_own(own_grid):
+def test_calls_outlast_a_lost_node_and_a_restart_of_their_own(own_grid, bare_python):
     def name_node_unless_first():
         time.sleep(600 if os.environ["TROC_NODE"] == "first" else 0)
         return os.environ["TROC_NODE"]
 
     first = own_grid.add("first", "--slots", "1")
-    with troc.Executor() as pool:
+    with troc.Executor(python=bare_python) as pool:
         future = pool.submit(name_node_unless_first)
         wait_until("it runs", lambda: warm_processes_of(pool.job_id))
         first.kill()
@@ -107,13 +116,13 @@ def test_calls_outlast_a_lost_node_and_a_restart_of_their_own(own_grid):
         assert later.result() == 1
 
 
-def test_calls_leave_the_site_only_for_trusted_grids_and_are_guests_there(own_grid, capsys):
+def test_calls_leave_the_site_only_for_trusted_grids_and_are_guests_there(own_grid, bare_python, capsys):
     submitter, partner = own_grid.submitter, own_grid.add("partner", "--slots", "1", is_other_site=True)
     submitter.troc("grid", "create", "club")
     with (
-        troc.Executor() as staying,
-        troc.Executor(trusted_grids="club") as trusting_others,
-        troc.Executor(trusted_grids=["club", "lab"]) as trusting,
+        troc.Executor(python=bare_python) as staying,
+        troc.Executor(python=bare_python, trusted_grids="club") as trusting_others,
+        troc.Executor(python=bare_python, trusted_grids=["club", "lab"]) as trusting,
     ):
         kept = [pool.submit(os.getenv, "TROC_NODE") for pool in (staying, trusting_others)]
         assert trusting.submit(lambda: time.sleep(1) or os.getenv("TROC_NODE")).result() == "partner"
