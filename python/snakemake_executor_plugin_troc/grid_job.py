@@ -56,7 +56,7 @@ class GridJob:
 
     def add(self, batch: _batches.Batch) -> tuple[int, Future[Result]]:
         """Add a batch of one task. Return the task's number and its result."""
-        [task] = self._job.add([batch])
+        task = self._job.add(batch)
         return task, self._result_of(task)
 
     def reasons_for_waiting(self) -> dict[str, str]:

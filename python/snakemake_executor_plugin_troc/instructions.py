@@ -69,5 +69,5 @@ class Instructions:
     has_image: bool
     # Outputs of the task that the submitter does not want. The worker leaves an empty file at each.
     unwanted_outputs: list[Path]
-    # The files to return if the job fails. The worker copies number N to `kept-N` in the task's own folder.
+    # The files to return if the job fails. The worker copies each into the task's own folder, as `kept_name`.
     kept_on_failure: list[Path]

@@ -16,6 +16,16 @@ def is_inside(path: Path, folders: set[Path]) -> bool:
     return path in folders or not folders.isdisjoint(path.parents)
 
 
+def is_device(path: str | Path) -> bool:
+    """True for `/dev/null` and the like, which every node has itself."""
+    return normalized(path).parent == Path("/dev")
+
+
+def kept_name(number: int) -> str:
+    """The name in a failed task's folder of the file with this number, among those that come back on failure."""
+    return f"kept-{number}"
+
+
 def outermost(paths: Iterable[Path]) -> list[Path]:
     """Drop the paths that repeat another one, or lie below another one."""
     distinct = set(paths)

@@ -11,7 +11,7 @@ from snakemake.io import _IOFile, is_flagged
 from snakemake.jobs import AbstractJob, Job
 from snakemake_interface_common.exceptions import WorkflowError
 
-from .paths import is_inside, normalized, outermost, remove
+from .paths import is_device, is_inside, kept_name, normalized, outermost, remove
 
 # These outputs exist only while their group runs.
 _TRANSIENT_FLAGS = ("pipe", "service", "nodelocal")
@@ -92,7 +92,7 @@ class Products:
     def put_kept_in_place(self, left: Path) -> None:
         """Move the files of `kept_on_failure` out of `left`, the folder that a failed task has returned."""
         for number, path in enumerate(self.kept_on_failure):
-            for file in (left / f"kept-{number}", left / path.relative_to("/")):
+            for file in (left / kept_name(number), left / path.relative_to("/")):
                 # The node chose what is in this folder, so no link in it is followed.
                 if file.is_file() and file.resolve() == left.resolve() / file.relative_to(left):
                     _move(file, self._destinations[path])
@@ -133,7 +133,7 @@ def as_troc_output(path: Path) -> str:
 
 def _is_ordinary(file: _IOFile) -> bool:
     """False for what a storage plugin stores, and for `/dev/null` and the like."""
-    return not file.is_storage and normalized(file).parent != Path("/dev")
+    return not file.is_storage and not is_device(file)
 
 
 def _move(source: Path, destination: Path) -> None:

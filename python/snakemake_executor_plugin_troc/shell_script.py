@@ -11,6 +11,7 @@ from snakemake.jobs import Job
 from snakemake.shell import shell
 
 from .evaluated_values import UNKNOWN
+from .paths import kept_name
 
 
 def can_run(job: Job) -> bool:
@@ -36,7 +37,7 @@ def for_job(job: Job, kept_on_failure: list[Path], folder: Path) -> str:
         lines.append(f"mkdir -p {_quote(Path(product).parent)} || exit")
     lines += [f'"$program" {_quote(command_file)}', "status=$?", 'if [ "$status" != 0 ]; then']
     for number, path in enumerate(kept_on_failure):
-        lines.append(f'[ -f {_quote(path)} ] && cp {_quote(path)} "$task_folder/kept-{number}"')
+        lines.append(f'[ -f {_quote(path)} ] && cp {_quote(path)} "$task_folder/{kept_name(number)}"')
     lines += ['exit "$status"', "fi"]
     for product in [*job.log, *(output for output in job.output if is_flagged(output, "touch"))]:
         lines.append(f"[ -e {_quote(product)} ] || : >{_quote(product)}")

@@ -17,7 +17,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 
 from . import evaluated_values, invocation, limits, shell_script
 from .instructions import Instructions, Invocation
-from .paths import is_inside, normalized
+from .paths import is_device, is_inside, normalized
 from .products import Products, as_troc_output
 from .settings import ExecutorSettings
 from .software import Software, SoftwareStore
@@ -137,7 +137,7 @@ class TaskBuilder:
         made_here = {file for member in members for file in member.products()}
         files = [file for member in members for file in member.input]
         paths = {Path(file).absolute() for file in files if not file.is_storage and file not in made_here}
-        paths = {path for path in paths if normalized(path).parent != Path("/dev")}
+        paths = {path for path in paths if not is_device(path)}
         updated = set(filter(Path.exists, products.updated_paths))
         if limits.is_set(members, "troc_writable_inputs"):
             return set(), paths | updated

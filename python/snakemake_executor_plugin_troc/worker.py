@@ -22,7 +22,7 @@ from snakemake_interface_executor_plugins.utils import TargetSpec
 from . import activation, downloads, evaluated_values, invocation
 from .file_questions import Interception
 from .instructions import Instructions, Member
-from .paths import remove
+from .paths import kept_name, remove
 
 
 def run_task(instructions_file: Path) -> bool:
@@ -39,7 +39,7 @@ def run_task(instructions_file: Path) -> bool:
     if not _run_snakemake(instructions, instructions.members):
         for number, path in enumerate(instructions.kept_on_failure):
             if path.is_file():
-                shutil.copyfile(path, task_folder / f"kept-{number}")
+                shutil.copyfile(path, task_folder / kept_name(number))
         return False
     for path in instructions.unwanted_outputs:
         remove(path)

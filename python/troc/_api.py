@@ -23,6 +23,11 @@ def bytes_of(text: str | list[int]) -> bytes:
     return text.encode() if isinstance(text, str) else bytes(text)
 
 
+def has_ended(state: str) -> bool:
+    """Whether a job in this state gets no more results."""
+    return state not in ("queued", "running")
+
+
 def find_socket() -> str:
     """The path of the node's socket. This starts a node if none is running, as the command line does."""
     return os.fsdecode(bytes_of(json.loads(_program.output_of("for-python", "connect"))))

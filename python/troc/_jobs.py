@@ -17,8 +17,6 @@ from ._options import AnyPath
 
 Command = str | Iterable[object]
 
-_RUNNING_STATES = ("queued", "running")
-
 
 @dataclasses.dataclass(frozen=True)
 class Result:
@@ -79,7 +77,7 @@ class Job:
         """Waits until the job has ended, and gives its state. Raises `TimeoutError` after so many seconds."""
         started = time.monotonic()
         with _connect() as node:
-            while (state := node.get(f"/jobs/{self.id}?wait=true")["state"]) in _RUNNING_STATES:
+            while not _api.has_ended(state := node.get(f"/jobs/{self.id}?wait=true")["state"]):
                 if timeout is not None and time.monotonic() - started >= timeout:
                     raise TimeoutError(f"job {self.id} has not ended within {timeout} s")
         return str(state)

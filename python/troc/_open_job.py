@@ -6,15 +6,13 @@ import itertools
 import json
 import threading
 import urllib.parse
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _api, _options
 from ._api import Connection, Json
 from ._batches import Batch
 from ._errors import Error, RefusedError, UnreachableError
-
-_ENDED_STATES = {"succeeded", "failed", "canceled", "skipped"}
 
 
 class OpenJob:
@@ -40,14 +38,12 @@ class OpenJob:
         )
         self._follower.start()
 
-    def add(self, batches: Sequence[Batch]) -> list[int]:
-        """Adds the batches, all or none, and gives the number of each one's first task."""
-        keyed = []
-        for batch in batches:
-            options = batch["spec"].get("options", {}) | {"key": str(next(self._keys))}
-            keyed.append(batch | {"spec": batch["spec"] | {"options": options}})
-        added = self.connection.post(f"/jobs/{self.id}/batches", {"batches": keyed})
-        return [batch["first_task"] for batch in added]
+    def add(self, batch: Batch) -> int:
+        """Adds a batch, and gives the number of its first task."""
+        options = batch["spec"].get("options", {}) | {"key": str(next(self._keys))}
+        keyed = batch | {"spec": batch["spec"] | {"options": options}}
+        (added,) = self.connection.post(f"/jobs/{self.id}/batches", {"batches": [keyed]})
+        return int(added["first_task"])
 
     def cancel_tasks(self, tasks: Iterable[int]) -> None:
         self.connection.post(f"/jobs/{self.id}/cancel-tasks", {"tasks": [[task, task] for task in tasks]})
@@ -97,7 +93,7 @@ class OpenJob:
                     last_seq = result["seq"]
                     on_result(result)
                 connection.close()
-                if state in _ENDED_STATES:
+                if _api.has_ended(state):
                     reason = f"job {self.id} {'was canceled' if state == 'canceled' else 'has ended'}"
                     return
         except Error as error:

@@ -7,7 +7,6 @@ import pickle
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from . import _grouping
@@ -23,10 +22,8 @@ from ._worker import Reply
 _WATCH_SECONDS = 0.5
 _RECOUNT_SECONDS = 10
 
-
-@dataclass(eq=False, slots=True)
-class _Task:
-    calls: list[Call]
+# The calls that travel as one task.
+_Task = list[Call]
 
 
 class Session:
@@ -119,7 +116,7 @@ class Session:
                 break
             for call in calls:
                 call.future._is_at_node = True
-            self._unsent.append(_Task(calls))
+            self._unsent.append(calls)
         if self._unsent or self._is_closing:
             self._changed.notify_all()
 
@@ -162,8 +159,8 @@ class Session:
     def _take_unwanted(self) -> list[int]:
         """Forgets the tasks all of whose calls are canceled, and gives the numbers of those that the node has."""
         self._has_cancellations = False
-        self._unsent = [task for task in self._unsent if any(map(Call.is_wanted, task.calls))]
-        numbers = [number for number, task in self._sent.items() if not any(map(Call.is_wanted, task.calls))]
+        self._unsent = [task for task in self._unsent if any(map(Call.is_wanted, task))]
+        numbers = [number for number, task in self._sent.items() if not any(map(Call.is_wanted, task))]
         for number in numbers:
             del self._sent[number]
         self._make_tasks()
@@ -171,8 +168,8 @@ class Session:
 
     def _send(self, tasks: list[_Task]) -> None:
         try:
-            pickles = [[call.pickled for call in task.calls] for task in tasks]
-            (first,) = self.job.add([self._shipment.batch_of(pickles, self.job.connection)])
+            pickles = [[call.pickled for call in task] for task in tasks]
+            first = self.job.add(self._shipment.batch_of(pickles, self.job.connection))
             self._shipment.on_added()
             numbered = dict(zip(itertools.count(first), tasks))
         except UnreachableError:
@@ -180,7 +177,7 @@ class Session:
         except Error as error:
             numbered = {}
             for task in tasks:
-                for call in task.calls:
+                for call in task:
                     call.fail(type(error)(str(error)))
         with self._changed:
             self._being_sent = []
@@ -196,7 +193,7 @@ class Session:
             self._settling += 1
         try:
             if task:
-                self._settle(task.calls, result)
+                self._settle(task, result)
         finally:
             with self._changed:
                 self._settling -= 1
@@ -264,7 +261,7 @@ class Session:
         """Ends the sending, and gives the calls that have not ended."""
         with self._changed:
             self.end_reason = self.end_reason or reason
-            calls = [*(call for task in self._tasks() for call in task.calls), *self._grouping.waiting]
+            calls = [*(call for task in self._tasks() for call in task), *self._grouping.waiting]
             self._grouping.waiting.clear()
             self._unsent, self._being_sent, self._sent = [], [], {}
             self._changed.notify_all()
@@ -297,8 +294,6 @@ class Session:
 
     def _cancel_tasks_where(self, is_canceled: Callable[[int], bool]) -> None:
         with self._changed:
-            calls = [
-                call for number, task in self._sent.items() if is_canceled(number) for call in task.calls
-            ]
+            calls = [call for number, task in self._sent.items() if is_canceled(number) for call in task]
         for call in calls:
             call.future.cancel()
