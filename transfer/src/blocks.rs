@@ -13,6 +13,7 @@ use crate::Protocol;
 use crate::manager::Inner;
 use crate::meter::{MAX_STEP_BYTES, unless_stalled};
 use crate::packing::{Packer, unpack};
+use crate::sends::ListedSend;
 
 const IS_PACKED: u32 = 1 << 31;
 /// The first bytes only fill buffers, which says nothing of the link. So the time spent writing starts at
@@ -37,14 +38,14 @@ impl Inner {
         mut reader: BlobReader,
         mut offset: u64,
         to: &mut (impl AsyncWrite + Unpin),
-        protocol: Protocol,
+        listed: ListedSend<'_>,
     ) -> io::Result<()> {
         let mut packer = Packer::default();
         let (mut written_bytes, mut writing_time) = (0, FIRST_WRITING_TIME);
         while offset < reader.size() {
             let plain = reader.read_at(offset, self.meter.up.step_bytes()).await?;
             offset += plain.len() as u64;
-            self.meter.up.count(protocol, plain.len());
+            self.meter.up.count(listed.protocol, plain.len());
             let (block, flag) = match packer.pack(&plain, written_bytes as f64 / writing_time.as_secs_f64()) {
                 Some(packed) => (Bytes::from(packed), IS_PACKED),
                 None => (plain, 0),
@@ -58,6 +59,7 @@ impl Inner {
                 to.flush().await
             };
             unless_stalled(self.stall_timeout(), write).await?;
+            listed.note_written(offset);
             written_bytes += len;
             writing_time += started.elapsed();
             if written_bytes > RATE_MEMORY_BYTES {

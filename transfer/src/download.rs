@@ -35,6 +35,8 @@ pub(crate) struct Download {
     protocol: Option<Protocol>,
     /// When it got its first source, and how much it had then.
     start: Option<(Instant, u64)>,
+    /// Whether all bytes have arrived and matched the digest.
+    is_verified: bool,
 }
 
 impl Download {
@@ -57,7 +59,11 @@ pub(crate) struct Listed<'a>(&'a Inner, BlobRef);
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
-        self.0.downloads.lock().remove(&self.1);
+        let Self(inner, blob) = *self;
+        let download = inner.downloads.lock().remove(&blob);
+        if let Some(download) = download.filter(|download| !download.is_verified) {
+            inner.broken_transfers.add(download.progress(blob, inner.network.identity().node));
+        }
     }
 }
 
@@ -70,6 +76,7 @@ impl Inner {
             sources: Vec::new(),
             protocol: None,
             start: None,
+            is_verified: false,
         };
         self.downloads.lock().insert(incoming.blob(), download);
         Listed(self, incoming.blob())
@@ -79,6 +86,12 @@ impl Inner {
     pub(crate) fn note_swarm(&self, incoming: &Incoming, received: watch::Receiver<u64>) {
         if let Some(download) = self.downloads.lock().get_mut(&incoming.blob()) {
             download.received = received;
+        }
+    }
+
+    pub(crate) fn note_verified(&self, blob: BlobRef) {
+        if let Some(download) = self.downloads.lock().get_mut(&blob) {
+            download.is_verified = true;
         }
     }
 

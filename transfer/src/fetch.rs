@@ -319,6 +319,7 @@ impl Inner {
                 FetchError::Corrupt(digest)
             }
         })?;
+        self.note_verified(blob);
         transfer.into_iter().for_each(|transfer| self.history.add(transfer));
         Ok(())
     }

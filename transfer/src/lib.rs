@@ -6,6 +6,7 @@
 //! against its digest before anything uses it.
 
 mod access;
+mod activity;
 mod attempts;
 mod blocks;
 mod clock;
@@ -27,6 +28,7 @@ mod recovery;
 mod remote;
 mod reports;
 mod roster;
+mod sends;
 mod serve;
 mod sharing;
 mod swarm;
@@ -51,6 +53,7 @@ pub use sharing::Holder;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::access::{Readers, SharedBlobs, share_sets};
+    pub use crate::activity::Activity;
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, downloads_at_once};
     pub use crate::crowd::{Crowd, Direction, Receiver, Route, SeatId, SwarmWish, Terms, Way, Wishes};
     pub use crate::fetch::{Supply, SupplyError, stage_and_pin};

@@ -25,6 +25,7 @@ use crate::meter::Meter;
 use crate::network::{Network, Peer};
 use crate::paced::Pace;
 use crate::progress::History;
+use crate::sends::Sends;
 use crate::swarm::{Door, Hub};
 use crate::tracker::Trackers;
 use crate::wire::{Request, Wire};
@@ -50,6 +51,9 @@ pub(crate) struct Inner {
     pub(crate) downloads: Mutex<HashMap<BlobRef, Download>>,
     pub(crate) history: History,
     pub(crate) turns: Turns,
+    /// The latest transfers to this node, or under its direction, that have ended without their blob.
+    pub(crate) broken_transfers: History,
+    pub(crate) sends: Sends,
     pub(crate) download_permits: Semaphore,
     pub(crate) request_permits: Arc<Semaphore>,
     contacts: Mutex<LruCache<NodeId, Arc<Contact>>>,
@@ -126,6 +130,8 @@ impl DataManager {
             downloads: Mutex::default(),
             history: History::default(),
             turns: Turns::default(),
+            broken_transfers: History::default(),
+            sends: Sends::default(),
             download_permits: Semaphore::new(MAX_DOWNLOADS),
             request_permits: Arc::new(Semaphore::new(MAX_REQUESTS)),
             contacts: Mutex::new(LruCache::sparse(NonZeroUsize::new(MAX_REQUESTS).expect("not zero"))),

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 use troc_cache::BlobReader;
-use troc_model::{BlobRef, Digest};
+use troc_model::{BlobRef, Digest, NodeId};
 
 use crate::Protocol;
 use crate::access::{Claim, Right, refusal};
 use crate::manager::{DataManager, Inner};
 use crate::network::{Duplex, Peer};
 use crate::paced::paced;
+use crate::sends::ListedSend;
 use crate::tracker::Joining;
 use crate::wire::{Ask, Request, Stat, Wire};
 
@@ -91,14 +92,15 @@ impl Inner {
             Ask::ReadBlocks { offset } => match self.answer_with_reader(wire, blob, right).await? {
                 Some(reader) => {
                     let mut paced = paced(stream, self.contact(peer.node).pace.clone());
-                    return self.send_blocks(reader, offset, &mut paced, Protocol::Stream).await;
+                    let listed = self.list_send(blob, offset, Some(peer.node), Protocol::Stream);
+                    return self.send_blocks(reader, offset, &mut paced, listed).await;
                 }
                 None => Ok(()),
             },
             Ask::Login => {
                 wire.answer(async { self.ftp_server.admit(peer.node, blob, self.reader(blob, right)?) }).await
             }
-            Ask::Read { offset } => self.stream_blob(wire, blob, right, offset).await,
+            Ask::Read { offset } => self.stream_blob(wire, peer.node, blob, right, offset).await,
             Ask::Metainfo => {
                 wire.answer(async {
                     whole()?;
@@ -138,9 +140,17 @@ impl Inner {
         Ok(reader)
     }
 
-    async fn stream_blob(&self, wire: &mut Wire, blob: BlobRef, right: Right, offset: u64) -> io::Result<()> {
+    async fn stream_blob(
+        &self,
+        wire: &mut Wire,
+        to: NodeId,
+        blob: BlobRef,
+        right: Right,
+        offset: u64,
+    ) -> io::Result<()> {
         let Some(reader) = self.answer_with_reader(wire, blob, right).await? else { return Ok(()) };
-        let mut upload = Upload::new(self, reader, offset, Protocol::Stream);
+        let listed = self.list_send(blob, offset, Some(to), Protocol::Stream);
+        let mut upload = Upload::new(self, reader, offset, listed);
         while let Some(bytes) = upload.next().await? {
             wire.send_bytes(bytes).await?;
         }
@@ -153,19 +163,20 @@ pub(crate) struct Upload<'a> {
     inner: &'a Inner,
     reader: BlobReader,
     offset: u64,
-    protocol: Protocol,
+    listed: ListedSend<'a>,
 }
 
 impl<'a> Upload<'a> {
-    pub(crate) fn new(inner: &'a Inner, reader: BlobReader, offset: u64, protocol: Protocol) -> Self {
-        Self { inner, reader, offset, protocol }
+    pub(crate) fn new(inner: &'a Inner, reader: BlobReader, offset: u64, listed: ListedSend<'a>) -> Self {
+        Self { inner, reader, offset, listed }
     }
 
     pub(crate) async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        self.listed.note_written(self.offset);
         let flow = &self.inner.meter.up;
         let bytes = self.reader.read_at(self.offset, flow.step_bytes()).await?;
         self.offset += bytes.len() as u64;
-        flow.count(self.protocol, bytes.len());
+        flow.count(self.listed.protocol, bytes.len());
         flow.wait_for_limit(bytes.len()).await;
         Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
     }

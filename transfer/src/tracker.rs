@@ -17,6 +17,7 @@ use crate::access::{Claim, Right};
 use crate::crowd::{Crowd, Direction, SeatId, SwarmWish, Terms, Wishes};
 use crate::manager::Inner;
 use crate::network::Peer;
+use crate::progress::History;
 use crate::reports::HEARTBEAT;
 use crate::swarm::Description;
 use crate::wire::{Update, Wire};
@@ -100,13 +101,21 @@ impl Trackers {
 }
 
 /// Takes a receiver out of its crowd, however its stream ends.
-struct Seated(Tracker, SeatId);
+struct Seated<'a> {
+    tracker: Tracker,
+    seat: SeatId,
+    /// Gets the transfer if the receiver is still in the crowd then, and so lacks the blob.
+    broken_transfers: &'a History,
+}
 
-impl Drop for Seated {
+impl Drop for Seated<'_> {
     fn drop(&mut self) {
-        self.0.tell(|tracked, now| {
-            tracked.directions.remove(&self.1);
-            tracked.crowd.leave(self.1, now);
+        self.tracker.tell(|tracked, now| {
+            if let Some(transfer) = tracked.crowd.transfer(self.seat, self.tracker.blob.digest, now) {
+                self.broken_transfers.add(transfer);
+            }
+            tracked.directions.remove(&self.seat);
+            tracked.crowd.leave(self.seat, now);
         });
     }
 }
@@ -172,7 +181,7 @@ impl Inner {
             tracked.directions.insert(seat, sender);
             seat
         });
-        let _seated = Seated(tracker.clone(), seat);
+        let _seated = Seated { tracker: tracker.clone(), seat, broken_transfers: &self.broken_transfers };
         let mut spoke = clock::now();
         loop {
             tokio::select! {

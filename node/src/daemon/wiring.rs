@@ -14,6 +14,7 @@ use super::{Launch, Mode};
 use crate::gpus::Gpus;
 use crate::journal::Journal;
 use crate::server::{DashboardRequest, Services};
+use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::idleness::Idleness;
@@ -110,6 +111,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     )?;
 
     let live_logs = LiveLogs::new(swarm.clone());
+    let blob_names = BlobNames::new(store.clone());
     let run_counts = RunCounts::default();
     let temporaries = KeptTemporaries::new(store.clone(), transfers.clone());
     let warm_processes = WarmProcesses::new(settings.clone());
@@ -120,6 +122,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         own_id: swarm.own_id(),
         store: store.clone(),
         transfers: transfers.clone(),
+        blob_names: blob_names.clone(),
         runner: runner.clone(),
         cache_folder: home.cache(),
         gpus: gpus.clone(),
@@ -132,7 +135,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         watchdog: watchdog.clone(),
     });
 
-    let open_jobs = OpenJobs::new(transfers.clone());
+    let open_jobs = OpenJobs::new(transfers.clone(), blob_names.clone());
     let checkpoints = Checkpoints {
         own_id: swarm.own_id(),
         open_jobs: open_jobs.clone(),
@@ -147,6 +150,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         journal: journal.clone(),
         store: store.clone(),
         transfers: transfers.clone(),
+        blob_names: blob_names.clone(),
         swarm: swarm.clone(),
         ledger: ledger.clone(),
         capacity: capacity.clone(),
@@ -236,6 +240,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         data: Data::new(store.clone(), transfers, journal, swarm.clone()),
         fetches: Fetches::new(store.clone(), settings.clone()),
         cache: Cache::new(store),
+        blob_names,
         swarm,
         grids,
         bans,

@@ -10,6 +10,7 @@ use troc_runner::Runner;
 
 use crate::caller::Caller;
 use crate::home::Home;
+use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::idleness::Idleness;
@@ -37,6 +38,7 @@ pub(crate) struct Services {
     pub(crate) data: Data,
     pub(crate) fetches: Fetches,
     pub(crate) cache: Cache,
+    pub(crate) blob_names: BlobNames,
     pub(crate) swarm: Swarm,
     pub(crate) grids: Grids,
     pub(crate) bans: Bans,

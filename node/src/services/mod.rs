@@ -5,6 +5,7 @@
 //! Services do not import each other in a cycle: they reach the scheduler through [`scheduler_handle`], and
 //! [`scheduler_task`], which nothing here imports, reaches them.
 
+pub(crate) mod blob_names;
 pub(crate) mod capacity;
 mod clock;
 pub(crate) mod conversions;

@@ -178,13 +178,22 @@ impl Crowd {
         })
     }
 
+    /// How far one receiver is, unless it has left the crowd.
+    pub(crate) fn transfer(&self, id: SeatId, digest: Digest, now: Instant) -> Option<Progress> {
+        self.transfer_with(self.seats.get(&id)?.receiver.received, id, digest, now)
+    }
+
     /// The progress of a receiver that has the whole blob, although it may not have reported that.
     pub(crate) fn whole_transfer(&self, id: SeatId, digest: Digest, now: Instant) -> Option<Progress> {
+        self.transfer_with(self.size, id, digest, now)
+    }
+
+    fn transfer_with(&self, received: u64, id: SeatId, digest: Digest, now: Instant) -> Option<Progress> {
         let seat = self.seats.get(&id)?;
         let pairs = self.roster.iter().flat_map(Roster::neighbours);
         let neighbours =
             pairs.filter(|&(receiver, _)| receiver == seat.receiver.node).map(|(_, neighbour)| neighbour);
-        Some(seat.progress(BlobRef { digest, size: self.size }, self.size, neighbours.collect(), now))
+        Some(seat.progress(BlobRef { digest, size: self.size }, received, neighbours.collect(), now))
     }
 
     /// A node is said to have the whole blob.

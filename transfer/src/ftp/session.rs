@@ -18,6 +18,7 @@ use super::logins::Client;
 use super::passive::{ExpectedConnection, PassivePorts};
 use crate::manager::Inner;
 use crate::meter::unless_stalled;
+use crate::sends::ListedSend;
 use crate::serve::Upload;
 use crate::{Duplex, Protocol};
 
@@ -185,9 +186,22 @@ impl Session {
         let offset = std::mem::take(&mut self.offset);
         let Some(data) = self.data.take() else { return Ok("425 Use PASV or EPSV first") };
         let in_blocks = path.strip_suffix(BLOCKS_SUFFIX);
-        let Some((_, reader)) = self.find(in_blocks.unwrap_or(path), true) else { return Ok(NO_SUCH_FILE) };
+        let Some((blob, reader)) = self.find(in_blocks.unwrap_or(path), true) else {
+            return Ok(NO_SUCH_FILE);
+        };
         self.reply("150 Sending").await?;
-        match send_blob(&self.inner, data, self.is_data_encrypted, reader, offset, in_blocks.is_some()).await
+        // A node logs in under its id.
+        let listed = self.inner.list_send(blob, offset, self.user.parse().ok(), Protocol::Ftp);
+        match send_blob(
+            &self.inner,
+            data,
+            self.is_data_encrypted,
+            reader,
+            offset,
+            in_blocks.is_some(),
+            listed,
+        )
+        .await
         {
             Ok(()) => Ok("226 Sent"),
             Err(error) => {
@@ -205,15 +219,16 @@ async fn send_blob(
     reader: BlobReader,
     offset: u64,
     is_in_blocks: bool,
+    listed: ListedSend<'_>,
 ) -> io::Result<()> {
     let mut data: Box<dyn Duplex> = Box::new(connection.connected().await?);
     if is_encrypted {
         data = encrypt(inner, data).await?;
     }
     if is_in_blocks {
-        inner.send_blocks(reader, offset, &mut data, Protocol::Ftp).await?;
+        inner.send_blocks(reader, offset, &mut data, listed).await?;
     } else {
-        let mut upload = Upload::new(inner, reader, offset, Protocol::Ftp);
+        let mut upload = Upload::new(inner, reader, offset, listed);
         while let Some(bytes) = upload.next().await? {
             // The next bytes of a relayed blob may be a while, so these must not wait in a buffer.
             write_now(&mut data, &bytes, inner.stall_timeout()).await?;

@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Store};
 use troc_model::internal::Description;
-use troc_model::{BlobRef, Digest};
+use troc_model::{BlobRef, Digest, JobId};
 use troc_transfer::internal::SharedBlobs;
 
 use super::RepeatedInputs;
 use super::withdrawals::{Withdrawals, WrittenRetractions};
 use crate::journal::jobs::JobRecord;
+use crate::services::blob_names::JobOfBlobs;
 
 #[derive(Clone, Copy)]
 pub(super) struct InputSummary {
@@ -58,6 +59,10 @@ impl JobContext {
             unrecorded: Mutex::new(store.hold([])),
             store: store.clone(),
         }
+    }
+
+    pub(super) fn as_job_of_blobs(&self, id: JobId) -> JobOfBlobs {
+        JobOfBlobs { job: id, owner: None, user: Some(self.user.clone()) }
     }
 
     pub(super) fn hold_while_open(&self, blobs: impl IntoIterator<Item = BlobRef>) {

@@ -17,6 +17,7 @@ use troc_transfer::{DataManager, Share};
 
 use super::job_context::JobContext;
 use super::served_checkpoints::ServedCheckpoints;
+use crate::services::blob_names::BlobNames;
 use crate::services::share_ids;
 
 const MAX_LEFT_OUT: usize = 256;
@@ -36,6 +37,7 @@ struct Shared {
     job_ended: Notify,
     results_changed: Notify,
     transfers: DataManager,
+    blob_names: BlobNames,
 }
 
 struct OpenJob {
@@ -61,7 +63,7 @@ pub(super) struct PreparedJob {
 }
 
 impl OpenJobs {
-    pub(crate) fn new(transfers: DataManager) -> Self {
+    pub(crate) fn new(transfers: DataManager, blob_names: BlobNames) -> Self {
         Self(Arc::new(Shared {
             jobs: Mutex::default(),
             backlogs: Mutex::default(),
@@ -70,6 +72,7 @@ impl OpenJobs {
             job_ended: Notify::new(),
             results_changed: Notify::new(),
             transfers,
+            blob_names,
         }))
     }
 
@@ -179,6 +182,15 @@ impl OpenJobs {
                 job.checkpoints.share_for(run, checkpoint, &job.context.inputs, &self.0.transfers)
         {
             share.set_reader(node, true);
+        }
+    }
+
+    /// Notes the names of the blobs that a run's supplier may have to fetch.
+    pub(crate) fn name_inputs(&self, run: RunId, task: &Task) {
+        if let Some(id) = self.job_of(run.job)
+            && let Some(job) = self.context(id)
+        {
+            self.0.blob_names.note_inputs(&job.as_job_of_blobs(id), task);
         }
     }
 

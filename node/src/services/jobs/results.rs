@@ -18,6 +18,7 @@ use crate::blocking::blocking;
 use crate::journal::Journal;
 use crate::journal::made::Made;
 use crate::journal::results::AcceptedRun;
+use crate::services::blob_names::BlobNames;
 use crate::services::capacity::{Capacity, Measurement};
 use crate::services::disk_shortage::DiskShortage;
 use crate::services::ledger::Ledger;
@@ -38,6 +39,7 @@ pub(crate) struct Results {
     pub(crate) journal: Journal,
     pub(crate) store: Store,
     pub(crate) transfers: DataManager,
+    pub(crate) blob_names: BlobNames,
     pub(crate) swarm: Swarm,
     pub(crate) ledger: Ledger,
     pub(crate) capacity: Capacity,
@@ -71,6 +73,13 @@ impl Results {
     async fn fetch_and_record(self: Arc<Self>, arrival: Arrival) {
         let (verdict, closed) = (&arrival.verdict, &arrival.job.closed);
         let run = verdict.run;
+        let outputs = verdict.batch.plan().outputs(verdict.batch.place_of(run.task));
+        self.blob_names.note_result(
+            &arrival.job.as_job_of_blobs(verdict.job),
+            run.task,
+            &verdict.report,
+            &outputs,
+        );
         // The logs and the outputs' listing are kept while the result waits for room. The output files are not.
         let _arrived = self.store.hold(verdict.report.blobs());
         let mut delay = RETRY_DELAY;

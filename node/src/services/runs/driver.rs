@@ -29,6 +29,7 @@ use super::usage::UsageReporter;
 use super::warm::ProcessKey;
 use super::{RunContext, outputs};
 use crate::blocking::blocking;
+use crate::services::blob_names::JobOfBlobs;
 use crate::services::disk_shortage::DiskShortage;
 use crate::services::live_logs::LogFiles;
 use crate::services::{share_ids, stop_signals};
@@ -192,6 +193,12 @@ impl Driver {
                     return self.on_shortage(&ending.report.outcome.to_string());
                 }
                 self.keep_warm_process(ending.report.usage.map_or(0, |usage| usage.peak_memory_bytes));
+                self.context.blob_names.note_result(
+                    &self.job_of_blobs(),
+                    self.id.task,
+                    &ending.report,
+                    &self.task.outputs,
+                );
                 self.collected_blobs = Some(for_owner);
                 self.collected_temporaries =
                     ending.report.temporaries.as_ref().map(|left| (left.key, temporaries));
@@ -247,6 +254,11 @@ impl Driver {
         folder::terms(&self.task, self.life.trust(), self.context.settings.current().node.memory)
     }
 
+    fn job_of_blobs(&self) -> JobOfBlobs {
+        let owner = Some(self.owner.node).filter(|&owner| owner != self.context.own_id);
+        JobOfBlobs { job: self.task.job.unwrap_or(self.id.job), owner, user: None }
+    }
+
     fn workspace(&self) -> Workspace {
         self.folder.as_ref().expect("a run has its folder before any action that needs it").workspace.clone()
     }
@@ -274,6 +286,7 @@ impl Driver {
             let Terms { trust, network, .. } = self.terms();
             tokio::task::spawn_blocking(move || runner.warm(trust, network));
         }
+        self.context.blob_names.note_inputs(&self.job_of_blobs(), &self.task);
         let staging = Staging {
             context: self.context.clone(),
             task: self.task.clone(),

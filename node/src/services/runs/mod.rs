@@ -35,6 +35,7 @@ use self::driver::Driver;
 pub(crate) use self::notes::{NODE_LACKS, NOTE_START};
 pub(crate) use self::temporaries::KeptTemporaries;
 pub(crate) use self::warm::WarmProcesses;
+use super::blob_names::BlobNames;
 use super::capacity::Capacity;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;
@@ -48,6 +49,7 @@ pub(crate) struct RunContext {
     pub(crate) own_id: NodeId,
     pub(crate) store: Store,
     pub(crate) transfers: DataManager,
+    pub(crate) blob_names: BlobNames,
     pub(crate) temporaries: KeptTemporaries,
     pub(crate) warm_processes: WarmProcesses,
     pub(crate) runner: Arc<Runner>,

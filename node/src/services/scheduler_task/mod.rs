@@ -180,6 +180,7 @@ impl SchedulerTask {
             Action::SendMessage(node, mut message) => {
                 if let Some((run, task)) = message.task_mut() {
                     open_jobs.grant_checkpoint_access(run, task, node);
+                    open_jobs.name_inputs(run, task);
                 }
                 outbox.send(node, message);
             }
