@@ -14,6 +14,7 @@ mod journal;
 mod locales;
 mod membership;
 mod mounts;
+mod placeholders;
 mod pools;
 mod process_group;
 mod sensors;

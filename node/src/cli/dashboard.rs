@@ -12,10 +12,14 @@ pub(super) struct Args {
     /// Print your token for programs, such as Prometheus, in place of an address for a browser
     #[arg(long)]
     token: bool,
+    /// Let the browser invite, drain and remove nodes and edit the transfer policy, for 30 minutes
+    #[arg(long, conflicts_with = "token")]
+    admin: bool,
 }
 
-pub(super) fn run(context: &Context, Args { token }: Args) -> Result<Succeeded> {
-    let access = context.connect_or_start()?.open_dashboard()?;
+pub(super) fn run(context: &Context, Args { token, admin }: Args) -> Result<Succeeded> {
+    let client = context.connect_or_start()?;
+    let access = if admin { client.open_dashboard_as_admin()? } else { client.open_dashboard()? };
     context.report(&access, || {
         out!("{}", if token { &access.token } else { &access.url })?;
         if !token && std::io::stdout().is_terminal() {

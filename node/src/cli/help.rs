@@ -89,6 +89,7 @@ const EXAMPLES: &[&str] = &[
     "config check room.toml",
     "doctor",
     "dashboard",
+    "dashboard --admin",
     "completions bash > ~/.local/share/bash-completion/completions/troc",
     "man ~/.local/share/man/man1",
 ];

@@ -27,7 +27,6 @@ mod logs;
 mod node;
 mod node_status;
 mod peers;
-mod placeholders;
 mod pool;
 mod print;
 mod progress;

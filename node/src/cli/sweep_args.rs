@@ -14,10 +14,10 @@ use troc_model::internal::sheets::{
 use troc_model::units::Size;
 use troc_model::{Group, MAX_SWEEP_FILE_BYTES, Range, Text};
 
-use super::placeholders::UsedNames;
 use super::print::note;
 use super::warnings;
 use crate::failure::{refuse, refused};
+use crate::placeholders::UsedNames;
 
 /// A group of a job file.
 pub(super) struct FileGroup {

@@ -7,8 +7,8 @@ use troc_client::internal::{FoundSoftware, normalize_path, printable};
 use troc_model::internal::typography::{OddCharacter, Oddity};
 use troc_model::{Group, Plan, TaskNumber, Text};
 
-use super::placeholders::{self, UsedNames};
 use super::print::note;
+use crate::placeholders::{self, UsedNames};
 
 /// Every node is expected to have these folders itself.
 const SYSTEM_FOLDERS: [&str; 9] =
@@ -20,7 +20,9 @@ const FIRST_TASK: TaskNumber = 1;
 
 /// Warns of what was probably mistyped in the job's command and paths.
 pub(super) fn warn_of_typos(plan: &Plan) {
-    placeholders::warn_of_mistakes(plan);
+    for mistake in placeholders::mistakes(plan) {
+        note!("warning: {}", printable(mistake));
+    }
     warn_of_odd_characters(plan);
     warn_of_brace_ranges(plan);
 }

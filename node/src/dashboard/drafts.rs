@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::{Extension, Json};
 use parking_lot::Mutex;
-use troc_client::internal::api::JobStatus;
+use troc_client::internal::api::{JobStatus, split_batch};
 use troc_model::units::Size;
 
 use super::connection::ApiConnection;
@@ -47,10 +47,18 @@ struct Usage {
 }
 
 impl Draft {
-    /// Counts an upload that is about to start, and refuses it if the draft would grow too large.
-    fn count_upload(&self, size: u64) -> Result<(), Refusal> {
+    /// Passes some files on to a route of the API, unless the draft would grow too large.
+    async fn pass_on(&self, route: &str, body: Body, files: usize, size: u64) -> Result<Response, Refusal> {
+        self.count_upload(files, size)?;
+        let request = Request::post(route).body(body)?;
+        let answer = self.connection.send(request).await;
+        self.usage.lock().last_upload = Instant::now();
+        Ok(answer)
+    }
+
+    fn count_upload(&self, files: usize, size: u64) -> Result<(), Refusal> {
         let mut usage = self.usage.lock();
-        usage.files += 1;
+        usage.files += files;
         usage.bytes = usage.bytes.saturating_add(size);
         if usage.files > MAX_FILES || usage.bytes > MAX_DRAFT_SIZE.0 {
             let limit =
@@ -136,11 +144,20 @@ pub(super) async fn upload(
     let Some(size) = body.size_hint().exact() else {
         return Err(Refusal::new(StatusCode::LENGTH_REQUIRED, "an upload needs a Content-Length"));
     };
-    draft.count_upload(size)?;
-    let request = Request::post("/v1/blobs").body(body)?;
-    let answer = draft.connection.send(request).await;
-    draft.usage.lock().last_upload = Instant::now();
-    Ok(answer)
+    draft.pass_on("/v1/blobs", body, 1, size).await
+}
+
+/// Passes a batch of small files on to the API, and answers as the API does.
+pub(super) async fn upload_batch(
+    State(dashboard): Shared,
+    connection: Extension<ApiConnection>,
+    Path(id): Path<DraftId>,
+    batch: Bytes,
+) -> Result<Response, Refusal> {
+    let draft = dashboard.drafts.find(id, &connection.caller)?;
+    let files = split_batch(&batch).map_err(Refusal::bad_request)?.len();
+    let size = batch.len() as u64;
+    draft.pass_on("/v1/uploads/batch", batch.into(), files, size).await
 }
 
 pub(super) async fn submit(

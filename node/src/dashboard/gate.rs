@@ -19,7 +19,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::connection::{ApiConnection, dispatch};
 use super::refusal::Refusal;
 use super::tokens::Purpose;
-use super::{Dashboard, assets, routes};
+use super::{Dashboard, admin, assets, routes};
 use crate::caller::Caller;
 
 /// The page runs only its own files, talks only to this port, and cannot make markup of a string.
@@ -98,6 +98,21 @@ impl Gate {
                 Ok(Json(tokens.lock().issue(caller, Purpose::Session, Instant::now())?).into_response())
             }
             (Purpose::Session, None) if routes::is_for_page(request.method(), path) => {
+                request.extensions_mut().insert(connection);
+                Ok(dispatch(&self.page, request).await)
+            }
+            (Purpose::AdminSignIn, None)
+                if request.method() == Method::POST && path == admin::SESSIONS_PATH =>
+            {
+                Ok(Json(admin::sign_in(&mut tokens.lock(), caller)?).into_response())
+            }
+            (Purpose::AdminSession, None)
+                if request.method() == Method::DELETE && path == admin::SESSIONS_PATH =>
+            {
+                tokens.lock().revoke(token.unwrap_or_default());
+                Ok(Json(()).into_response())
+            }
+            (Purpose::AdminSession, None) if admin::is_for_admin(request.method(), path) => {
                 request.extensions_mut().insert(connection);
                 Ok(dispatch(&self.page, request).await)
             }

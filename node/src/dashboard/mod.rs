@@ -3,16 +3,22 @@
 //! Every request passes the [`gate`]. Behind the gate, all that concerns jobs goes through the API's own
 //! router as the token's user, so that rights are decided in one place.
 
+mod admin;
 mod assets;
 mod connection;
 mod drafts;
+mod fields;
 mod form;
 mod gate;
+mod grid_state;
 mod listener;
 mod outputs;
+mod preview;
 mod refusal;
+mod retry;
 mod routes;
 mod submission;
+mod sweep;
 mod tokens;
 
 use std::net::SocketAddr;
@@ -34,6 +40,8 @@ use crate::blocking::blocking;
 use crate::caller::Caller;
 use crate::home::{self, Home};
 use crate::server::{DashboardRequest, Services};
+use crate::services::blob_names::BlobNames;
+use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
 /// The value of `dashboard.port` with which the dashboard listens only once it is asked for, on a free port.
@@ -49,6 +57,8 @@ pub(crate) struct Dashboard {
     /// Has a token for each connection to the API.
     clients: TaskTracker,
     transfers: DataManager,
+    blob_names: BlobNames,
+    swarm: Swarm,
     home: Home,
     watchdog: Watchdog,
 }
@@ -64,6 +74,8 @@ impl Dashboard {
             api,
             clients: services.clients.clone(),
             transfers: services.data.transfers().clone(),
+            blob_names: services.blob_names.clone(),
+            swarm: services.swarm.clone(),
             home: services.home.clone(),
             watchdog: services.watchdog.clone(),
         });
@@ -75,17 +87,19 @@ impl Dashboard {
 
     /// Answers the API's requests to let a user in.
     pub(crate) async fn grant_access(self: Arc<Self>, mut requests: mpsc::Receiver<DashboardRequest>) {
-        while let Some(DashboardRequest { caller, reply }) = requests.recv().await {
-            _ = reply.send(self.access_for(caller).await);
+        while let Some(DashboardRequest { caller, is_for_admin, reply }) = requests.recv().await {
+            _ = reply.send(self.access_for(caller, is_for_admin).await);
         }
     }
 
-    async fn access_for(self: &Arc<Self>, caller: Caller) -> Result<Access> {
+    async fn access_for(self: &Arc<Self>, caller: Caller, is_for_admin: bool) -> Result<Access> {
         let address = self.listen().await?;
         let mut tokens = self.tokens.lock();
-        let key = tokens.issue(caller.clone(), Purpose::SignIn, Instant::now())?;
+        let (purpose, label) =
+            if is_for_admin { (Purpose::AdminSignIn, "admin") } else { (Purpose::SignIn, "key") };
+        let key = tokens.issue(caller.clone(), purpose, Instant::now())?;
         let token = tokens.program_token(caller)?.to_string();
-        Ok(Access { url: format!("http://{address}/#key={key}"), token })
+        Ok(Access { url: format!("http://{address}/#{label}={key}"), token })
     }
 
     /// Opens the port, unless it is open already.

@@ -10,12 +10,11 @@ use axum::http::{Method, Uri};
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router};
 use troc_model::Digest;
-use troc_transfer::Finished;
 
 use super::connection::ApiConnection;
 use super::refusal::Refusal;
 use super::tokens::Purpose;
-use super::{Dashboard, drafts, form, outputs};
+use super::{Dashboard, admin, drafts, grid_state, outputs, preview, retry};
 
 /// The size of the largest form, with its values and the names of its files.
 const MAX_JSON_BYTES: usize = 32 << 20;
@@ -27,15 +26,21 @@ pub(super) type Answer<T> = Result<Json<T>, Refusal>;
 pub(super) fn router(dashboard: &Arc<Dashboard>) -> Router {
     Router::new()
         .route("/page/presence", get(presence))
-        .route("/page/transfers", get(finished_transfers))
+        .route("/page/transfers", get(grid_state::transfers))
+        .route("/page/blob-names", post(grid_state::name_blobs))
+        .route("/page/paused", get(grid_state::paused_tasks))
+        .route("/page/policy", get(grid_state::policy))
         .route("/page/downloads", post(issue_download_token))
-        .route("/page/preview", post(form::preview))
+        .route("/page/preview", post(preview::preview))
         .route("/page/drafts", post(drafts::begin))
         .route("/page/drafts/{draft}", delete(drafts::abandon))
         .route("/page/drafts/{draft}/blobs", post(drafts::upload))
+        .route("/page/drafts/{draft}/batch", post(drafts::upload_batch))
         .route("/page/drafts/{draft}/job", post(drafts::submit))
+        .route("/page/jobs/{job}/retry", post(retry::retry))
         .route("/page/jobs/{job}/tasks/{task}/outputs", get(outputs::list))
         .route("/page/jobs/{job}/tasks/{task}/outputs/{index}", get(outputs::download))
+        .route("/admin/policy", post(admin::change_policy))
         .fallback(async |connection: Extension<ApiConnection>, request: Request| {
             connection.send(request).await
         })
@@ -53,6 +58,7 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
             | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
             | ("GET", ["v1", "jobs", _, "results" | "timeline" | "steps" | "explain" | "archive"])
+            | ("GET", ["v1", "jobs", _, "batches" | "search" | "attempts" | "working-time"])
             | ("GET", ["v1", "jobs", _, "tasks", _] | ["v1", "jobs", _, "tasks", _, "stdout" | "stderr"])
             | ("POST", ["v1", "jobs", _, "cancel" | "retry"])
     )
@@ -61,10 +67,6 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
 /// This answer never ends, so an open page counts as a client, and keeps an idle node from leaving.
 async fn presence() -> Body {
     Body::from_stream(futures::stream::pending::<Result<Bytes, Infallible>>())
-}
-
-async fn finished_transfers(State(dashboard): Shared) -> Json<Vec<Finished>> {
-    Json(dashboard.transfers.finished_transfers())
 }
 
 async fn issue_download_token(

@@ -22,6 +22,8 @@ const EXECUTABLE_MODE: u32 = 0o755;
 pub(super) struct CompletedForm {
     form: Form,
     uploads: Vec<Upload>,
+    /// Stays the same when the page sends the form again because the answer was lost, so that only one job is made.
+    key: Option<String>,
 }
 
 /// A file that the browser has uploaded.
@@ -29,18 +31,34 @@ pub(super) struct CompletedForm {
 struct Upload {
     path: String,
     blob: BlobRef,
+    /// Where the file is in the blob, if that is a pack of the small files of a folder.
+    part: Option<Part>,
     executable: bool,
     modified_ms: i64,
 }
 
+#[derive(Clone, Copy, Deserialize)]
+struct Part {
+    offset: u64,
+    size: u64,
+}
+
 impl Upload {
+    fn content(&self) -> Content {
+        self.part.map_or(Content::Blob(self.blob), |Part { offset, size }| Content::Packed {
+            pack: self.blob,
+            offset,
+            size,
+        })
+    }
+
     fn stamp(&self) -> Stamp {
         let mode = if self.executable { EXECUTABLE_MODE } else { PLAIN_MODE };
         Stamp { mode, modified_ns: self.modified_ms.saturating_mul(1_000_000) }
     }
 
     fn as_input(&self) -> Input {
-        Input::File { content: Content::Blob(self.blob), stamp: self.stamp() }
+        Input::File { content: self.content(), stamp: self.stamp() }
     }
 }
 
@@ -50,8 +68,21 @@ type FolderFiles<'a> = Vec<(&'a str, &'a Upload)>;
 impl CompletedForm {
     /// Submits the job. The client must use the connection over which the files were uploaded.
     pub(super) fn submit(&self, client: &Client) -> Result<JobStatus, Refusal> {
-        let spec = Description::of(&self.form.plan().map_err(Refusal::bad_request)?);
-        let inputs = self.inputs(client)?.into_iter().collect();
+        let plan = self.form.check(client)?.plan;
+        let mut snapshots = BTreeMap::new();
+        if let Some(earlier) = self.form.earlier_job() {
+            snapshots.extend(client.job_inputs(earlier)?);
+        }
+        snapshots.extend(self.inputs(client)?);
+        let mut inputs = Vec::new();
+        for path in plan.sharing().map_err(Refusal::bad_request)?.into_keys() {
+            let Some(snapshot) = snapshots.remove(&path) else {
+                return Err(Refusal::bad_request(format!("a task needs the input `{path}`; add that file")));
+            };
+            inputs.push((path, snapshot));
+        }
+        let mut spec = Description::of(&plan);
+        spec.options.key.clone_from(&self.key);
         Ok(client.create_job(&Submission { spec, inputs, later_steps: Vec::new() })?)
     }
 
@@ -60,7 +91,10 @@ impl CompletedForm {
         let uploads: HashMap<&str, &Upload> =
             self.uploads.iter().map(|upload| (&*upload.path, upload)).collect();
         let find_upload = |path: &str| {
-            uploads.get(path).copied().ok_or_else(|| Refusal::bad_request(format!("{path} was not uploaded")))
+            uploads
+                .get(path)
+                .copied()
+                .ok_or_else(|| Refusal::bad_request(format!("`{path}` was not uploaded")))
         };
         let mut inputs = BTreeMap::new();
         for path in self.form.swept_files() {
@@ -77,7 +111,7 @@ impl CompletedForm {
         }
         for (folder, files) in folders {
             let tree =
-                folder_tree(&files).map_err(|error| Refusal::bad_request(format!("{folder}: {error}")))?;
+                folder_tree(&files).map_err(|error| Refusal::bad_request(format!("`{folder}`: {error}")))?;
             let name = Text::from(folder);
             if inputs.contains_key(&name) {
                 return Err(Refusal::bad_request(format!(
@@ -102,10 +136,7 @@ fn folder_tree(files: &FolderFiles) -> Result<Tree, TreeError> {
         entries.push(Entry { path: path.into(), kind: EntryKind::Folder(folder_stamp) });
     }
     for &(path, upload) in files {
-        entries.push(Entry {
-            path: path.into(),
-            kind: EntryKind::File(upload.stamp(), Content::Blob(upload.blob)),
-        });
+        entries.push(Entry { path: path.into(), kind: EntryKind::File(upload.stamp(), upload.content()) });
     }
     Tree::new(entries)
 }

@@ -15,6 +15,8 @@ use crate::caller::Caller;
 
 /// The most tokens of one user for one purpose. A further token replaces the token that would expire first.
 const MAX_TOKENS: usize = 32;
+/// How long an admin session lasts from its start. Using it does not renew it.
+pub(super) const ADMIN_SESSION_TIME: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Purpose {
@@ -23,6 +25,10 @@ pub(super) enum Purpose {
     SignIn,
     /// The page gets this in exchange for a token to sign in.
     Session,
+    /// Like [`Self::SignIn`], for `troc dashboard --admin`. The page gets both a session and an admin session for it.
+    AdminSignIn,
+    /// Opens the few routes that change the grid, and no others.
+    AdminSession,
     /// Goes in the address of one download, because a link can carry no header.
     Download(Uri),
     /// Opens the whole API.
@@ -33,7 +39,8 @@ impl Purpose {
     /// When a token expires that is issued or used now.
     fn expiry(&self, now: Instant) -> Option<Instant> {
         let seconds = match self {
-            Self::SignIn => 15 * 60,
+            Self::SignIn | Self::AdminSignIn => 15 * 60,
+            Self::AdminSession => ADMIN_SESSION_TIME.as_secs(),
             Self::Session => 7 * 86_400,
             Self::Download(_) => 60,
             Self::Program => return None,
@@ -100,15 +107,27 @@ impl Tokens {
 
     /// Gives a valid token's user and purpose. A token that works only once is used up.
     pub(super) fn present(&mut self, token: &str, now: Instant) -> Option<(Caller, Purpose)> {
-        let key = Digest::of(&token.parse::<Digest>().ok()?.0);
-        let Grant { caller, purpose, .. } = self.grants.remove(&key).filter(|grant| grant.is_valid(now))?;
-        if matches!(purpose, Purpose::Session | Purpose::Program) {
-            let renewed =
-                Grant { caller: caller.clone(), purpose: purpose.clone(), expires: purpose.expiry(now) };
-            self.grants.insert(key, renewed);
-        }
+        let key = key_of(token)?;
+        let Grant { caller, purpose, expires } =
+            self.grants.remove(&key).filter(|grant| grant.is_valid(now))?;
+        let expires = match purpose {
+            Purpose::Session | Purpose::Program => purpose.expiry(now),
+            Purpose::AdminSession => expires,
+            Purpose::SignIn | Purpose::AdminSignIn | Purpose::Download(_) => return Some((caller, purpose)),
+        };
+        self.grants.insert(key, Grant { caller: caller.clone(), purpose: purpose.clone(), expires });
         Some((caller, purpose))
     }
+
+    pub(super) fn revoke(&mut self, token: &str) {
+        if let Some(key) = key_of(token) {
+            self.grants.remove(&key);
+        }
+    }
+}
+
+fn key_of(token: &str) -> Option<Digest> {
+    Some(Digest::of(&token.parse::<Digest>().ok()?.0))
 }
 
 #[cfg(test)]
@@ -125,7 +144,7 @@ mod tests {
     fn a_token_in_an_address_works_once_and_not_for_long() {
         let mut tokens = Tokens::default();
         let now = Instant::now();
-        for purpose in [Purpose::SignIn, Purpose::Download(Uri::from_static("/a"))] {
+        for purpose in [Purpose::SignIn, Purpose::AdminSignIn, Purpose::Download(Uri::from_static("/a"))] {
             let [used, late] =
                 [(); 2].map(|()| tokens.issue(user("ann"), purpose.clone(), now).unwrap().to_string());
             assert_eq!(tokens.present(&used, now), Some((user("ann"), purpose)));
@@ -141,6 +160,18 @@ mod tests {
         let token = tokens.issue(user("ann"), Purpose::Session, now).unwrap().to_string();
         assert_eq!(
             [6, 12, 19].map(|days| tokens.present(&token, now + days * DAY).is_some()),
+            [true, true, false]
+        );
+    }
+
+    #[test]
+    fn an_admin_session_ends_after_half_an_hour_however_much_it_is_used() {
+        let mut tokens = Tokens::default();
+        let now = Instant::now();
+        let token = tokens.issue(user("ann"), Purpose::AdminSession, now).unwrap().to_string();
+        assert_eq!(
+            [1, 29, 30]
+                .map(|minutes| tokens.present(&token, now + Duration::from_secs(60 * minutes)).is_some()),
             [true, true, false]
         );
     }

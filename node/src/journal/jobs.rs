@@ -102,6 +102,32 @@ pub(crate) struct Selection {
     /// The `seq` of the last job of the page before.
     pub(crate) after: Option<u64>,
     pub(crate) limit: usize,
+    /// Leaves out the jobs that lack this text in their id, name, user and command.
+    pub(crate) search: Option<String>,
+    pub(crate) stage: Option<Stage>,
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    Unfinished,
+    Succeeded,
+    Failed,
+    Canceled,
+}
+
+impl Stage {
+    /// The SQL that is true of the jobs at this stage.
+    fn condition(self) -> &'static str {
+        match self {
+            Self::Unfinished => "ended_ms IS NULL",
+            Self::Succeeded => {
+                "ended_ms IS NOT NULL AND NOT canceled AND failed + canceled_tasks + given_up = 0"
+            }
+            Self::Failed => "ended_ms IS NOT NULL AND NOT canceled AND failed > 0",
+            Self::Canceled => "canceled OR ended_ms IS NOT NULL AND failed = 0 AND canceled_tasks > 0",
+        }
+    }
 }
 
 /// A job as it is written.
@@ -256,13 +282,16 @@ fn read_record(row: &Row) -> Result<JobRecord> {
 }
 
 pub(crate) fn list(db: &Connection, selection: &Selection) -> Result<Vec<JobRecord>> {
-    let (sql, start) = if selection.newest_first {
-        ("SELECT * FROM jobs WHERE user = ifnull(?, user) AND seq < ? ORDER BY seq DESC LIMIT ?", u64::MAX)
-    } else {
-        ("SELECT * FROM jobs WHERE user = ifnull(?, user) AND seq > ? ORDER BY seq ASC LIMIT ?", 0)
-    };
+    let (beyond, direction, start) =
+        if selection.newest_first { ("<", "DESC", u64::MAX) } else { (">", "ASC", 0) };
+    let is_at_stage = selection.stage.map_or("TRUE", Stage::condition);
+    let sql = format!(
+        "SELECT * FROM jobs WHERE user = ifnull(?1, user) AND seq {beyond} ?2 AND ({is_at_stage}) \
+         AND (?4 IS NULL OR instr(lower(id || ' ' || ifnull(name, '') || ' ' || user || ' ' || command), lower(?4))) \
+         ORDER BY seq {direction} LIMIT ?3"
+    );
     let after = signed(selection.after.unwrap_or(start));
-    rows(db, sql, params![selection.user, after, selection.limit as i64], read_record)
+    rows(db, &sql, params![selection.user, after, selection.limit as i64, selection.search], read_record)
 }
 
 /// Finds a job by its id, its name or `last`, and the latest match wins. A `user` leaves out everyone

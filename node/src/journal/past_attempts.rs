@@ -40,6 +40,10 @@ pub(crate) struct AttemptRecord {
 }
 
 pub(crate) fn insert(db: &Connection, job: JobId, ended: &EndedAttempt) -> Result<()> {
+    insert_at(db, job, ended, now_ms())
+}
+
+fn insert_at(db: &Connection, job: JobId, ended: &EndedAttempt, ended_ms: i64) -> Result<()> {
     let EndedAttempt { task, attempt, node_name, outcome, elapsed_ms, usage, logs } = ended;
     let cause: String = outcome.to_string().chars().take(MAX_CAUSE_CHARS).collect();
     let kind = outcome.failure_kind().map(FailureKind::name);
@@ -54,7 +58,7 @@ pub(crate) fn insert(db: &Connection, job: JobId, ended: &EndedAttempt) -> Resul
             node_name,
             cause,
             kind,
-            now_ms(),
+            ended_ms,
             signed(*elapsed_ms),
             peak,
             logs.is_some(),
@@ -71,7 +75,8 @@ pub(super) fn insert_failure(db: &Connection, job: JobId, task: TaskNumber) -> R
     let Some(result) = results::find(db, job, task)? else { return Ok(()) };
     let AcceptedRun { attempt, node_name, report, .. } = result.run;
     let (outcome, elapsed_ms, usage) = (report.outcome, report.elapsed_ms, report.usage);
-    insert(db, job, &EndedAttempt { task, attempt, node_name, outcome, elapsed_ms, usage, logs: None })
+    let ended = EndedAttempt { task, attempt, node_name, outcome, elapsed_ms, usage, logs: None };
+    insert_at(db, job, &ended, signed(result.ended_ms))
 }
 
 /// The attempts that follow the `seq` in `after`, at one `task` or at all.

@@ -203,6 +203,20 @@ pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<P
     Ok(Page { job, results })
 }
 
+/// The tasks after `after` that have `succeeded`, or else those that have failed, in order.
+pub(crate) fn tasks_that(
+    db: &Connection,
+    job: JobId,
+    succeeded: bool,
+    after: TaskNumber,
+    limit: usize,
+) -> Result<Vec<TaskNumber>> {
+    let filter = if succeeded { "succeeded" } else { "NOT succeeded" };
+    let sql =
+        format!("SELECT task FROM results WHERE job = ? AND task > ? AND {filter} ORDER BY task LIMIT ?");
+    rows(db, &sql, params![job.to_string(), signed(after), limit as i64], |row| number(row, "task"))
+}
+
 /// Reads the timings that follow the `seq` in `after`, oldest first. Without one, reads the latest
 /// timings, newest first.
 pub(crate) fn timings(

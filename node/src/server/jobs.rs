@@ -6,10 +6,10 @@ use axum::{Extension, Json};
 use troc_cache::Hold;
 use troc_client::internal::api::{
     ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery, StatusQuery,
-    StreamQuery, StreamedResult, Submission,
+    StreamQuery, StreamedResult, Submission, WorkingTime,
 };
 use troc_model::internal::Description;
-use troc_model::{BlobRef, Digest, JobId};
+use troc_model::{BlobRef, Digest, Input, JobId, Text};
 
 use super::byte_stream::ByteStream;
 use super::named_blobs::NamedBlobs;
@@ -32,6 +32,11 @@ pub(super) fn routes() -> Routes {
                 .delete_with(remove, summary("Forget a job that has ended")),
         )
         .api_route("/jobs/{job}/spec", get_with(spec, summary("Get a job's description")))
+        .api_route("/jobs/{job}/inputs", get_with(inputs, summary("Get the snapshots of a job's inputs")))
+        .api_route(
+            "/jobs/{job}/working-time",
+            get_with(working_time, summary("Get for how long any task of a job has run")),
+        )
         .api_route("/jobs/{job}/results", get_with(results, summary("List a job's results")))
         .api_route(
             "/jobs/{job}/results/stream",
@@ -113,6 +118,14 @@ async fn spec(
     query: Query<SpecQuery>,
 ) -> Answer<Description> {
     Ok(Json(services.job_queries.description(id, query.options).await?))
+}
+
+async fn inputs(State(services): Shared, Extension(id): ResolvedJob) -> Answer<Vec<(Text, Input)>> {
+    Ok(Json(services.job_queries.inputs(id).await?))
+}
+
+async fn working_time(State(services): Shared, Extension(id): ResolvedJob) -> Answer<WorkingTime> {
+    Ok(Json(services.job_queries.working_time(id).await?))
 }
 
 async fn results(

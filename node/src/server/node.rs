@@ -9,7 +9,7 @@ use troc_client::internal::api::{Access, Drained, NodeStatus, PoolStatus, Stop};
 use troc_scheduler::internal::Service;
 
 use super::rights::Admin;
-use super::{Answer, DashboardRequest, Routes, Shared, status, summary};
+use super::{Answer, DashboardRequest, Routes, Services, Shared, status, summary};
 use crate::caller::Caller;
 use crate::services::draining::set_availability;
 
@@ -26,6 +26,10 @@ pub(super) fn routes() -> Routes {
         .api_route(
             "/dashboard",
             post_with(open_dashboard, summary("Get the dashboard's address, with a token")),
+        )
+        .api_route(
+            "/dashboard/admin",
+            post_with(open_dashboard_as_admin, summary("Get an address that also starts an admin session")),
         )
 }
 
@@ -66,7 +70,15 @@ async fn pools(State(services): Shared) -> Json<Vec<PoolStatus>> {
 }
 
 async fn open_dashboard(State(services): Shared, caller: Caller) -> Answer<Access> {
+    request_access(&services, caller, false).await
+}
+
+async fn open_dashboard_as_admin(_: Admin, State(services): Shared, caller: Caller) -> Answer<Access> {
+    request_access(&services, caller, true).await
+}
+
+async fn request_access(services: &Services, caller: Caller, is_for_admin: bool) -> Answer<Access> {
     let (reply, answer) = oneshot::channel();
-    _ = services.dashboard.send(DashboardRequest { caller, reply }).await;
+    _ = services.dashboard.send(DashboardRequest { caller, is_for_admin, reply }).await;
     Ok(Json(answer.await.context("the node is stopping")??))
 }

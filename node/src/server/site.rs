@@ -27,6 +27,7 @@ pub(crate) async fn serve_site(services: Arc<Services>, mut streams: mpsc::Recei
         .route("/handover/blobs", post(uploads::upload))
         .route("/handover/reuse", get(async || Json(())).post(uploads::reuse_of_own_jobs))
         .route("/load", get(load))
+        .route("/paused", get(paused_tasks))
         .route("/rental", post(answer_rented_node))
         .route_layer(middleware::map_request_with_state(services.clone(), identify_caller_and_job));
     let router = super::into_router(Routes::new().nest("/v1", routes), &services);
@@ -84,6 +85,10 @@ async fn take_over(
 
 async fn load(State(services): Shared) -> Json<Load> {
     Json(services.scheduler.ask(|scheduler| scheduler.load()).await)
+}
+
+async fn paused_tasks(State(services): Shared) -> Json<u32> {
+    Json(services.scheduler.ask(|scheduler| scheduler.paused()).await)
 }
 
 async fn answer_rented_node(

@@ -65,5 +65,7 @@ pub(crate) struct Services {
 /// Asks the dashboard to let a user in.
 pub(crate) struct DashboardRequest {
     pub(crate) caller: Caller,
+    /// Whether the browser is also to administer the grid for a while.
+    pub(crate) is_for_admin: bool,
     pub(crate) reply: oneshot::Sender<Result<Access>>,
 }

@@ -4,7 +4,8 @@ use aide::axum::routing::get_with;
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use troc_client::internal::api::{
-    Attempt, AttemptsQuery, Log, LogQuery, TaskSetup, TaskStatus, TasksQuery, Timeline, TimelineQuery,
+    Attempt, AttemptsQuery, FoundTasks, Log, LogQuery, TaskSearch, TaskSetup, TaskStatus, TasksQuery,
+    Timeline, TimelineQuery,
 };
 use troc_model::TaskNumber;
 
@@ -23,6 +24,7 @@ pub(super) fn routes() -> Routes {
             get_with(attempts, summary("List the runs that gave no result, with their causes")),
         )
         .api_route("/jobs/{job}/tasks", get_with(list, summary("List a job's tasks")))
+        .api_route("/jobs/{job}/search", get_with(search, summary("Find tasks by their values and state")))
         .api_route("/jobs/{job}/tasks/{task}", get_with(task, summary("Get a task")))
         .api_route(
             "/jobs/{job}/tasks/{task}/setup",
@@ -69,6 +71,16 @@ async fn list(
 ) -> Answer<Vec<TaskStatus>> {
     let plan = connection.plan(&services.job_queries, id).await?;
     Ok(Json(services.job_queries.tasks(id, &plan, query.0).await?))
+}
+
+async fn search(
+    State(services): Shared,
+    connection: Connection,
+    Extension(id): ResolvedJob,
+    query: Query<TaskSearch>,
+) -> Answer<FoundTasks> {
+    let plan = connection.plan(&services.job_queries, id).await?;
+    Ok(Json(services.job_queries.search_tasks(id, plan, query.0).await?))
 }
 
 async fn attempts(

@@ -153,8 +153,19 @@ pub enum Age {
     Newest,
 }
 
+/// Which jobs to list, by how far they have come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobFilter {
+    /// Those that are queued or running.
+    Unfinished,
+    Succeeded,
+    Failed,
+    Canceled,
+}
+
 /// Which page of jobs to list.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobsQuery {
     /// Which jobs come first.
@@ -165,6 +176,20 @@ pub struct JobsQuery {
     /// The most jobs to list, by default 1,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    /// List only the jobs with this text in their id, name, user or the start of their command. The case of
+    /// ASCII letters does not matter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<String>,
+    /// List only the jobs in this state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<JobFilter>,
+}
+
+/// For how long a job has worked.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct WorkingTime {
+    /// The time in which at least one of the job's tasks ran, with the attempts that gave no result.
+    pub working_ms: u64,
 }
 
 /// When to answer with a job's status.

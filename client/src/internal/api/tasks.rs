@@ -132,6 +132,41 @@ pub struct TasksQuery {
     pub failed: bool,
 }
 
+/// Which of a job's tasks to search, by their state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskFilter {
+    Running,
+    Succeeded,
+    Failed,
+}
+
+/// What to look for among a job's tasks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TaskSearch {
+    /// Find the tasks with this text in a value or in their step's name, or in their command if they have
+    /// no value. Case does not matter. Without a text, every task is found.
+    pub search: String,
+    /// Look only at the tasks in this state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<TaskFilter>,
+    /// The `next` of the previous page.
+    pub after: TaskNumber,
+    /// The most tasks to list. The default is 256, and no page has more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+/// A page of the tasks that a search has found. One request looks at no more than a million tasks, so a page may
+/// be short, or empty, and yet not the last.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FoundTasks {
+    pub tasks: Vec<TaskStatus>,
+    /// The task after which the search goes on. The last page has none.
+    pub next: Option<TaskNumber>,
+}
+
 /// A run that did not give its task the result, or whose result a retry has replaced.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
@@ -145,7 +180,7 @@ pub struct Attempt {
     pub cause: String,
     /// The kind of failure, such as `out_of_memory`, if the task failed for a reason of its own.
     pub kind: Option<String>,
-    /// When the attempt was stored, in milliseconds since 1970.
+    /// When the attempt, or the result that a retry has replaced, was stored, in milliseconds since 1970.
     pub ended_ms: u64,
     pub elapsed_ms: u64,
     pub peak_memory_bytes: Option<u64>,

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use troc_model::{Digest, NodeId, TaskNumber};
+use troc_model::{Digest, Input, NodeId, TaskNumber, Text};
 
 use super::all_pages;
 use crate::internal::api::{
@@ -51,8 +51,14 @@ impl Client {
                 order: Age::Oldest,
                 after: last.map(|job| job.seq),
                 limit: Some(Limit::LARGEST),
+                ..JobsQuery::default()
             })
         })
+    }
+
+    /// Gets the snapshots of a job's inputs, by their paths. The job must not be open or have steps.
+    pub fn job_inputs(&self, job: impl Display) -> Result<Vec<(Text, Input)>> {
+        self.get(&format!("{}/inputs", job_path(job)))
     }
 
     /// Lists the latest jobs of each live node of the site.

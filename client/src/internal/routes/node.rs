@@ -103,6 +103,11 @@ impl Client {
         self.post("/v1/dashboard", &())
     }
 
+    /// Like [`open_dashboard`](Self::open_dashboard), but the address also starts an admin session.
+    pub fn open_dashboard_as_admin(&self) -> Result<Access> {
+        self.post("/v1/dashboard/admin", &())
+    }
+
     /// Gets the OpenAPI description of the API.
     pub fn openapi(&self) -> Result<serde_json::Value> {
         self.get("/v1/openapi.json")

@@ -28,9 +28,11 @@ mod steering;
 mod step_queries;
 mod submission;
 mod task_queries;
+mod task_search;
 mod task_setups;
 mod views;
 mod withdrawals;
+mod working_time;
 
 use std::sync::Arc;
 use std::time::Duration;

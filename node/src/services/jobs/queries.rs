@@ -10,12 +10,12 @@ use troc_cache::Restorer;
 use troc_cache::Store;
 use troc_cache::internal::is_lost_blob;
 use troc_client::internal::api::{
-    Age, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery, State,
+    Age, JobFilter, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery, State,
 };
 use troc_model::EntryKind;
 use troc_model::Tree;
 use troc_model::internal::{Description, JobPlan};
-use troc_model::{BlobRef, Content, Digest, JobId, TaskNumber};
+use troc_model::{BlobRef, Content, Digest, Input, JobId, TaskNumber, Text};
 use troc_scheduler::internal::Progress;
 
 use super::batches::plan_of;
@@ -60,6 +60,13 @@ impl JobQueries {
             newest_first: query.order == Age::Newest,
             after: query.after,
             limit: Limit::or(query.limit, DEFAULT_PAGE_SIZE),
+            search: query.search,
+            stage: query.state.map(|state| match state {
+                JobFilter::Unfinished => jobs::Stage::Unfinished,
+                JobFilter::Succeeded => jobs::Stage::Succeeded,
+                JobFilter::Failed => jobs::Stage::Failed,
+                JobFilter::Canceled => jobs::Stage::Canceled,
+            }),
         };
         let records = self.journal.call(move |db| jobs::list(db, &selection)).await?;
         Ok(self.statuses_of(records).await)
@@ -156,6 +163,16 @@ impl JobQueries {
             })
         })
         .await
+    }
+
+    /// The snapshots of a plain job's inputs.
+    pub(crate) async fn inputs(&self, id: JobId) -> Result<Vec<(Text, Input)>> {
+        let (job, encoded) =
+            self.journal.call(move |db| Ok((jobs::find(db, id)?, batches::description(db, id)?))).await?;
+        if job.has_batches {
+            refuse!("job {id} is open or has steps, so each of its batches has its own inputs");
+        }
+        blocking(move || encoded.inputs()).await
     }
 
     /// The next few batches after a task.

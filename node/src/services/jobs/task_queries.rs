@@ -23,7 +23,7 @@ use crate::journal::task_sets::{self, LeftOut};
 use crate::journal::{jobs, now_ms, past_attempts, results};
 use crate::services::live_logs::{LogKind, LogRequest};
 
-const TASKS_PER_PAGE: usize = 256;
+pub(super) const TASKS_PER_PAGE: usize = 256;
 
 /// A run that has a slot.
 struct ActiveRun {
@@ -105,7 +105,7 @@ impl JobQueries {
     }
 
     /// Leaves out the tasks that the plan does not have.
-    async fn statuses(
+    pub(super) async fn statuses(
         &self,
         id: JobId,
         plan: &JobPlan,

@@ -50,10 +50,10 @@ pub(super) fn possible_names(inside: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The names that a job's words have in braces.
-pub(in crate::cli) struct UsedNames(BTreeSet<String>);
+pub(crate) struct UsedNames(BTreeSet<String>);
 
 impl UsedNames {
-    pub(in crate::cli) fn of(words: &[&Text]) -> Self {
+    pub(crate) fn of(words: &[&Text]) -> Self {
         let mut names = BTreeSet::new();
         for word in words {
             let word = word.to_string();
@@ -64,7 +64,7 @@ impl UsedNames {
         Self(names)
     }
 
-    pub(in crate::cli) fn contains(&self, column: &[u8]) -> bool {
+    pub(crate) fn contains(&self, column: &[u8]) -> bool {
         self.0.contains(&String::from_utf8_lossy(column).to_ascii_lowercase())
     }
 }

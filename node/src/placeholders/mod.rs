@@ -8,27 +8,28 @@ mod words;
 
 use std::collections::BTreeSet;
 
-use troc_client::internal::printable;
 use troc_model::{Plan, Text};
 
-pub(super) use self::braces::UsedNames;
+pub(crate) use self::braces::UsedNames;
+pub(crate) use self::meanings::NO_SWEEP;
 use self::meanings::Vocabulary;
 use self::words::Word;
-use super::print::note;
 
 const MAX_WARNINGS: usize = 10;
 
-pub(super) fn warn_of_mistakes(plan: &Plan) {
+/// The warnings about a job's braces. They quote what its user has typed.
+pub(crate) fn mistakes(plan: &Plan) -> Vec<String> {
     if plan.spec().no_placeholders {
-        return;
+        return Vec::new();
     }
+    let mut warnings = Vec::new();
     let vocabulary = Vocabulary::of(plan);
     let mut warned = BTreeSet::new();
     for (place, word) in words_with_places(plan) {
         for braces in braces::find(&word.text) {
             let Some(problem) = vocabulary.explain(&braces, &word) else { continue };
             if warned.len() < MAX_WARNINGS && warned.insert(braces.inside.to_string()) {
-                note!("warning: {}", printable(format!("`{braces}` in {place} {problem}")));
+                warnings.push(format!("`{braces}` in {place} {problem}"));
             }
         }
     }
@@ -37,13 +38,12 @@ pub(super) fn warn_of_mistakes(plan: &Plan) {
         let is_meant =
             |braces: &braces::Braces| vocabulary.is_placeholder(braces.inside) && !braces.follows("$");
         if let Some(braces) = braces::find(&value).find(is_meant) {
-            let name = printable(name);
-            note!(
-                "warning: `{}` in --env {name} stays as typed; to fill it in, start the command with `env {name}=...`",
-                printable(braces)
-            );
+            warnings.push(format!(
+                "`{braces}` in --env {name} stays as typed; to fill it in, start the command with `env {name}=...`"
+            ));
         }
     }
+    warnings
 }
 
 /// Each word in which placeholders work, with the name that a warning gives to its place, such as "an input".

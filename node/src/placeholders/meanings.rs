@@ -6,7 +6,6 @@ use troc_model::{Plan, Text};
 
 use super::braces::{Braces, possible_names, split_path_part};
 use super::words::{Language, Word};
-use crate::cli::print::count;
 use crate::toml_file::nearest;
 
 const MAX_COLUMNS_NAMED: usize = 20;
@@ -18,7 +17,7 @@ const AWK_STATEMENTS: [&str; 5] = ["print", "next", "nextfile", "exit", "getline
 const NAMES_FOR_CPUS: [&str; 9] =
     ["cpus", "cpu", "ncpus", "ncpu", "threads", "nthreads", "cores", "nproc", "taskcpus"];
 const SNAKEMAKE_NAMES: [&str; 7] = ["input", "output", "wildcards", "params", "log", "resources", "config"];
-const NO_SWEEP: &str =
+pub(crate) const NO_SWEEP: &str =
     "the job has no values; give them with `::: A B`, or with `:::: -` to read them from stdin";
 
 /// The names that mean something in one job.
@@ -119,7 +118,8 @@ impl Vocabulary {
         match (self.values, position) {
             (0, _) => NO_SWEEP.into(),
             (_, 0) => "values are counted from 1, so the first is `{1}`".into(),
-            (last, _) => format!("a task has {}, so the last is `{{{last}}}`", count(last as u64, "value")),
+            (1, _) => "a task has 1 value, so the last is `{1}`".into(),
+            (last, _) => format!("a task has {last} values, so the last is `{{{last}}}`"),
         }
     }
 
