@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::experiment::Thresholds;
 
-/// Classic FTP against BitTorrent at one point.
+/// An offer of FTP alone against one of BitTorrent too, at one point.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Duel {
     pub(super) size: u64,

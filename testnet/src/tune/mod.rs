@@ -1,8 +1,9 @@
 //! `troc-testnet tune`: from measured curves to the thresholds of `transfer.share = "heuristic"`.
 
 mod fit;
+mod points;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,10 +11,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use troc_model::units::Size;
 
-use self::fit::Duel;
-use crate::experiment::{self, Curve, Row, Setup, Thresholds};
+use self::points::{LEAST_DIFFERENCE, Point, points};
+use crate::experiment::{self, Row, Thresholds};
 use crate::markdown;
-use crate::statistics::Spread;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,29 +56,42 @@ fn suggest(rows: &[Row]) -> Result<String> {
             other.rate
         );
     }
-    let duels = duels(rows);
-    ensure!(!duels.is_empty(), "no point has both the ftp and the bittorrent curve; measure both");
-    let least_scale = rows.iter().map(|row| row.setup.scale).fold(first.scale, u64::min);
-    let reference = Thresholds::reference(least_scale);
-    let best = fit::fit(&duels, reference);
+    let scale = first.scale;
+    if let Some(Row { setup: other, .. }) = rows.iter().find(|row| row.setup.scale != scale) {
+        bail!("the runs have --scale {scale} and --scale {}; tune for one", other.scale);
+    }
+    let points = points(rows);
+    ensure!(!points.is_empty(), "no point has both the ftp and the bittorrent curve; measure both");
+    let defaults = Thresholds::reference(1);
+    let duels = Vec::from_iter(points.iter().map(|point| point.duel(defaults)));
+    let best = fit::fit(&duels, defaults);
 
-    let header = ["file size", "tasks a file", "classic FTP (s)", "BitTorrent (s)", "offer"];
-    let line = |duel: &Duel| {
-        let offer = if best.offer_bittorrent(duel.size, duel.sharing) { "both" } else { "FTP" };
-        let [ftp, bittorrent] = [duel.ftp_seconds, duel.bittorrent_seconds].map(|time| format!("{time:.2}"));
-        vec![Size(duel.size).to_string(), duel.sharing.to_string(), ftp, bittorrent, offer.into()]
+    let header = ["file size", "tasks a file", "classic FTP (s)", "BitTorrent (s)", "defaults (s)", "offer"];
+    let line = |point: &Point| {
+        let offer = if best.offer_bittorrent(point.size, point.sharing) { "both" } else { "FTP" };
+        let times = [Some(point.ftp), Some(point.bittorrent), point.defaults];
+        let [ftp, bittorrent, defaults] = times.map(|time| time.map_or("-".into(), |time| time.to_string()));
+        vec![Size(point.size).to_string(), point.sharing.to_string(), ftp, bittorrent, defaults, offer.into()]
     };
     let mut notes =
-        format!("Measured on {}:\n{}\n", rows[0].links(), markdown::table(&header, duels.iter().map(line)));
-    let [loss, reference_loss] =
-        [best, reference].map(|thresholds| 100.0 * fit::mean_loss(&duels, thresholds));
+        format!("Measured on {}:\n{}\n", rows[0].links(), markdown::table(&header, points.iter().map(line)));
+    if scale > 1 {
+        writeln!(
+            notes,
+            "The runs had files and thresholds {scale} times smaller. All sizes here are those for a real node."
+        )?;
+        writeln!(notes, "To measure at those sizes, give the experiments --scale 1.")?;
+    }
+    let [loss, default_loss] = [best, defaults].map(|thresholds| 100.0 * fit::mean_loss(&duels, thresholds));
+    let Thresholds { small, large, min_sharing } = defaults;
+    let [small, large] = [small, large].map(|size| Size(size).exact());
     writeln!(
         notes,
-        "Against the faster protocol at each point, these thresholds lose {loss:.1}% on average."
+        "A difference within the runs' spread, or under {:.0}%, counts as none.",
+        100.0 * LEAST_DIFFERENCE
     )?;
-    let Thresholds { small, large, min_sharing } = reference;
-    let [small, large] = [small, large].map(|size| Size(size).exact());
-    writeln!(notes, "The starting ones ({small}, {large}, {min_sharing}) lose {reference_loss:.1}%.")?;
+    writeln!(notes, "Against the faster offer at each point, these thresholds lose {loss:.1}% on average.")?;
+    writeln!(notes, "The defaults ({small}, {large}, {min_sharing}) lose {default_loss:.1}%.")?;
     let sizes: BTreeSet<u64> = duels.iter().map(|duel| duel.size).collect();
     let sharings: BTreeSet<u64> = duels.iter().map(|duel| duel.sharing).collect();
     for (count, what, name) in
@@ -97,29 +110,10 @@ fn suggest(rows: &[Row]) -> Result<String> {
     ))
 }
 
-/// The points at which both protocols were measured under the same conditions.
-fn duels(rows: &[Row]) -> Vec<Duel> {
-    let mut points: BTreeMap<(Setup, &str), Vec<&Row>> = BTreeMap::new();
-    // Later jobs of a lab measure its caches, not the protocol.
-    for row in rows.iter().filter(|row| row.job == 1) {
-        points.entry((row.setup, &row.settings)).or_default().push(row);
-    }
-    let duel = |((setup, _), rows): ((Setup, _), Vec<&Row>)| {
-        let seconds = |curve| {
-            let runs = rows.iter().filter(|row| row.curve == curve);
-            Some(Spread::of(runs.map(|row| row.measured.time.as_secs_f64()))?.median)
-        };
-        let (ftp_seconds, bittorrent_seconds) = (seconds(Curve::Ftp)?, seconds(Curve::Bittorrent)?);
-        Some(Duel { size: setup.file_bytes, sharing: setup.sharing(), ftp_seconds, bittorrent_seconds })
-    };
-    let mut duels: Vec<Duel> = points.into_iter().filter_map(duel).collect();
-    duels.sort_by_key(|duel| (duel.size, duel.sharing));
-    duels
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::experiment::{Curve, Setup};
     use crate::lab::rate::Rate;
 
     fn both(kib: u64, files: u64, ftp_millis: u64, bittorrent_millis: u64) -> [Row; 2] {
@@ -136,10 +130,31 @@ mod tests {
         rows.extend(both(1024, 25, 9000, 1).map(|row| Row { job: 2, ..row }));
         let text = suggest(&rows).unwrap();
         assert!(
-            text.ends_with("[transfer]\nsmall = \"320KiB\"\nlarge = \"2MiB\"\nmin_sharing = 10\n"),
+            text.ends_with("[transfer]\nsmall = \"20MiB\"\nlarge = \"128MiB\"\nmin_sharing = 10\n"),
             "{text}"
         );
         assert!(text.contains("thresholds lose 0.0%") && text.contains("10) lose 26.0%"), "{text}");
+    }
+
+    const DEFAULTS: &str = "[transfer]\nsmall = \"20MiB\"\nlarge = \"50MiB\"\nmin_sharing = 10\n";
+
+    #[test]
+    fn a_difference_within_the_noise_moves_nothing() {
+        let slight = both(1024, 25, 100, 105).to_vec();
+        let scattered =
+            [both(1024, 25, 100, 110), both(1024, 25, 120, 150), both(1024, 25, 160, 155)].concat();
+        for rows in [slight, scattered] {
+            assert!(suggest(&rows).unwrap().ends_with(DEFAULTS));
+        }
+    }
+
+    #[test]
+    fn a_threshold_stays_if_the_defaults_beat_the_protocol_that_it_would_choose() {
+        let mut rows = both(16, 25, 400, 200).to_vec();
+        assert!(!suggest(&rows).unwrap().ends_with(DEFAULTS));
+        rows.push(Row::example(rows[0].setup, Curve::Defaults, 150));
+        let text = suggest(&rows).unwrap();
+        assert!(text.ends_with(DEFAULTS) && text.contains("64 times smaller"), "{text}");
     }
 
     #[test]
