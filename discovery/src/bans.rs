@@ -5,7 +5,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use troc_model::{Digest, GridId, Text, codec};
+use troc_model::{Digest, Text, codec};
 
 use crate::certificates::{InvitationPath, NodeChain};
 use crate::{Credentials, key};
@@ -66,9 +66,11 @@ impl SignedBan {
         codec::encode(&("troc ban 1", self.issuer.site, &self.subject, self.version, self.is_in_force))
     }
 
-    /// The higher version wins. Of two with one version, a ban wins over a lifting.
+    /// The higher version wins. Of two with one version, a ban wins over a lifting. Two issuers may spare different
+    /// branches, so the signature then decides, in the same way at every node.
     fn overrides(&self, other: &Self) -> bool {
-        (self.version, self.is_in_force) > (other.version, other.is_in_force)
+        (self.version, self.is_in_force, &self.signature)
+            > (other.version, other.is_in_force, &other.signature)
     }
 
     /// Whether the ban shuts out the node at the end of a path. The ban of a node also covers every node
@@ -105,26 +107,13 @@ impl Bans {
     }
 
     /// The version that a new ban or lifting needs in order to hold.
-    pub(crate) fn next_version(&self, subject: Digest) -> u64 {
+    fn next_version(&self, subject: Digest) -> u64 {
         self.find(subject).map_or(0, |known| known.version.saturating_add(1))
     }
 
     fn find(&self, subject: Digest) -> Option<&SignedBan> {
         self.0.iter().find(|ban| ban.subject.id == subject)
     }
-}
-
-/// Who invited a member into its site, and the site into each grid. Bans are checked against this.
-pub(crate) struct Ancestry {
-    pub(crate) path: InvitationPath,
-    /// One entry for each grid that the member shares with this node.
-    pub(crate) grids: Vec<GridInviters>,
-}
-
-/// The nodes whose invitations brought a site into a grid.
-pub(crate) struct GridInviters {
-    pub(crate) grid: GridId,
-    pub(crate) inviters: Vec<InvitationPath>,
 }
 
 impl Credentials {
@@ -134,23 +123,27 @@ impl Credentials {
         subjects.map(|subject| Ban { id: subject.id, label: subject.label.clone() }).collect()
     }
 
-    /// The grids that a member still shares with this node under the bans, or `None` if it is shut out.
-    /// Another site loses a grid if a banned node brought it in.
-    pub(crate) fn grids_not_banned(&self, ancestry: &Ancestry) -> Option<Vec<GridId>> {
-        if self.bans.cover(&ancestry.path) {
-            return None;
+    /// Signs a ban of a node or a site, or the lifting of such a ban, and adds it.
+    pub(crate) fn issue_ban(
+        &mut self,
+        id: Digest,
+        label: String,
+        is_in_force: bool,
+    ) -> Result<(), &'static str> {
+        let ban = SignedBan::new(self, id, label, self.bans.next_version(id), is_in_force);
+        if ban.covers(&self.node_chain.path()) {
+            return Err("a node cannot ban itself or its own site");
         }
-        let is_own_site = ancestry.path.site == self.site();
-        let mut grids = Vec::new();
-        for GridInviters { grid, inviters } in &ancestry.grids {
-            if is_own_site || !inviters.iter().any(|inviter| self.bans.cover(inviter)) {
-                grids.push(*grid);
-            }
+        if self.own_exclusion().is_some() {
+            return Err("this node is no longer a member of its site");
         }
-        (is_own_site || !grids.is_empty()).then_some(grids)
+        self.add_ban(ban)
     }
 
     /// Checks a signed ban, and puts it in the place of any earlier one with the same subject.
+    ///
+    /// A ban holds even if it covers this node, or if its issuer has been banned since. Otherwise a node's view would
+    /// depend on the order in which it heard of bans.
     pub(crate) fn add_ban(&mut self, ban: SignedBan) -> Result<(), &'static str> {
         let issuer = ban.issuer.verified_holder()?;
         if ban.issuer.site != self.site() || !key::verify(&issuer.0, &ban.statement(), &ban.signature) {
@@ -159,11 +152,12 @@ impl Credentials {
         if ban.issuer.rental().is_some() {
             return Err("a rented node cannot ban");
         }
-        if ban.covers(&self.node_chain.path()) {
-            return Err("a node cannot ban itself or its own site");
-        }
-        if self.bans.cover(&ban.issuer.path()) {
-            return Err("the node that signed it is banned");
+        if self
+            .bans
+            .find(ban.subject.id)
+            .is_some_and(|known| !ban.is_in_force && known.covers(&ban.issuer.path()))
+        {
+            return Err("a node cannot lift the ban that covers it");
         }
         if ban.subject.label.len() > MAX_LABEL_BYTES {
             return Err("its label is too long");
@@ -202,7 +196,25 @@ mod tests {
         let nodes = [&first, &other, &invite(&other), &spared, &invite(&spared), &issuer];
         let covered = nodes.map(|node| issuer.bans.cover(&node.node_chain.path()));
         assert_eq!(covered, [true, true, true, false, false, false]);
-        assert_eq!(issuer.add_ban(ban(&first, &invite(&spared))), Err("the node that signed it is banned"));
+        let lifting = SignedBan::new(&other, Digest(first.node_key.node_id().0), "it".into(), 1, false);
+        assert_eq!(issuer.add_ban(lifting), Err("a node cannot lift the ban that covers it"));
+    }
+
+    #[test]
+    fn nodes_that_hear_of_bans_in_any_order_cover_the_same_nodes() {
+        let first = Credentials::alone(Key::generate());
+        let [one, other, third] = [(); 3].map(|()| invite(&first));
+        let bans = [ban(&one, &first), ban(&other, &first), ban(&third, &one), ban(&one, &third)];
+        let covered_after = |order: [usize; 4]| {
+            let mut own = invite(&other);
+            for ban in order.map(|index| bans[index].clone()) {
+                if own.bans.would_change_with(&ban) {
+                    own.add_ban(ban).unwrap();
+                }
+            }
+            [&first, &one, &other, &third].map(|node| own.bans.cover(&node.node_chain.path()))
+        };
+        assert_eq!(covered_after([0, 1, 2, 3]), covered_after([3, 2, 1, 0]));
     }
 
     #[test]

@@ -64,6 +64,9 @@ async fn ask(context: &Arc<Context>, node: NodeId) -> io::Result<(Member, Vec<Ne
         tracing::debug!(?node, %error, "no answer to a census");
     }
     let mut peers = context.peers.lock();
+    if answer.is_ok() {
+        peers.hear(node);
+    }
     let peer = peers.entry(node);
     peer.missed_census = answer.is_err();
     // Rented nodes come and go without end, so one that misses two censuses is no longer asked.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, NodeId, SiteId, Text, codec};
 
 use crate::key::{self, Key};
+use crate::records::Invitee;
 
 const MAX_CERTIFICATES: usize = 128;
 const MAX_LABEL_BYTES: usize = 64;
@@ -66,6 +67,36 @@ pub struct Rental {
 pub(crate) struct InvitationPath {
     pub(crate) site: SiteId,
     pub(crate) nodes: Vec<NodeId>,
+}
+
+impl InvitationPath {
+    pub(crate) fn of_ids(site: SiteId, ids: &[Digest]) -> Self {
+        Self { site, nodes: ids.iter().map(|id| NodeId(id.0)).collect() }
+    }
+
+    /// The path as the site's records take it.
+    pub(crate) fn ids(&self) -> Vec<Digest> {
+        self.nodes.iter().map(|node| Digest(node.0)).collect()
+    }
+
+    /// Each node of the path, with its inviter. Only the last has a name.
+    pub(crate) fn invitees(&self, last_name: &str) -> Vec<(Digest, Invitee)> {
+        let ids = self.ids();
+        let inviters = std::iter::once(Digest(self.site.0)).chain(ids.iter().copied());
+        let name = |id| if ids.last() == Some(&id) { last_name.into() } else { String::new() };
+        inviters
+            .zip(&ids)
+            .map(|(inviter, &id)| (inviter, Invitee { id, is_site: false, name: name(id) }))
+            .collect()
+    }
+}
+
+/// A site's certificate without its signatures.
+pub(crate) struct SiteInvitation {
+    /// The node that signed.
+    pub(crate) inviter: InvitationPath,
+    pub(crate) site: SiteId,
+    pub(crate) site_name: String,
 }
 
 impl NodeChain {
@@ -187,9 +218,14 @@ impl Pass {
         self.site().may_invite
     }
 
-    /// The nodes that signed the pass's certificates.
-    pub(crate) fn inviters(&self) -> Vec<InvitationPath> {
-        self.certificates.iter().map(|certificate| certificate.inviter.path()).collect()
+    /// The invitations that led to the pass's site.
+    pub(crate) fn invitations(&self) -> Vec<SiteInvitation> {
+        let invitation = |SiteCertificate { site, inviter, .. }: &SiteCertificate| SiteInvitation {
+            inviter: inviter.path(),
+            site: site.id,
+            site_name: site.name.clone(),
+        };
+        self.certificates.iter().map(invitation).collect()
     }
 
     /// The site that holds the pass.

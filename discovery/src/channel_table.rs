@@ -96,6 +96,11 @@ impl ChannelTable {
         }
     }
 
+    pub(crate) fn is_open(&self, node: NodeId) -> bool {
+        let is_open = |channel: &Channel| matches!(*channel.state.borrow(), State::Open(_));
+        self.0.lock().get(&node).is_some_and(is_open)
+    }
+
     pub(crate) fn remove(&self, node: NodeId) {
         self.0.lock().remove(&node);
     }

@@ -6,6 +6,7 @@ use troc_model::{Digest, GridId, SiteId};
 use crate::bans::Bans;
 use crate::certificates::{NodeChain, Pass, Rental, is_label};
 use crate::key::{Key, random_secret};
+use crate::records::SiteRecords;
 
 /// The most grids that a node is in.
 pub(crate) const MAX_GRIDS: usize = 16;
@@ -49,6 +50,8 @@ pub struct Credentials {
     #[serde(rename = "left")]
     pub(crate) left_grids: Vec<GridId>,
     pub(crate) bans: Bans,
+    #[serde(default, skip_serializing_if = "SiteRecords::is_empty")]
+    pub(crate) records: SiteRecords,
 }
 
 /// Checks a new name. `what` is the kind of thing that it names.
@@ -70,6 +73,7 @@ impl Credentials {
             passes: Vec::new(),
             left_grids: Vec::new(),
             bans: Bans::default(),
+            records: SiteRecords::default(),
         }
     }
 

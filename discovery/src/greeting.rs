@@ -8,13 +8,15 @@
 mod tests;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use libp2p::PeerId;
+use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 use troc_model::NodeId;
+use troc_model::internal::Capability;
 
-use crate::bans::{Ancestry, Bans, GridInviters};
+use crate::bans::Bans;
 use crate::certificates::{Pass, is_label};
 use crate::channel_table::Greeted;
 use crate::context::Context;
@@ -22,13 +24,15 @@ use crate::credentials::MAX_GRIDS;
 use crate::local_node::LocalNode;
 use crate::nat::reports;
 use crate::peers::Membership;
+use crate::records::Entries;
+use crate::standing::{Ancestry, GridInvitations};
 use crate::streams::{self, ReceiveError, Stream};
 use crate::swarm::{Command, NatCommand};
-use crate::wire::{ChannelVersion, Greeting, Hello, Tags};
-use crate::{Member, ban_enforcement, twins};
+use crate::wire::{ChannelVersion, Greeting, Hello, RecordsNote, Tags};
+use crate::{Member, expulsion, record_exchange, twins};
 
 const NOTHING_IN_COMMON: &str = "it is in none of this node's grids";
-const BANNED: &str = "this site has banned it, or one that invited it";
+const EXCLUDED: &str = "this site has banned or removed it, or one that invited it";
 /// If a peer has run for less than this, this node closes any connection to the peer's earlier process. After
 /// longer, those connections have timed out, and the clocks of the two nodes may have drifted apart.
 const JUST_STARTED: Duration = Duration::from_secs(60);
@@ -57,7 +61,12 @@ pub(crate) async fn greet(context: &Context, node: NodeId, peer: PeerId) -> io::
         Err(ReceiveError::Io(_)) => return Err(io::Error::other("it does not count this node as a member")),
         Err(error) => return Err(context.undecodable.note(node, error)),
     };
-    Ok((stream, admit(context, node, greeting, began).await?))
+    let their_checksum = greeting.records.as_ref().map(|note| note.checksum);
+    let greeted = admit(context, node, greeting, began).await?;
+    if their_checksum.is_some_and(|theirs| theirs != context.local.credentials().records.checksum()) {
+        context.local.compare_soon_with(node);
+    }
+    Ok((stream, greeted))
 }
 
 /// Answers the greeting of a node that has opened a channel.
@@ -71,8 +80,11 @@ pub(crate) async fn answer(
     exchange_tags(context, node, stream).await?;
     let received = receive_greeting(stream, version).await;
     let greeting = received.map_err(|error| context.undecodable.note(node, error))?;
+    if let Some(notice) = notice_of_exclusion(context, node, &greeting) {
+        streams::send_bytes(stream, &notice.encode(version)).await?;
+        stream.shutdown().await?;
+    }
     let greeted = admit(context, node, greeting, began).await?;
-
     let own = context.local.credentials();
     let is_own_site = greeted.member.site == own.site();
     let mut passes = own.passes.clone();
@@ -80,6 +92,23 @@ pub(crate) async fn answer(
     let answer = own_greeting(context, node, Disclosure { passes, is_own_site });
     streams::send_bytes(stream, &answer.encode(version)).await?;
     Ok(greeted)
+}
+
+/// A greeting for a node that this site has shut out. It shows no grid, and tells the node of its exclusion, so that
+/// the node does not go on as a site of its own.
+fn notice_of_exclusion(context: &Context, node: NodeId, theirs: &Greeting) -> Option<Greeting> {
+    let own = context.local.credentials();
+    let chain = &theirs.hello.node_chain;
+    let is_due = chain.site == own.site()
+        && theirs.build.has(Capability::SiteRecords)
+        && own.exclusion_of(chain).is_some()
+        && chain.verify(node).is_ok();
+    if !is_due {
+        return None;
+    }
+    let mut notice = own_greeting(context, node, Disclosure { passes: Vec::new(), is_own_site: true });
+    notice.records.as_mut()?.excluding = own.records.entries_about(&chain.path().ids());
+    Some(notice)
 }
 
 /// Opens a stream with the newest version of the channel that both nodes speak. The result is not
@@ -141,7 +170,9 @@ fn own_greeting(context: &Context, receiver: NodeId, disclosure: Disclosure) -> 
     };
     let peers = context.peers.lock();
     let sightings = peers.get(receiver).map(|peer| peer.incarnations.sightings(Instant::now()));
-    Greeting { build: local.build, hello, sightings: sightings.unwrap_or_default() }
+    let records = (is_own_site && local.build.has(Capability::SiteRecords))
+        .then(|| RecordsNote { checksum: own.records.checksum(), excluding: Entries::new() });
+    Greeting { build: local.build, hello, sightings: sightings.unwrap_or_default(), records }
 }
 
 async fn receive_greeting(stream: &mut Stream, version: ChannelVersion) -> Result<Greeting, ReceiveError> {
@@ -153,9 +184,8 @@ async fn receive_greeting(stream: &mut Stream, version: ChannelVersion) -> Resul
 fn check_certificates(local: &LocalNode, node: NodeId, hello: &Hello) -> Result<Proof, &'static str> {
     hello.node_chain.verify(node)?;
     let own = local.credentials();
-    let path = hello.node_chain.path();
-    if own.bans.cover(&path) {
-        return Err(BANNED);
+    if own.exclusion_of(&hello.node_chain).is_some() {
+        return Err(EXCLUDED);
     }
     let site = hello.node_chain.site;
     let is_own_site = site == own.site();
@@ -176,23 +206,33 @@ fn check_certificates(local: &LocalNode, node: NodeId, hello: &Hello) -> Result<
         if site_name.is_none() {
             site_name = Some(pass.site().name.clone());
         }
-        grids.push(GridInviters { grid, inviters: pass.inviters() });
+        grids.push(GridInvitations { grid, invitations: pass.invitations() });
     }
-    Ok(Proof { site_name: site_name.ok_or(NOTHING_IN_COMMON)?, ancestry: Ancestry { path, grids } })
+    let ancestry = Ancestry { path: hello.node_chain.path(), rental: hello.node_chain.rental(), grids };
+    Ok(Proof { site_name: site_name.ok_or(NOTHING_IN_COMMON)?, ancestry })
 }
 
 /// Records a node as a member, if its greeting proves that it is one. `began` is a time before the node
 /// wrote the greeting.
 async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Instant) -> io::Result<Greeted> {
     let refusal = |reason| io::Error::other(format!("it is not a member: {reason}"));
-    let Greeting { build, hello, sightings } = greeting;
+    let Greeting { build, hello, sightings, records } = greeting;
     let Proof { site_name, ancestry } = check_certificates(&context.local, node, &hello).map_err(refusal)?;
     let site = hello.node_chain.site;
-    if site == context.local.credentials().site() {
-        ban_enforcement::learn_bans(context, hello.bans).await;
+    if site == context.local.credentials().site() && ancestry.rental.is_none() {
+        expulsion::learn_bans(context, hello.bans).await;
+        if let Some(note) = records.filter(|note| !note.excluding.is_empty()) {
+            expulsion::change_records(context, |own| own.merge(note.excluding)).await;
+        }
+    }
+    if let Some(exclusion) = context.local.credentials().own_exclusion() {
+        return Err(io::Error::other(format!("this node is no member: {exclusion}")));
     }
     if !is_label(&hello.name) {
         return Err(refusal("bad name"));
+    }
+    if context.local.credentials().remaining_grids(&ancestry).is_some() {
+        record_exchange::note_invitees(context, &ancestry, &hello.name).await;
     }
     // A killed node closes no QUIC connection, and libp2p opens each stream on any connection that it has.
     if hello.uptime < JUST_STARTED
@@ -203,9 +243,9 @@ async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Insta
     let report = reports::resolve_names(context, hello.address_report).await;
     let member = {
         let mut peers = context.peers.lock();
-        // The bans are read under the table's lock. A ban that is made later then finds the member there.
+        // The bans and records are read under the table's lock. A later change then finds the member there.
         let own = context.local.credentials();
-        let grids = own.grids_not_banned(&ancestry).ok_or_else(|| refusal(BANNED))?;
+        let grids = own.remaining_grids(&ancestry).ok_or_else(|| refusal(EXCLUDED))?;
         let member = Member {
             id: node,
             name: hello.name,
@@ -224,6 +264,7 @@ async fn admit(context: &Context, node: NodeId, greeting: Greeting, began: Insta
         peer.membership = Some(Membership { member: member.clone(), ancestry, build });
         peer.is_contact = true;
         peer.missed_census = false;
+        peer.last_heard = Some(SystemTime::now());
         let sockets = peer.sockets().collect();
         let written = began..Instant::now();
         if peer.incarnations.note_greeting(hello.incarnation, member.name.clone(), sockets, written) {

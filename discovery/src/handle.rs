@@ -11,8 +11,8 @@ use troc_model::{Digest, NodeId};
 
 use crate::context::Context;
 use crate::{
-    Address, Contact, Credentials, Limits, Member, Pass, Reachability, Relaying, Role, Stream, Token,
-    ban_enforcement, census, channel, join, masters, membership_loops, nat, peers, wire,
+    Address, Contact, Credentials, Limits, Member, Pass, Reachability, Relaying, Role, Stream, Token, census,
+    channel, expulsion, join, masters, membership_loops, nat, peers, wire,
 };
 
 /// A cheap handle to a running swarm.
@@ -52,7 +52,7 @@ impl Discovery {
     ///
     /// Another site is invited to the grid that is named, or else to the node's only grid.
     pub fn invite(&self, role: Role, grid: Option<&str>, valid_for: Duration) -> Result<Token, String> {
-        join::invite(&self.context, role, grid, valid_for)
+        join::invite(&self.context, role, grid, valid_for, None)
     }
 
     /// The members ever met, to save for the next start.
@@ -68,10 +68,10 @@ impl Discovery {
     /// Makes this site ban a node or a site, with all the nodes that it invited. If `is_in_force` is false,
     /// the ban is lifted.
     pub async fn ban(&self, id: Digest, label: String, is_in_force: bool) -> Result<(), String> {
-        ban_enforcement::issue_ban(&self.context, id, label, is_in_force).await
+        expulsion::issue_ban(&self.context, id, label, is_in_force).await
     }
 
-    /// The members that bans have shut out since the last call.
+    /// The members that bans or removals have shut out since the last call.
     pub fn take_expelled(&self) -> HashSet<NodeId> {
         std::mem::take(&mut self.context.peers.lock().expelled)
     }

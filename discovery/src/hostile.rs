@@ -57,8 +57,12 @@ fn any_bytes_are_a_greeting_of_channel_1_or_an_error() {
 fn any_bytes_are_a_greeting_of_channel_2_or_an_error() {
     let mut valid = Vec::new();
     for hello in samples::<Hello>().iter().step_by(4) {
-        let greeting =
-            Greeting { build: Build::CURRENT, hello: codec::decode(hello).unwrap(), sightings: Vec::new() };
+        let greeting = Greeting {
+            build: Build::CURRENT,
+            hello: codec::decode(hello).unwrap(),
+            sightings: Vec::new(),
+            records: None,
+        };
         valid.push(greeting.encode(ChannelVersion::Two));
     }
     let later_frame = Writer::default().optional(Kind::new(900), &"from a later version").finish();

@@ -1,15 +1,74 @@
 //! What troc's own crates share. It is not offered to other programs, and may change in any version.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
+use std::time::{Duration, SystemTime};
 
 use troc_model::internal::Build;
 use troc_model::{Digest, NodeId};
 
 pub use crate::inbox::{Inbox, Incoming};
+use crate::records::{Exclusion, InvitationId, IssuedInvitation, SiteRecords};
+pub use crate::standing::Descendant;
 pub use crate::tasks::LoopFailure;
 pub use crate::twins::Twin;
-use crate::{Address, Credentials, Key, Settings, StartError, channel, start, twins};
+use crate::{
+    Address, Credentials, Key, Member, Role, Settings, StartError, Token, channel, expulsion, join,
+    record_exchange, start, twins,
+};
+
+/// What a site keeps about itself, as a pure machine.
+pub mod records {
+    pub use crate::records::*;
+}
+
+/// A node's copy of its site's records.
+pub fn records_of(own: &Credentials) -> &SiteRecords {
+    &own.records
+}
+
+/// The same, to try a change on a copy of the credentials.
+pub fn records_of_mut(own: &mut Credentials) -> &mut SiteRecords {
+    &mut own.records
+}
+
+/// Why a node has been shut out of its own site, if it has heard of that.
+pub fn own_exclusion(own: &Credentials) -> Option<Exclusion> {
+    own.own_exclusion()
+}
+
+/// The site's machines, and the sites that they have invited, as far as a node has heard of them.
+pub fn descendants(own: &Credentials) -> Vec<Descendant> {
+    own.descendants()
+}
+
+/// The id and the terms of a token, if a node's site can revoke it.
+pub fn revocable(token: &Token, own: &Credentials) -> Result<(InvitationId, IssuedInvitation), &'static str> {
+    let is_from_site = own.descendants().iter().any(|known| known.invitee.id.0 == token.inviter.0);
+    if token.invitation.is_public(own) {
+        Err("that token is for a public grid, which admits any site; ban a site that is not welcome")
+    } else if matches!(token.invitation.role, Role::Rented { .. }) {
+        Err("that token is for a rented node, and stops working when its pool gives the node back")
+    } else if is_from_site
+        || token.invitation.role.is_machine() && !token.invitation.moves_to_another_site(own)
+    {
+        Ok(token.record())
+    } else {
+        Err("no machine of this site has issued that token; revoke it at its own site")
+    }
+}
+
+/// A member, and when this node last heard from it.
+pub struct Heard {
+    /// What the member said of itself in its last greeting.
+    pub member: Member,
+    /// The program that it ran.
+    pub build: Build,
+    /// The date of its last greeting, message or answer.
+    pub at: SystemTime,
+}
 
 /// The same membership for a new key. The present key signs for the new one, as if it had invited it.
 pub fn with_new_key(own: &Credentials) -> Result<Credentials, String> {
@@ -64,6 +123,59 @@ impl Discovery {
     /// Waits until other nodes can find what this node has started to provide under a key.
     pub async fn until_findable(&self, key: Digest) {
         self.context.swarm.until_findable(key).await;
+    }
+
+    /// Like [`crate::Discovery::invite`], for a token that may admit only so many machines or sites.
+    pub fn invite_with_uses(
+        &self,
+        role: Role,
+        grid: Option<&str>,
+        valid_for: Duration,
+        uses: Option<u32>,
+    ) -> Result<Token, String> {
+        join::invite(&self.context, role, grid, valid_for, uses)
+    }
+
+    /// Changes this node's copy of the site's records, and shuts out the members that they then exclude.
+    pub async fn change_records<T>(&self, change: impl FnOnce(&mut SiteRecords) -> T) -> T {
+        expulsion::change_records(&self.context, change).await
+    }
+
+    /// Returns once this node and another node of its site have each other's records.
+    pub async fn compare_records_with(&self, node: NodeId) -> io::Result<()> {
+        record_exchange::compare_with(&self.context, node).await
+    }
+
+    /// The names of the machines and sites that a ban would shut out, by their ids. They include those that are off.
+    pub fn cut_off_by_ban(&self, id: Digest) -> Result<BTreeMap<Digest, String>, &'static str> {
+        let before = self.credentials();
+        let mut after = Credentials::clone(&before);
+        after.issue_ban(id, String::new(), true)?;
+        let mut cut_off = BTreeMap::new();
+        for (was, is) in before.descendants().into_iter().zip(after.descendants()) {
+            if was.exclusion.is_none() && is.exclusion.is_some() {
+                cut_off.insert(is.invitee.id, is.invitee.name);
+            }
+        }
+        // A member's own certificates are more exact than the records.
+        for membership in self.context.peers.lock().iter().filter_map(|(_, peer)| peer.membership.as_ref()) {
+            let Member { id, name, .. } = &membership.member;
+            match after.remaining_grids(&membership.ancestry) {
+                Some(_) => cut_off.remove(&Digest(id.0)),
+                None => cut_off.insert(Digest(id.0), name.clone()),
+            };
+        }
+        Ok(cut_off)
+    }
+
+    /// The nodes that have proved their membership since this node started, whether or not they still run.
+    pub fn heard_members(&self) -> Vec<Heard> {
+        let peers = self.context.peers.lock();
+        let heard = peers.iter().filter_map(|(_, peer)| {
+            let membership = peer.membership.as_ref()?;
+            Some(Heard { member: membership.member.clone(), build: membership.build, at: peer.last_heard? })
+        });
+        heard.collect()
     }
 
     /// The other nodes that run with this node's key.

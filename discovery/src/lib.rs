@@ -5,7 +5,7 @@
 //! no answer from Kademlia and no stream.
 
 mod address;
-mod ban_enforcement;
+
 mod bans;
 mod census;
 mod certificates;
@@ -13,6 +13,7 @@ mod channel;
 mod channel_table;
 mod context;
 mod credentials;
+mod expulsion;
 #[cfg(test)]
 mod golden;
 mod greeting;
@@ -31,7 +32,10 @@ mod membership_loops;
 mod nat;
 mod network_settings;
 mod peers;
+mod record_exchange;
+mod records;
 mod released;
+mod standing;
 mod start;
 mod streams;
 mod swarm;

@@ -1,10 +1,11 @@
 //! What this node says of itself, and the signals that tell of a change in its membership.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use troc_model::NodeId;
@@ -21,12 +22,15 @@ pub(crate) struct LocalNode {
     /// A random number that differs for each start of the node.
     pub(crate) incarnation: u64,
     pub(crate) started: Instant,
-    /// While the swarm runs, the credentials gain grids and bans, and change in no other way.
+    /// While the swarm runs, the credentials gain grids, bans and records, and change in no other way.
     credentials: RwLock<Arc<Credentials>>,
     /// Notified when the contacts or the credentials have changed, so that they can be saved.
     pub(crate) needs_saving: Notify,
     /// Notified when the node has a new grid or ban, which members learn from a new greeting.
     pub(crate) needs_to_greet_again: Notify,
+    /// The nodes whose greetings have shown other records than this node has.
+    nodes_to_compare_with: Mutex<BTreeSet<NodeId>>,
+    needs_to_compare: Notify,
     /// Canceled once the node has tried to reach the members that it knew.
     pub(crate) has_tried_to_attach: CancellationToken,
 }
@@ -51,6 +55,8 @@ impl LocalNode {
             credentials: RwLock::new(credentials.into()),
             needs_saving: Notify::new(),
             needs_to_greet_again: Notify::new(),
+            nodes_to_compare_with: Mutex::default(),
+            needs_to_compare: Notify::new(),
             has_tried_to_attach: CancellationToken::new(),
         }
     }
@@ -76,6 +82,17 @@ impl LocalNode {
             self.announce_new_credentials();
         }
         Ok(())
+    }
+
+    pub(crate) fn compare_soon_with(&self, node: NodeId) {
+        self.nodes_to_compare_with.lock().insert(node);
+        self.needs_to_compare.notify_one();
+    }
+
+    /// Waits until there are nodes with which to compare the site's records.
+    pub(crate) async fn take_nodes_to_compare_with(&self) -> Vec<NodeId> {
+        self.needs_to_compare.notified().await;
+        Vec::from_iter(std::mem::take(&mut *self.nodes_to_compare_with.lock()))
     }
 
     /// Signals that the credentials must be saved, and shown to the members in a new greeting.

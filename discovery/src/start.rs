@@ -9,7 +9,7 @@ use futures::StreamExt;
 use libp2p::StreamProtocol;
 use tokio::sync::mpsc;
 use troc_model::NodeId;
-use troc_model::internal::Build;
+use troc_model::internal::{Build, Capability};
 
 use crate::context::Context;
 use crate::inbox::Inbox;
@@ -19,7 +19,8 @@ use crate::streams::{self, Stream};
 use crate::swarm::{self, Driver};
 use crate::wire::{self, ChannelVersion};
 use crate::{
-    Contact, Credentials, Member, NetworkSettings, census, channel, join, key, membership_loops, nat, twins,
+    Contact, Credentials, Member, NetworkSettings, census, channel, join, key, membership_loops, nat,
+    record_exchange, twins,
 };
 
 /// How long a start waits for the node's first address. A machine whose interfaces are all down has none.
@@ -92,6 +93,12 @@ pub(crate) async fn start(
     accept_all_protocols(&context);
     _ = tokio::time::timeout(FIRST_ADDRESS_TIME, driver.run_until_listening()).await;
     context.tasks.spawn_loop("drives the swarm", driver.run());
+    if build.has(Capability::SiteRecords) {
+        record_exchange::note_own_name(&context).await;
+        context
+            .tasks
+            .spawn_loop("compares the site's records", record_exchange::keep_comparing(context.clone()));
+    }
     membership_loops::spawn(&context, nodes_to_greet);
     nat::spawn_loops(&context);
     context.tasks.spawn_loop("looks for twins", twins::keep_starting_work(context.clone()));
@@ -111,6 +118,9 @@ fn accept_all_protocols(context: &Arc<Context>) {
     accept(context, wire::NAT, OpenTo::Anyone, nat::requests::answer);
     accept(context, wire::TWIN, OpenTo::Anyone, twins::answer);
     accept(context, wire::CENSUS, OpenTo::Members, census::answer);
+    if context.local.build.has(Capability::SiteRecords) {
+        accept(context, wire::RECORDS, OpenTo::Members, record_exchange::answer);
+    }
     accept(context, wire::DATA, OpenTo::Members, |context, node, stream| async move {
         let member = context.peers.lock().member(node).cloned();
         deliver_stream(&context.inbox.streams, member, stream).await

@@ -1,7 +1,8 @@
 //! Invitations, and the tokens that carry them.
 //!
-//! The inviter stores nothing. It recognises its own invitation by a code that only it can compute,
-//! and reads the expiry on its own clock.
+//! The inviter recognises its own invitation by a code that only it can compute, and reads the expiry on its own clock.
+//! A limit on uses is in the site's records, and goes into the code too. So an inviter that lacks the record, or that
+//! runs a version without records, refuses such a token.
 
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -10,6 +11,7 @@ use data_encoding::BASE64URL_NOPAD;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId, codec};
 
+use crate::records::{InvitationId, IssuedInvitation};
 use crate::{Address, Credentials, Pass, Role};
 
 const NOT_ISSUED: &str = "it did not issue this token, or has left that grid since";
@@ -27,8 +29,9 @@ pub(crate) struct Invitation {
     pub(crate) code: [u8; 16],
 }
 
-fn unix_ms(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+/// The date, in milliseconds since 1970.
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
 /// Compares digests of the codes, so that the time taken tells an observer nothing about either code.
@@ -41,9 +44,28 @@ fn first_bytes<const N: usize>(bytes: [u8; 32]) -> [u8; N] {
 }
 
 impl Invitation {
-    pub(crate) fn expected_code(&self, inviter: &Credentials) -> [u8; 16] {
+    pub(crate) fn expected_code(&self, inviter: &Credentials, uses: Option<u32>) -> [u8; 16] {
         let terms = ("troc invitation 1", inviter.site(), self.role, self.target, self.expires_unix_ms);
-        first_bytes(inviter.node_key.authenticate(&codec::encode(&terms)))
+        let mut statement = codec::encode(&terms);
+        statement.extend(uses.iter().flat_map(codec::encode));
+        first_bytes(inviter.node_key.authenticate(&statement))
+    }
+
+    /// The code that this node has given the invitation, if it has issued it.
+    fn own_code(&self, inviter: &Credentials) -> [u8; 16] {
+        let recorded = inviter.records.invitation(&self.id(inviter.node_key.node_id()));
+        self.expected_code(inviter, recorded.and_then(|terms| terms.uses))
+    }
+
+    /// The invitation's name in the site's records. It does not depend on the code.
+    pub(crate) fn id(&self, inviter: NodeId) -> InvitationId {
+        let terms = ("troc invitation id 1", inviter, self.role, self.target, self.expires_unix_ms);
+        InvitationId(format!("{:.12}", Digest::of(&codec::encode(&terms))))
+    }
+
+    /// Whether the invitation is for a site, in a public grid of this node's.
+    pub(crate) fn is_public(&self, own: &Credentials) -> bool {
+        !self.role.is_machine() && self.own_pass(own).is_some_and(Pass::is_public)
     }
 
     /// This node's pass for the grid that a site is invited to, if this node is in that grid.
@@ -64,7 +86,7 @@ impl Invitation {
 
     /// Like [`Self::check`], for a [blinded](Self::blinded) invitation.
     pub(crate) fn check_blinded(&self, inviter: &Credentials) -> Result<(), String> {
-        let unblinded = Self { code: self.expected_code(inviter), ..*self };
+        let unblinded = Self { code: self.own_code(inviter), ..*self };
         if !is_same_code(&unblinded.blinded().code, &self.code) {
             return Err(NOT_ISSUED.into());
         }
@@ -74,13 +96,13 @@ impl Invitation {
     /// Checks that this node issued the invitation, and that it has not expired. An invitation to a
     /// public grid always passes.
     pub(crate) fn check(&self, inviter: &Credentials) -> Result<(), String> {
-        if !self.role.is_machine() && self.own_pass(inviter).is_some_and(Pass::is_public) {
+        if self.is_public(inviter) {
             return Ok(());
         }
-        if !is_same_code(&self.code, &self.expected_code(inviter)) {
+        if !is_same_code(&self.code, &self.own_code(inviter)) {
             return Err(NOT_ISSUED.into());
         }
-        if unix_ms(SystemTime::now()) > self.expires_unix_ms {
+        if now_ms() > self.expires_unix_ms {
             return Err("the token has expired; get a new one with `troc grid invite`".into());
         }
         Ok(())
@@ -119,12 +141,30 @@ impl Token {
         role: Role,
         target: [u8; 32],
         valid_for: Duration,
+        uses: Option<u32>,
     ) -> Self {
-        let expires_unix_ms = unix_ms(SystemTime::now() + valid_for);
+        let expires_unix_ms = now_ms().saturating_add(valid_for.as_millis() as u64);
         let target = first_bytes(target);
         let mut invitation = Invitation { role, target, expires_unix_ms, code: [0; 16] };
-        invitation.code = invitation.expected_code(inviter);
+        // Invitations that are made in the same millisecond must have ids of their own.
+        while inviter.records.invitation(&invitation.id(inviter.node_key.node_id())).is_some() {
+            invitation.expires_unix_ms = invitation.expires_unix_ms.wrapping_add(1);
+        }
+        invitation.code = invitation.expected_code(inviter, uses);
         Self { inviter: inviter.node_key.node_id(), addresses, invitation }
+    }
+
+    /// The token's id and terms, without any limit on its uses.
+    pub(crate) fn record(&self) -> (InvitationId, IssuedInvitation) {
+        let Self { inviter, invitation, .. } = self;
+        let is_for_site = !invitation.role.is_machine();
+        let terms = IssuedInvitation {
+            inviter: *inviter,
+            is_for_site,
+            uses: None,
+            expires_ms: invitation.expires_unix_ms,
+        };
+        (invitation.id(*inviter), terms)
     }
 
     /// Whether this node has all that the token could give it.
@@ -180,6 +220,7 @@ mod tests {
             Role::Machine,
             inviter.site().0,
             Duration::from_secs(60),
+            None,
         );
         (inviter, token)
     }

@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod daemon;
 mod dashboard;
+mod dates;
 mod failure;
 mod gpus;
 mod home;

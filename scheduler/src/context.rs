@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 use troc_model::internal::{Capabilities, Instant};
 use troc_model::{NodeId, SiteId};
 
-use crate::internal::{Action, Message, Peer, Settings, SiteRules};
+use crate::internal::{Action, Message, Peer, RunId, Settings, SiteRules};
 use crate::message::{Body, Serial, ToLedger, ToOwner, ToSupplier};
 use crate::pool::Served;
 use crate::site_requirements::SiteRequirements;
 use crate::tree::ToTree;
+use crate::use_meter::UseMeter;
 
 pub(crate) struct Context {
     pub(crate) own: Peer,
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub(crate) to_self: VecDeque<Message>,
     /// Counts of the tasks that this node has owned, for the site's pools.
     pub(crate) served: Served,
+    pub(crate) use_meter: UseMeter,
     pub(crate) rng: fastrand::Rng,
     next: Serial,
     /// The times for which the node has been asked to wake the scheduler.
@@ -49,6 +51,7 @@ impl Context {
             actions: VecDeque::new(),
             to_self: VecDeque::new(),
             served: Served::default(),
+            use_meter: UseMeter::default(),
             rng: fastrand::Rng::with_seed(seed),
             next: Serial { incarnation, count: 1 },
             alarms: BTreeSet::new(),
@@ -74,6 +77,13 @@ impl Context {
 
     pub(crate) fn act(&mut self, action: Action) {
         self.actions.push_back(action);
+    }
+
+    /// Has the node record what one of its own jobs' runs has used, as the run has left its supplier.
+    pub(crate) fn record_use(&mut self, run: RunId, has_finished: bool) {
+        if let Some(used) = self.use_meter.end(run, has_finished) {
+            self.act(Action::RecordUse(Box::new(used)));
+        }
     }
 
     pub(crate) fn wake_at(&mut self, time: Instant) {

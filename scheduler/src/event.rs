@@ -11,7 +11,7 @@ use troc_model::{
 
 use crate::internal::{
     Account, Attendance, BacklogId, Batch, Found, Gauges, LoadedJob, Lookup, Message, Observation, Origin,
-    PastAttempt, Portrait, Retraction, Rulebook, RunId, SiteRules, Steering, Workload,
+    PastAttempt, Portrait, Retraction, Rulebook, RunId, RunUse, SiteRules, Steering, Workload,
 };
 
 /// A node that has proved its membership.
@@ -239,6 +239,8 @@ pub enum Event {
     CapacityChanged(Needs),
     /// The node now has these GPUs and other counted resources.
     StocksChanged(BTreeMap<String, Stock>),
+    /// These users now store more on this node than their quotas allow, so no further task of theirs starts.
+    UsersOverStorageQuota(BTreeSet<String>),
     /// This node has left a grid or changed its site. This is its site now.
     MembershipChanged(SiteId),
     /// A node is no longer a member.
@@ -275,6 +277,8 @@ pub enum Action {
     Retract(JobId, Retraction),
     /// Add a run to its task's history on disk.
     SaveAttempt(JobId, Box<PastAttempt>),
+    /// Add what a run has used to the records of usage. For a run of this node's job, the job is still open.
+    RecordUse(Box<RunUse>),
     /// Write to disk that a task's limits have had this change.
     SaveLimits(JobId, TaskNumber, Limits),
     /// Record that a pipeline has ended, as all its remaining tasks depend on some that failed or were canceled.

@@ -6,13 +6,15 @@ use std::time::Duration;
 use troc_model::internal::{Capability, Needs, Outcome, Version};
 use troc_model::{JobId, NodeId, TaskNumber};
 
-use crate::internal::Assessment;
+use crate::internal::{Assessment, QuotaLimit, UserLoad};
 
 /// Why a job's tasks, or one task, are where they are.
 #[derive(Debug, Default)]
 pub struct Explanation {
     /// What holds the job back, whichever node is free.
     pub obstacles: Vec<Obstacle>,
+    /// How the job's user stands against a quota or the other users, if that holds the job back.
+    pub user_obstacle: Option<UserObstacle>,
     /// The status of every known node that has slots.
     pub nodes: Vec<(NodeId, SupplierStatus)>,
     /// The runs of the task, each with its supplier.
@@ -56,8 +58,33 @@ pub enum Obstacle {
     TooFewSites(u32),
     /// The owner is sending as many inputs as it may at once.
     Admission(u32),
-    /// Another job of this owner has a higher priority.
+    /// Another job of the same user has a higher priority.
     Behind(JobId),
+}
+
+/// What holds a user's jobs back.
+#[derive(Clone, Debug, PartialEq)]
+pub enum UserObstacle {
+    /// Another task would take the user past this limit.
+    Quota(QuotaLimit),
+    /// A single task needs more than this limit.
+    TaskBeyondQuota(QuotaLimit),
+    /// Another user's tasks wait with a higher priority, and so go first.
+    Priority {
+        /// That user.
+        user: String,
+        /// That priority.
+        priority: i32,
+    },
+    /// Other users have their shares of the slots.
+    Shares {
+        /// What the job's user has.
+        own: UserLoad,
+        /// What each other user has who holds slots, the greatest holder first.
+        others: Vec<(String, UserLoad)>,
+        /// How many times the share of the job's user another user gets, if one has a higher priority.
+        priority_factor: Option<f64>,
+    },
 }
 
 /// Whether one node works on a job, and if not, why.
@@ -71,6 +98,8 @@ pub enum SupplierStatus {
     BusyWithOwn,
     /// The node's slots run other owners' tasks.
     BusyWithOthers,
+    /// The job's site has reached this limit of its quota at the node.
+    SiteQuota(QuotaLimit),
     /// The node has not answered lately.
     Silent,
     /// The node could not stage or launch a task.

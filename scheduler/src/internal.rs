@@ -4,7 +4,8 @@
 pub use crate::event::{
     Action, AttemptCounts, Ending, Event, Opening, Peer, Progress, RunControl, Search, Service, Verdict,
 };
-pub use crate::explanation::{Activity, Awaited, Explanation, Obstacle, SupplierStatus};
+pub use crate::explanation::{Activity, Awaited, Explanation, Obstacle, SupplierStatus, UserObstacle};
+pub use crate::fair_share::UserLoad;
 pub use crate::indices::{Attendance, Gauges};
 pub use crate::jobs::{
     BacklogId, Batch, Controls, Found, JobPast, LoadedJob, Lookup, Origin, PastAttempt, PipelineState,
@@ -13,11 +14,13 @@ pub use crate::jobs::{
 pub use crate::ledger::{Account, Favours};
 pub use crate::message::{Message, RunId};
 pub use crate::pool::tenant::Tenant;
+pub use crate::quotas::{Quota, QuotaLimit, Quotas};
 pub use crate::rules::{Assessment, Author, Decision, Observation, Rulebook, Scored, SiteRules, Unscored};
 pub use crate::scheduler::{Scheduler, TICK};
 pub use crate::settings::{Preemption, Settings, Sharing};
 pub use crate::status::Portrait;
 pub use crate::tree::{Role, RoleId, TreeSettings, unstable_nodes};
+pub use crate::use_meter::{Consumer, RunUse};
 pub use crate::workload::Workload;
 
 /// The life of one run at its supplier.

@@ -108,6 +108,8 @@ pub struct PipelineState {
 pub struct LoadedJob {
     /// The job's id.
     pub id: JobId,
+    /// The login name of the job's user.
+    pub user: String,
     /// The batches that have any of the `tasks`, or all steps of a pipeline.
     pub batches: Vec<Batch>,
     /// The tasks that need a result.
@@ -140,6 +142,7 @@ impl From<Opening> for LoadedJob {
         let spec = workload.job().plan().spec();
         Self {
             id,
+            user: String::new(),
             tasks,
             failed,
             controls: Controls::of(spec),

@@ -5,6 +5,7 @@
 mod context;
 mod event;
 mod explanation;
+mod fair_share;
 mod indices;
 #[doc(hidden)]
 pub mod internal;
@@ -13,6 +14,7 @@ mod ledger;
 mod message;
 mod owner;
 pub mod pool;
+mod quotas;
 mod released;
 mod rules;
 mod run;
@@ -22,6 +24,7 @@ mod site_requirements;
 mod status;
 mod supplier;
 mod tree;
+mod use_meter;
 mod wire;
 mod workload;
 #[cfg(test)]

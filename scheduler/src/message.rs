@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use troc_model::internal::{Capabilities, Needs, Request, Resources, Task};
 use troc_model::{BlobRef, Checkpoint, Digest, JobId, TaskNumber};
 
+use crate::fair_share::{UserLoads, WaitingUsers};
 use crate::indices::ReportedIndices;
-use crate::internal::{Account, Assessment, Ending, SiteRules};
+use crate::internal::{Account, Assessment, Ending, QuotaLimit, SiteRules};
 use crate::tree::ToTree;
 
 /// Orders all the messages that one node ever sends.
@@ -193,6 +194,8 @@ pub(crate) enum ToSupplier {
         want: Want,
         /// The counted resources of the first waiting task that needs any.
         wanted_resources: Resources,
+        /// The users who wait for the slots. Only a supplier of the owner's site is told them.
+        users: WaitingUsers,
         /// How many of the owner's jobs could use a slot.
         jobs: u32,
         /// Whether the owner had given the supplier up as lost.
@@ -203,7 +206,13 @@ pub(crate) enum ToSupplier {
         keeping: Keeping,
     },
     /// Run this task. A supplier that has no room for it, or whose rules forbid it, sends a lease without it.
-    Assign { run: RunId, task: Box<Task>, request: Arc<Request> },
+    Assign {
+        run: RunId,
+        task: Box<Task>,
+        request: Arc<Request>,
+        /// The task's user. It is empty for a supplier of another site.
+        user: String,
+    },
     /// Say what the rules make of this job.
     Consult { job: JobId, request: Arc<Request> },
     /// The owner no longer needs the checkpoint that this run last saved.
@@ -224,6 +233,10 @@ pub(crate) enum ToOwner {
         grant: Grant,
         capacity: Needs,
         allowances: Allowances,
+        /// For an owner of the supplier's site, what users have here through the site's other owners.
+        other_users: UserLoads,
+        /// For an owner of another site, the limit of that site's quota which keeps it from more.
+        reached_quota: Option<QuotaLimit>,
         reported: ReportedIndices,
         seen: Serial,
         runs: BTreeMap<RunId, Phase>,

@@ -125,6 +125,7 @@ impl Scheduler {
             Event::StatusRequested(node) => status_requests.ask(node, cx),
             Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
             Event::StocksChanged(stocks) => supplier.on_stocks_changed(stocks, ledger, cx),
+            Event::UsersOverStorageQuota(users) => owner.on_users_over_storage_quota(users, cx),
             Event::MemberExpelled(node) => {
                 owner.on_member_expelled(node, cx);
                 supplier.on_member_expelled(node, ledger, cx);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::SiteId;
 use troc_model::units::Span;
 
-use crate::internal::TreeSettings;
+use crate::internal::{Quotas, TreeSettings};
 
 /// How contended slots are shared between guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,10 @@ pub struct Settings {
     pub sharing: Sharing,
     /// The sites that get this node's slots under [`Sharing::Donate`].
     pub donate_to: Vec<SiteId>,
+    /// How many times the share of another user a user with a higher priority gets, or 0 if that user goes first.
+    pub max_priority_factor: f64,
+    /// The time after which a user's use of slots counts half.
+    pub usage_half_life: Span,
     /// Whether guests make way for the site's own tasks.
     pub preemption: Preemption,
     /// How long a supplier may leave an owner unanswered before its tasks run elsewhere.
@@ -79,6 +83,10 @@ pub struct Settings {
     /// The settings of the tree, which have a section of their own in a configuration.
     #[serde(skip)]
     pub tree: TreeSettings,
+    /// The quotas, which have a section of their own in a configuration.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub quotas: Quotas,
 }
 
 impl Default for Settings {
@@ -92,6 +100,8 @@ impl Default for Settings {
             queue: Span::secs(2),
             sharing: Sharing::Favours,
             donate_to: Vec::new(),
+            max_priority_factor: 0.0,
+            usage_half_life: Span::secs(3600),
             preemption: Preemption::Limited,
             lost_after: Span::secs(10),
             abandon_after: Span::secs(3600),
@@ -105,6 +115,7 @@ impl Default for Settings {
             mobility_weight: 0.1,
             stranger_slots: None,
             tree: TreeSettings::default(),
+            quotas: Quotas::default(),
         }
     }
 }
@@ -125,14 +136,24 @@ impl Settings {
         if let Some((key, _, range)) = ranges.into_iter().find(|(_, value, range)| !range.contains(value)) {
             return Err((key, format!("it must be from {} to {}", range.start(), range.end())));
         }
-        if self.ageing < Span::secs(1) {
-            return Err(("ageing", "it must be at least 1s".into()));
+        if self.max_priority_factor != 0.0 && !(1.0..=1000.0).contains(&self.max_priority_factor) {
+            return Err(("max_priority_factor", "it must be from 1 to 1000, or 0 for no limit".into()));
+        }
+        for (key, time) in [("ageing", self.ageing), ("usage_half_life", self.usage_half_life)] {
+            if time < Span::secs(1) {
+                return Err((key, "it must be at least 1s".into()));
+            }
         }
         let times = [("lost_after", self.lost_after), ("abandon_after", self.abandon_after)];
         match times.into_iter().find(|(_, time)| *time < Span::secs(3)) {
             Some((key, _)) => Err((key, "it must be at least 3s, as nodes report once a second".into())),
             None => Ok(()),
         }
+    }
+
+    /// The limit on how far a priority counts between users, if there is one.
+    pub(crate) fn priority_factor(&self) -> Option<f64> {
+        (self.max_priority_factor > 0.0).then_some(self.max_priority_factor)
     }
 
     /// Whether this node runs any tasks of a guest site.

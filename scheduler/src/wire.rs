@@ -15,6 +15,7 @@ use troc_model::internal::{
     Build, Capability, FailureKind, Inherited, Outcome, Task, check_needed_resources,
 };
 
+use crate::fair_share::{check_user, check_users};
 use crate::internal::Ending;
 use crate::message::{Body, Keeping, Message, ToOwner, ToSupplier};
 use crate::released;
@@ -59,6 +60,14 @@ const FAILED_FOLDER: Kind = Kind::new(18);
 const LOST_TEMPORARIES: Kind = Kind::new(19);
 /// Required, without a value: an assigned task is for a warm process.
 const WARM: Kind = Kind::new(20);
+/// Optional: the user of an assigned task.
+const USER: Kind = Kind::new(21);
+/// Optional: the users for whom a demand asks.
+const WAITING_USERS: Kind = Kind::new(22);
+/// Optional: what users have at the supplier of a lease, through other owners.
+const OTHER_USERS: Kind = Kind::new(23);
+/// Optional: the limit of its quota that the site of a lease's owner has reached.
+const REACHED_QUOTA: Kind = Kind::new(24);
 
 /// The `PATH`, the other variables and the umask.
 type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
@@ -129,6 +138,7 @@ fn encode_in_frames(mut message: Message) -> Vec<u8> {
         Body::Owner(ToOwner::Finished { ending, .. }) => write_ending_frames(ending, &mut writer),
         _ => {}
     }
+    write_sharing_frames(&message.body, &mut writer);
     if let Some(kind) = outcome_mut(&mut message).and_then(|outcome| outcome.failure_kind()) {
         writer.optional(FAILURE_KIND, &kind.name());
     }
@@ -156,6 +166,26 @@ fn write_steering_frames(task: &Task, writer: &mut frames::Writer) {
     }
     if task.saves_at_time_limit {
         writer.optional(SAVES_AT_TIME_LIMIT, &());
+    }
+}
+
+fn write_sharing_frames(body: &Body, writer: &mut frames::Writer) {
+    match body {
+        Body::Supplier(ToSupplier::Assign { user, .. }) if !user.is_empty() => {
+            _ = writer.optional(USER, user)
+        }
+        Body::Supplier(ToSupplier::Demand { users, .. }) if !users.is_empty() => {
+            writer.optional(WAITING_USERS, users);
+        }
+        Body::Owner(ToOwner::Lease { other_users, reached_quota, .. }) => {
+            if !other_users.is_empty() {
+                writer.optional(OTHER_USERS, other_users);
+            }
+            if let Some(limit) = reached_quota {
+                writer.optional(REACHED_QUOTA, limit);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -202,7 +232,11 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
             task.check_warm().map_err(frames::refusal)?;
         }
         match &mut message.body {
-            Body::Supplier(ToSupplier::Demand { wanted_resources, keeping, .. }) => {
+            Body::Supplier(ToSupplier::Assign { user, .. }) => {
+                *user = frames.take_checked(USER, |user: &String| check_user(user))?
+            }
+            Body::Supplier(ToSupplier::Demand { wanted_resources, users, keeping, .. }) => {
+                *users = frames.take_checked(WAITING_USERS, check_users)?;
                 *wanted_resources = frames.take_checked(WANTED_RESOURCES, check_needed_resources)?;
                 *keeping = frames.take(KEEPING)?.unwrap_or_default();
             }
@@ -212,7 +246,9 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
                 ending.report.failed_folder = frames.take(FAILED_FOLDER)?;
                 ending.lost_temporaries = frames.take(LOST_TEMPORARIES)?;
             }
-            Body::Owner(ToOwner::Lease { allowances, .. }) => {
+            Body::Owner(ToOwner::Lease { allowances, other_users, reached_quota, .. }) => {
+                *other_users = frames.take_checked(OTHER_USERS, check_users)?;
+                *reached_quota = frames.take(REACHED_QUOTA)?;
                 *allowances = frames.take(ALLOWANCES)?.unwrap_or_default();
             }
             _ => {}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
@@ -43,6 +44,11 @@ impl Download {
     /// How many bytes have arrived, with those past a gap.
     pub(crate) fn received(&self) -> u64 {
         *self.received.borrow()
+    }
+
+    /// How long the download has had a source.
+    pub(crate) fn time(&self) -> Duration {
+        self.start.map_or(Duration::ZERO, |(since, _)| since.elapsed())
     }
 
     pub(crate) fn progress(&self, BlobRef { digest, size }: BlobRef, to: NodeId) -> Progress {

@@ -214,6 +214,7 @@ impl Inner {
     async fn fetch(self: &Arc<Self>, blob: BlobRef, origin: &Origin) -> Result<(), FetchError> {
         let _turn = self.turns.take(blob).await;
         if self.has(blob, origin) && has_intact(&self.store, blob).await? {
+            self.totals.add(blob, false, None, Duration::ZERO);
             return Ok(());
         }
         if let Claim::Share { origin: owner, .. } = origin.claim {
@@ -310,7 +311,8 @@ impl Inner {
 
     async fn commit(&self, incoming: troc_cache::Incoming, scope: Option<Scope>) -> Result<(), FetchError> {
         let (blob @ BlobRef { digest, .. }, own) = (incoming.blob(), self.network.identity().node);
-        let transfer = self.downloads.lock().get(&blob).map(|download| download.progress(blob, own));
+        let transfer =
+            self.downloads.lock().get(&blob).map(|download| (download.progress(blob, own), download.time()));
         incoming.commit(scope).await.map_err(|error| match error {
             ArrivalError::Disk(error) => FetchError::Disk(error),
             ArrivalError::Corrupt => {
@@ -320,7 +322,10 @@ impl Inner {
             }
         })?;
         self.note_verified(blob);
-        transfer.into_iter().for_each(|transfer| self.history.add(transfer));
+        if let Some((transfer, time)) = transfer {
+            self.totals.add(blob, scope.is_none(), transfer.protocol, time);
+            self.history.add(transfer);
+        }
         Ok(())
     }
 

@@ -34,6 +34,7 @@ mod sharing;
 mod swarm;
 mod tls;
 mod torrent;
+mod totals;
 mod tracker;
 mod wire;
 
@@ -64,4 +65,5 @@ pub mod internal {
     pub use crate::recovery::recover;
     pub use crate::remote::{DownloadError, DownloadOptions, Proxies, download};
     pub use crate::reports::{LastReport, REPORT_EVERY};
+    pub use crate::totals::{BlobClass, BlobTotal, end_of_band, take_totals};
 }

@@ -27,6 +27,7 @@ use crate::paced::Pace;
 use crate::progress::History;
 use crate::sends::Sends;
 use crate::swarm::{Door, Hub};
+use crate::totals::Totals;
 use crate::tracker::Trackers;
 use crate::wire::{Request, Wire};
 use crate::{Counters, Finished, Policy, Ports, Progress, ftp, tls, torrent};
@@ -50,6 +51,7 @@ pub(crate) struct Inner {
     pub(crate) shares: Mutex<HashMap<ShareId, ShareState>>,
     pub(crate) downloads: Mutex<HashMap<BlobRef, Download>>,
     pub(crate) history: History,
+    pub(crate) totals: Totals,
     pub(crate) turns: Turns,
     /// The latest transfers to this node, or under its direction, that have ended without their blob.
     pub(crate) broken_transfers: History,
@@ -129,6 +131,7 @@ impl DataManager {
             shares: Mutex::default(),
             downloads: Mutex::default(),
             history: History::default(),
+            totals: Totals::default(),
             turns: Turns::default(),
             broken_transfers: History::default(),
             sends: Sends::default(),

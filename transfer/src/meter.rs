@@ -14,7 +14,7 @@ use tokio::time::Instant;
 pub(crate) const MAX_STEP_BYTES: usize = 256 << 10;
 
 /// How bytes move between nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// FTPS.

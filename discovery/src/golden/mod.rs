@@ -110,8 +110,12 @@ fn greetings_are_as_released() {
 
 #[test]
 fn channel_1_carries_a_bare_hello_and_stands_for_the_first_release() {
-    let greeting =
-        Greeting { build: Build::CURRENT, hello: hello(founder(), bare_report()), sightings: sightings() };
+    let greeting = Greeting {
+        build: Build::CURRENT,
+        hello: hello(founder(), bare_report()),
+        sightings: sightings(),
+        records: None,
+    };
     let bytes = greeting.encode(ChannelVersion::One);
     assert_eq!(bytes, codec::encode(&greeting.hello));
     assert_eq!(Greeting::decode(&bytes, ChannelVersion::One).unwrap().build, Build::FIRST);
@@ -125,8 +129,12 @@ fn the_greeting_of_channel_2_is_as_released() {
         version: Version { major: 0, minor: 2, patch: 300 },
         capabilities: Capabilities::of(&[Capability::Checkpoints, Capability::Frames]),
     };
-    let greeting =
-        Greeting { build, hello: hello(guest(), full_report(Distance::Routed)), sightings: Vec::new() };
+    let greeting = Greeting {
+        build,
+        hello: hello(guest(), full_report(Distance::Routed)),
+        sightings: Vec::new(),
+        records: None,
+    };
     let bytes = greeting.encode(ChannelVersion::Two);
     golden.check_bytes("greeting", &bytes);
     assert_eq!(Greeting::decode(&bytes, ChannelVersion::Two).unwrap().encode(ChannelVersion::Two), bytes);
@@ -136,8 +144,12 @@ fn the_greeting_of_channel_2_is_as_released() {
 fn messages_about_twins_are_as_released() {
     let mut golden = Golden::open("golden/twins.txt");
     golden.check_bytes("protocol", wire::TWIN.as_ref().as_bytes());
-    let greeting =
-        Greeting { build: Build::FIRST, hello: hello(founder(), bare_report()), sightings: sightings() };
+    let greeting = Greeting {
+        build: Build::FIRST,
+        hello: hello(founder(), bare_report()),
+        sightings: sightings(),
+        records: None,
+    };
     let bytes = greeting.encode(ChannelVersion::Two);
     golden.check_bytes("greeting-with-sightings", &bytes);
     assert_eq!(Greeting::decode(&bytes, ChannelVersion::Two).unwrap().sightings, sightings());

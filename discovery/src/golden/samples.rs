@@ -42,6 +42,7 @@ pub(super) fn founder() -> Credentials {
         node_chain,
         left_grids: Vec::new(),
         bans: Bans::default(),
+        records: Default::default(),
     }
 }
 
@@ -58,6 +59,7 @@ pub(super) fn guest() -> Credentials {
         node_chain,
         left_grids: vec![GridId([9; 32])],
         bans: Bans::default(),
+        records: Default::default(),
     };
     guest.bans = Bans(vec![ban(&guest, 10, 0, true), ban(&guest, 11, 301, false)]);
     guest
@@ -91,6 +93,6 @@ pub(super) fn token(role: Role) -> Token {
     let target = if role.is_machine() { inviter.site().0 } else { inviter.passes[0].grid().0 };
     let target = target[..8].try_into().unwrap();
     let mut invitation = Invitation { role, target, expires_unix_ms: EXPIRES_UNIX_MS, code: [0; 16] };
-    invitation.code = invitation.expected_code(&inviter);
+    invitation.code = invitation.expected_code(&inviter, None);
     Token { inviter: node(2), addresses: addresses(), invitation }
 }

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use crate::bans::Bans;
 use crate::nat::Dialer;
 use crate::peers::SharedPeerTable;
+use crate::records::SiteRecords;
 use crate::swarm::{self, Driver, SwarmHandle};
 use crate::wire::{self, Admission, InvitationVerdict, JoinAnswer, JoinRequest, NatRequest, SiteMembership};
 use crate::{Address, Contact, Credentials, Token, streams};
@@ -57,6 +58,7 @@ pub async fn join(
         joined.node_chain = node_chain;
         joined.site_secret = site_secret;
         joined.bans = Bans::default();
+        joined.records = SiteRecords::default();
     }
     for pass in passes {
         joined.enter_grid(pass).map_err(JoinError::Refused)?;

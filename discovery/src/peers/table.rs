@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use troc_model::NodeId;
@@ -11,8 +12,8 @@ use troc_model::internal::Build;
 use super::connectivity::Connectivity;
 use super::reachability::OwnReachability;
 use super::{Contact, Member};
-use crate::bans::Ancestry;
 use crate::limits::{Allowance, Limits};
+use crate::standing::Ancestry;
 use crate::twins::Incarnations;
 use crate::{Address, address};
 
@@ -45,6 +46,8 @@ pub(crate) struct Peer {
     /// Whether a new address has been heard of since the last dial began.
     pub(crate) has_untried_address: bool,
     pub(crate) missed_census: bool,
+    /// The date of the last greeting or message from the peer, or of its last answer to a census.
+    pub(crate) last_heard: Option<SystemTime>,
     pub(crate) incarnations: Incarnations,
 }
 
@@ -87,7 +90,7 @@ pub(crate) struct PeerTable {
     peers: HashMap<NodeId, Peer>,
     /// What each stranger may cost this node.
     pub(crate) limits: Limits,
-    /// The members that bans have shut out, until the crate's user takes the set.
+    /// The members that bans or records have shut out, until the crate's user takes the set.
     pub(crate) expelled: HashSet<NodeId>,
     /// Where this node listens on each of its interfaces, with loopback last.
     pub(crate) own_sockets: Vec<SocketAddr>,
@@ -119,6 +122,13 @@ impl PeerTable {
 
     pub(crate) fn member(&self, node: NodeId) -> Option<&Member> {
         self.get(node)?.member()
+    }
+
+    /// Notes that a member has just been heard from, and gives that member.
+    pub(crate) fn hear(&mut self, node: NodeId) -> Option<&Member> {
+        let peer = self.get_mut(node)?;
+        peer.last_heard = Some(SystemTime::now());
+        peer.member()
     }
 
     /// The nodes that have proved their membership since this node started.

@@ -7,10 +7,10 @@ use troc_model::internal::Build;
 use troc_model::{NodeId, SiteId};
 
 use super::{Command, Driver, NatCommand, SwarmHandle};
-use crate::bans::Ancestry;
 use crate::certificates::InvitationPath;
 use crate::nat::Dialer;
 use crate::peers::{Membership, SharedPeerTable};
+use crate::standing::Ancestry;
 use crate::{Contact, Key, Member, key};
 
 struct Node {
@@ -53,7 +53,11 @@ impl Node {
             address: other.address,
             is_stranger: false,
         };
-        let ancestry = Ancestry { path: InvitationPath { site, nodes: vec![other.id] }, grids: Vec::new() };
+        let ancestry = Ancestry {
+            path: InvitationPath { site, nodes: vec![other.id] },
+            rental: None,
+            grids: Vec::new(),
+        };
         self.peers.lock().entry(other.id).membership =
             Some(Membership { member, ancestry, build: Build::CURRENT });
     }

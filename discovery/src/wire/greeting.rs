@@ -11,12 +11,14 @@ use troc_model::internal::frames::{self, Kind};
 use super::{AddressReport, Sighting};
 use crate::bans::Bans;
 use crate::certificates::{NodeChain, Pass};
+use crate::records::Entries;
 
 // The kinds of the greeting's frames. Any frame that a later version adds must be optional, because a
 // node writes its greeting before it knows what the other understands.
 const BUILD: Kind = Kind::new(1);
 const HELLO: Kind = Kind::new(2);
 const SIGHTINGS: Kind = Kind::new(3);
+const RECORDS: Kind = Kind::new(4);
 
 /// A node's proofs of membership, and its description of itself.
 #[derive(Serialize, Deserialize)]
@@ -33,11 +35,20 @@ pub(crate) struct Hello {
     pub(crate) address_report: AddressReport,
 }
 
+/// What a greeting says of the records of a site to which both nodes belong.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RecordsNote {
+    pub(crate) checksum: u64,
+    /// The entries that shut the receiver out, if any do. It can then learn them in no other way.
+    pub(crate) excluding: Entries,
+}
+
 pub(crate) struct Greeting {
     pub(crate) build: Build,
     pub(crate) hello: Hello,
     /// The incarnations that the sender has seen with the receiver's key.
     pub(crate) sightings: Vec<Sighting>,
+    pub(crate) records: Option<RecordsNote>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +82,9 @@ impl Greeting {
                 if !self.sightings.is_empty() {
                     frames.optional(SIGHTINGS, &self.sightings);
                 }
+                if let Some(records) = &self.records {
+                    frames.optional(RECORDS, records);
+                }
                 frames.finish()
             }
         }
@@ -78,14 +92,18 @@ impl Greeting {
 
     pub(crate) fn decode(bytes: &[u8], version: ChannelVersion) -> Result<Self, DecodeError> {
         match version {
-            ChannelVersion::One => {
-                Ok(Self { build: Build::FIRST, hello: codec::decode(bytes)?, sightings: Vec::new() })
-            }
+            ChannelVersion::One => Ok(Self {
+                build: Build::FIRST,
+                hello: codec::decode(bytes)?,
+                sightings: Vec::new(),
+                records: None,
+            }),
             ChannelVersion::Two => frames::read(bytes, |frames| {
                 Ok(Self {
                     build: frames.require(BUILD)?,
                     hello: frames.require(HELLO)?,
                     sightings: frames.take(SIGHTINGS)?.unwrap_or_default(),
+                    records: frames.take(RECORDS)?,
                 })
             }),
         }

@@ -22,7 +22,7 @@ use libp2p::StreamProtocol;
 use serde::{Deserialize, Serialize};
 use troc_model::NodeId;
 
-pub(crate) use self::greeting::{ChannelVersion, Greeting, Hello};
+pub(crate) use self::greeting::{ChannelVersion, Greeting, Hello, RecordsNote};
 pub(crate) use self::join::{Admission, JoinAnswer, JoinRequest, SiteMembership};
 pub(crate) use self::nat::{AddressReport, Distance, InvitationVerdict, NatRequest, PlainConnection};
 pub(crate) use self::tags::Tags;
@@ -41,6 +41,9 @@ pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
 pub(crate) const NAT: StreamProtocol = StreamProtocol::new("/troc/reach/1");
 /// The dialer sends a [`TwinRequest`], and gets a [`TwinIntroduction`].
 pub(crate) const TWIN: StreamProtocol = StreamProtocol::new("/troc/twin/1");
+/// Two nodes of one site take turns to send an optional [`Comparison`](crate::records::Comparison), the dialer first,
+/// until one sends none.
+pub(crate) const RECORDS: StreamProtocol = StreamProtocol::new("/troc/records/1");
 pub(crate) const KADEMLIA: StreamProtocol = StreamProtocol::new("/troc/kad/1");
 
 // The crate's user decides what these three carry.

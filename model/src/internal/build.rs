@@ -54,10 +54,12 @@ pub enum Capability {
     SealedTasks = 12,
     /// Tasks that are given to a process which stays for the next one.
     WarmProcesses = 13,
+    /// The records of a site: its invitations, its removed machines and its settings. Also being drained from afar.
+    SiteRecords = 14,
 }
 
 impl Capability {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 15] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -72,6 +74,7 @@ impl Capability {
         Self::Temporaries,
         Self::SealedTasks,
         Self::WarmProcesses,
+        Self::SiteRecords,
     ];
 }
 
@@ -93,6 +96,7 @@ impl fmt::Display for Capability {
             Self::Temporaries => "temporary outputs",
             Self::SealedTasks => "--reuse",
             Self::WarmProcesses => "calls from Python",
+            Self::SiteRecords => "removals, revocations and site settings",
         })
     }
 }

@@ -6,11 +6,11 @@ use troc_client::internal::api::Freed;
 use troc_model::units::Size;
 
 use super::print::{count, out, yes_or_no};
-use super::{Context, Succeeded};
+use super::{Context, Succeeded, du};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// List the blobs, each with its level: known, supplying or working
+    /// List the blobs, each with its level (known, supplying or working), its job and its file
     Ls,
     /// Read every blob again, and drop those that are damaged
     Verify,
@@ -32,10 +32,16 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
 }
 
 fn list(context: &Context, client: &Client) -> Result<()> {
-    context.list(&client.all_blobs()?, "the cache is empty", ["DIGEST", "SIZE", "LEVEL", "OWNED"], |blob| {
-        let level = format!("{}{}", blob.level, if blob.unpacked { " (unpacked)" } else { "" });
-        [blob.digest.to_string(), Size(blob.size).to_string(), level, yes_or_no(blob.owned)]
-    })
+    context.list(
+        &client.all_blobs()?,
+        "the cache is empty",
+        ["DIGEST", "SIZE", "LEVEL", "OWNED", "JOB", "FILE"],
+        |blob| {
+            let level = format!("{}{}", blob.level, if blob.unpacked { " (unpacked)" } else { "" });
+            let [job, file] = du::name_cells(&blob.name);
+            [blob.digest.to_string(), Size(blob.size).to_string(), level, yes_or_no(blob.owned), job, file]
+        },
+    )
 }
 
 fn verify(context: &Context, client: &Client) -> Result<Succeeded> {

@@ -1,20 +1,23 @@
 //! `troc config`.
 
+mod show;
+
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use troc_client::internal::api::{self, SettingChanged};
+use troc_client::internal::printable;
 use troc_model::SiteId;
 
-use super::print::out;
-use super::{Context, Succeeded};
+use super::print::note;
+use super::{Context, Succeeded, site};
 use crate::config::{Config, Override, Source};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Print every setting: the running node's, or else those that a start without options would have
+    /// Print every setting and where it comes from: the running node's, or else those that a start would have
     Show,
     /// Check a file of settings
     Check {
@@ -34,69 +37,113 @@ pub(super) enum Command {
         /// The new value, such as ftp
         #[arg(allow_negative_numbers = true)]
         value: Option<String>,
+        /// Set a transfer, cache or scheduling policy, or a quota, for every node of this site
+        #[arg(long)]
+        site: bool,
+    },
+    /// Take one setting out of the file, so that the site's value or the default applies
+    Unset {
+        /// The setting, such as transfer.prefer
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        key: String,
+        /// Withdraw the site's value instead
+        #[arg(long)]
+        site: bool,
     },
 }
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     match command {
-        Command::Show => {
-            let config = current(context)?;
-            context.report(&config, || Ok(out!("{}", toml::to_string(&config)?.trim_end())?))?;
-        }
+        Command::Show => show::run(context)?,
         Command::Check { file, config, set } => {
             let source = Source::new(&context.home, file.or(config), set)?;
             let verdict =
                 if source.file.exists() { "is valid" } else { "does not exist, so the defaults apply" };
             context.confirm(&source.load()?, format!("{} {verdict}", source.file.display()))?;
         }
-        Command::Set { key, value: Some(value) } => set(context, &format!("{key}={value}"))?,
-        Command::Set { key: assignment, value: None } => set(context, &assignment)?,
+        Command::Set { key, value, site } => {
+            let assignment = value.map_or(key.clone(), |value| format!("{key}={value}"));
+            let Override { key, mut value } = assignment.parse().map_err(refused)?;
+            let is_toml_array = value.starts_with('[');
+            if key == "scheduler.donate_to" && !is_toml_array {
+                value = site_ids(context, &value)?;
+            }
+            change(context, &with_site_id(context, key, &assignment)?, Some(value), site)?;
+        }
+        Command::Unset { key, site } => {
+            change(context, &with_site_id(context, key.to_lowercase(), &key)?, None, site)?
+        }
     }
     Ok(true)
 }
 
-/// Changes the setting that is given as `KEY=VALUE`.
-fn set(context: &Context, assignment: &str) -> Result<()> {
-    let mut change: Override = assignment.parse().map_err(refused)?;
-    let is_toml_array = change.value.starts_with('[');
-    if change.key == "scheduler.donate_to" && !is_toml_array {
-        change.value = site_ids(context, &change.value)?;
+/// Puts a site's id in place of its name, in the key of a quota. `typed` starts with the key in its typed letter case.
+fn with_site_id(context: &Context, key: String, typed: &str) -> Result<String> {
+    const PREFIX: &str = "quotas.sites.";
+    let Some((_, limit)) = key.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('.')) else {
+        return Ok(key);
+    };
+    let typed_key = typed.split('=').next().unwrap_or(typed).trim();
+    let (name, _) = typed_key.get(PREFIX.len()..).and_then(|rest| rest.rsplit_once('.')).unwrap_or_default();
+    Ok(format!("{PREFIX}{}.{limit}", site_id(context, name)?))
+}
+
+/// Gives a setting a value, or without one removes it.
+fn change(context: &Context, key: &str, value: Option<String>, is_for_site: bool) -> Result<()> {
+    let setting = value.map(|value| api::Override { key: key.into(), value });
+    if is_for_site {
+        return change_for_site(context, key, setting);
     }
-    let changed = match context.try_connect()? {
-        Some(client) => {
-            client.change_setting(&api::Override { key: change.key.clone(), value: change.value })?
-        }
-        None => {
+    let changed = match (context.try_connect()?, &setting) {
+        (Some(client), Some(setting)) => client.change_setting(setting)?,
+        (Some(client), None) => client.unset(key)?,
+        (None, _) => {
             let _lock = context.lock_home()?;
             let mut source = Source::of_last_start(&context.home)?;
-            source.set(&change)?;
+            source.set(key, setting.as_ref().map(|setting| setting.value.as_str()))?;
             SettingChanged { file: source.file, applied: false }
         }
     };
+    let done = if setting.is_some() { "is set" } else { "is no longer set" };
     let effect = if changed.applied { "the node uses it now" } else { "it applies at the node's next start" };
-    context.confirm(&changed, format!("{} is set in {}; {effect}", change.key, changed.file.display()))
+    context.confirm(&changed, format!("{key} {done} in {}; {effect}", changed.file.display()))
+}
+
+fn change_for_site(context: &Context, key: &str, setting: Option<api::Override>) -> Result<()> {
+    let client = context.connect_or_restart()?;
+    let (changed, done) = match &setting {
+        Some(setting) => (client.change_site_setting(setting)?, "is set"),
+        None => (client.unset_for_site(key)?, "is no longer set"),
+    };
+    context.confirm(&changed, format!("{key} {done} for the whole site"))?;
+    for (node, reason) in &changed.not_used {
+        note!("{}", printable(format!("{node} does not use it: {reason}")));
+    }
+    site::note_unreached(&changed.unreached);
+    Ok(())
 }
 
 /// Gets the running node's settings, or else the settings that a node would start with.
 pub(super) fn current(context: &Context) -> Result<Config> {
     match context.try_connect()? {
         Some(client) => Ok(client.settings()?),
-        None => Source::of_last_start(&context.home)?.load(),
+        None => Source::of_last_start(&context.home)?.load_for(&context.home),
     }
 }
 
 /// Turns a comma-separated list of sites' names or ids into a list of their ids.
 fn site_ids(context: &Context, list: &str) -> Result<String> {
-    let mut ids = Vec::new();
-    for site in list.split(',').map(str::trim).filter(|site| !site.is_empty()) {
-        let is_id = site.parse::<SiteId>().is_ok();
-        ids.push(if is_id { site.to_string() } else { find_site(context, site)?.to_string() });
-    }
+    let sites = list.split(',').map(str::trim).filter(|site| !site.is_empty());
+    let ids = sites.map(|site| Ok(site_id(context, site)?.to_string())).collect::<Result<Vec<_>>>()?;
     Ok(ids.join(","))
 }
 
-/// Finds the live site of this name. Any site can take any name, so the name must be that of only one.
-fn find_site(context: &Context, name: &str) -> Result<SiteId> {
+/// Reads a site's id, or finds the live site of this name. Any site can take any name, so the name must be that of only
+/// one.
+fn site_id(context: &Context, name: &str) -> Result<SiteId> {
+    if let Ok(id) = name.parse() {
+        return Ok(id);
+    }
     let peers = context.connect()?.peers()?;
     let ids: BTreeSet<SiteId> =
         peers.iter().filter(|peer| peer.site == name).map(|peer| peer.site_id).collect();

@@ -15,6 +15,7 @@ use troc_model::units::Size;
 use troc_runner::{Mode, Runner};
 use troc_transfer::{PORT_COUNT, Ports};
 
+use super::node_status::EXCLUSION_REMEDY;
 use super::node_status::describe_gpu;
 use super::print::{count, out};
 use super::{Context, Succeeded, config};
@@ -108,6 +109,13 @@ fn check_running_node(client: &Client, config: &Config) -> Result<Vec<Finding>> 
         Finding::ok("ports", format!("listening on {}", status.listen)),
         check_reachability(&status, &client.peers()?),
     ];
+    if let Some(reason) = &status.excluded {
+        findings.push(Finding::problem(
+            "membership",
+            format!("this node is no member: {reason}"),
+            EXCLUSION_REMEDY,
+        ));
+    }
     findings.extend(home::check_twins(&status));
     findings.extend(check_sandbox(status.sandbox, config));
     findings.extend(check_gpus(&status.gpus, &status.gpu_problems));

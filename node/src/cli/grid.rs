@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroU32;
 
 use anyhow::Result;
-use troc_client::internal::api::{Ban, BanKind, BanRequest, GridChange, GridInfo, Invite};
+use troc_client::internal::api::{BanKind, GridChange, GridInfo, Invite};
 use troc_discovery::Token;
 use troc_model::units::Span;
 use troc_model::{GridId, parse_list};
 
 use super::print::{out, yes_or_no};
-use super::{Context, Succeeded};
+use super::{Context, Succeeded, site};
 use crate::config::Source;
 use crate::failure::{refuse, refused};
 use crate::membership::{self, Membership};
@@ -44,6 +45,29 @@ pub(super) enum Command {
         /// How long the token works. A token for a new site of a public grid never expires
         #[arg(long, default_value = "1d", value_name = "DURATION")]
         expires: Span,
+        /// How many machines or sites the token admits [default: any number]
+        #[arg(long, value_name = "N")]
+        uses: Option<NonZeroU32>,
+    },
+    /// List the site's invitations that are valid, and whom each has admitted
+    Invitations {
+        /// Also list those that have expired, are used up or were revoked
+        #[arg(long)]
+        all: bool,
+    },
+    /// Make a token admit nobody more, and name those that it has admitted
+    Revoke {
+        /// The token, or its id from `troc grid invitations`
+        #[arg(value_name = "TOKEN|ID|@FILE")]
+        invitation: String,
+    },
+    /// Retire a machine of this site, and keep those that it had invited
+    Remove {
+        /// The machine's name or id
+        node: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Join a site, or bring this site into a grid
     Join {
@@ -72,6 +96,9 @@ pub(super) enum Command {
         /// The name is that of a site
         #[arg(long, requires = "subject")]
         site: bool,
+        /// Do not ask first
+        #[arg(long, short, requires = "subject")]
+        yes: bool,
     },
     /// Lift a ban
     Unban {
@@ -86,8 +113,18 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         Command::Create { name, site, public } => {
             change_grid(context, &GridChange::Create { name, site, public })?;
         }
-        Command::Invite { new_site, may_invite, grid, expires } => {
-            let invitation = context.connect()?.invite(&Invite { new_site, may_invite, grid, expires })?;
+        Command::Invitations { all } => site::list_invitations(context, all)?,
+        Command::Revoke { invitation } if invitation.starts_with('@') => {
+            site::revoke(context, read_token(&invitation)?)?
+        }
+        Command::Revoke { invitation } => site::revoke(context, invitation)?,
+        Command::Remove { node, yes } => site::remove(context, node, yes)?,
+        Command::Invite { new_site, may_invite, grid, expires, uses } => {
+            let invitation =
+                context.connect()?.invite(&Invite { new_site, may_invite, grid, expires, uses })?;
+            if uses.is_some() && invitation.id.is_none() {
+                refuse!("the running node is too old for --uses; restart it with this troc");
+            }
             context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
         }
         Command::Join { token, site } => {
@@ -95,12 +132,16 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         }
         Command::Leave { name } => change_grid(context, &GridChange::Leave { name })?,
         Command::List => list_grids(context)?,
-        Command::Ban { subject: None, .. } => list_bans(context, &context.connect_or_restart()?.bans()?)?,
-        Command::Ban { subject: Some(subject), node, site } => {
-            let kind = if node { Some(BanKind::Node) } else { site.then_some(BanKind::Site) };
-            list_bans(context, &context.connect_or_restart()?.ban(&BanRequest { subject, kind })?)?;
+        Command::Ban { subject: None, .. } => {
+            site::list_bans(context, &context.connect_or_restart()?.bans()?)?
         }
-        Command::Unban { subject } => list_bans(context, &context.connect_or_restart()?.unban(&subject)?)?,
+        Command::Ban { subject: Some(subject), node, site, yes } => {
+            let kind = if node { Some(BanKind::Node) } else { site.then_some(BanKind::Site) };
+            site::ban(context, subject, kind, yes)?;
+        }
+        Command::Unban { subject } => {
+            site::list_bans(context, &context.connect_or_restart()?.unban(&subject)?)?
+        }
     }
     Ok(true)
 }
@@ -130,12 +171,6 @@ pub(super) fn find_id(context: &Context, name: &str) -> Result<GridId> {
     }
     let Some(credentials) = context.home.saved_credentials()? else { refuse!("this node is in no grid") };
     Ok(credentials.grid(Some(name)).map_err(refused)?.grid())
-}
-
-fn list_bans(context: &Context, bans: &[Ban]) -> Result<()> {
-    context.list(bans, "this site bans nobody", ["BANNED", "ID"], |ban| {
-        [ban.label.clone(), format!("{:.12}", ban.id)]
-    })
 }
 
 /// Reads and checks a token that is given as itself or as `@FILE`.

@@ -46,10 +46,10 @@ pub(super) fn list(context: &Context) -> Result<Succeeded> {
 
 pub(super) fn list_site(context: &Context) -> Result<Succeeded> {
     let jobs = context.connect_or_restart()?.site_jobs()?;
-    let header = ["ID", "NAME", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
+    let header = ["ID", "NAME", "USER", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
     context.list(&jobs, "no live node of this site has a job", header, |listed| {
         let [id, name, state, done, submitted, command] = job_row(&listed.job);
-        [id, name, listed.owner.clone(), state, done, submitted, command]
+        [id, name, listed.job.user.clone(), listed.owner.clone(), state, done, submitted, command]
     })?;
     Ok(true)
 }

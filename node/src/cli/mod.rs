@@ -10,6 +10,7 @@ mod data;
 mod debug;
 mod doctor;
 mod dry_run;
+mod du;
 mod explain;
 mod for_python;
 mod grid;
@@ -30,6 +31,7 @@ mod peers;
 mod pool;
 mod print;
 mod progress;
+mod site;
 mod software_listing;
 mod stale_files;
 mod status;
@@ -40,8 +42,10 @@ mod sweep_args;
 mod task_report;
 mod tasks;
 mod terminal;
+mod transfers;
 mod tree;
 mod unquoted_globs;
+mod usage;
 mod warnings;
 
 use std::ffi::OsString;
@@ -141,15 +145,25 @@ enum Command {
     },
     /// Run a node, or ask or stop the running one
     Node(node::Args),
-    /// Create, join or leave a grid, and invite others
+    /// Create, join or leave a grid, and invite, remove or ban others
     #[command(subcommand)]
     Grid(grid::Command),
     /// List the other live members of the grid
-    Peers,
+    Peers {
+        /// Also list those that have gone, and when they were last seen
+        #[arg(long)]
+        all: bool,
+    },
     /// Draw the tree of agents in which this site's nodes have arranged themselves
     Tree,
     /// Show what this site has received from and supplied to each other site, in slot-seconds
     Ledger,
+    /// Sum the slots, processor time and GPUs that this site's jobs and its guests have used
+    Usage(usage::Args),
+    /// Say which jobs and files take this node's disk
+    Du(du::Args),
+    /// Sum the files that this site's nodes have needed, by size and protocol, with their rates and cache hits
+    Transfers(usage::PeriodArgs),
     /// Look at the pools from which this node rents others
     #[command(subcommand)]
     Pool(pool::Command),
@@ -311,7 +325,10 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::ForPython(command) => for_python::run(context, command),
         Command::Tree => tree::show(context),
         Command::Pool(command) => pool::run(context, command),
-        Command::Peers => peers::show(context),
+        Command::Peers { all } => peers::show(context, all),
+        Command::Usage(args) => usage::show(context, args),
+        Command::Du(args) => du::show(context, args),
+        Command::Transfers(period) => transfers::show(context, period),
         Command::Data(command) => data::run(context, command),
         Command::Cache(command) => cache::run(context, command),
         Command::Config(command) => config::run(context, command),

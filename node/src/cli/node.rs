@@ -1,5 +1,6 @@
 //! `troc node`: starting, draining and stopping a node.
 
+mod drain;
 mod new_identity;
 mod stop;
 
@@ -54,14 +55,27 @@ pub(super) struct Args {
     background: bool,
 }
 
+#[derive(clap::Args)]
+struct WhichNode {
+    /// Another node of this site, by its name or id [default: this node]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node: Option<String>,
+}
+
 #[derive(clap::Subcommand)]
 enum Command {
     /// Show the running node; exits with 0 once it is ready
-    Status,
+    Status(WhichNode),
     /// Hand the node's tasks back, with their checkpoints, and take no more
-    Drain,
+    Drain {
+        /// Let the tasks that run end, and wait for that
+        #[arg(long)]
+        finish: bool,
+        #[command(flatten)]
+        which: WhichNode,
+    },
     /// Take tasks again after a drain
-    Resume,
+    Resume(WhichNode),
     /// Stop the running node; its unfinished jobs go on at its next start
     Stop,
     /// Give a stopped node whose home is a copy of another's an identity of its own; it keeps all else
@@ -70,9 +84,12 @@ enum Command {
 
 pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
     match args.command {
-        Some(Command::Status) => return node_status::show(context),
-        Some(Command::Drain) => return drain(context),
-        Some(Command::Resume) => return resume(context),
+        Some(Command::Status(which)) => return node_status::show(context, which.node.as_deref()),
+        Some(Command::Drain { finish: false, which }) => {
+            return drain::hand_back(context, which.node.as_deref());
+        }
+        Some(Command::Drain { finish: true, which }) => return drain::finish(context, which.node.as_deref()),
+        Some(Command::Resume(which)) => return drain::resume(context, which.node.as_deref()),
         Some(Command::Stop) => stop::run(context)?,
         Some(Command::NewIdentity) => new_identity::run(context)?,
         None if args.background => background::run_node(context.home.clone())?,
@@ -131,34 +148,4 @@ fn start(context: &Context, args: Args) -> Result<()> {
         &status,
         format!("{} is running on {}, with {slots}, in {grids}", status.name, status.listen),
     )
-}
-
-fn drain(context: &Context) -> Result<Succeeded> {
-    let state = context.connect()?.drain_node()?;
-    let mut message = if state.drained {
-        "the node takes no tasks until `troc node resume`".to_string()
-    } else {
-        "the node was resumed meanwhile".to_string()
-    };
-    if state.drained && state.paused > 0 {
-        let tasks = count(state.paused.into(), "task");
-        message +=
-            &format!("; paused, and handed back after scheduler.pause_for: {tasks} with no --checkpoint");
-    }
-    if state.handing_over {
-        message += "; checkpoints or results are still on their way, so do not switch it off yet";
-    }
-    context.confirm(&state, message)?;
-    Ok(!state.handing_over)
-}
-
-fn resume(context: &Context) -> Result<Succeeded> {
-    let state = context.connect()?.resume_node()?;
-    let message = if state.drained {
-        "the node is stopping"
-    } else {
-        "the node takes tasks, as far as its rules allow"
-    };
-    context.confirm(&state, message)?;
-    Ok(!state.drained)
 }

@@ -12,11 +12,14 @@ use super::{Context, Succeeded, explain};
 pub(super) const TWIN_REMEDY: &str =
     "on the copy, run `troc node stop`, `troc node new-identity` and `troc node --detach`";
 
+pub(super) const EXCLUSION_REMEDY: &str = "to come back, run `troc grid leave`, and join with a new token";
+
 /// A line of the text: a label and its value.
 type Field = (&'static str, String);
 
-pub(super) fn show(context: &Context) -> Result<Succeeded> {
-    let status = context.connect()?.node_status()?;
+pub(super) fn show(context: &Context, node: Option<&str>) -> Result<Succeeded> {
+    let client = context.connect()?;
+    let status = node.map_or_else(|| client.node_status(), |node| client.status_of_node(node))?;
     context.report(&status, || {
         let sections = [identity_fields, network_fields, work_fields, data_fields, rule_fields];
         print::fields(sections.into_iter().flat_map(|section| section(&status)))
@@ -38,6 +41,8 @@ fn identity_fields(status: &NodeStatus) -> Vec<Field> {
         ("process", format!("{}{lifetime}", status.pid)),
         ("grid", grids),
     ];
+    fields
+        .extend(status.excluded.iter().map(|reason| ("no member", format!("{reason}; {EXCLUSION_REMEDY}"))));
     for twin in &status.twins {
         fields.push(("twin", format!("{}; {TWIN_REMEDY}", describe_twin(twin))));
     }

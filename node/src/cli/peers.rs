@@ -10,8 +10,9 @@ const UNKNOWN: &str = "-";
 const HEADER: [&str; 11] =
     ["NAME", "SITE", "GRIDS", "SLOTS", "PERF", "MOBILITY", "LINK", "ADDRESS", "ID", "VERSION", "TAKING WORK"];
 
-pub(super) fn show(context: &Context) -> Result<Succeeded> {
-    let peers = context.connect_or_restart()?.peers()?;
+pub(super) fn show(context: &Context, all: bool) -> Result<Succeeded> {
+    let client = context.connect_or_restart()?;
+    let peers = if all { client.all_peers()? } else { client.peers()? };
     context.list(&peers, "no other member answers", HEADER, row)?;
     Ok(true)
 }
@@ -27,10 +28,11 @@ fn row(peer: &PeerInfo) -> [String; HEADER.len()] {
         None => peer.address.to_string(),
     };
     let has_answered = peer.running.is_some();
-    let taking_work = match &peer.unavailable {
-        Some(reason) => format!("no: {reason}"),
-        None if has_answered => "yes".into(),
-        None => UNKNOWN.into(),
+    let taking_work = match (&peer.unavailable, &peer.gone) {
+        (Some(reason), Some(gone)) => format!("no: {reason}; last seen {}", gone.last_seen),
+        (Some(reason), None) => format!("no: {reason}"),
+        (None, _) if has_answered => "yes".into(),
+        (None, _) => UNKNOWN.into(),
     };
     [
         peer.name.clone(),

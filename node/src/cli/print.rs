@@ -66,14 +66,21 @@ pub(super) fn duration(ms: u64) -> String {
     }
 }
 
+/// A list of names that other nodes have chosen.
+pub(super) fn names(names: &[String]) -> String {
+    printable(names.join(", "))
+}
+
 pub(super) fn yes_or_no(is_so: bool) -> String {
     if is_so { "yes" } else { "no" }.into()
 }
 
 /// Prints a table. On a terminal, cells wrap so that the table fits. Elsewhere each row is one line.
-fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+pub(super) fn table<Row: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = Row>) -> Result<()> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(printable)));
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(printable))));
     if io::stdout().is_terminal() && table.width() >= Some(MIN_TERMINAL_WIDTH) {
         table.set_content_arrangement(ContentArrangement::Dynamic);
     }
@@ -86,7 +93,7 @@ fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<
         if short_columns_fit && widths[column.index] <= SHORT_COLUMN_WIDTH {
             column.set_constraint(ColumnConstraint::ContentWidth);
         }
-        let is_last = column.index + 1 == N;
+        let is_last = column.index + 1 == widths.len();
         column.set_padding((0, if is_last { 0 } else { COLUMN_GAP }));
     }
     Ok(out!("{}", table.trim_fmt())?)

@@ -7,13 +7,15 @@ use std::path::Path;
 use anyhow::Result;
 use toml::{Table, Value};
 use toml_edit::Item;
+use troc_client::internal::api::SettingSource;
+use troc_scheduler::internal::Quotas;
 
 use super::location::{ByteRange, Origin, key_range};
 use super::pool_tables::{self, PoolTables};
 use super::resources::{self, ResourceSettings};
 use super::rule_settings::{self, RuleSettings};
 use super::values::{interpretations, list_keys, store_first_valid};
-use super::{Config, Override};
+use super::{Config, Override, quotas};
 use crate::failure::{refuse, refused};
 use crate::toml_file;
 
@@ -25,11 +27,17 @@ pub(super) struct ConfigBuilder {
     rule_settings: RuleSettings,
     resources: ResourceSettings,
     pools: PoolTables,
+    quotas: Quotas,
+    /// Where the settings come from that are applied next.
+    pub(super) source: SettingSource,
+    /// The source of each key that has been set.
+    sources: BTreeMap<String, SettingSource>,
 }
 
 /// True if a key is in a section whose keys the administrator chooses, such as `[sensors]`.
 pub(super) fn is_free_form(key: &str) -> bool {
     is_in_section(key, pool_tables::SECTION)
+        || is_in_section(key, quotas::SECTION)
         || rule_settings::SECTIONS.iter().chain(&resources::SECTIONS).any(|name| is_in_section(key, name))
 }
 
@@ -46,6 +54,9 @@ impl ConfigBuilder {
             rule_settings: RuleSettings::default(),
             resources: ResourceSettings::default(),
             pools: PoolTables::default(),
+            quotas: Quotas::default(),
+            source: SettingSource::Option,
+            sources: BTreeMap::new(),
         })
     }
 
@@ -88,21 +99,35 @@ impl ConfigBuilder {
         self.apply_fixed(&change.key, &change.value.as_str().into(), &Origin::CommandLine.location(None))
     }
 
-    /// Checks the settings against each other, and returns them.
-    pub(super) fn finish(self) -> Result<Config> {
+    /// Checks the settings against each other, and returns them with their sources.
+    pub(super) fn finish(self) -> Result<(Config, BTreeMap<String, SettingSource>)> {
         let mut config: Config = self.sections.try_into()?;
         self.rule_settings.finish(&mut config)?;
         self.resources.finish(&mut config)?;
         config.pools = self.pools.finish(check_overrides)?;
+        config.quotas = self.quotas;
         if let Err((key, problem)) = config.check() {
             let location = self.locations.get(&key).map_or("", String::as_str);
             refuse!("{location}bad value for `{key}`: {problem}");
         }
-        Ok(config)
+        Ok((config, self.sources))
+    }
+
+    /// Notes the source of a key, or of every key in a table.
+    fn note_source(&mut self, key: &str, item: &Item) {
+        match item.as_table_like() {
+            Some(table) => {
+                table.iter().for_each(|(name, item)| self.note_source(&format!("{key}.{name}"), item))
+            }
+            None => _ = self.sources.insert(key.to_lowercase(), self.source),
+        }
     }
 
     fn apply_free_form(&mut self, key: &str, item: &Item, range: ByteRange, origin: Origin) -> Result<()> {
-        if is_in_section(key, pool_tables::SECTION) {
+        self.note_source(key, item);
+        if is_in_section(key, quotas::SECTION) {
+            quotas::apply(&mut self.quotas, key, item, range, origin)
+        } else if is_in_section(key, pool_tables::SECTION) {
             self.pools.apply(key, item, range, origin)
         } else if resources::SECTIONS.iter().any(|section| is_in_section(key, section)) {
             self.resources.apply(key, item, range, origin)
@@ -122,6 +147,7 @@ impl ConfigBuilder {
         let store = |sections: &mut Table, candidate| sections[section][name] = candidate;
         let stored = store_first_valid::<Config>(&mut self.sections, candidates, store)
             .map_err(|problem| refused(format!("{location}bad value for `{key}`: {problem}")))?;
+        self.sources.insert(key.clone(), self.source);
         self.locations.insert(key, location.into());
         Ok(stored)
     }

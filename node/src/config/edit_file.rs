@@ -1,4 +1,4 @@
-//! Writes one setting into a parsed file, and keeps the file's comments and the letter case of its keys.
+//! Writes or removes one setting in a parsed file, and keeps the file's comments and the letter case of its keys.
 
 use std::path::Path;
 
@@ -16,6 +16,17 @@ pub(super) fn write_setting(document: &mut DocumentMut, change: &Override, path:
     } else {
         write_fixed(document, change, path)
     }
+}
+
+/// Removes a key from a table or from the tables in it, and says whether it was there. A part of a key may have dots.
+pub(super) fn remove_setting(table: &mut dyn TableLike, key: &str) -> bool {
+    if table.remove(&key_as_written(table, key)).is_some() {
+        return true;
+    }
+    key.match_indices('.').any(|(dot, _)| {
+        let inner = table.get_mut(&key_as_written(table, &key[..dot])).and_then(Item::as_table_like_mut);
+        inner.is_some_and(|inner| remove_setting(inner, &key[dot + 1..]))
+    })
 }
 
 /// Writes a setting of the form `SECTION.NAME`, with its value in the type that the key takes.

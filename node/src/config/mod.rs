@@ -1,8 +1,8 @@
 //! A node's settings, and their defaults.
 //!
-//! A [`Source`] names the file and the `--set` flags that settings come from. `builder` lays those over the
-//! defaults, one at a time. Most sections have fixed keys. The sections whose keys the administrator chooses
-//! are read by `rule_settings`, `resources` and `pool_tables`.
+//! A [`Source`] has the site's settings, the file and the `--set` flags that settings come from. `builder` lays those
+//! over the defaults, one at a time. Most sections have fixed keys. The sections whose keys the administrator chooses
+//! are read by `rule_settings`, `resources`, `quotas` and `pool_tables`.
 
 mod builder;
 mod edit_file;
@@ -12,10 +12,12 @@ mod overrides;
 mod pool_config;
 mod pool_tables;
 mod profile;
+mod quotas;
 mod resources;
 mod rule_settings;
 mod rule_tables;
 mod sensor;
+mod site;
 mod source;
 mod start_options;
 mod values;
@@ -30,6 +32,7 @@ use troc_model::MAX_SLOTS;
 use troc_model::internal::Resources;
 use troc_model::rules::{ANY_NAME, Rule, RuleSpec};
 use troc_model::units::{Size, Span};
+use troc_scheduler::internal::Quotas;
 use troc_transfer::Policy;
 
 use self::listen::Listen;
@@ -38,6 +41,7 @@ pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
 use self::profile::Profile;
 pub(crate) use self::resources::{CardChoice, GpuSettings};
 pub(crate) use self::sensor::Sensor;
+pub(crate) use self::site::{SiteSettings, check_site_setting};
 pub(crate) use self::source::Source;
 pub(crate) use self::start_options::StartOptions;
 use crate::cgroup_limits::Cgroups;
@@ -53,6 +57,7 @@ pub(crate) struct Config {
     pub(crate) transfer: Policy,
     pub(crate) scheduler: troc_scheduler::Settings,
     pub(crate) tree: troc_scheduler::TreeSettings,
+    pub(crate) quotas: Quotas,
     pub(crate) sandbox: troc_runner::Settings,
     pub(crate) gpus: GpuSettings,
     /// How many units the node has of each resource that its administrator counts.
@@ -96,6 +101,8 @@ pub(crate) struct Node {
     pub(crate) idle_exit: Span,
     /// How long a job that has ended is kept, with its inputs and results.
     pub(crate) keep_jobs: Span,
+    /// How long the records of usage and of transfers are kept.
+    pub(crate) keep_usage: Span,
 }
 
 impl Default for Node {
@@ -114,6 +121,7 @@ impl Default for Node {
             shared_socket: PathBuf::new(),
             idle_exit: Span::secs(300),
             keep_jobs: Span::secs(14 * 86_400),
+            keep_usage: Span::secs(730 * 86_400),
         }
     }
 }
@@ -185,6 +193,7 @@ impl Config {
         let mut settings = self.scheduler.clone();
         settings.stranger_slots = Some(self.public.max_slots);
         settings.tree = self.tree;
+        settings.quotas.clone_from(&self.quotas);
         if is_rented {
             // A rented node takes no guests, so that a site does not pay rent for other sites' tasks.
             settings.sharing = troc_scheduler::Sharing::None;

@@ -1,14 +1,16 @@
-//! Loads a node's settings from its file and its flags, and changes a setting in the file.
+//! Loads a node's settings from its site, its file and its flags, and changes a setting in the file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use troc_client::internal::api::{SettingSource, SettingSources};
+use troc_discovery::internal::records_of;
 use troc_model::units::Size;
 
-use super::builder::ConfigBuilder;
-use super::{Config, Override, StartOptions, edit_file};
-use crate::failure::{cannot_reach, refused};
+use super::{Config, Override, SiteSettings, StartOptions, edit_file, site};
+use crate::failure::{cannot_reach, refuse, refused};
 use crate::home::{self, Home};
 use crate::toml_file;
 
@@ -21,6 +23,11 @@ pub(crate) struct Source {
     options: StartOptions,
     /// The file in which the home records the options of its last start.
     record: PathBuf,
+    #[serde(skip)]
+    site: SiteSettings,
+    /// The file as it was last read. A change by the site does not take up edits that were made by hand since.
+    #[serde(skip)]
+    text: String,
 }
 
 impl Source {
@@ -46,7 +53,13 @@ impl Source {
         };
         let config = chosen.map(resolve).transpose()?;
         let file = config.clone().unwrap_or_else(|| home.config());
-        Ok(Self { file, options: StartOptions { config, overrides }, record: home.start_options() })
+        Ok(Self {
+            file,
+            options: StartOptions { config, overrides },
+            record: home.start_options(),
+            site: SiteSettings::new(),
+            text: String::new(),
+        })
     }
 
     pub(crate) fn options(&self) -> &StartOptions {
@@ -63,21 +76,60 @@ impl Source {
         self.options.write(&self.record)
     }
 
+    /// The settings without those of the site.
     pub(crate) fn load(&self) -> Result<Config> {
-        self.build(&self.read()?)
+        self.clone().reread()
     }
 
-    /// Writes one setting into the file, drops any override of that key, also for later starts, and returns
-    /// the new settings. If the new settings would not work, nothing changes.
-    pub(crate) fn set(&mut self, change: &Override) -> Result<Config> {
-        let old_text = self.read()?;
-        let mut document = toml_file::parse(&self.file, &old_text)?.into_mut();
-        edit_file::write_setting(&mut document, change, &self.file)?;
-        let new_text = document.to_string();
+    /// The settings with which a node would start on a home, with those of its site as it last heard them.
+    pub(crate) fn load_for(&mut self, home: &Home) -> Result<Config> {
+        // Damaged credentials are reported where they are needed.
+        let credentials = home.saved_credentials().ok().flatten();
+        self.site = credentials.map(|own| records_of(&own).settings()).unwrap_or_default();
+        self.reread()
+    }
+
+    fn reread(&mut self) -> Result<Config> {
+        self.text = self.read()?;
+        Ok(self.build()?.0)
+    }
+
+    /// Takes the site's settings, and gives the new settings if those of the site have changed.
+    pub(crate) fn follow_site(&mut self, site: SiteSettings) -> Result<Option<Config>> {
+        if site == self.site {
+            return Ok(None);
+        }
+        self.site = site;
+        Ok(Some(self.build()?.0))
+    }
+
+    pub(crate) fn sources(&self) -> Result<SettingSources> {
+        Ok(self.build()?.1)
+    }
+
+    /// Writes one setting into the file, or without a value removes it. This drops any override of that key, also for
+    /// later starts, and returns the new settings. If the new settings would not work, nothing changes.
+    pub(crate) fn set(&mut self, key: &str, value: Option<&str>) -> Result<Config> {
+        let mut document = toml_file::parse(&self.file, &self.read()?)?.into_mut();
         let mut changed = self.clone();
-        changed.options.drop_key(&change.key);
-        let config = changed.build(&new_text)?;
-        home::replace(&self.file, new_text.as_bytes())
+        changed.options.drop_key(key);
+        if let Some(value) = value {
+            edit_file::write_setting(
+                &mut document,
+                &Override { key: key.into(), value: value.into() },
+                &self.file,
+            )?;
+        } else if !edit_file::remove_setting(document.as_table_mut(), key) && changed.options == self.options
+        {
+            refuse!(
+                "{} does not set `{key}`; `troc config show` says where each value comes from",
+                self.file.display()
+            );
+        }
+        changed.text = document.to_string();
+        let (config, _) = changed.build()?;
+
+        home::replace(&self.file, changed.text.as_bytes())
             .with_context(|| format!("cannot write {}", self.file.display()))?;
         if changed.options != self.options {
             changed.record_options()?;
@@ -91,10 +143,40 @@ impl Source {
         Ok(toml_file::read(&self.file, MAX_FILE_SIZE)?.unwrap_or_default())
     }
 
-    /// Lays the file's text, and then the overrides, over the defaults.
-    fn build(&self, text: &str) -> Result<Config> {
-        let mut builder = ConfigBuilder::new()?;
-        builder.apply_file(&self.file, text)?;
+    /// Builds the settings from as many of the site's as work on this node.
+    fn build(&self) -> Result<(Config, SettingSources)> {
+        let described = |(config, sources), ignored| {
+            (config, SettingSources { sources, site: self.site.clone(), ignored })
+        };
+        if let Ok(built) = self.build_with(&self.site) {
+            return Ok(described(built, BTreeMap::new()));
+        }
+        let mut used = SiteSettings::new();
+        let mut built = self.build_with(&used)?;
+        let mut ignored = BTreeMap::new();
+        // A value may work only together with a later one, so each has two tries.
+        for (key, value) in self.site.iter().chain(&self.site) {
+            used.insert(key.clone(), value.clone());
+            match self.build_with(&used) {
+                Ok(with_key) => {
+                    built = with_key;
+                    ignored.remove(key);
+                }
+                Err(error) => {
+                    used.remove(key);
+                    ignored.insert(key.clone(), error.to_string());
+                }
+            }
+        }
+        Ok(described(built, ignored))
+    }
+
+    /// Lays settings of the site, then the file's text, and then the overrides, over the defaults.
+    fn build_with(&self, site: &SiteSettings) -> Result<(Config, BTreeMap<String, SettingSource>)> {
+        let mut builder = site::builder_with(site)?;
+        builder.source = SettingSource::File;
+        builder.apply_file(&self.file, &self.text)?;
+        builder.source = SettingSource::Option;
         builder.apply_overrides(&self.options.overrides)?;
         builder.finish()
     }
@@ -105,11 +187,18 @@ mod tests {
     use super::*;
 
     fn source_of(file: PathBuf) -> Source {
-        Source { record: file.with_extension("json"), file, options: StartOptions::default() }
+        Source {
+            record: file.with_extension("json"),
+            file,
+            options: StartOptions::default(),
+            site: SiteSettings::new(),
+            text: String::new(),
+        }
     }
 
     fn load(text: &str) -> Result<Config, String> {
-        source_of("c.toml".into()).build(text).map_err(|error| error.to_string())
+        let source = Source { text: text.into(), ..source_of("c.toml".into()) };
+        source.build().map(|(config, _)| config).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -191,8 +280,43 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut source = source_of(folder.path().join("c.toml"));
         std::fs::write(&source.file, "# ours\n[transfer]\nprefer = \"oops\" # why\n").unwrap();
-        source.set(&"transfer.prefer=FTP".parse().unwrap()).unwrap();
-        source.set(&"transfer.small=1TiB".parse().unwrap()).unwrap_err();
+        source.set("transfer.prefer", Some("FTP")).unwrap();
+        source.set("transfer.small", Some("1TiB")).unwrap_err();
         assert_eq!(source.read().unwrap(), "# ours\n[transfer]\nprefer = \"ftp\" # why\n");
+    }
+
+    #[test]
+    fn a_machines_own_file_wins_and_a_site_value_that_cannot_work_is_left_out() {
+        let mut source = Source { text: "[transfer]\nprefer = \"ftp\"".into(), ..source_of("c.toml".into()) };
+        let site = [
+            ("sandbox.mode", "none"),
+            ("transfer.large", "1MiB"),
+            ("transfer.prefer", "bittorrent"),
+            ("transfer.small", "1KiB"),
+            ("transfer.unknown", "1"),
+        ];
+        let config =
+            source.follow_site(site.map(|(key, value)| (key.into(), value.into())).into()).unwrap().unwrap();
+        assert_eq!(config, load("[transfer]\nprefer = \"ftp\"\nsmall = \"1KiB\"\nlarge = \"1MiB\"").unwrap());
+        let SettingSources { sources, ignored, .. } = source.sources().unwrap();
+        assert_eq!(
+            [sources["transfer.prefer"], sources["transfer.large"]],
+            [SettingSource::File, SettingSource::Site]
+        );
+        assert_eq!(Vec::from_iter(ignored.keys()), ["sandbox.mode", "transfer.unknown"]);
+    }
+
+    #[test]
+    fn a_users_quota_is_found_however_its_key_is_written_and_can_be_removed() {
+        let clean = load("[quotas.users.\"j.doe\"]\nslots = 4\nstored = \"1GiB\"").unwrap();
+        assert_eq!(clean.quotas.of_user("J.Doe").slots, Some(4));
+        let typed = "[Quotas]\nusers.J.Doe = { Slots = \"4\", stored = \"1 gib\" }";
+        assert_eq!(load(typed).unwrap(), clean);
+        assert!(load("[quotas.sites.physics]\nslots = 1").unwrap_err().contains("give its whole id"));
+
+        let folder = tempfile::tempdir().unwrap();
+        let mut source = source_of(folder.path().join("c.toml"));
+        std::fs::write(&source.file, typed).unwrap();
+        assert_eq!(source.set("quotas.users.j.doe.slots", None).unwrap().quotas.of_user("j.doe").slots, None);
     }
 }

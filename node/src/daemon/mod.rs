@@ -19,9 +19,10 @@ use self::start_up::StartedNode;
 use crate::config::Source;
 use crate::failure::{Failure, cannot_reach};
 use crate::home::{Home, Lock};
+use crate::services::draining::Asker;
 use crate::services::settings::Settings;
+use crate::services::stop_signals;
 use crate::services::watchdog::Watchdog;
-use crate::services::{draining, stop_signals};
 
 const CONTROL_THREADS: &str = "control";
 const DATA_THREADS: &str = "data";
@@ -62,8 +63,8 @@ struct Launch {
 /// Runs a node until it is told to stop, or until one of its services fails.
 /// `ready` is called once the API answers.
 pub(crate) fn run(home: Home, options: Options, ready: impl FnOnce()) -> Result<()> {
-    let Options { mode, source, join } = options;
-    let config = source.load()?;
+    let Options { mode, mut source, join } = options;
+    let config = source.load_for(&home)?;
     let home_lock = Arc::new(home.lock()?);
     logging::start(config.log.format, (mode != Mode::Foreground).then(|| home.log()))?;
     raise_limits(config.node.slots);
@@ -137,19 +138,21 @@ async fn serve_and_stop(node: &StartedNode, signals: &mut stop_signals::Listener
     // Batch systems signal a node more than once, so only another Ctrl-C cuts the handing back short.
     tokio::select! {
         biased;
-        _ = draining::set_availability(&services.scheduler, &services.settings, Service::Leaving) => {}
+        _ = services.drains.set(Asker::Local, Service::Leaving) => {}
         () = signals.until_forced() => {}
     }
     tracing::info!("stopping");
     remove_sockets(node);
     services.scheduler.tell(Event::Stopping).await;
     services.scheduler.catch_up().await;
+    services.usage.save_at_stop();
     let finished =
         async { tokio::join!(services.watchdog.finish_work(), tokio::time::sleep(LAST_MESSAGES_DELAY)) };
     _ = tokio::time::timeout(FINISHING_TIMEOUT, finished).await;
     if let Some(indices) = &node.indices {
         indices.save_attendance().await;
     }
+    services.seen_peers.save().await;
     services.grids.disconnect().await;
 }
 

@@ -26,9 +26,9 @@ use crate::server::{self, Services, Sockets};
 use crate::services::data::storage;
 use crate::services::indices::Indices;
 use crate::services::pools::RentedNode;
-use crate::services::scheduler_task;
 use crate::services::shutdown::Shutdown;
 use crate::services::swarm::Swarm;
+use crate::services::{scheduler_task, storage_quotas};
 
 /// How many messages, or streams of one kind, may wait. A member that sends more is slowed down.
 const INBOX_SIZE: usize = 256;
@@ -106,6 +106,7 @@ pub(super) async fn start(launch: Launch) -> Result<StartedNode> {
         watchdog.spawn_loop("measuring the machine", indices.clone().keep_measuring());
     }
     start_periodic_work(&services, end_warning);
+    watchdog.spawn_loop("following the site's settings", server::keep_following_site(services.clone()));
     let watching = watch_home(launch.home.clone(), launch.home_lock.clone(), services.shutdown.clone());
     watchdog.spawn("watching the home folder", watching);
     watchdog.spawn_loop("serving the site's API", server::serve_site(services.clone(), queues.site_streams));
@@ -195,6 +196,13 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
     watchdog.spawn_loop("dropping unused uploads", services.uploads.clone().keep_dropping_old());
     watchdog.spawn_loop("forgetting old jobs", services.jobs.clone().keep_forgetting_old());
 
+    watchdog.spawn_loop("recording usage", services.usage.clone().keep_saving());
+    watchdog.spawn_loop("saving when peers were last seen", services.seen_peers.clone().keep_saving());
+    let (journal, settings) = (services.usage.journal.clone(), services.settings.clone());
+    watchdog.spawn_loop(
+        "counting what users store",
+        storage_quotas::keep_enforcing(journal, settings, services.scheduler.clone()),
+    );
     let pools = services.pools.clone();
     let pools_shutdown = shutdown.clone();
     watchdog.spawn("managing pools", async move {
@@ -211,6 +219,7 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
             manager: rental.manager,
             end_warning,
             run_counts: services.run_counts.clone(),
+            drains: services.drains.clone(),
             swarm: services.swarm.clone(),
             scheduler: services.scheduler.clone(),
             shutdown: shutdown.clone(),

@@ -17,16 +17,17 @@ use crate::server::{DashboardRequest, Services};
 use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
+use crate::services::draining::Drains;
 use crate::services::idleness::Idleness;
 use crate::services::indices::Indices;
 use crate::services::jobs::{
     CanceledLogs, Checkpoints, HandedJobs, JobQueries, Jobs, Lookups, Mender, OpenJobs, Records, Results,
-    TaskSetups,
+    StoredFiles, TaskSetups,
 };
 use crate::services::ledger::Ledger;
 use crate::services::live_logs::LiveLogs;
 use crate::services::member_search::MemberSearch;
-use crate::services::membership::{Bans, Grids, MembershipFile};
+use crate::services::membership::{Administration, Bans, Grids, MembershipFile, SeenPeers};
 use crate::services::pools::Pools;
 use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
@@ -38,6 +39,7 @@ use crate::services::scheduler_task::{Outbox, Performers};
 use crate::services::sensors::Sensors;
 use crate::services::shutdown::Shutdown;
 use crate::services::swarm::Swarm;
+use crate::services::usage::Usage;
 
 const MAX_DASHBOARD_REQUESTS: usize = 16;
 
@@ -90,7 +92,9 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let ledger = Ledger::new(journal.clone(), swarm.clone(), scheduler.clone(), watchdog.clone());
     let membership_file = MembershipFile::new(home.clone(), home_lock.clone());
     let bans = Bans::new(swarm.clone(), membership_file.clone(), ledger.clone());
+    let administration = Administration::new(swarm.clone(), membership_file.clone());
     let grids = Grids {
+        records_changed: Arc::default(),
         swarm: swarm.clone(),
         file: membership_file,
         transfers: transfers.clone(),
@@ -189,7 +193,24 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         scheduler: scheduler.clone(),
     };
 
+    let usage = Usage {
+        unsaved_runs: Arc::default(),
+        journal: journal.clone(),
+        open_jobs: open_jobs.clone(),
+        transfers: transfers.clone(),
+        ledger: ledger.clone(),
+        swarm: swarm.clone(),
+        settings: settings.clone(),
+        watchdog: watchdog.clone(),
+    };
+    let stored_files = StoredFiles {
+        journal: journal.clone(),
+        store: store.clone(),
+        blob_names: blob_names.clone(),
+        settings: settings.clone(),
+    };
     let performers = Performers {
+        usage: usage.clone(),
         outbox: Outbox::new(store.clone(), swarm.clone(), watchdog.clone()),
         swarm: swarm.clone(),
         member_search: MemberSearch::new(swarm.clone(), scheduler.clone(), watchdog.clone()),
@@ -226,6 +247,11 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     };
     let (dashboard, dashboard_requests) = mpsc::channel(MAX_DASHBOARD_REQUESTS);
     let services = Arc::new(Services {
+        administration,
+        usage,
+        stored_files,
+        seen_peers: SeenPeers::load(swarm.clone(), home.clone(), home_lock.clone()),
+        drains: Drains::new(scheduler.clone(), settings.clone()),
         jobs,
         job_queries,
         task_setups: TaskSetups {

@@ -40,7 +40,14 @@ pub(super) fn is_for_admin(method: &Method, path: &str) -> bool {
     let parts: Vec<&str> = path.split('/').skip(1).collect();
     matches!(
         (method.as_str(), &parts[..]),
-        ("POST", ["admin", "policy"] | ["v1", "invitations"] | ["v1", "node", "drain" | "resume"])
+        ("POST", ["admin", "policy"])
+            | ("GET" | "POST", ["v1", "invitations"])
+            | ("POST", ["v1", "revocations" | "removals"] | ["v1", "previews", "removal"])
+            | (
+                "POST",
+                ["v1", "node", "drain" | "finish" | "resume"]
+                    | ["v1", "nodes", _, "drain" | "finish" | "resume"]
+            )
     )
 }
 

@@ -56,6 +56,7 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
         (method.as_str(), &parts[..]),
         (_, ["page", ..])
             | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
+            | ("GET", ["v1", "disk"] | ["v1", "site", "usage" | "transfers"] | ["v1", "config", "sources"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
             | ("GET", ["v1", "jobs", _, "results" | "timeline" | "steps" | "explain" | "archive"])
             | ("GET", ["v1", "jobs", _, "batches" | "search" | "attempts" | "working-time"])

@@ -5,6 +5,8 @@ pub(crate) mod attempts;
 pub(crate) mod batches;
 pub(crate) mod checkpoints;
 pub(crate) mod damage;
+pub(crate) mod dated_usage;
+pub(crate) mod disk_use;
 pub(crate) mod handed;
 pub(crate) mod holds;
 pub(crate) mod jobs;

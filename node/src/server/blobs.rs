@@ -55,8 +55,14 @@ async fn download(
     Ok(ByteStream::of_blob(&services.cache, blob).await?)
 }
 
-async fn list(_: Admin, State(services): Shared, Query(query): Query<BlobsQuery>) -> Json<Vec<CachedBlob>> {
-    Json(services.cache.list(query))
+async fn list(_: Admin, State(services): Shared, Query(query): Query<BlobsQuery>) -> Answer<Vec<CachedBlob>> {
+    let mut blobs = services.cache.list(query);
+    let mut names =
+        services.stored_files.names(blobs.iter().map(|blob| blob.digest).collect(), None, None).await?;
+    for blob in &mut blobs {
+        blob.name = names.remove(&blob.digest).unwrap_or_default();
+    }
+    Ok(Json(blobs))
 }
 
 async fn verify(_: Admin, State(services): Shared) -> Answer<Verified> {

@@ -43,7 +43,8 @@ async fn publish(
         .list_checked(&services, &connection, &caller.user, caller.is_admin)
         .await?;
     uninterrupted(async move {
-        let published = services.data.publish(publication, caller.user.clone()).await?;
+        let quota = services.settings.current().quotas.of_user(&caller.user).stored;
+        let published = services.data.publish(publication, caller.user.clone(), quota).await?;
         services.uploads.remove(&caller.user, blobs);
         Ok(published)
     })

@@ -2,9 +2,9 @@
 
 use aide::axum::routing::{delete_with, get_with, post_with};
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use troc_client::internal::api::{
-    Ban, BanRequest, GridChange, GridInfo, Invitation, Invite, LedgerLine, PeerInfo,
+    AllQuery, Ban, BanRequest, GridChange, GridInfo, Invitation, Invite, LedgerLine, PeerInfo,
 };
 use troc_discovery::Member;
 use troc_model::GridId;
@@ -16,7 +16,7 @@ use crate::membership;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .api_route("/peers", get_with(peers, summary("List the other live members")))
+        .api_route("/peers", get_with(peers, summary("List the other members")))
         .api_route("/ledger", get_with(ledger, summary("List this site's dealings with each other one")))
         .api_route("/grids", get_with(grids, summary("List the node's grids")))
         .api_route("/grids", post_with(change_grid, summary("Create, join or leave a grid")))
@@ -29,9 +29,15 @@ pub(super) fn routes() -> Routes {
         .api_route("/invitations", post_with(invite, summary("Make a token with which others can join")))
 }
 
-async fn peers(State(services): Shared) -> Json<Vec<PeerInfo>> {
+async fn peers(State(services): Shared, Query(query): Query<AllQuery>) -> Json<Vec<PeerInfo>> {
     let members = services.swarm.members().await;
-    Json(futures::future::join_all(members.into_iter().map(|member| describe_peer(&services, member))).await)
+    let mut peers =
+        futures::future::join_all(members.into_iter().map(|member| describe_peer(&services, member))).await;
+    if query.all {
+        peers.extend(services.seen_peers.gone(&peers.iter().map(|peer| peer.id).collect()));
+        peers.sort_by(|a, b| (&a.site, &a.name, a.id).cmp(&(&b.site, &b.name, b.id)));
+    }
+    Json(peers)
 }
 
 async fn describe_peer(services: &Services, member: Member) -> PeerInfo {
@@ -52,6 +58,7 @@ async fn describe_peer(services: &Services, member: Member) -> PeerInfo {
         link: status.as_ref().map(|status| status.link),
         unavailable: status.and_then(|status| status.unavailable),
         version: Some(swarm.build_of(member.id).version.to_string()),
+        gone: None,
     }
 }
 
@@ -84,6 +91,7 @@ async fn bans(State(services): Shared) -> Json<Vec<Ban>> {
 }
 
 async fn ban(_: Admin, State(services): Shared, Json(request): Json<BanRequest>) -> Answer<Vec<Ban>> {
+    services.seen_peers.remember();
     uninterrupted(async move {
         services.bans.ban(request).await?;
         Ok(services.bans.list())

@@ -3,6 +3,7 @@
 //!
 //! No route takes a file's path: clients read and write their own files, and send or get the bytes.
 
+mod administration;
 mod archive;
 mod arriving;
 mod batches;
@@ -10,6 +11,7 @@ mod blobs;
 mod byte_stream;
 mod connection_state;
 mod data;
+mod draining;
 mod errors;
 mod forward;
 mod grids;
@@ -29,6 +31,7 @@ mod steering;
 mod tasks;
 mod tree;
 mod uploads;
+mod usage;
 
 use std::sync::Arc;
 
@@ -46,6 +49,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub(crate) use self::connection_state::ConnectionState;
 use self::errors::ApiError;
 use self::openapi::summary;
+pub(crate) use self::settings::keep_following_site;
 pub(crate) use self::site::serve_site;
 pub(crate) use self::sockets::Sockets;
 pub(crate) use self::state::{DashboardRequest, Services};
@@ -76,7 +80,10 @@ fn routes(services: &Arc<Services>) -> Routes {
         .api_route("/openapi.json", get_with(openapi::describe, summary("Get this description")))
         .merge(handover::routes())
         .merge(node::routes())
+        .merge(draining::routes())
         .merge(grids::routes())
+        .merge(administration::routes())
+        .merge(usage::routes())
         .merge(settings::routes())
         .merge(blobs::routes())
         .merge(uploads::routes())

@@ -1,24 +1,20 @@
-//! The routes for the node itself: its status, stopping and draining it, its pools and its dashboard.
+//! The routes for the node itself: its status, stopping it, its pools and its dashboard.
 
 use aide::axum::routing::{get_with, post_with};
 use anyhow::Context;
 use axum::Json;
 use axum::extract::State;
 use tokio::sync::oneshot;
-use troc_client::internal::api::{Access, Drained, NodeStatus, PoolStatus, Stop};
-use troc_scheduler::internal::Service;
+use troc_client::internal::api::{Access, NodeStatus, PoolStatus, Stop};
 
 use super::rights::Admin;
 use super::{Answer, DashboardRequest, Routes, Services, Shared, status, summary};
 use crate::caller::Caller;
-use crate::services::draining::set_availability;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .api_route("/node", get_with(node_status, summary("Get the node's status")))
         .api_route("/node/stop", post_with(stop, summary("Stop the node")))
-        .api_route("/node/drain", post_with(drain, summary("Hand tasks back, and take no more")))
-        .api_route("/node/resume", post_with(resume, summary("Take tasks again")))
         .api_route(
             "/pools",
             get_with(pools, summary("List this node's pools, with their nodes and decisions")),
@@ -33,7 +29,7 @@ pub(super) fn routes() -> Routes {
         )
 }
 
-async fn node_status(State(services): Shared, caller: Caller) -> Answer<NodeStatus> {
+pub(super) async fn node_status(State(services): Shared, caller: Caller) -> Answer<NodeStatus> {
     let context = services.sensors.read_context().await;
     let mut status = status::gather(&services, context).await?;
     if !caller.is_admin {
@@ -54,15 +50,6 @@ async fn stop(_: Admin, State(services): Shared, Json(request): Json<Stop>) -> J
         services.shutdown.request();
     }
     Json(services.shutdown.is_requested())
-}
-
-/// Answers once checkpoints and results have reached their owners.
-async fn drain(_: Admin, State(services): Shared) -> Json<Drained> {
-    Json(set_availability(&services.scheduler, &services.settings, Service::Drained).await)
-}
-
-async fn resume(_: Admin, State(services): Shared) -> Json<Drained> {
-    Json(set_availability(&services.scheduler, &services.settings, Service::Open).await)
 }
 
 async fn pools(State(services): Shared) -> Json<Vec<PoolStatus>> {

@@ -1,42 +1,140 @@
-//! The routes for the node's settings.
+//! The routes for the settings of the node and of its site.
 
-use aide::axum::routing::get_with;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aide::axum::routing::{delete_with, get_with, post_with};
 use anyhow::Result;
 use axum::Json;
-use axum::extract::State;
-use troc_client::internal::api::{self, SettingChanged};
+use axum::extract::{Path, State};
+use troc_client::internal::api::{
+    Override, SettingChanged, SettingSource, SettingSources, SiteSettingChanged,
+};
+use troc_discovery::internal::records_of;
 
 use super::rights::Admin;
 use super::{Answer, Routes, Services, Shared, summary, uninterrupted};
-use crate::config::{Config, Override};
+use crate::caller::Caller;
+use crate::config::{Config, Source};
+use crate::services::site_link::ask_site;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().api_route(
-        "/config",
-        get_with(all, summary("Get every setting")).post_with(set, summary("Change a setting")),
-    )
+    Routes::new()
+        .api_route(
+            "/config",
+            get_with(all, summary("Get every setting")).post_with(set, summary("Change a setting")),
+        )
+        .api_route("/config/sources", get_with(sources, summary("Get where the settings come from")))
+        .api_route("/config/keys/{key}", delete_with(unset, summary("Take a setting out of the node's file")))
+        .api_route("/site/config", post_with(set_for_site, summary("Change a setting for the whole site")))
+        .api_route(
+            "/site/config/keys/{key}",
+            delete_with(unset_for_site, summary("Withdraw a setting of the site")),
+        )
 }
 
 async fn all(State(services): Shared) -> Json<Config> {
     Json(Config::clone(&services.settings.current()))
 }
 
-async fn set(_: Admin, State(services): Shared, Json(change): Json<api::Override>) -> Answer<SettingChanged> {
+/// Answers once the node uses all of the site's settings that it has heard of.
+pub(super) async fn sources(State(services): Shared) -> Answer<SettingSources> {
     uninterrupted(async move {
-        let api::Override { key, value } = change;
-        let applied = !Config::needs_restart(&key);
-        let store = services.cache.store().clone();
-        let runner = services.runner.clone();
-        // Runs are admitted by the current settings, so the runner must have the new ones first.
-        let prepare = move |config: &Config| {
-            store.set_limits(config.cache.limits());
-            runner.configure(config.sandbox.clone());
-        };
-        let change = services.settings.change(Override { key, value }, prepare).await?;
-        apply_to_services(&services, &change.before).await?;
-        Ok(SettingChanged { file: services.settings.file().into(), applied })
+        follow_site(&services).await?;
+        services.settings.sources().await
     })
     .await
+}
+
+async fn set(_: Admin, State(services): Shared, Json(change): Json<Override>) -> Answer<SettingChanged> {
+    uninterrupted(change_own(services, change.key, Some(change.value))).await
+}
+
+async fn unset(_: Admin, State(services): Shared, Path(key): Path<String>) -> Answer<SettingChanged> {
+    uninterrupted(change_own(services, key, None)).await
+}
+
+async fn set_for_site(
+    _: Admin,
+    State(services): Shared,
+    caller: Caller,
+    Json(change): Json<Override>,
+) -> Answer<SiteSettingChanged> {
+    uninterrupted(change_site(services, caller, change.key, Some(change.value))).await
+}
+
+async fn unset_for_site(
+    _: Admin,
+    State(services): Shared,
+    caller: Caller,
+    Path(key): Path<String>,
+) -> Answer<SiteSettingChanged> {
+    uninterrupted(change_site(services, caller, key, None)).await
+}
+
+async fn change_own(services: Arc<Services>, key: String, value: Option<String>) -> Result<SettingChanged> {
+    let applied = !Config::needs_restart(&key);
+    change_settings(&services, move |source| source.set(&key, value.as_deref()).map(Some)).await?;
+    Ok(SettingChanged { file: services.settings.file().into(), applied })
+}
+
+async fn change_site(
+    services: Arc<Services>,
+    caller: Caller,
+    key: String,
+    value: Option<String>,
+) -> Result<SiteSettingChanged> {
+    let key = key.trim().to_lowercase();
+    let unreached = services.administration.set(&key, value.as_deref()).await?;
+    follow_site(&services).await?;
+    let answers = ask_site::<SettingSources>(&services.swarm, &caller, "/config/sources").await;
+    let of_others = answers.into_iter().filter_map(|(member, sources)| Some((member.name, sources.ok()?)));
+    let mut not_used = BTreeMap::new();
+    for (name, mut sources) in
+        of_others.chain([(services.swarm.own_name().into(), services.settings.sources().await?)])
+    {
+        let reason = match sources.sources.get(&key) {
+            Some(SettingSource::File) => Some("its own file sets the key".into()),
+            Some(SettingSource::Option) => Some("an option of its start sets the key".into()),
+            _ => sources.ignored.remove(&key),
+        };
+        not_used.extend(reason.filter(|_| value.is_some()).map(|reason| (name, reason)));
+    }
+    Ok(SiteSettingChanged { not_used, unreached })
+}
+
+/// Takes up the site's settings whenever they change.
+pub(crate) async fn keep_following_site(services: Arc<Services>) {
+    loop {
+        services.grids.records_changed.notified().await;
+        if let Err(error) = follow_site(&services).await {
+            tracing::warn!("cannot take up the site's settings: {error:#}");
+        }
+    }
+}
+
+async fn follow_site(services: &Services) -> Result<()> {
+    let swarm = services.swarm.clone();
+    change_settings(services, move |source| source.follow_site(records_of(&swarm.credentials()).settings()))
+        .await
+}
+
+/// Changes where the settings come from. If `change` gives new settings, the services then use those.
+async fn change_settings(
+    services: &Services,
+    change: impl FnOnce(&mut Source) -> Result<Option<Config>> + Send + 'static,
+) -> Result<()> {
+    let store = services.cache.store().clone();
+    let runner = services.runner.clone();
+    // Runs are admitted by the current settings, so the runner must have the new ones first.
+    let prepare = move |config: &Config| {
+        store.set_limits(config.cache.limits());
+        runner.configure(config.sandbox.clone());
+    };
+    match services.settings.change(change, prepare).await? {
+        Some(change) => apply_to_services(services, &change.before).await,
+        None => Ok(()),
+    }
 }
 
 /// Most settings are read whenever they are needed. This tells the parts that keep a copy.

@@ -1,5 +1,5 @@
 //! The part of the API that the other nodes of this site get: this node's jobs and their blobs, its roles
-//! in the tree, and what the site's pools ask.
+//! in the tree, its status and usage, draining it, and what the site's pools ask.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,7 +14,9 @@ use troc_client::internal::api::{JobStatus, Submission};
 use troc_discovery::{Member, Stream};
 use troc_scheduler::pool::{Load, Orders, Report};
 
-use super::{Answer, ApiError, Connection, Routes, Services, Shared, jobs, tree, uploads};
+use super::{
+    Answer, ApiError, Connection, Routes, Services, Shared, draining, jobs, settings, tree, uploads, usage,
+};
 use crate::caller::Caller;
 use crate::failure::refused;
 use crate::journal::jobs::Submitter;
@@ -26,6 +28,10 @@ pub(crate) async fn serve_site(services: Arc<Services>, mut streams: mpsc::Recei
         .route("/handover", get(check_can_own_jobs).post(take_over))
         .route("/handover/blobs", post(uploads::upload))
         .route("/handover/reuse", get(async || Json(())).post(uploads::reuse_of_own_jobs))
+        .route("/usage", get(usage::own_runs))
+        .route("/transfers", get(usage::own_transfers))
+        .route("/config/sources", get(settings::sources))
+        .merge(draining::routes_for_site())
         .route("/load", get(load))
         .route("/paused", get(paused_tasks))
         .route("/rental", post(answer_rented_node))

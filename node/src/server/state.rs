@@ -13,10 +13,11 @@ use crate::home::Home;
 use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
+use crate::services::draining::Drains;
 use crate::services::idleness::Idleness;
-use crate::services::jobs::{HandedJobs, JobQueries, Jobs, TaskSetups};
+use crate::services::jobs::{HandedJobs, JobQueries, Jobs, StoredFiles, TaskSetups};
 use crate::services::ledger::Ledger;
-use crate::services::membership::{Bans, Grids};
+use crate::services::membership::{Administration, Bans, Grids, SeenPeers};
 use crate::services::pools::Pools;
 use crate::services::resources::CountedResources;
 use crate::services::rules::Rules;
@@ -26,6 +27,7 @@ use crate::services::sensors::Sensors;
 use crate::services::settings::Settings;
 use crate::services::shutdown::Shutdown;
 use crate::services::swarm::Swarm;
+use crate::services::usage::Usage;
 use crate::services::watchdog::Watchdog;
 
 /// A handle on each service that a route needs. It has no behaviour of its own, and no service depends on it.
@@ -42,6 +44,11 @@ pub(crate) struct Services {
     pub(crate) swarm: Swarm,
     pub(crate) grids: Grids,
     pub(crate) bans: Bans,
+    pub(crate) administration: Administration,
+    pub(crate) seen_peers: SeenPeers,
+    pub(crate) drains: Drains,
+    pub(crate) usage: Usage,
+    pub(crate) stored_files: StoredFiles,
     pub(crate) ledger: Ledger,
     pub(crate) pools: Pools,
     pub(crate) sensors: Sensors,

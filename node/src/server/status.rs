@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use troc_client::internal::api::{ContextValue, NodeStatus, RelayInfo, SandboxStatus, Twin};
+use troc_discovery::internal::own_exclusion;
 use troc_scheduler::internal::{Scheduler, Scored, Unscored};
 
 use super::Services;
@@ -89,5 +90,6 @@ pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> R
         resources: conversions::counted_resources(services.resources.stocks()),
         undecodable_messages: scheduler.undecodable_messages() + swarm.undecodable_messages(),
         twins: twins.collect(),
+        excluded: own_exclusion(&credentials).map(|exclusion| exclusion.to_string()),
     })
 }

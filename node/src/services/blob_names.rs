@@ -29,13 +29,13 @@ pub(crate) struct JobOfBlobs {
 
 #[derive(Serialize)]
 pub(crate) struct BlobName {
-    digest: Digest,
+    pub(super) digest: Digest,
     #[serde(flatten)]
-    job: JobOfBlobs,
+    pub(super) job: JobOfBlobs,
     /// The task that has made the blob, unless it is an input.
-    task: Option<TaskNumber>,
+    pub(super) task: Option<TaskNumber>,
     /// The file's path, or else what the blob is, such as `stdout`.
-    file: String,
+    pub(super) file: String,
 }
 
 struct Note {
@@ -45,13 +45,38 @@ struct Note {
 }
 
 #[derive(PartialEq, Eq)]
-enum Files {
+pub(super) enum Files {
     File(Text, BlobRef),
     /// A folder's path, and its encoded tree.
     Folder(Text, Content),
     Software(Input),
     /// A task's outputs, and the encoded tree in which they return.
     Outputs(Vec<Output>, Content),
+}
+
+impl Files {
+    /// There are none for a file whose bytes are in no blob of their own.
+    pub(super) fn of_input(path: &Text, input: &Input) -> Option<Self> {
+        match input {
+            Input::File { content: Content::Blob(blob), .. } => Some(Self::File(path.clone(), *blob)),
+            Input::Folder { tree, .. } => Some(Self::Folder(path.clone(), tree.clone())),
+            Input::File { .. } => None,
+        }
+    }
+
+    /// `outputs` are those that the task was to bring back.
+    pub(super) fn of_result(report: &Report, outputs: &[Output]) -> Vec<Self> {
+        let logs = [("stdout", &report.stdout), ("stderr", &report.stderr)];
+        let mut files = Vec::from_iter(
+            logs.iter().filter_map(|(name, log)| Some(Self::File((*name).into(), log.blob()?))),
+        );
+        if let Some(tree) = report.returned_files() {
+            let is_failed_folder = report.failed_folder.as_ref() == Some(tree);
+            let outputs = if is_failed_folder { vec![Output::Path(".".into())] } else { outputs.to_vec() };
+            files.push(Self::Outputs(outputs, tree.clone()));
+        }
+        files
+    }
 }
 
 #[derive(Clone)]
@@ -67,14 +92,10 @@ impl BlobNames {
     }
 
     pub(super) fn note_inputs(&self, job: &JobOfBlobs, task: &Task) {
-        for (path, input) in task.inputs.iter().take(MAX_NOTES / 2) {
-            match input {
-                Input::File { content: Content::Blob(blob), .. } => {
-                    self.note(job, None, Files::File(path.clone(), *blob));
-                }
-                Input::Folder { tree, .. } => self.note(job, None, Files::Folder(path.clone(), tree.clone())),
-                Input::File { .. } => {}
-            }
+        for files in
+            task.inputs.iter().take(MAX_NOTES / 2).filter_map(|(path, input)| Files::of_input(path, input))
+        {
+            self.note(job, None, files);
         }
         for bundle in task.software.all_bundles() {
             self.note(job, None, Files::Software(bundle.clone()));
@@ -89,15 +110,8 @@ impl BlobNames {
         report: &Report,
         outputs: &[Output],
     ) {
-        for (name, log) in [("stdout", &report.stdout), ("stderr", &report.stderr)] {
-            if let Some(blob) = log.blob() {
-                self.note(job, Some(task), Files::File(name.into(), blob));
-            }
-        }
-        if let Some(tree) = report.returned_files() {
-            let is_failed_folder = report.failed_folder.as_ref() == Some(tree);
-            let outputs = if is_failed_folder { vec![Output::Path(".".into())] } else { outputs.to_vec() };
-            self.note(job, Some(task), Files::Outputs(outputs, tree.clone()));
+        for files in Files::of_result(report, outputs) {
+            self.note(job, Some(task), files);
         }
     }
 
@@ -138,7 +152,7 @@ impl BlobNames {
         found
     }
 
-    fn names_in(&self, files: &Files) -> BTreeMap<BlobRef, String> {
+    pub(super) fn names_in(&self, files: &Files) -> BTreeMap<BlobRef, String> {
         match files {
             Files::File(path, blob) => [(*blob, path.to_string())].into(),
             Files::Folder(folder, tree) => self.names_in_tree(tree, &folder.to_string(), |path| {

@@ -73,12 +73,23 @@ pub(crate) fn transfer_counters(counters: Counters) -> api::Counters {
 
 pub(crate) fn transfer_progress(progress: Progress) -> api::Progress {
     let Progress { digest, size, received, to, from, protocol, bytes_per_second, .. } = progress;
-    let protocol = protocol.map(|protocol| match protocol {
+    api::Progress {
+        digest,
+        size,
+        received,
+        to,
+        from,
+        protocol: protocol.map(self::protocol),
+        bytes_per_second,
+    }
+}
+
+pub(super) fn protocol(protocol: Protocol) -> api::Protocol {
+    match protocol {
         Protocol::Ftp => api::Protocol::Ftp,
         Protocol::Bittorrent => api::Protocol::Bittorrent,
         Protocol::Stream => api::Protocol::Stream,
-    });
-    api::Progress { digest, size, received, to, from, protocol, bytes_per_second }
+    }
 }
 
 pub(super) fn provider_kind(kind: ProviderKind) -> api::ProviderKind {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use troc_client::internal::api::SettingSources;
 
 use crate::blocking::blocking;
-use crate::config::{Config, Override, Source};
+use crate::config::{Config, Source};
 
 #[derive(Clone)]
 pub(crate) struct Settings(Arc<Shared>);
@@ -54,23 +55,28 @@ impl Settings {
         blocking(move || source.record_options()).await
     }
 
-    /// Writes a setting to the file and makes it current. The caller then has the services apply it.
-    /// `prepare` gets the new settings before they become current, and may block.
+    pub(crate) async fn sources(&self) -> Result<SettingSources> {
+        let source = self.0.source.clone().lock_owned().await;
+        blocking(move || source.sources()).await
+    }
+
+    /// Changes where the settings come from, and makes the new ones current if `change` gives any. The caller then has
+    /// the services apply them. `prepare` gets the new settings before they become current. Both may block.
     pub(crate) async fn change(
         &self,
-        change: Override,
+        change: impl FnOnce(&mut Source) -> Result<Option<Config>> + Send + 'static,
         prepare: impl FnOnce(&Config) + Send + 'static,
-    ) -> Result<ChangeInProgress> {
+    ) -> Result<Option<ChangeInProgress>> {
         let mut source = self.0.source.clone().lock_owned().await;
         let before = self.current();
         let running = before.clone();
         let (after, source) = blocking(move || {
-            let after = running.updated(source.set(&change)?);
-            prepare(&after);
+            let after = change(&mut source)?.map(|new| running.updated(new)).inspect(prepare);
             Ok((after, source))
         })
         .await?;
+        let Some(after) = after else { return Ok(None) };
         *self.0.current.write() = after.into();
-        Ok(ChangeInProgress { before, _source: source })
+        Ok(Some(ChangeInProgress { before, _source: source }))
     }
 }

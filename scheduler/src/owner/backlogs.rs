@@ -207,6 +207,7 @@ impl Owner {
 
         backlog.note_change(runs_before, cx.now());
         job.on_backlog_changed(tally_before, backlog);
+        self.users.on_runs_changed(job.user(), tally_before, Tally::of(backlog));
         self.ranking.update(job, rank_before, BacklogRank::of(backlog));
         if backlog.is_finished() {
             self.emptied_backlogs.insert(id);
@@ -233,6 +234,7 @@ impl Owner {
             job.backlogs.remove(&id);
             self.ranking.update(job, BacklogRank::of(&backlog), None);
         }
+        self.users.on_runs_changed(&backlog.terms().user, Tally::of(&backlog), Tally::default());
         self.backlogs_with_resources -= usize::from(!backlog.resources().is_empty());
         self.starting_backlogs.remove(&id);
         self.unprobed_backlogs.remove(&id);

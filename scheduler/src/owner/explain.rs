@@ -10,7 +10,9 @@ use super::backlog::{Backlog, Run, RunState, Wait};
 use super::eligibility::Reason;
 use super::known_supplier::KnownSupplier;
 use crate::context::Context;
-use crate::internal::{Activity, Explanation, Obstacle, Progress, RunId, SupplierStatus, TICK};
+use crate::internal::{
+    Activity, Explanation, Obstacle, Progress, QuotaLimit, RunId, SupplierStatus, TICK, UserObstacle,
+};
 use crate::message::Phase;
 
 /// A supplier is shown as silent once a demand has been unanswered for longer than this.
@@ -56,7 +58,13 @@ impl Owner {
         let is_willing = |supplier: &KnownSupplier| {
             supplier.run_count(backlog.id()) > 0 || supplier.why_not(backlog, cx).is_none()
         };
-        self.suppliers.have_quorum(backlog, cx) && self.suppliers.iter().any(is_willing)
+        let needs_its_user = matches!(
+            self.quota_obstacle(backlog, cx),
+            Some(UserObstacle::TaskBeyondQuota(_) | UserObstacle::Quota(QuotaLimit::Stored(_)))
+        );
+        !(needs_its_user && backlog.runs().active() == 0)
+            && self.suppliers.have_quorum(backlog, cx)
+            && self.suppliers.iter().any(is_willing)
     }
 
     /// Explains a task, or else the backlog that is most likely to hold its job up.
@@ -110,6 +118,18 @@ impl Owner {
                 explanation.nodes.push((node, status));
             }
         }
+        let is_taken = |status: &SupplierStatus| {
+            matches!(
+                status,
+                SupplierStatus::Working | SupplierStatus::BusyWithOwn | SupplierStatus::BusyWithOthers
+            )
+        };
+        let lacks_slots =
+            backlog.headroom() > 0 && explanation.nodes.iter().any(|(_, status)| is_taken(status));
+        if is_waiting {
+            let from_others = || self.obstacle_from_other_users(backlog, cx).filter(|_| lacks_slots);
+            explanation.user_obstacle = self.quota_obstacle(backlog, cx).or_else(from_others);
+        }
         explanation
     }
 
@@ -127,7 +147,11 @@ impl Owner {
         if backlog.has_large_inputs() && !self.admissions.has_room(&cx.settings) {
             obstacles.push(Obstacle::Admission(cx.settings.admission));
         }
-        if let Some(first) = self.ranking.first_job().filter(|first| first.priority.0 > backlog.priority()) {
+        if let Some(first) = self
+            .ranking
+            .first_job_of(&backlog.terms().user)
+            .filter(|first| first.priority.0 > backlog.priority())
+        {
             obstacles.push(Obstacle::Behind(first.job));
         }
         obstacles
@@ -179,6 +203,8 @@ fn status_if_eligible(
         SupplierStatus::FailedToStart
     } else if task.is_some_and(|task| !backlog.tasks().may_run_on(task, supplier.peer)) {
         SupplierStatus::AlreadyRanTask
+    } else if let Some(limit) = supplier.reached_quota.filter(|_| backlog.tasks().has_waiting()) {
+        SupplierStatus::SiteQuota(limit)
     } else if supplier.run_count(backlog.id()) > 0 {
         SupplierStatus::Working
     } else if slots_with_task > supplier.capacity.cpus {

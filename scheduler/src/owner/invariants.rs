@@ -33,6 +33,14 @@ impl Owner {
             job.check_invariants(&backlogs).map_err(|problem| format!("job {id}: {problem}"))?;
         }
 
+        for user in self.users.names() {
+            let jobs = self.jobs.values().filter(|job| job.user() == user);
+            let slots: u64 = jobs.map(|job| job.tally().slots).sum();
+            ensure!(
+                self.users.own_slots_of(user) == slots,
+                "the runs of `{user}` take {slots} slots, which is not what is counted"
+            );
+        }
         self.check_runs_at_suppliers()?;
         for id in self.admissions.runs() {
             let state = self.find_run(id).map(|run| run.state);

@@ -8,14 +8,24 @@ use troc_model::{Digest, GridId, JobId, MAX_SLOTS};
 use super::ensure::ensure;
 use super::refusals::Refusals;
 use crate::context::Context;
+use crate::fair_share::WaitingUsers;
 use crate::indices::{Indices, ReportedIndices};
-use crate::internal::{Action, Peer, RunId};
+use crate::internal::{Action, Peer, QuotaLimit, RunId};
 use crate::message::{Allowances, Grant, Keeping, Serial, ToSupplier, Want};
 
 /// A demand that the supplier is not known to have read.
 struct UnreadDemand {
     serial: Serial,
     sent_at: Instant,
+}
+
+/// What a demand asks of a supplier.
+#[derive(Default)]
+pub(super) struct Asked {
+    pub(super) want: Want,
+    pub(super) resources: Resources,
+    /// If this is empty, the users of the last demand stand. That spares a demand whenever a job runs out of tasks.
+    pub(super) users: WaitingUsers,
 }
 
 pub(super) struct KnownSupplier {
@@ -30,6 +40,8 @@ pub(super) struct KnownSupplier {
     pub(super) grant: Grant,
     /// The counted resources that the supplier allows. They are unknown until its first lease.
     pub(super) allowances: Option<Allowances>,
+    /// The limit of this site's quota at the supplier that keeps the owner from more.
+    pub(super) reached_quota: Option<QuotaLimit>,
     pub(super) indices: Indices,
     pub(super) refusals: Refusals,
     /// When another node's queued run was last recalled for this supplier, until that run comes back.
@@ -44,6 +56,7 @@ pub(super) struct KnownSupplier {
     /// The counted resources that the supplier is asked for. It forgets them when it is assigned a task that
     /// needs some.
     asked_resources: Resources,
+    asked_users: WaitingUsers,
     last_demand_serial: Serial,
     /// When the first demand since the supplier's last lease was sent, if there has been one.
     unanswered_since: Option<Instant>,
@@ -69,6 +82,7 @@ impl KnownSupplier {
             last_serial: None,
             grant: Grant::default(),
             allowances: None,
+            reached_quota: None,
             indices: Indices::default(),
             refusals: Refusals::default(),
             awaits_recalled_since: None,
@@ -77,6 +91,7 @@ impl KnownSupplier {
             last_assigned_at: None,
             last_want: None,
             asked_resources: Resources::new(),
+            asked_users: WaitingUsers::new(),
             last_demand_serial: Serial::default(),
             unanswered_since: None,
             oldest_unread: None,
@@ -112,9 +127,11 @@ impl KnownSupplier {
         self.last_want
     }
 
-    /// Whether the supplier was last asked for exactly this `want` and these `resources`.
-    pub(super) fn is_asked_for(&self, want: Want, resources: &Resources) -> bool {
-        self.last_want == Some(want) && self.asked_resources == *resources
+    /// Whether the supplier's last demand asks for the same.
+    pub(super) fn is_asked_for(&self, Asked { want, resources, users }: &Asked) -> bool {
+        self.last_want == Some(*want)
+            && self.asked_resources == *resources
+            && (users.is_empty() || self.asked_users == *users)
     }
 
     pub(super) fn on_resources_assigned(&mut self) {
@@ -167,6 +184,7 @@ impl KnownSupplier {
     /// Says whether the supplier had the run.
     pub(super) fn remove_run(&mut self, run: RunId, cx: &mut Context) -> bool {
         let Some(needs) = self.runs.remove(&run) else { return false };
+        cx.record_use(run, false);
         self.load = self.load - needs;
         match self.runs_per_job.get_mut(&run.job) {
             Some(count) if *count > 1 => *count -= 1,
@@ -181,6 +199,9 @@ impl KnownSupplier {
     /// Frees the slots of a run that has ended, and notes that the supplier must keep its result. Says
     /// whether the supplier had the run.
     pub(super) fn begin_delivery(&mut self, run: RunId, cx: &mut Context) -> bool {
+        if self.runs.contains_key(&run) {
+            cx.record_use(run, true);
+        }
         let had_run = self.remove_run(run, cx);
         if had_run {
             self.delivering.insert(run);
@@ -199,13 +220,16 @@ impl KnownSupplier {
     /// Sends a demand. It lists the runs that the supplier may keep, unless `lists_runs` is false.
     pub(super) fn send_demand(
         &mut self,
-        want: Want,
-        wanted_resources: Resources,
+        asked: Asked,
         jobs: u32,
         lists_runs: bool,
         jobs_with_leftovers: &BTreeSet<JobId>,
         cx: &mut Context,
     ) {
+        let Asked { want, resources: wanted_resources, users } = asked;
+        if !users.is_empty() {
+            self.asked_users = users;
+        }
         self.last_want = Some(want);
         self.asked_resources.clone_from(&wanted_resources);
         self.last_demand_serial = cx.next_serial();
@@ -220,6 +244,7 @@ impl KnownSupplier {
             ToSupplier::Demand {
                 want,
                 wanted_resources,
+                users: self.asked_users.clone(),
                 jobs,
                 was_given_up: self.was_given_up,
                 runs,

@@ -34,7 +34,20 @@ impl Owner {
         let admissions_before = self.admissions.count();
         let mut must_answer = false;
         match message {
-            ToOwner::Lease { grant, capacity, allowances, reported, seen, runs } => {
+            ToOwner::Lease {
+                grant,
+                capacity,
+                allowances,
+                other_users,
+                reached_quota,
+                reported,
+                seen,
+                runs,
+            } => {
+                if from.site == cx.own.site {
+                    self.users.on_lease(node, other_users);
+                }
+                supplier.reached_quota = reached_quota;
                 supplier.allowances = Some(allowances);
                 let has_new_rules = grant.has_rules && !supplier.grant.has_rules;
                 supplier.on_lease(grant, capacity, reported, seen, cx.now());
@@ -130,6 +143,9 @@ impl Owner {
             if let Some(time) = staging_time {
                 self.on_inputs_transferred(node, bytes, time);
             }
+        }
+        if let Some(backlog) = self.backlogs.get(&id.job).filter(|_| phase.work().is_some()) {
+            backlog.meter_use(id, None, cx);
         }
         if id.is_prefetch() {
             self.change_backlog(id.job, cx, |change| change.backlog.tasks_mut().end_run(id));

@@ -10,8 +10,9 @@ use crate::pool::{Load, Work};
 impl BacklogChange<'_> {
     /// Counts a task that has its result after running for `run_time`, and how long it was delayed.
     pub(super) fn count_served(&mut self, run_time: Duration) {
-        // The delay of a job that limits itself does not show a lack of nodes.
-        if self.backlog.max_running().is_none() {
+        // The delay of a job that is limited does not show a lack of nodes.
+        let has_quota = self.cx.settings.quotas.of_user(self.job.user()).slots.is_some();
+        if self.backlog.max_running().is_none() && !has_quota {
             let age = self.cx.now() - self.backlog.terms().opened_at;
             self.cx.served.finished += 1;
             self.cx.served.delay_seconds += age.saturating_sub(run_time).as_secs_f64();
@@ -24,7 +25,8 @@ impl Owner {
         let mut load = Load { served: cx.served, ..Load::default() };
         for backlog in self.backlogs.values() {
             let mean_time = backlog.times().mean();
-            let mut tasks = backlog.tasks().waiting_count().min(backlog.room_under_max_running());
+            let room = backlog.room_under_max_running().min(self.tasks_within_quota(backlog, cx).into());
+            let mut tasks = backlog.tasks().waiting_count().min(room);
             for (_, run) in backlog.runs().iter_active() {
                 let done = run.work_done(cx.now());
                 // A task that has no usual time, or is past it, is taken to be halfway.

@@ -2,7 +2,8 @@
 //! for each task.
 //!
 //! Its state is an [`OwnedJob`] for each unfinished job, the [`Backlog`]s of those jobs, the [`Suppliers`] that it
-//! knows, the [`Admissions`] and the [`SupplierSearch`]. The other modules are the steps that involve several of them.
+//! knows, its [`Users`], the [`Admissions`] and the [`SupplierSearch`]. The other modules are the steps that involve
+//! several of them.
 
 mod admission;
 mod attempts;
@@ -31,30 +32,31 @@ mod refusals;
 mod resources;
 mod results;
 mod sets;
+mod sharing;
 mod stragglers;
 mod supplier_search;
 mod suppliers;
 #[cfg(test)]
 mod tests;
+mod users;
 mod versions;
 mod work_stealing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use troc_model::internal::Resources;
 use troc_model::{JobId, NodeId};
 
 use self::admission::{Admissions, TransferRate};
 use self::backlog::{Backlog, Run};
 use self::job::OwnedJob;
-use self::known_supplier::KnownSupplier;
+use self::known_supplier::{Asked, KnownSupplier};
 use self::ranking::Ranking;
 use self::supplier_search::SupplierSearch;
 use self::suppliers::Suppliers;
+use self::users::Users;
 use crate::context::Context;
 use crate::indices::Indices;
 use crate::internal::{BacklogId, Peer, RunId};
-use crate::message::Want;
 
 /// With more backlogs than this, work that takes a look at each of them is left to the next tick.
 const MANY_BACKLOGS: usize = 32;
@@ -64,6 +66,7 @@ pub(crate) struct Owner {
     jobs: BTreeMap<JobId, OwnedJob>,
     backlogs: BTreeMap<BacklogId, Backlog>,
     ranking: Ranking,
+    users: Users,
     /// The newly opened backlogs that still wait to hear from suppliers.
     starting_backlogs: BTreeSet<BacklogId>,
     /// The newly opened backlogs of which the suppliers have yet to be asked.
@@ -104,8 +107,8 @@ impl Owner {
     }
 
     /// The backlogs that could use a slot, in the order in which they get slots.
-    fn ranked_backlogs(&self) -> impl Iterator<Item = &Backlog> {
-        self.ranking.iter().map(|rank| &self.backlogs[&rank.backlog])
+    fn ranked_backlogs<'a>(&'a self, cx: &Context) -> impl Iterator<Item = &'a Backlog> + use<'a> {
+        self.ranking.in_order(&self.users, &cx.settings).map(|rank| &self.backlogs[&rank.backlog])
     }
 
     fn find_run(&self, id: RunId) -> Option<&Run> {
@@ -123,9 +126,11 @@ impl Owner {
         self.close_idle_backlogs(cx);
         self.jobs.values_mut().filter_map(OwnedJob::flow_mut).for_each(|flow| flow.find_skipped());
         self.find_stragglers(cx);
-        if !self.ranking.is_empty() {
+        if !self.jobs.is_empty() {
             self.plan_for_deadlines(cx);
         }
+        let is_supplier = |node| self.suppliers.get(node).is_some();
+        self.users.on_tick(self.suppliers.total_slots(), is_supplier, &cx.settings);
         let any_job_has_rules = self.backlogs.values().any(|backlog| backlog.terms().has_rules());
         for node in self.suppliers.nodes() {
             self.leave_out_if_too_old(node, cx);
@@ -137,6 +142,7 @@ impl Owner {
         self.end_round_if_over(cx);
         if self.jobs.is_empty() {
             self.search.start_afresh();
+            self.users.forget_reports();
             self.suppliers.forget_surplus(cx.own.node);
         } else {
             self.search_if_due(cx);
@@ -189,7 +195,7 @@ impl Owner {
     pub(crate) fn on_stopping(&mut self, cx: &mut Context) {
         for node in self.suppliers.nodes() {
             if self.suppliers.get(node).is_some_and(KnownSupplier::is_in_use) {
-                self.suppliers.demand(node, Want::default(), Resources::new(), 0, false, cx);
+                self.suppliers.demand(node, Asked::default(), 0, false, cx);
             }
         }
         *self = Self { last_sequence: self.last_sequence, ..Self::default() };

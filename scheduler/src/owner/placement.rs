@@ -10,8 +10,9 @@ use troc_model::{NodeId, TaskNumber};
 use super::Owner;
 use super::admission::ADMISSION_BYTES;
 use super::backlog::{Backlog, ChoiceTerms, RunState, Sources, Wait};
-use super::known_supplier::KnownSupplier;
+use super::known_supplier::{Asked, KnownSupplier};
 use crate::context::Context;
+use crate::fair_share::WaitingUsers;
 use crate::internal::{BacklogId, RunId};
 use crate::message::{ToSupplier, Want};
 use crate::supplier::MAX_QUEUE;
@@ -33,8 +34,8 @@ enum Room {
     Later,
     /// The slots that are left over are too few for a task of this job. Other jobs may have them.
     Remainder,
-    /// No room is kept for the job. The supplier lacks its counted resources, or it lacks memory or disk while
-    /// the job has runs.
+    /// No room is kept for the job. Its user has reached a quota, the supplier lacks its counted resources, or
+    /// the supplier lacks memory or disk while the job has runs.
     None,
 }
 
@@ -75,12 +76,19 @@ impl Owner {
             self.assign(job, task, node, cx);
         }
         let Some(supplier) = self.suppliers.get(node) else { return };
-        let mut want = self.want_at(supplier, cx);
+        let (mut want, next_backlog) = self.want_at(supplier, cx);
         let resources = self.resources_wanted_at(supplier, cx);
+        let users = match next_backlog.filter(|_| supplier.peer.site == cx.own.site) {
+            Some(_) if self.ranking.user_count() > 1 => self.users_waiting_at(supplier, cx),
+            Some(next) if !next.terms().user.is_empty() => {
+                [(next.terms().user.clone(), next.priority())].into()
+            }
+            _ => WaitingUsers::new(),
+        };
         if supplier.load().cpus < supplier.capacity.cpus {
             self.steal_queued_run(node, &mut want, cx);
         }
-        self.suppliers.demand(node, want, resources, self.ranking.job_count(), renews, cx);
+        self.suppliers.demand(node, Asked { want, resources, users }, self.ranking.job_count(), renews, cx);
     }
 
     fn next_task_for(&mut self, node: NodeId, cx: &mut Context) -> Option<(BacklogId, TaskNumber)> {
@@ -91,7 +99,7 @@ impl Owner {
         let mut may_queue = !self.awaits_resources_at(supplier);
         // A slot goes to a task whose temporaries are elsewhere only if no other task can have it.
         let mut with_other_homes = Vec::new();
-        for rank in self.ranking.iter() {
+        for rank in self.ranking.in_order(&self.users, &cx.settings) {
             let backlog = &self.backlogs[&rank.backlog];
             if !self.suppliers.may_assign(backlog, supplier, cx) {
                 continue;
@@ -173,7 +181,7 @@ impl Owner {
     /// What room a supplier has for a job's next task. If the task could take a guest's slot once
     /// [`PREEMPTION_DELAY`] has passed, this also asks to be woken then.
     fn room_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &mut Context) -> Room {
-        if self.tasks_within_allowances(backlog, supplier) == 0 {
+        if self.tasks_within_limits(backlog, supplier, cx) == 0 {
             return Room::None;
         }
         let needs = backlog.needs();
@@ -215,6 +223,7 @@ impl Owner {
             || backlog.max_running().is_some()
             || backlog.terms().is_verified()
             || holds_resources
+            || !self.may_user_queue(backlog, supplier, cx)
         {
             return 0;
         }
@@ -258,8 +267,9 @@ impl Owner {
         count.min(backlog.headroom()).min(most.into()) as u32
     }
 
-    fn has_task_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
+    pub(super) fn has_task_for(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
         self.suppliers.may_assign(backlog, supplier, cx)
+            && self.tasks_within_quota(backlog, cx) > 0
             && self.count_assignable(backlog, supplier, 1, cx) > 0
     }
 
@@ -268,18 +278,19 @@ impl Owner {
         if self.backlogs_with_resources == 0 {
             return Resources::new();
         }
-        let mut needing = self.ranked_backlogs().filter(|backlog| !backlog.resources().is_empty());
+        let mut needing = self.ranked_backlogs(cx).filter(|backlog| !backlog.resources().is_empty());
         let first = needing.find(|backlog| self.has_task_for(backlog, supplier, cx));
         first.map(|backlog| backlog.resources().clone()).unwrap_or_default()
     }
 
-    /// What the owner's jobs could use at a supplier, with what they use already.
-    fn want_at(&self, supplier: &KnownSupplier, cx: &Context) -> Want {
+    /// What the owner's jobs could use at a supplier, with what they use already. Also gives the backlog whose task
+    /// would go there next.
+    fn want_at(&self, supplier: &KnownSupplier, cx: &Context) -> (Want, Option<&Backlog>) {
         let mut next_job = None;
         let mut free = supplier.capacity - supplier.load();
         let mut slots = supplier.load().cpus;
-        for backlog in self.ranked_backlogs().take_while(|_| supplier.capacity.cpus > 0) {
-            let most = self.tasks_within_allowances(backlog, supplier);
+        for backlog in self.ranked_backlogs(cx).take_while(|_| supplier.capacity.cpus > 0) {
+            let most = self.tasks_within_limits(backlog, supplier, cx);
             if most == 0 || !self.has_task_for(backlog, supplier, cx) {
                 continue;
             }
@@ -294,11 +305,12 @@ impl Owner {
                 break;
             }
         }
-        Want {
+        let want = Want {
             slots: slots.min(supplier.capacity.cpus),
             slots_per_task: next_job.map_or(1, |backlog| backlog.needs().cpus),
             priority: next_job.map_or(0, |backlog| backlog.priority()),
-        }
+        };
+        (want, next_job)
     }
 
     /// Gives a supplier a new run of a task.
@@ -338,11 +350,16 @@ impl Owner {
             if !task.resources.is_empty() {
                 supplier.on_resources_assigned();
             }
-            if supplier.peer.site != change.cx.own.site {
+            let mut user = String::new();
+            if supplier.peer.site == change.cx.own.site {
+                user = change.job.user().into();
+            } else {
                 task.withhold_private_folders();
             }
             let request = backlog.terms().request.clone();
-            change.cx.tell_supplier(node, ToSupplier::Assign { run: id, task: Box::new(task), request });
+            change
+                .cx
+                .tell_supplier(node, ToSupplier::Assign { run: id, task: Box::new(task), request, user });
             bytes_from_origin
         });
         if let Some(bytes) = bytes_from_origin

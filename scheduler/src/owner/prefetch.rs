@@ -20,7 +20,7 @@ impl Owner {
     /// Asks some of the suppliers that have nothing to run to fetch inputs. The inputs are those of the first
     /// job in the ranking that would gain by it.
     pub(super) fn prefetch_on_idle_nodes(&mut self, cx: &mut Context) {
-        let Some(backlog) = self.ranked_backlogs().find(|backlog| could_use_prefetch(backlog)) else {
+        let Some(backlog) = self.ranked_backlogs(cx).find(|backlog| could_use_prefetch(backlog)) else {
             return;
         };
         let idle = self.suppliers.iter().filter(|supplier| self.may_prefetch(supplier, backlog, cx));

@@ -1,4 +1,4 @@
-//! The order in which an owner's jobs, and the backlogs of each, get slots.
+//! The order in which an owner's users, the jobs of each, and the backlogs of those get slots.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,9 +8,11 @@ use troc_model::internal::Instant;
 
 use super::backlog::Backlog;
 use super::job::OwnedJob;
-use crate::internal::BacklogId;
+use super::users::Users;
+use crate::fair_share::UserRank;
+use crate::internal::{BacklogId, Settings};
 
-/// The rank of a job that could use a slot. The job with the lowest rank gets the next one: the fields
+/// The rank of a job among its user's. The job with the lowest rank gets the next one: the fields
 /// are compared in their order, so jobs of one priority get equal shares, and take turns beyond that.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct JobRank {
@@ -52,31 +54,75 @@ struct RankedJob {
 
 #[derive(Default)]
 pub(super) struct Ranking {
-    order: BTreeSet<JobRank>,
+    /// The ranks of the jobs that could use a slot.
+    by_user: BTreeMap<String, BTreeSet<JobRank>>,
     by_job: BTreeMap<JobId, RankedJob>,
     backlog_count: usize,
 }
 
 impl Ranking {
     pub(super) fn is_empty(&self) -> bool {
-        self.order.is_empty()
+        self.by_job.is_empty()
     }
 
     pub(super) fn job_count(&self) -> usize {
-        self.order.len()
+        self.by_job.len()
     }
 
     pub(super) fn backlog_count(&self) -> usize {
         self.backlog_count
     }
 
-    pub(super) fn first_job(&self) -> Option<JobRank> {
-        self.order.first().copied()
+    pub(super) fn user_count(&self) -> usize {
+        self.by_user.len()
+    }
+
+    /// The users whose jobs could use a slot.
+    pub(super) fn users(&self) -> impl Iterator<Item = &str> {
+        self.by_user.keys().map(String::as_str)
+    }
+
+    pub(super) fn first_job_of(&self, user: &str) -> Option<JobRank> {
+        self.by_user.get(user)?.first().copied()
+    }
+
+    /// A user's backlogs that could use a slot, in their order.
+    pub(super) fn of_user(&self, user: &str) -> impl Iterator<Item = BacklogRank> + use<'_> {
+        self.by_user
+            .get(user)
+            .into_iter()
+            .flatten()
+            .flat_map(|rank| &self.by_job[&rank.job].backlogs)
+            .copied()
+    }
+
+    /// The backlogs that could use a slot, in no particular order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = BacklogRank> {
+        self.by_job.values().flat_map(|ranked| &ranked.backlogs).copied()
     }
 
     /// The backlogs that could use a slot. The first gets the next one.
-    pub(super) fn iter(&self) -> impl Iterator<Item = BacklogRank> {
-        self.order.iter().flat_map(|rank| &self.by_job[&rank.job].backlogs).copied()
+    pub(super) fn in_order<'a>(
+        &'a self,
+        users: &Users,
+        settings: &Settings,
+    ) -> impl Iterator<Item = BacklogRank> + use<'a> {
+        let firsts = self.by_user.values().filter_map(BTreeSet::first);
+        let highest_priority = firsts.map(|first| first.priority.0).max().unwrap_or_default();
+        let priority_factor = settings.priority_factor();
+        let mut queues = Vec::from_iter(
+            self.by_user.iter().map(|(user, jobs)| (users.load_of(user).total(), jobs.iter().peekable())),
+        );
+        let next_job = move || {
+            let heads = queues.iter_mut().enumerate().filter_map(|(index, (load, jobs))| {
+                let job = **jobs.peek()?;
+                let user = UserRank::new(*load, job.priority.0, highest_priority, priority_factor);
+                Some((job.wants_only_second_runs, user, job, index))
+            });
+            let (.., index) = heads.reduce(|best, other| if other < best { other } else { best })?;
+            queues[index].1.next()
+        };
+        std::iter::from_fn(next_job).flat_map(|rank| &self.by_job[&rank.job].backlogs).copied()
     }
 
     /// The slots by which a job is ranked, if it is.
@@ -95,14 +141,21 @@ impl Ranking {
             self.backlog_count -= usize::from(before.is_some_and(|rank| ranked.backlogs.remove(&rank)));
             self.backlog_count += usize::from(after.is_some_and(|rank| ranked.backlogs.insert(rank)));
         }
+        if !self.by_user.contains_key(job.user()) {
+            self.by_user.insert(job.user().into(), BTreeSet::new());
+        }
+        let Some(order) = self.by_user.get_mut(job.user()) else { return };
         if let Some(rank) = ranked.rank {
-            self.order.remove(&rank);
+            order.remove(&rank);
         }
         let Some(first) = ranked.backlogs.first() else {
+            if order.is_empty() {
+                self.by_user.remove(job.user());
+            }
             self.by_job.remove(&job.id());
             return;
         };
-        self.order.insert(*ranked.rank.insert(JobRank {
+        order.insert(*ranked.rank.insert(JobRank {
             wants_only_second_runs: first.wants_only_second_runs,
             priority: Reverse(job.controls().priority),
             slots_in_use: job.tally().slots,

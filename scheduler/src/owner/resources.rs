@@ -5,6 +5,7 @@ use troc_model::internal::Resources;
 use super::Owner;
 use super::backlog::Backlog;
 use super::known_supplier::KnownSupplier;
+use crate::context::Context;
 
 impl KnownSupplier {
     /// A resource of which a task needs more than the supplier could ever give, with how many it could give.
@@ -26,8 +27,20 @@ impl Owner {
         has_resources
             && self.backlogs_with_resources > 0
             && self
-                .ranked_backlogs()
+                .ranking
+                .iter()
+                .map(|rank| &self.backlogs[&rank.backlog])
                 .any(|backlog| !backlog.resources().is_empty() && supplier.run_count(backlog.id()) > 0)
+    }
+
+    /// How many more tasks of a job its user's quota allows, and the supplier has the resources for.
+    pub(super) fn tasks_within_limits(
+        &self,
+        backlog: &Backlog,
+        supplier: &KnownSupplier,
+        cx: &Context,
+    ) -> u32 {
+        self.tasks_within_allowances(backlog, supplier).min(self.tasks_within_quota(backlog, cx))
     }
 
     /// How many more tasks of a job the supplier has the resources for. There is no limit if the job needs none.

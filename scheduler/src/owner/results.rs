@@ -23,6 +23,9 @@ impl Owner {
                 || self.find_run(id).is_some_and(Run::has_started));
         self.on_phase_reached(from.node, id, Phase::Finished, cx);
         let Some(supplier) = self.suppliers.get_mut(from.node) else { return };
+        if let Some(backlog) = self.backlogs.get(&id.job).filter(|_| supplier.runs().contains_key(&id)) {
+            backlog.meter_use(id, Some(&ending.report), cx);
+        }
         if !supplier.begin_delivery(id, cx) {
             // If the supplier has not listed its runs yet, this one may be about to be adopted.
             if !supplier.delivering().contains(&id) && self.suppliers.has_listed_runs(from.node) {

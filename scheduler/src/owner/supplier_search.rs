@@ -133,7 +133,7 @@ fn slots_wanted_by(backlog: &Backlog) -> u64 {
 
 impl Owner {
     fn wanted_slots(&self) -> u32 {
-        let slots: u64 = self.ranked_backlogs().map(slots_wanted_by).sum();
+        let slots: u64 = self.ranking.iter().map(|rank| slots_wanted_by(&self.backlogs[&rank.backlog])).sum();
         slots.try_into().unwrap_or(u32::MAX)
     }
 

@@ -3,16 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use troc_model::internal::{Instant, Resources};
+use troc_model::internal::Instant;
 use troc_model::{JobId, NodeId};
 
 use super::ensure::ensure;
-use super::known_supplier::KnownSupplier;
+use super::known_supplier::{Asked, KnownSupplier};
 use super::sets::set_membership;
 use crate::context::Context;
 use crate::indices::{Indices, ReportedIndices};
 use crate::internal::{Peer, RunId};
-use crate::message::Want;
 
 /// How many suppliers that were given up are remembered.
 const MAX_GIVEN_UP: usize = 4096;
@@ -183,27 +182,18 @@ impl Suppliers {
 
     /// Sends a supplier a demand if it differs from the last, or if the lease must be renewed. `jobs` is
     /// how many of the owner's jobs could use a slot.
-    pub(super) fn demand(
-        &mut self,
-        node: NodeId,
-        want: Want,
-        resources: Resources,
-        jobs: usize,
-        renews: bool,
-        cx: &mut Context,
-    ) {
+    pub(super) fn demand(&mut self, node: NodeId, asked: Asked, jobs: usize, renews: bool, cx: &mut Context) {
         let Some(supplier) = self.by_node.get_mut(&node) else { return };
-        if renews || !supplier.is_asked_for(want, &resources) {
+        set_membership(&mut self.partly_asked, node, asked.want.slots < supplier.capacity.cpus);
+        if renews || !supplier.is_asked_for(&asked) {
             supplier.send_demand(
-                want,
-                resources,
+                asked,
                 jobs as u32,
                 !self.unlisted.contains(&node),
                 &self.jobs_with_leftovers,
                 cx,
             );
         }
-        set_membership(&mut self.partly_asked, node, want.slots < supplier.capacity.cpus);
         set_membership(&mut self.idle, node, supplier.load().cpus < supplier.usable_slots());
         set_membership(&mut self.queueing, node, supplier.load().cpus > supplier.usable_slots());
     }

@@ -100,10 +100,12 @@ impl Owner {
     /// Says whether it did.
     pub(super) fn assign_recalled(&mut self, recalled: RunId, node: NodeId, cx: &mut Context) -> bool {
         let Some(backlog) = self.backlogs.get(&recalled.job) else { return false };
+        let is_within_quota = self.tasks_within_quota(backlog, cx) > 0;
         let Some(supplier) = self.suppliers.get_mut(node) else { return false };
         supplier.awaits_recalled_since = None;
         let may_go_there = backlog.ordinary().contains(recalled.task)
             && backlog.headroom() > 0
+            && is_within_quota
             && supplier.load().cpus + backlog.needs().cpus <= supplier.grant.slots
             && supplier.lacking_capability(backlog, cx).is_none();
         if may_go_there {
@@ -113,19 +115,18 @@ impl Owner {
         may_go_there
     }
 
-    /// Recalls the queued runs that would hold up a new job: those of a lower priority, and long ones of
-    /// the same priority.
+    /// Recalls the queued runs that would hold up a new job: those of a lower priority, long ones of the same
+    /// priority, and those of other users who must now take turns.
     pub(super) fn recall_queued_runs_for(&self, new_job: JobId, cx: &mut Context) {
-        let Some((job, priority)) =
-            self.backlogs.get(&new_job).map(|backlog| (backlog.terms().job, backlog.priority()))
-        else {
-            return;
-        };
+        let Some(new) = self.backlogs.get(&new_job) else { return };
+        let (job, priority) = (new.terms().job, new.priority());
         for supplier in self.suppliers.queueing().iter().filter_map(|&node| self.suppliers.get(node)) {
             for queued in self.queued_at(supplier).filter(|queued| queued.backlog.terms().job != job) {
                 let queued_priority = queued.backlog.priority();
                 let is_long = queued.backlog.times().mean() > Some(cx.settings.queue.0);
-                if queued_priority < priority || queued_priority == priority && is_long {
+                let takes_turns = queued.backlog.terms().user != new.terms().user
+                    && (queued_priority == priority || cx.settings.priority_factor().is_some());
+                if queued_priority < priority || queued_priority == priority && is_long || takes_turns {
                     cx.tell_supplier(supplier.peer.node, ToSupplier::Recall { run: queued.id });
                 }
             }

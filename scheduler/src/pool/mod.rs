@@ -33,6 +33,11 @@ pub use crate::released::Tenant;
 #[doc(hidden)]
 pub mod internal {
     pub use super::queue::{LONGEST_QUEUE_TIME, Listed, handle_list, queue_reason};
+
+    /// The highest number that a pool has given a node, and the numbers of the nodes that it has not given back.
+    pub fn numbers(book: &super::Book) -> (super::Number, std::collections::BTreeSet<super::Number>) {
+        (book.last, book.rentals.keys().copied().collect())
+    }
 }
 
 /// How many of its latest decisions a pool remembers.

@@ -269,6 +269,7 @@ impl Action {
         Some(match action {
             Inner::SaveAttemptCounts(..)
             | Inner::SaveAttempt(..)
+            | Inner::RecordUse(_)
             | Inner::SaveLimits(..)
             | Inner::OpenBacklog(..)
             | Inner::CloseBacklog(_)

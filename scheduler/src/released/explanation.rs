@@ -106,7 +106,7 @@ impl From<SupplierStatus> for Standing {
             SupplierStatus::FewResources { name, .. } => {
                 Self::Declines(format!("it has too few {name}").into())
             }
-            SupplierStatus::ResourcesInUse => Self::BusyWithOthers,
+            SupplierStatus::ResourcesInUse | SupplierStatus::SiteQuota(_) => Self::BusyWithOthers,
             SupplierStatus::TooOld(version, lacking) => {
                 Self::Declines(format!("its troc {version} does not understand {lacking}").into())
             }

@@ -145,14 +145,18 @@ impl From<ToSupplier> for inner::ToSupplier {
             ToSupplier::Demand { want, jobs, was_given_up, runs } => Self::Demand {
                 want,
                 wanted_resources: BTreeMap::new(),
+                users: BTreeMap::new(),
                 jobs,
                 was_given_up,
                 runs,
                 keeping: inner::Keeping::default(),
             },
-            ToSupplier::Assign { run, task, request } => {
-                Self::Assign { run, task: Box::new((*task).into()), request: Arc::new((*request).into()) }
-            }
+            ToSupplier::Assign { run, task, request } => Self::Assign {
+                run,
+                task: Box::new((*task).into()),
+                request: Arc::new((*request).into()),
+                user: String::new(),
+            },
             ToSupplier::Consult { job, request } => {
                 Self::Consult { job, request: Arc::new((*request).into()) }
             }
@@ -170,7 +174,7 @@ impl From<inner::ToSupplier> for ToSupplier {
             inner::ToSupplier::Demand { want, jobs, was_given_up, runs, .. } => {
                 Self::Demand { want, jobs, was_given_up, runs }
             }
-            inner::ToSupplier::Assign { run, task, request } => Self::Assign {
+            inner::ToSupplier::Assign { run, task, request, .. } => Self::Assign {
                 run,
                 task: Box::new((*task).into()),
                 request: Box::new(Arc::unwrap_or_clone(request).into()),
@@ -193,6 +197,8 @@ impl From<ToOwner> for inner::ToOwner {
                 grant,
                 capacity: capacity.into(),
                 allowances: BTreeMap::new(),
+                other_users: BTreeMap::new(),
+                reached_quota: None,
                 reported,
                 seen,
                 runs,

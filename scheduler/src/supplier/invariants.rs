@@ -60,7 +60,7 @@ fn fault_of_run(owner: &OwnerRecord, id: RunId, run: &Run) -> Option<&'static st
         (run.has_slots() && !may_hold_slots, "holds slots that it does not use"),
         (run.has_slots() && run.is_barred, "holds slots though it is barred"),
         (
-            run.is_leaving() && !run.can_checkpoint && !run.is_too_large,
+            run.is_leaving() && !run.can_checkpoint && run.too_large.is_none(),
             "is given time for a checkpoint that it cannot make",
         ),
         (id.is_prefetch() && !only_fetches, "should only fetch inputs"),
@@ -96,6 +96,7 @@ mod tests {
             keeping: Default::default(),
             want,
             wanted_resources: [].into(),
+            users: [].into(),
             jobs: 1,
             was_given_up: false,
             runs: None,
@@ -104,7 +105,7 @@ mod tests {
 
         let run = RunId::new(JobId([0; 6]), 1, 1, serial(2));
         let task = Box::new(Task { needs, ..Task::default() });
-        let assign = ToSupplier::Assign { run, task, request: Arc::default() };
+        let assign = ToSupplier::Assign { run, task, request: Arc::default(), user: String::new() };
         supplier.on_message(OWN, serial(2), assign, &mut ledger, &mut cx);
         supplier.on_run_staged(OWN.node, run, &mut ledger, &mut cx);
         assert_eq!(supplier.check_invariants(), Ok(()));

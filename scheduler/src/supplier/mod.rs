@@ -13,6 +13,8 @@ mod run_ends;
 mod shares;
 mod shelf;
 mod slots;
+mod storage_quota;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,6 +27,7 @@ use self::resources::Stockroom;
 use self::run::Run;
 use self::shares::Shares;
 use self::shelf::Shelf;
+use self::users::SiteUsers;
 use crate::context::Context;
 use crate::indices::ReportedIndices;
 use crate::internal::{Action, Attendance, Decision, Gauges, RunId, Service};
@@ -49,6 +52,7 @@ pub(crate) struct Supplier {
     stockroom: Stockroom,
     shelf: Shelf,
     shares: Shares,
+    site_users: SiteUsers,
     conditions: Conditions,
     /// True while a job that an owner asked about has rules, so sensors must be read.
     jobs_have_rules: bool,
@@ -68,6 +72,7 @@ impl Supplier {
             stockroom: Stockroom::default(),
             shelf: Shelf::default(),
             shares: Shares::new(),
+            site_users: SiteUsers::default(),
             conditions: Conditions::default(),
             jobs_have_rules: false,
             service: Service::Open,
@@ -165,6 +170,7 @@ impl Supplier {
 
     pub(crate) fn on_tick(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         self.shares.on_tick();
+        self.site_users.on_tick(self.owners.values(), cx);
         self.attendance.on_tick();
         self.redial_silent_owners(cx);
         self.remind_or_forget_quiet_owners(ledger, cx);
@@ -239,7 +245,7 @@ impl Supplier {
         let reported = self.reported_indices();
         let capacity = self.capacity_in_leases();
         if let Some(owner) = self.owners.get_mut(&node) {
-            owner.send_lease(capacity, reported, cx);
+            owner.send_lease(capacity, reported, self.site_users.apart_from(owner, cx), cx);
         }
     }
 

@@ -9,8 +9,9 @@ use troc_model::{Digest, JobId};
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
 use crate::context::Context;
+use crate::fair_share::{UserLoads, WaitingUsers};
 use crate::indices::ReportedIndices;
-use crate::internal::{Peer, RunId};
+use crate::internal::{Peer, Quota, QuotaLimit, RunId};
 use crate::message::{Allowances, Grant, Phase, Serial, ToOwner, Want};
 
 /// How long a demand stands without renewal, and how long a lease may stay unused.
@@ -47,6 +48,12 @@ pub(super) struct OwnerRecord {
     /// When the connections to the owner were last dropped because it was silent.
     pub(super) last_redialed: Instant,
     pub(super) want: Want,
+    /// The users for whom the owner wants slots, if it is of this site and names them.
+    pub(super) users: WaitingUsers,
+    /// The limit of its site's quota that keeps the owner from more.
+    pub(super) reached_quota: Option<QuotaLimit>,
+    /// What the owner's site stored here when a task was last refused for its quota.
+    pub(super) stored_at_refusal: Option<u64>,
     /// The counted resources that the owner's next task needs.
     pub(super) wanted_resources: Resources,
     pub(super) allowances: Allowances,
@@ -76,6 +83,9 @@ impl OwnerRecord {
             last_heard: now,
             last_redialed: now,
             want: Want::default(),
+            users: WaitingUsers::new(),
+            reached_quota: None,
+            stored_at_refusal: None,
             wanted_resources: Resources::new(),
             allowances: Allowances::new(),
             last_got_resources: None,
@@ -93,6 +103,11 @@ impl OwnerRecord {
 
     pub(super) fn is_guest(&self, cx: &Context) -> bool {
         self.peer.site != cx.own.site
+    }
+
+    /// The quota of the owner's site on this node. This node's own site has none.
+    pub(super) fn quota(&self, cx: &Context) -> Quota {
+        if self.is_guest(cx) { cx.settings.quotas.of_site(self.peer.site) } else { Quota::default() }
     }
 
     pub(super) fn is_welcome(&self, cx: &Context) -> bool {
@@ -191,7 +206,17 @@ impl OwnerRecord {
         self.sent_grant = None;
     }
 
-    pub(super) fn send_lease(&mut self, capacity: Needs, reported: ReportedIndices, cx: &mut Context) {
+    pub(super) fn send_lease(
+        &mut self,
+        mut capacity: Needs,
+        reported: ReportedIndices,
+        other_users: UserLoads,
+        cx: &mut Context,
+    ) {
+        // The owner then sends no task that could never fit. A node without slots would not be in its explanations.
+        if let Some(most) = self.quota(cx).slots {
+            capacity.cpus = capacity.cpus.min(most.max(1));
+        }
         let running = self.runs.iter().map(|(&id, run)| (id, run.phase(cx.now())));
         let ended = self.ended_runs.iter().map(|(&id, ended)| (id, ended.phase));
         let runs = running.chain(ended).collect();
@@ -200,6 +225,8 @@ impl OwnerRecord {
             grant: self.grant,
             capacity,
             allowances: self.allowances.clone(),
+            other_users,
+            reached_quota: self.reached_quota,
             reported,
             seen: self.last_serial,
             runs,

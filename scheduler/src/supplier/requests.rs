@@ -9,11 +9,12 @@ use troc_model::internal::{GPUS, Needs, Request, Task};
 use super::owner_record::{EndedRun, OwnerRecord};
 use super::rules::Answer;
 use super::run::Run;
+use super::storage_quota::{StorageRoom, stored_inputs, too_large_for_quota};
 use super::{MAX_QUEUE, RESEND_TIME, Supplier};
 use crate::context::Context;
 use crate::internal::{Action, Peer, RunId, Service};
 use crate::ledger::Ledger;
-use crate::message::{Serial, ToSupplier};
+use crate::message::{Serial, ToOwner, ToSupplier};
 
 impl Supplier {
     pub(crate) fn on_message(
@@ -35,14 +36,17 @@ impl Supplier {
         owner.last_serial = serial;
         owner.last_heard = cx.now();
         match message {
-            ToSupplier::Demand { want, wanted_resources, jobs, was_given_up, runs, keeping } => {
+            ToSupplier::Demand { want, wanted_resources, users, jobs, was_given_up, runs, keeping } => {
                 self.shelf.on_demand(from.node, &keeping, runs.is_some(), cx);
                 // Anyone can be a stranger, and could make this node look unreliable to everyone else.
                 if was_given_up && !from.is_stranger {
                     self.attendance.depart(cx.now());
                 }
-                let is_renewal =
-                    had_current_lease && want == owner.want && wanted_resources == owner.wanted_resources;
+                let is_renewal = had_current_lease
+                    && want == owner.want
+                    && wanted_resources == owner.wanted_resources
+                    && users == owner.users;
+                owner.users = users;
                 owner.wanted_resources = wanted_resources;
                 owner.want = want;
                 owner.waiting_jobs = jobs;
@@ -52,7 +56,9 @@ impl Supplier {
                     return self.send_lease(from.node, cx);
                 }
             }
-            ToSupplier::Assign { run, task, request } => self.on_assign(from, run, task, request, cx),
+            ToSupplier::Assign { run, task, request, user } => {
+                self.on_assign(from, run, task, request, user, cx)
+            }
             ToSupplier::Consult { job, request } => {
                 if self.learn_job(from.node, job, request, cx) {
                     self.check_rules(from.node, job, Answer::Always, cx);
@@ -118,6 +124,7 @@ impl Supplier {
         id: RunId,
         mut task: Box<Task>,
         mut request: Arc<Request>,
+        user: String,
         cx: &mut Context,
     ) {
         // Rules must see what the task will get, whatever its owner has said of the job.
@@ -129,6 +136,8 @@ impl Supplier {
             && (!self.has_rules() || self.check_rules(from.node, id.job, Answer::IfChangedOrRefused, cx));
         let is_disk_full = self.is_disk_full();
         let capacity = self.capacity_in_leases();
+        let Some(owner) = self.owners.get(&from.node) else { return };
+        let storage_room = self.storage_room_for(owner, id, &task, cx);
         let Some(owner) = self.owners.get_mut(&from.node) else { return };
         let is_known = owner.runs.contains_key(&id)
             || owner.ended_runs.contains_key(&id)
@@ -147,6 +156,17 @@ impl Supplier {
         if is_known || !has_room || !is_allowed {
             return owner.mark_lease_outdated();
         }
+        match storage_room {
+            StorageRoom::Enough => owner.stored_at_refusal = None,
+            StorageRoom::Later(stored) => {
+                owner.stored_at_refusal = Some(stored);
+                return owner.mark_lease_outdated();
+            }
+            StorageRoom::Never(most) => {
+                return cx
+                    .tell_owner(from.node, ToOwner::Declined { run: id, reason: too_large_for_quota(most) });
+            }
+        }
         if !id.is_prefetch() && !task.resources.is_empty() {
             let Some(mut units) = self.stockroom.take(owner, id, &task.resources, cx) else {
                 return owner.mark_lease_outdated();
@@ -157,10 +177,14 @@ impl Supplier {
             owner.wanted_resources.clear();
         }
         let hand_back_after = task.time.filter(|_| task.saves_at_time_limit);
+        let stored_inputs = owner.quota(cx).stored.map(|_| stored_inputs(&task)).unwrap_or_default();
         owner.runs.insert(
             id,
             Run {
                 job: task.job,
+                user,
+                gpus: task.gpu_units.len() as u32,
+                stored_inputs,
                 is_warm: task.is_warm,
                 hand_back_after,
                 ..Run::new(needs, task.checkpoint.as_ref())

@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use troc_model::NodeId;
-use troc_model::internal::{Needs, Resources, Stock};
+use troc_model::internal::{GPUS, Needs, Resources, Stock};
 
 use super::Supplier;
 use super::owner_record::OwnerRecord;
@@ -150,13 +150,18 @@ impl Supplier {
                 }
             }
         }
-        for (node, owner) in &mut self.owners {
+        let gpus_left = Vec::from_iter(self.owners.values().map(|owner| self.gpus_left_in_quota(owner, cx)));
+        for ((node, owner), gpus_left) in self.owners.iter_mut().zip(gpus_left) {
             let is_guest = owner.is_guest(cx);
             let mut allowances = Allowances::new();
             for (name, stock) in &self.stockroom.stocks {
-                let most = if is_guest { stock.for_guests } else { stock.total };
+                let mut most = if is_guest { stock.for_guests } else { stock.total };
                 let set_aside = owner.wanted_resources.get(name).filter(|_| served.contains(node));
-                let more = set_aside.unwrap_or(&0) + free[name.as_str()].usable_by(is_guest);
+                let mut more = set_aside.unwrap_or(&0) + free[name.as_str()].usable_by(is_guest);
+                if name == GPUS {
+                    most = most.min(owner.quota(cx).gpus.unwrap_or(u32::MAX));
+                    more = more.min(gpus_left);
+                }
                 if most > 0 {
                     let now = self.stockroom.held_by(*node, name) + more;
                     allowances.insert(name.clone(), Allowance { most, now });
@@ -169,6 +174,18 @@ impl Supplier {
         }
     }
 
+    /// How many more GPUs the quota of an owner's site allows.
+    fn gpus_left_in_quota(&self, owner: &OwnerRecord, cx: &Context) -> u32 {
+        let Some(most) = owner.quota(cx).gpus else { return u32::MAX };
+        let of_site = self.owners.values().filter(|other| other.peer.site == owner.peer.site);
+        most.saturating_sub(of_site.map(|other| self.stockroom.held_by(other.peer.node, GPUS)).sum())
+    }
+
+    /// Whether the quota of an owner's site allows the GPUs that the owner's next task needs.
+    pub(super) fn is_within_gpu_quota(&self, owner: &OwnerRecord, cx: &Context) -> bool {
+        owner.wanted_resources.get(GPUS).is_none_or(|&wanted| wanted <= self.gpus_left_in_quota(owner, cx))
+    }
+
     /// The owners whose next task needs resources that this node has, in the order in which they are served: this
     /// site's first, then by how few units they hold, and then by how long ago they last got any.
     fn owners_wanting_resources(&self, cx: &Context) -> Vec<&OwnerRecord> {
@@ -177,6 +194,7 @@ impl Supplier {
             !owner.wanted_resources.is_empty()
                 && !owner.is_quiet(cx.now())
                 && owner.is_welcome(cx)
+                && self.is_within_gpu_quota(owner, cx)
                 && fits(&owner.wanted_resources, &all_units, owner.is_guest(cx))
         };
         let mut wanting: Vec<&OwnerRecord> = self.owners.values().filter(wants).collect();

@@ -75,6 +75,7 @@ impl Supplier {
         if usage.disk == DiskState::RanOut || usage.disk == DiskState::Waiting && self.is_disk_full() {
             self.learn_needs(node, id, Needs { disk: usage.disk_bytes, ..Needs::default() });
         }
+        self.enforce_storage_quota(node, id, ledger, cx);
         while let Some((owner, guest, memory)) = self.guest_beyond_lent_memory(cx) {
             self.learn_needs(owner, guest, Needs { memory, ..Needs::default() });
             self.drop_and_tell_owner(owner, guest, ledger, cx);
@@ -83,7 +84,7 @@ impl Supplier {
     }
 
     /// Notes that later runs of a run's job must get twice what that run has `used` set aside.
-    fn learn_needs(&mut self, node: NodeId, id: RunId, used: Needs) {
+    pub(super) fn learn_needs(&mut self, node: NodeId, id: RunId, used: Needs) {
         if let Some(job) = self.owners.get_mut(&node).and_then(|owner| owner.known_jobs.get_mut(&id.job)) {
             job.learned_needs = job.learned_needs.max_each(used + used);
         }
@@ -111,7 +112,7 @@ impl Supplier {
             return;
         };
         if self.has_outgrown_disk(waiting.run, self.run_count() - 1) {
-            return self.kill_as_too_large(node, id, ledger, cx);
+            return self.kill_as_too_large(node, id, too_large_for_disk(waiting.run), ledger, cx);
         }
         // If something else has taken the disk, that may pass, and this site's runs keep their work meanwhile.
         let has_disk_shrunk = !is_most_of(self.lendable().disk, waiting.run.lendable_disk_at_start);
@@ -129,9 +130,16 @@ impl Supplier {
         }
     }
 
-    fn kill_as_too_large(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) {
+    pub(super) fn kill_as_too_large(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        reason: String,
+        ledger: &Ledger,
+        cx: &mut Context,
+    ) {
         let Some(run) = self.run_mut(node, id) else { return };
-        run.is_too_large = true;
+        run.too_large = Some(reason);
         run.state = RunState::Leaving { ran: run.elapsed(cx.now()), kill_at: None };
         cx.act(Action::ControlRun(node, id, RunControl::Kill));
         self.free_slots(node, id, ledger, cx);
@@ -162,15 +170,13 @@ impl Supplier {
             return Some(ending);
         }
         let has_run_out = run.usage.disk == DiskState::RanOut;
-        let is_too_large = run.is_too_large || has_run_out && self.has_outgrown_disk(run, self.run_count());
-        if !is_too_large {
+        let has_outgrown_disk = has_run_out && self.has_outgrown_disk(run, self.run_count());
+        let Some(reason) =
+            run.too_large.clone().or_else(|| has_outgrown_disk.then(|| too_large_for_disk(run)))
+        else {
             return Some(ending).filter(|_| !has_run_out && !self.is_disk_full());
-        }
-        ending.report.outcome = Outcome::Unable(format!(
-            "it needs more than the {} of disk that this node has for tasks beyond node.min_free_disk; \
-             free some disk there, or give --disk so that it goes to a node with enough",
-            Size(run.lendable_disk_at_start)
-        ));
+        };
+        ending.report.outcome = Outcome::Unable(reason);
         ending.fingerprint = ending.report.fingerprint(None);
         Some(ending)
     }
@@ -193,6 +199,14 @@ impl Supplier {
             record.runs.iter().map(move |(&id, run)| Listed { owner, id, is_guest, run })
         })
     }
+}
+
+fn too_large_for_disk(run: &Run) -> String {
+    format!(
+        "it needs more than the {} of disk that this node has for tasks beyond node.min_free_disk; \
+         free some disk there, or give --disk so that it goes to a node with enough",
+        Size(run.lendable_disk_at_start)
+    )
 }
 
 /// Whether `part` is at least seven eighths of `whole`. The rest allows for what a file system takes for

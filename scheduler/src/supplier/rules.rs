@@ -250,7 +250,7 @@ impl Supplier {
         let reason = match self.service {
             Service::Leaving => "it is stopping",
             _ if self.capacity.cpus == 0 => "it has no slots",
-            Service::Finishing => "it is being released",
+            Service::Finishing => "it lets its tasks end, and takes no more",
             Service::Drained => "it is drained; `troc node resume` there ends that",
             Service::Open if self.is_disk_full() => "its disk is full",
             Service::Open => {

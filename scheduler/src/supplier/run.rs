@@ -6,6 +6,7 @@ use troc_model::internal::{Instant, Needs, RunUsage};
 use troc_model::{Checkpointing, JobId};
 
 use super::checkpoints::PeriodicSaving;
+use super::storage_quota::StoredInputs;
 use crate::message::Phase;
 
 /// The most work that a checkpoint is believed to hold, whatever its owner says.
@@ -33,6 +34,11 @@ pub(super) enum RunState {
 pub(super) struct Run {
     /// The id of the task's job, if the run's own id has another.
     pub(super) job: Option<JobId>,
+    /// The task's user, if the task is of this site.
+    pub(super) user: String,
+    pub(super) gpus: u32,
+    /// This is empty unless the task's site has a quota of stored bytes.
+    pub(super) stored_inputs: StoredInputs,
     /// Whether the task may leave a warm process.
     pub(super) is_warm: bool,
     /// How long the task may run before it is handed back with its checkpoint, to go on with more time.
@@ -47,8 +53,8 @@ pub(super) struct Run {
     pub(super) lendable_disk_at_start: u64,
     /// Since when the task has stood still for lack of disk, while the node's disk was full.
     pub(super) waits_for_disk_since: Option<Instant>,
-    /// Whether the run has been killed, as it needs more disk than the node has.
-    pub(super) is_too_large: bool,
+    /// If the run has been killed as it needs more disk than it can have here, what its owner is told of that.
+    pub(super) too_large: Option<String>,
     pub(super) state: RunState,
     /// A run may hold slots while it is still staging, so that they are there when its inputs are.
     pub(super) has_slots_since: Option<Instant>,
@@ -68,6 +74,9 @@ impl Run {
         let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
             job: None,
+            user: String::new(),
+            gpus: 0,
+            stored_inputs: StoredInputs::new(),
             is_warm: false,
             hand_back_after: None,
             needs,
@@ -75,7 +84,7 @@ impl Run {
             usage: RunUsage::default(),
             lendable_disk_at_start: 0,
             waits_for_disk_since: None,
-            is_too_large: false,
+            too_large: None,
             state: RunState::Staging,
             has_slots_since: None,
             is_barred: false,

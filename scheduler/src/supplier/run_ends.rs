@@ -8,7 +8,7 @@ use super::owner_record::EndedRun;
 use super::run::Run;
 use super::shares::Tenure;
 use crate::context::Context;
-use crate::internal::{Action, Ending, RunId};
+use crate::internal::{Action, Consumer, Ending, RunId, RunUse};
 use crate::ledger::Ledger;
 use crate::message::{Phase, ToOwner};
 
@@ -67,7 +67,8 @@ impl Supplier {
         ledger: &Ledger,
         cx: &mut Context,
     ) -> Option<ToOwner> {
-        let run = self.remove_run(node, id, ledger, cx)?;
+        let cpu_ms = ending.report.usage.map_or(0, |usage| usage.cpu_ms);
+        let run = self.remove_run(node, id, cpu_ms, ledger, cx)?;
         let ending = self.account_for_disk(&run, ending).filter(|_| !id.is_prefetch());
         let owner = self.owners.get_mut(&node)?;
         let Some(ending) = ending else {
@@ -97,7 +98,7 @@ impl Supplier {
         cx: &mut Context,
     ) {
         self.stopping.remove(&(node, id));
-        if let Some(run) = self.remove_run(node, id, ledger, cx)
+        if let Some(run) = self.remove_run(node, id, 0, ledger, cx)
             && let Some(owner) = self.owners.get_mut(&node)
         {
             owner.mark_lease_outdated();
@@ -145,7 +146,7 @@ impl Supplier {
         cx: &mut Context,
     ) {
         let taken = self.run_mut(node, id).map(|run| run.taken()).unwrap_or_default();
-        if let Some(run) = self.remove_run(node, id, ledger, cx) {
+        if let Some(run) = self.remove_run(node, id, 0, ledger, cx) {
             if run.has_started() {
                 self.stopping.insert((node, id), taken);
             }
@@ -160,9 +161,25 @@ impl Supplier {
         }
     }
 
-    fn remove_run(&mut self, node: NodeId, id: RunId, ledger: &Ledger, cx: &mut Context) -> Option<Run> {
+    /// Takes a run out of its owner's record. A guest's use is recorded here, as no owner of this site does so.
+    fn remove_run(
+        &mut self,
+        node: NodeId,
+        id: RunId,
+        cpu_ms: u64,
+        ledger: &Ledger,
+        cx: &mut Context,
+    ) -> Option<Run> {
         self.free_slots(node, id, ledger, cx);
-        self.owners.get_mut(&node)?.runs.remove(&id)
+        let owner = self.owners.get_mut(&node)?;
+        let run = owner.runs.remove(&id)?;
+        if owner.is_guest(cx) && run.has_started() {
+            let (consumer, time) = (Consumer::Guest(owner.peer.site), run.elapsed(cx.now()));
+            let used =
+                RunUse { consumer, supplier: cx.own, slots: run.needs.cpus, gpus: run.gpus, time, cpu_ms };
+            cx.act(Action::RecordUse(Box::new(used)));
+        }
+        Some(run)
     }
 
     /// Takes away a run's slots, if it has them, and charges its owner for the time that it held them.

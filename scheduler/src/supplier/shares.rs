@@ -1,7 +1,8 @@
 //! Which owner gets a supplier's next slot.
 //!
-//! Slots are shared by time. Each party is charged for the slots that it held while a rival waited, the
-//! charge fades, and the party with the least charge for its weight goes next.
+//! Within this site, the [user who is next](crate::fair_share) decides. Between one user's owners, and between guests,
+//! slots are shared by time. Each party is charged for the slots that it held while a rival waited, the charge fades,
+//! and the party with the least charge for its weight goes next.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use troc_model::internal::Instant;
 use troc_model::{NodeId, SiteId};
 
 use crate::context::Context;
+use crate::fair_share::UserRank;
 use crate::internal::{Peer, Sharing};
 use crate::ledger::Ledger;
 
@@ -37,8 +39,16 @@ impl Party {
     }
 }
 
+/// A user of this site for whom an owner wants slots.
+pub(super) struct Waiter<'a> {
+    pub(super) user: &'a str,
+    pub(super) priority: i32,
+    /// The user's load on this node, with the slots that the user has been given in this division.
+    pub(super) load: f64,
+}
+
 /// An owner's part in one division of slots.
-pub(super) struct Bid {
+pub(super) struct Bid<'a> {
     pub(super) node: NodeId,
     pub(super) site: SiteId,
     /// The slots that the owner holds, and those that it has been given in this division.
@@ -46,8 +56,13 @@ pub(super) struct Bid {
     /// The most slots that the owner could use.
     pub(super) usable: u32,
     pub(super) slots_per_run: u32,
-    pub(super) priority: i32,
-    /// How many of the owner's jobs wait. Within this site, an owner's share grows with that.
+    /// A guest has none.
+    pub(super) waiters: Vec<Waiter<'a>>,
+    /// The most slots that the owner's site may hold.
+    pub(super) slots_of_site: Option<u32>,
+    /// Whether that limit has kept the owner from a slot.
+    pub(super) is_at_quota: bool,
+    /// How many of the owner's jobs wait. Among one user's owners, an owner's share grows with that.
     pub(super) jobs: u32,
     pub(super) wastes_lease: bool,
     pub(super) turn: Instant,
@@ -55,7 +70,19 @@ pub(super) struct Bid {
     pub(super) is_excluded: bool,
 }
 
-impl Bid {
+impl<'a> Bid<'a> {
+    /// The user to whom the owner's next slot would go, with that user's rank and negated priority.
+    fn next_user(&self, highest_priority: i32, cx: &Context) -> Option<(UserRank, i64, &'a str)> {
+        let ranked = self.waiters.iter().map(|&Waiter { user, priority, load }| {
+            (
+                UserRank::new(load, priority, highest_priority, cx.settings.priority_factor()),
+                -i64::from(priority),
+                user,
+            )
+        });
+        ranked.reduce(|best, other| if other < best { other } else { best })
+    }
+
     pub(super) fn is_guest(&self, cx: &Context) -> bool {
         self.site != cx.own.site
     }
@@ -71,6 +98,8 @@ pub(super) struct Tenure {
 /// The bid with the least rank gets the next slot. The fields are compared in order.
 #[derive(PartialEq, PartialOrd)]
 struct Rank {
+    /// Between owners of this site, the rank of the user who would get the slot.
+    user: UserRank,
     /// Between owners of this site, the negated priority. Between guests, the cost of their class.
     class: f64,
     cost_within_class: f64,
@@ -136,13 +165,23 @@ impl Shares {
             bid.is_excluded = !takes_part(bid);
         }
         while free > 0
-            && let Some(index) = self.next_bid(bids, ledger, cx)
+            && let Some((index, user)) = self.next_bid(bids, ledger, cx)
         {
+            let Bid { site, slots_of_site, .. } = bids[index];
+            let held_by_site = || bids.iter().filter(|bid| bid.site == site).map(|bid| bid.slots).sum();
+            let room_in_quota = slots_of_site.map_or(u32::MAX, |most| most.saturating_sub(held_by_site()));
             let bid = &mut bids[index];
             let step = bid.slots_per_run.min(bid.usable - bid.slots);
-            if step <= free {
+            if step > room_in_quota {
+                bid.is_at_quota = true;
+                bid.is_excluded = true;
+            } else if step <= free {
                 bid.slots += step;
                 free -= step;
+                let waiters = bids.iter_mut().flat_map(|bid| &mut bid.waiters);
+                waiters
+                    .filter(|waiter| Some(waiter.user) == user)
+                    .for_each(|waiter| waiter.load += f64::from(step));
             } else if bid.slots == 0 && !bid.wastes_lease {
                 // The free slots are saved up for a task that needs more, or smaller tasks would starve it.
                 break;
@@ -153,9 +192,14 @@ impl Shares {
         free
     }
 
-    /// The index of the bid that gets the next slot. Owners that use their leases come before those
-    /// that waste them, and then this site's owners come before guests.
-    fn next_bid(&self, bids: &[Bid], ledger: &Ledger, cx: &Context) -> Option<usize> {
+    /// The index of the bid that gets the next slot, with the user for whom. Owners that use their leases come before
+    /// those that waste them, and then this site's owners come before guests.
+    fn next_bid<'a>(
+        &self,
+        bids: &[Bid<'a>],
+        ledger: &Ledger,
+        cx: &Context,
+    ) -> Option<(usize, Option<&'a str>)> {
         let tier = |bid: &Bid| (bid.wastes_lease, bid.is_guest(cx));
         let open_bids =
             || bids.iter().enumerate().filter(|(_, bid)| bid.slots < bid.usable && !bid.is_excluded);
@@ -172,11 +216,14 @@ impl Shares {
         let creditors_cost = class_cost(Party::Creditors, 1.0 - SHARE_OF_NON_CREDITORS);
         let non_creditors_cost = class_cost(Party::NonCreditors, SHARE_OF_NON_CREDITORS);
 
+        let waiters = open_bids().flat_map(|(_, bid)| &bid.waiters);
+        let highest_priority = waiters.map(|waiter| waiter.priority).max().unwrap_or_default();
         let rank = |bid: &Bid| {
+            let (user, negated_priority, _) = bid.next_user(highest_priority, cx).unwrap_or_default();
             let site = Party::Site(bid.site);
             let owed = ledger.owed(bid.site);
             let (class, cost_within_class) = if !bid.is_guest(cx) {
-                (-f64::from(bid.priority), self.cost(Party::Owner(bid.node), bid.slots) / f64::from(bid.jobs))
+                (negated_priority as f64, self.cost(Party::Owner(bid.node), bid.slots) / f64::from(bid.jobs))
             } else if cx.settings.sharing != Sharing::Favours {
                 (0.0, self.cost(site, held(site)))
             } else if owed > 0 {
@@ -186,11 +233,12 @@ impl Shares {
                 // identity has no charge and would jump the queue.
                 (non_creditors_cost.next_up(), f64::from(held(site)))
             };
-            Rank { class, cost_within_class, slots: bid.slots, turn: bid.turn }
+            Rank { user, class, cost_within_class, slots: bid.slots, turn: bid.turn }
         };
         let ranked =
             open_bids().filter(|(_, bid)| tier(bid) == first_tier).map(|(index, bid)| (rank(bid), index));
-        ranked.reduce(|best, other| if other < best { other } else { best }).map(|(_, index)| index)
+        let (_, index) = ranked.reduce(|best, other| if other < best { other } else { best })?;
+        Some((index, bids[index].next_user(highest_priority, cx).map(|(.., user)| user)))
     }
 
     /// A party's charge, with the likely cost of the slots that it holds and of one more.

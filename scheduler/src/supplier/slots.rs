@@ -1,5 +1,7 @@
 //! Dividing a supplier's slots among owners, and giving each owner's slots to its runs.
 
+use std::collections::BTreeMap;
+
 use troc_model::NodeId;
 use troc_model::internal::Needs;
 
@@ -7,8 +9,9 @@ use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::run::{Run, RunState};
 use super::shares::Bid;
+use super::users::waiters_of;
 use crate::context::Context;
-use crate::internal::{Action, Preemption, RunControl, RunId, Service};
+use crate::internal::{Action, Preemption, QuotaLimit, RunControl, RunId, Service};
 use crate::ledger::Ledger;
 use crate::message::{Grant, Phase, ToOwner};
 
@@ -63,14 +66,15 @@ impl Supplier {
         let reported = self.reported_indices();
         let capacity = self.capacity_in_leases();
         for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {
-            owner.send_lease(capacity, reported, cx);
+            owner.send_lease(capacity, reported, self.site_users.apart_from(owner, cx), cx);
         }
     }
 
     /// Sets each owner's grant. The free slots are leased to any owner. Then the slots that guests hold
     /// or were leased are offered to the owners of this site, as reclaimable.
     fn divide_slots(&mut self, ledger: &Ledger, cx: &Context) {
-        let mut bids: Vec<Bid> = self.owners.values().map(|owner| self.bid_of(owner, cx)).collect();
+        let loads = self.loads_of_users(cx);
+        let mut bids: Vec<Bid> = self.owners.values().map(|owner| self.bid_of(owner, &loads, cx)).collect();
         let free = (self.capacity - self.in_use()).cpus;
         let left_over = self.shares.divide(free, &mut bids, |_| true, ledger, cx);
         let leased: Vec<u32> = bids.iter().map(|bid| bid.slots).collect();
@@ -80,25 +84,43 @@ impl Supplier {
             self.shares.divide(reclaimable, &mut bids, |bid| !bid.is_guest(cx), ledger, cx);
         }
 
-        let wants_more = |bid: &Bid, slots: u32| bid.usable > slots && !bid.wastes_lease;
+        let wants_more = |bid: &Bid, slots: u32| bid.usable > slots && !bid.wastes_lease && !bid.is_at_quota;
         let waiting_owners = bids.iter().zip(&leased).filter(|&(bid, &slots)| wants_more(bid, slots)).count();
-        for ((owner, bid), slots) in self.owners.values_mut().zip(bids).zip(leased) {
-            owner.wants_more = wants_more(&bid, slots);
-            let do_others_wait = waiting_owners > usize::from(owner.wants_more);
-            owner.grant = Grant {
+        let mut outcomes = Vec::new();
+        for ((owner, bid), slots) in self.owners.values().zip(bids).zip(leased) {
+            let wants_more = wants_more(&bid, slots);
+            let do_others_wait = waiting_owners > usize::from(wants_more);
+            let grant = Grant {
                 slots,
                 reclaimable: bid.slots - slots,
-                may_queue: slots > 0 && bid.usable > 0 && !do_others_wait,
+                may_queue: slots > 0 && bid.usable > 0 && !do_others_wait && owner.quota(cx).stored.is_none(),
                 refused: !owner.is_welcome(cx),
                 is_drained: self.service != Service::Open,
                 has_rules: self.conditions.has_rules(),
             };
+            outcomes.push((grant, wants_more, self.reached_quota(owner, &bid, cx)));
+        }
+        for (owner, outcome) in self.owners.values_mut().zip(outcomes) {
+            (owner.grant, owner.wants_more, owner.reached_quota) = outcome;
         }
     }
 
-    fn bid_of(&self, owner: &OwnerRecord, cx: &Context) -> Bid {
+    /// The limit of its site's quota that keeps an owner from more, after a division of the slots.
+    fn reached_quota(&self, owner: &OwnerRecord, bid: &Bid, cx: &Context) -> Option<QuotaLimit> {
+        let quota = owner.quota(cx);
+        let of_storage = self.reached_storage_quota(owner, cx).map(|most| QuotaLimit::Stored(most.0));
+        let of_slots =
+            quota.slots.filter(|&most| bid.is_at_quota || bid.slots >= most).map(QuotaLimit::Slots);
+        let of_gpus = quota.gpus.filter(|_| !self.is_within_gpu_quota(owner, cx)).map(QuotaLimit::Gpus);
+        of_storage.or(of_slots).or(of_gpus)
+    }
+
+    fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>, cx: &Context) -> Bid<'a> {
         let is_served = self.service == Service::Open && !self.is_disk_full() && owner.is_welcome(cx);
-        let limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
+        let mut limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
+        if self.reached_storage_quota(owner, cx).is_some() {
+            limit = limit.min(owner.slots_needed());
+        }
         Bid {
             node: owner.peer.node,
             site: owner.peer.site,
@@ -109,7 +131,9 @@ impl Supplier {
                 0
             },
             slots_per_run: owner.slots_of_next_run(),
-            priority: owner.want.priority,
+            waiters: if owner.is_guest(cx) { Vec::new() } else { waiters_of(owner, loads) },
+            slots_of_site: owner.quota(cx).slots,
+            is_at_quota: false,
             jobs: owner.waiting_jobs.max(1),
             wastes_lease: owner.wastes_lease(cx.now()),
             turn: owner.turn,

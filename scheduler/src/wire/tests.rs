@@ -112,6 +112,8 @@ fn lease(grant: Grant) -> Body {
         grant,
         capacity: NEEDS,
         allowances: [].into(),
+        other_users: [].into(),
+        reached_quota: None,
         reported: REPORTED,
         seen,
         runs,
@@ -152,6 +154,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
                 keeping: Default::default(),
                 want,
                 wanted_resources: [].into(),
+                users: [].into(),
                 jobs: 5,
                 was_given_up: true,
                 runs: Some(BTreeSet::from([run(1)])),
@@ -163,6 +166,7 @@ fn bodies() -> Vec<(&'static str, Body)> {
                 run: run(1),
                 task: Box::new(task()),
                 request: request(true, false),
+                user: String::new(),
             }),
         ),
         ("consult", Body::Supplier(ToSupplier::Consult { job: JOB, request: request(false, true) })),
@@ -236,6 +240,7 @@ fn assignment(task: Task) -> Message {
         run: run(1),
         task: Box::new(task),
         request: request(true, false),
+        user: String::new(),
     }))
 }
 
@@ -312,6 +317,7 @@ fn demand_for_resources() -> Message {
         keeping: Default::default(),
         want,
         wanted_resources,
+        users: [].into(),
         jobs: 5,
         was_given_up: false,
         runs: None,

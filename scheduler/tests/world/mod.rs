@@ -417,6 +417,7 @@ impl World {
             | Action::OpenBacklog(..)
             | Action::CloseBacklog(_)
             | Action::SaveAttempt(..)
+            | Action::RecordUse(_)
             | Action::SaveLimits(..)
             | Action::SaveAccounts(_) => {}
             Action::LookUp(_)

@@ -109,6 +109,7 @@ impl World<'_> {
             Action::DiscardRun(owner, id) => self.discard_run(index, RunKey { owner, id })?,
             Action::ReportLeftOut(..)
             | Action::SaveAttempt(..)
+            | Action::RecordUse(_)
             | Action::SaveLimits(..)
             | Action::SaveAttemptCounts(..)
             | Action::WatchSensors(_)

@@ -54,7 +54,7 @@ impl World<'_> {
     }
 
     /// A random length of time with this mean.
-    fn around(&mut self, mean: Duration) -> Duration {
+    pub(super) fn around(&mut self, mean: Duration) -> Duration {
         mean.mul_f64(2.0 * self.rng.f64())
     }
 

@@ -64,6 +64,7 @@ impl Submission<'_> {
     pub(super) fn load(&self, id: JobId, tasks: RangeSet, now: Instant) -> LoadedJob {
         LoadedJob {
             id,
+            user: self.kind.user.clone(),
             batches: self.batches.clone(),
             tasks,
             failed: self.counted_failures,

@@ -33,6 +33,7 @@ impl World<'_> {
         self.read_presence_sensor(index)?;
         self.tend_disk(index)?;
         self.read_journal(index)?;
+        self.start_comparing(index);
         self.handle_event(index, Event::Tick)?;
         // Nodes do not tick in step.
         let phase = TICK.mul_f64(self.rng.f64());

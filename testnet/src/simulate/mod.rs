@@ -4,6 +4,7 @@
 //! order. An error from a step is a violation: something that must always hold does not.
 
 mod actions;
+mod administration;
 mod audit;
 mod borrowed;
 mod damage;
@@ -16,6 +17,7 @@ mod jobs;
 mod journal;
 mod lifecycle;
 mod links;
+mod membership;
 mod meshes;
 mod network;
 mod node;
@@ -82,7 +84,7 @@ pub(crate) fn simulate<'a>(
     trace: Option<&'a mut dyn Write>,
 ) -> Result<Summary> {
     let mut world = World::new(scenario, seed, trace);
-    world.plan_scenario();
+    world.plan_scenario()?;
     let ended =
         catch_unwind(AssertUnwindSafe(|| world.run_to_end())).unwrap_or_else(|_| Err(anyhow!("a panic")));
     ended.with_context(|| format!("seed {seed}, at {:.3} s", world.now.reading().as_secs_f64()))?;

@@ -93,6 +93,9 @@ impl World<'_> {
     }
 
     pub(super) fn report_member(&mut self, index: usize, member: usize) -> Result<()> {
+        if self.shuts_out(index, member) {
+            return Ok(());
+        }
         let grids = self.shared_grids(index, member).to_vec();
         self.handle_event(index, Event::MemberFound(self.greeted_peer(index, member), grids))
     }
@@ -131,6 +134,9 @@ impl World<'_> {
     /// was encoded. After a short suspension, the message is still in the socket.
     pub(super) fn deliver(&mut self, envelope: Envelope) -> Result<()> {
         let index = index_of(envelope.receiver);
+        if self.shuts_out(index, index_of(envelope.sender.node)) {
+            return Ok(());
+        }
         let node = &mut self.nodes[index];
         let sleep = node.asleep_until - self.now;
         let is_meant = node.peer.node == envelope.receiver && node.peer.build == envelope.receiver_build;

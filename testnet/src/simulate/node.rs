@@ -10,6 +10,7 @@ use troc_model::{BlobRef, Digest, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{Favours, Peer, RunId, Scheduler};
 
 use super::journal::Write;
+use super::membership::Membership;
 use super::meshes::Member;
 use super::results_disk::IncomingResult;
 use super::runs::{Run, RunKey};
@@ -32,8 +33,9 @@ pub(super) struct Node<'a> {
     pub(super) offline_until: Instant,
     /// Until this instant the machine's user is at the machine.
     pub(super) visited_until: Instant,
-    /// Whether the node has left for good.
+    /// Whether the node has left for good, or has yet to join.
     pub(super) is_gone: bool,
+    pub(super) membership: Membership,
     /// The node's mean time between departures before the scenario, if it has had any.
     pub(super) past: Option<Duration>,
     pub(super) cache: Levels,
@@ -95,7 +97,8 @@ impl<'a> Node<'a> {
             asleep_until: Instant::ORIGIN,
             offline_until: Instant::ORIGIN,
             visited_until: Instant::ORIGIN,
-            is_gone: false,
+            is_gone: kind.joins,
+            membership: Membership::default(),
             past: None,
             cache: Levels::new(limits),
             cached_bytes: 0,

@@ -18,6 +18,7 @@ impl World<'_> {
         match self
             .unfinished_job()
             .or_else(|| self.busy_node())
+            .or_else(|| self.wrong_records())
             .or_else(|| self.wrong_ledger())
             .or_else(|| self.broken_tree())
         {

@@ -66,6 +66,12 @@ pub(crate) struct Summary {
     /// How often a result found no room on its owner's disk.
     pub(super) results_delayed: u64,
     pub(super) upgrades: u64,
+    /// How many removals, revocations and site settings administrators have made.
+    pub(crate) site_changes: u64,
+    /// How many nodes have joined with a token.
+    pub(crate) joins: u64,
+    /// How many nodes their sites have shut out.
+    pub(crate) shut_out: u64,
     pub(super) invariant_checks: u64,
     pub(super) faults: u64,
     pub(super) steps: u64,

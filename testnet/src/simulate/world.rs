@@ -5,18 +5,21 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use troc_discovery::internal::records::COMPARISON_INTERVAL;
 use troc_model::internal::Instant;
 use troc_model::{BlobRef, Checkpoint, JobId, NodeId};
 use troc_scheduler::internal::{Event, RunId, Search, TICK, Verdict};
 use troc_transfer::Policy;
 use troc_transfer::internal::SeatId;
 
+use super::administration::Administration;
 use super::audit::Audit;
 use super::borrowed::Trip;
 use super::downloads::{Download, DownloadKey};
 use super::faults::Fault;
 use super::jobs::{Order, Submission};
 use super::links::DEFAULT_RATE;
+use super::membership::ComparisonMessage;
 use super::meshes::{Packet, Torrent, Uploads};
 use super::network::Envelope;
 use super::node::Node;
@@ -56,6 +59,8 @@ pub(super) enum Step {
         bytes: u64,
     },
     Depart(usize, Trip),
+    Administer,
+    DeliverComparison(ComparisonMessage),
     CheckForRest,
 }
 
@@ -78,6 +83,7 @@ pub(super) enum Local {
     FindHolders(CrowdKey),
     StreamClosed(CrowdKey, SeatId),
     PiecesHashed(CrowdKey),
+    CompareRecords,
     TickMesh,
     Meet(usize, Torrent),
     /// The node notices that its connection with this serial, to this other node, is broken.
@@ -117,6 +123,7 @@ pub(super) struct World<'a> {
     /// The nodes whose processes must be checked before the clock moves on.
     pub(super) changed_nodes: BTreeSet<usize>,
     pub(super) audit: Audit,
+    pub(super) administration: Administration,
     pub(super) summary: Summary,
     /// The planned steps, by their time and then by the order in which they were planned.
     agenda: BTreeMap<(Instant, u64), Box<Step>>,
@@ -167,6 +174,7 @@ impl<'a> World<'a> {
             is_slice_planned: false,
             changed_nodes: BTreeSet::new(),
             audit: Audit::default(),
+            administration: Administration::default(),
             summary: Summary::new(seed, scenario),
             agenda: BTreeMap::new(),
             serials: 0,
@@ -175,7 +183,11 @@ impl<'a> World<'a> {
     }
 
     /// Plans the starts of nodes, the jobs and the faults that the scenario asks for.
-    pub(super) fn plan_scenario(&mut self) {
+    pub(super) fn plan_scenario(&mut self) -> Result<()> {
+        if self.scenario.faults.administration_every.is_some() {
+            self.found_sites()?;
+            self.plan_administration();
+        }
         self.plan_trips();
         for index in 0..self.nodes.len() {
             let kind = self.nodes[index].kind;
@@ -191,6 +203,7 @@ impl<'a> World<'a> {
             let starts = self.nodes.iter().map(|node| node.kind.start.0);
             self.plan(starts.fold(self.scenario.faults.until.0, Duration::max), Step::CheckForRest);
         }
+        Ok(())
     }
 
     /// Runs to the scenario's end, or to the first violation.
@@ -253,8 +266,16 @@ impl<'a> World<'a> {
             }
             Step::FreeDisk { index, bytes } => self.nodes[index].filler_bytes -= bytes,
             Step::Depart(index, trip) => self.depart(index, trip)?,
-            Step::CheckForRest if self.is_at_rest()? => self.agenda.clear(),
-            Step::CheckForRest => self.plan(TICK, step),
+            Step::Administer => self.administer()?,
+            Step::DeliverComparison(message) => self.deliver_comparison(message)?,
+            Step::CheckForRest => {
+                self.switch_off_excluded()?;
+                if self.is_at_rest()? {
+                    self.agenda.clear();
+                } else {
+                    self.plan(TICK, step);
+                }
+            }
         }
         Ok(())
     }
@@ -281,6 +302,10 @@ impl<'a> World<'a> {
             Local::Run(step) => self.take_run_step(index, step)?,
             Local::FindHolders(crowd) => self.find_holders(index, crowd),
             Local::PiecesHashed(crowd) => self.on_pieces_hashed(index, crowd),
+            Local::CompareRecords => {
+                self.compare_records(index, 1);
+                self.after(COMPARISON_INTERVAL, index, Local::CompareRecords);
+            }
             Local::TickMesh => self.tick_mesh(index)?,
             Local::Meet(other, torrent) => self.meet(index, other, torrent)?,
             Local::LinkEnds(peer, connection) => self.on_link_ends(index, peer, connection)?,

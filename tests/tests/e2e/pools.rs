@@ -178,7 +178,7 @@ fn a_released_node_finishes_its_task_first_and_never_invites() {
     rented("grid invite --new-site").fails(2, "a rented node cannot invite");
     rented("grid create open --public").fails(2, "a rented node is in its site's grids");
     manager.troc(&format!("submit --owner {name} -- true")).fails(2, "is rented");
-    wait_until("it says why it takes no task", || rented("node status").ok().contains("being released"));
+    wait_until("it says why it takes no task", || rented("node status").ok().contains("takes no more"));
 
     bench.write("go", "");
     manager.troc("wait last").ok();

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, Input, NodeId, SiteId, Text};
 
-use super::Limit;
+use super::{FileName, Limit};
 
 /// A request that the node download a file and store it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +38,8 @@ pub struct CachedBlob {
     /// Whether this is no blob, but software or a folder that has been unpacked for tasks to mount.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unpacked: bool,
+    #[serde(flatten)]
+    pub name: FileName,
 }
 
 /// Why the cache has a blob.

@@ -1,13 +1,14 @@
 //! The node's grids: their members, invitations, bans, the ledger, and the site's tree.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::units::Span;
 use troc_model::{Digest, GridId, NodeId, SiteId};
 
-/// Another live member of the node's grids. If the peer does not answer in time, the fields from `running`
+/// Another member of the node's grids. If the peer does not answer in time, the fields from `running`
 /// to `link` are null.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PeerInfo {
@@ -35,6 +36,26 @@ pub struct PeerInfo {
     /// 0.1.0, because such a node does not learn its peers' versions.
     #[serde(default)]
     pub version: Option<String>,
+    /// This is there only for a peer that no longer answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone: Option<Gone>,
+}
+
+/// What is known of a peer that has gone.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Gone {
+    /// When this node last heard from the peer, in RFC 3339.
+    pub last_seen: String,
+    /// Why the peer is no member, if it has been removed or banned.
+    pub excluded: Option<String>,
+}
+
+/// Whether to list all there is, or only what is current.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct AllQuery {
+    /// Also list the peers that have gone, or the invitations that admit nobody any more.
+    #[serde(default)]
+    pub all: bool,
 }
 
 /// A request to create, join or leave a grid.
@@ -108,12 +129,18 @@ pub struct Invite {
     pub grid: Option<String>,
     /// For how long the token can be used.
     pub expires: Span,
+    /// How many machines or sites the token may admit. Without this, any number.
+    #[serde(default)]
+    pub uses: Option<NonZeroU32>,
 }
 
 /// A token with which others can join.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
     pub token: String,
+    /// The id by which the invitation can be revoked. A token for a public grid has none.
+    #[serde(default)]
+    pub id: Option<String>,
 }
 
 /// This site's account with another site, in slot-seconds.

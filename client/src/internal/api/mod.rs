@@ -22,10 +22,12 @@ mod jobs;
 mod node;
 mod pools;
 mod rules;
+mod site;
 mod steering;
 mod tasks;
 mod transfers;
 mod uploads;
+mod usage;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,10 +39,12 @@ pub use self::jobs::*;
 pub use self::node::*;
 pub use self::pools::*;
 pub use self::rules::*;
+pub use self::site::*;
 pub use self::steering::*;
 pub use self::tasks::*;
 pub use self::transfers::*;
 pub use self::uploads::*;
+pub use self::usage::*;
 
 /// The most items that a page may have.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]

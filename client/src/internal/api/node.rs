@@ -69,6 +69,9 @@ pub struct NodeStatus {
     /// The other nodes that run with this node's identity.
     #[serde(default)]
     pub twins: Vec<Twin>,
+    /// Why the node is no longer a member of its site, if it has heard that it is none.
+    #[serde(default)]
+    pub excluded: Option<String>,
 }
 
 /// Another node with the same identity, because one's home folder is a copy of the other's.
@@ -149,6 +152,9 @@ pub struct Drained {
     pub handing_over: bool,
     /// How many tasks are paused.
     pub paused: u32,
+    /// How many slots are still in use.
+    #[serde(default)]
+    pub running: u32,
 }
 
 /// A new value for one setting.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId};
 
 /// How bytes move between nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     /// FTPS.
@@ -15,6 +15,8 @@ pub enum Protocol {
     /// A libp2p stream.
     Stream,
 }
+
+display_as_in_json!(Protocol);
 
 /// The bytes of blobs that one protocol has moved since the node started.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]

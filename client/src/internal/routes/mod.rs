@@ -4,6 +4,7 @@ mod batches;
 mod data;
 mod jobs;
 mod node;
+mod site;
 mod steering;
 
 use super::api::Limit;

@@ -12,6 +12,10 @@ use crate::internal::api::{
 use crate::internal::client::url_encode;
 use crate::internal::{Client, Result};
 
+fn node_path(node: Option<&str>) -> String {
+    node.map_or("/v1/node".into(), |name| format!("/v1/nodes/{}", url_encode(name)))
+}
+
 impl Client {
     /// Gets the node's status.
     pub fn node_status(&self) -> Result<NodeStatus> {
@@ -23,14 +27,35 @@ impl Client {
         self.post("/v1/node/stop", &request)
     }
 
-    /// Makes the node hand its tasks back and take no more.
-    pub fn drain_node(&self) -> Result<Drained> {
-        self.post("/v1/node/drain", &())
+    /// Gets the status of another node of the site.
+    pub fn status_of_node(&self, node: &str) -> Result<NodeStatus> {
+        self.get(&node_path(Some(node)))
+    }
+
+    /// Makes a node hand its tasks back and take no more. Without a name, this and the next three act on the
+    /// client's own node.
+    pub fn drain_node(&self, node: Option<&str>) -> Result<Drained> {
+        self.post(&format!("{}/drain", node_path(node)), &())
+    }
+
+    /// Makes a node take no more tasks, and let those that run end.
+    pub fn finish_node(&self, node: Option<&str>) -> Result<Drained> {
+        self.post(&format!("{}/finish", node_path(node)), &())
+    }
+
+    /// Gets how far a node's drain is.
+    pub fn drain_state(&self, node: Option<&str>) -> Result<Drained> {
+        self.get(&format!("{}/drain", node_path(node)))
     }
 
     /// Makes a drained node take tasks again.
-    pub fn resume_node(&self) -> Result<Drained> {
-        self.post("/v1/node/resume", &())
+    pub fn resume_node(&self, node: Option<&str>) -> Result<Drained> {
+        self.post(&format!("{}/resume", node_path(node)), &())
+    }
+
+    /// Lists the other members of the node's grids, with those that have gone.
+    pub fn all_peers(&self) -> Result<Vec<PeerInfo>> {
+        self.get("/v1/peers?all=true")
     }
 
     /// Lists the other live members of the node's grids.

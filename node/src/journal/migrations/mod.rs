@@ -21,6 +21,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("2-typed-failures.sql"),
     include_str!("3-attempts-and-checksums.sql"),
     include_str!("4-batches-and-steering.sql"),
+    include_str!("5-dated-usage.sql"),
 ];
 
 /// Opens or creates a journal. An older journal is backed up and migrated, and a newer or a

@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use troc_cache::internal::is_unpacked_tree;
 use troc_cache::{Hold, HoldingSink, Listing, Sink, Store};
 use troc_client::internal::api::{
-    BlobsQuery, CacheLevels, CacheUsage, CachedBlob, Level, Limit, Tally, Verified,
+    BlobsQuery, CacheLevels, CacheUsage, CachedBlob, FileName, Level, Limit, Tally, Verified,
 };
 use troc_model::{BlobRef, Content, Digest};
 
@@ -175,6 +175,7 @@ fn describe(listing: Listing) -> CachedBlob {
         level,
         owned: listing.owned,
         unpacked: false,
+        name: FileName::default(),
     }
 }
 

@@ -17,6 +17,7 @@ use troc_cache::internal::{flush_scopes, has_intact, until_deleted};
 use troc_cache::{BlobReader, Pins, Restorer, Store};
 use troc_client::internal::api::{Export, HolderInfo, Publication, Published, Pushed};
 use troc_discovery::{Member, Stream};
+use troc_model::units::Size;
 use troc_model::{BlobRef, Content, Digest, Input, Scope, Stamp, Tree};
 use troc_transfer::{DataManager, Holder};
 
@@ -27,6 +28,7 @@ use super::swarm::Swarm;
 use crate::blocking::blocking;
 use crate::caller::Caller;
 use crate::failure::{Failure, refuse, refused};
+use crate::journal::disk_use;
 use crate::journal::{Journal, published};
 
 #[derive(Clone)]
@@ -67,7 +69,12 @@ impl Data {
         self.swarm.credentials().is_in_a_grid() && self.journal.call(published::any).await.unwrap_or(true)
     }
 
-    pub(crate) async fn publish(&self, publication: Publication, user: String) -> Result<Published> {
+    pub(crate) async fn publish(
+        &self,
+        publication: Publication,
+        user: String,
+        quota: Option<Size>,
+    ) -> Result<Published> {
         let Publication { input, grid } = publication;
         let Content::Blob(root) = *input.content() else { refuse!("only a whole blob can be published") };
         let scope = self.scope_named(grid.as_deref())?;
@@ -86,8 +93,11 @@ impl Data {
         let changing = self.changing.lock().await;
         let blobs = Vec::from_iter(hold.blobs().iter().copied());
         let to_record = blobs.clone();
-        let newly_held =
-            self.journal.call(move |db| published::insert(db, root.digest, scope, &user, to_record)).await?;
+        let recording = self.journal.call(move |db| {
+            let newly_held = published::insert(db, root.digest, scope, &user, to_record)?;
+            disk_use::check_quota(db, &user, quota).map(|()| newly_held)
+        });
+        let newly_held = recording.await?;
         hold.persist(&newly_held);
         let store = self.store.clone();
         blocking(move || {

@@ -10,7 +10,7 @@ use troc_scheduler::internal::{Activity, Explanation, SupplierStatus};
 
 use super::queries::JobQueries;
 use super::task_queries::state_without_result;
-use super::{reasons, views};
+use super::{reasons, user_reasons, views};
 use crate::blocking::blocking;
 use crate::failure::refuse;
 use crate::journal::results::{Selection, SortKey};
@@ -66,6 +66,7 @@ pub(crate) async fn explain(
     let earlier_jobs = Vec::from_iter(
         record.awaits_jobs.then(|| reasons::earlier_jobs(id, &header.options.after_jobs, record.has_ended())),
     );
+    let user = record.submitter.user.clone();
     let is_held_by_user = record.is_held && !record.has_ended();
     if let Some(task) = task {
         let attempts = queries.attempts(id, AttemptsQuery { after: 0, task: Some(task) }).await?;
@@ -108,7 +109,8 @@ pub(crate) async fn explain(
                 };
             }
             let is_waiting = task.is_some() || job.tasks.queued > 0;
-            explained.reasons = reasons_while_open(&queries.swarm, id, &explanation, is_waiting, has_pools);
+            explained.reasons =
+                reasons_while_open(&queries.swarm, id, &user, &explanation, is_waiting, has_pools);
             if job.open && task.is_none() {
                 explained.reasons.push(reasons::open(id));
             }
@@ -139,6 +141,7 @@ fn reason_for_cancellation(job: &JobStatus, spec: &JobSpec) -> Reason {
 fn reasons_while_open(
     swarm: &Swarm,
     id: JobId,
+    user: &str,
     explanation: &Explanation,
     is_waiting: bool,
     has_pools: bool,
@@ -152,6 +155,7 @@ fn reasons_while_open(
     }
     found.extend(explanation.checkpoint.map(reasons::checkpoint));
     found.extend(explanation.obstacles.iter().copied().map(|obstacle| reasons::obstacle(id, obstacle)));
+    found.extend(explanation.user_obstacle.iter().map(|obstacle| user_reasons::obstacle(id, user, obstacle)));
     found.extend(explanation.awaited.as_ref().map(reasons::awaited));
     let is_waiting = is_waiting && explanation.awaited.is_none();
     let mut nodes_by_status: BTreeMap<&SupplierStatus, Vec<NodeId>> = BTreeMap::new();
@@ -159,11 +163,15 @@ fn reasons_while_open(
         nodes_by_status.entry(status).or_default().push(*node);
     }
     for (status, nodes) in nodes_by_status {
-        found.push(reasons::suppliers(
-            &list_names(swarm, &nodes),
-            status,
-            explanation.needs.unwrap_or_default(),
-        ));
+        let mut reason =
+            reasons::suppliers(&list_names(swarm, &nodes), status, explanation.needs.unwrap_or_default());
+        // The usual remedy for a busy node does not help against another user's share.
+        if explanation.user_obstacle.is_some()
+            && matches!(status, SupplierStatus::BusyWithOwn | SupplierStatus::BusyWithOthers)
+        {
+            reason.remedy = None;
+        }
+        found.push(reason);
     }
     if is_waiting && explanation.nodes.is_empty() && explanation.runs.is_empty() {
         found.push(reasons::no_nodes());

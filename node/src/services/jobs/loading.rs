@@ -130,6 +130,7 @@ impl StoredJob {
         let workloads = checked.jobs.into_iter().map(Workload::new).collect();
         let loaded = LoadedJob {
             id: record.id,
+            user: record.submitter.user.clone(),
             batches: batches::number(batches.iter().map(|(first, _)| *first), workloads),
             tasks,
             failed: if is_restart { record.failed } else { 0 },

@@ -123,6 +123,10 @@ impl OpenJobs {
         self.announce_job_end();
     }
 
+    pub(crate) fn user_and_name(&self, id: JobId) -> Option<(String, Option<String>)> {
+        self.context(id).map(|job| (job.user.clone(), job.header.spec.name.clone()))
+    }
+
     pub(super) fn context(&self, id: JobId) -> Option<Arc<JobContext>> {
         self.0.jobs.lock().get(&id).map(|job| job.context.clone())
     }

@@ -8,15 +8,16 @@ use troc_model::units::{Size, Span};
 use troc_model::{JobId, JobSpec};
 use troc_scheduler::internal::{Activity, Awaited, Obstacle, SupplierStatus};
 
+use super::user_reasons;
 use crate::journal::results::AcceptedRun;
 
 const AWAITED_SHOWN: usize = 4;
 
-fn reason(code: &str, text: impl Into<String>) -> Reason {
+pub(super) fn reason(code: &str, text: impl Into<String>) -> Reason {
     Reason { code: code.into(), text: text.into(), remedy: None }
 }
 
-fn with_remedy(code: &str, text: impl Into<String>, remedy: impl Into<String>) -> Reason {
+pub(super) fn with_remedy(code: &str, text: impl Into<String>, remedy: impl Into<String>) -> Reason {
     Reason { remedy: Some(remedy.into()), ..reason(code, text) }
 }
 
@@ -254,14 +255,17 @@ fn supplier_status(status: &SupplierStatus, needs: Needs) -> Reason {
     match status {
         Status::Working => reason("working", "at work on this job"),
         Status::Free => reason("free", "free, but with no task that it may start now"),
-        Status::BusyWithOwn => {
-            with_remedy("busy", "busy with this node's other jobs", "a higher --priority goes first")
-        }
+        Status::BusyWithOwn => with_remedy(
+            "busy",
+            "busy with this node's other jobs",
+            "of one user's jobs, a higher --priority goes first",
+        ),
         Status::BusyWithOthers => with_remedy(
             "busy_with_others",
             "busy with other nodes' jobs",
             "a site serves itself first, then by what it owes; supplying it earns a larger share",
         ),
+        Status::SiteQuota(limit) => user_reasons::site_quota(*limit),
         Status::Silent => with_remedy("silent", "not answering", "check that it runs and can be reached"),
         Status::FailedToStart => reason("avoided", "avoided, after failing to stage or launch a task"),
         Status::AlreadyRanTask => reason("has_voted", "of a site that has had its run of this task"),

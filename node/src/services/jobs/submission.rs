@@ -19,8 +19,8 @@ use super::{Jobs, RepeatedInputs, program, views};
 use crate::blocking::blocking;
 use crate::failure::{refuse, refused};
 use crate::journal::batches::{EncodedBatch, NewBatch, StepLinks};
-use crate::journal::holds;
 use crate::journal::jobs::{self, NewJob, Submitter};
+use crate::journal::{disk_use, holds};
 use crate::services::data::hold_uploaded;
 
 const SHOWN_COMMAND_CHARS: usize = 200;
@@ -155,8 +155,9 @@ impl Jobs {
         let (blobs, earlier_jobs) = (hold.blobs().clone(), header.options.after_jobs.clone());
         let tasks = new.skipped.gaps(1..new.tasks + 1);
         let _adding = self.changing.read().await;
+        let quota = self.settings.current().quotas.of_user(&new.submitter.user).stored;
         let recording = self.journal.call(move |db| {
-            if let Some(repeated) = jobs::find_repeated(db, &new)? {
+ if let Some(repeated) = jobs::find_repeated(db, &new)? {
                 return Ok((repeated, None));
             }
             for earlier in earlier_jobs {
@@ -164,7 +165,7 @@ impl Jobs {
                     refuse!("--after needs a job of yours with the same owner, and job {earlier} is none; see --owner");
                 }
             }
-            let held = jobs::insert(db, &new, &blobs)?;
+            let held = jobs::insert(db, &new, &blobs)?;disk_use::check_quota(db, &new.submitter.user, quota)?;
             Ok((jobs::find(db, new.id)?, Some(held)))
         });
         let (record, held) = recording.await?;
@@ -177,6 +178,7 @@ impl Jobs {
             .collect();
         let loaded = LoadedJob {
             id: record.id,
+            user: record.submitter.user.clone(),
             batches: batches::number(first_tasks, workloads),
             tasks,
             failed: 0,
@@ -239,7 +241,7 @@ impl Jobs {
         .await?;
         let command = accepted.shown_command();
         let Accepted { workloads, readers, mut hold, .. } = accepted;
-        let blobs = hold.blobs().clone();
+        let (blobs, config) = (hold.blobs().clone(), self.settings.current());
         let _adding = self.changing.read().await;
         let recording = self.journal.call(move |db| {
             let added = new_batches
@@ -247,7 +249,12 @@ impl Jobs {
                 .map(|batch| jobs::add_batch(db, id, batch, &command).map(views::added_batch))
                 .collect::<Result<Vec<_>>>()?;
             let is_any_new = added.iter().any(|batch| batch.is_new);
-            Ok((added, if is_any_new { holds::insert_new_inputs(db, id, &blobs)? } else { Vec::new() }))
+            let held = if is_any_new { holds::insert_new_inputs(db, id, &blobs)? } else { Vec::new() };
+            if !held.is_empty() && config.quotas.limits_storage_of_users() {
+                let user = jobs::find(db, id)?.submitter.user;
+                disk_use::check_quota(db, &user, config.quotas.of_user(&user).stored)?;
+            }
+            Ok((added, held))
         });
         let (added, held) = recording.await?;
         hold.persist(&held);

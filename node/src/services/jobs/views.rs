@@ -1,12 +1,11 @@
 //! The journal's records of jobs and results, as the API shows them.
 
-use std::time::{Duration, SystemTime};
-
 use troc_client::internal::api::{
     AddedBatch, Attempt, Counts, EndedTask, JobStatus, State, TaskResult, TaskUsage, UsageSummary,
 };
 use troc_model::internal::Usage;
 
+use crate::dates::rfc3339;
 use crate::journal::batches::BatchPlace;
 use crate::journal::jobs::JobRecord;
 use crate::journal::past_attempts::AttemptRecord;
@@ -44,8 +43,8 @@ pub(super) fn job_status(job: JobRecord) -> JobStatus {
         nodes_setting_up: 0,
 
         left_out: Vec::new(),
-        submitted: date(job.submitted_ms),
-        ended: job.ended_ms.map(date),
+        submitted: rfc3339(job.submitted_ms),
+        ended: job.ended_ms.map(rfc3339),
     }
 }
 
@@ -78,11 +77,6 @@ fn job_state(job: &JobRecord) -> State {
 
 pub(super) fn ended_state(succeeded: bool) -> State {
     if succeeded { State::Succeeded } else { State::Failed }
-}
-
-fn date(ms_since_1970: i64) -> String {
-    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(ms_since_1970 as u64);
-    humantime::format_rfc3339_seconds(time).to_string()
 }
 
 pub(super) fn task_result(ResultRecord { seq, ended_ms, run, reused_from }: ResultRecord) -> TaskResult {

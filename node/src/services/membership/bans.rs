@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use troc_client::internal::api::{Ban, BanKind, BanRequest};
+use troc_client::internal::api::{Ban, BanEffect, BanKind, BanRequest};
 use troc_discovery::Member;
 use troc_model::Digest;
 
 use super::file::MembershipFile;
 use crate::failure::{refuse, refused};
 use crate::services::ledger::Ledger;
+use crate::services::site_records::{LiveSite, Roll};
 use crate::services::swarm::{Swarm, abbreviates};
 
 #[derive(Clone)]
@@ -36,15 +37,26 @@ impl Bans {
     }
 
     pub(crate) async fn ban(&self, request: BanRequest) -> Result<()> {
+        self.record(self.find_subject(&request).await?, true).await
+    }
+
+    /// Says what a ban would do.
+    pub(crate) async fn preview(&self, request: BanRequest) -> Result<BanEffect> {
+        let Subject { id, label } = self.find_subject(&request).await?;
+        let roll = Roll::of(&self.swarm.credentials());
+        let names = self.swarm.discovery().cut_off_by_ban(id).map_err(refused)?;
+        let mut cut_off = Vec::from_iter(names.into_iter().map(|(id, name)| roll.describe(id, &name)));
+        cut_off.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(BanEffect { ban: Ban { id, label }, cut_off })
+    }
+
+    async fn find_subject(&self, request: &BanRequest) -> Result<Subject> {
         let typed = &request.subject;
-        let subject = match sole_match(typed, self.find_matches(&request).await?)? {
-            Some(subject) => subject,
-            None => match typed.parse() {
-                Ok(id) => Subject { id, label: "by its id".into() },
-                Err(_) => refuse!("no known node or other site is named `{typed}`; give its whole id"),
-            },
-        };
-        self.record(subject, true).await
+        match (sole_match(typed, self.find_matches(request).await?)?, typed.parse()) {
+            (Some(subject), _) => Ok(subject),
+            (None, Ok(id)) => Ok(Subject { id, label: "by its id".into() }),
+            (None, Err(_)) => refuse!("no known node or other site is named `{typed}`; give its whole id"),
+        }
     }
 
     pub(crate) async fn lift(&self, typed: &str) -> Result<()> {
@@ -70,7 +82,7 @@ impl Bans {
     /// match, only the site counts.
     async fn find_matches(&self, request: &BanRequest) -> Result<BTreeMap<Digest, String>> {
         let discovery = self.swarm.discovery();
-        discovery.census(drop).await;
+        LiveSite::consult(&self.swarm).await;
         let contacts = discovery.contacts().into_iter();
         let members: Vec<Member> = contacts.filter_map(|contact| discovery.member(contact.id)).collect();
         let mut sites = self.ledger.recorded_site_names().await?;
@@ -89,6 +101,14 @@ impl Bans {
             if is_meant(BanKind::Node, id, &member.name) && !sites.contains_key(&member.site) {
                 matches.insert(id, node_label(&member.name, &member.site_name));
             }
+        }
+        // A lost machine is likely to be off.
+        let own = self.swarm.credentials();
+        let roll = Roll::of(&own);
+        let recorded = roll.machines().filter(|machine| machine.id.0 != self.swarm.own_id().0);
+        if matches.is_empty() {
+            let meant = recorded.filter(|machine| is_meant(BanKind::Node, machine.id, &machine.name));
+            matches.extend(meant.map(|machine| (machine.id, node_label(&machine.name, own.site_name()))));
         }
         Ok(matches)
     }

@@ -1,21 +1,28 @@
 //! The running node's place in its grids: entering and leaving them, inviting others, and saving what
 //! the swarm learns.
 
+mod administration;
 mod bans;
 mod file;
+mod seen_peers;
 
+use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::Notify;
 use troc_client::internal::api::{GridChange, Invitation, Invite};
 use troc_discovery::Role;
-use troc_discovery::internal::Discovery;
+use troc_discovery::internal::{Discovery, own_exclusion, records_of, revocable};
 use troc_scheduler::internal::Event;
 use troc_transfer::DataManager;
 
+pub(crate) use self::administration::{Administration, check_may_act_on_site};
 pub(crate) use self::bans::Bans;
 pub(crate) use self::file::MembershipFile;
 use self::file::Writer;
+pub(crate) use self::seen_peers::SeenPeers;
 use super::ledger::Ledger;
 use super::rules::Rules;
 use super::scheduler_handle::SchedulerHandle;
@@ -36,6 +43,8 @@ const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Grids {
     pub(crate) swarm: Swarm,
     pub(crate) file: MembershipFile,
+    /// Notified when the site's records may have changed.
+    pub(crate) records_changed: Arc<Notify>,
     pub(crate) transfers: DataManager,
     pub(crate) ledger: Ledger,
     pub(crate) rules: Rules,
@@ -53,6 +62,9 @@ impl Grids {
 
     async fn save_changes(self, discovery: Discovery) {
         let mut saved_grids_and_bans = None;
+        let mut saved_checksum = None;
+        let mut exclusion = None;
+        self.records_changed.notify_one();
         while discovery.changed().await {
             for node in discovery.take_expelled() {
                 self.scheduler.tell(Event::MemberExpelled(node)).await;
@@ -60,13 +72,23 @@ impl Grids {
             let file = self.file.lock().await;
             let membership = self.swarm.membership();
             let grids_and_bans = Some((membership.credentials.grid_ids(), membership.credentials.bans()));
-            let saved = if grids_and_bans == saved_grids_and_bans {
-                file.save_contacts(membership.contacts).await
-            } else {
+            let checksum = Some(records_of(&membership.credentials).checksum());
+            if checksum != saved_checksum {
+                self.records_changed.notify_one();
+            }
+            let earlier_exclusion = std::mem::replace(&mut exclusion, own_exclusion(&membership.credentials));
+            if let Some(reason) = exclusion.filter(|_| earlier_exclusion.is_none()) {
+                tracing::warn!("this node is no longer a member: {reason}");
+            }
+            let saved = if grids_and_bans != saved_grids_and_bans {
                 self.save_and_announce_data(&file, membership).await
+            } else if checksum != saved_checksum {
+                file.save(membership).await
+            } else {
+                file.save_contacts(membership.contacts).await
             };
             match saved {
-                Ok(()) => saved_grids_and_bans = grids_and_bans,
+                Ok(()) => (saved_grids_and_bans, saved_checksum) = (grids_and_bans, checksum),
                 Err(error) => tracing::warn!("{error:#}"),
             }
         }
@@ -95,8 +117,16 @@ impl Grids {
     pub(crate) async fn invite(&self, invite: Invite) -> Result<Invitation> {
         let role = if invite.new_site { Role::Site { may_invite: invite.may_invite } } else { Role::Machine };
         self.swarm.discovery().settled().await;
-        let token = self.swarm.discovery().invite(role, invite.grid.as_deref(), invite.expires.0);
-        Ok(Invitation { token: token.map_err(refused)?.to_string() })
+        let uses = invite.uses.map(NonZeroU32::get);
+        let file = self.file.lock().await;
+        let token = self
+            .swarm
+            .discovery()
+            .invite_with_uses(role, invite.grid.as_deref(), invite.expires.0, uses)
+            .map_err(refused)?;
+        file.save(self.swarm.membership()).await?;
+        let id = revocable(&token, &self.swarm.credentials()).ok().map(|(id, _)| id.0);
+        Ok(Invitation { token: token.to_string(), id })
     }
 
     /// Enters or leaves a grid. If the node cannot listen on its new ports, its membership stays as it was.

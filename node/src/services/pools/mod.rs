@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use troc_client::internal::api::PoolStatus;
 use troc_discovery::{Member, Role};
 use troc_model::{Digest, NodeId};
-use troc_scheduler::pool::internal::{Listed, handle_list};
+use troc_scheduler::pool::internal::{Listed, handle_list, numbers};
 use troc_scheduler::pool::{Action, Book, Event, Load, Number, Orders, Pool, Report};
 
 pub(crate) use self::rented::RentedNode;
@@ -21,6 +21,7 @@ use super::clock;
 use super::scheduler_handle::SchedulerHandle;
 use super::settings::Settings;
 use super::site_link::ask_site;
+use super::site_records::LiveSite;
 use super::swarm::Swarm;
 use super::watchdog::Watchdog;
 use crate::caller::Caller;
@@ -93,8 +94,12 @@ enum Answer {
 /// What a rented node's certificate says of the node: a hash of its pool's name in the upper half, and its
 /// number in the lower half.
 fn ticket(pool: &str, number: Number) -> u64 {
+    u64::from(pool_hash(pool)) << 32 | u64::from(number)
+}
+
+fn pool_hash(pool: &str) -> u32 {
     let [a, b, c, d, ..] = Digest::of(pool.as_bytes()).0;
-    u64::from(u32::from_le_bytes([a, b, c, d])) << 32 | u64::from(number)
+    u32::from_le_bytes([a, b, c, d])
 }
 
 impl Pools {
@@ -232,6 +237,7 @@ impl Pools {
         Answer::Event(match action {
             Action::Measure => Event::Measured(self.site_loads().await),
             Action::Record(book) => {
+                self.record_rentals(pool, &book).await;
                 let record = PoolRecord { name: pool.into(), config: provider.config.clone(), book };
                 let saved = self.0.journal.call(move |db| journal::pools::save(db, &record)).await;
                 Event::Recorded(saved.map_err(log_and_describe))
@@ -246,6 +252,26 @@ impl Pools {
                 Event::Stopped(number, provider.stop(number).await.map_err(log_and_describe))
             }
         })
+    }
+
+    /// Tells the site which of a pool's nodes are still rented, so that the certificates of the others stop working.
+    async fn record_rentals(&self, pool: &str, book: &Book) {
+        let swarm = self.0.swarm.clone();
+        let (last, rented) = numbers(book);
+        let (discovery, manager) = (swarm.discovery(), swarm.own_id());
+        let recording = discovery.change_records(|records| {
+            let before = records.checksum();
+            records
+                .set_rentals(manager, pool_hash(pool), last, rented, journal::now_ms() as u64)
+                .map(|()| records.checksum() != before)
+        });
+        match recording.await {
+            Ok(true) => self.0.watchdog.spawn("telling the site of rented nodes", async move {
+                LiveSite::consult(&swarm).await;
+            }),
+            Ok(false) => {}
+            Err(error) => tracing::warn!(pool, "{error}"),
+        }
     }
 
     async fn start_node(&self, provider: &Provider, number: Number) -> Result<()> {

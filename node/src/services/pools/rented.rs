@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tokio::time::timeout;
 use troc_model::NodeId;
-use troc_scheduler::internal::{Event, Service, Tenant};
+use troc_scheduler::internal::{Service, Tenant};
 use troc_scheduler::pool::{Conduct, Orders, Report};
 
 use crate::caller::Caller;
 use crate::services::clock::now;
+use crate::services::draining::{Asker, Drains};
 use crate::services::run_counts::RunCounts;
 use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::shutdown::Shutdown;
@@ -32,6 +33,7 @@ pub(crate) struct RentedNode {
     pub(crate) run_counts: RunCounts,
     pub(crate) swarm: Swarm,
     pub(crate) scheduler: SchedulerHandle,
+    pub(crate) drains: Drains,
     pub(crate) shutdown: Shutdown,
 }
 
@@ -42,26 +44,29 @@ impl RentedNode {
         // scheduler's task. That task and this loop never lock it at the same time.
         let tenant = Arc::new(Mutex::new(Tenant::new(now())));
         let mut link = None;
+        let mut is_draining = false;
         loop {
             let report = self.make_report(tenant.clone()).await;
             if let Ok(Ok(orders)) = timeout(REPORT_TIMEOUT, self.send_report(&mut link, report)).await {
                 tenant.lock().on_orders(now(), orders);
             }
-            match self.conduct_and_service(tenant.clone()).await {
-                (Conduct::Leave(reason), _) => {
+            match self.conduct(tenant.clone()).await {
+                Conduct::Leave(reason) => {
                     tracing::info!("this rented node leaves, as {reason}");
                     return self.shutdown.request_for_good();
                 }
-                (Conduct::Drain, Service::Open) => {
+                Conduct::Drain if !is_draining => {
                     tracing::info!("finishing the running tasks, and taking no more");
-                    self.scheduler.tell(Event::ServiceChanged(Service::Finishing)).await;
+                    is_draining = true;
+                    _ = self.drains.ask_for(Asker::Pool, Service::Finishing).await;
                     // The manager is told at once.
                     continue;
                 }
-                (Conduct::Serve, Service::Finishing) => {
-                    self.scheduler.tell(Event::ServiceChanged(Service::Open)).await
+                Conduct::Serve if is_draining => {
+                    is_draining = false;
+                    _ = self.drains.ask_for(Asker::Pool, Service::Open).await;
                 }
-                _ => {}
+                Conduct::Drain | Conduct::Serve => {}
             }
             if timeout(REPORT_INTERVAL, self.end_warning.recv()).await.is_ok() {
                 tenant.lock().retire();
@@ -74,10 +79,8 @@ impl RentedNode {
         self.scheduler.ask(move |scheduler| tenant.lock().report(now(), scheduler, runs_ended)).await
     }
 
-    async fn conduct_and_service(&self, tenant: Arc<Mutex<Tenant>>) -> (Conduct, Service) {
-        self.scheduler
-            .ask(move |scheduler| (tenant.lock().conduct(now(), scheduler), scheduler.service()))
-            .await
+    async fn conduct(&self, tenant: Arc<Mutex<Tenant>>) -> Conduct {
+        self.scheduler.ask(move |scheduler| tenant.lock().conduct(now(), scheduler)).await
     }
 
     /// Sends a report, and gives the manager's orders. The link is kept only if the report is answered, so

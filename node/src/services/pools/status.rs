@@ -1,12 +1,13 @@
 //! A pool, as the API shows it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use troc_client::internal::api::{PoolDecision, PoolProblem, PoolStatus, RentedNode};
 use troc_scheduler::pool::Number;
 use troc_scheduler::pool::internal::queue_reason;
 
 use super::ManagedPool;
+use crate::dates;
 use crate::services::conversions;
 use crate::services::swarm::Swarm;
 
@@ -14,7 +15,7 @@ const NO_GRID: &str =
     "this node is in no grid for rented nodes to join; make one with `troc grid create NAME`";
 
 fn format_date(since_1970: Duration) -> String {
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since_1970).to_string()
+    dates::rfc3339(since_1970.as_millis() as i64)
 }
 
 pub(super) fn describe(name: &str, managed: &ManagedPool, swarm: &Swarm, date: Duration) -> PoolStatus {

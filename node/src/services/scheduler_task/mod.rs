@@ -30,6 +30,7 @@ use super::runs::Runs;
 use super::scheduler_handle::{Command, Mailbox};
 use super::sensors::Sensors;
 use super::swarm::Swarm;
+use super::usage::Usage;
 
 /// How many commands, or how many messages, are handled before the other queue has its turn.
 const MAX_BATCH: usize = 64;
@@ -49,6 +50,7 @@ pub(crate) struct Performers {
     pub(crate) sensors: Sensors,
     pub(crate) ledger: Ledger,
     pub(crate) rules: Rules,
+    pub(crate) usage: Usage,
 }
 
 struct SchedulerTask {
@@ -175,6 +177,7 @@ impl SchedulerTask {
             sensors,
             ledger,
             rules,
+            usage,
         } = &self.performers;
         match action {
             Action::SendMessage(node, mut message) => {
@@ -211,6 +214,7 @@ impl SchedulerTask {
             Action::StoreResult(verdict) => results.store(*verdict, self.own_site),
             Action::SaveAttemptCounts(job, task, counts) => records.save_counts(job, task, counts),
             Action::SaveAttempt(job, attempt) => records.save_attempt(job, *attempt),
+            Action::RecordUse(used) => usage.add(*used),
             Action::SaveLimits(job, task, change) => records.save_limits(job, task, change),
             Action::Retract(job, retraction) => records.retract(job, retraction),
             Action::HaltJob(job) => records.halt(job),

@@ -16,7 +16,7 @@ mod waiting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use troc_model::internal::{Instant, Needs, Resources};
+use troc_model::internal::{GPUS, Instant, Needs, Report, Resources};
 use troc_model::{NodeId, TaskNumber};
 
 pub(super) use self::history::{History, Interruption, Vote};
@@ -32,8 +32,9 @@ pub(super) use self::terms::Terms;
 use self::waiting::{Catalogue, WaitingTasks};
 pub(super) use self::waiting::{ChoiceTerms, Home, Sources};
 use super::ensure::ensure;
+use crate::context::Context;
 use crate::indices::ASSUMED_TASK_TIME;
-use crate::internal::{BacklogId, Peer, RunId};
+use crate::internal::{BacklogId, Consumer, Peer, RunId, RunUse};
 
 /// For a task of this length, it is worth waiting a moment for a better node.
 const LONG_TASK: Duration = Duration::from_secs(60);
@@ -127,6 +128,11 @@ impl Backlog {
         &self.terms.resources
     }
 
+    /// The GPUs that each task needs.
+    pub(crate) fn gpus(&self) -> u32 {
+        self.resources().get(GPUS).copied().unwrap_or(0)
+    }
+
     /// What each task takes.
     pub(crate) fn needs(&self) -> Needs {
         self.terms.request.needs
@@ -206,6 +212,34 @@ impl Backlog {
             self.waiting_since = None;
         } else if self.waiting_since.is_none() {
             self.waiting_since = Some(now);
+        }
+    }
+
+    /// Notes what a run has used so far, or in all if it has given its `report`. No more time counts than has passed.
+    pub(crate) fn meter_use(&self, id: RunId, report: Option<&Report>, cx: &mut Context) {
+        let Some(run) = self.runs().get(id).filter(|run| !run.is_storing() && !id.is_prefetch()) else {
+            return;
+        };
+        let work = match report {
+            Some(report) => {
+                let claimed = run.starting_work.saturating_add(Duration::from_millis(report.elapsed_ms));
+                run.believable_work(claimed, cx.now())
+            }
+            None => run.work_done(cx.now()),
+        };
+        let time = work.saturating_sub(run.starting_work);
+        if run.has_started() || !time.is_zero() {
+            let cpu_ms = report.and_then(|report| report.usage).map_or(0, |usage| usage.cpu_ms);
+            let consumer = Consumer::Job(self.terms.job);
+            let used = RunUse {
+                consumer,
+                supplier: run.supplier,
+                slots: self.needs().cpus,
+                gpus: self.gpus(),
+                time,
+                cpu_ms,
+            };
+            cx.use_meter.update(id, used);
         }
     }
 

@@ -10,6 +10,7 @@ use crate::internal::BacklogId;
 pub(crate) struct Terms {
     pub(crate) id: BacklogId,
     pub(crate) job: JobId,
+    pub(crate) user: String,
     /// The index of the tasks' step, if their job is a pipeline.
     pub(crate) step: Option<usize>,
     /// Of one job's backlogs, the deepest is served first. That uses up temporaries before more are made.

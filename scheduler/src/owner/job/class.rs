@@ -50,6 +50,7 @@ impl OwnedJob {
         Terms {
             id,
             job: self.id,
+            user: self.user.clone(),
             step,
             depth: graph_step.map_or(0, |step| step.depth),
             has_soft_rules: request.rules().is_ok_and(|rules| rules.iter().any(|rule| rule.weight.is_some())),

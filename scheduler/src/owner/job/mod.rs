@@ -42,6 +42,7 @@ pub(crate) struct Tally {
     /// The runs that take slots or wait for them.
     pub(crate) active: u64,
     pub(crate) slots: u64,
+    pub(crate) gpus: u64,
     failures_being_stored: u64,
 }
 
@@ -49,7 +50,8 @@ impl Tally {
     pub(crate) fn of(backlog: &Backlog) -> Self {
         let active = backlog.runs().active();
         let slots = active * u64::from(backlog.needs().cpus);
-        Self { active, slots, failures_being_stored: backlog.runs().failures_being_stored() }
+        let gpus = active * u64::from(backlog.gpus());
+        Self { active, slots, gpus, failures_being_stored: backlog.runs().failures_being_stored() }
     }
 
     /// This tally, with one part of it replaced by another.
@@ -57,6 +59,7 @@ impl Tally {
         Self {
             active: self.active - before.active + after.active,
             slots: self.slots - before.slots + after.slots,
+            gpus: self.gpus - before.gpus + after.gpus,
             failures_being_stored: self.failures_being_stored - before.failures_being_stored
                 + after.failures_being_stored,
         }
@@ -75,6 +78,7 @@ pub(crate) struct Feed {
 
 pub(crate) struct OwnedJob {
     id: JobId,
+    user: String,
     /// A job that was opened later has a higher number.
     sequence: u64,
     is_from_here: bool,
@@ -113,6 +117,7 @@ impl OwnedJob {
     pub(crate) fn new(loaded: &mut LoadedJob, sequence: u64, cx: &Context) -> Self {
         Self {
             id: loaded.id,
+            user: std::mem::take(&mut loaded.user),
             sequence,
             is_from_here: loaded.is_from_here,
             deadline: loaded.deadline.map(|allowed| cx.now() + allowed.saturating_sub(loaded.age)),
@@ -140,6 +145,10 @@ impl OwnedJob {
 
     pub(crate) fn id(&self) -> JobId {
         self.id
+    }
+
+    pub(crate) fn user(&self) -> &str {
+        &self.user
     }
 
     pub(crate) fn sequence(&self) -> u64 {

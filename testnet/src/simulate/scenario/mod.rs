@@ -11,7 +11,7 @@ use toml::Spanned;
 use troc_model::internal::{Instant, Needs};
 use troc_model::units::{Size, Span};
 use troc_model::{GridId, MAX_SLOTS};
-use troc_scheduler::internal::{Settings, TreeSettings};
+use troc_scheduler::internal::{Quotas, Settings, TreeSettings};
 use troc_transfer::Policy;
 
 pub(super) use self::values::Share;
@@ -41,6 +41,8 @@ pub(crate) struct Scenario {
     transfer: Option<Spanned<Policy>>,
     #[serde(default)]
     tree: TreeSettings,
+    #[serde(default)]
+    quotas: Quotas,
     pub(super) nodes: Vec<Spanned<Nodes>>,
     #[serde(default)]
     pub(super) jobs: Vec<Spanned<Jobs>>,
@@ -102,6 +104,9 @@ pub(super) struct Nodes {
     /// Whether a released node runs today's version from its first restart on.
     #[serde(default)]
     pub(super) upgrades: bool,
+    /// Whether these nodes are no members at first, and each presents a token while the faults last.
+    #[serde(default)]
+    pub(super) joins: bool,
     pub(super) new_identity_every: Option<Span>,
     pub(super) departures: Option<Departures>,
 }
@@ -170,6 +175,8 @@ pub(super) struct Jobs {
     pub(super) site: String,
     #[serde(default)]
     pub(super) node: Count<0, MAX_NODES>,
+    #[serde(default)]
+    pub(super) user: String,
     pub(super) tasks: Count<1, MAX_TASKS>,
     pub(super) time: Span,
     #[serde(default)]
@@ -273,6 +280,8 @@ pub(super) struct Faults {
     pub(super) full_disks: Option<Spanned<Episodes>>,
     #[serde(default)]
     pub(super) damaged_blobs: Share,
+    /// The mean time between the invitations, revocations, removals and site settings of administrators.
+    pub(super) administration_every: Option<Span>,
 }
 
 /// A fault that comes again and again. Both times are means.
@@ -304,6 +313,7 @@ impl Scenario {
         let table = nodes.scheduler.as_ref().or(self.scheduler.as_ref());
         let mut settings: Settings = table.map(|table| table.get_ref().clone()).unwrap_or_default();
         settings.tree = self.tree;
+        settings.quotas.clone_from(&self.quotas);
         settings.stranger_slots = nodes.stranger_slots.map(|slots| slots.0);
         settings
     }

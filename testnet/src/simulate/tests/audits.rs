@@ -19,7 +19,7 @@ fn two_sites(supplier: &str, job: &str) -> Scenario {
 
 fn world_at(scenario: &Scenario, seconds: u64) -> World<'_> {
     let mut world = World::new(scenario, 1, None);
-    world.plan_scenario();
+    world.plan_scenario().unwrap();
     world.run_until(Instant::at(Duration::from_secs(seconds))).unwrap();
     world
 }

@@ -1,0 +1,137 @@
+//! The members that this node has met, and when it last heard from each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use troc_client::internal::api::{Gone, PeerInfo};
+use troc_discovery::internal::Heard;
+use troc_discovery::internal::records::Exclusion;
+use troc_model::{Digest, GridId, NodeId, SiteId};
+
+use crate::blocking::blocking;
+use crate::dates::rfc3339;
+use crate::home::{Home, Lock};
+use crate::journal::now_ms;
+use crate::membership::grid_names;
+use crate::services::site_records::Roll;
+use crate::services::swarm::Swarm;
+
+const FILE: &str = "seen-peers.json";
+const SAVE_INTERVAL: Duration = Duration::from_secs(300);
+/// A peer that has been gone for this long is forgotten.
+const MEMORY_MS: i64 = 90 * 86_400_000;
+
+/// An entry of the file. Every later version reads it, so no field may be renamed.
+#[derive(Clone, Serialize, Deserialize)]
+struct SeenPeer {
+    name: String,
+    site: String,
+    site_id: SiteId,
+    grids: Vec<GridId>,
+    slots: u32,
+    address: SocketAddr,
+    version: String,
+    last_seen_ms: i64,
+}
+
+#[derive(Clone)]
+pub(crate) struct SeenPeers {
+    by_id: Arc<Mutex<BTreeMap<NodeId, SeenPeer>>>,
+    swarm: Swarm,
+    home: Home,
+    home_lock: Arc<Lock>,
+}
+
+impl SeenPeers {
+    /// Reads the file. This blocks.
+    pub(crate) fn load(swarm: Swarm, home: Home, home_lock: Arc<Lock>) -> Self {
+        Self { by_id: Arc::new(Mutex::new(home.state(FILE).unwrap_or_default())), swarm, home, home_lock }
+    }
+
+    /// Adds what discovery has heard, and gives all peers. Rented nodes and strangers come and go without end, and are
+    /// left out.
+    fn update(&self) -> BTreeMap<NodeId, SeenPeer> {
+        let mut by_id = self.by_id.lock();
+        for Heard { member, build, at } in self.swarm.discovery().heard_members() {
+            if member.rental.is_none() && !member.is_stranger {
+                let seen = SeenPeer {
+                    name: member.name,
+                    site: member.site_name,
+                    site_id: member.site,
+                    grids: member.grids,
+                    slots: member.slots,
+                    address: member.address,
+                    version: build.version.to_string(),
+                    last_seen_ms: at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+                        as i64,
+                };
+                by_id.insert(member.id, seen);
+            }
+        }
+        let own = self.swarm.credentials();
+        let grids = own.grid_ids();
+        let is_related = |peer: &SeenPeer| {
+            peer.site_id == own.site() || peer.grids.iter().any(|grid| grids.contains(grid))
+        };
+        by_id.retain(|_, peer| is_related(peer) && now_ms() - peer.last_seen_ms < MEMORY_MS);
+        by_id.clone()
+    }
+
+    /// Notes the present members, as a ban or a removal is about to make discovery forget some.
+    pub(crate) fn remember(&self) {
+        self.update();
+    }
+
+    /// The peers that this node has met, apart from those that are `live`.
+    pub(crate) fn gone(&self, live: &BTreeSet<NodeId>) -> Vec<PeerInfo> {
+        let own = self.swarm.credentials();
+        let roll = Roll::of(&own);
+        let banned = BTreeSet::from_iter(own.bans().into_iter().map(|ban| ban.id));
+        let describe = |(id, peer): (NodeId, SeenPeer)| {
+            let why_excluded = |id: Digest| {
+                roll.describe(id, "")
+                    .excluded
+                    .or_else(|| banned.contains(&id).then(|| Exclusion::Banned.to_string()))
+            };
+            let excluded = why_excluded(Digest(id.0)).or_else(|| why_excluded(Digest(peer.site_id.0)));
+            PeerInfo {
+                id,
+                name: peer.name,
+                site: peer.site,
+                site_id: peer.site_id,
+                grids: grid_names(&own, &peer.grids),
+                slots: peer.slots,
+                address: peer.address,
+                relay: None,
+                running: None,
+                unavailable: Some(excluded.clone().unwrap_or_else(|| "it has gone".into())),
+                performance: None,
+                mobility: None,
+                link: None,
+                version: Some(peer.version),
+                gone: Some(Gone { last_seen: rfc3339(peer.last_seen_ms), excluded }),
+            }
+        };
+        self.update().into_iter().filter(|(id, _)| !live.contains(id)).map(describe).collect()
+    }
+
+    pub(crate) async fn save(&self) {
+        let (peers, home, home_lock) = (self.update(), self.home.clone(), self.home_lock.clone());
+        if !peers.is_empty()
+            && let Err(error) = blocking(move || home.save_state(&home_lock, FILE, &peers)).await
+        {
+            tracing::debug!("{error:#}");
+        }
+    }
+
+    pub(crate) async fn keep_saving(self) {
+        loop {
+            tokio::time::sleep(SAVE_INTERVAL).await;
+            self.save().await;
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Holding users to their quotas, and sharing slots between them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use troc_model::units::Size;
+
+use super::Owner;
+use super::backlog::Backlog;
+use super::known_supplier::KnownSupplier;
+use crate::context::Context;
+use crate::fair_share::{MAX_USERS, WaitingUsers};
+use crate::internal::{QuotaLimit, UserLoad, UserObstacle};
+
+impl Owner {
+    pub(crate) fn on_users_over_storage_quota(&mut self, users: BTreeSet<String>, cx: &mut Context) {
+        self.users.over_storage_quota = users;
+        self.offer_work(cx);
+    }
+
+    /// Each limit of the quota of a backlog's user, with how many more of the backlog's tasks it allows if the user
+    /// has `load`.
+    fn room_under_quota(
+        &self,
+        backlog: &Backlog,
+        load: UserLoad,
+        cx: &Context,
+    ) -> [Option<(QuotaLimit, u64)>; 3] {
+        let user = &backlog.terms().user;
+        let quota = cx.settings.quotas.of_user(user);
+        let room = |most: u32, held: u64, per_task: u32| {
+            u64::from(most).saturating_sub(held).checked_div(per_task.into())
+        };
+        [
+            quota
+                .stored
+                .filter(|_| self.users.over_storage_quota.contains(user))
+                .map(|Size(most)| (QuotaLimit::Stored(most), 0)),
+            quota.slots.and_then(|most| {
+                Some((QuotaLimit::Slots(most), room(most, load.slots, backlog.needs().cpus)?))
+            }),
+            quota
+                .gpus
+                .and_then(|most| Some((QuotaLimit::Gpus(most), room(most, load.gpus, backlog.gpus())?))),
+        ]
+    }
+
+    /// How many more tasks of a backlog its user's quota allows.
+    pub(super) fn tasks_within_quota(&self, backlog: &Backlog, cx: &Context) -> u32 {
+        let limits = self.room_under_quota(backlog, self.users.load_of(&backlog.terms().user), cx);
+        limits.into_iter().flatten().map(|(_, room)| room as u32).min().unwrap_or(u32::MAX)
+    }
+
+    /// The limit of its user's quota that allows no further task of a backlog, if one does.
+    pub(super) fn quota_obstacle(&self, backlog: &Backlog, cx: &Context) -> Option<UserObstacle> {
+        let reached_with = |load| {
+            let mut limits = self.room_under_quota(backlog, load, cx).into_iter().flatten();
+            limits.find(|&(_, room)| room == 0).map(|(limit, _)| limit)
+        };
+        match reached_with(UserLoad::default()) {
+            Some(limit @ (QuotaLimit::Slots(_) | QuotaLimit::Gpus(_))) => {
+                Some(UserObstacle::TaskBeyondQuota(limit))
+            }
+            _ => reached_with(self.users.load_of(&backlog.terms().user)).map(UserObstacle::Quota),
+        }
+    }
+
+    /// The users who have a task for a supplier.
+    pub(super) fn users_waiting_at(&self, supplier: &KnownSupplier, cx: &Context) -> WaitingUsers {
+        let waiting = self.ranking.users().filter_map(|user| {
+            let mut backlogs = self.ranking.of_user(user).map(|rank| &self.backlogs[&rank.backlog]);
+            let first = backlogs.find(|backlog| self.has_task_for(backlog, supplier, cx))?;
+            Some((user.to_string(), first.priority()))
+        });
+        waiting.take(MAX_USERS).collect()
+    }
+
+    /// Whether a backlog's tasks may be queued at a supplier. A queued run would take the next free slot out of its
+    /// user's turn, and would use up a quota while it waits.
+    pub(super) fn may_user_queue(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
+        let own = &backlog.terms().user;
+        let is_rival = |(user, priority): (String, i32)| {
+            user != *own && (priority >= backlog.priority() || cx.settings.priority_factor().is_some())
+        };
+        cx.settings.quotas.of_user(own).slots.is_none()
+            && (self.ranking.user_count() == 1
+                || !self.users_waiting_at(supplier, cx).into_iter().any(is_rival))
+    }
+
+    /// How other users hold a backlog back whose tasks wait for slots.
+    pub(super) fn obstacle_from_other_users(&self, backlog: &Backlog, cx: &Context) -> Option<UserObstacle> {
+        let own = backlog.terms().user.as_str();
+        let mut others = Vec::new();
+        for user in self.users.names().into_iter().filter(|&user| user != own) {
+            let load = self.users.load_of(user);
+            if load.slots > 0 {
+                let priority =
+                    load.priority.max(self.ranking.first_job_of(user).map(|first| first.priority.0));
+                others.push((user.to_string(), UserLoad { priority, ..load }));
+            }
+        }
+        others.sort_by_key(|(_, load)| Reverse(load.slots));
+        let (user, highest) = others.iter().max_by_key(|(_, load)| load.priority)?;
+        let higher_priority = highest.priority.filter(|&priority| priority > backlog.priority());
+        let priority_factor = cx.settings.priority_factor();
+        Some(match higher_priority {
+            Some(priority) if priority_factor.is_none() => {
+                UserObstacle::Priority { user: user.clone(), priority }
+            }
+            _ => UserObstacle::Shares {
+                own: self.users.load_of(own),
+                priority_factor: higher_priority.and(priority_factor),
+                others,
+            },
+        })
+    }
+}

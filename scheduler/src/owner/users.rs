@@ -1,0 +1,92 @@
+//! What each user holds and has held, through this owner and through the site's others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use troc_model::NodeId;
+
+use super::job::Tally;
+use crate::fair_share::UserLoads;
+use crate::internal::{Settings, UserLoad};
+
+#[derive(Default)]
+pub(super) struct Users {
+    /// What users have through this owner. Runs that wait at a supplier count too.
+    own: UserLoads,
+    /// What each supplier of this site last said that users have there through other owners.
+    reported: BTreeMap<NodeId, UserLoads>,
+    /// The sum of `reported`. Between two ticks it only rises, so that a lease costs no pass over all suppliers.
+    elsewhere: UserLoads,
+    pub(super) over_storage_quota: BTreeSet<String>,
+}
+
+fn add_to(loads: &mut UserLoads, user: &str, load: UserLoad) {
+    match loads.get_mut(user) {
+        Some(sum) => *sum = sum.plus(load),
+        None => _ = loads.insert(user.into(), load),
+    }
+}
+
+impl Users {
+    /// What a user has in all.
+    pub(super) fn load_of(&self, user: &str) -> UserLoad {
+        let load_in = |loads: &UserLoads| loads.get(user).copied().unwrap_or_default();
+        load_in(&self.own).plus(load_in(&self.elsewhere))
+    }
+
+    /// The users that have anything, or have had lately.
+    pub(super) fn names(&self) -> BTreeSet<&str> {
+        self.own.keys().chain(self.elsewhere.keys()).map(String::as_str).collect()
+    }
+
+    /// The slots of a user's runs at this owner.
+    pub(super) fn own_slots_of(&self, user: &str) -> u64 {
+        self.own.get(user).map_or(0, |load| load.slots)
+    }
+
+    /// Notes that the tally of one of a user's backlogs has changed.
+    pub(super) fn on_runs_changed(&mut self, user: &str, before: Tally, after: Tally) {
+        if (before.slots, before.gpus) == (after.slots, after.gpus) {
+            return;
+        }
+        add_to(&mut self.own, user, UserLoad { slots: after.slots, gpus: after.gpus, ..UserLoad::default() });
+        if let Some(load) = self.own.get_mut(user) {
+            load.slots -= before.slots;
+            load.gpus -= before.gpus;
+        }
+    }
+
+    pub(super) fn on_lease(&mut self, supplier: NodeId, mut loads: UserLoads) {
+        loads.retain(|_, load| load.mean_slots.is_finite() && load.mean_slots >= 0.0);
+        let earlier = self.reported.remove(&supplier).unwrap_or_default();
+        for (user, load) in loads.iter().filter(|(user, _)| !earlier.contains_key(*user)) {
+            add_to(&mut self.elsewhere, user, *load);
+        }
+        if !loads.is_empty() {
+            self.reported.insert(supplier, loads);
+        }
+    }
+
+    /// A user can hold at most `total_slots`, however many runs are queued.
+    pub(super) fn on_tick(
+        &mut self,
+        total_slots: u64,
+        is_supplier: impl Fn(NodeId) -> bool,
+        settings: &Settings,
+    ) {
+        self.own.retain(|_, load| {
+            load.add_tick(load.slots.min(total_slots), settings);
+            !load.is_negligible()
+        });
+        self.reported.retain(|&node, _| is_supplier(node));
+        self.elsewhere.clear();
+        for (user, load) in self.reported.values().flatten() {
+            add_to(&mut self.elsewhere, user, *load);
+        }
+    }
+
+    /// Forgets what suppliers have said, which an owner without jobs no longer asks them.
+    pub(super) fn forget_reports(&mut self) {
+        self.reported.clear();
+        self.elsewhere.clear();
+    }
+}

@@ -1,0 +1,83 @@
+//! What the users of this site hold and have held on this node.
+
+use std::collections::BTreeMap;
+
+use troc_model::NodeId;
+
+use super::Supplier;
+use super::owner_record::OwnerRecord;
+use super::shares::Waiter;
+use crate::context::Context;
+use crate::fair_share::{MAX_USERS, UserLoads};
+use crate::internal::UserLoad;
+
+/// What each user had through each owner at the last tick.
+#[derive(Default)]
+pub(super) struct SiteUsers(BTreeMap<(String, NodeId), UserLoad>);
+
+impl SiteUsers {
+    pub(super) fn on_tick<'a>(&mut self, owners: impl Iterator<Item = &'a OwnerRecord>, cx: &Context) {
+        for load in self.0.values_mut() {
+            *load = UserLoad { mean_slots: load.mean_slots, ..UserLoad::default() };
+        }
+        for owner in owners.filter(|owner| !owner.is_guest(cx)) {
+            let mut add = |user: &str, more: UserLoad| {
+                let load = self.0.entry((user.into(), owner.peer.node)).or_default();
+                *load = load.plus(more);
+            };
+            for run in owner.runs.values().filter(|run| run.has_slots()) {
+                add(
+                    &run.user,
+                    UserLoad { slots: run.needs.cpus.into(), gpus: run.gpus.into(), ..UserLoad::default() },
+                );
+            }
+            for (user, &priority) in owner.users.iter().filter(|_| owner.wants_more) {
+                add(user, UserLoad { priority: Some(priority), ..UserLoad::default() });
+            }
+        }
+        self.0.retain(|_, load| {
+            load.add_tick(load.slots, &cx.settings);
+            !load.is_negligible()
+        });
+    }
+
+    /// What users have here through all owners but one. An owner of another site is told nothing.
+    pub(super) fn apart_from(&self, owner: &OwnerRecord, cx: &Context) -> UserLoads {
+        let mut loads = UserLoads::new();
+        let of_others =
+            self.0.iter().filter(|((_, node), _)| *node != owner.peer.node && !owner.is_guest(cx));
+        for ((user, _), load) in of_others.take(MAX_USERS) {
+            let sum = loads.entry(user.clone()).or_default();
+            *sum = sum.plus(*load);
+        }
+        loads
+    }
+}
+
+impl Supplier {
+    /// Each user's load on this node. There is none unless several owners of this site compete.
+    pub(super) fn loads_of_users(&self, cx: &Context) -> BTreeMap<&str, f64> {
+        let of_site = self.owners.values().filter(|owner| !owner.is_guest(cx));
+        let mut loads = BTreeMap::new();
+        if of_site.clone().nth(1).is_none() {
+            return loads;
+        }
+        for ((user, _), load) in &self.site_users.0 {
+            *loads.entry(user.as_str()).or_default() += load.mean_slots;
+        }
+        for run in of_site.flat_map(|owner| owner.runs.values()).filter(|run| run.has_slots()) {
+            *loads.entry(run.user.as_str()).or_default() += f64::from(run.needs.cpus);
+        }
+        loads
+    }
+}
+
+/// The users for whom an owner of this site asks.
+pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>) -> Vec<Waiter<'a>> {
+    let waiter =
+        |user: &'a str, priority| Waiter { user, priority, load: loads.get(user).copied().unwrap_or(0.0) };
+    if owner.users.is_empty() {
+        return vec![waiter("", owner.want.priority)];
+    }
+    owner.users.iter().map(|(user, &priority)| waiter(user, priority)).collect()
+}
