@@ -2,6 +2,8 @@
 //
 // The session's token is in localStorage, which belongs to one port. A cookie would go to every port.
 
+import { noteNodeTime } from "./clock.js";
+
 const TOKEN = "troc-session";
 /** Longer than the node takes to give up on another node. */
 const PATIENCE_MS = 60_000;
@@ -43,6 +45,7 @@ async function send(path, options) {
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new ApiError(0);
   });
+  noteNodeTime(response.headers.get("date"));
   if (!response.ok) throw new ApiError(response.status, await response.text());
   return response;
 }
@@ -65,6 +68,20 @@ export async function post(path, body = null) {
   return (await send(path, { method: "POST", body: JSON.stringify(body) })).json();
 }
 
+/**
+ * Makes a request with another token than the session's.
+ * @param {string} token
+ * @param {string} method
+ * @param {string} path
+ * @param {unknown} [body]
+ */
+export async function callWith(token, method, path, body = null) {
+  const headers = { authorization: authorization(token) };
+  return (
+    await send(path, { method, headers, body: method === "POST" ? JSON.stringify(body) : null })
+  ).json();
+}
+
 /** @param {string} path */
 export async function remove(path) {
   await send(path, { method: "DELETE" });
@@ -76,7 +93,7 @@ export async function remove(path) {
  * @param {Blob} file
  * @param {AbortSignal} signal
  * @param {(bytes: number) => void} onProgress
- * @returns {Promise<import("./types.js").BlobRef>}
+ * @returns {Promise<any>} The node's answer.
  */
 export function upload(path, file, signal, onProgress) {
   return new Promise((resolve, reject) => {
@@ -106,13 +123,9 @@ export async function download(path, name) {
   Object.assign(document.createElement("a"), { href: `/downloads/${ticket}`, download: name }).click();
 }
 
-/**
- * Trades the key in the address that `troc dashboard` printed for a session.
- * @param {string} key
- */
-export async function signIn(key) {
-  const headers = { authorization: authorization(key) };
-  localStorage.setItem(TOKEN, await (await send("/sessions", { method: "POST", headers })).json());
+/** @param {string} token */
+export function keepSession(token) {
+  localStorage.setItem(TOKEN, token);
 }
 
 /**

@@ -49,9 +49,19 @@ export function ago(ms) {
   return ms < 10_000 ? "just now" : `${duration(ms).split(" ", 2).join(" ")} ago`;
 }
 
+/** @param {number} ms Since 1970. */
+export function date(ms) {
+  return new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+}
+
 /** @param {Bytes} bytes */
 export function text(bytes) {
   return typeof bytes === "string" ? bytes : new TextDecoder().decode(Uint8Array.from(bytes));
+}
+
+/** @param {string} word */
+function shellWord(word) {
+  return /^[\w./:,+@%=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 /**
@@ -59,9 +69,30 @@ export function text(bytes) {
  * @param {Bytes[]} words
  */
 export function commandLine(words) {
-  /** @param {string} word */
-  const quoted = (word) => (/^[\w./:,+@%=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return words.map(text).map(quoted).join(" ");
+  return words.map(text).map(shellWord).join(" ");
+}
+
+/**
+ * What a task runs. A script gets its values in the variables `troc_1`, `troc_2` and so on, and here they are put
+ * in their places.
+ * @param {Bytes[]} command
+ */
+export function commandWithValues(command) {
+  const words = command.map(text);
+  const position = words.indexOf("-c") + 1;
+  const isScript =
+    position > 0 && ["sh", "bash"].includes(words[0] ?? "") && words[position + 1] === words[0];
+  const [script = "", , ...values] = words.slice(position);
+  const prelude = /^(troc_\d+=\$\{\d+\}; )+set --; /;
+  if (!isScript || prelude.test(script) !== values.length > 0) return commandLine(command);
+  if (values.length === 0) return script;
+  return script
+    .replace(prelude, "")
+    .replaceAll(/"\$\{troc_(\d+)\}"|\$\{troc_(\d+)\}/g, (_, asWord, inQuotes) =>
+      asWord
+        ? shellWord(values[asWord - 1] ?? "")
+        : (values[inQuotes - 1] ?? "").replaceAll(/[\\"$`]/g, "\\$&"),
+    );
 }
 
 /**
@@ -91,7 +122,7 @@ export function contentBytes(content) {
     .length;
 }
 
-/** @param {string} sentence */
+/** @param {string} sentence It must not start with a name, whose case matters. */
 export function capitalized(sentence) {
   return sentence.replace(/^[a-z]/, (letter) => letter.toUpperCase());
 }

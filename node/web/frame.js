@@ -6,7 +6,17 @@ import { icon } from "./icons.js";
 import { watchStatus } from "./status.js";
 import { empty, notice, prose } from "./widgets.js";
 
-const SECTIONS = /** @type {const} */ (["grid", "tree", "jobs", "transfers", "cache", "ledger", "pools"]);
+const SECTIONS = /** @type {const} */ ([
+  "grid",
+  "tree",
+  "jobs",
+  "transfers",
+  "cache",
+  "usage",
+  "ledger",
+  "pools",
+  "admin",
+]);
 const THEMES = ["auto", "light", "dark"];
 const THEME = "troc-theme";
 

@@ -1,8 +1,8 @@
-// What a view is given: a place to draw, polling that ends with it, and a way to show errors.
+// What a view is given: a place to draw, polling that ends with it, its part of the address, and a way to
+// show errors.
 
 import { ApiError } from "./api.js";
 import { h, update } from "./dom.js";
-import { capitalized } from "./format.js";
 import { poll } from "./poll.js";
 import { notice } from "./widgets.js";
 
@@ -15,6 +15,10 @@ export class Page {
   #errors = new Map();
   body = h("div", "stack");
   element = h("div", "stack page", this.#header, this.#notices, this.body);
+  /** While this is set, the user is asked it before leaving the view. */
+  leaveWarning = "";
+  /** What follows the `?` in the view's address. */
+  params = new URLSearchParams(location.hash.split("?").slice(1).join("?"));
 
   /** @param {AbortSignal} signal Tells that the user has gone to another view. */
   constructor(signal) {
@@ -34,6 +38,20 @@ export class Page {
       h("div", "title", h("div", "row", h("h1", "", title), badge), note && h("p", "muted", note)),
       h("div", "row actions", actions),
     );
+  }
+
+  /**
+   * Keeps the view's filters and page in its address, so that Back and a reload return to them.
+   * @param {Record<string, string>} changes An empty value removes its parameter.
+   */
+  setParams(changes) {
+    for (const [name, value] of Object.entries(changes)) {
+      if (value) this.params.set(name, value);
+      else this.params.delete(name);
+    }
+    const [path] = location.hash.split("?", 1);
+    if (!this.signal.aborted)
+      history.replaceState(null, "", this.params.size ? `${path}?${this.params}` : path);
   }
 
   /**
@@ -64,7 +82,7 @@ export class Page {
    * @param {unknown} error
    */
   #report(source, error) {
-    if (error instanceof Error) this.#errors.set(source, capitalized(error.message));
+    if (error instanceof Error) this.#errors.set(source, error.message);
     else this.#errors.delete(source);
     update(
       this.#notices,

@@ -13,16 +13,26 @@ export const PROTOCOLS = { ftp: "FTP", bittorrent: "BitTorrent", stream: "Stream
 export const traffic = [];
 /** @type {{at: number, node: NodeStatus} | undefined} */
 let latest;
+/** When the request for the status was made, while it has no answer. @type {number | null} */
+let askedAt = null;
 const changes = new EventTarget();
 
 export async function refreshStatus() {
+  askedAt = performance.now();
   /** @type {NodeStatus} */
-  const node = await get("/v1/node");
+  const node = await get("/v1/node").finally(() => (askedAt = null));
   const at = performance.now();
-  if (latest) traffic.push({ at, rates: rates(latest.node, node, (at - latest.at) / 1000) });
+  // A node that has restarted counts from zero again.
+  if (latest?.node.pid === node.pid)
+    traffic.push({ at, rates: rates(latest.node, node, (at - latest.at) / 1000) });
   while (traffic[0] && traffic[0].at < at - HISTORY_MS) traffic.shift();
   latest = { at, node };
   changes.dispatchEvent(new Event("change"));
+}
+
+/** For how long the node has left a request for its status unanswered. */
+export function silenceMs() {
+  return askedAt === null ? 0 : performance.now() - askedAt;
 }
 
 /**
@@ -33,7 +43,8 @@ export async function refreshStatus() {
 function rates(before, after, seconds) {
   const protocols = /** @type {Protocol[]} */ (Object.keys(PROTOCOLS));
   /** @type {(protocol: Protocol, way: "sent" | "received") => number} */
-  const rate = (protocol, way) => (after.transfer[protocol][way] - before.transfer[protocol][way]) / seconds;
+  const rate = (protocol, way) =>
+    Math.max(0, after.transfer[protocol][way] - before.transfer[protocol][way]) / seconds;
   return Object.fromEntries(
     protocols.map((protocol) => [
       protocol,

@@ -18,8 +18,9 @@
  * @property {State} state
  * @property {number} total
  * @property {Record<State, number>} tasks
+ * @property {boolean} has_batches
  * @property {boolean} lacks_nodes
- * @property {string} [held]
+ * @property {string | null} held
  * @property {{node: string, reason: string}[]} left_out
  * @property {string} submitted
  * @property {string | null} ended
@@ -61,7 +62,72 @@
  * @property {number | null} asked_memory_bytes
  */
 
-/** @typedef {{task: number, state: State, step?: string | null, values: Bytes[], command: Bytes[], result: Result | null}} Task */
+/**
+ * @typedef {object} Spec
+ * @property {string | null} name
+ * @property {Bytes[]} command
+ * @property {boolean} shell
+ * @property {{values?: Bytes[], range?: Range}[]} sweep
+ * @property {{command: Bytes[], shell: boolean}[]} tasks
+ * @property {Bytes[]} inputs
+ * @property {Bytes[]} outputs
+ * @property {[Bytes, Bytes][]} env
+ * @property {number | null} cpus
+ * @property {string | null} memory
+ * @property {string | null} disk
+ * @property {string | null} time
+ * @property {number} retries
+ * @property {number} priority
+ * @property {number | null} max_running
+ * @property {number | null} halt_after
+ * @property {boolean} network
+ * @property {boolean} site_only
+ * @property {string[]} require
+ * @property {string[]} avoid
+ * @property {SpecOptions} [options]
+ */
+
+/**
+ * @typedef {object} SpecOptions
+ * @property {boolean} [bash]
+ * @property {boolean} [open]
+ * @property {boolean} [keep_failed]
+ * @property {Bytes[]} [writable_inputs]
+ * @property {string} [most_memory]
+ * @property {string} [most_disk]
+ * @property {string} [most_time]
+ * @property {Record<string, number>} [resources]
+ * @property {{name: string}} [step]
+ * @property {{image?: Bytes, bundles: Bytes[], platform: Platform}} [software]
+ */
+
+/** @typedef {{first: number, last: number, step: number, width: number}} Range */
+/** @typedef {{arch: string | null, glibc: {major: number, minor: number} | null}} Platform */
+/** @typedef {{first_task: number, spec: Spec}} Batch */
+
+/**
+ * @typedef {object} Task
+ * @property {number} task
+ * @property {State} state
+ * @property {string | null} step
+ * @property {Bytes[]} values
+ * @property {Bytes[]} command
+ * @property {Result | null} result
+ * @property {(Run & {attempt: number}) | null} running
+ */
+
+/**
+ * @typedef {object} Attempt
+ * @property {number} seq
+ * @property {number} attempt
+ * @property {string} node
+ * @property {string} cause
+ * @property {number} ended_ms
+ * @property {number} elapsed_ms
+ * @property {number | null} peak_memory_bytes
+ * @property {boolean} has_logs
+ */
+
 /** @typedef {{code: string, text: string, remedy: string | null}} Reason */
 /** @typedef {{task: number, node: string, node_id: string, started_ms: number}} Run */
 /** @typedef {Run & {seq: number, state: State, ended_ms: number}} EndedRun */
@@ -93,6 +159,7 @@
  * @property {number | null} [mobility]
  * @property {number | null} [link]
  * @property {string | null} [version]
+ * @property {string | null} [last_seen] Only a node that is gone has this.
  */
 
 /** @typedef {{name: string, value: string | null, quality: number, problem?: string | null}} Observation */
@@ -100,6 +167,9 @@
 /**
  * @typedef {object} OwnDetails
  * @property {string} version
+ * @property {number} pid
+ * @property {number} paused
+ * @property {{name: string}[]} relays
  * @property {string[]} grids
  * @property {string} listen
  * @property {"reachable" | "behind_nat" | "unknown"} reachability
@@ -109,7 +179,6 @@
  * @property {Observation[]} [context]
  * @property {CacheUsage} cache
  * @property {Record<Protocol, {sent: number, received: number}> & {rejected: number}} transfer
- * @property {Transfer[]} transfers
  * @property {{url: string, received: number}[]} fetches
  */
 

@@ -1,7 +1,8 @@
 // The parts that views are built of.
 
+import { nodeNow } from "./clock.js";
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { ago, number } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @import { Child } from "./dom.js" */
@@ -82,7 +83,7 @@ export function card(title, tools, ...body) {
   );
 }
 
-/** @param {([label: string, value: Child] | false | null | undefined)[]} rows */
+/** @param {(readonly [label: string, value: Child] | false | null | undefined)[]} rows */
 export function facts(rows) {
   return h(
     "dl",
@@ -106,9 +107,14 @@ export function facts(rows) {
 export function table(rows, key, columns) {
   const head = columns.map(([title, classes]) => h("th", { class: classes, scope: "col" }, title));
   /** @param {Row} row */
-  const cells = (row) => columns.map(([, classes, cell]) => h("td", classes, cell(row)));
+  const cells = (row) =>
+    columns.map(([title, classes, cell]) => h("td", { class: classes, "data-label": title }, cell(row)));
   const body = rows.map((row) => h("tr", { "data-key": key(row) }, cells(row)));
-  return h("div", "scroller", h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)));
+  return h(
+    "div",
+    "scroller listing",
+    h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)),
+  );
 }
 
 /**
@@ -148,17 +154,24 @@ export function reasonList(reasons) {
 }
 
 /**
+ * A button that ignores the second click of a double click, as the first may have put it under the pointer.
  * @param {Icon | null} picture
  * @param {string} label
- * @param {() => unknown} onclick
+ * @param {() => unknown} action
  */
-export function button(picture, label, onclick, classes = "") {
+export function button(picture, label, action, classes = "") {
+  const onclick = (/** @type {Event} */ event) => isRepeatedClick(event) || action();
   return h(
     "button",
     { type: "button", class: `button ${classes}`, "data-key": label, onclick },
     picture && icon(picture),
     label,
   );
+}
+
+/** @param {Event} event */
+export function isRepeatedClick(event) {
+  return event instanceof MouseEvent && event.detail > 1;
 }
 
 /**
@@ -187,5 +200,28 @@ export function choices(label, options, chosen, choose) {
 
 /** @param {string} id A digest, or the id of a node or site. */
 export function shortId(id) {
-  return h("span", { class: "mono", title: id }, id.slice(0, 12));
+  return h("span", "mono", id.slice(0, 12));
+}
+
+/** @param {string} date In RFC 3339, by the node's clock. */
+export function timeAgo(date) {
+  return h("time", { datetime: date }, ago(nodeNow() - Date.parse(date)));
+}
+
+/**
+ * A command to type, with a button that copies it.
+ * @param {string} line
+ */
+export function copyable(line) {
+  const onclick = () => navigator.clipboard.writeText(line);
+  return h(
+    "div",
+    "copyable",
+    h("pre", "command", line),
+    h(
+      "button",
+      { type: "button", class: "button quiet square", "aria-label": "Copy", onclick },
+      icon("copy"),
+    ),
+  );
 }

@@ -11,12 +11,16 @@ macro_rules! embedded {
 
 /// Each file's name under `node/web`, with its text.
 const FILES: &[(&str, &str)] = embedded! {
-    "icon.svg" "index.html" "api.js" "dom.js" "format.js" "frame.js" "icons.js" "main.js" "page.js"
-    "pager.js" "poll.js" "status.js" "widgets.js" "styles/frame.css" "styles/theme.css" "styles/views.css"
-    "styles/widgets.css" "views/cache.js" "views/context.js" "views/file-picker.js" "views/grid.js"
-    "views/job-form.js" "views/job.js" "views/jobs.js" "views/ledger.js" "views/log.js" "views/submit.js"
-    "views/task-list.js" "views/task.js" "views/timeline-chart.js" "views/timeline.js" "views/transfers.js"
-    "views/pools.js" "views/steps.js" "views/tree.js" "styles/tree.css"
+    "api.js" "clock.js" "dialog.js" "dom.js" "fields.js" "format.js" "frame.js" "icon.svg" "icons.js"
+    "index.html" "main.js" "members.js" "page.js" "pager.js" "poll.js" "session.js" "status.js" "widgets.js"
+    "styles/forms.css" "styles/frame.css" "styles/tables.css" "styles/theme.css" "styles/tree.css"
+    "styles/views.css" "styles/widgets.css" "views/admin.js" "views/blob-names.js" "views/cache.js"
+    "views/context.js" "views/description.js" "views/file-picker.js" "views/grid.js" "views/job-actions.js"
+    "views/job-form.js" "views/job-labels.js" "views/job-spec.js" "views/job.js" "views/jobs.js"
+    "views/ledger.js" "views/log.js" "views/node-tile.js" "views/pools.js" "views/preview.js" "views/rates.js"
+    "views/steps.js" "views/submit.js" "views/swarm-graph.js" "views/table-field.js" "views/task-list.js"
+    "views/task.js" "views/timeline-chart.js" "views/timeline.js" "views/traffic.js" "views/transfers.js"
+    "views/tree.js" "views/uploads.js" "views/usage.js"
 };
 
 /// Gives the answer to a request for one of the files, and `None` for any other request.

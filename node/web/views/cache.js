@@ -10,6 +10,7 @@ import { bar, card, choices, empty, figure, pill, prose, table } from "../widget
 /** @import { Page } from "../page.js" */
 /** @import { CachedBlob, Level } from "../types.js" */
 
+const ROWS = 20;
 /** @type {[Level, string][]} */
 const LEVELS = [
   ["known", "inputs and results that this node owns"],
@@ -19,9 +20,8 @@ const LEVELS = [
 
 /** @param {Page} page */
 export function cacheView(page) {
-  const [pager, usage, list] = [new Pager(20), h("div", "stack"), h("div", "stack")];
-  /** @type {Level | ""} */
-  let level = "";
+  const pager = new Pager(page, () => reload());
+  const [usage, list] = [h("div", "stack"), h("div", "stack")];
   page.head("Cache", { note: "Each blob counts at the innermost level that it is in." });
   page.body.append(usage, list);
 
@@ -52,24 +52,22 @@ export function cacheView(page) {
 
   const reload = page.poll(2000, async () => {
     /** @type {CachedBlob[] | null} */
-    const blobs = await get(`/v1/blobs?${pager.query}${level && `&level=${level}`}`).catch((error) => {
+    const blobs = await get(`/v1/blobs?${pager.query(ROWS + 1, "level")}`).catch((error) => {
       if (error instanceof ApiError && error.status === 403) return null;
       throw error;
     });
     if (!blobs)
       return update(list, card("Blobs", null, empty("lock", "Only the node's own user may list them")));
-    const { rows, buttons } = pager.page(blobs, (blob) => blob.digest, reload);
-    /** @type {[Level | "", string][]} */
+    if (pager.rewindIfPastEnd(blobs)) return;
+    const [rows, level] = [blobs.slice(0, ROWS), page.params.get("level") ?? ""];
+    /** @type {[string, string][]} */
     const options = [
       ["", "All"],
-      ...LEVELS.map(([name]) => /** @type {[Level, string]} */ ([name, capitalized(name)])),
+      ...LEVELS.map(([name]) => /** @type {[string, string]} */ ([name, capitalized(name)])),
     ];
-    const filter = choices("Level", options, level, (chosen) => {
-      level = chosen;
-      pager.rewind();
-      reload();
-    });
+    const filter = choices("Level", options, level, (chosen) => pager.filter({ level: chosen }));
     const none = empty("cache", level ? "No blob is at this level" : "The cache is empty");
+    const buttons = pager.buttons(blobs.length > ROWS ? rows.at(-1)?.digest : null);
     update(list, card("Blobs", filter, rows.length ? blobTable(rows) : none, buttons));
   });
 }
@@ -79,7 +77,7 @@ function blobTable(blobs) {
   return table(blobs, (blob) => blob.digest, [
     ["SHA-256", "wide", (blob) => h("span", "cut mono", blob.digest)],
     ["Level", "", (blob) => pill(blob.level)],
-    ["Held as", "optional", (blob) => (blob.owned ? "owned" : "copy")],
+    ["Held as", "", (blob) => (blob.owned ? "owned" : "copy")],
     ["Size", "end", (blob) => size(blob.size)],
   ]);
 }

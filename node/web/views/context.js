@@ -10,21 +10,13 @@ import { card, facts } from "../widgets.js";
 export function contextCard(context) {
   const rows = context.map((observation) => {
     const label = capitalized(observation.name.replaceAll("_", " "));
-    return /** @type {[string, HTMLElement]} */ ([label, reading(observation)]);
+    return /** @type {[string, import("../dom.js").Child]} */ ([label, reading(observation)]);
   });
-  return context.length > 0 && card("Context", h("span", "muted small", "value and quality"), facts(rows));
+  return context.length > 0 && card("Context", h("span", "muted small", "what rules can read"), facts(rows));
 }
 
 /** @param {Observation} observation */
 function reading({ value, quality, problem }) {
-  if (value === null) return h("span", { class: "muted", title: problem }, "missing");
-  const label = `quality ${Math.round(100 * quality)}%`;
-  const dial = h("i", {
-    class: "dial",
-    role: "img",
-    "aria-label": label,
-    title: label,
-    style: `--full: ${quality}`,
-  });
-  return h("span", "row", value, dial);
+  if (value === null) return h("span", "muted", "missing", problem && h("div", "small", problem));
+  return [value, quality < 0.995 && h("span", "muted small", ` · quality ${Math.round(100 * quality)}%`)];
 }

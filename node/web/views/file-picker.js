@@ -3,14 +3,16 @@
 import { h, update } from "../dom.js";
 import { count, number, size } from "../format.js";
 import { icon } from "../icons.js";
-import { button } from "../widgets.js";
+import { button, notice } from "../widgets.js";
 
 const ITEMS_SHOWN = 8;
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export class FilePicker {
   /** By the path at which tasks find each. @type {Map<string, File>} */
   files = new Map();
   #list = h("ul", "files");
+  #warning = h("div", { class: "stack", role: "alert" });
   #onChange;
 
   /**
@@ -52,18 +54,30 @@ export class FilePicker {
       const entries = [...(event.dataTransfer?.items ?? [])].map((item) => item.webkitGetAsEntry());
       this.#add((await Promise.all(entries.map(filesUnder))).flat());
     };
-    this.element = h("div", "", files, folder, zone, this.#list);
+    this.element = h("div", "picker", files, folder, zone, this.#list, this.#warning);
   }
 
   /** @param {[string, File][]} files */
   #add(files) {
-    const all = [...this.files, ...files].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+    const all = [...this.files, ...files].sort(([a], [b]) => byName(a, b));
     this.#set(all);
+    const repeated = all.filter(([path], index) => path === all[index + 1]?.[0]).map(([path]) => path);
+    if (repeated.length === 0) return;
+    const others = repeated.length > 1 ? `, like ${count(repeated.length - 1, "other name")}` : "";
+    const remedy = "To keep both, add the folders that they are in.";
+    update(
+      this.#warning,
+      notice(
+        "canceled",
+        `\`${repeated[0]}\` was added twice${others}. The later file has replaced the earlier. ${remedy}`,
+      ),
+    );
   }
 
   /** @param {[string, File][]} files */
   #set(files) {
     this.files = new Map(files);
+    update(this.#warning);
     const top = (/** @type {[string, File]} */ [path]) => path.split("/", 1)[0] ?? "";
     const items = [...Map.groupBy(this.files, top)];
     const rows = items.slice(0, ITEMS_SHOWN).map(([name, inside]) => {

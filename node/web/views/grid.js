@@ -2,76 +2,65 @@
 
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { capitalized, count, number } from "../format.js";
-import { watchStatus } from "../status.js";
-import { bar, button, card, empty, facts, figure, pill, prose, shortId } from "../widgets.js";
+import { count, number } from "../format.js";
+import { icon } from "../icons.js";
+import { conditionOf, hasNamesake, watchMembers } from "../members.js";
+import { button, card, empty, facts, figure, prose, shortId } from "../widgets.js";
 import { contextCard } from "./context.js";
+import { indexMeanings, nodeTile } from "./node-tile.js";
 
+/** @import { Condition } from "../members.js" */
 /** @import { Page } from "../page.js" */
 /** @import { Member, NodeStatus } from "../types.js" */
 
-/** How many nodes of a site are shown until the user asks for all. */
+/** How many nodes of a site are shown until the user asks for all. Nodes in trouble are always shown. */
 const NODES_SHOWN = 48;
-/** More slots than this are drawn as one bar. */
-const SLOTS_DRAWN = 32;
-const INDICES = /** @type {const} */ ([
-  ["performance", "About 1 for a common machine, and higher for a better one"],
-  ["mobility", "How often it would leave during a task of an hour"],
-  ["link", "The cost of the link to it: at least 1, and higher for a worse one"],
-]);
 const REACH = { reachable: "others can dial it", behind_nat: "behind NAT", unknown: "not tested" };
+/** @type {Map<Condition, string>} */
+const TROUBLES = new Map([
+  ["gone", "gone"],
+  ["silent", "not answering"],
+  ["unavailable", "not taking work"],
+]);
 
 /** @param {Page} page */
 export function gridView(page) {
-  /** @type {Member[] | undefined} */
-  let peers;
   /** The sites of which all nodes are shown. */
   const opened = new Set();
+  /** How many tasks are paused on the other nodes of this site. @type {{node: string, tasks: number}[]} */
+  let paused = [];
+  page.poll(3000, async () => {
+    paused = await get("/page/paused");
+  });
 
-  const redraw = watchStatus(page.signal, (node) => {
-    const own = {
-      ...node,
-      address: node.listen,
-      unavailable: node.disk_full ? "its disk is full" : node.unavailable,
+  const reload = watchMembers(page, (members, node, isComplete) => {
+    /** @param {Member} member */
+    const tile = (member) => {
+      const isOwn = member.id === node.id;
+      const pausedTasks = isOwn
+        ? node.paused
+        : (paused.find((other) => other.node === member.id)?.tasks ?? 0);
+      return nodeTile(member, { isOwn, pausedTasks, hasNamesake: hasNamesake(member, members) });
     };
-    const members = [own, ...(peers ?? [])];
-    const sites = [...Map.groupBy(members, (member) => member.site_id)];
-    const slots = sum(members, "slots");
-    const resting = members.filter((member) => member.unavailable).length;
-    const siteCards = sites.map(([id, nodes]) =>
-      siteCard(nodes, node, opened.has(id), () => (opened.add(id), redraw())),
-    );
+    const siteCards = [...Map.groupBy(members, (member) => member.site_id)].map(([id, nodes]) => {
+      const isShown = (/** @type {Member} */ member, /** @type {number} */ index) =>
+        opened.has(id) || index < NODES_SHOWN || TROUBLES.has(conditionOf(member));
+      return siteCard(id, nodes, nodes.filter(isShown).map(tile), () => (opened.add(id), reload()));
+    });
     page.head("Grid", {
       note: node.grids.join(", ") || "This node is in no grid, and runs its jobs by itself.",
+      actions: h("a", { class: "button", href: "#/admin" }, icon("admin"), "Invite, drain or remove nodes"),
     });
     update(
       page.body,
-      h(
-        "div",
-        "figures",
-        figure("Sites", peers ? number(sites.length) : "…", `this one is ${node.site}`),
-        figure(
-          "Nodes",
-          peers ? number(members.length) : "…",
-          resting ? `${resting} not taking work` : "all available",
-        ),
-        figure("Slots", peers ? number(slots) : "…", `${number(node.slots)} on this node`),
-        useFigure(members),
-      ),
+      h("div", "figures", isComplete ? totals(members, node) : unknownTotals()),
       h(
         "div",
         "columns",
-        h("div", "stack", siteCards, peers?.length === 0 && invitation(node)),
-        h("div", "stack", ownCard(node), contextCard(node.context ?? [])),
+        h("div", "stack", siteCards, isComplete && members.length === 1 && invitation(node)),
+        h("div", "stack", ownCard(node), indexMeanings(), contextCard(node.context ?? [])),
       ),
     );
-  });
-  page.poll(2000, async () => {
-    /** @type {Member[]} */
-    const found = await get("/v1/peers");
-    const compare = new Intl.Collator("en", { numeric: true }).compare;
-    peers = found.sort((a, b) => compare(a.site, b.site) || compare(a.name, b.name));
-    redraw();
   });
 }
 
@@ -81,6 +70,47 @@ export function gridView(page) {
  */
 function sum(members, field) {
   return members.reduce((total, member) => total + (member[field] ?? 0), 0);
+}
+
+function unknownTotals() {
+  return ["Sites", "Nodes", "Slots", "In use"].map((label) => figure(label, "…", "not known yet"));
+}
+
+/**
+ * @param {Member[]} members
+ * @param {NodeStatus} node
+ */
+function totals(members, node) {
+  const live = members.filter((member) => !member.last_seen);
+  /** @type {(some: number, all: number) => string} */
+  const outOf = (some, all) => (some < all ? `${number(some)} of ${number(all)}` : number(all));
+  const sites = (/** @type {Member[]} */ nodes) => new Set(nodes.map((member) => member.site_id)).size;
+  const goneSites = sites(members) - sites(live);
+  return [
+    figure(
+      "Sites",
+      outOf(sites(live), sites(members)),
+      goneSites ? h("span", "bad", `${number(goneSites)} gone`) : `this one is ${node.site}`,
+    ),
+    figure("Nodes", outOf(live.length, members.length), troubles(members) ?? "all available"),
+    figure("Slots", number(sum(live, "slots")), `${number(node.slots)} on this node`),
+    useFigure(live),
+  ];
+}
+
+/**
+ * Counts the members that take no work, if there are any.
+ * @param {Member[]} members
+ */
+function troubles(members) {
+  const byCondition = Map.groupBy(members, conditionOf);
+  const counts = [...TROUBLES].flatMap(([condition, words]) => {
+    const some = byCondition.get(condition);
+    return some ? [`${number(some.length)} ${words}`] : [];
+  });
+  return counts.length > 0
+    ? h("span", byCondition.has("gone") ? "bad" : "warning", counts.join(" · "))
+    : null;
 }
 
 /** @param {Member[]} members Some may not say how many of their slots are in use. */
@@ -93,72 +123,32 @@ function useFigure(members) {
 }
 
 /**
- * @param {Member[]} nodes Of one site.
- * @param {NodeStatus} own
- * @param {boolean} isOpen
- * @param {() => void} open
+ * @param {string} id
+ * @param {Member[]} nodes
+ * @param {HTMLElement[]} tiles
+ * @param {() => void} showAll
  */
-function siteCard(nodes, own, isOpen, open) {
-  const shown = isOpen ? nodes : nodes.slice(0, NODES_SHOWN);
-  const slots = count(sum(nodes, "slots"), "slot");
-  const use = nodes.every((node) => node.running != null)
-    ? `${number(sum(nodes, "running"))} of ${slots} in use`
+function siteCard(id, nodes, tiles, showAll) {
+  const live = nodes.filter((node) => !node.last_seen);
+  const slots = count(sum(live, "slots"), "slot");
+  const use = live.every((node) => node.running != null)
+    ? `${number(sum(live, "running"))} of ${slots} in use`
     : slots;
-  return card(
-    nodes[0]?.site ?? "",
-    h("span", "muted", `${count(nodes.length, "node")} · ${use}`),
-    h(
-      "div",
-      "nodes",
-      shown.map((node) => nodeTile(node, node.id === own.id)),
-    ),
-    shown.length < nodes.length &&
-      h("footer", "pager", button(null, `Show all ${number(nodes.length)}`, open)),
-  );
-}
-
-/**
- * @param {Member} node
- * @param {boolean} isOwn
- */
-function nodeTile(node, isOwn) {
-  const { slots, running, unavailable } = node;
-  const indices = INDICES.map(([name, title]) => {
-    const value = node[name];
-    return (
-      value != null &&
-      h("div", { title }, h("dt", "", name), h("dd", "", number(Math.round(value * 100) / 100)))
-    );
-  });
-  const use = running == null ? count(slots, "slot") : `${number(running)} of ${count(slots, "slot")}`;
-  const where = isOwn ? "this node" : node.relay ? `through ${node.relay}` : node.address;
   return h(
-    "article",
-    { class: "node", "data-key": node.id },
-    h("div", "row spread wrap", h("h3", { title: node.id }, node.name), statePill(node)),
-    slotMeter(node, use),
-    h("div", "row spread muted small", h("span", "", slots ? use : "only submits"), h("span", "cut", where)),
-    node.version && h("div", "muted small", `troc ${node.version}`),
-    unavailable && prose(capitalized(unavailable), "small"),
-    indices.some(Boolean) && h("dl", "indices small", indices),
+    "section",
+    { class: "card site", "data-key": id },
+    h(
+      "header",
+      "",
+      h("div", "row wrap", h("h2", "", nodes[0]?.site), h("span", "muted small", shortId(id))),
+      live.length
+        ? h("span", "muted", `${count(live.length, "node")} · ${use}`)
+        : h("span", "bad", "the whole site is gone"),
+    ),
+    h("div", "nodes", tiles),
+    tiles.length < nodes.length &&
+      h("footer", "pager", button(null, `Show all ${number(nodes.length)}`, showAll)),
   );
-}
-
-/** @param {Member} node */
-function statePill({ slots, running, unavailable }) {
-  if (slots === 0) return pill("queued", "no slots");
-  if (unavailable) return pill("canceled", "unavailable");
-  return running ? pill("running", "working") : pill("succeeded", running === 0 ? "idle" : "up");
-}
-
-/**
- * @param {Member} node
- * @param {string} label
- */
-function slotMeter({ slots, running }, label) {
-  if (slots > SLOTS_DRAWN) return bar(label, [["running", running ?? 0]], slots);
-  const cells = Array.from({ length: slots }, (_, slot) => h("i", slot < (running ?? 0) ? "running" : ""));
-  return h("div", { class: "slots", "aria-hidden": "true" }, cells);
 }
 
 /** @param {NodeStatus} node */
@@ -172,6 +162,7 @@ function ownCard(node) {
       ["Id", shortId(node.id)],
       ["Listens on", h("span", "mono", node.listen)],
       ["Reach", REACH[node.reachability]],
+      node.relays.length > 0 && ["Its relays", node.relays.map(({ name }) => name).join(", ")],
       ["Sandbox", weakness ? prose(`takes no guests: ${weakness}`) : "full"],
     ]),
   );
@@ -181,5 +172,5 @@ function ownCard(node) {
 function invitation(node) {
   const first = node.grids.length ? "Run" : "Run `troc grid create lab` and";
   const advice = `${first} \`troc grid invite\` here, and \`troc node --detach --join TOKEN\` on each other machine.`;
-  return h("div", "card", empty("grid", "No other node answers", prose(advice)));
+  return h("div", "card", empty("grid", "There is no other node", prose(advice)));
 }

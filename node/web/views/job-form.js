@@ -1,25 +1,30 @@
 // The fields of a new job. The node reads them as the command line reads its options.
 
 import { h, update } from "../dom.js";
+import { area, checkbox, field, hint, input, typedInto } from "../fields.js";
+import { text } from "../format.js";
 import { card, choices, prose } from "../widgets.js";
 import { FilePicker } from "./file-picker.js";
+import { LIMITS, fieldsOf } from "./job-spec.js";
+import { TableField } from "./table-field.js";
 
-/** @import { Attributes, Child } from "../dom.js" */
-/** @typedef {"none" | "files" | "values" | "range"} Sweep */
+/** @import { Child } from "../dom.js" */
+/** @import { Spec } from "../types.js" */
+/** @typedef {"earlier" | "none" | "files" | "values" | "range" | "table"} Sweep */
+/** @typedef {{id: string, spec: Spec}} EarlierJob */
 
 /** @type {[Sweep, string][]} */
 const SWEEPS = [
+  ["earlier", "As before"],
   ["none", "Once"],
   ["files", "Per file"],
   ["values", "Per value"],
   ["range", "Per number"],
+  ["table", "Per row"],
 ];
 /** Each option's name, label and example. */
 const OPTIONS = /** @type {const} */ ([
-  ["cpus", "Slots per task", "1"],
-  ["memory", "Memory per task", "like 2GiB"],
-  ["disk", "Disk per task", "like 10GiB"],
-  ["time", "Time limit", "like 15m"],
+  ...LIMITS,
   ["retries", "Retries", "0"],
   ["priority", "Priority", "0"],
   ["max_running", "Most tasks at once", "no limit"],
@@ -29,6 +34,7 @@ const OPTIONS = /** @type {const} */ ([
 const FLAGS = /** @type {const} */ ([
   ["bash", "Run the script with bash -euo pipefail"],
   ["writable_inputs", "Give each task its own copy of its inputs, to change"],
+  ["keep_failed", "Bring back what a failed task has left"],
   ["network", "Tasks need the network"],
   ["site_only", "Keep tasks on this site's nodes"],
 ]);
@@ -36,18 +42,55 @@ const FLAGS = /** @type {const} */ ([
 export class JobForm {
   /** @type {Sweep} */
   #sweep = "none";
+  #earlier;
+  #shared;
+  #each;
+  #table;
+  /** A checkbox for each input of the earlier job. */
+  #keptInputs;
+
+  /**
+   * @param {() => void} onChange
+   * @param {EarlierJob} [earlier] The job that the form starts from.
+   */
+  constructor(onChange, earlier) {
+    this.#earlier = earlier;
+    this.#shared = new FilePicker("shared", onChange);
+    this.#each = new FilePicker("each", onChange);
+    this.#table = new TableField(onChange);
+    this.#keptInputs = (earlier?.spec.inputs ?? []).map((path) => checkbox("", text(path), true));
+    const filled = earlier ? fieldsOf(earlier.spec) : {};
+    if (earlier?.spec.sweep.length)
+      this.#sweep = "values" in filled ? "values" : "range" in filled ? "range" : "earlier";
+    this.element = h(
+      "form",
+      { class: "stack", autocomplete: "off", oninput: onChange, onsubmit: (event) => event.preventDefault() },
+      commandSection(),
+      this.#tasksSection(onChange),
+      this.#filesSection(),
+      h("details", "card", h("summary", "", h("h2", "", "Options")), options()),
+    );
+    for (const [name, value] of Object.entries(filled)) {
+      const control = this.element.querySelector(`[name=${name}]`) ?? {};
+      Object.assign(control, typeof value === "boolean" ? { checked: value } : { value });
+    }
+  }
 
   /** @param {() => void} onChange */
-  constructor(onChange) {
-    this.shared = new FilePicker("shared", onChange);
-    this.each = new FilePicker("each", onChange);
-    const command = area({ name: "command", rows: 3, required: true, placeholder: "gzip -k {}" });
+  #tasksSection(onChange) {
+    const sheetOptions = h(
+      "div",
+      "options",
+      field("Comment mark", input("comment", "none, or like #")),
+      field("Quotes", input("quotes", "csv or line")),
+    );
     const panels = {
+      earlier: prose("The tasks have the values that they had in the earlier job.", "muted"),
       none: prose("The job is one task.", "muted"),
       files: h(
         "div",
         "field",
-        this.each.element,
+        this.#each.element,
         hint("Each task gets one of these files, and `{}` is its path."),
       ),
       values: field(
@@ -60,64 +103,90 @@ export class JobForm {
         input("range", "1-1000"),
         "`FIRST-LAST` or `FIRST-LAST:STEP`. `{}` is the number.",
       ),
+      table: this.#table.element,
     };
+    const sweeps = SWEEPS.filter(([sweep]) => sweep !== "earlier" || this.#sweep === "earlier");
     const tabs = h("div");
     const choose = (/** @type {Sweep} */ sweep) => {
       this.#sweep = sweep;
       for (const [name, panel] of Object.entries(panels)) panel.hidden = name !== sweep;
-      update(
-        tabs,
-        choices("How often to run the command", SWEEPS, sweep, (chosen) => (choose(chosen), onChange())),
-      );
+      sheetOptions.hidden = sweep !== "values" && sweep !== "table";
+      update(tabs, choices("How often to run the command", sweeps, sweep, choose));
+      onChange();
     };
     choose(this.#sweep);
-    const placeholders =
-      "`{}` is a task's value, `{.}` that without its extension, and `{#}` the task's number.";
+    return section("Tasks", tabs, Object.values(panels), sheetOptions);
+  }
+
+  #filesSection() {
     const outputs = area({ name: "outputs", rows: 2, placeholder: "{}.gz" });
-    this.element = h(
-      "form",
-      { class: "stack", id: "job", autocomplete: "off", oninput: onChange },
-      section(
-        "Command",
-        null,
-        field("Script for sh", command, placeholders),
-        field("Name", input("name", "optional")),
-      ),
-      section("Tasks", tabs, Object.values(panels)),
-      section(
-        "Files",
-        null,
-        h("div", "field", h("span", "", "Inputs of every task"), this.shared.element),
-        field(
-          "Outputs to bring back",
-          outputs,
-          "One file, folder or glob on each line. stdout and stderr always come back.",
+    return section(
+      "Files",
+      null,
+      this.#keptInputs.length > 0 &&
+        h(
+          "div",
+          "field",
+          h("span", "", "Inputs of the earlier job"),
+          this.#keptInputs,
+          hint("They are as they were then. Add a file of the same name to replace one."),
         ),
+      h("div", "field", h("span", "", "Inputs of every task"), this.#shared.element),
+      field(
+        "Outputs to bring back",
+        outputs,
+        "One file, folder or glob on each line. stdout and stderr always come back.",
       ),
-      h("details", "card", h("summary", "", h("h2", "", "Options")), options()),
     );
   }
 
   /** The files to send, by their paths. */
   files() {
-    return { shared: this.shared.files, each: this.#sweep === "files" ? this.each.files : new Map() };
+    /** @type {Map<string, File>} */
+    const each = this.#sweep === "files" ? this.#each.files : new Map();
+    return { shared: this.#shared.files, each };
   }
 
-  /** What the node takes to preview or submit it. */
+  /** What the node takes to preview or submit the job. */
   read() {
-    const { values, range, ...typed } = Object.fromEntries(new FormData(this.element));
+    const { values, range, command = "", ...typed } = typedInto(this.element);
     const { shared, each } = this.files();
-    const sweep = { none: null, files: { files: [...each.keys()] }, values: { values }, range: { range } }[
-      this.#sweep
-    ];
+    const sweeps = {
+      earlier: null,
+      none: null,
+      files: { files: [...each.keys()] },
+      values: { values },
+      range: { range },
+      table: { table: this.#table.read() },
+    };
     const flags = Object.fromEntries(FLAGS.map(([name]) => [name, name in typed]));
-    return { ...typed, ...flags, command: `${typed["command"]}`, sweep, shared: [...shared.keys()] };
+    const earlier = this.#earlier && {
+      id: this.#earlier.id,
+      inputs: this.#earlier.spec.inputs.filter((_, index) =>
+        this.#keptInputs[index]?.querySelector(":checked"),
+      ),
+      keeps_sweep: this.#sweep === "earlier",
+    };
+    return { ...typed, ...flags, command, earlier, sweep: sweeps[this.#sweep], shared: [...shared.keys()] };
   }
 }
 
+function commandSection() {
+  const placeholders =
+    "`{}` is a task's value, `{.}` that without its extension, and `{#}` the task's number.";
+  return section(
+    "Command",
+    null,
+    field(
+      "Script",
+      area({ name: "command", rows: 3, placeholder: "gzip -k {}" }),
+      `It runs with \`sh\`. ${placeholders}`,
+    ),
+    field("Name", input("name", "optional")),
+  );
+}
+
 function options() {
-  /** @type {(name: string, label: string) => HTMLElement} */
-  const flag = (name, label) => h("label", "row", h("input", { type: "checkbox", name }), label);
   return h(
     "div",
     "padded stack",
@@ -126,8 +195,9 @@ function options() {
       "options",
       OPTIONS.map(([name, label, example]) => field(label, input(name, example))),
     ),
+    hint("A limit like `1GiB..8GiB` doubles for a task that runs out."),
     field("Variables", area({ name: "env", rows: 2, placeholder: "NAME=value" }), "One on each line."),
-    FLAGS.map(([name, label]) => flag(name, label)),
+    FLAGS.map(([name, label]) => checkbox(name, label)),
   );
 }
 
@@ -138,31 +208,4 @@ function options() {
  */
 function section(title, tools, ...fields) {
   return card(title, tools, h("div", "padded stack", ...fields));
-}
-
-/**
- * @param {string} label
- * @param {HTMLElement} control
- * @param {string} [help]
- */
-function field(label, control, help) {
-  return h("div", "field", h("label", "field", h("span", "", label), control), help && hint(help));
-}
-
-/** @param {string} help */
-function hint(help) {
-  return prose(help, "muted small");
-}
-
-/**
- * @param {string} name
- * @param {string} placeholder
- */
-function input(name, placeholder) {
-  return h("input", { name, placeholder, spellcheck: "false" });
-}
-
-/** @param {Attributes} attributes */
-function area(attributes) {
-  return h("textarea", { class: "mono", spellcheck: "false", autocapitalize: "off", ...attributes });
 }

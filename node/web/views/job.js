@@ -1,21 +1,26 @@
-// One job: its progress, the scheduler's reasons, and what can be done with it.
+// One job: its progress, the scheduler's reasons, and the parts that say more.
 
-import { download, get, post, remove } from "../api.js";
+import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, duration, number } from "../format.js";
-import { STATES, button, card, jobBar, notice, pill, reasonList, swatch } from "../widgets.js";
-import { jobTime, jobTitle, submittedAgo } from "./jobs.js";
+import { count, date, duration, number } from "../format.js";
+import { STATES, card, jobBar, notice, reasonList, swatch } from "../widgets.js";
+import { descriptionCard } from "./description.js";
+import { jobActions } from "./job-actions.js";
+import { endedTasks, jobPill, jobTitle } from "./job-labels.js";
+import { fitsForm } from "./job-spec.js";
 import { stepsCard } from "./steps.js";
 import { taskList } from "./task-list.js";
 import { timelineCard } from "./timeline.js";
 
 /** @import { Page } from "../page.js" */
-/** @import { Job, Reason } from "../types.js" */
+/** @import { Batch, Job, Reason } from "../types.js" */
 
 /** The pace is that of about so long. */
 const PACE_MS = 30_000;
-/** Reasons that the progress, the timeline and the list of tasks give already. */
-const EVIDENT = ["working", "failed", "succeeded"];
+/** Reasons that the other parts of the view give already. */
+const EVIDENT = ["working", "failed", "succeeded", "software"];
+/** The node reads every result to find the working time. With more results, it is asked only at the job's end. */
+const MAX_RESULTS_FOR_LIVE_TIME = 2000;
 
 /**
  * @param {Page} page
@@ -23,9 +28,10 @@ const EVIDENT = ["working", "failed", "succeeded"];
  */
 export function jobView(page, id) {
   const path = `/v1/jobs/${id}`;
-  const [summary, reasons] = [h("div", "stack"), h("div", "stack")];
-  /** How many tasks had ended when. @type {{at: number, ended: number}[]} */
-  let marks = [];
+  const [summary, reasons, description] = [h("div", "stack"), h("div", "stack"), h("div", "stack")];
+  const [pace, workingTime] = [paceMeter(), workingTimeLabel(page)];
+  /** @type {Batch[]} */
+  let batches = [];
   /** The parts that ask the node for more, once the job is known to exist. @type {((job: Job) => void)[]} */
   let parts = [];
   page.head("Job", { trail: [["#/jobs", "Jobs"]] });
@@ -33,29 +39,33 @@ export function jobView(page, id) {
   const reload = page.poll(1000, async () => {
     /** @type {Job} */
     const job = await get(path);
-    const mark = { at: performance.now(), ended: job.tasks.succeeded + job.tasks.failed };
-    marks = [...marks.filter(({ at, ended }) => at > mark.at - PACE_MS && ended <= mark.ended), mark];
-    const first = marks[0] ?? mark;
-    const pace = mark.at - first.at > 2000 ? (1000 * (mark.ended - first.ended)) / (mark.at - first.at) : 0;
+    if (batches.length === 0) {
+      batches = await get(`${path}/batches`);
+      update(description, descriptionCard(job, batches));
+    }
     page.head(jobTitle(job), {
       trail: [["#/jobs", "Jobs"]],
-      badge: h("span", { role: "status" }, pill(job.state)),
+      badge: h("span", { role: "status" }, jobPill(job)),
       note: [
         job.name && h("span", "mono", job.id),
         job.name ? " · submitted " : "Submitted ",
-        submittedAgo(job),
-        ` by ${job.user}`,
+        `${date(Date.parse(job.submitted))} by ${job.user}`,
       ],
-      actions: actions(page, job, reload),
+      actions: jobActions(
+        page,
+        job,
+        batches.length === 1 && batches.every(({ spec }) => fitsForm(spec)),
+        reload,
+      ),
     });
     const leftOut = job.left_out.map(({ node, reason }) =>
       notice("canceled", `${node} is left out: ${reason}`),
     );
-    update(summary, progressCard(job, pace), leftOut.slice(0, 3));
+    update(summary, progressCard(job, [workingTime(job), outlook(job, pace(job))]), leftOut.slice(0, 3));
     if (parts.length === 0) {
       const [steps, timeline, tasks] = [stepsCard(page, job), timelineCard(page, job), taskList(page, job)];
       tasks.element.style.order = "2";
-      page.body.append(summary, reasons, steps.element, timeline.element, tasks.element);
+      page.body.append(summary, reasons, description, steps.element, timeline.element, tasks.element);
       parts = [steps.follow, timeline.follow, tasks.follow, explain(page, job, reasons)];
     }
     // While tasks run, reasons come and go, and would make the timeline jump.
@@ -64,56 +74,70 @@ export function jobView(page, id) {
   });
 }
 
-/**
- * @param {Page} page
- * @param {Job} job
- * @param {() => void} reload
- */
-function actions(page, job, reload) {
-  const [path, { succeeded, failed, canceled }] = [`/v1/jobs/${job.id}`, job.tasks];
-  const change = (/** @type {string} */ verb) => () => page.act(() => post(`${path}/${verb}`).then(reload));
-  const forget = async () => {
-    if (!confirm(`Forget ${jobTitle(job)}, and delete its results from this node?`)) return;
-    await remove(path);
-    location.hash = "#/jobs";
+/** Gives a function that takes each new status of a job, and gives how many tasks end in a second. */
+function paceMeter() {
+  /** How many tasks had ended when. @type {{at: number, ended: number}[]} */
+  let marks = [];
+  return (/** @type {Job} */ job) => {
+    const mark = { at: performance.now(), ended: job.tasks.succeeded + job.tasks.failed };
+    marks = [...marks.filter(({ at, ended }) => at > mark.at - PACE_MS && ended <= mark.ended), mark];
+    const first = marks[0] ?? mark;
+    return mark.at - first.at > 2000 ? (1000 * (mark.ended - first.ended)) / (mark.at - first.at) : 0;
   };
-  const save = () => page.act(() => download(`${path}/archive`, `${job.name ?? job.id}.tar`));
-  return [
-    job.ended
-      ? button("forget", "Forget", () => page.act(forget), "quiet")
-      : button("stop", "Cancel", change("cancel")),
-    failed + canceled > 0 && button("retry", `Retry ${count(failed + canceled, "task")}`, change("retry")),
-    succeeded + failed > 0 && button("download", "Download results", save, job.ended ? "primary" : ""),
-  ];
+}
+
+/**
+ * Gives a function that takes each new status of a job, and says for how long any of its tasks has run.
+ * @param {Page} page
+ */
+function workingTimeLabel(page) {
+  /** @type {Job | undefined} */
+  let job;
+  /** The working time, with the job's `ended` when that was asked for. @type {{ms: number, ended: string | null} | undefined} */
+  let known;
+  const isWanted = () => job && (job.ended || endedTasks(job) <= MAX_RESULTS_FOR_LIVE_TIME);
+  const reload = page.poll(1000, async () => {
+    if (!job || !isWanted() || (job.ended && job.ended === known?.ended)) return;
+    const { id, ended } = job;
+    known = { ms: (await get(`/v1/jobs/${id}/working-time`)).working_ms, ended };
+  });
+  return (/** @type {Job} */ latest) => {
+    const hasChanged = latest.ended !== job?.ended;
+    job = latest;
+    if (hasChanged) reload();
+    const ms = isWanted() && known?.ended === job.ended && known.ms;
+    return ms ? `worked for ${duration(ms)}${job.ended ? "" : " so far"}` : "";
+  };
 }
 
 /**
  * @param {Job} job
  * @param {number} pace Tasks a second.
  */
-function progressCard(job, pace) {
-  const { tasks, total } = job;
+function outlook({ tasks }, pace) {
   const left = tasks.queued + tasks.running;
+  if (left === 0 || pace === 0) return "";
   const speed =
     pace >= 1
       ? `${number(Math.round(10 * pace) / 10)} a second`
       : `${number(Math.round(60 * pace))} a minute`;
-  const outlook =
-    left > 0 && pace > 0 && ` · ${speed} · about ${duration(1000 * Math.ceil(left / pace))} left`;
+  return `${speed} · about ${duration(1000 * Math.ceil(left / pace))} left`;
+}
+
+/**
+ * @param {Job} job
+ * @param {string[]} notes
+ */
+function progressCard(job, notes) {
+  const { tasks, total } = job;
   return h(
     "section",
     "card padded stack job-progress",
-    h("pre", "command", job.command),
     h(
       "div",
       "row spread wrap",
-      h(
-        "p",
-        "",
-        h("strong", "", number(tasks.succeeded + tasks.failed + tasks.skipped)),
-        ` of ${count(total, "task")} ended`,
-      ),
-      h("p", "muted", job.ended ? `took ${jobTime(job)}` : [`${jobTime(job)} so far`, outlook]),
+      h("p", "", h("strong", "", number(endedTasks(job))), ` of ${count(total, "task")} ended`),
+      h("p", "muted", notes.filter(Boolean).join(" · ")),
     ),
     jobBar(job),
     h(

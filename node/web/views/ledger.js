@@ -9,6 +9,9 @@ import { bar, card, empty, figure, prose, shortId, swatch, table } from "../widg
 /** @import { LedgerLine } from "../types.js" */
 
 const ROWS = 200;
+const OWED_MEANING =
+  "Owed is not received minus supplied. It grows with what this site receives, and shrinks with what it then " +
+  "supplies, but never below zero. So what it supplies while it owes nothing is a gift.";
 
 /** @param {Page} page */
 export function ledgerView(page) {
@@ -62,9 +65,10 @@ function accounts(lines) {
       total("Supplied", "supplied", "to"),
       total("Owed", "owed", "to"),
     ),
+    prose(OWED_MEANING, "muted"),
     card(
       "Sites",
-      h("div", "row legend optional", more, swatch("received", "received"), swatch("supplied", "supplied")),
+      h("div", "row legend", more, swatch("received", "received"), swatch("supplied", "supplied")),
       table(lines.slice(0, ROWS), (line) => line.site_id, [
         [
           "Site",
@@ -72,7 +76,7 @@ function accounts(lines) {
           (line) => [h("span", "cut strong", line.site), h("span", "muted small", shortId(line.site_id))],
         ],
         ["Received", "end", (line) => time(line.received)],
-        ["", "wide optional", balance],
+        ["", "wide", balance],
         ["Supplied", "", (line) => time(line.supplied)],
         ["Owed to it", "end strong", (line) => time(line.owed)],
       ]),

@@ -2,8 +2,8 @@
 
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { ago, capitalized, count, duration, number } from "../format.js";
-import { card, empty, figure, notice, pill, prose, table } from "../widgets.js";
+import { count, duration, number } from "../format.js";
+import { card, empty, figure, notice, pill, prose, table, timeAgo } from "../widgets.js";
 
 /** @import { Page } from "../page.js" */
 /** @import { Pool } from "../types.js" */
@@ -32,24 +32,19 @@ export function poolsView(page) {
   });
 }
 
-/** @param {string} date */
-function since(date) {
-  return h("span", { title: date }, ago(Date.now() - Date.parse(date)));
-}
-
 /** @param {Pool} pool */
 function poolSection(pool) {
   const { name, nodes, budget, delay_ms, verdict } = pool;
   const problems = pool.problems.map(({ text, retry_in_ms }) => {
     const retry = retry_in_ms > 0 ? ` (next try in ${duration(retry_in_ms)})` : "";
-    return notice("failed", capitalized(text) + retry);
+    return notice("failed", text + retry);
   });
   return h(
     "section",
     { class: "stack", "data-key": name },
     h(
       "div",
-      "row",
+      "row wrap",
       h("h2", "", name),
       h("span", "muted", `from the provider ${pool.provider}, released by ${pool.release}`),
     ),
@@ -81,7 +76,7 @@ function nodeTable(nodes) {
     ["Node", "wide strong", (node) => node.name],
     ["State", "", (node) => pill(TONES[node.state], stateText(node))],
     ["Running", "end", (node) => number(node.running)],
-    ["Requested", "end optional", (node) => since(node.requested)],
+    ["Requested", "end", (node) => timeAgo(node.requested)],
     ["Cost", "end", (node) => money.format(node.cost)],
   ]);
 }
@@ -92,9 +87,9 @@ function decisionTable(decisions) {
   const shown = (names) =>
     names.length > NAMES_SHOWN ? count(names.length, "node") : names.map((name) => h("div", "", name));
   return table(decisions, ({ time, action, nodes }) => `${time} ${action} ${nodes[0]}`, [
-    ["When", "muted", (decision) => since(decision.time)],
+    ["When", "muted", (decision) => timeAgo(decision.time)],
     ["Decision", "strong", (decision) => decision.action],
-    ["Nodes", "optional", (decision) => shown(decision.nodes)],
-    ["Reason", "wide wrapped", (decision) => prose(capitalized(decision.reason))],
+    ["Nodes", "", (decision) => shown(decision.nodes)],
+    ["Reason", "wide wrapped", (decision) => prose(decision.reason)],
   ]);
 }

@@ -20,7 +20,7 @@ export function stepsCard(page, job) {
   const element = h("div", "stack");
   let shown = "";
   const reload = page.poll(2000, async () => {
-    const asked = JSON.stringify(job.tasks);
+    const asked = JSON.stringify([job.tasks, job.ended]);
     if (asked === shown) return;
     /** @type {Step[]} */
     const all = await get(`/v1/jobs/${job.id}/steps`);
@@ -118,14 +118,14 @@ function usageTable(job, steps) {
   /** @type {import("../widgets.js").Column<Step>[]} */
   const ofPipeline = [
     ["Step", "", link],
-    ["Waits for", "optional", (step) => step.waits_for.join(", ")],
+    ["Waits for", "", (step) => step.waits_for.join(", ")],
     ["Progress", "wide", jobBar],
   ];
   return table(steps, (step) => step.first_task, [
     ...(steps[0]?.name ? ofPipeline : []),
     ["Most memory", "end", used(memory)],
     ["Mean cores", "end", used(cores)],
-    ["Longest time", "optional end", used((usage) => duration(usage.longest_ms))],
-    ["Mean staging", "optional end", used((usage) => duration(usage.staging_ms / usage.runs))],
+    ["Longest time", "end", used((usage) => duration(usage.longest_ms))],
+    ["Mean staging", "end", used((usage) => duration(usage.staging_ms / usage.runs))],
   ]);
 }

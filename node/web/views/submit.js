@@ -1,144 +1,116 @@
-// A new job: its form, a preview of its tasks, and sending it with its files.
+// A new job: its form, its preview, and sending it.
 
-import { post, remove, upload } from "../api.js";
+import { ApiError, get, post, remove } from "../api.js";
 import { h, update } from "../dom.js";
-import { capitalized, count, number, size } from "../format.js";
-import { bar, button, card, notice, prose } from "../widgets.js";
+import { afterTyping } from "../fields.js";
+import { size } from "../format.js";
+import { bar, button, card, notice } from "../widgets.js";
 import { JobForm } from "./job-form.js";
+import { previewOf } from "./preview.js";
+import { uploadAll } from "./uploads.js";
 
 /** @import { Page } from "../page.js" */
-/** @typedef {{tasks: number, first: {task: number, values: string[], outputs: string[]}[]}} Preview */
+/** @import { EarlierJob } from "./job-form.js" */
 
-const TYPING_PAUSE_MS = 250;
-/** A browser has six connections to the node, and the page needs some. */
-const UPLOADS_AT_ONCE = 3;
+const LEAVE_WARNING = "The job's files are still being sent. Leave, and lose the job?";
+const LOST_ANSWER =
+  "The node did not answer, so the job may or may not exist. Submit it again: unless you edit it, that makes no second job.";
 
 /** @param {Page} page */
 export function submitView(page) {
-  const [preview, state] = [h("div", { class: "stack", "aria-live": "polite" }), h("div", "stack")];
-  const submit = h("button", { class: "button primary", form: "job" }, "Submit the job");
-  let [timer, edits] = [0, 0];
-  const form = new JobForm(() => {
-    clearTimeout(timer);
-    timer = setTimeout(showPreview, TYPING_PAUSE_MS);
+  const id = page.params.get("from");
+  const kept = "It also has the earlier job's software, rules and other options that the form does not show.";
+  page.head("New job", { trail: [["#/jobs", "Jobs"]], note: id && kept });
+  if (!id) return showForm(page);
+  page.act(async () => {
+    const [{ spec }] = await get(`/v1/jobs/${encodeURIComponent(id)}/batches`);
+    showForm(page, { id, spec });
   });
+}
 
-  async function showPreview() {
-    const [edit, fields] = [++edits, form.read()];
-    const shown = fields.command.trim()
-      ? await post("/page/preview", fields).then(describe, (error) =>
-          notice("canceled", capitalized(error.message)),
-        )
-      : prose("Type a command to see the job's tasks.", "muted");
-    if (edit === edits) update(preview, shown);
-  }
+/**
+ * @param {Page} page
+ * @param {EarlierJob} [earlier]
+ */
+function showForm(page, earlier) {
+  const preview = h("div", { class: "stack", "aria-live": "polite" });
+  const state = h("div", { class: "stack", role: "status" });
+  /** Names the form as it is now. The node makes one job for a key, however often it is sent. */
+  let key = "";
+  const refreshPreview = afterTyping(async () => {
+    const [previewedKey, shown] = [key, await previewOf(form)];
+    if (previewedKey === key) update(preview, shown);
+  });
+  const form = new JobForm(() => {
+    key = `dashboard-${crypto.randomUUID()}`;
+    if (!page.leaveWarning) update(state);
+    refreshPreview();
+  }, earlier);
 
-  form.element.onsubmit = async (event) => {
-    event.preventDefault();
+  const submit = button(null, "Submit the job", submitForm, "primary");
+  async function submitForm() {
     const stop = new AbortController();
     const signal = AbortSignal.any([page.signal, stop.signal]);
     submit.disabled = true;
-    showPreview();
+    page.leaveWarning = LEAVE_WARNING;
+    update(state);
     try {
-      const job = await send(form, signal, (sent, total) => {
-        const label = `Sending ${size(sent)} of ${size(total)}`;
-        const line = h(
-          "div",
-          "row spread",
-          h("span", "muted", label),
-          button(null, "Stop", () => stop.abort(), "quiet"),
-        );
-        update(state, line, bar(label, [["running", sent]], total));
-      });
+      const job = await send(form, key, signal, (sent, total) => update(state, progress(sent, total, stop)));
       if (!page.signal.aborted) location.hash = `#/jobs/${job.id}`;
     } catch (error) {
-      // It takes the place of the preview until the next edit.
-      clearTimeout(timer);
-      edits++;
-      if (!signal.aborted && error instanceof Error)
-        update(preview, notice("failed", capitalized(error.message)));
+      const isLost = error instanceof ApiError && error.status === 0;
+      update(
+        state,
+        !signal.aborted && error instanceof Error && notice("failed", isLost ? LOST_ANSWER : error.message),
+      );
     }
-    update(state);
+    page.leaveWarning = "";
     submit.disabled = false;
-  };
+  }
 
-  page.head("New job", { trail: [["#/jobs", "Jobs"]] });
   const aside = card("Preview", null, h("div", "padded stack", preview, state, submit));
   page.body.append(h("div", "columns", form.element, h("div", "sticky", aside)));
-  showPreview();
 }
 
-/** @param {Preview} preview */
-function describe({ tasks, first }) {
-  const rows = first
-    .filter(({ values, outputs }) => values.length + outputs.length > 0)
-    .map(({ task, values, outputs }) =>
-      h(
-        "li",
-        "",
-        h("span", "muted small", `Task ${number(task)}`),
-        values.map((value) => h("span", "cut mono", value)),
-        outputs.length > 0 && h("span", "cut mono muted", `→ ${outputs.join(", ")}`),
-      ),
-    );
-  return [h("strong", "large", count(tasks, "task")), rows.length > 0 && h("ol", "preview", rows)];
+/**
+ * @param {number} sent
+ * @param {number} total
+ * @param {AbortController} stop
+ */
+function progress(sent, total, stop) {
+  const label = `Sending ${size(sent)} of ${size(total)}`;
+  return [
+    h(
+      "div",
+      "row spread",
+      h("span", "muted", label),
+      button(null, "Stop", () => stop.abort(), "quiet"),
+    ),
+    bar(label, [["running", sent]], total),
+  ];
 }
 
 /**
  * Uploads the files into a draft, which the node keeps until it becomes a job or is dropped.
  * @param {JobForm} form
+ * @param {string} key
  * @param {AbortSignal} signal
  * @param {(sent: number, total: number) => void} onProgress
  * @returns {Promise<import("../types.js").Job>}
  */
-async function send(form, signal, onProgress) {
-  const [fields, { shared, each }] = [form.read(), form.files()];
+async function send(form, key, signal, onProgress) {
+  const [fields, files] = [form.read(), form.files()];
   // A mistake shows before any upload.
   await post("/page/preview", fields);
-  const files = new Map([...shared, ...each]);
-  const total = [...files.values()].reduce((sum, file) => sum + file.size, 0);
-  const [draft, failed, queue] = [
-    `/page/drafts/${await post("/page/drafts")}`,
-    new AbortController(),
-    files.entries(),
-  ];
-  const going = AbortSignal.any([signal, failed.signal]);
-  /** @type {Record<string, unknown>[]} */
-  const uploads = [];
-  let sent = 0;
-  const work = async () => {
-    for (const [path, file] of queue) {
-      let counted = 0;
-      const [executable, route] = [await isProgram(path, file), `${draft}/blobs`];
-      const blob = await upload(route, file, going, (bytes) => {
-        [sent, counted] = [sent + bytes - counted, bytes];
-        onProgress(sent, total);
-      });
-      uploads.push({ path, blob, executable, modified_ms: file.lastModified });
-    }
-  };
+  const draft = `/page/drafts/${await post("/page/drafts")}`;
+  const ended = new AbortController();
   try {
-    await Promise.all(Array.from({ length: UPLOADS_AT_ONCE }, work));
+    const uploads = await uploadAll(draft, files, AbortSignal.any([signal, ended.signal]), onProgress);
     signal.throwIfAborted();
-    return await post(`${draft}/job`, { form: fields, uploads });
+    return await post(`${draft}/job`, { form: fields, uploads, key });
   } finally {
-    failed.abort();
+    ended.abort();
     // The node drops it by itself after a while.
     remove(draft).catch(() => {});
   }
-}
-
-/**
- * A browser does not tell a file's mode, so its first bytes decide whether it may be run.
- * @param {string} path
- * @param {File} file
- */
-async function isProgram(path, file) {
-  const start = await file
-    .slice(0, 4)
-    .text()
-    .catch(() => {
-      throw new Error(`${path} cannot be read, or has changed since it was chosen; add it again`);
-    });
-  return start.startsWith("#!") || start === "\x7fELF";
 }

@@ -2,14 +2,15 @@
 
 import { download, get } from "../api.js";
 import { h, update } from "../dom.js";
-import { commandLine, duration, number, outcome, size, text } from "../format.js";
+import { commandLine, commandWithValues, date, duration, number, outcome, size, text } from "../format.js";
 import { icon } from "../icons.js";
 import { button, card, facts, pill, reasonList, table } from "../widgets.js";
-import { jobTitle } from "./jobs.js";
-import { Log } from "./log.js";
+import { retryButtons } from "./job-actions.js";
+import { jobTitle } from "./job-labels.js";
+import { Log, runWithLogs } from "./log.js";
 
 /** @import { Page } from "../page.js" */
-/** @import { Job, Reason, Task } from "../types.js" */
+/** @import { Attempt, Job, Reason, Task } from "../types.js" */
 /** @typedef {{files: {path: string, size: number}[], total: number}} Outputs */
 
 /**
@@ -29,38 +30,45 @@ export function taskView(page, id, digits) {
     ],
   });
 
-  page.poll(1000, async () => {
+  const reload = page.poll(1000, async () => {
+    /** @type {Attempt[]} */
+    const past = await get(`/v1/jobs/${id}/attempts?task=${digits}`);
     /** @type {[Job, Task]} */
     const [job, task] = await Promise.all([get(`/v1/jobs/${id}`), get(path)]);
-    const version = `${task.state} ${task.result?.ended_ms}`;
-    if (task.result && version === shown) return;
+    const version = `${task.state} ${task.result?.ended_ms} ${past.length}`;
+    if ((task.result || task.state === "canceled") && version === shown) return;
     page.head(title, {
       trail: [
         ["#/jobs", "Jobs"],
         [`#/jobs/${id}`, jobTitle(job)],
       ],
       badge: pill(task.state),
-      actions: [neighbour(job, task.task - 1, "previous"), neighbour(job, task.task + 1, "next")],
+      actions: [
+        ...(["failed", "canceled"].includes(task.state) ? retryButtons(page, job, task.task, reload) : []),
+        neighbour(job, task.task - 1, "previous"),
+        neighbour(job, task.task + 1, "next"),
+      ],
     });
     /** @type {Reason[]} */
     const all = ["succeeded", "skipped"].includes(task.state)
       ? []
       : (await get(`/v1/jobs/${id}/explain?task=${digits}`)).reasons;
-    // The outcome and the logs say more of a plain failure.
-    const reasons = all.filter(({ code }) => code !== "failed");
+    // The other cards say more of a plain failure and of earlier runs.
+    const reasons = all.filter(({ code }) => !["failed", "past_attempt"].includes(code));
     const outputsPath = `/page/jobs/${id}/tasks/${digits}/outputs`;
     /** @type {Outputs | null} */
     const outputs = task.result?.report.outputs || task.result?.failed_folder ? await get(outputsPath) : null;
     update(
       details,
-      summaryCard(job, task),
+      summaryCard(task),
       reasons.length > 0 &&
         card(task.state === "failed" ? "Why it failed" : "Where it stands", null, reasonList(reasons)),
       outputs &&
         outputsCard(page, task.state === "failed" ? "What it left" : "Outputs", outputs, outputsPath),
+      past.length > 0 && attemptsCard(past),
     );
     if (!details.isConnected) page.body.append(details, ...logs.map((log) => log.element));
-    await Promise.all(logs.map((log) => log.read(task, version !== shown)));
+    await Promise.all(logs.map((log) => log.read(task, runWithLogs(task, past))));
     shown = version;
   });
 }
@@ -72,37 +80,54 @@ export function taskView(page, id, digits) {
  */
 function neighbour(job, task, way) {
   const href = task >= 1 && task <= job.total && `#/jobs/${job.id}/tasks/${task}`;
-  const labels = { "aria-label": `${way} task`, title: `${way} task`, "aria-disabled": `${!href}` };
+  const labels = { "aria-label": `${way} task`, "aria-disabled": `${!href}` };
   return h("a", { class: "button square", href, ...labels }, icon(way));
 }
 
-/**
- * @param {Job} job
- * @param {Task} task
- */
-function summaryCard(job, { state, step, command, values, result }) {
-  // A script gets its values through variables, which makes it hard to read.
-  const isWrapped = !step && text(command[2] ?? "").startsWith("troc_1=");
-  const asRun = h("pre", "command", commandLine(command));
+/** @param {Task} task */
+function summaryCard({ state, step, command, values, result, running }) {
+  const [readable, exact, run] = [commandWithValues(command), commandLine(command), result ?? running];
   const shownValues = values.map((value) => h("code", "", text(value)));
   return h(
     "section",
-    "card padded stack task-summary",
-    isWrapped ? h("pre", "command", job.command) : asRun,
+    "card padded stack details",
+    h("pre", "command", readable),
     facts([
       !!step && ["Step", step],
       values.length > 0 && [values.length > 1 ? "Values" : "Value", h("span", "row wrap", shownValues)],
       result && ["Outcome", h("span", state === "failed" ? "bad" : "", outcome(result.report.outcome))],
-      result && ["Node", result.node],
-      result && ["Attempt", result.attempt],
+      run && ["Node", run.node],
+      run && ["Attempt", run.attempt],
       result && ["Time", duration(result.report.elapsed_ms)],
       typeof result?.cpu_ms === "number" && ["Processor time", duration(result.cpu_ms)],
       typeof result?.peak_memory_bytes === "number" && ["Peak memory", size(result.peak_memory_bytes)],
       typeof result?.staging_ms === "number" && ["Staging", duration(result.staging_ms)],
       !!result?.reused_from && ["Reused from job", h("span", "mono", result.reused_from)],
-      result && ["Ended", new Date(result.ended_ms).toLocaleString()],
+      result && ["Ended", date(result.ended_ms)],
     ]),
-    isWrapped && h("details", "", h("summary", "muted small", "The command as it runs"), asRun),
+    readable !== exact &&
+      h(
+        "details",
+        "",
+        h("summary", "muted small", "The program and its arguments"),
+        h("pre", "command", exact),
+      ),
+  );
+}
+
+/** @param {Attempt[]} attempts */
+function attemptsCard(attempts) {
+  return card(
+    "Earlier runs",
+    null,
+    table(attempts, (attempt) => attempt.seq, [
+      ["Attempt", "", (attempt) => attempt.attempt],
+      ["Why it ended", "wide wrapped", (attempt) => attempt.cause],
+      ["Node", "", (attempt) => attempt.node],
+      ["Time", "end", (attempt) => duration(attempt.elapsed_ms)],
+      ["Memory", "end", ({ peak_memory_bytes: peak }) => peak !== null && size(peak)],
+      ["Ended", "", (attempt) => date(attempt.ended_ms)],
+    ]),
   );
 }
 

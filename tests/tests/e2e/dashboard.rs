@@ -1,6 +1,4 @@
-//! The dashboard.
+//! The dashboard's port. The page itself is tested in `tests/browser`.
 
-mod browser;
 mod http;
-mod page;
 mod port;

@@ -122,7 +122,7 @@ fn only_the_nodes_user_and_root_administer_it_and_only_its_group_gets_in() {
     let for_all =
         ["/v1/jobs", "/v1/owners", "/v1/data", "/v1/blobs", "/v1/uploads", "/v1/fetches", "/v1/dashboard"];
     for (path, item) in node.get("/openapi.json")["paths"].as_object().unwrap() {
-        let is_open = for_all.iter().any(|open| path.starts_with(open));
+        let is_open = for_all.iter().any(|open| path.starts_with(open)) && path != "/v1/dashboard/admin";
         for method in ["POST", "DELETE"]
             .into_iter()
             .filter(|method| !is_open && item[method.to_lowercase()].is_object())

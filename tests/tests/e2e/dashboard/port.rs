@@ -23,8 +23,11 @@ impl Port {
 
     /// With the key in the address that `troc dashboard` prints.
     fn of(node: &Node) -> Self {
-        let address = node.troc("dashboard").ok();
-        let (origin, key) = address.trim().split_once("/#key=").unwrap();
+        Self::in_address(&node.troc("dashboard").ok(), "/#key=")
+    }
+
+    fn in_address(address: &str, before_key: &str) -> Self {
+        let (origin, key) = address.trim().split_once(before_key).unwrap();
         Self { origin: origin.into(), authorization: format!("authorization: Bearer {key}") }
     }
 
@@ -102,6 +105,48 @@ fn an_address_signs_in_once_and_a_session_gets_only_what_the_page_needs() {
         session.call("POST", path, Some("{}")).assert_refused(403, "not for this route");
     }
     session.call("POST", "/page/downloads", Some(r#""/v1/config""#)).assert_refused(400, "cannot download");
+}
+
+#[test]
+fn only_an_admin_session_changes_the_grid_and_it_can_do_nothing_else() {
+    let bench = Bench::new();
+    let node = bench.founder("alone", "");
+    let admin_link = || Port::in_address(&node.troc("dashboard --admin").ok(), "/#admin=");
+    Port::of(&node).call("POST", "/sessions/admin", None).assert_refused(403, "not for this route");
+    admin_link().call("POST", "/v1/node/drain", None).assert_refused(403, "not for this route");
+    let link = admin_link();
+    let tokens = link.call("POST", "/sessions/admin", None).json();
+    link.call("POST", "/sessions/admin", None).assert_refused(401, "valid token");
+    let [session, admin] = ["session", "admin"].map(|name| link.with(&tokens[name]));
+
+    let change = |key: &str| json!({"key": key, "value": "30s"}).to_string();
+    let changes = [
+        ("/admin/policy", change("transfer.stall_timeout")),
+        ("/v1/invitations", json!({"expires": "1h"}).to_string()),
+        ("/v1/node/drain", "null".to_string()),
+    ];
+    for (path, body) in &changes {
+        session.call("POST", path, Some(body)).assert_refused(403, "not for this route");
+        admin.call("POST", path, Some(body)).json();
+    }
+    assert_eq!(node.get("/config")["transfer"]["stall_timeout"], "30s");
+    assert!(node.status()["unavailable"].as_str().unwrap().contains("drained"));
+
+    admin
+        .call("POST", "/admin/policy", Some(&change("node.idle_exit")))
+        .assert_refused(403, "under `transfer`");
+    for path in
+        ["/v1/config", "/v1/node/stop", "/v1/dashboard", "/v1/dashboard/admin", "/v1/jobs", "/sessions/admin"]
+    {
+        admin.call("POST", path, Some("{}")).assert_refused(403, "not for this route");
+    }
+    let from_other_page = [&*admin.authorization, "origin: https://other.example"];
+    request("POST", &format!("{}/v1/node/resume", admin.origin), &from_other_page, None)
+        .assert_refused(403, "other web pages");
+
+    admin.call("DELETE", "/sessions/admin", None).json();
+    admin.call("POST", "/v1/node/resume", None).assert_refused(401, "valid token");
+    session.call("GET", "/v1/node", None).json();
 }
 
 #[test]
