@@ -1,5 +1,6 @@
 //! The bytes that a released version sends, signs, hashes and stores. They must never change.
 
+mod records;
 mod samples;
 
 use std::time::Duration;

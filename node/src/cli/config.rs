@@ -18,7 +18,11 @@ use crate::failure::{refuse, refused};
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Print every setting and where it comes from: the running node's, or else those that a start would have
-    Show,
+    Show {
+        /// Print only the keys that do not have their defaults, and where each value comes from
+        #[arg(long)]
+        sources: bool,
+    },
     /// Check a file of settings
     Check {
         /// The file [default: config.toml in the home folder]
@@ -54,7 +58,8 @@ pub(super) enum Command {
 
 pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     match command {
-        Command::Show => show::run(context)?,
+        Command::Show { sources: false } => show::run(context)?,
+        Command::Show { sources: true } => show::run_for_sources(context)?,
         Command::Check { file, config, set } => {
             let source = Source::new(&context.home, file.or(config), set)?;
             let verdict =

@@ -17,6 +17,7 @@ use troc_model::{
 use super::*;
 use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Author, Decision, Ending, Favours, RunId, Scored, SiteRules};
+use crate::internal::{QuotaLimit, UserLoad};
 use crate::message::{Allowance, Coverage, Grant, NodeStatus, Phase, Serial, ToLedger, Want};
 
 const JOB: JobId = JobId([1, 2, 3, 4, 5, 6]);
@@ -332,6 +333,24 @@ fn lease_of_resources() -> Message {
     message(body)
 }
 
+/// The messages that name users or quotas, each with its name in the golden file.
+fn messages_about_users() -> [(&'static str, Message); 3] {
+    let (mut demand, mut assignment, mut lease) =
+        (demand_for_resources(), assignment(task()), lease_of_resources());
+    if let Body::Supplier(ToSupplier::Demand { users, .. }) = &mut demand.body {
+        *users = [("ann".into(), -3), ("bob".into(), 70_000)].into();
+    }
+    if let Body::Supplier(ToSupplier::Assign { user, .. }) = &mut assignment.body {
+        *user = "ann".into();
+    }
+    if let Body::Owner(ToOwner::Lease { other_users, reached_quota, .. }) = &mut lease.body {
+        other_users
+            .insert("bob".into(), UserLoad { slots: 300, gpus: 2, mean_slots: 1.5, priority: Some(-3) });
+        *reached_quota = Some(QuotaLimit::Gpus(7));
+    }
+    [("demand_of_users", demand), ("assignment_of_user", assignment), ("lease_with_users_and_quota", lease)]
+}
+
 #[test]
 fn a_warm_task_that_wants_more_than_its_answer_is_refused() {
     let bytes =
@@ -393,6 +412,9 @@ fn frames_keep_their_bytes() {
         demand_that_frees_temporaries(),
         Build::CURRENT,
     );
+    for (name, message) in messages_about_users() {
+        check_message(&mut golden, name, message, Build::CURRENT);
+    }
     golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);
     golden.check("capability_frames", &Capabilities::of(&[Capability::Frames]));
 }

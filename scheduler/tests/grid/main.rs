@@ -13,6 +13,7 @@ mod resources;
 mod rules;
 mod software;
 mod tree;
+mod users;
 mod versions;
 #[path = "../world/mod.rs"]
 mod world;

@@ -63,6 +63,20 @@ impl World {
         self.open(index, opening)
     }
 
+    /// Submits a job as one of several users of a node.
+    pub(crate) fn submit_as(
+        &mut self,
+        user: &str,
+        index: usize,
+        spec: JobSpec,
+        options: JobOptions,
+    ) -> JobId {
+        let opening = self.record_description(index, spec, options);
+        let id = opening.id;
+        self.handle(index, Event::JobLoaded(Box::new(LoadedJob { user: user.into(), ..opening.into() })));
+        id
+    }
+
     fn open_job(&mut self, index: usize, spec: JobSpec) -> JobId {
         let opening = self.record_job(index, spec);
         self.open(index, opening)

@@ -17,7 +17,8 @@ use std::time::Duration;
 use troc_model::internal::{Build, Instant, Needs, Outcome, Stock};
 use troc_model::{BlobRef, JobId, NodeId, SiteId, TaskNumber};
 use troc_scheduler::internal::{
-    Action, AttemptCounts, Event, Peer, RunId, Scheduler, Settings, SiteRules, TICK, Verdict, Workload, run,
+    Action, AttemptCounts, Event, Peer, RunId, RunUse, Scheduler, Settings, SiteRules, TICK, Verdict,
+    Workload, run,
 };
 
 use self::jobs::Stored;
@@ -132,6 +133,8 @@ pub(crate) struct World {
     pub(crate) starts: Vec<Start>,
     pub(crate) fetches: Vec<Fetch>,
     pub(crate) halted: Vec<JobId>,
+    /// What runs have used, each with the node that has recorded it.
+    pub(crate) uses: Vec<(usize, RunUse)>,
     /// Each node that a job's user was told gets none of its tasks, with the reason.
     pub(crate) left_out: Vec<(JobId, usize, String)>,
     pub(crate) messages: u64,
@@ -190,6 +193,7 @@ impl World {
             starts: Vec::new(),
             fetches: Vec::new(),
             halted: Vec::new(),
+            uses: Vec::new(),
             left_out: Vec::new(),
             messages: 0,
             most_actions: 0,
@@ -390,6 +394,7 @@ impl World {
             Action::SaveAttemptCounts(job, task, counts) => {
                 self.nodes[index].disk.attempt_counts.entry(job).or_default().insert(task, counts);
             }
+            Action::RecordUse(used) => self.uses.push((index, *used)),
             Action::HaltJob(job) => self.halted.push(job),
             Action::ReportLeftOut(job, node, reason) => {
                 self.left_out.push((job, self.indices[&node], reason))
@@ -417,7 +422,6 @@ impl World {
             | Action::OpenBacklog(..)
             | Action::CloseBacklog(_)
             | Action::SaveAttempt(..)
-            | Action::RecordUse(_)
             | Action::SaveLimits(..)
             | Action::SaveAccounts(_) => {}
             Action::LookUp(_)

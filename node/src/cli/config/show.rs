@@ -1,7 +1,6 @@
 //! `troc config show`: every setting, with where it comes from.
 
 use anyhow::Result;
-use serde::Serialize;
 use toml_edit::{DocumentMut, Item};
 use troc_client::internal::api::{SettingSource, SettingSources};
 use troc_client::internal::{Error as ClientError, printable};
@@ -9,43 +8,56 @@ use troc_client::internal::{Error as ClientError, printable};
 use crate::cli::Context;
 use crate::cli::print::out;
 use crate::config::{Config, Source};
-
-#[derive(Serialize)]
-struct Shown {
-    #[serde(flatten)]
-    config: Config,
-    /// A running node of an older version does not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    origins: Option<SettingSources>,
-}
+use crate::failure::refuse;
 
 pub(super) fn run(context: &Context) -> Result<()> {
-    let shown = match context.try_connect()? {
-        Some(client) => {
-            let origins = match client.setting_sources() {
-                Err(ClientError::NotFound(_)) => None,
-                sources => Some(sources?),
-            };
-            Shown { config: client.settings()?, origins }
-        }
-        None => {
-            let mut source = Source::of_last_start(&context.home)?;
-            Shown { config: source.load_for(&context.home)?, origins: Some(source.sources()?) }
-        }
-    };
-    context.report(&shown, || {
-        let mut document: DocumentMut = toml::to_string(&shown.config)?.parse()?;
-        if let Some(origins) = &shown.origins {
+    let (config, origins) = load(context)?;
+    context.report(&config, || {
+        let mut document: DocumentMut = toml::to_string(&config)?.parse()?;
+        if let Some(origins) = &origins {
             document.iter_mut().for_each(|(section, item)| add_comments(&section, item, origins));
-            for (key, reason) in &origins.ignored {
-                out!(
-                    "# {}",
-                    printable(format!("The site's {key} = {} is not used: {reason}", origins.site[key]))
-                )?;
-            }
+            note_ignored(origins)?;
         }
         Ok(out!("{}", document.to_string().trim_end())?)
     })
+}
+
+/// Prints only where the values come from that are not the defaults.
+pub(super) fn run_for_sources(context: &Context) -> Result<()> {
+    let (_, Some(origins)) = load(context)? else {
+        refuse!(
+            "the running node is of an older version, which does not say; `troc node restart` starts this one"
+        )
+    };
+    context.report(&origins, || {
+        if origins.sources.is_empty() {
+            out!("Every setting has its default.")?;
+        }
+        for key in origins.sources.keys() {
+            out!("{}  # {}", printable(key), origin_of(key, &origins))?;
+        }
+        note_ignored(&origins)
+    })
+}
+
+/// The settings, and their sources unless the running node is of a version that does not say.
+fn load(context: &Context) -> Result<(Config, Option<SettingSources>)> {
+    let Some(client) = context.try_connect()? else {
+        let mut source = Source::of_last_start(&context.home)?;
+        return Ok((source.load_for(&context.home)?, Some(source.sources()?)));
+    };
+    let origins = match client.setting_sources() {
+        Err(ClientError::NotFound(_)) => None,
+        sources => Some(sources?),
+    };
+    Ok((client.settings()?, origins))
+}
+
+fn note_ignored(origins: &SettingSources) -> Result<()> {
+    for (key, reason) in &origins.ignored {
+        out!("# {}", printable(format!("The site's {key} = {} is not used: {reason}", origins.site[key])))?;
+    }
+    Ok(())
 }
 
 /// Writes after each value where it comes from.

@@ -9,6 +9,8 @@ const FAULTS: &str = include_str!("../../../scenarios/faults.toml");
 
 const PIPELINES: &str = include_str!("../../../scenarios/pipelines.toml");
 
+const ADMINISTRATION: &str = include_str!("../../../scenarios/administration.toml");
+
 fn run(text: &str) -> Summary {
     simulate(&Scenario::parse(text).unwrap(), 1, None).unwrap()
 }
@@ -71,6 +73,30 @@ fn pipelines_full_of_faults_read_only_what_accepted_runs_have_made() {
     }
     let (succeeded, failed) = (total(|summary| summary.succeeded), total(|summary| summary.failed));
     assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
+}
+
+/// At rest the simulator checks that all members have the same records, that these lack no change, and that they shut
+/// out exactly the nodes that they must.
+#[test]
+fn removals_revocations_and_settings_reach_every_node_through_faults_and_split_no_site() {
+    let scenario = Scenario::parse(ADMINISTRATION).unwrap();
+    let mut summaries = Vec::new();
+    for seed in 1..=50 {
+        let replay =
+            format!("troc-testnet simulate testnet/scenarios/administration.toml --seed {seed} --trace");
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}\n{replay}"));
+        assert_eq!(summary.jobs_ended, 5, "{summary}\n{replay}");
+        summaries.push(summary);
+    }
+    let total = |figure: fn(&Summary) -> u64| summaries.iter().map(figure).sum::<u64>();
+    for (what, count, least) in [
+        ("changes of the records", total(|summary| summary.site_changes), 500),
+        ("nodes that joined", total(|summary| summary.joins), 100),
+        ("nodes that were shut out", total(|summary| summary.shut_out), 100),
+        ("faults", total(|summary| summary.faults), 500),
+    ] {
+        assert!(count > least, "only {count} {what}");
+    }
 }
 
 #[test]
