@@ -48,7 +48,7 @@ pub async fn join(
         JoinError::Unreachable { addresses: addresses.join(", "), cause }
     })?;
     let Admission { site, passes, neighbours } = answer.map_err(|reason| {
-        JoinError::Refused(format!("the inviting node says that {}", reason.escape_debug()))
+        JoinError::Refused(format!("the inviting node says that {}", reason.replace(char::is_control, " ")))
     })?;
 
     let mut joined = own.clone();

@@ -150,7 +150,7 @@ fn a_users_jobs_together_keep_to_the_quota_of_slots_and_others_have_the_rest() {
     world.run_for(ms(3000));
     assert!((5..=6).contains(&most_running_during(&mut world, &[his], 10)));
 
-    let wide = submit(&mut world, "Ann", 0, JobSpec { cpus: 4, ..JobSpec::default() });
+    let wide = submit(&mut world, "Ann", 0, JobSpec { cpus: Some(4), ..JobSpec::default() });
     world.run_for(ms(3000));
     assert_eq!(user_obstacle(&world, 0, wide), Some(UserObstacle::TaskBeyondQuota(QuotaLimit::Slots(3))));
     world.configure(0, |settings| settings.quotas = Default::default());
@@ -260,7 +260,7 @@ fn another_site_has_only_as_many_inputs_at_a_node_as_its_quota_stores() {
 fn owner_and_host_each_record_a_run_once_even_if_it_is_canceled() {
     let mut world = World::new(1, &[(0, 0), (1, 4)]);
     world.script = Box::new(|_, task, _| (ms(if task == 1 { 3000 } else { 600_000 }), OK));
-    let job = world.submit(0, 2, JobSpec { cpus: 2, ..JobSpec::default() });
+    let job = world.submit(0, 2, JobSpec { cpus: Some(2), ..JobSpec::default() });
     world.run_for(ms(20_000));
     world.handle(0, Event::JobCanceled(job));
     world.run_to_rest();

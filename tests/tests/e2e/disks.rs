@@ -15,7 +15,7 @@ const RESERVE: usize = 64 * MIB;
 const WRITE: &str = "write() { for _ in $(seq $2); do head -c 1048576 /dev/zero || exit 9; done >>$1; }";
 
 /// A home folder on a disk of its own.
-fn node_on_disk(bench: &Bench, name: &str, mebibytes: usize) -> Node {
+pub(crate) fn node_on_disk(bench: &Bench, name: &str, mebibytes: usize) -> Node {
     let node = bench.node(name);
     let home = node.home.display();
     bench.sh(&format!("mkdir {home}; mount -t tmpfs -o size={mebibytes}m small {home}"));

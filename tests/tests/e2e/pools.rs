@@ -332,3 +332,39 @@ fn a_pool_says_that_it_needs_a_grid_and_only_its_manager_runs_it() {
     assert_eq!(node.column("pool status", "name"), ["a"]);
     assert!(node.troc("pool status").ok().contains("troc grid create"));
 }
+
+#[test]
+fn a_rented_node_administers_nothing_and_is_no_member_once_it_is_given_back() {
+    let bench = Bench::new();
+    let manager = manager(&bench, &format!("max = 1\n{CLOUD}"));
+    let other = bench.member("other", &manager, "--slots 0");
+    bench.write("hold-task", "");
+    manager.script("submit", &format!("cd {}; . ./gate; gate task", bench.path("").display())).ok();
+    wait_until("the rented node works", || manager.count("running") == 1);
+
+    let mut rented = bench.node("rented");
+    rented.home = bench.path(&format!("cloud/{}", bench.sh("ls cloud").trim()));
+    let token = manager.troc("grid invite").ok();
+    let revoke = format!("grid revoke {token}");
+    for words in
+        ["config set --site cache.max_files 1", "node drain --node other", "grid remove other", &revoke]
+    {
+        rented.troc(words).fails(2, "rented");
+    }
+
+    // The machine's next tenant finds its keys.
+    let mut tenant = bench.node("tenant");
+    bench.sh(&format!(
+        "mkdir -p {0}/state; cp {1}/version {0}",
+        tenant.home.display(),
+        rented.home.display()
+    ));
+    for file in ["state/credentials.json", "state/peers.json"] {
+        wait_until("the file is saved", || fs::copy(rented.home.join(file), tenant.home.join(file)).is_ok());
+    }
+    bench.sh("rm hold-task");
+    wait_until_all_are_released(&manager);
+    tenant.start("");
+    wait_until("it is told", || tenant.troc("node status").ok().contains("its pool has given it back"));
+    assert_eq!([&manager, &other].map(|node| node.column("peers", "name")), [["other"], ["manager"]]);
+}

@@ -24,6 +24,11 @@ pub(crate) fn in_own_namespaces() -> bool {
     false
 }
 
+/// The library that gives a process another date.
+pub(crate) fn faketime_library(bench: &Bench) -> String {
+    bench.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim().into()
+}
+
 /// Each task's result is one favour, worth no more than the task took.
 fn assert_each_favour_counts_once(owner: &Node, sites: &[&str]) {
     for site in sites {
@@ -148,7 +153,7 @@ fn a_node_whose_disk_is_full_takes_no_task_says_why_and_recovers() {
 #[ignore = "needs user namespaces and libfaketime"]
 fn moving_the_date_a_month_ahead_and_back_affects_no_lease_and_no_favour() {
     let bench = Bench::new();
-    let library = bench.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").trim().to_string();
+    let library = faketime_library(&bench);
     bench.write("offset", "+0");
     let mut owner = bench.founder("owner", "--slots 0");
     let mut supplier = bench.guest("supplier", &owner, "");

@@ -7,17 +7,17 @@ use serde_json::Value;
 use crate::harness::{Bench, KIB, Node, Ran, troc_binary};
 
 const SERVICE: u32 = 61000;
-const ALICE: u32 = 61001;
-const BOB: u32 = 61002;
+pub(crate) const ALICE: u32 = 61001;
+pub(crate) const BOB: u32 = 61002;
 
-struct Machine(Bench);
+pub(crate) struct Machine(pub(crate) Bench);
 
 fn become_user(uid: u32, group: u32) -> Vec<String> {
     ["setpriv".into(), format!("--reuid={uid}"), format!("--regid={uid}"), format!("--groups={group}")].into()
 }
 
 impl Machine {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let bench = Bench::new();
         // The build folder may be closed to other users.
         std::fs::copy(troc_binary(), bench.path("troc")).unwrap();
@@ -26,7 +26,7 @@ impl Machine {
     }
 
     /// Starts a service. Its own commands are root's.
-    fn service(&self, name: &str, flags: &str) -> Node {
+    pub(crate) fn service(&self, name: &str, flags: &str) -> Node {
         let (mut node, troc) = (self.0.node(name), self.0.path("troc"));
         let swap = ["sh".into(), "-c".into(), format!("shift; exec {} \"$@\"", troc.display()), "sh".into()];
         node.wrapper = [become_user(SERVICE, SERVICE), swap.into()].concat();
@@ -44,7 +44,7 @@ impl Machine {
         command
     }
 
-    fn troc(&self, uid: u32, socket: &str, words: &str) -> Ran {
+    pub(crate) fn troc(&self, uid: u32, socket: &str, words: &str) -> Ran {
         Ran::of(self.command(uid, SERVICE, socket).arg("./troc").args(words.split_whitespace()))
     }
 
