@@ -1,4 +1,4 @@
-// The grid's nodes, with those that are gone.
+// The grid's nodes, with those that are gone but have not been removed or banned.
 
 import { get } from "./api.js";
 import { watchStatus } from "./status.js";
@@ -25,7 +25,9 @@ export function watchMembers(page, draw) {
   return page.poll(2000, async () => {
     /** @type {Member[]} */
     const found = await get("/v1/peers?all=true");
-    peers = found.sort((a, b) => byName(a.site, b.site) || byName(a.name, b.name));
+    peers = found
+      .filter(({ gone }) => !gone?.excluded)
+      .sort((a, b) => byName(a.site, b.site) || byName(a.name, b.name));
     redraw();
   });
 }
@@ -35,8 +37,8 @@ export function watchMembers(page, draw) {
  * @param {Member} member
  * @returns {Condition}
  */
-export function conditionOf({ last_seen, slots, running, unavailable }) {
-  if (last_seen) return "gone";
+export function conditionOf({ gone, slots, running, unavailable }) {
+  if (gone) return "gone";
   if (running == null) return "silent";
   if (slots === 0) return "no slots";
   if (unavailable) return "unavailable";

@@ -159,7 +159,7 @@
  * @property {number | null} [mobility]
  * @property {number | null} [link]
  * @property {string | null} [version]
- * @property {string | null} [last_seen] Only a node that is gone has this.
+ * @property {{last_seen: string, excluded: string | null}} [gone]
  */
 
 /** @typedef {{name: string, value: string | null, quality: number, problem?: string | null}} Observation */
@@ -168,6 +168,7 @@
  * @typedef {object} OwnDetails
  * @property {string} version
  * @property {number} pid
+ * @property {string | null} excluded
  * @property {number} paused
  * @property {{name: string}[]} relays
  * @property {string[]} grids
@@ -192,7 +193,9 @@
  * @property {Record<Level, {blobs: number, bytes: number}>} levels
  */
 
-/** @typedef {BlobRef & {level: Level, owned: boolean}} CachedBlob */
+/** @typedef {{job: string | null, job_name: string | null, task: number | null, file: string | null}} FileName */
+/** @typedef {BlobRef & FileName & {level: Level, owned: boolean}} CachedBlob */
+/** @typedef {{off: string[], too_old: string[]}} Unreached The machines that a change has not reached. */
 /** @typedef {{site: string, site_id: string, received: number, supplied: number, owed: number}} LedgerLine */
 
 /**

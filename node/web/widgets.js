@@ -135,15 +135,16 @@ export function notice(tone, message) {
 }
 
 /**
- * A paragraph in which what stands between backticks is code.
+ * Makes code of what stands between backticks.
  * @param {string} words
  */
+export function inlineCode(words) {
+  return words.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", "", part) : part));
+}
+
+/** @param {string} words What stands between backticks is code. */
 export function prose(words, classes = "") {
-  return h(
-    "p",
-    classes,
-    words.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", "", part) : part)),
-  );
+  return h("p", classes, inlineCode(words));
 }
 
 /** @param {Reason[]} reasons */

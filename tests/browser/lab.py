@@ -68,7 +68,7 @@ class Node:
 
     def start(self, flags=""):
         listen = "" if "--listen" in flags else "--listen 127.0.0.1:0"
-        command = [*self.wrapper, *self._command(f"node --name {self.name} {listen} {flags}")]
+        command = [*self.wrapper, *self._command(f"node --name {shlex.quote(self.name)} {listen} {flags}")]
         with self.home.with_suffix(".log").open("a") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
         self._lab.processes.append(self.process)

@@ -121,6 +121,9 @@ class Page:
         for name, text in fields.items():
             self.type(f"[name={name}]", text)
 
+    def check(self, name):
+        self.driver.find_element(By.NAME, name).click()
+
     def value(self, selector):
         return self.run("return document.querySelector(arguments[0])?.value", selector)
 

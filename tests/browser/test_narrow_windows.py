@@ -38,7 +38,7 @@ def test_every_view_fits_320_pixels_and_needs_no_mouse(lab, page):
         f"submit?from={job}": "Task 1 runs",
         "transfers": "long-name-",
         "cache": "owned",
-        "usage": "Time",
+        "usage": "Files, by size",
         "ledger": "Owed",
         "pools": "No pools",
         "admin": "stall_timeout",

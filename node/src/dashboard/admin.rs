@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use axum::http::{Method, StatusCode};
 use axum::{Extension, Json};
-use serde::Serialize;
-use troc_client::internal::api::{Override, SettingChanged};
+use serde::{Deserialize, Serialize};
+use troc_client::internal::api::{Override, SiteSettingChanged};
 use troc_model::Digest;
 
 use super::connection::ApiConnection;
@@ -51,13 +51,33 @@ pub(super) fn is_for_admin(method: &Method, path: &str) -> bool {
     )
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PolicyChange {
+    key: String,
+    /// Without a value, the setting is withdrawn.
+    value: Option<String>,
+    /// Whether the change is for the whole site, and not for this node's own file.
+    #[serde(default)]
+    site: bool,
+}
+
+/// A change for the site is answered with the nodes that do not use it.
 pub(super) async fn change_policy(
     connection: Extension<ApiConnection>,
-    Json(change): Json<Override>,
-) -> Answer<SettingChanged> {
-    if !change.key.starts_with("transfer.") {
+    Json(PolicyChange { key, value, site }): Json<PolicyChange>,
+) -> Answer<Option<SiteSettingChanged>> {
+    if !key.starts_with("transfer.") {
         let reason = "an admin session changes only the settings under `transfer`; use `troc config set`";
         return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
     }
-    Ok(Json(connection.with_client(move |client| Ok(client.change_setting(&change)?)).await?))
+    let changing = connection.with_client(move |client| {
+        Ok(match (value, site) {
+            (Some(value), true) => Some(client.change_site_setting(&Override { key, value })?),
+            (None, true) => Some(client.unset_for_site(&key)?),
+            (Some(value), false) => client.change_setting(&Override { key, value }).map(|_| None)?,
+            (None, false) => client.unset(&key).map(|_| None)?,
+        })
+    });
+    Ok(Json(changing.await?))
 }

@@ -56,12 +56,12 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
         (method.as_str(), &parts[..]),
         (_, ["page", ..])
             | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
-            | ("GET", ["v1", "disk"] | ["v1", "site", "usage" | "transfers"] | ["v1", "config", "sources"])
+            | ("GET", ["v1", "site", "usage" | "transfers"] | ["v1", "config", "sources"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
-            | ("GET", ["v1", "jobs", _, "results" | "timeline" | "steps" | "explain" | "archive"])
+            | ("GET", ["v1", "jobs", _, "timeline" | "steps" | "explain" | "archive"])
             | ("GET", ["v1", "jobs", _, "batches" | "search" | "attempts" | "working-time"])
             | ("GET", ["v1", "jobs", _, "tasks", _] | ["v1", "jobs", _, "tasks", _, "stdout" | "stderr"])
-            | ("POST", ["v1", "jobs", _, "cancel" | "retry"])
+            | ("POST", ["v1", "jobs", _, "cancel"])
     )
 }
 

@@ -75,9 +75,16 @@ export function cacheView(page) {
 /** @param {CachedBlob[]} blobs */
 function blobTable(blobs) {
   return table(blobs, (blob) => blob.digest, [
-    ["SHA-256", "wide", (blob) => h("span", "cut mono", blob.digest)],
+    ["File", "wide half", fileName],
+    ["SHA-256", "wide half", (blob) => h("span", "cut mono muted", blob.digest)],
     ["Level", "", (blob) => pill(blob.level)],
     ["Held as", "", (blob) => (blob.owned ? "owned" : "copy")],
     ["Size", "end", (blob) => size(blob.size)],
   ]);
+}
+
+/** @param {CachedBlob} blob */
+function fileName({ file, job, job_name }) {
+  const link = job && h("a", { class: "cut small", href: `#/jobs/${job}` }, job_name ?? `Job ${job}`);
+  return [file && h("span", "cut mono", file), link];
 }

@@ -5,7 +5,7 @@ import { h, update } from "../dom.js";
 import { count, number } from "../format.js";
 import { icon } from "../icons.js";
 import { conditionOf, hasNamesake, watchMembers } from "../members.js";
-import { button, card, empty, facts, figure, prose, shortId } from "../widgets.js";
+import { button, card, empty, facts, figure, notice, prose, shortId } from "../widgets.js";
 import { contextCard } from "./context.js";
 import { indexMeanings, nodeTile } from "./node-tile.js";
 
@@ -53,6 +53,7 @@ export function gridView(page) {
     });
     update(
       page.body,
+      node.excluded && notice("failed", `This node is no member of its site any more: ${node.excluded}`),
       h("div", "figures", isComplete ? totals(members, node) : unknownTotals()),
       h(
         "div",
@@ -81,7 +82,7 @@ function unknownTotals() {
  * @param {NodeStatus} node
  */
 function totals(members, node) {
-  const live = members.filter((member) => !member.last_seen);
+  const live = members.filter((member) => !member.gone);
   /** @type {(some: number, all: number) => string} */
   const outOf = (some, all) => (some < all ? `${number(some)} of ${number(all)}` : number(all));
   const sites = (/** @type {Member[]} */ nodes) => new Set(nodes.map((member) => member.site_id)).size;
@@ -129,7 +130,7 @@ function useFigure(members) {
  * @param {() => void} showAll
  */
 function siteCard(id, nodes, tiles, showAll) {
-  const live = nodes.filter((node) => !node.last_seen);
+  const live = nodes.filter((node) => !node.gone);
   const slots = count(sum(live, "slots"), "slot");
   const use = live.every((node) => node.running != null)
     ? `${number(sum(live, "running"))} of ${slots} in use`

@@ -37,10 +37,10 @@ export function conditionPill(node) {
 export function nodeTile(node, { isOwn, hasNamesake, pausedTasks }) {
   return h(
     "article",
-    { class: node.last_seen ? "node gone" : "node", "data-key": node.id },
+    { class: node.gone ? "node gone" : "node", "data-key": node.id },
     h("div", "row spread wrap", h("h3", "", node.name), conditionPill(node)),
     hasNamesake && h("div", "muted small", shortId(node.id)),
-    node.last_seen ? absence(node, node.last_seen) : work(node, isOwn, pausedTasks),
+    node.gone ? absence(node, node.gone.last_seen) : work(node, isOwn, pausedTasks),
   );
 }
 

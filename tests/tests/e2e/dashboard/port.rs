@@ -144,6 +144,12 @@ fn only_an_admin_session_changes_the_grid_and_it_can_do_nothing_else() {
     request("POST", &format!("{}/v1/node/resume", admin.origin), &from_other_page, None)
         .assert_refused(403, "other web pages");
 
+    admin.call("DELETE", "/v1/config/keys/node.slots", None).assert_refused(403, "not for this route");
+    admin.call("POST", "/v1/site/config", Some("{}")).assert_refused(403, "not for this route");
+    for path in ["/v1/removals", "/v1/revocations", "/v1/nodes/alone/resume"] {
+        session.call("POST", path, Some("{}")).assert_refused(403, "not for this route");
+    }
+
     admin.call("DELETE", "/sessions/admin", None).json();
     admin.call("POST", "/v1/node/resume", None).assert_refused(401, "valid token");
     session.call("GET", "/v1/node", None).json();
