@@ -16,9 +16,17 @@ const MAX_NAME_BYTES: usize = 256;
 /// A lower mean, in slots, is forgotten.
 const NEGLIGIBLE_MEAN: f64 = 1e-6;
 
-/// Each user who has a task waiting, with the highest priority of that user's tasks. The users of an owner that names
-/// none count as one user, whose name is empty.
-pub(crate) type WaitingUsers = BTreeMap<String, i32>;
+/// Each user who has a task waiting. The users of an owner that names none count as one user, whose name is empty.
+pub(crate) type WaitingUsers = BTreeMap<String, WaitingWork>;
+
+/// What one user has waiting at an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WaitingWork {
+    /// The highest priority of the waiting tasks.
+    pub(crate) priority: i32,
+    /// How many of the user's jobs could use a slot.
+    pub(crate) jobs: u32,
+}
 
 /// What one user has of some slots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

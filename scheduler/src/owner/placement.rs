@@ -80,9 +80,7 @@ impl Owner {
         let resources = self.resources_wanted_at(supplier, cx);
         let users = match next_backlog.filter(|_| supplier.peer.site == cx.own.site) {
             Some(_) if self.ranking.user_count() > 1 => self.users_waiting_at(supplier, cx),
-            Some(next) if !next.terms().user.is_empty() => {
-                [(next.terms().user.clone(), next.priority())].into()
-            }
+            Some(next) if !next.terms().user.is_empty() => [self.waiting_work(next)].into(),
             _ => WaitingUsers::new(),
         };
         if supplier.load().cpus < supplier.capacity.cpus {

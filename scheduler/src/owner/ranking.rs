@@ -69,6 +69,10 @@ impl Ranking {
         self.by_job.len()
     }
 
+    pub(super) fn job_count_of(&self, user: &str) -> usize {
+        self.by_user.get(user).map_or(0, BTreeSet::len)
+    }
+
     pub(super) fn backlog_count(&self) -> usize {
         self.backlog_count
     }

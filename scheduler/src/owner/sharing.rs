@@ -9,7 +9,7 @@ use super::Owner;
 use super::backlog::Backlog;
 use super::known_supplier::KnownSupplier;
 use crate::context::Context;
-use crate::fair_share::{MAX_USERS, WaitingUsers};
+use crate::fair_share::{MAX_USERS, WaitingUsers, WaitingWork};
 use crate::internal::{QuotaLimit, UserLoad, UserObstacle};
 
 impl Owner {
@@ -70,16 +70,25 @@ impl Owner {
         let waiting = self.ranking.users().filter_map(|user| {
             let mut backlogs = self.ranking.of_user(user).map(|rank| &self.backlogs[&rank.backlog]);
             let first = backlogs.find(|backlog| self.has_task_for(backlog, supplier, cx))?;
-            Some((user.to_string(), first.priority()))
+            Some(self.waiting_work(first))
         });
         waiting.take(MAX_USERS).collect()
+    }
+
+    /// The user of a backlog that is first among that user's, with what the user has waiting.
+    pub(super) fn waiting_work(&self, first: &Backlog) -> (String, WaitingWork) {
+        let user = &first.terms().user;
+        (
+            user.clone(),
+            WaitingWork { priority: first.priority(), jobs: self.ranking.job_count_of(user) as u32 },
+        )
     }
 
     /// Whether a backlog's tasks may be queued at a supplier. A queued run would take the next free slot out of its
     /// user's turn, and would use up a quota while it waits.
     pub(super) fn may_user_queue(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
         let own = &backlog.terms().user;
-        let is_rival = |(user, priority): (String, i32)| {
+        let is_rival = |(user, WaitingWork { priority, .. })| {
             user != *own && (priority >= backlog.priority() || cx.settings.priority_factor().is_some())
         };
         cx.settings.quotas.of_user(own).slots.is_none()

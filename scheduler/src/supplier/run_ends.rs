@@ -188,7 +188,12 @@ impl Supplier {
         let Some(owner) = self.owners.get_mut(&node) else { return };
         let Some(run) = owner.runs.get_mut(&id) else { return };
         let Some(since) = run.has_slots_since.take() else { return };
-        let tenure = Tenure { owner: owner.peer, slots: run.needs.cpus, time: cx.now() - since };
+        let tenure = Tenure {
+            owner: owner.peer,
+            user: run.user.clone(),
+            slots: run.needs.cpus,
+            time: cx.now() - since,
+        };
         owner.turn = turn;
         let rivals = self.owners.iter().filter(|&(&other, owner)| other != node && owner.wants_more);
         let rival_sites: Vec<_> = rivals.map(|(_, owner)| owner.peer.site).collect();

@@ -4,6 +4,7 @@
 //! slots are shared by time. Each party is charged for the slots that it held while a rival waited, the charge fades,
 //! and the party with the least charge for its weight goes next.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -20,11 +21,9 @@ const SHARE_OF_NON_CREDITORS: f64 = 0.1;
 /// A charge fades over about this many times the length of a task.
 const MEMORY_TASKS: f64 = 200.0;
 
-/// Whoever is charged for slots. Each party competes only with the rivals that its variant names.
+/// Guests that are charged for slots. Each party competes only with the rivals that its variant names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Party {
-    /// An owner of this site, against the site's other owners.
-    Owner(NodeId),
     /// Another site, against the other guests.
     Site(SiteId),
     /// All the sites that this site owes something, against the non-creditors.
@@ -43,6 +42,8 @@ impl Party {
 pub(super) struct Waiter<'a> {
     pub(super) user: &'a str,
     pub(super) priority: i32,
+    /// How many of the user's jobs wait at the owner. Among one user's owners, an owner's share grows with that.
+    pub(super) jobs: u32,
     /// The user's load on this node, with the slots that the user has been given in this division.
     pub(super) load: f64,
 }
@@ -62,8 +63,7 @@ pub(super) struct Bid<'a> {
     pub(super) slots_of_site: Option<u32>,
     /// Whether that limit has kept the owner from a slot.
     pub(super) is_at_quota: bool,
-    /// How many of the owner's jobs wait. Among one user's owners, an owner's share grows with that.
-    pub(super) jobs: u32,
+
     pub(super) wastes_lease: bool,
     pub(super) turn: Instant,
     /// Whether the owner can get nothing more in this division.
@@ -71,16 +71,14 @@ pub(super) struct Bid<'a> {
 }
 
 impl<'a> Bid<'a> {
-    /// The user to whom the owner's next slot would go, with that user's rank and negated priority.
-    fn next_user(&self, highest_priority: i32, cx: &Context) -> Option<(UserRank, i64, &'a str)> {
-        let ranked = self.waiters.iter().map(|&Waiter { user, priority, load }| {
-            (
-                UserRank::new(load, priority, highest_priority, cx.settings.priority_factor()),
-                -i64::from(priority),
-                user,
-            )
+    /// The user to whom the owner's next slot would go, with that user's rank. A guest has none.
+    fn next_waiter(&self, highest_priority: i32, cx: &Context) -> Option<(UserRank, &Waiter<'a>)> {
+        let priority_factor = cx.settings.priority_factor();
+        let ranked = self.waiters.iter().map(|waiter| {
+            (UserRank::new(waiter.load, waiter.priority, highest_priority, priority_factor), waiter)
         });
-        ranked.reduce(|best, other| if other < best { other } else { best })
+        let order = |&(rank, waiter): &(UserRank, &Waiter)| (rank, Reverse(waiter.priority));
+        ranked.reduce(|best, other| if order(&other) < order(&best) { other } else { best })
     }
 
     pub(super) fn is_guest(&self, cx: &Context) -> bool {
@@ -91,6 +89,7 @@ impl<'a> Bid<'a> {
 /// Slots that one run has held.
 pub(super) struct Tenure {
     pub(super) owner: Peer,
+    pub(super) user: String,
     pub(super) slots: u32,
     pub(super) time: Duration,
 }
@@ -108,38 +107,45 @@ struct Rank {
 }
 
 pub(super) struct Shares {
-    /// Each party's charge, in slot-seconds.
+    /// The charges of guests, in slot-seconds.
     charges: BTreeMap<Party, f64>,
+    /// Those of this site's owners, for each of their users.
+    owner_charges: BTreeMap<NodeId, BTreeMap<String, f64>>,
     /// How long a task here takes, and so what a slot that is given now is likely to cost.
     task_seconds: f64,
 }
 
 impl Shares {
     pub(super) fn new() -> Self {
-        Self { charges: BTreeMap::new(), task_seconds: 1.0 }
+        Self { charges: BTreeMap::new(), owner_charges: BTreeMap::new(), task_seconds: 1.0 }
     }
 
     /// Lets the charges fade.
     pub(super) fn on_tick(&mut self) {
         let kept = (1.0 - 1.0 / (MEMORY_TASKS * self.task_seconds)).max(0.5);
-        self.charges.retain(|_, charge| {
+        let fade = |charge: &mut f64| {
             *charge *= kept;
             *charge > self.task_seconds / 100.0
+        };
+        self.charges.retain(|_, charge| fade(charge));
+        self.owner_charges.retain(|_, of_users| {
+            of_users.retain(|_, charge| fade(charge));
+            !of_users.is_empty()
         });
     }
 
     /// Charges for slots that were held while other owners, of `rival_sites`, waited for more.
     pub(super) fn charge(&mut self, tenure: Tenure, rival_sites: &[SiteId], ledger: &Ledger, cx: &Context) {
-        let Tenure { owner, slots, time } = tenure;
+        let Tenure { owner, user, slots, time } = tenure;
         self.task_seconds += (time.as_secs_f64().max(0.001) - self.task_seconds) / 8.0;
-        let mut charge =
-            |party| *self.charges.entry(party).or_default() += time.as_secs_f64() * f64::from(slots);
+        let slot_seconds = time.as_secs_f64() * f64::from(slots);
         if owner.site == cx.own.site {
             if rival_sites.contains(&owner.site) {
-                charge(Party::Owner(owner.node));
+                *self.owner_charges.entry(owner.node).or_default().entry(user).or_default() += slot_seconds;
             }
             return;
         }
+        let mut charge = |party| *self.charges.entry(party).or_default() += slot_seconds;
         let mut rival_guests =
             rival_sites.iter().copied().filter(|&site| site != cx.own.site && site != owner.site);
         if rival_guests.clone().next().is_some() {
@@ -219,11 +225,15 @@ impl Shares {
         let waiters = open_bids().flat_map(|(_, bid)| &bid.waiters);
         let highest_priority = waiters.map(|waiter| waiter.priority).max().unwrap_or_default();
         let rank = |bid: &Bid| {
-            let (user, negated_priority, _) = bid.next_user(highest_priority, cx).unwrap_or_default();
+            let (user, waiter) = bid.next_waiter(highest_priority, cx).unzip();
             let site = Party::Site(bid.site);
             let owed = ledger.owed(bid.site);
-            let (class, cost_within_class) = if !bid.is_guest(cx) {
-                (negated_priority as f64, self.cost(Party::Owner(bid.node), bid.slots) / f64::from(bid.jobs))
+            let (class, cost_within_class) = if let Some(waiter) = waiter {
+                let charge = self.owner_charges.get(&bid.node).and_then(|of_users| of_users.get(waiter.user));
+                (
+                    -f64::from(waiter.priority),
+                    self.with_likely_cost(charge, bid.slots) / f64::from(waiter.jobs),
+                )
             } else if cx.settings.sharing != Sharing::Favours {
                 (0.0, self.cost(site, held(site)))
             } else if owed > 0 {
@@ -233,16 +243,26 @@ impl Shares {
                 // identity has no charge and would jump the queue.
                 (non_creditors_cost.next_up(), f64::from(held(site)))
             };
-            Rank { user, class, cost_within_class, slots: bid.slots, turn: bid.turn }
+            Rank {
+                user: user.unwrap_or_default(),
+                class,
+                cost_within_class,
+                slots: bid.slots,
+                turn: bid.turn,
+            }
         };
         let ranked =
             open_bids().filter(|(_, bid)| tier(bid) == first_tier).map(|(index, bid)| (rank(bid), index));
         let (_, index) = ranked.reduce(|best, other| if other < best { other } else { best })?;
-        Some((index, bids[index].next_user(highest_priority, cx).map(|(.., user)| user)))
+        Some((index, bids[index].next_waiter(highest_priority, cx).map(|(_, waiter)| waiter.user)))
     }
 
-    /// A party's charge, with the likely cost of the slots that it holds and of one more.
     fn cost(&self, party: Party, slots: u32) -> f64 {
-        self.charges.get(&party).unwrap_or(&0.0) + f64::from(slots + 1) * self.task_seconds
+        self.with_likely_cost(self.charges.get(&party), slots)
+    }
+
+    /// A charge, with the likely cost of the slots that are held and of one more.
+    fn with_likely_cost(&self, charge: Option<&f64>, slots: u32) -> f64 {
+        charge.unwrap_or(&0.0) + f64::from(slots + 1) * self.task_seconds
     }
 }

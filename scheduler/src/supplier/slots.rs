@@ -134,7 +134,7 @@ impl Supplier {
             waiters: if owner.is_guest(cx) { Vec::new() } else { waiters_of(owner, loads) },
             slots_of_site: owner.quota(cx).slots,
             is_at_quota: false,
-            jobs: owner.waiting_jobs.max(1),
+
             wastes_lease: owner.wastes_lease(cx.now()),
             turn: owner.turn,
             is_excluded: false,

@@ -8,7 +8,7 @@ use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::shares::Waiter;
 use crate::context::Context;
-use crate::fair_share::{MAX_USERS, UserLoads};
+use crate::fair_share::{MAX_USERS, UserLoads, WaitingWork};
 use crate::internal::UserLoad;
 
 /// What each user had through each owner at the last tick.
@@ -31,8 +31,8 @@ impl SiteUsers {
                     UserLoad { slots: run.needs.cpus.into(), gpus: run.gpus.into(), ..UserLoad::default() },
                 );
             }
-            for (user, &priority) in owner.users.iter().filter(|_| owner.wants_more) {
-                add(user, UserLoad { priority: Some(priority), ..UserLoad::default() });
+            for (user, work) in owner.users.iter().filter(|_| !owner.is_quiet(cx.now())) {
+                add(user, UserLoad { priority: Some(work.priority), ..UserLoad::default() });
             }
         }
         self.0.retain(|_, load| {
@@ -74,10 +74,14 @@ impl Supplier {
 
 /// The users for whom an owner of this site asks.
 pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>) -> Vec<Waiter<'a>> {
-    let waiter =
-        |user: &'a str, priority| Waiter { user, priority, load: loads.get(user).copied().unwrap_or(0.0) };
+    let waiter = |user: &'a str, WaitingWork { priority, jobs }| Waiter {
+        user,
+        priority,
+        jobs: jobs.max(1),
+        load: loads.get(user).copied().unwrap_or(0.0),
+    };
     if owner.users.is_empty() {
-        return vec![waiter("", owner.want.priority)];
+        return vec![waiter("", WaitingWork { priority: owner.want.priority, jobs: owner.waiting_jobs })];
     }
-    owner.users.iter().map(|(user, &priority)| waiter(user, priority)).collect()
+    owner.users.iter().map(|(user, &work)| waiter(user, work)).collect()
 }

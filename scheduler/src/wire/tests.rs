@@ -15,6 +15,7 @@ use troc_model::{
 };
 
 use super::*;
+use crate::fair_share::WaitingWork;
 use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Author, Decision, Ending, Favours, RunId, Scored, SiteRules};
 use crate::internal::{QuotaLimit, UserLoad};
@@ -338,7 +339,7 @@ fn messages_about_users() -> [(&'static str, Message); 3] {
     let (mut demand, mut assignment, mut lease) =
         (demand_for_resources(), assignment(task()), lease_of_resources());
     if let Body::Supplier(ToSupplier::Demand { users, .. }) = &mut demand.body {
-        *users = [("ann".into(), -3), ("bob".into(), 70_000)].into();
+        *users = [("ann".into(), WaitingWork { priority: -3, jobs: 70_000 })].into();
     }
     if let Body::Supplier(ToSupplier::Assign { user, .. }) = &mut assignment.body {
         *user = "ann".into();

@@ -69,7 +69,8 @@ fn one_job_gets_as_much_as_another_users_four_on_whichever_nodes_they_were_submi
         let share = share_during(&mut world, one, ms(60_000));
         assert!((0.45..=0.55).contains(&share), "{share} against jobs on {owners_of_four:?}");
         let done = four.map(|job| world.results_of(job).len());
-        assert!(done.iter().all(|&count| count >= 30), "{done:?} on {owners_of_four:?}");
+        let mean = done.iter().sum::<usize>() / 4;
+        assert!(done.iter().all(|count| count.abs_diff(mean) <= mean / 4), "{done:?} on {owners_of_four:?}");
         let obstacle = user_obstacle(&world, 0, one);
         assert!(
             matches!(&obstacle, Some(UserObstacle::Shares { others, .. }) if others[0].0 == "ann"),

@@ -93,6 +93,19 @@ fn finished_jobs_keep_their_descriptions_results_and_outputs() {
 }
 
 #[test]
+fn the_results_from_before_the_upgrade_count_as_usage_on_their_dates() {
+    let Reopened { keeper, .. } = &Reopened::start("--slots 0");
+    let day = &keeper.json("status copy")["submitted"].as_str().unwrap()[..10].to_string();
+    let report = keeper.json(&format!("usage --by job --since {day}T00:00:00Z"));
+    let copy = report["rows"].as_array().unwrap().iter().find(|row| row["job_name"] == "copy").unwrap();
+    assert_eq!(copy["runs"], 2);
+    assert_eq!(
+        keeper.json(&format!("usage --since 2020-01-01 --until {day}T00:00:00Z"))["rows"][0],
+        Value::Null
+    );
+}
+
+#[test]
 fn an_unfinished_job_goes_on_from_its_checkpoint_and_keeps_its_earlier_result() {
     let Reopened { keeper, .. } = &Reopened::start("");
     wait_until("the job has ended", || keeper.json("status unfinished")["state"] == "succeeded");

@@ -10,11 +10,16 @@ fn submit_endless(machine: &Machine, user: u32, socket: &str, flags: &str) {
     machine.troc(user, socket, &format!("submit {flags} -- sleep 600 ::: 1 2 3 4 5 6 7 8")).ok();
 }
 
+/// Alice's and Bob's. A user without an entry in the machine's list of users is known by number.
+fn logins() -> [String; 2] {
+    [ALICE, BOB].map(|user| user.to_string())
+}
+
 /// How many tasks of Alice and of Bob are in a state, in the whole site.
 fn tasks_in(state: &str, node: &Node) -> [u64; 2] {
     let jobs = node.json("jobs --site");
-    [ALICE, BOB].map(|user| {
-        let own = jobs.as_array().unwrap().iter().filter(|job| job["user"] == user.to_string());
+    logins().map(|login| {
+        let own = jobs.as_array().unwrap().iter().filter(|job| job["user"] == login);
         own.map(|job| job["tasks"][state].as_u64().unwrap()).sum()
     })
 }
@@ -44,8 +49,8 @@ fn share_of_bob(site: &[Node; 2]) -> f64 {
     }
     wait_until("enough tasks have ended", || tasks_in("succeeded", &site[0]).iter().sum::<u64>() >= 120);
     let report = site[0].json("usage");
-    let seconds = [ALICE, BOB].map(|user| {
-        let is_own = |row: &&Value| row["user"] == user.to_string();
+    let seconds = logins().map(|login| {
+        let is_own = |row: &&Value| row["user"] == login;
         report["rows"].as_array().unwrap().iter().find(is_own).unwrap()["slot_seconds"].as_f64().unwrap()
     });
     seconds[1] / (seconds[0] + seconds[1])
