@@ -107,7 +107,7 @@ fn notice_of_exclusion(context: &Context, node: NodeId, theirs: &Greeting) -> Op
         return None;
     }
     let mut notice = own_greeting(context, node, Disclosure { passes: Vec::new(), is_own_site: true });
-    notice.records.as_mut()?.excluding = own.records.entries_about(&chain.path().ids());
+    notice.records.as_mut()?.excluding = own.records.entries_about(&chain.path().ids(), chain.rental());
     Some(notice)
 }
 

@@ -94,10 +94,34 @@ pub(crate) struct UserRank {
 impl UserRank {
     /// `highest_priority` is that of any user who waits, and `priority_factor` limits what it gains.
     pub(crate) fn new(load: f64, priority: i32, highest_priority: i32, priority_factor: Option<f64>) -> Self {
-        match priority_factor {
-            None => Self { class: -i64::from(priority), weighted_load: load },
-            Some(factor) if priority == highest_priority => Self { class: 0, weighted_load: load / factor },
-            Some(_) => Self { class: 0, weighted_load: load },
+        let (class, weight) = class_and_weight(priority, highest_priority, priority_factor);
+        Self { class, weighted_load: load / weight }
+    }
+
+    /// This rank, or the joint rank of those `users` who are in its class, whichever comes later. Each is given as a
+    /// load and a priority.
+    pub(crate) fn no_better_than_together(
+        self,
+        users: impl Iterator<Item = (f64, i32)>,
+        highest_priority: i32,
+        priority_factor: Option<f64>,
+    ) -> Self {
+        let (mut loads, mut weights) = (0.0, 0.0);
+        for (load, priority) in users {
+            let (class, weight) = class_and_weight(priority, highest_priority, priority_factor);
+            if class == self.class {
+                loads += load;
+                weights += weight;
+            }
         }
+        Self { weighted_load: self.weighted_load.max(loads / weights), ..self }
+    }
+}
+
+fn class_and_weight(priority: i32, highest_priority: i32, priority_factor: Option<f64>) -> (i64, f64) {
+    match priority_factor {
+        None => (-i64::from(priority), 1.0),
+        Some(factor) if priority == highest_priority => (0, factor),
+        Some(_) => (0, 1.0),
     }
 }

@@ -59,7 +59,7 @@ pub fn log_files(task: TaskNumber, report: &Report) -> [(PathBuf, Option<&Conten
 }
 
 /// Puts a quote mark before a cell that starts like a formula, because a spreadsheet would run the formula.
-fn escape_formula(cell: &[u8]) -> Text {
+pub fn escape_formula(cell: &[u8]) -> Text {
     let is_number = str::from_utf8(cell).is_ok_and(|text| text.parse::<f64>().is_ok_and(f64::is_finite));
     let starts_formula = cell.trim_ascii_start().first().is_some_and(|first| b"=+-@".contains(first));
     if starts_formula && !is_number { Text([b"'", cell].concat()) } else { cell.into() }

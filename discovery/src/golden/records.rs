@@ -36,8 +36,10 @@ fn records_and_their_messages_are_as_released() {
     golden.check("fingerprints", &fingerprints);
     golden.check("difference", &records.compare(Comparison::Fingerprints([70_000].into()), false));
 
-    let note =
-        RecordsNote { checksum: records.checksum(), excluding: records.entries_about(&[Digest(node(2).0)]) };
+    let note = RecordsNote {
+        checksum: records.checksum(),
+        excluding: records.entries_about(&[Digest(node(2).0)], None),
+    };
     let hello = hello(founder(), bare_report());
     let greeting = Greeting { build: Build::FIRST, hello, sightings: Vec::new(), records: Some(note) };
     golden.check_bytes("greeting-of-a-removed-node", &greeting.encode(ChannelVersion::Two));

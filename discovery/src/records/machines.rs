@@ -68,6 +68,10 @@ fn rentals_key(manager: NodeId, pool: u32) -> String {
     format!("rentals/{manager}/{pool}")
 }
 
+fn pool_of(rental: Rental) -> u32 {
+    (rental.ticket >> 32) as u32
+}
+
 impl SiteRecords {
     /// Whether [`Self::note_invitee`] would add anything.
     pub(crate) fn lacks_invitee(&self, inviter: Digest, invitee: &Invitee) -> bool {
@@ -124,10 +128,11 @@ impl SiteRecords {
         }
     }
 
-    /// The entries from which a node can tell why the end of a path is excluded.
-    pub(crate) fn entries_about(&self, path: &[Digest]) -> Entries {
+    /// The entries from which a node can tell why the end of a path, which may be a rented node, is excluded.
+    pub(crate) fn entries_about(&self, path: &[Digest], rental: Option<Rental>) -> Entries {
         let prefixes = path.iter().flat_map(|&id| self.admission_prefixes(id).chain([removals_prefix(id)]));
-        let entries = prefixes.flat_map(|prefix| self.0.entries_under(prefix));
+        let rentals = rental.map(|rental| rentals_key(rental.manager, pool_of(rental)));
+        let entries = prefixes.chain(rentals).flat_map(|prefix| self.0.entries_under(prefix));
         entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()
     }
 
@@ -147,8 +152,8 @@ impl SiteRecords {
 
     /// Whether a rented node's pool has given it back.
     pub(crate) fn is_given_back(&self, rental: Rental) -> bool {
-        let (pool, number) = ((rental.ticket >> 32) as u32, rental.ticket as u32);
-        let rentals = self.0.get::<Rentals>(&rentals_key(rental.manager, pool));
+        let number = rental.ticket as u32;
+        let rentals = self.0.get::<Rentals>(&rentals_key(rental.manager, pool_of(rental)));
         rentals.is_some_and(|rentals| number <= rentals.last && !rentals.rented.contains(&number))
     }
 }

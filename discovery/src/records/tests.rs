@@ -74,7 +74,7 @@ fn whom_an_inviter_admits_before_it_hears_of_a_revocation_is_no_member() {
         assert_eq!(records.admit(&token(), &newcomer(4)), Err(Unusable::Revoked));
     }
     let mut told = SiteRecords::default();
-    told.merge(inviter.entries_about(&[id(1), id(3)]));
+    told.merge(inviter.entries_about(&[id(1), id(3)], None));
     assert_eq!(told.exclusion(&[id(1), id(3)]), Some(Exclusion::Revoked));
 }
 

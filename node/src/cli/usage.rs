@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use chrono::Local;
 use troc_client::internal::api::{SiteReport, UsageBy, UsageQuery, UsageRow};
-use troc_client::internal::sheet::encode_row;
+use troc_client::internal::sheet::{encode_row, escape_formula};
 use troc_model::Text;
 
 use super::print::{self, note};
@@ -114,7 +114,7 @@ fn print_csv(labels: &[Label], rows: &[UsageRow]) -> Result<()> {
             .map(|(_, cell)| cell(row).unwrap_or_default())
             .chain([row.runs.to_string()])
             .chain(times);
-        out.write_all(&encode_row(&Vec::from_iter(cells.map(Text::from)))?)?;
+        out.write_all(&encode_row(&Vec::from_iter(cells.map(|cell| escape_formula(cell.as_bytes()))))?)?;
     }
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! Dividing a supplier's slots among owners, and giving each owner's slots to its runs.
 
-use std::collections::BTreeMap;
-
 use troc_model::NodeId;
 use troc_model::internal::Needs;
 
@@ -9,7 +7,7 @@ use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::run::{Run, RunState};
 use super::shares::Bid;
-use super::users::waiters_of;
+use super::users::{Loads, waiters_of};
 use crate::context::Context;
 use crate::internal::{Action, Preemption, QuotaLimit, RunControl, RunId, Service};
 use crate::ledger::Ledger;
@@ -115,7 +113,7 @@ impl Supplier {
         of_storage.or(of_slots).or(of_gpus)
     }
 
-    fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>, cx: &Context) -> Bid<'a> {
+    fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &Loads, cx: &Context) -> Bid<'a> {
         let is_served = self.service == Service::Open && !self.is_disk_full() && owner.is_welcome(cx);
         let mut limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
         if self.reached_storage_quota(owner, cx).is_some() {

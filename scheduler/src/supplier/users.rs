@@ -54,31 +54,48 @@ impl SiteUsers {
     }
 }
 
+/// The loads of users on this node.
+#[derive(Default)]
+pub(super) struct Loads<'a> {
+    in_all: BTreeMap<&'a str, f64>,
+    through_owners: BTreeMap<(&'a str, NodeId), f64>,
+}
+
+impl<'a> Loads<'a> {
+    fn add(&mut self, user: &'a str, owner: NodeId, load: f64) {
+        *self.in_all.entry(user).or_default() += load;
+        *self.through_owners.entry((user, owner)).or_default() += load;
+    }
+}
+
 impl Supplier {
-    /// Each user's load on this node. There is none unless several owners of this site compete.
-    pub(super) fn loads_of_users(&self, cx: &Context) -> BTreeMap<&str, f64> {
+    /// There are no loads unless several owners of this site compete.
+    pub(super) fn loads_of_users(&self, cx: &Context) -> Loads<'_> {
         let of_site = self.owners.values().filter(|owner| !owner.is_guest(cx));
-        let mut loads = BTreeMap::new();
+        let mut loads = Loads::default();
         if of_site.clone().nth(1).is_none() {
             return loads;
         }
-        for ((user, _), load) in &self.site_users.0 {
-            *loads.entry(user.as_str()).or_default() += load.mean_slots;
+        for ((user, owner), load) in &self.site_users.0 {
+            loads.add(user, *owner, load.mean_slots);
         }
-        for run in of_site.flat_map(|owner| owner.runs.values()).filter(|run| run.has_slots()) {
-            *loads.entry(run.user.as_str()).or_default() += f64::from(run.needs.cpus);
+        for owner in of_site {
+            for run in owner.runs.values().filter(|run| run.has_slots()) {
+                loads.add(&run.user, owner.peer.node, run.needs.cpus.into());
+            }
         }
         loads
     }
 }
 
 /// The users for whom an owner of this site asks.
-pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>) -> Vec<Waiter<'a>> {
+pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &Loads) -> Vec<Waiter<'a>> {
     let waiter = |user: &'a str, WaitingWork { priority, jobs }| Waiter {
         user,
         priority,
         jobs: jobs.max(1),
-        load: loads.get(user).copied().unwrap_or(0.0),
+        load: loads.in_all.get(user).copied().unwrap_or(0.0),
+        load_through_owner: loads.through_owners.get(&(user, owner.peer.node)).copied().unwrap_or(0.0),
     };
     if owner.users.is_empty() {
         return vec![waiter("", WaitingWork { priority: owner.want.priority, jobs: owner.waiting_jobs })];

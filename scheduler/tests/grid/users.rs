@@ -80,6 +80,17 @@ fn one_job_gets_as_much_as_another_users_four_on_whichever_nodes_they_were_submi
 }
 
 #[test]
+fn two_users_of_one_owner_leave_a_third_of_small_nodes_to_the_user_of_another() {
+    for slots in [&[1, 1][..], &[1, 2, 1], &[1; 6]] {
+        let mut world = site_with(slots, |_| {});
+        let [.., alone] = [("ann", 0), ("bob", 0), ("cy", 1)]
+            .map(|(user, owner)| submit(&mut world, user, owner, JobSpec::default()));
+        let share = share_during(&mut world, alone, ms(120_000));
+        assert!((0.28..=0.38).contains(&share), "{share} of {slots:?}");
+    }
+}
+
+#[test]
 fn a_user_who_has_had_the_site_gets_less_for_a_while_and_then_half() {
     for owner_of_newcomer in [0, 1] {
         let mut world = site_with(&[8, 8], |settings| settings.usage_half_life = Span::secs(30));

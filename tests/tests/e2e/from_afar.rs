@@ -18,8 +18,8 @@ fn a_drain_with_finish_lets_the_running_task_end_and_starts_no_other() {
     wait_until("a task runs", || bench.path("starts").exists());
 
     let mut drain = owner.spawn("node drain --finish --node supplier");
-    wait_until("the supplier is drained", || {
-        owner.troc("node status --node supplier").ok().contains("drained")
+    wait_until("the supplier takes no more", || {
+        owner.troc("node status --node supplier").ok().contains("lets its tasks end")
     });
     // A plain drain would have handed the task back by then.
     std::thread::sleep(std::time::Duration::from_secs(2));

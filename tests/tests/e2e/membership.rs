@@ -175,5 +175,5 @@ fn a_node_that_has_gone_is_still_listed_after_a_restart_with_when_it_was_seen() 
     first.start("");
     let listed = first.json("peers --all");
     assert_eq!(listed[0]["name"], "gone");
-    assert!(listed[0]["last_seen"].as_str().unwrap() > minute_before.trim(), "{listed}");
+    assert!(listed[0]["gone"]["last_seen"].as_str().unwrap() > minute_before.trim(), "{listed}");
 }

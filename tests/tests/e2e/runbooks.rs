@@ -129,7 +129,7 @@ fn last_months_usage_has_that_months_jobs_alone_even_after_they_are_removed() {
     for (name, months_ago) in [("before", 2), ("wanted", 1), ("after", 0)] {
         let first_noon =
             bench.sh(&format!("date -d \"$(date +%Y-%m-01) 12:00 {months_ago} months ago\" '+@%F %T'"));
-        node.kill();
+        node.troc("node stop").ok();
         node.env = vec![
             ("LD_PRELOAD", faketime_library(&bench)),
             ("FAKETIME", first_noon.trim().into()),
