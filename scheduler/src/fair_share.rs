@@ -3,6 +3,9 @@
 //! The next slot goes to the user with the least *load*: the slots that the user holds now, plus those that the user
 //! has held on average lately. Users who wait therefore hold equal shares. One who has used much gets less for a while,
 //! but still gets a part.
+//!
+//! An owner that has a supplier to itself goes by the loads in the whole site. Where owners compete, the supplier picks
+//! an owner for a user, and that owner then picks the user. They must agree, so both go by the loads on that supplier.
 
 use std::collections::BTreeMap;
 
@@ -43,6 +46,49 @@ pub struct UserLoad {
 
 /// The loads of some users, by their names.
 pub(crate) type UserLoads = BTreeMap<String, UserLoad>;
+
+pub(crate) fn add_load(loads: &mut UserLoads, user: &str, load: UserLoad) {
+    match loads.get_mut(user) {
+        Some(sum) => *sum = sum.plus(load),
+        None => _ = loads.insert(user.into(), load),
+    }
+}
+
+/// What a supplier tells an owner of its site about the users. It says nothing unless it has served another such owner.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct UsersAtSupplier {
+    /// What users have there through the site's other owners.
+    pub(crate) through_others: UserLoads,
+    /// The mean of the slots that each user has held there through this owner.
+    pub(crate) own_mean_slots: BTreeMap<String, f64>,
+}
+
+impl UsersAtSupplier {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.through_others.is_empty()
+    }
+
+    /// Checks a report from another node.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let means =
+            self.through_others.values().map(|load| &load.mean_slots).chain(self.own_mean_slots.values());
+        if !means.into_iter().all(|mean| (0.0..=f64::from(u32::MAX)).contains(mean)) {
+            return Err("a user's mean of slots is out of range".into());
+        }
+        check_users(&self.through_others).and(check_users(&self.own_mean_slots))
+    }
+
+    /// Whether another owner holds slots there, or waits for some.
+    pub(crate) fn is_contended(&self) -> bool {
+        self.through_others.values().any(|load| load.slots > 0 || load.priority.is_some())
+    }
+
+    /// A user's load there, apart from the slots that the user holds through this owner.
+    pub(crate) fn load_of(&self, user: &str) -> f64 {
+        let through_others = self.through_others.get(user).map_or(0.0, |load| load.total());
+        through_others + self.own_mean_slots.get(user).unwrap_or(&0.0)
+    }
+}
 
 /// Checks the users that another node has named.
 pub(crate) fn check_users<T>(users: &BTreeMap<String, T>) -> Result<(), String> {
@@ -94,34 +140,10 @@ pub(crate) struct UserRank {
 impl UserRank {
     /// `highest_priority` is that of any user who waits, and `priority_factor` limits what it gains.
     pub(crate) fn new(load: f64, priority: i32, highest_priority: i32, priority_factor: Option<f64>) -> Self {
-        let (class, weight) = class_and_weight(priority, highest_priority, priority_factor);
-        Self { class, weighted_load: load / weight }
-    }
-
-    /// This rank, or the joint rank of those `users` who are in its class, whichever comes later. Each is given as a
-    /// load and a priority.
-    pub(crate) fn no_better_than_together(
-        self,
-        users: impl Iterator<Item = (f64, i32)>,
-        highest_priority: i32,
-        priority_factor: Option<f64>,
-    ) -> Self {
-        let (mut loads, mut weights) = (0.0, 0.0);
-        for (load, priority) in users {
-            let (class, weight) = class_and_weight(priority, highest_priority, priority_factor);
-            if class == self.class {
-                loads += load;
-                weights += weight;
-            }
+        match priority_factor {
+            None => Self { class: -i64::from(priority), weighted_load: load },
+            Some(factor) if priority == highest_priority => Self { class: 0, weighted_load: load / factor },
+            Some(_) => Self { class: 0, weighted_load: load },
         }
-        Self { weighted_load: self.weighted_load.max(loads / weights), ..self }
-    }
-}
-
-fn class_and_weight(priority: i32, highest_priority: i32, priority_factor: Option<f64>) -> (i64, f64) {
-    match priority_factor {
-        None => (-i64::from(priority), 1.0),
-        Some(factor) if priority == highest_priority => (0, factor),
-        Some(_) => (0, 1.0),
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::internal::{Capabilities, Needs, Request, Resources, Task};
 use troc_model::{BlobRef, Checkpoint, Digest, JobId, TaskNumber};
 
-use crate::fair_share::{UserLoads, WaitingUsers};
+use crate::fair_share::{UsersAtSupplier, WaitingUsers};
 use crate::indices::ReportedIndices;
 use crate::internal::{Account, Assessment, Ending, QuotaLimit, SiteRules};
 use crate::tree::ToTree;
@@ -233,8 +233,8 @@ pub(crate) enum ToOwner {
         grant: Grant,
         capacity: Needs,
         allowances: Allowances,
-        /// For an owner of the supplier's site, what users have here through the site's other owners.
-        other_users: UserLoads,
+        /// For an owner of the supplier's site, what users have here.
+        users: UsersAtSupplier,
         /// For an owner of another site, the limit of that site's quota which keeps it from more.
         reached_quota: Option<QuotaLimit>,
         reported: ReportedIndices,

@@ -15,7 +15,7 @@ use troc_model::internal::{
     Build, Capability, FailureKind, Inherited, Outcome, Task, check_needed_resources,
 };
 
-use crate::fair_share::{check_user, check_users};
+use crate::fair_share::{UsersAtSupplier, check_user, check_users};
 use crate::internal::Ending;
 use crate::message::{Body, Keeping, Message, ToOwner, ToSupplier};
 use crate::released;
@@ -64,8 +64,8 @@ const WARM: Kind = Kind::new(20);
 const USER: Kind = Kind::new(21);
 /// Optional: the users for whom a demand asks.
 const WAITING_USERS: Kind = Kind::new(22);
-/// Optional: what users have at the supplier of a lease, through other owners.
-const OTHER_USERS: Kind = Kind::new(23);
+/// Optional: what users have at the supplier of a lease, if it has served other owners of the site.
+const USERS_AT_SUPPLIER: Kind = Kind::new(23);
 /// Optional: the limit of its quota that the site of a lease's owner has reached.
 const REACHED_QUOTA: Kind = Kind::new(24);
 
@@ -177,9 +177,9 @@ fn write_sharing_frames(body: &Body, writer: &mut frames::Writer) {
         Body::Supplier(ToSupplier::Demand { users, .. }) if !users.is_empty() => {
             writer.optional(WAITING_USERS, users);
         }
-        Body::Owner(ToOwner::Lease { other_users, reached_quota, .. }) => {
-            if !other_users.is_empty() {
-                writer.optional(OTHER_USERS, other_users);
+        Body::Owner(ToOwner::Lease { users, reached_quota, .. }) => {
+            if !users.is_empty() {
+                writer.optional(USERS_AT_SUPPLIER, users);
             }
             if let Some(limit) = reached_quota {
                 writer.optional(REACHED_QUOTA, limit);
@@ -246,8 +246,8 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
                 ending.report.failed_folder = frames.take(FAILED_FOLDER)?;
                 ending.lost_temporaries = frames.take(LOST_TEMPORARIES)?;
             }
-            Body::Owner(ToOwner::Lease { allowances, other_users, reached_quota, .. }) => {
-                *other_users = frames.take_checked(OTHER_USERS, check_users)?;
+            Body::Owner(ToOwner::Lease { allowances, users, reached_quota, .. }) => {
+                *users = frames.take_checked(USERS_AT_SUPPLIER, UsersAtSupplier::check)?;
                 *reached_quota = frames.take(REACHED_QUOTA)?;
                 *allowances = frames.take(ALLOWANCES)?.unwrap_or_default();
             }

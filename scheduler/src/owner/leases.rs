@@ -34,18 +34,9 @@ impl Owner {
         let admissions_before = self.admissions.count();
         let mut must_answer = false;
         match message {
-            ToOwner::Lease {
-                grant,
-                capacity,
-                allowances,
-                other_users,
-                reached_quota,
-                reported,
-                seen,
-                runs,
-            } => {
+            ToOwner::Lease { grant, capacity, allowances, users, reached_quota, reported, seen, runs } => {
                 if from.site == cx.own.site {
-                    self.users.on_lease(node, other_users);
+                    self.users.on_lease(node, users);
                 }
                 supplier.reached_quota = reached_quota;
                 supplier.allowances = Some(allowances);

@@ -106,11 +106,6 @@ impl Owner {
         self.suppliers.get(node).map(|supplier| supplier.indices).unwrap_or_default()
     }
 
-    /// The backlogs that could use a slot, in the order in which they get slots.
-    fn ranked_backlogs<'a>(&'a self, cx: &Context) -> impl Iterator<Item = &'a Backlog> + use<'a> {
-        self.ranking.in_order(&self.users, &cx.settings).map(|rank| &self.backlogs[&rank.backlog])
-    }
-
     fn find_run(&self, id: RunId) -> Option<&Run> {
         self.backlogs.get(&id.job)?.runs().get(id)
     }

@@ -97,7 +97,8 @@ impl Owner {
         let mut may_queue = !self.awaits_resources_at(supplier);
         // A slot goes to a task whose temporaries are elsewhere only if no other task can have it.
         let mut with_other_homes = Vec::new();
-        for rank in self.ranking.in_order(&self.users, &cx.settings) {
+        let ranks = self.ranking.in_order(&self.user_loads_at(supplier), &cx.settings);
+        for rank in ranks {
             let backlog = &self.backlogs[&rank.backlog];
             if !self.suppliers.may_assign(backlog, supplier, cx) {
                 continue;
@@ -287,7 +288,9 @@ impl Owner {
         let mut next_job = None;
         let mut free = supplier.capacity - supplier.load();
         let mut slots = supplier.load().cpus;
-        for backlog in self.ranked_backlogs(cx).take_while(|_| supplier.capacity.cpus > 0) {
+        let ranks = self.ranking.in_order(&self.user_loads_at(supplier), &cx.settings);
+        for rank in ranks.take_while(|_| supplier.capacity.cpus > 0) {
+            let backlog = &self.backlogs[&rank.backlog];
             let most = self.tasks_within_limits(backlog, supplier, cx);
             if most == 0 || !self.has_task_for(backlog, supplier, cx) {
                 continue;

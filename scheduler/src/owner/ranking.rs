@@ -8,7 +8,7 @@ use troc_model::internal::Instant;
 
 use super::backlog::Backlog;
 use super::job::OwnedJob;
-use super::users::Users;
+
 use crate::fair_share::UserRank;
 use crate::internal::{BacklogId, Settings};
 
@@ -108,15 +108,14 @@ impl Ranking {
     /// The backlogs that could use a slot. The first gets the next one.
     pub(super) fn in_order<'a>(
         &'a self,
-        users: &Users,
+        load_of: &dyn Fn(&str) -> f64,
         settings: &Settings,
     ) -> impl Iterator<Item = BacklogRank> + use<'a> {
         let firsts = self.by_user.values().filter_map(BTreeSet::first);
         let highest_priority = firsts.map(|first| first.priority.0).max().unwrap_or_default();
         let priority_factor = settings.priority_factor();
-        let mut queues = Vec::from_iter(
-            self.by_user.iter().map(|(user, jobs)| (users.load_of(user).total(), jobs.iter().peekable())),
-        );
+        let mut queues =
+            Vec::from_iter(self.by_user.iter().map(|(user, jobs)| (load_of(user), jobs.iter().peekable())));
         let next_job = move || {
             let heads = queues.iter_mut().enumerate().filter_map(|(index, (load, jobs))| {
                 let job = **jobs.peek()?;

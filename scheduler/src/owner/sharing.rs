@@ -1,13 +1,14 @@
 //! Holding users to their quotas, and sharing slots between them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use troc_model::units::Size;
 
 use super::Owner;
 use super::backlog::Backlog;
 use super::known_supplier::KnownSupplier;
+
 use crate::context::Context;
 use crate::fair_share::{MAX_USERS, WaitingUsers, WaitingWork};
 use crate::internal::{QuotaLimit, UserLoad, UserObstacle};
@@ -16,6 +17,29 @@ impl Owner {
     pub(crate) fn on_users_over_storage_quota(&mut self, users: BTreeSet<String>, cx: &mut Context) {
         self.users.over_storage_quota = users;
         self.offer_work(cx);
+    }
+
+    /// The backlogs that could use a slot, in the order in which they get slots in the site as a whole.
+    pub(super) fn ranked_backlogs<'a>(&'a self, cx: &Context) -> impl Iterator<Item = &'a Backlog> + use<'a> {
+        let ranks = self.ranking.in_order(&|user| self.users.load_of(user).total(), &cx.settings);
+        ranks.map(|rank| &self.backlogs[&rank.backlog])
+    }
+
+    /// Gives the load by which each user is ranked for the slots of one supplier.
+    pub(super) fn user_loads_at<'a>(&'a self, supplier: &KnownSupplier) -> impl Fn(&str) -> f64 + use<'a> {
+        let report = self.users.at_contended(supplier.peer.node).filter(|_| self.ranking.user_count() > 1);
+        let mut own_slots: BTreeMap<&str, f64> = BTreeMap::new();
+        if report.is_some() {
+            for (run, needs) in supplier.runs() {
+                if let Some(backlog) = self.backlogs.get(&run.job) {
+                    *own_slots.entry(&backlog.terms().user).or_default() += f64::from(needs.cpus);
+                }
+            }
+        }
+        move |user| match report {
+            Some(report) => report.load_of(user) + own_slots.get(user).unwrap_or(&0.0),
+            None => self.users.load_of(user).total(),
+        }
     }
 
     /// Each limit of the quota of a backlog's user, with how many more of the backlog's tasks it allows if the user

@@ -30,7 +30,7 @@ fn lease(slots: u32, runs: BTreeMap<RunId, Phase>) -> ToOwner {
         grant: Grant { slots, ..Grant::default() },
         capacity: Needs { cpus: 2, memory: 1 << 30, disk: 1 << 30 },
         allowances: BTreeMap::new(),
-        other_users: BTreeMap::new(),
+        users: Default::default(),
         reached_quota: None,
         reported: ReportedIndices::default(),
         seen: Serial::default(),

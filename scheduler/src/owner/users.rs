@@ -5,25 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use troc_model::NodeId;
 
 use super::job::Tally;
-use crate::fair_share::UserLoads;
+use crate::fair_share::{UserLoads, UsersAtSupplier, add_load};
 use crate::internal::{Settings, UserLoad};
 
 #[derive(Default)]
 pub(super) struct Users {
     /// What users have through this owner. Runs that wait at a supplier count too.
     own: UserLoads,
-    /// What each supplier of this site last said that users have there through other owners.
-    reported: BTreeMap<NodeId, UserLoads>,
-    /// The sum of `reported`. Between two ticks it only rises, so that a lease costs no pass over all suppliers.
+    /// What each supplier of this site last said of the users.
+    reported: BTreeMap<NodeId, UsersAtSupplier>,
+    /// What users have through other owners, summed over `reported`. Between two ticks it only rises, so that a lease
+    /// costs no pass over all suppliers.
     elsewhere: UserLoads,
     pub(super) over_storage_quota: BTreeSet<String>,
-}
-
-fn add_to(loads: &mut UserLoads, user: &str, load: UserLoad) {
-    match loads.get_mut(user) {
-        Some(sum) => *sum = sum.plus(load),
-        None => _ = loads.insert(user.into(), load),
-    }
 }
 
 impl Users {
@@ -48,21 +42,29 @@ impl Users {
         if (before.slots, before.gpus) == (after.slots, after.gpus) {
             return;
         }
-        add_to(&mut self.own, user, UserLoad { slots: after.slots, gpus: after.gpus, ..UserLoad::default() });
+        add_load(
+            &mut self.own,
+            user,
+            UserLoad { slots: after.slots, gpus: after.gpus, ..UserLoad::default() },
+        );
         if let Some(load) = self.own.get_mut(user) {
             load.slots -= before.slots;
             load.gpus -= before.gpus;
         }
     }
 
-    pub(super) fn on_lease(&mut self, supplier: NodeId, mut loads: UserLoads) {
-        loads.retain(|_, load| load.mean_slots.is_finite() && load.mean_slots >= 0.0);
-        let earlier = self.reported.remove(&supplier).unwrap_or_default();
-        for (user, load) in loads.iter().filter(|(user, _)| !earlier.contains_key(*user)) {
-            add_to(&mut self.elsewhere, user, *load);
+    /// What a supplier has said of the users, if other owners compete for it.
+    pub(super) fn at_contended(&self, supplier: NodeId) -> Option<&UsersAtSupplier> {
+        self.reported.get(&supplier).filter(|report| report.is_contended())
+    }
+
+    pub(super) fn on_lease(&mut self, supplier: NodeId, report: UsersAtSupplier) {
+        let earlier = self.reported.remove(&supplier).unwrap_or_default().through_others;
+        for (user, load) in report.through_others.iter().filter(|(user, _)| !earlier.contains_key(*user)) {
+            add_load(&mut self.elsewhere, user, *load);
         }
-        if !loads.is_empty() {
-            self.reported.insert(supplier, loads);
+        if !report.is_empty() {
+            self.reported.insert(supplier, report);
         }
     }
 
@@ -79,8 +81,8 @@ impl Users {
         });
         self.reported.retain(|&node, _| is_supplier(node));
         self.elsewhere.clear();
-        for (user, load) in self.reported.values().flatten() {
-            add_to(&mut self.elsewhere, user, *load);
+        for (user, load) in self.reported.values().flat_map(|report| &report.through_others) {
+            add_load(&mut self.elsewhere, user, *load);
         }
     }
 

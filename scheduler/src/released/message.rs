@@ -197,7 +197,7 @@ impl From<ToOwner> for inner::ToOwner {
                 grant,
                 capacity: capacity.into(),
                 allowances: BTreeMap::new(),
-                other_users: BTreeMap::new(),
+                users: Default::default(),
                 reached_quota: None,
                 reported,
                 seen,

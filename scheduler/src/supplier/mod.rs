@@ -170,7 +170,7 @@ impl Supplier {
 
     pub(crate) fn on_tick(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         self.shares.on_tick();
-        self.site_users.on_tick(self.owners.values(), cx);
+        self.site_users.on_tick(&self.owners, cx);
         self.attendance.on_tick();
         self.redial_silent_owners(cx);
         self.remind_or_forget_quiet_owners(ledger, cx);
@@ -244,8 +244,9 @@ impl Supplier {
     fn send_lease(&mut self, node: NodeId, cx: &mut Context) {
         let reported = self.reported_indices();
         let capacity = self.capacity_in_leases();
+        self.site_users.count_if_contended(&self.owners, cx);
         if let Some(owner) = self.owners.get_mut(&node) {
-            owner.send_lease(capacity, reported, self.site_users.apart_from(owner, cx), cx);
+            owner.send_lease(capacity, reported, self.site_users.report_for(owner, cx), cx);
         }
     }
 

@@ -9,7 +9,7 @@ use troc_model::{Digest, JobId};
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
 use crate::context::Context;
-use crate::fair_share::{UserLoads, WaitingUsers};
+use crate::fair_share::{UsersAtSupplier, WaitingUsers};
 use crate::indices::ReportedIndices;
 use crate::internal::{Peer, Quota, QuotaLimit, RunId};
 use crate::message::{Allowances, Grant, Phase, Serial, ToOwner, Want};
@@ -210,7 +210,7 @@ impl OwnerRecord {
         &mut self,
         mut capacity: Needs,
         reported: ReportedIndices,
-        other_users: UserLoads,
+        users: UsersAtSupplier,
         cx: &mut Context,
     ) {
         // The owner then sends no task that could never fit. A node without slots would not be in its explanations.
@@ -225,7 +225,7 @@ impl OwnerRecord {
             grant: self.grant,
             capacity,
             allowances: self.allowances.clone(),
-            other_users,
+            users,
             reached_quota: self.reached_quota,
             reported,
             seen: self.last_serial,

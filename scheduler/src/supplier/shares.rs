@@ -46,8 +46,6 @@ pub(super) struct Waiter<'a> {
     pub(super) jobs: u32,
     /// The user's load on this node, with the slots that the user has been given in this division.
     pub(super) load: f64,
-    /// The part of that load which is through this owner.
-    pub(super) load_through_owner: f64,
 }
 
 /// An owner's part in one division of slots.
@@ -74,36 +72,17 @@ pub(super) struct Bid<'a> {
 
 impl<'a> Bid<'a> {
     /// The user to whom the owner's next slot would go, with that user's rank. A guest has none.
-    ///
-    /// The owner gives the slot by what its users have in the whole site, and so maybe always to another user than the
-    /// one who has least here. That user's rank would then win the owner every slot. So it counts as no better than
-    /// that of the owner's users together.
     fn next_waiter(&self, highest_priority: i32, cx: &Context) -> Option<(UserRank, &Waiter<'a>)> {
         let priority_factor = cx.settings.priority_factor();
         let ranked = self.waiters.iter().map(|waiter| {
             (UserRank::new(waiter.load, waiter.priority, highest_priority, priority_factor), waiter)
         });
         let order = |&(rank, waiter): &(UserRank, &Waiter)| (rank, Reverse(waiter.priority));
-        let (rank, waiter) =
-            ranked.reduce(|best, other| if order(&other) < order(&best) { other } else { best })?;
-        let together = self.waiters.iter().map(|waiter| (waiter.load_through_owner, waiter.priority));
-        Some((rank.no_better_than_together(together, highest_priority, priority_factor), waiter))
+        ranked.reduce(|best, other| if order(&other) < order(&best) { other } else { best })
     }
 
     pub(super) fn is_guest(&self, cx: &Context) -> bool {
         self.site != cx.own.site
-    }
-}
-
-/// Counts the slots that the bid at `index` has been given for a user.
-fn add_load(bids: &mut [Bid], index: usize, user: Option<&str>, slots: f64) {
-    for (place, bid) in bids.iter_mut().enumerate() {
-        for waiter in bid.waiters.iter_mut().filter(|waiter| Some(waiter.user) == user) {
-            waiter.load += slots;
-            if place == index {
-                waiter.load_through_owner += slots;
-            }
-        }
     }
 }
 
@@ -205,7 +184,10 @@ impl Shares {
             } else if step <= free {
                 bid.slots += step;
                 free -= step;
-                add_load(bids, index, user, step.into());
+                let waiters = bids.iter_mut().flat_map(|bid| &mut bid.waiters);
+                waiters
+                    .filter(|waiter| Some(waiter.user) == user)
+                    .for_each(|waiter| waiter.load += f64::from(step));
             } else if bid.slots == 0 && !bid.wastes_lease {
                 // The free slots are saved up for a task that needs more, or smaller tasks would starve it.
                 break;

@@ -1,5 +1,7 @@
 //! Dividing a supplier's slots among owners, and giving each owner's slots to its runs.
 
+use std::collections::BTreeMap;
+
 use troc_model::NodeId;
 use troc_model::internal::Needs;
 
@@ -7,7 +9,7 @@ use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::run::{Run, RunState};
 use super::shares::Bid;
-use super::users::{Loads, waiters_of};
+use super::users::waiters_of;
 use crate::context::Context;
 use crate::internal::{Action, Preemption, QuotaLimit, RunControl, RunId, Service};
 use crate::ledger::Ledger;
@@ -64,14 +66,15 @@ impl Supplier {
         let reported = self.reported_indices();
         let capacity = self.capacity_in_leases();
         for owner in self.owners.values_mut().filter(|owner| owner.sent_grant != Some(owner.grant)) {
-            owner.send_lease(capacity, reported, self.site_users.apart_from(owner, cx), cx);
+            owner.send_lease(capacity, reported, self.site_users.report_for(owner, cx), cx);
         }
     }
 
     /// Sets each owner's grant. The free slots are leased to any owner. Then the slots that guests hold
     /// or were leased are offered to the owners of this site, as reclaimable.
     fn divide_slots(&mut self, ledger: &Ledger, cx: &Context) {
-        let loads = self.loads_of_users(cx);
+        let is_contended = self.site_users.count_if_contended(&self.owners, cx);
+        let loads = if is_contended { self.site_users.totals() } else { BTreeMap::new() };
         let mut bids: Vec<Bid> = self.owners.values().map(|owner| self.bid_of(owner, &loads, cx)).collect();
         let free = (self.capacity - self.in_use()).cpus;
         let left_over = self.shares.divide(free, &mut bids, |_| true, ledger, cx);
@@ -113,7 +116,7 @@ impl Supplier {
         of_storage.or(of_slots).or(of_gpus)
     }
 
-    fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &Loads, cx: &Context) -> Bid<'a> {
+    fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>, cx: &Context) -> Bid<'a> {
         let is_served = self.service == Service::Open && !self.is_disk_full() && owner.is_welcome(cx);
         let mut limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
         if self.reached_storage_quota(owner, cx).is_some() {

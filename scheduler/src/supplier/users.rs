@@ -4,98 +4,91 @@ use std::collections::BTreeMap;
 
 use troc_model::NodeId;
 
-use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::shares::Waiter;
 use crate::context::Context;
-use crate::fair_share::{MAX_USERS, UserLoads, WaitingWork};
+use crate::fair_share::{MAX_USERS, UserLoads, UsersAtSupplier, WaitingWork, add_load};
 use crate::internal::UserLoad;
 
-/// What each user had through each owner at the last tick.
+/// What each user has through each owner of this site.
 #[derive(Default)]
-pub(super) struct SiteUsers(BTreeMap<(String, NodeId), UserLoad>);
+pub(super) struct SiteUsers(BTreeMap<NodeId, UserLoads>);
+
+type Owners = BTreeMap<NodeId, OwnerRecord>;
+
+fn of_site<'a>(owners: &'a Owners, cx: &Context) -> impl Iterator<Item = &'a OwnerRecord> {
+    owners.values().filter(|owner| !owner.is_guest(cx))
+}
 
 impl SiteUsers {
-    pub(super) fn on_tick<'a>(&mut self, owners: impl Iterator<Item = &'a OwnerRecord>, cx: &Context) {
-        for load in self.0.values_mut() {
-            *load = UserLoad { mean_slots: load.mean_slots, ..UserLoad::default() };
-        }
-        for owner in owners.filter(|owner| !owner.is_guest(cx)) {
-            let mut add = |user: &str, more: UserLoad| {
-                let load = self.0.entry((user.into(), owner.peer.node)).or_default();
-                *load = load.plus(more);
-            };
-            for run in owner.runs.values().filter(|run| run.has_slots()) {
-                add(
-                    &run.user,
-                    UserLoad { slots: run.needs.cpus.into(), gpus: run.gpus.into(), ..UserLoad::default() },
-                );
-            }
-            for (user, work) in owner.users.iter().filter(|_| !owner.is_quiet(cx.now())) {
-                add(user, UserLoad { priority: Some(work.priority), ..UserLoad::default() });
-            }
-        }
-        self.0.retain(|_, load| {
-            load.add_tick(load.slots, &cx.settings);
-            !load.is_negligible()
+    pub(super) fn on_tick(&mut self, owners: &Owners, cx: &Context) {
+        self.count(owners, cx);
+        self.0.retain(|_, loads| {
+            loads.retain(|_, load| {
+                load.add_tick(load.slots, &cx.settings);
+                !load.is_negligible()
+            });
+            !loads.is_empty()
         });
     }
 
-    /// What users have here through all owners but one. An owner of another site is told nothing.
-    pub(super) fn apart_from(&self, owner: &OwnerRecord, cx: &Context) -> UserLoads {
-        let mut loads = UserLoads::new();
-        let of_others =
-            self.0.iter().filter(|((_, node), _)| *node != owner.peer.node && !owner.is_guest(cx));
-        for ((user, _), load) in of_others.take(MAX_USERS) {
-            let sum = loads.entry(user.clone()).or_default();
-            *sum = sum.plus(*load);
+    /// Brings the loads up to date between two ticks, if several owners of this site compete. Says whether they do.
+    pub(super) fn count_if_contended(&mut self, owners: &Owners, cx: &Context) -> bool {
+        let is_contended = of_site(owners, cx).nth(1).is_some();
+        if is_contended {
+            self.count(owners, cx);
         }
-        loads
+        is_contended
     }
-}
 
-/// The loads of users on this node.
-#[derive(Default)]
-pub(super) struct Loads<'a> {
-    in_all: BTreeMap<&'a str, f64>,
-    through_owners: BTreeMap<(&'a str, NodeId), f64>,
-}
-
-impl<'a> Loads<'a> {
-    fn add(&mut self, user: &'a str, owner: NodeId, load: f64) {
-        *self.in_all.entry(user).or_default() += load;
-        *self.through_owners.entry((user, owner)).or_default() += load;
-    }
-}
-
-impl Supplier {
-    /// There are no loads unless several owners of this site compete.
-    pub(super) fn loads_of_users(&self, cx: &Context) -> Loads<'_> {
-        let of_site = self.owners.values().filter(|owner| !owner.is_guest(cx));
-        let mut loads = Loads::default();
-        if of_site.clone().nth(1).is_none() {
-            return loads;
+    fn count(&mut self, owners: &Owners, cx: &Context) {
+        for load in self.0.values_mut().flat_map(UserLoads::values_mut) {
+            *load = UserLoad { mean_slots: load.mean_slots, ..UserLoad::default() };
         }
-        for ((user, owner), load) in &self.site_users.0 {
-            loads.add(user, *owner, load.mean_slots);
-        }
-        for owner in of_site {
+        for owner in of_site(owners, cx) {
+            let loads = self.0.entry(owner.peer.node).or_default();
             for run in owner.runs.values().filter(|run| run.has_slots()) {
-                loads.add(&run.user, owner.peer.node, run.needs.cpus.into());
+                let held =
+                    UserLoad { slots: run.needs.cpus.into(), gpus: run.gpus.into(), ..UserLoad::default() };
+                add_load(loads, &run.user, held);
+            }
+            for (user, work) in owner.users.iter().filter(|_| !owner.is_quiet(cx.now())) {
+                add_load(loads, user, UserLoad { priority: Some(work.priority), ..UserLoad::default() });
             }
         }
-        loads
+    }
+
+    /// Each user's load on this node.
+    pub(super) fn totals(&self) -> BTreeMap<&str, f64> {
+        let mut totals = BTreeMap::new();
+        for (user, load) in self.0.values().flatten() {
+            *totals.entry(user.as_str()).or_default() += load.total();
+        }
+        totals
+    }
+
+    /// An owner of another site is told nothing.
+    pub(super) fn report_for(&self, owner: &OwnerRecord, cx: &Context) -> UsersAtSupplier {
+        let mut report = UsersAtSupplier::default();
+        let others = self.0.iter().filter(|(node, _)| **node != owner.peer.node && !owner.is_guest(cx));
+        for (user, load) in others.flat_map(|(_, loads)| loads).take(MAX_USERS) {
+            add_load(&mut report.through_others, user, *load);
+        }
+        if let Some(own) = self.0.get(&owner.peer.node).filter(|_| !report.is_empty()) {
+            report.own_mean_slots =
+                own.iter().take(MAX_USERS).map(|(user, load)| (user.clone(), load.mean_slots)).collect();
+        }
+        report
     }
 }
 
 /// The users for whom an owner of this site asks.
-pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &Loads) -> Vec<Waiter<'a>> {
+pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>) -> Vec<Waiter<'a>> {
     let waiter = |user: &'a str, WaitingWork { priority, jobs }| Waiter {
         user,
         priority,
         jobs: jobs.max(1),
-        load: loads.in_all.get(user).copied().unwrap_or(0.0),
-        load_through_owner: loads.through_owners.get(&(user, owner.peer.node)).copied().unwrap_or(0.0),
+        load: loads.get(user).copied().unwrap_or(0.0),
     };
     if owner.users.is_empty() {
         return vec![waiter("", WaitingWork { priority: owner.want.priority, jobs: owner.waiting_jobs })];

@@ -114,7 +114,7 @@ fn lease(grant: Grant) -> Body {
         grant,
         capacity: NEEDS,
         allowances: [].into(),
-        other_users: [].into(),
+        users: Default::default(),
         reached_quota: None,
         reported: REPORTED,
         seen,
@@ -344,8 +344,10 @@ fn messages_about_users() -> [(&'static str, Message); 3] {
     if let Body::Supplier(ToSupplier::Assign { user, .. }) = &mut assignment.body {
         *user = "ann".into();
     }
-    if let Body::Owner(ToOwner::Lease { other_users, reached_quota, .. }) = &mut lease.body {
-        other_users
+    if let Body::Owner(ToOwner::Lease { users, reached_quota, .. }) = &mut lease.body {
+        users.own_mean_slots.insert("ann".into(), 0.25);
+        users
+            .through_others
             .insert("bob".into(), UserLoad { slots: 300, gpus: 2, mean_slots: 1.5, priority: Some(-3) });
         *reached_quota = Some(QuotaLimit::Gpus(7));
     }
