@@ -126,3 +126,14 @@ export function contentBytes(content) {
 export function capitalized(sentence) {
   return sentence.replace(/^[a-z]/, (letter) => letter.toUpperCase());
 }
+
+/**
+ * Leaves out the domain of a name like `lab-07.example.edu`, unless another name would then be the same.
+ * @param {string} name
+ * @param {string[]} names
+ */
+export function shortName(name, names) {
+  const withoutDomain = (/** @type {string} */ whole) => whole.replace(/(\.[\w-]+)+\.[a-z]+$/i, "");
+  const short = withoutDomain(name);
+  return names.some((other) => other !== name && withoutDomain(other) === short) ? name : short;
+}

@@ -3,7 +3,6 @@
 import getpass
 import shlex
 
-import pytest
 from lab import wait_until
 
 COMMAND = "dialog .command"
@@ -41,7 +40,6 @@ def test_an_ordinary_session_shows_the_policy_and_commands_that_work(lab, page):
     assert head.json("grid invitations")[-1]["uses"] == 2
 
 
-@pytest.mark.core
 def test_an_admin_session_invites_drains_removes_and_edits_the_policy_until_it_ends(lab, page):
     head = lab.founder("head", "--slots 0")
     page.sign_in(head, "--admin")

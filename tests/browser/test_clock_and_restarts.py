@@ -1,6 +1,8 @@
 """Figures that stay right when clocks differ, a node restarts or a list shrinks."""
 
+import contextlib
 import random
+import socket
 from pathlib import Path
 
 from lab import UNCONFINED
@@ -9,6 +11,16 @@ from lab import UNCONFINED
 def with_clock_ahead(offset):
     [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
     return ["env", f"LD_PRELOAD={library}", f"FAKETIME={offset}", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+
+
+def unused_port():
+    """It is below the ports that the system hands out, so that no other program gets it meanwhile."""
+    while True:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", random.randrange(20_000, 30_000))) as taken,
+        ):
+            return taken.getsockname()[1]
 
 
 def test_times_are_by_the_nodes_clock_and_a_retried_job_has_its_working_time(lab, page):
@@ -53,19 +65,18 @@ def test_a_page_of_the_cache_that_is_cleared_away_gives_way_to_the_first(lab, pa
 
 
 def test_a_tab_that_outlasts_a_restart_of_its_node_shows_no_negative_rate(lab, page):
-    head = lab.founder("head", "--slots 0")
+    flags = f"--slots 0 --set dashboard.port={unused_port()}"
+    head = lab.founder("head", flags)
     lab.member("desk", head, "--slots 1")
     lab.write("input", random.randbytes(1 << 20))
     head.troc("run -i input -- true")
-    address = head.dashboard_address()
-    page.open(address)
+    page.sign_in(head)
     page.click("Transfers")
     page.sees("1 MiB sent")
-    port = address.split(":")[2].split("/")[0]
 
     page.expect_error("ERR_CONNECTION|ERR_INCOMPLETE|ERR_EMPTY|status of 401")
     head.kill()
-    head.start(f"--slots 0 --set dashboard.port={port}")
+    head.start(flags)
     page.sees("Sign in to see this node")
     page.run("location.hash = arguments[0]", head.dashboard_address().split("#")[1])
     page.click("Transfers")

@@ -25,7 +25,7 @@ LOSE_FIRST_ANSWER = """
 def submit_and_collect(page, owner):
     page.click("Submit the job")
     page.sees("succeeded", "header [role=status]")
-    return owner.troc("results last")
+    return owner.troc("results last --keep-order")
 
 
 def test_a_name_that_is_added_twice_gets_a_warning(lab, page, owner):
@@ -86,7 +86,6 @@ def test_enter_submits_nothing_leaving_an_upload_asks_and_a_lost_answer_makes_on
     assert [job["name"] for job in owner.json("jobs")].count("only-once") == 1
 
 
-@pytest.mark.core
 def test_a_job_is_edited_and_run_again_with_its_files(lab, page, owner):
     for name in ["a.txt", "b.txt", "c.txt", "common.txt"]:
         lab.write(name, f"{name}\n")
@@ -127,14 +126,13 @@ def test_an_edited_job_keeps_a_sweep_that_the_form_cannot_show(page, owner):
 )
 def test_a_saved_table_gives_the_tasks_that_the_command_line_gives(lab, page, owner, saved):
     table, script = lab.write("plate.csv", saved), "echo {sample}={dose}"
-    expected = owner.troc("run --table plate.csv --shell --", script)
+    expected = owner.troc("run --keep-order --table plate.csv --shell --", script)
     page.go("submit")
     page.fill(command=script)
     page.click("Per row")
     page.pick("table", table)
     page.sees("Columns {sample} {dose}", PREVIEW)
-    assert submit_and_collect(page, owner).splitlines() == sorted(expected.splitlines())
-    assert sorted(expected.splitlines()) == ["Müller=0,5", "b; $(c)=2"]
+    assert submit_and_collect(page, owner) == expected == "Müller=0,5\nb; $(c)=2"
 
 
 def test_a_pasted_table_that_is_wrong_names_its_line_and_the_field_that_helps(page, owner):
@@ -147,7 +145,6 @@ def test_a_pasted_table_that_is_wrong_names_its_line_and_the_field_that_helps(pa
     page.sees("2 tasks", PREVIEW)
 
 
-@pytest.mark.core
 def test_many_small_files_arrive_whole_in_few_requests(lab, page, owner):
     contents = {f"many/{number % 3}/{number:03}": f"file {number}\n" * number for number in range(300)}
     contents["many/tool"] = "#!/bin/sh\nexec sha256sum many/*/* loose-*\n"

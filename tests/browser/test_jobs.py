@@ -23,7 +23,7 @@ def test_a_double_click_on_cancel_asks_first_and_does_not_retry(lab, page, owner
 
 def test_the_list_of_failures_is_current_after_a_retry(lab, page, owner):
     lab.write("limit", "25")
-    job = owner.submit(f"n=$(cat {lab.files}/limit); echo limit $n >&2; [ {{}} -gt $((n)) ]", "--range 1-25")
+    job = owner.submit(f"n=$(cat {lab.files}/limit); echo limit $n >&2; [ {{}} -gt $(($n)) ]", "--range 1-25")
     owner.wait_for(job, "failed", 25)
     page.go(f"jobs/{job}")
     page.click("next page")

@@ -47,20 +47,22 @@ def test_a_download_from_an_address_is_listed(lab, page, owner):
 
 def test_a_transfer_shows_its_current_rate_then_that_it_has_stalled_and_failed(lab, page):
     owner = lab.founder(
-        "owner", "--slots 0 --set transfer.stall_timeout=7s --set transfer.max_upload_rate=8MiB"
+        "owner", "--slots 0 --set transfer.stall_timeout=5m --set transfer.max_upload_rate=1MiB"
     )
     worker = lab.member("worker", owner, "--slots 1")
     page.sign_in(owner)
     page.click("Transfers")
-    lab.write("reads.fq", random.randbytes(100 << 20))
+    lab.write("reads.fq", random.randbytes(60 << 20))
     owner.submit("true", "--name align -i reads.fq")
-    page.sees_match(r"([1-9]\d|[5-9])%", f"{UNDER_WAY} td[data-label=Done]")
+    page.sees_match(r"^([2-9]|\d\d)%", f"{UNDER_WAY} td[data-label=Done]")
     owner.troc("config set transfer.max_upload_rate 32KiB")
-    page.sees_match(r"^\d\d(\.\d)? KiB/s", f"{UNDER_WAY} td[data-label='Rate now']")
+    # The mean rate would take minutes to fall under 40 KiB/s.
+    page.sees_match(r"^[23]\d(\.\d)? KiB/s", f"{UNDER_WAY} td[data-label='Rate now']")
 
     worker.process.send_signal(signal.SIGSTOP)
     page.sees("stalled for", UNDER_WAY)
-    page.sees_match(r"reads.fq for align .* worker 100 MiB \d+%", "[data-key='Failed lately'] tr")
+    worker.kill()
+    page.sees_match(r"reads.fq for align .* worker 60 MiB \d+%", "[data-key='Failed lately'] tr")
 
 
 def test_a_swarm_shows_who_sends_to_whom(lab, page):

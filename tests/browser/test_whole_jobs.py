@@ -53,7 +53,6 @@ def test_a_job_with_uploaded_files_runs_on_three_nodes_and_its_results_are_downl
     page.sees("faraway" if owner.json("ledger") else "No trade yet")
 
 
-@pytest.mark.core
 def test_a_job_is_followed_canceled_and_retried_and_markup_in_it_stays_text(lab, page):
     name, markup = "<script>alert(1)</script>", "<img src=x onerror=alert(1)>"
     node = lab.founder("alone", f"--slots 1 {UNCONFINED}")

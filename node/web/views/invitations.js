@@ -23,7 +23,7 @@ import { commandsFooter, offerAction, reportUnreached } from "./admin-action.js"
 
 /** @param {Page} page */
 export function invitationsCard(page) {
-  const list = h("div");
+  const list = h("div", "", h("p", "padded muted", "Asking the site's nodes…"));
   /** @type {string[]} */
   let grids = [];
   watchStatus(page.signal, (node) => (grids = node.grids));

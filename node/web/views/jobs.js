@@ -30,10 +30,8 @@ const FILTERS = [
 export function jobsView(page) {
   const pager = new Pager(page, () => reload());
   const [filters, list] = [h("div"), h("div")];
-  const search = searchBox(
-    "Search names, ids, users and commands",
-    page.params.get("search") ?? "",
-    (search) => pager.filter({ search }),
+  const search = searchBox("Name, id, user or command", page.params.get("search") ?? "", (search) =>
+    pager.filter({ search }),
   );
   page.head("Jobs", { note: "Those that this node owns, the newest first." });
   page.body.append(h("section", "card", h("header", "", search, filters), list));

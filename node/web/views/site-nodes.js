@@ -16,7 +16,7 @@ import { conditionPill } from "./node-tile.js";
 /** @param {Page} page */
 export function siteNodesCard(page) {
   const list = h("div");
-  const reload = watchMembers(page, (members, own) => {
+  const reload = watchMembers(page, (members, own, isComplete) => {
     const nodes = members.filter(({ site_id }) => site_id === own.site_id);
     /** @param {Member} node */
     const actions = (node) => {
@@ -40,7 +40,7 @@ export function siteNodesCard(page) {
     update(
       list,
       table(nodes, ({ id }) => id, [
-        ["Node", "wrapped strong", name],
+        ["Node", "strong", name],
         ["State", "", conditionPill],
         [
           "Slots in use",
@@ -50,6 +50,7 @@ export function siteNodesCard(page) {
         ["", "wide wrapped muted", remark],
         ["", "end", actions],
       ]),
+      !isComplete && h("p", "padded muted", "Asking the other nodes…"),
     );
   });
   return card(

@@ -1,7 +1,7 @@
 // Runs as bars along a clock, with a band of lanes for each node. A canvas, as there may be thousands.
 
 import { h } from "../dom.js";
-import { count } from "../format.js";
+import { count, shortName } from "../format.js";
 
 /** @typedef {import("../types.js").Run & {state: string, ended_ms: number}} Span */
 /** @typedef {{name: string, tasks: number, lanes: Span[][]}} Band */
@@ -84,6 +84,7 @@ export class Chart {
     pen.scale(devicePixelRatio, devicePixelRatio);
 
     const [colours, font] = [this.#colours(), getComputedStyle(this.canvas).fontFamily];
+    const names = this.#bands.map(({ name }) => name);
     const paint = (/** @type {string} */ name) => (pen.fillStyle = colours[name] ?? "");
     const left = width < 520 ? 76 : 112;
     const start = spans.reduce((first, span) => Math.min(first, span.started_ms), Infinity);
@@ -104,7 +105,7 @@ export class Chart {
       const middle = top + heightOf(band) / 2;
       pen.font = `600 12px ${font}`;
       paint("text");
-      pen.fillText(shortened(pen, band.name, left - 10), 0, middle - 2);
+      pen.fillText(shortened(pen, shortName(band.name, names), left - 10), 0, middle - 2);
       pen.font = `11px ${font}`;
       paint("muted");
       pen.fillText(count(band.tasks, "task"), 0, middle + 12);

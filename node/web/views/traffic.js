@@ -6,6 +6,9 @@ import { PROTOCOLS, traffic } from "../status.js";
 
 /** @import { NodeStatus, Protocol } from "../types.js" */
 
+/** A swarm moves whole pieces, so one sample would often be zero. */
+const SAMPLES_AVERAGED = 3;
+
 /** @param {NodeStatus} node */
 export function trafficCards(node) {
   const protocols = /** @type {Protocol[]} */ (Object.keys(PROTOCOLS));
@@ -25,12 +28,13 @@ function protocolCard(protocol, node) {
     at,
     both: (rates[protocol]?.sent ?? 0) + (rates[protocol]?.received ?? 0),
   }));
+  const latest = samples.slice(-SAMPLES_AVERAGED);
   const { sent, received } = node.transfer[protocol];
   return h(
     "div",
     `card figure traffic ${protocol}`,
     h("span", "muted", PROTOCOLS[protocol]),
-    h("strong", "", rate(samples.at(-1)?.both ?? 0)),
+    h("strong", "", rate(latest.reduce((sum, { both }) => sum + both / latest.length, 0))),
     h("span", "muted small", `${size(sent)} sent · ${size(received)} received`),
     sparkline(samples),
   );

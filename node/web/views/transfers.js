@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { ago, count, duration, number, rate, size } from "../format.js";
+import { ago, count, duration, number, rate, shortName, size } from "../format.js";
 import { icon } from "../icons.js";
 import { watchMembers } from "../members.js";
 import { PROTOCOLS, watchStatus } from "../status.js";
@@ -13,7 +13,7 @@ import { swarmGraph } from "./swarm-graph.js";
 import { trafficCards } from "./traffic.js";
 
 /** @import { Page } from "../page.js" */
-/** @import { Member, NodeStatus, Transfer } from "../types.js" */
+/** @import { NodeStatus, Transfer } from "../types.js" */
 /** @import { Column } from "../widgets.js" */
 /** @import { Pace } from "./rates.js" */
 /** @typedef {Transfer & {age_ms: number}} Ended */
@@ -26,8 +26,10 @@ const SWARMS_DRAWN = 3;
 export function transfersView(page) {
   const [blobs, rates, fetchRates] = [new BlobNames(), new Rates(), new Rates()];
   const [top, lists] = [h("div", "stack"), h("div", "stack")];
-  /** @type {Map<string, Member>} */
-  let members = new Map();
+  /** @type {Map<string, string>} */
+  let names = new Map();
+  /** @type {Set<string>} */
+  let ownSite = new Set();
   /** @type {NodeStatus | undefined} */
   let node;
   page.head("Transfers", {
@@ -35,7 +37,11 @@ export function transfersView(page) {
     actions: h("a", { class: "button", href: "#/admin" }, icon("admin"), "Transfer policy"),
   });
   page.body.append(top, lists);
-  watchMembers(page, (all) => (members = new Map(all.map((member) => [member.id, member]))));
+  watchMembers(page, (members, own) => {
+    const wholeNames = members.map(({ name }) => name);
+    names = new Map(members.map(({ id, name }) => [id, shortName(name, wholeNames)]));
+    ownSite = new Set(members.filter(({ site_id }) => site_id === own.site_id).map(({ id }) => id));
+  });
   watchStatus(page.signal, (latest) => {
     node = latest;
     fetchRates.note(new Map(node.fetches.map(({ url, received }) => [url, received])));
@@ -48,7 +54,7 @@ export function transfersView(page) {
     );
   });
 
-  const nameOf = (/** @type {string} */ id) => members.get(id)?.name ?? id.slice(0, 12);
+  const nameOf = (/** @type {string} */ id) => names.get(id) ?? id.slice(0, 12);
   /** @type {Column<Transfer>[]} */
   const columns = [
     ["File", "wide", ({ digest }) => blobs.describe(digest)],
@@ -57,12 +63,8 @@ export function transfersView(page) {
       "",
       ({ protocol }) => (protocol ? pill(protocol, PROTOCOLS[protocol]) : pill("queued", "no source")),
     ],
-    [
-      "From",
-      "wrapped",
-      ({ from }) => (from.length > 2 ? count(from.length, "node") : from.map(nameOf).join(", ")),
-    ],
-    ["To", "wrapped", ({ to }) => nameOf(to)],
+    ["From", "", ({ from }) => (from.length > 1 ? count(from.length, "node") : from.map(nameOf).join(", "))],
+    ["To", "", ({ to }) => nameOf(to)],
     ["Size", "end", (transfer) => size(transfer.size)],
   ];
 
@@ -77,7 +79,7 @@ export function transfersView(page) {
       latestOf(failuresIn(activity)),
     ];
     const digests = [...shown, ...finished, ...failed].map(({ digest }) => digest);
-    await blobs.learn([...new Set(digests)], (id) => members.get(id)?.site_id === node?.site_id);
+    await blobs.learn([...new Set(digests)], (id) => ownSite.has(id));
 
     const fetches = node?.fetches ?? [];
     const swarms = [...Map.groupBy(moving, ({ digest }) => digest)]
