@@ -4,6 +4,7 @@ import os
 import shutil
 
 from selenium import webdriver
+from selenium.webdriver.remote.command import Command
 
 WIDE = (1280, 1400)
 CHROMIUM_FLAGS = [
@@ -94,3 +95,8 @@ class Browser:
         return (
             [entry["message"] for entry in self.driver.get_log("browser")] if self.name == "chromium" else []
         )
+
+    def quit(self):
+        """Selenium's own `quit` may wait ten seconds for its BiDi socket to close."""
+        self.driver.execute(Command.QUIT)
+        self.driver.service.stop()

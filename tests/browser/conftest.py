@@ -27,13 +27,13 @@ def running_browsers():
     running = []
     yield running
     for browser in running:
-        browser.driver.quit()
+        browser.quit()
 
 
 @pytest.fixture
 def browser(browser_name, running_browsers, tmp_path_factory):
     if running_browsers and running_browsers[0].name != browser_name:
-        running_browsers.pop().driver.quit()
+        running_browsers.pop().quit()
     if not running_browsers:
         running_browsers.append(Browser(browser_name, tmp_path_factory.mktemp(browser_name)))
     return running_browsers[0]

@@ -22,6 +22,11 @@ COLLECT_ERRORS = """
     addEventListener("unhandledrejection", (event) => window.errors.push(`${event.reason}`));
     addEventListener("securitypolicyviolation", (event) => window.errors.push(event.violatedDirective));
 """
+# Firefox's driver cannot pick a folder. So its files are picked, and get the paths that the browser would give them.
+NAME_NEXT_FILES = """
+    const name = (file, index) => Object.defineProperty(file, "webkitRelativePath", { value: arguments[0][index] });
+    addEventListener("change", ({ target }) => [...target.files].forEach(name), { capture: true, once: true });
+"""
 # The page asks its node again at once when its tab is shown, which saves a test the pause between two rounds.
 HURRY = "document.dispatchEvent(new Event('visibilitychange'))"
 CHECKS_PER_HURRY = 4
@@ -129,10 +134,16 @@ class Page:
 
     def pick(self, picker, *paths):
         """Adds files, or one folder, to the form's picker `shared`, `each` or `table`."""
-        kind = "[webkitdirectory]" if paths[0].is_dir() else ":not([webkitdirectory])"
-        find = self.driver.find_element
+        is_folder = paths[0].is_dir()
+        if is_folder and self.browser.name == "firefox":
+            files = sorted(path for path in paths[0].rglob("*") if path.is_file())
+            self.run(NAME_NEXT_FILES, [str(path.relative_to(paths[0].parent)) for path in files])
+            is_folder, paths = False, files
+        selector = f"[data-picker={picker}]" + (
+            "[webkitdirectory]" if is_folder else ":not([webkitdirectory])"
+        )
         chooser = self.wait_until(
-            "the picker is there", lambda: find(By.CSS_SELECTOR, f"[data-picker={picker}]{kind}")
+            "the picker is there", lambda: self.driver.find_element(By.CSS_SELECTOR, selector)
         )
         chooser.send_keys("\n".join(map(str, paths)))
 

@@ -23,7 +23,7 @@ def test_every_view_fits_320_pixels_and_needs_no_mouse(lab, page):
     head = lab.founder(f"head-{LONG_NAME}", "--slots 0")
     lab.guest(LONG_NAME, head, "--slots 2")
     long_file = lab.write(f"{'long-name-' * 8}.bin", "a line\n" * 20_000).name
-    job = head.submit("cat {}; false", f"--name {'n' * 60} -i {{}}", [long_file])
+    job = head.submit("cat {} {}; false", f"--name {'n' * 60} -i {{}}", [long_file])
     head.wait_for(job, "failed", 1)
     page.browser.resize(320, 640)
     page.sign_in(head, "--admin")

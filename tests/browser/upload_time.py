@@ -82,7 +82,7 @@ def main():
                     f"{label}: command {command:.2f} s, page {page:.2f} s, {page / command:.1f} times ({each})"
                 )
         finally:
-            browser.driver.quit()
+            browser.quit()
 
 
 if __name__ == "__main__":
