@@ -160,7 +160,6 @@ pub enum Search {
 
 /// Something that has happened. A `NodeId` in front of a `RunId` is the run's owner.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "an event is moved once, and the large ones are frequent")]
 pub enum Event {
     /// Another [`TICK`](crate::TICK) has passed. The first comes as the node starts.
     Tick,

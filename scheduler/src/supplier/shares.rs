@@ -46,6 +46,8 @@ pub(super) struct Waiter<'a> {
     pub(super) jobs: u32,
     /// The user's load on this node, with the slots that the user has been given in this division.
     pub(super) load: f64,
+    /// The slots that this owner has been given for the user in this division.
+    pub(super) given: u32,
 }
 
 /// An owner's part in one division of slots.
@@ -83,6 +85,18 @@ impl<'a> Bid<'a> {
 
     pub(super) fn is_guest(&self, cx: &Context) -> bool {
         self.site != cx.own.site
+    }
+}
+
+/// Counts the slots that the bid at `index` has been given for a user.
+fn count_for_user(bids: &mut [Bid], index: usize, user: Option<&str>, slots: u32) {
+    for (place, bid) in bids.iter_mut().enumerate() {
+        for waiter in bid.waiters.iter_mut().filter(|waiter| Some(waiter.user) == user) {
+            waiter.load += f64::from(slots);
+            if place == index {
+                waiter.given += slots;
+            }
+        }
     }
 }
 
@@ -184,10 +198,7 @@ impl Shares {
             } else if step <= free {
                 bid.slots += step;
                 free -= step;
-                let waiters = bids.iter_mut().flat_map(|bid| &mut bid.waiters);
-                waiters
-                    .filter(|waiter| Some(waiter.user) == user)
-                    .for_each(|waiter| waiter.load += f64::from(step));
+                count_for_user(bids, index, user, step);
             } else if bid.slots == 0 && !bid.wastes_lease {
                 // The free slots are saved up for a task that needs more, or smaller tasks would starve it.
                 break;

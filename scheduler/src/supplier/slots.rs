@@ -9,7 +9,7 @@ use super::Supplier;
 use super::owner_record::OwnerRecord;
 use super::run::{Run, RunState};
 use super::shares::Bid;
-use super::users::waiters_of;
+use super::users::{promises_of, waiters_of};
 use crate::context::Context;
 use crate::internal::{Action, Preemption, QuotaLimit, RunControl, RunId, Service};
 use crate::ledger::Ledger;
@@ -78,6 +78,7 @@ impl Supplier {
         let mut bids: Vec<Bid> = self.owners.values().map(|owner| self.bid_of(owner, &loads, cx)).collect();
         let free = (self.capacity - self.in_use()).cpus;
         let left_over = self.shares.divide(free, &mut bids, |_| true, ledger, cx);
+        let promised = if is_contended { promises_of(&bids) } else { Vec::new() };
         let leased: Vec<u32> = bids.iter().map(|bid| bid.slots).collect();
         if cx.settings.preemption == Preemption::Limited {
             let of_guests: u32 = bids.iter().filter(|bid| bid.is_guest(cx)).map(|bid| bid.slots).sum();
@@ -101,6 +102,7 @@ impl Supplier {
             };
             outcomes.push((grant, wants_more, self.reached_quota(owner, &bid, cx)));
         }
+        self.site_users.on_divided(promised);
         for (owner, outcome) in self.owners.values_mut().zip(outcomes) {
             (owner.grant, owner.wants_more, owner.reached_quota) = outcome;
         }

@@ -5,14 +5,31 @@ use std::collections::BTreeMap;
 use troc_model::NodeId;
 
 use super::owner_record::OwnerRecord;
-use super::shares::Waiter;
+use super::shares::{Bid, Waiter};
 use crate::context::Context;
 use crate::fair_share::{MAX_USERS, UserLoads, UsersAtSupplier, WaitingWork, add_load};
 use crate::internal::UserLoad;
 
 /// What each user has through each owner of this site.
 #[derive(Default)]
-pub(super) struct SiteUsers(BTreeMap<NodeId, UserLoads>);
+pub(super) struct SiteUsers {
+    loads: BTreeMap<NodeId, UserLoads>,
+    /// The slots that are leased for users, and that no run has taken yet.
+    promised: Vec<Promise>,
+}
+
+pub(super) struct Promise {
+    owner: NodeId,
+    user: String,
+    slots: u32,
+}
+
+/// The slots that a division has given to owners for named users.
+pub(super) fn promises_of(bids: &[Bid]) -> Vec<Promise> {
+    let waiters = bids.iter().flat_map(|bid| bid.waiters.iter().map(|waiter| (bid.node, waiter)));
+    let served = waiters.filter(|(_, waiter)| waiter.given > 0);
+    served.map(|(owner, waiter)| Promise { owner, user: waiter.user.into(), slots: waiter.given }).collect()
+}
 
 type Owners = BTreeMap<NodeId, OwnerRecord>;
 
@@ -23,7 +40,7 @@ fn of_site<'a>(owners: &'a Owners, cx: &Context) -> impl Iterator<Item = &'a Own
 impl SiteUsers {
     pub(super) fn on_tick(&mut self, owners: &Owners, cx: &Context) {
         self.count(owners, cx);
-        self.0.retain(|_, loads| {
+        self.loads.retain(|_, loads| {
             loads.retain(|_, load| {
                 load.add_tick(load.slots, &cx.settings);
                 !load.is_negligible()
@@ -42,11 +59,11 @@ impl SiteUsers {
     }
 
     fn count(&mut self, owners: &Owners, cx: &Context) {
-        for load in self.0.values_mut().flat_map(UserLoads::values_mut) {
+        for load in self.loads.values_mut().flat_map(UserLoads::values_mut) {
             *load = UserLoad { mean_slots: load.mean_slots, ..UserLoad::default() };
         }
         for owner in of_site(owners, cx) {
-            let loads = self.0.entry(owner.peer.node).or_default();
+            let loads = self.loads.entry(owner.peer.node).or_default();
             for run in owner.runs.values().filter(|run| run.has_slots()) {
                 let held =
                     UserLoad { slots: run.needs.cpus.into(), gpus: run.gpus.into(), ..UserLoad::default() };
@@ -58,10 +75,14 @@ impl SiteUsers {
         }
     }
 
+    pub(super) fn on_divided(&mut self, promised: Vec<Promise>) {
+        self.promised = promised;
+    }
+
     /// Each user's load on this node.
     pub(super) fn totals(&self) -> BTreeMap<&str, f64> {
         let mut totals = BTreeMap::new();
-        for (user, load) in self.0.values().flatten() {
+        for (user, load) in self.loads.values().flatten() {
             *totals.entry(user.as_str()).or_default() += load.total();
         }
         totals
@@ -70,11 +91,16 @@ impl SiteUsers {
     /// An owner of another site is told nothing.
     pub(super) fn report_for(&self, owner: &OwnerRecord, cx: &Context) -> UsersAtSupplier {
         let mut report = UsersAtSupplier::default();
-        let others = self.0.iter().filter(|(node, _)| **node != owner.peer.node && !owner.is_guest(cx));
-        for (user, load) in others.flat_map(|(_, loads)| loads).take(MAX_USERS) {
-            add_load(&mut report.through_others, user, *load);
+        let is_other = |node: &NodeId| *node != owner.peer.node && !owner.is_guest(cx);
+        let held = self.loads.iter().filter(|(node, _)| is_other(node)).flat_map(|(_, loads)| loads);
+        let promised = self.promised.iter().filter(|promise| is_other(&promise.owner));
+        let promised = promised.map(|Promise { user, slots, .. }| {
+            (user, UserLoad { slots: (*slots).into(), ..UserLoad::default() })
+        });
+        for (user, load) in held.map(|(user, load)| (user, *load)).chain(promised).take(MAX_USERS) {
+            add_load(&mut report.through_others, user, load);
         }
-        if let Some(own) = self.0.get(&owner.peer.node).filter(|_| !report.is_empty()) {
+        if let Some(own) = self.loads.get(&owner.peer.node).filter(|_| !report.is_empty()) {
             report.own_mean_slots =
                 own.iter().take(MAX_USERS).map(|(user, load)| (user.clone(), load.mean_slots)).collect();
         }
@@ -88,6 +114,7 @@ pub(super) fn waiters_of<'a>(owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>
         user,
         priority,
         jobs: jobs.max(1),
+        given: 0,
         load: loads.get(user).copied().unwrap_or(0.0),
     };
     if owner.users.is_empty() {

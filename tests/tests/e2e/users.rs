@@ -53,7 +53,9 @@ fn share_of_bob(site: &[Node; 2]) -> f64 {
         let is_own = |row: &&Value| row["user"] == login;
         report["rows"].as_array().unwrap().iter().find(is_own).unwrap()["slot_seconds"].as_f64().unwrap()
     });
-    seconds[1] / (seconds[0] + seconds[1])
+    let share = seconds[1] / (seconds[0] + seconds[1]);
+    println!("Bob has had {:.1}% of the slot time", 100.0 * share);
+    share
 }
 
 const SHORT_TASKS: &str = "--range 1-1000 -- env N={} sleep 0.2";

@@ -58,11 +58,9 @@ pub(super) fn obstacle(job: JobId, user: &str, obstacle: &UserObstacle) -> Reaso
                     .then(|| format!("{} more users have some", others.len() - USERS_SHOWN)),
             );
             parts.push(holding(user, own));
-            parts.extend(
-                priority_factor.map(|factor| {
-                    format!("the highest priority gets {factor} times the share of the others")
-                }),
-            );
+            parts.extend(priority_factor.map(|factor| {
+                format!("the highest priority gets up to {factor} times the share of the others")
+            }));
             reason(
                 "fair_share",
                 format!(
