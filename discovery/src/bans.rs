@@ -66,8 +66,9 @@ impl SignedBan {
         codec::encode(&("troc ban 1", self.issuer.site, &self.subject, self.version, self.is_in_force))
     }
 
-    /// The higher version wins. Of two with one version, a ban wins over a lifting. Two issuers may spare different
-    /// branches, so the signature then decides, in the same way at every node.
+    /// The higher version wins. Of two with one version, a ban wins over a lifting. Two bans of one version can still
+    /// differ, as each spares its own issuer's branch. The greater signature then wins, so that every node chooses the
+    /// same.
     fn overrides(&self, other: &Self) -> bool {
         (self.version, self.is_in_force, &self.signature)
             > (other.version, other.is_in_force, &other.signature)

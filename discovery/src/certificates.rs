@@ -74,12 +74,13 @@ impl InvitationPath {
         Self { site, nodes: ids.iter().map(|id| NodeId(id.0)).collect() }
     }
 
-    /// The path as the site's records take it.
+    /// The ids of the path's nodes, which is the form in which the site's records take a path.
     pub(crate) fn ids(&self) -> Vec<Digest> {
         self.nodes.iter().map(|node| Digest(node.0)).collect()
     }
 
-    /// Each node of the path, with its inviter. Only the last has a name.
+    /// Each node of the path, as its inviter's id and an entry for the site's records. The last node gets `last_name`,
+    /// and the others get an empty name.
     pub(crate) fn invitees(&self, last_name: &str) -> Vec<(Digest, Invitee)> {
         let ids = self.ids();
         let inviters = std::iter::once(Digest(self.site.0)).chain(ids.iter().copied());
@@ -93,7 +94,7 @@ impl InvitationPath {
 
 /// A site's certificate without its signatures.
 pub(crate) struct SiteInvitation {
-    /// The node that signed.
+    /// The path to the node that signed the certificate.
     pub(crate) inviter: InvitationPath,
     pub(crate) site: SiteId,
     pub(crate) site_name: String,

@@ -94,8 +94,8 @@ pub(crate) async fn answer(
     Ok(greeted)
 }
 
-/// A greeting for a node that this site has shut out. It shows no grid, and tells the node of its exclusion, so that
-/// the node does not go on as a site of its own.
+/// If `node` is a machine of this site that has been shut out, gives a greeting that tells it so. Otherwise the machine
+/// would go on acting as a member. The greeting shows no grid.
 fn notice_of_exclusion(context: &Context, node: NodeId, theirs: &Greeting) -> Option<Greeting> {
     let own = context.local.credentials();
     let chain = &theirs.hello.node_chain;

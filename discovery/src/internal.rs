@@ -19,7 +19,7 @@ use crate::{
     record_exchange, start, twins,
 };
 
-/// What a site keeps about itself, as a pure machine.
+/// The site's records: who invited whom, its invitations, its removed machines and its settings. This code does no IO.
 pub mod records {
     pub use crate::records::*;
 }
@@ -29,7 +29,7 @@ pub fn records_of(own: &Credentials) -> &SiteRecords {
     &own.records
 }
 
-/// The same, to try a change on a copy of the credentials.
+/// Like [`records_of`], but mutable. Use it to try a change on a copy of the credentials.
 pub fn records_of_mut(own: &mut Credentials) -> &mut SiteRecords {
     &mut own.records
 }
@@ -44,7 +44,7 @@ pub fn descendants(own: &Credentials) -> Vec<Descendant> {
     own.descendants()
 }
 
-/// The id and the terms of a token, if a node's site can revoke it.
+/// Gives the id and the terms of a token's invitation, or the reason why the site of `own` cannot revoke it.
 pub fn revocable(token: &Token, own: &Credentials) -> Result<(InvitationId, IssuedInvitation), &'static str> {
     let is_from_site = own.descendants().iter().any(|known| known.invitee.id.0 == token.inviter.0);
     if token.invitation.is_public(own) {
@@ -125,7 +125,7 @@ impl Discovery {
         self.context.swarm.until_findable(key).await;
     }
 
-    /// Like [`crate::Discovery::invite`], for a token that may admit only so many machines or sites.
+    /// Like [`crate::Discovery::invite`]. With `uses`, the token admits at most that many machines or sites.
     pub fn invite_with_uses(
         &self,
         role: Role,

@@ -28,7 +28,7 @@ pub(crate) struct LocalNode {
     pub(crate) needs_saving: Notify,
     /// Notified when the node has a new grid or ban, which members learn from a new greeting.
     pub(crate) needs_to_greet_again: Notify,
-    /// The nodes whose greetings have shown other records than this node has.
+    /// The nodes whose greetings have shown that their copy of the site's records differs from this node's.
     nodes_to_compare_with: Mutex<BTreeSet<NodeId>>,
     needs_to_compare: Notify,
     /// Canceled once the node has tried to reach the members that it knew.

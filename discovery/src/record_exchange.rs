@@ -24,7 +24,7 @@ fn writes_records(context: &Context) -> bool {
     context.local.build.has(Capability::SiteRecords) && context.local.credentials().rental().is_none()
 }
 
-/// Records this node's own certificates and name.
+/// Adds this node's name, and the invitations in its own certificates, to the site's records.
 pub(crate) async fn note_own_name(context: &Context) {
     let own = context.local.credentials();
     if !writes_records(context) || !own.is_in_a_grid() {
@@ -42,7 +42,8 @@ pub(crate) async fn note_own_name(context: &Context) {
     }
 }
 
-/// Records the invitations that a member's certificates show, so that a removal of an inviter can keep them.
+/// Records the invitations that a member's certificates show. If an inviter is removed later, only its recorded
+/// invitees stay members.
 pub(crate) async fn note_invitees(context: &Context, ancestry: &Ancestry, name: &str) {
     let own = context.local.credentials();
     let mut invitees = own.invitees_shown_by(ancestry, name);

@@ -59,7 +59,8 @@ impl Credentials {
         }
     }
 
-    /// Whether an invitation of another site counts for nothing. One from a removed machine counts if it was kept.
+    /// Whether the invitation that brought another site into a grid is void. An invitation from a removed machine stays
+    /// valid if the removal kept that site.
     fn is_void(&self, invitation: &SiteInvitation) -> bool {
         let SiteInvitation { inviter, site, .. } = invitation;
         let path_to_site = [inviter.ids(), vec![Digest(site.0)]].concat();

@@ -51,13 +51,14 @@ impl Invitation {
         first_bytes(inviter.node_key.authenticate(&statement))
     }
 
-    /// The code that this node has given the invitation, if it has issued it.
+    /// The code that the invitation must have if `inviter` issued it. Any limit on uses is read from the site's
+    /// records.
     fn own_code(&self, inviter: &Credentials) -> [u8; 16] {
         let recorded = inviter.records.invitation(&self.id(inviter.node_key.node_id()));
         self.expected_code(inviter, recorded.and_then(|terms| terms.uses))
     }
 
-    /// The invitation's name in the site's records. It does not depend on the code.
+    /// The invitation's id in the site's records. It does not depend on the code.
     pub(crate) fn id(&self, inviter: NodeId) -> InvitationId {
         let terms = ("troc invitation id 1", inviter, self.role, self.target, self.expires_unix_ms);
         InvitationId(format!("{:.12}", Digest::of(&codec::encode(&terms))))
@@ -146,7 +147,7 @@ impl Token {
         let expires_unix_ms = now_ms().saturating_add(valid_for.as_millis() as u64);
         let target = first_bytes(target);
         let mut invitation = Invitation { role, target, expires_unix_ms, code: [0; 16] };
-        // Invitations that are made in the same millisecond must have ids of their own.
+        // Two invitations that are made in the same millisecond must not share an id.
         while inviter.records.invitation(&invitation.id(inviter.node_key.node_id())).is_some() {
             invitation.expires_unix_ms = invitation.expires_unix_ms.wrapping_add(1);
         }

@@ -79,7 +79,7 @@ impl Context {
         self.actions.push_back(action);
     }
 
-    /// Has the node record what one of its own jobs' runs has used, as the run has left its supplier.
+    /// Has the node record what a run of one of its own jobs has used. Call it when the run leaves its supplier.
     pub(crate) fn record_use(&mut self, run: RunId, has_finished: bool) {
         if let Some(used) = self.use_meter.end(run, has_finished) {
             self.act(Action::RecordUse(Box::new(used)));

@@ -80,9 +80,9 @@ pub enum UserObstacle {
     Shares {
         /// What the job's user has.
         own: UserLoad,
-        /// What each other user has who holds slots, the greatest holder first.
+        /// The other users who hold slots, each with a load. The one with the most slots is first.
         others: Vec<(String, UserLoad)>,
-        /// How many times the share of the job's user another user gets, if one has a higher priority.
+        /// If another user has a higher priority, how many times this user's share that user may get.
         priority_factor: Option<f64>,
     },
 }

@@ -4,8 +4,10 @@
 //! has held on average lately. Users who wait therefore hold equal shares. One who has used much gets less for a while,
 //! but still gets a part.
 //!
-//! An owner that has a supplier to itself goes by the loads in the whole site. Where owners compete, the supplier picks
-//! an owner for a user, and that owner then picks the user. They must agree, so both go by the loads on that supplier.
+//! If one owner has a supplier to itself, it ranks users by their loads in the whole site. If several owners compete
+//! for a supplier, two choices are made: the supplier leases a slot to the owner of the user who is next, and that
+//! owner then picks the user whose task gets the slot. Both must pick the same user, so both rank users by their loads
+//! on that supplier.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::internal::{Settings, TICK};
 
-/// A lease or a demand names at most so many users.
+/// The most users that a lease or a demand names.
 pub(crate) const MAX_USERS: usize = 1024;
 const MAX_NAME_BYTES: usize = 256;
-/// A lower mean, in slots, is forgotten.
+/// An idle user is forgotten once the user's mean of slots falls below this.
 const NEGLIGIBLE_MEAN: f64 = 1e-6;
 
 /// Each user who has a task waiting. The users of an owner that names none count as one user, whose name is empty.
@@ -31,7 +33,7 @@ pub(crate) struct WaitingWork {
     pub(crate) jobs: u32,
 }
 
-/// What one user has of some slots.
+/// The slots and GPUs that one user holds and has held, at one owner, at one supplier or in a whole site.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct UserLoad {
     /// The slots that the user holds.
@@ -47,6 +49,7 @@ pub struct UserLoad {
 /// The loads of some users, by their names.
 pub(crate) type UserLoads = BTreeMap<String, UserLoad>;
 
+/// Adds `load` to what `loads` has for a user.
 pub(crate) fn add_load(loads: &mut UserLoads, user: &str, load: UserLoad) {
     match loads.get_mut(user) {
         Some(sum) => *sum = sum.plus(load),
@@ -54,7 +57,8 @@ pub(crate) fn add_load(loads: &mut UserLoads, user: &str, load: UserLoad) {
     }
 }
 
-/// What a supplier tells an owner of its site about the users. It says nothing unless it has served another such owner.
+/// What a supplier tells an owner of its own site about the users' loads there. It is empty unless the supplier has
+/// served another owner of that site.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct UsersAtSupplier {
     /// What users have there through the site's other owners.
@@ -132,13 +136,14 @@ impl UserLoad {
 /// A user's place among those who wait for a slot. The least goes first, and the fields are compared in their order.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub(crate) struct UserRank {
-    /// The negated priority, unless its effect between users is limited.
+    /// The negated priority, or 0 if `max_priority_factor` limits what a priority gains.
     class: i64,
     weighted_load: f64,
 }
 
 impl UserRank {
-    /// `highest_priority` is that of any user who waits, and `priority_factor` limits what it gains.
+    /// `highest_priority` is the highest among all waiting users. With a `priority_factor`, the load of a user who has
+    /// that priority is divided by the factor. Without one, a higher priority always goes first.
     pub(crate) fn new(load: f64, priority: i32, highest_priority: i32, priority_factor: Option<f64>) -> Self {
         match priority_factor {
             None => Self { class: -i64::from(priority), weighted_load: load },

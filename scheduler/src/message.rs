@@ -233,9 +233,9 @@ pub(crate) enum ToOwner {
         grant: Grant,
         capacity: Needs,
         allowances: Allowances,
-        /// For an owner of the supplier's site, what users have here.
+        /// The users' loads at this supplier. Only an owner of the supplier's site is told them.
         users: UsersAtSupplier,
-        /// For an owner of another site, the limit of that site's quota which keeps it from more.
+        /// For an owner of another site, the limit of that site's quota that keeps the owner from running more here.
         reached_quota: Option<QuotaLimit>,
         reported: ReportedIndices,
         seen: Serial,

@@ -51,7 +51,8 @@ pub struct Settings {
     pub sharing: Sharing,
     /// The sites that get this node's slots under [`Sharing::Donate`].
     pub donate_to: Vec<SiteId>,
-    /// How many times the share of another user a user with a higher priority gets, or 0 if that user goes first.
+    /// A user with the highest priority gets at most this many times another user's share. With 0, a higher priority
+    /// always goes first.
     pub max_priority_factor: f64,
     /// The time after which a user's use of slots counts half.
     pub usage_half_life: Span,

@@ -7,7 +7,7 @@ use troc_model::{JobId, SiteId};
 
 use crate::internal::{Peer, RunId};
 
-/// So many runs that ended without finishing are remembered, as they may come back.
+/// How many runs that ended without finishing are remembered. A run that was only lost may be found again.
 const MAX_UNFINISHED: usize = 4096;
 
 /// Whose run it was.
@@ -50,7 +50,7 @@ impl UseMeter {
         self.so_far.insert(run, so_far);
     }
 
-    /// What is left to record of a run that has left its supplier.
+    /// Ends the metering of a run that has left its supplier. Gives the part of its use that has not been recorded yet.
     pub(crate) fn end(&mut self, run: RunId, has_finished: bool) -> Option<RunUse> {
         let whole = self.so_far.remove(&run)?;
         let recorded = self.recorded.remove(&run).unwrap_or_default();

@@ -66,7 +66,7 @@ const USER: Kind = Kind::new(21);
 const WAITING_USERS: Kind = Kind::new(22);
 /// Optional: what users have at the supplier of a lease, if it has served other owners of the site.
 const USERS_AT_SUPPLIER: Kind = Kind::new(23);
-/// Optional: the limit of its quota that the site of a lease's owner has reached.
+/// Optional: in a lease, the limit that the owner's site has reached of its quota at the supplier.
 const REACHED_QUOTA: Kind = Kind::new(24);
 
 /// The `PATH`, the other variables and the umask.

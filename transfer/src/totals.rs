@@ -1,4 +1,5 @@
-//! Sums of the blobs that a node has needed, by their sizes and by how it got them.
+//! Sums of the blobs that a node has fetched or found in its cache, by their *band* (a range of sizes) and by how they
+//! came.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -62,7 +63,7 @@ impl Totals {
     }
 }
 
-/// The totals since the last call.
+/// Gives the totals since the last call, and resets them.
 pub fn take_totals(manager: &DataManager) -> BTreeMap<BlobClass, BlobTotal> {
     std::mem::take(&mut manager.0.totals.0.lock())
 }

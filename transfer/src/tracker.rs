@@ -104,7 +104,8 @@ impl Trackers {
 struct Seated<'a> {
     tracker: Tracker,
     seat: SeatId,
-    /// Gets the transfer if the receiver is still in the crowd then, and so lacks the blob.
+    /// Where the transfer is listed as broken if the receiver is still in the crowd when its stream ends, and so lacks
+    /// the blob.
     broken_transfers: &'a History,
 }
 

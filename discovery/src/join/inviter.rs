@@ -49,7 +49,8 @@ pub(crate) fn invite(
     Ok(token)
 }
 
-/// Whether the site's records list an invitation and its uses. Rented nodes and public sites come without end.
+/// Whether the site's records list an invitation and whom it admits. They leave out the invitations for rented nodes
+/// and for public grids, which could fill the records.
 fn is_recorded(context: &Context, invitation: &Invitation, own: &Credentials) -> bool {
     context.local.build.has(Capability::SiteRecords)
         && !invitation.is_public(own)

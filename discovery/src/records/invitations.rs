@@ -44,12 +44,12 @@ pub struct Admitted {
 
 #[derive(Serialize, Deserialize)]
 struct Revocation {
-    /// Those that the invitation had admitted. Its inviter may admit more before it hears of the revocation, and
-    /// those are no members.
+    /// The machines or sites that the invitation was known to have admitted when it was revoked. They stay members. The
+    /// inviter may admit others before it hears of the revocation, and those are shut out.
     kept: BTreeSet<Digest>,
 }
 
-/// Why an invitation that is genuine admits nobody.
+/// Why a newcomer is refused although its token is genuine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unusable {
     /// It has been revoked.
@@ -97,7 +97,7 @@ impl SiteRecords {
         all.filter_map(|(key, admitted)| Some((InvitationId(key.split_once('/')?.1.into()), admitted)))
     }
 
-    /// Those that one invitation has admitted.
+    /// The machines or sites that an invitation has admitted.
     pub fn admitted_by(&self, invitation: &InvitationId) -> impl Iterator<Item = Admitted> {
         self.admissions().filter(move |(id, _)| id == invitation).map(|(_, admitted)| admitted)
     }
@@ -107,8 +107,8 @@ impl SiteRecords {
         self.0.entries_under(revocations_prefix(invitation)).next().is_some()
     }
 
-    /// Decides at its inviter whether an invitation admits a newcomer, and records that if so. One that presents
-    /// it again takes no further use.
+    /// Decides whether an invitation admits a newcomer, and if so records the admission. Only the inviter calls this. A
+    /// newcomer that presents the same invitation twice counts as one use.
     pub fn admit(&mut self, invitation: &InvitationId, newcomer: &Admitted) -> Result<(), Unusable> {
         if self.is_revoked(invitation) {
             return Err(Unusable::Revoked);
@@ -123,7 +123,8 @@ impl SiteRecords {
         Ok(self.0.note(key, newcomer)?)
     }
 
-    /// Revokes an invitation, and keeps all that it is known to have admitted. Doing so again keeps no more.
+    /// Revokes an invitation. The machines or sites that it is known to have admitted stay members. Revoking it again
+    /// changes nothing.
     pub fn revoke(&mut self, invitation: &InvitationId, revoker: NodeId) -> Result<(), Full> {
         if self.is_revoked(invitation) {
             return Ok(());
@@ -138,7 +139,7 @@ impl SiteRecords {
         admissions.map(|(invitation, _)| InvitationId(invitation.into()))
     }
 
-    /// Whether an invitation was revoked by nodes of which none knew that it had admitted `id`.
+    /// Whether an invitation is revoked, and none of its revocations lists `id` as admitted before.
     pub fn is_admission_void(&self, invitation: &InvitationId, id: Digest) -> bool {
         let mut revocations = self.0.values_under::<Revocation>(revocations_prefix(invitation));
         self.is_revoked(invitation) && !revocations.any(|(_, revocation)| revocation.kept.contains(&id))

@@ -28,10 +28,11 @@ struct Removal {
     kept: BTreeSet<Digest>,
 }
 
-/// Which nodes of one pool are still rented. A ticket has its pool in the upper half, and its number in the lower.
+/// Which nodes of one pool are still rented, by their numbers. A rented node's ticket has a hash of the pool's name in
+/// its upper 32 bits, and the node's number in the lower 32.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Rentals {
-    /// The highest number that the pool has given.
+    /// The highest number that the pool has given a node.
     last: u32,
     rented: BTreeSet<u32>,
 }
@@ -79,12 +80,13 @@ impl SiteRecords {
         known.is_none_or(|known| known.name.is_empty() && !invitee.name.is_empty())
     }
 
-    /// Records what a certificate shows. The site's own id stands as the inviter of its first node.
+    /// Records that `inviter` has invited a machine or a site, as seen in a certificate. The site's own id stands as
+    /// the inviter of its first node.
     pub fn note_invitee(&mut self, inviter: Digest, invitee: &Invitee) -> Result<(), Full> {
         self.0.note(invitee_key(inviter, invitee.id), invitee)
     }
 
-    /// Records a machine's own word on its name.
+    /// Records the name that a machine gives itself. It replaces any name that other nodes have noted for the machine.
     pub(crate) fn name_invitee(
         &mut self,
         inviter: Digest,
@@ -100,7 +102,7 @@ impl SiteRecords {
         self.0.values_under(format!("invited/{inviter}/")).map(|(_, invitee)| invitee)
     }
 
-    /// Removes a machine, and keeps all that it is known to have invited.
+    /// Removes a machine. The machines and sites that it is known to have invited stay members.
     pub fn remove(&mut self, node: Digest, remover: NodeId, date_ms: u64) -> Result<(), Full> {
         let kept = self.invitees_of(node).map(|invitee| invitee.id).collect();
         self.0.put(format!("{}{remover}", removals_prefix(node)), &Removal { kept }, date_ms)
@@ -111,7 +113,7 @@ impl SiteRecords {
         self.0.entries_under(removals_prefix(node)).next().is_some()
     }
 
-    /// Whether any removal of a machine has kept one that it invited.
+    /// Whether any removal of the machine `removed` lists `invitee` among those that stay members.
     fn is_kept(&self, removed: Digest, invitee: Digest) -> bool {
         let mut removals = self.0.values_under::<Removal>(removals_prefix(removed));
         removals.any(|(_, removal)| removal.kept.contains(&invitee))
@@ -128,7 +130,8 @@ impl SiteRecords {
         }
     }
 
-    /// The entries from which a node can tell why the end of a path, which may be a rented node, is excluded.
+    /// The entries that a node needs in order to see why the last machine of `path` is shut out. `rental` is given if
+    /// that machine is rented.
     pub(crate) fn entries_about(&self, path: &[Digest], rental: Option<Rental>) -> Entries {
         let prefixes = path.iter().flat_map(|&id| self.admission_prefixes(id).chain([removals_prefix(id)]));
         let rentals = rental.map(|rental| rentals_key(rental.manager, pool_of(rental)));

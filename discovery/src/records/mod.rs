@@ -1,11 +1,13 @@
 //! What a site keeps about itself: who invited whom, its invitations, its removed machines and its settings.
 //!
-//! Every node of the site has a copy, and two nodes [compare](Comparison) theirs. Copies merge in any order and any
-//! number of times, and all that follows from a copy depends only on its entries. So nodes that have heard the same
-//! have the same view. No entry is signed: a node takes entries only from a member of its site that is not rented.
+//! Every node of the site has a copy, and pairs of nodes [compare](Comparison) their copies. Copies can merge in any
+//! order and any number of times. Every answer, such as who is a member, depends only on a copy's entries, so nodes
+//! with the same entries agree. No entry is signed: a node takes entries only from a member of its site that is not
+//! rented.
 //!
-//! Nothing here reads a clock or does IO, so the simulator runs it as it is. A key is made of parts between slashes,
-//! and a value is JSON. Both are sent and stored, so a key keeps its meaning, and a value grows only by optional fields.
+//! Nothing here reads a clock or does IO, so the simulator runs this code unchanged. A key is made of parts between
+//! slashes, and a value is JSON. Both are sent and stored, so a key must keep its meaning, and a value may gain only
+//! optional fields.
 
 mod invitations;
 mod machines;
@@ -37,7 +39,7 @@ impl SiteRecords {
         self.0.is_empty()
     }
 
-    /// Equal for copies with equal entries.
+    /// A checksum of all entries. Two copies with the same entries have the same checksum.
     pub fn checksum(&self) -> u64 {
         self.0.checksum()
     }
@@ -47,8 +49,8 @@ impl SiteRecords {
         Comparison::Checksum(self.checksum())
     }
 
-    /// Takes a message of a comparison, and gives the answer. Without one, the comparison is over.
-    /// A rented node only learns, and its entries are ignored.
+    /// Handles a message of a comparison, and gives the answer, or `None` if the comparison is over. Entries from a
+    /// rented node are ignored.
     pub fn compare(&mut self, message: Comparison, is_from_rented_node: bool) -> Option<Comparison> {
         self.0.compare(message, !is_from_rented_node)
     }

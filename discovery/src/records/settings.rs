@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Full, SiteRecords};
 
-/// The one setting that only ever turns on: any entry for it means `true`, whatever its value.
+/// The key of the one setting that a site can turn on but never off. Any entry for it means `true`, whatever its value.
 pub const ENCRYPTION_SETTING: &str = "transfer.require_encryption";
 const PREFIX: &str = "setting/";
 

@@ -17,7 +17,7 @@ pub(crate) const MAX_COMPARISON_BYTES: usize = codec::MAX_MESSAGE_BYTES;
 #[error("the site's records of its machines, invitations and settings have reached their limit of 8 MiB")]
 pub struct Full;
 
-/// Of two entries with one key, the greater holds. The fields are compared in their order.
+/// A value and its version. Of two entries with one key, the greater wins: first by `version`, and then by `json`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Entry {
     version: u64,
@@ -46,7 +46,7 @@ pub enum Comparison {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "Entries", into = "Entries")]
 pub(super) struct Table {
-    /// Each entry, with its fingerprint.
+    /// Each entry, with its fingerprint: a 64-bit hash of the key and the entry.
     entries: BTreeMap<String, (Entry, u64)>,
     /// The sum of the fingerprints.
     checksum: u64,
@@ -105,19 +105,20 @@ impl Table {
         })
     }
 
-    /// Replaces a value. The new version is at least the date, so that it also exceeds one that another node has
-    /// written while this node was away.
+    /// Replaces a value. The new version is at least `date_ms`, so it also wins over an earlier write at another node
+    /// that this node has not heard of.
     pub(super) fn put(&mut self, key: String, value: &impl Serialize, date_ms: u64) -> Result<(), Full> {
         let next = self.entries.get(&key).map_or(1, |(entry, _)| entry.version.saturating_add(1));
         self.insert_if_greater(key, Entry { version: next.max(date_ms), json: to_json(value) })
     }
 
-    /// Adds a value that any node may have observed. It gives way to every value that was [put](Self::put).
+    /// Adds a value with version 0, for a fact that several nodes may record independently. Any value that was
+    /// [put](Self::put) wins over it.
     pub(super) fn note(&mut self, key: String, value: &impl Serialize) -> Result<(), Full> {
         self.insert_if_greater(key, Entry { version: 0, json: to_json(value) })
     }
 
-    /// Takes those of another node's entries that are news, as far as there is room.
+    /// Takes each of another node's entries that is new here or wins over this table's, as far as there is room.
     pub(super) fn merge(&mut self, entries: Entries) {
         for (key, entry) in entries {
             _ = self.insert_if_greater(key, entry);

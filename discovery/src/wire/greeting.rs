@@ -39,7 +39,8 @@ pub(crate) struct Hello {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RecordsNote {
     pub(crate) checksum: u64,
-    /// The entries that shut the receiver out, if any do. It can then learn them in no other way.
+    /// The entries that shut the receiver out, if any do. No member compares records with a node that is shut out, so
+    /// such a node can learn them only here.
     pub(crate) excluding: Entries,
 }
 

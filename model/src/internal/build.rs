@@ -54,7 +54,8 @@ pub enum Capability {
     SealedTasks = 12,
     /// Tasks that are given to a process which stays for the next one.
     WarmProcesses = 13,
-    /// The records of a site: its invitations, its removed machines and its settings. Also being drained from afar.
+    /// The records of a site: its invitations, its removed machines and its settings. A node with this capability can
+    /// also be drained by another node of its site.
     SiteRecords = 14,
 }
 

@@ -82,7 +82,8 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
     Ok(true)
 }
 
-/// Puts a site's id in place of its name, in the key of a quota. `typed` starts with the key in its typed letter case.
+/// Turns the key `quotas.sites.NAME.LIMIT` into `quotas.sites.ID.LIMIT`, and leaves any other key as it is. `key` is in
+/// lower case, so the site's name is read from `typed`, which is the `KEY` or `KEY=VALUE` that the user typed.
 fn with_site_id(context: &Context, key: String, typed: &str) -> Result<String> {
     const PREFIX: &str = "quotas.sites.";
     let Some((_, limit)) = key.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('.')) else {
@@ -93,7 +94,7 @@ fn with_site_id(context: &Context, key: String, typed: &str) -> Result<String> {
     Ok(format!("{PREFIX}{}.{limit}", site_id(context, name)?))
 }
 
-/// Gives a setting a value, or without one removes it.
+/// Sets a setting, or removes it if `value` is `None`.
 fn change(context: &Context, key: &str, value: Option<String>, is_for_site: bool) -> Result<()> {
     let setting = value.map(|value| api::Override { key: key.into(), value });
     if is_for_site {

@@ -66,7 +66,7 @@ pub(super) fn duration(ms: u64) -> String {
     }
 }
 
-/// A list of names that other nodes have chosen.
+/// Joins names with commas, and makes them safe to print, as other nodes have chosen them.
 pub(super) fn names(names: &[String]) -> String {
     printable(names.join(", "))
 }

@@ -57,7 +57,8 @@ const JOB: Label = ("job", |row| row.job.map(|id| id.to_string()));
 const JOB_NAME: Label = ("name", |row| row.job_name.clone());
 
 impl PeriodArgs {
-    /// Dates are read here, in the user's own time zone.
+    /// The query for this period. Its dates are resolved here, and not by the node, so that they are in the user's time
+    /// zone.
     pub(super) fn query(&self, by: Option<UsageBy>) -> Result<UsageQuery> {
         let now = Local::now();
         let absolute = |text: &str| parse_moment(text, now).map(rfc3339);

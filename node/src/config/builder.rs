@@ -28,7 +28,7 @@ pub(super) struct ConfigBuilder {
     resources: ResourceSettings,
     pools: PoolTables,
     quotas: Quotas,
-    /// Where the settings come from that are applied next.
+    /// The source to record for the settings that are applied from now on.
     pub(super) source: SettingSource,
     /// The source of each key that has been set.
     sources: BTreeMap<String, SettingSource>,

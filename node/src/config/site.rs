@@ -1,7 +1,7 @@
-//! The settings of a whole site, which any of its administrators can change from afar.
+//! The settings of a whole site, which the administrator of any of its nodes can change.
 //!
-//! Each node checks them itself, whoever has written them. So no node can have another run a command, widen its sandbox
-//! or give up encryption.
+//! Each node checks these settings itself, whoever has written them. So no node can make another run a command, widen
+//! its sandbox or give up encryption.
 
 use std::collections::BTreeMap;
 

@@ -25,7 +25,8 @@ pub(crate) struct Source {
     record: PathBuf,
     #[serde(skip)]
     site: SiteSettings,
-    /// The file as it was last read. A change by the site does not take up edits that were made by hand since.
+    /// The file's text as it was last read. When the site's settings change, the new settings are built from this text,
+    /// so that edits made by hand since then do not take effect by surprise.
     #[serde(skip)]
     text: String,
 }
@@ -81,7 +82,8 @@ impl Source {
         self.clone().reread()
     }
 
-    /// The settings with which a node would start on a home, with those of its site as it last heard them.
+    /// Loads the settings with which a node would start on `home`. They include the site's settings as that home last
+    /// saved them.
     pub(crate) fn load_for(&mut self, home: &Home) -> Result<Config> {
         // Damaged credentials are reported where they are needed.
         let credentials = home.saved_credentials().ok().flatten();
@@ -94,7 +96,7 @@ impl Source {
         Ok(self.build()?.0)
     }
 
-    /// Takes the site's settings, and gives the new settings if those of the site have changed.
+    /// Replaces the site's settings. Gives the node's new settings, or `None` if the site's have not changed.
     pub(crate) fn follow_site(&mut self, site: SiteSettings) -> Result<Option<Config>> {
         if site == self.site {
             return Ok(None);
@@ -143,7 +145,8 @@ impl Source {
         Ok(toml_file::read(&self.file, MAX_FILE_SIZE)?.unwrap_or_default())
     }
 
-    /// Builds the settings from as many of the site's as work on this node.
+    /// Builds the settings. Any setting of the site that does not work on this node is left out, and is listed as
+    /// ignored.
     fn build(&self) -> Result<(Config, SettingSources)> {
         let described = |(config, sources), ignored| {
             (config, SettingSources { sources, site: self.site.clone(), ignored })

@@ -10,7 +10,7 @@ use super::{execute, now_ms, number, parsed, rows, signed};
 
 pub(crate) const MS_PER_HOUR: i64 = 3_600_000;
 
-/// Whose runs they were, and where they ran.
+/// What a group of runs has in common: whose they were, and where they ran.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RunGroup {
     /// This and `user` are `None` for a guest's runs.
@@ -42,7 +42,7 @@ impl AddAssign for RunTotal {
     }
 }
 
-/// The blobs of one band of sizes that came in one way.
+/// The sums for the blobs of one range of sizes that came by one protocol, or from the cache.
 pub(crate) struct TransferTotal {
     pub(crate) is_result: bool,
     pub(crate) least_bytes: u64,
@@ -89,7 +89,7 @@ pub(crate) fn add_runs(db: &Connection, group: &RunGroup, total: RunTotal) -> Re
     Ok(())
 }
 
-/// The sums over some hours. A `user` leaves out everyone else's runs.
+/// Sums the runs that ended in `hours`, which count from 1970. If `user` is given, only that user's runs count.
 pub(crate) fn runs(
     db: &Connection,
     hours: &Range<i64>,
@@ -119,7 +119,7 @@ pub(crate) fn runs(
     })
 }
 
-/// Adds blobs that have just been needed.
+/// Adds blobs that the node has just fetched or found in its cache.
 pub(crate) fn add_transfers(db: &Connection, total: &TransferTotal) -> Result<()> {
     let TransferTotal { is_result, least_bytes, protocol, blobs, bytes, seconds } = total;
     execute(

@@ -1,4 +1,5 @@
-//! Which jobs and users keep how many bytes in the cache. In each function, a `user` leaves out everyone else's.
+//! How many bytes each job and each user keeps in the cache. A function that is given a `user` counts only that user's
+//! jobs and data.
 
 use std::collections::BTreeMap;
 
@@ -15,13 +16,14 @@ pub(crate) struct JobBytes {
     pub(crate) id: JobId,
     pub(crate) inputs: u64,
     pub(crate) results: u64,
-    /// What nothing else holds.
+    /// The bytes that no other job and no published data holds too.
     pub(crate) exclusive: u64,
 }
 
 /// What holds a blob.
 pub(crate) enum Holder {
-    /// The task is 0 for an input, and negative for the checkpoint of that task.
+    /// A job, and a number that says what the blob is: 0 for an input, N for a result of task N, and -N for a
+    /// checkpoint of task N.
     Job(JobId, i64),
     /// Published data, with the digest that names it.
     Published(Digest),
@@ -35,7 +37,8 @@ pub(crate) fn by_user(db: &Connection, user: Option<&str>) -> Result<BTreeMap<St
     rows(db, sql, [user], |row| Ok((row.get("user")?, number(row, "bytes")?)))
 }
 
-/// Fails if a user now stores more than a quota. That undoes the caller's other statements.
+/// Fails if a user now stores more than `quota`. Call it after the statements that add the blobs, so that the failure
+/// undoes them.
 pub(crate) fn check_quota(db: &Connection, user: &str, quota: Option<Size>) -> Result<()> {
     let Some(most) = quota else { return Ok(()) };
     let stored = Size(by_user(db, Some(user))?.remove(user).unwrap_or(0));

@@ -203,7 +203,7 @@ pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<P
     Ok(Page { job, results })
 }
 
-/// The tasks after `after` that have `succeeded`, or else those that have failed, in order.
+/// Lists in order the tasks after `after` that have succeeded or, if `succeeded` is false, those that have failed.
 pub(crate) fn tasks_that(
     db: &Connection,
     job: JobId,

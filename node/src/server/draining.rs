@@ -1,5 +1,5 @@
-//! The routes that drain or resume this node, and those that pass such a request, or one for the status, to another
-//! node of the site.
+//! The routes that drain or resume this node. Those under `/nodes/{node}` do the same for any node of the site, or get
+//! its status.
 
 use aide::axum::routing::{get_with, post_with};
 use anyhow::{Context, Result};
@@ -72,7 +72,8 @@ pub(super) fn routes_for_site() -> Routes {
     routes
 }
 
-/// A drain answers once checkpoints and results have reached their owners.
+/// Drains or resumes this node. A drain that hands tasks back answers once checkpoints and results have reached their
+/// owners.
 async fn set(services: &Services, asker: Asker, service: Service) -> Answer<Drained> {
     Ok(Json(services.drains.set(asker, service).await?))
 }

@@ -37,7 +37,7 @@ async fn all(State(services): Shared) -> Json<Config> {
     Json(Config::clone(&services.settings.current()))
 }
 
-/// Answers once the node uses all of the site's settings that it has heard of.
+/// Gives the source of each setting. It first applies any change to the site's settings that the node has heard of.
 pub(super) async fn sources(State(services): Shared) -> Answer<SettingSources> {
     uninterrupted(async move {
         follow_site(&services).await?;
@@ -119,7 +119,7 @@ async fn follow_site(services: &Services) -> Result<()> {
         .await
 }
 
-/// Changes where the settings come from. If `change` gives new settings, the services then use those.
+/// Applies `change` to the node's [`Source`] of settings. If that gives new settings, the services then use those.
 async fn change_settings(
     services: &Services,
     change: impl FnOnce(&mut Source) -> Result<Option<Config>> + Send + 'static,

@@ -1,6 +1,7 @@
-//! Which job's file a blob is, for the blobs that have lately had to move to or from this node.
+//! Finds the job and the file that a blob belongs to, for the blobs that tasks have lately read or made.
 //!
-//! The scheduler's task notes what tasks read, so noting is cheap. Folders are opened only when a name is asked for.
+//! Noting a blob must be cheap, because the scheduler's task does it. So a folder's listing is read only when a name is
+//! asked for.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use troc_model::{BlobRef, Content, Digest, EntryKind, Input, JobId, NodeId, Outp
 
 /// How many inputs, results and logs are remembered.
 const MAX_NOTES: usize = 2048;
-/// The files of a folder whose listing is larger get no names.
+/// The files of a folder get no names if its listing is larger than this.
 const MAX_LISTING_BYTES: u64 = 4 << 20;
 
 /// The job that some blobs belong to.
@@ -44,6 +45,7 @@ struct Note {
     files: Files,
 }
 
+/// One input or result of a task, which may consist of several blobs.
 #[derive(PartialEq, Eq)]
 pub(super) enum Files {
     File(Text, BlobRef),
@@ -55,7 +57,7 @@ pub(super) enum Files {
 }
 
 impl Files {
-    /// There are none for a file whose bytes are in no blob of their own.
+    /// Gives `None` for a file whose bytes are not in a blob of their own.
     pub(super) fn of_input(path: &Text, input: &Input) -> Option<Self> {
         match input {
             Input::File { content: Content::Blob(blob), .. } => Some(Self::File(path.clone(), *blob)),
@@ -121,7 +123,7 @@ impl BlobNames {
         notes.push_front(Arc::new(Note { job: job.clone(), task, files }));
     }
 
-    /// Names those of the blobs that are known. A `user` leaves out everyone else's jobs. This blocks.
+    /// Names as many of the `wanted` blobs as are known. If `user` is given, only that user's jobs count. This blocks.
     pub(crate) fn find(&self, mut wanted: BTreeSet<Digest>, user: Option<&str>) -> Vec<BlobName> {
         let mut notes: Vec<Arc<Note>> = self.notes.lock().iter().cloned().collect();
         notes.retain(|note| user.is_none() || note.job.user.as_deref() == user);

@@ -27,7 +27,7 @@ pub(crate) enum Asker {
     Pool,
 }
 
-/// What each asker last asked for. The node is as unwilling as the most unwilling of these.
+/// What each asker last asked for. The strictest of these applies, which is the greatest [`Service`].
 struct Wishes {
     local: Service,
     afar: Service,
@@ -35,7 +35,8 @@ struct Wishes {
 }
 
 impl Wishes {
-    /// Takes a wish, and gives the node's service. A local wish replaces one from afar, but never the reverse.
+    /// Records what an asker wants, and gives the service that now applies. A local request cancels a drain that
+    /// another node asked for, but another node cannot end a local drain.
     fn take(&mut self, asker: Asker, service: Service) -> Result<Service> {
         match asker {
             Asker::Local => (self.local, self.afar) = (service, Service::Open),
@@ -49,6 +50,7 @@ impl Wishes {
     }
 }
 
+/// Drains and resumes this node.
 #[derive(Clone)]
 pub(crate) struct Drains {
     wishes: Arc<Mutex<Wishes>>,

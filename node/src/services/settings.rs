@@ -60,8 +60,8 @@ impl Settings {
         blocking(move || source.sources()).await
     }
 
-    /// Changes where the settings come from, and makes the new ones current if `change` gives any. The caller then has
-    /// the services apply them. `prepare` gets the new settings before they become current. Both may block.
+    /// Applies `change` to the [`Source`] of the settings. If that gives new settings, `prepare` gets them, and they
+    /// then become current. The caller must then have the services apply them. Both `change` and `prepare` may block.
     pub(crate) async fn change(
         &self,
         change: impl FnOnce(&mut Source) -> Result<Option<Config>> + Send + 'static,

@@ -43,7 +43,7 @@ impl Roll {
         self.0.values().filter(|invitee| !invitee.is_site)
     }
 
-    /// The sorted names of the machines that are members, apart from some.
+    /// The sorted names of the machines that are members and are not in `apart`.
     pub(crate) fn names_apart_from(&self, apart: &BTreeSet<NodeId>) -> Vec<String> {
         let others = self
             .machines()
@@ -63,7 +63,8 @@ fn named(id: Digest, name: String) -> Invitee {
     }
 }
 
-/// Finds the one machine among `candidates` that has a name, or whose id starts so. A member goes before one that is none.
+/// Finds the one machine among `candidates` whose name is `typed`, or whose id starts with it. A member is preferred to
+/// a machine that has been shut out.
 pub(crate) fn find_machine(typed: &str, candidates: impl Iterator<Item = Invitee>) -> Result<Invitee> {
     let is_meant = |machine: &Invitee| machine.name == typed || abbreviates(typed, machine.id);
     let mut found: BTreeMap<Digest, Invitee> =
@@ -94,7 +95,7 @@ impl LiveSite {
         Self { swarm: swarm.clone(), members: swarm.site_members().await }
     }
 
-    /// Finds the live nodes, and takes over what they know.
+    /// Finds the live nodes, and compares records with each. Also gives the machines that were not reached.
     pub(crate) async fn consult(swarm: &Swarm) -> (Self, Unreached) {
         let site = Self::find(swarm).await;
         let unreached = site.compare_records().await;
@@ -105,7 +106,8 @@ impl LiveSite {
         Roll::of(&self.swarm.credentials())
     }
 
-    /// The machines in the records, this node, and the live nodes. Rented nodes are only among the last.
+    /// The machines in the records, then the live nodes, and then this node. A machine may occur twice. The records
+    /// have no rented nodes, so one of those occurs only if it is live or is this node.
     pub(crate) fn machines(&self) -> impl Iterator<Item = Invitee> {
         let live = self.members.iter().map(|member| (member.id, member.name.as_str()));
         let live = live.chain([(self.swarm.own_id(), self.swarm.own_name())]);

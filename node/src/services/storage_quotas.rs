@@ -11,7 +11,8 @@ use super::settings::Settings;
 use crate::journal::{Journal, disk_use};
 
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
-/// The pause is this many times as long as the last count took, so counting costs little however many blobs there are.
+/// The pause between two counts of the stored bytes is this many times as long as the last count took. Counting thus
+/// costs little, however many blobs there are.
 const PAUSE_FACTOR: u32 = 20;
 
 pub(crate) async fn keep_enforcing(journal: Journal, settings: Settings, scheduler: SchedulerHandle) {

@@ -24,7 +24,8 @@ struct UnreadDemand {
 pub(super) struct Asked {
     pub(super) want: Want,
     pub(super) resources: Resources,
-    /// If this is empty, the users of the last demand stand. That spares a demand whenever a job runs out of tasks.
+    /// The users who wait for slots. If this is empty, the users of the last demand still apply, so no new demand is
+    /// needed each time a job runs out of tasks.
     pub(super) users: WaitingUsers,
 }
 

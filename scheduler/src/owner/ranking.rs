@@ -1,4 +1,5 @@
-//! The order in which an owner's users, the jobs of each, and the backlogs of those get slots.
+//! The order in which an owner gives out slots: first between users, then between a user's jobs, and then between a
+//! job's backlogs.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +13,7 @@ use super::job::OwnedJob;
 use crate::fair_share::UserRank;
 use crate::internal::{BacklogId, Settings};
 
-/// The rank of a job among its user's. The job with the lowest rank gets the next one: the fields
+/// The rank of a job among the jobs of its user. The job with the lowest rank gets that user's next slot. The fields
 /// are compared in their order, so jobs of one priority get equal shares, and take turns beyond that.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct JobRank {

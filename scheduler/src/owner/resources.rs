@@ -33,7 +33,7 @@ impl Owner {
                 .any(|backlog| !backlog.resources().is_empty() && supplier.run_count(backlog.id()) > 0)
     }
 
-    /// How many more tasks of a job its user's quota allows, and the supplier has the resources for.
+    /// How many more tasks of a backlog fit both in its user's quota and in the supplier's counted resources.
     pub(super) fn tasks_within_limits(
         &self,
         backlog: &Backlog,

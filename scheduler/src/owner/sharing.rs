@@ -42,8 +42,8 @@ impl Owner {
         }
     }
 
-    /// Each limit of the quota of a backlog's user, with how many more of the backlog's tasks it allows if the user
-    /// has `load`.
+    /// For each limit of the user's quota that applies to a backlog, gives that limit and how many more of the
+    /// backlog's tasks it allows. `load` is what the user is taken to hold already.
     fn room_under_quota(
         &self,
         backlog: &Backlog,
@@ -99,7 +99,8 @@ impl Owner {
         waiting.take(MAX_USERS).collect()
     }
 
-    /// The user of a backlog that is first among that user's, with what the user has waiting.
+    /// The user of the backlog `first`, and what that user has waiting. `first` must be the user's next backlog to get
+    /// a slot.
     pub(super) fn waiting_work(&self, first: &Backlog) -> (String, WaitingWork) {
         let user = &first.terms().user;
         (
@@ -120,7 +121,7 @@ impl Owner {
                 || !self.users_waiting_at(supplier, cx).into_iter().any(is_rival))
     }
 
-    /// How other users hold a backlog back whose tasks wait for slots.
+    /// For a backlog whose tasks wait for slots, says how other users hold it back, if any of them holds slots.
     pub(super) fn obstacle_from_other_users(&self, backlog: &Backlog, cx: &Context) -> Option<UserObstacle> {
         let own = backlog.terms().user.as_str();
         let mut others = Vec::new();

@@ -1,4 +1,4 @@
-//! What each user holds and has held, through this owner and through the site's others.
+//! The slots and GPUs that each user holds and has held, through this owner and through the site's other owners.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,9 @@ pub(super) struct Users {
     own: UserLoads,
     /// What each supplier of this site last said of the users.
     reported: BTreeMap<NodeId, UsersAtSupplier>,
-    /// What users have through other owners, summed over `reported`. Between two ticks it only rises, so that a lease
-    /// costs no pass over all suppliers.
+    /// What users have through other owners, summed over `reported`. The sum is made anew at each tick. In between, a
+    /// lease adds only the users that its supplier had not named before, so that a lease costs no pass over all
+    /// suppliers.
     elsewhere: UserLoads,
     pub(super) over_storage_quota: BTreeSet<String>,
 }
@@ -68,7 +69,8 @@ impl Users {
         }
     }
 
-    /// A user can hold at most `total_slots`, however many runs are queued.
+    /// Updates each user's mean of slots, and sums the suppliers' reports anew. At most `total_slots` count for a user,
+    /// however many runs are queued.
     pub(super) fn on_tick(
         &mut self,
         total_slots: u64,
@@ -86,7 +88,7 @@ impl Users {
         }
     }
 
-    /// Forgets what suppliers have said, which an owner without jobs no longer asks them.
+    /// Forgets the suppliers' reports. An owner without jobs gets no new ones, so they would go stale.
     pub(super) fn forget_reports(&mut self) {
         self.reported.clear();
         self.elsewhere.clear();

@@ -52,7 +52,7 @@ pub(super) struct OwnerRecord {
     pub(super) users: WaitingUsers,
     /// The limit of its site's quota that keeps the owner from more.
     pub(super) reached_quota: Option<QuotaLimit>,
-    /// What the owner's site stored here when a task was last refused for its quota.
+    /// The bytes that the owner's site stored here when one of the owner's tasks was last refused for the site's quota.
     pub(super) stored_at_refusal: Option<u64>,
     /// The counted resources that the owner's next task needs.
     pub(super) wanted_resources: Resources,

@@ -37,7 +37,8 @@ pub(super) struct Run {
     /// The task's user, if the task is of this site.
     pub(super) user: String,
     pub(super) gpus: u32,
-    /// This is empty unless the task's site has a quota of stored bytes.
+    /// The task's inputs, for counting against its site's quota of stored bytes. It is empty if the site has no such
+    /// quota.
     pub(super) stored_inputs: StoredInputs,
     /// Whether the task may leave a warm process.
     pub(super) is_warm: bool,
@@ -53,7 +54,7 @@ pub(super) struct Run {
     pub(super) lendable_disk_at_start: u64,
     /// Since when the task has stood still for lack of disk, while the node's disk was full.
     pub(super) waits_for_disk_since: Option<Instant>,
-    /// If the run has been killed as it needs more disk than it can have here, what its owner is told of that.
+    /// If the run was killed for needing more disk than it can have here, the reason that its owner is given.
     pub(super) too_large: Option<String>,
     pub(super) state: RunState,
     /// A run may hold slots while it is still staging, so that they are there when its inputs are.

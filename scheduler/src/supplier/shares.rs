@@ -59,11 +59,11 @@ pub(super) struct Bid<'a> {
     /// The most slots that the owner could use.
     pub(super) usable: u32,
     pub(super) slots_per_run: u32,
-    /// A guest has none.
+    /// The users for whom the owner wants slots. It is empty for an owner of another site.
     pub(super) waiters: Vec<Waiter<'a>>,
     /// The most slots that the owner's site may hold.
     pub(super) slots_of_site: Option<u32>,
-    /// Whether that limit has kept the owner from a slot.
+    /// Whether `slots_of_site` has kept the owner from a slot.
     pub(super) is_at_quota: bool,
 
     pub(super) wastes_lease: bool,
@@ -123,7 +123,7 @@ struct Rank {
 pub(super) struct Shares {
     /// The charges of guests, in slot-seconds.
     charges: BTreeMap<Party, f64>,
-    /// Those of this site's owners, for each of their users.
+    /// The charges of this site's owners, for each of their users, in slot-seconds.
     owner_charges: BTreeMap<NodeId, BTreeMap<String, f64>>,
     /// How long a task here takes, and so what a slot that is given now is likely to cost.
     task_seconds: f64,
@@ -209,8 +209,8 @@ impl Shares {
         free
     }
 
-    /// The index of the bid that gets the next slot, with the user for whom. Owners that use their leases come before
-    /// those that waste them, and then this site's owners come before guests.
+    /// The index of the bid that gets the next slot, and the user for whom the slot is meant. Owners that use their
+    /// leases come before those that waste them, and then this site's owners come before guests.
     fn next_bid<'a>(
         &self,
         bids: &[Bid<'a>],

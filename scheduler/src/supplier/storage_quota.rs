@@ -31,9 +31,10 @@ pub(super) fn too_large_for_quota(most: Size) -> String {
 /// Whether a new run fits in its site's quota.
 pub(super) enum StorageRoom {
     Enough,
-    /// It will fit once the site stores less than these bytes.
+    /// The run does not fit now. The number is the bytes that the site stores, and the run may be tried again once the
+    /// site stores less.
     Later(u64),
-    /// It is larger than this, the whole quota.
+    /// The run alone needs more than the whole quota, which is this size.
     Never(Size),
 }
 
@@ -71,14 +72,15 @@ impl Supplier {
         if stored == 0 || with_task <= most.0 { StorageRoom::Enough } else { StorageRoom::Later(stored) }
     }
 
-    /// The quota that keeps an owner from further runs, if its site stores as much as when it was last refused one.
+    /// Gives the site's quota of stored bytes if one of the owner's tasks was refused for it, and the site has freed
+    /// nothing since.
     pub(super) fn reached_storage_quota(&self, owner: &OwnerRecord, cx: &Context) -> Option<Size> {
         let at_refusal = owner.stored_at_refusal?;
         owner.quota(cx).stored.filter(|_| self.stored_by(owner.peer.site, &StoredInputs::new()) >= at_refusal)
     }
 
-    /// Ends a run that has written so much that its site is past its quota. It goes back to its owner, unless it is
-    /// past the quota alone.
+    /// Ends a run that has written so much that its site is over its quota. The run is handed back to its owner. If the
+    /// run alone exceeds the quota, it is killed as too large instead.
     pub(super) fn enforce_storage_quota(
         &mut self,
         node: NodeId,

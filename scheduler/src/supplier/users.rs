@@ -18,6 +18,7 @@ pub(super) struct SiteUsers {
     promised: Vec<Promise>,
 }
 
+/// Slots that are leased to an owner for one user, and that no run has taken yet.
 pub(super) struct Promise {
     owner: NodeId,
     user: String,
@@ -88,7 +89,8 @@ impl SiteUsers {
         totals
     }
 
-    /// An owner of another site is told nothing.
+    /// The users' loads on this node, as a lease reports them to `owner`. The report is empty for an owner of another
+    /// site.
     pub(super) fn report_for(&self, owner: &OwnerRecord, cx: &Context) -> UsersAtSupplier {
         let mut report = UsersAtSupplier::default();
         let is_other = |node: &NodeId| *node != owner.peer.node && !owner.is_guest(cx);

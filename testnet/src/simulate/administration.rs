@@ -1,4 +1,5 @@
-//! What administrators do while the faults last, who joins meanwhile, and what must have come of it at rest.
+//! Simulates administrators and newcomers while the faults last, and checks the site's records once the grid is at
+//! rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,7 +45,7 @@ impl World<'_> {
         }
     }
 
-    /// The nodes that are never removed: those that may own jobs, and the last founder of each site.
+    /// Whether a node is never removed: it may own a job, or it is its site's [anchor](Self::anchor_of).
     fn is_protected(&self, index: usize) -> bool {
         let site = &self.sites[self.nodes[index].site];
         let owns = |jobs: &Jobs| {
@@ -53,7 +54,8 @@ impl World<'_> {
         self.anchor_of(site) == Some(index) || self.scenario.jobs.iter().any(|jobs| owns(jobs.get_ref()))
     }
 
-    /// The node by whose records a site's members are judged.
+    /// A site's anchor: the node whose records decide which of the site's nodes count as members. It is the last node
+    /// that keeps records and has been a member from the start.
     fn anchor_of(&self, site: &[usize]) -> Option<usize> {
         site.iter().copied().rfind(|&index| !self.nodes[index].kind.joins && self.keeps_records(index))
     }
@@ -236,7 +238,8 @@ impl World<'_> {
             .then(|| format!("n{index} is cut off, though it was neither removed nor a late newcomer"))
     }
 
-    /// A token's inviter alone can tell the site whom it has admitted, and may have been shut out before that.
+    /// Whether `records` could show that a node joined too late: they have its admission, or its inviter's removal.
+    /// Only the inviter records an admission, and it may be shut out before it tells anyone.
     fn is_admission_known(&self, index: usize, records: &SiteRecords) -> bool {
         let path = &self.nodes[index].membership.path;
         records.is_removed(path[path.len() - 2])

@@ -38,7 +38,8 @@ impl World<'_> {
         Digest(self.nodes[index].peer.node.0)
     }
 
-    /// Has each node that is a member from the start invited by an earlier one. All of them know of each other.
+    /// Sets up the nodes that are members from the start. Each is invited by a random earlier node of its site, and
+    /// gets records that list them all.
     pub(super) fn found_sites(&mut self) -> Result<()> {
         for site in self.sites.clone() {
             let founders = Vec::from_iter(site.into_iter().filter(|&index| !self.nodes[index].kind.joins));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::experiment::Thresholds;
 
-/// An offer of FTP alone against one of BitTorrent too, at one point.
+/// The times of the two offers at one measured point: by FTP alone, and by BitTorrent too.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Duel {
     pub(super) size: u64,

@@ -54,8 +54,9 @@ fn is_within_noise(one: Spread, other: Spread) -> bool {
 }
 
 impl Point {
-    /// The offer that the `defaults` make here took the time of their own curve, if that was measured. The other offer
-    /// is judged by its protocol's curve. If the two differ only by noise, both count as the first.
+    /// Gives the times of the two offers at this point. Each is that of its protocol's curve, except that the offer
+    /// which the `defaults` choose has the time of the defaults' own curve, if that was measured. If the two times
+    /// differ only by noise, both offers get the time of the one that the `defaults` choose.
     pub(super) fn duel(&self, defaults: Thresholds) -> Duel {
         let offers_bittorrent = defaults.offer_bittorrent(self.size, self.sharing);
         let (same, other) =

@@ -10,7 +10,7 @@ fn submit_endless(machine: &Machine, user: u32, socket: &str, flags: &str) {
     machine.troc(user, socket, &format!("submit {flags} -- sleep 600 ::: 1 2 3 4 5 6 7 8")).ok();
 }
 
-/// Alice's and Bob's. A user without an entry in the machine's list of users is known by number.
+/// The names of the users Alice and Bob. A user without an entry in the machine's list of users is known by number.
 fn logins() -> [String; 2] {
     [ALICE, BOB].map(|user| user.to_string())
 }

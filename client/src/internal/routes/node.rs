@@ -32,23 +32,22 @@ impl Client {
         self.get(&node_path(Some(node)))
     }
 
-    /// Makes a node hand its tasks back and take no more. Without a name, this and the next three act on the
-    /// client's own node.
+    /// Makes a node hand its tasks back and take no more. `None` means the client's own node.
     pub fn drain_node(&self, node: Option<&str>) -> Result<Drained> {
         self.post(&format!("{}/drain", node_path(node)), &())
     }
 
-    /// Makes a node take no more tasks, and let those that run end.
+    /// Makes a node take no more tasks, and let those that run end. `None` means the client's own node.
     pub fn finish_node(&self, node: Option<&str>) -> Result<Drained> {
         self.post(&format!("{}/finish", node_path(node)), &())
     }
 
-    /// Gets how far a node's drain is.
+    /// Gets the progress of a node's drain. `None` means the client's own node.
     pub fn drain_state(&self, node: Option<&str>) -> Result<Drained> {
         self.get(&format!("{}/drain", node_path(node)))
     }
 
-    /// Makes a drained node take tasks again.
+    /// Makes a drained node take tasks again. `None` means the client's own node.
     pub fn resume_node(&self, node: Option<&str>) -> Result<Drained> {
         self.post(&format!("{}/resume", node_path(node)), &())
     }

@@ -59,7 +59,7 @@ impl Client {
         self.get(&format!("/v1/site/usage{}", query_string(query)?))
     }
 
-    /// Sums the files that the site's nodes have needed.
+    /// Sums the files that the site's nodes have fetched or found in their caches.
     pub fn transfer_totals(&self, query: &UsageQuery) -> Result<SiteReport<TransferRow>> {
         self.get(&format!("/v1/site/transfers{}", query_string(query)?))
     }

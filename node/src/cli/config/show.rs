@@ -22,7 +22,7 @@ pub(super) fn run(context: &Context) -> Result<()> {
     })
 }
 
-/// Prints only where the values come from that are not the defaults.
+/// Prints the source of each key that the site, the file or an option sets.
 pub(super) fn run_for_sources(context: &Context) -> Result<()> {
     let (_, Some(origins)) = load(context)? else {
         refuse!(

@@ -165,7 +165,7 @@ impl JobQueries {
         .await
     }
 
-    /// The snapshots of a plain job's inputs.
+    /// The snapshots of a job's inputs. This fails for a job that is open or has steps.
     pub(crate) async fn inputs(&self, id: JobId) -> Result<Vec<(Text, Input)>> {
         let (job, encoded) =
             self.journal.call(move |db| Ok((jobs::find(db, id)?, batches::description(db, id)?))).await?;

@@ -15,7 +15,8 @@ use crate::journal::{Journal, batches, jobs, results};
 use crate::services::blob_names::{BlobNames, Files};
 use crate::services::settings::Settings;
 
-/// In each method, a `user` leaves out everyone else's jobs and data, and a `job` leaves out every other job.
+/// Answers questions about the stored files. A method that is given a `user` or a `job` counts only that user's or that
+/// job's files.
 #[derive(Clone)]
 pub(crate) struct StoredFiles {
     pub(crate) journal: Journal,

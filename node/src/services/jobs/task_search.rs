@@ -70,7 +70,8 @@ impl JobQueries {
     }
 }
 
-/// Whether a task's step or values hold the text, which is in lower case. Its command stands in for values.
+/// Whether `text`, which must be in lower case, occurs in a task's values or its step's name. For a task without
+/// values, its command is searched instead of them.
 fn mentions(plan: &JobPlan, task: TaskNumber, text: &str) -> bool {
     let holds_text = |words: &str| words.to_lowercase().contains(text);
     let (batch, place) = plan.locate(task);

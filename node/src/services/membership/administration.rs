@@ -42,7 +42,8 @@ impl Administration {
         Self { swarm, file }
     }
 
-    /// Takes over what the live nodes know, so that a change is made with full knowledge.
+    /// Checks that this node may act on its site, and compares records with the live nodes, so that a change starts
+    /// from all that they know.
     async fn prepare(&self) -> Result<(LiveSite, Unreached)> {
         check_may_act_on_site(&self.swarm.credentials())?;
         Ok(LiveSite::consult(&self.swarm).await)
@@ -70,7 +71,7 @@ impl Administration {
         invitations
     }
 
-    /// Revokes the invitation of a token, or the one whose id starts so.
+    /// Revokes an invitation. `typed` is its token, or the start of its id.
     pub(crate) async fn revoke(&self, typed: &str) -> Result<Revoked> {
         let (site, _) = self.prepare().await?;
         let own = self.swarm.credentials();

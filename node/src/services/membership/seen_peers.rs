@@ -52,8 +52,8 @@ impl SeenPeers {
         Self { by_id: Arc::new(Mutex::new(home.state(FILE).unwrap_or_default())), swarm, home, home_lock }
     }
 
-    /// Adds what discovery has heard, and gives all peers. Rented nodes and strangers come and go without end, and are
-    /// left out.
+    /// Adds the members that discovery has heard from, forgets old ones, and gives all that are left. Rented nodes and
+    /// strangers are never added, because there is no limit to their number.
     fn update(&self) -> BTreeMap<NodeId, SeenPeer> {
         let mut by_id = self.by_id.lock();
         for Heard { member, build, at } in self.swarm.discovery().heard_members() {
@@ -81,7 +81,7 @@ impl SeenPeers {
         by_id.clone()
     }
 
-    /// Notes the present members, as a ban or a removal is about to make discovery forget some.
+    /// Notes the present members. Call it before a ban or a removal, which makes discovery forget some of them.
     pub(crate) fn remember(&self) {
         self.update();
     }

@@ -21,7 +21,7 @@ use crate::services::site_records::Roll;
 
 const DEFAULT_PERIOD: &str = "30d";
 
-/// What one node asks another of its site. Nodes of every later version read it.
+/// The query for usage that one node sends to another of its site. Later versions must still be able to read it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct HoursQuery {
     /// The first hour, counted from 1970.
@@ -32,8 +32,8 @@ pub(crate) struct HoursQuery {
 }
 
 impl HoursQuery {
-    /// The whole hours that cover a period. An end within an hour is moved back to its start, unless the period ends
-    /// now, so that two periods which meet count no hour twice.
+    /// Turns a period into whole hours. Both ends are rounded down, so that two adjacent periods count no hour twice. A
+    /// period without an end includes the current hour.
     fn of(query: &UsageQuery) -> Result<Self> {
         let now = Local::now();
         let since_ms = parse_moment(query.since.as_deref().unwrap_or(DEFAULT_PERIOD), now)?;
@@ -54,7 +54,7 @@ impl HoursQuery {
 }
 
 impl Usage {
-    /// What this node has recorded of runs. A caller who does not administer it gets only that user's own.
+    /// What this node has recorded of runs. Callers who do not administer the node get only their own runs.
     pub(crate) async fn own_runs(&self, query: HoursQuery, caller: &Caller) -> Result<Vec<UsageRow>> {
         self.save_or_log().await;
         let user = caller.restricted_to();
@@ -174,7 +174,7 @@ fn usage_row(
 fn sum_usage(rows: impl IntoIterator<Item = UsageRow>) -> Vec<UsageRow> {
     let mut sums: BTreeMap<_, UsageRow> = BTreeMap::new();
     for row in rows {
-        // A node is in one site, which only some of its rows may know.
+        // Old records lack the site of their node. Rows for one node are summed whether or not they have it.
         let ran_at = row.ran_at_id.filter(|_| row.node_id.is_none());
         let key = (row.user.clone(), row.job, row.site_id, row.node_id, ran_at);
         let Some(sum) = sums.get_mut(&key) else {

@@ -215,7 +215,8 @@ impl Backlog {
         }
     }
 
-    /// Notes what a run has used so far, or in all if it has given its `report`. No more time counts than has passed.
+    /// Notes what a run has used so far, or in all if it has ended with a `report`. A reported time counts only as far
+    /// as that much time has really passed.
     pub(crate) fn meter_use(&self, id: RunId, report: Option<&Report>, cx: &mut Context) {
         let Some(run) = self.runs().get(id).filter(|run| !run.is_storing() && !id.is_prefetch()) else {
             return;
