@@ -65,7 +65,7 @@ async fn ask(context: &Arc<Context>, node: NodeId) -> io::Result<(Member, Vec<Ne
     }
     let mut peers = context.peers.lock();
     if answer.is_ok() {
-        peers.hear(node);
+        peers.note_heard_from(node);
     }
     let peer = peers.entry(node);
     peer.missed_census = answer.is_err();

@@ -130,7 +130,7 @@ async fn deliver_incoming(
         was_used.store(true, Ordering::Relaxed);
         peers::spend_bytes(&context.peers, node, bytes.len() as u64, &context.local.name)?;
         peers::wait_for_message_allowance(&context.peers, node).await;
-        let Some(sender) = context.peers.lock().hear(node).cloned() else { return Ok(()) };
+        let Some(sender) = context.peers.lock().note_heard_from(node).cloned() else { return Ok(()) };
         context.inbox.messages.send(Incoming { sender, build, bytes }).await.map_err(io::Error::other)?;
     }
 }

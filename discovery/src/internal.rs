@@ -45,7 +45,10 @@ pub fn descendants(own: &Credentials) -> Vec<Descendant> {
 }
 
 /// Gives the id and the terms of a token's invitation, or the reason why the site of `own` cannot revoke it.
-pub fn revocable(token: &Token, own: &Credentials) -> Result<(InvitationId, IssuedInvitation), &'static str> {
+pub fn invitation_to_revoke(
+    token: &Token,
+    own: &Credentials,
+) -> Result<(InvitationId, IssuedInvitation), &'static str> {
     let is_from_site = own.descendants().iter().any(|known| known.invitee.id.0 == token.inviter.0);
     if token.invitation.is_public(own) {
         Err("that token is for a public grid, which admits any site; ban a site that is not welcome")
@@ -54,7 +57,7 @@ pub fn revocable(token: &Token, own: &Credentials) -> Result<(InvitationId, Issu
     } else if is_from_site
         || token.invitation.role.is_machine() && !token.invitation.moves_to_another_site(own)
     {
-        Ok(token.record())
+        Ok(token.id_and_terms())
     } else {
         Err("no machine of this site has issued that token; revoke it at its own site")
     }

@@ -26,8 +26,6 @@ pub(crate) struct GridInvitations {
 pub struct Descendant {
     /// What the site's records say of it.
     pub invitee: Invitee,
-    /// The machines through whose invitations it came, from the site's first node on.
-    pub inviters: Vec<Digest>,
     /// Why it is no member, if it is none.
     pub exclusion: Option<Exclusion>,
 }
@@ -114,7 +112,7 @@ impl Credentials {
                 if seen.insert(invitee.id) {
                     paths.push_back(ids);
                 }
-                descendants.push(Descendant { invitee, inviters: inviters.clone(), exclusion });
+                descendants.push(Descendant { invitee, exclusion });
             }
         }
         descendants

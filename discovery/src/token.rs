@@ -156,7 +156,7 @@ impl Token {
     }
 
     /// The token's id and terms, without any limit on its uses.
-    pub(crate) fn record(&self) -> (InvitationId, IssuedInvitation) {
+    pub(crate) fn id_and_terms(&self) -> (InvitationId, IssuedInvitation) {
         let Self { inviter, invitation, .. } = self;
         let is_for_site = !invitation.role.is_machine();
         let terms = IssuedInvitation {

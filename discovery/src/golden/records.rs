@@ -14,12 +14,12 @@ use crate::wire::{self, ChannelVersion, Greeting, RecordsNote};
 fn records() -> SiteRecords {
     let mut records = SiteRecords::default();
     let (inviter, invitee) = (Digest(node(2).0), Digest(node(7).0));
-    let (invitation, terms) = token(Role::Machine).record();
+    let (invitation, terms) = token(Role::Machine).id_and_terms();
     records.add_invitation(&invitation, &IssuedInvitation { uses: Some(300), ..terms }).unwrap();
     records.admit(&invitation, &Admitted { id: invitee, name: "bench-3".into() }).unwrap();
     records.note_invitee(inviter, &Invitee { id: invitee, is_site: false, name: "bench-3".into() }).unwrap();
     records.revoke(&invitation, node(7)).unwrap();
-    records.remove(inviter, node(7), 70_000).unwrap();
+    records.remove(inviter, node(7)).unwrap();
     records.set_rentals(node(7), 1, 4, [2, 3].into(), 70_001).unwrap();
     records.set("transfer.prefer", Some("ftp"), 70_002).unwrap();
     records.set("cache.max_files", None, 70_003).unwrap();

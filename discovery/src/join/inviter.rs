@@ -38,7 +38,7 @@ pub(crate) fn invite(
             return Err("a public grid admits any site, so its token takes no --uses".to_string());
         }
         if is_recorded(context, &token.invitation, own) {
-            let (id, terms) = token.record();
+            let (id, terms) = token.id_and_terms();
             own.records
                 .add_invitation(&id, &IssuedInvitation { uses, ..terms })
                 .map_err(|full| full.to_string())?;
@@ -97,7 +97,7 @@ async fn decide(context: &Context, newcomer: NodeId, request: JoinRequest) -> Jo
     if own.bans.cover(&InvitationPath { site: request.site, nodes: vec![newcomer] }) {
         return Err("its site has banned this node or its site".into());
     }
-    check_records(context, &own, newcomer, &request).await?;
+    check_and_record_admission(context, &own, newcomer, &request).await?;
     match request.invitation.role {
         Role::Machine => Ok(admit_machine(context, &own, newcomer, None).await),
         Role::Rented { ticket } => Ok(admit_machine(context, &own, newcomer, Some(ticket)).await),
@@ -116,7 +116,7 @@ async fn decide(context: &Context, newcomer: NodeId, request: JoinRequest) -> Jo
 }
 
 /// Checks that the site's records let a newcomer in, and records its admission.
-async fn check_records(
+async fn check_and_record_admission(
     context: &Context,
     own: &Credentials,
     newcomer: NodeId,

@@ -125,7 +125,7 @@ impl PeerTable {
     }
 
     /// Notes that a member has just been heard from, and gives that member.
-    pub(crate) fn hear(&mut self, node: NodeId) -> Option<&Member> {
+    pub(crate) fn note_heard_from(&mut self, node: NodeId) -> Option<&Member> {
         let peer = self.get_mut(node)?;
         peer.last_heard = Some(SystemTime::now());
         peer.member()

@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId};
 
-use super::{Full, SiteRecords};
+use super::{RecordsFull, SiteRecords};
 
 /// Names an invitation. It is no secret, and admits nobody.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,7 +60,7 @@ pub enum Unusable {
     UsedUp,
     /// Its use cannot be recorded.
     #[error(transparent)]
-    Full(#[from] Full),
+    Full(#[from] RecordsFull),
 }
 
 fn invitation_key(invitation: &InvitationId) -> String {
@@ -77,8 +77,8 @@ fn revocations_prefix(invitation: &InvitationId) -> String {
 
 impl SiteRecords {
     /// Records a new invitation.
-    pub fn add_invitation(&mut self, id: &InvitationId, terms: &IssuedInvitation) -> Result<(), Full> {
-        self.0.note(invitation_key(id), terms)
+    pub fn add_invitation(&mut self, id: &InvitationId, terms: &IssuedInvitation) -> Result<(), RecordsFull> {
+        self.0.add_fact(invitation_key(id), terms)
     }
 
     /// The terms of an invitation, unless it was issued by a version that keeps no records.
@@ -120,17 +120,17 @@ impl SiteRecords {
         {
             return Err(Unusable::UsedUp);
         }
-        Ok(self.0.note(key, newcomer)?)
+        Ok(self.0.add_fact(key, newcomer)?)
     }
 
     /// Revokes an invitation. The machines or sites that it is known to have admitted stay members. Revoking it again
     /// changes nothing.
-    pub fn revoke(&mut self, invitation: &InvitationId, revoker: NodeId) -> Result<(), Full> {
+    pub fn revoke(&mut self, invitation: &InvitationId, revoker: NodeId) -> Result<(), RecordsFull> {
         if self.is_revoked(invitation) {
             return Ok(());
         }
         let kept = self.admitted_by(invitation).map(|admitted| admitted.id).collect();
-        self.0.note(format!("{}{revoker}", revocations_prefix(invitation)), &Revocation { kept })
+        self.0.add_fact(format!("{}{revoker}", revocations_prefix(invitation)), &Revocation { kept })
     }
 
     /// The invitations that a machine or a site has presented.

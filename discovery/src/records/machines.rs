@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId};
 
-use super::{Entries, Full, SiteRecords};
+use super::{Entries, RecordsFull, SiteRecords};
 use crate::Rental;
 
 /// A machine or a site that was invited.
@@ -69,6 +69,11 @@ fn rentals_key(manager: NodeId, pool: u32) -> String {
     format!("rentals/{manager}/{pool}")
 }
 
+/// What a rented node's certificate says of the node: its pool in the upper half, and its number in the lower.
+pub fn rental_ticket(pool: u32, number: u32) -> u64 {
+    u64::from(pool) << 32 | u64::from(number)
+}
+
 fn pool_of(rental: Rental) -> u32 {
     (rental.ticket >> 32) as u32
 }
@@ -82,8 +87,8 @@ impl SiteRecords {
 
     /// Records that `inviter` has invited a machine or a site, as seen in a certificate. The site's own id stands as
     /// the inviter of its first node.
-    pub fn note_invitee(&mut self, inviter: Digest, invitee: &Invitee) -> Result<(), Full> {
-        self.0.note(invitee_key(inviter, invitee.id), invitee)
+    pub fn note_invitee(&mut self, inviter: Digest, invitee: &Invitee) -> Result<(), RecordsFull> {
+        self.0.add_fact(invitee_key(inviter, invitee.id), invitee)
     }
 
     /// Records the name that a machine gives itself. It replaces any name that other nodes have noted for the machine.
@@ -92,9 +97,13 @@ impl SiteRecords {
         inviter: Digest,
         invitee: &Invitee,
         date_ms: u64,
-    ) -> Result<(), Full> {
+    ) -> Result<(), RecordsFull> {
         let key = invitee_key(inviter, invitee.id);
-        if self.0.get(&key).as_ref() == Some(invitee) { Ok(()) } else { self.0.put(key, invitee, date_ms) }
+        if self.0.get(&key).as_ref() == Some(invitee) {
+            Ok(())
+        } else {
+            self.0.overwrite(key, invitee, date_ms)
+        }
     }
 
     /// The machines and sites that a machine has invited itself.
@@ -102,10 +111,13 @@ impl SiteRecords {
         self.0.values_under(format!("invited/{inviter}/")).map(|(_, invitee)| invitee)
     }
 
-    /// Removes a machine. The machines and sites that it is known to have invited stay members.
-    pub fn remove(&mut self, node: Digest, remover: NodeId, date_ms: u64) -> Result<(), Full> {
+    /// Removes a machine, and keeps all that it is known to have invited. Removing it again keeps no more.
+    pub fn remove(&mut self, node: Digest, remover: NodeId) -> Result<(), RecordsFull> {
+        if self.is_removed(node) {
+            return Ok(());
+        }
         let kept = self.invitees_of(node).map(|invitee| invitee.id).collect();
-        self.0.put(format!("{}{remover}", removals_prefix(node)), &Removal { kept }, date_ms)
+        self.0.add_fact(format!("{}{remover}", removals_prefix(node)), &Removal { kept })
     }
 
     /// Whether a machine has been removed.
@@ -147,10 +159,14 @@ impl SiteRecords {
         last: u32,
         rented: BTreeSet<u32>,
         date_ms: u64,
-    ) -> Result<(), Full> {
+    ) -> Result<(), RecordsFull> {
         let key = rentals_key(manager, pool);
         let rentals = Rentals { last, rented };
-        if self.0.get(&key).as_ref() == Some(&rentals) { Ok(()) } else { self.0.put(key, &rentals, date_ms) }
+        if self.0.get(&key).as_ref() == Some(&rentals) {
+            Ok(())
+        } else {
+            self.0.overwrite(key, &rentals, date_ms)
+        }
     }
 
     /// Whether a rented node's pool has given it back.

@@ -21,10 +21,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::invitations::{Admitted, InvitationId, IssuedInvitation, Unusable};
-pub use self::machines::{Exclusion, Invitee};
+pub use self::machines::{Exclusion, Invitee, rental_ticket};
 pub use self::settings::ENCRYPTION_SETTING;
 use self::table::Table;
-pub use self::table::{Comparison, Full};
+pub use self::table::{Comparison, RecordsFull};
 pub(crate) use self::table::{Entries, MAX_COMPARISON_BYTES};
 
 /// How often a node compares its records with those of one other node of its site.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Full, SiteRecords};
+use super::{RecordsFull, SiteRecords};
 
 /// The key of the one setting that a site can turn on but never off. Any entry for it means `true`, whatever its value.
 pub const ENCRYPTION_SETTING: &str = "transfer.require_encryption";
@@ -10,8 +10,8 @@ const PREFIX: &str = "setting/";
 
 impl SiteRecords {
     /// Gives a setting a value, as it would be typed, or withdraws the setting.
-    pub fn set(&mut self, key: &str, value: Option<&str>, date_ms: u64) -> Result<(), Full> {
-        self.0.put(format!("{PREFIX}{key}"), &value, date_ms)
+    pub fn set(&mut self, key: &str, value: Option<&str>, date_ms: u64) -> Result<(), RecordsFull> {
+        self.0.overwrite(format!("{PREFIX}{key}"), &value, date_ms)
     }
 
     /// The values of the settings, by their keys. A node must check that each is one that a site may set.

@@ -15,7 +15,7 @@ pub(crate) const MAX_COMPARISON_BYTES: usize = codec::MAX_MESSAGE_BYTES;
 /// The records have no room for another entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the site's records of its machines, invitations and settings have reached their limit of 8 MiB")]
-pub struct Full;
+pub struct RecordsFull;
 
 /// A value and its version. Of two entries with one key, the greater wins: first by `version`, and then by `json`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -107,14 +107,19 @@ impl Table {
 
     /// Replaces a value. The new version is at least `date_ms`, so it also wins over an earlier write at another node
     /// that this node has not heard of.
-    pub(super) fn put(&mut self, key: String, value: &impl Serialize, date_ms: u64) -> Result<(), Full> {
+    pub(super) fn overwrite(
+        &mut self,
+        key: String,
+        value: &impl Serialize,
+        date_ms: u64,
+    ) -> Result<(), RecordsFull> {
         let next = self.entries.get(&key).map_or(1, |(entry, _)| entry.version.saturating_add(1));
         self.insert_if_greater(key, Entry { version: next.max(date_ms), json: to_json(value) })
     }
 
     /// Adds a value with version 0, for a fact that several nodes may record independently. Any value that was
-    /// [put](Self::put) wins over it.
-    pub(super) fn note(&mut self, key: String, value: &impl Serialize) -> Result<(), Full> {
+    /// [overwrite](Self::overwrite) wins over it.
+    pub(super) fn add_fact(&mut self, key: String, value: &impl Serialize) -> Result<(), RecordsFull> {
         self.insert_if_greater(key, Entry { version: 0, json: to_json(value) })
     }
 
@@ -125,7 +130,7 @@ impl Table {
         }
     }
 
-    fn insert_if_greater(&mut self, key: String, entry: Entry) -> Result<(), Full> {
+    fn insert_if_greater(&mut self, key: String, entry: Entry) -> Result<(), RecordsFull> {
         let size = |entry: &Entry| key.len() + entry.json.len();
         let (old_bytes, old_fingerprint) = match self.entries.get(&key) {
             Some((old, _)) if *old >= entry => return Ok(()),
@@ -134,7 +139,7 @@ impl Table {
         };
         let bytes = self.bytes - old_bytes + size(&entry);
         if bytes > MAX_BYTES {
-            return Err(Full);
+            return Err(RecordsFull);
         }
         let digest = Digest::of(&codec::encode(&(&key, &entry)));
         let fingerprint = u64::from_le_bytes(std::array::from_fn(|index| digest.0[index]));

@@ -43,8 +43,9 @@ fn compare(first: &mut SiteRecords, second: &mut SiteRecords, is_first_rented: b
 fn a_removed_machine_keeps_those_that_it_had_invited_and_admits_no_others() {
     let mut records = SiteRecords::default();
     records.note_invitee(id(1), &machine(2)).unwrap();
-    records.remove(id(1), node(2), 5).unwrap();
+    records.remove(id(1), node(2)).unwrap();
     records.note_invitee(id(1), &machine(3)).unwrap();
+    records.remove(id(1), node(4)).unwrap();
     assert_eq!(records.exclusion(&[id(1)]), Some(Exclusion::Removed));
     assert_eq!(records.exclusion(&[id(1), id(2)]), None);
     assert_eq!(records.exclusion(&[id(1), id(2), id(4)]), None);
@@ -81,7 +82,7 @@ fn whom_an_inviter_admits_before_it_hears_of_a_revocation_is_no_member() {
 #[test]
 fn a_rented_node_learns_and_teaches_nothing() {
     let [mut rented, mut other] = [SiteRecords::default(), SiteRecords::default()];
-    rented.remove(id(1), node(9), 5).unwrap();
+    rented.remove(id(1), node(9)).unwrap();
     other.set("cache.max_files", Some("7"), 5).unwrap();
     let before = other.checksum();
     compare(&mut rented, &mut other, true);
@@ -111,7 +112,10 @@ fn no_entry_turns_encryption_off_again() {
 fn records_past_their_limit_refuse_a_change() {
     let mut records = SiteRecords::default();
     let value = "x".repeat(3 << 20);
-    assert_eq!(["a", "b", "c"].map(|key| records.set(key, Some(&value), 5)), [Ok(()), Ok(()), Err(Full)]);
+    assert_eq!(
+        ["a", "b", "c"].map(|key| records.set(key, Some(&value), 5)),
+        [Ok(()), Ok(()), Err(RecordsFull)]
+    );
 }
 
 proptest! {
@@ -125,7 +129,7 @@ proptest! {
             let [own, other, _] = &mut copies;
             match kind {
                 0 => own.set("key", (number > 0).then(|| number.to_string()).as_deref(), date).unwrap(),
-                1 => own.remove(id(number), node(at as u8), date).unwrap(),
+                1 => own.remove(id(number), node(at as u8)).unwrap(),
                 2 => own.note_invitee(id(number), &machine(number + 1)).unwrap(),
                 3 => _ = own.admit(&token(), &newcomer(number)),
                 _ => compare(own, other, false),

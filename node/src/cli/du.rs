@@ -53,7 +53,7 @@ fn print_all(disk: &DiskUse) -> Result<()> {
     if !disk.jobs.is_empty() {
         out!()?;
         let rows = disk.jobs.iter().map(|job| {
-            let [inputs, results, own] = [job.input_bytes, job.result_bytes, job.own_bytes].map(size);
+            let [inputs, results, own] = [job.input_bytes, job.result_bytes, job.exclusive_bytes].map(size);
             [
                 job.id.to_string(),
                 job.name.clone().unwrap_or_default(),

@@ -5,7 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use troc_client::internal::Error as ClientError;
 use troc_client::internal::api::{
-    AllQuery, Ban, BanKind, BanRequest, InvitationInfo, Invitee, RemovalRequest, RevocationRequest, Unreached,
+    AllQuery, Ban, BanKind, BanRequest, InvitationInfo, MachineOrSite, RemovalRequest, RevocationRequest,
+    Unreached,
 };
 use troc_client::internal::printable;
 
@@ -13,8 +14,8 @@ use super::Context;
 use super::print::{self, note};
 use crate::failure::refuse;
 
-fn names(invitees: &[Invitee]) -> String {
-    let name = |invitee: &Invitee| {
+fn names(invitees: &[MachineOrSite]) -> String {
+    let name = |invitee: &MachineOrSite| {
         let kind = if invitee.is_site { "the site " } else { "" };
         let standing = if invitee.excluded.is_some() { " (no longer a member)" } else { "" };
         format!("{kind}{}{standing}", invitee.name)
@@ -88,7 +89,7 @@ pub(super) fn revoke(context: &Context, invitation: String) -> Result<()> {
             note!(
                 "it has admitted these, which stay members until you shut them out with `troc grid ban ID`:"
             );
-            let row = |invitee: &Invitee| {
+            let row = |invitee: &MachineOrSite| {
                 [
                     invitee.name.clone(),
                     format!("{:.12}", invitee.id),
@@ -129,7 +130,7 @@ pub(super) fn remove(context: &Context, node: String, is_confirmed: bool) -> Res
             return Ok(());
         }
         note!("{name} is removed from the site; these stay, and its key admits nobody else:");
-        let row = |kept: &Invitee| {
+        let row = |kept: &MachineOrSite| {
             [kept.name.clone(), if kept.is_site { "site" } else { "machine" }.into(), kept.id.to_string()]
         };
         print::table_with_header(["KEPT", "KIND", "KEY"], removal.kept.iter().map(row))
@@ -148,7 +149,7 @@ pub(super) fn ban(
     let request = BanRequest { subject, kind };
     match client.preview_ban(&request) {
         Ok(effect) => {
-            let is_other = |cut: &Invitee| cut.id != effect.ban.id && !cut.is_site;
+            let is_other = |cut: &MachineOrSite| cut.id != effect.ban.id && !cut.is_site;
             let cut_off =
                 if effect.cut_off.is_empty() { "no known node".into() } else { names(&effect.cut_off) };
             note!("a ban of {} cuts off: {cut_off}", printable(&effect.ban.label));

@@ -23,7 +23,7 @@ pub(super) fn show(context: &Context, period: PeriodArgs) -> Result<Succeeded> {
 
 fn line(row: &TransferRow, all: &[TransferRow]) -> [String; 7] {
     let of_same_size =
-        all.iter().filter(|other| (other.results, other.least_bytes) == (row.results, row.least_bytes));
+        all.iter().filter(|other| (other.is_result, other.least_bytes) == (row.is_result, row.least_bytes));
     let files_of_size: u64 = of_same_size.map(|other| other.files).sum();
     let way = match row.protocol {
         Some(Protocol::Ftp) => "FTP",
@@ -32,7 +32,7 @@ fn line(row: &TransferRow, all: &[TransferRow]) -> [String; 7] {
         None => "cache hit",
     };
     [
-        if row.results { "results" } else { "inputs" }.into(),
+        if row.is_result { "results" } else { "inputs" }.into(),
         format!("{} to {}", Size(row.least_bytes).exact(), Size(row.below_bytes).exact()),
         way.into(),
         row.files.to_string(),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rusqlite::{Connection, params};
 use troc_model::units::Size;
-use troc_model::{BlobRef, Digest, JobId};
+use troc_model::{BlobRef, Digest, JobId, TaskNumber};
 
 use super::{blob, number, parsed, rows};
 use crate::failure::refuse;
@@ -20,11 +20,28 @@ pub(crate) struct JobBytes {
     pub(crate) exclusive: u64,
 }
 
+/// What a blob is to a job that holds it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HeldAs {
+    Input,
+    ResultOf(TaskNumber),
+    CheckpointOf(TaskNumber),
+}
+
+impl HeldAs {
+    /// Reads the column `task` of the table `holds`.
+    fn of_column(task: i64) -> Self {
+        match task {
+            0 => Self::Input,
+            1.. => Self::ResultOf(task.unsigned_abs()),
+            _ => Self::CheckpointOf(task.unsigned_abs()),
+        }
+    }
+}
+
 /// What holds a blob.
 pub(crate) enum Holder {
-    /// A job, and a number that says what the blob is: 0 for an input, N for a result of task N, and -N for a
-    /// checkpoint of task N.
-    Job(JobId, i64),
+    Job(JobId, HeldAs),
     /// Published data, with the digest that names it.
     Published(Digest),
 }
@@ -99,7 +116,7 @@ pub(crate) fn holder_of(
                WHERE digest = ? AND user = ifnull(?, user) AND job = ifnull(?, job) LIMIT 1";
     let mut found: Vec<Holder> =
         rows(db, sql, params![digest.to_string(), user, job.map(|id| id.to_string())], |row| {
-            Ok(Holder::Job(parsed(row, "job")?, row.get("task")?))
+            Ok(Holder::Job(parsed(row, "job")?, HeldAs::of_column(row.get("task")?)))
         })?;
     if found.is_empty() {
         let sql = "SELECT root FROM published WHERE digest = ? AND user = ifnull(?, user) LIMIT 1";

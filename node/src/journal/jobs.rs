@@ -112,6 +112,7 @@ pub(crate) struct Selection {
 pub(crate) enum Stage {
     Unfinished,
     Succeeded,
+    /// Failed, or skipped as a job before it has failed.
     Failed,
     Canceled,
 }
@@ -124,7 +125,9 @@ impl Stage {
             Self::Succeeded => {
                 "ended_ms IS NOT NULL AND NOT canceled AND failed + canceled_tasks + given_up = 0"
             }
-            Self::Failed => "ended_ms IS NOT NULL AND NOT canceled AND failed > 0",
+            Self::Failed => {
+                "ended_ms IS NOT NULL AND NOT canceled AND (failed > 0 OR canceled_tasks = 0 AND given_up > 0)"
+            }
             Self::Canceled => "canceled OR ended_ms IS NOT NULL AND failed = 0 AND canceled_tasks > 0",
         }
     }

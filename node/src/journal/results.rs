@@ -204,7 +204,7 @@ pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<P
 }
 
 /// Lists in order the tasks after `after` that have succeeded or, if `succeeded` is false, those that have failed.
-pub(crate) fn tasks_that(
+pub(crate) fn tasks_with_outcome(
     db: &Connection,
     job: JobId,
     succeeded: bool,

@@ -65,7 +65,7 @@ pub(super) fn routes_for_site() -> Routes {
                 action,
                 "another node of the site has changed whether this one takes tasks"
             );
-            set(&services, Asker::Afar, service).await
+            set(&services, Asker::OtherNode, service).await
         };
         routes = routes.route(&format!("/node/{action}"), post(from_afar));
     }

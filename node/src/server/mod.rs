@@ -4,6 +4,7 @@
 //! No route takes a file's path: clients read and write their own files, and send or get the bytes.
 
 mod administration;
+mod applying_settings;
 mod archive;
 mod arriving;
 mod batches;
@@ -46,10 +47,10 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub(crate) use self::applying_settings::keep_following_site;
 pub(crate) use self::connection_state::ConnectionState;
 use self::errors::ApiError;
 use self::openapi::summary;
-pub(crate) use self::settings::keep_following_site;
 pub(crate) use self::site::serve_site;
 pub(crate) use self::sockets::Sockets;
 pub(crate) use self::state::{DashboardRequest, Services};

@@ -10,12 +10,12 @@ use axum::extract::{Path, State};
 use troc_client::internal::api::{
     Override, SettingChanged, SettingSource, SettingSources, SiteSettingChanged,
 };
-use troc_discovery::internal::records_of;
 
+use super::applying_settings::{change_settings, follow_site};
 use super::rights::Admin;
 use super::{Answer, Routes, Services, Shared, summary, uninterrupted};
 use crate::caller::Caller;
-use crate::config::{Config, Source};
+use crate::config::Config;
 use crate::services::site_link::ask_site;
 
 pub(super) fn routes() -> Routes {
@@ -101,52 +101,4 @@ async fn change_site(
         not_used.extend(reason.filter(|_| value.is_some()).map(|reason| (name, reason)));
     }
     Ok(SiteSettingChanged { not_used, unreached })
-}
-
-/// Takes up the site's settings whenever they change.
-pub(crate) async fn keep_following_site(services: Arc<Services>) {
-    loop {
-        services.grids.records_changed.notified().await;
-        if let Err(error) = follow_site(&services).await {
-            tracing::warn!("cannot take up the site's settings: {error:#}");
-        }
-    }
-}
-
-async fn follow_site(services: &Services) -> Result<()> {
-    let swarm = services.swarm.clone();
-    change_settings(services, move |source| source.follow_site(records_of(&swarm.credentials()).settings()))
-        .await
-}
-
-/// Applies `change` to the node's [`Source`] of settings. If that gives new settings, the services then use those.
-async fn change_settings(
-    services: &Services,
-    change: impl FnOnce(&mut Source) -> Result<Option<Config>> + Send + 'static,
-) -> Result<()> {
-    let store = services.cache.store().clone();
-    let runner = services.runner.clone();
-    // Runs are admitted by the current settings, so the runner must have the new ones first.
-    let prepare = move |config: &Config| {
-        store.set_limits(config.cache.limits());
-        runner.configure(config.sandbox.clone());
-    };
-    match services.settings.change(change, prepare).await? {
-        Some(change) => apply_to_services(services, &change.before).await,
-        None => Ok(()),
-    }
-}
-
-/// Most settings are read whenever they are needed. This tells the parts that keep a copy.
-async fn apply_to_services(services: &Services, before: &Config) -> Result<()> {
-    let config = services.settings.current();
-    services.scheduler.configure(config.scheduling(services.swarm.rental().is_some())).await;
-    services.swarm.discovery().set_limits(config.public);
-    services.data.transfers().set_policy(config.transfer.clone());
-    services.pools.apply_settings();
-    services.resources.apply().await;
-    if config.sensors != before.sensors {
-        services.sensors.restart();
-    }
-    services.rules.apply().await
 }

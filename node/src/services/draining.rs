@@ -22,7 +22,7 @@ pub(crate) enum Asker {
     /// An administrator, on this machine.
     Local,
     /// An administrator, on another node of the site.
-    Afar,
+    OtherNode,
     /// The pool that has rented this node.
     Pool,
 }
@@ -40,10 +40,10 @@ impl Wishes {
     fn take(&mut self, asker: Asker, service: Service) -> Result<Service> {
         match asker {
             Asker::Local => (self.local, self.afar) = (service, Service::Open),
-            Asker::Afar if service == Service::Open && self.local != Service::Open => {
+            Asker::OtherNode if service == Service::Open && self.local != Service::Open => {
                 refuse!("it was drained on its own machine, and only `troc node resume` there ends that")
             }
-            Asker::Afar => self.afar = service,
+            Asker::OtherNode => self.afar = service,
             Asker::Pool => self.pool = service,
         }
         Ok(self.local.max(self.afar).max(self.pool))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures::StreamExt;
-use troc_client::internal::api::{Invitee, Unreached};
+use troc_client::internal::api::{MachineOrSite, Unreached};
 use troc_discovery::internal::{self, Descendant};
 use troc_discovery::{Credentials, Member};
 use troc_model::internal::Capability;
@@ -16,30 +16,30 @@ use crate::failure::refuse;
 const NODES_AT_ONCE: usize = 64;
 
 /// The site's machines and the sites that they have invited, by their ids, as far as a node has heard of them.
-pub(crate) struct Roll(BTreeMap<Digest, Invitee>);
+pub(crate) struct KnownMembers(BTreeMap<Digest, MachineOrSite>);
 
-impl Roll {
+impl KnownMembers {
     pub(crate) fn of(own: &Credentials) -> Self {
-        let mut roll = BTreeMap::new();
+        let mut known_members = BTreeMap::new();
         for Descendant { invitee, exclusion, .. } in internal::descendants(own) {
             // One that was invited twice is a member if either invitation holds.
-            if exclusion.is_none() || !roll.contains_key(&invitee.id) {
+            if exclusion.is_none() || !known_members.contains_key(&invitee.id) {
                 let excluded = exclusion.map(|exclusion| exclusion.to_string());
-                roll.insert(
+                known_members.insert(
                     invitee.id,
-                    Invitee { excluded, is_site: invitee.is_site, ..named(invitee.id, invitee.name) },
+                    MachineOrSite { excluded, is_site: invitee.is_site, ..named(invitee.id, invitee.name) },
                 );
             }
         }
-        Self(roll)
+        Self(known_members)
     }
 
     /// What is known of an id. `name` stands in if the records have none.
-    pub(crate) fn describe(&self, id: Digest, name: &str) -> Invitee {
+    pub(crate) fn describe(&self, id: Digest, name: &str) -> MachineOrSite {
         self.0.get(&id).cloned().unwrap_or_else(|| named(id, name.into()))
     }
 
-    pub(crate) fn machines(&self) -> impl Iterator<Item = &Invitee> {
+    pub(crate) fn machines(&self) -> impl Iterator<Item = &MachineOrSite> {
         self.0.values().filter(|invitee| !invitee.is_site)
     }
 
@@ -54,8 +54,8 @@ impl Roll {
     }
 }
 
-fn named(id: Digest, name: String) -> Invitee {
-    Invitee {
+fn named(id: Digest, name: String) -> MachineOrSite {
+    MachineOrSite {
         id,
         name: if name.is_empty() { format!("{id:.12}") } else { name },
         is_site: false,
@@ -65,9 +65,12 @@ fn named(id: Digest, name: String) -> Invitee {
 
 /// Finds the one machine among `candidates` whose name is `typed`, or whose id starts with it. A member is preferred to
 /// a machine that has been shut out.
-pub(crate) fn find_machine(typed: &str, candidates: impl Iterator<Item = Invitee>) -> Result<Invitee> {
-    let is_meant = |machine: &Invitee| machine.name == typed || abbreviates(typed, machine.id);
-    let mut found: BTreeMap<Digest, Invitee> =
+pub(crate) fn find_machine(
+    typed: &str,
+    candidates: impl Iterator<Item = MachineOrSite>,
+) -> Result<MachineOrSite> {
+    let is_meant = |machine: &MachineOrSite| machine.name == typed || abbreviates(typed, machine.id);
+    let mut found: BTreeMap<Digest, MachineOrSite> =
         candidates.filter(is_meant).map(|machine| (machine.id, machine)).collect();
     if found.values().any(|machine| machine.excluded.is_none()) {
         found.retain(|_, machine| machine.excluded.is_none());
@@ -96,22 +99,22 @@ impl LiveSite {
     }
 
     /// Finds the live nodes, and compares records with each. Also gives the machines that were not reached.
-    pub(crate) async fn consult(swarm: &Swarm) -> (Self, Unreached) {
+    pub(crate) async fn find_and_compare(swarm: &Swarm) -> (Self, Unreached) {
         let site = Self::find(swarm).await;
         let unreached = site.compare_records().await;
         (site, unreached)
     }
 
-    pub(crate) fn roll(&self) -> Roll {
-        Roll::of(&self.swarm.credentials())
+    pub(crate) fn known_members(&self) -> KnownMembers {
+        KnownMembers::of(&self.swarm.credentials())
     }
 
     /// The machines in the records, then the live nodes, and then this node. A machine may occur twice. The records
     /// have no rented nodes, so one of those occurs only if it is live or is this node.
-    pub(crate) fn machines(&self) -> impl Iterator<Item = Invitee> {
+    pub(crate) fn machines(&self) -> impl Iterator<Item = MachineOrSite> {
         let live = self.members.iter().map(|member| (member.id, member.name.as_str()));
         let live = live.chain([(self.swarm.own_id(), self.swarm.own_name())]);
-        let recorded = Vec::from_iter(self.roll().machines().cloned());
+        let recorded = Vec::from_iter(self.known_members().machines().cloned());
         recorded.into_iter().chain(live.map(|(id, name)| named(Digest(id.0), name.into())))
     }
 
@@ -132,7 +135,7 @@ impl LiveSite {
             futures::stream::iter(comparisons).buffer_unordered(NODES_AT_ONCE).collect().await;
         let not_off = reached.into_iter().flatten().chain(too_old.iter().map(|member| member.id));
         Unreached {
-            off: self.roll().names_apart_from(&not_off.chain([self.swarm.own_id()]).collect()),
+            off: self.known_members().names_apart_from(&not_off.chain([self.swarm.own_id()]).collect()),
             too_old: too_old.iter().map(|member| member.name.clone()).collect(),
         }
     }

@@ -137,7 +137,7 @@ function usageTable(rows, labels) {
 /** @param {TransferRow[]} rows */
 function transferTable(rows) {
   return table(rows, (row) => rows.indexOf(row), [
-    ["Kind", "", (row) => (row.results ? "results" : "inputs")],
+    ["Kind", "", (row) => (row.is_result ? "results" : "inputs")],
     ["Size", "", (row) => `${size(row.least_bytes)} to ${size(row.below_bytes)}`],
     [
       "Came by",

@@ -285,7 +285,7 @@ impl Owner {
     /// What the owner's jobs could use at a supplier, with what they use already. Also gives the backlog whose task
     /// would go there next.
     fn want_at(&self, supplier: &KnownSupplier, cx: &Context) -> (Want, Option<&Backlog>) {
-        let mut next_job = None;
+        let mut next_backlog = None;
         let mut free = supplier.capacity - supplier.load();
         let mut slots = supplier.load().cpus;
         let ranks = self.ranking.in_order(&self.user_loads_at(supplier), &cx.settings);
@@ -295,7 +295,7 @@ impl Owner {
             if most == 0 || !self.has_task_for(backlog, supplier, cx) {
                 continue;
             }
-            next_job.get_or_insert(backlog);
+            next_backlog.get_or_insert(backlog);
             let needs = backlog.needs();
             let count = self.count_assignable(backlog, supplier, tasks_to_fill(free, needs).min(most), cx);
             slots += count * needs.cpus;
@@ -308,10 +308,10 @@ impl Owner {
         }
         let want = Want {
             slots: slots.min(supplier.capacity.cpus),
-            slots_per_task: next_job.map_or(1, |backlog| backlog.needs().cpus),
-            priority: next_job.map_or(0, |backlog| backlog.priority()),
+            slots_per_task: next_backlog.map_or(1, |backlog| backlog.needs().cpus),
+            priority: next_backlog.map_or(0, |backlog| backlog.priority()),
         };
-        (want, next_job)
+        (want, next_backlog)
     }
 
     /// Gives a supplier a new run of a task.

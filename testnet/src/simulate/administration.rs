@@ -78,7 +78,7 @@ impl World<'_> {
         let records = &mut self.nodes[index].membership.records;
         let change = match (self.rng.u8(..8), token) {
             (0, _) if is_removable => {
-                records.remove(other_key, own, date_ms)?;
+                records.remove(other_key, own)?;
                 Change::Removal(other)
             }
             (1, Some(id)) => {

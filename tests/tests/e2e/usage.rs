@@ -79,8 +79,8 @@ fn du_and_the_caches_list_name_the_jobs_and_files_that_take_the_disk() {
     let disk = owner.json("du");
     let [maker, reader] = [&disk["jobs"][0], &disk["jobs"][1]];
     assert_eq!([&maker["name"], &reader["name"]], ["maker", "reader"]);
-    assert_eq!([&reader["input_bytes"], &reader["own_bytes"]], [300 * KIB, 0]);
-    assert!((500_000..510_000).contains(&maker["own_bytes"].as_u64().unwrap()), "{maker}");
+    assert_eq!([&reader["input_bytes"], &reader["exclusive_bytes"]], [300 * KIB, 0]);
+    assert!((500_000..510_000).contains(&maker["exclusive_bytes"].as_u64().unwrap()), "{maker}");
     assert_eq!([&disk["files"][0]["file"], &disk["files"][1]["file"]], ["made.bin", "data/shared.bin"]);
     assert_eq!(owner.json("du reader")["files"].as_array().unwrap().len(), 1);
     for node in [&owner, &supplier] {

@@ -10,7 +10,7 @@ use super::Ban;
 
 /// A machine, or another site.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Invitee {
+pub struct MachineOrSite {
     pub id: Digest,
     /// The name, or else the start of the id.
     pub name: String,
@@ -53,7 +53,7 @@ pub struct InvitationInfo {
     pub expires: String,
     /// How many machines or sites it may admit, if there is a limit.
     pub uses: Option<u32>,
-    pub admitted: Vec<Invitee>,
+    pub admitted: Vec<MachineOrSite>,
 }
 
 /// A request to revoke an invitation.
@@ -69,7 +69,7 @@ pub struct Revoked {
     pub invitation: InvitationInfo,
     /// If the token was issued by a version of troc that keeps no records, the members that its inviter has admitted
     /// with any token.
-    pub maybe_admitted: Vec<Invitee>,
+    pub maybe_admitted: Vec<MachineOrSite>,
     pub unreached: Unreached,
 }
 
@@ -83,9 +83,9 @@ pub struct RemovalRequest {
 /// What the removal of a machine does.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Removal {
-    pub node: Invitee,
+    pub node: MachineOrSite,
     /// The machines and sites that it had invited, which stay members.
-    pub kept: Vec<Invitee>,
+    pub kept: Vec<MachineOrSite>,
     pub unreached: Unreached,
 }
 
@@ -94,7 +94,7 @@ pub struct Removal {
 pub struct BanEffect {
     pub ban: Ban,
     /// Every known machine and site that the ban shuts out.
-    pub cut_off: Vec<Invitee>,
+    pub cut_off: Vec<MachineOrSite>,
 }
 
 /// Where the value of a setting comes from. A later variant overrides an earlier one.

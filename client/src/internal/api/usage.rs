@@ -71,7 +71,7 @@ pub struct UsageRow {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TransferRow {
     /// Whether the files are results, and not inputs.
-    pub results: bool,
+    pub is_result: bool,
     /// The files have at least this size.
     pub least_bytes: u64,
     /// They are smaller than this.
@@ -119,7 +119,7 @@ pub struct JobDiskUse {
     /// Its results and checkpoints.
     pub result_bytes: u64,
     /// What no other job keeps too, and so what removing the job frees.
-    pub own_bytes: u64,
+    pub exclusive_bytes: u64,
 }
 
 /// A file that a job or published data keeps.

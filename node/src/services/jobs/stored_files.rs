@@ -10,7 +10,7 @@ use troc_model::{Digest, JobId, RangeSet};
 
 use super::batches::CheckedBatches;
 use crate::blocking::blocking;
-use crate::journal::disk_use::{self, Holder, JobBytes};
+use crate::journal::disk_use::{self, HeldAs, Holder, JobBytes};
 use crate::journal::{Journal, batches, jobs, results};
 use crate::services::blob_names::{BlobNames, Files};
 use crate::services::settings::Settings;
@@ -44,7 +44,7 @@ impl StoredFiles {
                     has_ended,
                     input_bytes: inputs,
                     result_bytes: results,
-                    own_bytes: exclusive,
+                    exclusive_bytes: exclusive,
                 })
             };
             disk_use::largest_jobs(db, user.as_deref(), job, limit)?.into_iter().map(describe).collect()
@@ -96,11 +96,11 @@ impl StoredFiles {
             digests.into_iter().map(with_holder).collect::<Result<Vec<_>>>()
         });
         let mut names = BTreeMap::new();
-        let mut by_job: BTreeMap<JobId, BTreeMap<Digest, i64>> = BTreeMap::new();
+        let mut by_job: BTreeMap<JobId, BTreeMap<Digest, HeldAs>> = BTreeMap::new();
         let mut copies = BTreeSet::new();
         for (digest, holder) in finding.await? {
             match holder {
-                Some(Holder::Job(job, task)) => _ = by_job.entry(job).or_default().insert(digest, task),
+                Some(Holder::Job(job, held_as)) => _ = by_job.entry(job).or_default().insert(digest, held_as),
                 Some(Holder::Published(root)) => {
                     names.insert(
                         digest,
@@ -134,11 +134,15 @@ impl StoredFiles {
         Ok(names)
     }
 
-    /// `held` has, for each blob, the task for which the job [holds](Holder::Job) it.
-    async fn names_in_job(&self, id: JobId, held: BTreeMap<Digest, i64>) -> Result<Vec<(Digest, FileName)>> {
-        let tasks: RangeSet =
-            held.values().filter(|&&task| task > 0).map(|task| task.unsigned_abs()).collect();
-        let has_inputs = held.values().any(|&task| task == 0);
+    async fn names_in_job(
+        &self,
+        id: JobId,
+        held: BTreeMap<Digest, HeldAs>,
+    ) -> Result<Vec<(Digest, FileName)>> {
+        let task_of_result =
+            |held_as: &HeldAs| if let HeldAs::ResultOf(task) = *held_as { Some(task) } else { None };
+        let tasks: RangeSet = held.values().filter_map(task_of_result).collect();
+        let has_inputs = held.values().any(|&held_as| held_as == HeldAs::Input);
         let reading = self.journal.call(move |db| {
             let record = jobs::find(db, id)?;
             let batches = batches::with_any_of(
@@ -176,17 +180,13 @@ impl StoredFiles {
             let mut paths = BTreeMap::from_iter(
                 paths.map(|(blob, path)| (blob.digest, path)).filter(|(digest, _)| held.contains_key(digest)),
             );
-            let name = |(digest, task): (Digest, i64)| {
-                let file = if task < 0 { Some("its checkpoint".into()) } else { paths.remove(&digest) };
-                (
-                    digest,
-                    FileName {
-                        job: Some(id),
-                        job_name: job_name.clone(),
-                        task: (task != 0).then_some(task.unsigned_abs()),
-                        file,
-                    },
-                )
+            let name = |(digest, held_as)| {
+                let (task, file) = match held_as {
+                    HeldAs::Input => (None, paths.remove(&digest)),
+                    HeldAs::ResultOf(task) => (Some(task), paths.remove(&digest)),
+                    HeldAs::CheckpointOf(task) => (Some(task), Some("its checkpoint".into())),
+                };
+                (digest, FileName { job: Some(id), job_name: job_name.clone(), task, file })
             };
             Ok(held.into_iter().map(name).collect())
         })

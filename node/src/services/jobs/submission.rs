@@ -157,15 +157,19 @@ impl Jobs {
         let _adding = self.changing.read().await;
         let quota = self.settings.current().quotas.of_user(&new.submitter.user).stored;
         let recording = self.journal.call(move |db| {
- if let Some(repeated) = jobs::find_repeated(db, &new)? {
+            if let Some(repeated) = jobs::find_repeated(db, &new)? {
                 return Ok((repeated, None));
             }
+            let is_foreign = |job: jobs::JobRecord| !new.submitter.is_from_here && job.submitter.user != new.submitter.user;
             for earlier in earlier_jobs {
-                if jobs::find_if_kept(db, earlier)?.is_none_or(|job| !new.submitter.is_from_here && job.submitter.user != new.submitter.user) {
-                    refuse!("--after needs a job of yours with the same owner, and job {earlier} is none; see --owner");
+                if jobs::find_if_kept(db, earlier)?.is_none_or(is_foreign) {
+                    refuse!(
+                        "--after needs a job of yours with the same owner, and job {earlier} is none; see --owner"
+                    );
                 }
             }
-            let held = jobs::insert(db, &new, &blobs)?;disk_use::check_quota(db, &new.submitter.user, quota)?;
+            let held = jobs::insert(db, &new, &blobs)?;
+            disk_use::check_quota(db, &new.submitter.user, quota)?;
             Ok((jobs::find(db, new.id)?, Some(held)))
         });
         let (record, held) = recording.await?;

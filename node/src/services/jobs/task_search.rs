@@ -64,7 +64,7 @@ impl JobQueries {
             }
             Some(ended) => {
                 let succeeded = ended == TaskFilter::Succeeded;
-                self.journal.call(move |db| results::tasks_that(db, id, succeeded, after, most)).await
+                self.journal.call(move |db| results::tasks_with_outcome(db, id, succeeded, after, most)).await
             }
         }
     }

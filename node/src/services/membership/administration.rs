@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use troc_client::internal::api::{InvitationInfo, InvitationState, Invitee, Removal, Revoked, Unreached};
-use troc_discovery::internal::records::{Admitted, Full, InvitationId, IssuedInvitation, SiteRecords};
-use troc_discovery::internal::{own_exclusion, records_of, records_of_mut, revocable};
+use troc_client::internal::api::{
+    InvitationInfo, InvitationState, MachineOrSite, Removal, Revoked, Unreached,
+};
+use troc_discovery::internal::records::{Admitted, InvitationId, IssuedInvitation, RecordsFull, SiteRecords};
+use troc_discovery::internal::{invitation_to_revoke, own_exclusion, records_of, records_of_mut};
 use troc_discovery::{Credentials, Token};
 use troc_model::Digest;
 
@@ -14,7 +16,7 @@ use crate::config::check_site_setting;
 use crate::dates::rfc3339;
 use crate::failure::{refuse, refused};
 use crate::journal::now_ms;
-use crate::services::site_records::{LiveSite, Roll, find_machine};
+use crate::services::site_records::{KnownMembers, LiveSite, find_machine};
 use crate::services::swarm::{Swarm, abbreviates};
 
 #[derive(Clone)]
@@ -46,14 +48,14 @@ impl Administration {
     /// from all that they know.
     async fn prepare(&self) -> Result<(LiveSite, Unreached)> {
         check_may_act_on_site(&self.swarm.credentials())?;
-        Ok(LiveSite::consult(&self.swarm).await)
+        Ok(LiveSite::find_and_compare(&self.swarm).await)
     }
 
     /// Changes the site's records, saves them, and gives them to the live nodes.
     async fn record(
         &self,
         site: &LiveSite,
-        change: impl FnOnce(&mut SiteRecords) -> Result<(), Full>,
+        change: impl FnOnce(&mut SiteRecords) -> Result<(), RecordsFull>,
     ) -> Result<Unreached> {
         let file = self.file.lock().await;
         self.swarm.discovery().change_records(change).await.map_err(refused)?;
@@ -64,8 +66,9 @@ impl Administration {
 
     /// The site's invitations, in the order in which they expire. Without `all`, only those that still admit anyone.
     pub(crate) async fn invitations(&self, all: bool) -> Vec<InvitationInfo> {
-        let (site, _) = LiveSite::consult(&self.swarm).await;
-        let mut invitations = describe_invitations(records_of(&self.swarm.credentials()), &site.roll());
+        let (site, _) = LiveSite::find_and_compare(&self.swarm).await;
+        let mut invitations =
+            describe_invitations(records_of(&self.swarm.credentials()), &site.known_members());
         invitations.retain(|invitation| all || invitation.state == InvitationState::Valid);
         invitations.sort_by(|a, b| a.expires.cmp(&b.expires));
         invitations
@@ -84,11 +87,12 @@ impl Administration {
             records.revoke(&id, own.node_key().node_id())
         });
         let unreached = revoking.await?;
-        let (own, roll) = (self.swarm.credentials(), site.roll());
-        let mut maybe_admitted = members_invited_by(records_of(&own), &roll, Digest(terms.inviter.0));
+        let (own, known_members) = (self.swarm.credentials(), site.known_members());
+        let mut maybe_admitted =
+            members_invited_by(records_of(&own), &known_members, Digest(terms.inviter.0));
         maybe_admitted.retain(|invitee| !was_recorded && invitee.is_site == terms.is_for_site);
         let admitted = records_of(&own).admitted_by(&id).collect();
-        let invitation = describe_invitation(records_of(&own), &roll, id, &terms, admitted);
+        let invitation = describe_invitation(records_of(&own), &known_members, id, &terms, admitted);
         Ok(Revoked { invitation, maybe_admitted, unreached })
     }
 
@@ -99,10 +103,9 @@ impl Administration {
 
     pub(crate) async fn remove(&self, typed: &str) -> Result<Removal> {
         let (site, Removal { node, .. }) = self.plan_removal(typed).await?;
-        let removing =
-            self.record(&site, |records| records.remove(node.id, self.swarm.own_id(), now_ms() as u64));
+        let removing = self.record(&site, |records| records.remove(node.id, self.swarm.own_id()));
         let unreached = removing.await?;
-        let kept = members_invited_by(records_of(&self.swarm.credentials()), &site.roll(), node.id);
+        let kept = members_invited_by(records_of(&self.swarm.credentials()), &site.known_members(), node.id);
         Ok(Removal { node, kept, unreached })
     }
 
@@ -113,8 +116,8 @@ impl Administration {
             refuse!("a node cannot remove itself; run this on another node of the site");
         }
         let mut after = Credentials::clone(&self.swarm.credentials());
-        records_of_mut(&mut after).remove(node.id, self.swarm.own_id(), 0).map_err(refused)?;
-        let kept = members_invited_by(records_of(&after), &Roll::of(&after), node.id);
+        records_of_mut(&mut after).remove(node.id, self.swarm.own_id()).map_err(refused)?;
+        let kept = members_invited_by(records_of(&after), &KnownMembers::of(&after), node.id);
         unreached.off.retain(|name| *name != node.name);
         unreached.too_old.retain(|name| *name != node.name);
         Ok((site, Removal { node, kept, unreached }))
@@ -128,8 +131,13 @@ impl Administration {
     }
 }
 
-fn members_invited_by(records: &SiteRecords, roll: &Roll, inviter: Digest) -> Vec<Invitee> {
-    let invitees = records.invitees_of(inviter).map(|invitee| roll.describe(invitee.id, &invitee.name));
+fn members_invited_by(
+    records: &SiteRecords,
+    known_members: &KnownMembers,
+    inviter: Digest,
+) -> Vec<MachineOrSite> {
+    let invitees =
+        records.invitees_of(inviter).map(|invitee| known_members.describe(invitee.id, &invitee.name));
     let mut members = Vec::from_iter(invitees.filter(|invitee| invitee.excluded.is_none()));
     members.sort_by(|a, b| a.name.cmp(&b.name));
     members
@@ -138,7 +146,8 @@ fn members_invited_by(records: &SiteRecords, roll: &Roll, inviter: Digest) -> Ve
 fn find_invitation(own: &Credentials, typed: &str) -> Result<(InvitationId, IssuedInvitation)> {
     let is_id = typed.len() <= 64 && typed.chars().all(|digit| digit.is_ascii_hexdigit());
     if !is_id {
-        let (id, terms) = revocable(&typed.parse::<Token>().map_err(refused)?, own).map_err(refused)?;
+        let (id, terms) =
+            invitation_to_revoke(&typed.parse::<Token>().map_err(refused)?, own).map_err(refused)?;
         let recorded = records_of(own).invitation(&id);
         return Ok((id, recorded.unwrap_or(terms)));
     }
@@ -154,26 +163,26 @@ fn find_invitation(own: &Credentials, typed: &str) -> Result<(InvitationId, Issu
     }
 }
 
-fn describe_invitations(records: &SiteRecords, roll: &Roll) -> Vec<InvitationInfo> {
+fn describe_invitations(records: &SiteRecords, known_members: &KnownMembers) -> Vec<InvitationInfo> {
     let mut admissions: BTreeMap<InvitationId, Vec<Admitted>> = BTreeMap::new();
     for (id, admitted) in records.admissions() {
         admissions.entry(id).or_default().push(admitted);
     }
     let describe = |(id, terms)| {
         let admitted = admissions.remove(&id).unwrap_or_default();
-        describe_invitation(records, roll, id, &terms, admitted)
+        describe_invitation(records, known_members, id, &terms, admitted)
     };
     records.invitations().map(describe).collect()
 }
 
 fn describe_invitation(
     records: &SiteRecords,
-    roll: &Roll,
+    known_members: &KnownMembers,
     id: InvitationId,
     terms: &IssuedInvitation,
     admitted: Vec<Admitted>,
 ) -> InvitationInfo {
-    let inviter = roll.describe(Digest(terms.inviter.0), "");
+    let inviter = known_members.describe(Digest(terms.inviter.0), "");
     let expires_ms = i64::try_from(terms.expires_ms).unwrap_or(i64::MAX);
     let state = if records.is_revoked(&id) || inviter.excluded.is_some() {
         InvitationState::Revoked
@@ -185,7 +194,7 @@ fn describe_invitation(
         InvitationState::Valid
     };
     let mut admitted =
-        Vec::from_iter(admitted.iter().map(|admitted| roll.describe(admitted.id, &admitted.name)));
+        Vec::from_iter(admitted.iter().map(|admitted| known_members.describe(admitted.id, &admitted.name)));
     admitted.sort_by(|a, b| a.name.cmp(&b.name));
     InvitationInfo {
         id: id.0,

@@ -10,7 +10,7 @@ use troc_model::Digest;
 use super::file::MembershipFile;
 use crate::failure::{refuse, refused};
 use crate::services::ledger::Ledger;
-use crate::services::site_records::{LiveSite, Roll};
+use crate::services::site_records::{KnownMembers, LiveSite};
 use crate::services::swarm::{Swarm, abbreviates};
 
 #[derive(Clone)]
@@ -43,9 +43,10 @@ impl Bans {
     /// Says what a ban would do.
     pub(crate) async fn preview(&self, request: BanRequest) -> Result<BanEffect> {
         let Subject { id, label } = self.find_subject(&request).await?;
-        let roll = Roll::of(&self.swarm.credentials());
+        let known_members = KnownMembers::of(&self.swarm.credentials());
         let names = self.swarm.discovery().cut_off_by_ban(id).map_err(refused)?;
-        let mut cut_off = Vec::from_iter(names.into_iter().map(|(id, name)| roll.describe(id, &name)));
+        let mut cut_off =
+            Vec::from_iter(names.into_iter().map(|(id, name)| known_members.describe(id, &name)));
         cut_off.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(BanEffect { ban: Ban { id, label }, cut_off })
     }
@@ -82,7 +83,7 @@ impl Bans {
     /// match, only the site counts.
     async fn find_matches(&self, request: &BanRequest) -> Result<BTreeMap<Digest, String>> {
         let discovery = self.swarm.discovery();
-        LiveSite::consult(&self.swarm).await;
+        LiveSite::find_and_compare(&self.swarm).await;
         let contacts = discovery.contacts().into_iter();
         let members: Vec<Member> = contacts.filter_map(|contact| discovery.member(contact.id)).collect();
         let mut sites = self.ledger.recorded_site_names().await?;
@@ -104,8 +105,8 @@ impl Bans {
         }
         // A lost machine is likely to be off.
         let own = self.swarm.credentials();
-        let roll = Roll::of(&own);
-        let recorded = roll.machines().filter(|machine| machine.id.0 != self.swarm.own_id().0);
+        let known_members = KnownMembers::of(&own);
+        let recorded = known_members.machines().filter(|machine| machine.id.0 != self.swarm.own_id().0);
         if matches.is_empty() {
             let meant = recorded.filter(|machine| is_meant(BanKind::Node, machine.id, &machine.name));
             matches.extend(meant.map(|machine| (machine.id, node_label(&machine.name, own.site_name()))));

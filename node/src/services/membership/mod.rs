@@ -14,7 +14,7 @@ use anyhow::Result;
 use tokio::sync::Notify;
 use troc_client::internal::api::{GridChange, Invitation, Invite};
 use troc_discovery::Role;
-use troc_discovery::internal::{Discovery, own_exclusion, records_of, revocable};
+use troc_discovery::internal::{Discovery, invitation_to_revoke, own_exclusion, records_of};
 use troc_scheduler::internal::Event;
 use troc_transfer::DataManager;
 
@@ -125,7 +125,7 @@ impl Grids {
             .invite_with_uses(role, invite.grid.as_deref(), invite.expires.0, uses)
             .map_err(refused)?;
         file.save(self.swarm.membership()).await?;
-        let id = revocable(&token, &self.swarm.credentials()).ok().map(|(id, _)| id.0);
+        let id = invitation_to_revoke(&token, &self.swarm.credentials()).ok().map(|(id, _)| id.0);
         Ok(Invitation { token: token.to_string(), id })
     }
 

@@ -17,7 +17,7 @@ use crate::dates::rfc3339;
 use crate::home::{Home, Lock};
 use crate::journal::now_ms;
 use crate::membership::grid_names;
-use crate::services::site_records::Roll;
+use crate::services::site_records::KnownMembers;
 use crate::services::swarm::Swarm;
 
 const FILE: &str = "seen-peers.json";
@@ -89,11 +89,12 @@ impl SeenPeers {
     /// The peers that this node has met, apart from those that are `live`.
     pub(crate) fn gone(&self, live: &BTreeSet<NodeId>) -> Vec<PeerInfo> {
         let own = self.swarm.credentials();
-        let roll = Roll::of(&own);
+        let known_members = KnownMembers::of(&own);
         let banned = BTreeSet::from_iter(own.bans().into_iter().map(|ban| ban.id));
         let describe = |(id, peer): (NodeId, SeenPeer)| {
             let why_excluded = |id: Digest| {
-                roll.describe(id, "")
+                known_members
+                    .describe(id, "")
                     .excluded
                     .or_else(|| banned.contains(&id).then(|| Exclusion::Banned.to_string()))
             };

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use parking_lot::Mutex;
 use troc_client::internal::api::PoolStatus;
+use troc_discovery::internal::records::rental_ticket;
 use troc_discovery::{Member, Role};
 use troc_model::{Digest, NodeId};
 use troc_scheduler::pool::internal::{Listed, handle_list, numbers};
@@ -91,10 +92,8 @@ enum Answer {
     List(Result<BTreeMap<Number, Listed>, String>),
 }
 
-/// What a rented node's certificate says of the node: a hash of its pool's name in the upper half, and its
-/// number in the lower half.
 fn ticket(pool: &str, number: Number) -> u64 {
-    u64::from(pool_hash(pool)) << 32 | u64::from(number)
+    rental_ticket(pool_hash(pool), number)
 }
 
 fn pool_hash(pool: &str) -> u32 {
@@ -267,7 +266,7 @@ impl Pools {
         });
         match recording.await {
             Ok(true) => self.0.watchdog.spawn("telling the site of rented nodes", async move {
-                LiveSite::consult(&swarm).await;
+                LiveSite::find_and_compare(&swarm).await;
             }),
             Ok(false) => {}
             Err(error) => tracing::warn!(pool, "{error}"),

@@ -112,12 +112,12 @@ impl Usage {
     }
 
     pub(crate) async fn keep_saving(self) {
-        let mut expired_at = Instant::now();
+        let mut next_expiry = Instant::now();
         loop {
             tokio::time::sleep(SAVE_INTERVAL).await;
             self.save_or_log().await;
-            if expired_at.elapsed() > EXPIRY_INTERVAL {
-                expired_at = Instant::now();
+            if Instant::now() >= next_expiry {
+                next_expiry = Instant::now() + EXPIRY_INTERVAL;
                 let kept_ms = self.settings.current().node.keep_usage.0.as_millis() as u64;
                 let oldest_ms = now_ms().saturating_sub_unsigned(kept_ms);
                 if let Err(error) =

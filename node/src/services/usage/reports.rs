@@ -17,7 +17,7 @@ use crate::dates::{parse_moment, rfc3339};
 use crate::failure::refuse;
 use crate::journal::dated_usage::{self, MS_PER_HOUR, RunGroup, RunTotal, TransferTotal};
 use crate::services::site_link::ask_site;
-use crate::services::site_records::Roll;
+use crate::services::site_records::KnownMembers;
 
 const DEFAULT_PERIOD: &str = "30d";
 
@@ -72,7 +72,7 @@ impl Usage {
         self.save_or_log().await;
         let totals = self.journal.call(move |db| dated_usage::transfers(db, &query.hours())).await?;
         let row = |TransferTotal { is_result, least_bytes, protocol, blobs, bytes, seconds }| TransferRow {
-            results: is_result,
+            is_result,
             least_bytes,
             below_bytes: end_of_band(least_bytes),
             protocol: serde_json::from_value(protocol.into()).ok(),
@@ -89,7 +89,9 @@ impl Usage {
         caller: &Caller,
     ) -> Result<SiteReport<UsageRow>> {
         let query = HoursQuery::of(query)?;
-        let report = self.add_site("usage", query, caller, self.own_runs(query, caller).await?).await?;
+        let report = self
+            .with_rows_of_other_nodes("usage", query, caller, self.own_runs(query, caller).await?)
+            .await?;
         let mut rows = sum_usage(report.rows);
         rows.sort_by(|a, b| b.slot_seconds.total_cmp(&a.slot_seconds));
         Ok(SiteReport { rows, ..report })
@@ -101,11 +103,13 @@ impl Usage {
         caller: &Caller,
     ) -> Result<SiteReport<TransferRow>> {
         let query = HoursQuery::of(query)?;
-        let report = self.add_site("transfers", query, caller, self.own_transfers(query).await?).await?;
+        let report = self
+            .with_rows_of_other_nodes("transfers", query, caller, self.own_transfers(query).await?)
+            .await?;
         let mut sums: BTreeMap<_, TransferRow> = BTreeMap::new();
         for row in report.rows {
             let nothing = TransferRow { files: 0, bytes: 0, seconds: 0.0, ..row };
-            let sum = sums.entry((row.results, row.least_bytes, row.protocol)).or_insert(nothing);
+            let sum = sums.entry((row.is_result, row.least_bytes, row.protocol)).or_insert(nothing);
             sum.files = sum.files.saturating_add(row.files);
             sum.bytes = sum.bytes.saturating_add(row.bytes);
             sum.seconds += row.seconds;
@@ -114,7 +118,7 @@ impl Usage {
     }
 
     /// Adds the rows of the site's other nodes to this node's own.
-    async fn add_site<Row: DeserializeOwned>(
+    async fn with_rows_of_other_nodes<Row: DeserializeOwned>(
         &self,
         route: &str,
         query: HoursQuery,
@@ -132,7 +136,7 @@ impl Usage {
                 answered.insert(member.id);
             }
         }
-        let missing = Roll::of(&self.swarm.credentials()).names_apart_from(&answered);
+        let missing = KnownMembers::of(&self.swarm.credentials()).names_apart_from(&answered);
         Ok(SiteReport {
             since: rfc3339(first * MS_PER_HOUR),
             until: rfc3339(end * MS_PER_HOUR),
