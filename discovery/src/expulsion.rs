@@ -72,14 +72,15 @@ fn reconsider_members(context: &Context) -> Vec<NodeId> {
         let Some(membership) = &mut peer.membership else { continue };
         match own.remaining_grids(&membership.ancestry) {
             // The member stays a contact, so that this node finds its site again if a ban is lifted.
-            _ if is_excluded_itself => peer.membership = None,
+            _ if is_excluded_itself => {}
             Some(grids) => {
                 membership.member.is_stranger = own.is_stranger(membership.member.site, &grids);
                 membership.member.grids = grids;
                 continue;
             }
-            None => peer.forget_membership(),
+            None => peer.is_contact = false,
         }
+        peer.membership_before_expulsion = peer.membership.take().map(Box::new);
         expelled.push(node);
     }
     peers.expelled.extend(&expelled);

@@ -171,11 +171,17 @@ impl Discovery {
         Ok(cut_off)
     }
 
-    /// The nodes that have proved their membership since this node started, whether or not they still run.
+    /// What a node said of itself in its latest greeting, even if it has been shut out since.
+    pub fn member_or_expelled(&self, node: NodeId) -> Option<Member> {
+        Some(self.context.peers.lock().get(node)?.last_membership()?.member.clone())
+    }
+
+    /// The nodes that have proved their membership since this node started, even those that have since stopped or been
+    /// shut out.
     pub fn heard_members(&self) -> Vec<Heard> {
         let peers = self.context.peers.lock();
         let heard = peers.iter().filter_map(|(_, peer)| {
-            let membership = peer.membership.as_ref()?;
+            let membership = peer.last_membership()?;
             Some(Heard { member: membership.member.clone(), build: membership.build, at: peer.last_heard? })
         });
         heard.collect()

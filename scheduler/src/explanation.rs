@@ -67,6 +67,8 @@ pub enum Obstacle {
 pub enum UserObstacle {
     /// Another task would take the user past this limit.
     Quota(QuotaLimit),
+    /// The user's jobs at other owners have reached this limit, and the user runs nothing through this owner.
+    QuotaUsedElsewhere(QuotaLimit),
     /// A single task needs more than this limit.
     TaskBeyondQuota(QuotaLimit),
     /// Another user's tasks wait with a higher priority, and so go first.

@@ -22,7 +22,8 @@ pub struct Quota {
 }
 
 impl Quota {
-    fn is_unlimited(&self) -> bool {
+    /// Whether the quota has no limit at all.
+    pub fn is_unlimited(&self) -> bool {
         *self == Self::default()
     }
 

@@ -7,7 +7,7 @@ use troc_model::internal::Build;
 use super::samples::{founder, node, token};
 use super::{bare_report, check_json, hello};
 use crate::Role;
-use crate::records::{Admitted, Comparison, Invitee, IssuedInvitation, SiteRecords};
+use crate::records::{Admitted, Comparison, Invitee, IssuedInvitation, RemoversKnowledge, SiteRecords};
 use crate::wire::{self, ChannelVersion, Greeting, RecordsNote};
 
 /// Records with an entry of every kind. Node 2 is removed.
@@ -19,7 +19,7 @@ fn records() -> SiteRecords {
     records.admit(&invitation, &Admitted { id: invitee, name: "bench-3".into() }).unwrap();
     records.note_invitee(inviter, &Invitee { id: invitee, is_site: false, name: "bench-3".into() }).unwrap();
     records.revoke(&invitation, node(7)).unwrap();
-    records.remove(inviter, node(7)).unwrap();
+    records.remove(inviter, node(7), &RemoversKnowledge::default()).unwrap();
     records.set_rentals(node(7), 1, 4, [2, 3].into(), 70_001).unwrap();
     records.set("transfer.prefer", Some("ftp"), 70_002).unwrap();
     records.set("cache.max_files", None, 70_003).unwrap();

@@ -35,6 +35,8 @@ pub(crate) struct Peer {
     pub(crate) connectivity: Connectivity,
     /// Present once the peer has proved its membership since this node started.
     pub(crate) membership: Option<Membership>,
+    /// What the peer had proved when a ban or the site's records shut it out.
+    pub(crate) membership_before_expulsion: Option<Box<Membership>>,
     /// Whether the peer is saved and redialed, because it has been a member, perhaps before a restart.
     pub(crate) is_contact: bool,
     pub(crate) message_allowance: Allowance,
@@ -54,6 +56,11 @@ pub(crate) struct Peer {
 impl Peer {
     pub(crate) fn member(&self) -> Option<&Member> {
         Some(&self.membership.as_ref()?.member)
+    }
+
+    /// The peer's membership, or else the one that it had when it was shut out.
+    pub(crate) fn last_membership(&self) -> Option<&Membership> {
+        self.membership.as_ref().or(self.membership_before_expulsion.as_deref())
     }
 
     pub(crate) fn is_member(&self) -> bool {

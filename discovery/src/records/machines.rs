@@ -22,6 +22,16 @@ pub struct Invitee {
     pub name: String,
 }
 
+/// What the node that removes a machine knows apart from the records.
+#[derive(Default)]
+pub struct RemoversKnowledge {
+    /// The machines and sites that a ban covers.
+    pub banned: BTreeSet<Digest>,
+    /// Former members of which nothing but the key is known. The removed machine may have invited them, so they are
+    /// kept.
+    pub unidentified: BTreeSet<Digest>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Removal {
     /// The machines and sites that the removed machine had invited. Its certificates count for no others.
@@ -111,13 +121,34 @@ impl SiteRecords {
         self.0.values_under(format!("invited/{inviter}/")).map(|(_, invitee)| invitee)
     }
 
-    /// Removes a machine, and keeps all that it is known to have invited. Removing it again keeps no more.
-    pub fn remove(&mut self, node: Digest, remover: NodeId) -> Result<(), RecordsFull> {
+    /// Removes a machine. Those that it is known to have invited are kept, unless they are banned together with all
+    /// that they have invited. Removing the machine again keeps no more.
+    pub fn remove(
+        &mut self,
+        node: Digest,
+        remover: NodeId,
+        known: &RemoversKnowledge,
+    ) -> Result<(), RecordsFull> {
         if self.is_removed(node) {
             return Ok(());
         }
-        let kept = self.invitees_of(node).map(|invitee| invitee.id).collect();
+        let invitees = self.invitees_of(node).map(|invitee| invitee.id);
+        let not_banned = invitees.filter(|&id| !self.is_whole_branch_in(&known.banned, id));
+        let kept = not_banned.chain(known.unidentified.iter().copied()).collect();
         self.0.add_fact(format!("{}{remover}", removals_prefix(node)), &Removal { kept })
+    }
+
+    /// Whether `ids` has a machine, and all that this machine has invited, directly or through others.
+    fn is_whole_branch_in(&self, ids: &BTreeSet<Digest>, first: Digest) -> bool {
+        let mut seen = BTreeSet::from([first]);
+        let mut waiting = vec![first];
+        while let Some(id) = waiting.pop() {
+            if !ids.contains(&id) {
+                return false;
+            }
+            waiting.extend(self.invitees_of(id).map(|invitee| invitee.id).filter(|&id| seen.insert(id)));
+        }
+        true
     }
 
     /// Whether a machine has been removed.

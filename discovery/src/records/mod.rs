@@ -21,7 +21,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::invitations::{Admitted, InvitationId, IssuedInvitation, Unusable};
-pub use self::machines::{Exclusion, Invitee, rental_ticket};
+pub use self::machines::{Exclusion, Invitee, RemoversKnowledge, rental_ticket};
 pub use self::settings::ENCRYPTION_SETTING;
 use self::table::Table;
 pub use self::table::{Comparison, RecordsFull};

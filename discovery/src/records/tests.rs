@@ -43,14 +43,27 @@ fn compare(first: &mut SiteRecords, second: &mut SiteRecords, is_first_rented: b
 fn a_removed_machine_keeps_those_that_it_had_invited_and_admits_no_others() {
     let mut records = SiteRecords::default();
     records.note_invitee(id(1), &machine(2)).unwrap();
-    records.remove(id(1), node(2)).unwrap();
+    records.remove(id(1), node(2), &RemoversKnowledge::default()).unwrap();
     records.note_invitee(id(1), &machine(3)).unwrap();
-    records.remove(id(1), node(4)).unwrap();
+    records.remove(id(1), node(4), &RemoversKnowledge::default()).unwrap();
     assert_eq!(records.exclusion(&[id(1)]), Some(Exclusion::Removed));
     assert_eq!(records.exclusion(&[id(1), id(2)]), None);
     assert_eq!(records.exclusion(&[id(1), id(2), id(4)]), None);
     assert_eq!(records.exclusion(&[id(1), id(3)]), Some(Exclusion::NotKept));
     assert_eq!(records.exclusion(&[id(1), id(3), id(2)]), Some(Exclusion::NotKept));
+}
+
+#[test]
+fn a_removal_keeps_unidentified_members_and_drops_a_branch_only_if_all_of_it_is_banned() {
+    let mut records = SiteRecords::default();
+    for (inviter, invitee) in [(1, 2), (2, 3), (1, 4), (4, 5), (5, 4)] {
+        records.note_invitee(id(inviter), &machine(invitee)).unwrap();
+    }
+    let known = RemoversKnowledge { banned: [1, 2, 4, 5].map(id).into(), unidentified: [id(6)].into() };
+    records.remove(id(1), node(3), &known).unwrap();
+    assert_eq!(records.exclusion(&[id(1), id(2), id(3)]), None);
+    assert_eq!(records.exclusion(&[id(1), id(4)]), Some(Exclusion::NotKept));
+    assert_eq!(records.exclusion(&[id(1), id(6)]), None);
 }
 
 #[test]
@@ -82,7 +95,7 @@ fn whom_an_inviter_admits_before_it_hears_of_a_revocation_is_no_member() {
 #[test]
 fn a_rented_node_learns_and_teaches_nothing() {
     let [mut rented, mut other] = [SiteRecords::default(), SiteRecords::default()];
-    rented.remove(id(1), node(9)).unwrap();
+    rented.remove(id(1), node(9), &RemoversKnowledge::default()).unwrap();
     other.set("cache.max_files", Some("7"), 5).unwrap();
     let before = other.checksum();
     compare(&mut rented, &mut other, true);
@@ -129,7 +142,7 @@ proptest! {
             let [own, other, _] = &mut copies;
             match kind {
                 0 => own.set("key", (number > 0).then(|| number.to_string()).as_deref(), date).unwrap(),
-                1 => own.remove(id(number), node(at as u8)).unwrap(),
+                1 => own.remove(id(number), node(at as u8), &RemoversKnowledge::default()).unwrap(),
                 2 => own.note_invitee(id(number), &machine(number + 1)).unwrap(),
                 3 => _ = own.admit(&token(), &newcomer(number)),
                 _ => compare(own, other, false),

@@ -12,7 +12,7 @@ use troc_model::SiteId;
 
 use super::print::note;
 use super::{Context, Succeeded, site};
-use crate::config::{Config, Override, Source};
+use crate::config::{Config, Override, Source, plain_key};
 use crate::failure::{refuse, refused};
 
 #[derive(clap::Subcommand)]
@@ -76,7 +76,7 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
             change(context, &with_site_id(context, key, &assignment)?, Some(value), site)?;
         }
         Command::Unset { key, site } => {
-            change(context, &with_site_id(context, key.to_lowercase(), &key)?, None, site)?
+            change(context, &with_site_id(context, plain_key(&key), &key)?, None, site)?
         }
     }
     Ok(true)

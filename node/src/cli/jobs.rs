@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 
 use anyhow::Result;
-use troc_client::internal::api::{JobStatus, State};
+use troc_client::internal::Client;
+use troc_client::internal::api::{JobStatus, PeerInfo, State};
 
 use super::print::{self, note};
 use super::progress::JobProgress;
@@ -45,13 +46,28 @@ pub(super) fn list(context: &Context) -> Result<Succeeded> {
 }
 
 pub(super) fn list_site(context: &Context) -> Result<Succeeded> {
-    let jobs = context.connect_or_restart()?.site_jobs()?;
+    let client = context.connect_or_restart()?;
+    let jobs = client.site_jobs()?;
     let header = ["ID", "NAME", "USER", "OWNER", "STATE", "DONE", "SUBMITTED", "COMMAND"];
     context.list(&jobs, "no live node of this site has a job", header, |listed| {
         let [id, name, state, done, submitted, command] = job_row(&listed.job);
         [id, name, listed.job.user.clone(), listed.owner.clone(), state, done, submitted, command]
     })?;
+    if !context.json {
+        note_machines_that_are_off(&client)?;
+    }
     Ok(true)
+}
+
+fn note_machines_that_are_off(client: &Client) -> Result<()> {
+    let own_site = client.node_status()?.site_id;
+    let is_off = |peer: &PeerInfo| peer.gone.as_ref().is_some_and(|gone| gone.excluded.is_none());
+    let off = client.all_peers()?.into_iter().filter(|peer| peer.site_id == own_site && is_off(peer));
+    let names = Vec::from_iter(off.map(|peer| peer.name));
+    if !names.is_empty() {
+        note!("this lacks the jobs of machines that are off: {}", print::names(&names));
+    }
+    Ok(())
 }
 
 fn job_row(job: &JobStatus) -> [String; 6] {

@@ -12,7 +12,8 @@ use super::{Context, Succeeded, explain};
 pub(super) const TWIN_REMEDY: &str =
     "on the copy, run `troc node stop`, `troc node new-identity` and `troc node --detach`";
 
-pub(super) const EXCLUSION_REMEDY: &str = "to come back, run `troc grid leave`, `troc node stop` and `troc node new-identity`, and join with a new token";
+pub(super) const EXCLUSION_REMEDY: &str = "`troc grid unban` on another machine lifts a ban; otherwise, to come back, \
+    run `troc grid leave`, `troc node stop` and `troc node new-identity`, and join with a new token";
 
 /// A line of the text: a label and its value.
 type Field = (&'static str, String);

@@ -18,7 +18,9 @@ fn names(invitees: &[MachineOrSite]) -> String {
     let name = |invitee: &MachineOrSite| {
         let kind = if invitee.is_site { "the site " } else { "" };
         let standing = if invitee.excluded.is_some() { " (no longer a member)" } else { "" };
-        format!("{kind}{}{standing}", invitee.name)
+        let has_namesake = invitees.iter().any(|other| other.name == invitee.name && other.id != invitee.id);
+        let id = if has_namesake { format!(" ({:.12})", invitee.id) } else { String::new() };
+        format!("{kind}{}{id}{standing}", invitee.name)
     };
     print::names(&Vec::from_iter(invitees.iter().map(name)))
 }
@@ -83,9 +85,9 @@ pub(super) fn revoke(context: &Context, invitation: String) -> Result<()> {
                 names(&revoked.maybe_admitted)
             );
         }
-        if admitted.is_empty() {
+        if admitted.is_empty() && revoked.maybe_admitted.is_empty() {
             note!("it is not known to have admitted anyone");
-        } else {
+        } else if !admitted.is_empty() {
             note!(
                 "it has admitted these, which stay members until you shut them out with `troc grid ban ID`:"
             );
@@ -116,24 +118,31 @@ pub(super) fn revoke(context: &Context, invitation: String) -> Result<()> {
 pub(super) fn remove(context: &Context, node: String, is_confirmed: bool) -> Result<()> {
     let client = context.connect_or_restart()?;
     let plan = client.preview_removal(&RemovalRequest { node })?;
-    let kept = if plan.kept.is_empty() {
-        "It has invited no member.".into()
+    let mut kept = if plan.kept.is_empty() {
+        "It is not known to have invited any member.".into()
     } else {
         format!("These stay, which it had invited: {}.", names(&plan.kept))
     };
+    if !plan.unidentified.is_empty() {
+        let nodes = print::count(plan.unidentified.len() as u64, "node");
+        kept +=
+            &format!(" It may have invited {nodes} not seen since the upgrade from 0.1.0, which would stay.");
+    }
     ask_to_go_on(&format!("{kept} Remove {} from the site for good?", plan.node.name), is_confirmed)?;
     let removal = client.remove_node(&RemovalRequest { node: plan.node.id.to_string() })?;
     context.report(&removal, || {
         let name = printable(&removal.node.name);
-        if removal.kept.is_empty() {
-            note!("{name} is removed from the site; it had invited no member");
+        if removal.kept.is_empty() && removal.unidentified.is_empty() {
+            note!("{name} is removed from the site; it is not known to have invited any member");
             return Ok(());
         }
         note!("{name} is removed from the site; these stay, and its key admits nobody else:");
-        let row = |kept: &MachineOrSite| {
+        let known = removal.kept.iter().map(|kept| {
             [kept.name.clone(), if kept.is_site { "site" } else { "machine" }.into(), kept.id.to_string()]
-        };
-        print::table_with_header(["KEPT", "KIND", "KEY"], removal.kept.iter().map(row))
+        });
+        let unidentified =
+            removal.unidentified.iter().map(|id| ["-".into(), "not seen since 0.1.0".into(), id.to_string()]);
+        print::table_with_header(["KEPT", "KIND", "KEY"], known.chain(unidentified))
     })?;
     note_unreached(&removal.unreached);
     Ok(())

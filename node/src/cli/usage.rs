@@ -19,8 +19,9 @@ const UNKNOWN: &str = "-";
 #[derive(clap::Args)]
 pub(super) struct PeriodArgs {
     /// The start: a duration before now, a date such as 2026-12-01, a month such as 2026-12, this-month or last-month
-    #[arg(long, default_value = "30d", value_name = "TIME")]
-    since: String,
+    /// [default: 30 days before the end]
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
     /// The end, which is not included [default: now]
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
@@ -63,7 +64,7 @@ impl PeriodArgs {
         let now = Local::now();
         let absolute = |text: &str| parse_moment(text, now).map(rfc3339);
         Ok(UsageQuery {
-            since: Some(absolute(&self.since)?),
+            since: self.since.as_deref().map(absolute).transpose()?,
             until: self.until.as_deref().map(absolute).transpose()?,
             by,
         })

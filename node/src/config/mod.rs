@@ -36,7 +36,7 @@ use troc_scheduler::internal::Quotas;
 use troc_transfer::Policy;
 
 use self::listen::Listen;
-pub(crate) use self::overrides::Override;
+pub(crate) use self::overrides::{Override, plain_key};
 pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
 use self::profile::Profile;
 pub(crate) use self::resources::{CardChoice, GpuSettings};

@@ -22,6 +22,12 @@ impl std::str::FromStr for Override {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE, like transfer.prefer=ftp")?;
-        Ok(Self { key: key.trim().to_lowercase(), value: value.trim().into() })
+        Ok(Self { key: plain_key(key), value: value.trim().into() })
     }
+}
+
+/// A typed key in lower case. In a key of `[quotas]`, it also drops the quotes that TOML needs around a login with dots.
+pub(crate) fn plain_key(typed: &str) -> String {
+    let key = typed.trim().to_lowercase();
+    if key.starts_with("quotas.") { key.replace(['"', '\''], "") } else { key }
 }

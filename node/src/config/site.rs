@@ -47,6 +47,11 @@ pub(crate) fn check_site_setting(current: &SiteSettings, key: &str, value: Optio
     if key.len() + value.map_or(0, str::len) > MAX_SETTING_BYTES {
         refuse!("a setting for a whole site may be 16 KiB long");
     }
+    // A table would overlap the keys in it, and the later of the two would not win.
+    if value.is_some_and(|value| Override { key: key.into(), value: value.into() }.to_item().is_table_like())
+    {
+        refuse!("a site takes one value for each key; set `{key}.NAME` for each name in this table");
+    }
     let mut changed = current.clone();
     match value {
         Some(value) => _ = changed.insert(key.into(), value.into()),
@@ -101,6 +106,7 @@ mod tests {
         for value in [Some("false"), None] {
             assert!(refusal(ENCRYPTION_SETTING, value).contains("cannot be turned off from afar"));
         }
+        assert!(refusal("quotas.users.bob", Some("{ slots = 3 }")).contains("one value for each key"));
         assert!(refusal("transfer.small", Some("1GiB")).contains("above transfer.large"));
     }
 }

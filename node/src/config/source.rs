@@ -315,6 +315,10 @@ mod tests {
         assert_eq!(clean.quotas.of_user("J.Doe").slots, Some(4));
         let typed = "[Quotas]\nusers.J.Doe = { Slots = \"4\", stored = \"1 gib\" }";
         assert_eq!(load(typed).unwrap(), clean);
+        assert_eq!(
+            r#"Quotas.users."J.Doe".slots=4"#.parse::<Override>().unwrap().key,
+            "quotas.users.j.doe.slots"
+        );
         assert!(load("[quotas.sites.physics]\nslots = 1").unwrap_err().contains("give its whole id"));
 
         let folder = tempfile::tempdir().unwrap();

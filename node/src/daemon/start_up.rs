@@ -26,9 +26,9 @@ use crate::server::{self, Services, Sockets};
 use crate::services::data::storage;
 use crate::services::indices::Indices;
 use crate::services::pools::RentedNode;
+use crate::services::scheduler_task;
 use crate::services::shutdown::Shutdown;
 use crate::services::swarm::Swarm;
-use crate::services::{scheduler_task, storage_quotas};
 
 /// How many messages, or streams of one kind, may wait. A member that sends more is slowed down.
 const INBOX_SIZE: usize = 256;
@@ -198,11 +198,7 @@ fn start_periodic_work(services: &Services, end_warning: Signal) {
 
     watchdog.spawn_loop("recording usage", services.usage.clone().keep_saving());
     watchdog.spawn_loop("saving when peers were last seen", services.seen_peers.clone().keep_saving());
-    let (journal, settings) = (services.usage.journal.clone(), services.settings.clone());
-    watchdog.spawn_loop(
-        "counting what users store",
-        storage_quotas::keep_enforcing(journal, settings, services.scheduler.clone()),
-    );
+    watchdog.spawn_loop("counting what users store", services.storage_quotas.clone().keep_counting());
     let pools = services.pools.clone();
     let pools_shutdown = shutdown.clone();
     watchdog.spawn("managing pools", async move {

@@ -38,6 +38,7 @@ use crate::services::scheduler_handle::{Mailbox, SchedulerHandle};
 use crate::services::scheduler_task::{Outbox, Performers};
 use crate::services::sensors::Sensors;
 use crate::services::shutdown::Shutdown;
+use crate::services::storage_quotas::StorageQuotas;
 use crate::services::swarm::Swarm;
 use crate::services::usage::Usage;
 
@@ -92,7 +93,8 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let ledger = Ledger::new(journal.clone(), swarm.clone(), scheduler.clone(), watchdog.clone());
     let membership_file = MembershipFile::new(home.clone(), home_lock.clone());
     let bans = Bans::new(swarm.clone(), membership_file.clone(), ledger.clone());
-    let administration = Administration::new(swarm.clone(), membership_file.clone());
+    let seen_peers = SeenPeers::load(swarm.clone(), home.clone(), home_lock.clone());
+    let administration = Administration::new(swarm.clone(), membership_file.clone(), seen_peers.clone());
     let grids = Grids {
         records_changed: Arc::default(),
         swarm: swarm.clone(),
@@ -149,7 +151,9 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         scheduler: scheduler.clone(),
         watchdog: watchdog.clone(),
     };
+    let storage_quotas = StorageQuotas::new(journal.clone(), settings.clone(), scheduler.clone());
     let results = Arc::new(Results {
+        storage_quotas: storage_quotas.clone(),
         open_jobs: open_jobs.clone(),
         journal: journal.clone(),
         store: store.clone(),
@@ -250,7 +254,8 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         administration,
         usage,
         stored_files,
-        seen_peers: SeenPeers::load(swarm.clone(), home.clone(), home_lock.clone()),
+        storage_quotas,
+        seen_peers,
         drains: Drains::new(scheduler.clone(), settings.clone()),
         jobs,
         job_queries,

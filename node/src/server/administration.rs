@@ -39,7 +39,6 @@ async fn revoke(
 }
 
 async fn remove(_: Admin, State(services): Shared, Json(request): Json<RemovalRequest>) -> Answer<Removal> {
-    services.seen_peers.remember();
     uninterrupted(async move { services.administration.remove(&request.node).await }).await
 }
 

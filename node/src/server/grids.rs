@@ -91,7 +91,6 @@ async fn bans(State(services): Shared) -> Json<Vec<Ban>> {
 }
 
 async fn ban(_: Admin, State(services): Shared, Json(request): Json<BanRequest>) -> Answer<Vec<Ban>> {
-    services.seen_peers.remember();
     uninterrupted(async move {
         services.bans.ban(request).await?;
         Ok(services.bans.list())

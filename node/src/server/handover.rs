@@ -10,6 +10,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use hyper::Method;
 use troc_client::internal::api::{JobStatus, MAX_BATCH_BLOBS, Owner, Submission};
+use troc_model::internal::Capability;
 use troc_model::{BlobRef, NodeId};
 
 use super::byte_stream::ByteStream;
@@ -37,8 +38,24 @@ async fn owner(
     if owner.id == services.swarm.own_id() {
         return Ok(Json(None));
     }
+    check_keeps_quota(&services, &connection, owner.id)?;
     connection.link(&services.swarm, owner.id).await?.get::<()>("/handover").await?;
     Ok(Json(Some(owner)))
+}
+
+/// Refuses an owner that is too old to hold the caller to a quota, if the caller has one.
+fn check_keeps_quota(services: &Services, connection: &ConnectionState, owner: NodeId) -> Result<()> {
+    let user = &connection.caller.user;
+    let build = services.swarm.build_of(owner);
+    if !build.has(Capability::SiteRecords) && !services.settings.current().quotas.of_user(user).is_unlimited()
+    {
+        refuse!(
+            "{user} has a quota, and {} runs troc {}, which knows no quotas; choose another --owner",
+            services.swarm.name_of(owner),
+            build.version
+        );
+    }
+    Ok(())
 }
 
 async fn find_in_site(swarm: &Swarm, typed: &str) -> Result<Owner> {
@@ -117,6 +134,7 @@ async fn hand_over(
     Path(owner): Path<NodeId>,
     Json(submission): Json<Submission>,
 ) -> Answer<JobStatus> {
+    check_keeps_quota(&services, &connection, owner)?;
     uninterrupted(async move {
         let body = serde_json::to_vec(&submission)?.into();
         let taken =

@@ -26,6 +26,7 @@ use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::sensors::Sensors;
 use crate::services::settings::Settings;
 use crate::services::shutdown::Shutdown;
+use crate::services::storage_quotas::StorageQuotas;
 use crate::services::swarm::Swarm;
 use crate::services::usage::Usage;
 use crate::services::watchdog::Watchdog;
@@ -45,6 +46,7 @@ pub(crate) struct Services {
     pub(crate) grids: Grids,
     pub(crate) bans: Bans,
     pub(crate) administration: Administration,
+    pub(crate) storage_quotas: StorageQuotas,
     pub(crate) seen_peers: SeenPeers,
     pub(crate) drains: Drains,
     pub(crate) usage: Usage,

@@ -83,7 +83,9 @@ pub(crate) fn find_machine(
     }
     match found.pop_first() {
         Some((_, machine)) => Ok(machine),
-        None => refuse!("no machine of this site is named `{typed}`; `troc peers --all` lists them"),
+        None => refuse!(
+            "no machine of this site is named `{typed}`; give a name from `troc peers --all`, or eight or more digits of an id"
+        ),
     }
 }
 

@@ -132,7 +132,7 @@ impl Swarm {
         if node == self.own_id() {
             return Names { node: self.own_name().into(), site: self.credentials().site_name().into() };
         }
-        match self.discovery().member(node) {
+        match self.discovery().member_or_expelled(node) {
             Some(member) => Names { node: member.name, site: member.site_name },
             None => Names { node: format!("{node:.12}"), site: String::new() },
         }

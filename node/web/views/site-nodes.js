@@ -107,9 +107,9 @@ function offerResume(page, { id, name, word }, reload) {
  * @param {() => void} reload
  */
 async function offerRemoval(page, { id, name, word }, reload) {
-  /** @type {{name: string}[]} */
-  const kept =
-    adminTimeLeftMs() > 0 ? (await callAsAdmin("POST", "/v1/previews/removal", { node: id })).kept : [];
+  /** @type {{kept?: {name: string}[], unidentified?: string[]}} */
+  const { kept = [], unidentified = [] } =
+    adminTimeLeftMs() > 0 ? await callAsAdmin("POST", "/v1/previews/removal", { node: id }) : {};
   const fields = [
     h(
       "p",
@@ -118,6 +118,8 @@ async function offerRemoval(page, { id, name, word }, reload) {
     ),
     kept.length > 0 &&
       h("p", "", `Those that it has invited stay: ${kept.map(({ name }) => name).join(", ")}.`),
+    unidentified.length > 0 &&
+      h("p", "", `Nodes not seen since the upgrade from 0.1.0 stay too: ${unidentified.length}.`),
   ];
   offerAction(page, `Remove ${name}?`, fields, {
     label: "Remove",

@@ -26,7 +26,7 @@ import { bar, card, choices, copyable, empty, notice, pill, table } from "../wid
 
 /**
  * @typedef {object} TransferRow
- * @property {boolean} results
+ * @property {boolean} is_result
  * @property {number} least_bytes
  * @property {number} below_bytes
  * @property {Protocol | null} protocol

@@ -82,11 +82,18 @@ impl Owner {
             limits.find(|&(_, room)| room == 0).map(|(limit, _)| limit)
         };
         match reached_with(UserLoad::default()) {
-            Some(limit @ (QuotaLimit::Slots(_) | QuotaLimit::Gpus(_))) => {
-                Some(UserObstacle::TaskBeyondQuota(limit))
-            }
-            _ => reached_with(self.users.load_of(&backlog.terms().user)).map(UserObstacle::Quota),
+            Some(limit @ QuotaLimit::Stored(_)) => return Some(UserObstacle::Quota(limit)),
+            Some(limit) => return Some(UserObstacle::TaskBeyondQuota(limit)),
+            None => {}
         }
+        let user = &backlog.terms().user;
+        let limit = reached_with(self.users.load_of(user))?;
+        let runs_nothing_here = self.users.own_slots_of(user) == 0;
+        Some(if runs_nothing_here {
+            UserObstacle::QuotaUsedElsewhere(limit)
+        } else {
+            UserObstacle::Quota(limit)
+        })
     }
 
     /// The users who have a task for a supplier.

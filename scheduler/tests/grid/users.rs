@@ -177,6 +177,12 @@ fn a_quota_counts_what_the_user_runs_through_another_node() {
     world.run_for(ms(3000));
     let second = submit(&mut world, "ann", 1, JobSpec::default());
     assert_eq!(most_running_during(&mut world, &[first, second], 20), 3);
+    assert_eq!(
+        user_obstacle(&world, 1, second),
+        Some(UserObstacle::QuotaUsedElsewhere(QuotaLimit::Slots(3)))
+    );
+    world.handle(0, Event::JobCanceled(first));
+    assert_eq!(most_running_during(&mut world, &[second], 20), 3);
 }
 
 fn node_with_gpus(site: u8, settings: Settings) -> NodeSpec {

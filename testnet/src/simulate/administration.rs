@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use troc_discovery::internal::records::{Admitted, InvitationId, IssuedInvitation, SiteRecords};
+use troc_discovery::internal::records::{
+    Admitted, InvitationId, IssuedInvitation, RemoversKnowledge, SiteRecords,
+};
 use troc_model::internal::Instant;
 
 use super::scenario::Jobs;
@@ -78,7 +80,7 @@ impl World<'_> {
         let records = &mut self.nodes[index].membership.records;
         let change = match (self.rng.u8(..8), token) {
             (0, _) if is_removable => {
-                records.remove(other_key, own)?;
+                records.remove(other_key, own, &RemoversKnowledge::default())?;
                 Change::Removal(other)
             }
             (1, Some(id)) => {

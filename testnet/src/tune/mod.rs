@@ -66,12 +66,29 @@ fn suggest(rows: &[Row]) -> Result<String> {
     let duels = Vec::from_iter(points.iter().map(|point| point.duel(defaults)));
     let best = fit::fit(&duels, defaults);
 
-    let header = ["file size", "tasks a file", "classic FTP (s)", "BitTorrent (s)", "defaults (s)", "offer"];
+    let header = [
+        "file size",
+        "tasks a file",
+        "settings",
+        "classic FTP (s)",
+        "BitTorrent (s)",
+        "defaults (s)",
+        "offer",
+    ];
     let line = |point: &Point| {
         let offer = if best.offer_bittorrent(point.size, point.sharing) { "both" } else { "FTP" };
         let times = [Some(point.ftp), Some(point.bittorrent), point.defaults];
         let [ftp, bittorrent, defaults] = times.map(|time| time.map_or("-".into(), |time| time.to_string()));
-        vec![Size(point.size).to_string(), point.sharing.to_string(), ftp, bittorrent, defaults, offer.into()]
+        let settings = if point.settings.is_empty() { "-".into() } else { point.settings.clone() };
+        vec![
+            Size(point.size).to_string(),
+            point.sharing.to_string(),
+            settings,
+            ftp,
+            bittorrent,
+            defaults,
+            offer.into(),
+        ]
     };
     let mut notes =
         format!("Measured on {}:\n{}\n", rows[0].links(), markdown::table(&header, points.iter().map(line)));

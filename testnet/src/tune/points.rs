@@ -14,6 +14,8 @@ pub(super) struct Point {
     /// The size of a real file that the measured one stands for.
     pub(super) size: u64,
     pub(super) sharing: u64,
+    /// The settings that the experiment gave its nodes.
+    pub(super) settings: String,
     pub(super) ftp: Spread,
     pub(super) bittorrent: Spread,
     pub(super) defaults: Option<Spread>,
@@ -38,6 +40,7 @@ pub(super) fn points(rows: &[Row]) -> Vec<Point> {
         Some(Point {
             size: setup.file_bytes.saturating_mul(setup.scale),
             sharing: setup.sharing(),
+            settings: settings.into(),
             ftp: seconds(Curve::Ftp)?,
             bittorrent: seconds(Curve::Bittorrent)?,
             defaults: seconds(Curve::Defaults).filter(|_| !changes_offer),

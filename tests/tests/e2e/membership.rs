@@ -117,6 +117,49 @@ fn removing_the_founder_keeps_those_it_invited_and_its_key_admits_nobody_else() 
 }
 
 #[test]
+fn removing_the_founder_keeps_a_machine_that_has_been_off_since_before_there_were_records() {
+    let bench = Bench::new();
+    let founder = bench.founder("founder", "");
+    let mut upgraded = bench.member("upgraded", &founder, "");
+    let mut away = bench.member("away", &founder, "");
+    let [founder_key, away_id] = [&founder, &away].map(id_of);
+    wait_until("all know each other", || [&upgraded, &away].iter().all(|node| peers(node).len() == 2));
+    for node in [&away, &upgraded, &founder] {
+        node.troc("node stop").ok();
+    }
+    // Version 0.1.0 leaves a home without these.
+    std::fs::remove_file(upgraded.home.join("state/seen-peers.json")).unwrap();
+    let file = upgraded.home.join("state/credentials.json");
+    let mut credentials: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    credentials.as_object_mut().unwrap().remove("records").unwrap();
+    std::fs::write(file, credentials.to_string()).unwrap();
+
+    upgraded.start("");
+
+    let removal = upgraded.json(&format!("grid remove {founder_key}"));
+    assert_eq!(removal["unidentified"], serde_json::json!([away_id]));
+    away.start("");
+    wait_until("the machine that was off is a member", || peers(&upgraded) == ["away"]);
+}
+
+#[test]
+fn those_that_a_ban_had_cut_off_stay_out_once_their_inviter_is_removed() {
+    let bench = Bench::new();
+    let first = bench.founder("first", "");
+    let witness = bench.member("witness", &first, "");
+    let stolen = bench.member("stolen", &first, "");
+    let _smuggled = bench.member("smuggled", &stolen, "");
+    wait_until("all know each other", || [&first, &witness].iter().all(|node| peers(node).len() == 3));
+    first.troc("grid ban stolen").ok();
+    wait_until("the other node has heard", || peers(&witness) == ["first"]);
+    assert_eq!(witness.column("peers --all", "name"), ["first", "smuggled", "stolen"]);
+
+    assert_eq!(first.json("grid remove stolen")["kept"], serde_json::json!([]));
+    first.troc("grid unban stolen").ok();
+    assert!(first.troc("peers --all").ok().contains("was not kept"));
+}
+
+#[test]
 fn a_removed_machine_says_so_and_comes_back_only_with_a_new_key() {
     let bench = Bench::new();
     let first = bench.founder("first", "");
@@ -173,6 +216,7 @@ fn a_node_that_has_gone_is_still_listed_after_a_restart_with_when_it_was_seen() 
     wait_until("it is no longer live", || peers(&first).is_empty());
     first.troc("node stop").ok();
     first.start("");
+    assert!(first.troc("jobs --site").stderr.contains("machines that are off: gone"));
     let listed = first.json("peers --all");
     assert_eq!(listed[0]["name"], "gone");
     assert!(listed[0]["gone"]["last_seen"].as_str().unwrap() > minute_before.trim(), "{listed}");

@@ -89,7 +89,10 @@ fn a_leaked_token_admits_nobody_more_and_the_intruder_loses_all_that_it_has_gain
     intruder.troc("config set --site scheduler.sharing equal").ok();
 
     let printed = follow(&second, "grid revoke");
-    assert!(printed.contains("intruder") && printed.contains("scheduler.sharing  # site"), "{printed}");
+    assert!(
+        printed.contains("intruder") && printed.contains("scheduler.sharing = \"equal\"  # site"),
+        "{printed}"
+    );
     bench.node("late").troc("node --listen 127.0.0.1:0 --join @leaked").fails(2, "has been revoked");
     wait_until("only the two are left", || {
         [&first, &second].map(|node| node.column("peers", "name")) == [["second"], ["first"]]

@@ -35,6 +35,7 @@ fn any_node_sums_the_sites_usage_with_its_guests_and_says_whose_records_are_miss
     assert!(csv.starts_with("job,name,user,site,runs,") && csv.contains(",\"'=SUM(1,2)\","), "{csv}");
 
     assert_eq!(supplier.json("usage --since 2020-01 --until 2020-02-15")["rows"], serde_json::json!([]));
+    assert!(supplier.json("usage --until 2020-03")["since"].as_str().unwrap().starts_with("2020-01-3"));
     supplier.troc("usage --since soon").fails(2, "soon");
     supplier.troc("usage --since 1d --until 2d").fails(2, "before");
     owner.kill();

@@ -160,6 +160,7 @@ pub enum JobFilter {
     /// Those that are queued or running.
     Unfinished,
     Succeeded,
+    /// Those that have failed, or were skipped because a job that they waited for has failed.
     Failed,
     Canceled,
 }

@@ -86,6 +86,9 @@ pub struct Removal {
     pub node: MachineOrSite,
     /// The machines and sites that it had invited, which stay members.
     pub kept: Vec<MachineOrSite>,
+    /// The keys of former members of which nothing else is known, because they have been off since an upgrade from
+    /// version 0.1.0. The removed machine may have invited them, so they stay members too.
+    pub unidentified: Vec<Digest>,
     pub unreached: Unreached,
 }
 

@@ -24,7 +24,7 @@ display_as_in_json!(UsageBy);
 /// Which usage to sum. Each time is a duration before now, such as `30d`, or a date, such as `2026-12-01`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct UsageQuery {
-    /// The start of the period, by default 30 days ago.
+    /// The start of the period, by default 30 days before its end.
     pub since: Option<String>,
     /// Its end, by default now.
     pub until: Option<String>,

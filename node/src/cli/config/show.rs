@@ -22,9 +22,9 @@ pub(super) fn run(context: &Context) -> Result<()> {
     })
 }
 
-/// Prints the source of each key that the site, the file or an option sets.
+/// Prints each key that the site, the file or an option sets, with its value and its source.
 pub(super) fn run_for_sources(context: &Context) -> Result<()> {
-    let (_, Some(origins)) = load(context)? else {
+    let (config, Some(origins)) = load(context)? else {
         refuse!(
             "the running node is of an older version, which does not say; `troc node restart` starts this one"
         )
@@ -33,11 +33,19 @@ pub(super) fn run_for_sources(context: &Context) -> Result<()> {
         if origins.sources.is_empty() {
             out!("Every setting has its default.")?;
         }
+        let values = toml::Value::try_from(&config)?;
         for key in origins.sources.keys() {
-            out!("{}  # {}", printable(key), origin_of(key, &origins))?;
+            let value = value_at(&values, key).map(|value| format!(" = {value}")).unwrap_or_default();
+            out!("{}  # {}", printable(format!("{key}{value}")), origin_of(key, &origins))?;
         }
         note_ignored(&origins)
     })
+}
+
+/// Finds a key in nested tables. A part of a key may have dots.
+fn value_at<'a>(table: &'a toml::Value, key: &str) -> Option<&'a toml::Value> {
+    let in_inner_table = |(dot, _)| value_at(table.get(&key[..dot])?, &key[dot + 1..]);
+    table.get(key).or_else(|| key.match_indices('.').find_map(in_inner_table))
 }
 
 /// The settings, and their sources unless the running node is of a version that does not say.

@@ -254,7 +254,7 @@ fn supplier_status(status: &SupplierStatus, needs: Needs) -> Reason {
     };
     match status {
         Status::Working => reason("working", "at work on this job"),
-        Status::Free => reason("free", "free, but with no task that it may start now"),
+        Status::Free => reason("free", "willing, but the job has no task that may start there now"),
         Status::BusyWithOwn => with_remedy(
             "busy",
             "busy with this node's other jobs",

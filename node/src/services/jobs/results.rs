@@ -24,6 +24,7 @@ use crate::services::disk_shortage::DiskShortage;
 use crate::services::ledger::Ledger;
 use crate::services::scheduler_handle::SchedulerHandle;
 use crate::services::share_ids;
+use crate::services::storage_quotas::StorageQuotas;
 use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
@@ -43,6 +44,7 @@ pub(crate) struct Results {
     pub(crate) swarm: Swarm,
     pub(crate) ledger: Ledger,
     pub(crate) capacity: Capacity,
+    pub(crate) storage_quotas: StorageQuotas,
     pub(crate) scheduler: SchedulerHandle,
     pub(crate) watchdog: Watchdog,
 }
@@ -189,6 +191,9 @@ impl Results {
                 }
                 Written::Recorded { held, accounts, released } => {
                     hold.persist(&held);
+                    self.storage_quotas
+                        .on_result_recorded(&job.user, held.iter().map(|blob| blob.size).sum())
+                        .await;
                     if verdict.batch.plan().spec().checkpoint.is_some() {
                         self.store.release(released);
                         self.open_jobs.stop_serving_checkpoints(id, run.task);

@@ -36,6 +36,11 @@ pub(super) fn obstacle(job: JobId, user: &str, obstacle: &UserObstacle) -> Reaso
             format!("another task would take {user} past the quota of {}", amount(*limit)),
             "the job goes on as this user's tasks end; an administrator sets quotas",
         ),
+        UserObstacle::QuotaUsedElsewhere(limit) => with_remedy(
+            "quota",
+            format!("jobs that {user} has on other machines use the whole quota of {}", amount(*limit)),
+            "this job starts when those need less; jobs that have the same --owner share the quota equally",
+        ),
         UserObstacle::TaskBeyondQuota(limit) => with_remedy(
             "beyond_quota",
             format!("one task needs more than the {} of {user}'s quota", amount(*limit)),

@@ -6,12 +6,17 @@ use anyhow::Result;
 use troc_client::internal::api::{
     InvitationInfo, InvitationState, MachineOrSite, Removal, Revoked, Unreached,
 };
-use troc_discovery::internal::records::{Admitted, InvitationId, IssuedInvitation, RecordsFull, SiteRecords};
-use troc_discovery::internal::{invitation_to_revoke, own_exclusion, records_of, records_of_mut};
+use troc_discovery::internal::records::{
+    Admitted, Exclusion, InvitationId, IssuedInvitation, RecordsFull, RemoversKnowledge, SiteRecords,
+};
+use troc_discovery::internal::{
+    descendants, invitation_to_revoke, own_exclusion, records_of, records_of_mut,
+};
 use troc_discovery::{Credentials, Token};
 use troc_model::Digest;
 
 use super::file::MembershipFile;
+use super::seen_peers::SeenPeers;
 use crate::config::check_site_setting;
 use crate::dates::rfc3339;
 use crate::failure::{refuse, refused};
@@ -23,6 +28,7 @@ use crate::services::swarm::{Swarm, abbreviates};
 pub(crate) struct Administration {
     swarm: Swarm,
     file: MembershipFile,
+    seen_peers: SeenPeers,
 }
 
 /// Refuses if a node may not act on the other nodes of its site.
@@ -40,8 +46,8 @@ pub(crate) fn check_may_act_on_site(own: &Credentials) -> Result<()> {
 }
 
 impl Administration {
-    pub(crate) fn new(swarm: Swarm, file: MembershipFile) -> Self {
-        Self { swarm, file }
+    pub(crate) fn new(swarm: Swarm, file: MembershipFile, seen_peers: SeenPeers) -> Self {
+        Self { swarm, file, seen_peers }
     }
 
     /// Checks that this node may act on its site, and compares records with the live nodes, so that a change starts
@@ -102,11 +108,11 @@ impl Administration {
     }
 
     pub(crate) async fn remove(&self, typed: &str) -> Result<Removal> {
-        let (site, Removal { node, .. }) = self.plan_removal(typed).await?;
-        let removing = self.record(&site, |records| records.remove(node.id, self.swarm.own_id()));
-        let unreached = removing.await?;
-        let kept = members_invited_by(records_of(&self.swarm.credentials()), &site.known_members(), node.id);
-        Ok(Removal { node, kept, unreached })
+        let (site, planned) = self.plan_removal(typed).await?;
+        let (id, known) = (planned.node.id, self.removers_knowledge());
+        let unreached = self.record(&site, |records| records.remove(id, self.swarm.own_id(), &known)).await?;
+        let kept = members_invited_by(records_of(&self.swarm.credentials()), &site.known_members(), id);
+        Ok(Removal { kept, unreached, ..planned })
     }
 
     async fn plan_removal(&self, typed: &str) -> Result<(LiveSite, Removal)> {
@@ -115,12 +121,23 @@ impl Administration {
         if node.id.0 == self.swarm.own_id().0 {
             refuse!("a node cannot remove itself; run this on another node of the site");
         }
+        let known = self.removers_knowledge();
         let mut after = Credentials::clone(&self.swarm.credentials());
-        records_of_mut(&mut after).remove(node.id, self.swarm.own_id()).map_err(refused)?;
+        records_of_mut(&mut after).remove(node.id, self.swarm.own_id(), &known).map_err(refused)?;
         let kept = members_invited_by(records_of(&after), &KnownMembers::of(&after), node.id);
         unreached.off.retain(|name| *name != node.name);
         unreached.too_old.retain(|name| *name != node.name);
-        Ok((site, Removal { node, kept, unreached }))
+        let unidentified = known.unidentified.into_iter().collect();
+        Ok((site, Removal { node, kept, unidentified, unreached }))
+    }
+
+    fn removers_knowledge(&self) -> RemoversKnowledge {
+        let all = descendants(&self.swarm.credentials()).into_iter();
+        let banned = all.filter(|known| known.exclusion == Some(Exclusion::Banned));
+        RemoversKnowledge {
+            banned: banned.map(|known| known.invitee.id).collect(),
+            unidentified: self.seen_peers.unidentified(),
+        }
     }
 
     /// Gives a setting a value for the whole site, or withdraws it.

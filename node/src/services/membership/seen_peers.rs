@@ -81,9 +81,20 @@ impl SeenPeers {
         by_id.clone()
     }
 
-    /// Notes the present members. Call it before a ban or a removal, which makes discovery forget some of them.
-    pub(crate) fn remember(&self) {
-        self.update();
+    /// The saved contacts of which nothing but the key is known. Version 0.1.0 saved no more of a member. There are none
+    /// on a node of a public grid, where a contact may be any stranger.
+    pub(crate) fn unidentified(&self) -> BTreeSet<Digest> {
+        let (own, discovery, seen) = (self.swarm.credentials(), self.swarm.discovery(), self.update());
+        if own.grids().iter().any(|grid| grid.is_public()) {
+            return BTreeSet::new();
+        }
+        let contacts = discovery.contacts().into_iter().map(|contact| contact.id);
+        let unseen = contacts.filter(|&id| !seen.contains_key(&id) && discovery.member(id).is_none());
+        let mut ids = BTreeSet::from_iter(unseen.map(|id| Digest(id.0)));
+        for machine in KnownMembers::of(&own).machines() {
+            ids.remove(&machine.id);
+        }
+        ids
     }
 
     /// The peers that this node has met, apart from those that are `live`.

@@ -19,7 +19,7 @@ use crate::journal::dated_usage::{self, MS_PER_HOUR, RunGroup, RunTotal, Transfe
 use crate::services::site_link::ask_site;
 use crate::services::site_records::KnownMembers;
 
-const DEFAULT_PERIOD: &str = "30d";
+const DEFAULT_PERIOD_MS: i64 = 30 * 24 * MS_PER_HOUR;
 
 /// The query for usage that one node sends to another of its site. Later versions must still be able to read it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,9 +36,12 @@ impl HoursQuery {
     /// period without an end includes the current hour.
     fn of(query: &UsageQuery) -> Result<Self> {
         let now = Local::now();
-        let since_ms = parse_moment(query.since.as_deref().unwrap_or(DEFAULT_PERIOD), now)?;
-        let until_ms = query.until.as_deref().map(|until| parse_moment(until, now)).transpose()?;
-        if until_ms.unwrap_or(now.timestamp_millis()) < since_ms {
+        let parse =
+            |moment: &Option<String>| moment.as_deref().map(|text| parse_moment(text, now)).transpose();
+        let until_ms = parse(&query.until)?;
+        let last_ms = until_ms.unwrap_or(now.timestamp_millis());
+        let since_ms = parse(&query.since)?.unwrap_or(last_ms - DEFAULT_PERIOD_MS);
+        if last_ms < since_ms {
             refuse!(
                 "the period would end before it starts, at {}; check --since and --until",
                 rfc3339(since_ms)
