@@ -15,7 +15,6 @@ use crate::context::Context;
 use crate::fair_share::WaitingUsers;
 use crate::internal::{BacklogId, RunId};
 use crate::message::{ToSupplier, Want};
-use crate::supplier::MAX_QUEUE;
 use crate::workload::GroupId;
 
 /// How long a task waits for a free slot somewhere before it takes one from a guest.
@@ -222,8 +221,11 @@ impl Owner {
             || backlog.max_running().is_some()
             || backlog.terms().is_verified()
             || holds_resources
-            || !self.may_user_queue(backlog, supplier, cx)
         {
+            return 0;
+        }
+        let longest = self.longest_queue_of_user(backlog, supplier, cx);
+        if longest == 0 {
             return 0;
         }
         let Some(task_time) = backlog.times().mean() else {
@@ -234,7 +236,7 @@ impl Owner {
         // with large inputs has no such limit, as its tasks do well to wait for the node that has them.
         let sharers = if backlog.has_large_inputs() { 1 } else { self.suppliers.count() };
         let share = backlog.ordinary().len() / sharers as u64 + 1;
-        (by_time.ceil() as u64).min(share).min(MAX_QUEUE.into()) as u32
+        (by_time.ceil() as u64).min(share).min(longest.into()) as u32
     }
 
     /// Whether a run at a supplier has long been waiting for its inputs, or for room for them. A queued task

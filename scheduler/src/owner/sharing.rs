@@ -12,6 +12,7 @@ use super::known_supplier::KnownSupplier;
 use crate::context::Context;
 use crate::fair_share::{MAX_USERS, WaitingUsers, WaitingWork};
 use crate::internal::{QuotaLimit, UserLoad, UserObstacle};
+use crate::supplier::MAX_QUEUE;
 
 impl Owner {
     pub(crate) fn on_users_over_storage_quota(&mut self, users: BTreeSet<String>, cx: &mut Context) {
@@ -116,16 +117,31 @@ impl Owner {
         )
     }
 
-    /// Whether a backlog's tasks may be queued at a supplier. A queued run would take the next free slot out of its
-    /// user's turn, and would use up a quota while it waits.
-    pub(super) fn may_user_queue(&self, backlog: &Backlog, supplier: &KnownSupplier, cx: &Context) -> bool {
+    /// The most tasks of a backlog that may be queued behind each slot of a supplier, as far as its user matters.
+    ///
+    /// A queued run would take the next free slot out of its user's turn, and would use up a quota of slots while it
+    /// waits. It would also still run after results have taken its user over a quota of stored bytes. Under such a
+    /// quota, one task is queued nevertheless, so that its inputs arrive while the slot is busy.
+    pub(super) fn longest_queue_of_user(
+        &self,
+        backlog: &Backlog,
+        supplier: &KnownSupplier,
+        cx: &Context,
+    ) -> u32 {
         let own = &backlog.terms().user;
         let is_rival = |(user, WaitingWork { priority, .. })| {
             user != *own && (priority >= backlog.priority() || cx.settings.priority_factor().is_some())
         };
-        cx.settings.quotas.of_user(own).slots.is_none()
-            && (self.ranking.user_count() == 1
-                || !self.users_waiting_at(supplier, cx).into_iter().any(is_rival))
+        let has_rival =
+            || self.ranking.user_count() > 1 && self.users_waiting_at(supplier, cx).into_iter().any(is_rival);
+        let quota = cx.settings.quotas.of_user(own);
+        if quota.slots.is_some() || has_rival() {
+            0
+        } else if quota.stored.is_some() {
+            1
+        } else {
+            MAX_QUEUE
+        }
     }
 
     /// For a backlog whose tasks wait for slots, says how other users hold it back, if any of them holds slots.

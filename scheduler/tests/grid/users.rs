@@ -219,6 +219,20 @@ fn a_user_who_stores_too_much_starts_nothing_until_there_is_room_again() {
     assert!(share_during(&mut world, hers, ms(10_000)) > 0.3);
 }
 
+#[test]
+fn at_most_one_queued_task_for_each_slot_starts_once_a_user_stores_too_much() {
+    let mut world = site_with(&[2], |settings| settings.quotas.each_user.stored = Some(Size(1000)));
+    world.script = Box::new(|_, _, _| (ms(100), OK));
+    world.latency = ms(0);
+    submit(&mut world, "ann", 0, JobSpec::default());
+    world.run_for(ms(5050));
+    let before = world.starts.len();
+    world.handle(0, Event::UsersOverStorageQuota(["ann".into()].into()));
+    world.run_for(ms(5000));
+    assert!(before > 50, "{before}");
+    assert!(world.starts.len() <= before + 2, "{} more than {before}", world.starts.len() - before);
+}
+
 /// Two owners of one site without slots, and node 2 of another site, which has this quota for them.
 fn guests_with_quota(quota: Quota) -> World {
     let mut settings = Settings::default();

@@ -124,6 +124,7 @@ fn removing_the_founder_keeps_a_machine_that_has_been_off_since_before_there_wer
     let mut away = bench.member("away", &founder, "");
     let [founder_key, away_id] = [&founder, &away].map(id_of);
     wait_until("all know each other", || [&upgraded, &away].iter().all(|node| peers(node).len() == 2));
+    let same_address = format!("--listen {}", upgraded.status()["listen"].as_str().unwrap());
     for node in [&away, &upgraded, &founder] {
         node.troc("node stop").ok();
     }
@@ -134,7 +135,7 @@ fn removing_the_founder_keeps_a_machine_that_has_been_off_since_before_there_wer
     credentials.as_object_mut().unwrap().remove("records").unwrap();
     std::fs::write(file, credentials.to_string()).unwrap();
 
-    upgraded.start("");
+    upgraded.start(&same_address);
 
     let removal = upgraded.json(&format!("grid remove {founder_key}"));
     assert_eq!(removal["unidentified"], serde_json::json!([away_id]));
