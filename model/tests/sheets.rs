@@ -96,6 +96,7 @@ fn stray_quotes_never_merge_rows_in_silence() {
     table("id", "id,note\n1,\"a\n2,b\"\r\n").is_refused("line 2 is closed only on line 3");
     table("id", "id,\"a\n1,x\n2,y\"\n3,z\n").is_refused("line 1 is closed only on line 3");
     table("id", "\"Runs\nid,a\n1,x\n").is_refused("line 1 is never closed");
+    table("id", "id,a\n1,x\n\"2,y\n").is_refused("if its quotes are part of the values");
     table("id", "id\tnote\n1\t\"a\n2\n3\n4\n5\tb\"\n").warns(&["1|a\n2\n3\n4\n5\tb"], "line 2 makes one row");
     table("note", "note\n\"fresh\nok\n4\"\n").warns(&["fresh\nok\n4"], "line 2 makes one row");
 }

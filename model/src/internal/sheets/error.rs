@@ -47,6 +47,8 @@ pub enum RaggedCause {
     RowNames,
     /// The row has too many cells, which this character separates.
     Long(char),
+    /// The row has too few cells, and a quote that does not enclose a whole cell.
+    Quote,
     /// The row has too few cells.
     Short,
 }
@@ -60,6 +62,7 @@ impl fmt::Display for RaggedCause {
                  If R wrote the table, it is that of the first column, which has the row names",
             ),
             Self::Long(separator) => write!(f, "quote cells that hold {separator:?}, and name every column"),
+            Self::Quote => f.write_str("if its quotes are part of the values, give `--quotes line`"),
             Self::Short => f.write_str("add the missing cells, and remove notes between or under the rows"),
         }
     }

@@ -7,7 +7,7 @@ use super::layout::{IsUsed, Layout, column_name};
 use super::lines::{Lines, read_text};
 use super::merged_rows::{check_quotes, refuse_stray_quote};
 use super::odd_rows::{Source, check_rows};
-use super::rows::{Row, rows};
+use super::rows::{QuoteFault, Row, rows};
 use super::sections::{self, Section};
 use super::warnings::{Kind, Warnings, excerpt};
 use super::{RaggedCause, SheetError, SheetOptions, Warning};
@@ -166,6 +166,8 @@ fn ragged(row: &Row, columns: usize, layout: &Layout) -> SheetError {
     let separator = char::from(layout.dialect.separator);
     let cause = if row.starts_with("#") {
         RaggedCause::Comment
+    } else if row.cells.len() < columns && matches!(row.fault, Some(QuoteFault::PartOfCell)) {
+        RaggedCause::Quote
     } else if row.cells.len() < columns {
         RaggedCause::Short
     } else if layout.lacks_one_name() {
