@@ -173,7 +173,8 @@ fn a_task_goes_on_from_its_checkpoint_after_a_drain_a_sigterm_and_a_restart_of_i
     let (mut owner, first) = bench.pair("", "--slots 1");
     submit_sum(&owner, "8102", "--range 2-2");
     wait_until("it runs", || is_running("81021"));
-    assert_eq!(first.json("node drain"), json!({ "drained": true, "handing_over": false, "paused": 0 }));
+    let drained = json!({ "drained": true, "handing_over": false, "paused": 0, "running": 0 });
+    assert_eq!(first.json("node drain"), drained);
     assert!(explains(&owner, "has a checkpoint") && explains(&owner, "supplier: drained"));
 
     let mut second = bench.member("second", &owner, "--slots 1");

@@ -1,5 +1,6 @@
 //! Public grids, what strangers may cost, and bans.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::{Bench, KIB, MIB, Node, wait_until};
@@ -89,17 +90,27 @@ fn a_ban_spreads_through_its_site_and_covers_those_that_the_banned_invited() {
 #[test]
 fn a_lost_machine_is_banned_with_what_it_invites_and_an_ambiguous_name_is_refused() {
     let bench = Bench::new();
-    let (lost, kept) = bench.pair("", "");
+    let (mut lost, kept) = bench.pair("", "");
     let mut twin = bench.node("twin");
     twin.name = "owner".into();
     twin.start(&format!("--join {}", kept.troc("grid invite").ok()));
     kept.troc("grid ban owner").fails(2, "`owner` is ambiguous");
     let id = |node: &Node| node.status()["id"].as_str().unwrap().to_string();
     kept.troc(&format!("grid ban {}", id(&kept))).fails(2, "cannot ban itself");
-    kept.troc(&format!("grid ban {}", &id(&lost)[..8])).ok();
+    let lost_id = id(&lost);
+    lost.kill();
+    kept.troc(&format!("grid ban {}", &lost_id[..8])).ok();
     wait_until("the other has heard", || twin.json("grid ban") != json!([]));
 
+    // A machine that has heard of its ban admits nobody, so the others are silent while it admits the thief.
+    let signal_others = |signal| [&kept, &twin].map(|node| node.process.as_ref().unwrap().signal(signal));
+    signal_others(Signal::STOP);
+    lost.start("--slots 0");
     let thief = bench.member("thief", &lost, "");
-    assert_eq!(thief.column("peers", "id"), [id(&lost)]);
-    assert_eq!(kept.column("peers", "id"), [id(&twin)]);
+    assert_eq!(thief.column("peers", "id"), [lost_id]);
+    signal_others(Signal::CONT);
+
+    wait_until("the lost machine has met the others", || lost.troc("node status").ok().contains("banned"));
+    assert!(thief.column("peers", "id").iter().all(|peer| *peer == id(&lost)));
+    wait_until("the others see only each other", || kept.column("peers", "id") == [id(&twin)]);
 }
