@@ -6,13 +6,14 @@ import os
 import subprocess
 from pathlib import Path
 
+import administration
 import library_tests
 import mixed_grid
 import rolling
 from nodes import CheckError
 from releases import RELEASED_COMMITS, Program, build_release, build_today
 
-PARTS = ["mixed-grid", "rolling", "library-tests"]
+PARTS = ["mixed-grid", "administration", "rolling", "library-tests"]
 
 
 def main() -> None:
@@ -26,7 +27,7 @@ def main() -> None:
     parts = arguments.only or PARTS
     os.environ["PATH"] += f":{Path.home()}/.cargo/bin:/usr/sbin:/sbin"
 
-    if "mixed-grid" in parts or "rolling" in parts:
+    if set(parts) != {"library-tests"}:
         releases = (
             [Program.at(arguments.old)] if arguments.old else list(map(build_release, RELEASED_COMMITS))
         )
@@ -35,6 +36,8 @@ def main() -> None:
         for old in releases:
             if "mixed-grid" in parts:
                 mixed_grid.run(old, new)
+            if "administration" in parts:
+                administration.run(old, new)
             if "rolling" in parts:
                 rolling.run(old, new)
     if "library-tests" in parts:
