@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use troc_model::internal::Capability;
-use troc_model::{Digest, NodeId};
+use troc_model::{Digest, NodeId, codec};
 
 use crate::certificates::{InvitationPath, Site};
 use crate::context::Context;
@@ -86,7 +86,14 @@ pub(crate) async fn answer(context: Arc<Context>, node: NodeId, mut stream: Stre
         Ok(_) => tracing::info!(?node, "admitted a node to the grid"),
         Err(reason) => tracing::debug!(?node, reason, "refused an invitation"),
     }
-    streams::send(&mut stream, &answer).await?;
+    let mut messages = Vec::new();
+    streams::put_message(&mut messages, &codec::encode(&answer));
+    // Without the records, a newcomer would trust removed machines, and a removal that it made would keep nobody.
+    let admits_machine = answer.is_ok_and(|admission| admission.site.is_some());
+    if admits_machine && context.local.build.has(Capability::SiteRecords) {
+        streams::put_message(&mut messages, &codec::encode(&context.local.credentials().records));
+    }
+    stream.write_all(&messages).await?;
     stream.shutdown().await
 }
 

@@ -5,15 +5,18 @@ use std::net::IpAddr;
 
 use libp2p::PeerId;
 use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
+use troc_model::codec;
 
 use crate::bans::Bans;
 use crate::nat::Dialer;
 use crate::peers::SharedPeerTable;
-use crate::records::SiteRecords;
+use crate::records::{MAX_COMPARISON_BYTES, SiteRecords};
+use crate::streams::{self, HANDSHAKE_TIME, ReceiveError, Stream};
 use crate::swarm::{self, Driver, SwarmHandle};
 use crate::wire::{self, Admission, InvitationVerdict, JoinAnswer, JoinRequest, NatRequest, SiteMembership};
-use crate::{Address, Contact, Credentials, Token, streams};
+use crate::{Address, Contact, Credentials, Token};
 
 /// Why a node did not get into a grid. Nothing has changed for the node.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +46,7 @@ pub async fn join(
     node_name: &str,
 ) -> Result<(Credentials, Vec<Contact>), JoinError> {
     let request = make_request(own, token, site_name, node_name).map_err(JoinError::Refused)?;
-    let answer = ask_inviter(own, token, listen, &request).await.map_err(|cause| {
+    let (answer, records) = ask_inviter(own, token, listen, &request).await.map_err(|cause| {
         let addresses: Vec<String> = token.addresses.iter().map(ToString::to_string).collect();
         JoinError::Unreachable { addresses: addresses.join(", "), cause }
     })?;
@@ -58,7 +61,7 @@ pub async fn join(
         joined.node_chain = node_chain;
         joined.site_secret = site_secret;
         joined.bans = Bans::default();
-        joined.records = SiteRecords::default();
+        joined.records = records;
     }
     for pass in passes {
         joined.enter_grid(pass).map_err(JoinError::Refused)?;
@@ -105,7 +108,7 @@ async fn ask_inviter(
     token: &Token,
     listen: IpAddr,
     request: &JoinRequest,
-) -> io::Result<JoinAnswer> {
+) -> io::Result<(JoinAnswer, SiteRecords)> {
     if listen.is_loopback() && !token.addresses.iter().any(Address::is_loopback) {
         return Err(io::Error::other("this node listens on loopback only; change `--listen`"));
     }
@@ -130,14 +133,24 @@ async fn ask_inviter(
         Ok(inviter) => inviter,
         Err(error) => {
             return match relayed_refusal.lock().take() {
-                Some(reason) => Ok(Err(reason)),
+                Some(reason) => Ok((Err(reason), SiteRecords::default())),
                 None => Err(error),
             };
         }
     };
     let mut stream = swarm.open_stream(inviter, wire::JOIN).await?;
     streams::send(&mut stream, request).await?;
-    Ok(streams::receive(&mut stream).await?)
+    let answer = streams::receive(&mut stream).await?;
+    Ok((answer, streams::within(HANDSHAKE_TIME, receive_records(stream)).await?))
+}
+
+/// Receives the site's records that follow an answer. They are empty if the inviter sends none.
+async fn receive_records(stream: Stream) -> Result<SiteRecords, ReceiveError> {
+    let mut stream = BufReader::new(stream);
+    if stream.fill_buf().await?.is_empty() {
+        return Ok(SiteRecords::default());
+    }
+    Ok(codec::decode(&streams::read_message(&mut stream, MAX_COMPARISON_BYTES).await?)?)
 }
 
 /// Asks a relay for a circuit to the node that issued a token, and gives that node's verdict on the token.

@@ -35,7 +35,8 @@ pub(crate) const CHANNEL_1: StreamProtocol = StreamProtocol::new("/troc/channel/
 pub(crate) const CHANNEL_2: StreamProtocol = StreamProtocol::new("/troc/channel/2");
 /// The acceptor sends a list of [`Neighbour`].
 pub(crate) const CENSUS: StreamProtocol = StreamProtocol::new("/troc/census/1");
-/// The newcomer sends a [`JoinRequest`], and gets a [`JoinAnswer`].
+/// The newcomer sends a [`JoinRequest`], and gets a [`JoinAnswer`]. A machine that is admitted then gets the
+/// [`SiteRecords`](crate::records::SiteRecords), unless the inviter is of version 0.1.0 and ends the stream instead.
 pub(crate) const JOIN: StreamProtocol = StreamProtocol::new("/troc/join/1");
 /// The dialer sends one [`NatRequest`], and gets its answer.
 pub(crate) const NAT: StreamProtocol = StreamProtocol::new("/troc/reach/1");

@@ -15,7 +15,7 @@ use super::world::{Step, World};
 const SETTING_KEYS: [&str; 2] = ["cache.max_files", "scheduler.admission"];
 
 /// Something that an administrator has had a node record.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 enum Change {
     Removal(usize),
     Revocation(InvitationId),
@@ -95,7 +95,7 @@ impl World<'_> {
             (3 | 4, _) => return self.invite(index, serial),
             _ => return self.present_token(index),
         };
-        self.note(index, format_args!("! an administrator changes the site's records"))?;
+        self.note(index, format_args!("! an administrator records {change:?}"))?;
         self.summary.site_changes += 1;
         self.administration.changes.push((change, index, self.now));
         self.reconsider_members(index)?;
@@ -142,11 +142,15 @@ impl World<'_> {
             !has_heard_of_revocation && uses_left > 0,
             "n{inviter} admits n{newcomer} with the spent token {id}"
         );
+        let id = id.clone();
+        self.note(inviter, format_args!("! admits n{newcomer} with the token {id}"))?;
         self.administration.tokens[token].uses_left -= 1;
         self.administration.admissions.insert(newcomer, (token, self.now));
         self.summary.joins += 1;
         self.certify(newcomer, Some(inviter), &mut records)?;
+        self.nodes[newcomer].membership.records = records.clone();
         self.nodes[inviter].membership.records = records;
+        self.reconsider_members(newcomer)?;
         self.nodes[newcomer].is_gone = false;
         self.start_node(newcomer)
     }

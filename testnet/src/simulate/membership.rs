@@ -93,6 +93,9 @@ impl World<'_> {
         };
         let excluded: BTreeSet<usize> = site.filter(is_excluded).collect();
         let before = std::mem::replace(&mut self.nodes[index].membership.excluded, excluded.clone());
+        if excluded != before {
+            self.note(index, format_args!("! shuts out the nodes {excluded:?}"))?;
+        }
         for &other in excluded.difference(&before) {
             self.handle_event(index, Event::MemberExpelled(self.nodes[other].peer.node))?;
         }

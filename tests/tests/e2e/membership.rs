@@ -117,6 +117,23 @@ fn removing_the_founder_keeps_those_it_invited_and_its_key_admits_nobody_else() 
 }
 
 #[test]
+fn a_newcomer_that_has_met_no_member_yet_removes_the_founder_and_keeps_the_others() {
+    let bench = Bench::new();
+    let mut founder = bench.founder("founder", "");
+    let mut earlier = bench.member("earlier", &founder, "");
+    earlier.kill();
+    let mut newcomer = bench.node("newcomer");
+    newcomer.troc(&format!("grid join {}", founder.troc("grid invite").ok())).ok();
+    let founder_key = id_of(&founder);
+    founder.kill();
+
+    newcomer.start("");
+    let removal = newcomer.json(&format!("grid remove {founder_key}"));
+    let kept = Vec::from_iter(removal["kept"].as_array().unwrap().iter().map(|machine| &machine["name"]));
+    assert_eq!(kept, ["earlier", "newcomer"]);
+}
+
+#[test]
 fn removing_the_founder_keeps_a_machine_that_has_been_off_since_before_there_were_records() {
     let bench = Bench::new();
     let founder = bench.founder("founder", "");
