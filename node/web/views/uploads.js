@@ -10,6 +10,8 @@ import { upload } from "../api.js";
 
 /** A browser has six connections to the node, and the page needs some. */
 const REQUESTS_AT_ONCE = 3;
+/** Reading small files takes a browser longer than sending them, so it reads for the next requests meanwhile. */
+const REQUESTS_PREPARED_AT_ONCE = 12;
 const SMALL_BYTES = 64 << 10;
 /** So many small files stay under the 8 MiB of a pack. */
 const FILES_PER_REQUEST = 125;
@@ -25,24 +27,43 @@ const PROGRAM_STARTS = ["#!", "\x7fELF"];
 export async function uploadAll(draft, { shared, each }, signal, onProgress) {
   const total = [...shared.values(), ...each.values()].reduce((sum, file) => sum + file.size, 0);
   let sent = 0;
+  const sendInTurn = atMostAtOnce(REQUESTS_AT_ONCE, signal);
+  const prepareInTurn = atMostAtOnce(REQUESTS_PREPARED_AT_ONCE, signal);
   /** @type {Send} */
   const send = (route, body, fileBytes) => {
     let counted = 0;
-    return upload(`${draft}/${route}`, body, signal, (bytes) => {
+    const count = (/** @type {number} */ bytes) => {
       sent += Math.min(bytes, fileBytes) - counted;
       counted = Math.min(bytes, fileBytes);
       onProgress(sent, total);
-    });
-  };
-  const queue = planRequests([...shared], [...each], send).values();
-  /** @type {Upload[]} */
-  const uploads = [];
-  const work = async () => {
-    for (const request of queue) uploads.push(...(await request()));
+    };
+    return sendInTurn(() => upload(`${draft}/${route}`, body, signal, count));
   };
   if (total > 0) onProgress(0, total);
-  await Promise.all(Array.from({ length: REQUESTS_AT_ONCE }, work));
-  return uploads;
+  const requests = planRequests([...shared], [...each], send);
+  return (await Promise.all(requests.map(prepareInTurn))).flat();
+}
+
+/**
+ * Gives a function that runs its argument once fewer than `limit` earlier ones still run.
+ * @param {number} limit
+ * @param {AbortSignal} signal Keeps those that still wait from running.
+ * @returns {<T>(work: () => Promise<T>) => Promise<T>}
+ */
+function atMostAtOnce(limit, signal) {
+  /** @type {(() => void)[]} */
+  const waiting = [];
+  let unfinished = 0;
+  return async (work) => {
+    if (++unfinished > limit) await new Promise((resolve) => waiting.push(() => resolve(null)));
+    try {
+      signal.throwIfAborted();
+      return await work();
+    } finally {
+      unfinished--;
+      waiting.shift()?.();
+    }
+  };
 }
 
 /**
