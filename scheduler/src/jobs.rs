@@ -101,6 +101,8 @@ pub struct PipelineState {
     pub stopped: RangeSet,
     /// Where the temporaries of the tasks that have succeeded were left. Some may be gone.
     pub temporaries: Vec<(TaskNumber, Holding)>,
+    /// Whether any of its results has ever been taken back.
+    pub has_retractions: bool,
 }
 
 /// A job as it stands on disk. If the scheduler has the job already, the `tasks` are to run again.

@@ -37,6 +37,9 @@ impl Owner {
         batches.into_iter().for_each(|batch| job.add_batch(batch));
         job.set_stored_failures(failed);
         let attempt_counts = std::mem::take(&mut past.attempt_counts);
+        if past.is_retry {
+            job.adopts_runs_from = cx.next_serial();
+        }
         job.past = past;
         self.restart_tasks(id, &tasks, cx);
         if let Some(job) = self.jobs.get_mut(&id) {

@@ -101,8 +101,10 @@ impl Owner {
     fn adopt(&mut self, from: Peer, id: RunId, phase: Phase, cx: &mut Context) -> bool {
         let Some(backlog) = self.backlogs.get(&id.job) else { return false };
         let Some(supplier) = self.suppliers.get(from.node) else { return false };
-        let is_fed = self.jobs[&backlog.terms().job].fed().contains(id.task);
-        if !is_fed || !may_adopt(backlog, supplier, id, cx) || !is_worth_adopting(backlog, id, phase, cx) {
+        let job = &self.jobs[&backlog.terms().job];
+        let is_current = job.fed().contains(id.task) && id.assigned() >= job.adopts_runs_from;
+        if !is_current || !may_adopt(backlog, supplier, id, cx) || !is_worth_adopting(backlog, id, phase, cx)
+        {
             return false;
         }
         self.change_backlog(id.job, cx, |change| {

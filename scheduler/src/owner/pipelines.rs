@@ -53,9 +53,15 @@ impl Owner {
         let Some(flow) = self.jobs.get_mut(&id).and_then(|job| job.flow_mut()) else { return };
         let tasks = flow.begin_remaking(makers);
         if !tasks.is_empty() {
-            self.restart_tasks(id, &tasks, cx);
-            cx.act(Action::Retract(id, Retraction { tasks, outdated: RangeSet::default() }));
+            self.retract(id, Retraction { tasks, outdated: RangeSet::default() }, cx);
         }
+    }
+
+    /// Takes back the results of some tasks, and makes those tasks start afresh.
+    fn retract(&mut self, id: JobId, retraction: Retraction, cx: &mut Context) {
+        self.restart_tasks(id, &retraction.tasks, cx);
+        self.jobs.entry(id).and_modify(|job| job.adopts_runs_from = cx.next_serial());
+        cx.act(Action::Retract(id, retraction));
     }
 
     fn lose_temporaries(&mut self, id: JobId, makers: &RangeSet, cx: &mut Context) {
@@ -103,8 +109,7 @@ impl Owner {
         let id = backlog.terms().job;
         let Some(flow) = self.jobs.get(&id).and_then(|job| job.flow()) else { return };
         let (outdated, tasks) = flow.descendants_of(run.task);
-        self.restart_tasks(id, &tasks, cx);
-        cx.act(Action::Retract(id, Retraction { tasks, outdated }));
+        self.retract(id, Retraction { tasks, outdated }, cx);
         self.offer_work(cx);
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Pipeline {
     accepted: BTreeSet<(TaskNumber, Digest)>,
     /// What each task that has a success has read.
     read: BTreeMap<TaskNumber, Vec<Digest>>,
+    has_retractions: bool,
 }
 
 fn digest_of(files: &[MadeFile]) -> Option<Digest> {
@@ -67,12 +68,24 @@ impl Pipeline {
             .into_iter()
             .map(|step| Job::new(step, std::mem::take(&mut inputs)))
             .collect::<Result<_, _>>()?;
-        Ok((jobs, Self { graph, made: BTreeMap::new(), accepted: BTreeSet::new(), read: BTreeMap::new() }))
+        let pipeline = Self {
+            graph,
+            made: BTreeMap::new(),
+            accepted: BTreeSet::new(),
+            read: BTreeMap::new(),
+            has_retractions: false,
+        };
+        Ok((jobs, pipeline))
     }
 
     pub(super) fn state(&self, stopped: RangeSet) -> PipelineState {
         let temporaries = self.made.iter().map(|(&task, (_, holding))| (task, *holding)).collect();
-        PipelineState { graph: self.graph.clone(), stopped, temporaries }
+        PipelineState {
+            graph: self.graph.clone(),
+            stopped,
+            temporaries,
+            has_retractions: self.has_retractions,
+        }
     }
 
     fn makers_of(&self, task: TaskNumber) -> impl ExactSizeIterator<Item = TaskNumber> {
@@ -168,6 +181,7 @@ impl World<'_> {
         job.failed.remove_all(tasks);
         job.checkpoints.retain(|&task, _| !outdated.contains(task));
         if let Some(pipeline) = &mut job.pipeline {
+            pipeline.has_retractions = true;
             pipeline.read.retain(|&task, _| !tasks.contains(task));
             pipeline.made.retain(|&task, _| !outdated.contains(task));
         }

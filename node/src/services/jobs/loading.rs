@@ -140,6 +140,7 @@ impl StoredJob {
                 graph: Arc::new(graph),
                 stopped,
                 temporaries,
+                has_retractions: record.retractions > 0,
             }),
             resumed: is_restart,
             is_from_here: record.submitter.is_from_here,

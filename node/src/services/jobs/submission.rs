@@ -192,6 +192,7 @@ impl Jobs {
                 graph: Arc::new(graph),
                 stopped: RangeSet::default(),
                 temporaries: Vec::new(),
+                has_retractions: false,
             }),
             resumed: false,
             is_from_here: record.submitter.is_from_here,

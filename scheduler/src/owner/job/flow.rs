@@ -43,7 +43,7 @@ pub(crate) struct Flow {
 impl Flow {
     /// `unfinished` are the tasks that have no result and are not stopped. None is blocked yet.
     pub(super) fn new(state: PipelineState, unfinished: &RangeSet) -> Self {
-        let PipelineState { graph, stopped, temporaries } = state;
+        let PipelineState { graph, stopped, temporaries, .. } = state;
         let mut succeeded = unfinished.gaps(1..graph.tasks() + 1);
         succeeded.remove_all(&stopped);
         let makers_left =

@@ -21,6 +21,7 @@ use crate::context::Context;
 use crate::internal::{
     Action, AttemptCounts, BacklogId, Batch, Controls, JobPast, LoadedJob, Lookup, Provision, TaskLookup,
 };
+use crate::message::Serial;
 
 /// Beyond those that run, this many tasks of one batch may have been looked up. That bounds the memory for their
 /// inputs, and still leaves the backlog a choice of tasks.
@@ -104,6 +105,9 @@ pub(crate) struct OwnedJob {
     pub(crate) searched: Searched,
     /// Until this time, suppliers may yet list runs that were assigned before this node restarted.
     pub(crate) reconciles_until: Option<Instant>,
+    /// A run that was assigned before this serial is not adopted. A retraction or a retry has taken results back
+    /// since, so the run may have read outdated inputs, or may be the one whose result was taken back.
+    pub(crate) adopts_runs_from: Serial,
     /// While this is set, the job is not closed.
     pub(crate) is_kept_open: bool,
     /// Whether a user has changed `max_running`, so that the job may have more runs than that allows.
@@ -115,6 +119,7 @@ pub(crate) struct OwnedJob {
 impl OwnedJob {
     /// Makes a job that has no tasks yet.
     pub(crate) fn new(loaded: &mut LoadedJob, sequence: u64, cx: &Context) -> Self {
+        let has_retractions = loaded.pipeline.as_ref().is_some_and(|state| state.has_retractions);
         Self {
             id: loaded.id,
             user: std::mem::take(&mut loaded.user),
@@ -137,6 +142,7 @@ impl OwnedJob {
             past: JobPast::default(),
             searched: Searched::Nothing,
             reconciles_until: loaded.resumed.then(|| cx.now() + cx.settings.lost_after.0),
+            adopts_runs_from: if has_retractions { cx.next_serial() } else { Serial::default() },
             is_kept_open: false,
             may_exceed_max_running: false,
             unreachable_makers: RangeSet::default(),

@@ -75,6 +75,16 @@ fn pipelines_full_of_faults_read_only_what_accepted_runs_have_made() {
     assert!(succeeded > 5 * failed, "{succeeded} succeeded, {failed} failed");
 }
 
+/// In these seeds, a supplier comes back with a run that was assigned before a retraction or a retry.
+#[test]
+fn a_run_from_before_results_were_taken_back_gives_no_result() {
+    let scenario = Scenario::parse(PIPELINES).unwrap();
+    for seed in [117, 202, 385, 488, 559, 2812] {
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}"));
+        assert_eq!(summary.jobs_ended, 5, "{summary}");
+    }
+}
+
 /// At rest the simulator checks that all members have the same records, that these lack no change, and that they shut
 /// out exactly the nodes that they must.
 #[test]
