@@ -108,14 +108,14 @@ impl Administration {
     }
 
     pub(crate) async fn remove(&self, typed: &str) -> Result<Removal> {
-        let (site, planned) = self.plan_removal(typed).await?;
-        let (id, known) = (planned.node.id, self.removers_knowledge());
+        let (site, planned, known) = self.plan_removal(typed).await?;
+        let id = planned.node.id;
         let unreached = self.record(&site, |records| records.remove(id, self.swarm.own_id(), &known)).await?;
         let kept = members_invited_by(records_of(&self.swarm.credentials()), &site.known_members(), id);
         Ok(Removal { kept, unreached, ..planned })
     }
 
-    async fn plan_removal(&self, typed: &str) -> Result<(LiveSite, Removal)> {
+    async fn plan_removal(&self, typed: &str) -> Result<(LiveSite, Removal, RemoversKnowledge)> {
         let (site, mut unreached) = self.prepare().await?;
         let node = find_machine(typed, site.machines())?;
         if node.id.0 == self.swarm.own_id().0 {
@@ -127,8 +127,8 @@ impl Administration {
         let kept = members_invited_by(records_of(&after), &KnownMembers::of(&after), node.id);
         unreached.off.retain(|name| *name != node.name);
         unreached.too_old.retain(|name| *name != node.name);
-        let unidentified = known.unidentified.into_iter().collect();
-        Ok((site, Removal { node, kept, unidentified, unreached }))
+        let unidentified = known.unidentified.iter().copied().collect();
+        Ok((site, Removal { node, kept, unidentified, unreached }, known))
     }
 
     fn removers_knowledge(&self) -> RemoversKnowledge {
