@@ -29,6 +29,7 @@ impl Owner {
         if loaded.batches.iter().any(has_leftovers) {
             self.suppliers.keep_leftovers_of(id);
         }
+        let has_retractions = loaded.pipeline.as_ref().is_some_and(|state| state.has_retractions);
         let job = self.jobs.entry(id).or_insert_with(|| {
             self.last_sequence += 1;
             OwnedJob::new(&mut loaded, self.last_sequence, cx)
@@ -37,7 +38,7 @@ impl Owner {
         batches.into_iter().for_each(|batch| job.add_batch(batch));
         job.set_stored_failures(failed);
         let attempt_counts = std::mem::take(&mut past.attempt_counts);
-        if past.is_retry {
+        if past.is_retry || has_retractions {
             job.adopts_runs_from = cx.next_serial();
         }
         job.past = past;

@@ -119,7 +119,6 @@ pub(crate) struct OwnedJob {
 impl OwnedJob {
     /// Makes a job that has no tasks yet.
     pub(crate) fn new(loaded: &mut LoadedJob, sequence: u64, cx: &Context) -> Self {
-        let has_retractions = loaded.pipeline.as_ref().is_some_and(|state| state.has_retractions);
         Self {
             id: loaded.id,
             user: std::mem::take(&mut loaded.user),
@@ -142,7 +141,7 @@ impl OwnedJob {
             past: JobPast::default(),
             searched: Searched::Nothing,
             reconciles_until: loaded.resumed.then(|| cx.now() + cx.settings.lost_after.0),
-            adopts_runs_from: if has_retractions { cx.next_serial() } else { Serial::default() },
+            adopts_runs_from: Serial::default(),
             is_kept_open: false,
             may_exceed_max_running: false,
             unreachable_makers: RangeSet::default(),
