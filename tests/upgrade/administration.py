@@ -14,10 +14,6 @@ def expect_says(node: Node, command: str, words: list[str], status: int = 0) -> 
     )
 
 
-def peers_of(node: Node) -> set[str]:
-    return {peer["name"] for peer in node.json("peers")}
-
-
 def check_site_settings_and_quotas(grid: Grid, new: Node, old: Node) -> None:
     expect_says(new, "config set --site quotas.each_user.slots 1", [old.name])
     expect_says(new, f"submit --owner {old.name} -- true", ["knows no quotas"], status=2)
@@ -43,15 +39,15 @@ def check_limited_and_revoked_tokens(grid: Grid, new: Node, old: Node) -> None:
 def check_removal(grid: Grid, new: Node, old: Node) -> None:
     """Removes the old node, which has founded the site and invited the new one."""
     grid.join("invitee", old.program, old)
-    wait_until("the new node has met the invitee", lambda: "invitee" in peers_of(new))
-    others = peers_of(new) - {old.name}
+    wait_until("the new node has met the invitee", lambda: "invitee" in new.peer_names())
+    others = new.peer_names() - {old.name}
     expect_says(new, f"grid remove {old.name}", ["invitee"])
-    wait_until("only the removed node is shut out", lambda: peers_of(new) == others)
+    wait_until("only the removed node is shut out", lambda: new.peer_names() == others)
 
 
 def check_upgrade_brings_the_changes(grid: Grid, new: Node, removed: Node) -> None:
     [invitee] = [node for node in grid.nodes if node.name == "invitee"]
-    expect(removed.name in peers_of(invitee), f"{invitee} knows of a removal")
+    expect(removed.name in invitee.peer_names(), f"{invitee} knows of a removal")
     invitee.stop()
     invitee.program = new.program
     invitee.start()
@@ -59,7 +55,7 @@ def check_upgrade_brings_the_changes(grid: Grid, new: Node, removed: Node) -> No
         f"{invitee} has the site's quota",
         lambda: "quotas.each_user.slots" in invitee.troc("config show --sources"),
     )
-    wait_until(f"{invitee} shuts out {removed}", lambda: removed.name not in peers_of(invitee))
+    wait_until(f"{invitee} shuts out {removed}", lambda: removed.name not in invitee.peer_names())
 
 
 def run(old: Program, new: Program) -> None:

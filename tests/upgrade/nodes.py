@@ -95,6 +95,9 @@ class Node:
     def status(self) -> Json:
         return self.json("node status")
 
+    def peer_names(self) -> set[str]:
+        return {peer["name"] for peer in self.json("peers")}
+
     def set(self, key: str, value: str) -> None:
         self.troc("config set", key, value)
 
@@ -183,9 +186,7 @@ class Grid:
         names = {node.name for node in self.nodes}
 
         def have_met() -> bool:
-            return all(
-                {node.name, *(peer["name"] for peer in node.json("peers"))} == names for node in self.nodes
-            )
+            return all({node.name, *node.peer_names()} == names for node in self.nodes)
 
         wait_until("every node lists every other", have_met)
 
