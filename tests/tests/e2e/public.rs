@@ -112,5 +112,5 @@ fn a_lost_machine_is_banned_with_what_it_invites_and_an_ambiguous_name_is_refuse
 
     wait_until("the lost machine has met the others", || lost.troc("node status").ok().contains("banned"));
     assert!(thief.column("peers", "id").iter().all(|peer| *peer == id(&lost)));
-    wait_until("the others see only each other", || kept.column("peers", "id") == [id(&twin)]);
+    assert_eq!(kept.column("peers", "id"), [id(&twin)]);
 }
