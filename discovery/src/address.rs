@@ -59,8 +59,31 @@ impl Address {
         }
     }
 
+    /// Whether the host is given by a name, and not by an IP address.
+    pub(crate) fn is_name(&self) -> bool {
+        matches!(self.endpoint, Endpoint::Name(..))
+    }
+
+    /// Whether the host may be reached from the Internet, as far as the address shows.
+    pub(crate) fn may_be_public(&self) -> bool {
+        match self.endpoint {
+            Endpoint::Socket(socket) => is_public(socket.ip()),
+            Endpoint::Name(..) => !self.is_loopback(),
+        }
+    }
+
     pub(crate) fn with_relay(&self, relay: Option<NodeId>) -> Self {
         Self { endpoint: self.endpoint.clone(), relay }
+    }
+
+    /// Fails with the reason if the address names no host and port at which anyone could dial a node.
+    pub(crate) fn check_dialable(&self) -> Result<(), String> {
+        let names_no_host =
+            self.socket().is_some_and(|socket| socket.ip().is_unspecified() || socket.ip().is_multicast());
+        if !self.is_direct() || self.port() == 0 || names_no_host {
+            return Err(format!("nobody can dial {self}"));
+        }
+        Ok(())
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
@@ -167,7 +190,7 @@ impl From<Address> for String {
 /// so a node that listens on loopback resolves only `localhost`.
 pub(crate) async fn resolve_names(listen: IpAddr, addresses: &[Address]) -> Vec<SocketAddr> {
     let names = addresses.iter().take(MAX_ADDRESSES).filter(|address| {
-        address.is_direct() && address.socket().is_none() && (address.is_loopback() || !listen.is_loopback())
+        address.is_direct() && address.is_name() && (address.is_loopback() || !listen.is_loopback())
     });
     let lookups: Vec<_> = names.map(Address::resolve).collect();
     distinct(futures::future::join_all(lookups).await.into_iter().flatten())

@@ -1,8 +1,11 @@
 //! What a node stores to be a member.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, GridId, SiteId};
 
+use crate::Address;
 use crate::bans::Bans;
 use crate::certificates::{NodeChain, Pass, Rental, is_label};
 use crate::key::{Key, random_secret};
@@ -10,6 +13,8 @@ use crate::records::SiteRecords;
 
 /// The most grids that a node is in.
 pub(crate) const MAX_GRIDS: usize = 16;
+/// The most addresses that a node keeps for a public grid as a whole.
+pub(crate) const MAX_GRID_ADDRESSES: usize = 4;
 /// The fewest digits of its id by which a grid can be named.
 const SHORTEST_GRID_ID: usize = 8;
 
@@ -52,6 +57,9 @@ pub struct Credentials {
     pub(crate) bans: Bans,
     #[serde(default, skip_serializing_if = "SiteRecords::is_empty")]
     pub(crate) records: SiteRecords,
+    /// For each public grid, the addresses that lead to some member, whichever that is by now. They come from tokens.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) grid_addresses: BTreeMap<GridId, Vec<Address>>,
 }
 
 /// Checks a new name. `what` is the kind of thing that it names.
@@ -74,6 +82,7 @@ impl Credentials {
             left_grids: Vec::new(),
             bans: Bans::default(),
             records: SiteRecords::default(),
+            grid_addresses: BTreeMap::new(),
         }
     }
 
@@ -145,6 +154,7 @@ impl Credentials {
         let mut rest = self.clone();
         rest.passes.retain(|pass| pass.grid() != grid);
         rest.left_grids.push(grid);
+        rest.grid_addresses.remove(&grid);
         Ok(if rest.is_in_a_grid() { rest } else { Self::alone(rest.node_key) })
     }
 

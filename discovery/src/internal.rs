@@ -10,12 +10,13 @@ use troc_model::internal::Build;
 use troc_model::{Digest, NodeId};
 
 pub use crate::inbox::{Inbox, Incoming};
+pub use crate::peers::RateLimit;
 use crate::records::{Exclusion, InvitationId, IssuedInvitation, SiteRecords};
 pub use crate::standing::Descendant;
 pub use crate::tasks::LoopFailure;
 pub use crate::twins::Twin;
 use crate::{
-    Address, Credentials, Key, Member, Role, Settings, StartError, Token, channel, expulsion, join,
+    Address, Credentials, Key, Member, Role, Settings, StartError, Token, channel, expulsion, join, peers,
     record_exchange, start, twins,
 };
 
@@ -63,9 +64,19 @@ pub fn invitation_to_revoke(
     }
 }
 
+/// What a new token allows, and where it leads.
+pub struct TokenTerms {
+    /// How long the token works.
+    pub valid_for: Duration,
+    /// The most machines or sites that it admits.
+    pub uses: Option<u32>,
+    /// For a public grid, addresses that will always lead to some member.
+    pub grid_addresses: Vec<Address>,
+}
+
 /// A member, and when this node last heard from it.
 pub struct Heard {
-    /// What the member said of itself in its last greeting.
+    /// What the member said of itself in its last greeting, with the address at which it was last seen.
     pub member: Member,
     /// The program that it ran.
     pub build: Build,
@@ -128,15 +139,63 @@ impl Discovery {
         self.context.swarm.until_findable(key).await;
     }
 
-    /// Like [`crate::Discovery::invite`]. With `uses`, the token admits at most that many machines or sites.
-    pub fn invite_with_uses(
+    /// Like [`crate::Discovery::invite`], but the token also names other members that can admit its bearer.
+    pub async fn invite_with(
         &self,
         role: Role,
         grid: Option<&str>,
-        valid_for: Duration,
-        uses: Option<u32>,
+        terms: TokenTerms,
     ) -> Result<Token, String> {
-        join::invite(&self.context, role, grid, valid_for, uses)
+        let TokenTerms { valid_for, uses, grid_addresses } = terms;
+        let is_public = !role.is_machine() && self.credentials().grid(grid)?.is_public();
+        if !is_public && !grid_addresses.is_empty() {
+            return Err("only the token of a public grid takes --address; give this node's own with network.advertise".into());
+        }
+        let mut token = join::invite(&self.context, role, grid, valid_for, uses)?;
+        if is_public {
+            join::add_public_entrances(&self.context, &mut token, grid_addresses).await?;
+        } else if uses.is_none() {
+            join::add_stand_ins(&self.context, &mut token).await;
+        }
+        Ok(token)
+    }
+
+    /// Says who could not use a token of this node's, if its bearers may well be unable to reach the grid.
+    pub fn warning_about(&self, token: &Token) -> Option<String> {
+        join::warning_about(&self.context, token)
+    }
+
+    /// Takes over the addresses of public grids from the credentials with which this node has joined a further grid.
+    pub fn keep_grid_addresses(&self, joined: &Credentials) {
+        self.context.local.change_credentials(|own| own.grid_addresses.clone_from(&joined.grid_addresses));
+    }
+
+    /// The socket with which this node talks to a member: the member's as seen from here, or else its relay's.
+    pub fn address_in_use(&self, member: &Member) -> SocketAddr {
+        self.context.peers.lock().address_in_use(member)
+    }
+
+    /// Whether a member can be dialed as far as it knows, but has turned relaying off.
+    pub fn declines_to_relay(&self, node: NodeId) -> bool {
+        let peers = self.context.peers.lock();
+        peers
+            .get(node)
+            .is_some_and(|peer| peer.connectivity.hidden_from.is_none() && !peer.connectivity.offers_relay)
+    }
+
+    /// The bytes that this node has passed on as a relay.
+    pub fn relayed_bytes(&self) -> u64 {
+        self.context.peers.lock().relay_traffic.bytes
+    }
+
+    /// Makes the bytes that this node relays count against a rate limit.
+    pub fn limit_relaying(&self, limit: RateLimit) {
+        self.context.peers.lock().relay_traffic.rate_limit = Some(limit);
+    }
+
+    /// Takes back bytes that were [spent](crate::Discovery::spend) for a transfer, and did not move.
+    pub fn refund(&self, node: NodeId, bytes: u64) {
+        peers::refund_bytes(&self.context.peers, node, bytes);
     }
 
     /// Changes this node's copy of the site's records, and shuts out the members that they then exclude.
@@ -182,7 +241,9 @@ impl Discovery {
         let peers = self.context.peers.lock();
         let heard = peers.iter().filter_map(|(_, peer)| {
             let membership = peer.last_membership()?;
-            Some(Heard { member: membership.member.clone(), build: membership.build, at: peer.last_heard? })
+            let member =
+                Member { address: peers.address_in_use(&membership.member), ..membership.member.clone() };
+            Some(Heard { member, build: membership.build, at: peer.last_heard? })
         });
         heard.collect()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use troc_model::units::Size;
+use troc_model::units::{Size, Span};
 
 const FEWEST_MESSAGES: u32 = 10;
 /// One use counts as at most this many full buckets. Any share above 1 overdraws the bucket anyway, and the
@@ -18,15 +18,17 @@ const LARGEST_SHARE: f64 = 2.0;
 pub struct Limits {
     /// The most messages and new streams in a second. Further ones must wait.
     pub max_messages: u32,
-    /// The most bytes in an hour, both ways together. Further ones are refused.
+    /// The most bytes in an hour, both ways together. Further ones are refused, or wait if they are relayed.
     pub max_bytes: Size,
     /// The most slots that a stranger may use at once.
     pub max_slots: u32,
+    /// How long a stranger's task may keep its slots once another site wants them.
+    pub max_time: Span,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_messages: 2000, max_bytes: Size::mib(20 << 10), max_slots: 64 }
+        Self { max_messages: 2000, max_bytes: Size::mib(20 << 10), max_slots: 64, max_time: Span::secs(3600) }
     }
 }
 
@@ -37,6 +39,8 @@ impl Limits {
             Err(("max_messages", format!("it must be at least {FEWEST_MESSAGES}, or leases would lapse")))
         } else if self.max_bytes < Size::mib(1) {
             Err(("max_bytes", "it must be at least 1MiB, as messages count too".into()))
+        } else if self.max_time < Span::secs(1) {
+            Err(("max_time", "it must be at least 1s; public.max_slots = 0 keeps strangers out".into()))
         } else {
             Ok(())
         }
@@ -55,6 +59,11 @@ impl Allowance {
     pub(crate) fn after_using(self, share: f64, period: Duration, now: Instant) -> Self {
         let full_before = self.full_at.map_or(now, |full_at| full_at.max(now));
         Self { full_at: Some(full_before + period.mul_f64(share.min(LARGEST_SHARE))) }
+    }
+
+    /// The allowance after `share` of a full bucket has been put back.
+    pub(crate) fn after_refunding(self, share: f64, period: Duration) -> Self {
+        Self { full_at: self.full_at.and_then(|full_at| full_at.checked_sub(period.mul_f64(share.min(1.0)))) }
     }
 
     /// If more has been used than the bucket held, gives how long it takes to earn the excess back.

@@ -9,7 +9,9 @@ use tokio::sync::mpsc;
 use troc_model::NodeId;
 
 use crate::context::Context;
-use crate::{Contact, channel};
+use crate::nat::{self, Dialer};
+use crate::peers::PeerTable;
+use crate::{Address, Contact, channel};
 
 /// How many contacts are greeted when the node looks for a grid.
 const CONTACTS_TO_TRY: usize = 32;
@@ -17,11 +19,14 @@ const GREETINGS_AT_ONCE: usize = 64;
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 const PAUSE_WHILE_ATTACHED: Duration = Duration::from_secs(300);
+/// The longest pause between two searches for a second relay.
+const LONGEST_PAUSE_WITH_ONE_RELAY: Duration = Duration::from_secs(30);
 
 /// `found_nodes` gives each node that the swarm has dialed, or has found by mDNS.
 pub(crate) fn spawn(context: &Arc<Context>, found_nodes: mpsc::Receiver<NodeId>) {
     let tasks = &context.tasks;
     tasks.spawn_loop("redials known members", stay_attached(context.clone()));
+    tasks.spawn_loop("looks for relays", keep_looking_for_relays(context.clone()));
     tasks.spawn_loop("tells members of new grids and bans", greet_again_after_changes(context.clone()));
     tasks.spawn_loop("greets new peers", greet_found_nodes(context.clone(), found_nodes));
 }
@@ -60,23 +65,70 @@ async fn greet_again_after_changes(context: Arc<Context>) {
     }
 }
 
-/// Redials the node's contacts for ever, so that no member is special. Once a contact answers, Kademlia
-/// introduces this node to the members nearest to it.
+/// Redials the node's contacts for ever, so that no member is special.
 async fn stay_attached(context: Arc<Context>) {
     let mut retry_pause = FIRST_RETRY_PAUSE;
     loop {
-        let mut contacts = context.peers.lock().contacts();
-        fastrand::shuffle(&mut contacts);
-        contacts.truncate(CONTACTS_TO_TRY);
-        let is_attached = any_answers(&context, &contacts).await;
-        if is_attached {
-            context.swarm.find_nearest(context.local.id).await;
-        }
+        let is_attached = attach(&context).await;
         context.local.has_tried_to_attach.cancel();
-        let pause = if is_attached || contacts.is_empty() { PAUSE_WHILE_ATTACHED } else { retry_pause };
+        let knows_nobody = context.peers.lock().contacts().is_empty();
+        let pause = if is_attached || knows_nobody { PAUSE_WHILE_ATTACHED } else { retry_pause };
         tokio::time::sleep(pause).await;
         retry_pause = (retry_pause * 2).min(LONGEST_RETRY_PAUSE);
     }
+}
+
+/// Greets some contacts, or else whoever listens at the addresses of this node's public grids. Once a member answers,
+/// Kademlia introduces this node to the members nearest to it. Says whether any has answered.
+async fn attach(context: &Arc<Context>) -> bool {
+    let mut contacts = context.peers.lock().contacts();
+    fastrand::shuffle(&mut contacts);
+    contacts.truncate(CONTACTS_TO_TRY);
+    let is_attached = any_answers(context, &contacts).await || any_answers_at_grid_addresses(context).await;
+    if is_attached {
+        context.swarm.find_nearest(context.local.id).await;
+    }
+    is_attached
+}
+
+/// Meets more members while this node is hidden and has too few relays. Kademlia's lookups lead only to members that
+/// can be dialed, and each of those says in its greeting whether it relays.
+async fn keep_looking_for_relays(context: Arc<Context>) {
+    let shortage = |peers: &PeerTable| nat::too_few_relays(peers, &context.local.credentials().grid_ids());
+    let mut pause = FIRST_RETRY_PAUSE;
+    loop {
+        let before = shortage(&context.peers.lock());
+        let change = nat::wait_until(&context.peers, |peers| shortage(peers) != before);
+        let Some(relays) = before else {
+            change.await;
+            continue;
+        };
+        if tokio::time::timeout(pause, change).await.is_ok() {
+            pause = FIRST_RETRY_PAUSE;
+        } else if relays == 0 {
+            // A neighbour inside the NAT may answer, and know no way out either.
+            tokio::join!(attach(&context), any_answers_at_grid_addresses(&context));
+            pause = (pause * 2).min(LONGEST_RETRY_PAUSE);
+        } else {
+            context.swarm.find_nearest(context.local.id).await;
+            pause = (pause * 2).min(LONGEST_PAUSE_WITH_ONE_RELAY);
+        }
+    }
+}
+
+/// Greets the nodes that now listen at the addresses of this node's public grids, until one proves to be a member.
+async fn any_answers_at_grid_addresses(context: &Arc<Context>) -> bool {
+    let addresses: Vec<Address> =
+        context.local.credentials().grid_addresses.values().flatten().cloned().collect();
+    let dialer = Dialer::of(context);
+    let mut answering =
+        futures::stream::select_all(addresses.into_iter().map(|address| dialer.dial_anyone(address)));
+    while let Some(contact) = answering.next().await {
+        if any_answers(context, &[contact]).await {
+            return true;
+        }
+    }
+    false
 }
 
 /// Opens a channel to each contact, and waits until one is open or all have failed.

@@ -45,14 +45,8 @@ impl Default for NetworkSettings {
 impl NetworkSettings {
     /// Fails with the key of a setting that cannot work, and the reason.
     pub fn check(&self) -> Result<(), (&'static str, String)> {
-        let cannot_be_dialed = |address: &&Address| {
-            let ip = address.socket().map(|socket| socket.ip());
-            !address.is_direct()
-                || address.port() == 0
-                || ip.is_some_and(|ip| ip.is_unspecified() || ip.is_multicast())
-        };
-        if let Some(address) = self.advertise.iter().find(cannot_be_dialed) {
-            return Err(("advertise", format!("nobody can dial {address}; name this node's host and port")));
+        if let Err(problem) = self.advertise.iter().try_for_each(Address::check_dialable) {
+            return Err(("advertise", format!("{problem}; name this node's host and port")));
         }
         if self.advertise.len() > MAX_ADVERTISED {
             return Err(("advertise", format!("it may hold at most {MAX_ADVERTISED} addresses")));

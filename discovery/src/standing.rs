@@ -41,11 +41,19 @@ impl Credentials {
         self.exclusion_of(&self.node_chain)
     }
 
+    /// A machine that a stand-in has admitted must also pass as an invitee of the node that issued its token.
     pub(crate) fn exclusion_of_path(
         &self,
         path: &InvitationPath,
         rental: Option<Rental>,
     ) -> Option<Exclusion> {
+        self.exclusion_of_one_path(path, rental).or_else(|| {
+            let by_inviters = self.records.path_without_stand_ins(&path.ids())?;
+            self.exclusion_of_one_path(&InvitationPath::of_ids(path.site, &by_inviters), None)
+        })
+    }
+
+    fn exclusion_of_one_path(&self, path: &InvitationPath, rental: Option<Rental>) -> Option<Exclusion> {
         if self.bans.cover(path) {
             Some(Exclusion::Banned)
         } else if path.site != self.site() {
@@ -61,9 +69,10 @@ impl Credentials {
     /// valid if the removal kept that site.
     fn is_void(&self, invitation: &SiteInvitation) -> bool {
         let SiteInvitation { inviter, site, .. } = invitation;
-        let path_to_site = [inviter.ids(), vec![Digest(site.0)]].concat();
+        let path_to_site =
+            InvitationPath::of_ids(inviter.site, &[inviter.ids(), vec![Digest(site.0)]].concat());
         self.bans.cover(inviter)
-            || inviter.site == self.site() && self.records.exclusion(&path_to_site).is_some()
+            || inviter.site == self.site() && self.exclusion_of_path(&path_to_site, None).is_some()
     }
 
     /// The grids that a member still shares with this node, or `None` if it is shut out. Another site loses a grid
@@ -106,7 +115,10 @@ impl Credentials {
         let mut seen = BTreeSet::from([site]);
         let mut paths = VecDeque::from([Vec::new()]);
         while let Some(inviters) = paths.pop_front() {
-            for invitee in self.records.invitees_of(inviters.last().copied().unwrap_or(site)) {
+            let inviter = inviters.last().copied().unwrap_or(site);
+            // One that a stand-in has admitted is listed under the stand-in, as in its certificates.
+            let invitees = self.records.invitees_of(inviter);
+            for invitee in invitees.filter(|invitee| !self.records.had_stand_in(inviter, invitee.id)) {
                 let ids = [&inviters[..], &[invitee.id]].concat();
                 let exclusion = self.exclusion_of_path(&InvitationPath::of_ids(self.site(), &ids), None);
                 if seen.insert(invitee.id) {

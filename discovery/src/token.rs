@@ -3,6 +3,9 @@
 //! The inviter recognises its own invitation by a code that only it can compute, and reads the expiry on its own clock.
 //! A limit on uses is in the site's records, and goes into the code too. So an inviter that lacks the record, or that
 //! runs a version without records, refuses such a token.
+//!
+//! Every version must be able to read a token, so its fields cannot change. A token names further members in its list of
+//! addresses: see [`Token::addresses`].
 
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -12,11 +15,13 @@ use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId, codec};
 
 use crate::records::{InvitationId, IssuedInvitation};
-use crate::{Address, Credentials, Pass, Role};
+use crate::{Address, Contact, Credentials, Pass, Role};
 
 const NOT_ISSUED: &str = "it did not issue this token, or has left that grid since";
 const CHECKSUM_BYTES: usize = 4;
 const MAX_TOKEN_BYTES: usize = 4096;
+/// The code of an invitation to a public grid. It tells the bearer that the invitation may be shown to anyone.
+const NO_SECRET: [u8; 16] = [0; 16];
 
 /// An invitation is part of a token and of several messages, so it cannot change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +74,11 @@ impl Invitation {
         !self.role.is_machine() && self.own_pass(own).is_some_and(Pass::is_public)
     }
 
+    /// Whether the invitation itself says that it is for a public grid. Those of version 0.1.0 never do.
+    pub(crate) fn is_no_secret(&self) -> bool {
+        !self.role.is_machine() && self.code == NO_SECRET
+    }
+
     /// This node's pass for the grid that a site is invited to, if this node is in that grid.
     pub(crate) fn own_pass<'a>(&self, own: &'a Credentials) -> Option<&'a Pass> {
         own.passes.iter().find(|pass| pass.grid().0.starts_with(&self.target))
@@ -87,6 +97,9 @@ impl Invitation {
 
     /// Like [`Self::check`], for a [blinded](Self::blinded) invitation.
     pub(crate) fn check_blinded(&self, inviter: &Credentials) -> Result<(), String> {
+        if self.is_public(inviter) {
+            return Ok(());
+        }
         let unblinded = Self { code: self.own_code(inviter), ..*self };
         if !is_same_code(&unblinded.blinded().code, &self.code) {
             return Err(NOT_ISSUED.into());
@@ -103,6 +116,10 @@ impl Invitation {
         if !is_same_code(&self.code, &self.own_code(inviter)) {
             return Err(NOT_ISSUED.into());
         }
+        self.check_expiry()
+    }
+
+    pub(crate) fn check_expiry(&self) -> Result<(), String> {
         if now_ms() > self.expires_unix_ms {
             return Err("the token has expired; get a new one with `troc grid invite`".into());
         }
@@ -110,10 +127,13 @@ impl Invitation {
     }
 }
 
-/// An invitation, with the node to present it to.
+/// An invitation, with the nodes to present it to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub(crate) inviter: NodeId,
+    /// First come the inviter's addresses at its relays, and then its direct ones. Each `ID@HOST:PORT` after those is
+    /// another member that can admit the bearer. Version 0.1.0 takes such a member for a relay, and shows it only a
+    /// blinded invitation.
     pub(crate) addresses: Vec<Address>,
     pub(crate) invitation: Invitation,
 }
@@ -146,13 +166,50 @@ impl Token {
     ) -> Self {
         let expires_unix_ms = now_ms().saturating_add(valid_for.as_millis() as u64);
         let target = first_bytes(target);
-        let mut invitation = Invitation { role, target, expires_unix_ms, code: [0; 16] };
+        let mut invitation = Invitation { role, target, expires_unix_ms, code: NO_SECRET };
         // Two invitations that are made in the same millisecond must not share an id.
         while inviter.records.invitation(&invitation.id(inviter.node_key.node_id())).is_some() {
             invitation.expires_unix_ms = invitation.expires_unix_ms.wrapping_add(1);
         }
-        invitation.code = invitation.expected_code(inviter, uses);
+        if !invitation.is_public(inviter) {
+            invitation.code = invitation.expected_code(inviter, uses);
+        }
         Self { inviter: inviter.node_key.node_id(), addresses, invitation }
+    }
+
+    /// How many of the addresses are the inviter's own.
+    fn inviter_address_count(&self) -> usize {
+        let at_relays = self.addresses.iter().take_while(|address| !address.is_direct()).count();
+        at_relays + self.addresses[at_relays..].iter().take_while(|address| address.is_direct()).count()
+    }
+
+    pub(crate) fn inviter_contact(&self) -> Contact {
+        Contact { id: self.inviter, addresses: self.addresses[..self.inviter_address_count()].to_vec() }
+    }
+
+    /// The members other than the inviter that can admit the bearer.
+    pub(crate) fn other_members(&self) -> impl Iterator<Item = Contact> {
+        let others = self.addresses[self.inviter_address_count()..].iter();
+        others.filter_map(|address| {
+            Some(Contact { id: address.relay?, addresses: vec![address.with_relay(None)] })
+        })
+    }
+
+    /// Names another member that can admit the bearer. Without a direct address of the inviter's before it, the member
+    /// would be taken for a relay, which is never shown the secret.
+    pub(crate) fn add_member(&mut self, id: NodeId, address: &Address) {
+        self.addresses.push(address.with_relay(Some(id)));
+    }
+
+    /// Each host and port that the token names, whichever node listens there.
+    pub(crate) fn endpoints(&self) -> Vec<Address> {
+        let mut endpoints = Vec::new();
+        for endpoint in self.addresses.iter().map(|address| address.with_relay(None)) {
+            if !endpoints.contains(&endpoint) {
+                endpoints.push(endpoint);
+            }
+        }
+        endpoints
     }
 
     /// The token's id and terms, without any limit on its uses.
@@ -249,6 +306,23 @@ mod tests {
         assert_eq!(invitation.blinded().check_blinded(&inviter), Ok(()));
         assert!(invitation.blinded().check(&inviter).is_err());
         assert!(invitation.blinded().check_blinded(&invite().0).is_err());
+    }
+
+    #[test]
+    fn a_relay_is_never_taken_for_a_member_that_may_see_the_secret() {
+        let (_, mut token) = invite();
+        let (relay, stand_in) = (NodeId([1; 32]), NodeId([2; 32]));
+        let address: Address = "192.0.2.1:7400".parse().unwrap();
+        token.addresses.insert(0, address.with_relay(Some(relay)));
+        let of_inviter = token.addresses.clone();
+        token.add_member(stand_in, &address);
+        let token: Token = token.to_string().parse().unwrap();
+        assert_eq!(token.inviter_contact().addresses, of_inviter);
+        assert_eq!(
+            Vec::from_iter(token.other_members()),
+            [Contact { id: stand_in, addresses: vec![address] }]
+        );
+        assert!(!token.invitation.is_no_secret());
     }
 
     proptest! {

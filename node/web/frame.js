@@ -10,6 +10,7 @@ const SECTIONS = /** @type {const} */ ([
   "grid",
   "tree",
   "jobs",
+  "guests",
   "transfers",
   "cache",
   "usage",

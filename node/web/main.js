@@ -10,6 +10,7 @@ import { refreshStatus, silenceMs } from "./status.js";
 import { adminView } from "./views/admin.js";
 import { cacheView } from "./views/cache.js";
 import { gridView } from "./views/grid.js";
+import { guestsView } from "./views/guests.js";
 import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { ledgerView } from "./views/ledger.js";
@@ -28,6 +29,7 @@ const ROUTES = [
   [/^#\/jobs\/(\w+)$/, jobView],
   [/^#\/jobs\/(\w+)\/tasks\/(\d+)$/, taskView],
   [/^#\/submit$/, submitView],
+  [/^#\/guests$/, guestsView],
   [/^#\/transfers$/, transfersView],
   [/^#\/cache$/, cacheView],
   [/^#\/usage$/, usageView],

@@ -171,6 +171,7 @@
  * @property {string | null} excluded
  * @property {number} paused
  * @property {{name: string}[]} relays
+ * @property {{bytes: number}} relaying
  * @property {string[]} grids
  * @property {string} listen
  * @property {"reachable" | "behind_nat" | "unknown"} reachability
@@ -197,6 +198,20 @@
 /** @typedef {BlobRef & FileName & {level: Level, owned: boolean}} CachedBlob */
 /** @typedef {{off: string[], too_old: string[]}} Unreached The machines that a change has not reached. */
 /** @typedef {{site: string, site_id: string, received: number, supplied: number, owed: number}} LedgerLine */
+
+/**
+ * @typedef {object} Guest
+ * @property {number} id
+ * @property {"running" | "paused" | "leaving" | "ended"} state
+ * @property {string} site
+ * @property {string} site_id
+ * @property {string} command
+ * @property {number} elapsed_ms
+ * @property {number} memory_bytes
+ * @property {number} cores
+ * @property {string | null} ended
+ * @property {string | null} outcome
+ */
 
 /**
  * @typedef {object} TreeRow

@@ -68,6 +68,7 @@ pub mod internal {
     pub use crate::console::Console;
     pub use crate::isolation::owner_of_shared_files;
     pub use crate::outcome::{Ended, output_failure, unstorable_output_failure};
+    pub use crate::protocol::Sample;
     pub use crate::resources::{is_shortage, most_runs, raise_open_files_limit};
     pub use crate::runner::{mountable_folders, prepare_task};
     pub use crate::software::{GpuAccess, SoftwareTrees};
@@ -75,6 +76,7 @@ pub mod internal {
     pub use crate::workspace::warm::{PassedFiles, has_warm_process};
 
     pub use crate::workspace::{
-        files_left, mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+        files_left, mount_folder, note_unfinished_writes, run_task, save_checkpoint, watch_samples,
+        watch_usage,
     };
 }

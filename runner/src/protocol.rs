@@ -167,10 +167,22 @@ pub(crate) enum ExitReason {
     SetupFailed(String),
 }
 
+/// What a guest's task uses at one moment, for the node's administrator to see.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Sample {
+    /// The memory of the task's processes.
+    pub memory_bytes: u64,
+    /// The processor time of the task so far.
+    pub cpu_time: Duration,
+    /// How many cores the task has kept busy since the sample before.
+    pub cores: f64,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum TaskNews {
     /// What the task uses has changed markedly.
     Usage(RunUsage),
+    Sample(Sample),
     Exit(ExitReport),
 }
 

@@ -19,7 +19,7 @@ use troc_model::internal::RunUsage;
 
 use crate::freeze_watch::{CHECK_PERIOD, ChildState, FreezeWatch};
 use crate::layout::TASK_FOLDER;
-use crate::protocol::{self, Cue, ExitReason, ExitReport, Setup, TaskNews, TaskSpec, WarmTask};
+use crate::protocol::{self, Cue, ExitReason, ExitReport, Sample, Setup, TaskNews, TaskSpec, WarmTask};
 use crate::{orphans, supervisor};
 
 /// How long a supervisor may take to end a task's processes, before the supervisor itself is killed.
@@ -153,7 +153,7 @@ impl SupervisorHandle {
         &mut self,
         task: NextTask<'_>,
         mut cues: mpsc::Receiver<CueRequest>,
-        usage: &watch::Sender<RunUsage>,
+        measured: &Measurements,
         stop: impl Future<Output = ()>,
     ) -> io::Result<ExitReport> {
         let (message, is_warm) = match task {
@@ -197,7 +197,7 @@ impl SupervisorHandle {
         };
         let report = tokio::select! {
             biased;
-            report = receive_report(from_supervisor, &cue_done, usage) => report.map_err(|_| "its keeper died"),
+            report = receive_report(from_supervisor, &cue_done, measured) => report.map_err(|_| "its keeper died"),
             () = control_task => Err("its keeper did not answer"),
             () = until_frozen(self.id()) => Err("its keeper was frozen"),
         };
@@ -214,6 +214,20 @@ impl SupervisorHandle {
                 Ok(ExitReport::new(ExitReason::Lost(cause.into()), started.elapsed()))
             }
         }
+    }
+}
+
+/// The latest that a supervisor has said of what its task uses.
+#[derive(Default)]
+pub(crate) struct Measurements {
+    pub(crate) usage: watch::Sender<RunUsage>,
+    pub(crate) sample: watch::Sender<Sample>,
+}
+
+impl Measurements {
+    pub(crate) fn reset(&self) {
+        self.usage.send_replace(RunUsage::default());
+        self.sample.send_replace(Sample::default());
     }
 }
 
@@ -260,7 +274,7 @@ fn send_setup(mut socket: &UnixStream, setup: &Setup, supervisor: Pid) -> io::Re
 async fn receive_report(
     socket: ReadHalf<'_>,
     cue_done: &Notify,
-    usage: &watch::Sender<RunUsage>,
+    measured: &Measurements,
 ) -> io::Result<ExitReport> {
     let mut socket = BufReader::with_capacity(REPORT_BUFFER_BYTES, socket);
     loop {
@@ -272,7 +286,8 @@ async fn receive_report(
         let mut body = vec![0; length];
         socket.read_exact(&mut body).await?;
         match protocol::decode(&body)? {
-            TaskNews::Usage(measured) => _ = usage.send_replace(measured),
+            TaskNews::Usage(usage) => _ = measured.usage.send_replace(usage),
+            TaskNews::Sample(sample) => _ = measured.sample.send_replace(sample),
             TaskNews::Exit(report) => return Ok(report),
         }
     }

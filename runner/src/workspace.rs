@@ -18,11 +18,11 @@ use crate::isolation::NOBODY;
 use crate::layout::{ANSWER_FILE, Layout, RELATIVE_FOLDER, STDERR_FILE, STDOUT_FILE, TASK_FOLDER};
 use crate::mounted_inputs::{self, MAX_MOUNTED_INPUTS, MountedInput};
 use crate::outcome::{Ended, cannot_run};
-use crate::protocol::TaskSpec;
+use crate::protocol::{Sample, TaskSpec};
 use crate::sandbox::Sandbox;
 use crate::sandbox_pool::SandboxPool;
 use crate::software::driver_folder;
-use crate::supervisor_handle::{self, CueRequest, NextTask};
+use crate::supervisor_handle::{self, CueRequest, Measurements, NextTask};
 use crate::write_watch::WriteWatch;
 use crate::{Cue, OutputError, Produced, SavedCopy, folder, place_inputs, refusal_notes};
 
@@ -52,7 +52,7 @@ struct Inner {
     is_warm: AtomicBool,
     /// How the warm process was started, while that process waits for a task.
     spec_of_warm_process: Mutex<Option<TaskSpec>>,
-    usage: watch::Sender<RunUsage>,
+    measured: Measurements,
     /// The index of the output at whose path a checkpoint is restored, if the task resumes from one.
     checkpoint_output: OnceLock<usize>,
     checkpoint_writes: Mutex<WriteWatch>,
@@ -109,7 +109,12 @@ pub fn files_left(workspace: &Workspace, inputs: &[usize]) -> io::Result<(PathBu
 
 /// Follows what a workspace's task uses, while it runs.
 pub fn watch_usage(workspace: &Workspace) -> watch::Receiver<RunUsage> {
-    workspace.0.usage.subscribe()
+    workspace.0.measured.usage.subscribe()
+}
+
+/// Follows the samples of a guest's task, while it runs. Other tasks are not sampled.
+pub fn watch_samples(workspace: &Workspace) -> watch::Receiver<Sample> {
+    workspace.0.measured.sample.subscribe()
 }
 
 /// Does what [`Workspace::save`] does, but calls `make_room` with the size of each file before it is copied.
@@ -146,7 +151,7 @@ impl Workspace {
             cues: cue_sender.into(),
             is_warm: false.into(),
             spec_of_warm_process: Mutex::default(),
-            usage: watch::Sender::default(),
+            measured: Measurements::default(),
             checkpoint_output: OnceLock::new(),
             checkpoint_writes: Mutex::default(),
             mounted_inputs: Mutex::default(),
@@ -258,7 +263,7 @@ impl Workspace {
             Some(warm) => NextTask::ForWarmProcess(warm),
             None => NextTask::New(&task),
         };
-        let report = self.0.sandbox().supervisor.lock().await.run(next, cues, &self.0.usage, stop).await;
+        let report = self.0.sandbox().supervisor.lock().await.run(next, cues, &self.0.measured, stop).await;
         let report = report.map_err(|error| cannot_run(&program, error))?;
         let limits = task.limits;
         if report.process_stays {

@@ -10,8 +10,8 @@ use troc_model::{
 };
 
 use crate::internal::{
-    Account, Attendance, BacklogId, Batch, Found, Gauges, LoadedJob, Lookup, Message, Observation, Origin,
-    PastAttempt, Portrait, Retraction, Rulebook, RunId, RunUse, SiteRules, Steering, Workload,
+    Account, Attendance, BacklogId, Batch, Dismissal, Found, Gauges, LoadedJob, Lookup, Message, Observation,
+    Origin, PastAttempt, Portrait, Retraction, Rulebook, RunId, RunUse, SiteRules, Steering, Workload,
 };
 
 /// A node that has proved its membership.
@@ -115,6 +115,9 @@ pub struct Ending {
     pub lacked_source: bool,
     /// The key of the temporaries that could not be fetched, if that is why the run has failed.
     pub lost_temporaries: Option<Digest>,
+    /// The bytes that the owner must fetch. The owner is told them only for a run that its node was unable to see
+    /// through.
+    pub result_bytes: u64,
 }
 
 /// A task's one result, as its owner has accepted it.
@@ -240,6 +243,8 @@ pub enum Event {
     StocksChanged(BTreeMap<String, Stock>),
     /// These users now store more on this node than their quotas allow, so no further task of theirs starts.
     UsersOverStorageQuota(BTreeSet<String>),
+    /// The node's administrator wants a guest's run handed back.
+    GuestStopped(NodeId, RunId),
     /// This node has left a grid or changed its site. This is its site now.
     MembershipChanged(SiteId),
     /// A node is no longer a member.
@@ -319,6 +324,8 @@ pub enum Action {
     ReportStatus(NodeId, Portrait),
     /// Drop the connections to a node that messages do not reach, as either end may have a new address.
     Redial(NodeId),
+    /// Note why a guest's run is about to be handed back.
+    ReportDismissal(NodeId, RunId, Dismissal),
     /// Stop a run if it has not ended, and drop its inputs and what it left.
     DiscardRun(NodeId, RunId),
 }

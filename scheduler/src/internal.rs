@@ -19,6 +19,7 @@ pub use crate::rules::{Assessment, Author, Decision, Observation, Rulebook, Scor
 pub use crate::scheduler::{Scheduler, TICK};
 pub use crate::settings::{Preemption, Settings, Sharing};
 pub use crate::status::Portrait;
+pub use crate::supplier::{Dismissal, GuestRun, STOPPED_JOB_TIME};
 pub use crate::tree::{Role, RoleId, TreeSettings, unstable_nodes};
 pub use crate::use_meter::{Consumer, RunUse};
 pub use crate::workload::Workload;

@@ -219,7 +219,8 @@ pub(crate) enum ToSupplier {
     CheckpointTaken { run: RunId },
     /// Give this run back, unless it has started.
     Recall { run: RunId },
-    /// Stop this run, or forget its result. `accepted` says whether the owner counts the result as a favour.
+    /// Stop this run, or forget its result. `accepted` says whether the owner counts the result as a favour. A vote
+    /// is first released as not accepted, and then once more if it wins.
     Release { run: RunId, accepted: bool },
     /// Say which of these inputs of a job are cached already.
     Probe { job: JobId, blobs: Vec<BlobRef> },
@@ -237,6 +238,8 @@ pub(crate) enum ToOwner {
         users: UsersAtSupplier,
         /// For an owner of another site, the limit of that site's quota that keeps the owner from running more here.
         reached_quota: Option<QuotaLimit>,
+        /// For a stranger, the most bytes that the supplier moves for it in an hour.
+        byte_limit: Option<u64>,
         reported: ReportedIndices,
         seen: Serial,
         runs: BTreeMap<RunId, Phase>,

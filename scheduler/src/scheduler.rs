@@ -8,8 +8,8 @@ use troc_model::{JobId, NodeId, RangeSet, SiteId, TaskNumber};
 
 use crate::context::Context;
 use crate::internal::{
-    Action, Assessment, Attendance, Batch, Event, Explanation, Favours, Message, Peer, Progress, Role, RunId,
-    Search, Service, Settings, SiteRules, Unscored,
+    Action, Assessment, Attendance, Batch, Event, Explanation, Favours, GuestRun, Message, Peer, Progress,
+    Role, RunId, Search, Service, Settings, SiteRules, Unscored,
 };
 use crate::ledger::{Gossip, Ledger};
 use crate::message::{Body, ToOwner};
@@ -126,6 +126,7 @@ impl Scheduler {
             Event::CapacityChanged(capacity) => supplier.on_capacity_changed(capacity, ledger, cx),
             Event::StocksChanged(stocks) => supplier.on_stocks_changed(stocks, ledger, cx),
             Event::UsersOverStorageQuota(users) => owner.on_users_over_storage_quota(users, cx),
+            Event::GuestStopped(node, run) => supplier.on_guest_stopped(node, run, ledger, cx),
             Event::MemberExpelled(node) => {
                 owner.on_member_expelled(node, cx);
                 supplier.on_member_expelled(node, ledger, cx);
@@ -317,6 +318,11 @@ impl Scheduler {
     /// Whether the node has found its site's tree, or has found that it is alone.
     pub fn is_placed(&self) -> bool {
         self.tree.is_placed(&self.context)
+    }
+
+    /// The runs of other sites that have started on this node, and have not ended.
+    pub fn guests(&self) -> Vec<GuestRun> {
+        self.supplier.guests(&self.context)
     }
 
     /// How many of this node's slots are in use.

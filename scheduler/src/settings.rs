@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use troc_model::SiteId;
-use troc_model::units::Span;
+use troc_model::units::{Size, Span};
 
 use crate::internal::{Quotas, TreeSettings};
 
@@ -81,6 +81,15 @@ pub struct Settings {
     /// The most slots that one stranger gets. A configuration has it with the other limits on strangers.
     #[serde(skip)]
     pub stranger_slots: Option<u32>,
+    /// How long a stranger's run may keep slots that another site wants. A configuration has it with the other limits
+    /// on strangers.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub stranger_time: Option<Span>,
+    /// The most bytes that move for one stranger in an hour. A configuration has it with the other limits on strangers.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub stranger_bytes: Option<Size>,
     /// The settings of the tree, which have a section of their own in a configuration.
     #[serde(skip)]
     pub tree: TreeSettings,
@@ -115,6 +124,8 @@ impl Default for Settings {
             link_weight: 0.05,
             mobility_weight: 0.1,
             stranger_slots: None,
+            stranger_time: None,
+            stranger_bytes: None,
             tree: TreeSettings::default(),
             quotas: Quotas::default(),
         }

@@ -68,6 +68,10 @@ const WAITING_USERS: Kind = Kind::new(22);
 const USERS_AT_SUPPLIER: Kind = Kind::new(23);
 /// Optional: in a lease, the limit that the owner's site has reached of its quota at the supplier.
 const REACHED_QUOTA: Kind = Kind::new(24);
+/// Optional: in a lease for a stranger, the supplier's limit on that stranger's bytes.
+const BYTE_LIMIT: Kind = Kind::new(25);
+/// Optional: the bytes of the result of a run that its node was unable to see through.
+const RESULT_BYTES: Kind = Kind::new(26);
 
 /// The `PATH`, the other variables and the umask.
 type SentInheritance = (Option<Text>, BTreeMap<String, Text>, Option<u32>);
@@ -177,12 +181,15 @@ fn write_sharing_frames(body: &Body, writer: &mut frames::Writer) {
         Body::Supplier(ToSupplier::Demand { users, .. }) if !users.is_empty() => {
             writer.optional(WAITING_USERS, users);
         }
-        Body::Owner(ToOwner::Lease { users, reached_quota, .. }) => {
+        Body::Owner(ToOwner::Lease { users, reached_quota, byte_limit, .. }) => {
             if !users.is_empty() {
                 writer.optional(USERS_AT_SUPPLIER, users);
             }
             if let Some(limit) = reached_quota {
                 writer.optional(REACHED_QUOTA, limit);
+            }
+            if let Some(bytes) = byte_limit {
+                writer.optional(BYTE_LIMIT, bytes);
             }
         }
         _ => {}
@@ -201,6 +208,9 @@ fn write_ending_frames(ending: &Ending, writer: &mut frames::Writer) {
     }
     if let Some(key) = &ending.lost_temporaries {
         writer.optional(LOST_TEMPORARIES, key);
+    }
+    if ending.result_bytes > 0 && matches!(ending.report.outcome, Outcome::Unable(_)) {
+        writer.optional(RESULT_BYTES, &ending.result_bytes);
     }
 }
 
@@ -245,8 +255,10 @@ pub fn decode(bytes: &[u8], sender: Build) -> Result<Message, DecodeError> {
                 ending.report.temporaries = frames.take(TEMPORARIES)?;
                 ending.report.failed_folder = frames.take(FAILED_FOLDER)?;
                 ending.lost_temporaries = frames.take(LOST_TEMPORARIES)?;
+                ending.result_bytes = frames.take(RESULT_BYTES)?.unwrap_or_default();
             }
-            Body::Owner(ToOwner::Lease { allowances, users, reached_quota, .. }) => {
+            Body::Owner(ToOwner::Lease { allowances, users, reached_quota, byte_limit, .. }) => {
+                *byte_limit = frames.take(BYTE_LIMIT)?;
                 *users = frames.take_checked(USERS_AT_SUPPLIER, UsersAtSupplier::check)?;
                 *reached_quota = frames.take(REACHED_QUOTA)?;
                 *allowances = frames.take(ALLOWANCES)?.unwrap_or_default();

@@ -21,7 +21,7 @@ FAULTS = """
 @pytest.mark.core
 def test_every_view_fits_320_pixels_and_needs_no_mouse(lab, page):
     head = lab.founder(f"head-{LONG_NAME}", "--slots 0")
-    lab.guest(LONG_NAME, head, "--slots 2")
+    lender = lab.guest(LONG_NAME, head, "--slots 2")
     long_file = lab.write(f"{'long-name-' * 8}.bin", "a line\n" * 20_000).name
     job = head.submit("cat {} {}; false", f"--name {'n' * 60} -i {{}}", [long_file])
     head.wait_for(job, "failed", 1)
@@ -34,6 +34,7 @@ def test_every_view_fits_320_pixels_and_needs_no_mouse(lab, page):
         f"jobs/{job}": "exit code 1",
         f"jobs/{job}/tasks/1": "attempt 1",
         f"submit?from={job}": "Task 1 runs",
+        "guests": "No guest runs",
         "transfers": "long-name-",
         "cache": "owned",
         "usage": "Files, by size",

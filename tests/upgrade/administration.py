@@ -58,7 +58,23 @@ def check_upgrade_brings_the_changes(grid: Grid, new: Node, removed: Node) -> No
     wait_until(f"{invitee} shuts out {removed}", lambda: removed.name not in invitee.peer_names())
 
 
+def check_public_token(grid: Grid, founder: Node, old: Node) -> None:
+    """An old node reads a token that names several members, and admits its bearer once the founder has gone."""
+    wait_until("the founder has met the old node", lambda: old.name in founder.peer_names())
+    token = founder.troc("grid invite --new-site --address localhost:1").strip()
+    grid.add("old_newcomer", old.program).start("--join", token)
+    founder.stop()
+    newcomer = grid.add("new_newcomer", founder.program)
+    newcomer.start("--join", token)
+    wait_until(f"{newcomer} has met both", lambda: newcomer.peer_names() == {old.name, "old_newcomer"})
+
+
 def run(old: Program, new: Program) -> None:
+    with temporary_grid() as grid:
+        founder = grid.add("new_founder", new)
+        founder.troc("grid create commons --public")
+        founder.start()
+        perform(check_public_token, grid, founder, grid.join("old_member", old, founder, new_site="old"))
     with temporary_grid() as grid:
         old_node = grid.found("old_founder", old, "lab")
         new_node = grid.join("new_member", new, old_node)

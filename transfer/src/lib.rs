@@ -58,6 +58,7 @@ pub mod internal {
     pub use crate::attempts::{Attempts, MAX_DOWNLOADS, downloads_at_once};
     pub use crate::crowd::{Crowd, Direction, Receiver, Route, SeatId, SwarmWish, Terms, Way, Wishes};
     pub use crate::fetch::{Supply, SupplyError, stage_and_pin};
+    pub use crate::manager::rate_limit_for_relaying;
     pub use crate::mesh::{
         Action, Distance, Layout, LinkId, MAX_NEIGHBOURS, MESH_TICK, Mesh, Message, PieceSet, Probe,
         TorrentId, swarm_patience,

@@ -109,6 +109,13 @@ impl Avoided {
 #[derive(Clone)]
 pub struct DataManager(pub(crate) Arc<Inner>);
 
+/// Gives a function that charges bytes to both of a manager's rate limits, for a node that has received them and passed
+/// them on. The function gives the time before which no more should move.
+pub fn rate_limit_for_relaying(manager: &DataManager) -> impl Fn(usize) -> Option<Instant> + use<> {
+    let meter = manager.0.meter.clone();
+    move |bytes| meter.up.charge(bytes).max(meter.down.charge(bytes))
+}
+
 impl DataManager {
     /// Makes a data manager, which serves nothing by FTP or BitTorrent until it [listens](Self::listen).
     ///

@@ -47,6 +47,10 @@ pub trait Network: Send + Sync {
     /// Counts bytes that are to move to or from a member, or says why they may not.
     fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()>;
 
+    /// Takes back bytes that were [spent](Self::spend), and did not move.
+    #[doc(hidden)]
+    fn refund(&self, _node: NodeId, _bytes: u64) {}
+
     /// Opens a stream, which the other end hands to [`DataManager::serve`](crate::DataManager::serve).
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)>;
 

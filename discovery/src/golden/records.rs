@@ -7,10 +7,11 @@ use troc_model::internal::Build;
 use super::samples::{founder, node, token};
 use super::{bare_report, check_json, hello};
 use crate::Role;
+use crate::join::stand_in;
 use crate::records::{Admitted, Comparison, Invitee, IssuedInvitation, RemoversKnowledge, SiteRecords};
 use crate::wire::{self, ChannelVersion, Greeting, RecordsNote};
 
-/// Records with an entry of every kind. Node 2 is removed.
+/// Records with an entry of every kind but those of stand-ins. Node 2 is removed.
 fn records() -> SiteRecords {
     let mut records = SiteRecords::default();
     let (inviter, invitee) = (Digest(node(2).0), Digest(node(7).0));
@@ -45,4 +46,15 @@ fn records_and_their_messages_are_as_released() {
     let greeting = Greeting { build: Build::FIRST, hello, sightings: Vec::new(), records: Some(note) };
     golden.check_bytes("greeting-of-a-removed-node", &greeting.encode(ChannelVersion::Two));
     golden.check("code-with-300-uses", &token(Role::Machine).invitation.expected_code(&founder(), Some(300)));
+}
+
+#[test]
+fn the_records_of_stand_ins_are_as_released() {
+    let mut golden = Golden::open("golden/stand-ins.txt");
+    let token = token(Role::Machine);
+    let mut records = SiteRecords::default();
+    records.allow_stand_ins(&token.id_and_terms().0, &stand_in::sign(&token.invitation, &founder())).unwrap();
+    let invitee = Invitee { id: Digest(node(7).0), is_site: false, name: "bench-3".into() };
+    records.note_stand_in(node(6), node(2), &invitee).unwrap();
+    check_json(&mut golden, "stored", &records);
 }

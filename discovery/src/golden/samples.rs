@@ -41,6 +41,7 @@ pub(super) fn founder() -> Credentials {
         passes: vec![founding_pass("lab", false), founding_pass("open", true)],
         node_chain,
         left_grids: Vec::new(),
+        grid_addresses: Default::default(),
         bans: Bans::default(),
         records: Default::default(),
     }
@@ -58,6 +59,7 @@ pub(super) fn guest() -> Credentials {
         passes: founder.passes.iter().map(invite).collect(),
         node_chain,
         left_grids: vec![GridId([9; 32])],
+        grid_addresses: Default::default(),
         bans: Bans::default(),
         records: Default::default(),
     };

@@ -1,24 +1,32 @@
-//! The inviter's side of joining: it issues tokens, and signs for the newcomers that present one.
+//! Issuing a token, and choosing the other members that it names.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use troc_model::NodeId;
 use troc_model::internal::Capability;
-use troc_model::{Digest, NodeId, codec};
 
-use crate::certificates::{InvitationPath, Site};
+use super::stand_in;
 use crate::context::Context;
-use crate::credentials::check_name;
+use crate::credentials::MAX_GRID_ADDRESSES;
 use crate::expulsion::change_records;
-use crate::peers::PeerTable;
-use crate::records::{Admitted, Invitee, IssuedInvitation, Unusable};
-use crate::streams::{self, Stream};
+use crate::nat::requests::exchange_reports;
+use crate::peers::{Membership, Peer};
+use crate::record_exchange::compare_with;
+use crate::records::IssuedInvitation;
 use crate::token::Invitation;
-use crate::wire::{Admission, JoinAnswer, JoinRequest, SiteMembership};
-use crate::{Credentials, Member, Rental, Role, Token, census};
+use crate::wire::Distance;
+use crate::{Address, Credentials, Member, Role, Token, streams};
 
+/// The most members that a token names beside its inviter.
+const MAX_OTHER_MEMBERS: usize = 4;
+/// So many members are asked at once whether they are alive, and the first that answer are named.
+const MEMBERS_ASKED: usize = 12;
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+
+/// Makes a token that names only this node.
 pub(crate) fn invite(
     context: &Context,
     role: Role,
@@ -51,7 +59,7 @@ pub(crate) fn invite(
 
 /// Whether the site's records list an invitation and whom it admits. They leave out the invitations for rented nodes
 /// and for public grids, which could fill the records.
-fn is_recorded(context: &Context, invitation: &Invitation, own: &Credentials) -> bool {
+pub(super) fn is_recorded(context: &Context, invitation: &Invitation, own: &Credentials) -> bool {
     context.local.build.has(Capability::SiteRecords)
         && !invitation.is_public(own)
         && !matches!(invitation.role, Role::Rented { .. })
@@ -79,95 +87,127 @@ fn invitation_target(own: &Credentials, role: Role, grid: Option<&str>) -> Resul
     Ok(pass.grid().0)
 }
 
-pub(crate) async fn answer(context: Arc<Context>, node: NodeId, mut stream: Stream) -> io::Result<()> {
-    let request = context.undecodable.receive(node, &mut stream).await?;
-    let answer = decide(&context, node, request).await;
-    match &answer {
-        Ok(_) => tracing::info!(?node, "admitted a node to the grid"),
-        Err(reason) => tracing::debug!(?node, reason, "refused an invitation"),
+/// Adds to a public token the addresses of its grid, and some members that can be dialed. `given` replaces the
+/// addresses that this node has kept for the grid, unless it is empty.
+pub(crate) async fn add_public_entrances(
+    context: &Arc<Context>,
+    token: &mut Token,
+    given: Vec<Address>,
+) -> Result<(), String> {
+    if given.len() > MAX_GRID_ADDRESSES {
+        return Err(format!("a token takes --address at most {MAX_GRID_ADDRESSES} times"));
     }
-    let mut messages = Vec::new();
-    streams::put_message(&mut messages, &codec::encode(&answer));
-    // Without the records, a newcomer would trust removed machines, and a removal that it made would keep nobody.
-    let admits_machine = answer.is_ok_and(|admission| admission.site.is_some());
-    if admits_machine && context.local.build.has(Capability::SiteRecords) {
-        streams::put_message(&mut messages, &codec::encode(&context.local.credentials().records));
+    given.iter().try_for_each(Address::check_dialable)?;
+    let own = context.local.credentials();
+    let Some(grid) = token.invitation.own_pass(&own).map(|pass| pass.grid()) else { return Ok(()) };
+    if !given.is_empty() {
+        context.local.change_credentials(|own| own.grid_addresses.insert(grid, given));
     }
-    stream.write_all(&messages).await?;
-    stream.shutdown().await
+    for address in context.local.credentials().grid_addresses.get(&grid).into_iter().flatten() {
+        token.add_member(context.local.id, address);
+    }
+
+    let can_admit = |peer: &Peer, known: &Membership| {
+        known.member.grids.contains(&grid) && peer.connectivity.hidden_from.is_none()
+    };
+    add_live_members(context, token, candidates(context, can_admit), exchange_reports).await;
+    Ok(())
 }
 
-async fn decide(context: &Context, newcomer: NodeId, request: JoinRequest) -> JoinAnswer {
+/// Adds to a private token some machines that can [stand in](super::stand_in) for this node. Each has the site's
+/// record of the token by the time that this returns.
+pub(crate) async fn add_stand_ins(context: &Arc<Context>, token: &mut Token) {
     let own = context.local.credentials();
-    request.invitation.check(&own)?;
-    check_name("site", &request.site_name)?;
-    if own.bans.cover(&InvitationPath { site: request.site, nodes: vec![newcomer] }) {
-        return Err("its site has banned this node or its site".into());
+    let can_stand_in = |_: &Peer, known: &Membership| {
+        known.member.site == own.site()
+            && known.ancestry.path.nodes.contains(&context.local.id)
+            && known.build.has(Capability::SiteRecords)
+    };
+    let candidates = candidates(context, can_stand_in);
+    let (id, signature) = (token.invitation.id(context.local.id), stand_in::sign(&token.invitation, &own));
+    if !candidates.is_empty()
+        && change_records(context, |records| records.allow_stand_ins(&id, &signature)).await.is_ok()
+    {
+        add_live_members(context, token, candidates, compare_with).await;
     }
-    check_and_record_admission(context, &own, newcomer, &request).await?;
-    match request.invitation.role {
-        Role::Machine => Ok(admit_machine(context, &own, newcomer, None).await),
-        Role::Rented { ticket } => Ok(admit_machine(context, &own, newcomer, Some(ticket)).await),
-        Role::Site { may_invite } => {
-            let own_pass = request.invitation.own_pass(&own).ok_or("it has left that grid since")?;
-            let site = Site { id: request.site, name: request.site_name, may_invite };
-            let pass = own_pass.extended(site, &own.node_chain, &own.node_key);
-            let grid = pass.grid();
-            let is_in_grid = |peers: &PeerTable, node| {
-                peers.member(node).is_some_and(|member| member.grids.contains(&grid))
-            };
-            let neighbours = census::neighbours(context, is_in_grid).await;
-            Ok(Admission { site: None, passes: vec![pass], neighbours })
+}
+
+/// A few members that pass a test. Those that can be dialed come first, and among them those that are connected.
+fn candidates(context: &Context, is_suitable: impl Fn(&Peer, &Membership) -> bool) -> Vec<NodeId> {
+    let peers = context.peers.lock();
+    let mut ranked = Vec::new();
+    for (id, peer) in peers.iter() {
+        if peer
+            .membership
+            .as_ref()
+            .is_some_and(|known| known.member.rental.is_none() && is_suitable(peer, known))
+        {
+            let is_hidden = peer.connectivity.hidden_from.is_some();
+            let is_unconnected = peer.connectivity.connections.is_empty();
+            ranked.push(((is_hidden, is_unconnected, peer.seems_dead(), fastrand::u32(..)), id));
         }
     }
+    ranked.sort();
+    ranked.into_iter().take(MEMBERS_ASKED).map(|(_, id)| id).collect()
 }
 
-/// Checks that the site's records let a newcomer in, and records its admission.
-async fn check_and_record_admission(
-    context: &Context,
-    own: &Credentials,
-    newcomer: NodeId,
-    request: &JoinRequest,
-) -> Result<(), String> {
-    let JoinRequest { invitation, site, site_name } = request;
-    if own.own_exclusion().is_some() {
-        return Err("it is no longer a member of its site; get a token from another node".into());
+/// Names in a token the first of the candidates with which `exchange` succeeds.
+async fn add_live_members(
+    context: &Arc<Context>,
+    token: &mut Token,
+    candidates: Vec<NodeId>,
+    exchange: impl AsyncFn(&Arc<Context>, NodeId) -> std::io::Result<()>,
+) {
+    let ask = async |node| {
+        streams::within(ANSWER_TIME, exchange(context, node)).await.ok()?;
+        Some((node, address_for_newcomers(context.peers.lock().get(node)?)?))
+    };
+    let answers: FuturesUnordered<_> = candidates.into_iter().map(ask).collect();
+    let live: Vec<_> = answers.filter_map(std::future::ready).take(MAX_OTHER_MEMBERS).collect().await;
+    for (node, address) in live {
+        token.add_member(node, &address);
     }
-    if let Role::Rented { ticket } = invitation.role
-        && own.records.is_given_back(Rental { manager: context.local.id, ticket })
-    {
-        return Err("its pool has given back the node for which this token was made".into());
-    }
-    if !is_recorded(context, invitation, own) {
-        return Ok(());
-    }
-    let is_site = !invitation.role.is_machine();
-    let id = Digest(if is_site { site.0 } else { newcomer.0 });
-    if own.records.is_removed(id) {
-        return Err("this machine's key has been removed from the site; stop the node, run \
-                    `troc node new-identity`, and join again"
-            .into());
-    }
-    // A machine that joins gives its own name as that of its site.
-    let admitted = Admitted { id, name: site_name.clone() };
-    let invitee = Invitee { id, is_site, name: site_name.clone() };
-    let admitting = change_records(context, |records| {
-        records.admit(&invitation.id(context.local.id), &admitted)?;
-        Ok(records.note_invitee(Digest(context.local.id.0), &invitee)?)
-    });
-    admitting.await.map_err(|unusable: Unusable| unusable.to_string())
 }
 
-async fn admit_machine(
-    context: &Context,
-    own: &Credentials,
-    newcomer: NodeId,
-    rental_ticket: Option<u64>,
-) -> Admission {
-    let node_chain = own.node_chain.extended(newcomer, rental_ticket, &own.node_key);
-    Admission {
-        site: Some(SiteMembership { node_chain, site_secret: own.site_secret }),
-        passes: own.passes.clone(),
-        neighbours: census::neighbours(context, |_, _| true).await,
+/// The one address of a member at which a newcomer is likeliest to reach it.
+fn address_for_newcomers(peer: &Peer) -> Option<Address> {
+    let direct = || peer.addresses.iter().filter(|address| address.is_direct());
+    let best = direct()
+        .find(|address| address.is_name())
+        .or_else(|| direct().find(|address| address.may_be_public()));
+    best.cloned().or_else(|| Some(peer.member()?.address.into()))
+}
+
+/// Says who could not use a token, if its bearers may well be unable to reach any node that it names.
+pub(crate) fn warning_about(context: &Context, token: &Token) -> Option<String> {
+    let endpoints = token.endpoints();
+    let listed = Vec::from_iter(endpoints.iter().map(Address::to_string)).join(", ");
+    if endpoints.iter().all(Address::is_loopback) {
+        return Some(format!(
+            "this token names only {listed}, so it works only on this machine; for others, start the node with \
+             --listen 0.0.0.0:7400"
+        ));
     }
+    let peers = context.peers.lock();
+    let remedy = format!(
+        "forward TCP and UDP port {} to this machine and set network.advertise to the outside address, or print \
+         the token at a member that can be dialed",
+        context.local.listen.port()
+    );
+    let is_dialable = |id| peers.get(id).is_none_or(|peer| peer.connectivity.hidden_from.is_none());
+    let names_way_in = token.addresses.iter().filter_map(|address| address.relay).any(is_dialable);
+    if peers.reachability.hidden_from().is_some() && !names_way_in {
+        return Some(format!(
+            "this node is behind a NAT or firewall and has no relay, so this token works only inside its network; \
+             {remedy}"
+        ));
+    }
+    // Private addresses are enough within a site, and where members already meet across a NAT.
+    let spans_nat = peers.reachability.farthest_member == Some(Distance::Translated)
+        || peers.iter().any(|(_, peer)| peer.connectivity.hidden_from == Some(Distance::Translated));
+    let is_too_private =
+        !token.invitation.role.is_machine() && !spans_nat && !endpoints.iter().any(Address::may_be_public);
+    is_too_private.then(|| {
+        format!("this token names only private addresses ({listed}), so it works only inside this network; {remedy}")
+    })
 }

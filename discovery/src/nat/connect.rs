@@ -43,9 +43,8 @@ pub(crate) async fn connect(context: &Arc<Context>, node: NodeId) -> io::Result<
 }
 
 async fn dial(context: &Arc<Context>, node: NodeId) -> io::Result<PeerId> {
-    let dialer = Dialer { peers: &context.peers, swarm: &context.swarm, listen: context.local.listen.ip() };
     // A relay serves the members that have greeted it.
-    dialer.dial(node, |relay| channel::to(context, relay).until_open().map_ok(drop)).await
+    Dialer::of(context).dial(node, |relay| channel::to(context, relay).until_open().map_ok(drop)).await
 }
 
 /// Whether this node has no idea where another node is.

@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, FutureExt, select_ok};
+use futures::stream::{self, BoxStream, StreamExt};
 use libp2p::PeerId;
 use tokio::sync::Semaphore;
 use troc_model::NodeId;
 
 use super::wait_until;
+use crate::context::Context;
 use crate::peers::{PeerTable, SharedPeerTable};
 use crate::swarm::{Command, DialReply, NatCommand, SwarmHandle};
 use crate::wire::Distance;
@@ -32,7 +34,11 @@ pub(crate) struct Dialer<'a> {
     pub(crate) listen: IpAddr,
 }
 
-impl Dialer<'_> {
+impl<'a> Dialer<'a> {
+    pub(crate) fn of(context: &'a Context) -> Self {
+        Self { peers: &context.peers, swarm: &context.swarm, listen: context.local.listen.ip() }
+    }
+
     /// Tries a node's own addresses and its relays. `introduce_to_relay` gets this node accepted by a relay.
     pub(crate) async fn dial<F>(
         &self,
@@ -96,6 +102,26 @@ impl Dialer<'_> {
         dialed.map(|()| peer)
     }
 
+    /// Connects to whichever nodes listen at an address, and gives each as it answers. A name may stand for several.
+    pub(crate) fn dial_anyone(&self, address: Address) -> BoxStream<'_, Contact> {
+        let sockets = async move {
+            let mut sockets = address::resolve_names(self.listen, std::slice::from_ref(&address)).await;
+            sockets.extend(address.socket());
+            sockets.retain(|&socket| address::may_dial(self.listen, socket));
+            stream::iter(sockets)
+        };
+        let dial = move |socket| async move {
+            let by = |address| self.swarm.ask(|reply| Command::DialAnyone(address, reply));
+            let id = match by(address::tcp(socket)).await {
+                Some(id) => id,
+                None => by(address::quic(socket)).await?,
+            };
+            Some(Contact { id, addresses: vec![socket.into()] })
+        };
+        let dials = sockets.flatten_stream().map(dial).buffer_unordered(address::MAX_ADDRESSES);
+        dials.filter_map(std::future::ready).boxed()
+    }
+
     /// Looks up the host names among a node's addresses. Fails if that leaves no socket to dial.
     async fn resolve_names_of(&self, node: NodeId) -> io::Result<()> {
         let addresses = self.peers.lock().addresses(node);
@@ -111,6 +137,15 @@ impl Dialer<'_> {
             return Err(io::Error::other(format!("cannot look up {name}")));
         }
         Ok(())
+    }
+
+    /// Makes sure of a connection that passes no relay, to a node that is connected already.
+    pub(super) async fn dial_beside_circuit(&self, node: NodeId) -> io::Result<()> {
+        let peer = key::peer_id(node).ok_or_else(not_a_node)?;
+        if self.peers.lock().entry(node).connectivity.direct_socket().is_some() {
+            return Ok(());
+        }
+        self.wait_for_dial(|reply| Command::Nat(NatCommand::DialBesideCircuit { peer, reply })).await
     }
 
     async fn dial_through_relay<F: Future<Output = io::Result<()>>>(

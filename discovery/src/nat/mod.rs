@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub(crate) use connect::connect;
 pub(crate) use dialer::Dialer;
-pub(crate) use reservations::wait_for_first_relay;
+pub(crate) use reservations::{too_few_relays, wait_for_first_relay};
 
 use crate::context::Context;
 use crate::peers::{PeerTable, SharedPeerTable};
@@ -38,7 +38,7 @@ pub(crate) fn spawn_loops(context: &Arc<Context>) {
 
 /// Waits until a condition holds. It is checked whenever the reachability of this node, or the way to a
 /// peer, may have changed.
-async fn wait_until(peers: &SharedPeerTable, condition: impl Fn(&PeerTable) -> bool) {
+pub(crate) async fn wait_until(peers: &SharedPeerTable, condition: impl Fn(&PeerTable) -> bool) {
     let mut changes = peers.lock().reachability.watch();
     while !condition(&peers.lock()) {
         if changes.changed().await.is_err() {

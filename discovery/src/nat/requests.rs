@@ -34,7 +34,7 @@ async fn ask<T: DeserializeOwned>(
 }
 
 /// Sends a member this node's address report, and records the member's.
-pub(super) async fn exchange_reports(context: &Arc<Context>, node: NodeId) -> io::Result<()> {
+pub(crate) async fn exchange_reports(context: &Arc<Context>, node: NodeId) -> io::Result<()> {
     channel::to(context, node).until_open().await?;
     let answer = ask(context, node, &NatRequest::ExchangeReports(report_for_member(context, node))).await?;
     record_member_report(context, node, answer).await;

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use troc_model::{GridId, NodeId};
 
-use super::{requests, wait_until};
+use super::{Dialer, requests, wait_until};
 use crate::context::Context;
 use crate::peers::PeerTable;
 use crate::swarm::{Command, NatCommand};
@@ -22,7 +22,7 @@ const MAX_RELAYS: usize = 4;
 /// This is shorter than the time for which NATs remember a silent connection.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(25);
 const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(10);
 /// A relay's failures are forgotten this long after its pause has ended.
 const FAILURE_MEMORY: Duration = Duration::from_secs(60);
 const FIRST_RELAY_TIME: Duration = Duration::from_secs(3);
@@ -46,6 +46,18 @@ pub(crate) async fn wait_for_first_relay(context: &Context) {
         wait_until(&context.peers, is_reachable_somehow).await;
     };
     _ = timeout(FIRST_RELAY_TIME, wait).await;
+}
+
+/// If this node is hidden and could use another relay, gives how many it has in the grid where it has fewest.
+pub(crate) fn too_few_relays(peers: &PeerTable, grids: &[GridId]) -> Option<usize> {
+    peers.reachability.hidden_from()?;
+    let relays = || peers.reachability.relayed_addresses.iter().filter_map(|address| address.relay);
+    let fewest = grids.iter().map(|grid| count_in_grid(peers, relays(), grid)).min()?;
+    (fewest < RELAYS_PER_GRID && relays().count() < MAX_RELAYS).then_some(fewest)
+}
+
+fn count_in_grid(peers: &PeerTable, relays: impl Iterator<Item = NodeId>, grid: &GridId) -> usize {
+    relays.filter_map(|relay| peers.member(relay)).filter(|relay| relay.grids.contains(grid)).count()
 }
 
 pub(super) async fn keep_reservations(context: Arc<Context>) {
@@ -82,6 +94,7 @@ pub(super) async fn keep_reservations(context: Arc<Context>) {
 /// Makes a reservation at a relay, and returns when the reservation has ended.
 async fn hold_reservation(context: &Arc<Context>, relay: NodeId) -> io::Result<()> {
     channel::to(context, relay).until_open().await?;
+    Dialer::of(context).dial_beside_circuit(relay).await?;
     let relay_address = context.peers.lock().addresses(relay).into_iter().find(Address::is_direct);
     let address = relay_address.ok_or_else(|| io::Error::other("it has no address"))?.with_relay(Some(relay));
     let (accepted, acceptance) = oneshot::channel();
@@ -113,13 +126,15 @@ async fn keep_alive_until_silent(context: &Arc<Context>, relay: NodeId) {
     }
 }
 
-/// Whether this node is hidden, and a member offers to relay from outside whatever hides it.
+/// Whether this node is hidden, and a member offers to relay from outside whatever hides it. The distance is unknown
+/// for a member that first reached this node through a relay, and such a member is taken to be outside.
 fn is_useful_relay(peers: &PeerTable, node: NodeId) -> bool {
     let Some(hidden_from) = peers.reachability.hidden_from() else { return false };
     peers.get(node).is_some_and(|peer| {
-        peer.is_member()
-            && peer.connectivity.offers_relay
-            && peer.connectivity.distance() >= Some(hidden_from)
+        let is_on_this_machine = peer.last_ip.is_some_and(|ip| ip.is_loopback());
+        let is_outside =
+            peer.connectivity.distance().map_or(!is_on_this_machine, |distance| distance >= hidden_from);
+        peer.is_member() && peer.connectivity.offers_relay && is_outside
     })
 }
 
@@ -134,13 +149,7 @@ fn choose_relay(
     if peers.reachability.hidden_from().is_none() || in_use.len() >= MAX_RELAYS {
         return None;
     }
-    let relays_in_grid = |grid: &GridId| {
-        in_use
-            .iter()
-            .filter_map(|&relay| peers.member(relay))
-            .filter(|relay| relay.grids.contains(grid))
-            .count()
-    };
+    let relays_in_grid = |grid| count_in_grid(&peers, in_use.iter().copied(), grid);
     let mut candidates = Vec::new();
     for (id, peer) in peers.iter() {
         let Some(member) = peer.member() else { continue };

@@ -6,7 +6,8 @@ mod member;
 mod reachability;
 mod table;
 
-pub(crate) use allowances::{spend_bytes, wait_for_message_allowance};
+pub use allowances::RateLimit;
+pub(crate) use allowances::{refund_bytes, spend_bytes, wait_for_message_allowance};
 pub(crate) use connectivity::{Connection, ConnectionKind, Observation};
 pub use member::{Contact, Member};
 pub use reachability::{Reachability, Relaying};

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use troc_model::NodeId;
 use troc_model::internal::Build;
 
+use super::allowances::RelayTraffic;
 use super::connectivity::Connectivity;
 use super::reachability::OwnReachability;
 use super::{Contact, Member};
@@ -97,6 +98,7 @@ pub(crate) struct PeerTable {
     peers: HashMap<NodeId, Peer>,
     /// What each stranger may cost this node.
     pub(crate) limits: Limits,
+    pub(crate) relay_traffic: RelayTraffic,
     /// The members that bans or records have shut out, until the crate's user takes the set.
     pub(crate) expelled: HashSet<NodeId>,
     /// Where this node listens on each of its interfaces, with loopback last.
@@ -182,6 +184,19 @@ impl PeerTable {
             contacts.map(|(id, peer)| Contact { id, addresses: peer.addresses.clone() }).collect();
         contacts.sort_by_key(|contact| contact.id);
         contacts
+    }
+
+    /// The socket with which this node talks to a member, or last did. That is where the member listens, unless a NAT
+    /// or a relay lies between the two.
+    pub(crate) fn address_in_use(&self, member: &Member) -> SocketAddr {
+        let Some(peer) = self.get(member.id) else { return member.address };
+        let Some(direct) = peer.connectivity.direct_socket() else {
+            let of_relay =
+                peer.connectivity.relay().and_then(|relay| self.get(relay)?.connectivity.direct_socket());
+            let last_seen = peer.last_ip.map(|ip| SocketAddr::new(ip, member.address.port()));
+            return of_relay.or(last_seen).unwrap_or(member.address);
+        };
+        if direct.ip() == member.address.ip() { member.address } else { direct }
     }
 
     pub(crate) fn addresses(&self, node: NodeId) -> Vec<Address> {

@@ -23,7 +23,7 @@ impl fmt::Display for InvitationId {
 /// The terms of an invitation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IssuedInvitation {
-    /// The node to which the token is presented.
+    /// The node that issued the token.
     pub inviter: NodeId,
     /// Whether the invitation is for another site, and not for a machine.
     pub is_for_site: bool,
@@ -107,8 +107,8 @@ impl SiteRecords {
         self.0.entries_under(revocations_prefix(invitation)).next().is_some()
     }
 
-    /// Decides whether an invitation admits a newcomer, and if so records the admission. Only the inviter calls this. A
-    /// newcomer that presents the same invitation twice counts as one use.
+    /// Decides whether an invitation admits a newcomer, and if so records the admission. Only the inviter calls this for
+    /// an invitation with a limit on its uses. A newcomer that presents the same invitation twice counts as one use.
     pub fn admit(&mut self, invitation: &InvitationId, newcomer: &Admitted) -> Result<(), Unusable> {
         if self.is_revoked(invitation) {
             return Err(Unusable::Revoked);

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use troc_model::{Digest, NodeId};
 
+use super::stand_ins::stand_ins_prefix;
 use super::{Entries, RecordsFull, SiteRecords};
 use crate::Rental;
 
@@ -176,7 +177,9 @@ impl SiteRecords {
     /// The entries that a node needs in order to see why the last machine of `path` is shut out. `rental` is given if
     /// that machine is rented.
     pub(crate) fn entries_about(&self, path: &[Digest], rental: Option<Rental>) -> Entries {
-        let prefixes = path.iter().flat_map(|&id| self.admission_prefixes(id).chain([removals_prefix(id)]));
+        let prefixes = path
+            .iter()
+            .flat_map(|&id| self.admission_prefixes(id).chain([removals_prefix(id), stand_ins_prefix(id)]));
         let rentals = rental.map(|rental| rentals_key(rental.manager, pool_of(rental)));
         let entries = prefixes.chain(rentals).flat_map(|prefix| self.0.entries_under(prefix));
         entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()

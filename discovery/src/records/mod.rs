@@ -12,6 +12,7 @@
 mod invitations;
 mod machines;
 mod settings;
+mod stand_ins;
 mod table;
 #[cfg(test)]
 mod tests;

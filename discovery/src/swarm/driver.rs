@@ -7,7 +7,7 @@ use futures::StreamExt;
 use libp2p::core::ConnectedPoint;
 use libp2p::kad::{self, RecordKey};
 use libp2p::swarm::dial_opts::DialOpts;
-use libp2p::swarm::{DialError, SwarmEvent};
+use libp2p::swarm::{ConnectionId, DialError, SwarmEvent};
 use libp2p::{Multiaddr, PeerId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -47,6 +47,7 @@ pub(crate) struct Driver {
     commands: mpsc::Receiver<Command>,
     found_nodes: mpsc::Sender<NodeId>,
     dials: HashMap<PeerId, Vec<DialReply>>,
+    dials_of_anyone: HashMap<ConnectionId, oneshot::Sender<NodeId>>,
     queries: HashMap<kad::QueryId, QueryWaiter>,
     /// The earliest deadline is first.
     awaited_proofs: VecDeque<AwaitedProof>,
@@ -70,6 +71,7 @@ impl Driver {
             commands,
             found_nodes,
             dials: HashMap::new(),
+            dials_of_anyone: HashMap::new(),
             queries: HashMap::new(),
             awaited_proofs: VecDeque::new(),
         };
@@ -123,6 +125,13 @@ impl Driver {
     fn on_command(&mut self, command: Command) {
         match command {
             Command::Dial(peer, reply) => self.dial(peer, reply),
+            Command::DialAnyone(address, reply) => {
+                let options = DialOpts::unknown_peer_id().address(address).allocate_new_port().build();
+                let connection = options.connection_id();
+                if self.swarm.dial(options).is_ok() {
+                    self.dials_of_anyone.insert(connection, reply);
+                }
+            }
             Command::AdmitToKademlia(peer, sockets) => {
                 if sockets.is_empty() {
                     self.kademlia().remove_peer(&peer);
@@ -210,16 +219,24 @@ impl Driver {
             SwarmEvent::ExpiredListenAddr { address, .. } => {
                 self.peers.lock().own_sockets.retain(|own| Some(*own) != address::socket(&address));
             }
-            SwarmEvent::ConnectionEstablished { peer_id, endpoint, .. } => {
-                self.on_connected(peer_id, &endpoint)
+            SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                self.on_connected(peer_id, &endpoint);
+                if let Some((reply, node)) =
+                    self.dials_of_anyone.remove(&connection_id).zip(key::node_id(peer_id))
+                {
+                    _ = reply.send(node);
+                }
             }
             SwarmEvent::ConnectionClosed { peer_id, num_established: 0, .. } => {
                 if let Some(node) = key::node_id(peer_id) {
                     self.peers.lock().remove_if_unknown(node);
                 }
             }
-            SwarmEvent::OutgoingConnectionError { peer_id: Some(peer), error, .. } => {
-                self.on_dial_failed(peer, &error);
+            SwarmEvent::OutgoingConnectionError { peer_id, connection_id, error } => {
+                self.dials_of_anyone.remove(&connection_id);
+                if let Some(peer) = peer_id {
+                    self.on_dial_failed(peer, &error);
+                }
             }
             SwarmEvent::Behaviour(BehaviourEvent::Kademlia(kad::Event::OutboundQueryProgressed {
                 id,

@@ -19,7 +19,10 @@ const MAX_UNREAD_PROVIDERS: usize = 1024;
 pub(crate) type DialReply = oneshot::Sender<Result<(), String>>;
 
 pub(crate) enum Command {
+    /// Dials a peer, unless there is a connection to it.
     Dial(PeerId, DialReply),
+    /// Dials whichever node listens at an address. The reply is dropped if none answers.
+    DialAnyone(Multiaddr, oneshot::Sender<NodeId>),
     /// Lets a member use Kademlia, and routes to it at these sockets. With no sockets, the member is taken
     /// out of the routing table.
     AdmitToKademlia(PeerId, Vec<SocketAddr>),
@@ -40,6 +43,11 @@ pub(crate) enum Command {
 pub(crate) enum NatCommand {
     DialThroughRelay {
         relay: NodeId,
+        peer: PeerId,
+        reply: DialReply,
+    },
+    /// Dials a peer's own addresses, even though there is a circuit to it.
+    DialBesideCircuit {
         peer: PeerId,
         reply: DialReply,
     },

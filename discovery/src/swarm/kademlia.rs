@@ -111,7 +111,8 @@ impl NetworkBehaviour for MembersOnlyKademlia {
     ) -> Result<Vec<Multiaddr>, ConnectionDenied> {
         let routed = self.inner.handle_pending_outbound_connection(connection, peer, given, role)?;
         let mut sockets = Vec::new();
-        let mut may_choose_addresses = false;
+        // Only this node's own commands dial an address without naming a peer.
+        let mut may_choose_addresses = peer.is_none();
         let mut tries_quic = false;
         if let Some(node) = peer.and_then(key::node_id)
             && let Some(entry) = self.peers.lock().get_mut(node)

@@ -6,6 +6,7 @@ mod kademlia;
 mod nat_behaviour;
 mod nat_driver;
 mod provider_store;
+mod relay_meter;
 #[cfg(test)]
 mod relay_tests;
 mod setup;

@@ -51,8 +51,10 @@ pub(super) struct NatDriver {
     /// Each node that mDNS finds is sent here. The greeting then decides whether the node is a member.
     found_nodes: mpsc::Sender<NodeId>,
     established_at: HashMap<ConnectionId, Instant>,
-    opening_circuits: HashMap<ConnectionId, DialReply>,
+    awaited_dials: HashMap<ConnectionId, DialReply>,
     reservations: HashMap<ListenerId, Reservation>,
+    /// When this node, as a relay, last accepted a reservation of each connected peer.
+    reserved_here_at: HashMap<NodeId, Instant>,
     probe: Option<Probe>,
     /// The oldest is first.
     replaced_circuits: VecDeque<ReplacedCircuit>,
@@ -64,8 +66,9 @@ impl NatDriver {
             peers,
             found_nodes,
             established_at: HashMap::new(),
-            opening_circuits: HashMap::new(),
+            awaited_dials: HashMap::new(),
             reservations: HashMap::new(),
+            reserved_here_at: HashMap::new(),
             probe: None,
             replaced_circuits: VecDeque::new(),
         }
@@ -108,6 +111,10 @@ impl NatDriver {
             NatCommand::DialThroughRelay { relay, peer, reply } => {
                 self.dial_through_relay(swarm, relay, peer, reply);
             }
+            NatCommand::DialBesideCircuit { peer, reply } => {
+                let options = DialOpts::peer_id(peer).condition(PeerCondition::Always).allocate_new_port();
+                self.dial(swarm, options.build(), reply);
+            }
             NatCommand::Reserve { relay, accepted, while_held } => {
                 if let Some(address) = self.circuit_address(relay)
                     && let Ok(listener) = swarm.listen_on(address)
@@ -126,12 +133,7 @@ impl NatDriver {
                 }
             }
             NatCommand::CloseOlderConnections { node, than } => {
-                let connections = self.peers.lock().entry(node).connectivity.connections.clone();
-                for Connection { id, .. } in connections {
-                    if self.established_at.get(&id).is_some_and(|&established| established < than) {
-                        swarm.close_connection(id);
-                    }
-                }
+                self.close_older_connections(swarm, node, than)
             }
             NatCommand::Probe { witness, port, reply } => {
                 let Some(autonat) = swarm.behaviour_mut().nat.autonat.as_mut() else { return };
@@ -152,6 +154,15 @@ impl NatDriver {
         }
     }
 
+    fn close_older_connections(&self, swarm: &mut Swarm, node: NodeId, than: Instant) {
+        let connections = self.peers.lock().entry(node).connectivity.connections.clone();
+        for Connection { id, .. } in connections {
+            if self.established_at.get(&id).is_some_and(|&established| established < than) {
+                swarm.close_connection(id);
+            }
+        }
+    }
+
     fn dial_through_relay(&mut self, swarm: &mut Swarm, relay: NodeId, peer: PeerId, reply: DialReply) {
         if swarm.is_connected(&peer) {
             _ = reply.send(Ok(()));
@@ -159,9 +170,13 @@ impl NatDriver {
         }
         let addresses = self.circuit_address(relay).into_iter().collect();
         let options = DialOpts::peer_id(peer).addresses(addresses).condition(PeerCondition::Always).build();
+        self.dial(swarm, options, reply);
+    }
+
+    fn dial(&mut self, swarm: &mut Swarm, options: DialOpts, reply: DialReply) {
         let connection = options.connection_id();
         if swarm.dial(options).is_ok() {
-            self.opening_circuits.insert(connection, reply);
+            self.awaited_dials.insert(connection, reply);
         } else {
             _ = reply.send(Err("its relay has gone".into()));
         }
@@ -172,19 +187,22 @@ impl NatDriver {
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 self.established_at.insert(*connection_id, Instant::now());
                 self.on_connected(swarm, *peer_id, *connection_id, endpoint);
-                if let Some(reply) = self.opening_circuits.remove(connection_id) {
+                if let Some(reply) = self.awaited_dials.remove(connection_id) {
                     _ = reply.send(Ok(()));
                 }
             }
-            SwarmEvent::ConnectionClosed { peer_id, connection_id, .. } => {
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, num_established, .. } => {
                 self.established_at.remove(connection_id);
                 if let Some(node) = key::node_id(*peer_id) {
                     let mut peers = self.peers.lock();
                     peers.entry(node).connectivity.connections.retain(|open| open.id != *connection_id);
+                    if *num_established == 0 {
+                        self.reserved_here_at.remove(&node);
+                    }
                 }
             }
             SwarmEvent::OutgoingConnectionError { connection_id, .. } => {
-                if let Some(reply) = self.opening_circuits.remove(connection_id) {
+                if let Some(reply) = self.awaited_dials.remove(connection_id) {
                     _ = reply.send(Err("its relay is full, or has lost touch with it".into()));
                 }
             }
@@ -319,6 +337,16 @@ impl NatDriver {
 
     fn on_relay_event(&mut self, swarm: &mut Swarm, event: &relay::Event) {
         match event {
+            // A node reserves anew only once it has lost its connection, as when its address has changed. The relay may
+            // never notice that by itself. It would send circuits down the dead connection, and count that connection's
+            // reservation against the node's limit.
+            relay::Event::ReservationReqAccepted { src_peer_id, renewed: false } => {
+                if let Some(node) = key::node_id(*src_peer_id)
+                    && let Some(earlier) = self.reserved_here_at.insert(node, Instant::now())
+                {
+                    self.close_older_connections(swarm, node, earlier);
+                }
+            }
             relay::Event::CircuitReqAccepted { src_peer_id, dst_peer_id } => {
                 self.peers.lock().reachability.relaying.circuits += 1;
                 // Before a circuit opens, libp2p lets a relay judge only its source.

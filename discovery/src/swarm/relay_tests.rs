@@ -22,10 +22,13 @@ struct Node {
 
 impl Node {
     fn start() -> Self {
-        let key = Key::generate();
+        Self::with_key(&Key::generate())
+    }
+
+    fn with_key(key: &Key) -> Self {
         let peers = SharedPeerTable::default();
         // The swarm is set up as for any interface, which turns relaying on, but it listens on loopback.
-        let mut swarm = super::build(&key, &peers, Ipv4Addr::UNSPECIFIED.into()).unwrap();
+        let mut swarm = super::build(key, &peers, Ipv4Addr::UNSPECIFIED.into()).unwrap();
         let address = super::listen(&mut swarm, (Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let (driver, swarm) = Driver::new(swarm, peers.clone(), mpsc::channel(1).0);
         tokio::spawn(driver.run());
@@ -33,11 +36,14 @@ impl Node {
     }
 
     async fn connected_to(other: &Self) -> Self {
-        let node = Self::start();
-        node.peers.lock().add_addresses(Contact { id: other.id, addresses: vec![other.address.into()] });
-        let dialer = Dialer { peers: &node.peers, swarm: &node.swarm, listen: node.address.ip() };
+        Self::start().connect_to(other).await
+    }
+
+    async fn connect_to(self, other: &Self) -> Self {
+        self.peers.lock().add_addresses(Contact { id: other.id, addresses: vec![other.address.into()] });
+        let dialer = Dialer { peers: &self.peers, swarm: &self.swarm, listen: self.address.ip() };
         dialer.dial_directly(other.id).await.unwrap();
-        node
+        self
     }
 
     fn admit(&self, other: &Self) {
@@ -93,6 +99,31 @@ async fn only_a_member_gets_a_reservation_or_a_circuit() {
     assert!(!caller.reaches(&hidden, &relay).await);
     relay.admit(&caller);
     assert!(caller.reaches(&hidden, &relay).await);
+}
+
+#[tokio::test]
+async fn a_node_that_has_moved_often_still_gets_a_reservation_and_its_circuits() {
+    let relay = Node::start();
+    let key = Key::generate();
+    // The relay cannot tell these from one node whose earlier connections have died unnoticed.
+    let mut at_each_address = Vec::new();
+    for _ in 0..6 {
+        let hidden = Node::with_key(&key).connect_to(&relay).await;
+        relay.admit(&hidden);
+        assert!(hidden.reserves_at(&relay).await);
+        at_each_address.push(hidden);
+    }
+    let latest = at_each_address.last().unwrap();
+    let one_is_left = async {
+        while relay.peers.lock().entry(latest.id).connectivity.connections.len() > 1 {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), one_is_left).await.unwrap();
+    let caller = Node::connected_to(&relay).await;
+    relay.admit(&caller);
+    assert!(caller.reaches(latest, &relay).await);
+    assert!(at_each_address[..5].iter().all(|earlier| earlier.peers.lock().get(caller.id).is_none()));
 }
 
 #[tokio::test]

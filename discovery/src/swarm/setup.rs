@@ -7,11 +7,12 @@ use std::time::Duration;
 use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::core::upgrade::Version;
 use libp2p::swarm::NetworkBehaviour;
-use libp2p::{Transport, noise, tcp, yamux};
+use libp2p::{Transport, noise, quic, tcp, yamux};
 use rustix::net::sockopt::set_tcp_user_timeout;
 
 use super::kademlia::MembersOnlyKademlia;
 use super::nat_behaviour::NatBehaviour;
+use super::relay_meter::metered;
 use crate::peers::SharedPeerTable;
 use crate::{Key, address};
 
@@ -49,10 +50,13 @@ pub(crate) fn build(key: &Key, peers: &SharedPeerTable, listen: IpAddr) -> io::R
         })
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&key.to_libp2p()).map_err(io::Error::other)?)
-        .multiplex(yamux::Config::default());
+        .multiplex(yamux::Config::default())
+        .map(metered(peers.clone()));
+    let quic = quic::tokio::Transport::new(quic::Config::new(&key.to_libp2p())).map(metered(peers.clone()));
     let builder = libp2p::SwarmBuilder::with_existing_identity(key.to_libp2p())
         .with_tokio()
-        .with_quic()
+        .with_other_transport(|_| quic)
+        .map_err(io::Error::other)?
         .with_other_transport(|_| tcp)
         .map_err(io::Error::other)?
         .with_relay_client(noise::Config::new, yamux::Config::default)

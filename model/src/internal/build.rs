@@ -57,10 +57,12 @@ pub enum Capability {
     /// The records of a site: its invitations, its removed machines and its settings. A node with this capability can
     /// also be drained by another node of its site.
     SiteRecords = 14,
+    /// A result that is accepted after it has been released, as a vote is once other sites agree with it.
+    LateAcceptance = 15,
 }
 
 impl Capability {
-    const ALL: [Self; 15] = [
+    const ALL: [Self; 16] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -76,6 +78,7 @@ impl Capability {
         Self::SealedTasks,
         Self::WarmProcesses,
         Self::SiteRecords,
+        Self::LateAcceptance,
     ];
 }
 
@@ -98,6 +101,7 @@ impl fmt::Display for Capability {
             Self::SealedTasks => "--reuse",
             Self::WarmProcesses => "calls from Python",
             Self::SiteRecords => "removals, revocations and site settings",
+            Self::LateAcceptance => "favours that are earned after a vote",
         })
     }
 }

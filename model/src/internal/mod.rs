@@ -5,6 +5,7 @@
 
 mod build;
 pub mod bundle;
+pub mod byte_limit;
 pub mod frames;
 mod instant;
 mod limits;

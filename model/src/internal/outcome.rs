@@ -191,6 +191,18 @@ impl Report {
         }
     }
 
+    /// What is left of the report if none of its blobs can be fetched.
+    pub fn without_blobs(mut self) -> Self {
+        self.outputs = None;
+        self.failed_folder = None;
+        for log in [&mut self.stdout, &mut self.stderr] {
+            if log.blob().is_some() {
+                *log = Content::default();
+            }
+        }
+        self
+    }
+
     /// The blobs for the owner that the report names directly. The tree of returned files may name more.
     pub fn blobs(&self) -> impl Iterator<Item = BlobRef> + '_ {
         [&self.stdout, &self.stderr].into_iter().chain(self.returned_files()).filter_map(Content::blob)

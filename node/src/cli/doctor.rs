@@ -172,12 +172,20 @@ fn check_reachability(status: &NodeStatus, peers: &[PeerInfo]) -> Finding {
     let port = status.listen.port();
     let open_ports =
         format!("allow or forward TCP {port} to {} and UDP {port}", port.saturating_add(PORT_COUNT - 1));
+    let keeps_looking = format!("it keeps looking for a member that can be dialed; to be one, {open_ports}");
     if status.grids.is_empty() {
         return Finding::ok(CHECK, "this node is in no grid, so nobody needs to reach it");
     }
     if status.listen.ip().is_loopback() {
         let remedy = "for other machines to take part, start it with --listen 0.0.0.0:7400";
         return Finding::warning(CHECK, format!("it listens on loopback, and sees {members} there"), remedy);
+    }
+    if peers.is_empty() && status.reachability == Reachability::BehindNat {
+        return Finding::warning(
+            CHECK,
+            "it is behind a NAT or firewall, and no other member answers",
+            keeps_looking,
+        );
     }
     if peers.is_empty() {
         let remedy = format!("invite one with `troc grid invite`; if some run, {open_ports}, here or there");
@@ -196,7 +204,12 @@ fn check_reachability(status: &NodeStatus, peers: &[PeerInfo]) -> Finding {
         (Reachability::BehindNat, None) => Finding::problem(
             CHECK,
             "it is behind a NAT or firewall, and no member relays for it",
-            format!("set network.relay at a member that can be dialed, or {open_ports}"),
+            match peers.iter().find(|peer| peer.relay_off) {
+                Some(peer) => {
+                    format!("{} has network.relay off; turn it on there, or {open_ports}", peer.name)
+                }
+                None => keeps_looking,
+            },
         ),
     }
 }

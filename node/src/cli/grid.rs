@@ -7,10 +7,11 @@ use std::num::NonZeroU32;
 use anyhow::Result;
 use troc_client::internal::api::{BanKind, GridChange, GridInfo, Invite};
 use troc_discovery::Token;
+use troc_model::internal::Build;
 use troc_model::units::Span;
 use troc_model::{GridId, parse_list};
 
-use super::print::{out, yes_or_no};
+use super::print::{note, out, yes_or_no};
 use super::{Context, Succeeded, site};
 use crate::config::Source;
 use crate::failure::{refuse, refused};
@@ -31,7 +32,7 @@ pub(super) enum Command {
         #[arg(long, value_name = "NAME")]
         site: Option<String>,
     },
-    /// Print a token with which machines can join, while this node runs
+    /// Print a token with which machines can join
     Invite {
         /// Invite another site, rather than a machine of this one
         #[arg(long)]
@@ -48,6 +49,9 @@ pub(super) enum Command {
         /// How many machines or sites the token admits [default: any number]
         #[arg(long, value_name = "N")]
         uses: Option<NonZeroU32>,
+        /// For a public grid: a DNS name that you will keep pointing at some member, so that the token outlives them all
+        #[arg(long = "address", requires = "new_site", value_name = "HOST[:PORT]")]
+        addresses: Vec<String>,
     },
     /// List the site's invitations that are valid, and whom each has admitted
     Invitations {
@@ -119,11 +123,18 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         }
         Command::Revoke { invitation } => site::revoke(context, invitation)?,
         Command::Remove { node, yes } => site::remove(context, node, yes)?,
-        Command::Invite { new_site, may_invite, grid, expires, uses } => {
+        Command::Invite { new_site, may_invite, grid, expires, uses, addresses } => {
+            let client = context.connect()?;
+            if !addresses.is_empty() && client.node_status()?.version == Build::FIRST.version.to_string() {
+                refuse!("the running node is too old for --address; restart it with this troc");
+            }
             let invitation =
-                context.connect()?.invite(&Invite { new_site, may_invite, grid, expires, uses })?;
+                client.invite(&Invite { new_site, may_invite, grid, expires, uses, addresses })?;
             if uses.is_some() && invitation.id.is_none() {
                 refuse!("the running node is too old for --uses; restart it with this troc");
+            }
+            if let Some(warning) = &invitation.warning {
+                note!("warning: {warning}");
             }
             context.report(&invitation, || Ok(out!("{}", invitation.token)?))?;
         }

@@ -14,6 +14,7 @@ mod du;
 mod explain;
 mod for_python;
 mod grid;
+mod guests;
 mod help;
 mod inherited;
 mod input_globs;
@@ -154,6 +155,8 @@ enum Command {
         #[arg(long)]
         all: bool,
     },
+    /// List what other sites run on this node and have run lately, or hand one of their tasks back
+    Guests(guests::Args),
     /// Draw the tree of agents in which this site's nodes have arranged themselves
     Tree,
     /// Show what this site has received from and supplied to each other site, in slot-seconds
@@ -323,6 +326,7 @@ fn run(Cli { home, json, command }: Cli) -> Result<Succeeded> {
         Command::Completions { shell } => help::completions(shell),
         Command::Man { folder } => help::man(&folder),
         Command::ForPython(command) => for_python::run(context, command),
+        Command::Guests(args) => guests::run(context, args),
         Command::Tree => tree::show(context),
         Command::Pool(command) => pool::run(context, command),
         Command::Peers { all } => peers::show(context, all),

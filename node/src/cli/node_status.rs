@@ -67,14 +67,17 @@ fn network_fields(status: &NodeStatus) -> Vec<Field> {
     };
     let list = |items: Vec<String>| if items.is_empty() { "none".into() } else { items.join(", ") };
     let relays = status.relays.iter().map(|relay| format!("{} at {}", relay.name, relay.address));
-    let Relaying { circuits, refused, cut } = status.relaying;
+    let Relaying { circuits, refused, cut, bytes } = status.relaying;
     let circuits = count(circuits.into(), "circuit");
     let mut fields = vec![
         ("listening", status.listen.to_string()),
         ("reachability", reachability.into()),
         ("addresses", list(status.addresses.iter().map(ToString::to_string).collect())),
         ("relays", list(relays.collect())),
-        ("relaying", format!("{circuits}; {refused} refused, {cut} cut at a limit")),
+        (
+            "relaying",
+            format!("{circuits}; {} passed on, {refused} refused, {cut} cut at a limit", Size(bytes)),
+        ),
     ];
     if status.undecodable_messages > 0 {
         let messages = count(status.undecodable_messages, "message");

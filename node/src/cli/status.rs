@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use serde::Serialize;
-use troc_client::internal::api::{JobStatus, Order, ResultsPage, ResultsQuery, StepStatus, UsageSummary};
+use troc_client::internal::api::{
+    Dissenter, JobStatus, Order, ResultsPage, ResultsQuery, StepStatus, UsageSummary,
+};
 use troc_model::units::Size;
 
 use super::jobs::{JobName, state_of};
-use super::print::{self, duration};
+use super::print::{self, count, duration};
 use super::{Context, Succeeded};
 
 /// At most this many failed tasks are shown, and this many nodes that are left out.
@@ -21,6 +23,7 @@ struct Status {
     #[serde(flatten)]
     job: JobStatus,
     steps: Vec<StepStatus>,
+    dissenters: Vec<Dissenter>,
 }
 
 pub(super) fn show(context: &Context, job: &JobName) -> Result<Succeeded> {
@@ -28,6 +31,7 @@ pub(super) fn show(context: &Context, job: &JobName) -> Result<Succeeded> {
     let client = context.connect_or_restart()?;
     let ResultsPage { job, results: failures, .. } = client.results(job, only_failed)?;
     let steps = client.steps(job.id)?;
+    let dissenters = client.dissenters(job.id)?;
     let mut fields = vec![("job", job.id.to_string())];
     if let Some(name) = &job.name {
         fields.push(("name", name.clone()));
@@ -53,11 +57,15 @@ pub(super) fn show(context: &Context, job: &JobName) -> Result<Succeeded> {
         fields
             .push(("failed", format!("task {} on {}: {}", result.task, result.node, result.report.outcome)));
     }
+    for Dissenter { node, tasks, first_task } in &dissenters {
+        fields
+            .push(("outvoted", format!("{node}, on {}, first on task {first_task}", count(*tasks, "task"))));
+    }
     for step in &steps {
         fields.extend(step.name.as_ref().map(|name| ("step", format!("{name}: {}", step.tasks))));
         fields.extend(step.usage.iter().flat_map(usage_fields));
     }
-    context.report(&Status { job, steps }, || print::fields(fields))?;
+    context.report(&Status { job, steps, dissenters }, || print::fields(fields))?;
     Ok(true)
 }
 

@@ -8,7 +8,7 @@ use troc_transfer::PORT_COUNT;
 
 use crate::failure::cannot_reach;
 
-const DEFAULT_PORT: u16 = 7400;
+pub(crate) const DEFAULT_PORT: u16 = 7400;
 /// With this port, the system picks a free one.
 const ANY_PORT: u16 = 0;
 

@@ -35,6 +35,7 @@ use troc_model::units::{Size, Span};
 use troc_scheduler::internal::Quotas;
 use troc_transfer::Policy;
 
+pub(crate) use self::listen::DEFAULT_PORT;
 use self::listen::Listen;
 pub(crate) use self::overrides::{Override, plain_key};
 pub(crate) use self::pool_config::{PoolConfig, ProviderKind};
@@ -192,6 +193,8 @@ impl Config {
     pub(crate) fn scheduling(&self, is_rented: bool) -> troc_scheduler::Settings {
         let mut settings = self.scheduler.clone();
         settings.stranger_slots = Some(self.public.max_slots);
+        settings.stranger_time = Some(self.public.max_time);
+        settings.stranger_bytes = Some(self.public.max_bytes);
         settings.tree = self.tree;
         settings.quotas.clone_from(&self.quotas);
         if is_rented {

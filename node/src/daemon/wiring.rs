@@ -18,6 +18,7 @@ use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::draining::Drains;
+use crate::services::guests::Guests;
 use crate::services::idleness::Idleness;
 use crate::services::indices::Indices;
 use crate::services::jobs::{
@@ -122,7 +123,9 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let temporaries = KeptTemporaries::new(store.clone(), transfers.clone());
     let warm_processes = WarmProcesses::new(settings.clone());
     watchdog.spawn_loop("ending unused warm processes", warm_processes.clone().keep_ending_unused());
+    let guests = Guests::new(swarm.clone(), scheduler.clone());
     let runs = Runs::new(RunContext {
+        guests: guests.clone(),
         warm_processes,
         temporaries: temporaries.clone(),
         own_id: swarm.own_id(),
@@ -236,6 +239,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
         results,
         checkpoints,
         runs,
+        guests: guests.clone(),
         capacity: capacity.clone(),
         sensors: sensors.clone(),
         ledger: ledger.clone(),
@@ -252,6 +256,7 @@ pub(super) fn wire(launch: &Launch, resources: Resources) -> Result<Wired> {
     let (dashboard, dashboard_requests) = mpsc::channel(MAX_DASHBOARD_REQUESTS);
     let services = Arc::new(Services {
         administration,
+        guests,
         usage,
         stored_files,
         storage_quotas,

@@ -42,6 +42,7 @@ pub(super) fn is_for_admin(method: &Method, path: &str) -> bool {
         (method.as_str(), &parts[..]),
         ("POST", ["admin", "policy"])
             | ("GET" | "POST", ["v1", "invitations"])
+            | ("POST", ["v1", "guests", _, "stop"])
             | ("POST", ["v1", "revocations" | "removals"] | ["v1", "previews", "removal"])
             | (
                 "POST",

@@ -16,7 +16,7 @@ const FILES: &[(&str, &str)] = embedded! {
     "styles/forms.css" "styles/frame.css" "styles/tables.css" "styles/theme.css" "styles/tree.css"
     "styles/views.css" "styles/widgets.css" "views/admin-action.js" "views/admin.js" "views/blob-names.js"
     "views/cache.js" "views/context.js" "views/description.js" "views/file-picker.js" "views/grid.js"
-    "views/invitations.js" "views/job-actions.js" "views/job-form.js" "views/job-labels.js"
+    "views/guests.js" "views/invitations.js" "views/job-actions.js" "views/job-form.js" "views/job-labels.js"
     "views/job-spec.js" "views/job.js" "views/jobs.js" "views/ledger.js" "views/log.js" "views/node-tile.js"
     "views/policy.js" "views/pools.js" "views/preview.js" "views/rates.js" "views/site-nodes.js"
     "views/steps.js" "views/submit.js" "views/swarm-graph.js" "views/table-field.js" "views/task-list.js"

@@ -55,7 +55,7 @@ pub(super) fn is_for_page(method: &Method, path: &str) -> bool {
     matches!(
         (method.as_str(), &parts[..]),
         (_, ["page", ..])
-            | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "blobs" | "jobs"])
+            | ("GET", ["v1", "node" | "peers" | "tree" | "ledger" | "pools" | "guests" | "blobs" | "jobs"])
             | ("GET", ["v1", "site", "usage" | "transfers"] | ["v1", "config", "sources"])
             | ("GET" | "DELETE", ["v1", "jobs", _])
             | ("GET", ["v1", "jobs", _, "timeline" | "steps" | "explain" | "archive"])

@@ -203,6 +203,26 @@ pub(crate) fn page(db: &Connection, id: JobId, selection: Selection) -> Result<P
     Ok(Page { job, results })
 }
 
+/// A node that was outvoted, with how often and on which task first.
+pub(crate) struct Dissent {
+    pub(crate) node: String,
+    pub(crate) tasks: u64,
+    pub(crate) first_task: TaskNumber,
+}
+
+/// The nodes that were outvoted in a job, the most often first.
+pub(crate) fn dissents(db: &Connection, job: JobId) -> Result<Vec<Dissent>> {
+    let sql = "SELECT value AS dissenter, count(*) AS tasks, min(task) AS first_task FROM results, json_each(dissenters) \
+               WHERE job = ? AND dissenters != '[]' GROUP BY value ORDER BY tasks DESC, value";
+    rows(db, sql, [job.to_string()], |row| {
+        Ok(Dissent {
+            node: row.get("dissenter")?,
+            tasks: number(row, "tasks")?,
+            first_task: number(row, "first_task")?,
+        })
+    })
+}
+
 /// Lists in order the tasks after `after` that have succeeded or, if `succeeded` is false, those that have failed.
 pub(crate) fn tasks_with_outcome(
     db: &Connection,

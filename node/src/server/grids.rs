@@ -44,13 +44,14 @@ async fn describe_peer(services: &Services, member: Member) -> PeerInfo {
     let swarm = &services.swarm;
     let status = services.scheduler.peer_status(member.id).await;
     PeerInfo {
+        address: swarm.discovery().address_in_use(&member),
+        relay_off: swarm.discovery().declines_to_relay(member.id),
         id: member.id,
         name: member.name,
         site: member.site_name,
         site_id: member.site,
         grids: membership::grid_names(&swarm.credentials(), &member.grids),
         slots: member.slots,
-        address: member.address,
         relay: swarm.discovery().relay_to(member.id).map(|relay| swarm.name_of(relay)),
         running: status.as_ref().map(|status| status.running),
         performance: status.as_ref().and_then(|status| status.performance),

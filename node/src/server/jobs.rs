@@ -5,8 +5,8 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use troc_cache::Hold;
 use troc_client::internal::api::{
-    ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery, StatusQuery,
-    StreamQuery, StreamedResult, Submission, WorkingTime,
+    Dissenter, ExplainQuery, Explained, JobStatus, JobsQuery, ResultsPage, ResultsQuery, SpecQuery,
+    StatusQuery, StreamQuery, StreamedResult, Submission, WorkingTime,
 };
 use troc_model::internal::Description;
 use troc_model::{BlobRef, Digest, Input, JobId, Text};
@@ -36,6 +36,10 @@ pub(super) fn routes() -> Routes {
         .api_route(
             "/jobs/{job}/working-time",
             get_with(working_time, summary("Get for how long any task of a job has run")),
+        )
+        .api_route(
+            "/jobs/{job}/dissenters",
+            get_with(dissenters, summary("List the nodes that were outvoted in a job")),
         )
         .api_route("/jobs/{job}/results", get_with(results, summary("List a job's results")))
         .api_route(
@@ -126,6 +130,10 @@ async fn inputs(State(services): Shared, Extension(id): ResolvedJob) -> Answer<V
 
 async fn working_time(State(services): Shared, Extension(id): ResolvedJob) -> Answer<WorkingTime> {
     Ok(Json(services.job_queries.working_time(id).await?))
+}
+
+async fn dissenters(State(services): Shared, Extension(id): ResolvedJob) -> Answer<Vec<Dissenter>> {
+    Ok(Json(services.job_queries.dissenters(id).await?))
 }
 
 async fn results(

@@ -68,6 +68,7 @@ impl Metrics {
         );
         let outcomes = by_label("outcome", [("succeeded", runs.succeeded()), ("failed", runs.failed())]);
         self.counter("troc_runs", "Runs that have ended here", outcomes);
+        self.counter("troc_relayed_bytes", "Bytes passed on as a relay", single(status.relaying.bytes));
         self.counter(
             "troc_undecodable_messages",
             "Messages from other nodes that could not be decoded",

@@ -16,6 +16,7 @@ mod draining;
 mod errors;
 mod forward;
 mod grids;
+mod guests;
 mod handover;
 mod jobs;
 mod metrics;
@@ -83,6 +84,7 @@ fn routes(services: &Arc<Services>) -> Routes {
         .merge(node::routes())
         .merge(draining::routes())
         .merge(grids::routes())
+        .merge(guests::routes())
         .merge(administration::routes())
         .merge(usage::routes())
         .merge(settings::routes())

@@ -16,13 +16,14 @@ use super::{Answer, Shared};
 use crate::config::Config;
 
 /// The name and description of each parameter that a route's path may have.
-const PARAMETERS: [(&str, &str); 8] = [
+const PARAMETERS: [(&str, &str); 9] = [
     ("job", "A job's id, its name, or `last`"),
     ("task", "A task's number, from 1"),
     ("log", "`stdout` or `stderr`"),
     ("digest", "A SHA-256, in hex"),
     ("node", "A node's name or id"),
     ("grid", "A grid's name or id"),
+    ("guest", "A guest's id"),
     ("key", "A setting's key, such as `node.slots`"),
     ("subject", "The name or id of a node or site"),
 ];

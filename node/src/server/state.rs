@@ -14,6 +14,7 @@ use crate::services::blob_names::BlobNames;
 use crate::services::capacity::Capacity;
 use crate::services::data::{Cache, Data, Fetches, Uploads};
 use crate::services::draining::Drains;
+use crate::services::guests::Guests;
 use crate::services::idleness::Idleness;
 use crate::services::jobs::{HandedJobs, JobQueries, Jobs, StoredFiles, TaskSetups};
 use crate::services::ledger::Ledger;
@@ -49,6 +50,7 @@ pub(crate) struct Services {
     pub(crate) storage_quotas: StorageQuotas,
     pub(crate) seen_peers: SeenPeers,
     pub(crate) drains: Drains,
+    pub(crate) guests: Guests,
     pub(crate) usage: Usage,
     pub(crate) stored_files: StoredFiles,
     pub(crate) ledger: Ledger,

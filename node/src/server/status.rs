@@ -63,7 +63,7 @@ pub(super) async fn gather(services: &Services, context: Vec<ContextValue>) -> R
         reachability: conversions::reachability(discovery.reachability()),
         addresses: addresses.iter().filter(|address| address.is_direct()).map(conversions::address).collect(),
         relays: relays.collect(),
-        relaying: conversions::relaying(discovery.relaying()),
+        relaying: conversions::relaying(discovery.relaying(), discovery.relayed_bytes()),
         slots: capacity.for_tasks.cpus,
         running: supplier.running,
         paused: supplier.paused,

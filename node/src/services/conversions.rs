@@ -57,8 +57,8 @@ pub(crate) fn reachability(reachability: Reachability) -> api::Reachability {
     }
 }
 
-pub(crate) fn relaying(relaying: Relaying) -> api::Relaying {
-    api::Relaying { circuits: relaying.circuits, refused: relaying.refused, cut: relaying.cut }
+pub(crate) fn relaying(relaying: Relaying, bytes: u64) -> api::Relaying {
+    api::Relaying { circuits: relaying.circuits, refused: relaying.refused, cut: relaying.cut, bytes }
 }
 
 pub(crate) fn transfer_counters(counters: Counters) -> api::Counters {

@@ -14,6 +14,7 @@ mod disk_shortage;
 pub(crate) mod draining;
 #[cfg(test)]
 mod golden;
+pub(crate) mod guests;
 pub(crate) mod idleness;
 pub(crate) mod indices;
 pub(crate) mod jobs;

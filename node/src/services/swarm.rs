@@ -12,7 +12,8 @@ use troc_discovery::internal::{Discovery, Inbox};
 use troc_discovery::{Credentials, Member, Rental, Settings};
 use troc_model::internal::{Build, Capability};
 use troc_model::{Digest, GridId, NodeId, SiteId};
-use troc_transfer::{Duplex, Identity, Network, Peer, Ports};
+use troc_transfer::internal::rate_limit_for_relaying;
+use troc_transfer::{DataManager, Duplex, Identity, Network, Peer, Ports};
 
 use super::watchdog::Watchdog;
 use crate::config::Config;
@@ -69,6 +70,13 @@ impl Swarm {
         let stopped = std::mem::replace(&mut *self.0.discovery.write(), discovery);
         self.0.undecodable_before.fetch_add(stopped.undecodable_messages(), Ordering::Relaxed);
         Ok(ports)
+    }
+
+    /// Has a data manager serve on the ports of the current instance of discovery, and share its rate limits with the
+    /// relay there.
+    pub(crate) async fn attach(&self, transfers: &DataManager, ports: Ports) -> Result<()> {
+        self.discovery().limit_relaying(Box::new(rate_limit_for_relaying(transfers)));
+        Ok(transfers.listen(ports).await?)
     }
 
     pub(crate) fn discovery(&self) -> Discovery {
@@ -213,6 +221,10 @@ impl Network for Swarm {
 
     fn spend(&self, node: NodeId, bytes: u64) -> io::Result<()> {
         self.discovery().spend(node, bytes)
+    }
+
+    fn refund(&self, node: NodeId, bytes: u64) {
+        self.discovery().refund(node, bytes);
     }
 
     async fn open(&self, node: NodeId) -> io::Result<(Peer, Box<dyn Duplex>)> {

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, number } from "../format.js";
+import { count, number, size } from "../format.js";
 import { icon } from "../icons.js";
 import { conditionOf, hasNamesake, watchMembers } from "../members.js";
 import { button, card, empty, facts, figure, notice, prose, shortId } from "../widgets.js";
@@ -164,6 +164,7 @@ function ownCard(node) {
       ["Listens on", h("span", "mono", node.listen)],
       ["Reach", REACH[node.reachability]],
       node.relays.length > 0 && ["Its relays", node.relays.map(({ name }) => name).join(", ")],
+      node.relaying.bytes > 0 && ["Relayed for others", size(node.relaying.bytes)],
       ["Sandbox", weakness ? prose(`takes no guests: ${weakness}`) : "full"],
     ]),
   );

@@ -3,10 +3,10 @@
 import { openDialog } from "../dialog.js";
 import { h, update } from "../dom.js";
 import { checkbox, field, hint, input, select } from "../fields.js";
-import { commandLine, date, number } from "../format.js";
+import { capitalized, commandLine, date, number } from "../format.js";
 import { adminTimeLeftMs, callAsAdmin } from "../session.js";
 import { watchStatus } from "../status.js";
-import { button, card, copyable, prose, table } from "../widgets.js";
+import { button, card, copyable, notice, prose, table } from "../widgets.js";
 import { commandsFooter, offerAction, reportUnreached } from "./admin-action.js";
 
 /** @import { Page } from "../page.js" */
@@ -83,14 +83,15 @@ function offerInvitation(page, grids, reload) {
       const { uses, ...invite } = read(typed);
       if (!/^([1-9]\d{0,8})?$/.test(uses))
         throw new Error("How many it admits: give a whole number from 1 up");
-      const { token } = await callAsAdmin("POST", "/v1/invitations", {
+      const { token, id, warning } = await callAsAdmin("POST", "/v1/invitations", {
         ...invite,
         uses: uses ? Number(uses) : null,
       });
       reload();
       openDialog(page, "Run this on the new machine", [
         copyable(commandLine(["troc", "node", "--detach", "--join", token])),
-        hint("Treat the token as a password. It is shown only now, and works while this node runs."),
+        hint(id ? "Treat the token as a password. It is shown only now." : "This token may be published."),
+        warning && notice("canceled", capitalized(warning)),
       ]);
     },
   });

@@ -26,11 +26,13 @@ mod named_paths;
 mod namespaces;
 mod or_cannot;
 mod parent;
+mod priority;
 mod privileges;
 mod processes;
 mod program;
 mod reaper;
 mod run_clock;
+mod sampler;
 mod sandbox_root;
 mod seccomp;
 mod signals;
@@ -60,6 +62,7 @@ pub(crate) use sys::{has_no_writer, has_writer, landlock_abi};
 
 use self::namespaces::TaskNamespaces;
 use self::or_cannot::OrCannot;
+use self::priority::SessionPriority;
 use self::signals::Signals;
 use self::temp_folders::TempFolders;
 use crate::Trust;
@@ -93,6 +96,8 @@ struct Supervisor {
     user_name: String,
     signals: Signals,
     stack: sys::Stack,
+    /// Only a sandbox for guests has this.
+    session_priority: Option<SessionPriority>,
 }
 
 /// Where a supervisor makes the cgroup of each task.
@@ -150,6 +155,7 @@ impl Supervisor {
         let confinement = spec.isolation.confinement;
         sys::block_all_signals();
         rustix::process::setsid().or_cannot("leave the node's session")?;
+        let session_priority = (spec.visible_paths.trust == Trust::Guest).then(SessionPriority::open);
         let _ = fs::write("/proc/self/comm", PROCESS_NAME);
         if confinement.is_confined() {
             let _ = fs::write("/proc/self/oom_score_adj", HIGHEST_OOM_SCORE);
@@ -193,6 +199,7 @@ impl Supervisor {
             user_name: account.user_name,
             signals,
             stack,
+            session_priority,
         })
     }
 

@@ -12,8 +12,10 @@ use rustix::process::{Pid, Signal};
 use troc_model::internal::{Exits, SigtermReaction};
 
 use super::logs::{Logs, Stream};
+use super::processes::Process;
 use super::reaper::Reaper;
 use super::run_clock::RunClock;
+use super::sampler::Sampler;
 use super::sys::Reaped;
 use super::usage_meter::UsageMeter;
 use super::warm_socket::WarmSocket;
@@ -41,6 +43,7 @@ pub(super) struct Monitor<'a> {
     /// How the processes have ended since the task was told to stop.
     exits: Exits,
     pub(super) reaper: Reaper,
+    sampler: Sampler,
 }
 
 impl<'a> Monitor<'a> {
@@ -61,6 +64,7 @@ impl<'a> Monitor<'a> {
             reaction: SigtermReaction::Dies,
             exits: Exits::DiedOfStopSignal,
             reaper: Reaper::default(),
+            sampler: Sampler::new(Duration::ZERO),
         }
     }
 
@@ -68,8 +72,14 @@ impl<'a> Monitor<'a> {
         self.clock.elapsed()
     }
 
-    /// Begins to time the next task of a warm process.
-    pub(super) fn restart_clock(&mut self) {
+    /// The processor time of all the task's processes. `live` are those that have not been reaped.
+    pub(super) fn cpu_time(&self, live: &[Process]) -> Duration {
+        self.reaper.cpu_time + live.iter().map(Process::cpu_time).sum()
+    }
+
+    /// Begins to time the next task of a warm process, whose earlier tasks have taken `earlier_cpu_time`.
+    pub(super) fn restart_clock(&mut self, earlier_cpu_time: Duration) {
+        self.sampler = Sampler::new(earlier_cpu_time);
         self.clock = RunClock::start();
     }
 
@@ -170,6 +180,13 @@ impl<'a> Monitor<'a> {
         meter.run_due_checks(logs).map_err(ExitReason::OverLimit)?;
         self.stop_or_continue(meter);
         self.report_usage(meter);
+        if let Some(session_priority) = &self.supervisor.session_priority
+            && self.sampler.is_due()
+        {
+            session_priority.lower();
+            let sample = self.sampler.take(self.cpu_time(&processes::list()), meter.memory_bytes());
+            self.try_to_send(&TaskNews::Sample(sample));
+        }
         Ok(())
     }
 
@@ -190,11 +207,15 @@ impl<'a> Monitor<'a> {
     }
 
     /// This never waits, so that the task's limits hold while the node is frozen. A socket takes so short a
-    /// message either whole or not at all.
+    /// message either whole or not at all. Says whether the message was sent.
+    fn try_to_send(&self, news: &TaskNews) -> bool {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        protocol::frame(news).is_ok_and(|message| send(&self.supervisor.node, &message, flags).is_ok())
+    }
+
     fn report_usage(&self, meter: &mut UsageMeter) {
         if let Some(usage) = meter.news()
-            && let Ok(message) = protocol::frame(&TaskNews::Usage(usage))
-            && send(&self.supervisor.node, &message, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_ok()
+            && self.try_to_send(&TaskNews::Usage(usage))
         {
             meter.on_reported(usage);
         }

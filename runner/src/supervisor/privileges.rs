@@ -31,6 +31,11 @@ pub(super) fn set_resource_limits(
         let supervisors = if spec.isolation.as_nobody { 0 } else { 1 };
         lower_limit(Resource::Nproc, u64::from(limits.processes) + 1 + supervisors)?;
     }
+    if spec.visible_paths.trust == Trust::Guest {
+        // A guest must not take back the priority that it was started without.
+        lower_limit(Resource::Nice, 0)?;
+        lower_limit(Resource::Rtprio, 0)?;
+    }
     if spec.isolation.confinement.is_confined() {
         lower_limit(Resource::Core, NO_CORE_DUMPS)?;
     }

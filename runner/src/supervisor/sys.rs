@@ -167,6 +167,14 @@ pub(super) fn share_memory(one: i32, other: i32) -> bool {
     unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0_usize, 0_usize) == 0 }
 }
 
+/// Gives the calling thread, and all that it starts, the disk only when nothing else wants it.
+pub(super) fn use_disk_only_when_idle() -> Result<(), Errno> {
+    const WHO_PROCESS: c_int = 1;
+    const CLASS_IDLE: c_int = 3 << 13;
+    // SAFETY: the call takes only numbers.
+    check(unsafe { libc::syscall(libc::SYS_ioprio_set, WHO_PROCESS, 0, CLASS_IDLE) } as c_int).map(drop)
+}
+
 /// Returns the kernel's version of Landlock, if the kernel has one that tasks can run under.
 pub(crate) fn landlock_abi() -> Option<c_long> {
     const ASK_VERSION: c_int = 1;

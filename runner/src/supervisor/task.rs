@@ -19,7 +19,8 @@ use super::temp_folders::TempFolders;
 use super::usage_meter::UsageMeter;
 use super::warm_process::WarmProcess;
 use super::warm_socket::WarmSocket;
-use super::{Supervisor, landlock_rules, named_paths, privileges, sys, task_mounts};
+use super::{Supervisor, landlock_rules, named_paths, priority, privileges, sys, task_mounts};
+use crate::Trust;
 use crate::cgroup::Cgroup;
 use crate::isolation::Confinement;
 use crate::layout::{HOME_FOLDER, TMPDIR_FOLDER};
@@ -187,6 +188,9 @@ fn set_up_process(
     }
     if let Some(cgroup) = cgroup {
         cgroup.enter().or_cannot("enter its cgroup")?;
+    }
+    if spec.visible_paths.trust == Trust::Guest {
+        priority::lower_for_process().or_cannot("lower its priority")?;
     }
     privileges::set_resource_limits(spec, &task.limits, initial_disk_bytes).or_cannot("set its limits")?;
     if spec.isolation.confinement.is_confined() {

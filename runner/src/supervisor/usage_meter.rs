@@ -81,6 +81,11 @@ impl<'a> UsageMeter<'a> {
         Ok(())
     }
 
+    /// The task's memory, as last measured.
+    pub(super) fn memory_bytes(&self) -> u64 {
+        self.memory.used_bytes
+    }
+
     /// When the task's processes are next looked at.
     pub(super) fn next_process_check(&self) -> Instant {
         self.next_process_check

@@ -35,7 +35,7 @@ impl WarmProcess<'_, '_> {
             match outcome.and_then(|()| self.wait_for_task()) {
                 Err(reason) => return reason,
                 Ok(task) => {
-                    self.monitor.restart_clock();
+                    self.monitor.restart_clock(*self.earlier_cpu_time);
                     self.logs.restart();
                     self.meter.restart();
                     outcome = self.run(&task);
@@ -59,7 +59,7 @@ impl WarmProcess<'_, '_> {
         self.logs.drain()?;
         let all = processes::list();
         self.meter.check_after_answer(&all).map_err(ExitReason::OverLimit)?;
-        let cpu_time = self.monitor.reaper.cpu_time + all.iter().map(processes::Process::cpu_time).sum();
+        let cpu_time = self.monitor.cpu_time(&all);
         let report = ExitReport {
             exits: Exits::of_status(0),
             usage: self.meter.last_usage(),

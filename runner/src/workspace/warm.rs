@@ -8,7 +8,6 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::mpsc;
-use troc_model::internal::RunUsage;
 use troc_model::{TaskNumber, Text};
 
 use super::{UnstartedTask, Workspace};
@@ -62,7 +61,7 @@ impl<'a> PassedFiles<'a> {
     pub fn finish(self, number: TaskNumber, attempt: u32) -> io::Result<()> {
         let inner = &self.workspace.0;
         inner.sandbox().empty_files(&[STDOUT_FILE, STDERR_FILE, ANSWER_FILE])?;
-        inner.usage.send_replace(RunUsage::default());
+        inner.measured.reset();
         let mut unstarted = inner.unstarted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(spec) = inner.spec_of_warm_process.lock().unwrap_or_else(PoisonError::into_inner).take() {
             let (sender, cues) = mpsc::channel(1);

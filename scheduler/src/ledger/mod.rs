@@ -94,10 +94,19 @@ impl Ledger {
 
     /// Notes that this node has finished a task for a site. The task works off debt whether or not the
     /// site has accepted its result, but never more debt than there is.
-    pub(crate) fn on_supplied(&mut self, own: NodeId, site: SiteId, slot_ms: u64, accepted: bool) {
-        let id = AccountId { node: own, site };
-        let supplied = if accepted { slot_ms } else { 0 };
-        let more = Favours { received: 0, repaid: slot_ms.min(self.owed(site)), supplied };
+    pub(crate) fn on_supplied(&mut self, own: NodeId, site: SiteId, slot_ms: u64) {
+        self.add(
+            AccountId { node: own, site },
+            Favours { repaid: slot_ms.min(self.owed(site)), ..Favours::default() },
+        );
+    }
+
+    /// Notes that a site has accepted the result of a task that this node has finished for it.
+    pub(crate) fn on_accepted(&mut self, own: NodeId, site: SiteId, slot_ms: u64) {
+        self.add(AccountId { node: own, site }, Favours { supplied: slot_ms, ..Favours::default() });
+    }
+
+    fn add(&mut self, id: AccountId, more: Favours) {
         let known = self.accounts.get(&id).copied();
         if known.is_some() || more.repaid > 0 || self.accounts.len() < MAX_ACCOUNTS {
             self.update(id, known.unwrap_or_default().combine(more, u64::saturating_add));

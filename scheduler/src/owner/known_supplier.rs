@@ -43,6 +43,8 @@ pub(super) struct KnownSupplier {
     pub(super) allowances: Option<Allowances>,
     /// The limit of this site's quota at the supplier that keeps the owner from more.
     pub(super) reached_quota: Option<QuotaLimit>,
+    /// The most bytes that the supplier moves for this node in an hour, if the two are strangers.
+    pub(super) byte_limit: Option<u64>,
     pub(super) indices: Indices,
     pub(super) refusals: Refusals,
     /// When another node's queued run was last recalled for this supplier, until that run comes back.
@@ -84,6 +86,7 @@ impl KnownSupplier {
             grant: Grant::default(),
             allowances: None,
             reached_quota: None,
+            byte_limit: None,
             indices: Indices::default(),
             refusals: Refusals::default(),
             awaits_recalled_since: None,

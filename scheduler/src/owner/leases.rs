@@ -34,11 +34,22 @@ impl Owner {
         let admissions_before = self.admissions.count();
         let mut must_answer = false;
         match message {
-            ToOwner::Lease { grant, capacity, allowances, users, reached_quota, reported, seen, runs } => {
+            ToOwner::Lease {
+                grant,
+                capacity,
+                allowances,
+                users,
+                reached_quota,
+                byte_limit,
+                reported,
+                seen,
+                runs,
+            } => {
                 if from.site == cx.own.site {
                     self.users.on_lease(node, users);
                 }
                 supplier.reached_quota = reached_quota;
+                supplier.byte_limit = byte_limit;
                 supplier.allowances = Some(allowances);
                 let has_new_rules = grant.has_rules && !supplier.grant.has_rules;
                 supplier.on_lease(grant, capacity, reported, seen, cx.now());

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use troc_model::internal::byte_limit::Refusal;
 use troc_model::internal::{FailureKind, Holding, Outcome, Report};
-use troc_model::{Content, Digest, JobId, NodeId, TaskNumber};
+use troc_model::{Digest, JobId, NodeId, TaskNumber};
 
 use super::Owner;
 use super::backlog::{History, Run, Searched, TrialState, Vote};
@@ -50,6 +51,10 @@ impl Owner {
         self.change_backlog(id.job, cx, |change| {
             if let Some(run) = change.backlog.tasks_mut().finish_storing(id) {
                 change.suppliers.release(run.supplier.node, id, true, change.cx);
+                for Vote { from, run, .. } in run.agreeing_votes.iter().filter(|vote| vote.is_accepted_late())
+                {
+                    change.cx.tell_supplier(from.node, ToSupplier::Release { run: *run, accepted: true });
+                }
                 change.job.on_stored(id.task, run.has_failed(), run.holding);
             }
         });
@@ -137,7 +142,7 @@ impl BacklogChange<'_> {
 
     /// Decides whether a run that has ended gives its task the result, or the task needs another run.
     fn judge(&mut self, id: RunId, from: Peer, ending: Ending, is_launch_failure: bool) {
-        let Ending { report, fingerprint, lacked_source, lost_temporaries } = ending;
+        let Ending { report, fingerprint, lacked_source, lost_temporaries, result_bytes } = ending;
         if lacked_source
             && self.job.provision_of(id.task).is_some_and(|provision| !provision.inputs.is_empty())
         {
@@ -148,7 +153,9 @@ impl BacklogChange<'_> {
         } else if lacked_source {
             self.judge_missing_input(id, from, &report);
         } else if report.outcome.blames_node() {
-            if is_launch_failure {
+            if result_bytes > 0 && Refusal::found_in(&report.outcome.to_string()).is_some() {
+                self.spare_nodes_that_cannot_send(id.task, result_bytes);
+            } else if is_launch_failure {
                 let program = self.job.program_of(id.task);
                 self.backlog.trial_mut().on_failure(from.node, program, &report.outcome, self.cx.now());
             }
@@ -156,6 +163,19 @@ impl BacklogChange<'_> {
         } else {
             self.backlog.trial_mut().pass();
             self.judge_task_outcome(id, from, report, fingerprint);
+        }
+    }
+
+    /// A task has run, and its result was too large for its node to send to a stranger. The task need not run on any
+    /// node that has stated so low a limit.
+    fn spare_nodes_that_cannot_send(&mut self, task: TaskNumber, result_bytes: u64) {
+        self.backlog.trial_mut().pass();
+        let unable = self
+            .suppliers
+            .iter()
+            .filter(|supplier| supplier.byte_limit.is_some_and(|most| most < result_bytes));
+        for supplier in unable {
+            self.backlog.tasks_mut().change_history(task, |history| history.mark_unable(supplier.peer.node));
         }
     }
 
@@ -222,7 +242,7 @@ impl BacklogChange<'_> {
             self.accept_result(id, from, report, None);
             return;
         }
-        let report = without_blobs(report);
+        let report = report.without_blobs();
         self.backlog
             .tasks_mut()
             .change_history(id.task, |history| history.set_last_fault(from.node, report.clone()));
@@ -233,7 +253,7 @@ impl BacklogChange<'_> {
     /// left, or more sites must agree.
     fn judge_task_outcome(&mut self, id: RunId, from: Peer, report: Report, fingerprint: Digest) {
         self.backlog.nodes_mut().clear_fault(from.node);
-        let vote = Vote { from, fingerprint, worth: self.time_and_value_run(id, &report) };
+        let vote = Vote { from, run: id, fingerprint, worth: self.time_and_value_run(id, &report) };
         let history = self.backlog.tasks().history(id.task);
         let has_retry_left = history.map_or(0, History::retries_used) < self.backlog.terms().retries;
         let agreeing_votes = 1 + history.map_or(0, |history| history.votes_for(fingerprint));
@@ -285,7 +305,7 @@ impl BacklogChange<'_> {
             }
         });
         self.save_attempt(id, from, report);
-        self.suppliers.release(from.node, id, vote.is_some(), self.cx);
+        self.suppliers.release(from.node, id, vote.is_some_and(|vote| !vote.is_accepted_late()), self.cx);
     }
 
     /// Has a report stored as its task's result, and stops the task's other runs. `vote` is `None` if
@@ -305,6 +325,7 @@ impl BacklogChange<'_> {
         self.count_served(Duration::from_millis(report.elapsed_ms));
         let mut dissenters = Vec::new();
         let mut favours = Vec::new();
+        let mut agreeing_votes = Vec::new();
         if let Some(winner) = vote {
             let earlier = self.backlog.tasks().history(id.task).map(History::votes).unwrap_or_default();
             for vote in earlier.iter().chain([&winner]) {
@@ -312,6 +333,7 @@ impl BacklogChange<'_> {
                     dissenters.push(vote.from.node);
                 } else if vote.from.site != self.cx.own.site {
                     favours.push((vote.from.site, vote.worth));
+                    agreeing_votes.extend(Some(*vote).filter(|vote| vote.run != id));
                 }
             }
         }
@@ -322,7 +344,8 @@ impl BacklogChange<'_> {
         let left_temporaries = report.temporaries.as_ref().filter(|_| origin.is_none() && !has_failed);
         let holding =
             left_temporaries.map(|temporaries| Holding { node: supplier.node, key: temporaries.key });
-        let other_runs = self.backlog.tasks_mut().begin_storing(id, supplier, has_failed, holding);
+        let other_runs =
+            self.backlog.tasks_mut().begin_storing(id, supplier, has_failed, holding, agreeing_votes);
         self.stop_runs(&other_runs);
         let verdict = Verdict {
             job: self.job.id(),
@@ -341,16 +364,4 @@ impl BacklogChange<'_> {
         };
         self.cx.act(Action::StoreResult(Box::new(verdict)));
     }
-}
-
-/// What can be kept of a report after its supplier has dropped the blobs.
-fn without_blobs(mut report: Report) -> Report {
-    report.outputs = None;
-    report.failed_folder = None;
-    for log in [&mut report.stdout, &mut report.stderr] {
-        if log.blob().is_some() {
-            *log = Content::default();
-        }
-    }
-    report
 }

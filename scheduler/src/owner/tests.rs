@@ -32,6 +32,7 @@ fn lease(slots: u32, runs: BTreeMap<RunId, Phase>) -> ToOwner {
         allowances: BTreeMap::new(),
         users: Default::default(),
         reached_quota: None,
+        byte_limit: None,
         reported: ReportedIndices::default(),
         seen: Serial::default(),
         runs,
@@ -120,6 +121,7 @@ fn a_second_run_gives_up_its_admission_when_the_first_has_the_result() {
         fingerprint: Digest([0; 32]),
         lacked_source: false,
         lost_temporaries: None,
+        result_bytes: 0,
     });
     owner.on_message(peer(SUPPLIER), serial(2), ToOwner::Finished { run: first, ending }, &mut cx);
     assert_eq!(owner.admissions.count(), 0);

@@ -78,7 +78,7 @@ pub struct Ending {
 
 impl From<Ending> for internal::Ending {
     fn from(Ending { report, fingerprint, lacked_source }: Ending) -> Self {
-        Self { report: report.into(), fingerprint, lacked_source, lost_temporaries: None }
+        Self { report: report.into(), fingerprint, lacked_source, lost_temporaries: None, result_bytes: 0 }
     }
 }
 
@@ -270,6 +270,7 @@ impl Action {
             Inner::SaveAttemptCounts(..)
             | Inner::SaveAttempt(..)
             | Inner::RecordUse(_)
+            | Inner::ReportDismissal(..)
             | Inner::SaveLimits(..)
             | Inner::OpenBacklog(..)
             | Inner::CloseBacklog(_)

@@ -199,6 +199,7 @@ impl From<ToOwner> for inner::ToOwner {
                 allowances: BTreeMap::new(),
                 users: Default::default(),
                 reached_quota: None,
+                byte_limit: None,
                 reported,
                 seen,
                 runs,

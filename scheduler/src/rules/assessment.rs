@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use troc_model::rules::{MAX_RULES, Name, Rule};
 
+use super::disclosure;
 use super::score::{Evaluation, Facts, evaluate};
 use crate::internal::Settings;
 
@@ -199,23 +200,28 @@ impl Assessment {
             return None;
         }
         let Some(Scored { author, rule, missing, .. }) = rules.iter().rfind(|rule| rule.bars) else {
-            return Some(format!("the rules score {score:.2} there, and it takes {threshold} to run a task"));
+            let soft_rules = rules.iter().filter(|rule| rule.author != Author::Job && rule.weight.is_some());
+            let advice = disclosure::advice(soft_rules.map(|scored| &*scored.rule)).unwrap_or_default();
+            return Some(format!(
+                "the rules score {score:.2} there, and it takes {threshold} to run a task{advice}"
+            ));
         };
+        let advice = disclosure::advice([&**rule]).filter(|_| *author != Author::Job);
+        if disclosure::is_concealed(rule) {
+            let advice =
+                advice.as_deref().unwrap_or("; no option of the job changes that, and the job can wait");
+            return Some(format!(
+                "a rule of the {author}'s, which strangers are not shown, keeps the job out{advice}"
+            ));
+        }
+        let advice = advice.unwrap_or_default();
         Some(if !missing.is_empty() {
             format!("the {author}'s rule `{rule}` is not met, as it cannot observe {}", missing.join(" or "))
         } else if rule.starts_with("require") {
-            format!("the {author}'s rule `{rule}` is not met")
+            format!("the {author}'s rule `{rule}` is not met{advice}")
         } else {
-            format!("the {author}'s rule `{rule}` applies")
+            format!("the {author}'s rule `{rule}` applies{advice}")
         })
-    }
-
-    /// Hides the rules of the node and its site. A stranger need not know when the machine's user is away.
-    pub(crate) fn conceal(&mut self) {
-        for scored in self.rules.iter_mut().filter(|scored| scored.author != Author::Job) {
-            scored.rule = "not shown to strangers".into();
-            scored.missing = Vec::new();
-        }
     }
 
     /// Cuts what a peer has sent down to what an honest one could send.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use troc_model::internal::{Instant, Request};
 use troc_model::rules::{BUILT_IN_CONTEXT, Name, Realm, Rule, Value};
 
+use super::disclosure;
 use super::score::{Fact, evaluate};
 use super::{Assessment, Author, ParsedSiteRules, Scored, Unscored};
 use crate::context::Context;
@@ -158,6 +159,16 @@ impl Conditions {
     pub(crate) fn rules_per_job(&self) -> Vec<Unscored> {
         let rules = self.node_and_site_rules().filter(|(_, rule)| depends_on_job(rule));
         rules.map(|(author, rule)| Unscored { author, rule: rule.to_string(), weight: rule.weight }).collect()
+    }
+
+    /// Replaces the rules of the node and its site in an assessment by what a stranger may see of them.
+    pub(crate) fn conceal(&self, assessment: &mut Assessment) {
+        for scored in assessment.rules.iter_mut().filter(|scored| scored.author != Author::Job) {
+            let rule =
+                self.node_and_site_rules().map(|(_, rule)| rule).find(|rule| rule.to_string() == scored.rule);
+            scored.rule = disclosure::for_stranger(rule);
+            scored.missing = Vec::new();
+        }
     }
 
     /// All context by name, each with its value and quality unless it is missing.

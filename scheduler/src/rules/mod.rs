@@ -2,6 +2,7 @@
 
 mod assessment;
 mod conditions;
+mod disclosure;
 mod score;
 mod site;
 #[cfg(test)]

@@ -22,6 +22,8 @@ pub enum Event {
     PathsChecked(Option<Text>),
     /// Ends [`Action::FetchInputs`].
     InputsFetched,
+    /// Ends [`Action::FetchInputs`], for this reason: a stranger has used up its bytes for now, at either end.
+    InputsMustWait(String),
     /// Ends [`Action::PrepareFolder`].
     FolderPrepared,
     /// Ends [`Action::SignalProcess`].

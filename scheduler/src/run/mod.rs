@@ -143,6 +143,7 @@ impl Life {
             (_, Event::Discard) => self.on_discard(),
             (State::CheckingPaths, Event::PathsChecked(missing)) => self.on_paths_checked(missing),
             (State::Fetching, Event::InputsFetched) => self.become_ready(),
+            (State::Fetching, Event::InputsMustWait(reason)) => self.decline(reason),
             (State::Fetching, Event::LackedTemporaries { key, reason }) => {
                 self.end(Ending { lost_temporaries: Some(key), ..unable(reason, true) });
             }
@@ -410,5 +411,11 @@ impl Life {
 
 fn unable(reason: String, lacked_source: bool) -> Ending {
     let report = Report::bare(Outcome::Unable(reason));
-    Ending { fingerprint: report.fingerprint(None), report, lacked_source, lost_temporaries: None }
+    Ending {
+        fingerprint: report.fingerprint(None),
+        report,
+        lacked_source,
+        lost_temporaries: None,
+        result_bytes: 0,
+    }
 }

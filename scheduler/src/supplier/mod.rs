@@ -1,6 +1,7 @@
 //! The supplier: it leases its slots to owners, and keeps results until they are released.
 
 mod checkpoints;
+mod guests;
 mod handing_back;
 mod invariants;
 mod owner_record;
@@ -14,19 +15,22 @@ mod shares;
 mod shelf;
 mod slots;
 mod storage_quota;
+mod unaccepted;
 mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use troc_model::NodeId;
 use troc_model::internal::{Instant, Needs, Stock};
+use troc_model::{JobId, NodeId};
 
+pub use self::guests::{Dismissal, GuestRun, STOPPED_JOB_TIME};
 use self::owner_record::OwnerRecord;
 use self::resources::Stockroom;
 use self::run::Run;
 use self::shares::Shares;
 use self::shelf::Shelf;
+use self::unaccepted::UnacceptedResults;
 use self::users::SiteUsers;
 use crate::context::Context;
 use crate::indices::ReportedIndices;
@@ -49,6 +53,9 @@ pub(crate) struct Supplier {
     owners: BTreeMap<NodeId, OwnerRecord>,
     /// Runs that were discarded, but whose processes still take their room.
     stopping: BTreeMap<(NodeId, RunId), Needs>,
+    /// The jobs of which the administrator has stopped a run, each with its owner and the end of its refusal.
+    stopped_jobs: BTreeMap<(NodeId, JobId), Instant>,
+    unaccepted: UnacceptedResults,
     stockroom: Stockroom,
     shelf: Shelf,
     shares: Shares,
@@ -69,6 +76,8 @@ impl Supplier {
             largest_capacity: capacity,
             owners: BTreeMap::new(),
             stopping: BTreeMap::new(),
+            stopped_jobs: BTreeMap::new(),
+            unaccepted: UnacceptedResults::default(),
             stockroom: Stockroom::default(),
             shelf: Shelf::default(),
             shares: Shares::new(),
@@ -181,6 +190,7 @@ impl Supplier {
         self.shelf.on_tick(self.is_disk_full(), cx);
         self.relieve_disk(ledger, cx);
         self.keep_deadlines(ledger, cx);
+        self.hold_guests_to_limits(ledger, cx);
         self.rebalance(ledger, cx);
     }
 
@@ -230,6 +240,7 @@ impl Supplier {
             // What is dropped here belongs in no site's ledger.
             self.forget_owner(node, &mut Ledger::default(), cx);
         }
+        self.unaccepted = UnacceptedResults::default();
         self.rebalance(ledger, cx);
     }
 

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use troc_model::internal::{Instant, Needs, Resources};
+use troc_model::units::Size;
 use troc_model::{Digest, JobId};
 
+use super::guests::Overstay;
 use super::rules::KnownJob;
 use super::run::{Run, RunState};
 use crate::context::Context;
@@ -66,6 +68,10 @@ pub(super) struct OwnerRecord {
     pub(super) sent_grant: Option<Grant>,
     /// The owner could use more slots than it was granted.
     pub(super) wants_more: bool,
+    /// At how many ticks in a row the owner has wanted more.
+    pub(super) ticks_wanting_more: u32,
+    /// The last run of the owner's that lost its work for keeping slots beyond a stranger's time.
+    pub(super) overstay: Option<Overstay>,
     /// Since when the owner has left leased slots empty, though it says that it wants them.
     pub(super) lease_unused_since: Option<Instant>,
     /// Among owners with an equal right to a slot, the one with the earliest turn gets it.
@@ -93,6 +99,8 @@ impl OwnerRecord {
             grant: Grant::default(),
             sent_grant: None,
             wants_more: false,
+            ticks_wanting_more: 0,
+            overstay: None,
             lease_unused_since: None,
             turn,
             runs: BTreeMap::new(),
@@ -111,7 +119,17 @@ impl OwnerRecord {
     }
 
     pub(super) fn is_welcome(&self, cx: &Context) -> bool {
-        !self.is_guest(cx) || cx.settings.welcomes(self.peer.site)
+        !self.is_guest(cx) || cx.settings.welcomes(self.peer.site) && self.slots_as_stranger(cx) != Some(0)
+    }
+
+    /// The most slots that the owner may have because it is a stranger.
+    pub(super) fn slots_as_stranger(&self, cx: &Context) -> Option<u32> {
+        cx.settings.stranger_slots.filter(|_| self.peer.is_stranger)
+    }
+
+    /// The most bytes that move for the owner in an hour because it is a stranger.
+    pub(super) fn bytes_as_stranger(&self, cx: &Context) -> Option<Size> {
+        cx.settings.stranger_bytes.filter(|_| self.peer.is_stranger)
     }
 
     pub(super) fn has_nothing_here(&self) -> bool {
@@ -214,7 +232,7 @@ impl OwnerRecord {
         cx: &mut Context,
     ) {
         // The owner then sends no task that could never fit. A node without slots would not be in its explanations.
-        if let Some(most) = self.quota(cx).slots {
+        for most in [self.quota(cx).slots, self.slots_as_stranger(cx)].into_iter().flatten() {
             capacity.cpus = capacity.cpus.min(most.max(1));
         }
         let running = self.runs.iter().map(|(&id, run)| (id, run.phase(cx.now())));
@@ -227,6 +245,7 @@ impl OwnerRecord {
             allowances: self.allowances.clone(),
             users,
             reached_quota: self.reached_quota,
+            byte_limit: self.bytes_as_stranger(cx).map(|limit| limit.0),
             reported,
             seen: self.last_serial,
             runs,

@@ -81,6 +81,9 @@ impl Supplier {
                 {
                     self.shelf.free(from.node, key, cx);
                 }
+                if accepted && let Some(slot_ms) = self.unaccepted.take(from.node, run) {
+                    ledger.on_accepted(cx.own.node, from.site, slot_ms);
+                }
                 self.discard(from.node, run, accepted, ledger, cx);
             }
             ToSupplier::Probe { job, mut blobs } => {
@@ -127,6 +130,9 @@ impl Supplier {
         user: String,
         cx: &mut Context,
     ) {
+        if let Some(reason) = self.why_job_is_stopped(from.node, id, &task) {
+            return cx.tell_owner(from.node, ToOwner::Declined { run: id, reason });
+        }
         // Rules must see what the task will get, whatever its owner has said of the job.
         if !id.is_prefetch() && !request.covers(&task) {
             Arc::make_mut(&mut request).fit_to(&task);

@@ -170,7 +170,7 @@ impl Supplier {
             if let Some(assessment) = &mut assessment
                 && owner.peer.is_stranger
             {
-                assessment.conceal();
+                self.conditions.conceal(assessment);
             }
             cx.tell_owner(node, ToOwner::Assessed { job, assessment });
         }
@@ -245,7 +245,7 @@ impl Supplier {
         self.conditions.rules_per_job()
     }
 
-    /// Why the node takes no work, if it takes none. A stranger is not shown the text of any rule.
+    /// Why the node takes no work, if it takes none. A stranger is not shown the rule that says so.
     pub(crate) fn unavailable(&self, is_for_stranger: bool, cx: &Context) -> Option<String> {
         let reason = match self.service {
             Service::Leaving => "it is stopping",
@@ -256,7 +256,7 @@ impl Supplier {
             Service::Open => {
                 let mut assessment = self.assess_any(cx);
                 if is_for_stranger {
-                    assessment.conceal();
+                    self.conditions.conceal(&mut assessment);
                 }
                 return assessment.why_not();
             }

@@ -1,6 +1,7 @@
 //! How runs leave a supplier: they end, are declined, or are discarded.
 
-use troc_model::internal::Instant;
+use troc_model::internal::{Instant, Outcome, Report, byte_limit};
+use troc_model::units::Size;
 use troc_model::{Checkpoint, Input, NodeId};
 
 use super::Supplier;
@@ -76,6 +77,7 @@ impl Supplier {
             cx.act(Action::DiscardRun(node, id));
             return None;
         };
+        let ending = within_byte_limit(ending, owner.bytes_as_stranger(cx));
         let slot_ms = if ending.report.outcome.blames_node() { 0 } else { run.slot_ms(cx.now()) };
         let message = ToOwner::Finished { run: id, ending: Box::new(ending) };
         let ended = EndedRun {
@@ -155,7 +157,12 @@ impl Supplier {
             && let Some(ended) = owner.ended_runs.remove(&id)
         {
             if owner.is_guest(cx) {
-                ledger.on_supplied(cx.own.node, owner.peer.site, ended.slot_ms, accepted);
+                ledger.on_supplied(cx.own.node, owner.peer.site, ended.slot_ms);
+                if accepted {
+                    ledger.on_accepted(cx.own.node, owner.peer.site, ended.slot_ms);
+                } else {
+                    self.unaccepted.add(node, id, ended.slot_ms);
+                }
             }
             cx.act(Action::DiscardRun(node, id));
         }
@@ -208,4 +215,13 @@ impl Supplier {
         let first = waiting.map(|(_, owner)| owner.turn).min().unwrap_or(cx.now());
         cx.now() - (cx.now() - first).mul_f64(cx.rng.f64())
     }
+}
+
+/// Puts the reason in the place of a result that is larger than all that its owner may fetch in an hour.
+fn within_byte_limit(ending: Ending, limit: Option<Size>) -> Ending {
+    let Some(limit) = limit.filter(|limit| ending.result_bytes > limit.0) else { return ending };
+    let refusal = byte_limit::refusal(ending.result_bytes, limit, "that node");
+    let outcome = Outcome::Unable(format!("its result cannot be sent back: {refusal}"));
+    let report = Report { outcome, ..ending.report }.without_blobs();
+    Ending { fingerprint: report.fingerprint(None), report, ..ending }
 }

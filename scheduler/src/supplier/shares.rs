@@ -65,7 +65,8 @@ pub(super) struct Bid<'a> {
     pub(super) slots_of_site: Option<u32>,
     /// Whether `slots_of_site` has kept the owner from a slot.
     pub(super) is_at_quota: bool,
-
+    /// Whether the owner is a stranger that has lately kept slots for too long, and so comes after the other guests.
+    pub(super) gives_way: bool,
     pub(super) wastes_lease: bool,
     pub(super) turn: Instant,
     /// Whether the owner can get nothing more in this division.
@@ -217,7 +218,7 @@ impl Shares {
         ledger: &Ledger,
         cx: &Context,
     ) -> Option<(usize, Option<&'a str>)> {
-        let tier = |bid: &Bid| (bid.wastes_lease, bid.is_guest(cx));
+        let tier = |bid: &Bid| (bid.wastes_lease, bid.is_guest(cx), bid.gives_way);
         let open_bids =
             || bids.iter().enumerate().filter(|(_, bid)| bid.slots < bid.usable && !bid.is_excluded);
         let first_tier = open_bids().map(|(_, bid)| tier(bid)).min()?;

@@ -120,7 +120,7 @@ impl Supplier {
 
     fn bid_of<'a>(&self, owner: &'a OwnerRecord, loads: &BTreeMap<&str, f64>, cx: &Context) -> Bid<'a> {
         let is_served = self.service == Service::Open && !self.is_disk_full() && owner.is_welcome(cx);
-        let mut limit = cx.settings.stranger_slots.filter(|_| owner.peer.is_stranger).unwrap_or(u32::MAX);
+        let mut limit = owner.slots_as_stranger(cx).unwrap_or(u32::MAX);
         if self.reached_storage_quota(owner, cx).is_some() {
             limit = limit.min(owner.slots_needed());
         }
@@ -137,7 +137,7 @@ impl Supplier {
             waiters: if owner.is_guest(cx) { Vec::new() } else { waiters_of(owner, loads) },
             slots_of_site: owner.quota(cx).slots,
             is_at_quota: false,
-
+            gives_way: owner.overstay.is_some_and(|overstay| cx.now() < overstay.gives_way_until),
             wastes_lease: owner.wastes_lease(cx.now()),
             turn: owner.turn,
             is_excluded: false,

@@ -94,7 +94,13 @@ fn finished(outcome: Outcome) -> Body {
         outputs: Some(Content::Inline("tree".into())),
         ..Report::bare(outcome)
     };
-    let ending = Ending { report, fingerprint: Digest([8; 32]), lacked_source: true, lost_temporaries: None };
+    let ending = Ending {
+        report,
+        fingerprint: Digest([8; 32]),
+        lacked_source: true,
+        lost_temporaries: None,
+        result_bytes: 0,
+    };
     Body::Owner(ToOwner::Finished { run: run(1), ending: Box::new(ending) })
 }
 
@@ -116,6 +122,7 @@ fn lease(grant: Grant) -> Body {
         allowances: [].into(),
         users: Default::default(),
         reached_quota: None,
+        byte_limit: None,
         reported: REPORTED,
         seen,
         runs,
@@ -334,6 +341,18 @@ fn lease_of_resources() -> Message {
     message(body)
 }
 
+/// The messages about the limit on a stranger's bytes, each with its name in the golden file.
+fn messages_about_bytes() -> [(&'static str, Message); 2] {
+    let (mut lease, mut finished) = (lease(Grant::default()), finished(Outcome::Unable("too large".into())));
+    if let Body::Owner(ToOwner::Lease { byte_limit, .. }) = &mut lease {
+        *byte_limit = Some(70_000);
+    }
+    if let Body::Owner(ToOwner::Finished { ending, .. }) = &mut finished {
+        ending.result_bytes = 70_001;
+    }
+    [("lease_for_a_stranger", message(lease)), ("finished_with_too_large_a_result", message(finished))]
+}
+
 /// The messages that name users or quotas, each with its name in the golden file.
 fn messages_about_users() -> [(&'static str, Message); 3] {
     let (mut demand, mut assignment, mut lease) =
@@ -415,7 +434,7 @@ fn frames_keep_their_bytes() {
         demand_that_frees_temporaries(),
         Build::CURRENT,
     );
-    for (name, message) in messages_about_users() {
+    for (name, message) in messages_about_users().into_iter().chain(messages_about_bytes()) {
         check_message(&mut golden, name, message, Build::CURRENT);
     }
     golden.check("capabilities_of_the_first_release", &Build::FIRST.capabilities);

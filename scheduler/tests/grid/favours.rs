@@ -1,10 +1,11 @@
 //! Guests, the ledger, and verification.
 
+use troc_model::internal::Build;
 use troc_model::{JobSpec, SiteId};
 use troc_scheduler::internal::{Favours, Preemption, Sharing};
 
 use crate::OK;
-use crate::world::{World, ms};
+use crate::world::{NodeSpec, World, ms};
 
 fn account(world: &World, node: usize, site: u8) -> Favours {
     let found = world.scheduler(node).ledger().find(|(other, _)| *other == SiteId([site; 32]));
@@ -135,6 +136,7 @@ fn a_disagreement_is_settled_by_a_further_run_and_earns_the_odd_site_nothing() {
     let outvoted = results.iter().filter(|result| result.dissenters == [1]).count();
     assert!(outvoted > 0 && world.starts.len() <= 60 + outvoted);
     assert_eq!([1, 2, 3].map(|site| account(&world, 0, site).received), [0, 30_000, 30_000]);
+    assert_eq!([1, 2, 3].map(|node| account(&world, node, 0).supplied), [0, 30_000, 30_000]);
 }
 
 #[test]
@@ -144,5 +146,14 @@ fn a_disagreement_that_no_site_is_left_to_settle_fails_the_task() {
     let job = world.submit(0, 1, JobSpec { verify: Some(2), ..JobSpec::default() });
     world.run_to_rest();
     assert!(world.results_of(job)[0].outcome.to_string().starts_with("the results of 2 sites disagree"));
-    assert_eq!(account(&world, 0, 1).received, 0);
+    assert_eq!((account(&world, 0, 1).received, account(&world, 1, 0).supplied), (0, 0));
+}
+
+#[test]
+fn a_supplier_of_the_first_release_still_counts_each_of_its_votes_once() {
+    let released = |site| NodeSpec { build: Build::FIRST, ..NodeSpec::new(site, 1) };
+    let mut world = World::of_specs(1, [NodeSpec::new(0, 0), released(1), released(2)]);
+    world.submit(0, 5, JobSpec { verify: Some(2), ..JobSpec::default() });
+    world.run_to_rest();
+    assert_eq!([1, 2].map(|node| account(&world, node, 0).supplied), [5000, 5000]);
 }

@@ -12,6 +12,7 @@ mod released;
 mod resources;
 mod rules;
 mod software;
+mod strangers;
 mod tree;
 mod users;
 mod versions;

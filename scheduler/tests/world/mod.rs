@@ -45,13 +45,22 @@ pub(crate) struct NodeSpec {
     pub(crate) slots: u32,
     /// Decides the encoding of the node's messages, and what others take it to understand.
     pub(crate) build: Build,
+    /// Whether the other nodes take this one for a stranger.
+    pub(crate) is_stranger: bool,
     pub(crate) settings: Settings,
     pub(crate) stocks: BTreeMap<String, Stock>,
 }
 
 impl NodeSpec {
     pub(crate) fn new(site: u8, slots: u32) -> Self {
-        Self { site, slots, build: Build::CURRENT, settings: Settings::default(), stocks: BTreeMap::new() }
+        Self {
+            site,
+            slots,
+            build: Build::CURRENT,
+            is_stranger: false,
+            settings: Settings::default(),
+            stocks: BTreeMap::new(),
+        }
     }
 
     fn capacity(&self) -> Needs {
@@ -261,7 +270,7 @@ impl World {
 
     pub(crate) fn peer(&self, index: usize) -> Peer {
         let Node { id, spec, .. } = &self.nodes[index];
-        Peer { node: *id, site: SiteId([spec.site; 32]), is_stranger: false, build: spec.build }
+        Peer { node: *id, site: SiteId([spec.site; 32]), is_stranger: spec.is_stranger, build: spec.build }
     }
 
     pub(crate) fn index_of(&self, node: NodeId) -> Option<usize> {
@@ -413,6 +422,7 @@ impl World {
                 self.nodes[index].staged.remove(&(owner, id));
             }
             Action::AnnounceMaster(false)
+            | Action::ReportDismissal(..)
             | Action::GrantInputAccess(..)
             | Action::RevokeInputAccess(..)
             | Action::WatchSensors(_)

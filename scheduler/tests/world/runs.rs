@@ -195,6 +195,7 @@ impl World {
             fingerprint,
             lacked_source: false,
             lost_temporaries: None,
+            result_bytes: 0,
         });
         run.process = Some(Process { exits_at: None, paused_with: None, was_terminated: false });
         self.plan_exit(index, number, time);
@@ -254,8 +255,10 @@ impl World {
     fn assert_not_overbooked(&self, index: usize) {
         let node = &self.nodes[index];
         let taken = node.runs.values().filter_map(|run| {
-            let is_paused = run.process.as_ref()?.paused_with.is_some();
-            Some(if is_paused { Needs { cpus: 0, ..run.task.needs } } else { run.task.needs })
+            let process = run.process.as_ref()?;
+            // A task that has been asked to end saves its state without a slot.
+            let has_no_slot = process.paused_with.is_some() || process.was_terminated;
+            Some(if has_no_slot { Needs { cpus: 0, ..run.task.needs } } else { run.task.needs })
         });
         assert!(taken.sum::<Needs>().fits(node.spec.capacity()), "node {index} is overbooked");
         let mut cards = BTreeSet::new();

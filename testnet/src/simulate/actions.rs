@@ -110,6 +110,7 @@ impl World<'_> {
             Action::ReportLeftOut(..)
             | Action::SaveAttempt(..)
             | Action::RecordUse(_)
+            | Action::ReportDismissal(..)
             | Action::SaveLimits(..)
             | Action::SaveAttemptCounts(..)
             | Action::WatchSensors(_)

@@ -246,7 +246,7 @@ impl World<'_> {
         self.leave_temporaries(index, key, &mut report)?;
         let fingerprint = report.fingerprint(None);
         self.run_mut(index, key)?.offers.collected = Some(fingerprint);
-        Ok(Ending { report, fingerprint, lacked_source: false, lost_temporaries: None })
+        Ok(Ending { report, fingerprint, lacked_source: false, lost_temporaries: None, result_bytes: 0 })
     }
 
     fn make_report(&mut self, index: usize, id: RunId) -> Report {

@@ -1,5 +1,7 @@
 //! Sites that trade.
 
+use serde_json::json;
+
 use crate::harness::{Bench, Node, is_running, wait_until};
 
 /// What a node's ledger says of a site: received, supplied and owed.
@@ -93,7 +95,7 @@ fn a_donor_serves_only_the_sites_that_it_lists() {
 fn a_site_that_lies_is_outvoted_reported_and_earns_nothing() {
     let bench = Bench::new();
     let owner = bench.founder("owner", "--slots 0");
-    let _sites = ["liar", "b"].map(|name| bench.guest(name, &owner, "--slots 1"));
+    let [liar, b] = ["liar", "b"].map(|name| bench.guest(name, &owner, "--slots 1"));
     let script = "sleep 0.1; date +%N >&2; [ $TROC_NODE = liar ] && echo wrong > out$1 || echo right > out$1";
     owner
         .script("run --verify 2 -o out{} --range 1-1", &script.replace("$1", "{}"))
@@ -106,4 +108,13 @@ fn a_site_that_lies_is_outvoted_reported_and_earns_nothing() {
     (1..=9).for_each(|task| assert_eq!(bench.read(&format!("out{task}")), "right\n"));
     assert_eq!(account(&owner, "liar"), [0.0; 3]);
     assert!(account(&owner, "b")[0] >= 0.9 && account(&owner, "c")[0] >= 0.9);
+    wait_until("an honest site has counted its votes", || account(&b, "lab")[1] >= 0.9);
+    assert_eq!(account(&liar, "lab"), [0.0; 3]);
+    let outvoted = owner.results().iter().filter(|result| result["dissenters"] != json!([])).count();
+    let dissenter = &owner.json("status last")["dissenters"][0];
+    assert_eq!(
+        (&dissenter["node"], &dissenter["tasks"]),
+        (&json!("liar of the site liar"), &json!(outvoted))
+    );
+    assert!(owner.troc("status last").ok().contains("liar of the site liar, on "));
 }

@@ -8,9 +8,9 @@ use crate::harness::{Bench, MIB, Node, wait_until};
 use crate::recovery::in_own_namespaces;
 
 /// Keeps a connection's port if it can, so a hole can be punched.
-const CONE: &str = "masquerade";
-const SYMMETRIC: &str = "masquerade random";
-const LISTEN: &str = "--listen 0.0.0.0:7400";
+pub(crate) const CONE: &str = "masquerade";
+pub(crate) const SYMMETRIC: &str = "masquerade random";
+pub(crate) const LISTEN: &str = "--listen 0.0.0.0:7400";
 
 /// A switch that stands for the Internet. Machine `N` is 10.0.0.N on it, or 192.168.N.2 behind a
 /// router that is.
@@ -38,6 +38,11 @@ impl Lab {
         self.inside(namespace, &format!("ip link set lo up; ip link set wan up; {addresses}"));
     }
 
+    /// Cuts a machine or its router off, so that nothing tells others that it has gone.
+    pub(crate) fn unplug(&self, number: u8) {
+        self.0.sh(&format!("ip link set port{number} nomaster"));
+    }
+
     fn node(&self, name: &str) -> Node {
         let mut node = self.0.node(name);
         node.wrapper = vec!["nsenter".into(), format!("--net=/run/netns/{name}")];
@@ -49,7 +54,7 @@ impl Lab {
         self.node(name)
     }
 
-    fn behind(&self, nat: &str, name: &str, number: u8) -> Node {
+    pub(crate) fn behind(&self, nat: &str, name: &str, number: u8) -> Node {
         let router = &format!("{name}-router");
         self.plug(router, number);
         self.0.sh(&format!(
@@ -113,16 +118,20 @@ fn wait_for_relay(node: &Node) {
     wait_until("it has a relay", || node.status()["relays"][0]["name"] == "hub");
 }
 
-fn peer(node: &Node, name: &str) -> Option<Value> {
+pub(crate) fn peer(node: &Node, name: &str) -> Option<Value> {
     node.json("peers").as_array().unwrap().iter().find(|peer| peer["name"] == name).cloned()
 }
 
 /// Has another node turn an input into an output of the same size.
 fn run_job(bench: &Bench, owner: &Node, supplier: &str, size: usize) {
+    run_job_with("", bench, owner, supplier, size);
+}
+
+pub(crate) fn run_job_with(options: &str, bench: &Bench, owner: &Node, supplier: &str, size: usize) {
     let name = &owner.name;
     bench.random_file(name, size);
     let script = format!("(tail -c +2 {name}; head -c 1 {name}) >");
-    owner.script(&format!("run -i {name} -o {name}.out"), &format!("{script} {name}.out")).ok();
+    owner.script(&format!("run {options} -i {name} -o {name}.out"), &format!("{script} {name}.out")).ok();
     bench.sh(&format!("{script} expected; cmp expected {name}.out"));
     assert_eq!(owner.results()[0]["node"], supplier);
 }
@@ -366,8 +375,9 @@ fn an_advertised_name_goes_into_tokens_and_saved_contacts() {
 
     let token = owner.troc("grid invite").ok();
     owner.kill();
+    supplier.kill();
     let late = bench.node("late").troc(&format!("node --listen 127.0.0.1:0 --join {token}"));
-    late.fails(3, &format!("cannot reach the inviting node at {address}:"));
+    late.fails(3, &format!("cannot reach the inviting node at {address}, "));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::harness::{Bench, KIB, MIB, Node, wait_until};
 
-fn public_founder(bench: &Bench, flags: &str) -> Node {
+pub(crate) fn public_founder(bench: &Bench, flags: &str) -> Node {
     let mut node = bench.node("founder");
     node.troc("grid create commons --public").ok();
     node.start(flags);
@@ -54,6 +54,7 @@ fn a_stranger_gets_only_so_many_slots_and_bytes() {
     assert!(stranger.troc("run --grid commons -i small -- sha256sum small").ok().starts_with(&small));
     bench.random_file("large", 2 * MIB);
     stranger.troc("run --grid commons -i large -- true").fails(1, "raise public.max_bytes");
+    assert!(stranger.troc("explain last").ok().contains("give each task less in -i and -o"));
     let published = host.put("large --grid");
     stranger.troc(&format!("data get {published} -o copy")).fails(1, "raise public.max_bytes");
     host.troc("config set public.max_bytes 1GiB").ok();

@@ -19,7 +19,11 @@ pub struct PeerInfo {
     /// The names of the grids that both nodes are in.
     pub grids: Vec<String>,
     pub slots: u32,
+    /// The address in use. That is the outside address of a peer behind a NAT, and the relay's for a relayed peer.
     pub address: SocketAddr,
+    /// Whether the peer does not know itself to be behind a NAT, and has `network.relay` off.
+    #[serde(default)]
+    pub relay_off: bool,
     /// The name of a relay, if the only connection to the peer goes through that relay.
     pub relay: Option<String>,
     /// How many of the peer's slots are in use.
@@ -132,6 +136,9 @@ pub struct Invite {
     /// How many machines or sites the token may admit. Without this, any number.
     #[serde(default)]
     pub uses: Option<NonZeroU32>,
+    /// For a public grid, up to four `HOST:PORT` that will always lead to some member.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
 }
 
 /// A token with which others can join.
@@ -141,6 +148,9 @@ pub struct Invitation {
     /// The id by which the invitation can be revoked. A token for a public grid has none.
     #[serde(default)]
     pub id: Option<String>,
+    /// Who could not use the token, if its bearers may well be unable to reach the grid.
+    #[serde(default)]
+    pub warning: Option<String>,
 }
 
 /// This site's account with another site, in slot-seconds.

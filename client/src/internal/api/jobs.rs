@@ -127,6 +127,17 @@ pub struct LeftOut {
     pub reason: String,
 }
 
+/// A node whose results of a job `--verify` has outvoted.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Dissenter {
+    /// The node and its site, as in a result's `dissenters`.
+    pub node: String,
+    /// On how many tasks it was outvoted.
+    pub tasks: u64,
+    /// The lowest of those tasks.
+    pub first_task: TaskNumber,
+}
+
 /// A node of this site that owns a job, or that can be given one to own.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Owner {

@@ -18,6 +18,7 @@ macro_rules! display_as_in_json {
 mod batches;
 mod data;
 mod grids;
+mod guests;
 mod jobs;
 mod node;
 mod pools;
@@ -35,6 +36,7 @@ use serde::{Deserialize, Serialize};
 pub use self::batches::*;
 pub use self::data::*;
 pub use self::grids::*;
+pub use self::guests::*;
 pub use self::jobs::*;
 pub use self::node::*;
 pub use self::pools::*;

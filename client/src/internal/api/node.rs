@@ -133,6 +133,9 @@ pub struct Relaying {
     pub refused: u64,
     /// How many circuits the node has ended because they reached their limit of bytes or of time.
     pub cut: u64,
+    /// How many bytes the node has passed on since it started.
+    #[serde(default)]
+    pub bytes: u64,
 }
 
 /// A request to stop the node.

@@ -1,12 +1,13 @@
 //! The routes for a job's batches and steps.
 
+use serde::de::DeserializeOwned;
 use troc_model::internal::{Description, JobPlan};
 use troc_model::{JobId, Plan};
 
 use super::jobs::job_path;
 use super::of_newer_node;
 use crate::internal::api::{
-    AddedBatch, Addition, BatchesQuery, JobStatus, ListedBatch, SpecQuery, StepStatus,
+    AddedBatch, Addition, BatchesQuery, Dissenter, JobStatus, ListedBatch, SpecQuery, StepStatus,
 };
 use crate::internal::client::query_string;
 use crate::internal::{Client, Error, Result};
@@ -67,9 +68,18 @@ impl Client {
 
     /// Lists a job's steps, with what their tasks have used. A node of the first release lists none.
     pub fn steps(&self, job: JobId) -> Result<Vec<StepStatus>> {
-        match self.get(&format!("{}/steps", job_path(job))) {
+        self.list_or_nothing(&format!("{}/steps", job_path(job)))
+    }
+
+    /// Lists the nodes that were outvoted in a job. A node of the first release lists none.
+    pub fn dissenters(&self, job: JobId) -> Result<Vec<Dissenter>> {
+        self.list_or_nothing(&format!("{}/dissenters", job_path(job)))
+    }
+
+    fn list_or_nothing<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        match self.get(path) {
             Err(Error::NotFound(_)) => Ok(Vec::new()),
-            steps => steps,
+            list => list,
         }
     }
 }

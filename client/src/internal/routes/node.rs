@@ -6,11 +6,11 @@ use serde::de::DeserializeOwned;
 use troc_model::GridId;
 
 use crate::internal::api::{
-    Access, Ban, BanRequest, Drained, GridChange, GridInfo, Invitation, Invite, LedgerLine, NodeStatus,
-    Override, PeerInfo, PoolStatus, SettingChanged, Stop, TreeRow,
+    Access, Ban, BanRequest, Drained, GridChange, GridInfo, Guest, Invitation, Invite, LedgerLine,
+    NodeStatus, Override, PeerInfo, PoolStatus, SettingChanged, Stop, TreeRow,
 };
 use crate::internal::client::url_encode;
-use crate::internal::{Client, Result};
+use crate::internal::{Client, Error, Result};
 
 fn node_path(node: Option<&str>) -> String {
     node.map_or("/v1/node".into(), |name| format!("/v1/nodes/{}", url_encode(name)))
@@ -25,6 +25,21 @@ impl Client {
     /// Asks the node to stop, and gives whether it is stopping.
     pub fn stop_node(&self, request: Stop) -> Result<bool> {
         self.post("/v1/node/stop", &request)
+    }
+
+    /// Lists the tasks that other sites run on the node, and then those that have ended lately.
+    pub fn guests(&self) -> Result<Vec<Guest>> {
+        self.get("/v1/guests").map_err(|error| match error {
+            Error::NotFound(_) => Error::NotFound(
+                "the running node is too old to list its guests; restart it with this troc".into(),
+            ),
+            other => other,
+        })
+    }
+
+    /// Has the node hand a guest back to its owner.
+    pub fn stop_guest(&self, id: u64) -> Result<Guest> {
+        self.post(&format!("/v1/guests/{id}/stop"), &())
     }
 
     /// Gets the status of another node of the site.

@@ -111,6 +111,9 @@ pub(crate) async fn explain(
             let is_waiting = task.is_some() || job.tasks.queued > 0;
             explained.reasons =
                 reasons_while_open(&queries.swarm, id, &user, &explanation, is_waiting, has_pools);
+            explained.reasons.extend(
+                queries.open_jobs.why_result_waits(id).as_deref().map(reasons::result_awaiting_bytes),
+            );
             if job.open && task.is_none() {
                 explained.reasons.push(reasons::open(id));
             }

@@ -1,7 +1,7 @@
 //! What the services share of a job that the scheduler has, to store its results, look up its tasks and mend its
 //! inputs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use troc_cache::{Hold, Store};
 use troc_model::internal::Description;
 use troc_model::{BlobRef, Digest, JobId};
+use troc_scheduler::internal::RunId;
 use troc_transfer::internal::SharedBlobs;
 
 use super::RepeatedInputs;
@@ -37,6 +38,8 @@ pub(super) struct JobContext {
     pub(super) known_inputs: Mutex<HashMap<BlobRef, InputSummary>>,
     /// The damaged blobs of the inputs of which no copy was found. Whoever mends the job keeps this locked.
     pub(super) given_up_inputs: tokio::sync::Mutex<BTreeSet<BlobRef>>,
+    /// The results that a limit on a stranger's bytes keeps at their suppliers, each with words that say so.
+    pub(super) results_awaiting_bytes: Mutex<BTreeMap<RunId, String>>,
     /// Canceled when the job is closed.
     pub(super) closed: CancellationToken,
     /// The blobs that runs may still fetch, though the journal does not hold them.
@@ -55,6 +58,7 @@ impl JobContext {
             withdrawals: Withdrawals::new(record.retractions),
             known_inputs: Mutex::default(),
             given_up_inputs: tokio::sync::Mutex::default(),
+            results_awaiting_bytes: Mutex::default(),
             closed: CancellationToken::new(),
             unrecorded: Mutex::new(store.hold([])),
             store: store.clone(),

@@ -229,6 +229,11 @@ impl OpenJobs {
         left_out.push_back((id, LeftOut { node: node_name, reason }));
     }
 
+    /// Why one of a job's results stays at its supplier, if a limit on a stranger's bytes keeps any there.
+    pub(super) fn why_result_waits(&self, id: JobId) -> Option<String> {
+        self.context(id)?.results_awaiting_bytes.lock().values().next().cloned()
+    }
+
     pub(super) fn left_out(&self, id: JobId) -> Vec<LeftOut> {
         self.0.left_out.lock().iter().filter(|(job, _)| *job == id).map(|(_, entry)| entry.clone()).collect()
     }

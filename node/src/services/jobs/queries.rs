@@ -10,7 +10,8 @@ use troc_cache::Restorer;
 use troc_cache::Store;
 use troc_cache::internal::is_lost_blob;
 use troc_client::internal::api::{
-    Age, JobFilter, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery, State,
+    Age, Dissenter, JobFilter, JobStatus, JobsQuery, Limit, ListedBatch, Order, ResultsPage, ResultsQuery,
+    State,
 };
 use troc_model::EntryKind;
 use troc_model::Tree;
@@ -25,7 +26,7 @@ use super::views;
 use crate::blocking::blocking;
 use crate::failure::{refuse, unknown};
 use crate::journal::jobs::JobRecord;
-use crate::journal::results::SortKey;
+use crate::journal::results::{Dissent, SortKey};
 use crate::journal::{Journal, batches, holds, jobs, results};
 use crate::services::live_logs::LiveLogs;
 use crate::services::scheduler_handle::SchedulerHandle;
@@ -104,6 +105,14 @@ impl JobQueries {
         self.combine(record, progress)
     }
 
+    pub(crate) async fn dissenters(&self, id: JobId) -> Result<Vec<Dissenter>> {
+        let dissents = self.journal.call(move |db| results::dissents(db, id)).await?;
+        Ok(dissents
+            .into_iter()
+            .map(|Dissent { node, tasks, first_task }| Dissenter { node, tasks, first_task })
+            .collect())
+    }
+
     /// The input blobs of one user's jobs, or of all jobs.
     pub(crate) async fn input_blobs(&self, user: Option<String>) -> Result<BTreeSet<BlobRef>> {
         self.journal.call(move |db| holds::of_inputs_by(db, user)).await
@@ -137,6 +146,7 @@ impl JobQueries {
                     job.id
                 ));
             }
+            job.held = job.held.or_else(|| self.open_jobs.why_result_waits(job.id));
             if job.tasks.running > 0 {
                 job.state = State::Running;
             }

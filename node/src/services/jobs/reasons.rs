@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use troc_client::internal::api::{Attempt, Reason};
+use troc_model::internal::byte_limit::Refusal;
 use troc_model::internal::{Build, FailureKind, GPUS, Needs, Outcome, Software};
 use troc_model::units::{Size, Span};
 use troc_model::{JobId, JobSpec};
@@ -103,11 +104,23 @@ pub(super) fn pools() -> Reason {
 }
 
 pub(super) fn node_fault(node: &str, outcome: &Outcome) -> Reason {
-    with_remedy(
-        "node_fault",
-        format!("on {node}: {outcome}"),
-        "mend that node, or ship what it lacks with --software or -i",
+    let remedy =
+        remedy_for_bytes(outcome).unwrap_or("mend that node, or ship what it lacks with --software or -i");
+    with_remedy("node_fault", format!("on {node}: {outcome}"), remedy)
+}
+
+/// What would help, if a node has refused a task's bytes for good.
+fn remedy_for_bytes(outcome: &Outcome) -> Option<&'static str> {
+    let is_refused =
+        matches!(outcome, Outcome::Unable(cause) if Refusal::found_in(cause) == Some(Refusal::ForGood));
+    is_refused.then_some(
+        "give each task less in -i and -o, or leave out --grid; or have public.max_bytes raised, then use `troc retry`",
     )
+}
+
+/// Says that a result waits at its supplier for a limit on a stranger's bytes.
+pub(super) fn result_awaiting_bytes(cause: &str) -> Reason {
+    with_remedy("byte_limit", cause, "the result is kept, and is fetched as soon as public.max_bytes allows")
 }
 
 /// Says what a job's software needs of a node, and which image the job has.
@@ -151,11 +164,8 @@ pub(super) fn ended(job: JobId, run: &AcceptedRun, spec: &JobSpec) -> Reason {
     if outcome.is_success() {
         reason("succeeded", text)
     } else if matches!(outcome, Outcome::Unable(_)) {
-        with_remedy(
-            "no_node_left",
-            text,
-            "no node could run it; mend what that message names, then use `troc retry`",
-        )
+        let remedy = "no node could run it; mend what that message names, then use `troc retry`";
+        with_remedy("no_node_left", text, remedy_for_bytes(outcome).unwrap_or(remedy))
     } else if outcome.blames_node() {
         with_remedy(
             "no_node_left",
@@ -284,7 +294,7 @@ fn supplier_status(status: &SupplierStatus, needs: Needs) -> Reason {
         Status::Refuses => with_remedy(
             "refuses",
             "closed to this site",
-            "its administrator sets that with scheduler.sharing",
+            "its administrator sets that with scheduler.sharing, or for strangers with public.max_slots",
         ),
         Status::TooOld(version, capability) => with_remedy(
             "too_old",

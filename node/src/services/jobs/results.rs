@@ -1,14 +1,15 @@
 //! Fetching a task's result from its supplier, and recording it with the favour that it earns.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use troc_cache::{Hold, Restorer, Store};
 use troc_model::internal::Holding;
+use troc_model::internal::byte_limit::Refusal;
 use troc_model::{NodeId, SiteId, Tree};
 use troc_scheduler::internal::{Event, Verdict};
-use troc_transfer::DataManager;
+use troc_transfer::{DataManager, FetchError};
 
 use super::job_context::JobContext;
 use super::made_files;
@@ -34,6 +35,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A quota or a lack of inodes does not show in the free space. So the pause doubles with each fetch that has
 /// lacked disk, up to this.
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
+/// A stranger's allowance of bytes refills in an hour, so a supplier that refuses a result for longer is not believed.
+const LONGEST_WAIT_FOR_SUPPLIER: Duration = Duration::from_secs(2 * 3600);
 
 pub(crate) struct Results {
     pub(crate) open_jobs: OpenJobs,
@@ -86,7 +89,7 @@ impl Results {
         let _arrived = self.store.hold(verdict.report.blobs());
         let mut delay = RETRY_DELAY;
         let event = loop {
-            let recorded = match closed.run_until_cancelled(self.fetch(verdict)).await {
+            let recorded = match closed.run_until_cancelled(self.fetch_when_allowed(&arrival)).await {
                 None => return,
                 Some(Ok((hold, made))) => self.record(&arrival, hold, made).await,
                 Some(Err(error)) => Err(error),
@@ -128,6 +131,32 @@ impl Results {
         let lacks_room = |found: Measurement| found.room_for_results_bytes < needed_bytes.max(1);
         while self.capacity.measure().await.is_ok_and(lacks_room) {
             tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    /// Fetches a result, and waits while a limit on a stranger's bytes forbids that. Running its task again would not
+    /// help.
+    async fn fetch_when_allowed(
+        &self,
+        Arrival { verdict, job, .. }: &Arrival,
+    ) -> Result<(Hold, Option<Made>)> {
+        let began = Instant::now();
+        loop {
+            let fetched = self.fetch(verdict).await;
+            let refusal = fetched.as_ref().err().filter(|error| match error.downcast_ref() {
+                Some(FetchError::OverLimit(_)) => true,
+                _ => {
+                    began.elapsed() < LONGEST_WAIT_FOR_SUPPLIER
+                        && Refusal::found_in(&error.to_string()).is_some()
+                }
+            });
+            let Some(refusal) = refusal else {
+                job.results_awaiting_bytes.lock().remove(&verdict.run);
+                return fetched;
+            };
+            let cause = format!("a result waits at {}: {refusal:#}", self.swarm.name_of(verdict.supplier));
+            job.results_awaiting_bytes.lock().entry(verdict.run).or_insert(cause);
+            tokio::time::sleep(began.elapsed().clamp(RETRY_DELAY, LONGEST_RETRY_DELAY)).await;
         }
     }
 

@@ -14,7 +14,7 @@ use anyhow::Result;
 use tokio::sync::Notify;
 use troc_client::internal::api::{GridChange, Invitation, Invite};
 use troc_discovery::Role;
-use troc_discovery::internal::{Discovery, invitation_to_revoke, own_exclusion, records_of};
+use troc_discovery::internal::{Discovery, TokenTerms, invitation_to_revoke, own_exclusion, records_of};
 use troc_scheduler::internal::Event;
 use troc_transfer::DataManager;
 
@@ -31,6 +31,7 @@ use super::shutdown::Shutdown;
 use super::swarm::Swarm;
 use super::watchdog::Watchdog;
 use crate::blocking::blocking;
+use crate::config::DEFAULT_PORT;
 use crate::failure::{refuse, refused};
 use crate::membership::Membership;
 
@@ -116,17 +117,20 @@ impl Grids {
 
     pub(crate) async fn invite(&self, invite: Invite) -> Result<Invitation> {
         let role = if invite.new_site { Role::Site { may_invite: invite.may_invite } } else { Role::Machine };
+        let grid_addresses =
+            invite.addresses.iter().map(|text| with_default_port(text).parse().map_err(refused));
+        let terms = TokenTerms {
+            valid_for: invite.expires.0,
+            uses: invite.uses.map(NonZeroU32::get),
+            grid_addresses: grid_addresses.collect::<Result<_>>()?,
+        };
         self.swarm.discovery().settled().await;
-        let uses = invite.uses.map(NonZeroU32::get);
         let file = self.file.lock().await;
-        let token = self
-            .swarm
-            .discovery()
-            .invite_with_uses(role, invite.grid.as_deref(), invite.expires.0, uses)
-            .map_err(refused)?;
+        let discovery = self.swarm.discovery();
+        let token = discovery.invite_with(role, invite.grid.as_deref(), terms).await.map_err(refused)?;
         file.save(self.swarm.membership()).await?;
         let id = invitation_to_revoke(&token, &self.swarm.credentials()).ok().map(|(id, _)| id.0);
-        Ok(Invitation { token: token.to_string(), id })
+        Ok(Invitation { token: token.to_string(), id, warning: discovery.warning_about(&token) })
     }
 
     /// Enters or leaves a grid. If the node cannot listen on its new ports, its membership stays as it was.
@@ -140,6 +144,7 @@ impl Grids {
         let is_further_grid = old.credentials.is_in_a_grid() && !matches!(change, GridChange::Leave { .. });
         if is_further_grid {
             file.save(new.clone()).await?;
+            self.swarm.discovery().keep_grid_addresses(&new.credentials);
             let new_contacts = new.contacts.split_off(old.contacts.len());
             return self
                 .swarm
@@ -175,7 +180,7 @@ impl Grids {
         }
         self.rules.apply().await?;
         self.start_saving_changes();
-        self.transfers.listen(ports).await?;
+        self.swarm.attach(&self.transfers, ports).await?;
         self.until_placed_in_tree().await;
         Ok(())
     }
@@ -190,4 +195,8 @@ impl Grids {
         };
         _ = tokio::time::timeout(PLACING_TIMEOUT, placed).await;
     }
+}
+
+fn with_default_port(address: &str) -> String {
+    if address.contains(':') { address.into() } else { format!("{address}:{DEFAULT_PORT}") }
 }

@@ -118,6 +118,7 @@ impl SeenPeers {
                 grids: grid_names(&own, &peer.grids),
                 slots: peer.slots,
                 address: peer.address,
+                relay_off: false,
                 relay: None,
                 running: None,
                 unavailable: Some(excluded.clone().unwrap_or_else(|| "it has gone".into())),

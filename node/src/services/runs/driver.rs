@@ -11,13 +11,15 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use troc_cache::Hold;
+use troc_model::internal::byte_limit::Refusal;
 use troc_model::internal::{Exits, Outcome, Task};
 use troc_model::{Digest, Input, Text};
 use troc_runner::internal::{
-    Ended, has_warm_process, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_usage,
+    Ended, has_warm_process, is_shortage, note_unfinished_writes, run_task, save_checkpoint, watch_samples,
+    watch_usage,
 };
 use troc_runner::{Cue, SavedCopy, Terms, Workspace};
-use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal};
+use troc_scheduler::internal::run::{Action, Event, Life, ProcessEnd, Signal, Trust};
 use troc_scheduler::internal::{self as scheduler, Peer, RunId};
 
 use super::causes::{is_by_shortage, lacked_source, process_end};
@@ -207,9 +209,11 @@ impl Driver {
             Err(error) if is_shortage(&format!("{error:#}")) => self.on_shortage(&format!("{error:#}")),
             Err(error) => {
                 let reason = format!("{error:#}");
-                match error.downcast_ref() {
-                    Some(&LostTemporaries(key)) => Event::LackedTemporaries { key, reason },
-                    None => Event::Failed { reason, lacked_source: lacked_source(&error) },
+                match (Refusal::found_in(&reason), error.downcast_ref()) {
+                    (Some(Refusal::ForNow), _) => Event::InputsMustWait(reason),
+                    (Some(_), _) => Event::Failed { reason, lacked_source: false },
+                    (None, Some(&LostTemporaries(key))) => Event::LackedTemporaries { key, reason },
+                    (None, None) => Event::Failed { reason, lacked_source: lacked_source(&error) },
                 }
             }
         }
@@ -343,15 +347,20 @@ impl Driver {
         let launch = folder::launch(&self.context, &self.task, self.id);
         let log_files = LogFiles { stdout: workspace.stdout_path(), stderr: workspace.stderr_path() };
         let exposed_logs = self.context.live_logs.expose(self.owner.node, self.id, log_files);
-        let killed = self.kill.clone().cancelled_owned();
+        let guest = (self.life.trust() == Trust::Guest)
+            .then(|| self.context.guests.begin(self.owner, self.id, &self.task, watch_samples(&workspace)));
+        let kill = self.kill.clone();
         let (task, terms, usage) = (self.task.clone(), self.terms(), self.usage.clone());
         self.begin(async move {
             let mut ended = tokio::select! {
                 never = usage.keep_reporting(watch_usage(&workspace)) => match never {},
-                ended = run_task(&workspace, launch, killed) => ended,
+                ended = run_task(&workspace, launch, kill.cancelled()) => ended,
             };
             drop(exposed_logs);
             ended.outcome = folder::outcome_under(&terms, &task, ended.outcome);
+            if let Some(guest) = guest {
+                guest.end(&ended, kill.is_cancelled());
+            }
             usage.report(ended.usage).await;
             Ok(Done::ProcessEnded(ended))
         });

@@ -37,6 +37,7 @@ pub(crate) use self::temporaries::KeptTemporaries;
 pub(crate) use self::warm::WarmProcesses;
 use super::blob_names::BlobNames;
 use super::capacity::Capacity;
+use super::guests::Guests;
 use super::live_logs::LiveLogs;
 use super::run_counts::RunCounts;
 use super::scheduler_handle::SchedulerHandle;
@@ -59,6 +60,7 @@ pub(crate) struct RunContext {
     pub(crate) settings: Settings,
     pub(crate) capacity: Capacity,
     pub(crate) live_logs: LiveLogs,
+    pub(crate) guests: Guests,
     pub(crate) run_counts: RunCounts,
     pub(crate) scheduler: SchedulerHandle,
     pub(crate) watchdog: Watchdog,

@@ -43,7 +43,13 @@ fn report_of(ended: &Ended, staging_time: Duration) -> Report {
 }
 
 fn ending_of(report: Report, outputs: Option<&Tree>) -> Ending {
-    Ending { fingerprint: report.fingerprint(outputs), report, lacked_source: false, lost_temporaries: None }
+    Ending {
+        fingerprint: report.fingerprint(outputs),
+        report,
+        lacked_source: false,
+        lost_temporaries: None,
+        result_bytes: 0,
+    }
 }
 
 /// Gives the result of a task that has succeeded with no outputs and short logs, which takes no work on the disk.
@@ -126,7 +132,12 @@ pub(super) fn collect(
     // A file may be both in an output and in a temporary, and can be moved only once.
     temporaries_sink.finish_before(&sink)?;
     sink.finish()?;
-    Ok(Collected { ending: ending_of(report, tree.as_ref()), for_owner, temporaries })
+    let result_bytes = for_owner.blobs().iter().map(|blob| blob.size).sum();
+    Ok(Collected {
+        ending: Ending { result_bytes, ..ending_of(report, tree.as_ref()) },
+        for_owner,
+        temporaries,
+    })
 }
 
 /// Takes a snapshot of each file or folder that a task has left for its temporaries.

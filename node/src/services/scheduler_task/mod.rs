@@ -22,6 +22,7 @@ pub(crate) use self::outbox::Outbox;
 use self::undecodable::UndecodableMessages;
 use super::capacity::Capacity;
 use super::clock::now;
+use super::guests::Guests;
 use super::jobs::{Checkpoints, Lookups, OpenJobs, Records, Results};
 use super::ledger::Ledger;
 use super::member_search::MemberSearch;
@@ -46,6 +47,7 @@ pub(crate) struct Performers {
     pub(crate) records: Records,
     pub(crate) lookups: Lookups,
     pub(crate) runs: Runs,
+    pub(crate) guests: Guests,
     pub(crate) capacity: Capacity,
     pub(crate) sensors: Sensors,
     pub(crate) ledger: Ledger,
@@ -173,6 +175,7 @@ impl SchedulerTask {
             records,
             lookups,
             runs,
+            guests,
             capacity,
             sensors,
             ledger,
@@ -236,6 +239,7 @@ impl SchedulerTask {
                 runs.start(owner, run);
             }
             Action::ControlRun(owner, run, control) => runs.control(owner, run, control),
+            Action::ReportDismissal(owner, run, why) => guests.note_dismissal(owner, run, why),
             Action::DiscardRun(owner, run) => runs.discard(owner, run),
 
             Action::FreeTemporaries(owner, key) => runs.free_temporaries(owner, key),

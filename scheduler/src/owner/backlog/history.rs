@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use troc_model::internal::{FailureKind, Instant, Outcome, Report};
+use troc_model::internal::{Capability, FailureKind, Instant, Outcome, Report};
 use troc_model::{Checkpoint, Digest, NodeId, SiteId};
 
-use crate::internal::{AttemptCounts, Peer};
+use crate::internal::{AttemptCounts, Peer, RunId};
 
 /// A task that was lost this many times is taken to be the cause of the losses, and fails.
 const MAX_LOSSES: u32 = 10;
@@ -14,9 +14,18 @@ const MAX_LOSSES: u32 = 10;
 #[derive(Clone, Copy)]
 pub(crate) struct Vote {
     pub(crate) from: Peer,
+    pub(crate) run: RunId,
     pub(crate) fingerprint: Digest,
     /// The slot-milliseconds that the site earns if this result is accepted.
     pub(crate) worth: u64,
+}
+
+impl Vote {
+    /// Whether the supplier is told that its vote is accepted only once other sites agree. An older supplier must be
+    /// told when the run is released, or it would count no vote at all.
+    pub(crate) fn is_accepted_late(&self) -> bool {
+        self.from.build.has(Capability::LateAcceptance)
+    }
 }
 
 /// The last time that a task's run ended without a result.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use troc_model::internal::{Holding, Instant, Limits};
 use troc_model::{Checkpoint, NodeId};
 
+use super::history::Vote;
 use crate::internal::Peer;
 use crate::message::Phase;
 use crate::workload::InputId;
@@ -90,6 +91,8 @@ pub(crate) struct Run {
     pub(crate) limits: Limits,
     /// Where the temporaries of a result that is being stored are.
     pub(crate) holding: Option<Holding>,
+    /// The earlier votes that agree with a result that is being stored.
+    pub(crate) agreeing_votes: Vec<Vote>,
     /// The work in the checkpoint that the run started from.
     pub(crate) starting_work: Duration,
     /// While the run is staging, the large inputs that it brings to its supplier.
@@ -107,6 +110,7 @@ impl Run {
             recalled_for: None,
             limits: Limits::default(),
             holding: None,
+            agreeing_votes: Vec::new(),
             starting_work: Duration::ZERO,
             inputs_in_transit: Vec::new(),
             last_report: None,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use troc_model::internal::{Holding, Instant, Limits};
 use troc_model::{Checkpoint, NodeId, RangeSet, TaskNumber};
 
-use super::history::History;
+use super::history::{History, Vote};
 use super::run::{CheckpointTransfer, Run, RunState};
 use super::runs::Runs;
 use super::terms::Terms;
@@ -307,10 +307,14 @@ impl Tasks {
         supplier: Peer,
         has_failed: bool,
         holding: Option<Holding>,
+        agreeing_votes: Vec<Vote>,
     ) -> Vec<(RunId, NodeId)> {
         self.remove_run(id);
         let others = self.remove_runs_of(id.task);
-        self.runs.insert(id, Run { holding, ..Run::new(supplier, RunState::Storing { has_failed }) });
+        self.runs.insert(
+            id,
+            Run { holding, agreeing_votes, ..Run::new(supplier, RunState::Storing { has_failed }) },
+        );
         self.sort_by_need(id.task);
         others
     }
