@@ -16,8 +16,8 @@ pub use crate::standing::Descendant;
 pub use crate::tasks::LoopFailure;
 pub use crate::twins::Twin;
 use crate::{
-    Address, Credentials, Key, Member, Role, Settings, StartError, Token, channel, expulsion, join, peers,
-    record_exchange, start, twins,
+    Address, Credentials, Key, Member, Role, Settings, StartError, Token, channel, expulsion, join, nat,
+    peers, record_exchange, start, twins,
 };
 
 /// The site's records: who invited whom, its invitations, its removed machines and its settings. This code does no IO.
@@ -149,20 +149,22 @@ impl Discovery {
         let TokenTerms { valid_for, uses, grid_addresses } = terms;
         let is_public = !role.is_machine() && self.credentials().grid(grid)?.is_public();
         if !is_public && !grid_addresses.is_empty() {
-            return Err("only the token of a public grid takes --address; give this node's own with network.advertise".into());
+            return Err("only the token of a public grid takes --address; give this node's own with \
+                network.advertise"
+                .into());
         }
         let mut token = join::invite(&self.context, role, grid, valid_for, uses)?;
         if is_public {
-            join::add_public_entrances(&self.context, &mut token, grid_addresses).await?;
+            join::add_grid_addresses_and_members(&self.context, &mut token, grid_addresses).await?;
         } else if uses.is_none() {
             join::add_stand_ins(&self.context, &mut token).await;
         }
         Ok(token)
     }
 
-    /// Says who could not use a token of this node's, if its bearers may well be unable to reach the grid.
-    pub fn warning_about(&self, token: &Token) -> Option<String> {
-        join::warning_about(&self.context, token)
+    /// Gives a warning if the bearers of this node's token may be unable to reach any node that it names.
+    pub async fn warning_about(&self, token: &Token) -> Option<String> {
+        join::warning_about(&self.context, token).await
     }
 
     /// Takes over the addresses of public grids from the credentials with which this node has joined a further grid.
@@ -186,6 +188,11 @@ impl Discovery {
     /// The bytes that this node has passed on as a relay.
     pub fn relayed_bytes(&self) -> u64 {
         self.context.peers.lock().relay_traffic.bytes
+    }
+
+    /// The relays that have lately said that this node is past their limit on a stranger's bytes.
+    pub fn relays_at_limit(&self) -> Vec<NodeId> {
+        nat::limit_notices::recent_senders(&self.context.peers.lock())
     }
 
     /// Makes the bytes that this node relays count against a rate limit.

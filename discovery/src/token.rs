@@ -4,8 +4,8 @@
 //! A limit on uses is in the site's records, and goes into the code too. So an inviter that lacks the record, or that
 //! runs a version without records, refuses such a token.
 //!
-//! Every version must be able to read a token, so its fields cannot change. A token names further members in its list of
-//! addresses: see [`Token::addresses`].
+//! Every version must be able to read a token, so its fields cannot change. A token names further members in its list
+//! of addresses: see [`Token::addresses`].
 
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -75,7 +75,7 @@ impl Invitation {
     }
 
     /// Whether the invitation itself says that it is for a public grid. Those of version 0.1.0 never do.
-    pub(crate) fn is_no_secret(&self) -> bool {
+    pub(crate) fn is_marked_public(&self) -> bool {
         !self.role.is_machine() && self.code == NO_SECRET
     }
 
@@ -195,8 +195,18 @@ impl Token {
         })
     }
 
-    /// Names another member that can admit the bearer. Without a direct address of the inviter's before it, the member
-    /// would be taken for a relay, which is never shown the secret.
+    /// The addresses of a public token that always lead to some member. They stand among the other members, with the
+    /// inviter's id.
+    pub(crate) fn grid_addresses(&self) -> impl Iterator<Item = Address> {
+        self.other_members().filter(|member| member.id == self.inviter).flat_map(|member| member.addresses)
+    }
+
+    pub(crate) fn add_grid_address(&mut self, address: &Address) {
+        self.add_member(self.inviter, address);
+    }
+
+    /// Names another member that can admit the bearer. If the token has no direct address of the inviter's, the
+    /// newcomer takes this member for a relay, and does not show it the secret.
     pub(crate) fn add_member(&mut self, id: NodeId, address: &Address) {
         self.addresses.push(address.with_relay(Some(id)));
     }
@@ -322,7 +332,18 @@ mod tests {
             Vec::from_iter(token.other_members()),
             [Contact { id: stand_in, addresses: vec![address] }]
         );
-        assert!(!token.invitation.is_no_secret());
+        assert!(!token.invitation.is_marked_public());
+    }
+
+    #[test]
+    fn the_name_of_a_member_is_not_taken_for_one_of_the_grid() {
+        let (_, mut token) = invite();
+        let [of_inviter, of_grid, of_member] =
+            ["inviter.test:1", "grid.test:1", "member.test:1"].map(|name| name.parse::<Address>().unwrap());
+        token.addresses.insert(0, of_inviter);
+        token.add_grid_address(&of_grid);
+        token.add_member(NodeId([1; 32]), &of_member);
+        assert_eq!(Vec::from_iter(token.grid_addresses()), [of_grid]);
     }
 
     proptest! {

@@ -115,8 +115,8 @@ pub struct Ending {
     pub lacked_source: bool,
     /// The key of the temporaries that could not be fetched, if that is why the run has failed.
     pub lost_temporaries: Option<Digest>,
-    /// The bytes that the owner must fetch. The owner is told them only for a run that its node was unable to see
-    /// through.
+    /// The size of the run's result. It is sent only with `Outcome::Unable`, so that the owner can skip the nodes whose
+    /// byte limit is lower.
     pub result_bytes: u64,
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use troc_model::SiteId;
 use troc_model::units::{Size, Span};
 
-use crate::internal::{Quotas, TreeSettings};
+use crate::internal::{Peer, Quotas, TreeSettings};
 
 /// How contended slots are shared between guests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,11 +168,14 @@ impl Settings {
         (self.max_priority_factor > 0.0).then_some(self.max_priority_factor)
     }
 
-    /// Whether this node runs any tasks of a guest site.
-    pub(crate) fn welcomes(&self, guest: SiteId) -> bool {
+    /// Whether this node runs any tasks of a node of another site.
+    pub(crate) fn lends_to(&self, guest: Peer) -> bool {
+        if guest.is_stranger && self.stranger_slots == Some(0) {
+            return false;
+        }
         match self.sharing {
             Sharing::Favours | Sharing::Equal => true,
-            Sharing::Donate => self.donate_to.contains(&guest),
+            Sharing::Donate => self.donate_to.contains(&guest.site),
             Sharing::None => false,
         }
     }

@@ -70,7 +70,7 @@ const USERS_AT_SUPPLIER: Kind = Kind::new(23);
 const REACHED_QUOTA: Kind = Kind::new(24);
 /// Optional: in a lease for a stranger, the supplier's limit on that stranger's bytes.
 const BYTE_LIMIT: Kind = Kind::new(25);
-/// Optional: the bytes of the result of a run that its node was unable to see through.
+/// Optional: the size of the result of a run that has ended with `Outcome::Unable`.
 const RESULT_BYTES: Kind = Kind::new(26);
 
 /// The `PATH`, the other variables and the umask.

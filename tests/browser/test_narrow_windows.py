@@ -50,3 +50,8 @@ def test_every_view_fits_320_pixels_and_needs_no_mouse(lab, page):
     page.go("grid")
     page.click("What the figures mean")
     page.sees("how often it would leave during a task of an hour")
+
+    page.sign_in(lender)
+    page.go("guests")
+    page.sees("Lately", "main")
+    assert page.run(FAULTS) == []

@@ -56,6 +56,11 @@ impl Attempts {
         self.left > 1
     }
 
+    /// The most bytes that any failed attempt has reached.
+    pub(crate) fn most_received(&self) -> u64 {
+        self.furthest
+    }
+
     /// Counts an attempt that failed and left `received` bytes for the next one to go on from.
     pub fn count_failure(&mut self, received: u64) {
         if received < self.furthest + HEADWAY_BYTES {
@@ -79,6 +84,7 @@ mod tests {
             attempts.count_failure(received);
         }
         assert!(attempts.are_used_up());
+        assert_eq!(attempts.most_received(), 2 * HEADWAY_BYTES + 1);
         assert_eq!(relays, [true, true, true, true, false]);
         assert!(Attempts::new(0).are_used_up());
     }

@@ -226,10 +226,9 @@ impl Inner {
         let mut error = FetchError::Unavailable(blob.digest, "it is no longer in this node's cache".into());
         let _permit = self.download_permits.acquire().await;
         let mut attempts = Attempts::new(holders.len());
-        let mut kept_bytes = 0;
         while !attempts.are_used_up() {
             holders.sort_by_key(|&holder| self.shunned.contains(holder));
-            kept_bytes = 0;
+            let mut kept_bytes = 0;
             match self.attempt(blob, origin, &holders, attempts, &mut kept_bytes).await {
                 // A holder that has sent wrong bytes soon drops them, and then only says that it has none.
                 Err(FetchError::Unavailable(..)) if matches!(error, FetchError::Corrupt(_)) => {}
@@ -240,7 +239,7 @@ impl Inner {
             holders.rotate_left(1);
         }
         if let (Claim::Share { origin: owner, .. }, FetchError::Unavailable(..)) = (origin.claim, &error) {
-            self.network.refund(owner, blob.size.saturating_sub(kept_bytes));
+            self.network.refund(owner, blob.size.saturating_sub(attempts.most_received()));
         }
         Err(error)
     }

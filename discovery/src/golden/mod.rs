@@ -201,6 +201,11 @@ fn nat_requests_and_answers_are_as_released() {
 }
 
 #[test]
+fn a_relays_notice_is_as_released() {
+    Golden::open("golden/relay-notices.txt").check("limit-reached", &NatRequest::NoteLimitReached);
+}
+
+#[test]
 fn certificates_bans_and_what_they_sign_are_as_released() {
     let mut golden = Golden::open("golden/certificates.txt");
     for (name, own) in [("founder", founder()), ("guest", guest()), ("rented", rented())] {

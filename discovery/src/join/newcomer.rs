@@ -32,9 +32,8 @@ pub async fn join(
         joined.bans = Bans::default();
         joined.records = records;
     }
-    if let Some(grid) = passes.first().filter(|_| token.invitation.is_no_secret()).map(Pass::grid) {
-        let names: Vec<Address> =
-            token.endpoints().into_iter().filter(Address::is_name).take(MAX_GRID_ADDRESSES).collect();
+    if let Some(grid) = passes.first().filter(|_| token.invitation.is_marked_public()).map(Pass::grid) {
+        let names = Vec::from_iter(token.grid_addresses().filter(Address::is_name).take(MAX_GRID_ADDRESSES));
         joined.grid_addresses.extend((!names.is_empty()).then_some((grid, names)));
     }
     for pass in passes {

@@ -27,15 +27,18 @@ const HEAD_START: Duration = Duration::from_secs(1);
 /// Why a node did not get into a grid. Nothing has changed for the node.
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
-    /// The request makes no sense, or the inviter refused it.
+    /// The request makes no sense, or a member refused it.
     #[error("cannot join: {0}")]
     Refused(String),
     /// None of the nodes that the token names has answered.
-    #[error("cannot join: cannot reach the inviting node at {addresses}: {cause}")]
+    #[error(
+        "cannot join: cannot reach any node that the token names ({addresses}): {cause}; \
+         check the network, or ask for a newer token"
+    )]
     Unreachable {
         /// The addresses that the token gives.
         addresses: String,
-        /// Why the inviter could not be reached.
+        /// Why one of the nodes could not be reached.
         cause: io::Error,
     },
 }
@@ -48,7 +51,7 @@ pub(super) struct Answered {
 }
 
 /// What has come of trying to reach one of the nodes that a token names.
-enum Attempt {
+enum DialOutcome {
     Connected(Contact),
     /// The inviter has refused the token through its relay, for this reason.
     Refused(String),
@@ -77,17 +80,17 @@ pub(super) async fn present(
     tokio::spawn(driver.run());
 
     let dialer = &Dialer { peers: &peers, swarm: &swarm, listen };
-    let is_public = token.invitation.is_no_secret();
-    let mut attempts =
-        if is_public { reach_any_member(dialer, token) } else { reach_own_site(dialer, token) };
+    let is_public = token.invitation.is_marked_public();
+    let mut dials =
+        if is_public { reach_any_member(dialer, token) } else { reach_inviter_or_stand_ins(dialer, token) };
     let mut asked = HashSet::new();
     let mut failure = unreachable(io::Error::other("no member of the grid answers there"));
-    while let Some(attempt) = attempts.next().await {
-        let contact = match attempt {
-            Attempt::Connected(contact) if asked.insert(contact.id) => contact,
-            Attempt::Connected(_) => continue,
-            Attempt::Refused(reason) => return Err(refusal("the inviting node", &reason)),
-            Attempt::InviterUnreachable(cause) => {
+    while let Some(outcome) = dials.next().await {
+        let contact = match outcome {
+            DialOutcome::Connected(contact) if asked.insert(contact.id) => contact,
+            DialOutcome::Connected(_) => continue,
+            DialOutcome::Refused(reason) => return Err(refusal("the inviting node", &reason)),
+            DialOutcome::InviterUnreachable(cause) => {
                 if !matches!(failure, JoinError::Refused(_)) {
                     failure = unreachable(cause);
                 }
@@ -123,25 +126,25 @@ fn is_for_public_grid_of(token: &Token, admission: &Admission) -> bool {
 }
 
 /// Connects to whoever listens at the addresses of a public token.
-fn reach_any_member<'a>(dialer: &'a Dialer, token: &Token) -> BoxStream<'a, Attempt> {
+fn reach_any_member<'a>(dialer: &'a Dialer, token: &Token) -> BoxStream<'a, DialOutcome> {
     let dials = token.endpoints().into_iter().map(|address| dialer.dial_anyone(address));
-    stream::select_all(dials).map(Attempt::Connected).boxed()
+    stream::select_all(dials).map(DialOutcome::Connected).boxed()
 }
 
 /// Connects to the inviter of a private token and to its stand-ins. Each must prove that it has the key which the token
 /// names.
-fn reach_own_site<'a>(dialer: &'a Dialer, token: &'a Token) -> BoxStream<'a, Attempt> {
+fn reach_inviter_or_stand_ins<'a>(dialer: &'a Dialer, token: &'a Token) -> BoxStream<'a, DialOutcome> {
     let reach_stand_in = move |contact: Contact| async move {
         tokio::time::sleep(HEAD_START).await;
         dialer.peers.lock().add_addresses(contact.clone());
-        dialer.dial_directly(contact.id).await.ok().map(|_| Attempt::Connected(contact))
+        dialer.dial_directly(contact.id).await.ok().map(|_| DialOutcome::Connected(contact))
     };
     let stand_ins: stream::FuturesUnordered<_> = token.other_members().map(reach_stand_in).collect();
     stream::select(reach_inviter(dialer, token).into_stream(), stand_ins.filter_map(std::future::ready))
         .boxed()
 }
 
-async fn reach_inviter(dialer: &Dialer<'_>, token: &Token) -> Attempt {
+async fn reach_inviter(dialer: &Dialer<'_>, token: &Token) -> DialOutcome {
     dialer.peers.lock().add_addresses(token.inviter_contact());
     // A refusal that came through a relay tells the user more than the failure of the dial.
     let relayed_refusal = &Mutex::new(None);
@@ -152,9 +155,9 @@ async fn reach_inviter(dialer: &Dialer<'_>, token: &Token) -> Attempt {
         verdict.map_err(io::Error::other)
     };
     match dialer.dial(token.inviter, introduce_to_relay).await {
-        Ok(_) => Attempt::Connected(token.inviter_contact()),
+        Ok(_) => DialOutcome::Connected(token.inviter_contact()),
         Err(error) => {
-            relayed_refusal.lock().take().map_or(Attempt::InviterUnreachable(error), Attempt::Refused)
+            relayed_refusal.lock().take().map_or(DialOutcome::InviterUnreachable(error), DialOutcome::Refused)
         }
     }
 }

@@ -11,13 +11,13 @@ use crate::certificates::InvitationPath;
 use crate::token::Invitation;
 use crate::{Credentials, key};
 
-fn statement(invitation: &Invitation, own: &Credentials) -> Vec<u8> {
+fn signed_bytes(invitation: &Invitation, own: &Credentials) -> Vec<u8> {
     codec::encode(&("troc stand-in 1", own.site(), invitation))
 }
 
 /// The inviter's signature, which lets stand-ins recognise an invitation.
 pub(crate) fn sign(invitation: &Invitation, inviter: &Credentials) -> Vec<u8> {
-    inviter.node_key.sign(&statement(invitation, inviter))
+    inviter.node_key.sign(&signed_bytes(invitation, inviter))
 }
 
 /// The node that has issued an invitation, if this node may stand in for it.
@@ -26,7 +26,7 @@ pub(super) fn inviter_of(invitation: &Invitation, own: &Credentials) -> Option<N
     ancestors.pop();
     let has_signed = |inviter: &NodeId| {
         let signature = own.records.signature_for_stand_ins(&invitation.id(*inviter));
-        signature.is_some_and(|signature| key::verify(&inviter.0, &statement(invitation, own), &signature))
+        signature.is_some_and(|signature| key::verify(&inviter.0, &signed_bytes(invitation, own), &signature))
     };
     ancestors.into_iter().find(has_signed).filter(|_| own.rental().is_none())
 }

@@ -10,6 +10,7 @@
 
 mod connect;
 mod dialer;
+pub(crate) mod limit_notices;
 mod probes;
 pub(crate) mod reports;
 pub(crate) mod requests;
@@ -24,7 +25,7 @@ pub(crate) use reservations::{too_few_relays, wait_for_first_relay};
 use crate::context::Context;
 use crate::peers::{PeerTable, SharedPeerTable};
 
-/// Starts the loops that keep this node reachable. A node that listens on loopback needs none.
+/// Starts the loops that keep this node reachable, and that of a relay. A node that listens on loopback needs none.
 pub(crate) fn spawn_loops(context: &Arc<Context>) {
     if context.local.listens_on_loopback() {
         return;
@@ -34,6 +35,8 @@ pub(crate) fn spawn_loops(context: &Arc<Context>) {
     context
         .tasks
         .spawn_loop("reports this node's addresses", requests::keep_reports_current(context.clone()));
+    let notices = limit_notices::keep_telling_slowed_strangers(context.clone());
+    context.tasks.spawn_loop("tells strangers of this relay's limit", notices);
 }
 
 /// Waits until a condition holds. It is checked whenever the reachability of this node, or the way to a

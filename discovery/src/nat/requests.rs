@@ -9,6 +9,7 @@ use futures::stream::FuturesUnordered;
 use libp2p::kad::KBucketKey;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 use troc_model::NodeId;
 
 use super::reports;
@@ -139,6 +140,9 @@ pub(crate) async fn answer(context: Arc<Context>, asker: NodeId, mut stream: Str
         NatRequest::CheckInvitation(invitation) => {
             let verdict: InvitationVerdict = invitation.check_blinded(&context.local.credentials());
             streams::send(&mut stream, &verdict).await?;
+        }
+        NatRequest::NoteLimitReached => {
+            context.peers.lock().entry(asker).connectivity.last_limit_notice = Some(Instant::now());
         }
     }
     stream.shutdown().await

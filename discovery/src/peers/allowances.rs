@@ -1,4 +1,4 @@
-//! Holding each stranger to the [limits](crate::Limits) on its bytes and messages, and counting relayed bytes.
+//! Holding each stranger to the [limits](crate::Limits) on its bytes and messages.
 
 use std::io;
 use std::time::Duration;
@@ -7,43 +7,10 @@ use tokio::time::Instant;
 use troc_model::NodeId;
 use troc_model::internal::byte_limit;
 
-use super::{PeerTable, SharedPeerTable};
+use super::SharedPeerTable;
 
 const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(3600);
-/// Relayed bytes leave this share of a stranger's allowance unused, for its messages to the relay itself.
-const SHARE_KEPT_FROM_RELAYING: f64 = 1.0 / 16.0;
-
-/// Charges bytes that a node has both received and sent, and gives the time before which no more should move.
-pub type RateLimit = Box<dyn Fn(usize) -> Option<Instant> + Send>;
-
-/// What passes through this node as a relay.
-#[derive(Default)]
-pub(crate) struct RelayTraffic {
-    pub(crate) bytes: u64,
-    pub(crate) rate_limit: Option<RateLimit>,
-}
-
-impl RelayTraffic {
-    /// Counts relayed bytes, and gives the time before which no more should move.
-    pub(crate) fn add(&mut self, bytes: usize) -> Option<Instant> {
-        self.bytes += bytes as u64;
-        self.rate_limit.as_ref()?(bytes)
-    }
-}
-
-impl PeerTable {
-    /// Counts bytes that were relayed to or from a member. If that is a stranger near its limit, gives the time before
-    /// which no more should move.
-    pub(crate) fn spend_relayed_bytes(&mut self, node: NodeId, bytes: usize) -> Option<Instant> {
-        let share = bytes as f64 / self.limits.max_bytes.0 as f64;
-        let stranger = self.get_mut(node).filter(|peer| peer.is_stranger())?;
-        let now = Instant::now();
-        stranger.byte_allowance = stranger.byte_allowance.after_using(share, HOUR, now);
-        let with_reserve = stranger.byte_allowance.after_using(SHARE_KEPT_FROM_RELAYING, HOUR, now);
-        Some(now + with_reserve.time_overdrawn(HOUR, now)?)
-    }
-}
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
 /// Counts bytes that are to move to or from a member. Fails if the member is a stranger that would pass its
 /// limit. The stranger may be shown the error, so the error names this node by `own_name`.

@@ -49,6 +49,8 @@ pub(crate) struct Connectivity {
     /// Whether a plain connection has shown that this node is nearer to the peer than `hidden_from`.
     pub(crate) is_near_enough_to_dial: bool,
     pub(crate) offers_relay: bool,
+    /// When the peer, as a relay, last said that this node is past its limit on a stranger's bytes.
+    pub(crate) last_limit_notice: Option<tokio::time::Instant>,
     /// The version of this node's address report that the peer was last sent.
     pub(crate) sent_report_version: u64,
     /// Set for a newcomer with a good token: the inviter, to which this node will relay one circuit.

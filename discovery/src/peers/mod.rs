@@ -4,11 +4,12 @@ mod allowances;
 mod connectivity;
 mod member;
 mod reachability;
+mod relay_traffic;
 mod table;
 
-pub use allowances::RateLimit;
 pub(crate) use allowances::{refund_bytes, spend_bytes, wait_for_message_allowance};
 pub(crate) use connectivity::{Connection, ConnectionKind, Observation};
 pub use member::{Contact, Member};
 pub use reachability::{Reachability, Relaying};
+pub use relay_traffic::RateLimit;
 pub(crate) use table::{Membership, Peer, PeerTable, SharedPeerTable};

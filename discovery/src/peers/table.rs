@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use troc_model::NodeId;
 use troc_model::internal::Build;
 
-use super::allowances::RelayTraffic;
 use super::connectivity::Connectivity;
 use super::reachability::OwnReachability;
+use super::relay_traffic::RelayTraffic;
 use super::{Contact, Member};
 use crate::limits::{Allowance, Limits};
 use crate::standing::Ancestry;

@@ -107,8 +107,9 @@ impl SiteRecords {
         self.0.entries_under(revocations_prefix(invitation)).next().is_some()
     }
 
-    /// Decides whether an invitation admits a newcomer, and if so records the admission. Only the inviter calls this for
-    /// an invitation with a limit on its uses. A newcomer that presents the same invitation twice counts as one use.
+    /// Decides whether an invitation admits a newcomer, and if so records the admission. Only the inviter calls this
+    /// for an invitation with a limit on its uses. A newcomer that presents the same invitation twice counts as one
+    /// use.
     pub fn admit(&mut self, invitation: &InvitationId, newcomer: &Admitted) -> Result<(), Unusable> {
         if self.is_revoked(invitation) {
             return Err(Unusable::Revoked);

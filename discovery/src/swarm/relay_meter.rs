@@ -1,8 +1,8 @@
 //! Counting the bytes that this node relays, and holding them to its limits.
 //!
-//! libp2p's relay copies a circuit's bytes between two streams, and has no hook for counting them. So every connection's
-//! streams are wrapped here. Those of a circuit are told from the others by the protocol that this node itself names
-//! on them, which a peer cannot disguise.
+//! libp2p's relay copies a circuit's bytes between two streams, and has no hook for counting them. So every
+//! connection's streams are wrapped here. Those of a circuit are told from the others by the protocol that this node
+//! itself names on them, which a peer cannot disguise.
 
 use std::io;
 use std::pin::Pin;

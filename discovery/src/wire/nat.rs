@@ -19,6 +19,9 @@ pub(crate) enum NatRequest {
     AllowCircuitToInviter { inviter: NodeId, invitation: Invitation },
     /// A relay asks an inviter about a blinded invitation. The answer is an [`InvitationVerdict`].
     CheckInvitation(Invitation),
+    /// A relay says that it has slowed the receiver's circuits, for its limit on a stranger's bytes. There is no
+    /// answer. It is sent only to a node with `Capability::RelayNotices`.
+    NoteLimitReached,
 }
 
 /// Says that an invitation is good, or why it is not.

@@ -59,10 +59,12 @@ pub enum Capability {
     SiteRecords = 14,
     /// A result that is accepted after it has been released, as a vote is once other sites agree with it.
     LateAcceptance = 15,
+    /// A relay's notice that it has slowed this node's circuits.
+    RelayNotices = 16,
 }
 
 impl Capability {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Checkpoints,
         Self::NodePaths,
         Self::JobRules,
@@ -79,6 +81,7 @@ impl Capability {
         Self::WarmProcesses,
         Self::SiteRecords,
         Self::LateAcceptance,
+        Self::RelayNotices,
     ];
 }
 
@@ -102,6 +105,7 @@ impl fmt::Display for Capability {
             Self::WarmProcesses => "calls from Python",
             Self::SiteRecords => "removals, revocations and site settings",
             Self::LateAcceptance => "favours that are earned after a vote",
+            Self::RelayNotices => "a relay's notices",
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::units::Size;
 /// Marks the refusal of bytes that the limit will allow later. Version 0.1.0 words every refusal so.
 const FOR_NOW: &str = "allows a stranger in an hour";
 /// Marks the refusal of more bytes than the whole limit.
-const FOR_GOOD: &str = "moves for a stranger in a whole hour";
+const FOR_GOOD: &str = "transfers for a stranger in a whole hour";
 
 /// For how long a refusal holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +23,12 @@ pub fn refusal(bytes: u64, limit: Size, node: &str) -> String {
     let bytes = Size(bytes);
     if bytes > limit {
         format!(
-            "{bytes} is more than {node} {FOR_GOOD} ({limit}); make it smaller, or raise public.max_bytes there"
+            "{bytes} is more than {node} {FOR_GOOD} ({limit}); make it smaller, or raise public.max_bytes at {node}"
         )
     } else {
-        format!("{bytes} more is past what {node} {FOR_NOW} ({limit}); wait, or raise public.max_bytes there")
+        format!(
+            "{bytes} more is past what {node} {FOR_NOW} ({limit}); wait, or raise public.max_bytes at {node}"
+        )
     }
 }
 

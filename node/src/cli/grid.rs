@@ -18,6 +18,7 @@ use crate::failure::{refuse, refused};
 use crate::membership::{self, Membership};
 
 const MAX_TOKEN_FILE_BYTES: u64 = 1 << 20;
+const DEFAULT_TOKEN_LIFETIME: Span = Span::secs(86_400);
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -43,13 +44,14 @@ pub(super) enum Command {
         /// The grid to invite that site to, if this node is in several
         #[arg(long, requires = "new_site", value_name = "NAME")]
         grid: Option<String>,
-        /// How long the token works. A token for a new site of a public grid never expires
-        #[arg(long, default_value = "1d", value_name = "DURATION")]
-        expires: Span,
+        /// How long the token works. A token for a new site of a public grid never expires [default: 1d]
+        #[arg(long, value_name = "DURATION")]
+        expires: Option<Span>,
         /// How many machines or sites the token admits [default: any number]
         #[arg(long, value_name = "N")]
         uses: Option<NonZeroU32>,
-        /// For a public grid: a DNS name that you will keep pointing at some member, so that the token outlives them all
+        /// For a public grid: a DNS name that you will keep pointing at some member, so that the token outlives them
+        /// all. The names given replace those that this node puts in its later tokens
         #[arg(long = "address", requires = "new_site", value_name = "HOST[:PORT]")]
         addresses: Vec<String>,
     },
@@ -125,11 +127,16 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         Command::Remove { node, yes } => site::remove(context, node, yes)?,
         Command::Invite { new_site, may_invite, grid, expires, uses, addresses } => {
             let client = context.connect()?;
-            if !addresses.is_empty() && client.node_status()?.version == Build::FIRST.version.to_string() {
+            let is_first_release = client.node_status()?.version == Build::FIRST.version.to_string();
+            if !addresses.is_empty() && is_first_release {
                 refuse!("the running node is too old for --address; restart it with this troc");
             }
+            let lifetime = expires.unwrap_or(DEFAULT_TOKEN_LIFETIME);
             let invitation =
-                client.invite(&Invite { new_site, may_invite, grid, expires, uses, addresses })?;
+                client.invite(&Invite { new_site, may_invite, grid, expires: lifetime, uses, addresses })?;
+            if expires.is_some() && invitation.id.is_none() && !is_first_release {
+                note!("warning: --expires has no effect, as a public grid admits any site at any time");
+            }
             if uses.is_some() && invitation.id.is_none() {
                 refuse!("the running node is too old for --uses; restart it with this troc");
             }

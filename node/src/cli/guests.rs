@@ -18,7 +18,7 @@ const HEADER: [&str; 9] = ["ID", "SITE", "SITE ID", "STARTED", "TIME", "MEMORY",
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub(super) struct Args {
-    /// Show whole commands, and all the ended guests that the node remembers
+    /// Show up to 1,000 characters of each command, and all the ended guests that the node remembers
     #[arg(long)]
     all: bool,
     #[command(subcommand)]

@@ -182,7 +182,7 @@ async fn open_resources(launch: &Launch, inbox: Inbox) -> Result<Resources> {
     let network = Arc::new(swarm.clone());
     let transfers =
         DataManager::new(store.clone(), network, config.transfer.clone(), launch.data_runtime.clone())?;
-    swarm.attach(&transfers, ports).await?;
+    swarm.start_transfers(&transfers, ports).await?;
     // The new membership is saved only now, so a node that cannot listen has not joined.
     if let Some(joined) = joined {
         joined.save(home, home_lock)?;

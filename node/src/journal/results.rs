@@ -212,7 +212,8 @@ pub(crate) struct Dissent {
 
 /// The nodes that were outvoted in a job, the most often first.
 pub(crate) fn dissents(db: &Connection, job: JobId) -> Result<Vec<Dissent>> {
-    let sql = "SELECT value AS dissenter, count(*) AS tasks, min(task) AS first_task FROM results, json_each(dissenters) \
+    let sql = "SELECT value AS dissenter, count(*) AS tasks, min(task) AS first_task \
+               FROM results, json_each(dissenters) \
                WHERE job = ? AND dissenters != '[]' GROUP BY value ORDER BY tasks DESC, value";
     rows(db, sql, [job.to_string()], |row| {
         Ok(Dissent {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use troc_client::internal::api::{Guest, GuestState};
-use troc_model::internal::Task;
+use troc_model::internal::{FailureKind, Outcome, Task};
 use troc_model::{JobId, NodeId, Text};
 use troc_runner::internal::{Ended, Sample};
 use troc_scheduler::internal::{Dismissal, Event, GuestRun, Peer, RunId, Scheduler};
@@ -175,7 +175,7 @@ impl Listing {
             Some(Dismissal::Unwelcome) => "handed back, as its site is no longer welcome".into(),
             Some(Dismissal::OverTime) => "handed back after public.max_time".into(),
             None if was_discarded || ended.was_terminated => "canceled or handed back".into(),
-            None => ended.outcome.to_string(),
+            None => in_few_words(&ended.outcome),
         };
         let guest = Guest {
             state: GuestState::Ended,
@@ -204,6 +204,18 @@ impl Records {
             self.ended.pop_front();
         }
         self.ended.push_back(of_job);
+    }
+}
+
+/// An outcome's own text is advice for the task's submitter, and can be long.
+fn in_few_words(outcome: &Outcome) -> String {
+    match (outcome, outcome.failure_kind()) {
+        (Outcome::Exited(_) | Outcome::Signaled(_), _) => outcome.to_string(),
+        (Outcome::Unable(_), _) => "could not run here".into(),
+        (_, Some(FailureKind::OutOfMemory)) => "out of memory".into(),
+        (_, Some(FailureKind::OutOfDisk)) => "out of disk".into(),
+        (_, Some(FailureKind::OutOfTime)) => "out of time".into(),
+        _ => "failed".into(),
     }
 }
 

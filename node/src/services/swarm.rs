@@ -74,7 +74,7 @@ impl Swarm {
 
     /// Has a data manager serve on the ports of the current instance of discovery, and share its rate limits with the
     /// relay there.
-    pub(crate) async fn attach(&self, transfers: &DataManager, ports: Ports) -> Result<()> {
+    pub(crate) async fn start_transfers(&self, transfers: &DataManager, ports: Ports) -> Result<()> {
         self.discovery().limit_relaying(Box::new(rate_limit_for_relaying(transfers)));
         Ok(transfers.listen(ports).await?)
     }

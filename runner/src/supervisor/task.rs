@@ -190,7 +190,7 @@ fn set_up_process(
         cgroup.enter().or_cannot("enter its cgroup")?;
     }
     if spec.visible_paths.trust == Trust::Guest {
-        priority::lower_for_process().or_cannot("lower its priority")?;
+        priority::lower_for_process();
     }
     privileges::set_resource_limits(spec, &task.limits, initial_disk_bytes).or_cannot("set its limits")?;
     if spec.isolation.confinement.is_confined() {

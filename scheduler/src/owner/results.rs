@@ -153,8 +153,8 @@ impl BacklogChange<'_> {
         } else if lacked_source {
             self.judge_missing_input(id, from, &report);
         } else if report.outcome.blames_node() {
-            if result_bytes > 0 && Refusal::found_in(&report.outcome.to_string()).is_some() {
-                self.spare_nodes_that_cannot_send(id.task, result_bytes);
+            if result_bytes > 0 && Refusal::found_in(&report.outcome.to_string()) == Some(Refusal::ForGood) {
+                self.spare_nodes_that_cannot_send(id.task, from, result_bytes);
             } else if is_launch_failure {
                 let program = self.job.program_of(id.task);
                 self.backlog.trial_mut().on_failure(from.node, program, &report.outcome, self.cx.now());
@@ -167,13 +167,16 @@ impl BacklogChange<'_> {
     }
 
     /// A task has run, and its result was too large for its node to send to a stranger. The task need not run on any
-    /// node that has stated so low a limit.
-    fn spare_nodes_that_cannot_send(&mut self, task: TaskNumber, result_bytes: u64) {
+    /// node that has stated so low a limit. The size is believed only from as many sites as must agree on a result.
+    fn spare_nodes_that_cannot_send(&mut self, task: TaskNumber, from: Peer, result_bytes: u64) {
         self.backlog.trial_mut().pass();
+        let quorum = self.backlog.terms().quorum;
+        let note_size = |history: &mut History| history.on_result_too_large(from.site, result_bytes, quorum);
+        let Some(agreed_bytes) = self.backlog.tasks_mut().change_history(task, note_size) else { return };
         let unable = self
             .suppliers
             .iter()
-            .filter(|supplier| supplier.byte_limit.is_some_and(|most| most < result_bytes));
+            .filter(|supplier| supplier.byte_limit.is_some_and(|most| most < agreed_bytes));
         for supplier in unable {
             self.backlog.tasks_mut().change_history(task, |history| history.mark_unable(supplier.peer.node));
         }

@@ -208,8 +208,9 @@ impl Assessment {
         };
         let advice = disclosure::advice([&**rule]).filter(|_| *author != Author::Job);
         if disclosure::is_concealed(rule) {
-            let advice =
-                advice.as_deref().unwrap_or("; no option of the job changes that, and the job can wait");
+            let advice = advice
+                .as_deref()
+                .unwrap_or("; no option of the job changes that, so the job waits or runs elsewhere");
             return Some(format!(
                 "a rule of the {author}'s, which strangers are not shown, keeps the job out{advice}"
             ));

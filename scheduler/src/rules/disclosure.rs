@@ -48,5 +48,5 @@ pub(super) fn advice<'a>(rules: impl IntoIterator<Item = &'a str>) -> Option<Str
         Vec::from_iter(text.split(|letter: char| !letter.is_alphanumeric() && !"._".contains(letter)));
     let read = OPTIONS.iter().filter(|(property, _)| words.contains(property));
     let options = Vec::from_iter(read.map(|(_, option)| *option));
-    (!options.is_empty()).then(|| format!("; what counts is the job's {}", options.join(" and ")))
+    (!options.is_empty()).then(|| format!("; changing the job's {} may help", options.join(" and ")))
 }

@@ -58,7 +58,7 @@ pub(super) struct Overstay {
 impl OwnerRecord {
     /// How long a stranger's run must have run before this owner's wish for a slot ends it. Two strangers with long
     /// tasks would end each other's runs for ever, so the time doubles until it is enough for one of them.
-    fn patience(&self, limit: Duration) -> Duration {
+    fn time_before_displacing(&self, limit: Duration) -> Duration {
         self.overstay.map_or(limit, |overstay| limit.max(2 * overstay.lost_work))
     }
 }
@@ -128,18 +128,23 @@ impl Supplier {
     /// Of the strangers' runs that have had their time while another site waits, the one that has run longest. There is
     /// none while a run is stopping, as its slots may be all that the other site wants.
     fn run_over_time(&self, limit: Duration, cx: &Context) -> Option<(NodeId, RunId)> {
+        if !self.stopping.is_empty() {
+            return None;
+        }
         let waiting =
             Vec::from_iter(self.owners.values().filter(|owner| owner.ticks_wanting_more >= TICKS_TO_WAIT));
         let mut overdue = Vec::new();
         for (&node, stranger) in self.owners.iter().filter(|(_, owner)| owner.peer.is_stranger) {
             let rivals = waiting.iter().filter(|rival| rival.peer.site != stranger.peer.site);
-            let Some(allowed) = rivals.map(|rival| rival.patience(limit)).min() else { continue };
+            let Some(allowed) = rivals.map(|rival| rival.time_before_displacing(limit)).min() else {
+                continue;
+            };
             let running =
                 stranger.runs.iter().filter(|(_, run)| matches!(run.state, RunState::Running { .. }));
             let times = running.map(|(&id, run)| (run.elapsed(cx.now()), node, id));
             overdue.extend(times.filter(|&(elapsed, ..)| elapsed >= allowed));
         }
-        overdue.into_iter().max().filter(|_| self.stopping.is_empty()).map(|(_, node, id)| (node, id))
+        overdue.into_iter().max().map(|(_, node, id)| (node, id))
     }
 
     fn end_overstay(&mut self, node: NodeId, id: RunId, limit: Span, ledger: &mut Ledger, cx: &mut Context) {

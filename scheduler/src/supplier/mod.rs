@@ -157,9 +157,13 @@ impl Supplier {
 
     pub(crate) fn on_capacity_changed(&mut self, capacity: Needs, ledger: &mut Ledger, cx: &mut Context) {
         let was_full = self.is_disk_full();
+        let has_less_memory = capacity.memory < self.capacity.memory;
         self.capacity = capacity;
         self.largest_capacity = self.largest_capacity.max_each(capacity);
-        if was_full != self.is_disk_full() {
+        if has_less_memory {
+            self.hold_guests_to_lent_memory(ledger, cx);
+        }
+        if has_less_memory || was_full != self.is_disk_full() {
             for owner in self.owners.values_mut() {
                 owner.mark_lease_outdated();
             }

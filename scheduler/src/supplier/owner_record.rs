@@ -119,7 +119,7 @@ impl OwnerRecord {
     }
 
     pub(super) fn is_welcome(&self, cx: &Context) -> bool {
-        !self.is_guest(cx) || cx.settings.welcomes(self.peer.site) && self.slots_as_stranger(cx) != Some(0)
+        !self.is_guest(cx) || cx.settings.lends_to(self.peer)
     }
 
     /// The most slots that the owner may have because it is a stranger.

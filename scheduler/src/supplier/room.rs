@@ -76,11 +76,15 @@ impl Supplier {
             self.learn_needs(node, id, Needs { disk: usage.disk_bytes, ..Needs::default() });
         }
         self.enforce_storage_quota(node, id, ledger, cx);
+        self.hold_guests_to_lent_memory(ledger, cx);
+        self.rebalance(ledger, cx);
+    }
+
+    pub(super) fn hold_guests_to_lent_memory(&mut self, ledger: &mut Ledger, cx: &mut Context) {
         while let Some((owner, guest, memory)) = self.guest_beyond_lent_memory(cx) {
             self.learn_needs(owner, guest, Needs { memory, ..Needs::default() });
             self.drop_and_tell_owner(owner, guest, ledger, cx);
         }
-        self.rebalance(ledger, cx);
     }
 
     /// Notes that later runs of a run's job must get twice what that run has `used` set aside.

@@ -217,7 +217,7 @@ impl Supplier {
     }
 }
 
-/// Puts the reason in the place of a result that is larger than all that its owner may fetch in an hour.
+/// If a result is larger than its owner's hourly byte limit, replaces it with an `Unable` outcome that says so.
 fn within_byte_limit(ending: Ending, limit: Option<Size>) -> Ending {
     let Some(limit) = limit.filter(|limit| ending.result_bytes > limit.0) else { return ending };
     let refusal = byte_limit::refusal(ending.result_bytes, limit, "that node");

@@ -1,9 +1,9 @@
-//! The limit on a stranger's time.
+//! The limits on a stranger's time and bytes.
 
 use std::time::Duration;
 
 use troc_model::JobSpec;
-use troc_model::units::Span;
+use troc_model::units::{Size, Span};
 
 use crate::OK;
 use crate::world::{NodeSpec, World, ms};
@@ -68,4 +68,26 @@ fn a_task_that_checkpoints_loses_no_work_to_the_limit() {
     world.run_for(8 * MINUTE + ms(30_000));
     assert_eq!(jobs.map(|job| world.results_of(job).len()), [1, 1]);
     assert!(world.starts.len() >= 4 && world.left_out.is_empty());
+}
+
+#[test]
+fn a_verified_task_fails_for_the_size_of_its_result_only_if_enough_sites_name_that_size() {
+    for (oversized_at, successes) in [(&[1][..], 6), (&[1, 2, 3, 4], 0)] {
+        let lenders = (1..=4).map(|site| {
+            let mut lender = NodeSpec::new(site, 1);
+            lender.settings.stranger_bytes = Some(Size(1 << 20));
+            lender
+        });
+        let owner = NodeSpec { is_stranger: true, ..NodeSpec::new(0, 0) };
+        let mut world = World::of_specs(1, [owner].into_iter().chain(lenders));
+        world.result_bytes.extend(oversized_at.iter().map(|&node| (node, u64::MAX)));
+        let job = world.submit(0, 6, JobSpec { verify: Some(2), ..JobSpec::default() });
+        world.run_to_rest();
+        let results = world.results_of(job);
+        assert_eq!(
+            (results.len(), results.iter().filter(|result| result.outcome == OK).count()),
+            (6, successes)
+        );
+        assert!(world.starts.iter().any(|start| start.node == 1) && world.starts.len() <= 6 * 3);
+    }
 }

@@ -127,6 +127,8 @@ pub(crate) struct World {
     pub(crate) kademlia: Kademlia,
     /// The nodes whose results differ from everyone else's.
     pub(crate) liars: BTreeSet<usize>,
+    /// The size that a node gives for each of its results, if that is not zero.
+    pub(crate) result_bytes: BTreeMap<usize, u64>,
     /// The nodes that neither send nor receive.
     pub(crate) cut: BTreeSet<usize>,
     /// The nodes that reach each other, and none of the rest.
@@ -193,6 +195,7 @@ impl World {
             termination_time: ms(30),
             kademlia: Kademlia::FindsAll,
             liars: BTreeSet::new(),
+            result_bytes: BTreeMap::new(),
             cut: BTreeSet::new(),
             apart: BTreeSet::new(),
             intercepted: None,

@@ -187,6 +187,7 @@ impl World {
         self.starts.push(Start { node: index, job: id.job, task: id.task });
         let (whole_time, outcome) = (self.script)(index, id.task, id.attempt);
         let fingerprint = Digest::of(format!("{outcome} {:?}", self.liars.get(&index)).as_bytes());
+        let result_bytes = self.result_bytes.get(&index).copied().unwrap_or(0);
         let run = self.run_mut(index, number);
         let checkpoint = run.task.checkpoint.as_ref().and_then(|checkpointing| checkpointing.from.as_ref());
         let time = whole_time.saturating_sub(checkpoint.map_or(Duration::ZERO, |checkpoint| checkpoint.work));
@@ -195,7 +196,7 @@ impl World {
             fingerprint,
             lacked_source: false,
             lost_temporaries: None,
-            result_bytes: 0,
+            result_bytes,
         });
         run.process = Some(Process { exits_at: None, paused_with: None, was_terminated: false });
         self.plan_exit(index, number, time);

@@ -53,6 +53,7 @@ fn a_job_and_the_published_token_outlast_the_founder_behind_nats_of_both_kinds()
     hidden.iter().for_each(|node| wait_for_relays(node, &["founder"]));
     assert!(peer(&founder, "cone").unwrap()["address"].as_str().unwrap().starts_with("10.0.0.3:"));
     assert_eq!(peer(&owner, "symmetric").unwrap()["address"], "10.0.0.1:7400");
+    founder.troc("grid invite --new-site").fails(0, "works only while this node runs");
 
     let _later = joined(lab.public("later", 5), &first_token, 0);
     hidden.iter().for_each(|node| wait_for_relays(node, &["founder", "later"]));
@@ -109,7 +110,13 @@ fn a_node_that_nobody_could_reach_warns_of_its_token_and_its_doctor_names_the_tr
     alone.troc("grid create commons --public").ok();
     alone.start(LISTEN);
     alone.troc("grid invite --new-site").fails(0, "only private addresses (192.168.2.2:7400");
+    lab.0.write("hosts", format!("10.0.0.2 {NAME}\n"));
+    lab.0.sh("mount --bind hosts /etc/hosts");
+    alone
+        .troc("grid invite --new-site --address typo.test")
+        .fails(0, "typo.test:7400, which does not resolve");
     assert_eq!(alone.troc(&format!("grid invite --new-site --address {NAME}")).stderr, "");
+    alone.troc("grid invite --new-site --expires 1h").fails(0, "--expires has no effect");
     assert_eq!(alone.troc("grid invite").stderr, "");
 
     let mut founder = found_commons(&lab, "--set network.relay=false");
@@ -152,6 +159,8 @@ fn relayed_bytes_are_counted_and_keep_to_the_rate_limits_and_to_max_bytes() {
     wait_until("most of the allowance is used", || relayed() > before + 3 * MIB);
     wait_until("the owner misses the supplier", || !owner.troc("explain last").ok().contains("at work"));
     assert!(relayed() < before + 4 * MIB && owner.count("succeeded") == 0);
+    let explained = owner.troc("explain last").ok();
+    assert!(explained.contains("used up its public.max_bytes at the relay founder"), "{explained}");
 }
 
 #[test]
@@ -162,6 +171,7 @@ fn a_public_token_admits_to_its_own_grid_only_whoever_answers_at_its_address() {
     let address = other_grid.status()["listen"].as_str().unwrap().replace("127.0.0.1", "localhost");
     founder.troc("grid invite --new-site").fails(0, "works only on this machine");
     founder.troc("grid invite --new-site --address 0.0.0.0").fails(2, "nobody can dial 0.0.0.0:7400");
+    founder.troc("grid invite --new-site --address [::]").fails(2, "nobody can dial [::]:7400");
     other_grid.troc("grid invite --new-site --address a.test").fails(2, "only the token of a public grid");
     let token = founder.troc(&format!("grid invite --new-site --address {address}")).ok();
     founder.kill();
@@ -182,7 +192,7 @@ fn a_private_token_works_through_a_machine_that_joined_through_its_inviter_on_th
 
     let refused =
         |token: &str| bench.node("refused").troc(&format!("node --listen 127.0.0.1:0 --join {token}"));
-    refused(&limited).fails(3, "cannot reach the inviting node");
+    refused(&limited).fails(3, "cannot reach any node that the token names");
     refused(&expired).fails(2, "expired");
     refused(&revoked).fails(2, "revoked");
     let _admitted = [("machine", &machine), ("site", &site)].map(|(name, token)| {

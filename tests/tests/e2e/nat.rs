@@ -377,7 +377,7 @@ fn an_advertised_name_goes_into_tokens_and_saved_contacts() {
     owner.kill();
     supplier.kill();
     let late = bench.node("late").troc(&format!("node --listen 127.0.0.1:0 --join {token}"));
-    late.fails(3, &format!("cannot reach the inviting node at {address}, "));
+    late.fails(3, &format!("cannot reach any node that the token names ({address}, "));
 }
 
 #[test]

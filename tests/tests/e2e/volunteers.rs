@@ -50,6 +50,8 @@ fn a_guest_is_listed_with_what_it_uses_and_stays_away_once_it_is_stopped() {
     wait_until("it runs elsewhere", || is_running("busy-8823"));
     assert_eq!((guests_in(&host, "running").len(), stranger.count("failed")), (0, 0));
     assert_eq!(stranger.script("run --grid commons", "echo $TROC_NODE").ok(), "founder\n");
+    stranger.script("run --grid commons --time 1s", "sleep 999").fails(1, "--time");
+    assert_eq!(host.json("guests")[0]["outcome"], "out of time");
 }
 
 #[test]
@@ -85,6 +87,8 @@ fn closing_a_node_to_strangers_or_to_all_guests_ends_those_that_run() {
     wait_until("the stranger's task ends", || !is_running("88241"));
     wait_for_reason(&stranger, "for strangers with public.max_slots");
     assert!(is_running("88242"));
+    let refusal_for = |node: &Node| node.json("peers")[0]["unavailable"].clone();
+    assert_eq!([&stranger, &partner].map(refusal_for), [json!("it is closed to this site"), Value::Null]);
     host.troc("config set scheduler.sharing none").ok();
     wait_until("the partner's task ends", || !is_running("88242"));
     assert_eq!([&stranger, &partner].map(|node| node.count("failed")), [0, 0]);
@@ -92,6 +96,23 @@ fn closing_a_node_to_strangers_or_to_all_guests_ends_those_that_run() {
     host.troc("config unset public.max_slots").ok();
     host.troc("config unset scheduler.sharing").ok();
     wait_until("both run again", || is_running("88241") && is_running("88242"));
+}
+
+#[test]
+#[ignore = "guests need user namespaces"]
+fn lowering_the_lent_memory_hands_back_the_guests_that_no_longer_fit() {
+    let bench = Bench::new();
+    let host = public_founder(&bench, "--slots 2");
+    let stranger = bench.guest("stranger", &host, "--slots 0");
+    let hold_memory = "head -c 60M /dev/zero > /tmp/held; sleep 999";
+    stranger.script("submit --grid commons --range 1-2", hold_memory).ok();
+    wait_until("both hold their memory", || {
+        let is_full = |guest: &&Value| guest["memory_bytes"].as_u64() > Some(60_000_000);
+        guests_in(&host, "running").iter().filter(is_full).count() == 2
+    });
+    host.troc("config set node.memory 100MiB").ok();
+    wait_until("one is handed back", || guests_in(&host, "ended").len() == 1);
+    assert_eq!((guests_in(&host, "running").len(), stranger.count("failed")), (1, 0));
 }
 
 #[test]
@@ -131,10 +152,10 @@ fn a_stranger_learns_which_option_a_limit_or_a_rule_is_about_and_nothing_else() 
     host.start("--slots 4 --set public.max_slots=2");
     let stranger = bench.guest("stranger", &host, "--slots 0");
     for (options, reason) in [
-        ("", "`require job.time <= 10min` is not met; what counts is the job's --time"),
+        ("", "`require job.time <= 10min` is not met; changing the job's --time may help"),
         (
             "--time 1m --memory 200MiB",
-            "strangers are not shown, keeps the job out; what counts is the job's --memory",
+            "strangers are not shown, keeps the job out; changing the job's --memory may help",
         ),
         ("--time 1m --name secret", "strangers are not shown, keeps the job out; no option"),
         ("--time 1m --cpus 3", "2 of the 3 slots that a task needs\n  lower --cpus"),
@@ -157,7 +178,7 @@ fn a_result_over_max_bytes_is_computed_once_unless_a_node_with_a_higher_limit_ca
     let stranger = bench.guest("stranger", &host, "--slots 0");
     let script = "sleep 1; head -c 2M /dev/urandom > out";
     let runs = || guests_in(&host, "ended").len() + guests_in(&second, "ended").len();
-    stranger.script("run --grid commons -o out", script).fails(1, "raise public.max_bytes there");
+    stranger.script("run --grid commons -o out", script).fails(1, "raise public.max_bytes at that node");
     let explained = stranger.troc("explain last").ok();
     assert!(
         explained.contains("give each task less in -i and -o") && !explained.contains("install"),

@@ -21,7 +21,7 @@ pub struct PeerInfo {
     pub slots: u32,
     /// The address in use. That is the outside address of a peer behind a NAT, and the relay's for a relayed peer.
     pub address: SocketAddr,
-    /// Whether the peer does not know itself to be behind a NAT, and has `network.relay` off.
+    /// Whether the peer could relay, but has `network.relay` off.
     #[serde(default)]
     pub relay_off: bool,
     /// The name of a relay, if the only connection to the peer goes through that relay.
@@ -148,7 +148,7 @@ pub struct Invitation {
     /// The id by which the invitation can be revoked. A token for a public grid has none.
     #[serde(default)]
     pub id: Option<String>,
-    /// Who could not use the token, if its bearers may well be unable to reach the grid.
+    /// A warning, if the token's bearers may be unable to reach any node that it names.
     #[serde(default)]
     pub warning: Option<String>,
 }

@@ -109,7 +109,7 @@ pub struct JobStatus {
     /// How many nodes are fetching or unpacking the job's inputs or software.
     #[serde(default)]
     pub nodes_setting_up: u64,
-    /// Why the job's owner starts none of its tasks for now, if that is so.
+    /// Why the job cannot go on for now: its owner starts no task, or a result waits at its supplier.
     pub held: Option<String>,
     /// The nodes that were given a task of this job, and would not or could not run it.
     pub left_out: Vec<LeftOut>,

@@ -179,6 +179,10 @@ fn reasons_while_open(
     if is_waiting && explanation.nodes.is_empty() && explanation.runs.is_empty() {
         found.push(reasons::no_nodes());
     }
+    let relays_at_limit = swarm.discovery().relays_at_limit();
+    if !relays_at_limit.is_empty() {
+        found.push(reasons::relay_limit(&list_names(swarm, &relays_at_limit)));
+    }
     if is_waiting && has_pools {
         found.push(reasons::pools());
     }

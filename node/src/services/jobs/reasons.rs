@@ -123,6 +123,18 @@ pub(super) fn result_awaiting_bytes(cause: &str) -> Reason {
     with_remedy("byte_limit", cause, "the result is kept, and is fetched as soon as public.max_bytes allows")
 }
 
+/// Says that some relays have slowed this node's circuits.
+pub(super) fn relay_limit(relays: &str) -> Reason {
+    with_remedy(
+        "relay_limit",
+        format!(
+            "this node has used up its public.max_bytes at the relay {relays}, so nodes behind NAT are slow to \
+             reach, or seem gone"
+        ),
+        "wait, give the tasks less in -i and -o, or have the limit raised there",
+    )
+}
+
 /// Says what a job's software needs of a node, and which image the job has.
 pub(super) fn software(software: &Software) -> Reason {
     let image = software.image.as_ref().map(|name| format!(", and has {name}")).unwrap_or_default();
@@ -307,7 +319,8 @@ fn supplier_status(status: &SupplierStatus, needs: Needs) -> Reason {
         Status::FewSlots(slots) => with_remedy(
             "few_slots",
             format!("{slots} of the {} slots that a task needs", needs.cpus),
-            "lower --cpus with `troc update`, or add a larger node",
+            "lower --cpus with `troc update`, or add a larger node; another site offers no more than its quota, or \
+             its public.max_slots",
         ),
         Status::LittleMemory(has) => with_remedy(
             "little_memory",

@@ -35,8 +35,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A quota or a lack of inodes does not show in the free space. So the pause doubles with each fetch that has
 /// lacked disk, up to this.
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
-/// A stranger's allowance of bytes refills in an hour, so a supplier that refuses a result for longer is not believed.
-const LONGEST_WAIT_FOR_SUPPLIER: Duration = Duration::from_secs(2 * 3600);
+/// A stranger's allowance of bytes refills in an hour. A result that has waited for twice that is given up.
+const LONGEST_WAIT_FOR_ALLOWANCE: Duration = Duration::from_secs(2 * 3600);
 
 pub(crate) struct Results {
     pub(crate) open_jobs: OpenJobs,
@@ -134,8 +134,8 @@ impl Results {
         }
     }
 
-    /// Fetches a result, and waits while a limit on a stranger's bytes forbids that. Running its task again would not
-    /// help.
+    /// Fetches a result. It waits while the supplier's allowance of bytes for this node is used up, and while this
+    /// node's own limit forbids the result, as its user can raise that.
     async fn fetch_when_allowed(
         &self,
         Arrival { verdict, job, .. }: &Arrival,
@@ -143,19 +143,16 @@ impl Results {
         let began = Instant::now();
         loop {
             let fetched = self.fetch(verdict).await;
-            let refusal = fetched.as_ref().err().filter(|error| match error.downcast_ref() {
-                Some(FetchError::OverLimit(_)) => true,
-                _ => {
-                    began.elapsed() < LONGEST_WAIT_FOR_SUPPLIER
-                        && Refusal::found_in(&error.to_string()).is_some()
-                }
+            let refusal = fetched.as_ref().err().filter(|error| {
+                matches!(error.downcast_ref(), Some(FetchError::OverLimit(_)))
+                    || Refusal::found_in(&error.to_string()) == Some(Refusal::ForNow)
             });
-            let Some(refusal) = refusal else {
+            let Some(refusal) = refusal.filter(|_| began.elapsed() < LONGEST_WAIT_FOR_ALLOWANCE) else {
                 job.results_awaiting_bytes.lock().remove(&verdict.run);
                 return fetched;
             };
             let cause = format!("a result waits at {}: {refusal:#}", self.swarm.name_of(verdict.supplier));
-            job.results_awaiting_bytes.lock().entry(verdict.run).or_insert(cause);
+            job.results_awaiting_bytes.lock().insert(verdict.run, cause);
             tokio::time::sleep(began.elapsed().clamp(RETRY_DELAY, LONGEST_RETRY_DELAY)).await;
         }
     }

@@ -13,8 +13,8 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::Notify;
 use troc_client::internal::api::{GridChange, Invitation, Invite};
-use troc_discovery::Role;
 use troc_discovery::internal::{Discovery, TokenTerms, invitation_to_revoke, own_exclusion, records_of};
+use troc_discovery::{Address, Role};
 use troc_scheduler::internal::Event;
 use troc_transfer::DataManager;
 
@@ -118,7 +118,7 @@ impl Grids {
     pub(crate) async fn invite(&self, invite: Invite) -> Result<Invitation> {
         let role = if invite.new_site { Role::Site { may_invite: invite.may_invite } } else { Role::Machine };
         let grid_addresses =
-            invite.addresses.iter().map(|text| with_default_port(text).parse().map_err(refused));
+            invite.addresses.iter().map(|text| parse_with_default_port(text).map_err(refused));
         let terms = TokenTerms {
             valid_for: invite.expires.0,
             uses: invite.uses.map(NonZeroU32::get),
@@ -129,8 +129,9 @@ impl Grids {
         let discovery = self.swarm.discovery();
         let token = discovery.invite_with(role, invite.grid.as_deref(), terms).await.map_err(refused)?;
         file.save(self.swarm.membership()).await?;
+        drop(file);
         let id = invitation_to_revoke(&token, &self.swarm.credentials()).ok().map(|(id, _)| id.0);
-        Ok(Invitation { token: token.to_string(), id, warning: discovery.warning_about(&token) })
+        Ok(Invitation { token: token.to_string(), id, warning: discovery.warning_about(&token).await })
     }
 
     /// Enters or leaves a grid. If the node cannot listen on its new ports, its membership stays as it was.
@@ -180,7 +181,7 @@ impl Grids {
         }
         self.rules.apply().await?;
         self.start_saving_changes();
-        self.swarm.attach(&self.transfers, ports).await?;
+        self.swarm.start_transfers(&self.transfers, ports).await?;
         self.until_placed_in_tree().await;
         Ok(())
     }
@@ -197,6 +198,6 @@ impl Grids {
     }
 }
 
-fn with_default_port(address: &str) -> String {
-    if address.contains(':') { address.into() } else { format!("{address}:{DEFAULT_PORT}") }
+fn parse_with_default_port(text: &str) -> Result<Address, String> {
+    format!("{text}:{DEFAULT_PORT}").parse().or_else(|_| text.parse())
 }

@@ -81,8 +81,8 @@ impl SeenPeers {
         by_id.clone()
     }
 
-    /// The saved contacts of which nothing but the key is known. Version 0.1.0 saved no more of a member. There are none
-    /// on a node of a public grid, where a contact may be any stranger.
+    /// The saved contacts of which nothing but the key is known. Version 0.1.0 saved no more of a member. There are
+    /// none on a node of a public grid, where a contact may be any stranger.
     pub(crate) fn unidentified(&self) -> BTreeSet<Digest> {
         let (own, discovery, seen) = (self.swarm.credentials(), self.swarm.discovery(), self.update());
         if own.grids().iter().any(|grid| grid.is_public()) {

@@ -1,6 +1,6 @@
 //! What has happened to one task so far.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use troc_model::internal::{Capability, FailureKind, Instant, Outcome, Report};
 use troc_model::{Checkpoint, Digest, NodeId, SiteId};
@@ -45,6 +45,8 @@ pub(crate) struct History {
     /// The last node that could not stage or launch the task, with its report.
     last_fault: Option<(NodeId, Report)>,
     votes: Vec<Vote>,
+    /// The size of each result that a site has said is too large for it to send.
+    unsent_result_bytes: BTreeMap<SiteId, u64>,
     /// Whether the task's run is so slow that the task should get a second.
     is_straggler: bool,
     interruption: Option<Interruption>,
@@ -130,6 +132,13 @@ impl History {
 
     pub(super) fn has_unable_nodes(&self) -> bool {
         !self.unable_nodes.is_empty()
+    }
+
+    /// Notes the size of a result that a site cannot send. Once `quorum` sites have named a size, gives the smallest.
+    pub(crate) fn on_result_too_large(&mut self, site: SiteId, bytes: u64, quorum: u32) -> Option<u64> {
+        self.unsent_result_bytes.insert(site, bytes);
+        let smallest = self.unsent_result_bytes.values().copied().min();
+        smallest.filter(|_| self.unsent_result_bytes.len() >= quorum as usize)
     }
 
     /// Notes that a node could not stage or launch the task.
