@@ -124,7 +124,7 @@ impl Discovery {
     /// The build that a member stated in its latest greeting. It is known for every node that
     /// [`crate::Discovery::member`] knows.
     pub fn build_of(&self, node: NodeId) -> Option<Build> {
-        Some(self.context.peers.lock().get(node)?.membership.as_ref()?.build)
+        self.context.peers.lock().build_of(node)
     }
 
     /// Like [`crate::Discovery::provide`], but with half the messages, as it does not wait for the announcement

@@ -33,6 +33,11 @@ impl Text {
     }
 }
 
+/// The words as one line of `sh`, each quoted only if it needs that.
+pub fn shell_line(words: &[Text]) -> Text {
+    Text(Vec::from_iter(words.iter().map(|word| word.shell_word().0)).join(&b' '))
+}
+
 impl std::ops::Deref for Text {
     type Target = [u8];
 

@@ -62,6 +62,11 @@ impl Context {
         self.now
     }
 
+    /// Whether this node runs any tasks of another node. It always does for its own site.
+    pub(crate) fn welcomes(&self, owner: Peer) -> bool {
+        owner.site == self.own.site || self.settings.lends_to(owner)
+    }
+
     pub(crate) fn set_now(&mut self, now: Instant) {
         self.now = now;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use troc_model::internal::{Build, Limits, Needs, Report, RunUsage, Stock, Task};
 use troc_model::{
-    BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber, Text,
+    BlobRef, Checkpoint, Digest, GridId, Input, JobId, NodeId, RangeSet, SiteId, TaskNumber, Text, Tree,
 };
 
 use crate::internal::{
@@ -118,6 +118,14 @@ pub struct Ending {
     /// The size of the run's result. It is sent only with `Outcome::Unable`, so that the owner can skip the nodes whose
     /// byte limit is lower.
     pub result_bytes: u64,
+}
+
+impl Ending {
+    /// The ending of a run that lacked no input. `outputs` is the tree that the report's outputs stand for.
+    pub fn new(report: Report, outputs: Option<&Tree>) -> Self {
+        let fingerprint = report.fingerprint(outputs);
+        Self { report, fingerprint, lacked_source: false, lost_temporaries: None, result_bytes: 0 }
+    }
 }
 
 /// A task's one result, as its owner has accepted it.

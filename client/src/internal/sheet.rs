@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use troc_model::internal::JobPlan;
+use troc_model::internal::{JobPlan, shell_line};
 use troc_model::{Content, Outcome, Output, Plan, RangeSet, Report, TaskNumber, Text};
 
 use super::api::{State, TaskResult};
@@ -116,7 +116,7 @@ pub(super) fn task_cells(plan: &JobPlan, task: TaskNumber) -> Vec<Text> {
         cells.extend(plain.values(task));
     } else {
         let (batch, place) = plan.locate(task);
-        let values = Vec::from_iter(batch.values(place).iter().map(|value| value.shell_word().0)).join(&b' ');
+        let values = shell_line(&batch.values(place)).0;
         cells.extend([
             plan.step_of(task).unwrap_or_default().into(),
             batch.typed_command(place).into(),

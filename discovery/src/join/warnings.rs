@@ -6,8 +6,10 @@ use crate::{Address, Token};
 
 /// Gives the gravest warning about a token that this node has just issued, if there is any.
 pub(crate) async fn warning_about(context: &Context, token: &Token) -> Option<String> {
-    let unknown_name = about_unknown_name(context, token).await;
-    about_reach(context, token).or(unknown_name).or_else(|| about_lifetime(token))
+    match about_reach(context, token) {
+        None => about_unknown_name(context, token).await.or_else(|| about_lifetime(token)),
+        warning => warning,
+    }
 }
 
 fn about_reach(context: &Context, token: &Token) -> Option<String> {

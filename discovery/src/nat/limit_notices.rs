@@ -30,7 +30,7 @@ pub(super) async fn keep_telling_slowed_strangers(context: Arc<Context>) {
 }
 
 async fn tell(context: &Arc<Context>, stranger: NodeId) -> std::io::Result<()> {
-    let build = context.peers.lock().get(stranger).and_then(|peer| Some(peer.membership.as_ref()?.build));
+    let build = context.peers.lock().build_of(stranger);
     if build.is_some_and(|build| build.has(Capability::RelayNotices)) {
         let (_, mut stream) = channel::open_stream(context, stranger, wire::NAT).await?;
         streams::send(&mut stream, &NatRequest::NoteLimitReached).await?;

@@ -133,6 +133,10 @@ impl PeerTable {
         self.get(node)?.member()
     }
 
+    pub(crate) fn build_of(&self, node: NodeId) -> Option<Build> {
+        Some(self.get(node)?.membership.as_ref()?.build)
+    }
+
     /// Notes that a member has just been heard from, and gives that member.
     pub(crate) fn note_heard_from(&mut self, node: NodeId) -> Option<&Member> {
         let peer = self.get_mut(node)?;

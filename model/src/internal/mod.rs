@@ -44,6 +44,7 @@ pub use crate::pipeline::{
     Edge, Graph, GraphStep, HeldInput, Holding, MadeFile, MadeInput, Makers, NamePattern, Overlap,
     Temporaries, identity_of_temporary, made_inputs, plain_path,
 };
+pub use crate::text::shell_line;
 
 /// Those of a task's inputs that it may change, as typed.
 pub fn writable_paths(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::Text> {

@@ -9,7 +9,7 @@ use troc_cache::internal::{Packed, Packing, reserve_on_disk};
 use troc_cache::{Limits, Pins, Restorer, Source, Store};
 use troc_client::internal::api::TaskSetup;
 use troc_client::internal::{BlobSource, printable};
-use troc_model::internal::{Needs, Outcome, Task};
+use troc_model::internal::{Needs, Outcome, Task, shell_line};
 use troc_model::units::Size;
 use troc_model::{Input, JobId, Scope, SiteId, TaskNumber, Text};
 use troc_runner::internal::{Provisions, SoftwareTrees, owner_of_shared_files, prepare_task, run_task};
@@ -89,7 +89,7 @@ pub(super) fn run(context: &Context, args: Args) -> Result<Succeeded> {
         }
     }
 
-    let own_command = Text(Vec::from_iter(task.argv.iter().map(|word| word.shell_word().0)).join(&b' '));
+    let own_command = shell_line(&task.argv);
     let mut env = folder::variables(&task, job.id, args.task, 1, &config.node.name);
     env.extend(checkpoint.map(|path| ("TROC_CHECKPOINT".into(), path)));
     env.extend(

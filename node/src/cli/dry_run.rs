@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use troc_cache::internal::Links;
 use troc_client::internal::{FoundSoftware, PreparedJob, printable};
-use troc_model::internal::{Graph, GraphStep, JobPlan};
+use troc_model::internal::{Graph, GraphStep, JobPlan, shell_line};
 use troc_model::units::Size;
 use troc_model::{INLINE_BYTES, RemoteUrl, TaskNumber, Text};
 use troc_transfer::{Offer, Policy};
@@ -114,8 +114,7 @@ fn list_steps(graph: &Graph, batches: &[PreparedJob]) -> Vec<StepListing> {
 fn print_as_script(&DryRun { tasks, steps, files, software }: &DryRun) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     for (_, command) in commands(tasks) {
-        let words: Vec<Vec<u8>> = command.iter().map(|word| word.shell_word().0).collect();
-        out.write_all(&words.join(&b' '))?;
+        out.write_all(&shell_line(&command))?;
         writeln!(out)?;
     }
     for StepListing { name, total, waits_for, software, .. } in steps {

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use troc_client::internal::api::{TaskStatus, TasksQuery};
 use troc_model::Text;
+use troc_model::internal::shell_line;
 use troc_model::units::Size;
 
 use super::jobs::JobName;
@@ -74,8 +75,7 @@ fn row(task: &TaskStatus, has_batches: bool) -> [String; 8] {
 
 /// A task's step and its values. Its command stands in for those if it has neither, or is of an open job.
 fn describe(task: &TaskStatus, has_batches: bool) -> String {
-    let quoted =
-        |words: &[Text]| Vec::from_iter(words.iter().map(|word| word.shell_word().to_string())).join(" ");
+    let quoted = |words: &[Text]| shell_line(words).to_string();
     match (&task.step, task.values.is_empty()) {
         (Some(step), true) => step.clone(),
         (Some(step), false) => format!("{step}: {}", quoted(&task.values)),

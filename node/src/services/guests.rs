@@ -7,7 +7,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use troc_client::internal::api::{Guest, GuestState};
-use troc_model::internal::{FailureKind, Outcome, Task};
+use troc_model::internal::{FailureKind, Outcome, Task, shell_line};
 use troc_model::{JobId, NodeId, Text};
 use troc_runner::internal::{Ended, Sample};
 use troc_scheduler::internal::{Dismissal, Event, GuestRun, Peer, RunId, Scheduler};
@@ -220,7 +220,7 @@ fn in_few_words(outcome: &Outcome) -> String {
 }
 
 fn shown_command(argv: &[Text]) -> String {
-    let command = Vec::from_iter(argv.iter().map(|word| word.shell_word().to_string())).join(" ");
+    let command = shell_line(argv).to_string();
     match command.char_indices().nth(MAX_COMMAND_CHARS) {
         Some((end, _)) => format!("{}…", &command[..end]),
         None => command,

@@ -410,12 +410,5 @@ impl Life {
 }
 
 fn unable(reason: String, lacked_source: bool) -> Ending {
-    let report = Report::bare(Outcome::Unable(reason));
-    Ending {
-        fingerprint: report.fingerprint(None),
-        report,
-        lacked_source,
-        lost_temporaries: None,
-        result_bytes: 0,
-    }
+    Ending { lacked_source, ..Ending::new(Report::bare(Outcome::Unable(reason)), None) }
 }

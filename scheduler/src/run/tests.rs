@@ -44,14 +44,7 @@ fn begin(host: &Host, owner: Peer, task: &Task) -> Life {
 }
 
 fn exited(code: i32) -> Ending {
-    let report = Report::bare(Outcome::Exited(code));
-    Ending {
-        fingerprint: report.fingerprint(None),
-        report,
-        lacked_source: false,
-        lost_temporaries: None,
-        result_bytes: 0,
-    }
+    Ending::new(Report::bare(Outcome::Exited(code)), None)
 }
 
 /// The names of the waiting actions, and of the events for the scheduler.

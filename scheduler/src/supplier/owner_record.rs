@@ -119,7 +119,7 @@ impl OwnerRecord {
     }
 
     pub(super) fn is_welcome(&self, cx: &Context) -> bool {
-        !self.is_guest(cx) || cx.settings.lends_to(self.peer)
+        cx.welcomes(self.peer)
     }
 
     /// The most slots that the owner may have because it is a stranger.

@@ -81,7 +81,11 @@ impl Supplier {
                 {
                     self.shelf.free(from.node, key, cx);
                 }
-                if accepted && let Some(slot_ms) = self.unaccepted.take(from.node, run) {
+                let was_released_before = !owner.ended_runs.contains_key(&run);
+                if accepted
+                    && was_released_before
+                    && let Some(slot_ms) = self.unaccepted.take(from.node, run)
+                {
                     ledger.on_accepted(cx.own.node, from.site, slot_ms);
                 }
                 self.discard(from.node, run, accepted, ledger, cx);

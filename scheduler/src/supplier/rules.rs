@@ -265,8 +265,7 @@ impl Supplier {
     }
 
     pub(crate) fn status_for(&self, asker: Peer, cx: &Context) -> NodeStatus {
-        let is_closed = asker.site != cx.own.site && !cx.settings.lends_to(asker);
-        let closed = || is_closed.then(|| "it is closed to this site".into());
+        let closed = || (!cx.welcomes(asker)).then(|| "it is closed to this site".into());
         NodeStatus {
             running: self.in_use().cpus,
             unavailable: self.unavailable(asker.is_stranger, cx).or_else(closed),

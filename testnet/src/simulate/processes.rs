@@ -244,9 +244,9 @@ impl World<'_> {
         let elapsed_ms = process.computed.as_millis() as u64;
         let mut report = Report { elapsed_ms, ..self.make_report(index, key.id) };
         self.leave_temporaries(index, key, &mut report)?;
-        let fingerprint = report.fingerprint(None);
-        self.run_mut(index, key)?.offers.collected = Some(fingerprint);
-        Ok(Ending { report, fingerprint, lacked_source: false, lost_temporaries: None, result_bytes: 0 })
+        let ending = Ending::new(report, None);
+        self.run_mut(index, key)?.offers.collected = Some(ending.fingerprint);
+        Ok(ending)
     }
 
     fn make_report(&mut self, index: usize, id: RunId) -> Report {

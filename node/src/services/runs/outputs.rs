@@ -42,16 +42,6 @@ fn report_of(ended: &Ended, staging_time: Duration) -> Report {
     }
 }
 
-fn ending_of(report: Report, outputs: Option<&Tree>) -> Ending {
-    Ending {
-        fingerprint: report.fingerprint(outputs),
-        report,
-        lacked_source: false,
-        lost_temporaries: None,
-        result_bytes: 0,
-    }
-}
-
 /// Gives the result of a task that has succeeded with no outputs and short logs, which takes no work on the disk.
 /// Handing such a result to another thread would take a good part of a short task's time.
 pub(super) fn collect_from_memory(
@@ -64,7 +54,7 @@ pub(super) fn collect_from_memory(
         return None;
     }
     let [stdout, stderr] = ended.short_logs.take()?.map(Content::Inline);
-    let ending = ending_of(Report { stdout, stderr, ..report_of(ended, staging_time) }, None);
+    let ending = Ending::new(Report { stdout, stderr, ..report_of(ended, staging_time) }, None);
     Some(Collected { ending, for_owner: store.hold([]), temporaries: store.hold([]) })
 }
 
@@ -134,7 +124,7 @@ pub(super) fn collect(
     sink.finish()?;
     let result_bytes = for_owner.blobs().iter().map(|blob| blob.size).sum();
     Ok(Collected {
-        ending: Ending { result_bytes, ..ending_of(report, tree.as_ref()) },
+        ending: Ending { result_bytes, ..Ending::new(report, tree.as_ref()) },
         for_owner,
         temporaries,
     })
