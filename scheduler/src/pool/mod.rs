@@ -32,6 +32,7 @@ pub use crate::released::Tenant;
 /// What troc's own crates need of a pool beyond its released interface. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
+    pub use super::policy::POLICIES;
     pub use super::queue::{LONGEST_QUEUE_TIME, Listed, handle_list, queue_reason};
 
     /// The highest number that a pool has given a node, and the numbers of the nodes that it has not given back.

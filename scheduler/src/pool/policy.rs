@@ -25,6 +25,16 @@ pub enum Release {
     Balanced,
 }
 
+/// Every release policy.
+pub const POLICIES: [Release; 6] = [
+    Release::Newest,
+    Release::Oldest,
+    Release::FewestTasks,
+    Release::LeastWork,
+    Release::Cheapest,
+    Release::Balanced,
+];
+
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

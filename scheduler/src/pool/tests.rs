@@ -3,17 +3,10 @@
 use proptest::prelude::*;
 use troc_model::units::Span;
 
+use super::internal::POLICIES;
 use super::*;
 
 const OWNER: NodeId = NodeId([0; 32]);
-const POLICIES: [Release; 6] = [
-    Release::Newest,
-    Release::Oldest,
-    Release::FewestTasks,
-    Release::LeastWork,
-    Release::Cheapest,
-    Release::Balanced,
-];
 
 fn secs(count: u64) -> Duration {
     Duration::from_secs(count)

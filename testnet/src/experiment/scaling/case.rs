@@ -2,15 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use troc_scheduler::pool::Release;
-
-pub(super) const POLICIES: [Release; 6] = [
-    Release::Newest,
-    Release::Oldest,
-    Release::FewestTasks,
-    Release::LeastWork,
-    Release::Cheapest,
-    Release::Balanced,
-];
+pub(super) use troc_scheduler::pool::internal::POLICIES;
 
 /// How the site serves its requests.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
