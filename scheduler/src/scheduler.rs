@@ -229,7 +229,7 @@ impl Scheduler {
     fn settle(&mut self, earlier_actions: usize) {
         let Self { context: cx, owner, supplier, head, head_links, .. } = self;
         owner.settle(cx);
-        if owner.head_count() > 0 || !head_links.is_empty() {
+        if owner.has_heads() || !head_links.is_empty() {
             for action in cx.actions.split_off(earlier_actions) {
                 let Action::SendMessage(node, message) = action else {
                     cx.act(action);
@@ -397,11 +397,6 @@ impl Scheduler {
     /// This node's agent or master with this number, and its children, as far as `viewer` may know of them.
     pub fn branch(&self, number: u32, viewer: Peer) -> Option<Branch> {
         self.tree.branch(number, viewer, &self.context)
-    }
-
-    /// Through how many heads this node deals with the suppliers of its own jobs.
-    pub fn head_count(&self) -> usize {
-        self.owner.head_count()
     }
 
     /// The heads of this node's own jobs.

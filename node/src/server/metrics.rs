@@ -41,7 +41,7 @@ pub(super) async fn scrape(State(services): Shared) -> Result<Response, ApiError
     metrics.add_node(&status, &services.run_counts);
     metrics.add_scheduler(
         services.scheduler.message_counts(),
-        services.scheduler.ask(Scheduler::head_count).await,
+        services.scheduler.ask(Scheduler::heads).await.len(),
     );
     metrics.add_jobs(&services.job_queries.unfinished().await?);
     metrics.add_cache(&status.cache);

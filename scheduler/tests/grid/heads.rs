@@ -37,7 +37,7 @@ fn far_site() -> World {
 /// Submits a job, and runs until a head places its tasks.
 fn submit_and_await_head(world: &mut World, tasks: u64) -> JobId {
     let job = world.submit(OWNER, tasks, JobSpec::default());
-    world.run_until("there is a head", |world| world.scheduler(OWNER).head_count() == 1);
+    world.run_until("there is a head", |world| world.scheduler(OWNER).heads().len() == 1);
     world.run_for(ms(1000));
     job
 }
@@ -104,7 +104,7 @@ fn near_suppliers_long_tasks_strangers_and_old_nodes_get_no_head() {
         let job = world.submit(OWNER, 1000, JobSpec::default());
         for _ in 0..120 {
             world.run_for(ms(100));
-            assert_eq!(world.scheduler(OWNER).head_count(), 0, "{what}");
+            assert_eq!(world.scheduler(OWNER).heads().len(), 0, "{what}");
         }
         assert_eq!(nodes_with_results(&world, job).len(), FAR_NODES, "{what}");
     }
@@ -112,7 +112,7 @@ fn near_suppliers_long_tasks_strangers_and_old_nodes_get_no_head() {
     // Here only the suppliers take the owner for a stranger, so it does appoint a head. That head refuses.
     let mut world = of_strangers;
     let job = submit_and_await_head(&mut world, 600);
-    world.run_until("the head is given up", |world| world.scheduler(OWNER).head_count() == 0);
+    world.run_until("the head is given up", |world| world.scheduler(OWNER).heads().is_empty());
     assert!(world.results_of(job).len() < 500, "the head has lasted as long as the job");
     world.run_to_rest();
     assert_eq!(world.results_of(job).len(), 600);
@@ -138,7 +138,7 @@ fn the_range_of_a_group_that_stops_taking_tasks_goes_to_another_group() {
     world.latency_between_sites = ms(40);
     world.script = Box::new(|_, _, _| (ms(50), OK));
     let job = world.submit(OWNER, 3000, JobSpec::default());
-    world.run_until("there are two heads", |world| world.scheduler(OWNER).head_count() == 2);
+    world.run_until("there are two heads", |world| world.scheduler(OWNER).heads().len() == 2);
     world.run_for(ms(2000));
     for node in 1..=4 {
         world.handle(node, Event::ServiceChanged(Service::Drained));
@@ -169,8 +169,8 @@ fn when_a_head_dies_only_its_own_runs_are_repeated_and_another_takes_over() {
     let mut world = far_site();
     let job = submit_and_await_head(&mut world, 2000);
     world.kill(BEST);
-    world.run_until("the head is given up", |world| world.scheduler(OWNER).head_count() == 0);
-    world.run_until("there is a new head", |world| world.scheduler(OWNER).head_count() == 1);
+    world.run_until("the head is given up", |world| world.scheduler(OWNER).heads().is_empty());
+    world.run_until("there is a new head", |world| world.scheduler(OWNER).heads().len() == 1);
     world.run_to_rest();
     assert_eq!(world.results_of(job).len(), 2000);
     // The tasks whose placement the owner had yet to hear of run again too. That is at most one for each slot.
@@ -213,7 +213,7 @@ fn a_dead_member_is_given_up_as_soon_as_a_direct_supplier() {
         world.script = Box::new(|_, _, _| (ms(100_000), OK));
         world.submit(OWNER, 4, JobSpec::default());
         world.run_for(ms(5500));
-        assert_eq!(world.scheduler(OWNER).head_count(), usize::from(has_heads));
+        assert_eq!(world.scheduler(OWNER).heads().len(), usize::from(has_heads));
         // Among equals, the last node is the head.
         let victim = world.starts.iter().map(|start| start.node).min().unwrap();
         world.kill(victim);
@@ -259,7 +259,7 @@ fn an_owner_that_restarts_finds_the_runs_of_members() {
     world.script = Box::new(|_, _, _| (ms(30_000), OK));
     let job = world.submit(OWNER, 40, JobSpec::default());
     world.run_for(ms(3000));
-    assert_eq!((world.scheduler(OWNER).head_count(), world.starts.len()), (1, 40));
+    assert_eq!((world.scheduler(OWNER).heads().len(), world.starts.len()), (1, 40));
     world.start(OWNER);
     world.run_to_rest();
     // Only the task on the owner's own slot is lost.
@@ -275,13 +275,13 @@ fn in_a_large_site_only_agents_and_heads_talk_to_the_owner_until_it_has_no_job()
     world.messages_between.clear();
     let job = world.submit(OWNER, 600, JobSpec::default());
     world.run_for(ms(1500));
-    assert_eq!(world.scheduler(OWNER).head_count(), 2);
+    assert_eq!(world.scheduler(OWNER).heads().len(), 2);
     world.run_to_rest();
     assert_eq!((nodes_with_results(&world, job).len(), world.starts.len()), (150, 600));
     let senders = world.messages_between.keys().filter(|(_, to)| *to == OWNER).count();
     assert!(senders < 50, "{senders} nodes have talked to the owner");
     world.run_for(ms(3000));
-    assert_eq!(world.scheduler(OWNER).head_count(), 0);
+    assert_eq!(world.scheduler(OWNER).heads().len(), 0);
 }
 
 #[test]
@@ -291,7 +291,7 @@ fn the_members_of_one_head_count_as_one_site_for_verification() {
     world.liars.extend([1, 2, 3]);
     let job = world.submit(OWNER, 30, JobSpec { verify: Some(2), ..JobSpec::default() });
     world.run_for(ms(3000));
-    assert_eq!(world.scheduler(OWNER).head_count(), 2);
+    assert_eq!(world.scheduler(OWNER).heads().len(), 2);
     world.run_to_rest();
     assert_eq!(world.results_of(job).len(), 30);
     assert!(nodes_with_results(&world, job).iter().all(|&node| node > 3));

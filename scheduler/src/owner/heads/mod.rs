@@ -57,12 +57,8 @@ struct KnownGroup {
 }
 
 impl Heads {
-    pub(super) fn count(&self) -> usize {
-        self.groups.len()
-    }
-
     fn interval(&self) -> Duration {
-        (INTERVAL_PER_HEAD * self.count() as u32).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
+        (INTERVAL_PER_HEAD * self.groups.len() as u32).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
     }
 
     /// Packs a message for a head's next parcel, and gives the message's size.
@@ -94,8 +90,8 @@ impl Heads {
 }
 
 impl Owner {
-    pub(crate) fn head_count(&self) -> usize {
-        self.heads.count()
+    pub(crate) fn has_heads(&self) -> bool {
+        !self.heads.groups.is_empty()
     }
 
     pub(crate) fn heads(&self) -> BTreeSet<NodeId> {
