@@ -127,15 +127,14 @@ pub(super) fn run(context: &Context, command: Command) -> Result<Succeeded> {
         Command::Remove { node, yes } => site::remove(context, node, yes)?,
         Command::Invite { new_site, may_invite, grid, expires, uses, addresses } => {
             let client = context.connect()?;
-            let is_first_release =
-                || client.node_status().map(|node| node.version == Build::FIRST.version.to_string());
-            if !addresses.is_empty() && is_first_release()? {
+            let is_first_release = client.node_status()?.version == Build::FIRST.version.to_string();
+            if !addresses.is_empty() && is_first_release {
                 refuse!("the running node is too old for --address; restart it with this troc");
             }
             let lifetime = expires.unwrap_or(DEFAULT_TOKEN_LIFETIME);
             let invitation =
                 client.invite(&Invite { new_site, may_invite, grid, expires: lifetime, uses, addresses })?;
-            if expires.is_some() && invitation.id.is_none() && !is_first_release()? {
+            if expires.is_some() && invitation.id.is_none() && !is_first_release {
                 note!("warning: --expires has no effect, as a public grid admits any site at any time");
             }
             if uses.is_some() && invitation.id.is_none() {

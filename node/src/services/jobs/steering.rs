@@ -115,8 +115,10 @@ impl Jobs {
             self.load(id, Occasion::Restart).await?;
         }
         self.steer(id, Steering::KeepOpen(true)).await;
-        let is_open = self.scheduler.ask(move |scheduler| scheduler.progress(id).is_some()).await;
-        let next_serial = self.scheduler.ask(|scheduler| scheduler.next_serial()).await;
+        let (is_open, next_serial) = self
+            .scheduler
+            .ask(move |scheduler| (scheduler.progress(id).is_some(), scheduler.next_serial()))
+            .await;
         let reopening = self.journal.call(move |db| {
             damaged.extend(results::damaged(db, id)?);
             steering::reopen(db, id, &chosen, damaged, retry.limits, next_serial)
