@@ -30,3 +30,17 @@ pub struct Inbox {
     /// Streams from [`crate::internal::Discovery::open_for_roster`].
     pub roster_streams: mpsc::Sender<(Member, Stream)>,
 }
+
+impl Inbox {
+    /// An inbox that takes only messages. The streams that members open are dropped.
+    pub fn for_messages(messages: mpsc::Sender<Incoming>) -> Self {
+        let (closed, _) = mpsc::channel(1);
+        Self {
+            messages,
+            streams: closed.clone(),
+            site_streams: closed.clone(),
+            log_streams: closed.clone(),
+            roster_streams: closed,
+        }
+    }
+}

@@ -48,14 +48,7 @@ impl OldNode {
 impl NewNode {
     async fn start(settings: Settings) -> Self {
         let (sender, messages) = mpsc::channel(16);
-        let (streams, _) = mpsc::channel(1);
-        let inbox = internal::Inbox {
-            messages: sender,
-            site_streams: streams.clone(),
-            log_streams: streams.clone(),
-            roster_streams: streams.clone(),
-            streams,
-        };
+        let inbox = internal::Inbox::for_messages(sender);
         let discovery = internal::Discovery::start(settings, Build::CURRENT, inbox).await.unwrap();
         discovery.attached().await;
         Self { discovery, messages }

@@ -79,18 +79,10 @@ async fn join(token: &str, name: &str, build: Build) -> Discovery {
     let (credentials, contacts) = joined.unwrap();
     let (messages, mut received) = mpsc::channel(1);
     tokio::spawn(async move { while received.recv().await.is_some() {} });
-    let (streams, _) = mpsc::channel(1);
-    let inbox = Inbox {
-        messages,
-        site_streams: streams.clone(),
-        log_streams: streams.clone(),
-        roster_streams: streams.clone(),
-        streams,
-    };
     let listen = (Ipv4Addr::LOCALHOST, 0).into();
     let network = NetworkSettings::default();
     let settings = Settings { credentials, name: name.into(), slots: 0, listen, network, contacts };
-    let discovery = Discovery::start(settings, build, inbox).await.unwrap();
+    let discovery = Discovery::start(settings, build, Inbox::for_messages(messages)).await.unwrap();
     discovery.attached().await;
     discovery
 }

@@ -28,15 +28,7 @@ async fn start(credentials: Credentials, messages: mpsc::Sender<Incoming>) -> Di
         network: Default::default(),
         contacts: Vec::new(),
     };
-    let (streams, _) = mpsc::channel(1);
-    let inbox = Inbox {
-        messages,
-        site_streams: streams.clone(),
-        log_streams: streams.clone(),
-        roster_streams: streams.clone(),
-        streams,
-    };
-    Discovery::start(settings, Build::CURRENT, inbox).await.unwrap()
+    Discovery::start(settings, Build::CURRENT, Inbox::for_messages(messages)).await.unwrap()
 }
 
 impl Pair {
