@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use troc_model::NodeId;
-use troc_model::internal::{Instant, Task};
+use troc_model::internal::Instant;
 use troc_model::units::Span;
+use troc_model::{JobId, NodeId};
 
 use super::Supplier;
 use super::owner_record::OwnerRecord;
@@ -84,11 +84,8 @@ impl Supplier {
         cx: &mut Context,
     ) {
         let Some(owner) = self.owners.get(&node).filter(|owner| owner.is_guest(cx)) else { return };
-        let Some(job) = owner.runs.get(&id).map(|run| run.job.unwrap_or(id.job)) else { return };
-        let waiting = owner
-            .runs
-            .iter()
-            .filter(|(other, run)| run.job.unwrap_or(other.job) == job && !run.has_started());
+        let Some(job) = owner.runs.get(&id).map(|run| run.job) else { return };
+        let waiting = owner.runs.iter().filter(|(_, run)| run.job == job && !run.has_started());
         for other in Vec::from_iter(waiting.map(|(&other, _)| other).chain([id])) {
             self.dismiss(node, other, Dismissal::Stopped, ledger, cx);
         }
@@ -97,8 +94,8 @@ impl Supplier {
     }
 
     /// What an owner is told if it assigns a task of a job that the administrator has lately stopped.
-    pub(super) fn why_job_is_stopped(&self, node: NodeId, id: RunId, task: &Task) -> Option<String> {
-        self.stopped_jobs.contains_key(&(node, task.job.unwrap_or(id.job))).then(|| {
+    pub(super) fn why_job_is_stopped(&self, node: NodeId, job: JobId) -> Option<String> {
+        self.stopped_jobs.contains_key(&(node, job)).then(|| {
             format!("its administrator has stopped a task of this job, so it takes no other for {STOPPED_JOB_TIME}")
         })
     }

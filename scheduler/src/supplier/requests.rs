@@ -152,7 +152,8 @@ impl Supplier {
         user: String,
         cx: &mut Context,
     ) {
-        if let Some(reason) = self.why_job_is_stopped(from.node, id, &task) {
+        let job = task.job.unwrap_or(id.job);
+        if let Some(reason) = self.why_job_is_stopped(from.node, job) {
             return cx.tell_owner(from.node, ToOwner::Declined { run: id, reason });
         }
         // Rules must see what the task will get, whatever its owner has said of the job.
@@ -210,13 +211,12 @@ impl Supplier {
         owner.runs.insert(
             id,
             Run {
-                job: task.job,
                 user,
                 gpus: task.gpu_units.len() as u32,
                 stored_inputs,
                 is_warm: task.is_warm,
                 hand_back_after,
-                ..Run::new(needs, task.checkpoint.as_ref())
+                ..Run::new(job, needs, task.checkpoint.as_ref())
             },
         );
         owner.lease_unused_since = None;

@@ -32,8 +32,8 @@ pub(super) enum RunState {
 }
 
 pub(super) struct Run {
-    /// The id of the task's job, if the run's own id has another.
-    pub(super) job: Option<JobId>,
+    /// The task's job. The run's own id names the task's backlog, whose id may differ.
+    pub(super) job: JobId,
     /// The task's user, if the task is of this site.
     pub(super) user: String,
     pub(super) gpus: u32,
@@ -68,13 +68,13 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn new(needs: Needs, checkpointing: Option<&Checkpointing>) -> Self {
+    pub(super) fn new(job: JobId, needs: Needs, checkpointing: Option<&Checkpointing>) -> Self {
         let from = checkpointing.and_then(|terms| terms.from.as_ref());
         let earlier_work = from.map_or(Duration::ZERO, |checkpoint| checkpoint.work.min(LONGEST_WORK));
         let asked_interval = checkpointing.and_then(|terms| terms.every);
         let interval = asked_interval.map(|asked| asked.clamp(SHORTEST_SAVE_INTERVAL, LONGEST_WORK));
         Self {
-            job: None,
+            job,
             user: String::new(),
             gpus: 0,
             stored_inputs: StoredInputs::new(),

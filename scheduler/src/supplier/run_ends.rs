@@ -37,12 +37,12 @@ impl Supplier {
     ) {
         self.stopping.remove(&(node, id));
         if let Some(temporaries) = &ending.report.temporaries {
-            match self.run(node, id).map(|run| run.job.unwrap_or(id.job)) {
+            match self.run(node, id).map(|run| run.job) {
                 Some(job) => self.shelf.add(node, job, temporaries.key, cx.now()),
                 None => self.shelf.free(node, temporaries.key, cx),
             }
         }
-        if let Some(job) = self.run(node, id).filter(|run| run.is_warm).map(|run| run.job.unwrap_or(id.job)) {
+        if let Some(job) = self.run(node, id).filter(|run| run.is_warm).map(|run| run.job) {
             self.shelf.add_warm_process(node, job, cx.now());
         }
         let result = self.keep_result(node, id, ending, ledger, cx);
