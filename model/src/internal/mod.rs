@@ -60,8 +60,3 @@ pub fn shipped_names(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::
 pub fn options_of(plan: &crate::Plan) -> &JobOptions {
     plan.options()
 }
-
-/// The outputs of a task that stay on its worker.
-pub fn temporaries_of(plan: &crate::Plan, task: crate::TaskNumber) -> Vec<crate::Output> {
-    plan.temporaries(task)
-}
