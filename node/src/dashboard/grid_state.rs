@@ -12,7 +12,7 @@ use troc_transfer::internal::Activity;
 use super::connection::ApiConnection;
 use super::routes::{Answer, Shared};
 use crate::services::blob_names::BlobName;
-use crate::services::site_link::ask_site;
+use crate::services::roster::Question;
 
 pub(super) async fn transfers(State(dashboard): Shared) -> Json<Activity> {
     Json(Activity::of(&dashboard.transfers))
@@ -40,19 +40,13 @@ pub(super) async fn paused_tasks(
     State(dashboard): Shared,
     connection: Extension<ApiConnection>,
 ) -> Json<Vec<PausedTasks>> {
-    if let Some(roster) = dashboard.rosters.of_own_site().await {
-        let others = roster.nodes.into_iter().filter(|node| node.id != dashboard.swarm.own_id());
-        return Json(
-            others
-                .filter_map(|node| Some(PausedTasks { node: node.id, tasks: node.status?.paused }))
-                .collect(),
-        );
-    }
-    let answers = ask_site::<u32>(&dashboard.swarm, &connection.caller, "/paused").await;
-    let known = answers
-        .into_iter()
-        .filter_map(|(member, tasks)| Some(PausedTasks { node: member.id, tasks: tasks.ok()? }));
-    Json(known.collect())
+    let question = Question {
+        path: "/paused",
+        answer_from_status: |status| Some(status.paused),
+        includes_rented_nodes: true,
+    };
+    let answers = dashboard.rosters.answers_to(question, &connection.caller).await;
+    Json(answers.into_iter().map(|(node, tasks)| PausedTasks { node, tasks }).collect())
 }
 
 /// The transfer policy in force. The page gets none of the other settings.

@@ -42,7 +42,6 @@ use crate::home::{self, Home};
 use crate::server::{DashboardRequest, Services};
 use crate::services::blob_names::BlobNames;
 use crate::services::roster::Rosters;
-use crate::services::swarm::Swarm;
 use crate::services::watchdog::Watchdog;
 
 /// The value of `dashboard.port` with which the dashboard listens only once it is asked for, on a free port.
@@ -59,7 +58,6 @@ pub(crate) struct Dashboard {
     clients: TaskTracker,
     transfers: DataManager,
     blob_names: BlobNames,
-    swarm: Swarm,
     rosters: Rosters,
     home: Home,
     watchdog: Watchdog,
@@ -77,7 +75,6 @@ impl Dashboard {
             clients: services.clients.clone(),
             transfers: services.data.transfers().clone(),
             blob_names: services.blob_names.clone(),
-            swarm: services.swarm.clone(),
             rosters: services.rosters.clone(),
             home: services.home.clone(),
             watchdog: services.watchdog.clone(),

@@ -1,27 +1,30 @@
-//! The list of the other members: from the sites' rosters in a large grid, and otherwise by asking each member.
+//! The list of the other members.
 
 use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use futures::future::join_all;
 use troc_client::internal::api::{AllQuery, PeerInfo};
-use troc_discovery::Member;
 use troc_discovery::internal::Heard;
-use troc_model::internal::{Build, Capability};
 
-use super::{Services, Shared};
+use super::Shared;
 use crate::membership;
-use crate::services::roster::ListedMember;
+use crate::services::roster::OtherMember;
+use crate::services::swarm::Swarm;
 
 pub(super) async fn list(State(services): Shared, Query(query): Query<AllQuery>) -> Json<Vec<PeerInfo>> {
-    let mut peers: Vec<PeerInfo> = match services.rosters.other_members().await {
-        Some(listed) => join_all(listed.into_iter().map(|listed| describe_listed(&services, listed))).await,
-        None => {
-            let members = services.swarm.members().await;
-            join_all(members.into_iter().map(|member| ask_and_describe(&services, member))).await
+    let mut peers = Vec::new();
+    for other in services.rosters.other_members().await {
+        // Another site could list any number of nodes, so its nodes are remembered only once they have been met.
+        if other.is_from_roster && other.member.site == services.swarm.own_site() {
+            services.seen_peers.add(Heard {
+                member: other.member.clone(),
+                build: other.build,
+                at: SystemTime::now(),
+            });
         }
-    };
+        peers.push(describe(&services.swarm, other));
+    }
     if query.all {
         peers.extend(services.seen_peers.gone(&peers.iter().map(|peer| peer.id).collect()));
     }
@@ -29,44 +32,8 @@ pub(super) async fn list(State(services): Shared, Query(query): Query<AllQuery>)
     Json(peers)
 }
 
-async fn ask_and_describe(services: &Services, member: Member) -> PeerInfo {
-    let (swarm, discovery) = (&services.swarm, services.swarm.discovery());
-    let status = services.scheduler.peer_status(member.id).await;
-    PeerInfo {
-        address: discovery.address_in_use(&member),
-        relay_off: discovery.declines_to_relay(member.id),
-        running: status.as_ref().map(|status| status.running),
-        performance: status.as_ref().and_then(|status| status.performance),
-        mobility: status.as_ref().map(|status| status.mobility),
-        link: status.as_ref().map(|status| status.link),
-        unavailable: status.and_then(|status| status.unavailable),
-        ..without_status(services, swarm.build_of(member.id), member)
-    }
-}
-
-/// This node has not talked to a listed member itself, and so knows nothing of the link to it.
-async fn describe_listed(services: &Services, ListedMember { member, node }: ListedMember) -> PeerInfo {
-    // An older node tells its agent nothing, so it is asked.
-    if !node.build.has(Capability::Rosters) && !member.is_stranger {
-        return ask_and_describe(services, member).await;
-    }
-    // Another site could list any number of nodes, so its nodes are remembered only once they have been met.
-    if member.site == services.swarm.own_site() {
-        services.seen_peers.add(Heard { member: member.clone(), build: node.build, at: SystemTime::now() });
-    }
-    let status = node.status;
-    PeerInfo {
-        relay_off: node.declines_to_relay,
-        running: status.as_ref().map(|status| status.running),
-        performance: status.as_ref().and_then(|status| status.performance),
-        mobility: status.as_ref().map(|status| status.mobility),
-        unavailable: status.and_then(|status| status.unavailable),
-        ..without_status(services, node.build, member)
-    }
-}
-
-fn without_status(services: &Services, build: Build, member: Member) -> PeerInfo {
-    let swarm = &services.swarm;
+fn describe(swarm: &Swarm, other: OtherMember) -> PeerInfo {
+    let OtherMember { member, build, declines_to_relay, status, .. } = other;
     PeerInfo {
         id: member.id,
         name: member.name,
@@ -75,13 +42,13 @@ fn without_status(services: &Services, build: Build, member: Member) -> PeerInfo
         grids: membership::grid_names(&swarm.credentials(), &member.grids),
         slots: member.slots,
         address: member.address,
-        relay_off: false,
+        relay_off: declines_to_relay,
         relay: swarm.discovery().relay_to(member.id).map(|relay| swarm.name_of(relay)),
-        running: None,
-        unavailable: None,
-        performance: None,
-        mobility: None,
-        link: None,
+        running: status.as_ref().map(|status| status.running),
+        performance: status.as_ref().and_then(|status| status.performance),
+        mobility: status.as_ref().map(|status| status.mobility),
+        link: status.as_ref().and_then(|status| status.link),
+        unavailable: status.and_then(|status| status.unavailable),
         version: Some(build.version.to_string()),
         gone: None,
     }

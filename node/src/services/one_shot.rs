@@ -2,10 +2,13 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use troc_discovery::Stream;
 
-pub(super) async fn read_to_end(stream: &mut Stream, max_bytes: u64) -> io::Result<Vec<u8>> {
+pub(super) async fn read_to_end(
+    stream: &mut (impl AsyncRead + Unpin),
+    max_bytes: u64,
+) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     stream.take(max_bytes).read_to_end(&mut bytes).await?;
     Ok(bytes)

@@ -19,10 +19,9 @@ use troc_scheduler::pool::{Action, Book, Event, Load, Number, Orders, Pool, Repo
 
 pub(crate) use self::rented::RentedNode;
 use super::clock;
-use super::roster::Rosters;
+use super::roster::{Question, Rosters};
 use super::scheduler_handle::SchedulerHandle;
 use super::settings::Settings;
-use super::site_link::ask_nodes;
 use super::site_records::LiveSite;
 use super::swarm::Swarm;
 use super::watchdog::Watchdog;
@@ -288,24 +287,12 @@ impl Pools {
     /// The loads of this node and of the site's other nodes that answer. A rented node has no say in what
     /// is rented.
     async fn site_loads(&self) -> Vec<(NodeId, Load)> {
-        let swarm = &self.0.swarm;
-        let mut loads = Vec::new();
-        let mut to_ask = Vec::new();
-        if let Some(roster) = self.0.rosters.of_own_site().await {
-            for node in
-                roster.nodes.iter().filter(|node| node.rental().is_none() && node.id != swarm.own_id())
-            {
-                match &node.status {
-                    Some(status) if !status.has_owned_tasks => loads.push((node.id, Load::default())),
-                    _ => to_ask.push(node.id),
-                }
-            }
-        } else {
-            let members = swarm.site_members().await;
-            to_ask.extend(members.iter().filter(|member| member.rental.is_none()).map(|member| member.id));
-        }
-        let answers = ask_nodes(swarm, &Caller::own(), "/load", to_ask.clone()).await;
-        loads.extend(to_ask.into_iter().zip(answers).filter_map(|(node, answer)| Some((node, answer.ok()?))));
+        let question = Question {
+            path: "/load",
+            answer_from_status: |status| (!status.has_owned_tasks).then(Load::default),
+            includes_rented_nodes: false,
+        };
+        let mut loads = self.0.rosters.answers_to(question, &Caller::own()).await;
         loads.push((self.0.swarm.own_id(), self.0.scheduler.ask(|scheduler| scheduler.load()).await));
         loads
     }

@@ -4,15 +4,20 @@
 //! master instead. Each agent passes it on to the agents under it, over connections that it has anyway, and adds what
 //! its workers have last told it.
 
-use std::collections::BTreeSet;
+mod members;
+mod questions;
+#[cfg(test)]
+mod tests;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
-use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncRead;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::timeout;
 use troc_discovery::internal::is_label;
@@ -21,6 +26,8 @@ use troc_model::internal::{Build, Capability};
 use troc_model::{NodeId, SiteId};
 use troc_scheduler::internal::{Branch, Peer, Role, RoleId, WorkerStatus};
 
+pub(crate) use self::members::OtherMember;
+pub(crate) use self::questions::Question;
 use super::one_shot::{read_to_end, write_and_close};
 use super::scheduler_handle::SchedulerHandle;
 use super::swarm::Swarm;
@@ -34,7 +41,6 @@ const MAX_ANSWER_BYTES_OF_STRANGER: u64 = 1 << 20;
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// A request is passed on at most this often, which ends it even if the tree has a cycle.
 const MAX_HOPS: u8 = 16;
-const SITES_ASKED_AT_ONCE: usize = 16;
 /// One request sets all agents to work, so the requests of other sites take turns of at least this length.
 const TURN_OF_OTHER_SITE: Duration = Duration::from_millis(200);
 
@@ -60,26 +66,20 @@ pub(crate) struct Roster {
 pub(crate) struct ListedNode {
     pub(crate) id: NodeId,
     pub(crate) name: String,
-    pub(crate) slots: u32,
-    pub(crate) address: SocketAddr,
-    pub(crate) build: Build,
+    slots: u32,
+    address: SocketAddr,
+    build: Build,
     /// For a rented node, its manager and its ticket.
     rental: Option<(NodeId, u64)>,
-    pub(crate) declines_to_relay: bool,
-    /// This is `None` for a node of version 0.1.0, which sends its agent no status.
-    pub(crate) status: Option<WorkerStatus>,
+    declines_to_relay: bool,
+    /// This is `None` until the node has sent its agent a status, which a node of version 0.1.0 never does.
+    status: Option<WorkerStatus>,
 }
 
 impl ListedNode {
-    pub(crate) fn rental(&self) -> Option<Rental> {
+    fn rental(&self) -> Option<Rental> {
         self.rental.map(|(manager, ticket)| Rental { manager, ticket })
     }
-}
-
-/// A node of some site's roster, and that node as a member of this node's grids.
-pub(crate) struct ListedMember {
-    pub(crate) member: Member,
-    pub(crate) node: ListedNode,
 }
 
 #[derive(Clone)]
@@ -102,62 +102,6 @@ impl Rosters {
         }
         let read = self.read(self.first_request()).await;
         read.inspect_err(|error| tracing::debug!("cannot read the site's roster: {error:#}")).ok()
-    }
-
-    /// All other members of this node's grids, or `None` if the caller must take a census instead.
-    pub(crate) async fn other_members(&self) -> Option<Vec<ListedMember>> {
-        let own = self.swarm.credentials();
-        let own_site = self.of_own_site().await?;
-        let mut listed = Vec::new();
-        for node in own_site.nodes.into_iter().filter(|node| node.id != self.swarm.own_id()) {
-            let member = Member {
-                id: node.id,
-                name: node.name.clone(),
-                site: own.site(),
-                site_name: own.site_name().into(),
-                grids: own.grid_ids(),
-                is_stranger: false,
-                rental: node.rental(),
-                slots: node.slots,
-                address: node.address,
-            };
-            listed.push(ListedMember { member, node });
-        }
-
-        let mut contacts: Vec<Member> = Vec::new();
-        let add_contact = |found: Member| {
-            if contacts.iter().all(|contact| contact.site != found.site) {
-                contacts.push(found);
-            }
-        };
-        self.swarm.discovery().find_masters(add_contact).await;
-        // Only a node's own certificates show whether one of this site's bans covers it.
-        if !contacts.is_empty() && !own.bans().is_empty() {
-            return None;
-        }
-        let reads = Vec::from_iter(contacts.into_iter().map(|contact| self.members_of_site(contact)));
-        let of_others: Result<Vec<_>> =
-            futures::stream::iter(reads).buffer_unordered(SITES_ASKED_AT_ONCE).try_concat().await;
-        let of_others =
-            of_others.inspect_err(|error| tracing::debug!("cannot read a site's roster: {error:#}")).ok()?;
-        // Another site's roster is only its own word, and so cannot claim a node that is already listed.
-        let mut ids: BTreeSet<NodeId> = listed.iter().map(|listed| listed.member.id).collect();
-        ids.insert(self.swarm.own_id());
-        listed.extend(of_others.into_iter().filter(|listed| ids.insert(listed.member.id)));
-        Some(listed)
-    }
-
-    async fn members_of_site(&self, contact: Member) -> Result<Vec<ListedMember>> {
-        let roster = self.ask(contact.id, self.first_request()).await?;
-        let as_member = |node: ListedNode| {
-            let ListedNode { id, slots, address, .. } = node;
-            let rental = node.rental();
-            ListedMember {
-                member: Member { id, name: node.name.clone(), slots, address, rental, ..contact.clone() },
-                node,
-            }
-        };
-        Ok(roster.nodes.into_iter().map(as_member).collect())
     }
 
     fn first_request(&self) -> Request {
@@ -228,14 +172,11 @@ impl Rosters {
             let mut stream = discovery.open_for_roster(node).await?;
             write_and_close(&mut stream, &serde_json::to_vec(&request)?).await?;
             let is_stranger = discovery.member(node).is_none_or(|member| member.is_stranger);
-            let limit = if is_stranger { MAX_ANSWER_BYTES_OF_STRANGER } else { MAX_ANSWER_BYTES };
-            read_to_end(&mut stream, limit).await
+            read_answer(&mut stream, is_stranger).await
         };
         let is_too_old = discovery.build_of(node).is_some_and(|build| !build.has(Capability::Rosters));
         ensure!(!is_too_old, "{} is too old to give a roster", self.swarm.name_of(node));
-        let answer: Result<Roster, String> = serde_json::from_slice(&timeout(ANSWER_TIME, exchange).await??)?;
-        let mut roster = answer.map_err(anyhow::Error::msg)?;
-        ensure!(roster.nodes.iter().all(|listed| is_label(&listed.name)), "a node's name is not fit to show");
+        let mut roster = timeout(ANSWER_TIME, exchange).await??;
         // A node does not know at which address others reach it.
         if let Some(listed) = roster.nodes.iter_mut().find(|listed| listed.id == node)
             && let Some(member) = discovery.member(node)
@@ -276,4 +217,14 @@ impl Rosters {
         self.swarm.discovery().spend(asker.id, bytes.len() as u64)?;
         Ok(write_and_close(&mut stream, &bytes).await?)
     }
+}
+
+/// Reads another node's answer to a request. It fails if the roster is too large, or has a name that is unfit to show.
+async fn read_answer(stream: &mut (impl AsyncRead + Unpin), is_from_stranger: bool) -> Result<Roster> {
+    let limit = if is_from_stranger { MAX_ANSWER_BYTES_OF_STRANGER } else { MAX_ANSWER_BYTES };
+    // A longer answer is cut off at the limit, and is then no valid JSON.
+    let answer: Result<Roster, String> = serde_json::from_slice(&read_to_end(stream, limit).await?)?;
+    let roster = answer.map_err(anyhow::Error::msg)?;
+    ensure!(roster.nodes.iter().all(|listed| is_label(&listed.name)), "a node's name is not fit to show");
+    Ok(roster)
 }
