@@ -40,7 +40,7 @@ const PLACING_POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// How long a stopping node waits to save its membership. A join may hold the file while its inviter is silent.
 const LAST_SAVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// In a large grid, each join changes the records and the contacts of dozens of nodes, and both files grow with the
-/// grid. So a node pauses between saves. A command that changes the membership saves it at once in any case.
+/// grid. So a node pauses between saves. A command that is run on this node saves its own change without waiting.
 const SAVE_PAUSE_IN_LARGE_GRID: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
