@@ -60,8 +60,8 @@ pub(crate) async fn find_in_own_site(context: &Arc<Context>, found: impl FnMut(M
         context.local.has_tried_to_attach.cancelled().await;
         let mut known = members_by_site(&context.peers.lock()).remove(&site).unwrap_or_default();
         known.truncate(OWN_SITE_KNOWN_MEMBERS);
-        // Any one member leads a starting node to its site's tree. If all nodes of a large site looked up the same key as
-        // they started, each would dial the same twenty. A node that stays a master searches again within a second.
+        // Any one member leads a starting node to its site's tree. If all nodes of a large site looked up the same key
+        // as they started, each would dial the same twenty. A node that stays a master searches again within a second.
         let is_first_search = !context.local.has_searched_own_site.swap(true, Ordering::Relaxed);
         if is_first_search && known.len() == OWN_SITE_KNOWN_MEMBERS {
             return stream::iter(known).boxed();

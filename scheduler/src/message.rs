@@ -82,8 +82,8 @@ pub struct Message {
     pub(crate) body: Body,
     /// What a node of the sender's site must understand to obey the site's hard rules.
     pub(crate) site_requires: Capabilities,
-    /// The addresses of the [nodes to introduce](Self::nodes_to_introduce), as text. The sender's node adds them, and the
-    /// receiver's node takes them. They only spare the receiver a lookup.
+    /// The addresses of the [nodes to introduce](Self::nodes_to_introduce), as text. The sender's node adds them, and
+    /// the receiver's node takes them. They only spare the receiver a lookup.
     pub introductions: Vec<(NodeId, Vec<String>)>,
 }
 

@@ -333,7 +333,8 @@ impl Driver {
                 }
             }
             // libp2p has a starting node look up its own id, and then one id for each bucket, which dials most members
-            // of a grid of hundreds. Only the first lookup is needed, as the members that greet this node fill the rest.
+            // of a grid of hundreds. Only the first lookup is needed, as the members that greet this node fill the
+            // rest.
             kad::QueryResult::Bootstrap(_) if self.started.elapsed() < REFRESH_INTERVAL => {
                 self.end_query(query)
             }

@@ -26,7 +26,8 @@ impl std::str::FromStr for Override {
     }
 }
 
-/// A typed key in lower case. In a key of `[quotas]`, it also drops the quotes that TOML needs around a login with dots.
+/// A typed key in lower case. In a key of `[quotas]`, it also drops the quotes that TOML needs around a login with
+/// dots.
 pub(crate) fn plain_key(typed: &str) -> String {
     let key = typed.trim().to_lowercase();
     if key.starts_with("quotas.") { key.replace(['"', '\''], "") } else { key }

@@ -34,8 +34,8 @@ impl Range {
         self.make_wait(RangeTask { assignment, bytes, placements: 0 });
     }
 
-    /// Queues a task, unless the range is full, the task is withdrawn, or it has been placed too often. The owner takes a
-    /// dropped task back once the head is done with all earlier ones.
+    /// Queues a task, unless the range is full, the task is withdrawn, or it has been placed too often. The owner takes
+    /// a dropped task back once the head is done with all earlier ones.
     fn make_wait(&mut self, task: RangeTask) {
         let serial = task.assignment.serial;
         let has_room = self.waiting.len() < MAX_RANGE_TASKS && self.waiting_bytes < MAX_RANGE_BYTES;

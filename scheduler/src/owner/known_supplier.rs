@@ -82,8 +82,8 @@ pub(super) struct KnownSupplier {
     load: Needs,
     /// How many of `runs` each job has. The supplier may read the inputs of these jobs.
     runs_per_job: BTreeMap<JobId, u32>,
-    /// The supplier may read this backlog's inputs too, as it may have runs from its head that the owner has yet to hear
-    /// of.
+    /// The supplier may read this backlog's inputs too, as it may have runs from its head that the owner has yet to
+    /// hear of.
     reads_for_range: Option<BacklogId>,
     /// The runs that have ended and whose results the supplier must keep, as the owner is fetching them.
     delivering: BTreeSet<RunId>,

@@ -1,7 +1,8 @@
 //! Giving heads ranges of tasks to place, and taking those back.
 //!
 //! A head places tasks in their order, on whichever member has room. So the heads get tasks only while that is what the
-//! owner would do too: while one backlog of short, interchangeable tasks has all its attention, and is far from its end.
+//! owner would do too: while one backlog of short, interchangeable tasks has all its attention, and is far from its
+//! end.
 
 use std::time::Duration;
 
