@@ -107,7 +107,8 @@ impl Owner {
             return;
         };
         let id = backlog.terms().job;
-        let Some(flow) = self.jobs.get(&id).and_then(|job| job.flow()) else { return };
+        let Some(flow) = self.jobs.get_mut(&id).and_then(|job| job.flow_mut()) else { return };
+        flow.mark_unsteady(run.task);
         let (outdated, tasks) = flow.descendants_of(run.task);
         self.retract(id, Retraction { tasks, outdated }, cx);
         self.offer_work(cx);

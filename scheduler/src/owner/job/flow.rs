@@ -38,6 +38,9 @@ pub(crate) struct Flow {
     freed: Vec<Holding>,
     /// The tasks that run again to make their temporaries, so that no stored result will do.
     remaking: RangeSet,
+    /// The tasks that have made other bytes when they ran again. Their temporaries are kept until the whole pipeline
+    /// has succeeded. Otherwise two such tasks with a common reader could each have the other run again, without end.
+    unsteady: RangeSet,
 }
 
 impl Flow {
@@ -69,6 +72,7 @@ impl Flow {
             kept: BTreeMap::new(),
             freed: Vec::new(),
             remaking: RangeSet::default(),
+            unsteady: RangeSet::default(),
             graph,
         };
         for (task, holding) in temporaries {
@@ -144,10 +148,13 @@ impl Flow {
         for maker in graph.makers_of(task).iter().filter(|maker| maker.is_temporary()) {
             if let Some(kept) = self.kept.get_mut(&maker.task()) {
                 kept.readers_left -= 1;
-                if kept.readers_left == 0 {
+                if kept.readers_left == 0 && !self.unsteady.contains(maker.task()) {
                     self.free(maker.task());
                 }
             }
+        }
+        if self.succeeded.len() == graph.tasks() {
+            self.freed.extend(std::mem::take(&mut self.kept).into_values().map(|kept| kept.holding));
         }
         let mut candidates = RangeSet::default();
         for reader in graph.readers_of(task) {
@@ -176,7 +183,7 @@ impl Flow {
             .filter(|reader| reader.is_temporary() && !self.succeeded.contains(reader.task()))
             .count()
         {
-            0 => self.freed.push(holding),
+            0 if !self.unsteady.contains(task) => self.freed.push(holding),
             readers_left => _ = self.kept.insert(task, Kept { holding, readers_left }),
         }
     }
@@ -222,6 +229,10 @@ impl Flow {
         let makers = makers.intersection(&self.succeeded);
         self.remaking.insert_all(&makers);
         makers
+    }
+
+    pub(crate) fn mark_unsteady(&mut self, task: TaskNumber) {
+        self.unsteady.insert(task);
     }
 
     /// Forgets the temporaries of the `makers`. Gives two sets: the tasks that may read those temporaries, and the

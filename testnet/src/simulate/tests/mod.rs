@@ -102,6 +102,25 @@ fn a_run_from_before_results_were_taken_back_gives_no_result() {
     }
 }
 
+/// The makers form a ring, in which each shares a reader with the next. None makes the same bytes twice.
+#[test]
+fn a_pipeline_ends_though_each_lost_temporary_comes_back_different() {
+    let scenario = Scenario::parse(
+        "patience = '5m'
+        nodes = [{ site = 'a', slots = 0 }, { site = 'b', count = 3, slots = 1 }]
+        jobs = [{ site = 'a', steps = 3, tasks = 4, time = '2s', spread = 0.9, temporary_size = '1KiB', unsteady = 1 }]
+        faults = { until = '20s', churn = { every = '5s', lasts = '1s' } }",
+    )
+    .unwrap();
+    let mut changed_outputs = 0;
+    for seed in 1..=100 {
+        let summary = simulate(&scenario, seed, None).unwrap_or_else(|error| panic!("{error:#}"));
+        assert_eq!(summary.jobs_ended, 1, "{summary}");
+        changed_outputs += summary.changed_outputs;
+    }
+    assert!(changed_outputs > 50, "only {changed_outputs} runs made other bytes");
+}
+
 /// At rest the simulator checks that all members have the same records, that these lack no change, and that they shut
 /// out exactly the nodes that they must.
 #[test]
