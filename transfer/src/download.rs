@@ -51,6 +51,10 @@ impl Download {
         self.start.map_or(Duration::ZERO, |(since, _)| since.elapsed())
     }
 
+    pub(crate) fn is_by_bittorrent(&self) -> bool {
+        self.protocol == Some(Protocol::Bittorrent)
+    }
+
     pub(crate) fn progress(&self, BlobRef { digest, size }: BlobRef, to: NodeId) -> Progress {
         let received = self.received();
         let rate =

@@ -20,6 +20,9 @@ use crate::wire::{Ask, Request, Update};
 
 /// A crowd's downloads end together, and announcing their copies must not hold up the start of their tasks.
 const ANNOUNCE_PAUSE: Duration = Duration::from_millis(1500);
+/// An announcement is a lookup and a message to 20 nodes. A swarm's receivers would all send theirs to the same nodes
+/// at once, so each waits for a random part of this time too. The tracker knows of their copies meanwhile.
+const ANNOUNCE_SPREAD: Duration = Duration::from_secs(20);
 /// A smaller result comes as soon by stream, which saves trying a port that a firewall may hide.
 const WORTH_FTP_BYTES: u64 = 8 << 20;
 
@@ -283,6 +286,8 @@ impl Inner {
             *kept_bytes = self.downloads.lock().get(&blob).map_or(0, Download::received);
             return Err(error);
         }
+        let is_from_swarm = self.downloads.lock().get(&blob).is_some_and(Download::is_by_bittorrent);
+        let spread = if is_from_swarm { ANNOUNCE_SPREAD } else { Duration::ZERO };
         let committed = self.commit(incoming, Some(origin.scope)).await;
         let update = match committed {
             Ok(()) => Some(Update::Done),
@@ -303,7 +308,7 @@ impl Inner {
         if let (Ok(()), Some(key)) = (&committed, key) {
             let inner = self.clone();
             tokio::spawn(async move {
-                tokio::time::sleep(ANNOUNCE_PAUSE).await;
+                tokio::time::sleep(ANNOUNCE_PAUSE + spread.mul_f64(fastrand::f64())).await;
                 if inner.store.levels(|levels| levels.contains(blob)) {
                     inner.announce_as(blob, key).await;
                 }
