@@ -12,8 +12,8 @@ use crate::programs;
 /// One `--set KEY=VALUE`. Only `troc` knows which keys exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Setting {
-    key: String,
-    value: String,
+    pub(crate) key: String,
+    pub(crate) value: String,
 }
 
 impl Setting {

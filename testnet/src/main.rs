@@ -7,6 +7,7 @@ mod grid;
 mod interrupt;
 mod lab;
 mod launcher;
+mod libtorrent;
 mod markdown;
 mod node;
 mod process;

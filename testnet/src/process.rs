@@ -53,7 +53,6 @@ impl Process {
         self.child.id()
     }
 
-    /// It is open until the process is waited for, or until the caller takes it.
     /// The most memory that the process has had resident.
     pub(crate) fn peak_memory_bytes(&self) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
@@ -61,6 +60,7 @@ impl Process {
         Ok(kib.ok_or_else(|| self.blame("has ended"))?.trim().parse::<u64>()? << 10)
     }
 
+    /// It is open until the process is waited for, or until the caller takes it.
     pub(crate) fn stdin(&mut self) -> &mut Option<ChildStdin> {
         &mut self.child.stdin
     }

@@ -129,7 +129,7 @@ impl Rival {
     fn require(self) -> Result<()> {
         match self {
             Self::Ftp => ftp::require(),
-            Self::Libtorrent => libtorrent::python().map(drop),
+            Self::Libtorrent => crate::libtorrent::python().map(drop),
         }
         .map_err(or_leave_out)
     }

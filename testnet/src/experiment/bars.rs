@@ -6,13 +6,14 @@ use plotters::prelude::*;
 use super::plot::{FONT, GREY, page};
 
 /// They stay apart for the colour-blind.
-pub(super) const COLOURS: [RGBColor; 6] = [
+pub(super) const COLOURS: [RGBColor; 7] = [
     RGBColor(150, 150, 150),
     RGBColor(230, 159, 0),
     RGBColor(86, 180, 233),
     RGBColor(204, 121, 167),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
+    RGBColor(0, 114, 178),
 ];
 /// The part of a group's width that its bars take.
 const GROUP_WIDTH: f64 = 0.8;

@@ -1,6 +1,6 @@
 //! `troc-testnet experiment report`: all plots and tables of a folder of results, in one HTML file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ use super::{mobility, record, scaling, stabilise};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The folder that experiments have written their results to
+    /// The folder that experiments have written their results to. The folders directly in it are read too
     #[arg(default_value = "results")]
     folder: PathBuf,
     /// The file to write, in place of any that is there [default: report.html in the folder]
@@ -34,22 +34,34 @@ pub(super) fn run(args: &Args) -> Result<()> {
 }
 
 fn page_of(folder: &Path) -> Result<String> {
-    let experiments =
-        files_by_experiment(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+    let mut sections = sections_of(folder)?;
+    for inner_folder in entries_of(folder)?.iter().filter(|path| path.is_dir()) {
+        for mut section in sections_of(inner_folder)? {
+            section.document.title += &format!(" ({})", file_name(inner_folder));
+            sections.push(section);
+        }
+    }
     ensure!(
-        !experiments.is_empty(),
+        !sections.is_empty(),
         "{} has no CSV or SVG file; name the folder that an experiment had as its --out",
         folder.display()
     );
-    let sections = experiments.iter().map(|(name, files)| section(folder, name, files));
-    Ok(html::page(sections.collect::<Result<_>>()?))
+    Ok(html::page(sections))
+}
+
+fn sections_of(folder: &Path) -> Result<Vec<Section>> {
+    files_by_experiment(folder)?.iter().map(|(name, files)| section(folder, name, files)).collect()
+}
+
+fn entries_of(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    entries.with_context(|| format!("cannot read {}", folder.display()))
 }
 
 /// The CSV and SVG files. A file's name begins with that of its experiment, which ends at a dot or a hyphen.
 fn files_by_experiment(folder: &Path) -> Result<BTreeMap<String, Vec<PathBuf>>> {
     let mut experiments: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
+    for path in entries_of(folder)? {
         if path.is_file() && (has_extension(&path, "csv") || has_extension(&path, "svg")) {
             let experiment = file_name(&path).split(['.', '-']).next().unwrap_or_default().to_owned();
             experiments.entry(experiment).or_default().push(path);
@@ -99,7 +111,7 @@ fn rebuild_document(folder: &Path, name: &str) -> Result<Document> {
                 .with_context(|| format!("no experiment is named `{name}`"))?;
             let rows = record::read(&csv)?;
             ensure!(!rows.is_empty(), "{} has no rows", csv.display());
-            Report { name, rows: &rows }.document()
+            Report::new(name, &rows).document()
         }
     })
 }
@@ -126,7 +138,9 @@ mod tests {
     fn page_with(files: &[(&str, &[u8])]) -> Result<String> {
         let folder = tempfile::tempdir().unwrap();
         for (name, bytes) in files {
-            fs::write(folder.path().join(name), bytes).unwrap();
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, bytes).unwrap();
         }
         page_of(folder.path())
     }
@@ -154,6 +168,14 @@ mod tests {
             page_with(&[("scaling.csv", b"policy,cost\nnewest,606\n"), ("scaling.md", MARKUP.as_bytes())]);
         let page = page.unwrap();
         assert!(page.contains("<td>606</td>") && page.contains(&format!("<pre>{ESCAPED}")), "{page}");
+    }
+
+    #[test]
+    fn results_in_an_inner_folder_get_a_section_with_its_name() {
+        let csv = |millis| record::to_csv(&[Row::example(Setup::example(), Curve::Ftp, millis)]).unwrap();
+        let page = page_with(&[("sdr.csv", &csv(1_110)), ("sites/sdr.csv", &csv(2_220))]).unwrap();
+        let (outer, inner) = page.split_once("<h2>The sdr experiment (sites)</h2>").unwrap();
+        assert!(outer.contains("<td>1.11</td>") && inner.contains("<td>2.22</td>"), "{page}");
     }
 
     #[test]

@@ -1,9 +1,11 @@
-//! `troc-testnet experiment`: one parameter varied, for three ways of moving files.
+//! `troc-testnet experiment`: one parameter varied, for several ways of moving files.
 
 mod bars;
 mod document;
 mod folder_report;
 mod html;
+mod inputs;
+mod libtorrent_workers;
 mod limit;
 pub(crate) mod mobility;
 mod plan;
@@ -13,8 +15,10 @@ mod report;
 mod scaling;
 mod setup;
 mod simulated_output;
+mod simulated_trial;
 mod stabilise;
 mod trial;
+mod troc_workers;
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -26,14 +30,14 @@ use anyhow::{Context, Result, ensure};
 use troc_model::units::Span;
 
 use self::plan::{Name, Parameters};
-pub(crate) use self::record::{Row, read};
+pub(crate) use self::record::{Row, read, runs_and_predictions};
 use self::report::Report;
 pub(crate) use self::setup::{Curve, Setup, Thresholds};
 use self::trial::Job;
-pub(crate) use self::trial::{Trial, task_time};
+pub(crate) use self::trial::Trial;
 use crate::lab::order::{Labs, Place, Work};
 use crate::launcher::{NodeArgs, Setting};
-use crate::{interrupt, provenance};
+use crate::{interrupt, libtorrent, provenance};
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +58,11 @@ pub(crate) struct Args {
     /// How often to measure each point, each time in a new lab
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=1000))]
     runs: u64,
-    /// How many labs to run at once
+    /// Run in the simulator, and not in labs. With --resume, the table also gets the simulator's error against
+    /// the labs' runs that are already there
+    #[arg(long)]
+    simulate: bool,
+    /// How many labs or simulations to run at once
     #[arg(long, default_value = "1")]
     parallel: NonZeroUsize,
     /// The longest that a job may take [default: 5 minutes, plus 3 times what the origin needs to
@@ -100,8 +108,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     }
     let mut trials = args.trials()?;
     let mut rows = args.earlier_rows(&trials)?;
-    trials.retain(|trial| !rows.iter().any(|row| is_of(row, trial)));
-    let labs = Labs::new(&args.node, &args.place)?;
+    trials.retain(|trial| !rows.iter().any(|row| row.is_simulated == args.simulate && is_of(row, trial)));
+    let labs = args.labs()?;
     fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
     tempfile::tempfile_in(&args.out).with_context(|| format!("cannot write in {}", args.out.display()))?;
     provenance::warn_of_debug_build();
@@ -112,7 +120,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
     std::thread::scope(|scope| {
         for sender in vec![sender; args.parallel.get().min(trials.len())] {
             let next = || waiting.lock().ok()?.next().filter(|_| !interrupt::has_come());
-            let measure = |trial: &Trial| labs.measure::<Vec<Job>>(Work::Experiment(trial.clone()));
+            let measure = |trial: &Trial| match &labs {
+                Some(labs) => labs.measure::<Vec<Job>>(Work::Experiment(trial.clone())),
+                None => trial.simulate(&args.node.set, &args.place.dir),
+            };
             scope.spawn(move || std::iter::from_fn(next).try_for_each(|t| sender.send((t, measure(t)))));
         }
         for (done, (trial, answer)) in answers.into_iter().enumerate() {
@@ -123,7 +134,7 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
                     let times: Vec<_> = jobs.iter().map(|job| format!("{:.1?}", job.time)).collect();
                     eprintln!("{title}: {}", times.join(", "));
                     rows.extend(jobs.iter().zip(1..).map(|(job, number)| args.row(trial, number, job)));
-                    rows.sort_by_key(|row| (row.setup, row.curve, row.run, row.job));
+                    rows.sort_by_key(|row| (row.is_simulated, row.setup, row.curve, row.run, row.job));
                     save(args.name(), &rows, &args.out)?;
                 }
                 Err(error) if interrupt::has_come() => return Err(error),
@@ -153,6 +164,15 @@ fn is_of(row: &Row, trial: &Trial) -> bool {
 impl Args {
     fn name(&self) -> Name {
         self.name.expect("it is required without a subcommand")
+    }
+
+    /// The simulator needs none.
+    fn labs(&self) -> Result<Option<Labs>> {
+        if self.curves.contains(&Curve::Libtorrent) {
+            ensure!(!self.simulate, "the simulator runs only troc; leave libtorrent out of --curves");
+            libtorrent::python()?;
+        }
+        (!self.simulate).then(|| Labs::new(&self.node, &self.place)).transpose()
     }
 
     fn trials(&self) -> Result<Vec<Trial>> {
@@ -209,6 +229,7 @@ impl Args {
             run: trial.run,
             job: number,
             measured: *job,
+            is_simulated: self.simulate,
             topology: self.topology_name(),
             settings: self.settings(),
             command: provenance::command(),
@@ -226,7 +247,7 @@ fn save(name: Name, rows: &[Row], folder: &Path) -> Result<String> {
         written.with_context(|| format!("cannot write {}", path.display()))
     };
     write(".csv", &record::to_csv(rows)?)?;
-    let report = Report { name, rows };
+    let report = Report::new(name, rows);
     write(".svg", plot::times(&report)?.as_bytes())?;
     write("-origin.svg", plot::origin_load(&report)?.as_bytes())?;
     let table = report.document().markdown();

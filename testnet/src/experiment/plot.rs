@@ -18,8 +18,13 @@ const NOTE_HEIGHT: u32 = 15;
 const NOTE_CHARS: usize = 125;
 pub(super) const FONT: &str = "sans-serif";
 /// One per curve. They stay apart for the colour-blind.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+const COLOURS: [RGBColor; Curve::ALL.len()] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+];
 pub(super) const GREY: RGBColor = RGBColor(100, 100, 100);
 
 /// Values are given per point, and points stand at equal distances, at 0, 1 and so on.
@@ -27,7 +32,7 @@ struct Figure {
     title: String,
     unit: &'static str,
     is_logarithmic: bool,
-    curves: [Vec<(f64, Spread)>; 4],
+    curves: [Vec<(f64, Spread)>; Curve::ALL.len()],
     limit: Vec<(f64, f64)>,
 }
 
@@ -159,7 +164,7 @@ mod tests {
     fn a_plot_names_its_points_and_only_the_curves_that_were_measured() {
         let row = |file_bytes, curve| Row::example(Setup { file_bytes, ..Setup::example() }, curve, 700);
         let rows = [row(16 << 10, Curve::Ftp), row(1 << 20, Curve::Ftp), row(4 << 20, Curve::Defaults)];
-        let svg = times(&Report { name: Name::Size, rows: &rows }).unwrap();
+        let svg = times(&Report::new(Name::Size, &rows)).unwrap();
         for text in ["16.0 KiB", "1.0 MiB", "4.0 MiB", "classic FTP", "defaults", "limit", "2 cores"] {
             assert!(svg.lines().any(|line| line == text), "{text}: {svg}");
         }
@@ -170,7 +175,7 @@ mod tests {
     fn a_users_text_stays_text() {
         let command = "troc-testnet --set 'a=</text><script>&\u{1}'".into();
         let rows = [Row { command, ..Row::example(Setup::example(), Curve::Ftp, 700) }];
-        let svg = origin_load(&Report { name: Name::Sdr, rows: &rows }).unwrap();
+        let svg = origin_load(&Report::new(Name::Sdr, &rows)).unwrap();
         assert!(svg.contains(r"a=&lt;/text&gt;&lt;script&gt;&amp;\u{1}"), "{svg}");
     }
 }

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use troc_model::{MAX_SWEEP_FILE_BYTES, Text, parse_table};
 
@@ -24,6 +24,8 @@ pub(crate) struct Row {
     /// Which job of that lab, from 1.
     pub(crate) job: u64,
     pub(crate) measured: Job,
+    /// Whether the run was in the simulator, and not in a lab.
+    pub(crate) is_simulated: bool,
     /// The name of the `--topology`, or nothing for equal links.
     pub(crate) topology: String,
     /// The user's `--set`s.
@@ -37,9 +39,10 @@ type Column = (&'static str, fn(&Row) -> String);
 
 const SETTINGS: &str = "settings";
 const TOPOLOGY: &str = "topology";
+const SIMULATED: &str = "simulated";
 /// A file has these columns only if some row has something in them.
-const OPTIONAL_COLUMNS: [&str; 2] = [SETTINGS, TOPOLOGY];
-const COLUMNS: [Column; 22] = [
+const OPTIONAL_COLUMNS: [&str; 3] = [SETTINGS, TOPOLOGY, SIMULATED];
+const COLUMNS: [Column; 23] = [
     ("curve", |row| row.curve.key().into()),
     ("files", |row| row.setup.files.to_string()),
     ("file_bytes", |row| row.setup.file_bytes.to_string()),
@@ -62,6 +65,7 @@ const COLUMNS: [Column; 22] = [
     ("command", |row| row.command.clone()),
     ("hardware", |row| row.hardware.clone()),
     (TOPOLOGY, |row| row.topology.clone()),
+    (SIMULATED, |row| if row.is_simulated { "yes".into() } else { String::new() }),
 ];
 
 pub(super) fn to_csv(rows: &[Row]) -> Result<Vec<u8>> {
@@ -113,8 +117,14 @@ fn parse_row(headings: &[Text], cells: &[Text]) -> Result<Row> {
         })
     };
     let curve = Curve::from_str(&text("curve"), true).ok();
-    let curve =
-        curve.with_context(|| format!("curve is `{}`, not ftp, bittorrent or defaults", text("curve")))?;
+    let curve = curve.with_context(|| {
+        format!("curve is `{}`, not one of {}", text("curve"), Curve::ALL.map(Curve::key).join(", "))
+    })?;
+    let is_simulated = match text(SIMULATED).to_lowercase().as_str() {
+        "yes" => true,
+        "" | "no" => false,
+        other => bail!("{SIMULATED} is `{other}`; write yes, or leave it empty"),
+    };
     let setup = Setup {
         files: number("files")?,
         file_bytes: number("file_bytes")?,
@@ -141,11 +151,19 @@ fn parse_row(headings: &[Text], cells: &[Text]) -> Result<Row> {
         run: number("run")?,
         job: number("job")?,
         measured,
+        is_simulated,
         topology: text(TOPOLOGY),
         settings,
         command,
         hardware,
     })
+}
+
+/// Splits rows into the runs to go by, and the simulator's predictions of those runs. The runs to go by are those
+/// in labs, or the simulated ones if there are no others.
+pub(crate) fn runs_and_predictions(rows: &[Row]) -> (Vec<Row>, Vec<Row>) {
+    let has_labs = rows.iter().any(|row| !row.is_simulated);
+    rows.iter().cloned().partition(|row| !(has_labs && row.is_simulated))
 }
 
 impl Row {
@@ -171,6 +189,7 @@ impl Row {
             run: 1,
             job: 1,
             measured,
+            is_simulated: false,
             topology: String::new(),
             settings: String::new(),
             command,
@@ -231,9 +250,9 @@ mod tests {
         #[test]
         fn rows_read_back_as_written(numbers: [u32; 8], text in "a[a-z,;|\t\"' =é]{0,30}z") {
             let [a, b, c, d, e, f, g, h] = numbers.map(u64::from);
-            let mut row = Row::example(Setup { cache_files: a, ..Setup::example() }, Curve::ALL[a as usize % 3], b + 1);
+            let mut row = Row::example(Setup { cache_files: a, ..Setup::example() }, Curve::ALL[a as usize % Curve::ALL.len()], b + 1);
             (row.run, row.job, row.measured.origin_bytes, row.measured.received_bytes) = (c, d, e, [f, g, h]);
-            (row.settings, row.command) = (text.clone(), text);
+            (row.settings, row.command, row.is_simulated) = (text.clone(), text, c % 2 == 0);
             let rows = vec![row; 2];
             prop_assert_eq!(from_csv(&to_csv(&rows).unwrap()).unwrap(), rows);
         }

@@ -6,40 +6,57 @@ use troc_model::units::Size;
 
 use super::document::{Document, NO_FIGURE};
 use super::plan::Name;
-use super::{Curve, Row, Setup};
+use super::{Curve, Row, Setup, runs_and_predictions};
 use crate::statistics::Spread;
 
 /// Its rows, of which there is at least one, differ only in what the experiment varies.
-pub(super) struct Report<'a> {
+pub(super) struct Report {
     pub(super) name: Name,
-    pub(super) rows: &'a [Row],
+    rows: Vec<Row>,
+    /// The simulated runs, if the `rows` are from labs.
+    predictions: Vec<Row>,
 }
 
-impl Report<'_> {
+/// The spread, over runs, of the mean over each run's jobs.
+fn spread(rows: &[Row], point: &Setup, curves: &[Curve], value: impl Fn(&Row) -> f64) -> Option<Spread> {
+    let mut runs: BTreeMap<_, Vec<f64>> = BTreeMap::new();
+    for row in rows.iter().filter(|row| row.setup == *point && curves.contains(&row.curve)) {
+        runs.entry((row.curve, row.run)).or_default().push(value(row));
+    }
+    Spread::of(runs.values().map(|jobs| jobs.iter().sum::<f64>() / jobs.len() as f64))
+}
+
+fn seconds_of(row: &Row) -> f64 {
+    row.measured.time.as_secs_f64()
+}
+
+fn shown(spread: Option<Spread>) -> String {
+    spread.map_or(NO_FIGURE.into(), |spread| format!("{spread:.2}"))
+}
+
+impl Report {
+    pub(super) fn new(name: Name, all_rows: &[Row]) -> Self {
+        let (rows, predictions) = runs_and_predictions(all_rows);
+        Self { name, rows, predictions }
+    }
+
     pub(super) fn points(&self) -> BTreeSet<Setup> {
         self.rows.iter().map(|row| row.setup).collect()
     }
 
-    /// The spread, over runs, of the mean over each run's jobs.
-    fn spread(&self, point: &Setup, curves: &[Curve], value: impl Fn(&Row) -> f64) -> Option<Spread> {
-        let mut runs: BTreeMap<_, Vec<f64>> = BTreeMap::new();
-        for row in self.rows.iter().filter(|row| row.setup == *point && curves.contains(&row.curve)) {
-            runs.entry((row.curve, row.run)).or_default().push(value(row));
-        }
-        Spread::of(runs.values().map(|jobs| jobs.iter().sum::<f64>() / jobs.len() as f64))
-    }
-
     pub(super) fn seconds(&self, point: &Setup, curve: Curve) -> Option<Spread> {
-        self.spread(point, &[curve], |row| row.measured.time.as_secs_f64())
+        spread(&self.rows, point, &[curve], seconds_of)
     }
 
     pub(super) fn limit_seconds(&self, point: &Setup) -> Option<f64> {
-        Some(self.spread(point, &Curve::ALL, |row| row.measured.limit.as_secs_f64())?.least)
+        Some(spread(&self.rows, point, &Curve::ALL, |row| row.measured.limit.as_secs_f64())?.least)
     }
 
     /// What the origin sends for a job, in copies of its distinct bytes.
     pub(super) fn origin_copies(&self, point: &Setup, curve: Curve) -> Option<Spread> {
-        self.spread(point, &[curve], |row| row.measured.origin_bytes as f64 / point.distinct_bytes() as f64)
+        spread(&self.rows, point, &[curve], |row| {
+            row.measured.origin_bytes as f64 / point.distinct_bytes() as f64
+        })
     }
 
     pub(super) fn time_title(&self) -> &'static str {
@@ -55,66 +72,112 @@ impl Report<'_> {
         for (name, lead) in [(Name::Sdr, "SDR"), (Name::Size, "files of"), (Name::Cache, "caches of")] {
             parts.extend((name != self.name).then(|| format!("{lead} {}", name.label(setup))));
         }
-        format!("{}, {sites} × {site_nodes} nodes, {}", parts.join(", "), self.rows[0].links())
+        let simulated = if self.rows[0].is_simulated { " simulated" } else { "" };
+        format!("{}, {sites} × {site_nodes}{simulated} nodes, {}", parts.join(", "), self.rows[0].links())
     }
 
     /// Each command, and then each machine. A resumed experiment may have several.
     pub(super) fn provenance(&self) -> Vec<&str> {
-        let commands: BTreeSet<&str> = self.rows.iter().map(|row| row.command.as_str()).collect();
-        let machines: BTreeSet<&str> = self.rows.iter().map(|row| row.hardware.as_str()).collect();
+        let rows = || self.rows.iter().chain(&self.predictions);
+        let commands: BTreeSet<&str> = rows().map(|row| row.command.as_str()).collect();
+        let machines: BTreeSet<&str> = rows().map(|row| row.hardware.as_str()).collect();
         commands.into_iter().chain(machines).collect()
     }
 
     pub(super) fn document(&self) -> Document {
-        let (name, axis, points) = (self.name, self.name.axis(), self.points());
-        let shown = |spread: Option<Spread>| spread.map_or(NO_FIGURE.into(), |spread| format!("{spread:.2}"));
-        let [ftp, bittorrent, defaults, no_affinity] = Curve::ALL.map(Curve::label);
-
-        let time_row = |point: &Setup| {
-            let times = Curve::ALL.map(|curve| self.seconds(point, curve));
-            let limit = self.limit_seconds(point);
-            let [ftp, bittorrent, defaults, _] = times.map(|time| Some(time?.median));
-            let ratio = |a: Option<f64>, b: Option<f64>| Some(a? / b.filter(|&b| b > 0.0)?);
-            let figures = [limit, ratio(ftp, bittorrent), ratio(ftp, defaults), ratio(defaults, limit)];
-            let figures = figures.map(|figure| shown(Spread::of(figure)));
-            [name.label(point)].into_iter().chain(times.map(shown)).chain(figures).collect()
-        };
-        let header = [
-            axis,
-            ftp,
-            bittorrent,
-            defaults,
-            no_affinity,
-            "limit",
-            "FTP ÷ BitTorrent",
-            "FTP ÷ defaults",
-            "defaults ÷ limit",
-        ];
-
-        let load_row = |point: &Setup| {
-            let copies = Curve::ALL.map(|curve| shown(self.origin_copies(point, curve)));
-            [name.label(point), Size(point.distinct_bytes()).to_string()].into_iter().chain(copies).collect()
-        };
-        let load_header = [axis, "distinct bytes", ftp, bittorrent, defaults, no_affinity];
-
+        let name = self.name;
         let mut document = Document::new(format!("The {name} experiment"));
         document.add_paragraph(format!("{}.", self.conditions()));
         document.add_verbatim(&self.provenance());
+
         document
             .add_paragraph(format!("{} in seconds, as the median and range over runs:", self.time_title()));
-        document.add_table(header, points.iter().map(time_row));
+        self.add_curves(&mut document, |point, curve| shown(self.seconds(point, curve)));
+        document.add_paragraph("The limit in seconds, and how the medians compare:");
+        self.add_ratios(&mut document);
         document.add_paragraph(format!("Published in 2007, at full size: {}.", name.published()));
         document.add_plot(self.time_title(), format!("{name}.svg"));
+
         document.add_paragraph("What the origin sends for a job, in copies of its distinct bytes:");
-        document.add_table(load_header, points.iter().map(load_row));
+        self.add_curves(&mut document, |point, curve| shown(self.origin_copies(point, curve)));
         document.add_plot("The origin's load", format!("{name}-origin.svg"));
+
+        if !self.predictions.is_empty() {
+            document
+                .add_paragraph("The simulator's median time in seconds, and its error against the lab's:");
+            self.add_curves(&mut document, |point, curve| {
+                self.prediction(point, curve).unwrap_or(NO_FIGURE.into())
+            });
+        }
         document
+    }
+
+    /// Adds a table with a row for each point, and a column for each curve.
+    fn add_curves(&self, document: &mut Document, cell: impl Fn(&Setup, Curve) -> String) {
+        let row = |point: &Setup| {
+            [self.name.label(point)].into_iter().chain(Curve::ALL.map(|curve| cell(point, curve))).collect()
+        };
+        let header = [self.name.axis()].into_iter().chain(Curve::ALL.map(Curve::label));
+        document.add_table(header, self.points().iter().map(row));
+    }
+
+    fn add_ratios(&self, document: &mut Document) {
+        let row = |point: &Setup| {
+            let [ftp, bittorrent, defaults, _, libtorrent] =
+                Curve::ALL.map(|curve| Some(self.seconds(point, curve)?.median));
+            let limit = self.limit_seconds(point);
+            let ratio = |a: Option<f64>, b: Option<f64>| Some(a? / b.filter(|&b| b > 0.0)?);
+            let figures = [
+                limit,
+                ratio(defaults, limit),
+                ratio(ftp, bittorrent),
+                ratio(ftp, defaults),
+                ratio(libtorrent, defaults),
+            ];
+            let labels = [self.name.label(point), Size(point.distinct_bytes()).to_string()];
+            labels.into_iter().chain(figures.map(|figure| shown(Spread::of(figure)))).collect()
+        };
+        let header = [
+            self.name.axis(),
+            "distinct bytes",
+            "limit",
+            "defaults ÷ limit",
+            "FTP ÷ BitTorrent",
+            "FTP ÷ defaults",
+            "libtorrent ÷ defaults",
+        ];
+        document.add_table(header, self.points().iter().map(row));
+    }
+
+    fn prediction(&self, point: &Setup, curve: Curve) -> Option<String> {
+        let predicted = spread(&self.predictions, point, &[curve], seconds_of)?.median;
+        let percent_error = 100.0 * (predicted / self.seconds(point, curve)?.median - 1.0);
+        Some(format!("{predicted:.2} ({percent_error:+.1}%)"))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The cells of each table's row for a point, without the point's label.
+    fn table_rows<'a>(text: &'a str, point: &str) -> Vec<Vec<&'a str>> {
+        let lines = text.lines().filter(|line| line.starts_with(&format!("| {point} ")));
+        lines.map(|line| line.trim_matches('|').split('|').skip(1).map(str::trim).collect()).collect()
+    }
+
+    #[test]
+    fn simulated_runs_are_compared_with_those_of_labs_and_never_mixed_with_them() {
+        let lab = Row::example(Setup::example(), Curve::Ftp, 10_000);
+        let simulated = Row { is_simulated: true, ..Row::example(Setup::example(), Curve::Ftp, 9_500) };
+        let text = Report::new(Name::Sdr, &[simulated.clone(), lab]).document().markdown();
+        let [times, _, _, errors] = &table_rows(&text, "25%")[..] else { panic!("{text}") };
+        assert_eq!([times, errors], [&["10.00"], &["9.50 (-5.0%)"]]);
+        assert!(text.contains("3 × 8 nodes"), "{text}");
+
+        let text = Report::new(Name::Sdr, &[simulated]).document().markdown();
+        assert!(table_rows(&text, "25%")[0] == ["9.50"] && text.contains("3 × 8 simulated nodes"), "{text}");
+    }
 
     #[test]
     fn the_table_has_the_median_over_runs_of_the_mean_over_jobs() {
@@ -128,10 +191,10 @@ mod tests {
             row(Curve::Defaults, 1, 1, 3000),
             row(Curve::Defaults, 1, 2, 1000),
         ];
-        let text = Report { name: Name::Cache, rows: &rows }.document().markdown();
-        let line = text.lines().find(|line| line.starts_with("| 5 files")).unwrap();
-        let cells: Vec<&str> = line.trim_matches('|').split('|').map(str::trim).collect();
-        assert_eq!(cells, ["5 files", "6.00 (5.00 to 7.00)", "2.00", "0.50", "3.00", "4.00"]);
+        let text = Report::new(Name::Cache, &rows).document().markdown();
+        let [times, ratios, _] = &table_rows(&text, "5 files")[..] else { panic!("{text}") };
+        assert_eq!(times, &["6.00 (5.00 to 7.00)", "2.00"]);
+        assert_eq!(ratios, &["23.8 MiB", "0.50", "4.00", "3.00"]);
         assert!(text.contains("\n    troc-testnet experiment sdr --sdr 1,25\n    2 cores\n"), "{text}");
     }
 }

@@ -19,17 +19,20 @@ pub(crate) enum Curve {
     Defaults,
     /// The defaults, without affinity, grouping and admission
     NoAffinity,
+    /// No troc: libtorrent moves the files, and tasks go where their files are
+    Libtorrent,
 }
 
 impl Curve {
-    pub(crate) const ALL: [Self; 4] = [Self::Ftp, Self::Bittorrent, Self::Defaults, Self::NoAffinity];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Ftp, Self::Bittorrent, Self::Defaults, Self::NoAffinity, Self::Libtorrent];
 
     pub(crate) fn key(self) -> &'static str {
-        ["ftp", "bittorrent", "defaults", "no-affinity"][self as usize]
+        ["ftp", "bittorrent", "defaults", "no-affinity", "libtorrent"][self as usize]
     }
 
     pub(crate) fn label(self) -> &'static str {
-        ["classic FTP", "BitTorrent only", "defaults", "no affinity"][self as usize]
+        ["classic FTP", "BitTorrent only", "defaults", "no affinity", "libtorrent"][self as usize]
     }
 
     pub(crate) fn settings(self) -> Vec<Setting> {
@@ -37,7 +40,7 @@ impl Curve {
         match self {
             Self::Ftp => only.into_iter().chain([Setting::new("transfer.relay", false)]).collect(),
             Self::Bittorrent => only.into(),
-            Self::Defaults => Vec::new(),
+            Self::Defaults | Self::Libtorrent => Vec::new(),
             Self::NoAffinity => vec![
                 Setting::new("scheduler.affinity", false),
                 Setting::new("scheduler.grouping", false),
@@ -122,6 +125,16 @@ impl Setup {
 
     pub(crate) fn distinct_bytes(&self) -> u64 {
         self.files * self.file_bytes
+    }
+
+    /// The settings of every node for one curve, apart from those of its cache.
+    pub(crate) fn settings(&self, curve: Curve) -> Vec<Setting> {
+        curve.settings().into_iter().chain(Thresholds::reference(self.scale).settings()).collect()
+    }
+
+    /// Caches are limited in files, so their limit in bytes is put out of the way.
+    pub(crate) fn cache_bytes(&self) -> Size {
+        Size((2 * self.distinct_bytes()).max(1 << 30))
     }
 
     /// Each task's file. Dealing them round-robin puts the uses of one as far apart as can be.

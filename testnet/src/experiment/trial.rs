@@ -1,21 +1,19 @@
 //! One run of an experiment, inside its lab.
 
-use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use troc_model::units::{Size, Span};
+use troc_model::units::Span;
 
+use super::inputs::Inputs;
+use super::libtorrent_workers::LibtorrentWorkers;
 use super::limit::limit;
-use super::{Curve, Setup, Thresholds};
-use crate::grid::Grid;
-use crate::lab::network::{Host, Network};
-use crate::launcher::{Launcher, Setting};
-use crate::node::Role;
-use crate::process::Process;
+use super::troc_workers::TrocWorkers;
+use super::{Curve, Setup};
+use crate::lab::network::Network;
+use crate::launcher::Launcher;
 use crate::topology::Topology;
 use crate::{provenance, sample};
 
@@ -32,7 +30,7 @@ pub(crate) struct Trial {
 /// What was measured of one job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Job {
-    /// From the start of `troc run` to its end.
+    /// From the job's submission until its last task's output has come.
     pub(crate) time: Duration,
     pub(crate) limit: Duration,
     /// All that the origin's link carried away.
@@ -41,9 +39,28 @@ pub(crate) struct Job {
     pub(crate) received_bytes: [u64; 3],
 }
 
-struct Input {
-    name: String,
-    sha1: String,
+/// What runs an experiment's jobs on the hosts of a lab.
+enum Workers<'a> {
+    Troc(TrocWorkers<'a>),
+    Libtorrent(LibtorrentWorkers<'a>),
+}
+
+impl Workers<'_> {
+    /// Gives the line that each task has printed.
+    fn run_job(&mut self, timeout: Duration) -> Result<Vec<String>> {
+        match self {
+            Self::Troc(workers) => workers.run_job(timeout),
+            Self::Libtorrent(workers) => workers.run_job(timeout),
+        }
+    }
+
+    /// What the workers have received so far by FTP, by BitTorrent and by streams.
+    fn received_bytes(&self) -> Result<[u64; 3]> {
+        match self {
+            Self::Troc(workers) => workers.received_bytes(),
+            Self::Libtorrent(workers) => Ok([0, workers.received_bytes(), 0]),
+        }
+    }
 }
 
 impl Trial {
@@ -51,116 +68,45 @@ impl Trial {
         Self { setup, topology: None, curve: Curve::Defaults, run: 1, timeout: Some(timeout) }
     }
 
+    pub(super) fn links(&self) -> Topology {
+        let equal_links = || Topology::flat(vec![Some(self.setup.rate); 1 + self.setup.workers() as usize]);
+        self.topology.clone().unwrap_or_else(equal_links)
+    }
+
     pub(crate) fn run(&self, launcher: &Launcher, folder: &Path) -> Result<Vec<Job>> {
         let setup = &self.setup;
-        let input_folder = folder.join("inputs");
-        let inputs = self.write_inputs(&input_folder)?;
-        let task_time = task_time(&input_folder.join(&inputs[0].name))?;
-        let tasks: Vec<&Input> = setup.deal().map(|file| &inputs[file]).collect();
+        let inputs = Inputs::write(folder.join("inputs"), setup.files, setup.file_bytes)?;
+        let task_time = inputs.task_time()?;
 
-        let equal_links = || Topology::flat(vec![Some(setup.rate); 1 + setup.workers() as usize]);
-        let topology = self.topology.clone().unwrap_or_else(equal_links);
-        let network = Network::of(&topology)?;
-        let mut grid = Grid::start(launcher, folder, &self.sites(&network.hosts))?;
-        grid.ensure_sandboxed()?;
-        sample::settle(folder)?;
+        let topology = self.links();
         let slowest = (1..topology.nodes.len()).filter_map(|node| topology.path_rate(0, node)).min();
         let worst = slowest.unwrap_or(setup.rate).time_for(setup.tasks * setup.file_bytes);
         let timeout = self.timeout.map_or(Duration::from_secs(300) + 3 * worst, |timeout| timeout.0);
+        let network = Network::of(&topology)?;
+        let hosts = &network.hosts;
+        let mut workers = match self.curve {
+            Curve::Libtorrent => {
+                Workers::Libtorrent(LibtorrentWorkers::start(setup, &inputs, hosts, folder)?)
+            }
+            curve => Workers::Troc(TrocWorkers::start(setup, curve, &inputs, hosts, launcher, folder)?),
+        };
+        sample::settle(folder)?;
 
         let mut measure = |number| {
-            let mut command = grid.nodes[0].command(&["run"]);
-            command.args(["-k", "-i", "{}", "--", "sha1sum", "{}", ":::"]);
-            command.args(tasks.iter().map(|input| &input.name)).current_dir(&input_folder);
-            let (received, sent) = (received_bytes(&grid)?, network.hosts[0].wire()?.sent);
-
+            let (received, sent) = (workers.received_bytes()?, hosts[0].wire()?.sent);
             let started = Instant::now();
-            let lines = Process::start("`troc run`", &mut command)?.finish(timeout)?;
-            let (time, origin_bytes) = (started.elapsed(), network.hosts[0].wire()?.sent - sent);
+            let lines = workers.run_job(timeout)?;
+            let (time, origin_bytes) = (started.elapsed(), hosts[0].wire()?.sent - sent);
 
-            grid.ensure_running()?;
-            verify(&lines, &tasks)?;
-            let total = received_bytes(&grid)?;
-            let received_bytes = std::array::from_fn(|protocol| total[protocol] - received[protocol]);
+            inputs.verify(&lines, setup)?;
+            let total = workers.received_bytes()?;
             Ok(Job {
                 time,
                 limit: limit(setup, number, task_time, provenance::cores()),
                 origin_bytes,
-                received_bytes,
+                received_bytes: std::array::from_fn(|protocol| total[protocol] - received[protocol]),
             })
         };
         (1..=setup.jobs).map(&mut measure).collect()
-    }
-
-    fn write_inputs(&self, folder: &Path) -> Result<Vec<Input>> {
-        fs::create_dir(folder)?;
-        let write = |seed| {
-            let name = format!("f{seed}");
-            Ok(Input {
-                sha1: sample::write_with_sha1(&folder.join(&name), self.setup.file_bytes, seed)?,
-                name,
-            })
-        };
-        (0..self.setup.files).map(write).collect()
-    }
-
-    /// The origin is a site of its own, with no slot.
-    fn sites(&self, hosts: &[Host]) -> Vec<Vec<Role>> {
-        let mut settings = self.curve.settings();
-        settings.extend(Thresholds::reference(self.setup.scale).settings());
-        // Caches are limited in files, so the limit in bytes is put out of the way.
-        let room = Size((2 * self.setup.distinct_bytes()).max(1 << 30));
-        settings.push(Setting::new("cache.max_bytes", room.exact()));
-        let origin = Role { host: Some(hosts[0]), slots: 0, settings: settings.clone() };
-
-        settings.push(Setting::new("cache.max_files", self.setup.cache_files));
-        let worker = |&host| Role { host: Some(host), slots: 1, settings: settings.clone() };
-        let sites =
-            hosts[1..].chunks(self.setup.site_nodes as usize).map(|site| site.iter().map(worker).collect());
-        std::iter::once(vec![origin]).chain(sites).collect()
-    }
-}
-
-/// How long one task takes with the machine to itself, at best.
-pub(crate) fn task_time(input: &Path) -> Result<Duration> {
-    (0..3).try_fold(Duration::MAX, |best, _| {
-        let started = Instant::now();
-        ensure!(Command::new("sha1sum").arg(input).output()?.status.success(), "`sha1sum` fails");
-        Ok(best.min(started.elapsed()))
-    })
-}
-
-fn received_bytes(grid: &Grid) -> Result<[u64; 3]> {
-    grid.nodes[1..].iter().try_fold([0; 3], |[ftp, bittorrent, stream], node| {
-        let own = node.status()?.transfer;
-        Ok([ftp + own.ftp.received, bittorrent + own.bittorrent.received, stream + own.stream.received])
-    })
-}
-
-fn verify(lines: &[String], tasks: &[&Input]) -> Result<()> {
-    ensure!(lines.len() == tasks.len(), "{} tasks print {} lines", tasks.len(), lines.len());
-    for ((line, Input { name, sha1 }), number) in lines.iter().zip(tasks).zip(1..) {
-        if *line != format!("{sha1}  {name}") {
-            bail!("task {number} prints `{line}`, but the SHA-1 of {name} is {sha1}");
-        }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_missing_or_wrong_sha1_fails_the_run() {
-        let inputs =
-            [("f0", "aa"), ("f1", "bb")].map(|(name, sha1)| Input { name: name.into(), sha1: sha1.into() });
-        let check = |output: &str| {
-            let lines: Vec<String> = output.lines().map(String::from).collect();
-            verify(&lines, &[&inputs[0], &inputs[1]]).map_err(|error| error.to_string())
-        };
-        assert_eq!(check("aa  f0\nbb  f1"), Ok(()));
-        assert_eq!(check("aa  f0").unwrap_err(), "2 tasks print 1 lines");
-        assert!(check("aa  f0\naa  f1").unwrap_err().starts_with("task 2 prints"));
     }
 }

@@ -20,7 +20,7 @@ use crate::{bench, experiment, process, programs, soak};
 pub(crate) struct Place {
     /// Where each lab makes its folder of inputs, homes and logs
     #[arg(long, default_value_os_t = std::env::temp_dir())]
-    pub(super) dir: PathBuf,
+    pub(crate) dir: PathBuf,
     /// Leave each lab's folder behind
     #[arg(long)]
     pub(super) keep: bool,

@@ -1,25 +1,16 @@
-"""One libtorrent peer in a lab.
+"""One libtorrent peer in a lab, which listens on the address that is its argument.
 
-It prints `ready` once it takes connections. A fetcher then waits for a line on stdin, dials its
-peers, and prints `done` once it has the file. Both go on serving until stdin ends.
+Each line on stdin is a JSON list: the name of a method of `Peer`, and then its arguments. The peer
+prints `done` after each. It serves its files until stdin ends.
 """
 
-import argparse
+import json
 import sys
 from pathlib import Path
 
 import libtorrent as lt
 
 PORT = 6881
-
-
-def write_torrent(file: Path, torrent: Path) -> None:
-    files = lt.file_storage()
-    lt.add_files(files, str(file))
-    draft = lt.create_torrent(files, flags=lt.create_torrent.v1_only)
-    draft.set_priv(True)
-    lt.set_piece_hashes(draft, str(file.parent))
-    torrent.write_bytes(lt.bencode(draft.generate()))
 
 
 def open_session(address: str) -> lt.session:
@@ -36,48 +27,73 @@ def open_session(address: str) -> lt.session:
             # uTP yields to other traffic by design, and troc and FTP use TCP.
             "enable_outgoing_utp": False,
             "enable_incoming_utp": False,
-            "alert_mask": alerts.status_notification | alerts.error_notification,
+            "alert_mask": alerts.status_notification
+            | alerts.error_notification
+            | alerts.storage_notification,
         }
     )
 
 
-def wait_for(session: lt.session, wanted: type[lt.alert]) -> None:
-    while True:
-        session.wait_for_alert(1000)
-        for alert in session.pop_alerts():
+class Peer:
+    def __init__(self, address: str) -> None:
+        self.session = open_session(address)
+        # By the path of the torrent's file.
+        self.handles: dict[str, lt.torrent_handle] = {}
+
+    def seed(self, torrent: str, file: str) -> None:
+        """Writes the torrent of a file, and serves that file."""
+        folder = str(Path(file).parent)
+        files = lt.file_storage()
+        lt.add_files(files, file)
+        draft = lt.create_torrent(files, flags=lt.create_torrent.v1_only)
+        draft.set_priv(True)
+        lt.set_piece_hashes(draft, folder)
+        Path(torrent).write_bytes(lt.bencode(draft.generate()))
+        self.add(torrent, folder)
+
+    def add(self, torrent: str, folder: str) -> None:
+        """Gets ready to fetch a file into a folder, but dials nobody."""
+        params = lt.add_torrent_params()
+        params.ti = lt.torrent_info(torrent)
+        params.save_path = folder
+        params.flags &= ~(lt.torrent_flags.auto_managed | lt.torrent_flags.paused)
+        self.handles[torrent] = self.session.add_torrent(params)
+        self.wait_for(lt.torrent_checked_alert)
+
+    def fetch(self, torrent: str, addresses: list[str]) -> None:
+        handle = self.handles[torrent]
+        for address in addresses:
+            handle.connect_peer((address, PORT))
+        while not handle.status().is_seeding:
+            self.next_alerts()
+
+    def delete(self, torrent: str) -> None:
+        """Deletes a file, and gets ready to fetch it again."""
+        handle = self.handles[torrent]
+        folder = handle.status().save_path
+        self.session.remove_torrent(handle, lt.session.delete_files)
+        self.wait_for(lt.torrent_deleted_alert)
+        self.add(torrent, folder)
+
+    def wait_for(self, wanted: type[lt.alert]) -> None:
+        while not any(isinstance(alert, wanted) for alert in self.next_alerts()):
+            pass
+
+    def next_alerts(self) -> list[lt.alert]:
+        self.session.wait_for_alert(1000)
+        alerts: list[lt.alert] = self.session.pop_alerts()
+        for alert in alerts:
             if isinstance(alert, lt.listen_failed_alert | lt.torrent_error_alert):
                 sys.exit(alert.message())
-            if isinstance(alert, wanted):
-                return
+        return alerts
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("role", choices=["seed", "fetch"])
-    parser.add_argument("torrent", type=Path, help="written by the seed, read by the others")
-    parser.add_argument("file", type=Path)
-    parser.add_argument("address")
-    parser.add_argument("peers", nargs="*")
-    args = parser.parse_args()
-
-    if args.role == "seed":
-        write_torrent(args.file, args.torrent)
-    session = open_session(args.address)
-    params = lt.add_torrent_params()
-    params.ti = lt.torrent_info(str(args.torrent))
-    params.save_path = str(args.file.parent)
-    params.flags &= ~(lt.torrent_flags.auto_managed | lt.torrent_flags.paused)
-    handle = session.add_torrent(params)
-    wait_for(session, lt.torrent_checked_alert)
-    print("ready", flush=True)
-
-    if args.role == "fetch":
-        sys.stdin.readline()
-        for peer in args.peers:
-            handle.connect_peer((peer, PORT))
-        wait_for(session, lt.torrent_finished_alert)
+    peer = Peer(sys.argv[1])
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        getattr(peer, method)(*arguments)
         print("done", flush=True)
-    sys.stdin.read()
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ pub(crate) struct Summary {
     /// The most messages that one node has sent and received in one second of the clock, from the first submission on.
     pub(crate) most_messages_in_a_second: u64,
     /// The runs that owners have assigned through heads.
-    pub(super) tasks_in_parcels: u64,
+    pub(crate) tasks_in_parcels: u64,
     /// The messages that were sent in the first release's encoding.
     pub(super) released_messages: u64,
     pub(super) damaged_blobs: u64,
@@ -87,6 +87,11 @@ pub(crate) struct Summary {
     #[serde(skip)]
     pub(crate) scheduler_time: Duration,
     #[serde(skip)]
+    pub(crate) ended_jobs: Vec<EndedJob>,
+    /// `origin_bytes`, `fetched_bytes` and `torrent_bytes`, as they were when a job last ended.
+    #[serde(skip)]
+    bytes_at_last_end: [u64; 3],
+    #[serde(skip)]
     first_submission: Option<Instant>,
     #[serde(skip)]
     last_download: Instant,
@@ -94,6 +99,14 @@ pub(crate) struct Summary {
     last_end: Instant,
     #[serde(skip)]
     measure_from: Instant,
+}
+
+/// A job's time, and the bytes that all nodes have fetched since the job before it ended.
+pub(crate) struct EndedJob {
+    pub(crate) time: Duration,
+    pub(crate) origin_bytes: u64,
+    pub(crate) fetched_bytes: u64,
+    pub(crate) torrent_bytes: u64,
 }
 
 /// The slot-seconds of all sites of one name.
@@ -133,6 +146,11 @@ impl Summary {
         self.last_end = now;
         self.mean_job_seconds +=
             ((now - submitted).as_secs_f64() - self.mean_job_seconds) / self.jobs_ended as f64;
+        let totals = [self.origin_bytes, self.fetched_bytes, self.torrent_bytes];
+        let before = std::mem::replace(&mut self.bytes_at_last_end, totals);
+        let [origin_bytes, fetched_bytes, torrent_bytes] =
+            std::array::from_fn(|kind| totals[kind] - before[kind]);
+        self.ended_jobs.push(EndedJob { time: now - submitted, origin_bytes, fetched_bytes, torrent_bytes });
     }
 
     pub(super) fn count_fetched(&mut self, bytes: u64, is_from_origin: bool, is_by_torrent: bool) {

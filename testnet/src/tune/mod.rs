@@ -35,7 +35,8 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             "no run is on `{name}`; measure some with `troc-testnet experiment --topology`"
         );
     }
-    print!("{}", suggest(&rows)?);
+    let (runs, _) = experiment::runs_and_predictions(&rows);
+    print!("{}", suggest(&runs)?);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -44,10 +44,50 @@ fn an_experiment_uses_each_curves_protocol_and_can_be_resumed_and_tuned() {
         );
     }
 
-    assert!(terminal.run("tune results/sdr.csv", &[]).success().contains("\n[transfer]\nsmall = "));
+    let suggestion = terminal.run("tune results/sdr.csv", &[]).success();
+    assert!(suggestion.contains("\n[transfer]\nsmall = "), "{suggestion}");
+    let table = terminal.run(&line, &["--resume", "--simulate"]).success();
+    assert!(rows(&terminal, "sdr").len() == 6 && table.contains("error against the lab's"), "{table}");
+    assert_eq!(terminal.run("tune results/sdr.csv", &[]).success(), suggestion);
     let other = terminal.run(&line, &["--resume", "--cache", "1"]);
     assert!(other.stderr.contains("has runs with other parameters"), "{}", other.stderr);
     assert!(terminal.is_clean());
+}
+
+#[test]
+#[ignore = "needs the troc binary, network namespaces and python3-libtorrent"]
+fn libtorrent_and_the_simulator_also_move_a_file_again_only_without_a_cache() {
+    for (flags, column) in
+        [("--curves libtorrent", "bittorrent_bytes"), ("--curves ftp --simulate", "ftp_bytes")]
+    {
+        let terminal = Terminal::new();
+        let line = "experiment cache --cache 0,1 --tasks 1 --jobs 2 --size 1MiB --sites 1 --site-nodes 1";
+        terminal.run(&format!("{line} {flags}"), &[]).success();
+        let rows = rows(&terminal, "cache");
+        let moved = Vec::from_iter(rows.iter().map(|row| number(row, column)));
+        let sent_mib = Vec::from_iter(rows.iter().map(|row| number(row, "origin_bytes") >> 20));
+        assert_eq!((moved, sent_mib), (vec![1 << 20, 1 << 20, 1 << 20, 0], vec![1, 1, 1, 0]), "{flags}");
+        assert!(terminal.is_clean());
+    }
+}
+
+#[test]
+fn a_simulated_experiment_takes_the_users_settings_and_refuses_what_it_cannot_model() {
+    let terminal = Terminal::new();
+    let line = "experiment sdr --simulate --overwrite --sdr 1 --sites 1 --site-nodes 4 --curves";
+    let copies_sent = |settings: &[&str]| {
+        terminal.run(&format!("{line} defaults"), settings).success();
+        number(&rows(&terminal, "sdr")[0], "origin_bytes") >> 22
+    };
+    assert_eq!([copies_sent(&[]), copies_sent(&["--set", "transfer.relay=false"])], [1, 4]);
+    for (flags, message) in [
+        ("libtorrent", "the simulator runs only troc"),
+        ("ftp --set sandbox.mode=none", "cannot simulate --set sandbox.mode=none"),
+        ("ftp --set transfer.speed=1", "unknown field `speed`"),
+    ] {
+        let stderr = terminal.run(&format!("{line} {flags}"), &[]).stderr;
+        assert!(stderr.contains(message), "{stderr}");
+    }
 }
 
 #[test]
@@ -192,7 +232,10 @@ fn the_mobility_experiment_gives_a_row_for_each_case_and_seed() {
     let line = "experiment mobility --seeds 1 --scale 60 --environments mobile";
     let table = terminal.run(line, &[]).success();
     let rows = rows(&terminal, "mobility");
-    assert!(rows.len() == 14 && table.contains("| all but return"), "{table}");
+    assert!(
+        rows.len() == 16 && table.contains("| all but return") && table.contains("| all with heads"),
+        "{table}"
+    );
     let resumed = |name: &str| number(rows.iter().find(|row| row["mechanisms"] == name).unwrap(), "resumed");
     assert!(resumed("baseline") == 0 && resumed("all") > 0, "{rows:?}");
     let plot = fs::read_to_string(terminal.work.path().join("results/mobility.svg")).unwrap();

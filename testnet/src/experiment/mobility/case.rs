@@ -45,34 +45,49 @@ impl fmt::Display for Work {
     }
 }
 
-/// Which of [`Mechanisms::NAMES`] are on.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Mechanisms([bool; 4]);
+pub(crate) struct Mechanisms {
+    /// Which of [`Mechanisms::NAMES`] are on.
+    are_on: [bool; 4],
+    /// Whether the owner works through a head, which by default it would not in so small a grid.
+    has_heads: bool,
+}
 
 impl Mechanisms {
     pub(super) const NAMES: [&str; 4] = ["hand-over", "periodic checkpoints", "return", "indices"];
-    pub(crate) const NONE: Self = Self([false; 4]);
-    pub(crate) const ALL: Self = Self([true; 4]);
+    pub(crate) const NONE: Self = Self { are_on: [false; 4], has_heads: false };
+    pub(crate) const ALL: Self = Self { are_on: [true; 4], has_heads: false };
 
     /// These, with each in turn switched the other way.
     pub(super) fn variations(self) -> [Self; 4] {
-        std::array::from_fn(|switched| {
-            Self(std::array::from_fn(|place| self.0[place] != (place == switched)))
+        std::array::from_fn(|switched| Self {
+            are_on: std::array::from_fn(|place| self.are_on[place] != (place == switched)),
+            ..self
         })
+    }
+
+    pub(super) fn with_heads(self) -> Self {
+        Self { has_heads: true, ..self }
     }
 }
 
 impl fmt::Display for Mechanisms {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let named = |is_on: bool| -> Vec<&str> {
-            Self::NAMES.into_iter().zip(self.0).filter(|(_, on)| *on == is_on).map(|(name, _)| name).collect()
+            Self::NAMES
+                .into_iter()
+                .zip(self.are_on)
+                .filter(|(_, on)| *on == is_on)
+                .map(|(name, _)| name)
+                .collect()
         };
         match (&named(true)[..], &named(false)[..]) {
             ([], _) => f.write_str("baseline"),
             (_, []) => f.write_str("all"),
             (_, [off]) => write!(f, "all but {off}"),
             (on, _) => write!(f, "only {}", on.join(" and ")),
-        }
+        }?;
+        f.write_str(if self.has_heads { " with heads" } else { "" })
     }
 }
 
@@ -97,6 +112,10 @@ impl Case {
         let tasks = if self.work == Work::Full { NODES } else { 24 };
         let summary = simulate(&Scenario::parse(&self.scenario(tasks, scale))?, seed, None)?;
         ensure!(summary.succeeded == u64::from(tasks), "the simulated job fails:\n{summary}");
+        ensure!(
+            self.mechanisms.has_heads == (summary.tasks_in_parcels > 0),
+            "the heads are not as asked:\n{summary}"
+        );
         let minutes = summary.seconds * f64::from(scale) / 60.0;
         Ok(Measured {
             minutes,
@@ -111,19 +130,21 @@ impl Case {
             [60, 48, 5, 2, 10].map(|minutes| Span(Duration::from_secs(60 * minutes) / scale));
         let shares = [[0.0, 0.0, 0.0], [0.2, 0.8, 0.2], [0.5, 0.5, 0.5], [0.8, 0.2, 0.8]];
         let [share, softly, back] = shares[self.environment as usize];
-        let [hands_over, saves, keeps_runs, indices] = self.mechanisms.0;
+        let [hands_over, saves, keeps_runs, indices] = self.mechanisms.are_on;
         let checkpoints = (hands_over || saves) && self.work != Work::NoCheckpoints;
         let only_if = |is_on: bool, text: String| if is_on { text } else { String::new() };
         let every = only_if(saves && checkpoints, format!("checkpoint_every = '{every}'"));
         let past = only_if(indices, format!(", earlier_periods = {EARLIER_PERIODS}"));
         let weights =
             only_if(!indices, "performance_weight = 0.0\nlink_weight = 0.0\nmobility_weight = 0.0".into());
+        let heads = only_if(self.mechanisms.has_heads, "heads_above = 0".into());
         let lost_after = Span::secs((10 / u64::from(scale)).max(3));
         format!(
             "check_invariants = false
             [scheduler]
             lost_after = '{lost_after}'
             {weights}
+            {heads}
             [[nodes]]
             site = 'lab'
             slots = 0

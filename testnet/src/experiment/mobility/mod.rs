@@ -27,11 +27,18 @@ pub(super) struct Args {
     output: Output,
 }
 
-/// The rows of the table: each mechanism on and off for the reference, and all or none for the others.
+/// The rows of the table: for the reference, each mechanism on and off, and all or none with heads. For the other
+/// work, all or none.
 fn variants() -> Vec<(Work, Mechanisms)> {
     let ends = [Mechanisms::NONE, Mechanisms::ALL];
-    let reference =
-        [&ends[..1], &Mechanisms::NONE.variations(), &Mechanisms::ALL.variations(), &ends[1..]].concat();
+    let reference = [
+        &ends[..1],
+        &Mechanisms::NONE.variations(),
+        &Mechanisms::ALL.variations(),
+        &ends[1..],
+        &ends.map(Mechanisms::with_heads),
+    ]
+    .concat();
     let others = [Work::Full, Work::NoCheckpoints].into_iter().flat_map(|work| ends.map(|end| (work, end)));
     reference.into_iter().map(|mechanisms| (Work::Reference, mechanisms)).chain(others).collect()
 }

@@ -62,13 +62,19 @@ pub(in crate::experiment) fn document(rows: &[Row]) -> Document {
     document.add_heading("Each mechanism alone");
     let pairs = Mechanisms::NONE.variations().map(|only| [Mechanisms::NONE, only]);
     let mut alone: Vec<_> = Mechanisms::NAMES.into_iter().zip(pairs).collect();
-    alone.push(("all together", [Mechanisms::NONE, Mechanisms::ALL]));
+    alone.push(("heads", [Mechanisms::NONE, Mechanisms::NONE.with_heads()]));
+    alone.push(("all but heads", [Mechanisms::NONE, Mechanisms::ALL]));
+    alone.push(("all together", [Mechanisms::NONE, Mechanisms::ALL.with_heads()]));
     add_changes(&mut document, rows, "added to the baseline", &alone);
 
     document.add_heading("Each mechanism on top of all the others");
     let pairs = Mechanisms::ALL.variations().map(|others| [others, Mechanisms::ALL]);
-    let last: Vec<_> = Mechanisms::NAMES.into_iter().zip(pairs).collect();
+    let mut last: Vec<_> = Mechanisms::NAMES.into_iter().zip(pairs).collect();
+    last.push(("heads", [Mechanisms::ALL, Mechanisms::ALL.with_heads()]));
     add_changes(&mut document, rows, "added to the others", &last);
+    document.add_paragraph(
+        "Heads are on only in the rows that name them. Elsewhere, \"all\" means the other four.",
+    );
 
     document.add_heading("Job time in minutes, and its change from the baseline");
     add_job_times(&mut document, rows);
@@ -111,7 +117,10 @@ fn add_job_times(document: &mut Document, rows: &[Row]) {
 /// Each with the end of its file's name.
 pub(super) fn plots(rows: &[Row]) -> Result<[(&'static str, String); 3]> {
     let around = |end: Mechanisms| -> Vec<_> {
-        let all = [Mechanisms::NONE].into_iter().chain(end.variations()).chain([Mechanisms::ALL]);
+        let all = [Mechanisms::NONE]
+            .into_iter()
+            .chain(end.variations())
+            .chain([Mechanisms::ALL, Mechanisms::ALL.with_heads()]);
         all.map(|mechanisms| (mechanisms.to_string(), (Work::Reference, mechanisms))).collect()
     };
     let works = [Work::Reference, Work::Full, Work::NoCheckpoints].into_iter().flat_map(|work| {

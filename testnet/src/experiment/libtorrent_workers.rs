@@ -1,0 +1,153 @@
+//! An experiment's jobs without troc. libtorrent moves the files, and this process places and starts the tasks.
+//!
+//! Every peer knows every torrent before the clock starts. Placing a task and finding peers take no time and no bytes.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Setup;
+use super::inputs::{self, Inputs, TASK_PROGRAM, file_name};
+use crate::interrupt::{FINE, poll};
+use crate::lab::network::Host;
+use crate::libtorrent::{Peer, python};
+use crate::process::{PATIENCE, Process};
+
+pub(super) struct LibtorrentWorkers<'a> {
+    setup: &'a Setup,
+    origin: Host,
+    /// It serves all files for as long as it lives.
+    _seed: Peer,
+    /// The torrent of each file.
+    torrents: Vec<PathBuf>,
+    workers: Vec<Worker>,
+    fetched_files: u64,
+}
+
+/// A host with one slot.
+struct Worker {
+    host: Host,
+    peer: Peer,
+    folder: PathBuf,
+    /// The files that it has or is fetching. The one that it has used least recently comes first.
+    files: VecDeque<usize>,
+    state: State,
+}
+
+enum State {
+    Free,
+    Fetching(Task),
+    Running(Task, Process),
+}
+
+#[derive(Clone, Copy)]
+struct Task {
+    /// Its place in the job, from 0.
+    index: usize,
+    file: usize,
+}
+
+impl<'a> LibtorrentWorkers<'a> {
+    /// The origin is on the first host.
+    pub(super) fn start(setup: &'a Setup, inputs: &Inputs, hosts: &[Host], folder: &Path) -> Result<Self> {
+        let python = python()?;
+        let mut seed = Peer::start(&python, hosts[0])?;
+        let mut torrents = Vec::new();
+        for name in (0..setup.files as usize).map(file_name) {
+            let torrent = folder.join(format!("{name}.torrent"));
+            seed.seed(&torrent, &inputs.folder.join(name))?;
+            seed.wait_until_done(PATIENCE)?;
+            torrents.push(torrent);
+        }
+        let mut workers = Vec::new();
+        for (&host, number) in hosts[1..].iter().zip(1..) {
+            let folder = folder.join(format!("n{number}"));
+            let mut peer = Peer::start(&python, host)?;
+            torrents.iter().try_for_each(|torrent| peer.add(torrent, &folder))?;
+            workers.push(Worker { host, peer, folder, files: VecDeque::new(), state: State::Free });
+        }
+        workers.iter_mut().try_for_each(|worker| worker.peer.wait_until_done(PATIENCE))?;
+        Ok(Self { setup, origin: hosts[0], _seed: seed, torrents, workers, fetched_files: 0 })
+    }
+
+    pub(super) fn run_job(&mut self, timeout: Duration) -> Result<Vec<String>> {
+        let mut waiting =
+            Vec::from_iter(self.setup.deal().enumerate().map(|(index, file)| Task { index, file }));
+        let mut lines = vec![String::new(); waiting.len()];
+        let end = poll(FINE, timeout, || {
+            for worker in 0..self.workers.len() {
+                self.collect_output(worker, &mut lines)?;
+            }
+            // Every free worker first gets the chance of a task whose file it has.
+            for may_fetch in [false, true] {
+                for worker in 0..self.workers.len() {
+                    self.place_task(worker, &mut waiting, may_fetch)?;
+                }
+            }
+            self.workers.iter_mut().try_for_each(Worker::start_task_if_fetched)?;
+            Ok(self.workers.iter().all(|worker| matches!(worker.state, State::Free)).then_some(()))
+        })?;
+        end.with_context(|| format!("libtorrent's job does not end within {timeout:.0?}"))?;
+        Ok(lines)
+    }
+
+    pub(super) fn received_bytes(&self) -> u64 {
+        self.fetched_files * self.setup.file_bytes
+    }
+
+    /// Frees a worker whose task has ended, and shrinks its cache to the limit.
+    fn collect_output(&mut self, worker: usize, lines: &mut [String]) -> Result<()> {
+        let worker = &mut self.workers[worker];
+        let State::Running(task, process) = &mut worker.state else { return Ok(()) };
+        if process.status()?.is_some() {
+            lines[task.index] = process.finish(PATIENCE)?.concat();
+            worker.state = State::Free;
+            let excess = worker.files.len().saturating_sub(self.setup.cache_files as usize);
+            worker.files.drain(..excess).try_for_each(|file| worker.peer.delete(&self.torrents[file]))?;
+        }
+        Ok(())
+    }
+
+    /// Gives a free worker a task whose file it has. If it may fetch, it gets the first task whose file no worker has,
+    /// or else the first of all.
+    fn place_task(&mut self, worker: usize, waiting: &mut Vec<Task>, may_fetch: bool) -> Result<()> {
+        if !matches!(self.workers[worker].state, State::Free) || waiting.is_empty() {
+            return Ok(());
+        }
+        let place = if may_fetch {
+            Some(waiting.iter().position(|task| self.holders_of(task.file).next().is_none()).unwrap_or(0))
+        } else {
+            waiting.iter().position(|task| self.workers[worker].files.contains(&task.file))
+        };
+        let Some(task) = place.map(|place| waiting.remove(place)) else { return Ok(()) };
+        if may_fetch {
+            let sources = Vec::from_iter([self.origin].into_iter().chain(self.holders_of(task.file)));
+            self.workers[worker].peer.fetch(&self.torrents[task.file], &sources)?;
+            self.fetched_files += 1;
+        }
+        let worker = &mut self.workers[worker];
+        worker.files.retain(|&file| file != task.file);
+        worker.files.push_back(task.file);
+        worker.state = State::Fetching(task);
+        Ok(())
+    }
+
+    /// The hosts of the workers that have a file, or are fetching it.
+    fn holders_of(&self, file: usize) -> impl Iterator<Item = Host> {
+        self.workers.iter().filter(move |worker| worker.files.contains(&file)).map(|worker| worker.host)
+    }
+}
+
+impl Worker {
+    fn start_task_if_fetched(&mut self) -> Result<()> {
+        if let State::Fetching(task) = self.state
+            && self.peer.is_done()?
+        {
+            let process = Process::start(TASK_PROGRAM, &mut inputs::task(&self.folder, task.file))?;
+            self.state = State::Running(task, process);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! One run of an experiment, in the simulator. Nothing that was measured goes into it but the time of one task alone.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use toml::{Table, Value};
+use troc_model::units::Size;
+
+use super::Setup;
+use super::inputs::Inputs;
+use super::limit::limit;
+use super::trial::{Job, Trial};
+use crate::launcher::Setting;
+use crate::simulate::{Scenario, simulate};
+
+/// The tables of a node's configuration that a scenario has too.
+const SIMULATED_TABLES: [&str; 3] = ["scheduler", "transfer", "tree"];
+
+impl Trial {
+    /// The run's number is its seed. One file is written in the `folder` for a moment, to time a task.
+    pub(crate) fn simulate(&self, user_settings: &[Setting], folder: &Path) -> Result<Vec<Job>> {
+        let setup = &self.setup;
+        let scratch =
+            tempfile::tempdir_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+        let task_time = Inputs::write(scratch.path().join("inputs"), 1, setup.file_bytes)?.task_time()?;
+        drop(scratch);
+
+        let mut scenario = grid_and_job(setup, task_time);
+        for setting in setup.settings(self.curve).iter().chain(user_settings) {
+            add_setting(&mut scenario, setting)?;
+        }
+        let summary = simulate(&Scenario::parse(&scenario.to_string())?.on(&self.links()), self.run, None)?;
+        ensure!(summary.succeeded == setup.tasks * setup.jobs, "the simulated job fails:\n{summary}");
+
+        let jobs = summary.ended_jobs.iter().zip(1..).map(|(job, number)| Job {
+            time: job.time,
+            // Each simulated node has a processor of its own.
+            limit: limit(setup, number, task_time, setup.workers()),
+            origin_bytes: job.origin_bytes,
+            received_bytes: [job.fetched_bytes - job.torrent_bytes, job.torrent_bytes, 0],
+        });
+        Ok(jobs.collect())
+    }
+}
+
+fn grid_and_job(setup: &Setup, task_time: Duration) -> Table {
+    let Setup { files, tasks, jobs, sites, site_nodes, cache_files, .. } = *setup;
+    let [file_size, cache_bytes] = [Size(setup.file_bytes), setup.cache_bytes()].map(Size::exact);
+    let micros = task_time.as_micros();
+    let text = format!(
+        "latency = '100us'
+        check_invariants = false
+        [[nodes]]
+        site = 'origin'
+        slots = 0
+        [[nodes]]
+        site = 'workers'
+        sites = {sites}
+        count = {site_nodes}
+        slots = 1
+        cache_files = {cache_files}
+        cache_bytes = '{cache_bytes}'
+        [[jobs]]
+        site = 'origin'
+        start = '3s'
+        tasks = {tasks}
+        time = '{micros}us'
+        files = {files}
+        file_size = '{file_size}'
+        repeats = {jobs}"
+    );
+    text.parse().expect("it is TOML")
+}
+
+fn add_setting(scenario: &mut Table, setting: &Setting) -> Result<()> {
+    let (table, key) = setting
+        .key
+        .split_once('.')
+        .filter(|(table, _)| SIMULATED_TABLES.contains(table))
+        .with_context(|| {
+            format!("cannot simulate --set {setting}; give only settings of {}", SIMULATED_TABLES.join(", "))
+        })?;
+    // As on a node's command line, text needs no quotes.
+    let value = setting.value.parse().unwrap_or_else(|_| Value::from(setting.value.as_str()));
+    if let Value::Table(table) = scenario.entry(table).or_insert_with(|| Table::new().into()) {
+        table.insert(key.into(), value);
+    }
+    Ok(())
+}
