@@ -16,6 +16,10 @@ const STUCK_MARGIN: Duration = Duration::from_secs(5);
 const ASSUMED_BYTES_PER_SECOND: f64 = 5e6;
 /// The weight that earlier transfers keep in the rate, each time that another is timed.
 const EARLIER_WEIGHT: f64 = 0.8;
+/// A supplier is *slow* if its transfers take this many times as long as the fastest recent one.
+const SLOW_FACTOR: f64 = 4.0;
+/// What the fastest rate keeps of its value, each time that another transfer is timed.
+const FASTEST_FADING: f64 = 0.95;
 const SHORTEST_TRANSFER_SECONDS: f64 = 0.001;
 const LONGEST_TRANSFER_SECONDS: f64 = 1e9;
 
@@ -40,6 +44,12 @@ impl Admissions {
         is_unlimited || self.count() < settings.admission as usize
     }
 
+    /// Slow suppliers leave half of the room to others. Their transfers last longer, so they would otherwise soon hold
+    /// all of it, while the owner's uplink is mostly idle.
+    pub(super) fn has_room_for_slow_supplier(&self, settings: &Settings) -> bool {
+        settings.admission == 0 || self.count() < settings.admission.div_ceil(2) as usize
+    }
+
     pub(super) fn admit(&mut self, run: RunId, expected_time: Duration, now: Instant) {
         self.stuck_at.insert(run, now + STUCK_MARGIN + STUCK_FACTOR * expected_time);
     }
@@ -58,12 +68,22 @@ impl Admissions {
 pub(super) struct TransferRate {
     bytes: f64,
     seconds: f64,
+    fastest_bytes_per_second: f64,
 }
 
 impl TransferRate {
     pub(super) fn add(&mut self, bytes: u64, time: Duration) {
+        let seconds = time.as_secs_f64().max(SHORTEST_TRANSFER_SECONDS);
         self.bytes = self.bytes * EARLIER_WEIGHT + bytes as f64;
-        self.seconds = self.seconds * EARLIER_WEIGHT + time.as_secs_f64().max(SHORTEST_TRANSFER_SECONDS);
+        self.seconds = self.seconds * EARLIER_WEIGHT + seconds;
+        if bytes >= ADMISSION_BYTES {
+            self.fastest_bytes_per_second =
+                (self.fastest_bytes_per_second * FASTEST_FADING).max(bytes as f64 / seconds);
+        }
+    }
+
+    pub(super) fn is_slow(&self, bytes_per_second: f64) -> bool {
+        SLOW_FACTOR * bytes_per_second < self.fastest_bytes_per_second
     }
 
     pub(super) fn bytes_per_second(&self) -> f64 {

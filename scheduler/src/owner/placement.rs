@@ -157,7 +157,7 @@ impl Owner {
             if self.is_kept_for_better_nodes(backlog, supplier, cx) {
                 continue;
             }
-            let mut terms = self.choice_terms(backlog, cx);
+            let mut terms = self.choice_terms(backlog, node, cx);
             // Fetching for a queue can wait while a free slot elsewhere could use the same bytes at once.
             if room == Room::Queue && self.suppliers.idle().iter().any(|&idle| idle != node) {
                 terms.sources = Sources::None;
@@ -172,10 +172,20 @@ impl Owner {
             .find_map(|id| Some((id, self.task_worth_fetching_for(&self.backlogs[&id], node, cx)?)))
     }
 
-    pub(super) fn choice_terms(&self, backlog: &Backlog, cx: &Context) -> ChoiceTerms {
+    /// Whether a node may begin to fetch an input that no supplier has.
+    fn may_admit(&self, node: NodeId, cx: &Context) -> bool {
+        let rate = self.suppliers.get(node).and_then(|supplier| supplier.indices.bytes_per_second);
+        if rate.is_some_and(|rate| self.transfer_rate.is_slow(rate)) {
+            self.admissions.has_room_for_slow_supplier(&cx.settings)
+        } else {
+            self.admissions.has_room(&cx.settings)
+        }
+    }
+
+    pub(super) fn choice_terms(&self, backlog: &Backlog, node: NodeId, cx: &Context) -> ChoiceTerms {
         let sources = if backlog.startup().wait() == Some(Wait::CachedInputs) {
             Sources::None
-        } else if self.admissions.has_room(&cx.settings) {
+        } else if self.may_admit(node, cx) {
             Sources::SuppliersAndOrigin
         } else {
             Sources::Suppliers

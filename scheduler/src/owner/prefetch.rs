@@ -56,7 +56,8 @@ impl Owner {
     /// Sends a supplier a run that has the inputs of a waiting task, but no command.
     fn send_prefetch(&mut self, job: JobId, node: NodeId, cx: &mut Context) {
         let Some(backlog) = self.backlogs.get(&job) else { return };
-        let Some(group) = backlog.ordinary().choose_to_prefetch(node, self.choice_terms(backlog, cx)) else {
+        let Some(group) = backlog.ordinary().choose_to_prefetch(node, self.choice_terms(backlog, node, cx))
+        else {
             return;
         };
         let Some(waiting_task) = backlog.ordinary().first_of(group) else { return };

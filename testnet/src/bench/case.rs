@@ -504,7 +504,8 @@ pub(super) struct Changes {
     /// Another size for each file
     #[arg(long)]
     size: Option<Size>,
-    /// Another number of receivers, for the benchmarks of one file to many nodes, affinity, three-stages and python-search, or of nodes for large-grid
+    /// Another number of receivers, for the benchmarks of one file to many nodes, affinity, three-stages and
+    /// python-search, or of nodes for large-grid
     #[arg(long, value_parser = value_parser!(u8).range(2..MAX_HOSTS.into()))]
     nodes: Option<u8>,
     /// Another speed of all links, for the same

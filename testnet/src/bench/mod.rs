@@ -71,7 +71,8 @@ pub(crate) struct Args {
     /// The Python of a conda environment that has ndcctools [default: the first python3 on PATH that does]
     #[arg(long, value_name = "PATH", env = "TROC_TASKVINE_PYTHON")]
     taskvine_python: Option<PathBuf>,
-    /// The Python that has troc, scikit-learn, Dask distributed and Parsl [default: the first python3 on PATH that does]
+    /// The Python that has troc, scikit-learn, Dask distributed and Parsl [default: the first python3 on PATH that
+    /// does]
     #[arg(long, value_name = "PATH", env = "TROC_PYTHON")]
     python: Option<PathBuf>,
     /// A conda environment with Python and pip, for software-fan-out, which works on a copy

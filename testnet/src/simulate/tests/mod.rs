@@ -233,6 +233,18 @@ fn the_origin_sends_each_shared_file_about_once() {
 }
 
 #[test]
+fn slow_nodes_do_not_keep_the_origin_from_feeding_fast_ones() {
+    // The origin's link needs 12.6 s for all files, and a slow node's link 4.2 s for one.
+    let summary = run("nodes = [
+            { site = 'a', slots = 0, rate = '200mbit' },
+            { site = 'fast', count = 3, slots = 1, rate = '200mbit' },
+            { site = 'slow', count = 8, slots = 1, rate = '8mbit' },
+        ]
+        jobs = [{ site = 'a', start = '3s', tasks = 75, time = '10ms', files = 75, file_size = '4MiB' }]");
+    assert!(summary.succeeded == 75 && summary.seconds < 28.0, "{summary}");
+}
+
+#[test]
 fn what_a_departure_costs_depends_on_the_mechanisms() {
     // The node leaves about 60 s into its task, and the other is not there before 100 s.
     let seconds = |departure: &str, job: &str| {
