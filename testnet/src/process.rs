@@ -60,7 +60,7 @@ impl Process {
         Ok(kib.ok_or_else(|| self.blame("has ended"))?.trim().parse::<u64>()? << 10)
     }
 
-    /// It is open until the process is waited for, or until the caller takes it.
+    /// Its stdin is open until the process is waited for, or until the caller takes it.
     pub(crate) fn stdin(&mut self) -> &mut Option<ChildStdin> {
         &mut self.child.stdin
     }

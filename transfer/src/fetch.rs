@@ -20,8 +20,9 @@ use crate::wire::{Ask, Request, Update};
 
 /// A crowd's downloads end together, and announcing their copies must not hold up the start of their tasks.
 const ANNOUNCE_PAUSE: Duration = Duration::from_millis(1500);
-/// An announcement is a lookup and a message to 20 nodes. A swarm's receivers would all send theirs to the same nodes
-/// at once, so each waits for a random part of this time too. The tracker knows of their copies meanwhile.
+/// After [`ANNOUNCE_PAUSE`], a swarm's receiver also waits for a random part of this time. An announcement costs a
+/// lookup and a message to 20 nodes, and all receivers would otherwise send theirs to the same nodes at once. Meanwhile
+/// the tracker knows of their copies.
 const ANNOUNCE_SPREAD: Duration = Duration::from_secs(20);
 /// A smaller result comes as soon by stream, which saves trying a port that a firewall may hide.
 const WORTH_FTP_BYTES: u64 = 8 << 20;

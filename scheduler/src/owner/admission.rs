@@ -16,9 +16,9 @@ const STUCK_MARGIN: Duration = Duration::from_secs(5);
 const ASSUMED_BYTES_PER_SECOND: f64 = 5e6;
 /// The weight that earlier transfers keep in the rate, each time that another is timed.
 const EARLIER_WEIGHT: f64 = 0.8;
-/// A supplier is *slow* if its transfers take this many times as long as the fastest recent one.
+/// A supplier is *slow* if the fastest recent transfer had more than this many times the supplier's rate.
 const SLOW_FACTOR: f64 = 4.0;
-/// What the fastest rate keeps of its value, each time that another transfer is timed.
+/// The fastest rate is multiplied by this each time that a large transfer is timed, so that an old record fades.
 const FASTEST_FADING: f64 = 0.95;
 const SHORTEST_TRANSFER_SECONDS: f64 = 0.001;
 const LONGEST_TRANSFER_SECONDS: f64 = 1e9;
@@ -44,8 +44,8 @@ impl Admissions {
         is_unlimited || self.count() < settings.admission as usize
     }
 
-    /// Slow suppliers leave half of the room to others. Their transfers last longer, so they would otherwise soon hold
-    /// all of it, while the owner's uplink is mostly idle.
+    /// A slow supplier is admitted only while less than half of the limit is in use. Its transfers last longer, so slow
+    /// suppliers would otherwise soon hold all admissions, and leave the owner's uplink mostly idle.
     pub(super) fn has_room_for_slow_supplier(&self, settings: &Settings) -> bool {
         settings.admission == 0 || self.count() < settings.admission.div_ceil(2) as usize
     }
@@ -68,6 +68,7 @@ impl Admissions {
 pub(super) struct TransferRate {
     bytes: f64,
     seconds: f64,
+    /// The highest recent rate of a transfer of at least [`ADMISSION_BYTES`].
     fastest_bytes_per_second: f64,
 }
 

@@ -32,7 +32,7 @@ impl Inputs {
         Ok(Self { folder, sha1s })
     }
 
-    /// How long one task takes with the machine to itself, at best.
+    /// How long one task takes when it runs alone: the best of three tries.
     pub(super) fn task_time(&self) -> Result<Duration> {
         (0..3).try_fold(Duration::MAX, |best, _| {
             let started = Instant::now();
@@ -56,7 +56,7 @@ impl Inputs {
     }
 }
 
-/// A task on the copy of its file in some folder.
+/// The command of a task, which reads the copy of its file that is in `folder`.
 pub(super) fn task(folder: &Path, file: usize) -> Command {
     let mut command = Command::new(TASK_PROGRAM);
     command.arg(file_name(file)).current_dir(folder);

@@ -18,7 +18,7 @@ use crate::process::{PATIENCE, Process};
 pub(super) struct LibtorrentWorkers<'a> {
     setup: &'a Setup,
     origin: Host,
-    /// It serves all files for as long as it lives.
+    /// The origin's peer, which serves all files until it is dropped.
     _seed: Peer,
     /// The torrent of each file.
     torrents: Vec<PathBuf>,
@@ -38,6 +38,7 @@ struct Worker {
 
 enum State {
     Free,
+    /// Waiting for the peer to finish its orders. A task whose file is already there passes through this state too.
     Fetching(Task),
     Running(Task, Process),
 }
@@ -80,7 +81,7 @@ impl<'a> LibtorrentWorkers<'a> {
             for worker in 0..self.workers.len() {
                 self.collect_output(worker, &mut lines)?;
             }
-            // Every free worker first gets the chance of a task whose file it has.
+            // Tasks first go to the free workers that have their files. Only the rest go to workers that must fetch.
             for may_fetch in [false, true] {
                 for worker in 0..self.workers.len() {
                     self.place_task(worker, &mut waiting, may_fetch)?;
@@ -93,6 +94,7 @@ impl<'a> LibtorrentWorkers<'a> {
         Ok(lines)
     }
 
+    /// The size of all files that workers were ordered to fetch. Pieces that arrive twice are not counted.
     pub(super) fn received_bytes(&self) -> u64 {
         self.fetched_files * self.setup.file_bytes
     }
@@ -110,8 +112,9 @@ impl<'a> LibtorrentWorkers<'a> {
         Ok(())
     }
 
-    /// Gives a free worker a task whose file it has. If it may fetch, it gets the first task whose file no worker has,
-    /// or else the first of all.
+    /// Gives a task to the worker, if it is free. Without `may_fetch`, that is the first task whose file it has, if
+    /// any. With `may_fetch`, it is the first task whose file no worker has or is fetching, or else the first task of
+    /// all, and the worker begins to fetch the file.
     fn place_task(&mut self, worker: usize, waiting: &mut Vec<Task>, may_fetch: bool) -> Result<()> {
         if !matches!(self.workers[worker].state, State::Free) || waiting.is_empty() {
             return Ok(());

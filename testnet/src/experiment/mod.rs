@@ -166,7 +166,7 @@ impl Args {
         self.name.expect("it is required without a subcommand")
     }
 
-    /// The simulator needs none.
+    /// Checks that the curves can be measured, and gives the labs to do so in. With `--simulate` there are none.
     fn labs(&self) -> Result<Option<Labs>> {
         if self.curves.contains(&Curve::Libtorrent) {
             ensure!(!self.simulate, "the simulator runs only troc; leave libtorrent out of --curves");

@@ -19,9 +19,9 @@ use crate::lab::rate::Rate;
 pub(crate) struct Row {
     pub(crate) setup: Setup,
     pub(crate) curve: Curve,
-    /// Which lab, from 1.
+    /// Which run, from 1. Each run is a new lab or a new simulation.
     pub(crate) run: u64,
-    /// Which job of that lab, from 1.
+    /// Which job of that run, from 1.
     pub(crate) job: u64,
     pub(crate) measured: Job,
     /// Whether the run was in the simulator, and not in a lab.
@@ -159,8 +159,8 @@ fn parse_row(headings: &[Text], cells: &[Text]) -> Result<Row> {
     })
 }
 
-/// Splits rows into the runs to go by, and the simulator's predictions of those runs. The runs to go by are those
-/// in labs, or the simulated ones if there are no others.
+/// Splits rows into the runs to report, and the simulator's predictions of them. If any row is from a lab, these are
+/// the lab rows and the simulated rows. Otherwise all rows are runs to report, and there are no predictions.
 pub(crate) fn runs_and_predictions(rows: &[Row]) -> (Vec<Row>, Vec<Row>) {
     let has_labs = rows.iter().any(|row| !row.is_simulated);
     rows.iter().cloned().partition(|row| !(has_labs && row.is_simulated))

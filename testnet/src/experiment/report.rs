@@ -9,7 +9,7 @@ use super::plan::Name;
 use super::{Curve, Row, Setup, runs_and_predictions};
 use crate::statistics::Spread;
 
-/// Its rows, of which there is at least one, differ only in what the experiment varies.
+/// The results of one experiment. It has at least one row, and the rows' set-ups differ only in what it varies.
 pub(super) struct Report {
     pub(super) name: Name,
     rows: Vec<Row>,
@@ -17,7 +17,7 @@ pub(super) struct Report {
     predictions: Vec<Row>,
 }
 
-/// The spread, over runs, of the mean over each run's jobs.
+/// Averages `value` over the jobs of each run, and gives the median and the range of those averages.
 fn spread(rows: &[Row], point: &Setup, curves: &[Curve], value: impl Fn(&Row) -> f64) -> Option<Spread> {
     let mut runs: BTreeMap<_, Vec<f64>> = BTreeMap::new();
     for row in rows.iter().filter(|row| row.setup == *point && curves.contains(&row.curve)) {
@@ -149,6 +149,7 @@ impl Report {
         document.add_table(header, self.points().iter().map(row));
     }
 
+    /// A table's cell: the simulator's median time, and by how many percent that differs from the labs'.
     fn prediction(&self, point: &Setup, curve: Curve) -> Option<String> {
         let predicted = spread(&self.predictions, point, &[curve], seconds_of)?.median;
         let percent_error = 100.0 * (predicted / self.seconds(point, curve)?.median - 1.0);

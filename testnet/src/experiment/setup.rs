@@ -132,7 +132,7 @@ impl Setup {
         curve.settings().into_iter().chain(Thresholds::reference(self.scale).settings()).collect()
     }
 
-    /// Caches are limited in files, so their limit in bytes is put out of the way.
+    /// A limit in bytes that no cache reaches, because an experiment limits caches only by their number of files.
     pub(crate) fn cache_bytes(&self) -> Size {
         Size((2 * self.distinct_bytes()).max(1 << 30))
     }

@@ -1,4 +1,4 @@
-//! One run of an experiment, in the simulator. Nothing that was measured goes into it but the time of one task alone.
+//! One run of an experiment, in the simulator. The only measured figure that goes into it is the time of one task.
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,11 +14,11 @@ use super::trial::{Job, Trial};
 use crate::launcher::Setting;
 use crate::simulate::{Scenario, simulate};
 
-/// The tables of a node's configuration that a scenario has too.
+/// The tables of a node's configuration whose settings can be given to a simulated run.
 const SIMULATED_TABLES: [&str; 3] = ["scheduler", "transfer", "tree"];
 
 impl Trial {
-    /// The run's number is its seed. One file is written in the `folder` for a moment, to time a task.
+    /// Simulates the run, with its number as the seed. To time a task, it writes one temporary file in `folder`.
     pub(crate) fn simulate(&self, user_settings: &[Setting], folder: &Path) -> Result<Vec<Job>> {
         let setup = &self.setup;
         let scratch =
@@ -38,12 +38,14 @@ impl Trial {
             // Each simulated node has a processor of its own.
             limit: limit(setup, number, task_time, setup.workers()),
             origin_bytes: job.origin_bytes,
+            // The simulator does not count streams separately, so their bytes count as FTP's.
             received_bytes: [job.fetched_bytes - job.torrent_bytes, job.torrent_bytes, 0],
         });
         Ok(jobs.collect())
     }
 }
 
+/// The scenario, still without its settings and its links.
 fn grid_and_job(setup: &Setup, task_time: Duration) -> Table {
     let Setup { files, tasks, jobs, sites, site_nodes, cache_files, .. } = *setup;
     let [file_size, cache_bytes] = [Size(setup.file_bytes), setup.cache_bytes()].map(Size::exact);

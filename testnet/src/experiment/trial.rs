@@ -1,4 +1,4 @@
-//! One run of an experiment, inside its lab.
+//! One run of an experiment, and how it is measured in a lab.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -33,7 +33,7 @@ pub(crate) struct Job {
     /// From the job's submission until its last task's output has come.
     pub(crate) time: Duration,
     pub(crate) limit: Duration,
-    /// All that the origin's link carried away.
+    /// The bytes that the origin sent. In a lab they are read from its link, and so include headers.
     pub(crate) origin_bytes: u64,
     /// What the other nodes received by FTP, by BitTorrent and by streams.
     pub(crate) received_bytes: [u64; 3],
@@ -46,7 +46,7 @@ enum Workers<'a> {
 }
 
 impl Workers<'_> {
-    /// Gives the line that each task has printed.
+    /// Gives the line that each task has printed, in the order of the tasks.
     fn run_job(&mut self, timeout: Duration) -> Result<Vec<String>> {
         match self {
             Self::Troc(workers) => workers.run_job(timeout),

@@ -54,7 +54,7 @@ impl<'a> TrocWorkers<'a> {
         Ok(lines)
     }
 
-    /// By FTP, by BitTorrent and by streams.
+    /// What the workers have received so far by FTP, by BitTorrent and by streams.
     pub(super) fn received_bytes(&self) -> Result<[u64; 3]> {
         self.grid.nodes[1..].iter().try_fold([0; 3], |[ftp, bittorrent, stream], node| {
             let own = node.status()?.transfer;

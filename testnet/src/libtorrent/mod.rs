@@ -15,7 +15,7 @@ use crate::programs;
 
 const SCRIPT: &str = include_str!("peer.py");
 
-/// The first Python that has the module. The system's often has it where the user's own does not.
+/// The first `python3` on `PATH` that can import libtorrent. Often the system's can, but the user's own cannot.
 pub(crate) fn python() -> Result<PathBuf> {
     let has_module = |python: &PathBuf| {
         process::output("python3", Command::new(python).args(["-c", "import libtorrent"])).is_ok()
@@ -24,7 +24,8 @@ pub(crate) fn python() -> Result<PathBuf> {
     found.context("no python3 on PATH can import libtorrent; install the package python3-libtorrent")
 }
 
-/// A process that carries out orders one after another, and prints a line after each. Giving an order does not wait.
+/// A process that runs `peer.py`. It carries out orders one after another, and prints a line after each. A method that
+/// gives an order returns at once, and [`Self::is_done`] tells when all orders have been carried out.
 pub(crate) struct Peer {
     pub(crate) process: Process,
     unfinished_orders: usize,
@@ -47,7 +48,7 @@ impl Peer {
         self.order(("add", torrent, folder))
     }
 
-    /// Orders it to fetch a file that it is ready for, from the peers on these hosts.
+    /// Orders it to fetch a file from the peers on these hosts. The torrent must have been [added](Self::add).
     pub(crate) fn fetch(&mut self, torrent: &Path, hosts: &[Host]) -> Result<()> {
         self.order(("fetch", torrent, Vec::from_iter(hosts.iter().map(|host| host.address()))))
     }

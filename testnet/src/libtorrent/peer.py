@@ -37,7 +37,7 @@ def open_session(address: str) -> lt.session:
 class Peer:
     def __init__(self, address: str) -> None:
         self.session = open_session(address)
-        # By the path of the torrent's file.
+        # The key is the path of the .torrent file.
         self.handles: dict[str, lt.torrent_handle] = {}
 
     def seed(self, torrent: str, file: str) -> None:

@@ -101,7 +101,7 @@ pub(crate) struct Summary {
     measure_from: Instant,
 }
 
-/// A job's time, and the bytes that all nodes have fetched since the job before it ended.
+/// A job's time, and the bytes that all nodes fetched between the end of the previous job and the end of this one.
 pub(crate) struct EndedJob {
     pub(crate) time: Duration,
     pub(crate) origin_bytes: u64,

@@ -38,8 +38,10 @@ pub(crate) struct Flow {
     freed: Vec<Holding>,
     /// The tasks that run again to make their temporaries, so that no stored result will do.
     remaking: RangeSet,
-    /// The tasks that have made other bytes when they ran again. Their temporaries are kept until the whole pipeline
-    /// has succeeded. Otherwise two such tasks with a common reader could each have the other run again, without end.
+    /// The tasks that made different bytes when they ran again. Their temporaries are kept until the whole pipeline has
+    /// succeeded, because freeing them earlier can start an endless loop. Suppose two such tasks share a reader. One
+    /// runs again and changes its bytes, so the reader runs again, and needs the freed temporary of the other. That
+    /// one then runs again and changes its bytes too, and so on.
     unsteady: RangeSet,
 }
 
@@ -153,6 +155,7 @@ impl Flow {
                 }
             }
         }
+        // The temporaries of unsteady tasks have been kept until now.
         if self.succeeded.len() == graph.tasks() {
             self.freed.extend(std::mem::take(&mut self.kept).into_values().map(|kept| kept.holding));
         }
@@ -231,6 +234,7 @@ impl Flow {
         makers
     }
 
+    /// Notes that a task made different bytes when it ran again, so that its temporaries are kept from now on.
     pub(crate) fn mark_unsteady(&mut self, task: TaskNumber) {
         self.unsteady.insert(task);
     }

@@ -49,16 +49,17 @@ impl fmt::Display for Work {
 pub(crate) struct Mechanisms {
     /// Which of [`Mechanisms::NAMES`] are on.
     are_on: [bool; 4],
-    /// Whether the owner works through a head, which by default it would not in so small a grid.
+    /// Whether the owner works through a head. By default, an owner in so small a grid does not.
     has_heads: bool,
 }
 
 impl Mechanisms {
     pub(super) const NAMES: [&str; 4] = ["hand-over", "periodic checkpoints", "return", "indices"];
     pub(crate) const NONE: Self = Self { are_on: [false; 4], has_heads: false };
+    /// All four of [`Self::NAMES`], but no heads.
     pub(crate) const ALL: Self = Self { are_on: [true; 4], has_heads: false };
 
-    /// These, with each in turn switched the other way.
+    /// Four copies of `self`. In each, a different one of [`Self::NAMES`] is switched the other way.
     pub(super) fn variations(self) -> [Self; 4] {
         std::array::from_fn(|switched| Self {
             are_on: std::array::from_fn(|place| self.are_on[place] != (place == switched)),

@@ -27,8 +27,8 @@ pub(super) struct Args {
     output: Output,
 }
 
-/// The rows of the table: for the reference, each mechanism on and off, and all or none with heads. For the other
-/// work, all or none.
+/// The rows of the table of job times. Every workload is run with no mechanism and with all four. The reference
+/// workload is also run with each mechanism alone, with each left out, and with heads added to none and to all.
 fn variants() -> Vec<(Work, Mechanisms)> {
     let ends = [Mechanisms::NONE, Mechanisms::ALL];
     let reference = [
