@@ -146,6 +146,10 @@ impl Owner {
         }
         if backlog.has_large_inputs() && !self.admissions.has_room(&cx.settings) {
             obstacles.push(Obstacle::Admission(cx.settings.admission));
+        } else if backlog.has_large_inputs()
+            && self.suppliers.idle().iter().any(|&node| !self.may_admit(node, cx))
+        {
+            obstacles.push(Obstacle::Admission(self.admissions.count() as u32));
         }
         if let Some(first) = self
             .ranking

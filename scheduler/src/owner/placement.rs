@@ -173,7 +173,7 @@ impl Owner {
     }
 
     /// Whether a node may begin to fetch an input that no supplier has.
-    fn may_admit(&self, node: NodeId, cx: &Context) -> bool {
+    pub(super) fn may_admit(&self, node: NodeId, cx: &Context) -> bool {
         let rate = self.suppliers.get(node).and_then(|supplier| supplier.indices.bytes_per_second);
         if rate.is_some_and(|rate| self.transfer_rate.is_slow(rate)) {
             self.admissions.has_room_for_slow_supplier(&cx.settings)

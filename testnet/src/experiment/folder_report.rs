@@ -15,6 +15,8 @@ use super::report::Report;
 use super::simulated_output::read_rows;
 use super::{mobility, record, scaling, stabilise};
 
+const SIMULATED_EXPERIMENTS: [&str; 3] = ["mobility", "scaling", "stabilise"];
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The folder that experiments have written their results to. The folders directly in it are read too
@@ -34,11 +36,19 @@ pub(super) fn run(args: &Args) -> Result<()> {
 }
 
 fn page_of(folder: &Path) -> Result<String> {
-    let mut sections = sections_of(folder)?;
+    let experiments = files_by_experiment(folder)?;
+    let mut sections = Vec::new();
+    for (name, files) in &experiments {
+        let document = rebuild_document(folder, name).unwrap_or_else(|error| {
+            eprintln!("warning: {error:#}; the report has those results only as their files give them");
+            quote_markdown(folder, name)
+        });
+        sections.push(section(document, files)?);
+    }
     for inner_folder in entries_of(folder)?.iter().filter(|path| path.is_dir()) {
-        for mut section in sections_of(inner_folder)? {
-            section.document.title += &format!(" ({})", file_name(inner_folder));
-            sections.push(section);
+        match sections_of_inner_folder(inner_folder) {
+            Ok(more) => sections.extend(more),
+            Err(error) => eprintln!("warning: {error:#}; the report leaves that folder out"),
         }
     }
     ensure!(
@@ -49,8 +59,16 @@ fn page_of(folder: &Path) -> Result<String> {
     Ok(html::page(sections))
 }
 
-fn sections_of(folder: &Path) -> Result<Vec<Section>> {
-    files_by_experiment(folder)?.iter().map(|(name, files)| section(folder, name, files)).collect()
+/// A folder within that of the results may hold anything, so only the files of known experiments are taken from it.
+fn sections_of_inner_folder(folder: &Path) -> Result<Vec<Section>> {
+    let is_known = |name: &str| Name::from_str(name, false).is_ok() || SIMULATED_EXPERIMENTS.contains(&name);
+    let mut sections = Vec::new();
+    for (name, files) in files_by_experiment(folder)?.iter().filter(|(name, _)| is_known(name)) {
+        let mut document = rebuild_document(folder, name)?;
+        document.title += &format!(" ({})", file_name(folder));
+        sections.push(section(document, files)?);
+    }
+    Ok(sections)
 }
 
 fn entries_of(folder: &Path) -> Result<BTreeSet<PathBuf>> {
@@ -78,11 +96,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn section(folder: &Path, name: &str, files: &[PathBuf]) -> Result<Section> {
-    let document = rebuild_document(folder, name).unwrap_or_else(|error| {
-        eprintln!("warning: {error:#}; the report has those results only as their files give them");
-        quote_markdown(folder, name)
-    });
+fn section(document: Document, files: &[PathBuf]) -> Result<Section> {
     let mut section = Section { document, plots: BTreeMap::new(), data: BTreeMap::new() };
     for path in files {
         let failure = || format!("cannot read {}", path.display());
@@ -176,6 +190,15 @@ mod tests {
         let page = page_with(&[("sdr.csv", &csv(1_110)), ("sites/sdr.csv", &csv(2_220))]).unwrap();
         let (outer, inner) = page.split_once("<h2>The sdr experiment (sites)</h2>").unwrap();
         assert!(outer.contains("<td>1.11</td>") && inner.contains("<td>2.22</td>"), "{page}");
+    }
+
+    #[test]
+    fn other_files_in_inner_folders_are_left_out() {
+        let csv = record::to_csv(&[Row::example(Setup::example(), Curve::Ftp, 1_110)]).unwrap();
+        let others: [(&str, &[u8]); 3] =
+            [("a/budget.csv", b"x\nprivate"), ("a/logo.svg", b"<svg/>"), ("b/size.csv", b"")];
+        let alone = page_with(&[("sdr.csv", &csv)]).unwrap();
+        assert_eq!(page_with(&[&others[..], &[("sdr.csv", &csv)]].concat()).unwrap(), alone);
     }
 
     #[test]

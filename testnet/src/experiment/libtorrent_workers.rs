@@ -39,7 +39,7 @@ struct Worker {
 enum State {
     Free,
     /// Waiting for the peer to finish its orders. A task whose file is already there passes through this state too.
-    Fetching(Task),
+    Assigned(Task),
     Running(Task, Process),
 }
 
@@ -58,7 +58,7 @@ impl<'a> LibtorrentWorkers<'a> {
         let mut torrents = Vec::new();
         for name in (0..setup.files as usize).map(file_name) {
             let torrent = folder.join(format!("{name}.torrent"));
-            seed.seed(&torrent, &inputs.folder.join(name))?;
+            seed.order_to_seed(&torrent, &inputs.folder.join(name))?;
             seed.wait_until_done(PATIENCE)?;
             torrents.push(torrent);
         }
@@ -66,7 +66,7 @@ impl<'a> LibtorrentWorkers<'a> {
         for (&host, number) in hosts[1..].iter().zip(1..) {
             let folder = folder.join(format!("n{number}"));
             let mut peer = Peer::start(&python, host)?;
-            torrents.iter().try_for_each(|torrent| peer.add(torrent, &folder))?;
+            torrents.iter().try_for_each(|torrent| peer.order_to_add(torrent, &folder))?;
             workers.push(Worker { host, peer, folder, files: VecDeque::new(), state: State::Free });
         }
         workers.iter_mut().try_for_each(|worker| worker.peer.wait_until_done(PATIENCE))?;
@@ -82,13 +82,14 @@ impl<'a> LibtorrentWorkers<'a> {
                 self.collect_output(worker, &mut lines)?;
             }
             // Tasks first go to the free workers that have their files. Only the rest go to workers that must fetch.
-            for may_fetch in [false, true] {
-                for worker in 0..self.workers.len() {
-                    self.place_task(worker, &mut waiting, may_fetch)?;
-                }
+            for worker in self.free_workers() {
+                self.give_task_with_cached_file(worker, &mut waiting);
+            }
+            for worker in self.free_workers() {
+                self.give_task_to_fetch_for(worker, &mut waiting)?;
             }
             self.workers.iter_mut().try_for_each(Worker::start_task_if_fetched)?;
-            Ok(self.workers.iter().all(|worker| matches!(worker.state, State::Free)).then_some(()))
+            Ok((self.free_workers().len() == self.workers.len()).then_some(()))
         })?;
         end.with_context(|| format!("libtorrent's job does not end within {timeout:.0?}"))?;
         Ok(lines)
@@ -107,33 +108,38 @@ impl<'a> LibtorrentWorkers<'a> {
             lines[task.index] = process.finish(PATIENCE)?.concat();
             worker.state = State::Free;
             let excess = worker.files.len().saturating_sub(self.setup.cache_files as usize);
-            worker.files.drain(..excess).try_for_each(|file| worker.peer.delete(&self.torrents[file]))?;
+            worker
+                .files
+                .drain(..excess)
+                .try_for_each(|file| worker.peer.order_to_delete(&self.torrents[file]))?;
         }
         Ok(())
     }
 
-    /// Gives a task to the worker, if it is free. Without `may_fetch`, that is the first task whose file it has, if
-    /// any. With `may_fetch`, it is the first task whose file no worker has or is fetching, or else the first task of
-    /// all, and the worker begins to fetch the file.
-    fn place_task(&mut self, worker: usize, waiting: &mut Vec<Task>, may_fetch: bool) -> Result<()> {
-        if !matches!(self.workers[worker].state, State::Free) || waiting.is_empty() {
+    fn free_workers(&self) -> Vec<usize> {
+        (0..self.workers.len()).filter(|&worker| matches!(self.workers[worker].state, State::Free)).collect()
+    }
+
+    /// Gives a worker the first task whose file it has, if there is one.
+    fn give_task_with_cached_file(&mut self, worker: usize, waiting: &mut Vec<Task>) {
+        let worker = &mut self.workers[worker];
+        if let Some(place) = waiting.iter().position(|task| worker.files.contains(&task.file)) {
+            worker.take(waiting.remove(place));
+        }
+    }
+
+    /// Gives a worker the first task whose file no worker has or is fetching, or else the first task of all. The worker
+    /// begins to fetch that file.
+    fn give_task_to_fetch_for(&mut self, worker: usize, waiting: &mut Vec<Task>) -> Result<()> {
+        if waiting.is_empty() {
             return Ok(());
         }
-        let place = if may_fetch {
-            Some(waiting.iter().position(|task| self.holders_of(task.file).next().is_none()).unwrap_or(0))
-        } else {
-            waiting.iter().position(|task| self.workers[worker].files.contains(&task.file))
-        };
-        let Some(task) = place.map(|place| waiting.remove(place)) else { return Ok(()) };
-        if may_fetch {
-            let sources = Vec::from_iter([self.origin].into_iter().chain(self.holders_of(task.file)));
-            self.workers[worker].peer.fetch(&self.torrents[task.file], &sources)?;
-            self.fetched_files += 1;
-        }
-        let worker = &mut self.workers[worker];
-        worker.files.retain(|&file| file != task.file);
-        worker.files.push_back(task.file);
-        worker.state = State::Fetching(task);
+        let place = waiting.iter().position(|task| self.holders_of(task.file).next().is_none());
+        let task = waiting.remove(place.unwrap_or(0));
+        let sources = Vec::from_iter([self.origin].into_iter().chain(self.holders_of(task.file)));
+        self.workers[worker].peer.order_to_fetch(&self.torrents[task.file], &sources)?;
+        self.workers[worker].take(task);
+        self.fetched_files += 1;
         Ok(())
     }
 
@@ -144,8 +150,14 @@ impl<'a> LibtorrentWorkers<'a> {
 }
 
 impl Worker {
+    fn take(&mut self, task: Task) {
+        self.files.retain(|&file| file != task.file);
+        self.files.push_back(task.file);
+        self.state = State::Assigned(task);
+    }
+
     fn start_task_if_fetched(&mut self) -> Result<()> {
-        if let State::Fetching(task) = self.state
+        if let State::Assigned(task) = self.state
             && self.peer.is_done()?
         {
             let process = Process::start(TASK_PROGRAM, &mut inputs::task(&self.folder, task.file))?;

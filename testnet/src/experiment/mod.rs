@@ -60,7 +60,7 @@ pub(crate) struct Args {
     runs: u64,
     /// Run in the simulator, and not in labs. With --resume, the table also gets the simulator's error against
     /// the labs' runs that are already there
-    #[arg(long)]
+    #[arg(long, conflicts_with = "timeout")]
     simulate: bool,
     /// How many labs or simulations to run at once
     #[arg(long, default_value = "1")]
@@ -107,6 +107,9 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut trials = args.trials()?;
+    if args.simulate {
+        args.node.set.iter().try_for_each(|setting| trials[0].check_for_simulator(setting))?;
+    }
     let mut rows = args.earlier_rows(&trials)?;
     trials.retain(|trial| !rows.iter().any(|row| row.is_simulated == args.simulate && is_of(row, trial)));
     let labs = args.labs()?;

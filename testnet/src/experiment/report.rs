@@ -26,6 +26,10 @@ fn spread(rows: &[Row], point: &Setup, curves: &[Curve], value: impl Fn(&Row) ->
     Spread::of(runs.values().map(|jobs| jobs.iter().sum::<f64>() / jobs.len() as f64))
 }
 
+fn points_of(rows: &[Row]) -> BTreeSet<Setup> {
+    rows.iter().map(|row| row.setup).collect()
+}
+
 fn seconds_of(row: &Row) -> f64 {
     row.measured.time.as_secs_f64()
 }
@@ -41,7 +45,7 @@ impl Report {
     }
 
     pub(super) fn points(&self) -> BTreeSet<Setup> {
-        self.rows.iter().map(|row| row.setup).collect()
+        points_of(&self.rows)
     }
 
     pub(super) fn seconds(&self, point: &Setup, curve: Curve) -> Option<Spread> {
@@ -92,39 +96,40 @@ impl Report {
 
         document
             .add_paragraph(format!("{} in seconds, as the median and range over runs:", self.time_title()));
-        self.add_curves(&mut document, |point, curve| shown(self.seconds(point, curve)));
+        self.add_curves(&mut document, &self.rows, |point, curve| shown(self.seconds(point, curve)));
         document.add_paragraph("The limit in seconds, and how the medians compare:");
         self.add_ratios(&mut document);
         document.add_paragraph(format!("Published in 2007, at full size: {}.", name.published()));
         document.add_plot(self.time_title(), format!("{name}.svg"));
 
         document.add_paragraph("What the origin sends for a job, in copies of its distinct bytes:");
-        self.add_curves(&mut document, |point, curve| shown(self.origin_copies(point, curve)));
+        self.add_curves(&mut document, &self.rows, |point, curve| shown(self.origin_copies(point, curve)));
         document.add_plot("The origin's load", format!("{name}-origin.svg"));
 
         if !self.predictions.is_empty() {
             document
                 .add_paragraph("The simulator's median time in seconds, and its error against the lab's:");
-            self.add_curves(&mut document, |point, curve| {
+            self.add_curves(&mut document, &self.predictions, |point, curve| {
                 self.prediction(point, curve).unwrap_or(NO_FIGURE.into())
             });
         }
         document
     }
 
-    /// Adds a table with a row for each point, and a column for each curve.
-    fn add_curves(&self, document: &mut Document, cell: impl Fn(&Setup, Curve) -> String) {
+    /// Adds a table with a row for each point of these `rows`, and a column for each curve.
+    fn add_curves(&self, document: &mut Document, rows: &[Row], cell: impl Fn(&Setup, Curve) -> String) {
         let row = |point: &Setup| {
             [self.name.label(point)].into_iter().chain(Curve::ALL.map(|curve| cell(point, curve))).collect()
         };
         let header = [self.name.axis()].into_iter().chain(Curve::ALL.map(Curve::label));
-        document.add_table(header, self.points().iter().map(row));
+        document.add_table(header, points_of(rows).iter().map(row));
     }
 
     fn add_ratios(&self, document: &mut Document) {
         let row = |point: &Setup| {
-            let [ftp, bittorrent, defaults, _, libtorrent] =
-                Curve::ALL.map(|curve| Some(self.seconds(point, curve)?.median));
+            let [ftp, bittorrent, defaults, libtorrent] =
+                [Curve::Ftp, Curve::Bittorrent, Curve::Defaults, Curve::Libtorrent]
+                    .map(|curve| Some(self.seconds(point, curve)?.median));
             let limit = self.limit_seconds(point);
             let ratio = |a: Option<f64>, b: Option<f64>| Some(a? / b.filter(|&b| b > 0.0)?);
             let figures = [
@@ -152,8 +157,10 @@ impl Report {
     /// A table's cell: the simulator's median time, and by how many percent that differs from the labs'.
     fn prediction(&self, point: &Setup, curve: Curve) -> Option<String> {
         let predicted = spread(&self.predictions, point, &[curve], seconds_of)?.median;
-        let percent_error = 100.0 * (predicted / self.seconds(point, curve)?.median - 1.0);
-        Some(format!("{predicted:.2} ({percent_error:+.1}%)"))
+        let error = self
+            .seconds(point, curve)
+            .map(|lab| format!(" ({:+.1}%)", 100.0 * (predicted / lab.median - 1.0)));
+        Some(format!("{predicted:.2}{}", error.unwrap_or_default()))
     }
 }
 
@@ -171,10 +178,11 @@ mod tests {
     fn simulated_runs_are_compared_with_those_of_labs_and_never_mixed_with_them() {
         let lab = Row::example(Setup::example(), Curve::Ftp, 10_000);
         let simulated = Row { is_simulated: true, ..Row::example(Setup::example(), Curve::Ftp, 9_500) };
-        let text = Report::new(Name::Sdr, &[simulated.clone(), lab]).document().markdown();
+        let only_simulated = Row { setup: Setup { files: 50, ..Setup::example() }, ..simulated.clone() };
+        let text = Report::new(Name::Sdr, &[simulated.clone(), only_simulated, lab]).document().markdown();
         let [times, _, _, errors] = &table_rows(&text, "25%")[..] else { panic!("{text}") };
         assert_eq!([times, errors], [&["10.00"], &["9.50 (-5.0%)"]]);
-        assert!(text.contains("3 × 8 nodes"), "{text}");
+        assert!(table_rows(&text, "50%") == [["9.50"]] && text.contains("3 × 8 nodes"), "{text}");
 
         let text = Report::new(Name::Sdr, &[simulated]).document().markdown();
         assert!(table_rows(&text, "25%")[0] == ["9.50"] && text.contains("3 × 8 simulated nodes"), "{text}");

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use toml::{Table, Value};
 use troc_model::units::Size;
 
@@ -26,11 +26,9 @@ impl Trial {
         let task_time = Inputs::write(scratch.path().join("inputs"), 1, setup.file_bytes)?.task_time()?;
         drop(scratch);
 
-        let mut scenario = grid_and_job(setup, task_time);
-        for setting in setup.settings(self.curve).iter().chain(user_settings) {
-            add_setting(&mut scenario, setting)?;
-        }
-        let summary = simulate(&Scenario::parse(&scenario.to_string())?.on(&self.links()), self.run, None)?;
+        let settings = [&setup.settings(self.curve), user_settings].concat();
+        let scenario = scenario(setup, task_time, &settings)?.on(&self.links());
+        let summary = simulate(&scenario, self.run, None)?;
         ensure!(summary.succeeded == setup.tasks * setup.jobs, "the simulated job fails:\n{summary}");
 
         let jobs = summary.ended_jobs.iter().zip(1..).map(|(job, number)| Job {
@@ -43,6 +41,20 @@ impl Trial {
         });
         Ok(jobs.collect())
     }
+
+    /// Refuses a setting that the simulator does not have, or a value that it does not take.
+    pub(super) fn check_for_simulator(&self, setting: &Setting) -> Result<()> {
+        let checked = scenario(&self.setup, Duration::from_secs(1), std::slice::from_ref(setting));
+        // The lines before the last point into the scenario, which the user has not written.
+        let cause = |error: anyhow::Error| error.to_string().lines().last().unwrap_or_default().to_owned();
+        checked.map(drop).map_err(|error| anyhow!("cannot simulate --set {setting}: {}", cause(error)))
+    }
+}
+
+fn scenario(setup: &Setup, task_time: Duration, settings: &[Setting]) -> Result<Scenario> {
+    let mut tables = grid_and_job(setup, task_time);
+    settings.iter().try_for_each(|setting| add_setting(&mut tables, setting))?;
+    Scenario::parse(&tables.to_string())
 }
 
 /// The scenario, still without its settings and its links.
@@ -52,7 +64,6 @@ fn grid_and_job(setup: &Setup, task_time: Duration) -> Table {
     let micros = task_time.as_micros();
     let text = format!(
         "latency = '100us'
-        check_invariants = false
         [[nodes]]
         site = 'origin'
         slots = 0
@@ -76,13 +87,10 @@ fn grid_and_job(setup: &Setup, task_time: Duration) -> Table {
 }
 
 fn add_setting(scenario: &mut Table, setting: &Setting) -> Result<()> {
-    let (table, key) = setting
-        .key
-        .split_once('.')
-        .filter(|(table, _)| SIMULATED_TABLES.contains(table))
-        .with_context(|| {
-            format!("cannot simulate --set {setting}; give only settings of {}", SIMULATED_TABLES.join(", "))
-        })?;
+    let (table, key) =
+        setting.key.split_once('.').filter(|(table, _)| SIMULATED_TABLES.contains(table)).with_context(
+            || format!("the simulator has only the settings of {}", SIMULATED_TABLES.join(", ")),
+        )?;
     // As on a node's command line, text needs no quotes.
     let value = setting.value.parse().unwrap_or_else(|_| Value::from(setting.value.as_str()));
     if let Value::Table(table) = scenario.entry(table).or_insert_with(|| Table::new().into()) {

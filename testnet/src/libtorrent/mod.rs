@@ -39,22 +39,22 @@ impl Peer {
     }
 
     /// Orders it to write the `torrent` of a file, and to serve that file.
-    pub(crate) fn seed(&mut self, torrent: &Path, file: &Path) -> Result<()> {
+    pub(crate) fn order_to_seed(&mut self, torrent: &Path, file: &Path) -> Result<()> {
         self.order(("seed", torrent, file))
     }
 
     /// Orders it to get ready to fetch a file into a folder.
-    pub(crate) fn add(&mut self, torrent: &Path, folder: &Path) -> Result<()> {
+    pub(crate) fn order_to_add(&mut self, torrent: &Path, folder: &Path) -> Result<()> {
         self.order(("add", torrent, folder))
     }
 
     /// Orders it to fetch a file from the peers on these hosts. The torrent must have been [added](Self::add).
-    pub(crate) fn fetch(&mut self, torrent: &Path, hosts: &[Host]) -> Result<()> {
+    pub(crate) fn order_to_fetch(&mut self, torrent: &Path, hosts: &[Host]) -> Result<()> {
         self.order(("fetch", torrent, Vec::from_iter(hosts.iter().map(|host| host.address()))))
     }
 
     /// Orders it to delete a file, and to get ready to fetch it again.
-    pub(crate) fn delete(&mut self, torrent: &Path) -> Result<()> {
+    pub(crate) fn order_to_delete(&mut self, torrent: &Path) -> Result<()> {
         self.order(("delete", torrent))
     }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import libtorrent as lt
 
 PORT = 6881
+FAILURES = (lt.listen_failed_alert, lt.torrent_error_alert, lt.torrent_delete_failed_alert)
 
 
 def open_session(address: str) -> lt.session:
@@ -83,7 +84,7 @@ class Peer:
         self.session.wait_for_alert(1000)
         alerts: list[lt.alert] = self.session.pop_alerts()
         for alert in alerts:
-            if isinstance(alert, lt.listen_failed_alert | lt.torrent_error_alert):
+            if isinstance(alert, FAILURES):
                 sys.exit(alert.message())
         return alerts
 

@@ -35,7 +35,10 @@ pub(crate) fn run(args: Args) -> Result<ExitCode> {
             "no run is on `{name}`; measure some with `troc-testnet experiment --topology`"
         );
     }
-    let (runs, _) = experiment::runs_and_predictions(&rows);
+    let (runs, predictions) = experiment::runs_and_predictions(&rows);
+    if !predictions.is_empty() {
+        eprintln!("note: the simulated runs are left out, as there are runs in labs");
+    }
     print!("{}", suggest(&runs)?);
     Ok(ExitCode::SUCCESS)
 }
@@ -91,8 +94,9 @@ fn suggest(rows: &[Row]) -> Result<String> {
             offer.into(),
         ]
     };
+    let source = if rows[0].is_simulated { "Simulated" } else { "Measured" };
     let mut notes =
-        format!("Measured on {}:\n{}\n", rows[0].links(), markdown::table(&header, points.iter().map(line)));
+        format!("{source} on {}:\n{}\n", rows[0].links(), markdown::table(&header, points.iter().map(line)));
     if scale > 1 {
         writeln!(
             notes,

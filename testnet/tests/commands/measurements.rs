@@ -83,10 +83,11 @@ fn a_simulated_experiment_takes_the_users_settings_and_refuses_what_it_cannot_mo
     for (flags, message) in [
         ("libtorrent", "the simulator runs only troc"),
         ("ftp --set sandbox.mode=none", "cannot simulate --set sandbox.mode=none"),
-        ("ftp --set transfer.speed=1", "unknown field `speed`"),
+        ("ftp --set transfer.speed=1", "--set transfer.speed=1: unknown field `speed`"),
+        ("ftp --timeout 1s", "cannot be used with"),
     ] {
         let stderr = terminal.run(&format!("{line} {flags}"), &[]).stderr;
-        assert!(stderr.contains(message), "{stderr}");
+        assert!(stderr.contains(message) && !stderr.contains("runs to measure"), "{stderr}");
     }
 }
 

@@ -54,7 +54,7 @@ pub(in crate::experiment) fn document(rows: &[Row]) -> Document {
     let mut document = Document::new("What each mechanism gives against nodes that leave");
     document.add_paragraph(format!(
         "{}. Each figure is the change of the time of a job of {}, and ± is its standard error. A change of less than \
-         twice that may be chance.",
+         twice that may be chance. \"All\" means the four mechanisms other than heads.",
         conditions(rows),
         Work::Reference
     ));
@@ -63,8 +63,8 @@ pub(in crate::experiment) fn document(rows: &[Row]) -> Document {
     let pairs = Mechanisms::NONE.variations().map(|only| [Mechanisms::NONE, only]);
     let mut alone: Vec<_> = Mechanisms::NAMES.into_iter().zip(pairs).collect();
     alone.push(("heads", [Mechanisms::NONE, Mechanisms::NONE.with_heads()]));
-    alone.push(("all but heads", [Mechanisms::NONE, Mechanisms::ALL]));
-    alone.push(("all together", [Mechanisms::NONE, Mechanisms::ALL.with_heads()]));
+    alone.push(("all", [Mechanisms::NONE, Mechanisms::ALL]));
+    alone.push(("all with heads", [Mechanisms::NONE, Mechanisms::ALL.with_heads()]));
     add_changes(&mut document, rows, "added to the baseline", &alone);
 
     document.add_heading("Each mechanism on top of all the others");
@@ -72,9 +72,6 @@ pub(in crate::experiment) fn document(rows: &[Row]) -> Document {
     let mut last: Vec<_> = Mechanisms::NAMES.into_iter().zip(pairs).collect();
     last.push(("heads", [Mechanisms::ALL, Mechanisms::ALL.with_heads()]));
     add_changes(&mut document, rows, "added to the others", &last);
-    document.add_paragraph(
-        "Heads are on only in the rows that name them. Elsewhere, \"all\" means the other four.",
-    );
 
     document.add_heading("Job time in minutes, and its change from the baseline");
     add_job_times(&mut document, rows);
