@@ -57,7 +57,9 @@ pub(crate) struct Summary {
     /// The most messages that one node has sent and received in one second of the clock, from the first submission on.
     pub(crate) most_messages_in_a_second: u64,
     /// The runs that owners have assigned through heads.
-    pub(crate) tasks_in_parcels: u64,
+    pub(super) tasks_in_parcels: u64,
+    /// The most heads that one owner has had at once.
+    pub(crate) most_heads: usize,
     /// The messages that were sent in the first release's encoding.
     pub(super) released_messages: u64,
     pub(super) damaged_blobs: u64,

@@ -285,6 +285,9 @@ impl<'a> World<'a> {
                 self.tend_disk(index)?;
                 self.handle_event(index, Event::Tick)?;
                 self.check_open_jobs(index)?;
+                let heads =
+                    self.nodes[index].scheduler.as_ref().map_or(0, |scheduler| scheduler.heads().len());
+                self.summary.most_heads = self.summary.most_heads.max(heads);
             }
             Local::HandleEvent(event) => self.handle_event(index, event)?,
             Local::AnswerSearch(search) => self.answer_search(index, search)?,

@@ -114,7 +114,7 @@ impl Case {
         let summary = simulate(&Scenario::parse(&self.scenario(tasks, scale))?, seed, None)?;
         ensure!(summary.succeeded == u64::from(tasks), "the simulated job fails:\n{summary}");
         ensure!(
-            self.mechanisms.has_heads == (summary.tasks_in_parcels > 0),
+            self.mechanisms.has_heads == (summary.most_heads > 0),
             "the heads are not as asked:\n{summary}"
         );
         let minutes = summary.seconds * f64::from(scale) / 60.0;
