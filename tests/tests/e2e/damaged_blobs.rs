@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use troc_model::Digest;
 
 use crate::harness::{Bench, KIB, MIB, Node, Ran, UNCONFINED, is_running, wait_until};
+use crate::ports::listen_on_reserved_port;
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {
@@ -116,15 +117,15 @@ fn an_owners_damaged_inputs_are_mended_from_a_suppliers_copies() {
     for (damage, is_stopped) in [(Damage::Changed, false), (Damage::Deleted, true)] {
         let bench = Bench::new();
         let (script, expected) = inputs(&bench);
-        let (mut owner, holder) = bench.pair("", "--slots 1");
+        let listen = listen_on_reserved_port();
+        let (mut owner, holder) = bench.pair(&listen, "--slots 1");
         owner.script(&format!("run {WITH_INPUTS}"), script).ok();
         holder.troc("node drain").ok();
         owner.script(&format!("submit --range 1-3 {WITH_INPUTS}"), script).ok();
-        let listen = owner.status()["listen"].as_str().unwrap().to_owned();
         damage.apply_to_all(&owner);
         if is_stopped {
             owner.kill();
-            owner.start(&format!("--slots 0 --listen {listen}"));
+            owner.start(&format!("--slots 0 {listen}"));
         }
         let _newcomer = bench.member("newcomer", &owner, "--slots 1");
         assert_eq!(owner.troc("results last").ok(), expected.repeat(3), "{damage:?}");

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::blind_nodes::{blind_pair, unpacked_trees};
 use crate::harness::{Bench, Node, Process, Ran};
-use crate::other_programs::{free_port, server};
+use crate::other_programs::server;
+use crate::ports::reserved_port;
 
 /// What the image's own shell prints of the image.
 const DESCRIBE: &str = "echo $GREETING; cat /etc/version; ls /opt/tool /opt/replaced; test ! -e /usr/bin/env";
@@ -32,7 +33,7 @@ fn build_image(bench: &Bench) {
 
 /// Starts a registry on loopback, and gives its address. It lets in only `ada`, with the password `lovelace`.
 fn start_registry(bench: &Bench) -> (Process, String) {
-    let port = free_port();
+    let port = reserved_port();
     let hash = bench.sh(r#"perl -e 'print crypt("lovelace", q($2b$04$) . "a" x 21 . "e")'"#);
     bench.write("users", format!("ada:{hash}\n"));
     let settings = format!(

@@ -42,6 +42,7 @@ mod other_programs;
 mod owners;
 mod pipelines;
 mod pools;
+mod ports;
 mod public;
 mod recovery;
 mod refusals;

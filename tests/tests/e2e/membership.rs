@@ -1,6 +1,7 @@
 //! Limiting and revoking invitations, and removing and banning machines.
 
 use crate::harness::{Bench, Node, wait_until};
+use crate::ports::listen_on_reserved_port;
 
 fn peers(node: &Node) -> Vec<String> {
     node.column("peers", "name")
@@ -24,11 +25,11 @@ fn wait_until_excluded(node: &Node, reason: &str) {
 #[test]
 fn a_token_admits_as_many_as_its_uses_even_across_a_restart() {
     let bench = Bench::new();
-    let mut first = bench.founder("first", "");
+    let listen = listen_on_reserved_port();
+    let mut first = bench.founder("first", &listen);
     let token = first.troc("grid invite --uses 2").ok();
     let mut members = ["one", "two"].map(|name| bench.node(name));
     members[0].start(&format!("--join {token}"));
-    let listen = format!("--listen {}", first.status()["listen"].as_str().unwrap());
     first.troc("node stop").ok();
     first.start(&listen);
     members[1].start(&format!("--join {token}"));
@@ -63,10 +64,10 @@ fn any_node_revokes_a_token_by_its_id_and_names_whom_it_has_admitted() {
 #[test]
 fn a_machine_that_joins_while_its_inviter_has_not_heard_of_the_revocation_is_shut_out() {
     let bench = Bench::new();
-    let mut first = bench.founder("first", "");
+    let listen = listen_on_reserved_port();
+    let mut first = bench.founder("first", &listen);
     let mut second = bench.member("second", &first, "");
     let token = first.troc("grid invite").ok();
-    let listen = format!("--listen {}", first.status()["listen"].as_str().unwrap());
     first.troc("node stop").ok();
     assert_eq!(second.json(&format!("grid revoke {token}"))["unreached"]["off"][0], "first");
     second.troc("node stop").ok();
@@ -137,11 +138,11 @@ fn a_newcomer_that_has_met_no_member_yet_removes_the_founder_and_keeps_the_other
 fn removing_the_founder_keeps_a_machine_that_has_been_off_since_before_there_were_records() {
     let bench = Bench::new();
     let founder = bench.founder("founder", "");
-    let mut upgraded = bench.member("upgraded", &founder, "");
+    let same_address = listen_on_reserved_port();
+    let mut upgraded = bench.member("upgraded", &founder, &same_address);
     let mut away = bench.member("away", &founder, "");
     let [founder_key, away_id] = [&founder, &away].map(id_of);
     wait_until("all know each other", || [&upgraded, &away].iter().all(|node| peers(node).len() == 2));
-    let same_address = format!("--listen {}", upgraded.status()["listen"].as_str().unwrap());
     for node in [&away, &upgraded, &founder] {
         node.troc("node stop").ok();
     }

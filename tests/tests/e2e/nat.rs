@@ -1,10 +1,9 @@
 //! Nodes behind NAT, and the kinds of address that nodes have.
 
-use std::net::TcpListener;
-
 use serde_json::{Value, json};
 
 use crate::harness::{Bench, MIB, Node, wait_until};
+use crate::ports::reserved_port;
 use crate::recovery::in_own_namespaces;
 
 /// Keeps a connection's port if it can, so a hole can be punched.
@@ -359,9 +358,7 @@ fn a_job_runs_over_ipv6_and_its_input_goes_by_ftp() {
 #[test]
 fn an_advertised_name_goes_into_tokens_and_saved_contacts() {
     let bench = Bench::new();
-    // Below the ports that the system hands out, so that no other test takes it meanwhile.
-    let is_free = |port: &u16| (0..3).all(|next| TcpListener::bind(("127.0.0.1", port + next)).is_ok());
-    let address = format!("localhost:{}", (11_400..12_000).step_by(20).find(is_free).unwrap());
+    let address = format!("localhost:{}", reserved_port());
     let flags = format!("--listen {address} --set network.advertise={address}");
     let (mut owner, mut supplier) = bench.pair(&flags, "");
     assert_eq!(owner.status()["addresses"], json!([address]));

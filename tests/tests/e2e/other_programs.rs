@@ -1,14 +1,11 @@
 //! troc with programs that are not its own.
 
 use std::collections::BTreeSet;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use crate::harness::{Bench, KIB, MIB, Process, Ran, repository, wait_until};
-
-pub(crate) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
+use crate::ports::reserved_port;
 
 pub(crate) fn server(bench: &Bench, port: u16, command: &str) -> Process {
     let words: Vec<_> = command.split(' ').collect();
@@ -103,7 +100,7 @@ fn aria2_downloads_an_exported_torrent() {
         "aria2c --no-conf --no-proxy=127.0.0.1 --interface=127.0.0.1 --disable-ipv6 --enable-dht=false \
          --bt-enable-lpd=false --enable-peer-exchange=false --listen-port={} --seed-time=0 --bt-stop-timeout=60 \
          --index-out=1=copy data.torrent",
-        free_port()
+        reserved_port()
     ));
     assert_eq!(bench.digest("copy"), digest);
 }
@@ -113,7 +110,7 @@ fn aria2_downloads_an_exported_torrent() {
 fn a_job_takes_a_binary_input_from_vsftpd_and_no_password_is_kept() {
     let bench = Bench::new();
     bench.write("served/data.bin", b"line\r\nbare\n\0\xff".repeat(10 * KIB));
-    let port = free_port();
+    let port = reserved_port();
     let settings = format!(
         "listen=YES listen_address=127.0.0.1 listen_port={port} run_as_launching_user=YES anonymous_enable=YES \
          anon_root={} ascii_download_enable=YES seccomp_sandbox=NO isolate=NO isolate_network=NO",
@@ -144,7 +141,7 @@ fn a_job_takes_a_binary_input_from_vsftpd_and_no_password_is_kept() {
 #[ignore = "needs python3"]
 fn an_http_input_is_fetched_once_for_all_nodes() {
     let bench = Bench::new();
-    let (digest, port) = (bench.random_file("served/a b.bin", MIB), free_port());
+    let (digest, port) = (bench.random_file("served/a b.bin", MIB), reserved_port());
     bench.write("serve", format!("exec python3 -u -m http.server -b 127.0.0.1 -d served {port} 2> requests"));
     let _server = server(&bench, port, "sh serve");
     let (owner, _supplier) = bench.pair("", "");

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use crate::harness::{Bench, Node, repository, troc_binary, wait_until};
+use crate::ports::listen_on_reserved_port;
 use crate::slurm::is_beside_slurm;
 
 const QUICK: &str = "interval = '1s'\nstartup = '1s'\nrent_above = '200ms'\nrelease_below = '100ms'\n";
@@ -41,7 +42,7 @@ fn manager(bench: &Bench, keys: &str) -> Node {
 }
 
 fn start(manager: &mut Node) {
-    manager.start("--slots 0 --config pool.toml");
+    manager.start(&format!("--slots 0 --config pool.toml {}", listen_on_reserved_port()));
 }
 
 fn pool(manager: &Node) -> Value {

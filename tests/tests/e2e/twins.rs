@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::harness::{Bench, Node, wait_until};
 use crate::nat::Lab;
+use crate::ports::listen_on_reserved_port;
 
 const REMEDY: &str = "troc node new-identity";
 
@@ -29,15 +30,15 @@ fn wait_until_each_names_the_other(one: &Node, other: &Node) {
 #[test]
 fn a_copy_and_its_original_both_say_so_and_a_new_identity_loses_nothing() {
     let bench = Bench::new();
-    let mut original = bench.founder("original", "--slots 1");
+    let flags = format!("--slots 1 {}", listen_on_reserved_port());
+    let mut original = bench.founder("original", &flags);
     original.troc("run -- echo kept").ok();
     bench.random_file("data", 100_000);
     let digest = original.put("data");
-    let listen = format!("--listen {} --slots 1", original.status()["listen"].as_str().unwrap());
     original.troc("node stop").ok();
     let mut copy = bench.node("copy");
     copy_home(&bench, &original, &copy);
-    original.start(&listen);
+    original.start(&flags);
     copy.start("--slots 1");
     wait_until_each_names_the_other(&original, &copy);
 
@@ -57,15 +58,15 @@ fn a_copy_and_its_original_both_say_so_and_a_new_identity_loses_nothing() {
 #[test]
 fn a_job_that_was_unfinished_when_the_home_was_copied_ends_at_both_nodes() {
     let bench = Bench::new();
-    let mut original = bench.founder("original", "--slots 0");
+    let flags = format!("--slots 0 {}", listen_on_reserved_port());
+    let mut original = bench.founder("original", &flags);
     let digest = bench.random_file("data", 100_000);
-    let listen = format!("--listen {} --slots 0", original.status()["listen"].as_str().unwrap());
     original.script("submit -i data --range 1-8", "echo $1 $(sha256sum < data)").ok();
     original.troc("node stop").ok();
     let mut copy = bench.node("copy");
     copy_home(&bench, &original, &copy);
     copy.troc("node new-identity").ok();
-    original.start(&listen);
+    original.start(&flags);
     copy.start("--slots 0");
     let _supplier = bench.member("supplier", &copy, "--slots 2");
     let expected: String = (1..=8).map(|task| format!("{task} {digest} -\n")).collect();

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::http::{Reply, curl, request};
 use crate::harness::{Bench, Node, Process, wait_until};
+use crate::ports::reserved_port;
 
 /// A port, and a token for it.
 struct Port {
@@ -200,9 +201,7 @@ fn uploads_outlast_their_connections_but_not_their_draft() {
 #[test]
 fn a_scraper_keeps_its_token_and_port_over_a_restart() {
     let bench = Bench::new();
-    // Below the ports that the system hands out, so that no other test gets it meanwhile.
-    let taken =
-        (0..100).find_map(|_| TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..30_000))).ok()).unwrap();
+    let taken = TcpListener::bind(("127.0.0.1", reserved_port())).unwrap();
     let address = taken.local_addr().unwrap();
     let setting = format!("--set dashboard.port={}", address.port());
     let mut node = bench.node("alone");
