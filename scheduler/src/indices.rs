@@ -22,8 +22,6 @@ const MAX_PERFORMANCE: f32 = 10.0;
 const UNIT_ROUND_TRIP: Duration = Duration::from_millis(10);
 /// A link's cost includes the factor by which it is slower than this.
 const UNIT_BYTES_PER_SECOND: f64 = 12.5e6;
-/// A transfer is taken to last at least this long, so that its rate is finite.
-const MIN_TRANSFER_SECONDS: f64 = 0.001;
 /// Departures within this time count as one, as one absence shows itself in several ways.
 const MIN_TIME_BETWEEN_DEPARTURES: Duration = Duration::from_secs(60);
 /// A node's past attendance fades over about this many seconds.
@@ -133,9 +131,9 @@ impl Indices {
         self.round_trip = Some(self.round_trip.map_or(time, |known| time.min((known * 7 + time) / 8)));
     }
 
-    pub(crate) fn on_transfer(&mut self, bytes: u64, time: Duration) {
-        let rate = bytes as f64 / time.as_secs_f64().max(MIN_TRANSFER_SECONDS);
-        self.bytes_per_second = Some(self.bytes_per_second.map_or(rate, |known| known.midpoint(rate)));
+    pub(crate) fn on_transfer(&mut self, bytes_per_second: f64) {
+        let known = self.bytes_per_second.unwrap_or(bytes_per_second);
+        self.bytes_per_second = Some(known.midpoint(bytes_per_second));
     }
 
     pub(crate) fn performance(&self) -> f64 {
@@ -170,7 +168,7 @@ mod tests {
         let reported = ReportedIndices { performance: Some(2.0), departures_per_second: 1.0 / 1024.0 };
         let mut indices = Indices { reported, ..Indices::default() };
         indices.on_round_trip(Duration::from_millis(50));
-        indices.on_transfer(1_250_000, Duration::from_secs(1));
+        indices.on_transfer(1.25e6);
         let work = Duration::from_secs(3072);
         assert_eq!((indices.link_cost(), indices.mobility(work)), (15.0, 3.0));
         let expected = 2.0 / (15_f64.powf(0.05) * 4_f64.powf(0.1));

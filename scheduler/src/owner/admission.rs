@@ -20,6 +20,7 @@ const EARLIER_WEIGHT: f64 = 0.8;
 const SLOW_FACTOR: f64 = 4.0;
 /// The fastest rate is multiplied by this each time that a large transfer is timed, so that an old record fades.
 const FASTEST_FADING: f64 = 0.95;
+/// A transfer is taken to last at least this long, so that its rate is finite.
 const SHORTEST_TRANSFER_SECONDS: f64 = 0.001;
 const LONGEST_TRANSFER_SECONDS: f64 = 1e9;
 
@@ -40,14 +41,18 @@ impl Admissions {
     }
 
     pub(super) fn has_room(&self, settings: &Settings) -> bool {
-        let is_unlimited = settings.admission == 0;
-        is_unlimited || self.count() < settings.admission as usize
+        self.is_below(settings.admission)
     }
 
     /// A slow supplier is admitted only while less than half of the limit is in use. Its transfers last longer, so slow
     /// suppliers would otherwise soon hold all admissions, and leave the owner's uplink mostly idle.
     pub(super) fn has_room_for_slow_supplier(&self, settings: &Settings) -> bool {
-        settings.admission == 0 || self.count() < settings.admission.div_ceil(2) as usize
+        self.is_below(settings.admission.div_ceil(2))
+    }
+
+    fn is_below(&self, limit: u32) -> bool {
+        let is_unlimited = limit == 0;
+        is_unlimited || self.count() < limit as usize
     }
 
     pub(super) fn admit(&mut self, run: RunId, expected_time: Duration, now: Instant) {
@@ -73,14 +78,14 @@ pub(super) struct TransferRate {
 }
 
 impl TransferRate {
-    pub(super) fn add(&mut self, bytes: u64, time: Duration) {
+    /// Returns the transfer's own rate, unless it is too small to say much about the supplier's connection.
+    pub(super) fn add(&mut self, bytes: u64, time: Duration) -> Option<f64> {
         let seconds = time.as_secs_f64().max(SHORTEST_TRANSFER_SECONDS);
         self.bytes = self.bytes * EARLIER_WEIGHT + bytes as f64;
         self.seconds = self.seconds * EARLIER_WEIGHT + seconds;
-        if bytes >= ADMISSION_BYTES {
-            self.fastest_bytes_per_second =
-                (self.fastest_bytes_per_second * FASTEST_FADING).max(bytes as f64 / seconds);
-        }
+        let rate = (bytes >= ADMISSION_BYTES).then(|| bytes as f64 / seconds)?;
+        self.fastest_bytes_per_second = (self.fastest_bytes_per_second * FASTEST_FADING).max(rate);
+        Some(rate)
     }
 
     pub(super) fn is_slow(&self, bytes_per_second: f64) -> bool {

@@ -144,11 +144,9 @@ impl Owner {
         if backlog.terms().is_verified() && !self.suppliers.have_quorum(backlog, cx) {
             obstacles.push(Obstacle::TooFewSites(backlog.terms().quorum));
         }
-        if backlog.has_large_inputs() && !self.admissions.has_room(&cx.settings) {
-            obstacles.push(Obstacle::Admission(cx.settings.admission));
-        } else if backlog.has_large_inputs()
-            && self.suppliers.idle().iter().any(|&node| !self.may_admit(node, cx))
-        {
+        let lacks_admission = !self.admissions.has_room(&cx.settings)
+            || self.suppliers.idle().iter().any(|&node| !self.may_admit(node, cx));
+        if backlog.has_large_inputs() && lacks_admission {
             obstacles.push(Obstacle::Admission(self.admissions.count() as u32));
         }
         if let Some(first) = self

@@ -7,7 +7,6 @@ use troc_model::NodeId;
 use troc_model::internal::{FailureKind, Outcome, Report};
 
 use super::Owner;
-use super::admission::ADMISSION_BYTES;
 use super::backlog::{Backlog, Interruption, Run};
 use super::backlogs::BacklogChange;
 use super::eligibility::{Reason, why_out_of_scope};
@@ -179,14 +178,11 @@ impl Owner {
     }
 
     fn on_inputs_transferred(&mut self, node: NodeId, bytes: u64, time: Duration) {
-        if bytes > 0 {
-            self.transfer_rate.add(bytes, time);
-        }
-        // A small transfer says little about the supplier's connection.
-        if bytes >= ADMISSION_BYTES
+        if bytes > 0
+            && let Some(rate) = self.transfer_rate.add(bytes, time)
             && let Some(supplier) = self.suppliers.get_mut(node)
         {
-            supplier.indices.on_transfer(bytes, time);
+            supplier.indices.on_transfer(rate);
         }
     }
 

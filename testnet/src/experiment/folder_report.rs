@@ -15,8 +15,6 @@ use super::report::Report;
 use super::simulated_output::read_rows;
 use super::{mobility, record, scaling, stabilise};
 
-const SIMULATED_EXPERIMENTS: [&str; 3] = ["mobility", "scaling", "stabilise"];
-
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The folder that experiments have written their results to. The folders directly in it are read too
@@ -39,10 +37,12 @@ fn page_of(folder: &Path) -> Result<String> {
     let experiments = files_by_experiment(folder)?;
     let mut sections = Vec::new();
     for (name, files) in &experiments {
-        let document = rebuild_document(folder, name).unwrap_or_else(|error| {
-            eprintln!("warning: {error:#}; the report has those results only as their files give them");
-            quote_markdown(folder, name)
-        });
+        let document = rebuild_document(folder, name)
+            .and_then(|document| document.with_context(|| format!("no experiment is named `{name}`")))
+            .unwrap_or_else(|error| {
+                eprintln!("warning: {error:#}; the report has those results only as their files give them");
+                quote_markdown(folder, name)
+            });
         sections.push(section(document, files)?);
     }
     for inner_folder in entries_of(folder)?.iter().filter(|path| path.is_dir()) {
@@ -61,12 +61,12 @@ fn page_of(folder: &Path) -> Result<String> {
 
 /// A folder within that of the results may hold anything, so only the files of known experiments are taken from it.
 fn sections_of_inner_folder(folder: &Path) -> Result<Vec<Section>> {
-    let is_known = |name: &str| Name::from_str(name, false).is_ok() || SIMULATED_EXPERIMENTS.contains(&name);
     let mut sections = Vec::new();
-    for (name, files) in files_by_experiment(folder)?.iter().filter(|(name, _)| is_known(name)) {
-        let mut document = rebuild_document(folder, name)?;
-        document.title += &format!(" ({})", file_name(folder));
-        sections.push(section(document, files)?);
+    for (name, files) in files_by_experiment(folder)? {
+        if let Some(mut document) = rebuild_document(folder, &name)? {
+            document.title += &format!(" ({})", file_name(folder));
+            sections.push(section(document, &files)?);
+        }
     }
     Ok(sections)
 }
@@ -112,22 +112,21 @@ fn section(document: Document, files: &[PathBuf]) -> Result<Section> {
     Ok(section)
 }
 
-/// Works out an experiment's tables from its CSV file, as the experiment itself does.
-fn rebuild_document(folder: &Path, name: &str) -> Result<Document> {
+/// Works out an experiment's tables from its CSV file, as the experiment itself does. Gives `None` if no experiment has
+/// that name.
+fn rebuild_document(folder: &Path, name: &str) -> Result<Option<Document>> {
     let csv = folder.join(format!("{name}.csv"));
-    Ok(match name {
+    Ok(Some(match name {
         "mobility" => mobility::document(&read_rows(&csv)?),
         "scaling" => scaling::document(&read_rows(&csv)?),
         "stabilise" => stabilise::document(&read_rows(&csv)?),
         _ => {
-            let name = Name::from_str(name, false)
-                .ok()
-                .with_context(|| format!("no experiment is named `{name}`"))?;
+            let Ok(name) = Name::from_str(name, false) else { return Ok(None) };
             let rows = record::read(&csv)?;
             ensure!(!rows.is_empty(), "{} has no rows", csv.display());
             Report::new(name, &rows).document()
         }
-    })
+    }))
 }
 
 /// For results that this version cannot work out, such as an earlier version's: their Markdown file as plain text.

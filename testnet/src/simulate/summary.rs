@@ -146,8 +146,6 @@ impl Summary {
     pub(super) fn on_job_ended(&mut self, submitted: Instant, now: Instant) {
         self.jobs_ended += 1;
         self.last_end = now;
-        self.mean_job_seconds +=
-            ((now - submitted).as_secs_f64() - self.mean_job_seconds) / self.jobs_ended as f64;
         let totals = [self.origin_bytes, self.fetched_bytes, self.torrent_bytes];
         let before = std::mem::replace(&mut self.bytes_at_last_end, totals);
         let [origin_bytes, fetched_bytes, torrent_bytes] =
@@ -206,6 +204,8 @@ impl Summary {
         let start = self.first_submission.unwrap_or_default();
         let end = scenario.duration.map_or(self.last_end, |duration| Instant::at(duration.0));
         self.seconds = (end - start).as_secs_f64();
+        let job_seconds: f64 = self.ended_jobs.iter().map(|job| job.time.as_secs_f64()).sum();
+        self.mean_job_seconds = if self.jobs_ended > 0 { job_seconds / self.jobs_ended as f64 } else { 0.0 };
         let offered = |node: &Node| {
             let from = start.max(self.measure_from).max(Instant::at(node.kind.start.0));
             (end - from).as_secs_f64() * f64::from(node.kind.capacity().cpus)
