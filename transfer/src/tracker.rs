@@ -184,16 +184,18 @@ impl Inner {
         });
         let _seated = Seated { tracker: tracker.clone(), seat, broken_transfers: &self.broken_transfers };
         let mut spoke = clock::now();
+        // A receiver closes the stream as soon as it has finished, perhaps before its last updates have been read here.
+        // So a failure to send is ignored, and only a failure to receive means that the receiver has gone.
         loop {
             tokio::select! {
                 direction = directions.recv() => {
                     let direction = direction.unwrap_or(Direction::NoSource);
-                    wire.send(&direction).await?;
+                    _ = wire.send(&direction).await;
                     match direction {
                         Direction::NoSource => break,
                         Direction::EnterSwarm => {
                             let description = tracker.tracked.lock().description.clone();
-                            wire.send(&description.expect("a swarm starts once it is described")).await?;
+                            _ = wire.send(&description.expect("a swarm starts once it is described")).await;
                         }
                         _ => {}
                     }
@@ -211,7 +213,7 @@ impl Inner {
                 },
             }
             if clock::now() >= spoke + HEARTBEAT / 2 {
-                wire.send(&Direction::Continue).await?;
+                _ = wire.send(&Direction::Continue).await;
                 spoke = clock::now();
             }
         }

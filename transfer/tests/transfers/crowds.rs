@@ -110,3 +110,15 @@ async fn a_latecomer_takes_bittorrent_from_several_holders_and_spares_the_origin
     assert_eq!((owner.sent(), second.received()), (SIZE, [SIZE, 0, 0]));
     assert!(matches!(late.received(), [0, (SIZE..), 0]), "{:?}", late.received());
 }
+
+#[tokio::test]
+async fn a_receiver_that_has_gone_before_its_last_updates_are_read_counts_as_a_holder() {
+    let nodes @ [owner, first, second] = &Grid::with_slow_requests().nodes(&sending_at(2 * SIZE)).await;
+    let bytes = random_bytes(1, SIZE);
+    let job = owner.offer(&bytes, nodes);
+    first.stage_file(&job, &bytes).await;
+    until(|| owner.data.transfers().is_empty()).await;
+    assert_eq!(owner.data.finished_transfers().len(), 1);
+    second.stage_file(&job, &bytes).await;
+    assert_eq!([owner.sent(), first.sent()], [SIZE, SIZE]);
+}

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::net::TcpSocket;
 use tokio::sync::mpsc;
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
+use tokio_util::codec::{Framed, FramedRead, FramedWrite, LengthDelimitedCodec};
 use troc_model::{Digest, GridId, NodeId, SiteId};
 use troc_transfer::{DataManager, Duplex, Identity, Network, Peer};
 
@@ -29,6 +30,8 @@ pub(crate) struct State {
     pub(crate) failed_opens: usize,
     /// The nodes that speak so all the same.
     released: BTreeSet<NodeId>,
+    /// Whether each frame takes a while to reach the node that a stream was opened to.
+    has_slow_requests: bool,
 }
 
 #[derive(Clone, Default)]
@@ -37,6 +40,10 @@ pub(crate) struct Grid(pub(crate) Arc<Mutex<State>>);
 impl Grid {
     pub(crate) fn with_swarms() -> Self {
         Self(Arc::new(Mutex::new(State { has_swarms: true, ..State::default() })))
+    }
+
+    pub(crate) fn with_slow_requests() -> Self {
+        Self(Arc::new(Mutex::new(State { has_slow_requests: true, ..State::default() })))
     }
 
     pub(crate) fn make_released(&self, node: NodeId) {
@@ -78,7 +85,8 @@ impl Network for Link {
         let (peer, manager) =
             state.members.get(&node).ok_or_else(|| io::Error::other("it is not connected"))?;
         let (ours, theirs) = tokio::io::duplex(256 << 10);
-        manager.serve(self.1, Box::new(theirs));
+        manager
+            .serve(self.1, if state.has_slow_requests { reading_slowly(theirs) } else { Box::new(theirs) });
         Ok(match state.closed.get(&node) {
             Some(socket) => (*peer, advertising(socket.local_addr()?.port(), self.1.node, ours)),
             None => (*peer, Box::new(ours)),
@@ -105,6 +113,18 @@ impl Network for Link {
         }
         receiver
     }
+}
+
+/// Delays each frame that is read. Writing fails as soon as the other end has gone, while its last frames still arrive.
+fn reading_slowly(stream: impl Duplex + 'static) -> Box<dyn Duplex> {
+    let (reader, writer) = tokio::io::split(stream);
+    let (delayed, relay) = tokio::io::duplex(256 << 10);
+    let frames = FramedRead::new(reader, LengthDelimitedCodec::new()).and_then(async |frame| {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        Ok(frame.freeze())
+    });
+    tokio::spawn(frames.forward(FramedWrite::new(relay, LengthDelimitedCodec::new())));
+    Box::new(tokio::io::join(delayed, writer))
 }
 
 /// Puts another port in the answers that start with one: a seed's, which holds nothing else, and an FTP
