@@ -212,15 +212,26 @@ impl Args {
         }
         ensure!(self.resume, "{} exists; add --resume or --overwrite, or give another --out", path.display());
         let rows = read(&path)?;
-        let fits = |row: &Row| {
-            let differs_only_as_varied =
-                |trial: &Trial| self.name().align(row.setup, &trial.setup) == trial.setup;
-            row.settings == self.settings()
-                && row.topology == self.topology_name()
-                && trials.iter().any(differs_only_as_varied)
-        };
-        if let Some(row) = rows.iter().find(|row| !fits(row)) {
-            anyhow::bail!("{} has runs with other parameters, from: {}", path.display(), row.command);
+        let setups = Vec::from_iter(trials.chunk_by(|a, b| a.setup == b.setup).map(|same| same[0].setup));
+        for row in &rows {
+            // The parameter that the experiment varies may have any value.
+            let differences_from = |&setup: &Setup| {
+                let setup = self.name().align(setup, &row.setup);
+                row.differences(&Row {
+                    setup,
+                    settings: self.settings(),
+                    topology: self.topology_name(),
+                    ..row.clone()
+                })
+            };
+            let fewest = setups.iter().map(differences_from).min_by_key(Vec::len).unwrap_or_default();
+            ensure!(
+                fewest.is_empty(),
+                "{} has runs with other parameters, from: {}\n{}",
+                path.display(),
+                row.command,
+                fewest.join("\n")
+            );
         }
         Ok(rows)
     }

@@ -167,6 +167,15 @@ pub(crate) fn runs_and_predictions(rows: &[Row]) -> (Vec<Row>, Vec<Row>) {
 }
 
 impl Row {
+    /// A line for each column in which this row from a file differs from the row that is wanted now.
+    pub(super) fn differences(&self, wanted: &Self) -> Vec<String> {
+        let cells = COLUMNS.iter().map(|(name, cell)| (name, cell(self), cell(wanted)));
+        cells
+            .filter(|(_, there, now)| there != now)
+            .map(|(name, there, now)| format!("{name} is `{there}` there, and `{now}` now"))
+            .collect()
+    }
+
     /// The links that it was measured on, in words.
     pub(crate) fn links(&self) -> String {
         match self.topology.as_str() {

@@ -48,7 +48,7 @@ impl Peer {
         self.order(("add", torrent, folder))
     }
 
-    /// Orders it to fetch a file from the peers on these hosts. The torrent must have been [added](Self::add).
+    /// Orders it to fetch a file from the peers on these hosts. The torrent must have been [added](Self::order_to_add).
     pub(crate) fn order_to_fetch(&mut self, torrent: &Path, hosts: &[Host]) -> Result<()> {
         self.order(("fetch", torrent, Vec::from_iter(hosts.iter().map(|host| host.address()))))
     }
