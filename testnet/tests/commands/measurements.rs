@@ -51,6 +51,7 @@ fn an_experiment_uses_each_curves_protocol_and_can_be_resumed_and_tuned() {
     assert_eq!(terminal.run("tune results/sdr.csv", &[]).success(), suggestion);
     let other = terminal.run(&line, &["--resume", "--cache", "1"]);
     assert!(other.stderr.contains("has runs with other parameters"), "{}", other.stderr);
+    assert!(other.stderr.contains("cache_files is `5` there, and `1` now"), "{}", other.stderr);
     assert!(terminal.is_clean());
 }
 
