@@ -56,7 +56,7 @@ pub enum Obstacle {
     MaxRunning(u64),
     /// Results must come from this many sites, and fewer can run the job.
     TooFewSites(u32),
-    /// The owner is sending as many inputs as it may at once.
+    /// The owner is sending this many inputs, and the next must wait.
     Admission(u32),
     /// Another job of the same user has a higher priority.
     Behind(JobId),

@@ -249,9 +249,9 @@ pub(super) fn obstacle(id: JobId, obstacle: Obstacle) -> Reason {
             format!("--verify {sites} needs {sites} sites that can run the job, and there are fewer"),
             "bring in another site with `troc grid invite --new-site`, or verify at fewer",
         ),
-        Obstacle::Admission(most) => with_remedy(
+        Obstacle::Admission(sending) => with_remedy(
             "admission",
-            format!("this node is sending out {most} inputs, and the next waits for one of those"),
+            format!("this node is sending out {sending} inputs, and the next waits for one of those"),
             "if its uplink is not full, raise scheduler.admission",
         ),
         Obstacle::Behind(job) => with_remedy(
